@@ -1,0 +1,240 @@
+//! An HTTP client for Eddyline. Requests that are safe to repeat are retried through passing faults, and
+//! [`StreamWriter`] appends exactly once.
+
+mod writer;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+use url::Url;
+pub use writer::StreamWriter;
+
+use crate::wire::{
+    CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, RowCount, RowsReply,
+    StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+};
+use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const FIRST_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+
+/// How a [`Client`] connects.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct ClientOptions {
+    pub token: Option<String>,
+    /// PEM certificates to trust beside the system's.
+    pub trusted_pem: Option<Vec<u8>>,
+    /// How long a request is retried through passing faults.
+    pub retry_for: Duration,
+    /// How long one attempt may take. Queries and `optimize` have no such limit.
+    pub attempt_timeout: Duration,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        let (retry_for, attempt_timeout) = (Duration::from_secs(120), Duration::from_secs(30));
+        Self { token: None, trusted_pem: None, retry_for, attempt_timeout }
+    }
+}
+
+/// Rows in one of the input formats.
+#[derive(Debug, Clone)]
+pub struct Rows {
+    pub format: Format,
+    pub body: Bytes,
+    /// How many rows `body` holds, from which the next offset follows.
+    pub count: u64,
+}
+
+/// A connection pool to one server or load balancer. Clones share it.
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    url: Url,
+    options: ClientOptions,
+}
+
+/// An HTTP client that follows no redirect and also trusts the certificates in `trusted_pem`.
+pub fn http_client(trusted_pem: Option<&[u8]>) -> Result<reqwest::ClientBuilder> {
+    let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
+    let builder = builder.redirect(reqwest::redirect::Policy::none());
+    let Some(pem) = trusted_pem else { return Ok(builder) };
+    match reqwest::Certificate::from_pem_bundle(pem) {
+        Ok(certificates) if !certificates.is_empty() => {
+            Ok(certificates.into_iter().fold(builder, reqwest::ClientBuilder::add_root_certificate))
+        }
+        _ => Err(Error::invalid_request("the CA file holds no PEM certificate")),
+    }
+}
+
+/// Describes a failed exchange, after which the request may or may not have taken effect.
+pub fn transport_error(error: reqwest::Error) -> Error {
+    let server = error.url().map_or("the server".to_owned(), |url| url.origin().ascii_serialization());
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    Error::unavailable(format!("no complete reply from {server}: {cause}"))
+}
+
+/// Sends one request, and turns an error reply into an [`Error`].
+pub async fn send(request: RequestBuilder) -> Result<Response> {
+    let response = request.send().await.map_err(transport_error)?;
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let body = response.bytes().await.map_err(transport_error)?;
+    Err(serde_json::from_slice::<ErrorReply>(&body).map(|reply| reply.error).unwrap_or_else(|_| {
+        // A proxy's error page: its server-side statuses are passing faults too.
+        let passing = status.is_server_error() || status.as_u16() == 429;
+        let code = if passing { ErrorCode::Unavailable } else { ErrorCode::Unknown };
+        Error::new(code, format!("the server answered {status}: {:.200}", String::from_utf8_lossy(&body)))
+    }))
+}
+
+/// Reads a JSON reply.
+pub async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
+    let body = response.bytes().await.map_err(transport_error)?;
+    serde_json::from_slice(&body)
+        .map_err(|error| Error::new(ErrorCode::Unknown, format!("the reply is not Eddyline's: {error}")))
+}
+
+impl Client {
+    pub fn new(url: &str, options: ClientOptions) -> Result<Self> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Error::invalid_request("the server's URL must look like http://host:8740"))?;
+        let http = http_client(options.trusted_pem.as_deref())?.build().map_err(Error::internal)?;
+        Ok(Self { http, url, options })
+    }
+
+    /// Creates the table or evolves it to `spec`.
+    pub async fn put_table(&self, table: &str, spec: &TableSpec) -> Result<TableInfo> {
+        self.call(Method::PUT, &table_path(table)?, Some(spec)).await
+    }
+
+    pub async fn table(&self, table: &str) -> Result<TableInfo> {
+        self.call(Method::GET, &table_path(table)?, None::<&()>).await
+    }
+
+    pub async fn tables(&self) -> Result<Vec<TableInfo>> {
+        Ok(self.call::<TableList>(Method::GET, "tables", None::<&()>).await?.tables)
+    }
+
+    /// Deletes the table and its rows. Not retried, since a repeat could hit a new table of the same name.
+    pub async fn drop_table(&self, table: &str) -> Result<()> {
+        send(self.request(&self.url, Method::DELETE, &table_path(table)?)).await.map(drop)
+    }
+
+    /// Appends to the default stream, at least once: a retry may store the rows twice.
+    pub async fn append(&self, table: &str, format: Format, body: Bytes) -> Result<RowsReply> {
+        let path = format!("{}/rows", table_path(table)?);
+        self.retry(|| async {
+            let request = self.request(&self.url, Method::POST, &path).timeout(self.options.attempt_timeout);
+            parse(send(request.header(CONTENT_TYPE, format.media_type()).body(body.clone())).await?).await
+        })
+        .await
+    }
+
+    pub async fn put_stream(&self, table: &str, stream: &str, spec: StreamSpec) -> Result<StreamInfo> {
+        self.call(Method::PUT, &stream_path(table, stream)?, Some(&spec)).await
+    }
+
+    pub async fn stream(&self, table: &str, stream: &str) -> Result<StreamInfo> {
+        self.call(Method::GET, &stream_path(table, stream)?, None::<&()>).await
+    }
+
+    pub async fn streams(&self, table: &str) -> Result<Vec<StreamInfo>> {
+        let path = format!("{}/streams", table_path(table)?);
+        Ok(self.call::<StreamList>(Method::GET, &path, None::<&()>).await?.streams)
+    }
+
+    /// Deletes the stream and those of its rows that are not visible. Not retried, like `drop_table`.
+    pub async fn delete_stream(&self, table: &str, stream: &str) -> Result<()> {
+        send(self.request(&self.url, Method::DELETE, &stream_path(table, stream)?)).await.map(drop)
+    }
+
+    /// A writer that continues the stream at its end. A stream must have one writer at a time.
+    pub async fn writer(&self, table: &str, stream: &str) -> Result<StreamWriter> {
+        let info = self.stream(table, stream).await?;
+        Ok(StreamWriter::new(self.clone(), stream_path(table, stream)?, info))
+    }
+
+    /// Makes a buffered stream's rows visible up to and including `offset`.
+    pub async fn flush(&self, table: &str, stream: &str, offset: u64) -> Result<FlushReply> {
+        let path = format!("{}/flush", stream_path(table, stream)?);
+        self.call(Method::POST, &path, Some(&FlushRequest { offset })).await
+    }
+
+    pub async fn finalize(&self, table: &str, stream: &str) -> Result<RowCount> {
+        self.call(Method::POST, &format!("{}/finalize", stream_path(table, stream)?), None::<&()>).await
+    }
+
+    /// Makes finalized pending streams visible together.
+    pub async fn commit(&self, table: &str, streams: Vec<String>) -> Result<RowCount> {
+        self.call(Method::POST, &format!("{}/commit", table_path(table)?), Some(&CommitRequest { streams })).await
+    }
+
+    /// Returns once every visible row is in a Parquet file.
+    pub async fn optimize(&self, table: &str) -> Result<TableInfo> {
+        let path = format!("{}/optimize", table_path(table)?);
+        self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
+    }
+
+    /// Runs a query and holds its whole result in memory.
+    pub async fn query(&self, query: impl Into<QueryRequest>) -> Result<QueryReply> {
+        parse(self.query_as(&query.into(), Format::Json).await?).await
+    }
+
+    /// Starts a query whose result streams in `format`. If the query fails midway, so does reading the body.
+    pub async fn query_as(&self, query: &QueryRequest, format: Format) -> Result<Response> {
+        let request = || self.request(&self.url, Method::POST, "query").header(ACCEPT, format.media_type());
+        self.retry(|| send(request().json(query))).await
+    }
+
+    fn request(&self, server: &Url, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method, format!("{}/v1/{path}", server.as_str().trim_end_matches('/')));
+        match &self.options.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<&impl Serialize>) -> Result<T> {
+        self.retry(|| async {
+            let request = self.request(&self.url, method.clone(), path).timeout(self.options.attempt_timeout);
+            parse(send(body.into_iter().fold(request, RequestBuilder::json)).await?).await
+        })
+        .await
+    }
+
+    async fn retry<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+        let started = Instant::now();
+        let mut pause = FIRST_PAUSE;
+        loop {
+            match attempt().await {
+                Err(error) if error.is_retryable() && started.elapsed() < self.options.retry_for => {
+                    tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+                    pause = LONGEST_PAUSE.min(pause * 2);
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+fn table_path(table: &str) -> Result<String> {
+    check_table_name(table).map(|()| format!("tables/{table}"))
+}
+
+fn stream_path(table: &str, stream: &str) -> Result<String> {
+    check_stream_name(stream)?;
+    Ok(format!("{}/streams/{stream}", table_path(table)?))
+}

@@ -1,0 +1,161 @@
+//! Pipelined, exactly-once appends to one stream.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use tokio::task::JoinHandle;
+use url::Url;
+
+use super::{Client, Rows, parse, send};
+use crate::wire::{AppendReply, OWNER_HEADER, StreamInfo};
+use crate::{Error, ErrorCode, Result};
+
+const MAX_APPENDS_IN_FLIGHT: usize = 4;
+
+/// Appends to one stream, several requests at a time, and resends each at its offset until it is stored.
+///
+/// Rows are known to be durable once [`wait`](Self::wait) returns. After an error the writer is spent: ask the
+/// client for a new one, and continue from its [`next_offset`](Self::next_offset) or checkpoint.
+pub struct StreamWriter {
+    route: Arc<Route>,
+    next_offset: u64,
+    checkpoint: Option<String>,
+    in_flight: VecDeque<JoinHandle<Result<()>>>,
+    failure: Option<Error>,
+}
+
+struct Route {
+    client: Client,
+    path: String,
+    owner: Mutex<Owner>,
+}
+
+/// What is known about going to the stream's owner without a detour.
+#[derive(Default)]
+struct Owner {
+    reachable: Option<Url>,
+    /// An owner that failed is not tried again: its address may be private to the cluster.
+    failed: Option<Url>,
+}
+
+impl StreamWriter {
+    pub(super) fn new(client: Client, path: String, info: StreamInfo) -> Self {
+        let route = Arc::new(Route { client, path, owner: Mutex::default() });
+        let in_flight = VecDeque::new();
+        Self { route, next_offset: info.next_offset, checkpoint: info.checkpoint, in_flight, failure: None }
+    }
+
+    /// The offset that the next appended row gets.
+    pub fn next_offset(&self) -> u64 {
+        self.next_offset
+    }
+
+    /// The latest checkpoint: the stream's when the writer was made, then the last one appended.
+    pub fn checkpoint(&self) -> Option<&str> {
+        self.checkpoint.as_deref()
+    }
+
+    /// Sends `rows`, first waiting for room in the pipeline. An error may belong to an earlier append.
+    pub async fn append(&mut self, rows: Rows, checkpoint: Option<String>) -> Result<()> {
+        self.wait_until_at_most(MAX_APPENDS_IN_FLIGHT - 1).await?;
+        let (route, offset) = (self.route.clone(), self.next_offset);
+        self.next_offset += rows.count;
+        self.checkpoint = checkpoint.clone().or(self.checkpoint.take());
+        self.in_flight.push_back(tokio::spawn(async move { route.deliver(offset, rows, checkpoint).await }));
+        Ok(())
+    }
+
+    /// Returns the stream's length once every row appended so far is durable.
+    pub async fn wait(&mut self) -> Result<u64> {
+        self.wait_until_at_most(0).await.map(|()| self.next_offset)
+    }
+
+    async fn wait_until_at_most(&mut self, appends: usize) -> Result<()> {
+        while self.failure.is_none() && self.in_flight.len() > appends {
+            self.failure = (&mut self.in_flight[0]).await.unwrap_or_else(|error| Err(error.into())).err();
+            self.in_flight.pop_front();
+        }
+        let Some(failure) = &self.failure else { return Ok(()) };
+        self.in_flight.drain(..).for_each(|append| append.abort());
+        Err(failure.clone())
+    }
+}
+
+impl Drop for StreamWriter {
+    fn drop(&mut self) {
+        self.in_flight.iter().for_each(JoinHandle::abort);
+    }
+}
+
+impl Route {
+    async fn deliver(&self, offset: u64, rows: Rows, checkpoint: Option<String>) -> Result<()> {
+        let maybe_stored = AtomicBool::new(false);
+        let attempt = || async {
+            let error = match self.attempt(offset, &rows, checkpoint.as_deref()).await {
+                Ok(reply) if reply.rows == rows.count => return Ok(()),
+                Ok(reply) => {
+                    let fault = format!("the append held {} rows, not the {} declared", reply.rows, rows.count);
+                    return Err(Error::invalid_request(fault));
+                }
+                Err(error) => error,
+            };
+            let covered = error.expected_offset.is_some_and(|end| end >= offset + rows.count);
+            match error.code {
+                // Without an earlier attempt of ours, the rows at this offset are another writer's.
+                ErrorCode::OffsetAlreadyExists if covered && maybe_stored.load(Ordering::Relaxed) => Ok(()),
+                // An earlier append is still being retried.
+                ErrorCode::OffsetOutOfRange => Err(Error::unavailable(error)),
+                ErrorCode::Unavailable => {
+                    maybe_stored.store(true, Ordering::Relaxed);
+                    Err(error)
+                }
+                _ => Err(error),
+            }
+        };
+        self.client.retry(attempt).await
+    }
+
+    async fn attempt(&self, offset: u64, rows: &Rows, checkpoint: Option<&str>) -> Result<AppendReply> {
+        let direct = self.owner().reachable.clone();
+        let server = direct.as_ref().unwrap_or(&self.client.url);
+        let request = (self.client.request(server, Method::POST, &format!("{}/rows", self.path)))
+            .query(&[("offset", offset.to_string().as_str()), ("pipelined", "true")])
+            .query(&[("checkpoint", checkpoint)])
+            .header(CONTENT_TYPE, rows.format.media_type())
+            .timeout(self.client.options.attempt_timeout);
+        let outcome = send(request.body(rows.body.clone())).await;
+        match &outcome {
+            Ok(response) => self.learn_owner(response),
+            Err(error) if error.code == ErrorCode::Unavailable && direct.is_some() => {
+                *self.owner() = Owner { reachable: None, failed: direct };
+            }
+            Err(_) => {}
+        }
+        parse(outcome?).await
+    }
+
+    fn learn_owner(&self, response: &reqwest::Response) {
+        let named = response.headers().get(OWNER_HEADER).and_then(|url| Url::parse(url.to_str().ok()?).ok());
+        let mut owner = self.owner();
+        // The token must not leave TLS, nor go to this machine on the word of a server elsewhere.
+        let is_safe =
+            |url: &Url| url.scheme() == self.client.url.scheme() && (!is_local(url) || is_local(&self.client.url));
+        owner.reachable = named.filter(|url| is_safe(url) && owner.failed.as_ref() != Some(url));
+    }
+
+    fn owner(&self) -> MutexGuard<'_, Owner> {
+        self.owner.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn is_local(url: &Url) -> bool {
+    match url.host() {
+        Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(url::Host::Domain(name)) => name == "localhost",
+        None => true,
+    }
+}

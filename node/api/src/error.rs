@@ -1,0 +1,209 @@
+//! The one error type, in process and on the wire.
+
+use std::fmt::Display;
+
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+macro_rules! error_codes {
+    ($($(#[doc = $doc:literal])+ $variant:ident = $name:literal, $status:literal;)+) => {
+        /// The kind of a failure, which tells the caller what to do next.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+        #[non_exhaustive]
+        pub enum ErrorCode {
+            $($(#[doc = $doc])+ #[serde(rename = $name)] $variant,)+
+            /// A code from a later release.
+            #[serde(other, rename = "unknown")]
+            #[schemars(skip)]
+            Unknown,
+        }
+
+        impl ErrorCode {
+            pub const ALL: &[ErrorCode] = &[$(Self::$variant),+];
+
+            pub fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name,)+
+                    Self::Unknown => "unknown",
+                }
+            }
+
+            pub fn http_status(self) -> u16 {
+                match self {
+                    $(Self::$variant => $status,)+
+                    Self::Unknown => 500,
+                }
+            }
+        }
+    };
+}
+
+error_codes! {
+    /// Some rows do not fit the table; `rowErrors` lists them. Nothing was stored.
+    InvalidRows = "invalid_rows", 400;
+    /// The request is malformed.
+    InvalidRequest = "invalid_request", 400;
+    /// The SQL is wrong, or failed on the data.
+    InvalidQuery = "invalid_query", 400;
+    /// The query needed more than `max_memory_usage` or `max_execution_time`.
+    QueryLimitExceeded = "query_limit_exceeded", 400;
+    /// The bearer token is missing or unknown.
+    Unauthenticated = "unauthenticated", 401;
+    /// The token lacks the right, or the request came from another site.
+    Forbidden = "forbidden", 403;
+    /// No table has that name.
+    TableNotFound = "table_not_found", 404;
+    /// The table has no stream of that name.
+    StreamNotFound = "stream_not_found", 404;
+    /// No route has that path.
+    RouteNotFound = "route_not_found", 404;
+    /// The route does not take that method.
+    MethodNotAllowed = "method_not_allowed", 405;
+    /// The stream already holds a row at that offset. Continue at `expectedOffset`.
+    OffsetAlreadyExists = "offset_already_exists", 409;
+    /// The offset lies beyond the stream's end. Continue at `expectedOffset`.
+    OffsetOutOfRange = "offset_out_of_range", 409;
+    /// The stream takes no more rows.
+    StreamFinalized = "stream_finalized", 409;
+    /// The stream's type or state does not allow the operation.
+    InvalidStreamState = "invalid_stream_state", 409;
+    /// The new spec cannot describe the rows that the table holds.
+    IncompatibleSchema = "incompatible_schema", 409;
+    /// The request is over `limit`. Send less at a time.
+    TooLarge = "too_large", 413;
+    /// The table's encryption key is missing or wrong on this node.
+    KeyUnavailable = "key_unavailable", 424;
+    /// The node is at capacity. Retry after a pause.
+    Overloaded = "overloaded", 429;
+    /// A stored object is damaged or missing; the message names it.
+    DataDamaged = "data_damaged", 500;
+    /// A fault in Eddyline.
+    Internal = "internal", 500;
+    /// A passing fault. Retry; resending an append at the same offset is safe.
+    Unavailable = "unavailable", 503;
+}
+
+/// A failure, with a message that says what to do about it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
+#[serde(rename_all = "camelCase")]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    pub code: ErrorCode,
+    pub message: String,
+    /// The first bad rows of an `invalid_rows`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub row_errors: Vec<RowError>,
+    /// Where the stream ends, after an offset conflict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expected_offset: Option<u64>,
+    /// The stream's latest checkpoint, after an offset conflict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<String>,
+    /// The limit that a `too_large` request passed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u64>,
+}
+
+/// Why one row was refused.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RowError {
+    /// The row's position in the input, from 0.
+    pub row: u64,
+    /// The column or field at fault; null when the row cannot be read at all.
+    pub column: Option<String>,
+    pub message: String,
+}
+
+impl Error {
+    pub fn new(code: ErrorCode, message: impl Display) -> Self {
+        let message = message.to_string();
+        Self { code, message, row_errors: Vec::new(), expected_offset: None, checkpoint: None, limit: None }
+    }
+
+    pub fn invalid_request(message: impl Display) -> Self {
+        Self::new(ErrorCode::InvalidRequest, message)
+    }
+
+    pub fn invalid_query(message: impl Display) -> Self {
+        Self::new(ErrorCode::InvalidQuery, message)
+    }
+
+    pub fn unavailable(message: impl Display) -> Self {
+        Self::new(ErrorCode::Unavailable, message)
+    }
+
+    pub fn internal(message: impl Display) -> Self {
+        Self::new(ErrorCode::Internal, message)
+    }
+
+    pub fn damaged(object: impl Display, fault: impl Display) -> Self {
+        Self::new(ErrorCode::DataDamaged, format!("{object} is damaged: {fault}; restore it from a backup"))
+    }
+
+    pub fn too_large(what: impl Display, limit: u64, advice: &str) -> Self {
+        let message = format!("{what} is over the limit of {limit}; {advice}");
+        Self { limit: Some(limit), ..Self::new(ErrorCode::TooLarge, message) }
+    }
+
+    pub fn table_not_found(table: &str) -> Self {
+        let message = format!("there is no table {table:?}; GET /v1/tables lists the tables, and PUT creates one");
+        Self::new(ErrorCode::TableNotFound, message)
+    }
+
+    /// `total` counts every bad row, of which `row_errors` holds the first.
+    pub fn invalid_rows(row_errors: Vec<RowError>, total: u64) -> Self {
+        let count = if total == 1 { "1 row is".to_owned() } else { format!("{total} rows are") };
+        let first = row_errors.first().map(ToString::to_string).unwrap_or_default();
+        Self { row_errors, ..Self::new(ErrorCode::InvalidRows, format!("{count} invalid; {first}")) }
+    }
+
+    pub fn offset_conflict(offset: u64, expected: u64, checkpoint: Option<String>) -> Self {
+        let (code, fault) = match offset < expected {
+            true => (ErrorCode::OffsetAlreadyExists, "is already stored"),
+            false => (ErrorCode::OffsetOutOfRange, "is beyond the end of the stream"),
+        };
+        let message = format!("offset {offset} {fault}; continue at offset {expected}");
+        Self { expected_offset: Some(expected), checkpoint, ..Self::new(code, message) }
+    }
+
+    /// Puts `context` in front of the message.
+    pub fn within(mut self, context: impl Display) -> Self {
+        self.message = format!("{context}: {}", self.message);
+        self
+    }
+
+    /// Whether the same request may succeed later.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self.code, ErrorCode::Unavailable | ErrorCode::Overloaded)
+    }
+}
+
+impl Display for RowError {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.column {
+            Some(column) => write!(formatter, "row {}, column {column:?}: {}", self.row, self.message),
+            None => write!(formatter, "row {}: {}", self.row, self.message),
+        }
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        match error.is_cancelled() {
+            true => Self::unavailable("the node is shutting down; retry"),
+            false => Self::internal(error),
+        }
+    }
+}
+
+/// Parses a JSON request body. The error names the key at fault.
+pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    let mut parser = serde_json::Deserializer::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
+    let value = serde_path_to_error::deserialize(&mut parser).map_err(Error::invalid_request)?;
+    parser.end().map_err(Error::invalid_request)?;
+    Ok(value)
+}

@@ -1,0 +1,118 @@
+//! Query settings. Each is declared once here; its SQL name, config key and schema follow from that.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+trait SettingValue: Sized {
+    const EXPECTED: &str;
+    fn from_value(value: &Value) -> Option<Self>;
+}
+
+impl SettingValue for bool {
+    const EXPECTED: &str = "true, false, 1 or 0";
+
+    fn from_value(value: &Value) -> Option<Self> {
+        value.as_bool().or(value.as_u64().filter(|number| *number <= 1).map(|number| number == 1))
+    }
+}
+
+impl SettingValue for u64 {
+    const EXPECTED: &str = "a whole number, 0 or more";
+
+    fn from_value(value: &Value) -> Option<Self> {
+        value.as_u64()
+    }
+}
+
+macro_rules! settings {
+    ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:expr;)+) => {
+        /// The value of every setting.
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(default)]
+        #[non_exhaustive]
+        pub struct Settings {
+            $($(#[doc = $doc])+ pub $name: $kind,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Self {
+                Self { $($name: $default,)+ }
+            }
+        }
+
+        impl Settings {
+            pub const NAMES: &[&str] = &[$(stringify!($name)),+];
+
+            /// These settings with the values that `overrides` gives.
+            #[must_use]
+            pub fn with(&self, overrides: &SettingOverrides) -> Self {
+                Self { $($name: overrides.$name.unwrap_or(self.$name),)+ }
+            }
+        }
+
+        /// The settings that a cluster, a table or a query changes.
+        #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(try_from = "serde_json::Map<String, Value>")]
+        #[schemars(!try_from, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct SettingOverrides {
+            $($(#[doc = $doc])+ #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$kind>,)+
+        }
+
+        impl SettingOverrides {
+            /// Sets one setting by its name.
+            pub fn set(&mut self, name: &str, value: &Value) -> Result<()> {
+                match name {
+                    $(stringify!($name) => self.$name = Some(parse(name, value)?),)+
+                    _ => return Err(unknown(name)),
+                }
+                Ok(())
+            }
+
+            /// Whether the setting called `name` has a value here.
+            pub fn contains(&self, name: &str) -> bool {
+                $((name == stringify!($name) && self.$name.is_some()))||+
+            }
+        }
+    };
+}
+
+settings! {
+    /// Top-N queries read the sort columns first, and the other columns for the winning rows only.
+    query_plan_optimize_lazy_materialization: bool = true;
+    /// The largest LIMIT that is served lazily; 0 means any.
+    query_plan_max_limit_for_lazy_materialization: u64 = 10_000;
+    /// Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
+    use_primary_key: bool = true;
+    /// Filters skip files, row groups and pages by the statistics of the other columns.
+    use_skip_indexes: bool = true;
+    /// A scan reads a filter's columns first, and the other columns for the matching rows only.
+    optimize_move_to_prewhere: bool = true;
+    /// A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
+    use_top_k_dynamic_filtering: bool = true;
+    /// The most bytes of memory for one query; 0 means the node's whole query memory.
+    max_memory_usage: u64 = 0;
+    /// The most seconds for one query; 0 means no limit.
+    max_execution_time: u64 = 300;
+}
+
+fn parse<T: SettingValue>(name: &str, value: &Value) -> Result<T> {
+    T::from_value(value).ok_or_else(|| Error::invalid_request(format!("{name} takes {}, not {value}", T::EXPECTED)))
+}
+
+fn unknown(name: &str) -> Error {
+    Error::invalid_request(format!("there is no setting {name:?}; the settings are {}", Settings::NAMES.join(", ")))
+}
+
+impl TryFrom<serde_json::Map<String, Value>> for SettingOverrides {
+    type Error = Error;
+
+    fn try_from(values: serde_json::Map<String, Value>) -> Result<Self> {
+        let mut overrides = Self::default();
+        values.iter().try_for_each(|(name, value)| overrides.set(name, value))?;
+        Ok(overrides)
+    }
+}

@@ -1,0 +1,243 @@
+//! The table spec, and the rules for a valid one and for a valid change.
+
+use std::collections::HashSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{ColumnType, Error, ErrorCode, Result, SettingOverrides};
+
+/// The most columns in a table, each field of a struct counting as one.
+pub const MAX_COLUMNS: usize = 2_000;
+const MAX_NAME_BYTES: usize = 200;
+const RESERVED_PREFIX: &str = "_eddyline_";
+const RESERVED_NAME: &str = "_change_type";
+
+/// A table's columns and options.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TableSpec {
+    pub columns: Vec<ColumnSpec>,
+    /// What happens to input that does not fit the columns.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub input: InputOptions,
+    /// The columns by which each Parquet file is sorted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<String>,
+    /// Encrypts the table's data. Whether a table is encrypted never changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encryption: Option<Encryption>,
+    /// Query settings for this table, which override the cluster's.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: SettingOverrides,
+}
+
+/// One column. Its name keeps its case and matches in any case.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ColumnSpec {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub column_type: ColumnType,
+    /// Whether the column may hold NULL.
+    #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
+    pub nullable: bool,
+    /// The value for a row that lacks the field, written as in JSON input.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub default: Option<serde_json::Value>,
+    /// How a bare number is read as a timestamp; seconds if absent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch_unit: Option<EpochUnit>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum EpochUnit {
+    #[default]
+    S,
+    Ms,
+    Us,
+    Ns,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+#[non_exhaustive]
+pub struct InputOptions {
+    pub unknown_fields: UnknownFields,
+    /// The `json` column that takes unknown fields under `unknownFields: keep`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keep_in: Option<String>,
+    pub bad_rows: BadRows,
+}
+
+/// What happens to a field that the table lacks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum UnknownFields {
+    #[default]
+    Error,
+    Ignore,
+    Keep,
+}
+
+/// What a bad row does to an append on the default stream: fail it, or go to the table `{name}_rejected`.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum BadRows {
+    #[default]
+    Error,
+    Divert,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Encryption {
+    /// The name of a file in the nodes' key directory. Naming another key rotates to it.
+    pub key: String,
+}
+
+fn yes() -> bool {
+    true
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// The form in which names are compared.
+pub fn fold_case(name: &str) -> String {
+    name.to_lowercase()
+}
+
+pub fn check_table_name(name: &str) -> Result<()> {
+    let starts_well = name.starts_with(|first: char| !first.is_ascii_digit());
+    check_name("table", name, starts_well, "_", "letters, digits and '_', with no digit first")
+}
+
+pub fn check_stream_name(name: &str) -> Result<()> {
+    check_file_like_name("stream", name)
+}
+
+fn check_file_like_name(kind: &str, name: &str) -> Result<()> {
+    let starts_well = name.starts_with(|first| first != '.');
+    check_name(kind, name, starts_well, "_-.", "letters, digits, '_', '-' and '.', with no '.' first")
+}
+
+fn check_name(kind: &str, name: &str, starts_well: bool, marks: &str, rule: &str) -> Result<()> {
+    let allowed = |character: char| character.is_ascii_alphanumeric() || marks.contains(character);
+    if starts_well && name.len() <= MAX_NAME_BYTES && name.chars().all(allowed) {
+        return Ok(());
+    }
+    Err(Error::invalid_request(format!("{name:?} is not a {kind} name; use 1 to {MAX_NAME_BYTES} ASCII {rule}")))
+}
+
+impl ColumnSpec {
+    /// A nullable column without a default.
+    pub fn new(name: impl Into<String>, column_type: ColumnType) -> Self {
+        Self { name: name.into(), column_type, nullable: true, default: None, epoch_unit: None }
+    }
+
+    fn validate(&self) -> Result<(), String> {
+        let name = &self.name;
+        if name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim() != name || name.contains(char::is_control) {
+            return Err(format!("a name has 1 to {MAX_NAME_BYTES} bytes, no control characters and no outer spaces"));
+        }
+        if fold_case(name).starts_with(RESERVED_PREFIX) || fold_case(name) == RESERVED_NAME {
+            return Err(format!("{RESERVED_NAME} and names that start with {RESERVED_PREFIX} are reserved"));
+        }
+        if self.epoch_unit.is_some() && !self.column_type.leaves().contains(&&ColumnType::Timestamp) {
+            return Err("epochUnit applies only to timestamps".into());
+        }
+        Ok(())
+    }
+}
+
+impl TableSpec {
+    pub fn new(columns: Vec<ColumnSpec>) -> Self {
+        Self { columns, ..Self::default() }
+    }
+
+    /// The position of the column called `name` in any case.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let name = fold_case(name);
+        self.columns.iter().position(|column| fold_case(&column.name) == name)
+    }
+
+    /// Checks everything but the defaults, which need the input parser.
+    pub fn validate(&self) -> Result<()> {
+        self.validate_columns().and_then(|()| self.validate_options()).map_err(Error::invalid_request)?;
+        self.encryption.iter().try_for_each(|encryption| check_file_like_name("key", &encryption.key))
+    }
+
+    fn validate_columns(&self) -> Result<(), String> {
+        let leaves: usize = self.columns.iter().map(|column| column.column_type.leaves().len()).sum();
+        if !(1..=MAX_COLUMNS).contains(&leaves) {
+            return Err(format!("a table has 1 to {MAX_COLUMNS} columns, struct fields included, not {leaves}"));
+        }
+        let mut names = HashSet::new();
+        for column in &self.columns {
+            column.validate().map_err(|fault| format!("column {:?}: {fault}", column.name))?;
+            if !names.insert(fold_case(&column.name)) {
+                return Err(format!("column {:?} appears twice; names match in any case", column.name));
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_options(&self) -> Result<(), String> {
+        let column = |option: &str, name: &str| match self.position(name) {
+            Some(position) => Ok(&self.columns[position].column_type),
+            None => Err(format!("{option} names {name:?}, which is not a column")),
+        };
+        let mut keys = HashSet::new();
+        for name in &self.cluster_by {
+            if !column("clusterBy", name)?.is_ordered() {
+                return Err(format!("clusterBy cannot sort by {name:?}, which is a json, list or struct column"));
+            }
+            if !keys.insert(fold_case(name)) {
+                return Err(format!("clusterBy names {name:?} twice"));
+            }
+        }
+        match (self.input.unknown_fields, &self.input.keep_in) {
+            (UnknownFields::Keep, Some(name)) if *column("input.keepIn", name)? == ColumnType::Json => Ok(()),
+            (UnknownFields::Keep, _) => {
+                Err("input.unknownFields: keep needs input.keepIn to name a json column".into())
+            }
+            (_, Some(_)) => Err("input.keepIn needs input.unknownFields: keep".into()),
+            (_, None) => Ok(()),
+        }
+    }
+
+    /// Checks that `new` can read every row written under this spec, with no rewrite.
+    pub fn check_evolves_to(&self, new: &Self) -> Result<()> {
+        let refuse = |fault: String| Err(Error::new(ErrorCode::IncompatibleSchema, fault));
+        if self.encryption.is_some() != new.encryption.is_some() {
+            return refuse("whether a table is encrypted never changes; copy the rows to a new table".into());
+        }
+        let mut later_columns = new.columns.iter();
+        for old in &self.columns {
+            let name = &old.name;
+            let Some(kept) = later_columns.find(|column| column.name == *name) else {
+                return refuse(format!("column {name:?} cannot be removed, renamed or moved; keep it in the spec"));
+            };
+            if !old.column_type.widens_to(&kept.column_type) {
+                let (from, to) = (&old.column_type, &kept.column_type);
+                return refuse(format!("column {name:?} cannot change from {from} to {to}; a type can only widen"));
+            }
+            if old.nullable && !kept.nullable {
+                return refuse(format!("column {name:?} may hold NULL already, so it must stay nullable"));
+            }
+        }
+        let unfilled = |added: &&ColumnSpec| !added.nullable && added.default.is_none();
+        match new.columns.iter().filter(unfilled).find(|column| self.position(&column.name).is_none()) {
+            Some(added) => refuse(format!("the new column {:?} must be nullable or have a default", added.name)),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

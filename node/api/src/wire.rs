@@ -1,0 +1,250 @@
+//! Request and reply bodies. Requests refuse unknown keys; replies ignore them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Error, Period, SettingOverrides, Settings};
+
+/// The most bytes in a checkpoint.
+pub const MAX_CHECKPOINT_BYTES: usize = 1_024;
+/// On a reply about a stream, the URL of the server that owns it.
+pub const OWNER_HEADER: &str = "eddyline-owner";
+
+/// A format for rows, in appends and in query results.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Json,
+    Ndjson,
+    Csv,
+    Arrow,
+    Parquet,
+}
+
+impl Format {
+    pub const ALL: [Self; 5] = [Self::Json, Self::Ndjson, Self::Csv, Self::Arrow, Self::Parquet];
+
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Json => "application/json",
+            Self::Ndjson => "application/x-ndjson",
+            Self::Csv => "text/csv",
+            Self::Arrow => "application/vnd.apache.arrow.stream",
+            Self::Parquet => "application/vnd.apache.parquet",
+        }
+    }
+
+    /// The format that a `Content-Type`, or one item of an `Accept`, names.
+    pub fn from_media_type(header: &str) -> Option<Self> {
+        let essence = header.split(';').next()?.trim();
+        Self::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(essence))
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct ErrorReply {
+    pub error: Error,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TableInfo {
+    pub name: String,
+    /// The spec as JSON, since a later release may add keys that `TableSpec` would refuse.
+    #[schemars(with = "crate::TableSpec")]
+    pub spec: Value,
+    pub status: TableStatus,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TableStatus {
+    /// Starts at 1 and grows with each change to the columns.
+    pub schema_version: u64,
+    /// The rows that a query sees.
+    pub rows: u64,
+    /// The stored size of the log that waits for conversion.
+    pub wos_bytes: u64,
+    /// The stored size of the Parquet files and their indexes.
+    pub ros_bytes: u64,
+    pub ros_files: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct TableList {
+    pub tables: Vec<TableInfo>,
+}
+
+/// When a stream's rows become visible.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StreamType {
+    /// As soon as they are acknowledged.
+    #[default]
+    Committed,
+    /// When they are flushed.
+    Buffered,
+    /// When the finalized stream is committed.
+    Pending,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum StreamState {
+    Open,
+    Finalized,
+    Committed,
+    Expired,
+}
+
+impl StreamType {
+    pub const ALL: [Self; 3] = [Self::Committed, Self::Buffered, Self::Pending];
+}
+
+impl StreamState {
+    pub const ALL: [Self; 4] = [Self::Open, Self::Finalized, Self::Committed, Self::Expired];
+}
+
+impl fmt::Display for StreamType {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+impl fmt::Display for StreamState {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct StreamSpec {
+    #[serde(rename = "type")]
+    pub stream_type: StreamType,
+    /// The stream expires once nothing was written to it for this long. Without it, never.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ttl: Option<Period>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamInfo {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub stream_type: StreamType,
+    pub state: StreamState,
+    pub next_offset: u64,
+    /// The checkpoint of the latest append that carried one.
+    pub checkpoint: Option<String>,
+    /// The URL of the server that writes the stream; null while it is idle.
+    pub server: Option<String>,
+    /// How many of the stream's rows a query sees.
+    pub visible_rows: u64,
+    pub ttl: Option<Period>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct StreamList {
+    pub streams: Vec<StreamInfo>,
+}
+
+/// The reply to an append on the default stream.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RowsReply {
+    pub rows: u64,
+    /// The rows that went to `{table}_rejected`; present under `badRows: divert`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<u64>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AppendReply {
+    pub offset: u64,
+    pub rows: u64,
+    pub next_offset: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FlushRequest {
+    /// The last row that becomes visible.
+    pub offset: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct FlushReply {
+    /// The last row that is visible, which an earlier flush may have put beyond the one asked for.
+    pub offset: u64,
+}
+
+/// The reply to a finalize or a commit.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct RowCount {
+    pub rows: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CommitRequest {
+    pub streams: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct QueryRequest {
+    pub sql: String,
+    /// Values for the `$name` placeholders.
+    #[serde(default)]
+    pub params: Map<String, Value>,
+    /// Settings for this query. Its `SETTINGS` clause overrides them.
+    #[serde(default)]
+    pub settings: SettingOverrides,
+}
+
+impl From<&str> for QueryRequest {
+    fn from(sql: &str) -> Self {
+        Self { sql: sql.to_owned(), ..Self::default() }
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct QueryReply {
+    pub columns: Vec<ResultColumn>,
+    pub rows: Vec<Map<String, Value>>,
+    pub stats: QueryStats,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ResultColumn {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub column_type: String,
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct QueryStats {
+    pub elapsed_ms: f64,
+    /// The rows that scans looked at.
+    pub rows_read: u64,
+    /// The stored bytes that the query needed, indexes included, whether or not a cache had them.
+    pub bytes_read: u64,
+    pub store_requests: u64,
+    pub peak_memory_bytes: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SettingsReply {
+    /// A digest of the config file in force; equal on nodes that have the same file.
+    pub revision: String,
+    pub settings: Settings,
+    /// For each setting: `default`, `cluster` or `table`.
+    pub sources: BTreeMap<String, String>,
+    /// Why the config file now on disk is not in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
