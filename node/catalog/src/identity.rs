@@ -1,0 +1,72 @@
+//! The catalog's own format version and identity.
+
+use eddyline_api::{Error, Result};
+use uuid::Uuid;
+
+use crate::Catalog;
+use crate::database::{Database, only, values};
+
+/// The catalog's version is the number of these that it has run. A released one never changes.
+const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001.sql")];
+
+#[derive(Clone)]
+pub struct Identity {
+    /// Random, made with the catalog. The store's marker repeats it.
+    pub catalog_id: String,
+    /// What nodes show each other: whoever can read the catalog is a node.
+    pub node_secret: String,
+    /// The highest id given out. It only grows, unless the catalog was rolled back.
+    pub last_id: u64,
+    /// The value of `last_id` that the store's marker holds.
+    pub marked_id: u64,
+}
+
+pub(crate) async fn migrate(database: &Database) -> Result<()> {
+    let mut transaction = database.write().await?;
+    transaction.script(database.dialect.lock_migrations.to_owned()).await?;
+    transaction.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)".to_owned()).await?;
+    let applied = transaction.rows("SELECT version FROM migrations", values![]).await?.len();
+    if applied > MIGRATIONS.len() {
+        return Err(Error::invalid_request(format!(
+            "the catalog has format version {applied} and this release knows {}; run a newer Eddyline",
+            MIGRATIONS.len()
+        )));
+    }
+    for (migration, version) in MIGRATIONS.iter().zip(1_u64..).skip(applied) {
+        transaction.script(migration.replace("BYTES", database.dialect.bytes_type)).await?;
+        transaction.execute("INSERT INTO migrations VALUES ($1)", values![version]).await?;
+    }
+    if applied == 0 {
+        let random = || Uuid::new_v4().simple().to_string();
+        transaction
+            .execute("INSERT INTO identity VALUES ($1, $2, 0, 0)", values![random(), random() + &random()])
+            .await?;
+    }
+    transaction.commit().await
+}
+
+impl Catalog {
+    pub async fn identity(&self) -> Result<Identity> {
+        let row = only(self.database.rows("SELECT * FROM identity", values![]).await?)?;
+        Ok(Identity {
+            catalog_id: row.get("catalog_id")?,
+            node_secret: row.get("node_secret")?,
+            last_id: row.get("last_id")?,
+            marked_id: row.get("marked_id")?,
+        })
+    }
+
+    /// Records that the store's marker holds `last_id`.
+    pub async fn set_marked_id(&self, last_id: u64) -> Result<()> {
+        let mut transaction = self.database.write().await?;
+        transaction.execute("UPDATE identity SET marked_id = $1", values![last_id]).await?;
+        transaction.commit().await
+    }
+
+    pub async fn new_id(&self) -> Result<u64> {
+        let mut transaction = self.database.write().await?;
+        let id = transaction.new_id().await?;
+        transaction.commit().await?;
+        Ok(id)
+    }
+}

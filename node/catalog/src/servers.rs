@@ -1,0 +1,105 @@
+//! Server heartbeats, and the placement of streams on servers.
+
+use std::time::Duration;
+
+use eddyline_api::{Error, Result};
+
+use crate::database::{Transaction, values};
+use crate::streams::stream_by_id;
+use crate::{Catalog, ServerId, Stream};
+
+/// Placement counts this much traffic like one more stream.
+const BYTES_PER_SECOND_PER_STREAM: u64 = 1 << 20;
+
+/// What a node says about itself.
+#[derive(Debug, Clone)]
+pub struct Heartbeat {
+    pub id: ServerId,
+    pub url: String,
+    /// False for workers, and for servers that are shutting down.
+    pub takes_streams: bool,
+    pub bytes_per_second: u64,
+    /// How long the node's oldest reader has run. What was retired since then is not collected.
+    pub pinned_for: Duration,
+}
+
+/// A node whose heartbeat is fresh.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Server {
+    pub id: ServerId,
+    pub url: String,
+    pub takes_streams: bool,
+    pub bytes_per_second: u64,
+    /// How many streams are placed on it.
+    pub streams: u64,
+}
+
+impl Catalog {
+    pub async fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        let mut transaction = self.database.write().await?;
+        let now = transaction.now().await?;
+        let pinned_since = now.saturating_sub(heartbeat.pinned_for.as_millis() as u64);
+        let Heartbeat { id, url, takes_streams, bytes_per_second, .. } = heartbeat.clone();
+        let sql = "INSERT INTO servers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE \
+                   SET takes_streams = $3, bytes_per_second = $4, heartbeat_at = $5, pinned_since = $6";
+        transaction.execute(sql, values![id, url, takes_streams, bytes_per_second, now, pinned_since]).await?;
+        transaction.commit().await
+    }
+
+    /// The nodes that were heard from within `timeout`.
+    pub async fn live_servers(&self, timeout: Duration) -> Result<Vec<Server>> {
+        let mut transaction = self.database.read().await?;
+        let servers = live_servers(&mut transaction, timeout).await?;
+        transaction.commit().await.map(|()| servers)
+    }
+
+    /// Forgets a node that is shutting down.
+    pub async fn remove_server(&self, server: ServerId) -> Result<()> {
+        let mut transaction = self.database.write().await?;
+        transaction.execute("DELETE FROM servers WHERE id = $1", values![server]).await?;
+        transaction.commit().await
+    }
+
+    /// Forgets the nodes that were silent for `timeout`, and with them their pins.
+    pub async fn remove_silent_servers(&self, timeout: Duration) -> Result<()> {
+        let mut transaction = self.database.write().await?;
+        let cutoff = transaction.now().await?.saturating_sub(timeout.as_millis() as u64);
+        transaction.execute("DELETE FROM servers WHERE heartbeat_at <= $1", values![cutoff]).await?;
+        transaction.commit().await
+    }
+
+    /// Gives a stream that has no streamlet to the least loaded server, unless a fit server has it already.
+    /// Returns the stream as it is now, with its server if that is live; `None` if the stream is gone.
+    pub async fn place(&self, stream: &Stream, timeout: Duration) -> Result<Option<(Stream, Option<Server>)>> {
+        let Some(mut transaction) = self.database.write_table(stream.table).await? else { return Ok(None) };
+        let Some(mut stream) = stream_by_id(&mut transaction, stream.id).await? else { return Ok(None) };
+        let servers = live_servers(&mut transaction, timeout).await?;
+        let current = servers.iter().find(|server| Some(server.id) == stream.server).cloned();
+        if stream.streamlet.is_some() || current.as_ref().is_some_and(|server| server.takes_streams) {
+            return transaction.commit().await.map(|()| Some((stream, current)));
+        }
+        let load = |server: &Server| server.streams * BYTES_PER_SECOND_PER_STREAM + server.bytes_per_second;
+        let chosen = servers.into_iter().filter(|server| server.takes_streams).min_by_key(load);
+        let chosen = chosen.ok_or_else(|| Error::unavailable("no stream server is ready; retry"))?;
+        transaction.execute("UPDATE streams SET server_id = $1 WHERE id = $2", values![chosen.id, stream.id]).await?;
+        stream.server = Some(chosen.id);
+        transaction.commit().await.map(|()| Some((stream, Some(chosen))))
+    }
+}
+
+async fn live_servers(transaction: &mut Transaction, timeout: Duration) -> Result<Vec<Server>> {
+    let cutoff = transaction.now().await?.saturating_sub(timeout.as_millis() as u64);
+    let sql = "SELECT *, (SELECT COUNT(*) FROM streams WHERE server_id = servers.id) AS streams \
+               FROM servers WHERE heartbeat_at > $1 ORDER BY id";
+    let mut servers = Vec::new();
+    for row in transaction.rows(sql, values![cutoff]).await? {
+        servers.push(Server {
+            id: row.get("id")?,
+            url: row.get("url")?,
+            takes_streams: row.get("takes_streams")?,
+            bytes_per_second: row.get("bytes_per_second")?,
+            streams: row.get("streams")?,
+        });
+    }
+    Ok(servers)
+}

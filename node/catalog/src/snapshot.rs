@@ -1,0 +1,135 @@
+//! One consistent view of where a table's rows are.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use eddyline_api::{Result, fold_case};
+
+use crate::database::{Row, Transaction, values};
+use crate::{Catalog, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
+
+/// A Parquet file.
+#[derive(Debug, Clone, PartialEq)]
+pub struct File {
+    pub id: FileId,
+    pub rows: u64,
+    pub stored_bytes: u64,
+    /// The file's statistics and root checksums, encoded by the storage crate.
+    pub summary: Vec<u8>,
+}
+
+/// A closed run of log entries with rows that are not converted yet.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fragment {
+    pub streamlet: StreamletId,
+    pub entries: Range<u64>,
+    /// All its rows, whether or not `offsets` covers them.
+    pub rows: u64,
+    pub stored_bytes: u64,
+    pub decoded_bytes: u64,
+    /// For a buffered or pending stream, the rows that are neither converted nor discarded.
+    pub offsets: Option<Range<u64>>,
+    /// The stream whose flush or commit still decides which rows are visible.
+    pub held_by: Option<StreamId>,
+}
+
+/// Each row is in exactly one of `files`, `fragments` and the open ends of `streamlets`.
+#[derive(Debug)]
+pub struct Snapshot {
+    pub table: Table,
+    /// The visible files.
+    pub files: Arc<[File]>,
+    pub fragments: Vec<Fragment>,
+    pub streamlets: Vec<Streamlet>,
+    /// The streams that hold a fragment or have a streamlet to themselves.
+    pub holders: HashMap<StreamId, Stream>,
+    revision: u64,
+    files_revision: u64,
+}
+
+impl File {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        let (rows, stored_bytes) = (row.get("row_count")?, row.get("stored_bytes")?);
+        Ok(Self { id: row.get("id")?, rows, stored_bytes, summary: row.get("summary")? })
+    }
+}
+
+impl Fragment {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            streamlet: row.get("streamlet_id")?,
+            entries: row.get("first_entry")?..row.get("end_entry")?,
+            rows: row.get("row_count")?,
+            stored_bytes: row.get("stored_bytes")?,
+            decoded_bytes: row.get("decoded_bytes")?,
+            offsets: row.optional("from_offset")?.zip(row.optional("to_offset")?).map(|(from, to)| from..to),
+            held_by: row.optional("held_by")?,
+        })
+    }
+
+    /// The part that is visible while the holding stream has flushed `flushed_rows`; `None` if no row is.
+    pub fn visible_part(&self, flushed_rows: u64) -> Option<Self> {
+        let (Some(_), Some(offsets)) = (self.held_by, &self.offsets) else { return Some(self.clone()) };
+        let visible = offsets.start..offsets.end.min(flushed_rows);
+        (!visible.is_empty()).then(|| Self { offsets: Some(visible), held_by: None, ..self.clone() })
+    }
+
+    /// How many rows `offsets` leaves.
+    pub fn live_rows(&self) -> u64 {
+        self.offsets.as_ref().map_or(self.rows, |offsets| offsets.end - offsets.start)
+    }
+}
+
+impl Catalog {
+    /// The table's present state; `None` if there is no such table. What has not changed since `previous` is
+    /// shared with it, and if nothing has, the call costs one small read.
+    pub async fn snapshot(&self, name: &str, previous: Option<Arc<Snapshot>>) -> Result<Option<Arc<Snapshot>>> {
+        if let Some(previous) = &previous {
+            let sql = "SELECT id FROM tables WHERE id = $1 AND revision = $2";
+            if !self.database.rows(sql, values![previous.table.id, previous.revision]).await?.is_empty() {
+                return Ok(Some(previous.clone()));
+            }
+        }
+        let mut transaction = self.database.read().await?;
+        let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
+        let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
+        let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
+        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision == files_revision) {
+            Some(previous) => previous.files.clone(),
+            None => {
+                let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
+                select(&mut transaction, sql, table.id, File::from_row).await?.into()
+            }
+        };
+        let sql = "SELECT * FROM fragments WHERE table_id = $1 ORDER BY streamlet_id, first_entry";
+        let fragments = select(&mut transaction, sql, table.id, Fragment::from_row).await?;
+        let sql = "SELECT * FROM streamlets WHERE table_id = $1 ORDER BY id";
+        let streamlets = select(&mut transaction, sql, table.id, Streamlet::from_row).await?;
+        let holders = holders(&mut transaction, table.id).await?;
+        transaction.commit().await?;
+        let revision = row.get("revision")?;
+        Ok(Some(Arc::new(Snapshot { table, files, fragments, streamlets, holders, revision, files_revision })))
+    }
+}
+
+pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Result<HashMap<StreamId, Stream>> {
+    let sql = "SELECT * FROM streams WHERE id IN (SELECT held_by FROM fragments WHERE table_id = $1 \
+               UNION SELECT stream_id FROM streamlets WHERE table_id = $1)";
+    let streams = select(transaction, sql, table, Stream::from_row).await?;
+    Ok(streams.into_iter().map(|stream| (stream.id, stream)).collect())
+}
+
+async fn select<T>(
+    transaction: &mut Transaction,
+    sql: &str,
+    table: TableId,
+    from_row: fn(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    transaction.rows(sql, values![table]).await?.iter().map(from_row).collect()
+}
+
+pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<()> {
+    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1";
+    transaction.execute(sql, values![table]).await.map(drop)
+}

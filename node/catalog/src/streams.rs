@@ -1,0 +1,209 @@
+//! Named streams: their life cycle, and what each step does to the visibility of their rows.
+
+use eddyline_api::wire::{StreamSpec, StreamState, StreamType};
+use eddyline_api::{Error, ErrorCode, Period, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::database::{Row, Transaction, unreadable, values};
+use crate::garbage::{retire_files, retire_fragments};
+use crate::snapshot::bump_files_revision;
+use crate::{Catalog, ServerId, StreamId, StreamletId, Table, TableId};
+
+/// How far a stream has come. Log entries store this struct, so its fields are part of their format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Position {
+    pub next_offset: u64,
+    /// For a buffered stream, how many rows are visible.
+    pub flushed_rows: u64,
+    pub finalized: bool,
+    pub checkpoint: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Stream {
+    pub id: StreamId,
+    pub table: TableId,
+    pub name: String,
+    pub stream_type: StreamType,
+    pub state: StreamState,
+    pub ttl: Option<Period>,
+    /// Exact while the stream has no streamlet; otherwise as of the streamlet's last report.
+    pub position: Position,
+    pub server: Option<ServerId>,
+    /// The only streamlet that may take the stream's rows, until it is sealed.
+    pub streamlet: Option<StreamletId>,
+}
+
+/// The outcome of a change that needs its streams to have no writer.
+#[derive(Debug, PartialEq)]
+pub enum Attempt<T> {
+    Done(T),
+    /// Nothing changed. Seal these streamlets and try again.
+    SealFirst(Vec<StreamletId>),
+}
+
+impl Stream {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        let state = named(row, "state", StreamState::ALL)?;
+        let checkpoint = row.optional::<Vec<u8>>("last_checkpoint")?.map(String::from_utf8).transpose();
+        let position = Position {
+            next_offset: row.get("next_offset")?,
+            flushed_rows: row.get("flushed_rows")?,
+            finalized: state != StreamState::Open,
+            checkpoint: checkpoint.map_err(|error| unreadable("last_checkpoint", error))?,
+        };
+        Ok(Self {
+            id: row.get("id")?,
+            table: row.get("table_id")?,
+            name: row.get("name")?,
+            stream_type: named(row, "stream_type", StreamType::ALL)?,
+            state,
+            ttl: row.optional("ttl_millis")?.map(Period::from_millis),
+            position,
+            server: row.optional("server_id")?,
+            streamlet: row.optional("streamlet_id")?,
+        })
+    }
+
+    pub fn not_found(name: &str) -> Error {
+        Error::new(ErrorCode::StreamNotFound, format!("the table has no stream {name:?}; create it with PUT first"))
+    }
+
+    /// An `invalid_stream_state` that describes the stream, then gives `rule`.
+    pub fn wrong_state(&self, rule: &str) -> Error {
+        let message = format!("the {} stream {:?} is {}; {rule}", self.stream_type, self.name, self.state);
+        Error::new(ErrorCode::InvalidStreamState, message)
+    }
+}
+
+fn named<T: ToString>(row: &Row, column: &str, all: impl IntoIterator<Item = T>) -> Result<T> {
+    let name: String = row.get(column)?;
+    all.into_iter().find(|value| value.to_string() == name).ok_or_else(|| unreadable(column, name))
+}
+
+const BY_NAME: &str = "SELECT * FROM streams WHERE table_id = $1 AND name = $2";
+const CAN_EXPIRE: &str = "ttl_millis IS NOT NULL AND state IN ('open', 'finalized') AND active_at + ttl_millis <= $1";
+
+impl Catalog {
+    /// Creates the stream, or sets the `ttl` of one of the same type.
+    pub async fn put_stream(&self, table: &Table, name: &str, spec: StreamSpec) -> Result<()> {
+        let mut transaction = self.write_live_table(table).await?;
+        let ttl = spec.ttl.map(Period::millis);
+        match stream_by_name(&mut transaction, table.id, name).await? {
+            Some(stream) if stream.stream_type != spec.stream_type => {
+                return Err(stream.wrong_state("a stream's type never changes, so delete it or use another name"));
+            }
+            Some(stream) => {
+                transaction.execute("UPDATE streams SET ttl_millis = $1 WHERE id = $2", values![ttl, stream.id]).await?
+            }
+            None => {
+                let (id, now) = (transaction.new_id().await?, transaction.now().await?);
+                let sql = "INSERT INTO streams (id, table_id, name, stream_type, state, ttl_millis, active_at) \
+                           VALUES ($1, $2, $3, $4, 'open', $5, $6)";
+                transaction.execute(sql, values![id, table.id, name, spec.stream_type.to_string(), ttl, now]).await?
+            }
+        };
+        transaction.commit().await
+    }
+
+    pub async fn stream(&self, table: TableId, name: &str) -> Result<Option<Stream>> {
+        self.database.rows(BY_NAME, values![table, name]).await?.first().map(Stream::from_row).transpose()
+    }
+
+    pub async fn streams(&self, table: TableId) -> Result<Vec<Stream>> {
+        let rows = self.database.rows("SELECT * FROM streams WHERE table_id = $1", values![table]).await?;
+        let mut streams = rows.iter().map(Stream::from_row).collect::<Result<Vec<_>>>()?;
+        streams.sort_by(|left, right| left.name.cmp(&right.name));
+        Ok(streams)
+    }
+
+    /// Makes the rows of finalized pending streams visible together, and returns their number.
+    pub async fn commit_streams(&self, table: &Table, names: &[String]) -> Result<Attempt<u64>> {
+        let mut transaction = self.write_live_table(table).await?;
+        let mut streams = Vec::new();
+        for name in names {
+            let stream =
+                stream_by_name(&mut transaction, table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
+            let is_ready = matches!(stream.state, StreamState::Finalized | StreamState::Committed);
+            if stream.stream_type != StreamType::Pending || !is_ready {
+                return Err(stream.wrong_state("only finalized pending streams can be committed, so none was"));
+            }
+            streams.push(stream);
+        }
+        let unsealed: Vec<_> = streams.iter().filter_map(|stream| stream.streamlet).collect();
+        if !unsealed.is_empty() {
+            return Ok(Attempt::SealFirst(unsealed));
+        }
+        for stream in &streams {
+            for sql in [
+                "UPDATE streams SET state = 'committed' WHERE table_id = $1 AND id = $2",
+                "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2",
+                "UPDATE files SET held_by = NULL WHERE table_id = $1 AND held_by = $2",
+            ] {
+                transaction.execute(sql, values![table.id, stream.id]).await?;
+            }
+        }
+        bump_files_revision(&mut transaction, table.id).await?;
+        transaction.commit().await?;
+        Ok(Attempt::Done(streams.iter().map(|stream| stream.position.next_offset).sum()))
+    }
+
+    /// Deletes the stream and those of its rows that are not visible.
+    pub async fn delete_stream(&self, table: &Table, name: &str) -> Result<Attempt<()>> {
+        let mut transaction = self.write_live_table(table).await?;
+        let stream = stream_by_name(&mut transaction, table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
+        if let Some(streamlet) = stream.streamlet {
+            return Ok(Attempt::SealFirst(vec![streamlet]));
+        }
+        discard_hidden_rows(&mut transaction, &stream).await?;
+        transaction.execute("DELETE FROM streams WHERE id = $1", values![stream.id]).await?;
+        transaction.commit().await.map(Attempt::Done)
+    }
+
+    /// Some of the streams whose `ttl` has run out.
+    pub async fn overdue_streams(&self) -> Result<Vec<Stream>> {
+        let sql = format!("SELECT * FROM streams WHERE {CAN_EXPIRE} LIMIT 100");
+        self.database.rows(&sql, values![self.database.now().await?]).await?.iter().map(Stream::from_row).collect()
+    }
+
+    /// Expires the stream if it is still overdue, and discards those of its rows that are not visible.
+    pub async fn expire_stream(&self, stream: &Stream) -> Result<Attempt<()>> {
+        let Some(mut transaction) = self.database.write_table(stream.table).await? else {
+            return Ok(Attempt::Done(()));
+        };
+        let (sql, now) = (format!("SELECT * FROM streams WHERE {CAN_EXPIRE} AND id = $2"), transaction.now().await?);
+        let Some(row) = transaction.row(&sql, values![now, stream.id]).await? else { return Ok(Attempt::Done(())) };
+        let stream = Stream::from_row(&row)?;
+        if let Some(streamlet) = stream.streamlet {
+            return Ok(Attempt::SealFirst(vec![streamlet]));
+        }
+        discard_hidden_rows(&mut transaction, &stream).await?;
+        let sql = "UPDATE streams SET state = 'expired', server_id = NULL WHERE id = $1";
+        transaction.execute(sql, values![stream.id]).await?;
+        transaction.commit().await.map(Attempt::Done)
+    }
+
+    async fn write_live_table(&self, table: &Table) -> Result<Transaction> {
+        self.database.write_table(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))
+    }
+}
+
+async fn stream_by_name(transaction: &mut Transaction, table: TableId, name: &str) -> Result<Option<Stream>> {
+    transaction.row(BY_NAME, values![table, name]).await?.as_ref().map(Stream::from_row).transpose()
+}
+
+pub(crate) async fn stream_by_id(transaction: &mut Transaction, id: StreamId) -> Result<Option<Stream>> {
+    let row = transaction.row("SELECT * FROM streams WHERE id = $1", values![id]).await?;
+    row.as_ref().map(Stream::from_row).transpose()
+}
+
+/// For a stream that will never flush or commit again: what is visible stays, and the rest becomes garbage.
+pub(crate) async fn discard_hidden_rows(transaction: &mut Transaction, stream: &Stream) -> Result<()> {
+    let visible = stream.position.flushed_rows;
+    let sql = "UPDATE fragments SET to_offset = $1 WHERE table_id = $2 AND held_by = $3 AND to_offset > $1";
+    transaction.execute(sql, values![visible, stream.table, stream.id]).await?;
+    retire_fragments(transaction, "held_by = $1 AND to_offset <= from_offset", stream.id.0).await?;
+    let sql = "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2";
+    transaction.execute(sql, values![stream.table, stream.id]).await?;
+    retire_files(transaction, "held_by = $1", stream.id.0).await
+}

@@ -1,0 +1,133 @@
+//! Creating, changing and dropping tables.
+
+use eddyline_api::{Error, Result, TableSpec, fold_case};
+use serde::{Deserialize, Serialize};
+
+use crate::database::{Row, Value, unreadable, values};
+use crate::garbage::{retire_files, retire_fragments};
+use crate::leases::end_lease;
+use crate::{Catalog, TableId};
+
+/// What storage needs to know about a column beyond its spec.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredColumn {
+    /// Stored data names columns by this id.
+    pub id: u32,
+    /// The value in rows from before the column was added, encoded by the storage crate; NULL if absent.
+    pub fill: Option<String>,
+}
+
+/// Everything that a PUT of the table sets.
+#[derive(Debug, Clone, PartialEq)]
+pub struct TableDefinition {
+    pub spec: TableSpec,
+    /// One for each of the spec's columns, in the same order.
+    pub columns: Vec<StoredColumn>,
+    pub schema_version: u64,
+    /// The table's data key, encrypted with the user's key.
+    pub wrapped_key: Option<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Table {
+    pub id: TableId,
+    pub name: String,
+    pub definition: TableDefinition,
+    /// Grows with each change of the definition. A streamlet is written under one version.
+    pub spec_version: u64,
+    /// The table is gone for users, but keeps its name until its writers are fenced.
+    pub dropping: bool,
+}
+
+impl Table {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        let name: String = row.get("name")?;
+        let spec = serde_json::from_str(&row.get::<String>("spec")?).map_err(|error| {
+            Error::unavailable(format!("table {name:?} has a spec that this release cannot read ({error}); upgrade it"))
+        })?;
+        let columns = serde_json::from_str(&row.get::<String>("stored_columns")?);
+        let definition = TableDefinition {
+            spec,
+            columns: columns.map_err(|error| unreadable("stored_columns", error))?,
+            schema_version: row.get("schema_version")?,
+            wrapped_key: row.optional("wrapped_key")?,
+        };
+        let (spec_version, dropping) = (row.get("spec_version")?, row.get("dropping")?);
+        Ok(Self { id: row.get("id")?, name, definition, spec_version, dropping })
+    }
+}
+
+impl TableDefinition {
+    fn values(&self) -> Result<Vec<Value>> {
+        let spec = serde_json::to_string(&self.spec).map_err(Error::internal)?;
+        let columns = serde_json::to_string(&self.columns).map_err(Error::internal)?;
+        Ok(values![spec, columns, self.wrapped_key.clone(), self.schema_version])
+    }
+}
+
+impl Catalog {
+    /// The table called `name` in any case, even while it is being dropped.
+    pub async fn table(&self, name: &str) -> Result<Option<Table>> {
+        let rows = self.database.rows("SELECT * FROM tables WHERE folded_name = $1", values![fold_case(name)]).await?;
+        rows.first().map(Table::from_row).transpose()
+    }
+
+    /// The name and revision of each table that is not being dropped, by name.
+    pub async fn table_revisions(&self) -> Result<Vec<(String, u64)>> {
+        let sql = "SELECT name, revision FROM tables WHERE dropping = 0 ORDER BY folded_name";
+        let rows = self.database.rows(sql, values![]).await?;
+        rows.iter().map(|row| Ok((row.get("name")?, row.get("revision")?))).collect()
+    }
+
+    pub async fn dropping_tables(&self) -> Result<Vec<TableId>> {
+        let rows = self.database.rows("SELECT id FROM tables WHERE dropping = 1", values![]).await?;
+        rows.iter().map(|row| row.get("id")).collect()
+    }
+
+    /// Returns false if the name is taken.
+    pub async fn create_table(&self, id: TableId, name: &str, definition: &TableDefinition) -> Result<bool> {
+        let mut transaction = self.database.write().await?;
+        let mut values = definition.values()?;
+        values.extend(values![id, name, fold_case(name)]);
+        let sql = "INSERT INTO tables (spec, stored_columns, wrapped_key, schema_version, id, name, folded_name, \
+                   spec_version) VALUES ($1, $2, $3, $4, $5, $6, $7, 1) ON CONFLICT DO NOTHING";
+        let created = transaction.execute(sql, values).await? == 1;
+        transaction.commit().await.map(|()| created)
+    }
+
+    /// Replaces the definition. Returns false if the table has changed since `old` was read.
+    pub async fn update_table(&self, old: &Table, definition: &TableDefinition) -> Result<bool> {
+        let Some(mut transaction) = self.database.write_table(old.id).await? else { return Ok(false) };
+        let mut values = definition.values()?;
+        values.extend(values![old.id, old.spec_version]);
+        let sql = "UPDATE tables SET spec = $1, stored_columns = $2, wrapped_key = $3, schema_version = $4, \
+                   spec_version = spec_version + 1 WHERE id = $5 AND spec_version = $6 AND dropping = 0";
+        let updated = transaction.execute(sql, values).await? == 1;
+        transaction.commit().await.map(|()| updated)
+    }
+
+    /// Hides the table and refuses new streamlets on it. Seal the open ones, then call `finish_drop`.
+    pub async fn begin_drop(&self, table: TableId) -> Result<()> {
+        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
+        transaction.execute("UPDATE tables SET dropping = 1 WHERE id = $1", values![table]).await?;
+        transaction.commit().await
+    }
+
+    /// Turns everything under a dropping table into garbage, and frees its name.
+    pub async fn finish_drop(&self, table: TableId) -> Result<()> {
+        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
+        let sql = "SELECT id FROM tables WHERE id = $1 AND dropping = 1 \
+                   AND NOT EXISTS (SELECT 1 FROM streamlets WHERE table_id = $1)";
+        if transaction.row(sql, values![table]).await?.is_none() {
+            return Err(Error::unavailable("the table's writers are not fenced yet; retry"));
+        }
+        for lease in transaction.rows("SELECT id FROM leases WHERE table_id = $1", values![table]).await? {
+            end_lease(&mut transaction, table, lease.get("id")?, 0).await?;
+        }
+        retire_fragments(&mut transaction, "table_id = $1", table.0).await?;
+        retire_files(&mut transaction, "table_id = $1", table.0).await?;
+        transaction.execute("DELETE FROM streams WHERE table_id = $1", values![table]).await?;
+        transaction.execute("DELETE FROM tables WHERE id = $1", values![table]).await?;
+        transaction.commit().await
+    }
+}

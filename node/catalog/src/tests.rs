@@ -1,0 +1,301 @@
+//! One suite for both databases. With the `postgres-tests` feature it runs again on the server that
+//! `EDDYLINE_TEST_POSTGRES` names.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use eddyline_api::wire::{StreamSpec, StreamState, StreamType};
+use eddyline_api::{ColumnSpec, ColumnType, ErrorCode, Period, TableSpec};
+
+use crate::database::values;
+use crate::*;
+
+const HOUR: Duration = Duration::from_secs(3_600);
+const SERVER: ServerId = ServerId(1_000);
+
+macro_rules! suite {
+    ($($test:ident),+ $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                let directory = tempfile::Builder::new().prefix("a b?#%41é").tempdir().unwrap();
+                let path = directory.path().join("catalog.db");
+                super::$test(super::Fixture::new(crate::Catalog::open_sqlite(&path).await.unwrap()).await).await;
+                assert!(path.exists());
+            })+
+        }
+
+        #[cfg(feature = "postgres-tests")]
+        mod postgres {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(super::Fixture::new(super::fresh_postgres().await).await).await;
+            })+
+        }
+    };
+}
+
+suite!(
+    a_table_changes_only_from_the_version_that_was_read,
+    a_stream_has_one_streamlet_until_it_is_sealed,
+    late_and_repeated_reports_change_nothing,
+    a_takeover_freezes_the_writer,
+    streams_go_to_the_least_loaded_server,
+    publishing_swaps_inputs_for_the_file,
+    a_revoked_lease_cannot_publish,
+    pending_files_stay_hidden_until_every_stream_commits,
+    a_buffered_stream_converts_only_flushed_rows,
+    only_a_stream_with_a_ttl_expires,
+    a_dropped_table_keeps_its_name_until_fenced,
+    a_running_reader_keeps_garbage,
+    a_newer_catalog_is_refused,
+);
+
+#[cfg(feature = "postgres-tests")]
+async fn fresh_postgres() -> Catalog {
+    let server = std::env::var("EDDYLINE_TEST_POSTGRES").expect("EDDYLINE_TEST_POSTGRES is postgres://user@host:port");
+    let name = format!("catalog_{}", uuid::Uuid::new_v4().simple());
+    let admin = Database::postgres(&format!("{server}/postgres")).await.unwrap();
+    admin.rows(&format!("CREATE DATABASE {name}"), values![]).await.unwrap();
+    Catalog::open_postgres(&format!("{server}/{name}")).await.unwrap()
+}
+
+struct Fixture {
+    catalog: Catalog,
+    table: Table,
+}
+
+impl Fixture {
+    async fn new(catalog: Catalog) -> Self {
+        let spec = TableSpec::new(vec![ColumnSpec::new("k", ColumnType::Int64)]);
+        let columns = vec![StoredColumn { id: 1, fill: None }];
+        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key: None };
+        assert!(catalog.create_table(TableId(catalog.new_id().await.unwrap()), "Events", &definition).await.unwrap());
+        let fixture = Self { table: catalog.table("events").await.unwrap().unwrap(), catalog };
+        fixture.beat(SERVER, Duration::ZERO).await;
+        fixture
+    }
+
+    async fn beat(&self, id: ServerId, pinned_for: Duration) {
+        let heartbeat =
+            Heartbeat { id, url: format!("http://{id}"), takes_streams: true, bytes_per_second: 0, pinned_for };
+        self.catalog.heartbeat(&heartbeat).await.unwrap();
+    }
+
+    async fn stream(&self, name: &str) -> Stream {
+        self.catalog.stream(self.table.id, name).await.unwrap().unwrap()
+    }
+
+    async fn placed(&self, name: &str, stream_type: StreamType) -> Stream {
+        self.catalog.put_stream(&self.table, name, StreamSpec { stream_type, ttl: None }).await.unwrap();
+        self.catalog.place(&self.stream(name).await, HOUR).await.unwrap().unwrap().0
+    }
+
+    async fn unopened(&self, stream: Option<StreamId>) -> Streamlet {
+        let (id, table) = (StreamletId(self.catalog.new_id().await.unwrap()), self.table.id);
+        Streamlet { id, table, server: SERVER, stream, spec_version: 1, sealing: false, entries: 0, closed_entries: 0 }
+    }
+
+    async fn writing(&self, name: &str, stream_type: StreamType) -> (StreamId, Streamlet) {
+        let stream = self.placed(name, stream_type).await.id;
+        let streamlet = self.unopened((stream_type != StreamType::Committed).then_some(stream)).await;
+        assert!(self.catalog.open_streamlet(&streamlet).await.unwrap());
+        self.catalog.attach(stream, &streamlet).await.unwrap().unwrap();
+        (stream, streamlet)
+    }
+
+    async fn snapshot(&self) -> std::sync::Arc<Snapshot> {
+        self.catalog.snapshot("events", None).await.unwrap().unwrap()
+    }
+
+    async fn lease_backlog(&self, term: Duration) -> Lease {
+        let fragments = self.catalog.backlog(self.table.id, false).await.unwrap().fragments;
+        self.catalog.lease(self.table.id, Inputs::Fragments(fragments), SERVER, term).await.unwrap().unwrap()
+    }
+
+    async fn publish(&self, lease: &Lease) -> bool {
+        let rows = lease.fragments.iter().map(Fragment::live_rows).sum();
+        self.catalog
+            .publish(lease, NewFile { rows, stored_bytes: 1, decoded_bytes: 1, summary: vec![0] })
+            .await
+            .unwrap()
+    }
+
+    async fn garbage(&self) -> Vec<Garbage> {
+        self.catalog.remove_server(SERVER).await.unwrap();
+        self.catalog.collectable(Duration::ZERO).await.unwrap()
+    }
+}
+
+/// A log of `entries` entries whose first, closed as a fragment, holds ten rows.
+fn progress(stream: StreamId, entries: u64, flushed_rows: u64, finalized: bool) -> Progress {
+    let fragment = ClosedFragment { entries: 0..1, rows: 10, stored_bytes: 5, decoded_bytes: 80, first_offset: 0 };
+    let checkpoint = Some(format!("'\0{entries}"));
+    let position = Position { next_offset: 9 + entries, flushed_rows, finalized, checkpoint };
+    Progress { entries, fragments: vec![fragment], streams: BTreeMap::from([(stream, position)]) }
+}
+
+async fn a_table_changes_only_from_the_version_that_was_read(fixture: Fixture) {
+    let Fixture { catalog, table } = &fixture;
+    let before = fixture.snapshot().await;
+    assert!(!catalog.create_table(TableId(99), "EVENTS", &table.definition).await.unwrap());
+    assert!(catalog.update_table(table, &table.definition).await.unwrap());
+    assert!(!catalog.update_table(table, &table.definition).await.unwrap());
+    assert!(!catalog.open_streamlet(&fixture.unopened(None).await).await.unwrap());
+    assert_eq!(catalog.snapshot("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
+}
+
+async fn a_stream_has_one_streamlet_until_it_is_sealed(fixture: Fixture) {
+    let (stream, first) = fixture.writing("s", StreamType::Committed).await;
+    let second = fixture.unopened(None).await;
+    assert!(fixture.catalog.open_streamlet(&second).await.unwrap());
+    assert_eq!(fixture.catalog.attach(stream, &second).await.unwrap(), None);
+    assert_eq!(fixture.catalog.delete_stream(&fixture.table, "s").await.unwrap(), Attempt::SealFirst(vec![first.id]));
+
+    let sealed = progress(stream, 1, 0, false);
+    assert!(fixture.catalog.seal(&first, &sealed).await.unwrap());
+    fixture.placed("s", StreamType::Committed).await;
+    assert_eq!(fixture.catalog.attach(stream, &second).await.unwrap().unwrap().position, sealed.streams[&stream]);
+}
+
+async fn late_and_repeated_reports_change_nothing(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
+    for entries in [3, 3, 2] {
+        assert!(fixture.catalog.report(&streamlet, &progress(stream, entries, 0, false)).await.unwrap());
+    }
+    let snapshot = fixture.snapshot().await;
+    assert_eq!((snapshot.fragments.len(), snapshot.streamlets[0].entries), (1, 3));
+    assert_eq!(fixture.stream("s").await.position.next_offset, 12);
+}
+
+async fn a_takeover_freezes_the_writer(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
+    let progress = progress(stream, 1, 0, false);
+    let frozen = fixture.catalog.begin_takeover(&streamlet).await.unwrap().unwrap();
+    assert!(!fixture.catalog.report(&streamlet, &progress).await.unwrap());
+    assert!(!fixture.catalog.seal(&streamlet, &progress).await.unwrap());
+    assert!(fixture.catalog.seal(&frozen, &progress).await.unwrap());
+    assert!(!fixture.catalog.seal(&frozen, &progress).await.unwrap());
+    assert_eq!(fixture.snapshot().await.fragments.len(), 1);
+}
+
+async fn streams_go_to_the_least_loaded_server(fixture: Fixture) {
+    fixture.beat(ServerId(1_001), Duration::ZERO).await;
+    let mut servers = Vec::new();
+    for name in ["a", "b", "c", "a"] {
+        servers.push(fixture.placed(name, StreamType::Committed).await.server.unwrap().0);
+    }
+    assert_eq!(servers, [1_000, 1_001, 1_000, 1_000]);
+    fixture.catalog.remove_server(SERVER).await.unwrap();
+    assert_eq!(fixture.placed("a", StreamType::Committed).await.server, Some(ServerId(1_001)));
+}
+
+async fn publishing_swaps_inputs_for_the_file(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
+    fixture.catalog.report(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
+    let lease = fixture.lease_backlog(HOUR).await;
+    let rival = fixture.catalog.lease(lease.table, Inputs::Fragments(lease.fragments.clone()), SERVER, HOUR);
+    assert!(rival.await.unwrap().is_none());
+    assert!(fixture.publish(&lease).await);
+    fixture.catalog.abandon(lease.table, lease.output, HOUR).await.unwrap();
+
+    let snapshot = fixture.snapshot().await;
+    assert_eq!((snapshot.fragments.len(), snapshot.files[0].rows), (0, 10));
+    assert_eq!(
+        fixture.garbage().await,
+        [Garbage::Entries { table: lease.table, streamlet: streamlet.id, entries: 0..1 }]
+    );
+}
+
+async fn a_revoked_lease_cannot_publish(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
+    fixture.catalog.report(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
+    let stalled = fixture.lease_backlog(Duration::ZERO).await;
+    fixture.catalog.revoke_stale_leases(HOUR).await.unwrap();
+    let successor = fixture.lease_backlog(HOUR).await;
+    fixture.catalog.revoke_stale_leases(HOUR).await.unwrap();
+    assert!(!fixture.publish(&stalled).await);
+    assert!(fixture.publish(&successor).await);
+    assert!(fixture.garbage().await.contains(&Garbage::File { table: stalled.table, file: stalled.output }));
+}
+
+async fn pending_files_stay_hidden_until_every_stream_commits(fixture: Fixture) {
+    let (done, streamlet) = fixture.writing("done", StreamType::Pending).await;
+    fixture.catalog.seal(&streamlet, &progress(done, 1, 0, true)).await.unwrap();
+    assert!(fixture.publish(&fixture.lease_backlog(HOUR).await).await);
+    fixture.placed("open", StreamType::Pending).await;
+
+    let both = fixture.catalog.commit_streams(&fixture.table, &["done".into(), "open".into()]).await;
+    assert_eq!(both.unwrap_err().code, ErrorCode::InvalidStreamState);
+    let before = fixture.snapshot().await;
+    assert!(before.files.is_empty());
+    for _ in 0..2 {
+        assert_eq!(fixture.catalog.commit_streams(&fixture.table, &["done".into()]).await.unwrap(), Attempt::Done(10));
+    }
+    fixture.catalog.delete_stream(&fixture.table, "done").await.unwrap();
+    assert_eq!(fixture.catalog.snapshot("events", Some(before)).await.unwrap().unwrap().files[0].rows, 10);
+}
+
+async fn a_buffered_stream_converts_only_flushed_rows(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Buffered).await;
+    fixture.catalog.report(&streamlet, &progress(stream, 1, 4, false)).await.unwrap();
+    assert!(fixture.publish(&fixture.lease_backlog(HOUR).await).await);
+    let snapshot = fixture.snapshot().await;
+    assert_eq!((snapshot.files[0].rows, snapshot.fragments[0].offsets.clone()), (4, Some(4..10)));
+
+    let mut last = progress(stream, 2, 7, true);
+    last.fragments.push(ClosedFragment { entries: 1..2, rows: 0, stored_bytes: 5, decoded_bytes: 0, first_offset: 10 });
+    assert!(fixture.catalog.seal(&streamlet, &last).await.unwrap());
+    let snapshot = fixture.snapshot().await;
+    let left: Vec<_> = snapshot.fragments.iter().map(|fragment| (fragment.offsets.clone(), fragment.held_by)).collect();
+    assert_eq!(left, [(Some(4..7), None)]);
+}
+
+async fn only_a_stream_with_a_ttl_expires(fixture: Fixture) {
+    let (stream, streamlet) = fixture.writing("s", StreamType::Pending).await;
+    fixture.catalog.seal(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
+    assert_eq!(fixture.catalog.overdue_streams().await.unwrap(), []);
+    let lease = fixture.lease_backlog(HOUR).await;
+
+    let spec = StreamSpec { stream_type: StreamType::Pending, ttl: Some(Period::from_millis(0)) };
+    fixture.catalog.put_stream(&fixture.table, "s", spec).await.unwrap();
+    fixture.catalog.expire_stream(&fixture.catalog.overdue_streams().await.unwrap()[0]).await.unwrap();
+    assert_eq!(fixture.stream("s").await.state, StreamState::Expired);
+    assert!(!fixture.publish(&lease).await);
+    assert_eq!(fixture.snapshot().await.fragments, []);
+}
+
+async fn a_dropped_table_keeps_its_name_until_fenced(fixture: Fixture) {
+    let Fixture { catalog, table } = &fixture;
+    let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
+    catalog.begin_drop(table.id).await.unwrap();
+    assert!(catalog.snapshot("events", None).await.unwrap().is_none());
+    assert!(catalog.finish_drop(table.id).await.unwrap_err().is_retryable());
+    assert!(!catalog.create_table(TableId(99), "events", &table.definition).await.unwrap());
+
+    catalog.seal(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
+    let lease = fixture.lease_backlog(HOUR).await;
+    catalog.finish_drop(table.id).await.unwrap();
+    assert!(!fixture.publish(&lease).await);
+    assert!(catalog.create_table(TableId(99), "events", &table.definition).await.unwrap());
+    assert_eq!(fixture.garbage().await.len(), 2);
+}
+
+async fn a_running_reader_keeps_garbage(fixture: Fixture) {
+    fixture.catalog.abandon(fixture.table.id, FileId(7), Duration::ZERO).await.unwrap();
+    fixture.beat(SERVER, HOUR).await;
+    assert_eq!(fixture.catalog.collectable(Duration::ZERO).await.unwrap(), []);
+    let garbage = fixture.garbage().await;
+    assert_eq!((garbage.len(), fixture.catalog.collectable(HOUR).await.unwrap().len()), (1, 0));
+    fixture.catalog.collected(&garbage).await.unwrap();
+    assert_eq!(fixture.garbage().await, []);
+}
+
+async fn a_newer_catalog_is_refused(fixture: Fixture) {
+    let database = &fixture.catalog.database;
+    identity::migrate(database).await.unwrap();
+    let mut transaction = database.write().await.unwrap();
+    transaction.execute("INSERT INTO migrations SELECT MAX(version) + 1 FROM migrations", values![]).await.unwrap();
+    transaction.commit().await.unwrap();
+    assert!(identity::migrate(database).await.unwrap_err().message.contains("newer Eddyline"));
+}
