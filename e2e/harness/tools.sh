@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# Source this to install the tools of the end-to-end tests in a cache folder. EDDYLINE_E2E_CACHE moves the folder.
+
+if [[ -n ${EDDYLINE_E2E_CACHE:-} ]]; then
+    cache=$(realpath -m "$EDDYLINE_E2E_CACHE")
+elif ((EUID == 0)); then
+    # PostgreSQL refuses to run as root, and the user that runs it instead cannot enter root's home.
+    cache=/var/cache/eddyline-e2e
+else
+    cache=${XDG_CACHE_HOME:-$HOME/.cache}/eddyline-e2e
+fi
+venv=$cache/venv
+services=$cache/services
+requirements=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../requirements.txt")
+
+export PYTHONDONTWRITEBYTECODE=1
+
+# Each function records what it installed last of all, so an interrupted or outdated installation is done again.
+
+install_python_packages() {
+    cmp --silent "$requirements" "$venv/installed" && return
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --requirement "$requirements"
+    cp "$requirements" "$venv/installed"
+}
+
+install_services() {
+    local packages=(postgresql=18 minio-server openssl)
+    [[ -f $services/installed && $(<"$services/installed") == "${packages[*]}" ]] && return
+    if ! command -v micromamba >/dev/null; then
+        echo "The tests install PostgreSQL and MinIO with micromamba. Put it on PATH and run this again." >&2
+        return 1
+    fi
+    rm -rf "$services"
+    (umask 022 && micromamba create --quiet --yes --prefix "$services" --override-channels --channel conda-forge \
+        "${packages[@]}")
+    echo "${packages[*]}" >"$services/installed"
+}
