@@ -1,0 +1,79 @@
+"""Eddyline as a user meets it: the `load` command, and queries over HTTP."""
+
+import json
+import subprocess
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from bench import machine
+from bench.answers import Answer, BenchmarkError
+from harness.environment import child_environment
+from harness.node import Node
+
+# Bounds a hang only: `optimize` rewrites the whole table in one request.
+TIMEOUT_SECONDS = 3_600
+
+
+@dataclass(frozen=True)
+class Load:
+    load_seconds: float
+    optimize_seconds: float
+    # From the server's start to the end of `optimize`.
+    peak_resident_bytes: int
+    rows: int
+    stored_bytes: int
+
+
+class Client:
+    """One kept-alive connection, on a client thin enough to time replies that take a millisecond."""
+
+    def __init__(self, url: str) -> None:
+        self._connection = HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_SECONDS)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def request(self, method: str, path: str, body: bytes | None = None) -> bytes:
+        headers = {"Accept": "application/json"} | ({"Content-Type": "application/json"} if body else {})
+        self._connection.request(method, path, body, headers)
+        response = self._connection.getresponse()
+        reply = response.read()
+        if response.status // 100 != 2:
+            raise BenchmarkError(f"{method} {path} answered {response.status}: {reply.decode(errors='replace')}")
+        if response.will_close:
+            raise BenchmarkError(f"the server closed the connection after {method} {path}")
+        return reply
+
+    def query(self, sql: str) -> Answer:
+        body = json.dumps({"sql": sql}).encode()
+        start = time.perf_counter()
+        raw_reply = self.request("POST", "/v1/query", body)
+        seconds = time.perf_counter() - start
+        reply = json.loads(raw_reply)
+        names = [column["name"] for column in reply["columns"]]
+        rows = [tuple(row[name] for name in names) for row in reply["rows"]]
+        return Answer(rows, seconds, reply["stats"]["bytesRead"])
+
+
+def load_reviews(binary: Path, node: Node, reviews: Path) -> Load:
+    """Creates the table `reviews` from the file, and returns once its rows are in merged Parquet files."""
+    start = time.perf_counter()
+    command = [str(binary), "load", "--url", node.url, "--create", "reviews", str(reviews)]
+    # Its output goes to standard error, since standard output is the report.
+    if status := subprocess.run(command, env=child_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode:
+        raise BenchmarkError(f"eddyline load exited with status {status}; the server's log is {node.log_path}")
+    loaded = time.perf_counter()
+    with closing(Client(node.url)) as client:
+        client.request("POST", "/v1/tables/reviews/optimize")
+        optimized = time.perf_counter()
+        peak_bytes = machine.peak_resident_bytes(node.pid)
+        table = json.loads(client.request("GET", "/v1/tables/reviews"))["status"]
+    return Load(loaded - start, optimized - loaded, peak_bytes, table["rows"], table["rosBytes"])
+
+
+def version(binary: Path) -> str:
+    return subprocess.check_output([binary, "--version"], env=child_environment(), text=True).strip()

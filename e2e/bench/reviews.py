@@ -1,0 +1,94 @@
+"""The synthetic `reviews` table: eight narrow columns, and three of text that hold nearly all the bytes."""
+
+from datetime import date
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+# Part of the file's name. Change it with any change to the data, or an older file is reused.
+SEED = 1
+ROWS_PER_GROUP = 250_000
+
+FIRST_DAY = (date(1997, 5, 19) - date(1970, 1, 1)).days
+DAYS = 6_000
+CUSTOMERS = 30_000_000
+PRODUCTS = 200_000
+CATEGORIES = 43
+STAR_SHARES = (0.08, 0.05, 0.08, 0.18, 0.61)
+VERIFIED_SHARE = 0.8
+# A heavy tail: half of the reviews have no votes, and the few with the most lie anywhere in the table.
+VOTES_PARETO_SHAPE = 1.1
+MAX_VOTES = 2_000_000_000
+
+WORDS = 30_000
+LETTERS_BY_WEIGHT = {7: "e", 5: "to", 4: "ains", 3: "hr", 2: "dl", 1: "bcfgkmpuvwy"}
+WORD_COUNT_SIGMA = 0.8
+
+
+class Prose:
+    """Made-up text that compresses about as English does: a few short words are common, and most words are rare."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+        alphabet = list("".join(letters * weight for weight, letters in LETTERS_BY_WEIGHT.items()))
+        typical_lengths = 2 + 0.55 * np.log(np.arange(1, WORDS + 1))
+        lengths = random.normal(typical_lengths).clip(1, 12).astype(np.int64)
+        letters = pa.array(random.choice(alphabet, lengths.sum()))
+        self._words = _join_runs(letters, lengths, "")
+
+    def column(self, rows: int, mean_words: int) -> pa.Array:
+        log_median = np.log(mean_words) - WORD_COUNT_SIGMA**2 / 2
+        counts = self._random.lognormal(log_median, WORD_COUNT_SIGMA, rows).astype(np.int64).clip(min=1)
+        # A log-uniform rank gives Zipf's law.
+        ranks = np.expm1(self._random.uniform(0, np.log(WORDS), counts.sum())).astype(np.int32)
+        return _join_runs(self._words.take(ranks), counts, " ")
+
+
+def generated_file(directory: Path, rows: int) -> Path:
+    """A Parquet file of `rows` reviews, the same every time. It is written unless an earlier call finished it."""
+    path = directory / f"reviews-{rows}-seed-{SEED}.parquet"
+    if path.exists():
+        return path
+    random = np.random.default_rng(SEED)
+    prose = Prose(random)
+    groups = (_row_group(random, prose, first_id, rows) for first_id in range(0, rows, ROWS_PER_GROUP))
+    first_group = next(groups)
+    partial = path.with_suffix(".partial")
+    with pq.ParquetWriter(partial, first_group.schema, compression="zstd") as writer:
+        writer.write_table(first_group)
+        for group in groups:
+            writer.write_table(group)
+    return partial.replace(path)
+
+
+def _row_group(random: np.random.Generator, prose: Prose, first_id: int, table_rows: int) -> pa.Table:
+    ids = np.arange(first_id, min(first_id + ROWS_PER_GROUP, table_rows), dtype=np.int64)
+    rows = len(ids)
+    days = FIRST_DAY + ids * DAYS // table_rows
+    category_names = pa.array(f"category_{number:02}" for number in range(CATEGORIES))
+    # Squaring makes the first categories the largest.
+    category_numbers = (CATEGORIES * np.square(random.random(rows))).astype(np.int32)
+    return pa.table(
+        {
+            "review_id": ids,
+            "review_date": days.astype("datetime64[D]"),
+            "customer_id": random.integers(1, CUSTOMERS, rows),
+            "product_id": random.integers(1, PRODUCTS, rows),
+            "product_category": category_names.take(category_numbers),
+            "star_rating": (1 + random.choice(len(STAR_SHARES), rows, p=STAR_SHARES)).astype(np.int32),
+            "helpful_votes": random.pareto(VOTES_PARETO_SHAPE, rows).clip(max=MAX_VOTES).astype(np.int32),
+            "verified_purchase": random.binomial(1, VERIFIED_SHARE, rows).astype(np.bool_),
+            "product_title": prose.column(rows, mean_words=10),
+            "review_headline": prose.column(rows, mean_words=5),
+            "review_body": prose.column(rows, mean_words=70),
+        }
+    )
+
+
+def _join_runs(pieces: pa.Array, run_lengths: np.typing.NDArray[np.int64], separator: str) -> pa.Array:
+    """One string for each run of consecutive `pieces`."""
+    bounds = pa.array(np.cumulative_sum(run_lengths, include_initial=True), pa.int32())
+    return pc.binary_join(pa.ListArray.from_arrays(bounds, pieces), separator)
