@@ -11,6 +11,7 @@ from pathlib import Path
 from chdb.session import Session
 
 from bench.answers import Answer
+from harness.waiting import wait_until
 
 # Inference would make every column Nullable, which slows ClickHouse down.
 COLUMNS = """
@@ -52,6 +53,7 @@ def with_reviews(work_dir: Path, reviews: Path) -> Iterator[ClickHouse]:
         clickhouse = ClickHouse(session)
         if clickhouse.query("EXISTS TABLE reviews").rows == [(0,)]:
             _load(session, reviews)
+        _remove_merged_parts(session)
         yield clickhouse
 
 
@@ -63,3 +65,12 @@ def _load(session: Session, reviews: Path) -> None:
     session.query("INSERT INTO loading SELECT * FROM file({path:String}, Parquet)", params={"path": str(reviews)})
     session.query("OPTIMIZE TABLE loading FINAL")
     session.query("RENAME TABLE loading TO reviews")
+
+
+def _remove_merged_parts(session: Session) -> None:
+    """By default a merge's inputs stay for eight minutes, and their deletion could fall into a timed run."""
+    inputs = "SELECT name FROM system.parts WHERE table = 'reviews' AND NOT active"
+    session.query("SYSTEM WAIT LOADING PARTS reviews")
+    session.query("ALTER TABLE reviews MODIFY SETTING old_parts_lifetime = 0")
+    wait_until(lambda: not session.query(inputs).bytes(), "ClickHouse to remove merged parts", timeout=600)
+    session.query("ALTER TABLE reviews RESET SETTING old_parts_lifetime")
