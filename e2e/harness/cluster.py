@@ -1,0 +1,93 @@
+"""Nodes that share a PostgreSQL catalog and a bucket."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from harness.client import Client
+from harness.minio import Bucket, aws_environment
+from harness.node import Node
+from harness.postgres import Database
+from harness.proxy import Fault, Proxy, no_fault
+from harness.waiting import wait_until
+
+# Conversion and clean-up happen many times within a test. Failure detection keeps its default.
+BRISK = {"--fragment-age": "1s", "--idle-after": "3s", "--garbage-grace": "1s"}
+# Rows stay in the log and streams on their servers, until the test calls `optimize`.
+STILL = {"--fragment-age": "1h", "--idle-after": "1h", "--garbage-grace": "1s"}
+
+
+def command_line(flags: Mapping[str, str]) -> list[str]:
+    return [word for flag in flags.items() for word in flag]
+
+
+class Cluster:
+    """Ends every process that it started on the way out. Changes to its attributes apply to the nodes added later."""
+
+    def __init__(self, binary: Path, directory: Path, catalog: Database, bucket: Bucket) -> None:
+        self.catalog = catalog
+        self.bucket = bucket
+        self.flags = dict(BRISK)
+        self.servers: list[Node] = []
+        self.workers: list[Node] = []
+        self.proxies: dict[Node, Proxy] = {}
+        self._binary = binary
+        self._directory = directory
+        self._started = 0
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def nodes(self) -> list[Node]:
+        return self.servers + self.workers
+
+    def start(self, servers: int = 3, workers: int = 2, proxied: bool = False) -> None:
+        for _ in range(servers):
+            self.add_server(no_fault if proxied else None)
+        for _ in range(workers):
+            self.add_worker(no_fault if proxied else None)
+
+    def add_server(self, fault: Fault | None = None) -> Node:
+        """With a `fault`, the node reaches the store through a proxy of its own, which is in `proxies`."""
+        self.servers.append(self._add("stream-server", fault))
+        return self.servers[-1]
+
+    def add_worker(self, fault: Fault | None = None) -> Node:
+        self.workers.append(self._add("compaction-worker", fault))
+        return self.workers[-1]
+
+    def urls(self) -> list[str]:
+        """Of the servers whose process exists, be it paused or shutting down."""
+        return [server.url for server in self.servers if server.running]
+
+    def server_at(self, url: str) -> Node:
+        (server,) = (server for server in self.servers if server.url == url)
+        return server
+
+    def other_than(self, *excluded: Node) -> list[Node]:
+        return [server for server in self.servers if server.running and server not in excluded]
+
+    def metric(self, name: str, nodes: list[Node] | None = None, **labels: str) -> float:
+        """The sum over `nodes`, or over all that run."""
+        return sum(Client(node.url).metric(name, **labels) for node in nodes or self.nodes if node.running)
+
+    def wait_until_settled(self) -> None:
+        """Returns once every log is sealed, converted and collected, and no worker has a job."""
+        work = " + ".join(f"(SELECT count(*) FROM {name})" for name in ("streamlets", "fragments", "leases", "garbage"))
+        wait_until(lambda: self.catalog.number(f"SELECT {work}") == 0, "conversion and clean-up to finish")
+
+    def _add(self, role: str, fault: Fault | None) -> Node:
+        self._started += 1
+        proxy = None if fault is None else self._cleanup.enter_context(Proxy(self.bucket.minio, fault))
+        flags = {"--role": role, "--catalog": self.catalog.url, "--store": self.bucket.url, **self.flags}
+        environment = aws_environment((proxy or self.bucket.minio).url)
+        node = Node(self._binary, self._directory / f"{role}-{self._started}", *command_line(flags), env=environment)
+        if proxy is not None:
+            self.proxies[node] = proxy
+        return self._cleanup.enter_context(node)

@@ -1,0 +1,134 @@
+"""Writers for each stream type, which know at every moment which of their rows a query must and may see.
+
+A writer numbers its rows from 0 and makes them visible in that order, so what a query sees of it is one count.
+"""
+
+import random
+from abc import ABC, abstractmethod
+from typing import Any
+
+from harness.client import ApiError, RetryingClient
+
+TABLE = "events"
+SPEC = {
+    "columns": [
+        {"name": "writer", "type": "string", "nullable": False},
+        {"name": "seq", "type": "int64", "nullable": False},
+        {"name": "payload", "type": "string", "nullable": False},
+    ],
+    "clusterBy": ["seq"],
+}
+# What `rows` puts in the payload, in SQL.
+PAYLOAD = "concat(writer, '/', seq)"
+MAX_APPEND_ROWS = 8
+
+
+def rows(writer: str, first: int, count: int) -> list[dict[str, Any]]:
+    return [{"writer": writer, "seq": seq, "payload": f"{writer}/{seq}"} for seq in range(first, first + count)]
+
+
+class Writer(ABC):
+    def __init__(self, name: str, api: RetryingClient) -> None:
+        self.name = name
+        self.api = api
+        # Raised after the reply that makes rows visible.
+        self.must_see = 0
+        # Each count that a query may see, added before the request that makes it possible.
+        self.may_see = {0}
+        # How many rows may be there twice.
+        self.resent = 0
+        self._random = random.Random(name)
+
+    @abstractmethod
+    def step(self) -> None:
+        """Makes at least one more row visible."""
+
+    def _size(self) -> int:
+        return self._random.randint(1, MAX_APPEND_ROWS)
+
+    def _append_once(self, stream: str, offset: int, first: int, count: int) -> None:
+        end = offset + count
+        faults_before = len(self.api.faults)
+        try:
+            reply = self.api.append(TABLE, stream, rows(self.name, first, count), offset, checkpoint=f"to-{end}")
+        except ApiError as error:
+            # Only an attempt whose outcome was unknown can have stored the rows: a 4xx leaves no trace.
+            if error.code != "offset_already_exists" or set(self.api.faults[faults_before:]) <= {"overloaded"}:
+                raise
+            assert (error.details["expectedOffset"], error.details["checkpoint"]) == (end, f"to-{end}"), error
+        else:
+            assert reply.json() == {"offset": offset, "rows": count, "nextOffset": end}, reply
+
+
+class DefaultWriter(Writer):
+    """At least once: each attempt whose outcome is unknown may leave a copy."""
+
+    def step(self) -> None:
+        count = self._size()
+        self.may_see.add(self.must_see + count)
+        # While the append is being retried, the number of its copies is unknown.
+        resent, self.resent = self.resent, 1 << 62
+        faults_before = len(self.api.faults)
+        reply = self.api.append(TABLE, None, rows(self.name, self.must_see, count))
+        assert reply.json() == {"rows": count}, reply
+        self.resent = resent + count * (len(self.api.faults) - faults_before)
+        self.must_see += count
+
+
+class CommittedWriter(Writer):
+    def __init__(self, name: str, api: RetryingClient) -> None:
+        super().__init__(name, api)
+        api.put_stream(TABLE, name, "committed")
+
+    def step(self) -> None:
+        count = self._size()
+        self.may_see.add(self.must_see + count)
+        self._append_once(self.name, self.must_see, self.must_see, count)
+        self.must_see += count
+
+
+class BufferedWriter(Writer):
+    """Flushes into the middle of its appends, so it always has acknowledged rows that nobody may see."""
+
+    def __init__(self, name: str, api: RetryingClient) -> None:
+        super().__init__(name, api)
+        self._appended = 0
+        api.put_stream(TABLE, name, "buffered")
+
+    def step(self) -> None:
+        count = self._size() + 1
+        self._append_once(self.name, self._appended, self._appended, count)
+        self._appended += count
+        visible = self._random.randrange(self.must_see + 1, self._appended)
+        self.may_see.add(visible)
+        reply = self.api.flush(TABLE, self.name, visible - 1)
+        assert reply == {"offset": visible - 1}, reply
+        self.must_see = visible
+
+
+class PendingWriter(Writer):
+    """Commits two streams at a time, and also writes to one that it never commits."""
+
+    def __init__(self, name: str, api: RetryingClient) -> None:
+        super().__init__(name, api)
+        self._abandoned_rows = 0
+        api.put_stream(TABLE, f"{name}.abandoned", "pending")
+
+    def step(self) -> None:
+        # Its rows have negative numbers, which no query may see.
+        self._append_once(f"{self.name}.abandoned", self._abandoned_rows, -1, 1)
+        self._abandoned_rows += 1
+
+        streams = [f"{self.name}.{self.must_see}.{half}" for half in "ab"]
+        end = self.must_see
+        for stream in streams:
+            count = self._size()
+            self.api.put_stream(TABLE, stream, "pending")
+            self._append_once(stream, 0, end, count)
+            reply = self.api.finalize(TABLE, stream)
+            assert reply == {"rows": count}, reply
+            end += count
+        self.may_see.add(end)
+        reply = self.api.commit(TABLE, streams)
+        assert reply == {"rows": end - self.must_see}, reply
+        self.must_see = end
