@@ -128,6 +128,9 @@ class Client(Api):
             raise ApiError(request, reply)
         return reply
 
+    def is_ready(self) -> bool:
+        return exchange(self.url, Request("GET", "/readyz"), self.timeout, self.tls).status == 200
+
     def metric(self, name: str, **labels: str) -> float:
         """The sum over the series that have these labels."""
         total = 0.0

@@ -78,9 +78,25 @@ class Cluster:
         return sum(Client(node.url).metric(name, **labels) for node in nodes or self.nodes if node.running)
 
     def wait_until_settled(self) -> None:
-        """Returns once every log is sealed, converted and collected, and no worker has a job."""
-        work = " + ".join(f"(SELECT count(*) FROM {name})" for name in ("streamlets", "fragments", "leases", "garbage"))
-        wait_until(lambda: self.catalog.number(f"SELECT {work}") == 0, "conversion and clean-up to finish")
+        """Returns once every log is sealed, all that is visible is converted, and no job or garbage is left."""
+        work = ("streamlets", "fragments WHERE held_by IS NULL", "leases", "garbage")
+        total = " + ".join(f"(SELECT count(*) FROM {rows})" for rows in work)
+        wait_until(lambda: self.catalog.number(f"SELECT {total}") == 0, "conversion and clean-up to finish")
+
+    def wait_for_heartbeats(self) -> None:
+        """Returns once every node that the catalog knows has reported again."""
+        latest = self.catalog.number("SELECT max(heartbeat_at) FROM servers")
+        wait_until(lambda: self.catalog.number("SELECT min(heartbeat_at) FROM servers") > latest, "heartbeats")
+
+    def streamlets_of(self, server: Node) -> list[str]:
+        """The ids of the streamlets that the server has open."""
+        owner = f"SELECT id FROM servers WHERE url = '{server.url}'"
+        return self.catalog.sql(f"SELECT id FROM streamlets WHERE server_id IN ({owner})")
+
+    def are_collected(self, streamlets: list[str]) -> bool:
+        """Whether these streamlets are sealed, converted and deleted from the bucket."""
+        ids = "SELECT id FROM streamlets UNION SELECT streamlet_id FROM fragments UNION SELECT object_id FROM garbage"
+        return set(streamlets).isdisjoint(self.catalog.sql(ids))
 
     def _add(self, role: str, fault: Fault | None) -> Node:
         self._started += 1

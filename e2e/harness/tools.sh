@@ -25,7 +25,7 @@ install_python_packages() {
 }
 
 install_services() {
-    local packages=(postgresql=18 minio-server openssl)
+    local packages=(postgresql=18 minio-server openssl zstd)
     [[ -f $services/installed && $(<"$services/installed") == "${packages[*]}" ]] && return
     if ! command -v micromamba >/dev/null; then
         echo "The tests install PostgreSQL and MinIO with micromamba. Put it on PATH and run this again." >&2

@@ -1,0 +1,70 @@
+import os
+from collections.abc import Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness.cluster import Cluster
+from harness.commands import Commands
+from harness.minio import Minio
+from harness.postgres import Postgres
+
+LOG_LINES_IN_REPORT = 30
+
+
+@pytest.fixture(scope="session")
+def binary() -> Path:
+    assert "EDDYLINE_BINARY" in os.environ, "start the tests with e2e/run"
+    return Path(os.environ["EDDYLINE_BINARY"])
+
+
+@pytest.fixture(scope="session")
+def postgres() -> Iterator[Postgres]:
+    with Postgres() as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def minio() -> Iterator[Minio]:
+    with Minio() as service:
+        yield service
+
+
+@pytest.fixture
+def cluster(binary: Path, tmp_path: Path, postgres: Postgres, minio: Minio) -> Iterator[Cluster]:
+    """An empty catalog and an empty bucket, with no nodes yet."""
+    with Cluster(binary, tmp_path, postgres.create_database(), minio.create_bucket()) as empty:
+        yield empty
+
+
+@pytest.fixture
+def eddyline(binary: Path, tmp_path: Path) -> Commands:
+    return Commands(binary, tmp_path)
+
+
+@pytest.fixture
+def background() -> Iterator[ThreadPoolExecutor]:
+    """For calls that block while the test goes on."""
+    executor = ThreadPoolExecutor(max_workers=200)
+    yield executor
+    executor.shutdown(wait=False, cancel_futures=True)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Function) -> Generator[None, None, None]:
+    """Fails a test in which a node panicked, and adds the end of each node's log to a failure's report."""
+    directory = item.funcargs.get("tmp_path")
+
+    def logs() -> dict[str, str]:
+        paths = sorted(directory.glob("**/node.log")) if isinstance(directory, Path) else []
+        return {path.parent.name: path.read_text(errors="replace") for path in paths}
+
+    try:
+        yield
+        panics = [line for log in logs().values() for line in log.splitlines() if "panicked" in line]
+        assert not panics
+    except BaseException:
+        for node, log in logs().items():
+            item.add_report_section("call", f"log of {node}", "\n".join(log.splitlines()[-LOG_LINES_IN_REPORT:]))
+        raise

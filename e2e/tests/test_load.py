@@ -1,0 +1,139 @@
+"""`eddyline load` puts in all of its files or none, and only once."""
+
+import gzip
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from harness.client import Client
+from harness.cluster import STILL, Cluster
+from harness.commands import Commands
+from harness.exchange import Request
+from harness.node import Node
+from harness.proxy import Hold, is_log_put
+from harness.waiting import wait_until
+
+SPEC = {"columns": [{"name": "n", "type": "int64"}, {"name": "text", "type": "string"}]}
+FILES = 8
+ROWS_PER_FILE = 2_000
+ROWS = FILES * ROWS_PER_FILE
+
+
+def csv_of(numbers: range) -> bytes:
+    return ("n,text\n" + "".join(f"{n},{str(n) * 400}\n" for n in numbers)).encode()
+
+
+def assert_each_row_once(client: Client, rows: int) -> None:
+    assert client.query("SELECT count(*), count(DISTINCT n), min(n), max(n) FROM t") == [(rows, rows, 0, rows - 1)]
+
+
+@pytest.fixture
+def files(tmp_path: Path) -> list[Path]:
+    paths = [tmp_path / f"part-{number}.csv" for number in range(FILES)]
+    for number, path in enumerate(paths):
+        path.write_bytes(csv_of(range(number * ROWS_PER_FILE, (number + 1) * ROWS_PER_FILE)))
+    return paths
+
+
+@pytest.fixture
+def client(binary: Path, tmp_path: Path) -> Iterator[Client]:
+    with Node(binary, tmp_path) as node:
+        Client(node.url).put_table("t", SPEC)
+        yield Client(node.url)
+
+
+@pytest.fixture
+def stall(cluster: Cluster) -> Hold:
+    """Starts servers with the table `t`, whose logs stall after their first PUT."""
+    log_puts: list[Request] = []
+
+    def is_later_log_put(request: Request) -> bool:
+        if is_log_put(request):
+            log_puts.append(request)
+        return is_log_put(request) and len(log_puts) > 1
+
+    hold = Hold(is_later_log_put)
+    cluster.flags |= STILL
+    for _ in range(2):
+        cluster.add_server(hold)
+    Client(cluster.urls()[0]).put_table("t", SPEC)
+    return hold
+
+
+def test_bad_row_in_the_last_file_leaves_nothing_visible(client: Client, eddyline: Commands, files: list[Path]) -> None:
+    with files[-1].open("a") as last:
+        last.write("eleven,x\n")
+    failure = eddyline.fail("load", "--url", client.url, "t", *files)
+    assert files[-1].name in failure.text and "eleven" in failure.text
+    assert client.count("t") == 0
+
+    files[-1].write_text(files[-1].read_text().replace("eleven", str(ROWS)))
+    eddyline.succeed("load", "--url", client.url, "t", *files)
+    assert_each_row_once(client, ROWS + 1)
+
+
+def test_files_become_visible_together(client: Client, eddyline: Commands, files: list[Path]) -> None:
+    counts = {client.count("t")}
+    with eddyline.in_background("load", "--url", client.url, "t", *files) as load:
+
+        def has_ended() -> bool:
+            ended = load.poll() is not None
+            counts.add(client.count("t"))
+            return ended
+
+        wait_until(has_ended, "the load to end")
+    assert (load.returncode, counts) == (0, {0, ROWS})
+
+
+def test_killed_load_resumes(cluster: Cluster, stall: Hold, eddyline: Commands, files: list[Path]) -> None:
+    client = Client(cluster.urls()[0])
+    with eddyline.in_background("load", "--url", client.url, "t", *files) as load:
+        stall.wait_for_request()
+        assert load.poll() is None
+    stall.release()
+    begun = {stream["name"]: stream["nextOffset"] for stream in client.streams("t")}
+    assert 0 < sum(begun.values()) < ROWS
+    assert client.count("t") == 0
+
+    eddyline.succeed("load", "--url", client.url, "t", *files)
+    assert_each_row_once(client, ROWS)
+    states = {stream["name"]: stream["state"] for stream in client.streams("t")}
+    assert {states[name] for name in begun} == {"committed"}, "the load began anew"
+
+
+def test_load_outlives_the_server_that_owns_its_stream(
+    cluster: Cluster, stall: Hold, eddyline: Commands, files: list[Path], background: ThreadPoolExecutor
+) -> None:
+    # The first stream goes to the first server, so the load keeps the one that it was given.
+    owner, entrance = cluster.servers
+    load = background.submit(eddyline.succeed, "load", "--url", entrance.url, "t", *files)
+    stall.wait_for_request()
+    assert cluster.streamlets_of(owner)
+    owner.kill()
+    stall.release()
+
+    load.result()
+    assert_each_row_once(Client(entrance.url), ROWS)
+
+
+def test_repeated_load_says_it_is_done_and_doubles_nothing(client: Client, eddyline: Commands, tmp_path: Path) -> None:
+    (tmp_path / "rows.csv.gz").write_bytes(gzip.compress(csv_of(range(10))))
+    assert "already" not in eddyline.succeed("load", "--url", client.url, "t", "rows.csv.gz").text
+    client.optimize("t")
+
+    # A load is known by its contents, not by their names.
+    (tmp_path / "rows.csv.gz").rename(tmp_path / "renamed.csv.gz")
+    assert "already" in eddyline.succeed("load", "--url", client.url, "t", "renamed.csv.gz").text
+    assert_each_row_once(client, 10)
+
+
+def test_load_from_standard_input_is_known_by_its_id(client: Client, eddyline: Commands) -> None:
+    def load(load_id: str, numbers: range) -> str:
+        return eddyline.succeed("load", "--url", client.url, "--id", load_id, "t", "-", stdin=csv_of(numbers)).text
+
+    assert "already" not in load("monday", range(10))
+    assert "already" in load("monday", range(10))
+    assert "already" not in load("tuesday", range(10, 20))
+    assert_each_row_once(client, 20)

@@ -1,0 +1,80 @@
+"""A bucket belongs to one catalog. With any other, a node would take live files for garbage or reuse their names."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+
+from harness.client import Client
+from harness.cluster import Cluster
+from harness.minio import Minio
+from harness.node import Node, StartError
+from harness.postgres import Database, Postgres
+from harness.writers import SPEC, TABLE, rows
+
+
+def add_ten_rows(cluster: Cluster) -> None:
+    """With a server and a worker that are gone on return."""
+    server, worker = cluster.add_server(), cluster.add_worker()
+    client = Client(server.url)
+    client.put_table(TABLE, SPEC)
+    client.append(TABLE, None, rows("w", client.count(TABLE), 10))
+    client.optimize(TABLE)
+    cluster.wait_until_settled()
+    worker.terminate()
+    server.terminate()
+
+
+def assert_refused_and_harmless(cluster: Cluster, wrong: Database, expected_rows: int) -> None:
+    before = cluster.bucket.objects()
+    assert any(name.endswith(".parquet") for name in before)
+    right, cluster.catalog = cluster.catalog, wrong
+    # Twice a server: a refused start must not make the next one pass.
+    starts: list[Callable[[], Node]] = [cluster.add_server, cluster.add_worker, cluster.add_server]
+    for start in starts:
+        with pytest.raises(StartError, match="--catalog") as refused:
+            start()
+        assert refused.value.status == 1
+    assert cluster.bucket.objects() == before
+
+    cluster.catalog = right
+    assert Client(cluster.add_server().url).count(TABLE) == expected_rows
+
+
+def test_empty_catalog_is_refused_on_a_full_bucket(cluster: Cluster, postgres: Postgres) -> None:
+    add_ten_rows(cluster)
+    assert_refused_and_harmless(cluster, postgres.create_database(), expected_rows=10)
+
+
+def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postgres, minio: Minio) -> None:
+    own = cluster.catalog, cluster.bucket
+    foreign = cluster.catalog = postgres.create_database()
+    cluster.bucket = minio.create_bucket()
+    # It is further along, so only its identity gives it away.
+    add_ten_rows(cluster)
+    add_ten_rows(cluster)
+    cluster.catalog, cluster.bucket = own
+    add_ten_rows(cluster)
+    assert_refused_and_harmless(cluster, foreign, expected_rows=10)
+
+
+def test_catalog_restored_from_an_older_backup_is_refused(cluster: Cluster, postgres: Postgres) -> None:
+    add_ten_rows(cluster)
+    restored = postgres.create_database()
+    restored.sql(cluster.catalog.dump())
+    add_ten_rows(cluster)
+    assert_refused_and_harmless(cluster, restored, expected_rows=20)
+
+
+def test_catalog_moved_while_the_cluster_is_down_is_accepted(cluster: Cluster, postgres: Postgres) -> None:
+    add_ten_rows(cluster)
+    backup = cluster.catalog.dump()
+    cluster.catalog = postgres.create_database()
+    cluster.catalog.sql(backup)
+    assert Client(cluster.add_server().url).count(TABLE) == 10
+
+
+def test_postgres_catalog_without_a_store_is_refused(binary: Path, tmp_path: Path, postgres: Postgres) -> None:
+    node = Node(binary, tmp_path, "--catalog", postgres.create_database().url)
+    with pytest.raises(StartError, match="--store"), node:
+        pass
