@@ -1,0 +1,74 @@
+//! The object that ties a store to its catalog. With any other catalog, or an older state of that one, a node
+//! would hand out used ids again and take live objects for garbage.
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Catalog, Identity};
+use serde::{Deserialize, Serialize};
+
+use crate::Store;
+use crate::paths::MARKER;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marker {
+    format: u32,
+    catalog: String,
+    /// The catalog had given out this id when the marker was written.
+    last_id: u64,
+}
+
+fn encode(identity: &Identity) -> Result<Bytes> {
+    let marker = Marker { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: identity.last_id };
+    serde_json::to_vec(&marker).map(Bytes::from).map_err(Error::internal)
+}
+
+fn refusal(store: &Store, fault: &str) -> Error {
+    Error::invalid_request(format!("the store {store} {fault}. Nothing was changed or deleted"))
+}
+
+/// Marks an empty store as the new catalog's, and refuses a pair that does not belong together.
+pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
+    // In this order, a node that starts beside the first one cannot take that one's work for a stranger's.
+    let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
+    if store.get(MARKER).await?.is_none() {
+        if has_data {
+            return Err(refusal(store, "holds data but no eddyline.json; restore that object, or use an empty store"));
+        }
+        if identity.marked_id > 0 {
+            return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
+        }
+        store.create(MARKER, encode(&identity)?).await?;
+    }
+    check(store, catalog).await.map(drop)
+}
+
+async fn check(store: &Store, catalog: &Catalog) -> Result<Identity> {
+    let name = store.name(MARKER);
+    let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;
+    let marker: Marker = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&name, error))?;
+    let identity = catalog.identity().await?;
+    if marker.format > FORMAT {
+        return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
+    }
+    if marker.catalog != identity.catalog_id {
+        let fault = "belongs to another catalog: this one is empty or foreign. Use the store's own catalog, or \
+                     give this one an empty store";
+        return Err(refusal(store, fault));
+    }
+    if marker.last_id > identity.last_id {
+        let fault = "is ahead of its catalog, which was rolled back or restored from an older backup. Restore the \
+                     catalog's latest state, or the store's backup from the same moment";
+        return Err(refusal(store, fault));
+    }
+    Ok(identity)
+}
+
+/// Checks the pair again, and moves the marker up to the catalog's present state.
+pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
+    let identity = check(store, catalog).await?;
+    store.put(MARKER, encode(&identity)?).await?;
+    catalog.set_marked_id(identity.last_id).await
+}

@@ -1,0 +1,40 @@
+//! What one reader has read.
+
+use std::collections::HashSet;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use eddyline_catalog::FileId;
+use parking_lot::Mutex;
+
+/// Counts the stored bytes that a reader needed, whether or not a cache had them, and the requests it made.
+#[derive(Debug, Default)]
+pub struct Meter {
+    bytes: AtomicU64,
+    requests: AtomicU64,
+    sections: Mutex<HashSet<(FileId, u64)>>,
+}
+
+impl Meter {
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Relaxed)
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.requests.load(Relaxed)
+    }
+
+    pub(crate) fn add_bytes(&self, bytes: u64) {
+        self.bytes.fetch_add(bytes, Relaxed);
+    }
+
+    pub(crate) fn add_requests(&self, requests: usize) {
+        self.requests.fetch_add(requests as u64, Relaxed);
+    }
+
+    /// A section of an index counts once, however often the reader looks at it.
+    pub(crate) fn add_section(&self, file: FileId, offset: u64, bytes: u64) {
+        if self.sections.lock().insert((file, offset)) {
+            self.add_bytes(bytes);
+        }
+    }
+}

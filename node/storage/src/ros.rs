@@ -1,0 +1,54 @@
+//! The read-optimized store: Parquet files with small pages, each with an index of our own.
+//!
+//! The index is a tree whose root, the summary, lies in the catalog. Each level holds the checksums and the
+//! value ranges of the next: file, row group, then granule and page. A reader loads only the branches it needs.
+
+mod index;
+mod pages;
+mod reader;
+mod writer;
+mod zone;
+
+use std::any::Any;
+use std::sync::Arc;
+
+use eddyline_catalog::FileId;
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+pub use reader::{FileReader, Selection};
+pub use zone::{Zone, Zones};
+
+use crate::Store;
+
+/// The rows that share one zone at the lowest level, and the most rows in a page. Part of the index format.
+pub const GRANULE_ROWS: usize = 2_048;
+
+/// All the files of a store. Their indexes never change, so they are cached.
+pub struct Files {
+    store: Store,
+    sections: Cache<(FileId, u64), Cached, BySize>,
+}
+
+#[derive(Clone)]
+struct Cached {
+    value: Arc<dyn Any + Send + Sync>,
+    memory_bytes: u64,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl<K> Weighter<K, Cached> for BySize {
+    fn weight(&self, _: &K, cached: &Cached) -> u64 {
+        cached.memory_bytes
+    }
+}
+
+impl Files {
+    pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
+        Self { store, sections: Cache::with_weighter(10_000, cache_bytes, BySize) }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,149 @@
+//! The records of a file's index, and their bytes.
+
+use eddyline_api::{ColumnType, Error, Result};
+use eddyline_catalog::FileId;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Zone;
+use crate::Layout;
+use crate::cipher::Cipher;
+
+const MAGIC: &[u8; 4] = b"EDIX";
+const VERSION: u8 = 1;
+/// The summary's place, as far as caches and encryption are concerned. No section lies there.
+pub const SUMMARY_OFFSET: u64 = u64::MAX;
+
+/// Some bytes of an object, and their checksum.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Extent {
+    pub offset: u64,
+    pub length: u64,
+    checksum: [u8; 4],
+}
+
+/// The root, kept in the catalog.
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub row_group_rows: Vec<usize>,
+    /// All that follows the last page in the Parquet file.
+    pub footer: Extent,
+    /// What Parquet's modular encryption mixes into each page of this file; empty if it is not encrypted.
+    pub file_aad: Vec<u8>,
+    /// By ascending id.
+    pub columns: Vec<ColumnSummary>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ColumnSummary {
+    pub id: u32,
+    pub column_type: ColumnType,
+    pub nullable: bool,
+    /// The position of its first leaf among the file's Parquet columns.
+    pub first_leaf: usize,
+    pub zone: Zone,
+    /// A `Vec<Chunk>`, one for each row group.
+    pub chunks: Extent,
+}
+
+/// One column in one row group.
+#[derive(Serialize, Deserialize)]
+pub struct Chunk {
+    pub zone: Zone,
+    /// A `Vec<Zone>`, one for each granule.
+    pub granules: Extent,
+    /// A `PageList` for each leaf.
+    pub leaves: Vec<Extent>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PageList {
+    pub dictionary: Option<Extent>,
+    pub pages: Vec<Page>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    /// One more than its last row, within the row group.
+    pub end_row: usize,
+    /// In the Parquet file, header included.
+    pub extent: Extent,
+}
+
+impl Extent {
+    pub fn of(object: &[u8], offset: usize, length: usize) -> Self {
+        let checksum = crc32fast::hash(&object[offset..offset + length]).to_le_bytes();
+        Self { offset: offset as u64, length: length as u64, checksum }
+    }
+
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.offset..self.offset + self.length
+    }
+
+    pub fn matches(&self, bytes: &[u8]) -> bool {
+        crc32fast::hash(bytes).to_le_bytes() == self.checksum
+    }
+}
+
+/// Turns records into bytes and back, encrypted if the table is.
+pub struct Codec(Option<Cipher>);
+
+impl Codec {
+    pub fn new(layout: &Layout, file: FileId) -> Self {
+        Self(layout.key.as_ref().map(|key| key.derive("index", file.0).cipher()))
+    }
+
+    fn encode(&self, offset: u64, record: &impl Serialize) -> Result<Vec<u8>> {
+        let plain = postcard::to_stdvec(record).map_err(Error::internal)?;
+        match &self.0 {
+            Some(cipher) => cipher.encrypt(&offset.to_le_bytes(), &plain),
+            None => Ok(plain),
+        }
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self, offset: u64, bytes: &[u8]) -> Option<T> {
+        match &self.0 {
+            Some(cipher) => postcard::from_bytes(&cipher.decrypt(&offset.to_le_bytes(), bytes)?).ok(),
+            None => postcard::from_bytes(bytes).ok(),
+        }
+    }
+
+    /// `name` is what errors call the summary.
+    pub fn decode_summary(&self, bytes: &[u8], name: &str) -> Result<Summary> {
+        let checked = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
+        match checked.and_then(|(body, _)| body.split_first()) {
+            Some((&VERSION, body)) => {
+                self.decode(SUMMARY_OFFSET, body).ok_or_else(|| Error::damaged(name, "it cannot be decoded"))
+            }
+            Some((version, _)) => {
+                Err(Error::unavailable(format!("{name} has format version {version}; run a newer Eddyline")))
+            }
+            None => Err(Error::damaged(name, "it fails its checksum")),
+        }
+    }
+}
+
+pub struct IndexWriter {
+    codec: Codec,
+    bytes: Vec<u8>,
+}
+
+impl IndexWriter {
+    pub fn new(codec: Codec) -> Self {
+        Self { codec, bytes: [MAGIC.as_slice(), &[VERSION]].concat() }
+    }
+
+    pub fn add(&mut self, section: &impl Serialize) -> Result<Extent> {
+        let offset = self.bytes.len();
+        self.bytes.extend(self.codec.encode(offset as u64, section)?);
+        Ok(Extent::of(&self.bytes, offset, self.bytes.len() - offset))
+    }
+
+    /// Returns the index object and the encoded summary.
+    pub fn finish(self, summary: &Summary) -> Result<(Vec<u8>, Vec<u8>)> {
+        let mut encoded = vec![VERSION];
+        encoded.extend(self.codec.encode(SUMMARY_OFFSET, summary)?);
+        encoded.extend(crc32fast::hash(&encoded).to_le_bytes());
+        Ok((self.bytes, encoded))
+    }
+}

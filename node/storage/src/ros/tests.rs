@@ -1,0 +1,122 @@
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, UInt64Array};
+use arrow::compute::take;
+use arrow::datatypes::Float64Type;
+use eddyline_api::ErrorCode;
+use eddyline_catalog::{File, FileId};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
+use proptest::prelude::*;
+use serde_json::{Value, json};
+
+use super::{Selection, Zone, Zones};
+use crate::layout::schema_of;
+use crate::tests::Fixture;
+use crate::{Layout, Meter};
+
+fn spec(encryption: Value) -> Value {
+    json!({"encryption": encryption, "clusterBy": ["k"], "columns": [
+        {"name": "k", "type": "int32", "nullable": false},
+        {"name": "tag", "type": "string"},
+        {"name": "price", "type": "decimal(20,2)"},
+        {"name": "items", "type": "list<struct<n int64, note string>>"},
+    ]})
+}
+
+fn rows(layout: &Layout, keys: impl Iterator<Item = usize>) -> RecordBatch {
+    let row = |k: usize| {
+        let items: Vec<_> = (0..k % 4).map(|n| json!({"n": n, "note": format!("secret note {k} {n}")})).collect();
+        let items = if k.is_multiple_of(7) { Value::Null } else { items.into() };
+        json!({"k": k, "tag": format!("secret {}", k % 5), "price": k, "items": items, "_eddyline_stream": 1, "_eddyline_offset": k})
+    };
+    let builder = arrow::json::ReaderBuilder::new(schema_of(&layout.file_columns())).with_batch_size(1 << 20);
+    let mut decoder = builder.build_decoder().unwrap();
+    decoder.serialize(&keys.map(row).collect::<Vec<_>>()).unwrap();
+    decoder.flush().unwrap().unwrap()
+}
+
+async fn write(fixture: &Fixture, layout: &Arc<Layout>, count: usize) -> File {
+    let batches = vec![rows(layout, (count / 2..count).rev()), rows(layout, 0..count / 2)];
+    let new = fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap();
+    File { id: FileId(9), rows: new.rows, stored_bytes: new.stored_bytes, summary: new.summary }
+}
+
+#[tokio::test]
+async fn any_selection_reads_the_same_values_as_the_whole_for_fewer_bytes() {
+    for (fixture, encryption) in [(Fixture::on_disk(), Value::Null), (Fixture::in_bucket(), json!({"key": "a"}))] {
+        let layout = fixture.layout(spec(encryption)).await;
+        let (file, expected) = (write(&fixture, &layout, 20_000).await, rows(&layout, 0..20_000));
+        let meter = Arc::new(Meter::default());
+        let reader = fixture.storage.files.open(&layout, &file, &meter).unwrap();
+        let selection: Selection = [0..1, 2_047..2_049, 19_999..20_000].into_iter().collect();
+        let positions: UInt64Array = selection.rows().map(|row| row as u64).collect();
+        for (column, expected) in layout.columns.iter().zip(expected.columns()) {
+            let values = reader.read(column, 0, &selection).await.unwrap();
+            assert_eq!(&values, &take(expected, &positions, None).unwrap());
+        }
+        assert!(meter.bytes() < file.stored_bytes / 3);
+        assert_eq!(reader.file_rows(0).await.unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn other_readers_open_a_plain_file_and_find_nothing_in_an_encrypted_one() {
+    let fixture = Fixture::in_bucket();
+    let layout = fixture.layout(spec(Value::Null)).await;
+    let get = async |path| fixture.storage.store.get(path).await.unwrap().unwrap();
+    let shows = |bytes: &[u8]| bytes.windows(6).any(|window| window == b"secret");
+    let file = write(&fixture, &layout, 100).await;
+    let (parquet, index) = (get("ros/1/9.parquet").await, get("ros/1/9.index").await);
+    assert!(shows(&parquet) && shows(&index) && shows(&file.summary));
+    let batch = ParquetRecordBatchReader::try_new(parquet, 100).unwrap().next().unwrap().unwrap();
+    assert_eq!(batch.columns(), rows(&layout, 0..100).columns());
+
+    let file = write(&fixture, &fixture.layout(spec(json!({"key": "a"}))).await, 100).await;
+    assert!(!shows(&get("ros/1/9.parquet").await) && !shows(&get("ros/1/9.index").await) && !shows(&file.summary));
+}
+
+#[tokio::test]
+async fn a_flipped_bit_is_an_error_that_names_the_object_or_changes_nothing() {
+    let fixture = Fixture::in_bucket();
+    let layout = fixture.layout(spec(Value::Null)).await;
+    let (file, store) = (write(&fixture, &layout, 20).await, &fixture.storage.store);
+    for path in ["ros/1/9.parquet", "ros/1/9.index"] {
+        let (whole, mut errors) = (store.get(path).await.unwrap().unwrap(), 0);
+        for position in (0..whole.len().min(800)).step_by(3) {
+            let mut damaged = whole.to_vec();
+            damaged[position] ^= 1 << (position % 8);
+            store.put(path, damaged.into()).await.unwrap();
+            match fixture.reopened().files.open(&layout, &file, &Arc::default()).unwrap().file_rows(0).await {
+                Ok(batch) => assert_eq!(batch, rows(&layout, 0..20)),
+                Err(error) => {
+                    assert!(error.code == ErrorCode::DataDamaged && error.message.contains(path), "{error}");
+                    errors += 1;
+                }
+            }
+        }
+        assert!(errors > 30, "{errors}");
+        store.put(path, whole).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn nan_is_the_greatest_number_of_a_zone() {
+    let layout = Fixture::in_bucket().layout(json!({"columns": [{"name": "x", "type": "float64"}]})).await;
+    let parts = [vec![Some(1.0), Some(f64::NAN)], vec![None, None], vec![Some(5.0), None]];
+    let parts = parts.map(|values| Zone::of(&Float64Array::from(values)));
+    let zones = Zones::new(&layout.columns[0], [Zone::union(parts.iter().map(|zone| (zone, 2)))].iter()).unwrap();
+    assert_eq!(zones.min.as_primitive::<Float64Type>().value(0), 1.0);
+    assert!(zones.max.as_primitive::<Float64Type>().value(0).is_nan());
+    assert_eq!(zones.nulls.value(0), 3);
+}
+
+proptest! {
+    #[test]
+    fn shortened_bounds_still_enclose_the_text(text in "[a\u{7f}é\u{d7ff}\u{10ffff}]{0,70}|\u{10ffff}{12,14}") {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let layout = runtime.block_on(Fixture::in_bucket().layout(json!({"columns": [{"name": "s", "type": "string"}]})));
+        let zones = Zones::new(&layout.columns[0], [Zone::of(&StringArray::from(vec![text.as_str()]))].iter()).unwrap();
+        prop_assert!(zones.min.as_string::<i32>().value(0) <= text.as_str());
+        prop_assert!(zones.max.is_null(0) || zones.max.as_string::<i32>().value(0) >= text.as_str());
+    }
+}

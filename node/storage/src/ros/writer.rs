@@ -1,0 +1,195 @@
+//! Rows to a sorted Parquet file and its index.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::compute::{SortOptions, interleave_record_batch};
+use arrow::error::ArrowError;
+use arrow::row::{RowConverter, SortField};
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{FileId, NewFile};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::encryption::encrypt::FileEncryptionProperties;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ParquetMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+
+use super::index::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
+use super::{Files, GRANULE_ROWS, Zone};
+use crate::layout::schema_of;
+use crate::{Column, Layout, batch_bytes, paths};
+
+/// A lazy read fetches a whole page for one row, and the dictionary with it, so both are small.
+const PAGE_BYTES: usize = 8 << 10;
+const DICTIONARY_BYTES: usize = 32 << 10;
+/// The writer checks a page's size after this many values.
+const VALUES_PER_CHECK: usize = 128;
+const ROW_GROUP_ROWS: usize = 32 * GRANULE_ROWS;
+const ROW_GROUP_BYTES: u64 = 16 << 20;
+
+/// A row, by its batch and its position there.
+type RowRef = (usize, usize);
+
+impl Files {
+    /// Stores `batches`, which have the layout's `file_columns`, as one file sorted by `clusterBy`.
+    pub async fn write(&self, layout: Arc<Layout>, file: FileId, batches: Vec<RecordBatch>) -> Result<NewFile> {
+        let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
+        let encoding = tokio::task::spawn_blocking(move || {
+            let written = write_parquet(&layout, file, batches, decoded_bytes).map_err(Error::internal)?;
+            let (index, summary) = write_index(&layout, file, &written)?;
+            Result::<_>::Ok((written.metadata.file_metadata().num_rows() as u64, written.bytes, index, summary))
+        });
+        let (rows, parquet, index, summary) = encoding.await??;
+        let stored_bytes = (parquet.len() + index.len()) as u64;
+        self.store.put(&paths::parquet(table, file), parquet.into()).await?;
+        self.store.put(&paths::index(table, file), index.into()).await?;
+        Ok(NewFile { rows, stored_bytes, decoded_bytes, summary })
+    }
+}
+
+struct Written {
+    bytes: Vec<u8>,
+    metadata: ParquetMetaData,
+    /// By column, row group and granule.
+    zones: Vec<Vec<Vec<Zone>>>,
+}
+
+fn write_parquet(
+    layout: &Layout,
+    file: FileId,
+    batches: Vec<RecordBatch>,
+    bytes: u64,
+) -> Result<Written, ParquetError> {
+    let columns = layout.file_columns();
+    let order = sorted_rows(layout, &batches)?;
+    let batches: Vec<_> = batches.iter().collect();
+    let rows_that_fit = (order.len() as u64 * ROW_GROUP_BYTES / bytes.max(1)) as usize;
+    let row_group_rows = match rows_that_fit.clamp(1, ROW_GROUP_ROWS) {
+        rows if rows > GRANULE_ROWS => rows - rows % GRANULE_ROWS,
+        rows => rows,
+    };
+    let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(GRANULE_ROWS)])?;
+    let mut writer = ArrowWriter::try_new(Vec::new(), schema_of(&columns), Some(properties(layout, file, &sample)?))?;
+    let mut zones = vec![Vec::new(); columns.len()];
+    for rows in order.chunks(row_group_rows) {
+        let row_group = interleave_record_batch(&batches, rows)?;
+        for (zones, array) in zones.iter_mut().zip(row_group.columns()) {
+            let granule = |start: usize| Zone::of(&array.slice(start, GRANULE_ROWS.min(array.len() - start)));
+            zones.push((0..array.len()).step_by(GRANULE_ROWS).map(granule).collect());
+        }
+        writer.write(&row_group)?;
+        writer.flush()?;
+    }
+    let metadata = writer.finish()?;
+    Ok(Written { bytes: std::mem::take(writer.inner_mut()), metadata, zones })
+}
+
+fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>, ArrowError> {
+    let rows_of = |(index, batch): (usize, &RecordBatch)| (0..batch.num_rows()).map(move |row| (index, row));
+    let mut order: Vec<RowRef> = batches.iter().enumerate().flat_map(rows_of).collect();
+    if layout.cluster_by.is_empty() {
+        return Ok(order);
+    }
+    let ascending = SortOptions { descending: false, nulls_first: false };
+    let field = |key: &usize| SortField::new_with_options(layout.schema.field(*key).data_type().clone(), ascending);
+    let converter = RowConverter::new(layout.cluster_by.iter().map(field).collect())?;
+    let keys_of = |batch: &RecordBatch| converter.convert_columns(batch.project(&layout.cluster_by)?.columns());
+    let keys = batches.iter().map(keys_of).collect::<Result<Vec<_>, _>>()?;
+    order.sort_by_key(|(batch, row)| keys[*batch].row(*row));
+    Ok(order)
+}
+
+fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result<WriterProperties, ParquetError> {
+    let mut builder = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_data_page_row_count_limit(GRANULE_ROWS)
+        .set_write_batch_size(VALUES_PER_CHECK)
+        .set_dictionary_enabled(false)
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_statistics_enabled(EnabledStatistics::Chunk);
+    for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+        let path = ColumnPath::new(vec![field.name().clone()]);
+        if field.data_type().is_floating() {
+            // Parquet's statistics leave NaN out, which makes other readers skip rows that match.
+            builder = builder.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+        }
+        if repeats_itself(array)? {
+            builder = builder.set_column_dictionary_enabled(path, true);
+        } else if field.data_type().is_integer() || field.data_type().is_temporal() {
+            builder = builder.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+        }
+    }
+    if let Some(key) = &layout.key {
+        let key = key.derive("parquet", file.0).0.to_vec();
+        builder = builder.with_file_encryption_properties(FileEncryptionProperties::builder(key).build()?);
+    }
+    Ok(builder.build())
+}
+
+/// Whether a dictionary would pay for itself.
+fn repeats_itself(sample: &ArrayRef) -> Result<bool, ArrowError> {
+    if sample.data_type().is_nested() {
+        return Ok(false);
+    }
+    let converter = RowConverter::new(vec![SortField::new(sample.data_type().clone())])?;
+    let rows = converter.convert_columns(std::slice::from_ref(sample))?;
+    Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
+}
+
+fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut index = IndexWriter::new(Codec::new(layout, file));
+    let row_group_rows: Vec<_> = written.metadata.row_groups().iter().map(|group| group.num_rows() as usize).collect();
+    let (mut columns, mut first_leaf) = (Vec::new(), 0);
+    for (Column { id, column_type, field, .. }, zones) in layout.file_columns().into_iter().zip(&written.zones) {
+        let leaves = first_leaf..first_leaf + column_type.leaves().len();
+        let mut chunks = Vec::new();
+        for (row_group, (granules, rows)) in zones.iter().zip(&row_group_rows).enumerate() {
+            let granule_rows = (0..*rows).step_by(GRANULE_ROWS).map(|start| GRANULE_ROWS.min(rows - start));
+            let pages = leaves.clone().map(|leaf| index.add(&page_list(written, row_group, leaf)?));
+            let leaves = pages.collect::<Result<_>>()?;
+            let zone = Zone::union(granules.iter().zip(granule_rows));
+            chunks.push(Chunk { zone, granules: index.add(granules)?, leaves });
+        }
+        let zone = Zone::union(chunks.iter().map(|chunk| &chunk.zone).zip(row_group_rows.iter().copied()));
+        let (nullable, chunks) = (field.is_nullable(), index.add(&chunks)?);
+        columns.push(ColumnSummary { id, column_type, nullable, first_leaf, zone, chunks });
+        first_leaf = leaves.end;
+    }
+    columns.sort_by_key(|column| column.id);
+    let chunks = written.metadata.row_groups().iter().flat_map(|group| group.columns());
+    let pages_end = chunks.map(|chunk| chunk.byte_range()).map(|(start, length)| (start + length) as usize).max();
+    let pages_end = pages_end.unwrap_or_default();
+    let footer = Extent::of(&written.bytes, pages_end, written.bytes.len() - pages_end);
+    let file_aad = if layout.is_encrypted() { file_aad(&written.bytes)? } else { Vec::new() };
+    index.finish(&Summary { row_group_rows, footer, file_aad, columns })
+}
+
+fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageList> {
+    let group = written.metadata.row_group(row_group);
+    let offsets = written.metadata.offset_index().ok_or_else(|| Error::internal("a file has no offset index"))?;
+    let locations = offsets[row_group][leaf].page_locations();
+    let ends = locations.iter().skip(1).map(|next| next.first_row_index).chain([group.num_rows()]);
+    let pages = locations.iter().zip(ends).map(|(page, end_row)| Page {
+        end_row: end_row as usize,
+        extent: Extent::of(&written.bytes, page.offset as usize, page.compressed_page_size as usize),
+    });
+    let dictionary = group.column(leaf).dictionary_page_offset().zip(locations.first());
+    let dictionary =
+        dictionary.map(|(start, first)| Extent::of(&written.bytes, start as usize, (first.offset - start) as usize));
+    Ok(PageList { dictionary, pages: pages.collect() })
+}
+
+/// The parquet crate does not tell the file's random id, so it is read from the start of the footer: in Thrift's
+/// compact form, FileCryptoMetaData, AES_GCM_V1, then the 8 bytes of `aad_file_unique`.
+fn file_aad(parquet: &[u8]) -> Result<Vec<u8>> {
+    let find = || {
+        let (rest, length) = parquet.strip_suffix(b"PARE")?.split_last_chunk()?;
+        let footer = rest.get(rest.len().checked_sub(u32::from_le_bytes(*length) as usize)?..)?;
+        footer.strip_prefix(&[0x1C, 0x1C, 0x28, 0x08])?.get(..8)
+    };
+    find().map(<[u8]>::to_vec).ok_or_else(|| Error::internal("an encrypted file has an unexpected footer"))
+}

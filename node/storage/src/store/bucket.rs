@@ -1,0 +1,164 @@
+//! Objects in S3, GCS or Azure.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::aws::AmazonS3Builder;
+use object_store::azure::MicrosoftAzureBuilder;
+use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::path::Path;
+use object_store::{Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::count_requests;
+use crate::paths::{PROBE, ROS, WOS};
+
+const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(200), Duration::from_millis(800)];
+const MAX_CONCURRENT_READS: usize = 64;
+
+pub struct Bucket {
+    objects: Arc<dyn ObjectStore>,
+    prefix: Path,
+    url: String,
+    reads: Semaphore,
+}
+
+impl Bucket {
+    pub fn from_url(text: &str) -> Result<Self> {
+        let invalid = |fault: &dyn std::fmt::Display| Error::invalid_request(format!("cannot use --store: {fault}"));
+        let url = Url::parse(text).map_err(|error| invalid(&error))?;
+        // Retries are ours, because the log must know whether an earlier attempt may have landed.
+        let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
+        let objects: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
+            "s3" => AmazonS3Builder::from_env().with_url(text).with_retry(once).build().map(|s3| Arc::new(s3) as _),
+            "gs" => GoogleCloudStorageBuilder::from_env()
+                .with_url(text)
+                .with_retry(once)
+                .build()
+                .map(|gs| Arc::new(gs) as _),
+            "az" => {
+                MicrosoftAzureBuilder::from_env().with_url(text).with_retry(once).build().map(|az| Arc::new(az) as _)
+            }
+            _ => {
+                return Err(invalid(
+                    &"it must look like s3://bucket/prefix, gs://bucket/prefix or az://container/prefix",
+                ));
+            }
+        };
+        let prefix = Path::from_url_path(url.path()).map_err(|error| invalid(&error))?;
+        Ok(Self::new(objects.map_err(|error| invalid(&error))?, prefix, text))
+    }
+
+    pub fn new(objects: Arc<dyn ObjectStore>, prefix: Path, url: &str) -> Self {
+        Self { objects, prefix, url: url.trim_end_matches('/').to_owned(), reads: Semaphore::new(MAX_CONCURRENT_READS) }
+    }
+
+    pub fn name(&self, path: &str) -> String {
+        format!("{}/{path}", self.url)
+    }
+
+    fn location(&self, path: &str) -> Path {
+        self.prefix.parts().chain(Path::from(path).parts()).collect()
+    }
+
+    fn failure(&self, path: &str, error: &StoreError) -> Error {
+        Error::unavailable(format!("the store is unavailable for {}: {error}", self.name(path)))
+    }
+
+    async fn retry<T, F>(&self, operation: &str, path: &str, attempt: impl Fn() -> F) -> Result<T>
+    where
+        F: Future<Output = object_store::Result<T>>,
+    {
+        let mut pauses = RETRY_PAUSES.into_iter();
+        loop {
+            count_requests(operation, 1);
+            match (attempt().await, pauses.next()) {
+                (Ok(value), _) => return Ok(value),
+                (Err(_), Some(pause)) => tokio::time::sleep(pause).await,
+                (Err(error), None) => return Err(self.failure(path, &error)),
+            }
+        }
+    }
+
+    /// Fencing rests on create-only PUTs, and some S3-compatible stores ignore the condition.
+    pub async fn probe(&self) -> Result<()> {
+        let content = Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
+        if self.create(PROBE, content.clone()).await? && self.create(PROBE, content).await? {
+            return Err(Error::invalid_request(format!(
+                "the store {} ignores If-None-Match, so two servers could overwrite each other's rows; use a store \
+                 with conditional writes",
+                self.url
+            )));
+        }
+        Ok(())
+    }
+
+    /// A range that passes the end of the object comes back short.
+    pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
+        let _permit = self.reads.acquire().await.map_err(Error::internal)?;
+        let location = self.location(path);
+        self.retry("get", path, || async {
+            match self.objects.get_opts(&location, GetOptions::new().with_range(range.clone())).await {
+                Err(StoreError::NotFound { .. }) => Ok(None),
+                // object_store has no error kind for a range that starts beyond the end.
+                Err(error) if error.to_string().contains("416 Range Not Satisfiable") => Ok(Some(Bytes::new())),
+                outcome => outcome?.bytes().await.map(Some),
+            }
+        })
+        .await
+    }
+
+    pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
+        let parts = stream::iter(ranges).map(|range| self.get(path, Some(range))).buffered(MAX_CONCURRENT_READS);
+        Ok(parts.try_collect::<Vec<_>>().await?.into_iter().collect())
+    }
+
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let location = self.location(path);
+        self.retry("put", path, || self.objects.put(&location, bytes.clone().into())).await.map(drop)
+    }
+
+    /// One attempt at a create-only PUT. False means "already exists", which S3 also says of a concurrent PUT that
+    /// then fails. After an error the object may or may not be there.
+    pub async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
+        count_requests("put", 1);
+        match self.objects.put_opts(&self.location(path), bytes.into(), PutMode::Create.into()).await {
+            Ok(_) => Ok(true),
+            Err(StoreError::AlreadyExists { .. }) => Ok(false),
+            Err(error) => Err(self.failure(path, &error)),
+        }
+    }
+
+    pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
+        let locations: Vec<_> = paths.iter().map(|path| self.location(path)).collect();
+        self.retry("delete", paths.first().map_or("", String::as_str), || async {
+            let mut outcomes = self.objects.delete_stream(stream::iter(locations.clone()).map(Ok).boxed());
+            while let Some(outcome) = outcomes.next().await {
+                if !matches!(outcome, Err(StoreError::NotFound { .. })) {
+                    outcome?;
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn has_data(&self) -> Result<bool> {
+        for folder in [WOS, ROS] {
+            let location = self.location(folder);
+            if self
+                .retry("list", folder, || async { self.objects.list(Some(&location)).try_next().await })
+                .await?
+                .is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

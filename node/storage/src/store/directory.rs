@@ -1,0 +1,121 @@
+//! Objects as files. object_store's local backend does not sync, so this one is our own.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+
+use super::count_requests;
+use crate::paths::{ROS, WOS};
+
+pub struct Directory {
+    root: PathBuf,
+}
+
+/// Makes the file's name durable.
+pub fn sync_parent(path: &Path) -> io::Result<()> {
+    path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+}
+
+fn create_directories(path: &Path) -> io::Result<()> {
+    if !path.is_dir() {
+        path.parent().map_or(Ok(()), create_directories)?;
+        fs::create_dir_all(path)?;
+    }
+    // Also when it was there: whoever made it may not have synced yet. A parent that we may not read is not ours.
+    sync_parent(path).or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
+}
+
+fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn partial(path: &Path) -> PathBuf {
+    path.with_added_extension("partial")
+}
+
+impl Directory {
+    pub fn create(root: &Path) -> Result<Self> {
+        let failed = |error| Self::failure(root, error);
+        let root = std::path::absolute(root).map_err(failed)?;
+        [WOS, ROS].iter().try_for_each(|folder| create_directories(&root.join(folder))).map_err(failed)?;
+        Ok(Self { root })
+    }
+
+    pub fn failure(path: &Path, error: io::Error) -> Error {
+        Error::unavailable(format!("cannot use {}: {error}", path.display()))
+    }
+
+    pub fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path)
+    }
+
+    /// Runs `work` on the file's full path, off the async threads.
+    pub async fn with<T: Send + 'static>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let path = self.path(path);
+        tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
+    }
+
+    pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
+        count_requests("get", 1);
+        self.with(path, |path| if_found(fs::read(path).map(Bytes::from))).await
+    }
+
+    /// A range that passes the end of the file comes back short.
+    pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
+        count_requests("get", ranges.len());
+        self.with(path, move |path| {
+            let Some(file) = if_found(File::open(path))? else { return Ok(None) };
+            let length = file.metadata()?.len();
+            let read = |range: Range<u64>| {
+                let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];
+                file.read_exact_at(&mut bytes, range.start).map(|()| Bytes::from(bytes))
+            };
+            ranges.into_iter().map(read).collect::<io::Result<_>>().map(Some)
+        })
+        .await
+    }
+
+    pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
+        count_requests("put", 1);
+        self.with(path, move |path| {
+            path.parent().map_or(Ok(()), create_directories)?;
+            let mut file = File::create(partial(path))?;
+            file.write_all(&bytes)?;
+            file.sync_all()?;
+            fs::rename(partial(path), path)?;
+            sync_parent(path)
+        })
+        .await
+    }
+
+    pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
+        count_requests("delete", paths.len());
+        for path in paths {
+            self.with(&path, |path| {
+                if_found(fs::remove_file(partial(path)))?;
+                if_found(fs::remove_file(path))?;
+                if_found(sync_parent(path))
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub fn has_data(&self) -> Result<bool> {
+        let has_entries = |folder| fs::read_dir(self.path(folder)).map(|mut entries| entries.next().is_some());
+        let found = has_entries(WOS).and_then(|found| Ok(found || has_entries(ROS)?));
+        found.map_err(|error| Self::failure(&self.root, error))
+    }
+}

@@ -1,0 +1,95 @@
+//! Fixtures for the crate's tests, and the tests of keys and the marker.
+
+use std::sync::Arc;
+
+use eddyline_api::{ErrorCode, TableSpec};
+use eddyline_catalog::{Catalog, StoredColumn, Table, TableDefinition, TableId};
+use serde_json::json;
+use tempfile::TempDir;
+
+use crate::store::{Backend, Bucket};
+use crate::{Keyring, Layout, Storage, Store, marker};
+
+pub struct Fixture {
+    pub directory: TempDir,
+    pub storage: Storage,
+}
+
+impl Fixture {
+    pub fn on_disk() -> Self {
+        let directory = TempDir::new().unwrap();
+        let store = Store::directory(&directory.path().join("store")).unwrap();
+        Self::new(directory, store)
+    }
+
+    pub fn in_bucket() -> Self {
+        let bucket = Bucket::new(Arc::new(object_store::memory::InMemory::new()), "prefix".into(), "memory://prefix");
+        Self::new(TempDir::new().unwrap(), Store(Backend::Bucket(Arc::new(bucket))))
+    }
+
+    fn new(directory: TempDir, store: Store) -> Self {
+        std::fs::write(directory.path().join("a"), format!("{}=\n", "A".repeat(43))).unwrap();
+        std::fs::write(directory.path().join("b"), format!("{}=", "Q".repeat(43))).unwrap();
+        let storage = Storage::new(store, Keyring::new(Some(directory.path().into())), 1 << 24);
+        Self { directory, storage }
+    }
+
+    /// The same store with cold caches and no writers, as another process sees it.
+    pub fn reopened(&self) -> Storage {
+        Storage::new(self.storage.store.clone(), self.storage.keys.clone(), 1 << 24)
+    }
+
+    pub async fn table(&self, spec: serde_json::Value) -> Table {
+        let (id, spec) = (TableId(1), serde_json::from_value::<TableSpec>(spec).unwrap());
+        let wrapped_key = match &spec.encryption {
+            Some(encryption) => Some(self.storage.keys.create(id, &encryption.key).await.unwrap()),
+            None => None,
+        };
+        let columns = (0..spec.columns.len() as u32).map(|id| StoredColumn { id, fill: None }).collect();
+        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key };
+        Table { id, name: "t".into(), definition, spec_version: 1, dropping: false }
+    }
+
+    pub async fn layout(&self, spec: serde_json::Value) -> Arc<Layout> {
+        self.storage.layout(&self.table(spec).await).await.unwrap()
+    }
+}
+
+#[tokio::test]
+async fn rotation_keeps_the_data_key_and_a_wrong_key_is_named() {
+    let fixture = Fixture::on_disk();
+    let keys = &fixture.storage.keys;
+    let mut table =
+        fixture.table(json!({"columns": [{"name": "k", "type": "int8"}], "encryption": {"key": "a"}})).await;
+    let data_key = keys.data_key(&table).await.unwrap().unwrap().0;
+    let rewrapped = keys.rewrap(&table, "b").await.unwrap();
+
+    table.definition.spec.encryption.as_mut().unwrap().key = "b".into();
+    let wrong = keys.data_key(&table).await.err().unwrap();
+    assert_eq!(wrong.code, ErrorCode::KeyUnavailable);
+    assert!(wrong.message.contains("\"b\" is not the one"), "{wrong}");
+
+    table.definition.wrapped_key = Some(rewrapped);
+    assert_eq!(keys.data_key(&table).await.unwrap().unwrap().0, data_key);
+}
+
+#[tokio::test]
+async fn a_store_takes_only_its_own_catalog_in_its_latest_state() {
+    let fixture = Fixture::on_disk();
+    let (store, path) = (&fixture.storage.store, |name| fixture.directory.path().join(name));
+    let catalog = Catalog::open_sqlite(&path("own.db")).await.unwrap();
+    marker::claim(store, &catalog).await.unwrap();
+    catalog.close().await;
+    std::fs::copy(path("own.db"), path("backup.db")).unwrap();
+
+    let catalog = Catalog::open_sqlite(&path("own.db")).await.unwrap();
+    catalog.new_id().await.unwrap();
+    marker::advance(store, &catalog).await.unwrap();
+    marker::claim(store, &catalog).await.unwrap();
+    for (name, fault) in [("backup.db", "rolled back"), ("new.db", "another catalog")] {
+        let refusal = marker::claim(store, &Catalog::open_sqlite(&path(name)).await.unwrap()).await.unwrap_err();
+        assert!(refusal.message.contains(fault), "{refusal}");
+    }
+    let refusal = marker::claim(&Store::directory(&path("empty")).unwrap(), &catalog).await.unwrap_err();
+    assert!(refusal.message.contains("is empty"), "{refusal}");
+}

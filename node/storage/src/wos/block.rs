@@ -1,0 +1,192 @@
+//! Blocks: an entry's rows as Arrow IPC, compressed, then encrypted.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow::compute::concat_batches;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::StreamletId;
+
+use super::entry::BlockInfo;
+use super::{Entry, Log};
+use crate::cipher::Cipher;
+use crate::layout::{from_ipc, schema_of, to_ipc};
+use crate::{Column, Layout, Meter, batch_bytes};
+
+const BLOCK_BYTES: u64 = 2 << 20;
+const ZSTD_LEVEL: i32 = 1;
+
+/// Some consecutive rows of one stored block.
+#[derive(Debug, Clone)]
+pub struct BlockRef {
+    entry: Arc<Entry>,
+    index: usize,
+    /// The block's first row within the entry, and its first byte within the object.
+    first_row: u64,
+    offset: u64,
+    rows: Range<usize>,
+}
+
+/// Decoded rows, in the columns that the table had when they were written.
+#[derive(Debug, Clone)]
+pub struct Block {
+    batch: RecordBatch,
+    pub(super) memory_bytes: u64,
+}
+
+impl Block {
+    pub fn column(&self, column: &Column) -> Result<ArrayRef> {
+        match self.batch.column_by_name(&column.id.to_string()) {
+            Some(stored) => column.widen(stored),
+            None => column.fill(self.batch.num_rows()),
+        }
+    }
+}
+
+impl BlockRef {
+    /// The blocks of `entries`. With `offsets`, the entries are one stream's, and only those rows are wanted.
+    pub fn within(entries: &[Arc<Entry>], offsets: Option<Range<u64>>) -> Vec<Self> {
+        let mut blocks = Vec::new();
+        for entry in entries {
+            let base = entry.header.runs.first().map_or(0, |run| run.first_offset);
+            let (mut first_row, mut offset) = (0, entry.body_offset);
+            for (index, block) in entry.header.blocks.iter().enumerate() {
+                let row_at = |offset: u64| offset.saturating_sub(base + first_row).min(block.rows) as usize;
+                let rows =
+                    offsets.as_ref().map_or(0..block.rows as usize, |wanted| row_at(wanted.start)..row_at(wanted.end));
+                if !rows.is_empty() {
+                    blocks.push(Self { entry: entry.clone(), index, first_row, offset, rows });
+                }
+                first_row += block.rows;
+                offset += block.stored_bytes;
+            }
+        }
+        blocks
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn decoded_bytes(&self) -> u64 {
+        self.entry.header.blocks[self.index].decoded_bytes
+    }
+
+    /// Each row's stream and offset.
+    fn identity(&self) -> [ArrayRef; 2] {
+        let wanted = self.first_row + self.rows.start as u64..self.first_row + self.rows.end as u64;
+        let (mut streams, mut offsets, mut run_start) = (Vec::new(), Vec::new(), 0);
+        for run in &self.entry.header.runs {
+            let rows = wanted.start.max(run_start)..wanted.end.min(run_start + run.rows);
+            offsets.extend(rows.map(|row| run.first_offset + row - run_start));
+            streams.resize(offsets.len(), run.stream.0);
+            run_start += run.rows;
+        }
+        [Arc::new(UInt64Array::from(streams)), Arc::new(UInt64Array::from(offsets))]
+    }
+}
+
+impl Log {
+    /// Reads a block through the cache.
+    pub async fn block(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<Block> {
+        let header = &block.entry.header;
+        meter.add_bytes(header.blocks[block.index].stored_bytes);
+        let key = (header.streamlet, header.number, block.index);
+        let whole = self.blocks.get_or_insert_async(&key, self.load(layout, block, meter)).await?;
+        Ok(Block { batch: whole.batch.slice(block.rows.start, block.rows()), ..whole })
+    }
+
+    /// Reads a block as rows of a file, past the cache, since it will not be read again.
+    pub async fn file_rows(&self, layout: &Layout, block: &BlockRef) -> Result<RecordBatch> {
+        let whole = self.load(layout, block, &Meter::default()).await?;
+        let part = Block { batch: whole.batch.slice(block.rows.start, block.rows()), ..whole };
+        let mut columns = layout.columns.iter().map(|column| part.column(column)).collect::<Result<Vec<_>>>()?;
+        columns.extend(block.identity());
+        RecordBatch::try_new(schema_of(&layout.file_columns()), columns).map_err(Error::internal)
+    }
+
+    async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<Block> {
+        let (entry, index) = (block.entry.clone(), block.index);
+        let range = block.offset..block.offset + entry.header.blocks[index].stored_bytes;
+        let stored = self.store.read(&entry.path, &[range], meter).await?.remove(0);
+        let (name, cipher) = (self.store.name(&entry.path), cipher(layout, entry.header.streamlet));
+        tokio::task::spawn_blocking(move || {
+            let number = entry.header.number;
+            decode(&stored, &entry.header.blocks[index], cipher, context(number, index))
+                .map_err(|fault| Error::damaged(name, format!("block {index} of entry {number} {fault}")))
+        })
+        .await?
+    }
+}
+
+fn cipher(layout: &Layout, streamlet: StreamletId) -> Option<Cipher> {
+    layout.key.as_ref().map(|key| key.derive("log", streamlet.0).cipher())
+}
+
+/// Binds an encrypted block to its place in the log.
+fn context(entry: u64, block: usize) -> Vec<u8> {
+    [entry.to_le_bytes(), (block as u64).to_le_bytes()].concat()
+}
+
+pub(super) fn is_intact(stored: &[u8], info: &BlockInfo) -> bool {
+    crc32fast::hash(stored).to_le_bytes() == info.checksum
+}
+
+fn decode(stored: &[u8], info: &BlockInfo, cipher: Option<Cipher>, context: Vec<u8>) -> Result<Block, &'static str> {
+    if !is_intact(stored, info) {
+        return Err("fails its checksum");
+    }
+    let decrypted = cipher.map(|cipher| cipher.decrypt(&context, stored).ok_or("cannot be decrypted")).transpose()?;
+    let ipc = zstd::bulk::decompress(decrypted.as_deref().unwrap_or(stored), info.decoded_bytes as usize);
+    let batch = ipc.ok().and_then(|ipc| from_ipc(&ipc).ok()).filter(|batch| batch.num_rows() as u64 == info.rows);
+    let batch = batch.ok_or("cannot be decoded")?;
+    Ok(Block { memory_bytes: info.decoded_bytes + 256 * batch.num_columns() as u64, batch })
+}
+
+pub(super) fn encode(
+    layout: &Layout,
+    streamlet: StreamletId,
+    entry: u64,
+    batches: &[RecordBatch],
+) -> Result<Vec<(BlockInfo, Vec<u8>)>> {
+    let (schema, cipher) = (layout.block_schema(), cipher(layout, streamlet));
+    let mut blocks = Vec::new();
+    for parts in split(batches) {
+        let batch = concat_batches(&schema, &parts).map_err(Error::internal)?;
+        let ipc = to_ipc(&batch).map_err(Error::internal)?;
+        let mut stored = zstd::bulk::compress(&ipc, ZSTD_LEVEL).map_err(Error::internal)?;
+        if let Some(cipher) = &cipher {
+            stored = cipher.encrypt(&context(entry, blocks.len()), &stored)?;
+        }
+        stored.shrink_to_fit();
+        let info = BlockInfo {
+            rows: batch.num_rows() as u64,
+            stored_bytes: stored.len() as u64,
+            decoded_bytes: ipc.len() as u64,
+            checksum: crc32fast::hash(&stored).to_le_bytes(),
+        };
+        blocks.push((info, stored));
+    }
+    Ok(blocks)
+}
+
+/// Regroups the rows into parts of about `BLOCK_BYTES`.
+fn split(batches: &[RecordBatch]) -> Vec<Vec<RecordBatch>> {
+    let (mut blocks, mut room) = (Vec::<Vec<RecordBatch>>::new(), 0);
+    for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
+        let row_bytes = batch_bytes(batch).div_ceil(batch.num_rows() as u64).max(1);
+        let mut start = 0;
+        while start < batch.num_rows() {
+            if room < row_bytes {
+                blocks.push(Vec::new());
+                room = BLOCK_BYTES.max(row_bytes);
+            }
+            let rows = (batch.num_rows() - start).min((room / row_bytes) as usize);
+            blocks.last_mut().into_iter().for_each(|parts| parts.push(batch.slice(start, rows)));
+            room -= rows as u64 * row_bytes;
+            start += rows;
+        }
+    }
+    blocks
+}

@@ -1,0 +1,203 @@
+//! The bytes of one entry: a fixed prefix, a header, then blocks.
+
+use std::fmt;
+use std::time::SystemTime;
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Position, StreamId, StreamletId};
+use serde::{Deserialize, Serialize};
+
+use super::{LogId, block};
+use crate::Layout;
+
+pub const MAGIC: &[u8; 4] = b"EDWL";
+const VERSION: u32 = 1;
+/// Magic, version, the header's length, and the checksum of those and the header.
+pub const PREFIX_BYTES: usize = 16;
+
+/// Consecutive rows of one stream. A server's default stream has the id of its streamlet.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub stream: StreamId,
+    pub first_offset: u64,
+    pub rows: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct BlockInfo {
+    pub rows: u64,
+    pub stored_bytes: u64,
+    pub decoded_bytes: u64,
+    pub checksum: [u8; 4],
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Header {
+    pub streamlet: StreamletId,
+    pub number: u64,
+    /// The first entry of this entry's fragment, so that a replay finds the fragments that the writer made.
+    pub fragment: u64,
+    pub committed_at_micros: u64,
+    pub schema_version: u64,
+    /// A takeover put this in the place of the writer's next entry.
+    pub seal: bool,
+    /// Where each stream that the entry moves stands after it.
+    pub positions: Vec<(StreamId, Position)>,
+    /// Whose rows the blocks hold, in order.
+    pub runs: Vec<Run>,
+    pub(crate) blocks: Vec<BlockInfo>,
+}
+
+/// A stored entry.
+#[derive(Debug)]
+pub struct Entry {
+    pub header: Header,
+    pub(crate) path: String,
+    pub(crate) offset: u64,
+    pub(crate) body_offset: u64,
+}
+
+/// What the next entry will hold.
+#[derive(Default)]
+pub struct Draft {
+    pub positions: Vec<(StreamId, Position)>,
+    pub runs: Vec<Run>,
+    /// In the table's schema, with the rows of `runs`.
+    pub batches: Vec<RecordBatch>,
+}
+
+/// Why bytes are not the entry that was expected.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Fault {
+    CutShort,
+    Checksum,
+    Misplaced,
+    LaterVersion(u32),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::CutShort => formatter.write_str("is missing or cut short"),
+            Self::Checksum => formatter.write_str("fails its checksum"),
+            Self::Misplaced => formatter.write_str("holds another entry's content"),
+            Self::LaterVersion(version) => write!(formatter, "has format version {version}; run a newer Eddyline"),
+        }
+    }
+}
+
+impl Fault {
+    pub fn error(&self, object: impl fmt::Display, number: u64) -> Error {
+        match self {
+            Self::LaterVersion(_) => Error::unavailable(format!("entry {number} in {object} {self}")),
+            _ => Error::damaged(object, format!("entry {number} {self}")),
+        }
+    }
+}
+
+impl Entry {
+    pub fn rows(&self) -> u64 {
+        self.header.blocks.iter().map(|block| block.rows).sum()
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        self.end() - self.offset
+    }
+
+    pub fn decoded_bytes(&self) -> u64 {
+        self.header.blocks.iter().map(|block| block.decoded_bytes).sum()
+    }
+
+    pub(crate) fn end(&self) -> u64 {
+        self.body_offset + self.header.blocks.iter().map(|block| block.stored_bytes).sum::<u64>()
+    }
+
+    /// Reads the entry whose first bytes are `head`, found at `offset` in the object `path`.
+    pub(crate) fn parse(head: &[u8], log: LogId, number: u64, path: String, offset: u64) -> Result<Self, Fault> {
+        let header = Header::decode(head)?;
+        if (header.streamlet, header.number) != (log.streamlet, number) {
+            return Err(Fault::Misplaced);
+        }
+        Ok(Self { header, path, offset, body_offset: offset + head_bytes(head) as u64 })
+    }
+}
+
+fn word(head: &[u8], index: usize) -> Option<u32> {
+    head.get(index * 4..)?.first_chunk().copied().map(u32::from_le_bytes)
+}
+
+/// How many bytes the prefix and the header take, going by the prefix.
+pub(crate) fn head_bytes(head: &[u8]) -> usize {
+    PREFIX_BYTES + word(head, 2).unwrap_or(0) as usize
+}
+
+fn checksum(head: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&head[..12]);
+    hasher.update(&head[PREFIX_BYTES..]);
+    hasher.finalize()
+}
+
+impl Header {
+    fn new(streamlet: StreamletId, number: u64, fragment: u64) -> Self {
+        let committed_at_micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+        let (positions, runs, blocks) = Default::default();
+        Self {
+            streamlet,
+            number,
+            fragment,
+            committed_at_micros,
+            schema_version: 0,
+            seal: false,
+            positions,
+            runs,
+            blocks,
+        }
+    }
+
+    pub(crate) fn decode(head: &[u8]) -> Result<Self, Fault> {
+        let head = head.get(..head_bytes(head)).ok_or(Fault::CutShort)?;
+        if !head.starts_with(MAGIC) || word(head, 3) != Some(checksum(head)) {
+            return Err(Fault::Checksum);
+        }
+        match word(head, 1) {
+            Some(VERSION) => postcard::from_bytes(&head[PREFIX_BYTES..]).map_err(|_| Fault::Checksum),
+            version => Err(Fault::LaterVersion(version.unwrap_or_default())),
+        }
+    }
+
+    fn encode(&self, blocks: &[Vec<u8>]) -> Result<Bytes> {
+        let header = postcard::to_stdvec(self).map_err(Error::internal)?;
+        let length = u32::try_from(header.len()).map_err(Error::internal)?;
+        let mut bytes = [MAGIC, &VERSION.to_le_bytes(), &length.to_le_bytes(), &[0; 4], header.as_slice()].concat();
+        let checksum = checksum(&bytes);
+        bytes[12..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
+        bytes.reserve_exact(blocks.iter().map(Vec::len).sum());
+        blocks.iter().for_each(|block| bytes.extend_from_slice(block));
+        Ok(bytes.into())
+    }
+}
+
+pub(crate) fn encode_seal(streamlet: StreamletId, number: u64) -> Result<Bytes> {
+    Header { seal: true, ..Header::new(streamlet, number, number) }.encode(&[])
+}
+
+impl Draft {
+    pub(crate) fn encode(self, layout: &Layout, streamlet: StreamletId, number: u64, fragment: u64) -> Result<Bytes> {
+        let (infos, blocks): (Vec<_>, Vec<_>) =
+            block::encode(layout, streamlet, number, &self.batches)?.into_iter().unzip();
+        if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
+            return Err(Error::internal("an entry's runs and blocks disagree"));
+        }
+        let header = Header {
+            schema_version: layout.schema_version,
+            positions: self.positions,
+            runs: self.runs,
+            blocks: infos,
+            ..Header::new(streamlet, number, fragment)
+        };
+        header.encode(&blocks)
+    }
+}

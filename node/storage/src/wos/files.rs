@@ -1,0 +1,194 @@
+//! A log in a directory: one append-only file per fragment.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use parking_lot::Mutex;
+
+use super::entry::{Fault, MAGIC, PREFIX_BYTES, head_bytes};
+use super::{Entry, Header, LogId, block};
+use crate::paths;
+use crate::store::{Directory, count_requests, sync_parent};
+
+/// Two recoveries of one log must not set the same bytes aside at once. They are rare, so all take turns.
+static RECOVERY: Mutex<()> = Mutex::new(());
+
+/// Writes an entry at `offset` of its fragment's file.
+pub async fn append(directory: &Directory, path: &str, offset: u64, bytes: Bytes) -> Result<()> {
+    count_requests("put", 1);
+    let write = move |path: &Path| {
+        let file = File::options().write(true).create_new(offset == 0).open(path)?;
+        file.write_all_at(&bytes, offset)?;
+        file.sync_data()?;
+        if offset == 0 { sync_parent(path) } else { Ok(()) }
+    };
+    directory.with(path, write).await
+}
+
+/// Reads the entries in `numbers`, which follow `previous` or else start a fragment.
+pub async fn read(
+    directory: &Arc<Directory>,
+    log: LogId,
+    previous: Option<Arc<Entry>>,
+    numbers: Range<u64>,
+) -> Result<Vec<Entry>> {
+    let mut cursor = Cursor::new(directory, log, numbers.start);
+    if let Some(previous) = previous {
+        (cursor.path, cursor.offset) = (previous.path.clone(), previous.end());
+    }
+    count_requests("get", numbers.clone().count());
+    tokio::task::spawn_blocking(move || numbers.map(|_| cursor.known_entry()).collect()).await?
+}
+
+/// Reads the `known` entries and all that follow, makes them durable, and sets a torn last write aside.
+pub async fn recover(directory: &Arc<Directory>, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
+    let mut cursor = Cursor::new(directory, log, known.start);
+    tokio::task::spawn_blocking(move || {
+        let _turn = RECOVERY.lock();
+        let mut entries = known.map(|_| cursor.known_entry()).collect::<Result<Vec<_>>>()?;
+        while let Some(entry) = cursor.unreported_entry()? {
+            entries.push(entry);
+        }
+        if let Some(last) = entries.last() {
+            let path = cursor.directory.path(&last.path);
+            let synced = File::open(&path).and_then(|file| file.sync_data()).and_then(|()| sync_parent(&path));
+            synced.map_err(|error| Directory::failure(&path, error))?;
+        }
+        Ok(entries)
+    })
+    .await?
+}
+
+/// Stands before the entry `number`.
+struct Cursor {
+    directory: Arc<Directory>,
+    log: LogId,
+    number: u64,
+    path: String,
+    offset: u64,
+    /// The file at `path` and its length, once it is open.
+    file: Option<(File, u64)>,
+}
+
+impl Cursor {
+    fn new(directory: &Arc<Directory>, log: LogId, number: u64) -> Self {
+        Self { directory: directory.clone(), log, number, path: paths::fragment(log, number), offset: 0, file: None }
+    }
+
+    fn known_entry(&mut self) -> Result<Entry> {
+        let entry = self.peek().map_err(|error| self.failure(error))?.map_err(|fault| self.damage(&fault))?;
+        Ok(self.pass(entry))
+    }
+
+    /// An entry that the catalog has not heard of, so it may be the write that a crash cut off.
+    fn unreported_entry(&mut self) -> Result<Option<Entry>> {
+        let fault = match self.peek().map_err(|error| self.failure(error))? {
+            Ok(entry) if self.has_intact_blocks(&entry).map_err(|error| self.failure(error))? => {
+                return Ok(Some(self.pass(entry)));
+            }
+            Ok(_) => Fault::Checksum,
+            Err(fault) => fault,
+        };
+        let rest = self.bytes(self.offset..u64::MAX).map_err(|error| self.failure(error))?;
+        let is_torn = matches!(fault, Fault::CutShort | Fault::Checksum);
+        if !is_torn || self.is_followed(&rest).map_err(|error| self.failure(error))? {
+            return Err(self.damage(&fault));
+        }
+        self.set_aside(&rest).map(|()| None).map_err(|error| self.failure(error))
+    }
+
+    fn pass(&mut self, entry: Entry) -> Entry {
+        (self.number, self.offset) = (self.number + 1, entry.end());
+        entry
+    }
+
+    fn peek(&mut self) -> io::Result<Result<Entry, Fault>> {
+        let mut head = self.bytes(self.offset..self.offset + PREFIX_BYTES as u64)?;
+        if head.is_empty() && self.offset > 0 {
+            *self = Self::new(&self.directory, self.log, self.number);
+            head = self.bytes(0..PREFIX_BYTES as u64)?;
+        }
+        let head = self.bytes(self.offset..self.offset + head_bytes(&head) as u64)?;
+        let length = self.file.as_ref().map_or(0, |(_, length)| *length);
+        let entry = Entry::parse(&head, self.log, self.number, self.path.clone(), self.offset);
+        Ok(entry.and_then(|entry| if entry.end() <= length { Ok(entry) } else { Err(Fault::CutShort) }))
+    }
+
+    /// As much of `range` as the file holds.
+    fn bytes(&mut self, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let (file, length) = match &self.file {
+            Some(open) => open,
+            None => match File::open(self.directory.path(&self.path)) {
+                Ok(file) => {
+                    let length = file.metadata()?.len();
+                    self.file.insert((file, length))
+                }
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+                Err(error) => return Err(error),
+            },
+        };
+        let mut bytes = vec![0; range.end.min(*length).saturating_sub(range.start) as usize];
+        file.read_exact_at(&mut bytes, range.start).map(|()| bytes)
+    }
+
+    fn has_intact_blocks(&mut self, entry: &Entry) -> io::Result<bool> {
+        let mut offset = entry.body_offset;
+        for info in &entry.header.blocks {
+            if !block::is_intact(&self.bytes(offset..offset + info.stored_bytes)?, info) {
+                return Ok(false);
+            }
+            offset += info.stored_bytes;
+        }
+        Ok(true)
+    }
+
+    /// Whether a later entry exists, in `rest` or in another file. Then this one was once whole.
+    fn is_followed(&self, rest: &[u8]) -> io::Result<bool> {
+        let is_later = |header: Header| header.streamlet == self.log.streamlet && header.number > self.number;
+        let mut starts = (1..rest.len()).filter(|start| rest[*start..].starts_with(MAGIC));
+        if starts.any(|start| Header::decode(&rest[start..]).is_ok_and(is_later)) {
+            return Ok(true);
+        }
+        let prefix = paths::fragment_prefix(self.log);
+        for file in fs::read_dir(self.directory.path(paths::WOS))? {
+            let name = file?.file_name();
+            let first = name.to_str().and_then(|name| name.strip_prefix(&prefix)?.strip_suffix(".log")?.parse().ok());
+            if first > Some(self.number) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn set_aside(&self, torn: &[u8]) -> io::Result<()> {
+        if self.file.is_none() {
+            return Ok(());
+        }
+        let path = self.directory.path(&self.path);
+        if !torn.is_empty() {
+            let aside = path.with_added_extension("torn");
+            let mut file = File::create(&aside)?;
+            file.write_all(torn).and_then(|()| file.sync_all())?;
+            tracing::warn!(file = %aside.display(), bytes = torn.len(), "set aside a torn write at the end of a log");
+        }
+        match self.offset {
+            0 => fs::remove_file(&path)?,
+            length => File::options().write(true).open(&path)?.set_len(length)?,
+        }
+        sync_parent(&path)
+    }
+
+    fn failure(&self, error: io::Error) -> Error {
+        Directory::failure(&self.directory.path(&self.path), error)
+    }
+
+    fn damage(&self, fault: &Fault) -> Error {
+        fault.error(self.directory.path(&self.path).display(), self.number)
+    }
+}

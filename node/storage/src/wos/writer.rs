@@ -1,0 +1,108 @@
+//! The writing end of one log.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+
+use eddyline_api::{Error, Result};
+use eddyline_catalog::StreamletId;
+use tokio::sync::Mutex;
+
+use super::{Draft, Entry, Log, LogId, files, objects};
+use crate::store::Backend;
+use crate::{Layout, paths};
+
+#[derive(Default)]
+pub(super) struct OpenLog {
+    /// Held while an entry is being written.
+    writing: Mutex<()>,
+    length: AtomicU64,
+    /// The log was fenced, or a write has an unknown outcome. Only the store knows its length then.
+    stopped: AtomicBool,
+}
+
+impl OpenLog {
+    pub async fn stop(&self) {
+        let _writing = self.writing.lock().await;
+        self.stopped.store(true, SeqCst);
+    }
+}
+
+#[derive(Debug)]
+pub enum Appended {
+    Durable(Arc<Entry>),
+    /// The log was taken over, and the entry is not in it.
+    Fenced,
+}
+
+pub struct LogWriter {
+    log: Arc<Log>,
+    id: LogId,
+    layout: Arc<Layout>,
+    open: Arc<OpenLog>,
+    last: Option<Arc<Entry>>,
+}
+
+impl Log {
+    /// Begins a new log. Call this before the catalog hears of the streamlet, so that no reader takes it for one
+    /// whose writer is gone.
+    pub fn writer(self: &Arc<Self>, streamlet: StreamletId, layout: Arc<Layout>) -> LogWriter {
+        let open = Arc::new(OpenLog::default());
+        self.open.lock().insert(streamlet, open.clone());
+        LogWriter { log: self.clone(), id: LogId { table: layout.table, streamlet }, layout, open, last: None }
+    }
+
+    /// Whether this process has a writer for the log.
+    pub fn is_written_here(&self, streamlet: StreamletId) -> bool {
+        self.open.lock().contains_key(&streamlet)
+    }
+
+    /// The length of a log that this process writes; `None` for any other.
+    pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
+        let open = self.open.lock().get(&streamlet).cloned()?;
+        if matches!(self.store.0, Backend::Bucket(_)) {
+            // A reader that probes the store may have seen the entry in flight, and a later one must see no less.
+            drop(open.writing.lock().await);
+        }
+        (!open.stopped.load(SeqCst)).then(|| open.length.load(SeqCst))
+    }
+}
+
+impl LogWriter {
+    /// Writes the next entry, as the first of a new fragment if `new_fragment`. After an error the entry may or may
+    /// not be in the log, and the log must be fenced.
+    pub async fn append(&mut self, draft: Draft, new_fragment: bool) -> Result<Appended> {
+        let (id, layout, number) = (self.id, self.layout.clone(), self.open.length.load(SeqCst));
+        let previous = self.last.as_ref().filter(|_| !new_fragment);
+        let (fragment, end) = previous.map_or((number, 0), |last| (last.header.fragment, last.end()));
+        let bytes =
+            tokio::task::spawn_blocking(move || draft.encode(&layout, id.streamlet, number, fragment)).await??;
+
+        let (path, offset) = match self.log.store.0 {
+            Backend::Directory(_) => (paths::fragment(id, fragment), end),
+            Backend::Bucket(_) => (paths::entry(id, number), 0),
+        };
+        let entry = Entry::parse(&bytes, id, number, path.clone(), offset).map_err(Error::internal)?;
+        let _writing = self.open.writing.lock().await;
+        if self.open.stopped.load(SeqCst) {
+            return Ok(Appended::Fenced);
+        }
+        let stored = match &self.log.store.0 {
+            Backend::Directory(directory) => files::append(directory, &path, offset, bytes).await.map(|()| true),
+            Backend::Bucket(bucket) => objects::append(bucket, &path, bytes).await,
+        };
+        if stored != Ok(true) {
+            self.open.stopped.store(true, SeqCst);
+            return stored.map(|_| Appended::Fenced);
+        }
+        let entry = self.log.remember(entry);
+        self.open.length.store(number + 1, SeqCst);
+        self.last = Some(entry.clone());
+        Ok(Appended::Durable(entry))
+    }
+}
+
+impl Drop for LogWriter {
+    fn drop(&mut self) {
+        self.log.open.lock().remove(&self.id.streamlet);
+    }
+}
