@@ -15,8 +15,8 @@ use url::Url;
 pub use writer::StreamWriter;
 
 use crate::wire::{
-    CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, RowCount, RowsReply,
-    StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+    ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, RowCount,
+    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
 };
 use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
 
@@ -186,6 +186,17 @@ impl Client {
     pub async fn optimize(&self, table: &str) -> Result<TableInfo> {
         let path = format!("{}/optimize", table_path(table)?);
         self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
+    }
+
+    /// The settings in force on the server that answers, with those of `table` if one is given.
+    pub async fn settings(&self, table: Option<&str>) -> Result<SettingsReply> {
+        table.map(check_table_name).transpose()?;
+        let path = table.map_or("settings".to_owned(), |table| format!("settings?table={table}"));
+        self.call(Method::GET, &path, None::<&()>).await
+    }
+
+    pub async fn cluster(&self) -> Result<ClusterInfo> {
+        self.call(Method::GET, "cluster", None::<&()>).await
     }
 
     /// Runs a query and holds its whole result in memory.

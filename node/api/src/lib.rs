@@ -1,6 +1,7 @@
 //! What Eddyline's users see: the table spec, query settings, request and reply bodies, errors, and an HTTP
 //! client. Every other crate builds on these definitions, so each fact about the API is stated here once.
 
+mod access;
 pub mod client;
 mod error;
 mod settings;
@@ -10,8 +11,9 @@ mod units;
 pub mod wire;
 pub mod yaml;
 
+pub use access::{Rights, Token};
 pub use error::{Error, ErrorCode, Result, RowError, from_json};
-pub use settings::{SettingOverrides, Settings};
+pub use settings::{SettingOverrides, Settings, config_revision};
 pub use spec::{
     BadRows, ColumnSpec, Encryption, EpochUnit, InputOptions, MAX_COLUMNS, TableSpec, UnknownFields, check_stream_name,
     check_table_name, fold_case,

@@ -116,3 +116,9 @@ impl TryFrom<serde_json::Map<String, Value>> for SettingOverrides {
         Ok(overrides)
     }
 }
+
+/// What a node calls the config file that has this text.
+pub fn config_revision(text: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, text);
+    digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+}

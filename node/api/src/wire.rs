@@ -248,3 +248,25 @@ pub struct SettingsReply {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterInfo {
+    pub nodes: Vec<NodeInfo>,
+    /// The stored size of the closed fragments that can be converted.
+    pub backlog_bytes: u64,
+    /// How long the oldest of them has waited.
+    pub backlog_age_seconds: u64,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInfo {
+    pub url: String,
+    /// False for compaction workers, and for servers that are shutting down.
+    pub takes_streams: bool,
+    /// The decoded size of the rows that it made durable in about the last second.
+    pub bytes_per_second: u64,
+    /// How many streams are placed on it.
+    pub streams: u64,
+}

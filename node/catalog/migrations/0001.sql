@@ -79,6 +79,7 @@ CREATE TABLE fragments (
     to_offset BIGINT,
     -- The stream whose flush or commit still decides which of them are visible.
     held_by BIGINT,
+    closed_at BIGINT NOT NULL,
     lease_id BIGINT,
     retry_at BIGINT NOT NULL DEFAULT 0,
     PRIMARY KEY (streamlet_id, first_entry)

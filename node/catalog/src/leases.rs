@@ -5,7 +5,7 @@ use std::time::Duration;
 use eddyline_api::Result;
 use eddyline_api::wire::StreamType;
 
-use crate::database::{Transaction, values};
+use crate::database::{Transaction, only, values};
 use crate::garbage::{retire_files, retire_fragments, retire_unpublished};
 use crate::snapshot::{bump_files_revision, holders};
 use crate::{Catalog, File, FileId, Fragment, ServerId, StreamId, TableId};
@@ -75,6 +75,16 @@ impl Catalog {
             backlog.files.push(FileSize { id: row.get("id")?, decoded_bytes: row.get("decoded_bytes")? });
         }
         transaction.commit().await.map(|()| backlog)
+    }
+
+    /// The stored size of all the fragments that can be converted, and how long the oldest has waited.
+    pub async fn conversion_backlog(&self) -> Result<(u64, Duration)> {
+        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
+                   FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \
+                   AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
+        let now = self.database.now().await?;
+        let row = only(self.database.rows(sql, values![now]).await?)?;
+        Ok((row.get("bytes")?, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
     }
 
     /// The outputs of the table's running jobs.

@@ -161,7 +161,8 @@ async fn insert_fragment(
 ) -> Result<()> {
     let from_offset = streamlet.stream.map(|_| fragment.first_offset);
     let sql = "INSERT INTO fragments (streamlet_id, first_entry, end_entry, table_id, row_count, stored_bytes, \
-               decoded_bytes, from_offset, to_offset, held_by) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)";
+               decoded_bytes, from_offset, to_offset, held_by, closed_at) \
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)";
     let values = values![
         streamlet.id,
         fragment.entries.start,
@@ -173,6 +174,7 @@ async fn insert_fragment(
         from_offset,
         from_offset.map(|offset| offset + fragment.rows),
         streamlet.stream,
+        transaction.now().await?,
     ];
     transaction.execute(sql, values).await?;
     if fragment.rows == 0 {

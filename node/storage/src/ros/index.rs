@@ -41,6 +41,8 @@ pub struct ColumnSummary {
     pub nullable: bool,
     /// The position of its first leaf among the file's Parquet columns.
     pub first_leaf: usize,
+    /// The size of all its pages.
+    pub stored_bytes: u64,
     pub zone: Zone,
     /// A `Vec<Chunk>`, one for each row group.
     pub chunks: Extent,

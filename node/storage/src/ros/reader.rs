@@ -86,6 +86,10 @@ impl FileReader {
         &self.summary.row_group_rows
     }
 
+    pub fn stored_bytes(&self, column: &Column) -> u64 {
+        self.stored(column).map_or(0, |stored| stored.stored_bytes)
+    }
+
     pub fn zone(&self, column: &Column) -> &Zone {
         self.with_zones(column).map_or(&UNKNOWN, |stored| &stored.zone)
     }

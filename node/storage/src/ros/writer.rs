@@ -156,7 +156,9 @@ fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<
         }
         let zone = Zone::union(chunks.iter().map(|chunk| &chunk.zone).zip(row_group_rows.iter().copied()));
         let (nullable, chunks) = (field.is_nullable(), index.add(&chunks)?);
-        columns.push(ColumnSummary { id, column_type, nullable, first_leaf, zone, chunks });
+        let stored = written.metadata.row_groups().iter().flat_map(|group| &group.columns()[leaves.clone()]);
+        let stored_bytes = stored.map(|chunk| chunk.byte_range().1).sum();
+        columns.push(ColumnSummary { id, column_type, nullable, first_leaf, stored_bytes, zone, chunks });
         first_leaf = leaves.end;
     }
     columns.sort_by_key(|column| column.id);

@@ -1,0 +1,47 @@
+//! The entries of a token file.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, check_table_name};
+
+/// What a token may do. Each includes those before it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Rights {
+    /// Query, and describe tables and streams.
+    Read,
+    /// Append, and manage streams.
+    Write,
+    /// Create, change, optimize and drop tables.
+    Admin,
+}
+
+impl fmt::Display for Rights {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    /// What errors call it.
+    pub name: String,
+    pub token: String,
+    pub rights: Rights,
+    /// Without it, all tables.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tables: Option<Vec<String>>,
+}
+
+impl Token {
+    pub fn validate(&self) -> Result<()> {
+        if self.token.is_empty() || !self.token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid_request(format!("the token {:?} must be ASCII without spaces", self.name)));
+        }
+        self.tables.iter().flatten().try_for_each(|table| check_table_name(table))
+    }
+}

@@ -1,0 +1,37 @@
+use std::sync::LazyLock;
+
+use prometheus::{
+    HistogramVec, IntCounter, IntCounterVec, exponential_buckets, register_histogram_vec, register_int_counter,
+    register_int_counter_vec,
+};
+
+pub struct Metrics {
+    pub jobs: IntCounterVec,
+    pub job_seconds: HistogramVec,
+    pub written_bytes: IntCounter,
+    pub collected: IntCounter,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
+
+fn register() -> prometheus::Result<Metrics> {
+    let jobs = register_int_counter_vec!("eddyline_compaction_jobs_total", "Finished jobs.", &["kind", "outcome"])?;
+    // A series that starts at zero lets `rate` see its first event.
+    for kind in ["convert", "merge"] {
+        ["published", "revoked", "failed"].iter().for_each(|outcome| jobs.with_label_values(&[kind, outcome]).reset());
+    }
+    Ok(Metrics {
+        jobs,
+        job_seconds: register_histogram_vec!(
+            "eddyline_compaction_job_seconds",
+            "The time that a job took.",
+            &["kind"],
+            exponential_buckets(0.01, 2.0, 14)?
+        )?,
+        written_bytes: register_int_counter!(
+            "eddyline_compaction_written_bytes_total",
+            "The size of the files written."
+        )?,
+        collected: register_int_counter!("eddyline_garbage_collected_total", "Files and fragments deleted.")?,
+    })
+}

@@ -1,0 +1,238 @@
+//! Rows of named values to batches: matching names, filling in defaults, and dealing with bad rows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
+use arrow::compute::filter;
+use arrow::datatypes::{Schema, SchemaRef};
+use eddyline_api::{ColumnSpec, Error, Result, RowError, TableSpec, UnknownFields, fold_case};
+use eddyline_storage::arrow_field;
+
+use super::builder::{Builder, Context};
+use super::{DateOrder, Sink, Value};
+
+const MAX_REPORTED_ERRORS: usize = 100;
+
+/// A bad row that was set aside.
+#[derive(Debug, Clone)]
+pub struct Rejected {
+    pub error: RowError,
+    pub raw: String,
+}
+
+struct Column {
+    spec: ColumnSpec,
+    /// As JSON.
+    default: Option<String>,
+    builder: Builder,
+    /// The whole batch's values, where a columnar input had them in the right type already.
+    preset: Option<ArrayRef>,
+    is_given: bool,
+}
+
+pub struct Assembler {
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    by_name: HashMap<String, usize>,
+    /// The previous row's names and their columns. The next row most likely has the same.
+    last_names: Vec<(String, Option<usize>)>,
+    unknown_fields: UnknownFields,
+    keep_in: Option<usize>,
+    divert: bool,
+    context: Context,
+    row: Row,
+    /// Counts all rows of the input.
+    row_number: u64,
+    is_good: BooleanBufferBuilder,
+    rejected: Vec<Rejected>,
+    errors: Vec<RowError>,
+    error_count: u64,
+}
+
+#[derive(Default)]
+struct Row {
+    fields: usize,
+    fault: Option<(Option<String>, String)>,
+    /// Unknown fields, as the members of a JSON object.
+    kept: Vec<String>,
+    /// What the row itself gives for the column that takes them.
+    kept_beside: Option<String>,
+}
+
+impl Assembler {
+    pub fn new(spec: &TableSpec, date_order: Option<DateOrder>, divert: bool, max_bytes: u64) -> Self {
+        let column = |spec: &ColumnSpec| Column {
+            spec: spec.clone(),
+            default: spec.default.as_ref().map(ToString::to_string),
+            builder: Builder::new(&spec.column_type, spec.epoch_unit),
+            preset: None,
+            is_given: false,
+        };
+        let fields = spec.columns.iter().map(|spec| arrow_field(&spec.name, &spec.column_type, spec.nullable));
+        Self {
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            columns: spec.columns.iter().map(column).collect(),
+            by_name: spec.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect(),
+            last_names: Vec::new(),
+            unknown_fields: spec.input.unknown_fields,
+            keep_in: spec.input.keep_in.as_ref().and_then(|name| spec.position(name)),
+            divert,
+            context: Context::new(date_order, max_bytes),
+            row: Row::default(),
+            row_number: 0,
+            is_good: BooleanBufferBuilder::new(0),
+            rejected: Vec::new(),
+            errors: Vec::new(),
+            error_count: 0,
+        }
+    }
+
+    /// About how much the present batch holds.
+    pub fn bytes(&self) -> u64 {
+        self.context.bytes
+    }
+
+    pub fn check_size(&self) -> Result<()> {
+        match self.context.bytes > self.context.max_bytes {
+            true => Err(Error::too_large("the decoded size of a batch", self.context.max_bytes, "send smaller ones")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn column(&self, name: &str) -> Option<&ColumnSpec> {
+        self.by_name.get(&fold_case(name)).map(|position| &self.columns[*position].spec)
+    }
+
+    /// Takes valid values for all the rows of the next batch, in which the column is then not given as a field.
+    pub fn preset(&mut self, name: &str, values: ArrayRef) {
+        if let Some(position) = self.by_name.get(&fold_case(name)) {
+            self.context.bytes += values.to_data().get_slice_memory_size().unwrap_or_default() as u64;
+            self.columns[*position].preset = Some(values);
+        }
+    }
+
+    pub fn take_batch(&mut self) -> Result<(RecordBatch, Vec<Rejected>)> {
+        let is_good = self.is_good.finish().into();
+        self.context.bytes = 0;
+        let values =
+            self.columns.iter_mut().map(|column| column.preset.take().unwrap_or_else(|| column.builder.finish()));
+        let values = values.map(|values| filter(&values, &is_good)).collect::<Result<_, _>>();
+        let batch = values.and_then(|values| RecordBatch::try_new(self.schema.clone(), values));
+        Ok((batch.map_err(Error::internal)?, std::mem::take(&mut self.rejected)))
+    }
+
+    /// The bad rows so far, unless they are diverted.
+    pub fn error(&self) -> Option<Error> {
+        (self.error_count > 0).then(|| Error::invalid_rows(self.errors.clone(), self.error_count))
+    }
+
+    pub fn learned_date_order(&self) -> Option<DateOrder> {
+        self.context.dates.order.filter(|_| self.context.dates.refused_as_ambiguous)
+    }
+
+    fn position(&mut self, name: &str) -> Option<usize> {
+        let field = self.row.fields;
+        self.row.fields += 1;
+        match self.last_names.get(field) {
+            Some((last, position)) if last == name => *position,
+            _ => {
+                let position = self.by_name.get(&fold_case(name.trim())).copied();
+                match self.last_names.get_mut(field) {
+                    Some(last) => *last = (name.to_owned(), position),
+                    None => self.last_names.push((name.to_owned(), position)),
+                }
+                position
+            }
+        }
+    }
+
+    fn append(&mut self, position: usize, value: Option<Value<'_>>) {
+        let column = &mut self.columns[position];
+        let taken = value.or(column.default.as_deref().map(Value::Json)).unwrap_or(Value::Null);
+        let fault = match column.builder.append(taken, &mut self.context) {
+            Ok(is_valid) if is_valid || column.spec.nullable => return,
+            Ok(_) if value.is_some() => "the value is NULL, and the column is not nullable".to_owned(),
+            Ok(_) => "the field is missing, and the column is neither nullable nor has a default".to_owned(),
+            Err(fault) => fault,
+        };
+        self.row.fault.get_or_insert((Some(column.spec.name.clone()), fault));
+    }
+
+    fn append_kept(&mut self, position: usize) {
+        let mut members = std::mem::take(&mut self.row.kept);
+        let given = self.row.kept_beside.take();
+        if members.is_empty() {
+            return self.append(position, given.as_deref().map(Value::Json));
+        }
+        if let Some(given) = given.filter(|given| given != "null") {
+            match given.trim().strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).map(str::trim) {
+                Some("") => {}
+                Some(own) => members.insert(0, own.to_owned()),
+                None => {
+                    let name = self.columns[position].spec.name.clone();
+                    self.fail(Some(&name), "the value must be an object, since unknown fields are added to it".into());
+                }
+            }
+        }
+        self.append(position, Some(Value::Json(&format!("{{{}}}", members.join(",")))));
+    }
+}
+
+impl Sink for Assembler {
+    fn field(&mut self, name: &str, value: Value<'_>) {
+        let Some(position) = self.position(name) else {
+            let json = |text: &str| serde_json::Value::from(text).to_string();
+            return match (self.unknown_fields, value) {
+                (UnknownFields::Error, _) => {
+                    let advice = "add it to the table, or set input.unknownFields to ignore or keep";
+                    self.fail(Some(name), format!("the table has no such column; {advice}"));
+                }
+                (UnknownFields::Ignore, _) | (UnknownFields::Keep, Value::Null) => {}
+                (UnknownFields::Keep, Value::Text(text)) => {
+                    self.row.kept.push(format!("{}:{}", json(name), json(text)))
+                }
+                (UnknownFields::Keep, Value::Json(value)) => self.row.kept.push(format!("{}:{value}", json(name))),
+            };
+        };
+        if std::mem::replace(&mut self.columns[position].is_given, true) {
+            return self.fail(Some(name), "the field appears twice; names match in any case".into());
+        }
+        match value {
+            _ if Some(position) != self.keep_in => self.append(position, Some(value)),
+            Value::Null => self.row.kept_beside = Some("null".into()),
+            Value::Text(json) | Value::Json(json) => self.row.kept_beside = Some(json.to_owned()),
+        }
+    }
+
+    fn fail(&mut self, column: Option<&str>, message: String) {
+        // A row that cannot be read explains the faults of its fields.
+        if column.is_none() || self.row.fault.is_none() {
+            self.row.fault = Some((column.map(|name| name[..name.floor_char_boundary(200)].to_owned()), message));
+        }
+    }
+
+    fn end_row(&mut self, raw: &mut dyn FnMut() -> String) {
+        for position in 0..self.columns.len() {
+            let is_given = std::mem::take(&mut self.columns[position].is_given);
+            if Some(position) == self.keep_in {
+                self.append_kept(position);
+            } else if !is_given && self.columns[position].preset.is_none() {
+                self.append(position, None);
+            }
+        }
+        self.is_good.append(self.row.fault.is_none());
+        if let Some((column, message)) = self.row.fault.take() {
+            let error = RowError { row: self.row_number, column, message };
+            if self.divert {
+                let raw = raw();
+                self.context.bytes += (raw.len() + error.message.len()) as u64;
+                self.rejected.push(Rejected { error, raw });
+            } else {
+                self.error_count += 1;
+                self.errors.extend((self.errors.len() < MAX_REPORTED_ERRORS).then_some(error));
+            }
+        }
+        (self.row.fields, self.row_number) = (0, self.row_number + 1);
+    }
+}

@@ -1,0 +1,136 @@
+//! Arrow and Parquet input. Sizes that the input declares are checked before anything is allocated for them.
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::io::Read;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use arrow::array::{Array, AsArray, RecordBatch, StructArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use eddyline_api::{ColumnType, Error, Result, fold_case};
+use eddyline_storage::batch_bytes;
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::file::reader::ChunkReader;
+
+use super::assembler::Assembler;
+use super::ipc::IpcReader;
+use super::{Sink, Value, column_type_of, quoted, shortcut};
+use crate::JsonEncoder;
+
+const MAX_BATCH_ROWS: usize = 32_768;
+
+pub struct ColumnarReader {
+    pub schema: SchemaRef,
+    batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
+    /// What is left of a batch that was too large to take at once.
+    rest: Option<RecordBatch>,
+}
+
+pub fn malformed(fault: impl Display) -> Error {
+    Error::invalid_request(format!("the Arrow or Parquet input is malformed: {fault}"))
+}
+
+pub fn too_large(limit: u64) -> Error {
+    Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
+}
+
+/// The decoders panic on some malformed input.
+fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| Err(malformed("it contradicts itself")))
+}
+
+impl ColumnarReader {
+    fn new(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Result<Self> {
+        let mut names = HashSet::new();
+        if let Some(field) = schema.fields().iter().find(|field| !names.insert(fold_case(field.name()))) {
+            return Err(Error::invalid_request(format!("the input has the column {} twice", quoted(field.name()))));
+        }
+        Ok(Self { schema, batches: Box::new(batches), rest: None })
+    }
+
+    pub fn arrow(input: Box<dyn Read + Send>, max_bytes: u64) -> Result<Self> {
+        let mut reader = guarded(|| IpcReader::new(input, max_bytes))?;
+        Self::new(reader.schema.clone(), std::iter::from_fn(move || reader.next_batch().transpose()).fuse())
+    }
+
+    pub fn parquet(input: impl ChunkReader + 'static, max_bytes: u64) -> Result<Self> {
+        guarded(|| {
+            let plain = ArrowReaderMetadata::load(&input, ArrowReaderOptions::new()).map_err(malformed)?;
+            let chunks = plain.metadata().row_groups().iter().flat_map(|group| group.columns());
+            let sizes = chunks.map(|chunk| chunk.uncompressed_size().max(chunk.num_values()).unsigned_abs());
+            let bytes = sizes.fold(0, u64::saturating_add);
+            if bytes > max_bytes {
+                return Err(too_large(max_bytes));
+            }
+            let row_bytes = bytes / plain.metadata().file_metadata().num_rows().unsigned_abs().max(1);
+            // Views leave the values of a dictionary in place, however often they repeat.
+            let as_view = |field: &FieldRef| match field.data_type() {
+                DataType::Utf8 | DataType::LargeUtf8 => Field::clone(field).with_data_type(DataType::Utf8View),
+                DataType::Binary | DataType::LargeBinary => Field::clone(field).with_data_type(DataType::BinaryView),
+                _ => Field::clone(field),
+            };
+            let schema = Arc::new(Schema::new(plain.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
+            let options = ArrowReaderOptions::new().with_schema(schema.clone());
+            let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).map_err(malformed)?;
+            let batch_rows = ((super::BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, MAX_BATCH_ROWS);
+            let reader =
+                ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata).with_batch_size(batch_rows);
+            Self::new(schema, reader.build().map_err(malformed)?.map(|batch| batch.map_err(malformed)))
+        })
+    }
+
+    /// Gives the assembler one batch. Returns false if none was left.
+    pub fn fill(&mut self, assembler: &mut Assembler, wanted_bytes: u64) -> Result<bool> {
+        guarded(|| {
+            let Some(batch) = self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()? else {
+                return Ok(false);
+            };
+            let rows_that_fit = (batch.num_rows() as u64).saturating_mul(4 * wanted_bytes) / batch_bytes(&batch).max(1);
+            let rows = (rows_that_fit as usize).clamp(1, MAX_BATCH_ROWS).min(batch.num_rows());
+            self.rest = (rows < batch.num_rows()).then(|| batch.slice(rows, batch.num_rows() - rows));
+            assemble(&batch.slice(0, rows), assembler).map(|()| true)
+        })
+    }
+}
+
+/// A column of the right type is taken as it is. The others go value by value, as JSON or text.
+fn assemble(batch: &RecordBatch, assembler: &mut Assembler) -> Result<()> {
+    let mut others = Vec::new();
+    for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+        match assembler.column(field.name()).and_then(|column| shortcut::convert(values, column)) {
+            Some(converted) => assembler.preset(field.name(), converted),
+            None => others.push((field, values)),
+        }
+        assembler.check_size()?;
+    }
+    let mut fields = Vec::new();
+    for (field, values) in others {
+        let (from, to) = (column_type_of(field), assembler.column(field.name()).map(|column| &column.column_type));
+        let is_text = match (from, to) {
+            (ColumnType::Bytes, Some(ColumnType::Bytes) | None) => false,
+            (ColumnType::String | ColumnType::Bytes, Some(_)) => true,
+            (ColumnType::Json, Some(_)) => !field.data_type().is_nested() && *field.data_type() != DataType::Null,
+            _ => false,
+        };
+        let text = is_text.then(|| cast(values, &DataType::Utf8View)).transpose().map_err(malformed)?;
+        fields.push((field.name(), text, values.logical_nulls(), JsonEncoder::new(field, values).map_err(malformed)?));
+    }
+    let whole = StructArray::from(batch.clone());
+    let whole_field = Arc::new(Field::new("row", whole.data_type().clone(), false));
+    let mut raw = JsonEncoder::new(&whole_field, &whole).map_err(malformed)?;
+    for row in 0..batch.num_rows() {
+        for (name, text, nulls, json) in &mut fields {
+            match text {
+                _ if nulls.as_ref().is_some_and(|nulls| nulls.is_null(row)) => assembler.field(name, Value::Null),
+                Some(text) if text.is_null(row) => assembler.fail(Some(name), "the bytes are not UTF-8 text".into()),
+                Some(text) => assembler.field(name, Value::Text(text.as_string_view().value(row))),
+                None => assembler.field(name, Value::Json(json.text(row))),
+            }
+        }
+        assembler.end_row(&mut || raw.text(row).to_owned());
+        assembler.check_size()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! CSV input. The parser is our own because a quoted empty field is text and an unquoted one is NULL.
+
+use std::io::BufRead;
+
+use eddyline_api::{Error, Result, TableSpec, fold_case};
+
+use super::dialect::{self, Dialect};
+use super::source::{not_utf8, read_failure, row_too_large};
+use super::{ReadOptions, Sink, Value, quoted};
+
+const MAX_FIELDS: usize = 100_000;
+const LINE_END_ADVICE: &str = "the input has no line end; with curl, send a file with --data-binary, not -d";
+
+#[derive(Default)]
+pub struct Record {
+    raw: Vec<u8>,
+    content: Vec<u8>,
+    /// Where each field ends in `content`, and whether it was quoted.
+    fields: Vec<(usize, bool)>,
+    has_stray_quote: bool,
+    has_line_end: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// The field has nothing but spaces so far.
+    Start,
+    Unquoted,
+    Quoted,
+    /// At a quote within a quoted field, which either ends it or is doubled.
+    Quote,
+    Closed,
+}
+
+impl Record {
+    pub fn fields(&self) -> impl Iterator<Item = (&[u8], bool)> {
+        let starts = std::iter::once(0).chain(self.fields.iter().map(|(end, _)| *end));
+        starts.zip(&self.fields).map(|(start, (end, quoted))| (&self.content[start..*end], *quoted))
+    }
+
+    /// Reads the next record that is not a blank line. Returns false at the end of the input.
+    pub fn read(&mut self, input: &mut dyn BufRead, delimiter: u8, max_bytes: u64) -> Result<bool> {
+        loop {
+            self.read_line(input, delimiter, max_bytes)?;
+            if self.fields.len() > 1 || !self.raw.trim_ascii().is_empty() {
+                return Ok(true);
+            }
+            if !self.has_line_end {
+                return Ok(false);
+            }
+        }
+    }
+
+    fn read_line(&mut self, input: &mut dyn BufRead, delimiter: u8, max_bytes: u64) -> Result<()> {
+        self.raw.clear();
+        self.content.clear();
+        self.fields.clear();
+        (self.has_stray_quote, self.has_line_end) = (false, false);
+        let mut state = State::Start;
+        while !self.has_line_end {
+            let buffer = input.fill_buf().map_err(read_failure)?;
+            if buffer.is_empty() {
+                break;
+            }
+            let mut used = 0;
+            while used < buffer.len() && !self.has_line_end {
+                state = self.step(state, buffer[used], delimiter);
+                used += 1;
+            }
+            self.raw.extend_from_slice(&buffer[..used - usize::from(self.has_line_end)]);
+            input.consume(used);
+            if self.raw.len() as u64 > max_bytes {
+                return Err(row_too_large(max_bytes));
+            }
+            if self.fields.len() > MAX_FIELDS {
+                return Err(Error::invalid_request(format!(
+                    "a line has over {MAX_FIELDS} fields; perhaps {LINE_END_ADVICE}"
+                )));
+            }
+        }
+        if state == State::Quoted {
+            let start = quoted(&String::from_utf8_lossy(&self.raw));
+            return Err(Error::invalid_request(format!("a quote is never closed in the CSV line that starts {start}")));
+        }
+        if !self.has_line_end {
+            self.step(state, delimiter, delimiter);
+        }
+        Ok(())
+    }
+
+    fn step(&mut self, state: State, byte: u8, delimiter: u8) -> State {
+        let (next, is_content) = match (state, byte) {
+            (State::Quoted, b'"') => (State::Quote, false),
+            (State::Quoted, _) | (State::Quote, b'"') => (State::Quoted, true),
+            _ if byte == delimiter || byte == b'\n' || byte == b'\r' => {
+                self.fields.push((self.content.len(), matches!(state, State::Quote | State::Closed)));
+                self.has_line_end = byte != delimiter;
+                (State::Start, false)
+            }
+            (State::Start, b'"') => {
+                self.content.truncate(self.fields.last().map_or(0, |(end, _)| *end));
+                (State::Quoted, false)
+            }
+            (State::Start, b' ') => (State::Start, true),
+            (State::Start | State::Unquoted, _) => (State::Unquoted, true),
+            (State::Quote | State::Closed, _) => {
+                self.has_stray_quote |= byte != b' ';
+                (State::Closed, false)
+            }
+        };
+        if is_content {
+            self.content.push(byte);
+        }
+        next
+    }
+}
+
+pub struct CsvReader {
+    input: Box<dyn BufRead + Send>,
+    delimiter: u8,
+    /// Each field's name, and whether the header left it out.
+    names: Vec<(String, bool)>,
+    null: String,
+    record: Record,
+    max_row_bytes: u64,
+}
+
+impl CsvReader {
+    /// `start` is the beginning of the input.
+    pub fn new(
+        input: Box<dyn BufRead + Send>,
+        start: &[u8],
+        options: &ReadOptions,
+        spec: Option<&TableSpec>,
+        max_row_bytes: u64,
+    ) -> Result<Self> {
+        let Dialect { delimiter, title_lines, width } = dialect::detect(start, options, spec);
+        let null = options.null.clone().unwrap_or_default();
+        let mut reader = Self { input, delimiter, names: Vec::new(), null, record: Record::default(), max_row_bytes };
+        if options.no_header {
+            reader.names = match spec {
+                Some(spec) => spec.columns.iter().map(|column| (column.name.clone(), false)).collect(),
+                None => (1..=width).map(|number| (format!("column{number}"), false)).collect(),
+            };
+            return Ok(reader);
+        }
+        for _ in 0..=title_lines {
+            if !reader.record.read(&mut reader.input, delimiter, max_row_bytes)? {
+                return Ok(reader);
+            }
+        }
+        reader.take_header(spec).map_err(Error::invalid_request)?;
+        Ok(reader)
+    }
+
+    fn take_header(&mut self, spec: Option<&TableSpec>) -> Result<(), String> {
+        if !self.record.has_line_end {
+            return Err(format!("the CSV has a header and no rows: {LINE_END_ADVICE}"));
+        }
+        for (number, (name, _)) in (1..).zip(self.record.fields()) {
+            let name = str::from_utf8(name).map_err(|_| format!("in the CSV header, {}", not_utf8()))?;
+            let name = name.split_whitespace().collect::<Vec<_>>().join(" ");
+            self.names.push(if name.is_empty() { (format!("column{number}"), true) } else { (name, false) });
+        }
+        let mut seen = std::collections::HashSet::new();
+        if let Some((name, _)) = self.names.iter().find(|(name, _)| !seen.insert(fold_case(name))) {
+            return Err(format!("the CSV header has {} twice; if that line is a row, set header=false", quoted(name)));
+        }
+        let Some(spec) = spec.filter(|spec| spec.input.keep_in.is_none()) else { return Ok(()) };
+        if !spec.columns.iter().any(|column| seen.contains(&fold_case(&column.name))) {
+            let line = quoted(&String::from_utf8_lossy(&self.record.raw));
+            return Err(format!(
+                "the CSV header {line} names none of the table's columns; if it is a row, set header=false"
+            ));
+        }
+        Ok(())
+    }
+
+    /// The header's names.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.names.iter().filter(|(_, is_unnamed)| !is_unnamed).map(|(name, _)| name.as_str())
+    }
+
+    /// Returns false at the end of the input.
+    pub fn read_row(&mut self, sink: &mut dyn Sink) -> Result<bool> {
+        if !self.record.read(&mut self.input, self.delimiter, self.max_row_bytes)? {
+            return Ok(false);
+        }
+        if let Some(fault) = self.shape_fault() {
+            sink.fail(None, fault);
+        }
+        for ((name, is_unnamed), (bytes, is_quoted)) in self.names.iter().zip(self.record.fields()) {
+            match str::from_utf8(bytes) {
+                Ok("") if *is_unnamed => {}
+                Ok(text) if text == self.null && !is_quoted => sink.field(name, Value::Null),
+                Ok(text) => sink.field(name, Value::Text(text)),
+                Err(_) => sink.fail(Some(name), not_utf8()),
+            }
+        }
+        sink.end_row(&mut || String::from_utf8_lossy(&self.record.raw).into_owned());
+        Ok(true)
+    }
+
+    fn shape_fault(&self) -> Option<String> {
+        let (record, expected) = (&self.record, self.names.len());
+        let needed = self.names.iter().rposition(|(_, is_unnamed)| !is_unnamed).map_or(0, |last| last + 1);
+        let has_surplus = record.fields.len() > expected && record.fields[expected - 1].0 < record.content.len();
+        if record.has_stray_quote {
+            return Some("text follows a closing quote; within quotes, write a quote twice".into());
+        }
+        if record.fields.len() >= needed && !has_surplus {
+            return None;
+        }
+        let advice = match (has_surplus, record.has_line_end) {
+            (true, false) => format!("; quote a field that holds the delimiter, or perhaps {LINE_END_ADVICE}"),
+            (true, true) => "; quote a field that holds the delimiter".into(),
+            (false, _) => String::new(),
+        };
+        Some(format!("the line has {} fields instead of {expected}{advice}", record.fields.len()))
+    }
+}

@@ -1,0 +1,76 @@
+//! Finding a CSV's delimiter and its header line.
+
+use std::collections::HashSet;
+
+use eddyline_api::{TableSpec, fold_case};
+
+use super::ReadOptions;
+use super::csv::Record;
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_LINES: usize = 30;
+const MAX_TITLE_LINES: usize = 10;
+
+pub struct Dialect {
+    pub delimiter: u8,
+    /// The lines above the header, blank ones aside.
+    pub title_lines: usize,
+    pub width: usize,
+}
+
+struct Line {
+    width: usize,
+    filled: usize,
+    /// How many fields are names of columns.
+    names: usize,
+}
+
+pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Dialect {
+    let names: HashSet<_> = spec.iter().flat_map(|spec| &spec.columns).map(|column| fold_case(&column.name)).collect();
+    let candidate = |delimiter: u8| {
+        let lines = sample(start, delimiter, &names);
+        let title_lines = if options.no_header { 0 } else { header_line(&lines) };
+        let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
+        let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
+        // With one column, a delimiter that the text lacks is as good as any.
+        ((names, alike, width), Dialect { delimiter, title_lines, width })
+    };
+    if let Some(delimiter) = options.delimiter {
+        return candidate(delimiter).1;
+    }
+    let others = DELIMITERS[1..].iter().copied().map(candidate);
+    others.fold(candidate(DELIMITERS[0]), |best, other| if other.0 > best.0 { other } else { best }).1
+}
+
+fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line> {
+    let (mut record, mut lines) = (Record::default(), Vec::new());
+    while lines.len() < SAMPLE_LINES && record.read(&mut start, delimiter, u64::MAX) == Ok(true) {
+        let fields: Vec<_> =
+            record.fields().map(|(field, _)| fold_case(String::from_utf8_lossy(field).trim())).collect();
+        let filled = fields.iter().filter(|field| !field.is_empty()).count();
+        lines.push(Line {
+            width: fields.len(),
+            filled,
+            names: fields.iter().filter(|name| names.contains(*name)).count(),
+        });
+    }
+    lines
+}
+
+/// A line is passed over as a title only if it is plainly less than the header, since it might be a row.
+fn header_line(lines: &[Line]) -> usize {
+    let knows_names = lines.iter().take(MAX_TITLE_LINES + 1).any(|line| line.names > 0);
+    let is_header = |position: &usize| {
+        let (titles, header, rows) = (&lines[..*position], &lines[*position], &lines[position + 1..]);
+        let is_above = |title: &Line| {
+            title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names)
+        };
+        let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
+        let is_likely = match knows_names {
+            true => lines.iter().take(MAX_TITLE_LINES + 1).all(|line| line.names <= header.names),
+            false => fits_rows && header.filled * 2 > header.width,
+        };
+        is_likely && titles.iter().all(is_above)
+    };
+    (0..lines.len().min(MAX_TITLE_LINES + 1)).find(is_header).unwrap_or(0)
+}

@@ -1,0 +1,182 @@
+//! Dates and timestamps from text.
+
+use std::ops::RangeInclusive;
+
+use chrono::{Month, NaiveDate, Weekday};
+use eddyline_api::EpochUnit;
+
+use super::numbers::{self, Fault};
+use super::{DateOrder, quoted};
+
+pub const MICROS_PER_DAY: i64 = 86_400_000_000;
+/// The years 1 to 9999.
+pub const DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
+pub const MICROS: RangeInclusive<i64> = *DAYS.start() * MICROS_PER_DAY..=(*DAYS.end() + 1) * MICROS_PER_DAY - 1;
+
+/// What is known about the order of day and month in one input.
+#[derive(Debug, Default)]
+pub struct Dates {
+    /// Given by the user, or shown by a date that can be read one way only.
+    pub order: Option<DateOrder>,
+    pub refused_as_ambiguous: bool,
+}
+
+enum Problem {
+    Unreadable,
+    Ambiguous,
+    Year,
+    Zone,
+}
+
+impl Dates {
+    /// Microseconds since 1970, UTC.
+    pub fn timestamp(&mut self, text: &str, unit: EpochUnit) -> Result<i64, String> {
+        let scale = match unit {
+            EpochUnit::S => 6,
+            EpochUnit::Ms => 3,
+            EpochUnit::Us => 0,
+            EpochUnit::Ns => -3,
+        };
+        let micros = match numbers::scaled(text, scale) {
+            Err(Fault::NotANumber) => return self.written(text).map(|(micros, _)| micros),
+            Ok(micros) | Err(Fault::Inexact(micros)) => i64::try_from(micros).ok(),
+            Err(Fault::TooLarge) => None,
+        };
+        micros.filter(|micros| MICROS.contains(micros)).ok_or_else(|| {
+            format!("{} lies outside the years 1 to 9999; set the column's epochUnit to s, ms, us or ns", quoted(text))
+        })
+    }
+
+    /// Days since 1970. A time of day is accepted if it is midnight.
+    pub fn date(&mut self, text: &str) -> Result<i64, String> {
+        match self.written(text)? {
+            (micros, offset) if (micros + offset) % MICROS_PER_DAY == 0 => Ok((micros + offset) / MICROS_PER_DAY),
+            _ => Err(format!("{} has a time of day, which a date cannot keep; use a timestamp column", quoted(text))),
+        }
+    }
+
+    /// The moment and its zone's offset, both in microseconds.
+    fn written(&mut self, text: &str) -> Result<(i64, i64), String> {
+        self.parse(text).map_err(|problem| {
+            let fault = match (problem, self.order) {
+                (Problem::Ambiguous, _) => "is ambiguous: day or month could come first; set dateOrder to dmy or mdy",
+                (Problem::Year, _) => "needs a year of four digits, from 0001 to 9999",
+                (Problem::Zone, _) => "has an unknown time zone; write Z, UTC or an offset such as +09:00",
+                (Problem::Unreadable, Some(DateOrder::DayFirst)) => "is not a date or time, with dateOrder dmy",
+                (Problem::Unreadable, Some(DateOrder::MonthFirst)) => "is not a date or time, with dateOrder mdy",
+                (Problem::Unreadable, None) => "is not a date or time like 2024-03-01 or 2024-03-01T12:00:00Z",
+            };
+            format!("{} {fault}", quoted(text))
+        })
+    }
+
+    fn parse(&mut self, text: &str) -> Result<(i64, i64), Problem> {
+        let (date, (time, offset)) = match text.find(':') {
+            Some(colon) => {
+                let date = text[..colon].trim_end_matches(|digit: char| digit.is_ascii_digit());
+                (date.strip_suffix(['T', 't']).unwrap_or(date), time_of_day(&text[date.len()..])?)
+            }
+            None => (text, (0, 0)),
+        };
+        let micros = self.day(date)? * MICROS_PER_DAY + time - offset;
+        if MICROS.contains(&micros) { Ok((micros, offset)) } else { Err(Problem::Year) }
+    }
+
+    fn day(&mut self, text: &str) -> Result<i64, Problem> {
+        if text.starts_with(['-', '+']) {
+            return Err(Problem::Year);
+        }
+        let is_part = |part: &&str| !part.is_empty() && (is_digits(part) || part.parse::<Weekday>().is_err());
+        let mut parts = text.split(['-', '/', '.', ' ', ',']).filter(is_part);
+        let (year, month, day) = match [parts.next(), parts.next(), parts.next(), parts.next()] {
+            [Some(all), None, ..] if all.len() == 8 && is_digits(all) => (&all[..4], &all[4..6], &all[6..]),
+            [Some(year), Some(month), Some(day), None] if year.len() > 2 && is_digits(year) => (year, month, day),
+            [Some(first), Some(second), Some(year), None] if year.len() == 4 => match self.order_of(first, second)? {
+                DateOrder::DayFirst => (year, second, first),
+                DateOrder::MonthFirst => (year, first, second),
+            },
+            [Some(_), Some(_), Some(year), None] => (year, "", ""),
+            _ => return Err(Problem::Unreadable),
+        };
+        if is_digits(year) && year.len() != 4 {
+            return Err(Problem::Year);
+        }
+        let month = number(month)
+            .or_else(|_| month.parse().map(|name: Month| name.number_from_month()).map_err(|_| Problem::Unreadable));
+        let date = NaiveDate::from_ymd_opt(number(year)?.cast_signed(), month?, number(day)?);
+        Ok(date.ok_or(Problem::Unreadable)?.to_epoch_days().into())
+    }
+
+    fn order_of(&mut self, first: &str, second: &str) -> Result<DateOrder, Problem> {
+        let shown = match (number(first), number(second), self.order) {
+            (Err(_), ..) => return Ok(DateOrder::MonthFirst),
+            (_, Err(_), _) => return Ok(DateOrder::DayFirst),
+            (.., Some(order)) => order,
+            (Ok(first), Ok(second), _) if first == second => return Ok(DateOrder::DayFirst),
+            (Ok(13..=31), Ok(1..=12), _) => DateOrder::DayFirst,
+            (Ok(1..=12), Ok(13..=31), _) => DateOrder::MonthFirst,
+            (Ok(1..=12), Ok(1..=12), _) => {
+                self.refused_as_ambiguous = true;
+                return Err(Problem::Ambiguous);
+            }
+            _ => return Err(Problem::Unreadable),
+        };
+        Ok(*self.order.insert(shown))
+    }
+}
+
+fn is_digits(text: &str) -> bool {
+    text.bytes().all(|digit| digit.is_ascii_digit())
+}
+
+fn number(text: &str) -> Result<u32, Problem> {
+    text.parse().ok().filter(|_| is_digits(text)).ok_or(Problem::Unreadable)
+}
+
+fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
+    let (start, rest) = text.split_at_checked(word.len())?;
+    start.eq_ignore_ascii_case(word).then(|| rest.trim_start())
+}
+
+/// The time since midnight and the zone's offset, in microseconds.
+fn time_of_day(text: &str) -> Result<(i64, i64), Problem> {
+    let (clock, rest) =
+        text.split_at(text.find(|mark| !matches!(mark, '0'..='9' | ':' | '.' | ',')).unwrap_or(text.len()));
+    let (clock, fraction) = clock.split_once(['.', ',']).unwrap_or((clock, ""));
+    let mut parts = clock.split(':').map(number);
+    let (hour, minute, second) = match [parts.next(), parts.next(), parts.next(), parts.next()] {
+        [Some(hour), Some(minute), None, _] if fraction.is_empty() => (hour?, minute?, 0),
+        [Some(hour), Some(minute), Some(second), None] if is_digits(fraction) => (hour?, minute?, second?),
+        _ => return Err(Problem::Unreadable),
+    };
+    let rest = rest.trim_start();
+    let (hour, zone) = match (strip_word(rest, "am"), strip_word(rest, "pm"), hour) {
+        (Some(zone), _, 1..=12) => (hour % 12, zone),
+        (_, Some(zone), 1..=12) => (hour % 12 + 12, zone),
+        (None, None, 0..=23) => (hour, rest),
+        _ => return Err(Problem::Unreadable),
+    };
+    if minute > 59 || second > 59 {
+        return Err(Problem::Unreadable);
+    }
+    let micros =
+        fraction.bytes().chain([b'0'; 6]).take(6).fold(0, |micros, digit| micros * 10 + i64::from(digit - b'0'));
+    Ok((i64::from(hour * 3_600 + minute * 60 + second) * 1_000_000 + micros, zone_offset(zone).ok_or(Problem::Zone)?))
+}
+
+fn zone_offset(zone: &str) -> Option<i64> {
+    let offset = ["UTC", "GMT", "Z"].into_iter().find_map(|name| strip_word(zone, name)).unwrap_or(zone);
+    if offset.is_empty() {
+        return Some(0);
+    }
+    // Go writes the zone's name after its offset.
+    let (offset, name) = offset.split_once(' ').unwrap_or((offset, ""));
+    let digits = offset.strip_prefix(['+', '-']).filter(|_| name.bytes().all(|letter| letter.is_ascii_alphabetic()))?;
+    let (hours, minutes) = match digits.split_once(':') {
+        Some(parts) => parts,
+        None if digits.len() == 4 => digits.split_at_checked(2)?,
+        None => (digits, "0"),
+    };
+    let (hours @ 0..=23, minutes @ 0..=59) = (number(hours).ok()?, number(minutes).ok()?) else { return None };
+    Some(i64::from(hours * 60 + minutes) * if offset.starts_with('-') { -60_000_000 } else { 60_000_000 })
+}

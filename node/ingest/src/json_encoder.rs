@@ -1,0 +1,107 @@
+//! Arrow values as JSON, in the form that the JSON input reads back unchanged.
+
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::error::ArrowError;
+use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use base64::engine::general_purpose::STANDARD;
+use base64::prelude::Engine;
+use eddyline_storage::is_json;
+
+static OPTIONS: LazyLock<EncoderOptions> =
+    LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions)));
+
+/// Integers are exact numbers. Decimals, NaN and the infinities are strings, timestamps RFC 3339, bytes base64.
+pub struct JsonEncoder<'a> {
+    inner: NullableEncoder<'a>,
+    buffer: Vec<u8>,
+}
+
+impl<'a> JsonEncoder<'a> {
+    pub fn new(field: &'a FieldRef, values: &'a dyn Array) -> Result<Self, ArrowError> {
+        Ok(Self { inner: make_encoder(field, values, &OPTIONS)?, buffer: Vec::new() })
+    }
+
+    pub fn write(&mut self, row: usize, out: &mut Vec<u8>) {
+        if self.inner.is_null(row) { out.extend_from_slice(b"null") } else { self.inner.encode(row, out) }
+    }
+
+    pub fn text(&mut self, row: usize) -> &str {
+        let mut buffer = std::mem::take(&mut self.buffer);
+        buffer.clear();
+        self.write(row, &mut buffer);
+        self.buffer = buffer;
+        str::from_utf8(&self.buffer).unwrap_or("null")
+    }
+}
+
+/// The types that arrow-json would write in another way.
+#[derive(Debug)]
+struct Exceptions;
+
+struct With<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
+    fn encode(&mut self, row: usize, out: &mut Vec<u8>) {
+        (self.0)(row, out);
+    }
+}
+
+fn write_string(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("writing to memory cannot fail");
+}
+
+fn is_one_line_of_json(text: &str) -> bool {
+    let mut parser = jiter::Jiter::new(text.as_bytes());
+    parser.next_skip().and_then(|()| parser.finish()).is_ok() && !text.contains(['\n', '\r'])
+}
+
+impl EncoderFactory for Exceptions {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        values: &'a dyn Array,
+        _: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let formatter = || ArrayFormatter::try_new(values, const { &FormatOptions::new() });
+        let encoder: Box<dyn Encoder + 'a> = match values.data_type() {
+            DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View if is_json(field) => {
+                let texts = cast(values, &DataType::Utf8View)?;
+                Box::new(With(move |row, out: &mut Vec<u8>| match texts.as_string_view().value(row) {
+                    json if is_one_line_of_json(json) => out.extend_from_slice(json.as_bytes()),
+                    text => write_string(text, out),
+                }))
+            }
+            DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
+                let bytes = cast(&cast(values, &DataType::LargeBinary)?, &DataType::BinaryView)?;
+                Box::new(With(move |row, out: &mut Vec<u8>| {
+                    write_string(&STANDARD.encode(bytes.as_binary_view().value(row)), out)
+                }))
+            }
+            floating if floating.is_floating() => {
+                let (wide, formatter) = (cast(values, &DataType::Float64)?, formatter()?);
+                Box::new(With(move |row, out: &mut Vec<u8>| match wide.as_primitive::<Float64Type>().value(row) {
+                    f64::INFINITY => write_string("Infinity", out),
+                    f64::NEG_INFINITY => write_string("-Infinity", out),
+                    value if value.is_nan() => write_string("NaN", out),
+                    _ => write!(out, "{}", formatter.value(row)).expect("writing to memory cannot fail"),
+                }))
+            }
+            DataType::Timestamp(_, None) => {
+                let formatter = formatter()?;
+                Box::new(With(move |row, out: &mut Vec<u8>| write_string(&format!("{}Z", formatter.value(row)), out)))
+            }
+            other if other.is_decimal() || other.is_temporal() || matches!(other, DataType::Union(..)) => {
+                let formatter = formatter()?;
+                Box::new(With(move |row, out: &mut Vec<u8>| write_string(&formatter.value(row).to_string(), out)))
+            }
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, values.logical_nulls())))
+    }
+}

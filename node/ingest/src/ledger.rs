@@ -1,0 +1,68 @@
+//! What a log holds, worked out from its entries. The writer and a takeover both use it, so they agree.
+
+use std::collections::HashMap;
+
+use eddyline_catalog::{ClosedFragment, Position, Progress, StreamId};
+use eddyline_storage::wos::Entry;
+
+pub struct Ledger {
+    entries: u64,
+    open: Option<ClosedFragment>,
+    /// Closed fragments and moved streams that the catalog may not know. A stream comes with the log's length
+    /// when it last moved.
+    closed: Vec<ClosedFragment>,
+    moved: HashMap<StreamId, (u64, Position)>,
+    reported_entries: u64,
+}
+
+impl Ledger {
+    /// Begins before the entry `number`, which starts a fragment.
+    pub fn starting_at(number: u64) -> Self {
+        Self { entries: number, open: None, closed: Vec::new(), moved: HashMap::new(), reported_entries: number }
+    }
+
+    pub fn record(&mut self, entry: &Entry) {
+        let header = &entry.header;
+        if header.fragment == header.number {
+            self.close_fragment();
+        }
+        self.entries = header.number + 1;
+        let empty =
+            ClosedFragment { entries: header.number..0, rows: 0, stored_bytes: 0, decoded_bytes: 0, first_offset: 0 };
+        let fragment = self.open.get_or_insert(empty);
+        if let (0, Some(run)) = (fragment.rows, header.runs.first()) {
+            fragment.first_offset = run.first_offset;
+        }
+        fragment.entries.end = self.entries;
+        fragment.rows += entry.rows();
+        fragment.stored_bytes += entry.stored_bytes();
+        fragment.decoded_bytes += entry.decoded_bytes();
+        self.moved
+            .extend(header.positions.iter().map(|(stream, position)| (*stream, (self.entries, position.clone()))));
+    }
+
+    pub fn open_fragment(&self) -> Option<&ClosedFragment> {
+        self.open.as_ref()
+    }
+
+    pub fn close_fragment(&mut self) {
+        self.closed.extend(self.open.take());
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.entries > self.reported_entries || !self.closed.is_empty()
+    }
+
+    pub fn progress(&self) -> Progress {
+        let streams = self.moved.iter().map(|(stream, (_, position))| (*stream, position.clone())).collect();
+        Progress { entries: self.entries, fragments: self.closed.clone(), streams }
+    }
+
+    /// Forgets what the catalog has accepted.
+    pub fn reported(&mut self, progress: &Progress) {
+        let closed_until = progress.fragments.last().map_or(0, |fragment| fragment.entries.end);
+        self.closed.retain(|fragment| fragment.entries.end > closed_until);
+        self.moved.retain(|_, (moved_at, _)| *moved_at > progress.entries);
+        self.reported_entries = self.reported_entries.max(progress.entries);
+    }
+}

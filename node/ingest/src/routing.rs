@@ -1,0 +1,166 @@
+//! Finding the writer for a stream: one here, a new one here, or another server's.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use eddyline_api::wire::{StreamState, StreamType};
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Server, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
+use parking_lot::Mutex;
+
+use crate::StreamServer;
+use crate::writer::Writer;
+
+/// How often a request starts over because a writer or the table changed under it.
+pub const MAX_ATTEMPTS: usize = 8;
+
+pub fn keeps_changing() -> Error {
+    Error::unavailable("the table or the stream's writer keeps changing; retry")
+}
+
+/// The outcome of a request about a named stream.
+#[derive(Debug)]
+pub enum Routed<T> {
+    Done(T),
+    /// Nothing was done. Send the request to the stream's owner.
+    Elsewhere(Server),
+}
+
+#[derive(Clone)]
+pub enum Route {
+    Here(Arc<Writer>, Arc<Stream>),
+    Elsewhere(Server),
+    /// The stream takes no more changes, so the catalog's word on it is final.
+    Ended(Stream),
+    /// Something changed on the way; read the table again and start over.
+    Stale,
+}
+
+/// A table's shared streamlet, or that of one buffered or pending stream.
+type WriterKey = (TableId, Option<StreamId>);
+type Slot = Arc<tokio::sync::Mutex<Option<Arc<Writer>>>>;
+
+#[derive(Default)]
+pub struct Writers {
+    /// A slot is locked while its writer is being opened.
+    slots: Mutex<HashMap<WriterKey, Slot>>,
+    running: Mutex<HashMap<StreamletId, Arc<Writer>>>,
+    routes: Mutex<HashMap<(TableId, String), Route>>,
+}
+
+impl Writers {
+    /// Seals the writers that `matches` picks, and returns how many there were.
+    pub async fn seal_all(&self, matches: impl Fn(&Streamlet) -> bool) -> usize {
+        let writers: Vec<_> =
+            self.running.lock().values().filter(|writer| matches(&writer.streamlet)).cloned().collect();
+        futures::future::join_all(writers.iter().map(|writer| writer.seal())).await.len()
+    }
+
+    pub fn forget_stopped(&self) {
+        self.running.lock().retain(|_, writer| !writer.has_stopped());
+        self.routes.lock().retain(|_, route| route.is_usable());
+        let is_live = |slot: &Slot| {
+            slot.try_lock().map_or(true, |writer| writer.as_ref().is_some_and(|writer| !writer.has_stopped()))
+        };
+        self.slots.lock().retain(|_, slot| Arc::strong_count(slot) > 1 || is_live(slot));
+    }
+}
+
+impl Route {
+    fn is_usable(&self) -> bool {
+        matches!(self, Self::Here(writer, _) if writer.is_open())
+    }
+}
+
+impl StreamServer {
+    /// This server's writer under the table's present spec; `None` if `table` is not that.
+    pub(crate) async fn writer(&self, table: &Table, stream: Option<StreamId>) -> Result<Option<Arc<Writer>>> {
+        let slot = self.writers.slots.lock().entry((table.id, stream)).or_default().clone();
+        let mut slot = slot.lock().await;
+        match &*slot {
+            Some(writer) if writer.streamlet.spec_version > table.spec_version => return Ok(None),
+            Some(writer) if writer.is_open() && writer.streamlet.spec_version == table.spec_version => {
+                return Ok(Some(writer.clone()));
+            }
+            Some(writer) => writer.seal().await,
+            None => {}
+        }
+        let layout = self.storage.layout(table).await?;
+        let streamlet = Streamlet {
+            id: StreamletId(self.catalog.new_id().await?),
+            table: table.id,
+            server: self.membership.id,
+            stream,
+            spec_version: table.spec_version,
+            sealing: false,
+            entries: 0,
+            closed_entries: 0,
+        };
+        let log = self.storage.log.writer(streamlet.id, layout);
+        if !self.catalog.open_streamlet(&streamlet).await? {
+            return Ok(None);
+        }
+        let writer = Writer::start(self.catalog.clone(), streamlet, log, self.options.clone());
+        self.writers.running.lock().insert(writer.streamlet.id, writer.clone());
+        *slot = Some(writer.clone());
+        Ok(Some(writer))
+    }
+
+    pub(crate) async fn route(&self, table: &Table, name: &str) -> Result<Route> {
+        let key = (table.id, name.to_owned());
+        let known = self.writers.routes.lock().get(&key).cloned();
+        let route = match known.filter(Route::is_usable) {
+            Some(route) => route,
+            None => self.find_route(table, name).await?,
+        };
+        if let Route::Here(writer, _) = &route {
+            if writer.streamlet.spec_version < table.spec_version {
+                writer.seal().await;
+            }
+            if writer.streamlet.spec_version != table.spec_version {
+                return Ok(Route::Stale);
+            }
+            self.writers.routes.lock().insert(key, route.clone());
+        }
+        Ok(route)
+    }
+
+    async fn find_route(&self, table: &Table, name: &str) -> Result<Route> {
+        let stream = self.catalog.stream(table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
+        if stream.state != StreamState::Open {
+            return Ok(Route::Ended(stream));
+        }
+        // A stream that is being written needs no placing, which takes the table's lock.
+        let (stream, owner) = match stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id)) {
+            Some(owner) => (stream, Some(owner)),
+            None => match self.catalog.place(&stream, self.membership.timeout).await? {
+                Some(placed) => placed,
+                None => return Ok(Route::Stale),
+            },
+        };
+        match (owner, stream.streamlet) {
+            (Some(owner), _) if owner.id != self.membership.id => Ok(Route::Elsewhere(owner)),
+            (_, Some(streamlet)) if !self.storage.log.is_written_here(streamlet) => {
+                self.take_over(streamlet).await.map(|()| Route::Stale)
+            }
+            _ => self.attach(table, &stream).await,
+        }
+    }
+
+    async fn attach(&self, table: &Table, stream: &Stream) -> Result<Route> {
+        let own_streamlet = (stream.stream_type != StreamType::Committed).then_some(stream.id);
+        if !self.membership.takes_streams() {
+            // The next attempt finds the stream free, and places it on another server.
+            self.writers.seal_all(|streamlet| Some(streamlet.id) == stream.streamlet).await;
+            return Ok(Route::Stale);
+        }
+        let Some(writer) = self.writer(table, own_streamlet).await? else { return Ok(Route::Stale) };
+        if let Some(stream) = self.catalog.attach(stream.id, &writer.streamlet).await? {
+            return Ok(Route::Here(writer, Arc::new(stream)));
+        }
+        if self.catalog.streamlet(writer.streamlet.id).await?.is_none_or(|known| known.sealing) {
+            writer.seal().await;
+        }
+        Ok(Route::Stale)
+    }
+}

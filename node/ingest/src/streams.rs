@@ -1,0 +1,105 @@
+//! Creating, describing, committing and deleting streams.
+
+use std::collections::{BTreeSet, HashMap};
+
+use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, StreamState, StreamType};
+use eddyline_api::{Error, Result, check_stream_name};
+use eddyline_catalog::{Attempt, Position, Stream, StreamId, Table};
+use eddyline_storage::Meter;
+
+use crate::StreamServer;
+use crate::routing::{MAX_ATTEMPTS, keeps_changing};
+
+impl StreamServer {
+    pub async fn put_stream(&self, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
+        check_stream_name(name)?;
+        self.catalog.put_stream(&*self.table(table).await?, name, spec).await?;
+        self.stream(table, name).await
+    }
+
+    pub async fn stream(&self, table: &str, name: &str) -> Result<StreamInfo> {
+        self.describe(&*self.table(table).await?, Some(name)).await?.pop().ok_or_else(|| Stream::not_found(name))
+    }
+
+    pub async fn streams(&self, table: &str) -> Result<Vec<StreamInfo>> {
+        self.describe(&*self.table(table).await?, None).await
+    }
+
+    pub async fn commit(&self, table: &str, names: Vec<String>) -> Result<RowCount> {
+        let names: Vec<_> = BTreeSet::from_iter(names).into_iter().collect();
+        if names.is_empty() {
+            return Err(Error::invalid_request("streams must name at least one stream"));
+        }
+        let table = self.table(table).await?;
+        Ok(RowCount { rows: self.sealing_first(|| self.catalog.commit_streams(&table, &names)).await? })
+    }
+
+    pub async fn delete_stream(&self, table: &str, name: &str) -> Result<()> {
+        let table = self.table(table).await?;
+        self.sealing_first(|| self.catalog.delete_stream(&table, name)).await
+    }
+
+    /// Runs a change that needs some streams to have no writer.
+    pub(crate) async fn sealing_first<T, F: Future<Output = Result<Attempt<T>>>>(
+        &self,
+        change: impl Fn() -> F,
+    ) -> Result<T> {
+        for _ in 0..MAX_ATTEMPTS {
+            match change().await? {
+                Attempt::Done(outcome) => return Ok(outcome),
+                Attempt::SealFirst(ids) => self.seal_where(|streamlet| ids.contains(&streamlet.id)).await?,
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    /// Exact, although the catalog lags behind the open logs.
+    async fn describe(&self, table: &Table, only: Option<&str>) -> Result<Vec<StreamInfo>> {
+        let _pin = self.membership.pin();
+        let read = || async {
+            match only {
+                Some(name) => Ok(self.catalog.stream(table.id, name).await?.into_iter().collect()),
+                None => self.catalog.streams(table.id).await,
+            }
+        };
+        let mut streams: Vec<Stream> = read().await?;
+        let open: BTreeSet<_> = streams.iter().filter_map(|stream| stream.streamlet).collect();
+        let mut logged: HashMap<StreamId, Position> = HashMap::new();
+        for id in &open {
+            // Without a tail, the catalog has what the log held.
+            while let Some(streamlet) = self.catalog.streamlet(*id).await? {
+                if let Some(entries) = self.tail(&streamlet, &Meter::default()).await? {
+                    logged.extend(entries.iter().flat_map(|entry| entry.header.positions.clone()));
+                    break;
+                }
+            }
+        }
+        if !open.is_empty() {
+            streams = read().await?;
+        }
+        Ok(streams.into_iter().map(|stream| self.info(logged.remove(&stream.id), stream)).collect())
+    }
+
+    fn info(&self, logged: Option<Position>, stream: Stream) -> StreamInfo {
+        let order = |position: &Position| (position.next_offset, position.flushed_rows, position.finalized);
+        let position = logged.filter(|logged| order(logged) >= order(&stream.position)).unwrap_or(stream.position);
+        let state =
+            if stream.state == StreamState::Open && position.finalized { StreamState::Finalized } else { stream.state };
+        let visible_rows = match (stream.stream_type, state) {
+            (StreamType::Buffered, _) => position.flushed_rows,
+            (StreamType::Committed, _) | (_, StreamState::Committed) => position.next_offset,
+            (StreamType::Pending, _) => 0,
+        };
+        let server = stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id));
+        StreamInfo {
+            name: stream.name,
+            stream_type: stream.stream_type,
+            state,
+            next_offset: position.next_offset,
+            checkpoint: position.checkpoint,
+            server: server.map(|server| server.url),
+            visible_rows,
+            ttl: stream.ttl,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Sealing streamlets, with or without their writer's help, and the upkeep that finds those that need it.
+
+use eddyline_api::Result;
+use eddyline_catalog::{Streamlet, StreamletId};
+use futures::{StreamExt, stream};
+
+use crate::StreamServer;
+use crate::ledger::Ledger;
+use crate::metrics::METRICS;
+
+const CONCURRENT_SEALS: usize = 8;
+
+impl StreamServer {
+    /// Seals a streamlet of this server, for a peer that asks.
+    pub async fn seal_own(&self, id: StreamletId) {
+        self.writers.seal_all(|streamlet| streamlet.id == id).await;
+    }
+
+    /// Returns once every streamlet that `matches` picks is sealed. One that fails does not stop the others.
+    pub async fn seal_where(&self, matches: impl Fn(&Streamlet) -> bool) -> Result<()> {
+        let streamlets: Vec<_> = self.catalog.streamlets().await?.into_iter().filter(matches).collect();
+        let outcomes =
+            stream::iter(streamlets).map(|streamlet| self.seal(streamlet)).buffer_unordered(CONCURRENT_SEALS);
+        outcomes.collect::<Vec<_>>().await.into_iter().collect()
+    }
+
+    /// A writer that seals its own log fails no append and leaves no seal behind, so it is asked first.
+    async fn seal(&self, streamlet: Streamlet) -> Result<()> {
+        if streamlet.server == self.membership.id {
+            self.seal_own(streamlet.id).await;
+        } else if let Some(owner) = self.membership.find(streamlet.server).await {
+            self.peers.ask_to_seal(&owner, streamlet.id).await;
+        }
+        self.take_over(streamlet.id).await
+    }
+
+    /// Safe whether or not the writer lives, and on several servers at once.
+    pub(crate) async fn take_over(&self, id: StreamletId) -> Result<()> {
+        let Some(streamlet) = self.catalog.streamlet(id).await? else { return Ok(()) };
+        let Some(frozen) = self.catalog.begin_takeover(&streamlet).await? else { return Ok(()) };
+        let entries = match self.storage.log.fence(&frozen).await {
+            // Another takeover has finished, and the entries may be collected already.
+            Err(_) if self.catalog.streamlet(id).await?.is_none() => return Ok(()),
+            outcome => outcome?,
+        };
+        let mut ledger = Ledger::starting_at(frozen.closed_entries);
+        entries.iter().for_each(|entry| ledger.record(entry));
+        ledger.close_fragment();
+        let progress = ledger.progress();
+        if self.catalog.seal(&frozen, &progress).await? {
+            METRICS.takeovers.inc();
+            tracing::info!(streamlet = id.0, server = frozen.server.0, entries = progress.entries, "took a log over");
+        }
+        Ok(())
+    }
+
+    /// Finishes what no request will: logs without a writer, half-done drops, and streams past their `ttl`.
+    pub async fn sweep(&self) -> Result<()> {
+        self.writers.forget_stopped();
+        if self.membership.should_shed_streams() {
+            self.writers.seal_all(|streamlet| streamlet.stream.is_none() || fastrand::bool()).await;
+        }
+        let mut first_error = Ok(());
+        for streamlet in self.catalog.streamlets().await? {
+            let is_orphan = match streamlet.server == self.membership.id {
+                true => !self.storage.log.is_written_here(streamlet.id),
+                false => self.membership.is_gone(streamlet.server).await,
+            };
+            if is_orphan || streamlet.sealing {
+                first_error = first_error.and(self.take_over(streamlet.id).await);
+            }
+        }
+        for table in self.catalog.dropping_tables().await? {
+            first_error = first_error.and(self.finish_drop(table).await);
+        }
+        for stream in self.catalog.overdue_streams().await? {
+            first_error = first_error.and(self.sealing_first(|| self.catalog.expire_stream(&stream)).await);
+        }
+        first_error
+    }
+}

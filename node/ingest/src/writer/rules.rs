@@ -1,0 +1,88 @@
+//! What an append, a flush and a finalize do to a stream.
+
+use arrow::array::RecordBatch;
+use eddyline_api::wire::{StreamState, StreamType};
+use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_catalog::{Position, Stream, StreamId};
+use eddyline_storage::batch_bytes;
+use eddyline_storage::wos::{Draft, Run};
+
+#[derive(Clone)]
+pub enum Change {
+    Append {
+        batches: Vec<RecordBatch>,
+        offset: Option<u64>,
+        checkpoint: Option<String>,
+    },
+    /// Up to and including this offset.
+    Flush(u64),
+    Finalize,
+}
+
+/// The stream's length before a change, and its position after it.
+#[derive(Debug)]
+pub struct Outcome {
+    pub offset: u64,
+    pub position: Position,
+}
+
+fn finalized(stream: Option<&Stream>, consequence: &str) -> Error {
+    let name = stream.map_or("", |stream| &stream.name);
+    Error::new(ErrorCode::StreamFinalized, format!("the stream {name:?} is finalized, so {consequence}"))
+}
+
+impl Change {
+    pub fn bytes(&self) -> u64 {
+        if let Self::Append { batches, .. } = self { batches.iter().map(batch_bytes).sum() } else { 0 }
+    }
+
+    /// Moves `position` and adds the rows to `draft`, or fails and changes neither.
+    pub fn apply(
+        self,
+        id: StreamId,
+        stream: Option<&Stream>,
+        position: &mut Position,
+        draft: &mut Draft,
+    ) -> Result<Outcome> {
+        let end = position.next_offset;
+        match self {
+            Self::Append { .. } if position.finalized => return Err(finalized(stream, "it takes no more rows")),
+            Self::Append { offset: Some(offset), .. } if offset != end => {
+                return Err(Error::offset_conflict(offset, end, position.checkpoint.clone()));
+            }
+            Self::Append { batches, checkpoint, .. } => {
+                let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+                match draft.runs.last_mut() {
+                    Some(run) if run.stream == id => run.rows += rows,
+                    _ => draft.runs.extend((rows > 0).then_some(Run { stream: id, first_offset: end, rows })),
+                }
+                draft.batches.extend(batches);
+                position.next_offset += rows;
+                position.checkpoint = checkpoint.or(position.checkpoint.take());
+            }
+            Self::Flush(offset) => match stream {
+                Some(stream) if stream.stream_type != StreamType::Buffered => {
+                    return Err(stream.wrong_state("only a buffered stream can be flushed"));
+                }
+                _ if offset < position.flushed_rows => {}
+                _ if position.finalized => return Err(finalized(stream, "its unflushed rows stay hidden")),
+                _ if offset >= end => {
+                    let mut error = Error::offset_conflict(offset, end, position.checkpoint.clone());
+                    error.message = format!("cannot flush up to offset {offset}: the stream has {end} rows");
+                    return Err(error);
+                }
+                _ => position.flushed_rows = offset + 1,
+            },
+            Self::Finalize => position.finalized = true,
+        }
+        Ok(Outcome { offset: end, position: position.clone() })
+    }
+}
+
+/// The outcome of a change to a stream that has ended, where only a repeat can succeed.
+pub fn check_repeat(stream: &Stream, change: Change) -> Result<Outcome> {
+    if stream.state == StreamState::Expired {
+        return Err(stream.wrong_state("delete it and create it again, or use another name"));
+    }
+    change.apply(stream.id, Some(stream), &mut stream.position.clone(), &mut Draft::default())
+}

@@ -1,0 +1,88 @@
+//! NaN is greater than every number. Arrow orders floats by their bits, so a NaN with its sign set would be the
+//! least, and arithmetic makes such NaNs. Stored ones never have the sign; this rule clears it on computed ones.
+
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility,
+};
+use datafusion::optimizer::AnalyzerRule;
+
+#[derive(Debug)]
+pub struct UnsignedNan(ScalarUDF);
+
+impl Default for UnsignedNan {
+    fn default() -> Self {
+        Self(ClearSign(Signature::any(1, Volatility::Immutable)).into())
+    }
+}
+
+impl AnalyzerRule for UnsignedNan {
+    fn name(&self) -> &str {
+        "unsigned_nan"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        let rewritten = plan.transform_up_with_subqueries(|plan| {
+            let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+            plan.map_expressions(|expr| {
+                let name = names.save(&expr);
+                Ok(expr.transform_up(|expr| Ok(self.wrap(expr, &schema)))?.update_data(|expr| name.restore(expr)))
+            })
+        });
+        Ok(rewritten?.data)
+    }
+}
+
+impl UnsignedNan {
+    fn wrap(&self, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+        let computes = matches!(expr, Expr::BinaryExpr(_) | Expr::Negative(_) | Expr::ScalarFunction(_));
+        match computes && matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64)) {
+            true => Transformed::yes(self.0.call(vec![expr])),
+            false => Transformed::no(expr),
+        }
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct ClearSign(Signature);
+
+impl ScalarUDFImpl for ClearSign {
+    fn name(&self) -> &str {
+        "unsigned_nan"
+    }
+
+    fn signature(&self) -> &Signature {
+        &self.0
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(arguments[0].clone())
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs<'_>) -> Result<FieldRef> {
+        Ok(arguments.arg_fields[0].clone())
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        let values = call.args[0].to_array(call.number_rows)?;
+        Ok(ColumnarValue::Array(match values.as_primitive_opt::<Float32Type>() {
+            Some(narrow) => {
+                Arc::new(narrow.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
+            }
+            None => {
+                let wide = values.as_primitive::<Float64Type>();
+                Arc::new(wide.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
+            }
+        }))
+    }
+}

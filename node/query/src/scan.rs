@@ -1,0 +1,181 @@
+//! Reading a table: the provider that DataFusion sees, and the operator behind it.
+
+mod fetch;
+mod filter;
+mod part;
+mod plain;
+mod search;
+mod table;
+mod winners;
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Statistics;
+use datafusion::common::stats::Precision;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryConsumer;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
+};
+use filter::Filter;
+use futures::{StreamExt, TryStreamExt, stream};
+pub use table::{Layer, OpenTable};
+use winners::Keys;
+
+/// Fewer rows than this are not worth another thread.
+const ROWS_PER_PARTITION: u64 = 50_000;
+
+/// Asks a scan for the first `skip + limit` rows in the order of `keys`.
+#[derive(Debug, Clone)]
+pub struct TopN {
+    pub keys: Vec<SortExpr>,
+    pub skip: usize,
+    pub limit: usize,
+    /// The first `skip` are left out.
+    pub drops_skipped: bool,
+}
+
+/// Whether the expression depends on nothing but the row, so that a scan may evaluate it when it likes.
+pub fn is_row_wise(expr: &Expr) -> bool {
+    let needs_more = |expr: &Expr| {
+        use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery, SetComparison};
+        Ok(matches!(expr, ScalarSubquery(_) | Exists(_) | InSubquery(_) | SetComparison(_) | OuterReferenceColumn(..)))
+    };
+    !expr.is_volatile() && expr.exists(needs_more).is_ok_and(|found| !found)
+}
+
+#[derive(Debug)]
+pub struct Provider {
+    pub table: Arc<OpenTable>,
+    pub top_n: Option<TopN>,
+}
+
+#[async_trait]
+impl TableProvider for Provider {
+    fn schema(&self) -> SchemaRef {
+        self.table.schema.clone()
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<TableProviderFilterPushDown>> {
+        use TableProviderFilterPushDown::{Exact, Unsupported};
+        Ok(filters.iter().map(|filter| if is_row_wise(filter) { Exact } else { Unsupported }).collect())
+    }
+
+    async fn scan(
+        &self,
+        session: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let table = self.table.clone();
+        let columns = projection.cloned().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+        let schema = Arc::new(table.schema.project(&columns)?);
+        let filter = Filter::new(&table, session, filters)?;
+        let top_n = self.top_n.as_ref().map(|top_n| Keys::new(&table, session, top_n).map(Arc::new)).transpose()?;
+        let most_partitions = if top_n.is_some() { 1 } else { session.config().target_partitions() };
+        let partitions = (table.rows().div_ceil(ROWS_PER_PARTITION) as usize).clamp(1, most_partitions);
+        let properties = PlanProperties::new(
+            EquivalenceProperties::new(schema.clone()),
+            Partitioning::UnknownPartitioning(partitions),
+            EmissionType::Incremental,
+            Boundedness::Bounded,
+        );
+        let scan = Arc::new(Scan { table, columns, schema, filter, limit });
+        Ok(Arc::new(ScanExec { scan, top_n, properties: Arc::new(properties) }))
+    }
+}
+
+/// What to read from a table.
+#[derive(Debug)]
+struct Scan {
+    table: Arc<OpenTable>,
+    /// Positions in the table. `schema` has their fields.
+    columns: Vec<usize>,
+    schema: SchemaRef,
+    filter: Filter,
+    /// No more rows than this are needed.
+    limit: Option<usize>,
+}
+
+#[derive(Debug)]
+struct ScanExec {
+    scan: Arc<Scan>,
+    top_n: Option<Arc<Keys>>,
+    properties: Arc<PlanProperties>,
+}
+
+impl DisplayAs for ScanExec {
+    fn fmt_as(&self, _: DisplayFormatType, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let columns: Vec<_> = self.scan.schema.fields().iter().map(|field| field.name().as_str()).collect();
+        write!(
+            formatter,
+            "{}: table={}, columns=[{}]{}",
+            self.name(),
+            self.scan.table.name(),
+            columns.join(", "),
+            self.scan.filter
+        )?;
+        self.top_n.iter().try_for_each(|keys| write!(formatter, ", {keys}"))
+    }
+}
+
+impl ExecutionPlan for ScanExec {
+    fn name(&self) -> &str {
+        if self.top_n.is_some() { "TopNScan" } else { "Scan" }
+    }
+
+    fn properties(&self) -> &Arc<PlanProperties> {
+        &self.properties
+    }
+
+    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+        Vec::new()
+    }
+
+    fn apply_expressions(
+        &self,
+        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
+    ) -> Result<TreeNodeRecursion> {
+        Ok(TreeNodeRecursion::Continue)
+    }
+
+    fn with_new_children(self: Arc<Self>, _: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
+        Ok(self)
+    }
+
+    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
+        let scan = self.scan.clone();
+        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let batches = match self.top_n.clone() {
+            Some(keys) => stream::once(fetch::top_n(scan, keys, memory)).try_flatten().boxed(),
+            None => stream::once(plain::read(scan, partition, self.properties.partitioning.partition_count()))
+                .try_flatten()
+                .boxed(),
+        };
+        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+    }
+
+    fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
+        let limit = self.top_n.as_ref().map(|keys| keys.wanted).or(self.scan.limit);
+        let rows = (self.scan.table.rows() as usize).min(limit.unwrap_or(usize::MAX));
+        // An exact count answers `count(*)` without a scan.
+        let is_exact = self.scan.filter.is_empty() && limit.is_none() && args.partition().is_none();
+        let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
+        Ok(Arc::new(Statistics { num_rows, ..Statistics::new_unknown(&self.scan.schema) }))
+    }
+}

@@ -1,0 +1,188 @@
+//! The sort keys of a Top-N, and the best rows found so far.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, UInt32Array, new_null_array};
+use arrow::compute::{SortOptions, interleave};
+use arrow::row::{RowConverter, SortField};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use eddyline_storage::ros::Zones;
+
+use super::filter::Formula;
+use super::part::Rows;
+use super::{OpenTable, TopN};
+
+/// Sort keys as bytes whose order is the query's. No column's bytes are a prefix of another value's.
+pub type Key = Vec<u8>;
+
+#[derive(Debug)]
+pub struct Keys {
+    formulas: Vec<Formula>,
+    converter: RowConverter,
+    /// The first key, if it is a column whose zones may order the search.
+    pub leading: Option<Leading>,
+    pub wanted: usize,
+    /// How many of the wanted rows are not returned.
+    pub dropped: usize,
+    description: String,
+}
+
+#[derive(Debug)]
+pub struct Leading {
+    pub column: usize,
+    options: SortOptions,
+    converter: RowConverter,
+}
+
+impl fmt::Display for Keys {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let order = if self.leading.is_some() { "best pages first" } else { "all pages" };
+        write!(formatter, "top {} by [{}], {order}", self.wanted, self.description)
+    }
+}
+
+impl Keys {
+    pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN) -> Result<Self> {
+        let (mut formulas, mut fields, mut leading) = (Vec::new(), Vec::new(), None);
+        for key in &top_n.keys {
+            let formula = Formula::new(table, session, &key.expr)?;
+            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            let field = SortField::new_with_options(formula.expr.data_type(&formula.schema)?, options);
+            if formulas.is_empty() && matches!(key.expr, Expr::Column(_)) && table.settings.use_top_k_dynamic_filtering
+            {
+                leading = Some(Leading {
+                    column: formula.columns[0],
+                    options,
+                    converter: RowConverter::new(vec![field.clone()])?,
+                });
+            }
+            formulas.push(formula);
+            fields.push(field);
+        }
+        Ok(Self {
+            formulas,
+            converter: RowConverter::new(fields)?,
+            leading,
+            wanted: top_n.skip + top_n.limit,
+            dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
+            description: top_n.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.formulas.iter().flat_map(|formula| formula.columns.iter().copied())
+    }
+
+    /// Narrows `rows` to those that may be among the winners, and returns their keys.
+    pub async fn narrow(&self, rows: &mut Rows<'_>, to_beat: Option<&Key>) -> Result<ArrayRef> {
+        let mut values = Vec::new();
+        for formula in &self.formulas {
+            values.push(formula.evaluate(rows).await?);
+        }
+        let keys = self.converter.convert_columns(&values)?;
+        let key = |row: &usize| keys.row(*row).data();
+        let mut best: Vec<_> =
+            (0..keys.num_rows()).filter(|row| to_beat.is_none_or(|to_beat| key(row) < to_beat.as_slice())).collect();
+        if best.len() > self.wanted {
+            best.select_nth_unstable_by_key(self.wanted, key);
+            best.truncate(self.wanted);
+            best.sort_unstable();
+        }
+        let mut is_kept = vec![false; keys.num_rows()];
+        best.iter().for_each(|row| is_kept[*row] = true);
+        rows.retain(&BooleanArray::from(is_kept))?;
+        Ok(Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(key))))
+    }
+}
+
+impl Leading {
+    /// For each zone, a key that none of its rows can beat. It is empty, and so the best, where nothing is known.
+    pub fn bounds(&self, zones: &Zones, rows: impl Iterator<Item = usize>) -> Result<Vec<Key>> {
+        let best = if self.options.descending { &zones.max } else { &zones.min };
+        let keys = self.converter.convert_columns(std::slice::from_ref(best))?;
+        let null = self.converter.convert_columns(&[new_null_array(best.data_type(), 1)])?;
+        let bound = |(zone, (nulls, rows)): (usize, (Option<u64>, usize))| match nulls {
+            _ if nulls == Some(rows as u64) || (self.options.nulls_first && nulls != Some(0)) => {
+                null.row(0).data().to_vec()
+            }
+            _ if best.is_null(zone) => Key::new(),
+            _ => keys.row(zone).data().to_vec(),
+        };
+        Ok(zones.nulls.iter().zip(rows).enumerate().map(bound).collect())
+    }
+}
+
+/// Rows in columns: the key, the part's number, the row's number in it, then the values that were read early.
+pub struct Found(pub Vec<ArrayRef>);
+
+impl Found {
+    pub fn new(keys: ArrayRef, part: u32, rows: &Rows<'_>, early: &[ArrayRef]) -> Self {
+        let parts = Arc::new(UInt32Array::from_value(part, keys.len()));
+        let numbers = Arc::new(UInt32Array::from_iter_values(rows.selection.rows().map(|row| row as u32)));
+        Self([&[keys, parts, numbers], early].concat())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0[0].len()
+    }
+
+    fn key(&self, row: usize) -> &[u8] {
+        self.0[0].as_binary::<i64>().value(row)
+    }
+
+    /// Each row's part and number.
+    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
+        let [parts, rows] = [1, 2].map(|column| self.0[column].as_primitive::<arrow::datatypes::UInt32Type>().values());
+        parts.iter().zip(rows).map(|(part, row)| (*part as usize, *row as usize))
+    }
+
+    pub fn early(&self, position: usize) -> &ArrayRef {
+        &self.0[3 + position]
+    }
+}
+
+#[derive(Default)]
+pub struct Winners {
+    found: Vec<Found>,
+    /// The key of the last winner, once there are enough.
+    pub to_beat: Option<Arc<Key>>,
+}
+
+impl Winners {
+    pub fn add(&mut self, found: Found, wanted: usize) -> Result<()> {
+        self.found.push(found);
+        // Settling costs as much as there are winners, so it waits for as many challengers.
+        if self.found.iter().map(Found::len).sum::<usize>() / 2 >= wanted { self.settle(wanted) } else { Ok(()) }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.found.iter().flat_map(|found| &found.0).map(|column| column.get_array_memory_size()).sum()
+    }
+
+    /// Keeps only the best `wanted` rows, in order.
+    pub fn settle(&mut self, wanted: usize) -> Result<()> {
+        let Some(first) = self.found.first() else { return Ok(()) };
+        let rows = self
+            .found
+            .iter()
+            .enumerate()
+            .flat_map(|(index, found)| (0..found.len()).map(move |row| (found.key(row), index, row)));
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_key(|(key, ..)| *key);
+        rows.truncate(wanted);
+        self.to_beat = rows.last().filter(|_| rows.len() == wanted).map(|(key, ..)| Arc::new(key.to_vec()));
+        let rows: Vec<_> = rows.into_iter().map(|(_, index, row)| (index, row)).collect();
+        let column =
+            |column: usize| interleave(&self.found.iter().map(|found| &*found.0[column]).collect::<Vec<_>>(), &rows);
+        self.found = vec![Found((0..first.0.len()).map(column).collect::<Result<_, _>>()?)];
+        Ok(())
+    }
+
+    /// The winners, after `settle`.
+    pub fn finish(mut self) -> Option<Found> {
+        self.found.pop()
+    }
+}

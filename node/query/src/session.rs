@@ -1,0 +1,102 @@
+//! DataFusion, set up for our SQL.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::datatypes::FieldRef;
+use async_trait::async_trait;
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
+    TableProvider,
+};
+use datafusion::error::Result;
+use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
+use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::prelude::SessionConfig;
+use datafusion::sql::sqlparser::ast;
+use eddyline_api::{ColumnType, fold_case};
+use eddyline_storage::arrow_field;
+
+use crate::memory::QueryMemory;
+use crate::nan::UnsignedNan;
+use crate::scan::{OpenTable, Provider};
+
+pub struct Sessions {
+    template: SessionState,
+    without_spilling: Arc<RuntimeEnv>,
+}
+
+fn runtime(spilling: DiskManagerMode) -> Result<Arc<RuntimeEnv>> {
+    RuntimeEnvBuilder::new().with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spilling)).build_arc()
+}
+
+impl Sessions {
+    pub fn new(spill_directory: &Path) -> Result<Self> {
+        let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
+        let options = config.options_mut();
+        // Names are respelled before DataFusion sees them.
+        options.sql_parser.enable_ident_normalization = false;
+        options.sql_parser.default_null_ordering = "nulls_last".into();
+        options.sql_parser.map_string_types_to_utf8view = false;
+        options.optimizer.expand_views_at_output = true;
+        let mut template = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
+            .with_default_features()
+            .with_type_planner(Arc::new(Timestamps))
+            .with_analyzer_rule(Arc::new(UnsignedNan::default()))
+            .build();
+        datafusion_functions_json::register_all(&mut template)?;
+        Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
+    }
+
+    /// A session that knows nothing but `tables`.
+    pub fn begin(&self, tables: &[Arc<OpenTable>], memory: Arc<QueryMemory>) -> Result<SessionState> {
+        // Spill files are not encrypted.
+        let is_secret = tables.iter().any(|table| table.layout.is_encrypted());
+        let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
+        let runtime = RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) };
+
+        let names = &self.template.config_options().catalog;
+        let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
+        let tables = tables.iter().map(|table| (fold_case(table.name()), table.clone())).collect();
+        catalog.register_schema(&names.default_schema, Arc::new(QueryTables(tables)))?;
+        catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
+        let builder = SessionStateBuilder::new_from_existing(self.template.clone());
+        let mut state = builder.with_catalog_list(Arc::new(catalogs)).with_runtime_env(Arc::new(runtime)).build();
+        state.mark_start_execution();
+        Ok(state)
+    }
+}
+
+#[derive(Debug)]
+struct QueryTables(HashMap<String, Arc<OpenTable>>);
+
+#[async_trait]
+impl SchemaProvider for QueryTables {
+    fn table_names(&self) -> Vec<String> {
+        self.0.keys().cloned().collect()
+    }
+
+    async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
+        Ok(self.0.get(&fold_case(name)).map(|table| Arc::new(Provider { table: table.clone(), top_n: None }) as _))
+    }
+
+    fn table_exist(&self, name: &str) -> bool {
+        self.0.contains_key(&fold_case(name))
+    }
+}
+
+/// SQL's TIMESTAMP is a column's `timestamp`. DataFusion's own counts nanoseconds, and ends in the year 2262.
+#[derive(Debug)]
+struct Timestamps;
+
+impl TypePlanner for Timestamps {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let is_timestamp = matches!(sql_type, ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None));
+        Ok(is_timestamp.then(|| Arc::new(arrow_field("", &ColumnType::Timestamp, true))))
+    }
+}

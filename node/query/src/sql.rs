@@ -1,0 +1,161 @@
+//! From SQL text to a statement for DataFusion: our additions to the syntax, parameters, and names in any case.
+
+mod clauses;
+mod spelling;
+
+use std::collections::HashMap;
+
+use datafusion::sql::parser::Statement;
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::Parser;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use eddyline_api::wire::QueryRequest;
+use eddyline_api::{Error, Result, SettingOverrides, fold_case};
+pub use spelling::Spelling;
+
+use crate::failure::from_datafusion;
+
+/// Each may nest the plan one level deeper, and much of planning is recursive.
+const MAX_OPERATORS: usize = 5_000;
+/// Ends an alias that only keeps a repeated result column apart from the first.
+pub const REPEAT_MARK: char = '\u{1}';
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mode {
+    Run,
+    Explain,
+    ExplainAnalyze,
+    ShowTables,
+}
+
+pub struct Sql<'a> {
+    request: &'a QueryRequest,
+    tokens: Vec<TokenWithSpan>,
+    pub mode: Mode,
+    /// Each once, as written.
+    pub tables: Vec<String>,
+    /// The request's, then those of the SETTINGS clause.
+    pub settings: SettingOverrides,
+    /// How the query spells the aliases of its result, by folded name.
+    pub aliases: HashMap<String, String>,
+}
+
+fn keyword(token: &TokenWithSpan) -> Keyword {
+    if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
+}
+
+impl<'a> Sql<'a> {
+    pub fn parse(request: &'a QueryRequest) -> Result<Self> {
+        let text = request.sql.trim_start_matches('\u{feff}');
+        let mut tokens =
+            Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
+        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+        if tokens.iter().filter(|token| is_operator(token)).count() > MAX_OPERATORS {
+            return Err(Error::invalid_query(format!(
+                "the query has over {MAX_OPERATORS} operators; use IN for long lists"
+            )));
+        }
+        let mode = take_explain(&mut tokens)?;
+        drop_final(&mut tokens);
+        let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), HashMap::new());
+        let mut sql = Self { request, tokens, mode, tables, settings, aliases };
+
+        let mut statement = parse_one(sql.tokens.clone())?;
+        match &mut statement {
+            ast::Statement::Query(query) => {
+                sql.aliases = clauses::aliases(query);
+                clauses::rewrite(query, &request.params, &mut sql.settings)?;
+            }
+            ast::Statement::ExplainTable { .. } => {}
+            ast::Statement::ShowTables { .. } if sql.tokens.len() <= 3 => {
+                return Ok(Self { mode: Mode::ShowTables, ..sql });
+            }
+            _ => {
+                let advice = "change tables and append rows through /v1/tables";
+                return Err(Error::invalid_query(format!(
+                    "SQL takes SELECT, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
+                )));
+            }
+        }
+        let (tables, common) =
+            resolve_table_references(&Statement::Statement(Box::new(statement)), false).map_err(from_datafusion)?;
+        let is_same = |left: &str, right: &str| fold_case(left) == fold_case(right);
+        for table in tables {
+            // A WITH name that is used in another case than it was given in is no table either.
+            let is_respelled =
+                common.iter().any(|name| name.table() != table.table() && is_same(name.table(), table.table()));
+            if !is_respelled && !sql.tables.iter().any(|known| is_same(known, table.table())) {
+                sql.tables.push(table.table().to_owned());
+            }
+        }
+        Ok(sql)
+    }
+
+    /// The statement with each name in one spelling.
+    pub fn statement(&self, spelling: &mut Spelling) -> Result<Statement> {
+        let mut statement = parse_one(spelling.respell(self.tokens.clone()))?;
+        if let ast::Statement::Query(query) = &mut statement {
+            clauses::rewrite(query, &self.request.params, &mut SettingOverrides::default())?;
+            clauses::keep_repeats_apart(query);
+        }
+        Ok(Statement::Statement(Box::new(statement)))
+    }
+}
+
+fn is_operator(token: &TokenWithSpan) -> bool {
+    match &token.token {
+        Token::Word(word) => !matches!(word.keyword, Keyword::NoKeyword | Keyword::NULL | Keyword::AS),
+        Token::Number(..) | Token::SingleQuotedString(_) | Token::Comma | Token::Placeholder(_) => false,
+        other => !matches!(other, Token::LParen | Token::RParen),
+    }
+}
+
+fn parse_one(tokens: Vec<TokenWithSpan>) -> Result<ast::Statement> {
+    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
+    let statement = parser.parse_statement().map_err(Error::invalid_query)?;
+    while parser.consume_token(&Token::SemiColon) {}
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok(statement),
+        rest => {
+            Err(Error::invalid_query(format!("unexpected {rest}{}; a request holds one statement", rest.span.start)))
+        }
+    }
+}
+
+fn take_explain(tokens: &mut Vec<TokenWithSpan>) -> Result<Mode> {
+    let words: Vec<_> = tokens.iter().take(5).map(|token| token.to_string().to_ascii_lowercase()).collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let (mode, length) = match words[..] {
+        [] => return Err(Error::invalid_query("the query is empty")),
+        ["explain", "analyze", ..] => (Mode::ExplainAnalyze, 2),
+        ["explain", "plan", "actions", "=", "1"] => (Mode::Explain, 5),
+        ["explain", "actions", "=", "1", ..] => (Mode::Explain, 4),
+        ["explain", "plan" | "verbose", ..] => (Mode::Explain, 2),
+        ["explain", ..] => (Mode::Explain, 1),
+        _ => (Mode::Run, 0),
+    };
+    tokens.drain(..length);
+    Ok(mode)
+}
+
+/// Removes the FINAL of `FROM table [[AS] alias] FINAL`, which the parser would take for an alias.
+fn drop_final(tokens: &mut Vec<TokenWithSpan>) {
+    let is_word = |token: &TokenWithSpan| matches!(token.token, Token::Word(_));
+    let is_alias = |token: &TokenWithSpan| is_word(token) && keyword(token) == Keyword::NoKeyword;
+    for position in
+        (0..tokens.len()).rev().filter(|position| keyword(&tokens[*position]) == Keyword::FINAL).collect::<Vec<_>>()
+    {
+        let before_table = match &tokens[..position] {
+            [rest @ .., table, as_word, _] if is_word(table) && keyword(as_word) == Keyword::AS => rest.last(),
+            [.., from, table] if is_word(table) && matches!(keyword(from), Keyword::FROM | Keyword::JOIN) => Some(from),
+            [rest @ .., table, alias] if is_word(table) && is_alias(alias) => rest.last(),
+            _ => None,
+        };
+        if before_table.is_some_and(|token| matches!(keyword(token), Keyword::FROM | Keyword::JOIN)) {
+            tokens.remove(position);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The commands, and what those that are clients share.
+
+pub mod demo;
+pub mod load;
+mod load_input;
+pub mod serve;
+pub mod sql;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use eddyline_api::client::{Client, ClientOptions};
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// Any stream server, or a load balancer before them.
+    #[arg(long, env = "EDDYLINE_URL", default_value = "http://127.0.0.1:8740")]
+    url: String,
+    /// A bearer token.
+    #[arg(long, env = "EDDYLINE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// PEM certificates to trust beside the system's.
+    #[arg(long, env = "EDDYLINE_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Connection {
+    /// A client that gives up soon, for a person who is waiting.
+    pub fn impatient(&self) -> Result<Client> {
+        self.client(Duration::from_secs(2))
+    }
+
+    pub fn patient(&self) -> Result<Client> {
+        self.client(ClientOptions::default().retry_for)
+    }
+
+    fn client(&self, retry_for: Duration) -> Result<Client> {
+        let mut options = ClientOptions::default();
+        (options.token, options.retry_for) = (self.token.clone(), retry_for);
+        options.trusted_pem = self.tls_ca.as_deref().map(read).transpose()?;
+        Ok(Client::new(&self.url, options)?)
+    }
+}
+
+pub fn read(path: &std::path::Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Text in which nothing can steer a terminal.
+pub fn printable(text: &str) -> String {
+    let mut printable = String::with_capacity(text.len());
+    for character in text.chars() {
+        match character.is_control() && character != '\n' {
+            true => printable.extend(character.escape_default()),
+            false => printable.push(character),
+        }
+    }
+    printable
+}

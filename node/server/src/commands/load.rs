@@ -1,0 +1,173 @@
+//! `eddyline load`. A load is a stream named after its content, so running it again resumes it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use eddyline_api::client::Client;
+use eddyline_api::wire::{StreamInfo, StreamSpec, StreamState, StreamType, TableInfo};
+use eddyline_api::{Error, ErrorCode, Period, TableSpec, check_stream_name};
+use eddyline_ingest::input::ReadOptions;
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use tokio::task::{block_in_place, spawn_blocking};
+
+use super::load_input::{Input, digest};
+use super::{Connection, printable};
+
+/// How long the hidden rows of an abandoned load are kept.
+const ABANDONED_AFTER: Period = Period::from_millis(7 * 24 * 3_600_000);
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// The table to load into.
+    table: String,
+    /// Plain, or compressed with gzip or zstd; - for standard input.
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Create the table from the files' content if it does not exist.
+    #[arg(long)]
+    create: bool,
+    /// The columns by which a created table's files are sorted.
+    #[arg(long, requires = "create", value_delimiter = ',', value_name = "COLUMNS")]
+    cluster_by: Vec<String>,
+    /// Make rows visible as they arrive, not all together at the end.
+    #[arg(long)]
+    no_atomic: bool,
+    /// What the load is known by [default: the files' content].
+    #[arg(long)]
+    id: Option<String>,
+    /// Whether CSV has a header line; without one, the fields are in the table's order.
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    header: Option<String>,
+    /// CSV's delimiter: one character, or tab [default: detected].
+    #[arg(long)]
+    delimiter: Option<String>,
+    /// The unquoted CSV field that means NULL, in place of the empty one.
+    #[arg(long, value_name = "TEXT")]
+    null: Option<String>,
+    /// dmy or mdy, for dates that end with their year.
+    #[arg(long, value_name = "ORDER", alias = "dateOrder")]
+    date_order: Option<String>,
+    /// The text's encoding, if it is neither UTF-8 nor UTF-16.
+    #[arg(long)]
+    encoding: Option<String>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    let mut options = ReadOptions::default();
+    let values = [&flags.header, &flags.delimiter, &flags.null, &flags.date_order, &flags.encoding];
+    for (name, value) in ReadOptions::NAMES.into_iter().zip(values) {
+        value.as_deref().map(|value| options.set(name, value)).transpose()?;
+    }
+    // A wrong URL or token should show at once, and an outage later on should not end the load.
+    let existing = found(flags.connection.impatient()?.table(&flags.table).await, ErrorCode::TableNotFound)?;
+    let client = flags.connection.patient()?;
+    let input = Arc::new(block_in_place(|| Input::open(&flags.files, options))?);
+    let table = match existing {
+        Some(table) => table,
+        None => create(&client, &flags, &input).await?,
+    };
+    let spec: TableSpec =
+        serde_json::from_value(table.spec).map_err(|error| anyhow!("the table needs a newer eddyline: {error}"))?;
+
+    let name = format!("load-{}", flags.id.as_ref().unwrap_or(&input.digest));
+    check_stream_name(&name).map_err(|error| error.within("--id"))?;
+    let load = Load {
+        client,
+        table: &flags.table,
+        name,
+        fingerprint: digest(format!("{} {values:?}", input.digest).as_bytes()),
+    };
+    let stream = load.open(if flags.no_atomic { StreamType::Committed } else { StreamType::Pending }).await?;
+    if is_done(&stream) {
+        println!(
+            "This load is already done: {} rows. Give another --id to load them again.",
+            HumanCount(stream.next_offset)
+        );
+        return Ok(());
+    }
+    if stream.state == StreamState::Open {
+        load.send(input, spec, &stream).await?;
+    }
+    let rows = load.client.finalize(load.table, &load.name).await?.rows;
+    if stream.stream_type == StreamType::Pending {
+        load.client.commit(load.table, vec![load.name]).await?;
+    }
+    println!("Loaded {} rows into {}.", HumanCount(rows), table.name);
+    Ok(())
+}
+
+fn found<T>(outcome: Result<T, Error>, missing: ErrorCode) -> Result<Option<T>, Error> {
+    outcome.map(Some).or_else(|error| if error.code == missing { Ok(None) } else { Err(error) })
+}
+
+fn is_done(stream: &StreamInfo) -> bool {
+    matches!(
+        (stream.stream_type, stream.state),
+        (_, StreamState::Committed) | (StreamType::Committed, StreamState::Finalized)
+    )
+}
+
+async fn create(client: &Client, flags: &Flags, input: &Input) -> Result<TableInfo> {
+    anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
+    let mut spec = block_in_place(|| input.infer())?;
+    spec.cluster_by.clone_from(&flags.cluster_by);
+    let table = client.put_table(&flags.table, &spec).await?;
+    let columns: Vec<_> = spec.columns.iter().map(|column| format!("{} {}", column.name, column.column_type)).collect();
+    eprintln!("Created {} ({}).", table.name, printable(&columns.join(", ")));
+    Ok(table)
+}
+
+struct Load<'a> {
+    client: Client,
+    table: &'a str,
+    name: String,
+    /// Of the content and of the options that it is read with. Each append stores it as its checkpoint.
+    fingerprint: String,
+}
+
+impl Load<'_> {
+    /// The stream of an earlier run if that can go on, and otherwise a new one.
+    async fn open(&self, stream_type: StreamType) -> Result<StreamInfo> {
+        if let Some(earlier) = found(self.client.stream(self.table, &self.name).await, ErrorCode::StreamNotFound)? {
+            let is_same = earlier.stream_type == stream_type
+                && earlier.checkpoint.as_ref().is_none_or(|of| *of == self.fingerprint);
+            if earlier.visible_rows > 0 || is_done(&earlier) || (is_same && earlier.state != StreamState::Expired) {
+                return Ok(earlier);
+            }
+            self.client.delete_stream(self.table, &self.name).await?;
+        }
+        let ttl = (stream_type == StreamType::Pending).then_some(ABANDONED_AFTER);
+        Ok(self.client.put_stream(self.table, &self.name, StreamSpec { stream_type, ttl }).await?)
+    }
+
+    async fn send(&self, input: Arc<Input>, spec: TableSpec, stream: &StreamInfo) -> Result<()> {
+        let mut writer = self.client.writer(self.table, &self.name).await?;
+        let stored = writer.next_offset();
+        if stored > 0 {
+            eprintln!("Resuming after {} rows.", HumanCount(stored));
+        }
+        let progress = ProgressBar::no_length()
+            .with_style(ProgressStyle::with_template("{spinner} {human_pos} rows, {per_sec}, {elapsed}")?);
+        let (sender, mut appends) = tokio::sync::mpsc::channel(1);
+        let decoding = spawn_blocking(move || input.decode(&spec, stored, |rows| Ok(sender.blocking_send(rows)?)));
+        while let Some(rows) = appends.recv().await {
+            writer.append(rows, Some(self.fingerprint.clone())).await?;
+            progress.set_position(writer.next_offset());
+        }
+        let sent = writer.wait().await?;
+        progress.finish_and_clear();
+        let Err(error) = decoding.await? else { return Ok(()) };
+        if stream.stream_type == StreamType::Pending || sent == 0 {
+            self.client.delete_stream(self.table, &self.name).await?;
+            return Err(error.context("nothing was loaded"));
+        }
+        let id = self.name.trim_start_matches("load-");
+        Err(error.context(format!(
+            "the first {} rows are loaded; to go on after them, fix the input and give --id {id}",
+            HumanCount(sent)
+        )))
+    }
+}

@@ -1,0 +1,163 @@
+//! The files of a load, and their rows as Arrow appends.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use arrow::array::RecordBatch;
+use arrow::ipc::writer::StreamWriter;
+use eddyline_api::client::Rows;
+use eddyline_api::wire::Format;
+use eddyline_api::{Error, TableSpec};
+use eddyline_ingest::input::{self, Decoder, ReadOptions, Source};
+use eddyline_storage::batch_bytes;
+use ring::digest::{self, SHA256};
+use tempfile::NamedTempFile;
+
+const APPEND_BYTES: u64 = 4 << 20;
+/// The largest row of text, or batch of Arrow, that is read.
+const MAX_UNIT_BYTES: u64 = 1 << 30;
+const SHOWN_ERRORS: usize = 10;
+
+pub struct Input {
+    files: Vec<InputFile>,
+    options: ReadOptions,
+    /// Of the content of all the files, in order.
+    pub digest: String,
+}
+
+struct InputFile {
+    name: PathBuf,
+    /// Input is read more than once, so a pipe's is kept here.
+    copy: Option<NamedTempFile>,
+}
+
+pub fn digest(bytes: &[u8]) -> String {
+    digest::digest(&SHA256, bytes).as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+impl InputFile {
+    fn new(name: &PathBuf) -> io::Result<Self> {
+        let mut pipe: Box<dyn Read> = match name.as_os_str() == "-" {
+            true => Box::new(io::stdin()),
+            false if name.metadata()?.is_file() => return Ok(Self { name: name.clone(), copy: None }),
+            false => Box::new(File::open(name)?),
+        };
+        let mut copy = NamedTempFile::new()?;
+        io::copy(&mut pipe, &mut copy)?;
+        Ok(Self { name: name.clone(), copy: Some(copy) })
+    }
+
+    fn open(&self) -> io::Result<File> {
+        File::open(self.copy.as_ref().map_or(self.name.as_path(), NamedTempFile::path))
+    }
+
+    fn source(&self) -> Result<Source, Error> {
+        self.open().map(Source::File).map_err(Error::invalid_request)
+    }
+
+    fn digest(&self) -> io::Result<digest::Digest> {
+        let (mut reader, mut context) =
+            (BufReader::with_capacity(1 << 20, self.open()?), digest::Context::new(&SHA256));
+        while let part @ [_, ..] = reader.fill_buf()? {
+            context.update(part);
+            let length = part.len();
+            reader.consume(length);
+        }
+        Ok(context.finish())
+    }
+}
+
+impl Input {
+    pub fn open(names: &[PathBuf], options: ReadOptions) -> Result<Self> {
+        let (mut files, mut digests) = (Vec::new(), Vec::new());
+        for name in names {
+            let context = || format!("cannot read {}", name.display());
+            let file = InputFile::new(name).with_context(context)?;
+            digests.extend_from_slice(file.digest().with_context(context)?.as_ref());
+            files.push(file);
+        }
+        Ok(Self { files, options, digest: digest(&digests) })
+    }
+
+    pub fn infer(&self) -> Result<TableSpec> {
+        Ok(input::infer(self.files.iter().map(InputFile::source), &self.options, MAX_UNIT_BYTES)?)
+    }
+
+    /// Gives `send` all rows but the first `skip`.
+    pub fn decode(&self, spec: &TableSpec, skip: u64, send: impl FnMut(Rows) -> Result<()>) -> Result<()> {
+        let mut packer = Packer { send, taken: skip, batches: Vec::new(), bytes: 0 };
+        let mut first_row = 0;
+        for file in &self.files {
+            first_row = self
+                .decode_file(file, spec, first_row, &mut packer)
+                .with_context(|| file.name.display().to_string())?;
+        }
+        packer.flush()
+    }
+
+    /// Returns the number of the row after the file's last.
+    fn decode_file(
+        &self,
+        file: &InputFile,
+        spec: &TableSpec,
+        first_row: u64,
+        packer: &mut Packer<impl FnMut(Rows) -> Result<()>>,
+    ) -> Result<u64> {
+        let mut options = self.options.clone();
+        loop {
+            let (mut decoder, mut row) =
+                (Decoder::new(file.source()?, &options, spec, false, MAX_UNIT_BYTES)?, first_row);
+            let error = loop {
+                match decoder.next_batch() {
+                    Ok(Some((batch, _))) => row = packer.add(row, &batch)?,
+                    Ok(None) => return Ok(row),
+                    Err(error) => break error,
+                }
+            };
+            let Some(order) = decoder.learned_date_order() else {
+                let others = error.row_errors.iter().take(SHOWN_ERRORS).skip(1).map(|other| format!("\n  {other}"));
+                anyhow::bail!("{error}{}", others.collect::<String>());
+            };
+            options.date_order = Some(order);
+        }
+    }
+}
+
+/// Packs batches into appends of an even size, leaving out the rows that it has had before.
+struct Packer<F> {
+    send: F,
+    taken: u64,
+    batches: Vec<RecordBatch>,
+    bytes: u64,
+}
+
+impl<F: FnMut(Rows) -> Result<()>> Packer<F> {
+    /// Returns the number of the row after the batch.
+    fn add(&mut self, first_row: u64, batch: &RecordBatch) -> Result<u64> {
+        let end = first_row + batch.num_rows() as u64;
+        let row_bytes = batch_bytes(batch).div_ceil(batch.num_rows().max(1) as u64).max(1);
+        while self.taken < end {
+            let rows = (end - self.taken).min((2 * APPEND_BYTES).div_ceil(row_bytes));
+            self.batches.push(batch.slice((self.taken - first_row) as usize, rows as usize));
+            (self.taken, self.bytes) =
+                (self.taken + rows, self.bytes + rows * row_bytes + 128 * batch.num_columns() as u64);
+            if self.bytes >= APPEND_BYTES {
+                self.flush()?;
+            }
+        }
+        Ok(end)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(first) = self.batches.first() else { return Ok(()) };
+        let mut writer = StreamWriter::try_new(
+            Vec::with_capacity(std::mem::take(&mut self.bytes) as usize + 4_096),
+            first.schema_ref(),
+        )?;
+        self.batches.iter().try_for_each(|batch| writer.write(batch))?;
+        let count = self.batches.drain(..).map(|batch| batch.num_rows() as u64).sum();
+        (self.send)(Rows { format: Format::Arrow, body: writer.into_inner()?.into(), count })
+    }
+}

@@ -1,0 +1,173 @@
+//! Every route.
+
+use axum::http::Method;
+use axum::response::Response;
+use eddyline_api::Rights::{Admin, Read, Write};
+use eddyline_api::wire::{
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryReply, QueryRequest, RowCount, RowsReply,
+    SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+};
+use eddyline_api::{Result, Rights, TableSpec};
+use eddyline_ingest::Peers;
+use futures::future::BoxFuture;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use super::{Call, openapi, query, rows, system, tables};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Anyone,
+    /// With these rights, on the path's table if it has one.
+    Users(Rights),
+    Nodes,
+}
+
+pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
+
+pub struct Operation {
+    pub id: &'static str,
+    pub method: Method,
+    pub path: &'static str,
+    pub access: Access,
+    pub summary: &'static str,
+    /// The name and meaning of each query parameter.
+    pub parameters: Vec<(&'static str, &'static str)>,
+    pub takes_rows: bool,
+    pub request: Option<SchemaOf>,
+    pub reply: Option<SchemaOf>,
+    pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
+}
+
+const INPUT_PARAMETERS: [(&str, &str); 5] = [
+    ("header", "Whether CSV has a header line; without one, the fields are in the table's order."),
+    ("delimiter", "CSV's delimiter: one character, or `tab`."),
+    ("null", "The unquoted CSV field that means NULL, in place of the empty one."),
+    ("dateOrder", "`dmy` or `mdy`, for dates that end with their year."),
+    ("encoding", "The text's encoding, if it is neither UTF-8 nor UTF-16."),
+];
+const APPEND_PARAMETERS: [(&str, &str); 3] = [
+    ("offset", "The offset of the first row, counted from 0. Without it, the rows go to the end."),
+    ("checkpoint", "A position in the source, up to 1 KiB, stored atomically with the rows."),
+    ("pipelined", "With `true`, an append that arrives before earlier ones waits a moment for them."),
+];
+
+pub fn operations() -> Vec<Operation> {
+    use Access::{Anyone, Nodes, Users};
+    const TABLE: &str = "/v1/tables/{table}";
+    const STREAM: &str = "/v1/tables/{table}/streams/{stream}";
+    let [get, put, post, delete] =
+        [Method::GET, Method::PUT, Method::POST, Method::DELETE].map(|method| move |path| (method.clone(), path));
+    vec![
+        Operation::new("listTables", get("/v1/tables"), Users(Read), tables::list)
+            .says("List the tables.")
+            .gives::<TableList>(),
+        Operation::new("putTable", put(TABLE), Users(Admin), tables::put)
+            .says("Create or evolve a table. Safe to repeat.")
+            .takes::<TableSpec>()
+            .gives::<TableInfo>(),
+        Operation::new("getTable", get(TABLE), Users(Read), tables::get).says("Describe a table.").gives::<TableInfo>(),
+        Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
+            .says("Delete a table with its rows and streams.")
+            .gives::<TableInfo>(),
+        Operation::new("optimize", post("/v1/tables/{table}/optimize"), Users(Admin), tables::optimize)
+            .says("Return once all visible rows are in merged Parquet files.")
+            .gives::<TableInfo>(),
+        Operation::new("append", post("/v1/tables/{table}/rows"), Users(Write), rows::append)
+            .says("Append to the default stream, at least once.")
+            .takes_rows(&[])
+            .gives::<RowsReply>(),
+        Operation::new("listStreams", get("/v1/tables/{table}/streams"), Users(Read), tables::list_streams)
+            .says("List a table's streams.")
+            .gives::<StreamList>(),
+        Operation::new("putStream", put(STREAM), Users(Write), tables::put_stream)
+            .says("Create a stream. Safe to repeat.")
+            .takes::<StreamSpec>()
+            .gives::<StreamInfo>(),
+        Operation::new("getStream", get(STREAM), Users(Read), tables::get_stream)
+            .says("Describe a stream.")
+            .gives::<StreamInfo>(),
+        Operation::new("deleteStream", delete(STREAM), Users(Write), tables::delete_stream)
+            .says("Delete a stream and those of its rows that are not visible.")
+            .gives::<StreamInfo>(),
+        Operation::new(
+            "appendToStream",
+            post("/v1/tables/{table}/streams/{stream}/rows"),
+            Users(Write),
+            rows::append_to_stream,
+        )
+        .says("Append to a stream; with an offset, exactly once.")
+        .takes_rows(&APPEND_PARAMETERS)
+        .gives::<AppendReply>(),
+        Operation::new("flush", post("/v1/tables/{table}/streams/{stream}/flush"), Users(Write), rows::flush)
+            .says("Make a buffered stream's rows visible up to an offset. Safe to repeat.")
+            .takes::<FlushRequest>()
+            .gives::<FlushReply>(),
+        Operation::new("finalize", post("/v1/tables/{table}/streams/{stream}/finalize"), Users(Write), rows::finalize)
+            .says("End a stream. Safe to repeat.")
+            .gives::<RowCount>(),
+        Operation::new("commit", post("/v1/tables/{table}/commit"), Users(Write), tables::commit)
+            .says("Make finalized pending streams visible together. Safe to repeat.")
+            .takes::<CommitRequest>()
+            .gives::<RowCount>(),
+        Operation::new("query", post("/v1/query"), Users(Read), query::run)
+            .says("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
+            .takes::<QueryRequest>()
+            .gives::<QueryReply>(),
+        Operation::new("getSettings", get("/v1/settings"), Users(Read), system::settings)
+            .says("The settings in force on this node, and where each comes from.")
+            .with(&[("table", "Include this table's settings.")])
+            .gives::<SettingsReply>(),
+        Operation::new("getCluster", get("/v1/cluster"), Users(Read), system::cluster)
+            .says("The live nodes, their load, and the conversion backlog.")
+            .gives::<ClusterInfo>(),
+        Operation::new("health", get("/healthz"), Anyone, system::health).says("Whether the process is alive."),
+        Operation::new("readiness", get("/readyz"), Anyone, system::readiness)
+            .says("Whether the node should get requests."),
+        Operation::new("metrics", get("/metrics"), Anyone, system::metrics).says("Metrics for Prometheus."),
+        Operation::new("openapi", get("/openapi.json"), Anyone, openapi::document).says("This document."),
+        Operation::new("logLength", get(Peers::LENGTH_ROUTE), Nodes, system::log_length),
+        Operation::new("sealLog", post(Peers::SEAL_ROUTE), Nodes, system::seal_log),
+    ]
+}
+
+impl Operation {
+    fn new<F>(id: &'static str, (method, path): (Method, &'static str), access: Access, handler: fn(Call) -> F) -> Self
+    where
+        F: Future<Output = Result<Response>> + Send + 'static,
+    {
+        let handler = Box::new(move |call| Box::pin(handler(call)) as _);
+        Self {
+            id,
+            method,
+            path,
+            access,
+            summary: "",
+            parameters: Vec::new(),
+            takes_rows: false,
+            request: None,
+            reply: None,
+            handler,
+        }
+    }
+
+    fn says(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    fn with(mut self, parameters: &[(&'static str, &'static str)]) -> Self {
+        self.parameters.extend(parameters);
+        self
+    }
+
+    fn takes_rows(self, parameters: &[(&'static str, &'static str)]) -> Self {
+        Self { takes_rows: true, ..self.with(parameters).with(&INPUT_PARAMETERS) }
+    }
+
+    fn takes<T: JsonSchema>(self) -> Self {
+        Self { request: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+
+    fn gives<T: JsonSchema>(self) -> Self {
+        Self { reply: Some(SchemaGenerator::subschema_for::<T>), ..self }
+    }
+}

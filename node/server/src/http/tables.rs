@@ -1,0 +1,70 @@
+//! Routes that manage tables and streams.
+
+use axum::response::Response;
+use eddyline_api::wire::TableInfo;
+use eddyline_api::wire::{CommitRequest, StreamList, TableList, TableStatus};
+use eddyline_api::{Error, ErrorCode, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{Call, json};
+
+pub async fn list(call: Call) -> Result<Response> {
+    let names = call.node.catalog.table_revisions().await?.into_iter().map(|(name, _)| name);
+    let streams = &call.node.streams;
+    let describe = |name: String| async move {
+        match streams.table_info(&name).await {
+            Err(error) if error.code == ErrorCode::TableNotFound => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    };
+    let names: Vec<_> = names.filter(|name| call.caller.may_see(name)).collect();
+    let tables: Vec<_> = stream::iter(names).map(describe).buffered(8).try_collect().await?;
+    json(TableList { tables: tables.into_iter().flatten().collect() })
+}
+
+pub async fn put(call: Call) -> Result<Response> {
+    call.node.streams.put_table(call.table(), call.json().await?).await?;
+    get(call).await
+}
+
+pub async fn get(call: Call) -> Result<Response> {
+    json(call.node.streams.table_info(call.table()).await?)
+}
+
+/// Reads none of the table's data, so that a damaged table can be dropped.
+pub async fn delete(call: Call) -> Result<Response> {
+    let table = call.node.streams.drop_table(call.table()).await?;
+    let spec = serde_json::to_value(&table.definition.spec).map_err(Error::internal)?;
+    let status = TableStatus { schema_version: table.definition.schema_version, ..TableStatus::default() };
+    json(TableInfo { name: table.name, spec, status })
+}
+
+pub async fn optimize(call: Call) -> Result<Response> {
+    let table = call.node.streams.table(call.table()).await?;
+    call.node.streams.seal_where(|streamlet| streamlet.table == table.id).await?;
+    call.node.optimizer.optimize(&table).await?;
+    get(call).await
+}
+
+pub async fn list_streams(call: Call) -> Result<Response> {
+    json(StreamList { streams: call.node.streams.streams(call.table()).await? })
+}
+
+pub async fn put_stream(call: Call) -> Result<Response> {
+    json(call.node.streams.put_stream(call.table(), call.stream(), call.json().await?).await?)
+}
+
+pub async fn get_stream(call: Call) -> Result<Response> {
+    json(call.node.streams.stream(call.table(), call.stream()).await?)
+}
+
+pub async fn delete_stream(call: Call) -> Result<Response> {
+    let last_state = call.node.streams.stream(call.table(), call.stream()).await?;
+    call.node.streams.delete_stream(call.table(), call.stream()).await?;
+    json(last_state)
+}
+
+pub async fn commit(call: Call) -> Result<Response> {
+    let CommitRequest { streams } = call.json().await?;
+    json(call.node.streams.commit(call.table(), streams).await?)
+}

@@ -1,0 +1,78 @@
+//! Accepting connections, with or without TLS.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
+use hyper_util::service::TowerToHyperService;
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
+
+use crate::node::Node;
+
+const MAX_CONNECTIONS: usize = 10_000;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Also how long an idle connection stays open, which must be longer than clients keep one.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// From a certificate chain and a private key.
+pub fn tls_config(files: &[Vec<u8>]) -> Result<ServerConfig> {
+    let chain =
+        CertificateDer::pem_slice_iter(&files[0]).collect::<Result<_, _>>().context("the certificate is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(&files[1]).context("the key file holds no PEM private key")?;
+    #[expect(
+        deprecated,
+        reason = "reqwest, sqlx and object_store use ring too; it lacks only post-quantum key exchange"
+    )]
+    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    Ok(builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?)
+}
+
+/// Returns once `closing` is cancelled and the requests in flight are answered.
+pub async fn serve(socket: TcpListener, node: Arc<Node>, closing: CancellationToken) {
+    let (router, connections) = (crate::http::router(&node), GracefulShutdown::new());
+    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let accept = || async { (slots.clone().acquire_owned().await, socket.accept().await) };
+    while let Some((slot, accepted)) = closing.run_until_cancelled(accept()).await {
+        let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection")) else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (router, watcher, tls) = (router.clone(), connections.watcher(), node.tls.as_ref().map(|tls| tls.get()));
+        tokio::spawn(async move {
+            let _slot = slot;
+            stream.set_nodelay(true).ok()?;
+            let Some(tls) = tls else { return answer(stream, router, watcher).await };
+            let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?;
+            answer(
+                secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?,
+                router,
+                watcher,
+            )
+            .await
+        });
+    }
+    drop(socket);
+    connections.shutdown().await;
+}
+
+/// `None` if the connection broke, which is the client's concern.
+async fn answer(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    router: Router,
+    watcher: Watcher,
+) -> Option<()> {
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
+    watcher.watch(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))).await.ok()
+}
