@@ -17,6 +17,7 @@ from harness.waiting import wait_until
 
 # Below the ports that the kernel hands out, so no connection takes a service's port while it is down.
 FIXED_PORTS = range(20_000, 30_000)
+SCRATCH_BYTES = 4 << 30
 
 
 def program(name: str) -> str:
@@ -38,6 +39,13 @@ def free_port() -> int:
     raise OSError(f"no free port in {FIXED_PORTS}")
 
 
+def scratch_directory() -> Path:
+    """In memory if there is room: a busy disk stalls MinIO's syncs, and takes a minute to delete its many files."""
+    memory = Path("/dev/shm")
+    has_room = memory.is_dir() and shutil.disk_usage(memory).free > SCRATCH_BYTES
+    return Path(tempfile.mkdtemp(prefix="eddyline-e2e-", dir=memory if has_room else None))
+
+
 class Service(ABC):
     """As a context manager, it starts empty and leaves nothing behind."""
 
@@ -45,7 +53,7 @@ class Service(ABC):
 
     def __init__(self) -> None:
         self.port = free_port()
-        self._directory = Path(tempfile.mkdtemp(prefix="eddyline-e2e-"))
+        self._directory = scratch_directory()
         self._process: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> Self:

@@ -21,7 +21,7 @@ EVERY_TYPE: Mapping[str, type[Writer]] = {
     "default": DefaultWriter,
 }
 # Leaves the nodes some of two cores.
-PAUSE_BETWEEN_STEPS_SECONDS = 0.05
+PAUSE_BETWEEN_STEPS_SECONDS = 0.15
 CENSUS = f"""
     SELECT writer, count(*) AS stored, count(DISTINCT seq) AS different, min(seq) AS lowest, max(seq) AS highest,
         count(*) FILTER (WHERE payload = {PAYLOAD}) AS intact

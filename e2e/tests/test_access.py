@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -79,11 +80,16 @@ def test_forwarding_lends_no_rights(clients: Clients) -> None:
 
 def test_internal_routes_refuse_every_user(cluster: Cluster, clients: Clients) -> None:
     (streamlet, *_) = cluster.catalog.sql("SELECT id FROM streamlets")
+    route = f"/internal/v1/streamlets/{streamlet}"
     for name in (None, *GRANTS):
         for client in clients(name):
-            for request in (Request("POST", f"/internal/streamlets/{streamlet}/seal"),):
+            for request in (Request("GET", f"{route}/length"), Request("POST", f"{route}/seal")):
                 assert refusal(partial(client.send, request)).status in (401, 403)
     assert streamlet in cluster.catalog.sql("SELECT id FROM streamlets")
+
+    # The route exists: a node gets an answer.
+    (node_secret,) = cluster.catalog.sql("SELECT node_secret FROM identity")
+    assert "entries" in replace(clients(None)[0], token=node_secret).call("GET", f"{route}/length")
 
 
 def test_server_speaks_only_tls(clients: Clients) -> None:

@@ -44,10 +44,10 @@ def test_sql_prints_a_table(eddyline: Commands, url: str) -> None:
         assert any(all(cell in line for cell in cells) for line in lines), cells
 
 
-def test_sql_reads_statements_from_standard_input(eddyline: Commands, url: str) -> None:
-    script = b"SELECT min(id) AS low\nFROM notes;\nSELECT ';' AS mark;\n"
+def test_sql_reads_the_query_from_standard_input(eddyline: Commands, url: str) -> None:
+    script = b"SELECT min(id) AS low, ';' AS mark\nFROM notes;\n"
     output = eddyline.succeed("sql", "--url", url, "--format", "ndjson", stdin=script).stdout
-    assert PARSERS["ndjson"](output) == [{"low": 2}, {"mark": ";"}]
+    assert PARSERS["ndjson"](output) == [{"low": 2, "mark": ";"}]
 
 
 def test_sql_reports_a_bad_query_on_standard_error(eddyline: Commands, url: str) -> None:

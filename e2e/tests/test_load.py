@@ -97,7 +97,7 @@ def test_killed_load_resumes(cluster: Cluster, stall: Hold, eddyline: Commands, 
     assert 0 < sum(begun.values()) < ROWS
     assert client.count("t") == 0
 
-    eddyline.succeed("load", "--url", client.url, "t", *files)
+    assert "Resuming" in eddyline.succeed("load", "--url", client.url, "t", *files).text
     assert_each_row_once(client, ROWS)
     states = {stream["name"]: stream["state"] for stream in client.streams("t")}
     assert {states[name] for name in begun} == {"committed"}, "the load began anew"

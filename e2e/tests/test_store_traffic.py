@@ -36,6 +36,7 @@ def test_busy_streams_share_one_log_put_per_server(cluster: Cluster, background:
 
     list(background.map(write, writers))
 
+    assert cluster.metric("eddyline_takeovers_total") == 0, "a busy server was taken for dead"
     assert [proxy.most_log_puts_in_flight for proxy in proxies] == [1, 1, 1]
     assert sum(proxy.log_puts for proxy in proxies) < BUSY_STREAMS * APPENDS_PER_STREAM
     counts = Client(cluster.urls()[0]).query(f"SELECT writer, count(*) FROM {TABLE} GROUP BY writer")

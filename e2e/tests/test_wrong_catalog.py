@@ -10,7 +10,11 @@ from harness.cluster import Cluster
 from harness.minio import Minio
 from harness.node import Node, StartError
 from harness.postgres import Database, Postgres
+from harness.waiting import wait_until
 from harness.writers import SPEC, TABLE, rows
+
+FOREIGN_ADVICE = "Use the store's own catalog"
+RESTORED_ADVICE = "Restore the catalog's latest state"
 
 
 def add_ten_rows(cluster: Cluster) -> None:
@@ -25,14 +29,14 @@ def add_ten_rows(cluster: Cluster) -> None:
     server.terminate()
 
 
-def assert_refused_and_harmless(cluster: Cluster, wrong: Database, expected_rows: int) -> None:
+def assert_refused_and_harmless(cluster: Cluster, wrong: Database, advice: str, expected_rows: int) -> None:
     before = cluster.bucket.objects()
     assert any(name.endswith(".parquet") for name in before)
     right, cluster.catalog = cluster.catalog, wrong
     # Twice a server: a refused start must not make the next one pass.
     starts: list[Callable[[], Node]] = [cluster.add_server, cluster.add_worker, cluster.add_server]
     for start in starts:
-        with pytest.raises(StartError, match="--catalog") as refused:
+        with pytest.raises(StartError, match=advice) as refused:
             start()
         assert refused.value.status == 1
     assert cluster.bucket.objects() == before
@@ -43,7 +47,7 @@ def assert_refused_and_harmless(cluster: Cluster, wrong: Database, expected_rows
 
 def test_empty_catalog_is_refused_on_a_full_bucket(cluster: Cluster, postgres: Postgres) -> None:
     add_ten_rows(cluster)
-    assert_refused_and_harmless(cluster, postgres.create_database(), expected_rows=10)
+    assert_refused_and_harmless(cluster, postgres.create_database(), FOREIGN_ADVICE, expected_rows=10)
 
 
 def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postgres, minio: Minio) -> None:
@@ -55,7 +59,7 @@ def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postg
     add_ten_rows(cluster)
     cluster.catalog, cluster.bucket = own
     add_ten_rows(cluster)
-    assert_refused_and_harmless(cluster, foreign, expected_rows=10)
+    assert_refused_and_harmless(cluster, foreign, FOREIGN_ADVICE, expected_rows=10)
 
 
 def test_catalog_restored_from_an_older_backup_is_refused(cluster: Cluster, postgres: Postgres) -> None:
@@ -63,7 +67,22 @@ def test_catalog_restored_from_an_older_backup_is_refused(cluster: Cluster, post
     restored = postgres.create_database()
     restored.sql(cluster.catalog.dump())
     add_ten_rows(cluster)
-    assert_refused_and_harmless(cluster, restored, expected_rows=20)
+    assert_refused_and_harmless(cluster, restored, RESTORED_ADVICE, expected_rows=20)
+
+
+def test_nodes_stop_when_their_catalog_is_rolled_back_under_them(cluster: Cluster) -> None:
+    add_ten_rows(cluster)
+    backup = cluster.catalog.dump()
+    add_ten_rows(cluster)
+    nodes = [cluster.add_server(), cluster.add_worker()]
+    for _ in range(2):
+        cluster.wait_for_heartbeats()
+    files = cluster.bucket.objects("ros/")
+
+    cluster.catalog.sql(f"BEGIN; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{backup}\nCOMMIT")
+    wait_until(lambda: not any(node.running for node in nodes), "the nodes to stop")
+    assert all("rolled back" in node.log() for node in nodes)
+    assert cluster.bucket.objects("ros/") == files
 
 
 def test_catalog_moved_while_the_cluster_is_down_is_accepted(cluster: Cluster, postgres: Postgres) -> None:
