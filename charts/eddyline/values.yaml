@@ -1,0 +1,80 @@
+# The image that holds eddyline and eddyline-operator. Clusters run it too, unless their spec names another.
+image:
+  repository: eddyline
+  # Empty for the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+
+# For the chart's own pods, and for its cluster unless cluster.spec has a list. Example: [{name: registry}]
+imagePullSecrets: []
+
+# An EddylineCluster in the release's namespace.
+cluster:
+  create: true
+  name: main
+  # Passed through; see `kubectl explain eddylinecluster.spec`. Empty gives one pod on a volume.
+  spec: {}
+
+crds:
+  # Run a Job that brings the CRDs up to date before each install and upgrade.
+  upgrade: true
+
+# The hook Jobs and the test pod share the operator's pod labels, annotations, user and scheduling.
+operator:
+  # One leads, and the others stand by.
+  replicas: 1
+  # Empty for all namespaces.
+  watchNamespace: ""
+  # How often the operator measures load and backlog.
+  pollInterval: 5s
+  logFormat: json
+  logLevel: info
+  resources:
+    requests: {cpu: 20m, memory: 64Mi}
+    limits: {memory: 256Mi}
+  podLabels: {}
+  podAnnotations: {}
+  # Set runAsUser and runAsGroup to null where the platform assigns them.
+  podSecurityContext:
+    runAsNonRoot: true
+    runAsUser: 65532
+    runAsGroup: 65532
+    seccompProfile: {type: RuntimeDefault}
+  nodeSelector: {}
+  tolerations: []
+  affinity: {}
+  topologySpreadConstraints: []
+  priorityClassName: ""
+  serviceAccount:
+    create: true
+    # Empty for the Deployment's name. Required when create is false.
+    name: ""
+    annotations: {}
+  # Made only for two or more replicas.
+  podDisruptionBudget:
+    enabled: true
+    maxUnavailable: 1
+
+monitoring:
+  # ServiceMonitors for the operator and for every node. Needs the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 15s
+    # What your Prometheus selects ServiceMonitors by.
+    labels: {}
+  # A PrometheusRule with files/alerts.yaml. Needs the Prometheus Operator.
+  rules:
+    enabled: false
+    # What your Prometheus selects rules by.
+    labels: {}
+    # The names of alerts to leave out.
+    disabled: []
+    # Where your copy of docs/monitoring.md is. Each alert then links to its entry.
+    runbookUrl: ""
+  # A ConfigMap with dashboards/*.json, for Grafana's sidecar.
+  dashboards:
+    enabled: false
+    # Empty for the release's namespace.
+    namespace: ""
+    labels: {grafana_dashboard: "1"}
+    annotations: {}
