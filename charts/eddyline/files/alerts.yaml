@@ -9,16 +9,20 @@ groups:
         annotations:
           summary: Prometheus cannot scrape {{ $labels.namespace }}/{{ $labels.pod }}.
 
+      # Probes and scrapes are requests too, and would drown out the failures of a quiet cluster.
       - alert: EddylineRequestsFailing
         expr: |
-          sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total{code=~"unavailable|internal"}[5m]))
-            / sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total[5m])) > 0.05
+          sum by (namespace, eddyline_cluster) (
+            rate(eddyline_requests_total{operation=~"append.*|flush|finalize|commit|query", code=~"unavailable|internal"}[5m])
+          ) / sum by (namespace, eddyline_cluster) (
+            rate(eddyline_requests_total{operation=~"append.*|flush|finalize|commit|query"}[5m])
+          ) > 0.05
         for: 10m
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ $value | humanizePercentage }} of the requests to {{ $labels.namespace }}/{{ $labels.eddyline_cluster }}
-            fail.
+            {{ $value | humanizePercentage }} of the writes and queries to
+            {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} fail.
 
       # A code's series is born at 1, which `increase` misses. The second half sees the birth.
       - alert: EddylineDataUnreadable
@@ -27,17 +31,17 @@ groups:
             increase(eddyline_requests_total{code=~"data_damaged|key_unavailable"}[15m]) > 0
             or (
               eddyline_requests_total{code=~"data_damaged|key_unavailable"}
-                unless last_over_time(eddyline_requests_total[1h] offset 15m)
+                unless last_over_time(eddyline_requests_total{code=~"data_damaged|key_unavailable"}[1h] offset 15m)
             )
-          ) > 0
+          )
         labels: {severity: critical}
         annotations:
           summary: Requests to {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} fail with {{ $labels.code }}.
 
       - alert: EddylineOverloaded
         expr: |
-          sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total{operation="append", code="overloaded"}[5m]))
-            / sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total{operation="append"}[5m])) > 0.05
+          sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total{operation=~"append.*", code="overloaded"}[5m]))
+            / sum by (namespace, eddyline_cluster) (rate(eddyline_requests_total{operation=~"append.*"}[5m])) > 0.05
         for: 15m
         labels: {severity: warning}
         annotations:
@@ -66,10 +70,10 @@ groups:
 
       - alert: EddylineCompactionFailing
         expr: sum by (namespace, eddyline_cluster, kind) (rate(eddyline_compaction_jobs_total{outcome="failed"}[10m])) > 0
-        for: 15m
+        for: 20m
         labels: {severity: warning}
         annotations:
-          summary: Jobs of the kind {{ $labels.kind }} keep failing in {{ $labels.namespace }}/{{ $labels.eddyline_cluster }}.
+          summary: In {{ $labels.namespace }}/{{ $labels.eddyline_cluster }}, {{ $labels.kind }} jobs keep failing.
 
       - alert: EddylineConfigInvalid
         expr: max by (namespace, eddyline_cluster) (eddyline_invalid_config_files) > 0
@@ -80,7 +84,7 @@ groups:
             Nodes of {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} refuse their new settings, tokens or
             certificate.
 
-  # These series carry the operator's namespace. label_replace puts the cluster's there, so that alerts are routed alike.
+  # These series carry the operator's namespace. label_replace puts the cluster's there, for routing.
   - name: eddyline-operator
     rules:
       - alert: EddylineClusterDown
@@ -119,7 +123,7 @@ groups:
 
       - alert: EddylineReconcileFailing
         expr: sum by (namespace, kind) (rate(eddyline_operator_reconciles_total{outcome="error"}[10m])) > 0
-        for: 15m
+        for: 20m
         labels: {severity: warning}
         annotations:
-          summary: The operator in {{ $labels.namespace }} keeps failing to reconcile a resource of the kind {{ $labels.kind }}.
+          summary: The operator in {{ $labels.namespace }} keeps failing to reconcile {{ $labels.kind }} resources.
