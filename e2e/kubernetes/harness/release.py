@@ -1,0 +1,60 @@
+"""A Helm release of the chart."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from kubernetes.harness.manifests import parse
+from kubernetes.harness.namespace import Namespace, Object, is_serving, new_namespace
+from kubernetes.harness.store import Store
+from kubernetes.harness.surroundings import CHART, STEP_SECONDS, cluster_command, given
+
+NAME = "eddyline"
+OPERATOR_PODS = "app.kubernetes.io/component=operator"
+LEASE = "lease/eddyline-operator"
+
+
+@dataclass(frozen=True)
+class Release:
+    """Each method's `values` are all that it gives Helm, beside the image."""
+
+    namespace: Namespace
+
+    @property
+    def store(self) -> Store:
+        return Store(self.namespace, "main")
+
+    def helm(self, verb: str, *arguments: str, stdin: str = "") -> str:
+        return cluster_command("helm", verb, NAME, *arguments, f"--namespace={self.namespace.name}", stdin=stdin)
+
+    def install(self, values: Object) -> None:
+        self._with_chart("install", values)
+
+    def upgrade(self, values: Object) -> None:
+        self._with_chart("upgrade", values)
+
+    def render(self, values: Object, *flags: str) -> list[Object]:
+        return parse(self._with_chart("template", values, *flags))
+
+    def uninstall(self) -> None:
+        self.helm("uninstall", "--ignore-not-found", f"--timeout={STEP_SECONDS}s")
+
+    def operators(self) -> list[Object]:
+        return [pod for pod in self.namespace.all("pods", f"--selector={OPERATOR_PODS}") if is_serving(pod)]
+
+    def _with_chart(self, verb: str, values: Object, *flags: str) -> str:
+        repository, _, tag = given("IMAGE").rpartition(":")
+        image = {"image": {"repository": repository, "tag": tag}}
+        return self.helm(verb, str(CHART), "--values=-", *flags, stdin=json.dumps(image | values))
+
+
+@contextmanager
+def new_release(prefix: str) -> Iterator[Release]:
+    """In a namespace of its own, and not installed yet. Only one may be installed at a time."""
+    with new_namespace(prefix) as namespace:
+        release = Release(namespace)
+        try:
+            yield release
+        finally:
+            release.uninstall()

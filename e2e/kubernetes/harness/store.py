@@ -1,0 +1,98 @@
+"""An EddylineCluster and its pods. It is called a store here, since "cluster" also means Kubernetes."""
+
+import ssl
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from harness.minio import REGION
+from harness.postgres import Database
+from harness.waiting import wait_until
+from kubernetes.harness.connection import Connection
+from kubernetes.harness.namespace import Namespace, Object, condition, eventually, is_serving
+from kubernetes.harness.surroundings import given
+
+SERVERS = "stream-server"
+WORKERS = "compaction-worker"
+STATUS_KEYS = {SERVERS: "streamServers", WORKERS: "compactionWorkers"}
+
+
+@dataclass(frozen=True)
+class Store:
+    namespace: Namespace
+    name: str
+
+    @property
+    def reference(self) -> str:
+        return f"eddylinecluster/{self.name}"
+
+    def change(self, **spec: Any) -> None:
+        self.namespace.patch(self.reference, {"spec": spec})
+
+    def selector(self, role: str) -> str:
+        return f"app.kubernetes.io/name=eddyline,app.kubernetes.io/component={role},eddyline.dev/cluster={self.name}"
+
+    def deployment(self, role: str) -> str:
+        return f"deployment/{self.name}-{role}"
+
+    def pods(self, role: str) -> list[Object]:
+        """Those that are starting or stopping too."""
+        return self.namespace.all("pods", f"--selector={self.selector(role)}")
+
+    def server_containers(self) -> dict[str, list[tuple[str, int]]]:
+        containers = self.namespace.containers(self.selector(SERVERS))
+        assert containers
+        return containers
+
+    def admin_token(self) -> str:
+        return self.namespace.secret(f"{self.name}-admin", "token")
+
+    def connect(self, tls: ssl.SSLContext | None = None) -> Connection:
+        """To the Service, as the administrator, once the store is ready."""
+        self.namespace.wait_until_ready(self.reference)
+        connection = Connection(self.namespace.get(f"service/{self.name}"), self.admin_token(), tls)
+        wait_until(connection.answers, f"the Service {self.name} to lead to a pod")
+        return connection
+
+    def connect_to_each_server(self) -> list[Connection]:
+        token = self.admin_token()
+        return [Connection(pod, token) for pod in self.pods(SERVERS) if is_serving(pod)]
+
+    def wait_for_replicas(self, role: str, count: int) -> None:
+        """Returns once the status says so, and just that many pods exist and are ready."""
+
+        def says_so(item: Object) -> bool:
+            replicas = item["status"][STATUS_KEYS[role]]
+            return bool(condition(item)) and (replicas["desired"], replicas["ready"]) == (count, count)
+
+        self.namespace.wait_for(self.reference, says_so, f"to report {count} of {role}")
+        eventually(lambda: list(map(is_serving, self.pods(role))) == [True] * count, f"{count} pods of {role}")
+
+    def wait_for_rollout(self) -> None:
+        """Returns once only ready servers of the present spec exist."""
+        self.namespace.wait_until_ready(self.reference)
+        self.namespace.kubectl("rollout", "status", self.deployment(SERVERS))
+        eventually(lambda: all(map(is_serving, self.pods(SERVERS))), "the old servers to go")
+
+    def scaling_reasons(self) -> list[str]:
+        return self.namespace.events(self.name, "Scaled")
+
+
+def empty_catalog_and_store(namespace: Namespace) -> Object:
+    """Creates a database and two Secrets, and returns the part of a cluster's spec that names them."""
+    name = f"e2e_{uuid.uuid4().hex}"
+    Database(f"{given('POSTGRES')}/postgres").sql(f"CREATE DATABASE {name}")
+    namespace.put_secret("catalog", {"url": f"{given('POSTGRES')}/{name}"})
+    # With static credentials and an endpoint, a node asks no metadata address and no cloud.
+    credentials = {
+        "AWS_ENDPOINT": given("S3_ENDPOINT"),
+        "AWS_ALLOW_HTTP": "true",
+        "AWS_ACCESS_KEY_ID": given("S3_ACCESS_KEY"),
+        "AWS_SECRET_ACCESS_KEY": given("S3_SECRET_KEY"),
+        "AWS_REGION": REGION,
+    }
+    namespace.put_secret("store", credentials)
+    return {
+        "catalog": {"secretRef": {"name": "catalog", "key": "url"}},
+        "store": {"url": f"s3://{given('S3_BUCKET')}/{name}", "secretRef": {"name": "store"}},
+    }
