@@ -5,7 +5,7 @@ image:
   tag: ""
   pullPolicy: IfNotPresent
 
-# For the chart's own pods, and for its cluster unless cluster.spec has a list. Example: [{name: registry}]
+# Such as [{name: registry}]. Clusters use them too, from their own namespace, unless their spec has a list.
 imagePullSecrets: []
 
 # An EddylineCluster in the release's namespace.

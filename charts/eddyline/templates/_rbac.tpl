@@ -73,11 +73,14 @@ metadata:
   resources: [leases]
   resourceNames: [eddyline-operator]
   verbs: [get, update, patch]
-# The uninstall hook stops the operator.
+# The uninstall hook stops the operator, and waits for its pods to go.
 - apiGroups: [apps]
   resources: [deployments]
   resourceNames: [{{ include "eddyline.operatorName" . }}]
   verbs: [get, patch]
+- apiGroups: [""]
+  resources: [pods]
+  verbs: [list]
 {{- end }}
 
 {{/* The operator watches for the deletion of its own namespace, which only a ClusterRole can allow. */}}

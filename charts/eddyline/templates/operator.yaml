@@ -27,6 +27,9 @@ spec:
           args:
             - --image={{ include "eddyline.image" . }}
             - --image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- range .Values.imagePullSecrets }}
+            - --image-pull-secret={{ .name }}
+            {{- end }}
             - --listen=0.0.0.0:8741
             - --poll-interval={{ $operator.pollInterval }}
             - --log-format={{ $operator.logFormat }}
