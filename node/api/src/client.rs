@@ -1,6 +1,7 @@
 //! An HTTP client for Eddyline. Requests that are safe to repeat are retried through passing faults, and
 //! [`StreamWriter`] appends exactly once.
 
+mod tls;
 mod writer;
 
 use std::time::Duration;
@@ -31,6 +32,8 @@ pub struct ClientOptions {
     pub token: Option<String>,
     /// PEM certificates to trust beside the system's.
     pub trusted_pem: Option<Vec<u8>>,
+    /// The name that servers' certificates must have, if it is not the host of their URL.
+    pub server_name: Option<String>,
     /// How long a request is retried through passing faults.
     pub retry_for: Duration,
     /// How long one attempt may take. Queries and `optimize` have no such limit.
@@ -40,7 +43,7 @@ pub struct ClientOptions {
 impl Default for ClientOptions {
     fn default() -> Self {
         let (retry_for, attempt_timeout) = (Duration::from_secs(120), Duration::from_secs(30));
-        Self { token: None, trusted_pem: None, retry_for, attempt_timeout }
+        Self { token: None, trusted_pem: None, server_name: None, retry_for, attempt_timeout }
     }
 }
 
@@ -61,10 +64,13 @@ pub struct Client {
     options: ClientOptions,
 }
 
-/// An HTTP client that follows no redirect and also trusts the certificates in `trusted_pem`.
-pub fn http_client(trusted_pem: Option<&[u8]>) -> Result<reqwest::ClientBuilder> {
+/// An HTTP client that follows no redirect. The arguments are those of [`ClientOptions`].
+pub fn http_client(trusted_pem: Option<&[u8]>, server_name: Option<&str>) -> Result<reqwest::ClientBuilder> {
     let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
     let builder = builder.redirect(reqwest::redirect::Policy::none());
+    if let Some(name) = server_name {
+        return Ok(builder.use_preconfigured_tls(tls::config(trusted_pem, name)?));
+    }
     let Some(pem) = trusted_pem else { return Ok(builder) };
     match reqwest::Certificate::from_pem_bundle(pem) {
         Ok(certificates) if !certificates.is_empty() => {
@@ -109,10 +115,15 @@ pub async fn parse<T: DeserializeOwned>(response: Response) -> Result<T> {
 
 impl Client {
     pub fn new(url: &str, options: ClientOptions) -> Result<Self> {
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let url = url.ok_or_else(|| Error::invalid_request("the server's URL must look like http://host:8740"))?;
-        let http = http_client(options.trusted_pem.as_deref())?.build().map_err(Error::internal)?;
-        Ok(Self { http, url, options })
+        let http = http_client(options.trusted_pem.as_deref(), options.server_name.as_deref())?
+            .build()
+            .map_err(Error::internal)?;
+        Ok(Self { http, url: server_url(url)?, options })
+    }
+
+    /// A client for another server of the same cluster, sharing this one's connections and options.
+    pub fn at(&self, url: &str) -> Result<Self> {
+        Ok(Self { url: server_url(url)?, ..self.clone() })
     }
 
     /// Creates the table or evolves it to `spec`.
@@ -130,7 +141,9 @@ impl Client {
 
     /// Deletes the table and its rows. Not retried, since a repeat could hit a new table of the same name.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
-        send(self.request(&self.url, Method::DELETE, &table_path(table)?)).await.map(drop)
+        send(self.request(&self.url, Method::DELETE, &table_path(table)?).timeout(self.options.attempt_timeout))
+            .await
+            .map(drop)
     }
 
     /// Appends to the default stream, at least once: a retry may store the rows twice.
@@ -239,6 +252,11 @@ impl Client {
             }
         }
     }
+}
+
+fn server_url(url: &str) -> Result<Url> {
+    let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or_else(|| Error::invalid_request("the server's URL must look like http://host:8740"))
 }
 
 fn table_path(table: &str) -> Result<String> {

@@ -4,6 +4,7 @@
 mod access;
 pub mod client;
 mod error;
+pub mod manifest;
 mod settings;
 mod spec;
 mod types;
@@ -19,4 +20,4 @@ pub use spec::{
     check_table_name, fold_case,
 };
 pub use types::ColumnType;
-pub use units::{Period, parse_bytes};
+pub use units::{Period, Size, parse_bytes};

@@ -18,6 +18,8 @@ const RESERVED_NAME: &str = "_change_type";
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TableSpec {
+    /// In order. Columns can be added, made nullable and widened, but not removed.
+    #[schemars(length(min = 1, max = MAX_COLUMNS))]
     pub columns: Vec<ColumnSpec>,
     /// What happens to input that does not fit the columns.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -38,7 +40,10 @@ pub struct TableSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ColumnSpec {
+    /// The name in input and in SQL.
     pub name: String,
+    /// bool, int8 to int64, uint8 to uint64, float32, float64, decimal(p,s), string, bytes, date, timestamp, json,
+    /// `list<T>` or `struct<name T, ...>`.
     #[serde(rename = "type")]
     pub column_type: ColumnType,
     /// Whether the column may hold NULL.

@@ -9,6 +9,17 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 const PERIOD_UNITS: [(&str, u64); 5] = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+const SIZE_UNITS: [(&str, u64); 9] = [
+    ("Ti", 1 << 40),
+    ("Gi", 1 << 30),
+    ("Mi", 1 << 20),
+    ("Ki", 1 << 10),
+    ("T", 1_000_000_000_000),
+    ("G", 1_000_000_000),
+    ("M", 1_000_000),
+    ("k", 1_000),
+    ("", 1),
+];
 const MAX_PERIOD_MILLIS: u64 = 36_500 * 86_400_000;
 
 /// A length of time, written as a whole number and one of `ms`, `s`, `m`, `h` and `d`.
@@ -75,10 +86,40 @@ impl JsonSchema for Period {
     }
 }
 
-/// Parses a size in bytes, plain or with Kubernetes' suffixes `Ki`, `Mi` and `Gi`.
+/// A number of bytes, plain or as text that [`parse_bytes`] reads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "serde_json::Value", into = "String")]
+pub struct Size(pub u64);
+
+impl TryFrom<serde_json::Value> for Size {
+    type Error = String;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, String> {
+        parse_bytes(&value.as_str().map_or_else(|| value.to_string(), str::to_owned)).map(Self)
+    }
+}
+
+impl From<Size> for String {
+    fn from(Size(bytes): Size) -> Self {
+        let fits = |(_, size): &(&str, u64)| bytes.is_multiple_of(*size) && bytes >= *size;
+        let (unit, size) = SIZE_UNITS.into_iter().find(fits).unwrap_or(("", 1));
+        format!("{}{unit}", bytes / size)
+    }
+}
+
+impl JsonSchema for Size {
+    fn schema_name() -> Cow<'static, str> {
+        "Size".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"x-kubernetes-int-or-string": true, "pattern": "^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$"})
+    }
+}
+
+/// Parses a size in bytes, plain or with one of Kubernetes' suffixes.
 pub fn parse_bytes(text: &str) -> Result<u64, String> {
-    scaled(text, &[("", 1), ("Ki", 1 << 10), ("Mi", 1 << 20), ("Gi", 1 << 30)])
-        .ok_or_else(|| format!("{text:?} is not a size such as 4096, 64Ki, 32Mi or 1Gi"))
+    scaled(text, &SIZE_UNITS).ok_or_else(|| format!("{text:?} is not a size such as 4096, 64Ki, 32Mi or 1Gi"))
 }
 
 fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {

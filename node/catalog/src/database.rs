@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
@@ -10,10 +11,12 @@ use sqlx::any::{AnyArguments, AnyConnectOptions, AnyPoolOptions, AnyRow};
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::TableId;
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
+const TABLE_QUEUES: usize = 61;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// What differs between the two databases.
@@ -51,6 +54,10 @@ const POSTGRES: Dialect = Dialect {
 pub(crate) struct Database {
     readers: AnyPool,
     writers: AnyPool,
+    /// A heartbeat that waited behind other changes would make a live node look dead.
+    heartbeats: AnyPool,
+    /// Changes to one table queue here, by its id, so that they do not take every connection while they wait.
+    table_turns: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
 }
 
@@ -62,7 +69,7 @@ impl Database {
         let url = SqliteConnectOptions::new().filename(path.replace('%', "%25")).create_if_missing(true).to_url_lossy();
         // SQLite has one writer at a time; queueing in the pool is fairer than its busy handler.
         let writers = pool(url.as_str(), &SQLITE, 1).await?;
-        Ok(Self { readers: pool(url.as_str(), &SQLITE, 4).await?, writers, dialect: &SQLITE })
+        Ok(Self::new(pool(url.as_str(), &SQLITE, 4).await?, writers.clone(), writers, &SQLITE))
     }
 
     pub async fn postgres(url: &str) -> Result<Self> {
@@ -72,12 +79,17 @@ impl Database {
             ));
         }
         let writers = pool(url, &POSTGRES, 4).await?;
-        Ok(Self { readers: pool(url, &POSTGRES, 4).await?, writers, dialect: &POSTGRES })
+        Ok(Self::new(pool(url, &POSTGRES, 4).await?, writers, pool(url, &POSTGRES, 1).await?, &POSTGRES))
+    }
+
+    fn new(readers: AnyPool, writers: AnyPool, heartbeats: AnyPool, dialect: &'static Dialect) -> Self {
+        Self { readers, writers, heartbeats, table_turns: Arc::new(std::array::from_fn(|_| Arc::default())), dialect }
     }
 
     pub async fn close(&self) {
         self.readers.close().await;
         self.writers.close().await;
+        self.heartbeats.close().await;
     }
 
     /// Runs one read-only statement outside a transaction.
@@ -98,9 +110,15 @@ impl Database {
         self.begin(&self.writers, self.dialect.begin_write).await
     }
 
+    pub async fn write_heartbeat(&self) -> Result<Transaction> {
+        self.begin(&self.heartbeats, self.dialect.begin_write).await
+    }
+
     /// Begins a change under `table`, holding its lock. `None` if the table is gone.
     pub async fn write_table(&self, table: TableId) -> Result<Option<Transaction>> {
-        let mut transaction = self.write().await?;
+        let queue = self.table_turns[table.0 as usize % TABLE_QUEUES].clone();
+        let turn = bounded(async { Ok(queue.lock_owned().await) }).await?;
+        let mut transaction = Transaction { _turn: Some(turn), ..self.write().await? };
         let locked = transaction.execute("UPDATE tables SET revision = revision + 1 WHERE id = $1", values![table]);
         Ok((locked.await? == 1).then_some(transaction))
     }
@@ -109,7 +127,7 @@ impl Database {
         // On a task of its own, so that a cancelled caller cannot leave a half-begun transaction in the pool.
         let pool = pool.clone();
         let inner = tokio::spawn(async move { bounded(pool.begin_with(statement)).await }).await??;
-        Ok(Transaction { inner, dialect: self.dialect })
+        Ok(Transaction { inner, dialect: self.dialect, _turn: None })
     }
 }
 
@@ -120,6 +138,7 @@ async fn pool(url: &str, dialect: &'static Dialect, connections: u32) -> Result<
     let pool = AnyPoolOptions::new()
         .max_connections(connections)
         .acquire_timeout(ACQUIRE_TIMEOUT)
+        .acquire_slow_threshold(ACQUIRE_TIMEOUT)
         .test_before_acquire(false)
         .before_acquire(|connection, usage| {
             Box::pin(async move {
@@ -159,6 +178,7 @@ pub(crate) fn only(rows: Vec<Row>) -> Result<Row> {
 /// Rolls back unless committed.
 pub(crate) struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
+    _turn: Option<OwnedMutexGuard<()>>,
     dialect: &'static Dialect,
 }
 

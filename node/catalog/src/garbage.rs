@@ -14,15 +14,20 @@ pub enum Garbage {
     Entries { table: TableId, streamlet: StreamletId, entries: Range<u64> },
 }
 
+impl Garbage {
+    /// The most that `collectable` returns.
+    pub const BATCH: usize = 100;
+}
+
 impl Catalog {
     /// Some objects that were retired at least `grace` ago, and before any node's oldest reader began.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Garbage>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
                    AND NOT EXISTS (SELECT 1 FROM servers WHERE pinned_since <= retired_at + $2) \
-                   ORDER BY retired_at LIMIT 100";
+                   ORDER BY retired_at LIMIT $3";
         // The grace also applies to pins: `retired_at` is read a moment before the retiring transaction commits.
-        let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64]).await?;
+        let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64, Garbage::BATCH as u64]).await?;
         let mut garbage = Vec::new();
         for row in rows {
             let (table, id) = (row.get("table_id")?, row.get("object_id")?);

@@ -36,7 +36,7 @@ pub struct Server {
 
 impl Catalog {
     pub async fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.database.write_heartbeat().await?;
         let now = transaction.now().await?;
         let pinned_since = now.saturating_sub(heartbeat.pinned_for.as_millis() as u64);
         let Heartbeat { id, url, takes_streams, bytes_per_second, .. } = heartbeat.clone();
@@ -62,7 +62,7 @@ impl Catalog {
 
     /// Forgets the nodes that were silent for `timeout`, and with them their pins.
     pub async fn remove_silent_servers(&self, timeout: Duration) -> Result<()> {
-        let mut transaction = self.database.write().await?;
+        let mut transaction = self.database.write_heartbeat().await?;
         let cutoff = transaction.now().await?.saturating_sub(timeout.as_millis() as u64);
         transaction.execute("DELETE FROM servers WHERE heartbeat_at <= $1", values![cutoff]).await?;
         transaction.commit().await

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use eddyline_api::Result;
+use eddyline_catalog::Garbage;
 use eddyline_storage::marker;
 
 use crate::Optimizer;
 use crate::metrics::METRICS;
 
 impl Optimizer {
-    /// Deletes some objects that were retired at least `grace` ago. Returns whether there were any.
+    /// Deletes some objects that were retired at least `grace` ago. Returns whether more may be waiting.
     pub async fn collect_garbage(&self, grace: Duration) -> Result<bool> {
         self.revoke_stale_leases().await?;
         let garbage = self.catalog.collectable(grace).await?;
@@ -24,7 +25,7 @@ impl Optimizer {
         }
         self.catalog.collected(&garbage).await?;
         METRICS.collected.inc_by(garbage.len() as u64);
-        Ok(true)
+        Ok(garbage.len() == Garbage::BATCH)
     }
 
     pub(crate) async fn revoke_stale_leases(&self) -> Result<()> {

@@ -172,14 +172,17 @@ impl StreamServer {
         if rows == 0 && !is_fresh {
             return Ok(None);
         }
+        if rejected > 0 {
+            // Bad rows go first: if their table refuses them for good, a resend must not double the good ones.
+            if rows > 0 && self.writer(&table, None).await?.is_none() {
+                return Ok(None);
+            }
+            let stored = self.store_rejected(&table, &decoded.rejected, body).await;
+            stored.map_err(|error| error.within("cannot store the bad rows"))?;
+            METRICS.rejected_rows.inc_by(rejected);
+        }
         if rows > 0 && !self.write_default(&table, decoded.batches).await? {
             return Ok(None);
-        }
-        if rejected > 0 {
-            // The good rows are stored, and a 4xx would promise that nothing is.
-            let stored = self.store_rejected(&table, &decoded.rejected, body).await;
-            stored.map_err(|error| Error::unavailable(format!("cannot store the bad rows: {error}")))?;
-            METRICS.rejected_rows.inc_by(rejected);
         }
         Ok(Some(RowsReply { rows, rejected: divert.then_some(rejected) }))
     }

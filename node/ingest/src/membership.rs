@@ -114,6 +114,11 @@ impl Membership {
         self.is_steady() && self.live(id).is_none() && self.refresh().await.is_ok() && self.live(id).is_none()
     }
 
+    /// Whether this is the oldest live node, which does the chores that one node is enough for.
+    pub fn is_senior(&self) -> bool {
+        self.servers.lock().iter().all(|server| server.id >= self.id)
+    }
+
     pub fn takes_streams(&self) -> bool {
         self.takes_streams.load(SeqCst)
     }

@@ -1,7 +1,7 @@
 //! Sealing streamlets, with or without their writer's help, and the upkeep that finds those that need it.
 
-use eddyline_api::Result;
-use eddyline_catalog::{Streamlet, StreamletId};
+use eddyline_api::{ErrorCode, Result};
+use eddyline_catalog::{ClosedFragment, Progress, Streamlet, StreamletId};
 use futures::{StreamExt, stream};
 
 use crate::StreamServer;
@@ -41,6 +41,17 @@ impl StreamServer {
         let entries = match self.storage.log.fence(&frozen).await {
             // Another takeover has finished, and the entries may be collected already.
             Err(_) if self.catalog.streamlet(id).await?.is_none() => return Ok(()),
+            // Damage must not keep a table from being dropped.
+            Err(error)
+                if error.code == ErrorCode::DataDamaged
+                    && self.catalog.dropping_tables().await?.contains(&frozen.table) =>
+            {
+                let entries = frozen.closed_entries..frozen.entries;
+                let discarded = ClosedFragment { entries, rows: 0, stored_bytes: 0, decoded_bytes: 0, first_offset: 0 };
+                let fragments = Vec::from_iter((!discarded.entries.is_empty()).then_some(discarded));
+                let progress = Progress { entries: frozen.entries, fragments, ..Progress::default() };
+                return self.catalog.seal(&frozen, &progress).await.map(drop);
+            }
             outcome => outcome?,
         };
         let mut ledger = Ledger::starting_at(frozen.closed_entries);

@@ -63,6 +63,7 @@ impl StreamServer {
             wos_bytes: view.tail_bytes + fragments.iter().map(|fragment| fragment.stored_bytes).sum::<u64>(),
             ros_bytes: files.iter().map(|file| file.stored_bytes).sum(),
             ros_files: files.len() as u64,
+            error: None,
         };
         let spec = serde_json::to_value(&table.definition.spec).map_err(Error::internal)?;
         Ok(TableInfo { name: table.name.clone(), spec, status })

@@ -4,8 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::execution::SessionState;
 use datafusion::execution::context::SQLOptions;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -73,8 +73,13 @@ impl Engine {
         let memory = Arc::new(QueryMemory::new(self.memory.clone(), strictest(|settings| settings.max_memory_usage)));
         let (schema, batches) = (Arc::new(Schema::empty()), stream::empty().boxed());
         let execution = Execution { schema, batches, started, time_limit, meter, memory, tables };
-        if sql.mode == Mode::ShowTables {
-            return execution.of_lines("name", source.names().await?);
+        match (sql.mode, execution.tables.as_slice()) {
+            (Mode::ShowTables, _) => return execution.of_lines("name", source.names().await?),
+            (Mode::Describe, [table]) => {
+                let columns = explain::columns(&table.layout);
+                return execution.of_arrays(columns);
+            }
+            _ => {}
         }
 
         let state = self.sessions.begin(&execution.tables, execution.memory.clone()).map_err(from_datafusion)?;
@@ -110,11 +115,13 @@ impl Execution {
         self
     }
 
+    fn of_arrays<const N: usize>(self, columns: [(&str, ArrayRef); N]) -> Result<Self> {
+        let batch = RecordBatch::try_from_iter(columns).map_err(Error::internal)?;
+        Ok(self.of(batch.schema(), stream::iter([Ok(batch)]).boxed()))
+    }
+
     fn of_lines(self, column: &str, lines: Vec<String>) -> Result<Self> {
-        let schema = Arc::new(Schema::new(vec![Field::new(column, DataType::Utf8, false)]));
-        let batch =
-            RecordBatch::try_new(schema.clone(), vec![Arc::new(StringArray::from(lines))]).map_err(Error::internal)?;
-        Ok(self.of(schema, stream::iter([Ok(batch)]).boxed()))
+        self.of_arrays([(column, Arc::new(StringArray::from(lines)))])
     }
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

@@ -1,9 +1,11 @@
-//! The text of EXPLAIN.
+//! What EXPLAIN and DESCRIBE show.
 
 use std::sync::Arc;
 
+use arrow::array::{ArrayRef, BooleanArray, StringArray};
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use eddyline_storage::Layout;
 
 use crate::lazy::Decision;
 use crate::scan::{Layer, OpenTable};
@@ -23,4 +25,13 @@ pub fn lines(plan: &dyn ExecutionPlan, decisions: &[Decision], analyzed: Option<
         ));
     }
     lines
+}
+
+pub fn columns(layout: &Layout) -> [(&'static str, ArrayRef); 3] {
+    let columns = || layout.columns.iter();
+    [
+        ("name", Arc::new(StringArray::from_iter_values(columns().map(|column| column.field.name())))),
+        ("type", Arc::new(StringArray::from_iter_values(columns().map(|column| column.column_type.to_string())))),
+        ("nullable", Arc::new(BooleanArray::from_iter(columns().map(|column| column.field.is_nullable())))),
+    ]
 }

@@ -3,7 +3,7 @@
 mod clauses;
 mod spelling;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use datafusion::sql::parser::Statement;
 use datafusion::sql::resolve::resolve_table_references;
@@ -28,6 +28,7 @@ pub enum Mode {
     Run,
     Explain,
     ExplainAnalyze,
+    Describe,
     ShowTables,
 }
 
@@ -60,16 +61,17 @@ impl<'a> Sql<'a> {
         }
         let mode = take_explain(&mut tokens)?;
         drop_final(&mut tokens);
-        let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), HashMap::new());
+        let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), result_aliases(&tokens));
         let mut sql = Self { request, tokens, mode, tables, settings, aliases };
 
-        let mut statement = parse_one(sql.tokens.clone())?;
-        match &mut statement {
-            ast::Statement::Query(query) => {
-                sql.aliases = clauses::aliases(query);
-                clauses::rewrite(query, &request.params, &mut sql.settings)?;
+        // The tables' own spellings are not known yet, but any one spelling tells WITH names from tables.
+        let mut statement = parse_one(Spelling::default().respell(sql.tokens.clone()))?;
+        let functions = match &mut statement {
+            ast::Statement::Query(query) => clauses::rewrite(query, &request.params, &mut sql.settings)?,
+            ast::Statement::ExplainTable { .. } => {
+                sql.mode = Mode::Describe;
+                Vec::new()
             }
-            ast::Statement::ExplainTable { .. } => {}
             ast::Statement::ShowTables { .. } if sql.tokens.len() <= 3 => {
                 return Ok(Self { mode: Mode::ShowTables, ..sql });
             }
@@ -79,18 +81,11 @@ impl<'a> Sql<'a> {
                     "SQL takes SELECT, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
                 )));
             }
-        }
-        let (tables, common) =
+        };
+        let (tables, _) =
             resolve_table_references(&Statement::Statement(Box::new(statement)), false).map_err(from_datafusion)?;
-        let is_same = |left: &str, right: &str| fold_case(left) == fold_case(right);
-        for table in tables {
-            // A WITH name that is used in another case than it was given in is no table either.
-            let is_respelled =
-                common.iter().any(|name| name.table() != table.table() && is_same(name.table(), table.table()));
-            if !is_respelled && !sql.tables.iter().any(|known| is_same(known, table.table())) {
-                sql.tables.push(table.table().to_owned());
-            }
-        }
+        let names: BTreeSet<_> = tables.iter().map(|table| table.table().to_owned()).collect();
+        sql.tables = names.into_iter().filter(|name| !functions.contains(name)).collect();
         Ok(sql)
     }
 
@@ -103,6 +98,24 @@ impl<'a> Sql<'a> {
         }
         Ok(Statement::Statement(Box::new(statement)))
     }
+}
+
+/// The words that follow AS outside all brackets, by folded name.
+fn result_aliases(tokens: &[TokenWithSpan]) -> HashMap<String, String> {
+    let (mut aliases, mut depth, mut is_select_list) = (HashMap::new(), 0, false);
+    for pair in tokens.windows(2) {
+        match (&pair[0].token, keyword(&pair[0]), &pair[1].token) {
+            (Token::LParen, ..) => depth += 1,
+            (Token::RParen, ..) => depth -= 1,
+            _ if depth != 0 => {}
+            (_, word @ (Keyword::SELECT | Keyword::FROM), _) => is_select_list = word == Keyword::SELECT,
+            (_, Keyword::AS, Token::Word(alias)) if is_select_list => {
+                aliases.entry(fold_case(&alias.value)).or_insert_with(|| alias.value.clone());
+            }
+            _ => {}
+        }
+    }
+    aliases
 }
 
 fn is_operator(token: &TokenWithSpan) -> bool {

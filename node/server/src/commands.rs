@@ -1,5 +1,6 @@
 //! The commands, and what those that are clients share.
 
+pub mod apply;
 pub mod demo;
 pub mod load;
 mod load_input;
@@ -57,4 +58,8 @@ pub fn printable(text: &str) -> String {
         }
     }
     printable
+}
+
+fn row_count(rows: u64) -> String {
+    format!("{} row{}", indicatif::HumanCount(rows), if rows == 1 { "" } else { "s" })
 }

@@ -27,9 +27,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node.
-    Serve(commands::serve::Flags),
+    Serve(Box<commands::serve::Flags>),
     /// Start a server, stream rows in, and show one Top-N query eager and lazy.
     Demo(commands::demo::Flags),
+    /// Apply Table and Stream manifests, as the operator would.
+    Apply(commands::apply::Flags),
     /// Load CSV, TSV, JSON, NDJSON, Parquet or Arrow files into a table.
     Load(commands::load::Flags),
     /// Run a query, or a prompt if none is given.
@@ -39,8 +41,9 @@ enum Command {
 #[tokio::main]
 async fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
-        Command::Serve(flags) => commands::serve::run(flags).await,
+        Command::Serve(flags) => commands::serve::run(*flags).await,
         Command::Demo(flags) => commands::demo::run(flags).await,
+        Command::Apply(flags) => commands::apply::run(flags).await,
         Command::Load(flags) => commands::load::run(flags).await,
         Command::Sql(flags) => commands::sql::run(flags).await,
     };

@@ -131,7 +131,8 @@ impl Node {
         let tls_files = flags.tls_cert.clone().zip(flags.tls_key.clone());
         let tls =
             tls_files.map(|files| Live::load(<[PathBuf; 2]>::from(files).into(), listener::tls_config)).transpose()?;
-        let http = http_client(flags.tls_ca.as_deref().map(read).transpose()?.as_deref())?.no_proxy().build()?;
+        let trusted_pem = flags.tls_ca.as_deref().map(read).transpose()?;
+        let http = http_client(trusted_pem.as_deref(), flags.tls_peer_name.as_deref())?.no_proxy().build()?;
         let url = advertised_url(&flags, local_url)?;
 
         let (catalog, store) = open_data(&flags).await?;

@@ -29,9 +29,9 @@ pub fn start(node: &Arc<Node>) -> JoinSet<anyhow::Error> {
     ));
     tasks.spawn(repeat("reload files", SECOND, node.clone(), reload));
     tasks.spawn(repeat("measure the backlog", SECOND, node.clone(), measure_backlog));
-    // On every node, since workers may be scaled to zero.
+    // In any role, since workers may be scaled to zero.
     tasks.spawn(repeat("collect garbage", SECOND, node.clone(), |node| async move {
-        node.optimizer.collect_garbage(node.flags.garbage_grace).await
+        Ok(node.membership.is_senior() && node.optimizer.collect_garbage(node.flags.garbage_grace).await?)
     }));
     let compactors = match role {
         Role::All => node.optimizer.concurrent_jobs().div_ceil(2),
@@ -99,7 +99,7 @@ async fn keep_marker(node: Arc<Node>) -> anyhow::Error {
                 return anyhow::anyhow!("the catalog was rolled back or replaced while this node ran");
             }
             highest_id = identity.last_id;
-            if identity.marked_id != identity.last_id {
+            if identity.marked_id != identity.last_id && node.membership.is_senior() {
                 match marker::advance(&node.storage.store, &node.catalog).await {
                     Err(refusal) if refusal.code == ErrorCode::InvalidRequest => return refusal.into(),
                     Err(error) => tracing::warn!(%error, "cannot update the store's marker"),

@@ -56,7 +56,7 @@ impl Record {
         self.content.clear();
         self.fields.clear();
         (self.has_stray_quote, self.has_line_end) = (false, false);
-        let mut state = State::Start;
+        let (mut state, mut ends_with_return) = (State::Start, false);
         while !self.has_line_end {
             let buffer = input.fill_buf().map_err(read_failure)?;
             if buffer.is_empty() {
@@ -68,6 +68,7 @@ impl Record {
                 used += 1;
             }
             self.raw.extend_from_slice(&buffer[..used - usize::from(self.has_line_end)]);
+            ends_with_return = buffer[used - 1] == b'\r';
             input.consume(used);
             if self.raw.len() as u64 > max_bytes {
                 return Err(row_too_large(max_bytes));
@@ -84,6 +85,9 @@ impl Record {
         }
         if !self.has_line_end {
             self.step(state, delimiter, delimiter);
+        }
+        if ends_with_return && input.fill_buf().map_err(read_failure)?.starts_with(b"\n") {
+            input.consume(1);
         }
         Ok(())
     }
@@ -166,7 +170,9 @@ impl CsvReader {
         if let Some((name, _)) = self.names.iter().find(|(name, _)| !seen.insert(fold_case(name))) {
             return Err(format!("the CSV header has {} twice; if that line is a row, set header=false", quoted(name)));
         }
-        let Some(spec) = spec.filter(|spec| spec.input.keep_in.is_none()) else { return Ok(()) };
+        let Some(spec) = spec.filter(|spec| spec.input.keep_in.is_none() || spec.columns.len() > 1) else {
+            return Ok(());
+        };
         if !spec.columns.iter().any(|column| seen.contains(&fold_case(&column.name))) {
             let line = quoted(&String::from_utf8_lossy(&self.record.raw));
             return Err(format!(
@@ -183,7 +189,14 @@ impl CsvReader {
 
     /// Returns false at the end of the input.
     pub fn read_row(&mut self, sink: &mut dyn Sink) -> Result<bool> {
-        if !self.record.read(&mut self.input, self.delimiter, self.max_row_bytes)? {
+        // With one column, a blank line is how a NULL is written.
+        let has_row = if self.names.len() == 1 {
+            self.record.read_line(&mut self.input, self.delimiter, self.max_row_bytes)?;
+            self.record.has_line_end || !self.record.raw.is_empty()
+        } else {
+            self.record.read(&mut self.input, self.delimiter, self.max_row_bytes)?
+        };
+        if !has_row {
             return Ok(false);
         }
         if let Some(fault) = self.shape_fault() {

@@ -177,8 +177,11 @@ impl Evidence {
             (numbers.min, numbers.max) = (numbers.min.min(integer), numbers.max.max(integer));
             numbers.whole_digits = numbers.whole_digits.max(whole.len());
             numbers.decimal_places = numbers.decimal_places.max(fraction.len());
-            let significant = unsigned.trim_matches(['0', '.']).bytes().filter(u8::is_ascii_digit).count();
-            numbers.needs_exact |= significant > 17 || integer.unsigned_abs() > 1 << 53;
+            // Any float keeps 15 digits. With more, the number fits only if it is how some float is written.
+            let digits = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
+            let is_a_float =
+                || unsigned.parse::<f64>().is_ok_and(|float| digits(&float.to_string()) == digits(unsigned));
+            numbers.needs_exact |= unsigned.len() > 15 && !is_a_float();
         }
     }
 

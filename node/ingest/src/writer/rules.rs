@@ -46,7 +46,11 @@ impl Change {
     ) -> Result<Outcome> {
         let end = position.next_offset;
         match self {
-            Self::Append { .. } if position.finalized => return Err(finalized(stream, "it takes no more rows")),
+            Self::Append { .. } if position.finalized => {
+                let mut error = finalized(stream, "it takes no more rows");
+                (error.expected_offset, error.checkpoint) = (Some(end), position.checkpoint.clone());
+                return Err(error);
+            }
             Self::Append { offset: Some(offset), .. } if offset != end => {
                 return Err(Error::offset_conflict(offset, end, position.checkpoint.clone()));
             }

@@ -84,6 +84,10 @@ impl Filter {
         conditions.sort_by_key(|condition| !is_simple(table, condition));
         let steps =
             conditions.iter().map(|condition| Formula::new(table, session, condition)).collect::<Result<_>>()?;
+        // Negating the least integer gives itself, which turns a zone's bounds inside out.
+        conditions.retain(|condition| {
+            condition.exists(|expr| Ok(matches!(expr, Expr::Negative(_)))).is_ok_and(|found| !found)
+        });
         let Some(whole) = conjunction(conditions) else { return Ok(Self { steps, pruning: None }) };
         let Formula { mut columns, schema, expr } = Formula::new(table, session, &whole)?;
         let predicate = PruningPredicateBuilder::new()

@@ -1,24 +1,28 @@
 //! Clauses that DataFusion parses and then drops without a word, parameters, and repeated result columns.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, Expr, Ident, Query, Select, SelectItem, SetExpr, TableFactor, Value, VisitMut, VisitorMut,
+    Array, BinaryOperator, Expr, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor, Value, VisitMut,
+    VisitorMut,
 };
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 use serde_json::{Map, Value as Json};
 
 use super::REPEAT_MARK;
 
-/// Moves SETTINGS into `settings`, PREWHERE into WHERE, and `params` into their places.
-pub fn rewrite(query: &mut Query, params: &Map<String, Json>, settings: &mut SettingOverrides) -> Result<()> {
-    query.visit(&mut Rewriter { params, settings }).break_value().map_or(Ok(()), Err)
+/// Moves SETTINGS into `settings`, PREWHERE into WHERE, and `params` into their places. Returns the names of the
+/// table functions that the query calls.
+pub fn rewrite(query: &mut Query, params: &Map<String, Json>, settings: &mut SettingOverrides) -> Result<Vec<String>> {
+    let mut rewriter = Rewriter { params, settings, functions: Vec::new() };
+    query.visit(&mut rewriter).break_value().map_or(Ok(rewriter.functions), Err)
 }
 
 struct Rewriter<'a> {
     params: &'a Map<String, Json>,
     settings: &'a mut SettingOverrides,
+    functions: Vec<String>,
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
@@ -35,6 +39,9 @@ impl VisitorMut for Rewriter<'_> {
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         refuse_if(query.format_clause.is_some(), "FORMAT is not supported; choose the format with the Accept header")?;
         refuse_if(query.for_clause.is_some(), "FOR JSON and FOR XML are not supported")?;
+        let has_limit_by =
+            matches!(&query.limit_clause, Some(LimitClause::LimitOffset { limit_by, .. }) if !limit_by.is_empty());
+        refuse_if(has_limit_by, "LIMIT BY is not supported; use QUALIFY row_number() OVER (PARTITION BY ...) <= n")?;
         for setting in query.settings.take().unwrap_or_default() {
             let text = setting.value.to_string().to_ascii_lowercase();
             let value = serde_json::from_str(text.trim_matches('\'')).unwrap_or(Json::String(text));
@@ -55,6 +62,9 @@ impl VisitorMut for Rewriter<'_> {
     }
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } = table {
+            self.functions.push(name.to_string());
+        }
         let is_sampled =
             matches!(table, TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. });
         refuse_if(is_sampled, "sampling is not supported; filter by random() instead")
@@ -96,14 +106,6 @@ fn result_selects(body: &mut SetExpr) -> Vec<&mut Select> {
         }
     }
     selects
-}
-
-pub fn aliases(query: &mut Query) -> HashMap<String, String> {
-    let alias = |item: &SelectItem| match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some((fold_case(&alias.value), alias.value.clone())),
-        _ => None,
-    };
-    result_selects(&mut query.body).iter().flat_map(|select| &select.projection).filter_map(alias).collect()
 }
 
 /// DataFusion refuses a result with two columns of one name, so the later ones get a marked alias.

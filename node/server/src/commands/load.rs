@@ -8,11 +8,11 @@ use eddyline_api::client::Client;
 use eddyline_api::wire::{StreamInfo, StreamSpec, StreamState, StreamType, TableInfo};
 use eddyline_api::{Error, ErrorCode, Period, TableSpec, check_stream_name};
 use eddyline_ingest::input::ReadOptions;
-use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use indicatif::{ProgressBar, ProgressStyle};
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::load_input::{Input, digest};
-use super::{Connection, printable};
+use super::{Connection, printable, row_count};
 
 /// How long the hidden rows of an abandoned load are kept.
 const ABANDONED_AFTER: Period = Period::from_millis(7 * 24 * 3_600_000);
@@ -37,7 +37,7 @@ pub struct Flags {
     #[arg(long)]
     id: Option<String>,
     /// Whether CSV has a header line; without one, the fields are in the table's order.
-    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true")]
+    #[arg(long, value_name = "BOOL")]
     header: Option<String>,
     /// CSV's delimiter: one character, or tab [default: detected].
     #[arg(long)]
@@ -82,10 +82,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     };
     let stream = load.open(if flags.no_atomic { StreamType::Committed } else { StreamType::Pending }).await?;
     if is_done(&stream) {
-        println!(
-            "This load is already done: {} rows. Give another --id to load them again.",
-            HumanCount(stream.next_offset)
-        );
+        if stream.checkpoint.as_ref().is_some_and(|earlier| *earlier != load.fingerprint) {
+            eprintln!("warning: the earlier run had other files or options, and these were not loaded");
+        }
+        println!("This load is already done: {}. Give another --id to load them again.", row_count(stream.next_offset));
         return Ok(());
     }
     if stream.state == StreamState::Open {
@@ -95,7 +95,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     if stream.stream_type == StreamType::Pending {
         load.client.commit(load.table, vec![load.name]).await?;
     }
-    println!("Loaded {} rows into {}.", HumanCount(rows), table.name);
+    println!("Loaded {} into {}.", row_count(rows), table.name);
     Ok(())
 }
 
@@ -147,7 +147,7 @@ impl Load<'_> {
         let mut writer = self.client.writer(self.table, &self.name).await?;
         let stored = writer.next_offset();
         if stored > 0 {
-            eprintln!("Resuming after {} rows.", HumanCount(stored));
+            eprintln!("Resuming after {}.", row_count(stored));
         }
         let progress = ProgressBar::no_length()
             .with_style(ProgressStyle::with_template("{spinner} {human_pos} rows, {per_sec}, {elapsed}")?);
@@ -165,9 +165,6 @@ impl Load<'_> {
             return Err(error.context("nothing was loaded"));
         }
         let id = self.name.trim_start_matches("load-");
-        Err(error.context(format!(
-            "the first {} rows are loaded; to go on after them, fix the input and give --id {id}",
-            HumanCount(sent)
-        )))
+        Err(error.context(format!("{} loaded; to go on after them, fix the input and give --id {id}", row_count(sent))))
     }
 }

@@ -67,6 +67,9 @@ pub struct Flags {
     /// PEM certificates to trust in other nodes, beside the system's.
     #[arg(long, env = "EDDYLINE_TLS_CA", value_name = "FILE")]
     pub tls_ca: Option<PathBuf>,
+    /// The name that other nodes' certificates must have [default: the host that each advertises].
+    #[arg(long, env = "EDDYLINE_TLS_PEER_NAME", value_name = "NAME")]
+    pub tls_peer_name: Option<String>,
     /// The form of the log on standard error [default: text on a terminal, otherwise json].
     #[arg(long, env = "EDDYLINE_LOG_FORMAT")]
     log_format: Option<LogFormat>,
@@ -131,5 +134,6 @@ pub async fn run(flags: Flags) -> Result<()> {
         fault = running.fault() => return Err(fault),
     }
     running.stop().await;
-    Ok(())
+    // Nothing that still runs is needed, and taking the runtime down under it would only make it panic.
+    std::process::exit(0)
 }

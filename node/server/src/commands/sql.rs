@@ -11,7 +11,7 @@ use indicatif::HumanBytes;
 use rustyline::error::ReadlineError;
 use serde_json::Value;
 
-use super::{Connection, printable};
+use super::{Connection, printable, row_count};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Output {
@@ -78,8 +78,8 @@ async fn print(client: &Client, query: &str, output: Output) -> Result<()> {
             let reply = client.query(query).await?;
             writeln!(std::io::stdout(), "{}", table(&reply))?;
             eprintln!(
-                "{} rows in {:.1} ms, {} read",
-                reply.rows.len(),
+                "{} in {:.1} ms, {} read",
+                row_count(reply.rows.len() as u64),
                 reply.stats.elapsed_ms,
                 HumanBytes(reply.stats.bytes_read)
             );

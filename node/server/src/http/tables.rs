@@ -4,6 +4,7 @@ use axum::response::Response;
 use eddyline_api::wire::TableInfo;
 use eddyline_api::wire::{CommitRequest, StreamList, TableList, TableStatus};
 use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_catalog::Table;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{Call, json};
@@ -14,6 +15,9 @@ pub async fn list(call: Call) -> Result<Response> {
     let describe = |name: String| async move {
         match streams.table_info(&name).await {
             Err(error) if error.code == ErrorCode::TableNotFound => Ok(None),
+            Err(error) if error.code == ErrorCode::DataDamaged => {
+                without_figures(&*streams.table(&name).await?, Some(error)).map(Some)
+            }
             outcome => outcome.map(Some),
         }
     };
@@ -31,12 +35,18 @@ pub async fn get(call: Call) -> Result<Response> {
     json(call.node.streams.table_info(call.table()).await?)
 }
 
-/// Reads none of the table's data, so that a damaged table can be dropped.
 pub async fn delete(call: Call) -> Result<Response> {
-    let table = call.node.streams.drop_table(call.table()).await?;
+    json(without_figures(&call.node.streams.drop_table(call.table()).await?, None)?)
+}
+
+fn without_figures(table: &Table, error: Option<Error>) -> Result<TableInfo> {
     let spec = serde_json::to_value(&table.definition.spec).map_err(Error::internal)?;
-    let status = TableStatus { schema_version: table.definition.schema_version, ..TableStatus::default() };
-    json(TableInfo { name: table.name, spec, status })
+    let (schema_version, error) = (table.definition.schema_version, error.map(|error| error.message));
+    Ok(TableInfo {
+        name: table.name.clone(),
+        spec,
+        status: TableStatus { schema_version, error, ..TableStatus::default() },
+    })
 }
 
 pub async fn optimize(call: Call) -> Result<Response> {

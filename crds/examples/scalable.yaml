@@ -1,0 +1,20 @@
+# Stateless pods on PostgreSQL and a bucket.
+apiVersion: eddyline.dev/v1alpha1
+kind: EddylineCluster
+metadata:
+  name: logs
+spec:
+  catalog:
+    secretRef: {name: postgres, key: url}
+  store:
+    url: s3://my-bucket/eddyline
+    secretRef: {name: s3}
+  tokens:
+    - {name: shipper, rights: write, tables: [app_logs]}
+  streamServers: {minReplicas: 2, maxReplicas: 10, throughputPerReplica: 50Mi}
+  compactionWorkers: {minReplicas: 0, maxReplicas: 8, backlogPerReplica: 1Gi}
+  resources:
+    requests: {cpu: "1", memory: 4Gi}
+    limits: {memory: 4Gi}
+  settings:
+    query_plan_max_limit_for_lazy_materialization: 1000

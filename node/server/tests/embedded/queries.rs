@@ -1,0 +1,183 @@
+use eddyline_api::ErrorCode::{InvalidQuery, QueryLimitExceeded, TableNotFound};
+use eddyline_api::wire::QueryRequest;
+use serde_json::{Value, json};
+
+use crate::server::{Server, arrays, assert_fails, spec};
+
+/// Runs each query with the appends in the log, in separate files, and split between the two. `{t}` is the table.
+async fn check(columns: &str, appends: &[&str], queries: &[(&str, Value)]) {
+    let server = Server::with(&["--fragment-bytes", "1"], &[]).await;
+    let unconverted = Server::start().await;
+    for (server, table, converted) in
+        [(&unconverted, "wos", 0), (&server, "ros", appends.len()), (&unconverted, "split", 1)]
+    {
+        server.put(table, spec(&format!("{columns}; wide string"))).await.unwrap();
+        for (number, body) in (1..).zip(appends) {
+            server.post(&format!("{table}/rows"), body).await.unwrap();
+            if table == "split" && number == converted {
+                server.client.optimize(table).await.unwrap();
+            }
+            let files = async || server.client.table(table).await.unwrap().status.ros_files;
+            crate::server::wait_until("conversion", async || {
+                (files().await == number.min(converted) as u64).then_some(())
+            })
+            .await;
+        }
+        for (sql, expected) in queries {
+            for settings in ["", " SETTINGS query_plan_optimize_lazy_materialization = 0, use_skip_indexes = 0"] {
+                let sql = sql.replace("{t}", table) + settings;
+                assert_eq!(server.column(&sql).await, *expected, "{sql}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn nan_is_greater_than_every_number() {
+    let queries = [
+        ("SELECT x, wide FROM {t} ORDER BY x DESC LIMIT 1", json!(["NaN"])),
+        ("SELECT x FROM {t} WHERE x != 1 ORDER BY x", json!([5.0, 6.0, "NaN"])),
+        ("SELECT x FROM {t} WHERE x > 100", json!(["NaN"])),
+        ("SELECT x, wide FROM {t} ORDER BY -x LIMIT 1", json!([6.0])),
+        ("SELECT x FROM {t} WHERE (x - 5) / (x - 5) > 2 ORDER BY x", json!([5.0, "NaN"])),
+        ("SELECT max(x) FROM {t}", json!(["NaN"])),
+    ];
+    check("x float64", &["x\n5\n6\n", "x\n1\nNaN\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn null_sorts_last_unless_the_query_says_otherwise() {
+    let queries = [
+        ("SELECT k, wide FROM {t} ORDER BY k NULLS FIRST LIMIT 1", json!([null])),
+        ("SELECT k, wide FROM {t} ORDER BY k DESC LIMIT 4", json!([9, 2, 1, null])),
+        ("SELECT count(*) FROM {t} WHERE k IS NULL", json!([1])),
+    ];
+    check("k int32", &["k\n1\n2\n", "k\nNA\n9\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn top_n_keeps_filters_offsets_aliases_and_unions() {
+    let queries = [
+        ("SELECT k, wide FROM {t} WHERE k > 0 ORDER BY k LIMIT 2 OFFSET 1", json!([2, 3])),
+        ("SELECT k, wide FROM {t} ORDER BY k LIMIT 2 OFFSET 7", json!([])),
+        ("SELECT k FROM {t} FINAL PREWHERE k > 0 WHERE k < 2 OR k > 4 ORDER BY k", json!([1, 5])),
+        ("SELECT -k AS k, wide FROM {t} ORDER BY k LIMIT 1", json!([-5])),
+        ("SELECT k, wide FROM {t} ORDER BY k % 2 DESC, k DESC LIMIT 2", json!([5, 3])),
+        ("SELECT k, wide FROM {t} WHERE k <> 0 AND 6 / k > 1 ORDER BY k DESC LIMIT 1", json!([3])),
+        ("SELECT * FROM (SELECT k, wide FROM {t} ORDER BY k LIMIT 3) WHERE k > 0 ORDER BY k DESC LIMIT 1", json!([2])),
+        (
+            "SELECT k, wide FROM {t} UNION ALL SELECT k + 1, wide FROM {t} ORDER BY k DESC LIMIT 3 OFFSET 1",
+            json!([5, 5, 4]),
+        ),
+        (
+            "SELECT count(DISTINCT k) FROM (SELECT * FROM {t} ORDER BY random() LIMIT 3) WHERE wide = 'w' || k",
+            json!([3]),
+        ),
+        ("SELECT k, wide FROM {t} WHERE k < (SELECT max(k) FROM {t}) ORDER BY k DESC LIMIT 1", json!([4])),
+        ("SELECT count(*) FROM (SELECT k FROM {t} WHERE k > 0 LIMIT 4)", json!([4])),
+    ];
+    check("k int32", &["k,wide\n0,w0\n1,w1\n2,w2\n", "k,wide\n3,w3\n4,w4\n5,w5\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn zones_do_not_hide_a_row_whose_negation_wraps() {
+    check("k int8", &["k\n-5\n-128\n"], &[("SELECT k FROM {t} WHERE -k < 0", json!([-128]))]).await;
+}
+
+#[tokio::test]
+async fn unnest_casts_and_joins_keep_their_meaning() {
+    let rows =
+        [r#"{"k": 1, "l": [], "s": "10"}"#, r#"[{"k": 2, "l": [7, 8, 9], "s": "9"}, {"k": 3, "l": [5], "s": "x"}]"#];
+    let queries = [
+        ("SELECT unnest(l) AS element, k FROM {t} ORDER BY k, element LIMIT 2", json!([7, 8])),
+        ("SELECT s, wide FROM {t} ORDER BY TRY_CAST(s AS INT) NULLS FIRST LIMIT 2", json!(["x", "9"])),
+        ("SELECT b.s, a.s FROM {t} a JOIN {t} b ON a.k + 1 = b.k ORDER BY a.s LIMIT 1", json!(["9"])),
+        ("SELECT b.s FROM {t} a LEFT JOIN {t} b ON a.k = 2 ORDER BY a.k, b.k LIMIT 4", json!([null, "10", "9", "x"])),
+    ];
+    check("k int32; l list<int32>; s string", &rows, &queries).await;
+}
+
+#[tokio::test]
+async fn long_strings_with_one_prefix_are_told_apart() {
+    let [first, second] = [1, 2].map(|last| format!("{}{last}", "a".repeat(70)));
+    let queries = [
+        ("SELECT max(s) FROM {t}", json!([second])),
+        ("SELECT s, wide FROM {t} ORDER BY s DESC LIMIT 1", json!([second])),
+    ];
+    check("s string", &[&format!("s\n{first}\n"), &format!("s\n{second}\n")], &queries).await;
+}
+
+#[tokio::test]
+async fn timestamps_of_any_year_compare_with_literals() {
+    let queries = [
+        ("SELECT at FROM {t} WHERE at < '1500-01-01'", json!(["1400-01-01T00:00:00.000001Z"])),
+        ("SELECT at FROM {t} WHERE at >= TIMESTAMP '9999-01-01 00:00:00'", json!(["9999-01-01T00:00:00Z"])),
+        ("SELECT count(*) FROM {t} WHERE at BETWEEN '2000-01-01' AND '9999-12-31'", json!([1])),
+        ("SELECT count(*) FROM {t} WHERE at < now() - INTERVAL '1 day'", json!([1])),
+        ("SELECT count(*) FROM {t} WHERE at > DATE '2024-01-01'", json!([1])),
+    ];
+    check("at timestamp", &["at\n1400-01-01T00:00:00.000001Z\n", "at\n9999-01-01\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn names_match_in_any_case_and_repeats_are_numbered() {
+    let server = Server::start().await;
+    server.put("Events", spec("userId int8; Geo struct<Lat int8>; doc json")).await.unwrap();
+    server.post("events/rows", r#"{"USERID": 1, "geo": {"lat": 2}, "doc": {"a": [3]}}"#).await.unwrap();
+    let sql = r#"WITH Mine AS (SELECT * FROM EVENTS)
+                 SELECT *, "USERID", M.userid, GEO.lat AS Lat, json_get_int(doc, 'a', 0) AS n FROM mine m ORDER BY userID"#;
+    let reply = server.client.query(sql).await.unwrap();
+    let expected =
+        json!({"userId": 1, "Geo": {"Lat": 2}, "doc": {"a": [3]}, "userId_1": 1, "userId_2": 1, "Lat": 2, "n": 3});
+    assert_eq!(json!(reply.rows), json!([expected]));
+    assert_eq!(reply.columns[1].column_type, "struct<Lat int8>");
+    assert_eq!(server.column("SHOW TABLES").await, json!(["Events"]));
+    assert_eq!(server.column("DESCRIBE events").await, json!(["userId", "Geo", "doc"]));
+}
+
+#[tokio::test]
+async fn parameters_are_values_and_never_sql() {
+    let server = Server::start().await;
+    let sql = "SELECT $text AS a, 1 - $number AS b, 2 = ANY($list) AS c FROM generate_series(1, 5) LIMIT $rows";
+    let params =
+        json!({"text": "''; DROP TABLE t --\\", "number": -9_007_199_254_740_993_i64, "list": [1, 2], "rows": 1});
+    let request: QueryRequest = serde_json::from_value(json!({"sql": sql, "params": params})).unwrap();
+    assert_eq!(
+        arrays(server.client.query(request).await.unwrap()),
+        json!([[params["text"], 9_007_199_254_740_994_i64, true]])
+    );
+}
+
+#[tokio::test]
+async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
+    let server = Server::start().await;
+    let (long, deep) =
+        (format!("SELECT 1{}", "+1".repeat(100_000)), format!("SELECT {}1{}", "(".repeat(9_999), ")".repeat(9_999)));
+    for (sql, code, cause) in [
+        ("COPY (SELECT 1) TO 'out.csv'", InvalidQuery, "SQL takes SELECT"),
+        ("CREATE TABLE t AS SELECT 1", InvalidQuery, "SQL takes SELECT"),
+        ("SELECT 1 INTO t", InvalidQuery, "DDL"),
+        ("SELECT * FROM 'log'", TableNotFound, "no table"),
+        ("SELECT 1; SELECT 2", InvalidQuery, "one statement"),
+        ("SELECT 1 SETTINGS max_threads = 1", InvalidQuery, "no setting"),
+        ("SELECT 1 SETTINGS use_primary_key = 'maybe'", InvalidQuery, "true, false"),
+        ("SELECT 1 FORMAT CSV", InvalidQuery, "Accept"),
+        ("SELECT $x", InvalidQuery, "params"),
+        ("", InvalidQuery, "empty"),
+        (&long, InvalidQuery, "operators"),
+        (&deep, InvalidQuery, "recursion"),
+        (
+            "SELECT sum(value) FROM generate_series(1, 1000000000000) SETTINGS max_execution_time = 1",
+            QueryLimitExceeded,
+            "max_execution_time",
+        ),
+        (
+            "SELECT array_agg(value) FROM generate_series(1, 1000000) SETTINGS max_memory_usage = 100000",
+            QueryLimitExceeded,
+            "max_memory_usage",
+        ),
+    ] {
+        assert_fails(server.client.query(sql).await, code, cause);
+    }
+    assert_eq!(server.column(&format!("SELECT 1{} AS n", "+1".repeat(4_990))).await, json!([4_991]));
+}

@@ -1,0 +1,172 @@
+//! The EddylineCluster reconciler.
+
+mod build;
+mod rollout;
+pub mod scaling;
+pub mod secrets;
+
+use std::time::{Duration, Instant};
+
+use eddyline_api::wire::{ClusterInfo, StreamState};
+use eddyline_crds::cluster::{ClusterSpec, Scaling};
+use eddyline_crds::{Cluster, Replicas};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::ResourceExt;
+use kube::runtime::events::EventType;
+use scaling::{Bounds, Decision};
+use secrets::Secrets;
+
+use crate::apply::apply;
+use crate::context::Context;
+use crate::reconcile::{Fault, Reconciler};
+use crate::report::Report;
+use crate::{nodes, stream, table};
+
+pub const PORT: u16 = 8_740;
+pub const CLUSTER_LABEL: &str = "eddyline.dev/cluster";
+/// A node that does not answer in this time must not hold up the rest.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    StreamServer,
+    CompactionWorker,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::StreamServer => "stream-server",
+            Self::CompactionWorker => "compaction-worker",
+        }
+    }
+}
+
+impl Reconciler for ClusterSpec {
+    async fn reconcile(cluster: &Cluster, context: &Context, report: &mut Report<Self>) -> Result<(), Fault> {
+        if cluster.is_deleted() {
+            return Ok(());
+        }
+        let spec = cluster.parse_spec()?;
+        if spec.stream_servers.throughput_per_replica.0 == 0 || spec.compaction_workers.backlog_per_replica.0 == 0 {
+            return Err(Fault::invalid("throughputPerReplica and backlogPerReplica must be more than 0"));
+        }
+        let secrets = Secrets::new(context, cluster).gather(&spec).await?;
+        let client = nodes::connect(context, cluster, &spec, &secrets.admin_token, secrets.ca.as_deref())?;
+        let is_serving = report.details.stream_servers.is_some_and(|servers| servers.ready > 0);
+        let load = if is_serving {
+            tokio::time::timeout(PROBE_TIMEOUT, client.cluster()).await.ok().and_then(Result::ok)
+        } else {
+            None
+        };
+
+        let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
+        for object in plan.supporting_objects()? {
+            apply(context, cluster, object).await?;
+        }
+        report.details.url = Some(nodes::url(&spec, &nodes::service_host(cluster)));
+        let servers = run_pods(context, &plan, Role::StreamServer, load.as_ref()).await?;
+        report.details.stream_servers = Some(servers);
+        if !spec.is_embedded() {
+            report.details.compaction_workers =
+                Some(run_pods(context, &plan, Role::CompactionWorker, load.as_ref()).await?);
+        }
+
+        let pods = rollout::observe(context, &plan, &client).await?;
+        report.set("SettingsInForce", pods.lag.as_ref());
+        report.details.settings = Some(pods.rollout);
+        match (servers.ready, secrets.unusable_token.clone()) {
+            (0, _) => Err(Fault::waiting(pods.trouble.unwrap_or_else(|| "no stream server is ready yet".into()))),
+            (_, Some(fault)) => Err(Fault::waiting(fault)),
+            _ => Ok(()),
+        }
+    }
+
+    fn interval(context: &Context) -> Duration {
+        context.flags.poll_interval.duration().max(Duration::from_millis(100))
+    }
+}
+
+/// Applies the role's Deployment with as many replicas as are needed.
+async fn run_pods(
+    context: &Context,
+    plan: &build::Plan<'_>,
+    role: Role,
+    load: Option<&ClusterInfo>,
+) -> Result<Replicas, Fault> {
+    let live = context.scope.beside::<Deployment>(plan.cluster).get_opt(&plan.deployment_name(role)).await?;
+    let current = live.as_ref().and_then(|live| live.spec.as_ref()?.replicas).map(i32::unsigned_abs);
+    let decision = decide(context, plan, role, current, load).await?;
+    let desired = decision.as_ref().map_or(current.unwrap_or(1), |decision| decision.replicas);
+
+    let mut deployment = plan.deployment(role, desired);
+    if decision.is_none() {
+        // Leaving `replicas` out would reset it. So it is repeated, on condition that the autoscaler has not moved it.
+        deployment["metadata"]["resourceVersion"] = live.as_ref().and_then(ResourceExt::resource_version).into();
+    }
+    apply(context, plan.cluster, deployment).await?;
+    if let Some((current, decision)) = current.zip(decision).filter(|(current, _)| *current != desired) {
+        let note = format!("{}s from {current} to {desired}: {}", role.name(), decision.reason);
+        context.announce(plan.cluster, EventType::Normal, "Scaled", &note).await;
+    }
+    let ready = live.and_then(|live| live.status?.ready_replicas).map_or(0, i32::unsigned_abs);
+    Ok(Replicas { desired, ready })
+}
+
+/// `None` if the replicas are another autoscaler's business.
+async fn decide(
+    context: &Context,
+    plan: &build::Plan<'_>,
+    role: Role,
+    current: Option<u32>,
+    load: Option<&ClusterInfo>,
+) -> Result<Option<Decision>, Fault> {
+    let (servers, workers, now) = (&plan.spec.stream_servers, &plan.spec.compaction_workers, Instant::now());
+    Ok(Some(match role {
+        _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
+        Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
+        Role::CompactionWorker if workers.scaling == Scaling::External && current.is_some() => return Ok(None),
+        Role::StreamServer => {
+            let declared = declared_throughput(context, plan.cluster).await?;
+            let measured = load.map(|load| load.nodes.iter().map(|node| node.bytes_per_second).sum());
+            context.remember(plan.cluster, |memory| {
+                let measured =
+                    measured.map(|sample| memory.servers.average(now, sample, 3 * ClusterSpec::interval(context)));
+                let need = scaling::for_throughput(declared, measured, servers.throughput_per_replica.0, current);
+                let bounds = Bounds {
+                    min: servers.min_replicas,
+                    max: servers.max_replicas,
+                    window: servers.stabilization_window.duration(),
+                };
+                memory.servers.stabilize(now, need, current, &bounds)
+            })
+        }
+        Role::CompactionWorker => {
+            let need =
+                scaling::for_backlog(load.map(|load| load.backlog_bytes), workers.backlog_per_replica.0, current);
+            let bounds = Bounds {
+                min: workers.min_replicas,
+                max: workers.max_replicas,
+                window: workers.stabilization_window.duration(),
+            };
+            context.remember(plan.cluster, |memory| memory.workers.stabilize(now, need, current, &bounds))
+        }
+    }))
+}
+
+/// The sum over the cluster's Streams that still take rows.
+async fn declared_throughput(context: &Context, cluster: &Cluster) -> Result<u64, Fault> {
+    tokio::try_join!(context.streams.wait_until_ready(), context.tables.wait_until_ready()).map_err(Fault::waiting)?;
+    let streams = context
+        .streams
+        .state()
+        .into_iter()
+        .filter(|stream| stream.namespace() == cluster.namespace() && !stream.is_deleted());
+    let declared = streams.filter_map(|stream| {
+        let spec = stream.parse_spec().ok().filter(|spec| !spec.finalized)?;
+        let is_open = stream.status().details.state.is_none_or(|state| state == StreamState::Open);
+        let table = stream::table_of(context, &stream, &spec)?;
+        spec.throughput.filter(|_| is_open && table::cluster_name(&table) == cluster.name_any())
+    });
+    Ok(declared.fold(0, |sum, throughput| sum.saturating_add(throughput.0)))
+}

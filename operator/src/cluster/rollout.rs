@@ -1,0 +1,80 @@
+//! Getting changed files into running pods, and seeing which settings each has in force.
+
+use eddyline_api::client::Client;
+use eddyline_api::config_revision;
+use eddyline_crds::Rollout;
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Pod;
+use kube::ResourceExt;
+use kube::api::{ListParams, Patch, PatchParams};
+use serde_json::json;
+
+use super::build::{COMPONENT_LABEL, Plan};
+use super::{CLUSTER_LABEL, PROBE_TIMEOUT, Role};
+use crate::context::Context;
+use crate::nodes;
+use crate::reconcile::Fault;
+
+/// The kubelet refreshes a pod's ConfigMap and Secret volumes about once a minute, or at once when the pod changes.
+const FILES_ANNOTATION: &str = "eddyline.dev/files";
+
+pub struct Pods {
+    pub rollout: Rollout,
+    /// Why the settings are not in force everywhere.
+    pub lag: Option<Fault>,
+    /// Why a stream server does not run.
+    pub trouble: Option<String>,
+}
+
+pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Result<Pods, Fault> {
+    let api = context.scope.beside::<Pod>(plan.cluster);
+    let mut pods =
+        api.list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", plan.cluster.name_any()))).await?.items;
+    pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
+    let config = plan.config_file()?;
+    let files = config_revision(format!("{config} {} {:?}", plan.token_file()?, plan.secrets.keys_version).as_bytes());
+    for pod in pods.iter().filter(|pod| pod.annotations().get(FILES_ANNOTATION) != Some(&files)) {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {FILES_ANNOTATION: files}}}));
+        match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => {}
+            outcome => drop(outcome?),
+        }
+    }
+
+    pods.retain(|pod| pod.labels().get(COMPONENT_LABEL).is_some_and(|role| role == Role::StreamServer.name()));
+    let ask = |address: &str| {
+        let client = client.at(&nodes::url(plan.spec, address));
+        async move { tokio::time::timeout(PROBE_TIMEOUT, client.ok()?.settings(None)).await.ok()?.ok() }
+    };
+    let replies = join_all(pods.iter().filter_map(ready_address).map(ask)).await;
+    let revision = config_revision(config.as_bytes());
+    let pods_in_force = replies.iter().flatten().filter(|reply| reply.revision == revision).count();
+    let lag = match replies.iter().flatten().find_map(|reply| reply.error.as_ref()) {
+        Some(error) => Some(Fault::invalid(format!("a node keeps its earlier settings: {error}"))),
+        None if pods_in_force == replies.len().max(1) => None,
+        None => Some(Fault::new(
+            "RollingOut",
+            format!("revision {revision} is in force on {pods_in_force} of {} pods", replies.len()),
+        )),
+    };
+    let rollout = Rollout { revision, pods: replies.len() as u32, pods_in_force: pods_in_force as u32 };
+    Ok(Pods { rollout, lag, trouble: pods.iter().find_map(trouble) })
+}
+
+fn ready_address(pod: &Pod) -> Option<&str> {
+    let status = pod.status.as_ref()?;
+    let is_ready =
+        status.conditions.iter().flatten().any(|condition| condition.type_ == "Ready" && condition.status == "True");
+    status.pod_ip.as_deref().filter(|_| is_ready)
+}
+
+fn trouble(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let container = status.container_statuses.iter().flatten().next();
+    let last_words = container
+        .and_then(|container| container.last_state.as_ref()?.terminated.as_ref()?.message.as_deref()?.lines().last());
+    let waiting = container.and_then(|container| container.state.as_ref()?.waiting.as_ref()?.message.as_deref());
+    let unscheduled = status.conditions.iter().flatten().find(|condition| condition.type_ == "PodScheduled");
+    let cause = last_words.or(waiting).or(unscheduled.and_then(|condition| condition.message.as_deref()))?;
+    Some(format!("the pod {} does not run: {cause}", pod.name_any()))
+}

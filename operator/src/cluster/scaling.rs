@@ -1,0 +1,116 @@
+//! How many pods are needed. Pods are added at once, and removed only when the whole window needed fewer.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Decision {
+    pub replicas: u32,
+    pub reason: String,
+}
+
+pub struct Bounds {
+    pub min: u32,
+    pub max: u32,
+    pub window: Duration,
+}
+
+#[derive(Default)]
+pub struct History {
+    /// Oldest first, and each needing more pods than the next.
+    needs: VecDeque<(Instant, u32)>,
+    samples: VecDeque<(Instant, u64)>,
+}
+
+fn pods(amount: u64, per_replica: u64) -> u32 {
+    u32::try_from(amount.div_ceil(per_replica)).unwrap_or(u32::MAX)
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.2} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+/// While the load is unknown, no pod is given up.
+fn keep(current: Option<u32>) -> Decision {
+    Decision { replicas: current.unwrap_or(0), reason: "the load is unknown".into() }
+}
+
+pub fn for_throughput(declared: u64, measured: Option<u64>, per_replica: u64, current: Option<u32>) -> Decision {
+    let (source, load) = match measured {
+        Some(measured) if measured > declared => ("measured load", measured),
+        None if pods(declared, per_replica) < current.unwrap_or(0) => return keep(current),
+        _ => ("declared throughput", declared),
+    };
+    let reason = format!("the {source} is {}/s, and one takes {}/s", mebibytes(load), mebibytes(per_replica));
+    Decision { replicas: pods(load, per_replica), reason }
+}
+
+pub fn for_backlog(backlog: Option<u64>, per_replica: u64, current: Option<u32>) -> Decision {
+    let Some(backlog) = backlog else { return keep(current) };
+    Decision {
+        replicas: pods(backlog, per_replica),
+        reason: format!("the backlog is {backlog} bytes, and one takes {per_replica}"),
+    }
+}
+
+impl History {
+    /// The mean of the samples within `span`, so that one burst does not count as the load.
+    pub fn average(&mut self, now: Instant, sample: u64, span: Duration) -> u64 {
+        self.samples.retain(|(at, _)| now - *at < span);
+        self.samples.push_back((now, sample));
+        self.samples.iter().map(|(_, sample)| sample).sum::<u64>() / self.samples.len() as u64
+    }
+
+    pub fn stabilize(&mut self, now: Instant, need: Decision, current: Option<u32>, bounds: &Bounds) -> Decision {
+        // An operator that has just started knows nothing of the last window.
+        let unknown_past = current.filter(|current| self.needs.is_empty() && *current > bounds.min);
+        self.needs.extend(unknown_past.map(|current| (now, current)));
+        self.needs.retain(|(at, replicas)| now - *at < bounds.window && *replicas > need.replicas);
+        self.needs.push_back((now, need.replicas));
+        // The past keeps pods, but never adds any.
+        let held = self.needs[0].1.min(current.unwrap_or(0)).max(need.replicas);
+        match held {
+            _ if held < bounds.min => {
+                Decision { replicas: bounds.min, reason: format!("{}; minReplicas is {}", need.reason, bounds.min) }
+            }
+            _ if held > bounds.max => {
+                Decision { replicas: bounds.max, reason: format!("{}; maxReplicas is {}", need.reason, bounds.max) }
+            }
+            _ => Decision { replicas: held, ..need },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The replicas after each backlog, one every 10 s, with a window of 25 s.
+    fn workers(mut current: u32, backlogs: &[Option<u64>]) -> Vec<u32> {
+        let (mut history, start) = (History::default(), Instant::now());
+        let bounds = Bounds { min: 0, max: 4, window: Duration::from_secs(25) };
+        let step = |(step, backlog): (u32, &Option<u64>)| {
+            let need = for_backlog(*backlog, 100, Some(current));
+            current = history.stabilize(start + Duration::from_secs(10) * step, need, Some(current), &bounds).replicas;
+            current
+        };
+        (0..).zip(backlogs).map(step).collect()
+    }
+
+    #[test]
+    fn pods_come_at_once_and_go_after_the_window() {
+        assert_eq!(workers(0, &[0, 1, 900, 150, 0, 0, 0, 0].map(Some)), [0, 1, 4, 4, 4, 2, 0, 0]);
+    }
+
+    #[test]
+    fn neither_a_restart_nor_an_unknown_load_removes_pods() {
+        assert_eq!(workers(3, &[Some(0); 4]), [3, 3, 3, 0]);
+        assert_eq!(workers(3, &[None; 5]), [3; 5]);
+    }
+
+    #[test]
+    fn servers_follow_the_larger_of_declared_and_measured() {
+        let replicas = |declared, measured| for_throughput(declared, measured, 10, Some(3)).replicas;
+        assert_eq!([replicas(41, Some(5)), replicas(5, Some(20)), replicas(5, None), replicas(50, None)], [5, 2, 3, 5]);
+    }
+}

@@ -1,0 +1,98 @@
+//! What the reconcilers share.
+
+use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+
+use eddyline_crds::{Cluster, Stream, Table};
+use k8s_openapi::NamespaceResourceScope;
+use kube::runtime::events::{Event, EventType, Recorder};
+use kube::runtime::reflector::Store;
+use kube::{Api, Resource, ResourceExt};
+use parking_lot::Mutex;
+
+use crate::apply::Applied;
+use crate::cluster::scaling::History;
+use crate::nodes::Connection;
+use crate::run::Flags;
+
+/// Longer than any wait between two reconciliations of a resource that still exists.
+const FORGET_AFTER: Duration = Duration::from_secs(3_600);
+
+/// Where the operator works.
+#[derive(Clone)]
+pub struct Scope {
+    pub kube: kube::Client,
+    pub own_namespace: String,
+    pub watched: Option<String>,
+}
+
+impl Scope {
+    pub fn watched<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
+        self.watched
+            .as_ref()
+            .map_or_else(|| Api::all(self.kube.clone()), |namespace| Api::namespaced(self.kube.clone(), namespace))
+    }
+
+    /// The resources of a kind in the namespace of `neighbour`.
+    pub fn beside<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+        &self,
+        neighbour: &impl Resource,
+    ) -> Api<K> {
+        Api::namespaced(self.kube.clone(), &neighbour.namespace().unwrap_or_default())
+    }
+}
+
+pub struct Context {
+    pub scope: Scope,
+    pub flags: Flags,
+    pub clusters: Store<Cluster>,
+    pub tables: Store<Table>,
+    pub streams: Store<Stream>,
+    pub recorder: Recorder,
+    /// The operator's own namespace is being deleted, so it must leave no finalizer behind.
+    pub is_leaving: AtomicBool,
+    /// By the resource's uid.
+    pub memories: Mutex<HashMap<String, (Instant, Memory)>>,
+}
+
+/// What is known about one resource between reconciliations. Losing it costs a repeated write at most.
+#[derive(Default)]
+pub struct Memory {
+    pub failures: u32,
+    pub status_written: Option<Instant>,
+    pub applied: Applied,
+    pub connection: Option<Connection>,
+    pub servers: History,
+    pub workers: History,
+}
+
+impl Context {
+    pub fn remember<T>(&self, object: &impl Resource, access: impl FnOnce(&mut Memory) -> T) -> T {
+        let (mut memories, uid) = (self.memories.lock(), object.uid().unwrap_or_default());
+        if !memories.contains_key(&uid) {
+            memories.retain(|_, (used, _)| used.elapsed() < FORGET_AFTER);
+        }
+        let (used, memory) = memories.entry(uid).or_insert_with(|| (Instant::now(), Memory::default()));
+        *used = Instant::now();
+        access(memory)
+    }
+
+    /// An event that cannot be published is only logged.
+    pub async fn announce(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
+        tracing::info!(namespace = object.namespace(), name = object.name_any(), reason, "{note}");
+        let note = Some(note[..note.floor_char_boundary(1_000)].to_owned());
+        // The recorder folds events that differ only in their note into one series, and keeps the first note.
+        let action = format!("{reason}: {:.80}", note.as_deref().unwrap_or_default());
+        let event = Event {
+            type_,
+            reason: reason.into(),
+            note,
+            action: action[..action.floor_char_boundary(120)].into(),
+            secondary: None,
+        };
+        if let Err(error) = self.recorder.publish(&event, &object.object_ref(&())).await {
+            tracing::warn!(%error, "cannot publish an event");
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The `eddyline-operator` binary. Each reconciler observes, validates, builds, applies and reports, and reaches
+//! the nodes only through their HTTP API, so appends and queries go on without it.
+
+mod apply;
+mod cluster;
+mod context;
+mod finalizer;
+mod hooks;
+mod metrics;
+mod nodes;
+mod reconcile;
+mod report;
+mod run;
+mod stream;
+mod table;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand, ValueEnum};
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use tracing_subscriber::EnvFilter;
+
+/// Runs Eddyline clusters, tables and streams on Kubernetes.
+#[derive(Parser)]
+#[command(name = "eddyline-operator", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Without it, the pod's service account is used.
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The operator's own namespace, which holds its lease.
+    #[arg(long, global = true, env = "POD_NAMESPACE", default_value = "default")]
+    namespace: String,
+    /// The only namespace to look after [default: all].
+    #[arg(long, global = true, value_name = "NAMESPACE")]
+    watch_namespace: Option<String>,
+    /// The form of the log on standard error.
+    #[arg(long, global = true, default_value = "json")]
+    log_format: LogFormat,
+    /// Which events to log, as a level or as directives such as info,kube=debug.
+    #[arg(long, global = true, default_value = "info", value_name = "FILTER")]
+    log_level: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Json,
+    Text,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Reconcile, while holding the leader's lease.
+    Run(run::Flags),
+    /// Create or upgrade the custom resource definitions.
+    InstallCrds,
+    /// Stop the operator and remove its finalizers, so that no deletion waits for it afterwards.
+    Uninstall {
+        /// The operator's Deployment.
+        #[arg(long)]
+        deployment: String,
+    },
+}
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(EnvFilter::try_new(&arguments.log_level)?)
+        .with_writer(std::io::stderr);
+    match arguments.log_format {
+        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(false).init(),
+    }
+    let config = match &arguments.kubeconfig {
+        Some(path) => {
+            kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await?
+        }
+        None => kube::Config::incluster().context("outside a pod, give --kubeconfig")?,
+    };
+    let scope = context::Scope {
+        kube: config.try_into()?,
+        own_namespace: arguments.namespace,
+        watched: arguments.watch_namespace,
+    };
+    match arguments.command {
+        Command::Run(flags) => run::run(scope, flags).await,
+        Command::InstallCrds => hooks::install_crds(&scope).await,
+        Command::Uninstall { deployment } => hooks::uninstall(&scope, &deployment).await,
+    }
+}

@@ -1,0 +1,115 @@
+//! What every reconciliation has in common: pausing, reporting, metrics, and when the next one is due.
+
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use eddyline_api::ErrorCode;
+use eddyline_crds::{Kind, Object, PAUSED_ANNOTATION};
+use kube::ResourceExt;
+use kube::runtime::controller::Action;
+
+use crate::context::Context;
+use crate::metrics::METRICS;
+use crate::report::{self, Report};
+
+const TIMEOUT: Duration = Duration::from_secs(60);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
+
+/// Why a resource is not ready.
+#[derive(Debug)]
+pub struct Fault {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Fault {
+    /// The reasons that are neither the user's doing nor a matter of time.
+    const ERRORS: [&str; 2] = ["KubernetesError", "NodeError"];
+
+    pub fn new(reason: &'static str, message: impl Display) -> Self {
+        Self { reason, message: message.to_string() }
+    }
+
+    pub fn invalid(message: impl Display) -> Self {
+        Self::new("Invalid", message)
+    }
+
+    pub fn waiting(message: impl Display) -> Self {
+        Self::new("Waiting", message)
+    }
+}
+
+impl From<kube::Error> for Fault {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.is_invalid() => Self::invalid(&status.message),
+            kube::Error::Api(status) if status.is_conflict() => Self::waiting(&status.message),
+            kube::Error::Api(status) => Self::new("KubernetesError", &status.message),
+            other => Self::new("KubernetesError", other),
+        }
+    }
+}
+
+impl From<eddyline_api::Error> for Fault {
+    fn from(error: eddyline_api::Error) -> Self {
+        let reason = match error.code {
+            ErrorCode::IncompatibleSchema => "IncompatibleSchema",
+            ErrorCode::InvalidRequest | ErrorCode::InvalidStreamState => "Invalid",
+            ErrorCode::KeyUnavailable => "KeyUnavailable",
+            ErrorCode::Unavailable | ErrorCode::Overloaded | ErrorCode::TableNotFound => "Waiting",
+            _ => "NodeError",
+        };
+        Self::new(reason, error)
+    }
+}
+
+pub trait Reconciler: Kind {
+    /// Makes the world match the resource, and notes in `report` what it sees on the way.
+    fn reconcile(
+        object: &Object<Self>,
+        context: &Context,
+        report: &mut Report<Self>,
+    ) -> impl Future<Output = Result<(), Fault>> + Send;
+
+    /// How long until the resource is looked at again, if nothing changes.
+    fn interval(context: &Context) -> Duration;
+
+    /// The details without the figures that change by themselves, which are written less often.
+    fn without_figures(details: Self::Details) -> Self::Details {
+        details
+    }
+}
+
+pub async fn drive<K: Reconciler>(object: Arc<Object<K>>, context: Arc<Context>) -> Result<Action, Infallible> {
+    let _timer = METRICS.reconcile_seconds.with_label_values(&[K::KIND]).start_timer();
+    let mut report = Report::new(&object);
+    let is_paused = object.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true");
+    let outcome = match is_paused {
+        true => Err(Fault::new("Paused", format!("the annotation {PAUSED_ANNOTATION} is set"))),
+        false => (tokio::time::timeout(TIMEOUT, K::reconcile(&object, &context, &mut report)).await)
+            .unwrap_or_else(|_| Err(Fault::new("KubernetesError", "the reconciliation timed out"))),
+    };
+    let fault = match (object.is_deleted(), outcome) {
+        (true, Ok(())) => None,
+        (_, outcome) => report::publish(&object, &context, report, outcome.as_ref().err()).await.and(outcome).err(),
+    };
+    let error = fault.as_ref().filter(|fault| Fault::ERRORS.contains(&fault.reason));
+    METRICS.reconciles.with_label_values(&[K::KIND, if error.is_some() { "error" } else { "ok" }]).inc();
+    if let Some(Fault { message, .. }) = error {
+        tracing::warn!(
+            kind = K::KIND,
+            namespace = object.namespace(),
+            name = object.name_any(),
+            error = message,
+            "cannot reconcile"
+        );
+    }
+    let failures = context.remember(&*object, |memory| {
+        memory.failures = if fault.is_some() { memory.failures.saturating_add(1) } else { 0 };
+        memory.failures
+    });
+    let longest = K::interval(&context) * if error.is_some() { 4 } else { 1 };
+    Ok(Action::requeue(if failures == 0 { longest } else { longest.min(FIRST_BACK_OFF * (1 << failures.min(10))) }))
+}

@@ -1,0 +1,90 @@
+//! Writing a resource's status, when there is something new to say.
+
+use std::time::{Duration, Instant};
+
+use eddyline_crds::{Kind, Object, Status};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{Patch, PatchParams};
+use kube::runtime::events::EventType;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use crate::apply::without_nulls;
+use crate::context::Context;
+use crate::reconcile::{Fault, Reconciler};
+use crate::run::NAME;
+
+/// Figures that change by themselves are written at most this often.
+pub const FIGURES_INTERVAL: Duration = Duration::from_secs(15);
+
+/// The next status. It starts as the last one, so what cannot be observed now keeps its value.
+pub struct Report<K: Kind> {
+    pub details: K::Details,
+    conditions: Vec<Condition>,
+    generation: Option<i64>,
+}
+
+impl<K: Kind> Report<K> {
+    pub fn new(object: &Object<K>) -> Self {
+        let Status { details, conditions, .. } = object.status();
+        Self { details, conditions, generation: object.metadata.generation }
+    }
+
+    pub fn set(&mut self, type_: &str, fault: Option<&Fault>) {
+        let status = if fault.is_none() { "True" } else { "False" };
+        let earlier = self.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
+        let condition = Condition {
+            last_transition_time: earlier
+                .map_or_else(|| Time(Timestamp::now()), |old| old.last_transition_time.clone()),
+            type_: type_.into(),
+            status: status.into(),
+            reason: fault.map_or(type_, |fault| fault.reason).into(),
+            message: fault.map(|fault| format!("{:.2000}", fault.message)).unwrap_or_default(),
+            observed_generation: self.generation,
+        };
+        self.conditions.retain(|old| old.type_ != type_);
+        self.conditions.push(condition);
+        self.conditions.sort_by(|left, right| left.type_.cmp(&right.type_));
+    }
+}
+
+pub async fn publish<K: Reconciler>(
+    object: &Object<K>,
+    context: &Context,
+    mut report: Report<K>,
+    fault: Option<&Fault>,
+) -> Result<(), Fault> {
+    report.set("Ready", fault);
+    let old = object.status();
+    let new = Status { observed_generation: report.generation, conditions: report.conditions, details: report.details };
+    let essence =
+        |status: &Status<K::Details>| Status { details: K::without_figures(status.details.clone()), ..status.clone() };
+    let written = context.remember(object, |memory| memory.status_written);
+    if new == old || (essence(&new) == essence(&old) && written.is_some_and(|at| at.elapsed() < FIGURES_INTERVAL)) {
+        return Ok(());
+    }
+    // With the version, a status made from a stale copy cannot undo a newer one.
+    let metadata = json!({"resourceVersion": object.resource_version()});
+    let patch =
+        json!({"apiVersion": Object::<K>::api_version(&()), "kind": K::KIND, "metadata": metadata, "status": new});
+    let (api, parameters) = (context.scope.beside::<Object<K>>(object), PatchParams::apply(NAME).force());
+    match api.patch_status(&object.name_any(), &parameters, &Patch::Apply(without_nulls(patch))).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => return Ok(()),
+        outcome => outcome?,
+    };
+    context.remember(object, |memory| memory.status_written = Some(Instant::now()));
+
+    let reason = |status: &Status<K::Details>| {
+        status.conditions.iter().find(|ready| ready.type_ == "Ready").map(|ready| ready.reason.clone())
+    };
+    match fault {
+        _ if reason(&new) == reason(&old) => {}
+        Some(Fault { reason: reason @ ("Waiting" | "Paused"), message }) => {
+            context.announce(object, EventType::Normal, reason, message).await
+        }
+        Some(Fault { reason, message }) => context.announce(object, EventType::Warning, reason, message).await,
+        None => context.announce(object, EventType::Normal, "Ready", "the spec is in force").await,
+    }
+    Ok(())
+}

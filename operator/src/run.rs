@@ -1,0 +1,181 @@
+//! `eddyline-operator run`: leader election, the three controllers, and the health and metrics routes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use anyhow::{Result, bail};
+use axum::Router;
+use axum::extract::State;
+use axum::routing::get;
+use eddyline_api::Period;
+use eddyline_crds::{Cluster, Kind, Object, Stream, Table};
+use futures::StreamExt;
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::runtime::events::{Recorder, Reporter};
+use kube::runtime::reflector::{ObjectRef, Store};
+use kube::runtime::{Controller, WatchStreamExt, controller, watcher};
+use kube::{Api, Resource, ResourceExt};
+use kube_lease_manager::LeaseManagerBuilder;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::context::{Context, Scope};
+use crate::metrics::METRICS;
+use crate::reconcile::{Reconciler, drive};
+use crate::{cluster, finalizer};
+
+pub const NAME: &str = "eddyline-operator";
+const LEASE_SECONDS: u64 = 15;
+const RENEW_BEFORE_SECONDS: u64 = 6;
+const CONCURRENT_RECONCILES: u16 = 8;
+
+#[derive(Clone, clap::Args)]
+pub struct Flags {
+    /// The nodes' image, unless a cluster names another.
+    #[arg(long)]
+    pub image: String,
+    /// Its pull policy.
+    #[arg(long, default_value = "IfNotPresent", value_name = "POLICY")]
+    pub image_pull_policy: String,
+    /// A Secret for pulling it, which must exist in each cluster's namespace. May be repeated.
+    #[arg(long, value_name = "NAME")]
+    pub image_pull_secret: Vec<String>,
+    /// The address for /healthz, /readyz and /metrics.
+    #[arg(long, default_value = "0.0.0.0:8741")]
+    listen: SocketAddr,
+    /// How often each cluster's load is looked at.
+    #[arg(long, default_value = "5s", value_name = "TIME")]
+    pub poll_interval: Period,
+    /// This replica's name in the lease and in events.
+    #[arg(long, env = "POD_NAME", default_value_t = uuid::Uuid::new_v4().to_string(), hide_default_value = true)]
+    identity: String,
+}
+
+pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let settings = controller::Config::default().concurrency(CONCURRENT_RECONCILES);
+    let clusters =
+        Controller::new(scope.watched::<Cluster>(), watcher::Config::default()).with_config(settings.clone());
+    let tables = Controller::new(scope.watched::<Table>(), watcher::Config::default()).with_config(settings.clone());
+    let streams = Controller::new(scope.watched::<Stream>(), watcher::Config::default()).with_config(settings);
+    let context = Arc::new(Context {
+        recorder: Recorder::new(
+            scope.kube.clone(),
+            Reporter { controller: NAME.into(), instance: Some(flags.identity.clone()) },
+        ),
+        clusters: clusters.store(),
+        tables: tables.store(),
+        streams: streams.store(),
+        is_leaving: false.into(),
+        memories: Default::default(),
+        scope,
+        flags,
+    });
+    let socket = tokio::net::TcpListener::bind(context.flags.listen).await?;
+    let ok = || get(async || "ok\n");
+    let routes = Router::new().route("/healthz", ok()).route("/readyz", ok()).route("/metrics", get(metrics));
+    tokio::spawn(axum::serve(socket, routes.with_state(context.clone())).into_future());
+    tokio::spawn(leave_with_namespace(context.clone()));
+
+    let lease = (LeaseManagerBuilder::new(context.scope.kube.clone(), NAME)
+        .with_namespace(&context.scope.own_namespace))
+    .with_identity(&context.flags.identity)
+    .with_duration(LEASE_SECONDS)
+    .with_grace(RENEW_BEFORE_SECONDS);
+    let (mut is_leader, holding) = lease.build().await?.watch().await;
+    let lead = async {
+        is_leader.wait_for(|is_leader| *is_leader).await.map(drop)?;
+        tracing::info!("leading");
+        METRICS.leader.set(1);
+        tokio::select! {
+            () = reconcile_all(&context, clusters, tables, streams) => bail!("the controllers ended"),
+            // Starting over is the one sure way to stop every write in flight.
+            _ = async { is_leader.wait_for(|is_leader| !is_leader).await.map(drop) } => bail!("the lease was lost"),
+        }
+    };
+    tokio::select! {
+        outcome = lead => return outcome,
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    // This releases the lease, so that another replica need not wait for it to run out.
+    drop(is_leader);
+    holding.await??;
+    Ok(())
+}
+
+async fn reconcile_all(
+    context: &Arc<Context>,
+    clusters: Controller<Cluster>,
+    tables: Controller<Table>,
+    streams: Controller<Stream>,
+) {
+    let (scope, all) = (&context.scope, watcher::Config::default);
+    let clusters = clusters.owns(scope.watched::<Deployment>(), all().labels(cluster::CLUSTER_LABEL));
+    let tables = tables.watches(scope.watched::<Cluster>(), all(), waiting_beside(context.tables.clone()));
+    let streams = streams.watches(scope.watched::<Table>(), all(), waiting_beside(context.streams.clone()));
+    tokio::join!(control(context, clusters), control(context, tables), control(context, streams));
+}
+
+/// Maps a changed resource to the resources in its namespace that are not ready, and so may be waiting for it.
+fn waiting_beside<K: Kind, Other: Resource>(store: Store<Object<K>>) -> impl Fn(Other) -> Vec<ObjectRef<Object<K>>> {
+    move |changed| {
+        let waiting = store
+            .state()
+            .into_iter()
+            .filter(|object| object.namespace() == changed.namespace() && !object.status().is_ready());
+        waiting.map(|object| ObjectRef::from_obj(&*object)).collect()
+    }
+}
+
+async fn control<K: Reconciler>(context: &Arc<Context>, controller: Controller<Object<K>>) {
+    let outcomes = controller.run(drive::<K>, |_, never, _| match *never {}, context.clone());
+    outcomes
+        .for_each(async |outcome| {
+            if let Err(controller::Error::QueueError(error)) = outcome {
+                tracing::warn!(kind = K::KIND, %error, "a watch failed");
+            }
+        })
+        .await;
+}
+
+/// Kubernetes waits a few seconds before it empties a namespace. After that, an operator in it has no rights left to
+/// remove its finalizers with.
+async fn leave_with_namespace(context: Arc<Context>) {
+    let own = watcher::Config::default().fields(&format!("metadata.name={}", context.scope.own_namespace));
+    let mut changes =
+        watcher(Api::<Namespace>::all(context.scope.kube.clone()), own).default_backoff().applied_objects().boxed();
+    while let Some(change) = changes.next().await {
+        match change {
+            Ok(namespace) if namespace.metadata.deletion_timestamp.is_some() => {
+                context.is_leaving.store(true, SeqCst);
+                if let Err(error) = finalizer::remove_all(&context.scope).await {
+                    tracing::warn!(%error, "cannot remove the finalizers");
+                }
+            }
+            Ok(_) => {}
+            Err(error) => tracing::warn!(%error, "cannot watch the operator's namespace"),
+        }
+    }
+}
+
+/// The replicas come from the clusters' status, so a deleted cluster leaves no series behind.
+async fn metrics(State(context): State<Arc<Context>>) -> String {
+    METRICS.replicas.reset();
+    for object in context.clusters.state() {
+        let (status, namespace, name) =
+            (object.status().details, object.namespace().unwrap_or_default(), object.name_any());
+        for (role, replicas) in [
+            (cluster::Role::StreamServer, status.stream_servers),
+            (cluster::Role::CompactionWorker, status.compaction_workers),
+        ] {
+            for (state, count) in
+                replicas.iter().flat_map(|replicas| [("desired", replicas.desired), ("ready", replicas.ready)])
+            {
+                METRICS.replicas.with_label_values(&[namespace.as_str(), &name, role.name(), state]).set(count.into());
+            }
+        }
+    }
+    prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
+}
