@@ -74,6 +74,14 @@ class Store:
         self.namespace.kubectl("rollout", "status", self.deployment(SERVERS))
         eventually(lambda: all(map(is_serving, self.pods(SERVERS))), "the old servers to go")
 
+    def wait_for_settings(self) -> Object:
+        """Returns the status of the settings, once those of the present spec are in force."""
+
+        def in_force(item: Object) -> bool:
+            return bool(condition(item, "SettingsInForce")["status"] == "True")
+
+        return dict(self.namespace.wait_for(self.reference, in_force, "to have its settings")["status"]["settings"])
+
     def scaling_reasons(self) -> list[str]:
         return self.namespace.events(self.name, "Scaled")
 
