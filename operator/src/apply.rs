@@ -36,7 +36,8 @@ pub fn without_nulls(value: Value) -> Value {
 }
 
 /// Applies one of the cluster's objects, unless neither it nor what is wanted has changed since the last time.
-pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> Result<(), Fault> {
+/// Returns the object as it is now.
+pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> Result<DynamicObject, Fault> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let types = TypeMeta { api_version: text(&wanted["apiVersion"]), kind: text(&wanted["kind"]) };
     let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(&types).map_err(Fault::invalid)?);
@@ -57,7 +58,7 @@ pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> R
     };
     if let Some(live) = api.get_opt(&name).await? {
         if context.remember(cluster, |memory| memory.applied.get(&key) == Some(&(wanted_hash, version(&live)))) {
-            return Ok(());
+            return Ok(live);
         }
         let is_ours = live.labels().get(crate::cluster::CLUSTER_LABEL) == Some(&cluster.name_any());
         if !is_ours && wanted["metadata"].get("ownerReferences").is_some_and(|owners| !owners.is_null()) {
@@ -66,8 +67,14 @@ pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> R
                 format!("the {kind} {name} is not this cluster's; remove it, or rename the cluster"),
             ));
         }
+        // Giving an existing object an owner takes the right to delete it, which the operator does without.
+        match live.owner_references() {
+            [] => wanted["metadata"]["ownerReferences"] = Value::Null,
+            owners if !is_ours || owners.iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()) => {}
+            _ => return Err(Fault::waiting(format!("the {kind} {name} of an earlier cluster is not gone yet"))),
+        }
     }
     let applied = api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(without_nulls(wanted))).await?;
     context.remember(cluster, |memory| memory.applied.insert(key, (wanted_hash, version(&applied))));
-    Ok(())
+    Ok(applied)
 }

@@ -40,9 +40,39 @@ impl Role {
             Self::CompactionWorker => "compaction-worker",
         }
     }
+
+    fn deployment_name(self, cluster: &Cluster) -> String {
+        format!("{}-{}", cluster.name_any(), self.name())
+    }
+}
+
+/// What a Deployment says about its pods.
+struct Pods {
+    replicas: Replicas,
+    are_outdated: bool,
+}
+
+impl Pods {
+    fn of(deployment: &serde_json::Value) -> Self {
+        let count = |part: &str, field: &str| deployment[part][field].as_u64().unwrap_or(0) as u32;
+        let replicas = Replicas { desired: count("spec", "replicas"), ready: count("status", "readyReplicas") };
+        Self { replicas, are_outdated: count("status", "updatedReplicas") < count("status", "replicas") }
+    }
 }
 
 impl Reconciler for ClusterSpec {
+    async fn observe(cluster: &Cluster, context: &Context, report: &mut Report<Self>) -> Result<(), Fault> {
+        let details = &mut report.details;
+        for (role, replicas) in [
+            (Role::StreamServer, &mut details.stream_servers),
+            (Role::CompactionWorker, &mut details.compaction_workers),
+        ] {
+            let live = context.scope.beside::<Deployment>(cluster).get_opt(&role.deployment_name(cluster)).await?;
+            *replicas = live.map(|live| Pods::of(&serde_json::json!(live)).replicas);
+        }
+        Ok(())
+    }
+
     async fn reconcile(cluster: &Cluster, context: &Context, report: &mut Report<Self>) -> Result<(), Fault> {
         if cluster.is_deleted() {
             return Ok(());
@@ -61,23 +91,33 @@ impl Reconciler for ClusterSpec {
         };
 
         let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
+        // A volume cannot shrink or change its class, and that must not keep the pod from running.
+        let mut lesser_fault = secrets.unusable_token.clone().map(Fault::waiting);
         for object in plan.supporting_objects()? {
-            apply(context, cluster, object).await?;
+            let is_volume = object["kind"] == "PersistentVolumeClaim";
+            match apply(context, cluster, object).await {
+                Err(fault) if is_volume => lesser_fault = Some(fault),
+                outcome => drop(outcome?),
+            }
         }
         report.details.url = Some(nodes::url(&spec, &nodes::service_host(cluster)));
         let servers = run_pods(context, &plan, Role::StreamServer, load.as_ref()).await?;
-        report.details.stream_servers = Some(servers);
+        report.details.stream_servers = Some(servers.replicas);
         if !spec.is_embedded() {
             report.details.compaction_workers =
-                Some(run_pods(context, &plan, Role::CompactionWorker, load.as_ref()).await?);
+                Some(run_pods(context, &plan, Role::CompactionWorker, load.as_ref()).await?.replicas);
         }
 
-        let pods = rollout::observe(context, &plan, &client).await?;
-        report.set("SettingsInForce", pods.lag.as_ref());
-        report.details.settings = Some(pods.rollout);
-        match (servers.ready, secrets.unusable_token.clone()) {
-            (0, _) => Err(Fault::waiting(pods.trouble.unwrap_or_else(|| "no stream server is ready yet".into()))),
-            (_, Some(fault)) => Err(Fault::waiting(fault)),
+        let seen = rollout::observe(context, &plan, &client).await?;
+        report.set("SettingsInForce", seen.lag.as_ref());
+        report.details.settings = Some(seen.rollout);
+        match (servers.replicas.ready, lesser_fault) {
+            (_, Some(fault)) => Err(fault),
+            (0, _) => Err(Fault::waiting(seen.trouble.unwrap_or_else(|| "no stream server is ready yet".into()))),
+            _ if servers.are_outdated => Err(Fault::new(
+                "RollingOut",
+                seen.trouble.unwrap_or_else(|| "pods of an earlier spec still run".into()),
+            )),
             _ => Ok(()),
         }
     }
@@ -93,8 +133,8 @@ async fn run_pods(
     plan: &build::Plan<'_>,
     role: Role,
     load: Option<&ClusterInfo>,
-) -> Result<Replicas, Fault> {
-    let live = context.scope.beside::<Deployment>(plan.cluster).get_opt(&plan.deployment_name(role)).await?;
+) -> Result<Pods, Fault> {
+    let live = context.scope.beside::<Deployment>(plan.cluster).get_opt(&role.deployment_name(plan.cluster)).await?;
     let current = live.as_ref().and_then(|live| live.spec.as_ref()?.replicas).map(i32::unsigned_abs);
     let decision = decide(context, plan, role, current, load).await?;
     let desired = decision.as_ref().map_or(current.unwrap_or(1), |decision| decision.replicas);
@@ -104,13 +144,16 @@ async fn run_pods(
         // Leaving `replicas` out would reset it. So it is repeated, on condition that the autoscaler has not moved it.
         deployment["metadata"]["resourceVersion"] = live.as_ref().and_then(ResourceExt::resource_version).into();
     }
-    apply(context, plan.cluster, deployment).await?;
+    let applied = apply(context, plan.cluster, deployment).await?;
     if let Some((current, decision)) = current.zip(decision).filter(|(current, _)| *current != desired) {
         let note = format!("{}s from {current} to {desired}: {}", role.name(), decision.reason);
         context.announce(plan.cluster, EventType::Normal, "Scaled", &note).await;
     }
-    let ready = live.and_then(|live| live.status?.ready_replicas).map_or(0, i32::unsigned_abs);
-    Ok(Replicas { desired, ready })
+    let mut pods = Pods::of(&applied.data);
+    // A new template shows in the Deployment's status only a moment later.
+    pods.are_outdated |=
+        live.is_some_and(|live| serde_json::json!(live)["spec"]["template"] != applied.data["spec"]["template"]);
+    Ok(pods)
 }
 
 /// `None` if the replicas are another autoscaler's business.

@@ -38,7 +38,7 @@ pub async fn uninstall(scope: &Scope, deployment: &str) -> Result<()> {
         let selector = Selector::try_from(live.spec.context("the Deployment has no spec")?.selector)?;
         let (pods, own) = (
             Api::<Pod>::namespaced(scope.kube.clone(), &scope.own_namespace),
-            ListParams::default().labels_from(&selector),
+            ListParams::default().labels_from(&selector).fields("status.phase!=Failed,status.phase!=Succeeded"),
         );
         let stopped = async {
             while !pods.list_metadata(&own).await?.items.is_empty() {

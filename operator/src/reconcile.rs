@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use kube::runtime::controller::Action;
 
 use crate::context::Context;
+use crate::finalizer;
 use crate::metrics::METRICS;
 use crate::report::{self, Report};
 
@@ -66,6 +67,11 @@ impl From<eddyline_api::Error> for Fault {
 }
 
 pub trait Reconciler: Kind {
+    /// Notes what must stay up to date even while the resource is paused or invalid.
+    fn observe(_: &Object<Self>, _: &Context, _: &mut Report<Self>) -> impl Future<Output = Result<(), Fault>> + Send {
+        async { Ok(()) }
+    }
+
     /// Makes the world match the resource, and notes in `report` what it sees on the way.
     fn reconcile(
         object: &Object<Self>,
@@ -85,12 +91,8 @@ pub trait Reconciler: Kind {
 pub async fn drive<K: Reconciler>(object: Arc<Object<K>>, context: Arc<Context>) -> Result<Action, Infallible> {
     let _timer = METRICS.reconcile_seconds.with_label_values(&[K::KIND]).start_timer();
     let mut report = Report::new(&object);
-    let is_paused = object.annotations().get(PAUSED_ANNOTATION).is_some_and(|value| value == "true");
-    let outcome = match is_paused {
-        true => Err(Fault::new("Paused", format!("the annotation {PAUSED_ANNOTATION} is set"))),
-        false => (tokio::time::timeout(TIMEOUT, K::reconcile(&object, &context, &mut report)).await)
-            .unwrap_or_else(|_| Err(Fault::new("KubernetesError", "the reconciliation timed out"))),
-    };
+    let outcome = tokio::time::timeout(TIMEOUT, attempt(&object, &context, &mut report)).await;
+    let outcome = outcome.unwrap_or_else(|_| Err(Fault::new("KubernetesError", "the reconciliation timed out")));
     let fault = match (object.is_deleted(), outcome) {
         (true, Ok(())) => None,
         (_, outcome) => report::publish(&object, &context, report, outcome.as_ref().err()).await.and(outcome).err(),
@@ -112,4 +114,17 @@ pub async fn drive<K: Reconciler>(object: Arc<Object<K>>, context: Arc<Context>)
     });
     let longest = K::interval(&context) * if error.is_some() { 4 } else { 1 };
     Ok(Action::requeue(if failures == 0 { longest } else { longest.min(FIRST_BACK_OFF * (1 << failures.min(10))) }))
+}
+
+async fn attempt<K: Reconciler>(object: &Object<K>, context: &Context, report: &mut Report<K>) -> Result<(), Fault> {
+    K::observe(object, context, report).await?;
+    if object.annotations().get(PAUSED_ANNOTATION).is_none_or(|value| value != "true") {
+        return K::reconcile(object, context, report).await;
+    }
+    // Without any cluster there is nothing to hold back, and the namespace may be waiting to go.
+    context.clusters.wait_until_ready().await.map_err(Fault::waiting)?;
+    if context.clusters.find(|cluster| cluster.namespace() == object.namespace()).is_none() {
+        finalizer::set(&context.scope, object, false).await?;
+    }
+    Err(Fault::new("Paused", format!("the annotation {PAUSED_ANNOTATION} is set")))
 }

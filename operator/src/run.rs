@@ -162,6 +162,8 @@ async fn leave_with_namespace(context: Arc<Context>) {
 
 /// The replicas come from the clusters' status, so a deleted cluster leaves no series behind.
 async fn metrics(State(context): State<Arc<Context>>) -> String {
+    static SCRAPING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _turn = SCRAPING.lock();
     METRICS.replicas.reset();
     for object in context.clusters.state() {
         let (status, namespace, name) =

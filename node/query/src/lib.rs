@@ -15,6 +15,7 @@ mod output;
 mod scan;
 mod session;
 mod sql;
+mod timestamps;
 
 use async_trait::async_trait;
 use eddyline_api::Result;

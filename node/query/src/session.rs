@@ -4,25 +4,28 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::datatypes::FieldRef;
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
     TableProvider,
 };
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::planner::TypePlanner;
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::merge_schema;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast;
-use eddyline_api::{ColumnType, fold_case};
-use eddyline_storage::arrow_field;
+use eddyline_api::fold_case;
 
 use crate::memory::QueryMemory;
 use crate::nan::UnsignedNan;
 use crate::scan::{OpenTable, Provider};
+use crate::timestamps::Timestamps;
 
 pub struct Sessions {
     template: SessionState,
@@ -42,12 +45,15 @@ impl Sessions {
         options.sql_parser.default_null_ordering = "nulls_last".into();
         options.sql_parser.map_string_types_to_utf8view = false;
         options.optimizer.expand_views_at_output = true;
+        let mut rules = Analyzer::new().rules;
+        rules.insert(0, Arc::new(Timestamps));
+        rules.push(Arc::new(UnsignedNan::default()));
         let mut template = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
             .with_default_features()
             .with_type_planner(Arc::new(Timestamps))
-            .with_analyzer_rule(Arc::new(UnsignedNan::default()))
+            .with_analyzer_rules(rules)
             .build();
         datafusion_functions_json::register_all(&mut template)?;
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
@@ -90,13 +96,17 @@ impl SchemaProvider for QueryTables {
     }
 }
 
-/// SQL's TIMESTAMP is a column's `timestamp`. DataFusion's own counts nanoseconds, and ends in the year 2262.
-#[derive(Debug)]
-struct Timestamps;
-
-impl TypePlanner for Timestamps {
-    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
-        let is_timestamp = matches!(sql_type, ast::DataType::Timestamp(None, _) | ast::DataType::Datetime(None));
-        Ok(is_timestamp.then(|| Arc::new(arrow_field("", &ColumnType::Timestamp, true))))
-    }
+/// Rewrites every expression of the plan from the leaves up, and keeps the names of its columns.
+pub fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr, &DFSchema) -> Transformed<Expr>,
+) -> Result<LogicalPlan> {
+    let rewritten = plan.transform_up_with_subqueries(|plan| {
+        let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
+        plan.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_up(|expr| Ok(rewrite(expr, &schema)))?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(rewritten?.data)
 }

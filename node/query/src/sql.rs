@@ -61,6 +61,7 @@ impl<'a> Sql<'a> {
         }
         let mode = take_explain(&mut tokens)?;
         drop_final(&mut tokens);
+        free_settings(&mut tokens);
         let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), result_aliases(&tokens));
         let mut sql = Self { request, tokens, mode, tables, settings, aliases };
 
@@ -170,5 +171,20 @@ fn drop_final(tokens: &mut Vec<TokenWithSpan>) {
         if before_table.is_some_and(|token| matches!(keyword(token), Keyword::FROM | Keyword::JOIN)) {
             tokens.remove(position);
         }
+    }
+}
+
+/// Right after a select list, the parser would take SETTINGS for an alias. A `LIMIT ALL` ends the list first.
+fn free_settings(tokens: &mut Vec<TokenWithSpan>) {
+    let is_clause = |window: &[TokenWithSpan]| keyword(&window[0]) == Keyword::SETTINGS && window[2].token == Token::Eq;
+    let Some(position) = tokens.windows(3).rposition(is_clause) else { return };
+    let mut depth = 0;
+    let last_clause =
+        tokens[..position].iter().rev().map(|token| (keyword(token), &token.token)).find(|(keyword, token)| {
+            depth += i32::from(**token == Token::RParen) - i32::from(**token == Token::LParen);
+            depth == 0 && matches!(keyword, Keyword::SELECT | Keyword::LIMIT | Keyword::OFFSET)
+        });
+    if let Some((Keyword::SELECT, _)) = last_clause {
+        tokens.splice(position..position, ["LIMIT", "ALL"].map(|word| TokenWithSpan::wrap(Token::make_keyword(word))));
     }
 }

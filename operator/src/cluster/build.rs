@@ -92,7 +92,13 @@ impl Plan<'_> {
     fn disruption_budget(&self) -> Value {
         let role = Role::StreamServer;
         let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": self.selector(role)}});
-        self.object("policy/v1", "PodDisruptionBudget", self.deployment_name(role), role.name(), json!({"spec": spec}))
+        self.object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            role.deployment_name(self.cluster),
+            role.name(),
+            json!({"spec": spec}),
+        )
     }
 
     fn named(&self, suffix: &str) -> String {

@@ -161,7 +161,7 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
         ("SELECT 1; SELECT 2", InvalidQuery, "one statement"),
         ("SELECT 1 SETTINGS max_threads = 1", InvalidQuery, "no setting"),
         ("SELECT 1 SETTINGS use_primary_key = 'maybe'", InvalidQuery, "true, false"),
-        ("SELECT 1 FORMAT CSV", InvalidQuery, "Accept"),
+        ("SELECT * FROM t FORMAT CSV", InvalidQuery, "Accept"),
         ("SELECT $x", InvalidQuery, "params"),
         ("", InvalidQuery, "empty"),
         (&long, InvalidQuery, "operators"),

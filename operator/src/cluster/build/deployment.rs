@@ -17,10 +17,6 @@ const TERMINATION_GRACE_SECONDS: u32 = 45;
 type Mount = (&'static str, &'static str, Value);
 
 impl Plan<'_> {
-    pub fn deployment_name(&self, role: Role) -> String {
-        self.named(role.name())
-    }
-
     pub fn deployment(&self, role: Role, replicas: u32) -> Value {
         let strategy = match self.spec.is_embedded() {
             // The volume takes one process at a time.
@@ -30,7 +26,7 @@ impl Plan<'_> {
         let template =
             json!({"metadata": {"labels": labels(&self.cluster.name_any(), role.name())}, "spec": self.pod(role)});
         let spec = json!({"replicas": replicas, "selector": {"matchLabels": self.selector(role)}, "strategy": strategy, "template": template});
-        self.object("apps/v1", "Deployment", self.deployment_name(role), role.name(), json!({"spec": spec}))
+        self.object("apps/v1", "Deployment", role.deployment_name(self.cluster), role.name(), json!({"spec": spec}))
     }
 
     fn pod(&self, role: Role) -> Value {
