@@ -13,8 +13,9 @@ use serde_json::json;
 
 use crate::context::Scope;
 use crate::finalizer;
-use crate::run::NAME;
 
+/// The hooks write under Helm's name, or its next install or upgrade would find the fields owned by another.
+const HELM: &str = "helm";
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Helm installs the files in a chart's `crds` folder once, and never upgrades them.
@@ -22,7 +23,7 @@ pub async fn install_crds(scope: &Scope) -> Result<()> {
     let api: Api<CustomResourceDefinition> = Api::all(scope.kube.clone());
     for definition in eddyline_crds::definitions() {
         let name = definition["metadata"]["name"].as_str().context("a definition has no name")?;
-        api.patch(name, &PatchParams::apply(NAME).force(), &Patch::Apply(&definition)).await?;
+        api.patch(name, &PatchParams::apply(HELM).force(), &Patch::Apply(&definition)).await?;
         tracing::info!(name, "applied a definition");
     }
     Ok(())
@@ -32,8 +33,7 @@ pub async fn install_crds(scope: &Scope) -> Result<()> {
 pub async fn uninstall(scope: &Scope, deployment: &str) -> Result<()> {
     let deployments: Api<Deployment> = Api::namespaced(scope.kube.clone(), &scope.own_namespace);
     if let Some(live) = deployments.get_opt(deployment).await? {
-        // Under Helm's name, so that a later upgrade of a release that stays finds no conflict on the field.
-        let parameters = PatchParams { field_manager: Some("helm".into()), ..PatchParams::default() };
+        let parameters = PatchParams { field_manager: Some(HELM.into()), ..PatchParams::default() };
         deployments.patch(deployment, &parameters, &Patch::Merge(json!({"spec": {"replicas": 0}}))).await?;
         let selector = Selector::try_from(live.spec.context("the Deployment has no spec")?.selector)?;
         let (pods, own) = (

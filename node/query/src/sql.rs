@@ -18,7 +18,7 @@ pub use spelling::Spelling;
 
 use crate::failure::from_datafusion;
 
-/// Each may nest the plan one level deeper, and much of planning is recursive.
+/// Each may nest the syntax tree one level deeper, and even dropping that is recursive.
 const MAX_OPERATORS: usize = 5_000;
 /// Ends an alias that only keeps a repeated result column apart from the first.
 pub const REPEAT_MARK: char = '\u{1}';

@@ -5,8 +5,9 @@ use eddyline_api::config_revision;
 use eddyline_crds::Rollout;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
+use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::build::{COMPONENT_LABEL, Plan};
@@ -17,6 +18,7 @@ use crate::reconcile::Fault;
 
 /// The kubelet refreshes a pod's ConfigMap and Secret volumes about once a minute, or at once when the pod changes.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
+const NUDGE_AGAIN_SECONDS: i64 = 5;
 
 pub struct Pods {
     pub rollout: Rollout,
@@ -33,12 +35,9 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
     let config = plan.config_file()?;
     let files = config_revision(format!("{config} {} {:?}", plan.token_file()?, plan.secrets.keys_version).as_bytes());
-    for pod in pods.iter().filter(|pod| pod.annotations().get(FILES_ANNOTATION) != Some(&files)) {
-        let patch = Patch::Merge(json!({"metadata": {"annotations": {FILES_ANNOTATION: files}}}));
-        match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {}
-            outcome => drop(outcome?),
-        }
+    let has_files = |pod: &&Pod| pod.annotations().get(FILES_ANNOTATION).is_some_and(|noted| noted.starts_with(&files));
+    for pod in pods.iter().filter(|pod| !has_files(pod)) {
+        nudge(&api, pod, &files).await?;
     }
 
     pods.retain(|pod| pod.labels().get(COMPONENT_LABEL).is_some_and(|role| role == Role::StreamServer.name()));
@@ -48,6 +47,12 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     };
     let replies = join_all(pods.iter().filter_map(ready_address).map(ask)).await;
     let revision = config_revision(config.as_bytes());
+    // The kubelet may have seen the first nudge before the ConfigMap's change.
+    for (pod, reply) in pods.iter().filter(|pod| ready_address(pod).is_some()).zip(&replies) {
+        if has_files(&pod) && reply.as_ref().is_some_and(|reply| reply.revision != revision || reply.error.is_some()) {
+            nudge(&api, pod, &format!("{files}-{}", Timestamp::now().as_second() / NUDGE_AGAIN_SECONDS)).await?;
+        }
+    }
     let pods_in_force = replies.iter().flatten().filter(|reply| reply.revision == revision).count();
     let lag = match replies.iter().flatten().find_map(|reply| reply.error.as_ref()) {
         Some(error) => Some(Fault::invalid(format!("a node keeps its earlier settings: {error}"))),
@@ -59,6 +64,17 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     };
     let rollout = Rollout { revision, pods: replies.len() as u32, pods_in_force: pods_in_force as u32 };
     Ok(Pods { rollout, lag, trouble: pods.iter().find_map(trouble) })
+}
+
+async fn nudge(api: &Api<Pod>, pod: &Pod, value: &str) -> kube::Result<()> {
+    if pod.annotations().get(FILES_ANNOTATION).is_some_and(|noted| noted == value) {
+        return Ok(());
+    }
+    let patch = Patch::Merge(json!({"metadata": {"annotations": {FILES_ANNOTATION: value}}}));
+    match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+        outcome => outcome.map(drop),
+    }
 }
 
 fn ready_address(pod: &Pod) -> Option<&str> {

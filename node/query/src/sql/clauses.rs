@@ -12,10 +12,13 @@ use serde_json::{Map, Value as Json};
 
 use super::REPEAT_MARK;
 
+/// Planning cannot be interrupted, and its time grows with the square of an expression's depth or faster.
+const MAX_DEPTH: usize = 256;
+
 /// Moves SETTINGS into `settings`, PREWHERE into WHERE, and `params` into their places. Returns the names of the
 /// table functions that the query calls.
 pub fn rewrite(query: &mut Query, params: &Map<String, Json>, settings: &mut SettingOverrides) -> Result<Vec<String>> {
-    let mut rewriter = Rewriter { params, settings, functions: Vec::new() };
+    let mut rewriter = Rewriter { params, settings, functions: Vec::new(), depth: 0 };
     query.visit(&mut rewriter).break_value().map_or(Ok(rewriter.functions), Err)
 }
 
@@ -23,6 +26,7 @@ struct Rewriter<'a> {
     params: &'a Map<String, Json>,
     settings: &'a mut SettingOverrides,
     functions: Vec<String>,
+    depth: usize,
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
@@ -70,7 +74,16 @@ impl VisitorMut for Rewriter<'_> {
         refuse_if(is_sampled, "sampling is not supported; filter by random() instead")
     }
 
+    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+        self.depth -= 1;
+        ControlFlow::Continue(())
+    }
+
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return refuse_if(true, &format!("an expression chains over {MAX_DEPTH} operators; use IN, or brackets"));
+        }
         let Expr::Value(value) = expr else { return ControlFlow::Continue(()) };
         let Value::Placeholder(name) = &value.value else { return ControlFlow::Continue(()) };
         let missing =

@@ -165,6 +165,7 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
         ("SELECT $x", InvalidQuery, "params"),
         ("", InvalidQuery, "empty"),
         (&long, InvalidQuery, "operators"),
+        (&long[..600], InvalidQuery, "over 256"),
         (&deep, InvalidQuery, "recursion"),
         (
             "SELECT sum(value) FROM generate_series(1, 1000000000000) SETTINGS max_execution_time = 1",
@@ -179,5 +180,5 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
     ] {
         assert_fails(server.client.query(sql).await, code, cause);
     }
-    assert_eq!(server.column(&format!("SELECT 1{} AS n", "+1".repeat(4_990))).await, json!([4_991]));
+    assert_eq!(server.column(&format!("SELECT 1{} AS n", "+1".repeat(255))).await, json!([256]));
 }
