@@ -13,21 +13,36 @@ from kubernetes.harness.manifests import cluster, rows, stream, table
 from kubernetes.harness.namespace import Namespace, eventually, new_namespace
 from kubernetes.harness.release import Release
 from kubernetes.harness.store import SERVERS, WORKERS, Store
-from kubernetes.harness.surroundings import STEP_SECONDS
+from kubernetes.harness.surroundings import EXAMPLES, STEP_SECONDS
 
 
 def test_chart_without_values_stores_rows_in_one_pod_on_a_volume(
     namespace: Namespace, store: Store, api: Connection
 ) -> None:
-    namespace.apply(table("app-logs"), stream("checkout", table="app-logs"))
-    namespace.wait_until_ready("stream/checkout")
+    namespace.apply(table("web-logs"), stream("frontend", table="web-logs"))
+    namespace.wait_until_ready("stream/frontend")
 
-    api.append("app_logs", "checkout", rows(3), offset=0)
+    api.append("web_logs", "frontend", rows(3), offset=0)
 
-    assert api.column("SELECT body FROM app_logs ORDER BY id") == ["row 0", "row 1", "row 2"]
+    assert api.column("SELECT body FROM web_logs ORDER BY id") == ["row 0", "row 1", "row 2"]
     assert (len(store.pods(SERVERS)), store.pods(WORKERS)) == (1, [])
     assert namespace.get("pvc/main-data")["status"]["phase"] == "Bound"
     assert namespace.get(store.reference)["status"]["url"] == f"http://main.{namespace.name}.svc:8740"
+
+
+def test_eddyline_apply_and_kubectl_apply_take_the_same_file(
+    namespace: Namespace, store: Store, api: Connection
+) -> None:
+    example = EXAMPLES / "app-logs.yaml"
+    command = ["eddyline", "apply", "--url=http://127.0.0.1:8740", f"--token={api.token}", "-f", "-"]
+    namespace.kubectl("exec", "--stdin", store.deployment(SERVERS), "--", *command, stdin=example.read_text())
+    api.append("app_logs", "checkout", [{"at": 0, "message": "first"}])
+    spec = api.table("app_logs")["spec"]
+
+    namespace.kubectl("apply", f"--filename={example}")
+
+    assert namespace.wait_until_ready("stream/checkout")["status"]["nextOffset"] == 1
+    assert api.table("app_logs")["spec"] == spec
 
 
 def test_helm_test_passes(release: Release) -> None:

@@ -2,7 +2,7 @@ import pytest
 
 from kubernetes.harness.manifests import cluster, stream, table
 from kubernetes.harness.namespace import Namespace, Object
-from kubernetes.harness.surroundings import REPOSITORY, CommandError
+from kubernetes.harness.surroundings import EXAMPLES, CommandError
 
 CATALOG = {"secretRef": {"name": "pg", "key": "url"}}
 STORE = {"url": "s3://bucket/prefix"}
@@ -33,10 +33,10 @@ FROZEN: dict[str, tuple[Object, Object, str]] = {
 
 
 def test_api_server_accepts_every_example(namespace: Namespace) -> None:
-    examples = sorted((REPOSITORY / "crds" / "examples").glob("*.yaml"))
+    examples = sorted(EXAMPLES.glob("*.yaml"))
     assert examples
     for example in examples:
-        # Under another namespace's name, none of them meets an object of these tests.
+        # In this namespace, their names are taken.
         namespace.kubectl("create", "--namespace=default", "--dry-run=server", f"--filename={example}")
 
 

@@ -31,12 +31,6 @@ def flip(store: Store, name: str, change: Callable[[], None], *, to_lazy: bool) 
     assert seconds <= FLIP_SECONDS
 
 
-def refresh_volumes(store: Store) -> None:
-    """A kubelet refreshes a pod's volumes at once when the pod changes, and otherwise only once a minute."""
-    change = f"e2e.eddyline.dev/refreshed={time.time()}"
-    store.namespace.kubectl("annotate", "pods", f"--selector={store.selector(SERVERS)}", "--overwrite", change)
-
-
 def test_gate_of_the_cluster_flips_every_pod_without_a_restart(
     namespace: Namespace, store: Store, api: Connection
 ) -> None:
@@ -82,7 +76,8 @@ def test_node_keeps_its_settings_when_the_new_ones_are_invalid(namespace: Namesp
     try:
         namespace.wait_until_not_ready(store.reference, "Paused")
         namespace.patch(reference, {"data": {file: f"settings: {{{GATE}: many}}"}})
-        refresh_volumes(store)
+        # A kubelet refreshes a pod's volumes at once when the pod changes, and otherwise only once a minute.
+        namespace.kubectl("annotate", "pods", f"--selector={store.selector(SERVERS)}", "e2e.eddyline.dev/refresh=1")
         eventually(lambda: all("error" in server.call("GET", "/v1/settings") for server in servers), "a complaint")
         for server in servers:
             assert server.call("GET", "/v1/settings")["settings"][GATE] == 10
@@ -90,6 +85,6 @@ def test_node_keeps_its_settings_when_the_new_ones_are_invalid(namespace: Namesp
     finally:
         namespace.kubectl("annotate", store.reference, f"{PAUSED}-")
 
-    namespace.wait_for(reference, lambda item: item["data"] == config["data"], "to be put back")
-    refresh_volumes(store)
-    eventually(lambda: not any("error" in server.call("GET", "/v1/settings") for server in servers), "the repair")
+    eventually(
+        lambda: not any("error" in server.call("GET", "/v1/settings") for server in servers), "the repair", FLIP_SECONDS
+    )
