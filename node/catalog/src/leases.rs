@@ -1,6 +1,6 @@
 //! The storage optimizer's work: leasing inputs, and swapping them for the file made of them.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use eddyline_api::Result;
 use eddyline_api::wire::StreamType;
@@ -126,7 +126,21 @@ impl Catalog {
         let expires_at = transaction.now().await? + term.as_millis() as u64;
         let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4)";
         transaction.execute(sql, values![output, table, server, expires_at]).await?;
-        transaction.commit().await.map(|()| Some(lease))
+        let committed = transaction.commit().await;
+        if committed.is_err() {
+            // It may have landed, and nobody else revokes a live node's lease before its term.
+            let catalog = self.clone();
+            tokio::spawn(async move { catalog.keep_abandoning(table, output, Duration::ZERO, term).await });
+        }
+        committed.map(|()| Some(lease))
+    }
+
+    /// Tries `abandon` until it works, or until the lease has run out anyway.
+    pub async fn keep_abandoning(&self, table: TableId, output: FileId, pause: Duration, term: Duration) {
+        let started = Instant::now();
+        while self.abandon(table, output, pause).await.is_err() && started.elapsed() < term {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
     }
 
     /// Retires the lease's inputs and publishes `file` in their place, at once. Returns false if the lease was

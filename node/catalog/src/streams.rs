@@ -94,7 +94,10 @@ impl Catalog {
                 return Err(stream.wrong_state("a stream's type never changes, so delete it or use another name"));
             }
             Some(stream) => {
-                transaction.execute("UPDATE streams SET ttl_millis = $1 WHERE id = $2", values![ttl, stream.id]).await?
+                // A new `ttl` counts from now, or it could discard hidden rows at once.
+                let sql = "UPDATE streams SET ttl_millis = $1, active_at = $2 WHERE id = $3 AND COALESCE(ttl_millis, -1) <> COALESCE($1, -1)";
+                let now = transaction.now().await?;
+                transaction.execute(sql, values![ttl, now, stream.id]).await?
             }
             None => {
                 let (id, now) = (transaction.new_id().await?, transaction.now().await?);

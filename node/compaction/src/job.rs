@@ -35,20 +35,9 @@ impl Optimizer {
         };
         METRICS.jobs.with_label_values(&[kind, outcome]).inc();
         if let Some(pause) = pause {
-            self.abandon(&lease, pause).await?;
+            self.catalog.keep_abandoning(lease.table, lease.output, pause, LEASE_TERM).await;
         }
         published.map(drop)
-    }
-
-    /// Keeps trying, since a lease that stays blocks its inputs for the rest of its term.
-    async fn abandon(&self, lease: &Lease, pause: Duration) -> Result<()> {
-        for _ in 0..LEASE_TERM.as_secs() / PAUSE_AFTER_FAULT.as_secs() {
-            if self.catalog.abandon(lease.table, lease.output, pause).await.is_ok() {
-                return Ok(());
-            }
-            tokio::time::sleep(PAUSE_AFTER_FAULT).await;
-        }
-        self.catalog.abandon(lease.table, lease.output, pause).await
     }
 
     async fn rewrite(&self, name: &str, lease: &Lease) -> Result<NewFile> {

@@ -1,6 +1,7 @@
 //! Appends, flushes and finalizes, from the request to the writer.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use eddyline_api::wire::{AppendReply, FlushReply, Format, MAX_CHECKPOINT_BYTES, RowCount, RowsReply};
 use eddyline_api::{BadRows, Error, ErrorCode, Result};
 use eddyline_catalog::{Stream, Table};
-use eddyline_storage::batch_bytes;
+use eddyline_storage::{ROW_OVERHEAD_BYTES, batch_bytes};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -29,13 +30,15 @@ const MAX_GROWTH: u64 = 4;
 pub struct Body {
     pub bytes: Bytes,
     options: ReadOptions,
+    /// What the request held before any decoding.
+    reserved_bytes: u64,
     /// Covers the bytes, and grows with what is made of them.
     reservation: Arc<Mutex<Reservation>>,
 }
 
 impl Body {
     pub fn new(bytes: Bytes, options: ReadOptions, reservation: Reservation) -> Self {
-        Self { bytes, options, reservation: Arc::new(Mutex::new(reservation)) }
+        Self { bytes, options, reserved_bytes: reservation.bytes(), reservation: Arc::new(Mutex::new(reservation)) }
     }
 }
 
@@ -69,7 +72,8 @@ fn decode(table: &Table, body: &Body, divert: bool, max_body_bytes: u64) -> Resu
     let (mut reservation, max_bytes) =
         (body.reservation.lock(), max_body_bytes.saturating_mul(MAX_GROWTH).min(1 << 30));
     let too_large = |what, limit| Error::too_large(what, limit, "send fewer rows at a time");
-    let held = reservation.bytes();
+    let held = body.reserved_bytes;
+    reservation.resize(held)?;
     let plain = input::decompress(body.bytes.clone(), |bytes| match bytes > max_body_bytes {
         true => Err(too_large("the decompressed body", max_body_bytes)),
         false => reservation.resize(held + bytes),
@@ -78,11 +82,12 @@ fn decode(table: &Table, body: &Body, divert: bool, max_body_bytes: u64) -> Resu
     loop {
         let mut decoder =
             Decoder::new(Source::Bytes(plain.clone()), &options, &table.definition.spec, divert, max_bytes)?;
-        let (mut decoded, mut bytes) = (Decoded::default(), 0);
+        let (mut decoded, mut bytes, mut rows) = (Decoded::default(), 0, 0);
         let mut read_all = || {
             while let Some((batch, rejected)) = decoder.next_batch()? {
                 bytes += batch_bytes(&batch) + rejected.iter().map(|row| row.raw.len() as u64 + 256).sum::<u64>();
-                if bytes > max_bytes {
+                rows += batch.num_rows() as u64;
+                if bytes + rows * ROW_OVERHEAD_BYTES > max_bytes {
                     return Err(too_large("the decoded size of the rows", max_bytes));
                 }
                 reservation.resize(held + bytes)?;
@@ -102,7 +107,8 @@ fn decode(table: &Table, body: &Body, divert: bool, max_body_bytes: u64) -> Resu
 impl StreamServer {
     /// Appends to the default stream.
     pub async fn append(&self, name: &str, body: Body) -> Result<RowsReply> {
-        self.with_table(name, |table, is_fresh| self.try_append(table, is_fresh, &body)).await
+        let has_diverted = AtomicBool::new(false);
+        self.with_table(name, |table, is_fresh| self.try_append(table, is_fresh, &body, &has_diverted)).await
     }
 
     pub async fn append_to(
@@ -164,7 +170,13 @@ impl StreamServer {
         tokio::task::spawn_blocking(move || decode(&table, &body, divert, max_body_bytes)).await?
     }
 
-    async fn try_append(&self, table: Arc<Table>, is_fresh: bool, body: &Body) -> Result<Option<RowsReply>> {
+    async fn try_append(
+        &self,
+        table: Arc<Table>,
+        is_fresh: bool,
+        body: &Body,
+        has_diverted: &AtomicBool,
+    ) -> Result<Option<RowsReply>> {
         let divert = table.definition.spec.input.bad_rows == BadRows::Divert;
         let decoded = self.decode(table.clone(), body, divert).await?;
         let (rows, rejected) = (decoded.rows(), decoded.rejected.len() as u64);
@@ -172,13 +184,14 @@ impl StreamServer {
         if rows == 0 && !is_fresh {
             return Ok(None);
         }
-        if rejected > 0 {
+        if rejected > 0 && !has_diverted.load(Relaxed) {
             // Bad rows go first: if their table refuses them for good, a resend must not double the good ones.
             if rows > 0 && self.writer(&table, None).await?.is_none() {
                 return Ok(None);
             }
             let stored = self.store_rejected(&table, &decoded.rejected, body).await;
             stored.map_err(|error| error.within("cannot store the bad rows"))?;
+            has_diverted.store(true, Relaxed);
             METRICS.rejected_rows.inc_by(rejected);
         }
         if rows > 0 && !self.write_default(&table, decoded.batches).await? {
@@ -200,10 +213,19 @@ impl StreamServer {
                 + "\n"
         };
         let options = ReadOptions::of_format(Some(Format::Ndjson));
-        let body = Body { bytes: rejected.iter().map(row).collect::<String>().into(), options, ..original.clone() };
+        let (bytes, reserved_bytes) =
+            (rejected.iter().map(row).collect::<String>().into(), original.reservation.lock().bytes());
+        let body = Body { bytes, options, reserved_bytes, ..original.clone() };
+        let is_secret = table.definition.spec.encryption.is_some();
         let attempt = |table: Arc<Table>, _| {
             let body = &body;
             async move {
+                if is_secret && table.definition.spec.encryption.is_none() {
+                    return Err(Error::invalid_request(format!(
+                        "the table {:?} is not encrypted; drop it",
+                        table.name
+                    )));
+                }
                 let batches = self.decode(table.clone(), body, false).await?.batches;
                 Ok(self.write_default(&table, batches).await?.then_some(()))
             }

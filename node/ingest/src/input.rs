@@ -20,7 +20,7 @@ mod time;
 use arrow::array::{ArrayRef, RecordBatch};
 use assembler::Assembler;
 pub use assembler::Rejected;
-use eddyline_api::{ColumnSpec, Error, Result, TableSpec};
+use eddyline_api::{ColumnSpec, ColumnType, Error, Result, TableSpec};
 pub use infer::{column_type_of, infer};
 pub use options::{DateOrder, ReadOptions};
 use source::Reader;
@@ -85,6 +85,10 @@ pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
     let mut builder = builder::Builder::new(&column.column_type, column.epoch_unit);
     let outcome = builder.append(Value::Json(&default.to_string()), &mut builder::Context::new(None, BATCH_BYTES));
     let value = builder.finish();
+    // A bare number has been through a float by now.
+    let is_rounded =
+        default.is_f64() && default.to_string().len() > 16 && matches!(column.column_type, ColumnType::Decimal { .. });
+    let outcome = if is_rounded { Err("write it in quotes, so that it keeps all its digits".into()) } else { outcome };
     let fault = outcome.err().or((!column.nullable && value.is_null(0)).then(|| "it is NULL".to_owned()));
     match fault {
         Some(fault) => {

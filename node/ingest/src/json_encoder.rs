@@ -56,6 +56,21 @@ fn write_string(text: &str, out: &mut Vec<u8>) {
     serde_json::to_writer(out, text).expect("writing to memory cannot fail");
 }
 
+fn write_items(
+    offsets: &[i32],
+    row: usize,
+    [open, close]: [u8; 2],
+    out: &mut Vec<u8>,
+    mut write: impl FnMut(usize, &mut Vec<u8>),
+) {
+    out.push(open);
+    for item in offsets[row]..offsets[row + 1] {
+        out.extend((item > offsets[row]).then_some(b','));
+        write(item as usize, out);
+    }
+    out.push(close);
+}
+
 fn is_one_line_of_json(text: &str) -> bool {
     let mut parser = jiter::Jiter::new(text.as_bytes());
     parser.next_skip().and_then(|()| parser.finish()).is_ok() && !text.contains(['\n', '\r'])
@@ -81,6 +96,29 @@ impl EncoderFactory for Exceptions {
                 let bytes = cast(&cast(values, &DataType::LargeBinary)?, &DataType::BinaryView)?;
                 Box::new(With(move |row, out: &mut Vec<u8>| {
                     write_string(&STANDARD.encode(bytes.as_binary_view().value(row)), out)
+                }))
+            }
+            // arrow-json shows a factory the field of the list or the map, and not that of its values.
+            DataType::List(element) => {
+                let (list, mut elements) =
+                    (values.as_list::<i32>(), JsonEncoder::new(element, values.as_list::<i32>().values())?);
+                Box::new(With(move |row, out: &mut Vec<u8>| {
+                    write_items(list.offsets(), row, *b"[]", out, |item, out| elements.write(item, out))
+                }))
+            }
+            DataType::Map(..) => {
+                let (map, fields) = (values.as_map(), values.as_map().entries().fields());
+                let (mut keys, mut items) =
+                    (JsonEncoder::new(&fields[0], map.keys())?, JsonEncoder::new(&fields[1], map.values())?);
+                Box::new(With(move |row, out: &mut Vec<u8>| {
+                    write_items(map.offsets(), row, *b"{}", out, |item, out| {
+                        match keys.text(item) {
+                            quoted if quoted.starts_with('"') => out.extend_from_slice(quoted.as_bytes()),
+                            bare => write_string(bare, out),
+                        }
+                        out.push(b':');
+                        items.write(item, out);
+                    });
                 }))
             }
             floating if floating.is_floating() => {

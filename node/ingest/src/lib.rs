@@ -32,6 +32,7 @@ pub use membership::{Membership, Pin};
 pub use peers::{LogLength, Peers};
 use quick_cache::sync::Cache;
 pub use routing::Routed;
+pub use tables::rejected_table_name;
 pub use view::View;
 
 const CACHED_TABLES: usize = 1_000;

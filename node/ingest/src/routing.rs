@@ -156,6 +156,10 @@ impl StreamServer {
         }
         let Some(writer) = self.writer(table, own_streamlet).await? else { return Ok(Route::Stale) };
         if let Some(stream) = self.catalog.attach(stream.id, &writer.streamlet).await? {
+            if !self.membership.takes_streams() {
+                // The hand-over began meanwhile, and may have missed this writer.
+                writer.seal().await;
+            }
             return Ok(Route::Here(writer, Arc::new(stream)));
         }
         if self.catalog.streamlet(writer.streamlet.id).await?.is_none_or(|known| known.sealing) {

@@ -44,7 +44,7 @@ pub struct Writer {
     commands: mpsc::Sender<Command>,
     ledger: Mutex<Ledger>,
     fragment_closed: Notify,
-    /// Changes with each entry.
+    /// Changes with each entry, and when the writer stops.
     written: watch::Sender<()>,
     stopping: CancellationToken,
     stopped: CancellationToken,
@@ -160,6 +160,7 @@ impl Task {
             }
         }
         METRICS.open_streamlets.dec();
+        writer.written.send_replace(());
         drop(self);
     }
 
@@ -180,12 +181,13 @@ impl Task {
                 () = sleep_until(idle_at) => return true,
             };
             let mut bytes = first.change.bytes();
+            let mut rows = first.change.rows();
             let mut group = vec![first];
-            while bytes < MAX_ENTRY_BYTES
+            while bytes + rows * eddyline_storage::ROW_OVERHEAD_BYTES < MAX_ENTRY_BYTES
                 && group.len() < MAX_QUEUED_CHANGES
                 && let Ok(command) = queue.try_recv()
             {
-                bytes += command.change.bytes();
+                (bytes, rows) = (bytes + command.change.bytes(), rows + command.change.rows());
                 group.push(command);
             }
             if !self.commit(group, bytes).await {

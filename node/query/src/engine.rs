@@ -24,7 +24,7 @@ use crate::metrics::METRICS;
 use crate::scan::OpenTable;
 use crate::session::Sessions;
 use crate::sql::{Mode, Spelling, Sql};
-use crate::{Tables, explain, output};
+use crate::{Tables, explain, json, output};
 
 pub struct Engine {
     storage: Storage,
@@ -82,14 +82,16 @@ impl Engine {
             _ => {}
         }
 
-        let state = self.sessions.begin(&execution.tables, execution.memory.clone()).map_err(from_datafusion)?;
-        let (plan, decisions) = plan(&state, sql.statement(&mut spelling)?).await.map_err(from_datafusion)?;
+        let (state, context) =
+            self.sessions.begin(&execution.tables, execution.memory.clone()).map_err(from_datafusion)?;
+        let (plan, decisions, are_json) = plan(&state, sql.statement(&mut spelling)?).await.map_err(from_datafusion)?;
         if sql.mode == Mode::Explain {
             return execution.of_lines("explain", explain::lines(&*plan, &decisions, None));
         }
         decisions.iter().for_each(|decision| METRICS.lazy_decisions.with_label_values(&[decision.reason()]).inc());
-        let batches = execute_stream(plan.clone(), state.task_ctx()).map_err(from_datafusion)?.map_err(from_datafusion);
-        let mut execution = execution.of(output::result_schema(&plan.schema(), &sql.aliases), batches.boxed());
+        let batches = execute_stream(plan.clone(), context).map_err(from_datafusion)?.map_err(from_datafusion);
+        let mut execution =
+            execution.of(output::result_schema(&plan.schema(), &sql.aliases, &are_json), batches.boxed());
         if sql.mode == Mode::ExplainAnalyze {
             while execution.next_batch().await?.is_some() {}
             let lines = explain::lines(&*plan, &decisions, Some(&execution.tables));
@@ -99,14 +101,15 @@ impl Engine {
     }
 }
 
+/// Also returns the lazy rule's decisions, and which result columns are JSON without saying so.
 async fn plan(
     state: &SessionState,
     statement: Statement,
-) -> datafusion::error::Result<(Arc<dyn ExecutionPlan>, Vec<Decision>)> {
-    let logical = state.statement_to_plan(statement).await?;
+) -> datafusion::error::Result<(Arc<dyn ExecutionPlan>, Vec<Decision>, Vec<bool>)> {
+    let (logical, are_json) = json::without_unions(state.statement_to_plan(statement).await?)?;
     SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&logical)?;
     let (logical, decisions) = lazy::rewrite(state.optimize(&logical)?)?;
-    Ok((state.query_planner().create_physical_plan(&logical, state).await?, decisions))
+    Ok((state.query_planner().create_physical_plan(&logical, state).await?, decisions, are_json))
 }
 
 impl Execution {

@@ -7,15 +7,16 @@
 mod engine;
 mod explain;
 mod failure;
+mod json;
 mod lazy;
 mod memory;
 mod metrics;
 mod nan;
+mod operands;
 mod output;
 mod scan;
 mod session;
 mod sql;
-mod timestamps;
 
 use async_trait::async_trait;
 use eddyline_api::Result;

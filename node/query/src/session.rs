@@ -14,7 +14,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
-use datafusion::execution::{SessionState, SessionStateBuilder};
+use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, LogicalPlan};
@@ -24,8 +24,8 @@ use eddyline_api::fold_case;
 
 use crate::memory::QueryMemory;
 use crate::nan::UnsignedNan;
+use crate::operands::Operands;
 use crate::scan::{OpenTable, Provider};
-use crate::timestamps::Timestamps;
 
 pub struct Sessions {
     template: SessionState,
@@ -46,21 +46,25 @@ impl Sessions {
         options.sql_parser.map_string_types_to_utf8view = false;
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
-        rules.insert(0, Arc::new(Timestamps));
+        rules.insert(0, Arc::new(Operands));
         rules.push(Arc::new(UnsignedNan::default()));
         let mut template = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
             .with_default_features()
-            .with_type_planner(Arc::new(Timestamps))
+            .with_type_planner(Arc::new(Operands))
             .with_analyzer_rules(rules)
             .build();
         datafusion_functions_json::register_all(&mut template)?;
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
     }
 
-    /// A session that knows nothing but `tables`.
-    pub fn begin(&self, tables: &[Arc<OpenTable>], memory: Arc<QueryMemory>) -> Result<SessionState> {
+    /// A session that knows nothing but `tables`, and the context to run its plan in.
+    pub fn begin(
+        &self,
+        tables: &[Arc<OpenTable>],
+        memory: Arc<QueryMemory>,
+    ) -> Result<(SessionState, Arc<TaskContext>)> {
         // Spill files are not encrypted.
         let is_secret = tables.iter().any(|table| table.layout.is_encrypted());
         let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
@@ -71,10 +75,22 @@ impl Sessions {
         let tables = tables.iter().map(|table| (fold_case(table.name()), table.clone())).collect();
         catalog.register_schema(&names.default_schema, Arc::new(QueryTables(tables)))?;
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
-        let builder = SessionStateBuilder::new_from_existing(self.template.clone());
-        let mut state = builder.with_catalog_list(Arc::new(catalogs)).with_runtime_env(Arc::new(runtime)).build();
+        let mut state = self.template.clone();
+        state.register_catalog_list(Arc::new(catalogs));
         state.mark_start_execution();
-        Ok(state)
+        // A plan holds its functions, so it runs without another copy of their registry.
+        let (scalar, higher_order, aggregate, window) = Default::default();
+        let context = TaskContext::new(
+            None,
+            String::new(),
+            state.config().clone(),
+            scalar,
+            higher_order,
+            aggregate,
+            window,
+            Arc::new(runtime),
+        );
+        Ok((state, Arc::new(context)))
     }
 }
 

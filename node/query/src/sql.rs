@@ -2,6 +2,7 @@
 
 mod clauses;
 mod spelling;
+mod tokens;
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -15,6 +16,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use eddyline_api::wire::QueryRequest;
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 pub use spelling::Spelling;
+use tokens::keyword;
 
 use crate::failure::from_datafusion;
 
@@ -44,10 +46,6 @@ pub struct Sql<'a> {
     pub aliases: HashMap<String, String>,
 }
 
-fn keyword(token: &TokenWithSpan) -> Keyword {
-    if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
-}
-
 impl<'a> Sql<'a> {
     pub fn parse(request: &'a QueryRequest) -> Result<Self> {
         let text = request.sql.trim_start_matches('\u{feff}');
@@ -60,8 +58,7 @@ impl<'a> Sql<'a> {
             )));
         }
         let mode = take_explain(&mut tokens)?;
-        drop_final(&mut tokens);
-        free_settings(&mut tokens);
+        tokens::repair(&mut tokens);
         let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), result_aliases(&tokens));
         let mut sql = Self { request, tokens, mode, tables, settings, aliases };
 
@@ -153,38 +150,4 @@ fn take_explain(tokens: &mut Vec<TokenWithSpan>) -> Result<Mode> {
     };
     tokens.drain(..length);
     Ok(mode)
-}
-
-/// Removes the FINAL of `FROM table [[AS] alias] FINAL`, which the parser would take for an alias.
-fn drop_final(tokens: &mut Vec<TokenWithSpan>) {
-    let is_word = |token: &TokenWithSpan| matches!(token.token, Token::Word(_));
-    let is_alias = |token: &TokenWithSpan| is_word(token) && keyword(token) == Keyword::NoKeyword;
-    for position in
-        (0..tokens.len()).rev().filter(|position| keyword(&tokens[*position]) == Keyword::FINAL).collect::<Vec<_>>()
-    {
-        let before_table = match &tokens[..position] {
-            [rest @ .., table, as_word, _] if is_word(table) && keyword(as_word) == Keyword::AS => rest.last(),
-            [.., from, table] if is_word(table) && matches!(keyword(from), Keyword::FROM | Keyword::JOIN) => Some(from),
-            [rest @ .., table, alias] if is_word(table) && is_alias(alias) => rest.last(),
-            _ => None,
-        };
-        if before_table.is_some_and(|token| matches!(keyword(token), Keyword::FROM | Keyword::JOIN)) {
-            tokens.remove(position);
-        }
-    }
-}
-
-/// Right after a select list, the parser would take SETTINGS for an alias. A `LIMIT ALL` ends the list first.
-fn free_settings(tokens: &mut Vec<TokenWithSpan>) {
-    let is_clause = |window: &[TokenWithSpan]| keyword(&window[0]) == Keyword::SETTINGS && window[2].token == Token::Eq;
-    let Some(position) = tokens.windows(3).rposition(is_clause) else { return };
-    let mut depth = 0;
-    let last_clause =
-        tokens[..position].iter().rev().map(|token| (keyword(token), &token.token)).find(|(keyword, token)| {
-            depth += i32::from(**token == Token::RParen) - i32::from(**token == Token::LParen);
-            depth == 0 && matches!(keyword, Keyword::SELECT | Keyword::LIMIT | Keyword::OFFSET)
-        });
-    if let Some((Keyword::SELECT, _)) = last_clause {
-        tokens.splice(position..position, ["LIMIT", "ALL"].map(|word| TokenWithSpan::wrap(Token::make_keyword(word))));
-    }
 }

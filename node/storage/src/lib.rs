@@ -24,6 +24,9 @@ pub use meter::Meter;
 pub use store::Store;
 pub use types::{arrow_field, arrow_type, batch_bytes, is_json};
 
+/// What a row takes in memory beside its values while it is converted: its identity, and its place in the order.
+pub const ROW_OVERHEAD_BYTES: u64 = 32;
+
 /// A store with its keys and caches. Clones share them.
 #[derive(Clone)]
 pub struct Storage {

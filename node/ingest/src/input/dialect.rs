@@ -21,6 +21,8 @@ pub struct Dialect {
 struct Line {
     width: usize,
     filled: usize,
+    /// Whether a field starts as a number or a date does.
+    has_figures: bool,
     /// How many fields are names of columns.
     names: usize,
 }
@@ -51,6 +53,9 @@ fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line>
         lines.push(Line {
             width: fields.len(),
             filled,
+            has_figures: fields
+                .iter()
+                .any(|field| field.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit())),
             names: fields.iter().filter(|name| names.contains(*name)).count(),
         });
     }
@@ -66,9 +71,15 @@ fn header_line(lines: &[Line]) -> usize {
             title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names)
         };
         let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
+        // Without names to go by, a header must look unlike the rows, and so must not be one.
         let is_likely = match knows_names {
             true => lines.iter().take(MAX_TITLE_LINES + 1).all(|line| line.names <= header.names),
-            false => fits_rows && header.filled * 2 > header.width,
+            false => {
+                fits_rows
+                    && header.filled * 2 > header.width
+                    && !header.has_figures
+                    && rows.iter().any(|row| row.has_figures)
+            }
         };
         is_likely && titles.iter().all(is_above)
     };

@@ -68,7 +68,11 @@ pub fn infer(
             Reader::Json(mut reader) => while reader.read_row(&mut survey)? {},
             Reader::Columnar(reader) => {
                 for field in reader.schema.fields() {
-                    survey.column(field.name()).into_iter().for_each(|column| column.declare(column_type_of(field)));
+                    survey
+                        .column(field.name())
+                        .into_iter()
+                        .filter(|_| !field.data_type().is_null())
+                        .for_each(|column| column.declare(column_type_of(field)));
                 }
             }
         }
@@ -153,6 +157,9 @@ impl Evidence {
     fn declare(&mut self, column_type: ColumnType) {
         if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
             self.declared = Some(column_type);
+        } else if column_type == ColumnType::Float64 && self.declared == Some(ColumnType::Int64) {
+            // pandas turns an integer column into floats once it holds a missing value.
+            self.declared = Some(column_type);
         }
     }
 
@@ -220,6 +227,7 @@ impl Numbers {
             |integer: &ColumnType| integer.integer_range().is_some_and(|(min, max)| min <= self.min && self.max <= max);
         let integer = [ColumnType::Int64, ColumnType::UInt64].into_iter().find(holds);
         match integer.filter(|_| self.decimal_places == 0) {
+            _ if self.needs_float && self.needs_exact => ColumnType::String,
             _ if self.needs_float => ColumnType::Float64,
             Some(integer) => integer,
             None if !self.needs_exact => ColumnType::Float64,

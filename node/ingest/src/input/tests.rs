@@ -101,6 +101,7 @@ fn values_are_read_exactly() {
         ("timestamp", r#""Fri, 01 Mar 2024 12:05 AM -0130""#, json!("2024-03-01T01:35:00Z")),
         ("timestamp", r#""1969-12-31T23:59:59.9999999""#, json!("1969-12-31T23:59:59.999999Z")),
         ("timestamp", "1696576740.25", json!("2023-10-06T07:19:00.250Z")),
+        ("list<json>", r#"[{"a": 1}, 2, "x"]"#, json!([{"a": 1}, 2, "x"])),
         ("json", r#"{"a b": [1, null]}"#, json!({"a b": [1, null]})),
         ("list<struct<X int8, y string>>", r#"[{"x": 1}, null]"#, json!([{"X": 1, "y": null}, null])),
     ] {
@@ -245,6 +246,14 @@ fn arrow_columns_of_other_types_are_converted_or_refused_like_text() {
     );
     assert_eq!(one("string", Arc::new(DictionaryArray::<Int8Type>::from_iter(["a", "b"]))), Ok(json!("b")));
     assert_eq!(one("int8", Arc::new(StringArray::from(vec!["1", "2"]))), Ok(json!(2)));
+    let mut map =
+        arrow::array::MapBuilder::new(None, arrow::array::Int8Builder::new(), arrow::array::StringBuilder::new());
+    for key in [1, 2] {
+        map.keys().append_value(key);
+        map.values().append_value("a");
+        map.append(true).unwrap();
+    }
+    assert_eq!(one("json", Arc::new(map.finish())), Ok(json!({"2": "a"})));
     assert_says(one("int8", Arc::new(Int64Array::from(vec![1, 300]))), "row 1, column \"v\"");
     assert_says(one("int8", Arc::new(Float64Array::from(vec![1.0, 1.5]))), "row 1, column \"v\"");
     assert_says(one("string", Arc::new(BinaryArray::from_iter_values([b"a", b"\xFF"]))), "not UTF-8");
@@ -262,6 +271,19 @@ fn inference_loses_nothing() {
     }
     let json = [r#"{"a": "1", "b": 18446744073709551615}"#, r#"{"B": 1, "c": [1]}"#].map(|body| Ok(source(body)));
     assert_eq!(infer(json, &ReadOptions::default(), MAX_BYTES), Ok(table("a string; b uint64; c json")));
+}
+
+#[test]
+fn a_header_is_not_taken_for_a_title_when_that_would_cost_a_row() {
+    for (csv, columns) in [
+        (",v\n0,10\n1,20\n", "column1 int64; v int64"),
+        ("id,,\n1,a,b\n2,c,d\n", "id int64; column2 string; column3 string"),
+        ("c\n1e5\n9007199254740993\n", "c string"),
+    ] {
+        let mut spec = infer([Ok(source(csv))], &ReadOptions::default(), MAX_BYTES).unwrap();
+        spec.columns.sort_by_key(|column| table(columns).position(&column.name));
+        assert_eq!(spec, table(columns));
+    }
 }
 
 #[test]

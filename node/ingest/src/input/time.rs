@@ -59,7 +59,9 @@ impl Dates {
     fn written(&mut self, text: &str) -> Result<(i64, i64), String> {
         self.parse(text).map_err(|problem| {
             let fault = match (problem, self.order) {
-                (Problem::Ambiguous, _) => "is ambiguous: day or month could come first; set dateOrder to dmy or mdy",
+                (Problem::Ambiguous, _) => {
+                    "is ambiguous: day or month could come first; set dateOrder (--date-order) to dmy or mdy"
+                }
                 (Problem::Year, _) => "needs a year of four digits, from 0001 to 9999",
                 (Problem::Zone, _) => "has an unknown time zone; write Z, UTC or an offset such as +09:00",
                 (Problem::Unreadable, Some(DateOrder::DayFirst)) => "is not a date or time, with dateOrder dmy",

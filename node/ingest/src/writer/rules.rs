@@ -36,6 +36,14 @@ impl Change {
         if let Self::Append { batches, .. } = self { batches.iter().map(batch_bytes).sum() } else { 0 }
     }
 
+    pub fn rows(&self) -> u64 {
+        if let Self::Append { batches, .. } = self {
+            batches.iter().map(|batch| batch.num_rows() as u64).sum()
+        } else {
+            0
+        }
+    }
+
     /// Moves `position` and adds the rows to `draft`, or fails and changes neither.
     pub fn apply(
         self,

@@ -102,14 +102,23 @@ impl<'a> Rows<'a> {
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }
 
+    /// Keeps the rows at these ascending positions among the selected ones.
+    pub fn keep(&mut self, positions: &UInt32Array) -> Result<()> {
+        self.selection = self.selection.at(positions.values().iter().map(|position| *position as usize));
+        for array in self.columns.values_mut() {
+            *array = take(array, positions, None)?;
+        }
+        Ok(())
+    }
+
     /// Keeps the rows for which `mask` is true.
     pub fn retain(&mut self, mask: &BooleanArray) -> Result<()> {
         let filter = FilterBuilder::new(mask).optimize().build();
         if filter.count() == mask.len() {
             return Ok(());
         }
-        let kept = self.selection.rows().zip(mask).filter(|(_, is_kept)| *is_kept == Some(true));
-        self.selection = kept.map(|(row, _)| row..row + 1).collect();
+        let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
+        self.selection = self.selection.at(kept.set_indices());
         for array in self.columns.values_mut() {
             *array = filter.filter(array)?;
         }

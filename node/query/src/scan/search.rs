@@ -21,7 +21,7 @@ use crate::failure::external;
 /// A round visits this many of the best candidates at once. Rounds start narrow, to read little when a few pages
 /// settle the answer, and widen, to make few trips when not.
 const FIRST_WIDTH: usize = 4;
-const GROWTH: usize = 4;
+const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
 const CONCURRENT_PARTS: usize = 16;
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, LargeBinaryArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array, new_null_array};
 use arrow::compute::{SortOptions, interleave};
 use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
@@ -66,7 +66,7 @@ impl Keys {
             formulas,
             converter: RowConverter::new(fields)?,
             leading,
-            wanted: top_n.skip + top_n.limit,
+            wanted: (top_n.skip + top_n.limit).max(1),
             dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
             description: top_n.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         })
@@ -83,18 +83,26 @@ impl Keys {
             values.push(formula.evaluate(rows).await?);
         }
         let keys = self.converter.convert_columns(&values)?;
-        let key = |row: &usize| keys.row(*row).data();
-        let mut best: Vec<_> =
-            (0..keys.num_rows()).filter(|row| to_beat.is_none_or(|to_beat| key(row) < to_beat.as_slice())).collect();
-        if best.len() > self.wanted {
-            best.select_nth_unstable_by_key(self.wanted, key);
+        let (mut best, mut to_beat) = (Vec::new(), to_beat.map(Vec::as_slice));
+        let cut = |best: &mut Vec<(_, usize)>| {
+            let (_, (last, _), _) = best.select_nth_unstable(self.wanted - 1);
+            let last = *last;
             best.truncate(self.wanted);
-            best.sort_unstable();
+            last
+        };
+        for (row, key) in keys.iter().map(|key| key.data()).enumerate() {
+            if to_beat.is_none_or(|to_beat| key < to_beat) {
+                best.push((key, row));
+                // Each cut raises the bar, so most rows cost one comparison.
+                to_beat = if best.len() / 2 > self.wanted { Some(cut(&mut best)) } else { to_beat };
+            }
         }
-        let mut is_kept = vec![false; keys.num_rows()];
-        best.iter().for_each(|row| is_kept[*row] = true);
-        rows.retain(&BooleanArray::from(is_kept))?;
-        Ok(Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(key))))
+        if best.len() > self.wanted {
+            cut(&mut best);
+        }
+        best.sort_unstable_by_key(|(_, row)| *row);
+        rows.keep(&UInt32Array::from_iter_values(best.iter().map(|(_, row)| *row as u32)))?;
+        Ok(Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(|(key, _)| key))))
     }
 }
 

@@ -4,8 +4,8 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, Expr, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor, Value, VisitMut,
-    VisitorMut,
+    Array, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, LimitClause, Query, Select, SelectItem,
+    SetExpr, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
 };
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 use serde_json::{Map, Value as Json};
@@ -67,15 +67,20 @@ impl VisitorMut for Rewriter<'_> {
 
     fn pre_visit_table_factor(&mut self, table: &mut TableFactor) -> ControlFlow<Error> {
         if let TableFactor::Table { name, args: Some(_), .. } | TableFactor::Function { name, .. } = table {
-            self.functions.push(name.to_string());
+            let function = name.to_string().to_lowercase();
+            *name = vec![Ident::new(&function)].into();
+            self.functions.push(function);
         }
         let is_sampled =
             matches!(table, TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. });
         refuse_if(is_sampled, "sampling is not supported; filter by random() instead")
     }
 
-    fn post_visit_expr(&mut self, _: &mut Expr) -> ControlFlow<Error> {
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         self.depth -= 1;
+        if let Some(exact) = beyond_floats(expr) {
+            *expr = exact;
+        }
         ControlFlow::Continue(())
     }
 
@@ -91,6 +96,23 @@ impl VisitorMut for Rewriter<'_> {
         let value = name.strip_prefix('$').and_then(|name| self.params.get(name)).ok_or_else(missing).map(literal);
         flow(value.map(|value| *expr = value))
     }
+}
+
+/// A number with more digits than a float keeps, as a decimal.
+fn beyond_floats(expr: &Expr) -> Option<Expr> {
+    let Expr::Value(ValueWithSpan { value: Value::Number(text, _), .. }) = expr else { return None };
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let digits = (whole.len() + fraction.len()) as u64;
+    let is_kept = text.parse::<u64>().is_ok() || text.parse::<f64>().ok()?.to_string() == *text;
+    ((16..=38).contains(&digits) && !is_kept && text.bytes().all(|digit| digit.is_ascii_digit() || digit == b'.')).then(
+        || Expr::Cast {
+            kind: CastKind::Cast,
+            expr: Box::new(Expr::value(Value::SingleQuotedString(text.clone()))),
+            data_type: DataType::Decimal(ExactNumberInfo::PrecisionAndScale(digits, fraction.len() as i64)),
+            array: false,
+            format: None,
+        },
+    )
 }
 
 /// A node of the syntax tree, so that no parameter is ever parsed as SQL.

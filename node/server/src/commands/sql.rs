@@ -25,6 +25,7 @@ enum Output {
 #[derive(clap::Args)]
 pub struct Flags {
     /// Without it, a prompt, or the query on standard input.
+    #[arg(allow_hyphen_values = true)]
     query: Option<String>,
     /// How to print the result.
     #[arg(long, default_value = "table")]

@@ -3,7 +3,7 @@
 use axum::response::Response;
 use eddyline_api::wire::TableInfo;
 use eddyline_api::wire::{CommitRequest, StreamList, TableList, TableStatus};
-use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_api::{BadRows, Error, ErrorCode, Result, Rights, TableSpec};
 use eddyline_catalog::Table;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -27,7 +27,11 @@ pub async fn list(call: Call) -> Result<Response> {
 }
 
 pub async fn put(call: Call) -> Result<Response> {
-    call.node.streams.put_table(call.table(), call.json().await?).await?;
+    let spec: TableSpec = call.json().await?;
+    if spec.input.bad_rows == BadRows::Divert {
+        call.caller.check(Rights::Admin, Some(&eddyline_ingest::rejected_table_name(call.table())))?;
+    }
+    call.node.streams.put_table(call.table(), spec).await?;
     get(call).await
 }
 

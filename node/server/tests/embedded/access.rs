@@ -8,6 +8,7 @@ use crate::server::{Server, arrays, assert_fails, command, spec, wait_until};
 
 const TOKENS: &str = "- {name: root, token: a, rights: admin}\n\
                       - {name: shipper, token: w, rights: write, tables: [Logs]}\n\
+                      - {name: owner, token: o, rights: admin, tables: [logs]}\n\
                       - {name: analyst, token: r, rights: read, tables: [logs]}\n";
 
 fn client(server: &Server, token: &str) -> Client {
@@ -33,6 +34,10 @@ async fn a_token_has_its_rights_on_its_tables_in_routes_and_in_sql() {
     assert_fails(reader.append("logs", Format::Csv, "v\na\n".into()).await, Forbidden, "needs write");
     assert_fails(writer.append("secrets", Format::Csv, "v\na\n".into()).await, Forbidden, "secrets");
     assert_fails(writer.drop_table("logs").await, Forbidden, "needs admin");
+    let diverting =
+        serde_json::from_value(json!({"columns": spec("v string")["columns"], "input": {"badRows": "divert"}}))
+            .unwrap();
+    assert_fails(client(&server, "o").put_table("logs", &diverting).await, Forbidden, "logs_rejected");
     assert_fails(reader.settings(Some("secrets")).await, Forbidden, "secrets");
     for sql in [
         "SELECT * FROM logs WHERE v IN (SELECT v FROM secrets)",

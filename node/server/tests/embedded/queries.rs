@@ -114,9 +114,41 @@ async fn timestamps_of_any_year_compare_with_literals() {
         ("SELECT at FROM {t} WHERE at >= TIMESTAMP '9999-01-01 00:00:00'", json!(["9999-01-01T00:00:00Z"])),
         ("SELECT count(*) FROM {t} WHERE at BETWEEN '2000-01-01' AND '9999-12-31'", json!([1])),
         ("SELECT count(*) FROM {t} WHERE at < now() - INTERVAL '1 day'", json!([1])),
+        ("SELECT count(*) FROM {t} WHERE at::date > now() AND coalesce(at, '9999-12-31 10:00') > now()", json!([1])),
         ("SELECT count(*) FROM {t} WHERE at > DATE '2024-01-01'", json!([1])),
     ];
     check("at timestamp", &["at\n1400-01-01T00:00:00.000001Z\n", "at\n9999-01-01\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn literals_beside_decimals_keep_every_digit() {
+    let queries = [
+        ("SELECT m FROM {t} WHERE m = 12345678.123456789", json!(["12345678.123456789"])),
+        ("SELECT m FROM {t} WHERE m > 12345678.1234567891", json!(["12345678.123456790"])),
+        ("SELECT m * 1.1 FROM {t} WHERE m IN (0.13, -1.5)", json!(["0.1430000000"])),
+        ("SELECT 123456789012.123456789::decimal(30,9) FROM {t} LIMIT 1", json!(["123456789012.123456789"])),
+        ("SELECT count(*) FROM {t} WHERE x > 0.12345678901234567891 AND x > m", json!([1])),
+    ];
+    check("m decimal(20,9); x float64", &["m,x\n0.13,NaN\n12345678.123456789,0\n", "m\n12345678.12345679\n"], &queries)
+        .await;
+}
+
+#[tokio::test]
+async fn json_operators_bind_tightly_and_give_json() {
+    let queries = [
+        (
+            "SELECT j->'user' FROM {t} a FINAL, RANGE(1) WHERE a.j->'user'->>'tag' = 'b' AND j->>'none' IS NULL",
+            json!([{"tag": "b"}]),
+        ),
+        ("SELECT j->>'n' AS n FROM {t} ORDER BY n", json!(["10", "9"])),
+        ("SELECT j->'user'->'tag', wide FROM {t} ORDER BY (j->'n')::bigint DESC LIMIT 1", json!(["b"])),
+    ];
+    check(
+        "j json",
+        &[r#"{"j": {"n": 9, "user": {"tag": "a"}}}"#, r#"{"j": {"n": 10, "user": {"tag": "b"}}}"#],
+        &queries,
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -162,6 +194,7 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
         ("SELECT 1 SETTINGS max_threads = 1", InvalidQuery, "no setting"),
         ("SELECT 1 SETTINGS use_primary_key = 'maybe'", InvalidQuery, "true, false"),
         ("SELECT * FROM t FORMAT CSV", InvalidQuery, "Accept"),
+        ("SELECT '{}'->'a' AS j ORDER BY j", InvalidQuery, "no order"),
         ("SELECT $x", InvalidQuery, "params"),
         ("", InvalidQuery, "empty"),
         (&long, InvalidQuery, "operators"),

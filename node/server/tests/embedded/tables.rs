@@ -64,6 +64,26 @@ async fn bad_rows_are_diverted_on_the_default_stream_only() {
 }
 
 #[tokio::test]
+async fn bad_rows_of_an_encrypted_table_never_go_to_a_plain_one() {
+    let server = Server::with(&["--keys", "."], &[("key", &format!("{}=", "A".repeat(43)))]).await;
+    let table = json!({"columns": [{"name": "k", "type": "int8"}], "input": {"badRows": "divert"}, "encryption": {"key": "key"}});
+    server.put("t", table).await.unwrap();
+    server.client.drop_table("t_rejected").await.unwrap();
+    server.put("t_rejected", spec("at timestamp; reason string; column string; raw string")).await.unwrap();
+    assert_fails(server.post("t/rows", "k\n1\nsecret\n").await, InvalidRequest, "not encrypted");
+    assert_eq!(server.column("SELECT count(*) FROM t").await, json!([0]));
+}
+
+#[tokio::test]
+async fn an_append_that_is_decoded_again_needs_no_more_memory() {
+    let server = Server::with(&["--append-memory", "3Mi"], &[]).await;
+    for columns in ["v string", "v string; added int8"] {
+        server.put("t", spec(columns)).await.unwrap();
+        server.post("t/rows", format!("v\n{}\n", "a".repeat(1_200_000))).await.unwrap();
+    }
+}
+
+#[tokio::test]
 async fn a_later_date_settles_the_order_of_day_and_month() {
     let server = Server::start().await;
     server.put("t", spec("d date")).await.unwrap();

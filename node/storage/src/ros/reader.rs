@@ -32,6 +32,18 @@ impl Selection {
         }
     }
 
+    /// The rows at these ascending positions among the selected ones.
+    pub fn at(&self, positions: impl Iterator<Item = usize>) -> Self {
+        let (mut range, mut passed) = (0, 0);
+        let row = |position: usize| {
+            while position - passed >= self.0[range].len() {
+                (range, passed) = (range + 1, passed + self.0[range].len());
+            }
+            self.0[range].start + position - passed
+        };
+        positions.map(row).map(|row| row..row + 1).collect()
+    }
+
     pub fn count(&self) -> usize {
         self.0.iter().map(ExactSizeIterator::len).sum()
     }

@@ -37,6 +37,30 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+/// A few pages that the kernel has in memory are read in less time than it takes to wake another thread.
+#[cfg(target_os = "linux")]
+fn read_cached(path: &Path, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
+    const MAX_BYTES: u64 = 256 << 10;
+    let is_small = ranges.iter().map(|range| range.end - range.start).sum::<u64>() <= MAX_BYTES;
+    let file = is_small.then(|| File::open(path))?.ok()?;
+    let read = |range: &Range<u64>| {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        let read = rustix::io::preadv2(
+            &file,
+            &mut [io::IoSliceMut::new(&mut bytes)],
+            range.start,
+            rustix::io::ReadWriteFlags::NOWAIT,
+        );
+        (read == Ok(bytes.len())).then(|| bytes.into())
+    };
+    ranges.iter().map(read).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_cached(_: &Path, _: &[Range<u64>]) -> Option<Vec<Bytes>> {
+    None
+}
+
 fn partial(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
@@ -75,6 +99,9 @@ impl Directory {
     /// A range that passes the end of the file comes back short.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
         count_requests("get", ranges.len());
+        if let Some(parts) = read_cached(&self.path(path), &ranges) {
+            return Ok(Some(parts));
+        }
         self.with(path, move |path| {
             let Some(file) = if_found(File::open(path))? else { return Ok(None) };
             let length = file.metadata()?.len();

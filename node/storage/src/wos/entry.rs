@@ -106,8 +106,9 @@ impl Entry {
         self.end() - self.offset
     }
 
+    /// What converting the entry holds in memory.
     pub fn decoded_bytes(&self) -> u64 {
-        self.header.blocks.iter().map(|block| block.decoded_bytes).sum()
+        self.header.blocks.iter().map(|block| block.decoded_bytes + block.rows * crate::ROW_OVERHEAD_BYTES).sum()
     }
 
     pub(crate) fn end(&self) -> u64 {

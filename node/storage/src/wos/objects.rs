@@ -18,7 +18,7 @@ const FIRST_READ_BYTES: u64 = 16 << 10;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// A writer that keeps winning the next number stops at its next report, which the catalog refuses.
-const MAX_SEAL_ATTEMPTS: usize = 10_000;
+const MAX_LOST_RACES: usize = 1_000;
 
 pub async fn find(bucket: &Bucket, log: LogId, number: u64) -> Result<Option<Entry>> {
     let path = paths::entry(log, number);
@@ -65,7 +65,8 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<bool> {
 /// Puts a seal into the first free number from `from` on, and returns the entries before it.
 pub async fn seal(bucket: &Bucket, log: LogId, from: u64) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    for _ in 0..MAX_SEAL_ATTEMPTS {
+    let mut lost_races = 0;
+    while lost_races < MAX_LOST_RACES {
         let number = from + entries.len() as u64;
         match find(bucket, log, number).await? {
             Some(entry) if entry.header.seal => return Ok(entries),
@@ -73,7 +74,7 @@ pub async fn seal(bucket: &Bucket, log: LogId, from: u64) -> Result<Vec<Entry>> 
             None if bucket.create(&paths::entry(log, number), encode_seal(log.streamlet, number)?).await? => {
                 return Ok(entries);
             }
-            None => {}
+            None => lost_races += 1,
         }
     }
     Err(Error::unavailable(format!("streamlet {} is still being written; retry", log.streamlet)))
