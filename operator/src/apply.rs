@@ -9,6 +9,7 @@ use kube::core::{GroupVersionKind, TypeMeta};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
+use crate::cluster::CLUSTER_LABEL;
 use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
@@ -60,17 +61,22 @@ pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> R
         if context.remember(cluster, |memory| memory.applied.get(&key) == Some(&(wanted_hash, version(&live)))) {
             return Ok(live);
         }
-        let is_ours = live.labels().get(crate::cluster::CLUSTER_LABEL) == Some(&cluster.name_any());
-        if !is_ours && wanted["metadata"].get("ownerReferences").is_some_and(|owners| !owners.is_null()) {
+        let is_ours = live.labels().get(CLUSTER_LABEL) == Some(&cluster.name_any());
+        if !is_ours {
             return Err(Fault::new(
                 "Conflict",
-                format!("the {kind} {name} is not this cluster's; remove it, or rename the cluster"),
+                format!(
+                    "the {kind} {name} lacks the label {CLUSTER_LABEL}={}, so it is left alone",
+                    cluster.name_any()
+                ),
             ));
         }
         // Giving an existing object an owner takes the right to delete it, which the operator does without.
         match live.owner_references() {
             [] => wanted["metadata"]["ownerReferences"] = Value::Null,
-            owners if !is_ours || owners.iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()) => {}
+            owners
+                if wanted["metadata"]["ownerReferences"].is_null()
+                    || owners.iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()) => {}
             _ => return Err(Fault::waiting(format!("the {kind} {name} of an earlier cluster is not gone yet"))),
         }
     }

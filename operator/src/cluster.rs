@@ -7,14 +7,17 @@ pub mod secrets;
 
 use std::time::{Duration, Instant};
 
+use eddyline_api::parse_bytes;
 use eddyline_api::wire::{ClusterInfo, StreamState};
 use eddyline_crds::cluster::{ClusterSpec, Scaling};
 use eddyline_crds::{Cluster, Replicas};
 use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
 use scaling::{Bounds, Decision};
 use secrets::Secrets;
+use serde_json::Value;
 
 use crate::apply::apply;
 use crate::context::Context;
@@ -53,7 +56,7 @@ struct Pods {
 }
 
 impl Pods {
-    fn of(deployment: &serde_json::Value) -> Self {
+    fn of(deployment: &Value) -> Self {
         let count = |part: &str, field: &str| deployment[part][field].as_u64().unwrap_or(0) as u32;
         let replicas = Replicas { desired: count("spec", "replicas"), ready: count("status", "readyReplicas") };
         Self { replicas, are_outdated: count("status", "updatedReplicas") < count("status", "replicas") }
@@ -91,12 +94,15 @@ impl Reconciler for ClusterSpec {
         };
 
         let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
-        // A volume cannot shrink or change its class, and that must not keep the pod from running.
+        // A volume may be unable to grow or change its class, and that must not keep the pod from running.
         let mut lesser_fault = secrets.unusable_token.clone().map(Fault::waiting);
-        for object in plan.supporting_objects()? {
+        for mut object in plan.supporting_objects()? {
             let is_volume = object["kind"] == "PersistentVolumeClaim";
+            if is_volume {
+                keep_larger_volume(context, cluster, &mut object).await?;
+            }
             match apply(context, cluster, object).await {
-                Err(fault) if is_volume => lesser_fault = Some(fault),
+                Err(fault) if is_volume && fault.reason != "Conflict" => lesser_fault = Some(fault),
                 outcome => drop(outcome?),
             }
         }
@@ -125,6 +131,20 @@ impl Reconciler for ClusterSpec {
     fn interval(context: &Context) -> Duration {
         context.flags.poll_interval.duration().max(Duration::from_millis(100))
     }
+}
+
+/// A volume cannot shrink.
+async fn keep_larger_volume(context: &Context, cluster: &Cluster, claim: &mut Value) -> Result<(), Fault> {
+    const SIZE: &str = "/spec/resources/requests/storage";
+    let name = claim["metadata"]["name"].as_str().unwrap_or_default();
+    let live = serde_json::json!(context.scope.beside::<PersistentVolumeClaim>(cluster).get_opt(name).await?);
+    let bytes = |size: &Value| parse_bytes(size.as_str()?).ok();
+    if let (Some(live), Some(wanted)) = (live.pointer(SIZE), claim.pointer_mut(SIZE))
+        && bytes(live) > bytes(wanted)
+    {
+        *wanted = live.clone();
+    }
+    Ok(())
 }
 
 /// Applies the role's Deployment with as many replicas as are needed.
@@ -168,7 +188,8 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        Role::CompactionWorker if workers.scaling == Scaling::External && current.is_some() => return Ok(None),
+        // Without a Deployment, that gives one pod: an autoscaler does not scale one up from none.
+        Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;
             let measured = load.map(|load| load.nodes.iter().map(|node| node.bytes_per_second).sum());

@@ -50,7 +50,7 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// The operator's own namespace is being deleted, so it must leave no finalizer behind.
+    /// A namespace that the operator depends on is being deleted, so it must leave no finalizer behind.
     pub is_leaving: AtomicBool,
     /// By the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, Memory)>>,

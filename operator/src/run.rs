@@ -76,7 +76,9 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
     let ok = || get(async || "ok\n");
     let routes = Router::new().route("/healthz", ok()).route("/readyz", ok()).route("/metrics", get(metrics));
     tokio::spawn(axum::serve(socket, routes.with_state(context.clone())).into_future());
-    tokio::spawn(leave_with_namespace(context.clone()));
+    for namespace in context.scope.watched.iter().chain([&context.scope.own_namespace]) {
+        tokio::spawn(leave_with_namespace(context.clone(), namespace.clone()));
+    }
 
     let lease = (LeaseManagerBuilder::new(context.scope.kube.clone(), NAME)
         .with_namespace(&context.scope.own_namespace))
@@ -140,10 +142,10 @@ async fn control<K: Reconciler>(context: &Arc<Context>, controller: Controller<O
         .await;
 }
 
-/// Kubernetes waits a few seconds before it empties a namespace. After that, an operator in it has no rights left to
-/// remove its finalizers with.
-async fn leave_with_namespace(context: Arc<Context>) {
-    let own = watcher::Config::default().fields(&format!("metadata.name={}", context.scope.own_namespace));
+/// Kubernetes waits a few seconds before it empties a namespace. After that, an operator that lives in it, or has its
+/// rights from it, cannot remove its finalizers any more.
+async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
+    let own = watcher::Config::default().fields(&format!("metadata.name={namespace}"));
     let mut changes =
         watcher(Api::<Namespace>::all(context.scope.kube.clone()), own).default_backoff().applied_objects().boxed();
     while let Some(change) = changes.next().await {
@@ -154,8 +156,10 @@ async fn leave_with_namespace(context: Arc<Context>) {
                     tracing::warn!(%error, "cannot remove the finalizers");
                 }
             }
+            // A watched namespace may be made again.
+            Ok(_) if namespace != context.scope.own_namespace => context.is_leaving.store(false, SeqCst),
             Ok(_) => {}
-            Err(error) => tracing::warn!(%error, "cannot watch the operator's namespace"),
+            Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),
         }
     }
 }

@@ -87,7 +87,12 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
         let streams = context.scope.beside::<Stream>(stream).list(&ListParams::default()).await?;
-        if !streams.iter().any(|other| !other.is_deleted() && place(other) == place(stream)) {
+        // A resource that has no status yet claims the stream by its spec.
+        let names_it = |other: &Stream| {
+            other.spec["table"] == stream.spec["table"]
+                && other.spec["name"].as_str().or(other.metadata.name.as_deref()) == Some(&name)
+        };
+        if !streams.iter().any(|other| !other.is_deleted() && (names_it(other) || place(other) == place(stream))) {
             match nodes::client(context, &cluster).await?.finalize(&table, &name).await {
                 Ok(_) => {
                     context.announce(stream, EventType::Normal, "Finalized", "the stream takes no more rows").await

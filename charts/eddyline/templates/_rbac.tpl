@@ -83,10 +83,10 @@ metadata:
   verbs: [list]
 {{- end }}
 
-{{/* The operator watches for the deletion of its own namespace, which only a ClusterRole can allow. */}}
+{{/* The operator watches for the deletion of the namespaces that hold its roles, which only a ClusterRole can allow. */}}
 {{- define "eddyline.namespaceRules" -}}
 - apiGroups: [""]
   resources: [namespaces]
-  resourceNames: [{{ .Release.Namespace | quote }}]
+  resourceNames: {{ list .Release.Namespace .Values.operator.watchNamespace | compact | uniq | toJson }}
   verbs: [get, list, watch]
 {{- end }}

@@ -38,15 +38,26 @@ enum Command {
     Sql(commands::sql::Flags),
 }
 
-#[tokio::main]
-async fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
+fn main() -> ExitCode {
+    let command = Arguments::parse().command;
+    // Each thread keeps a heap of its own, so a pool that grows freely multiplies the memory that a load takes.
+    let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(blocking_threads).enable_all().build();
+    report(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))))
+}
+
+async fn run(command: Command) -> anyhow::Result<()> {
+    match command {
         Command::Serve(flags) => commands::serve::run(*flags).await,
         Command::Demo(flags) => commands::demo::run(flags).await,
         Command::Apply(flags) => commands::apply::run(flags).await,
         Command::Load(flags) => commands::load::run(flags).await,
         Command::Sql(flags) => commands::sql::run(flags).await,
-    };
+    }
+}
+
+fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     // Whoever closed the pipe, as `head` does, has what they wanted.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {

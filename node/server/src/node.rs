@@ -147,7 +147,12 @@ impl Node {
         let peers = Peers::new(http.clone(), secret.clone());
         Ok(Self {
             streams: StreamServer::new(catalog.clone(), storage.clone(), membership.clone(), peers, options),
-            optimizer: Optimizer::new(catalog.clone(), storage.clone(), membership.clone(), concurrent_jobs(memory)),
+            optimizer: Optimizer::new(
+                catalog.clone(),
+                storage.clone(),
+                membership.clone(),
+                concurrent_jobs(flags.role, memory),
+            ),
             engine: Engine::new(
                 storage.clone(),
                 flags.query_memory.unwrap_or(memory / 5 * 2),
@@ -231,9 +236,11 @@ fn node_memory() -> u64 {
     system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
 }
 
-/// A job takes a core and up to about 256 MiB.
-fn concurrent_jobs(memory: u64) -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min((memory >> 30) as usize).clamp(1, 8)
+/// A job takes a core and up to about 256 MiB. A node that also answers requests keeps half its cores for them.
+fn concurrent_jobs(role: Role, memory: u64) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = if role == Role::CompactionWorker { cores } else { cores / 2 };
+    share.min((memory >> 30) as usize).clamp(1, 8)
 }
 
 fn query_threads() -> Result<Handle> {

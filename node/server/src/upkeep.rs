@@ -33,11 +33,7 @@ pub fn start(node: &Arc<Node>) -> JoinSet<anyhow::Error> {
     tasks.spawn(repeat("collect garbage", SECOND, node.clone(), |node| async move {
         Ok(node.membership.is_senior() && node.optimizer.collect_garbage(node.flags.garbage_grace).await?)
     }));
-    let compactors = match role {
-        Role::All => node.optimizer.concurrent_jobs().div_ceil(2),
-        Role::CompactionWorker => node.optimizer.concurrent_jobs(),
-        Role::StreamServer => 0,
-    };
+    let compactors = if role == Role::StreamServer { 0 } else { node.optimizer.concurrent_jobs() };
     for _ in 0..compactors {
         tasks.spawn(repeat("compact", COMPACTION_POLL, node.clone(), |node| async move {
             Ok(!node.stopping.is_cancelled() && node.optimizer.step().await?)

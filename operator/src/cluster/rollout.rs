@@ -5,7 +5,6 @@ use eddyline_api::config_revision;
 use eddyline_crds::Rollout;
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
-use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -18,7 +17,8 @@ use crate::reconcile::Fault;
 
 /// The kubelet refreshes a pod's ConfigMap and Secret volumes about once a minute, or at once when the pod changes.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
-const NUDGE_AGAIN_SECONDS: i64 = 5;
+/// Each further nudge adds a `+` to the annotation. A pod that is still behind after these is not waiting for a file.
+const MAX_NUDGES: usize = 20;
 
 pub struct Pods {
     pub rollout: Rollout,
@@ -34,7 +34,9 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
         api.list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", plan.cluster.name_any()))).await?.items;
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
     let config = plan.config_file()?;
-    let files = config_revision(format!("{config} {} {:?}", plan.token_file()?, plan.secrets.keys_version).as_bytes());
+    let files = config_revision(
+        format!("{config} {} {:?} {:?}", plan.token_file()?, plan.secrets.keys_version, plan.secrets.ca).as_bytes(),
+    );
     let has_files = |pod: &&Pod| pod.annotations().get(FILES_ANNOTATION).is_some_and(|noted| noted.starts_with(&files));
     for pod in pods.iter().filter(|pod| !has_files(pod)) {
         nudge(&api, pod, &files).await?;
@@ -49,8 +51,13 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     let revision = config_revision(config.as_bytes());
     // The kubelet may have seen the first nudge before the ConfigMap's change.
     for (pod, reply) in pods.iter().filter(|pod| ready_address(pod).is_some()).zip(&replies) {
-        if has_files(&pod) && reply.as_ref().is_some_and(|reply| reply.revision != revision || reply.error.is_some()) {
-            nudge(&api, pod, &format!("{files}-{}", Timestamp::now().as_second() / NUDGE_AGAIN_SECONDS)).await?;
+        let nudges = pod.annotations().get(FILES_ANNOTATION).and_then(|noted| noted.strip_prefix(&files));
+        let is_behind = reply.as_ref().is_some_and(|reply| reply.revision != revision || reply.error.is_some());
+        match nudges.map(str::len) {
+            Some(nudges @ ..MAX_NUDGES) if is_behind => {
+                nudge(&api, pod, &format!("{files}{}", "+".repeat(nudges + 1))).await?
+            }
+            _ => {}
         }
     }
     let pods_in_force = replies.iter().flatten().filter(|reply| reply.revision == revision).count();
@@ -67,9 +74,6 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
 }
 
 async fn nudge(api: &Api<Pod>, pod: &Pod, value: &str) -> kube::Result<()> {
-    if pod.annotations().get(FILES_ANNOTATION).is_some_and(|noted| noted == value) {
-        return Ok(());
-    }
     let patch = Patch::Merge(json!({"metadata": {"annotations": {FILES_ANNOTATION: value}}}));
     match api.patch(&pod.name_any(), &PatchParams::default(), &patch).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
