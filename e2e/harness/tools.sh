@@ -11,6 +11,7 @@ else
 fi
 venv=$cache/venv
 services=$cache/services
+prometheus=$cache/prometheus
 requirements=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../requirements.txt")
 
 export PYTHONDONTWRITEBYTECODE=1
@@ -35,4 +36,14 @@ install_services() {
     (umask 022 && micromamba create --quiet --yes --prefix "$services" --override-channels --channel conda-forge \
         "${packages[@]}")
     echo "${packages[*]}" >"$services/installed"
+}
+
+install_prometheus() {
+    [[ -e $prometheus/installed ]] && return
+    rm -rf "$prometheus"
+    mkdir -p "$prometheus"
+    ((EUID != 0)) || apt-get update -qq
+    # Unpacked, not installed, so that no system service gets started.
+    (cd "$prometheus" && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg -x ./*.deb . && rm ./*.deb)
+    touch "$prometheus/installed"
 }
