@@ -46,6 +46,7 @@ suite!(
     pending_files_stay_hidden_until_every_stream_commits,
     a_buffered_stream_converts_only_flushed_rows,
     only_a_stream_with_a_ttl_expires,
+    a_new_ttl_counts_from_now,
     a_dropped_table_keeps_its_name_until_fenced,
     a_running_reader_keeps_garbage,
     a_newer_catalog_is_refused,
@@ -263,6 +264,16 @@ async fn only_a_stream_with_a_ttl_expires(fixture: Fixture) {
     assert_eq!(fixture.stream("s").await.state, StreamState::Expired);
     assert!(!fixture.publish(&lease).await);
     assert_eq!(fixture.snapshot().await.fragments, []);
+}
+
+async fn a_new_ttl_counts_from_now(fixture: Fixture) {
+    fixture.placed("s", StreamType::Pending).await;
+    let mut transaction = fixture.catalog.database.write().await.unwrap();
+    transaction.execute("UPDATE streams SET active_at = 0", values![]).await.unwrap();
+    transaction.commit().await.unwrap();
+    let spec = StreamSpec { stream_type: StreamType::Pending, ttl: Some(Period::from_millis(3_600_000)) };
+    fixture.catalog.put_stream(&fixture.table, "s", spec).await.unwrap();
+    assert_eq!(fixture.catalog.overdue_streams().await.unwrap(), []);
 }
 
 async fn a_dropped_table_keeps_its_name_until_fenced(fixture: Fixture) {

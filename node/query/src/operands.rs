@@ -42,6 +42,13 @@ fn align(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
     if matches!(&expr, Expr::ScalarFunction(call) if call.name() == "now") {
         return Transformed::yes(cast(expr, arrow_type(&ColumnType::Timestamp)));
     }
+    if let Expr::InList(list) = &mut expr
+        && list.expr.get_type(schema).is_ok_and(|found| found.is_floating())
+        && list.list.iter().any(|value| *value == lit(0_i64) || *value == lit(0.0_f64))
+    {
+        // A long list is matched by the bits, but -0.0 equals 0.
+        list.list.push(lit(-0.0_f64));
+    }
     let operands: Vec<&mut Expr> = match &mut expr {
         Expr::Cast(Cast { expr: inner, field }) | Expr::TryCast(TryCast { expr: inner, field })
             if field.data_type().is_decimal() =>

@@ -46,6 +46,12 @@ async fn nan_is_greater_than_every_number() {
 }
 
 #[tokio::test]
+async fn negative_zero_is_in_a_list_that_holds_zero() {
+    let queries = [("SELECT count(*) FROM {t} WHERE x IN (0, 5, 6, 7, 8)", json!([2]))];
+    check("x float64", &["x\n-0.0\n1\n", "x\n0\n"], &queries).await;
+}
+
+#[tokio::test]
 async fn null_sorts_last_unless_the_query_says_otherwise() {
     let queries = [
         ("SELECT k, wide FROM {t} ORDER BY k NULLS FIRST LIMIT 1", json!([null])),

@@ -18,7 +18,7 @@ const FIRST_READ_BYTES: u64 = 16 << 10;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// A writer that keeps winning the next number stops at its next report, which the catalog refuses.
-const MAX_LOST_RACES: usize = 1_000;
+pub const MAX_LOST_RACES: usize = 1_000;
 
 pub async fn find(bucket: &Bucket, log: LogId, number: u64) -> Result<Option<Entry>> {
     let path = paths::entry(log, number);

@@ -99,6 +99,16 @@ async fn a_flipped_bit_before_the_last_entry_is_an_error_that_names_the_file() {
 }
 
 #[tokio::test]
+async fn a_log_is_sealed_however_far_it_is_ahead_of_the_catalog() {
+    let fixture = Fixture::in_bucket();
+    let (layout, mut writer) = begin(&fixture).await;
+    for _ in 0..=super::objects::MAX_LOST_RACES {
+        append(&mut writer, &layout, &["a"], false).await;
+    }
+    assert_eq!(fixture.reopened().log.fence(&streamlet(0)).await.unwrap().len(), super::objects::MAX_LOST_RACES + 1);
+}
+
+#[tokio::test]
 async fn a_large_append_becomes_several_blocks_that_keep_their_offsets() {
     let fixture = Fixture::in_bucket();
     let (layout, mut writer) = begin(&fixture).await;
