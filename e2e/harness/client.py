@@ -71,6 +71,10 @@ class Api(ABC):
     def optimize(self, table: str) -> None:
         self.call("POST", f"/v1/tables/{table}/optimize")
 
+    def verify(self, table: str) -> None:
+        found = self.call("POST", f"/v1/tables/{table}/verify")
+        assert found["rowsStored"] > 0 and not found["problems"], found
+
     def put_stream(self, table: str, stream: str, stream_type: str = "committed", **spec: str) -> Any:
         return self.call("PUT", f"/v1/tables/{table}/streams/{stream}", {"type": stream_type, **spec})
 

@@ -52,6 +52,7 @@ def test_kills_during_appends_and_conversion_leave_each_row_once(node: Node) -> 
     client = Client(node.url)
     client.optimize(TABLE)
     workload.check(client)
+    client.verify(TABLE)
 
 
 def test_crash_keeps_checkpoint_and_offset_of_the_same_append(node: Node) -> None:

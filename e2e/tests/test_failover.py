@@ -48,6 +48,7 @@ def test_writers_of_every_type_outlive_killed_servers(cluster: Cluster) -> None:
     cluster.wait_until_settled()
     for url in cluster.urls():
         workload.check(Client(url))
+    Client(cluster.urls()[0]).verify(TABLE)
 
 
 def test_writers_of_every_type_outlive_a_server_paused_past_clean_up(cluster: Cluster) -> None:
@@ -72,6 +73,7 @@ def test_writers_of_every_type_outlive_a_server_paused_past_clean_up(cluster: Cl
         workload.wait_for_progress()
     for url in cluster.urls():
         workload.check(Client(url))
+    Client(cluster.urls()[0]).verify(TABLE)
 
 
 def test_rolling_restart_under_load_loses_nothing(cluster: Cluster) -> None:
@@ -194,3 +196,4 @@ def test_restart_of_a_service_costs_only_retryable_errors(
 
     cluster.wait_until_settled()
     workload.check(Client(cluster.urls()[0]))
+    Client(cluster.urls()[0]).verify(TABLE)

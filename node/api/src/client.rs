@@ -17,7 +17,7 @@ pub use writer::StreamWriter;
 
 use crate::wire::{
     ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, RowCount,
-    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
 };
 use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
 
@@ -36,7 +36,7 @@ pub struct ClientOptions {
     pub server_name: Option<String>,
     /// How long a request is retried through passing faults.
     pub retry_for: Duration,
-    /// How long one attempt may take. Queries and `optimize` have no such limit.
+    /// How long one attempt may take. Queries, `optimize` and `verify` have no such limit.
     pub attempt_timeout: Duration,
 }
 
@@ -198,6 +198,12 @@ impl Client {
     /// Returns once every visible row is in a Parquet file.
     pub async fn optimize(&self, table: &str) -> Result<TableInfo> {
         let path = format!("{}/optimize", table_path(table)?);
+        self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
+    }
+
+    /// Reads the whole table, and reports damaged objects and doubled or missing rows.
+    pub async fn verify(&self, table: &str) -> Result<VerifyReply> {
+        let path = format!("{}/verify", table_path(table)?);
         self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
     }
 

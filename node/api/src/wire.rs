@@ -273,3 +273,17 @@ pub struct NodeInfo {
     /// How many streams are placed on it.
     pub streams: u64,
 }
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VerifyReply {
+    pub files: u64,
+    pub fragments: u64,
+    /// The rows that were read, hidden ones too.
+    pub rows_stored: u64,
+    /// Hidden rows that were discarded with their stream.
+    pub rows_removed: u64,
+    pub rows_acknowledged: u64,
+    /// The first things that are wrong; empty if the table is intact.
+    pub problems: Vec<String>,
+}

@@ -29,6 +29,9 @@ CREATE TABLE tables (
     spec_version BIGINT NOT NULL,
     schema_version BIGINT NOT NULL,
     dropping BIGINT NOT NULL DEFAULT 0,
+    -- The rows of every fragment that was ever closed, and those of them that were discarded since.
+    acknowledged_rows BIGINT NOT NULL DEFAULT 0,
+    removed_rows BIGINT NOT NULL DEFAULT 0,
     -- Grows with every change under the table, and files_revision with every change to its visible files.
     revision BIGINT NOT NULL DEFAULT 0,
     files_revision BIGINT NOT NULL DEFAULT 0

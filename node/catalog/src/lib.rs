@@ -4,6 +4,7 @@
 //! Each method is one transaction, durable on return. Changes under a table take that table's lock first, so
 //! they are serial. After an `unavailable` error a change may or may not have happened.
 
+mod audit;
 mod database;
 mod garbage;
 mod identity;
@@ -17,6 +18,7 @@ mod tables;
 
 use std::path::Path;
 
+pub use audit::Audit;
 use database::Database;
 use eddyline_api::Result;
 pub use garbage::Garbage;

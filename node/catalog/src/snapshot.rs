@@ -120,7 +120,7 @@ pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Re
     Ok(streams.into_iter().map(|stream| (stream.id, stream)).collect())
 }
 
-async fn select<T>(
+pub(crate) async fn select<T>(
     transaction: &mut Transaction,
     sql: &str,
     table: TableId,

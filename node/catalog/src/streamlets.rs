@@ -177,6 +177,8 @@ async fn insert_fragment(
         transaction.now().await?,
     ];
     transaction.execute(sql, values).await?;
+    let sql = "UPDATE tables SET acknowledged_rows = acknowledged_rows + $1 WHERE id = $2";
+    transaction.execute(sql, values![fragment.rows, streamlet.table]).await?;
     if fragment.rows == 0 {
         retire_fragments(transaction, "streamlet_id = $1 AND row_count = 0", streamlet.id.0).await?;
     }

@@ -4,6 +4,7 @@ use eddyline_api::wire::{StreamSpec, StreamState, StreamType};
 use eddyline_api::{Error, ErrorCode, Period, Result};
 use serde::{Deserialize, Serialize};
 
+use crate::audit::held_rows;
 use crate::database::{Row, Transaction, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::snapshot::bump_files_revision;
@@ -202,11 +203,14 @@ pub(crate) async fn stream_by_id(transaction: &mut Transaction, id: StreamId) ->
 
 /// For a stream that will never flush or commit again: what is visible stays, and the rest becomes garbage.
 pub(crate) async fn discard_hidden_rows(transaction: &mut Transaction, stream: &Stream) -> Result<()> {
-    let visible = stream.position.flushed_rows;
+    let (visible, held) = (stream.position.flushed_rows, held_rows(transaction, stream.id).await?);
     let sql = "UPDATE fragments SET to_offset = $1 WHERE table_id = $2 AND held_by = $3 AND to_offset > $1";
     transaction.execute(sql, values![visible, stream.table, stream.id]).await?;
     retire_fragments(transaction, "held_by = $1 AND to_offset <= from_offset", stream.id.0).await?;
+    retire_files(transaction, "held_by = $1", stream.id.0).await?;
+    let removed = held - held_rows(transaction, stream.id).await?;
+    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
+    transaction.execute(sql, values![removed, stream.table]).await?;
     let sql = "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2";
-    transaction.execute(sql, values![stream.table, stream.id]).await?;
-    retire_files(transaction, "held_by = $1", stream.id.0).await
+    transaction.execute(sql, values![stream.table, stream.id]).await.map(drop)
 }

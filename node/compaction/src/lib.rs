@@ -7,6 +7,7 @@ mod garbage;
 mod job;
 mod metrics;
 mod plan;
+mod verify;
 
 use std::collections::HashMap;
 use std::sync::Arc;

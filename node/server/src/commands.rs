@@ -6,6 +6,7 @@ pub mod load;
 mod load_input;
 pub mod serve;
 pub mod sql;
+pub mod verify;
 
 use std::path::PathBuf;
 use std::time::Duration;

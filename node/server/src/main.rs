@@ -36,6 +36,8 @@ enum Command {
     Load(commands::load::Flags),
     /// Run a query, or a prompt if none is given.
     Sql(commands::sql::Flags),
+    /// Check that a table is undamaged, and that no row is doubled or lost.
+    Verify(commands::verify::Flags),
 }
 
 fn main() -> ExitCode {
@@ -53,6 +55,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(flags) => commands::demo::run(flags).await,
         Command::Apply(flags) => commands::apply::run(flags).await,
         Command::Load(flags) => commands::load::run(flags).await,
+        Command::Verify(flags) => commands::verify::run(flags).await,
         Command::Sql(flags) => commands::sql::run(flags).await,
     }
 }

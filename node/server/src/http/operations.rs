@@ -5,7 +5,7 @@ use axum::response::Response;
 use eddyline_api::Rights::{Admin, Read, Write};
 use eddyline_api::wire::{
     AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryReply, QueryRequest, RowCount, RowsReply,
-    SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+    SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
 };
 use eddyline_api::{Result, Rights, TableSpec};
 use eddyline_ingest::Peers;
@@ -72,6 +72,9 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("optimize", post("/v1/tables/{table}/optimize"), Users(Admin), tables::optimize)
             .says("Return once all visible rows are in merged Parquet files.")
             .gives::<TableInfo>(),
+        Operation::new("verify", post("/v1/tables/{table}/verify"), Users(Admin), tables::verify)
+            .says("Read a whole table, and report damaged objects and doubled or missing rows.")
+            .gives::<VerifyReply>(),
         Operation::new("append", post("/v1/tables/{table}/rows"), Users(Write), rows::append)
             .says("Append to the default stream, at least once.")
             .takes_rows(&[])

@@ -60,6 +60,18 @@ pub async fn optimize(call: Call) -> Result<Response> {
     get(call).await
 }
 
+/// Seals first, so that every row acknowledged before the call is covered.
+pub async fn verify(call: Call) -> Result<Response> {
+    let table = call.node.streams.table(call.table()).await?;
+    let damaged_log = match call.node.streams.seal_where(|streamlet| streamlet.table == table.id).await {
+        Err(error) if error.code == ErrorCode::DataDamaged => Some(error.message),
+        outcome => outcome.map(|()| None)?,
+    };
+    let mut found = call.node.optimizer.verify(&table).await?;
+    found.problems.extend(damaged_log);
+    json(found)
+}
+
 pub async fn list_streams(call: Call) -> Result<Response> {
     json(StreamList { streams: call.node.streams.streams(call.table()).await? })
 }

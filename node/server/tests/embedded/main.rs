@@ -8,3 +8,4 @@ mod queries;
 mod server;
 mod streams;
 mod tables;
+mod verify;

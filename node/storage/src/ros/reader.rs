@@ -142,6 +142,20 @@ impl FileReader {
         RecordBatch::try_new(schema_of(&columns), arrays).map_err(Error::internal)
     }
 
+    /// Checks what `file_rows` does not read: the Parquet footer, and the zones in the index.
+    pub async fn verify_metadata(&self) -> Result<()> {
+        let footer = self.summary.footer;
+        if !footer.matches(&self.files.store.read(&self.path(), &[footer.range()], &self.meter).await?[0]) {
+            return Err(self.damage("the footer fails its checksum"));
+        }
+        for stored in &self.summary.columns {
+            for chunk in self.chunks(stored).await?.iter() {
+                self.section::<Vec<Zone>>(chunk.granules).await?;
+            }
+        }
+        Ok(())
+    }
+
     fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
         let columns = &self.summary.columns;
         columns.binary_search_by_key(&column.id, |stored| stored.id).ok().map(|position| &columns[position])
