@@ -34,6 +34,8 @@ fn table() -> Value {
     let rules = vec![
         never_changes("cluster"),
         never_changes("name"),
+        never_changes("primaryKey"),
+        never_changes("versionColumn"),
         json!({"rule": "has(self.encryption) == has(oldSelf.encryption)", "message": "whether a table is encrypted never changes"}),
         json!({
             "rule": "!has(self.input) || (self.input.unknownFields == 'keep') == has(self.input.keepIn)",

@@ -344,15 +344,41 @@ spec:
                     type: integer
                     minimum: 0
                     description: The largest LIMIT that is served lazily; 0 means any.
+                  query_plan_optimize_lazy_final:
+                    type: boolean
+                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared.
+                  max_rows_for_lazy_final:
+                    type: integer
+                    minimum: 0
+                    description: With more matching keys than this, all versions are compared.
+                  max_bytes_for_lazy_final:
+                    type: integer
+                    minimum: 0
+                    description: With more bytes of matching keys than this, all versions are compared.
+                  min_filtered_ratio_for_lazy_final:
+                    type: number
+                    format: double
+                    description: If the matching keys rule out less than this share of the table, all versions are compared.
+                  query_plan_min_columns_for_join_lazy_indexing:
+                    type: integer
+                    minimum: 0
+                    description: The fewest columns of a table that are worth reading after a join; 0 turns that off.
+                  query_plan_max_limit_for_join_lazy_indexing:
+                    type: integer
+                    minimum: 0
+                    description: The largest LIMIT for which columns are read after a join; 0 means any.
                   use_primary_key:
                     type: boolean
                     description: Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
                   use_skip_indexes:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the other columns.
+                    description: Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
                   optimize_move_to_prewhere:
                     type: boolean
                     description: A scan reads a filter's columns first, and the other columns for the matching rows only.
+                  use_query_condition_cache:
+                    type: boolean
+                    description: A node remembers the pages in which a filter matched nothing, and skips them the next time.
                   use_top_k_dynamic_filtering:
                     type: boolean
                     description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.

@@ -141,7 +141,52 @@ spec:
                 type: array
                 items:
                   type: string
-                description: The columns by which each Parquet file is sorted.
+                description: The columns by which the Parquet files are sorted; without it, the primary key.
+              primaryKey:
+                type: array
+                items:
+                  type: string
+                  maxLength: 200
+                description: Reads return only the newest version of each key. It never changes.
+                maxItems: 32
+              versionColumn:
+                type: string
+                description: The column whose greatest value marks a key's newest version; without it, the later row wins. It never changes.
+              tombstoneRetention:
+                type: string
+                pattern: ^[0-9]+(ms|s|m|h|d)$
+                description: How long a deleted key holds off older versions that arrive late; without it, for good.
+              indexes:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    column:
+                      description: The column to index.
+                      type: string
+                    type:
+                      description: The kind of index.
+                      type: string
+                      enum:
+                      - bloom
+                  required:
+                  - column
+                  - type
+                description: Indexes by which filters skip rows.
+              retention:
+                type: object
+                properties:
+                  column:
+                    type: string
+                    description: A timestamp or date column. A row in which it is NULL never expires.
+                  period:
+                    type: string
+                    pattern: ^[0-9]+(ms|s|m|h|d)$
+                    description: How long a row is kept after that time, in hours or days, as in 12h or 30d.
+                required:
+                - column
+                - period
+                description: Deletes rows once they are old.
               encryption:
                 type: object
                 properties:
@@ -161,15 +206,41 @@ spec:
                     type: integer
                     minimum: 0
                     description: The largest LIMIT that is served lazily; 0 means any.
+                  query_plan_optimize_lazy_final:
+                    type: boolean
+                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared.
+                  max_rows_for_lazy_final:
+                    type: integer
+                    minimum: 0
+                    description: With more matching keys than this, all versions are compared.
+                  max_bytes_for_lazy_final:
+                    type: integer
+                    minimum: 0
+                    description: With more bytes of matching keys than this, all versions are compared.
+                  min_filtered_ratio_for_lazy_final:
+                    type: number
+                    format: double
+                    description: If the matching keys rule out less than this share of the table, all versions are compared.
+                  query_plan_min_columns_for_join_lazy_indexing:
+                    type: integer
+                    minimum: 0
+                    description: The fewest columns of a table that are worth reading after a join; 0 turns that off.
+                  query_plan_max_limit_for_join_lazy_indexing:
+                    type: integer
+                    minimum: 0
+                    description: The largest LIMIT for which columns are read after a join; 0 means any.
                   use_primary_key:
                     type: boolean
                     description: Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
                   use_skip_indexes:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the other columns.
+                    description: Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
                   optimize_move_to_prewhere:
                     type: boolean
                     description: A scan reads a filter's columns first, and the other columns for the matching rows only.
+                  use_query_condition_cache:
+                    type: boolean
+                    description: A node remembers the pages in which a filter matched nothing, and skips them the next time.
                   use_top_k_dynamic_filtering:
                     type: boolean
                     description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
@@ -190,6 +261,10 @@ spec:
               message: cluster never changes; make another resource
             - rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
               message: name never changes; make another resource
+            - rule: has(self.primaryKey) == has(oldSelf.primaryKey) && (!has(self.primaryKey) || self.primaryKey == oldSelf.primaryKey)
+              message: primaryKey never changes; make another resource
+            - rule: has(self.versionColumn) == has(oldSelf.versionColumn) && (!has(self.versionColumn) || self.versionColumn == oldSelf.versionColumn)
+              message: versionColumn never changes; make another resource
             - rule: has(self.encryption) == has(oldSelf.encryption)
               message: whether a table is encrypted never changes
             - rule: '!has(self.input) || (self.input.unknownFields == ''keep'') == has(self.input.keepIn)'

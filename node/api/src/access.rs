@@ -13,7 +13,7 @@ use crate::{Error, Result, check_table_name};
 pub enum Rights {
     /// Query, and describe tables and streams.
     Read,
-    /// Append, and manage streams.
+    /// Append, delete and update rows, and manage streams.
     Write,
     /// Create, change, optimize and drop tables.
     Admin,

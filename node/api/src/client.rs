@@ -16,8 +16,9 @@ use url::Url;
 pub use writer::StreamWriter;
 
 use crate::wire::{
-    ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, RowCount,
-    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
+    ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, ReadInfo,
+    ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+    VerifyReply,
 };
 use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
 
@@ -224,9 +225,27 @@ impl Client {
     }
 
     /// Starts a query whose result streams in `format`. If the query fails midway, so does reading the body.
+    /// A DELETE or an UPDATE is not retried.
     pub async fn query_as(&self, query: &QueryRequest, format: Format) -> Result<Response> {
         let request = || self.request(&self.url, Method::POST, "query").header(ACCEPT, format.media_type());
-        self.retry(|| send(request().json(query))).await
+        let attempt = || send(request().json(query));
+        if query.changes_rows() { attempt().await } else { self.retry(attempt).await }
+    }
+
+    /// Pins the table's present rows, to be read in parts.
+    pub async fn open_read(&self, table: &str, read: &ReadRequest) -> Result<ReadInfo> {
+        self.call(Method::POST, &format!("{}/reads", table_path(table)?), Some(read)).await
+    }
+
+    /// Starts the rows of one part, from the row `offset` on.
+    pub async fn read_part(&self, table: &str, read: &str, part: u64, offset: u64, format: Format) -> Result<Response> {
+        let path = format!("{}/parts/{part}?offset={offset}", read_path(table, read)?);
+        self.retry(|| send(self.request(&self.url, Method::GET, &path).header(ACCEPT, format.media_type()))).await
+    }
+
+    /// Lets go of a read's rows before it expires.
+    pub async fn close_read(&self, table: &str, read: &str) -> Result<()> {
+        self.call::<serde_json::Value>(Method::DELETE, &read_path(table, read)?, None::<&()>).await.map(drop)
     }
 
     fn request(&self, server: &Url, method: Method, path: &str) -> RequestBuilder {
@@ -272,4 +291,11 @@ fn table_path(table: &str) -> Result<String> {
 fn stream_path(table: &str, stream: &str) -> Result<String> {
     check_stream_name(stream)?;
     Ok(format!("{}/streams/{stream}", table_path(table)?))
+}
+
+fn read_path(table: &str, read: &str) -> Result<String> {
+    if read.is_empty() || !read.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+        return Err(Error::invalid_request(format!("{read:?} is not the id of a read")));
+    }
+    Ok(format!("{}/reads/{read}", table_path(table)?))
 }

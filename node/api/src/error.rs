@@ -72,6 +72,8 @@ error_codes! {
     InvalidStreamState = "invalid_stream_state", 409;
     /// The new spec cannot describe the rows that the table holds.
     IncompatibleSchema = "incompatible_schema", 409;
+    /// The read has expired or was closed. Open another.
+    ReadExpired = "read_expired", 410;
     /// The request is over `limit`. Send less at a time.
     TooLarge = "too_large", 413;
     /// The table's encryption key is missing or wrong on this node.

@@ -27,6 +27,15 @@ impl SettingValue for u64 {
     }
 }
 
+/// The only fractions among the settings are shares.
+impl SettingValue for f64 {
+    const EXPECTED: &str = "a number from 0 to 1";
+
+    fn from_value(value: &Value) -> Option<Self> {
+        value.as_f64().filter(|share| (0.0..=1.0).contains(share))
+    }
+}
+
 macro_rules! settings {
     ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:expr;)+) => {
         /// The value of every setting.
@@ -85,12 +94,26 @@ settings! {
     query_plan_optimize_lazy_materialization: bool = true;
     /// The largest LIMIT that is served lazily; 0 means any.
     query_plan_max_limit_for_lazy_materialization: u64 = 10_000;
+    /// A filter on a table with a primary key collects the matching keys, and only their versions are compared.
+    query_plan_optimize_lazy_final: bool = false;
+    /// With more matching keys than this, all versions are compared.
+    max_rows_for_lazy_final: u64 = 10_000_000;
+    /// With more bytes of matching keys than this, all versions are compared.
+    max_bytes_for_lazy_final: u64 = 256_000_000;
+    /// If the matching keys rule out less than this share of the table, all versions are compared.
+    min_filtered_ratio_for_lazy_final: f64 = 0.5;
+    /// The fewest columns of a table that are worth reading after a join; 0 turns that off.
+    query_plan_min_columns_for_join_lazy_indexing: u64 = 3;
+    /// The largest LIMIT for which columns are read after a join; 0 means any.
+    query_plan_max_limit_for_join_lazy_indexing: u64 = 1_000;
     /// Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
     use_primary_key: bool = true;
-    /// Filters skip files, row groups and pages by the statistics of the other columns.
+    /// Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
     use_skip_indexes: bool = true;
     /// A scan reads a filter's columns first, and the other columns for the matching rows only.
     optimize_move_to_prewhere: bool = true;
+    /// A node remembers the pages in which a filter matched nothing, and skips them the next time.
+    use_query_condition_cache: bool = true;
     /// A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
     use_top_k_dynamic_filtering: bool = true;
     /// The most bytes of memory for one query; 0 means the node's whole query memory.

@@ -1,17 +1,21 @@
 //! The table spec, and the rules for a valid one and for a valid change.
 
+mod options;
+
 use std::collections::HashSet;
 
+pub use options::{Index, IndexType, Retention};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ColumnType, Error, ErrorCode, Result, SettingOverrides};
+use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
 /// The most columns in a table, each field of a struct counting as one.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
-const RESERVED_NAME: &str = "_change_type";
+/// The field by which a row of a table with a primary key says `upsert` or `delete`.
+pub const CHANGE_TYPE: &str = "_change_type";
 
 /// A table's columns and options.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -24,9 +28,25 @@ pub struct TableSpec {
     /// What happens to input that does not fit the columns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub input: InputOptions,
-    /// The columns by which each Parquet file is sorted.
+    /// The columns by which the Parquet files are sorted; without it, the primary key.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_by: Vec<String>,
+    /// Reads return only the newest version of each key. It never changes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = options::MAX_KEY_COLUMNS), inner(length(max = MAX_NAME_BYTES)))]
+    pub primary_key: Vec<String>,
+    /// The column whose greatest value marks a key's newest version; without it, the later row wins. It never changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub version_column: Option<String>,
+    /// How long a deleted key holds off older versions that arrive late; without it, for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tombstone_retention: Option<Period>,
+    /// Indexes by which filters skip rows.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub indexes: Vec<Index>,
+    /// Deletes rows once they are old.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
     /// Encrypts the table's data. Whether a table is encrypted never changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encryption: Option<Encryption>,
@@ -150,8 +170,8 @@ impl ColumnSpec {
         if name.is_empty() || name.len() > MAX_NAME_BYTES || name.trim() != name || name.contains(char::is_control) {
             return Err(format!("a name has 1 to {MAX_NAME_BYTES} bytes, no control characters and no outer spaces"));
         }
-        if fold_case(name).starts_with(RESERVED_PREFIX) || fold_case(name) == RESERVED_NAME {
-            return Err(format!("{RESERVED_NAME} and names that start with {RESERVED_PREFIX} are reserved"));
+        if fold_case(name).starts_with(RESERVED_PREFIX) || fold_case(name) == CHANGE_TYPE {
+            return Err(format!("{CHANGE_TYPE} and names that start with {RESERVED_PREFIX} are reserved"));
         }
         if self.epoch_unit.is_some() && !self.column_type.leaves().contains(&&ColumnType::Timestamp) {
             return Err("epochUnit applies only to timestamps".into());
@@ -169,6 +189,21 @@ impl TableSpec {
     pub fn position(&self, name: &str) -> Option<usize> {
         let name = fold_case(name);
         self.columns.iter().position(|column| fold_case(&column.name) == name)
+    }
+
+    /// The positions of the columns with these names.
+    pub fn positions<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<usize> {
+        names.into_iter().filter_map(|name| self.position(name)).collect()
+    }
+
+    /// The positions of the primary key's columns, then of the version column. Every row has a value for them.
+    pub fn key_and_version(&self) -> Vec<usize> {
+        self.positions(self.primary_key.iter().chain(&self.version_column))
+    }
+
+    /// Whether versions are ordered by their arrival, which only a single server can witness.
+    pub fn has_one_writer(&self) -> bool {
+        !self.primary_key.is_empty() && self.version_column.is_none()
     }
 
     /// Checks everything but the defaults, which need the input parser.
@@ -192,35 +227,20 @@ impl TableSpec {
         Ok(())
     }
 
-    fn validate_options(&self) -> Result<(), String> {
-        let column = |option: &str, name: &str| match self.position(name) {
-            Some(position) => Ok(&self.columns[position].column_type),
-            None => Err(format!("{option} names {name:?}, which is not a column")),
-        };
-        let mut keys = HashSet::new();
-        for name in &self.cluster_by {
-            if !column("clusterBy", name)?.is_ordered() {
-                return Err(format!("clusterBy cannot sort by {name:?}, which is a json, list or struct column"));
-            }
-            if !keys.insert(fold_case(name)) {
-                return Err(format!("clusterBy names {name:?} twice"));
-            }
-        }
-        match (self.input.unknown_fields, &self.input.keep_in) {
-            (UnknownFields::Keep, Some(name)) if *column("input.keepIn", name)? == ColumnType::Json => Ok(()),
-            (UnknownFields::Keep, _) => {
-                Err("input.unknownFields: keep needs input.keepIn to name a json column".into())
-            }
-            (_, Some(_)) => Err("input.keepIn needs input.unknownFields: keep".into()),
-            (_, None) => Ok(()),
-        }
-    }
-
     /// Checks that `new` can read every row written under this spec, with no rewrite.
     pub fn check_evolves_to(&self, new: &Self) -> Result<()> {
         let refuse = |fault: String| Err(Error::new(ErrorCode::IncompatibleSchema, fault));
         if self.encryption.is_some() != new.encryption.is_some() {
             return refuse("whether a table is encrypted never changes; copy the rows to a new table".into());
+        }
+        let keys = |spec: &Self| {
+            (
+                Vec::from_iter(spec.primary_key.iter().map(|name| fold_case(name))),
+                spec.version_column.as_deref().map(fold_case),
+            )
+        };
+        if keys(self) != keys(new) {
+            return refuse("primaryKey and versionColumn never change; copy the rows to a new table".into());
         }
         let mut later_columns = new.columns.iter();
         for old in &self.columns {

@@ -63,7 +63,7 @@ pub struct TableInfo {
 pub struct TableStatus {
     /// Starts at 1 and grows with each change to the columns.
     pub schema_version: u64,
-    /// The rows that a query sees.
+    /// The rows that a query sees. With a primary key, new versions count as rows until they are settled.
     pub rows: u64,
     /// The stored size of the log that waits for conversion.
     pub wos_bytes: u64,
@@ -214,6 +214,50 @@ impl From<&str> for QueryRequest {
     }
 }
 
+impl QueryRequest {
+    /// Whether the statement is a DELETE or an UPDATE, which may not be safe to repeat.
+    pub fn changes_rows(&self) -> bool {
+        let (mut rest, mut comments) = (self.sql.as_str(), 0_usize);
+        while let Some(next) = rest.chars().next().filter(|next| comments > 0 || !next.is_alphabetic()) {
+            let length = match rest.as_bytes() {
+                [b'/', b'*', ..] => {
+                    comments += 1;
+                    2
+                }
+                [b'*', b'/', ..] => {
+                    comments = comments.saturating_sub(1);
+                    2
+                }
+                [b'-', b'-', ..] if comments == 0 => rest.find('\n').unwrap_or(rest.len()),
+                _ => next.len_utf8(),
+            };
+            rest = &rest[length..];
+        }
+        rest.get(..6).is_some_and(|word| word.eq_ignore_ascii_case("delete") || word.eq_ignore_ascii_case("update"))
+    }
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct ReadRequest {
+    /// Without it, all columns.
+    pub columns: Option<Vec<String>>,
+    /// A condition in SQL, without subqueries and volatile functions.
+    pub filter: Option<String>,
+    /// The most parts to cut the read into; 1 without it.
+    pub max_parts: Option<u64>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReadInfo {
+    pub id: String,
+    /// How many parts there are, numbered from 0.
+    pub parts: u64,
+    /// In RFC 3339.
+    pub expires_at: String,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct QueryReply {
     pub columns: Vec<ResultColumn>,
@@ -281,9 +325,27 @@ pub struct VerifyReply {
     pub fragments: u64,
     /// The rows that were read, hidden ones too.
     pub rows_stored: u64,
-    /// Hidden rows that were discarded with their stream.
+    /// Rows that were deleted, expired, replaced by a newer version, or discarded with their stream.
     pub rows_removed: u64,
     pub rows_acknowledged: u64,
     /// The first things that are wrong; empty if the table is intact.
     pub problems: Vec<String>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_is_known_behind_comments() {
+        for (sql, changes_rows) in [
+            ("\u{feff} delete from t", true),
+            ("-- select\n/* a /* b */ c */ UPDATE t SET a = 1", true),
+            ("/* delete */ SELECT 1", false),
+            ("EXPLAIN DELETE FROM t", false),
+            ("/* é", false),
+        ] {
+            assert_eq!(QueryRequest::from(sql).changes_rows(), changes_rows, "{sql}");
+        }
+    }
 }

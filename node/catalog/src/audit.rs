@@ -13,7 +13,7 @@ pub struct Audit {
     pub files: Vec<File>,
     pub fragments: Vec<Fragment>,
     pub acknowledged_rows: u64,
-    /// Hidden rows that were discarded with their stream.
+    /// Rows that were masked, or discarded with their stream.
     pub removed_rows: u64,
 }
 

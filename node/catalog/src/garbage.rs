@@ -20,11 +20,13 @@ impl Garbage {
 }
 
 impl Catalog {
-    /// Some objects that were retired at least `grace` ago, and before any node's oldest reader began.
+    /// Some objects that were retired at least `grace` ago, and before every running reader and open read began.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Garbage>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
                    AND NOT EXISTS (SELECT 1 FROM servers WHERE pinned_since <= retired_at + $2) \
+                   AND NOT EXISTS (SELECT 1 FROM reads WHERE reads.table_id = garbage.table_id \
+                   AND pinned_since <= retired_at + $2) \
                    ORDER BY retired_at LIMIT $3";
         // The grace also applies to pins: `retired_at` is read a moment before the retiring transaction commits.
         let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64, Garbage::BATCH as u64]).await?;

@@ -7,7 +7,7 @@ use crate::Catalog;
 use crate::database::{Database, only, values};
 
 /// The catalog's version is the number of these that it has run. A released one never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("../migrations/0001.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
 
 #[derive(Clone)]
 pub struct Identity {

@@ -38,4 +38,4 @@ macro_rules! ids {
     )+};
 }
 
-ids!(FileId, ServerId, StreamId, StreamletId, TableId);
+ids!(FileId, LeaseId, ServerId, StreamId, StreamletId, TableId);

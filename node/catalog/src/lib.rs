@@ -5,11 +5,16 @@
 //! they are serial. After an `unavailable` error a change may or may not have happened.
 
 mod audit;
+mod backlog;
 mod database;
+mod files;
 mod garbage;
 mod identity;
 mod ids;
 mod leases;
+mod publish;
+mod reads;
+mod record;
 mod servers;
 mod snapshot;
 mod streamlets;
@@ -19,14 +24,18 @@ mod tables;
 use std::path::Path;
 
 pub use audit::Audit;
+pub use backlog::Backlog;
 use database::Database;
 use eddyline_api::Result;
+pub use files::{File, Mask};
 pub use garbage::Garbage;
 pub use identity::Identity;
-pub use ids::{FileId, ServerId, StreamId, StreamletId, TableId};
-pub use leases::{Backlog, FileSize, Inputs, Lease, NewFile};
+pub use ids::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
+pub use leases::{Inputs, Lease};
+pub use publish::Outcome;
+pub use reads::Read;
 pub use servers::{Heartbeat, Server};
-pub use snapshot::{File, Fragment, Snapshot};
+pub use snapshot::{Fragment, Snapshot};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
 pub use tables::{StoredColumn, Table, TableDefinition};
@@ -51,6 +60,11 @@ impl Catalog {
     async fn migrated(database: Database) -> Result<Self> {
         identity::migrate(&database).await?;
         Ok(Self { database })
+    }
+
+    /// Milliseconds since 1970 on the database's clock, which all nodes go by.
+    pub async fn now(&self) -> Result<u64> {
+        self.database.now().await
     }
 
     pub async fn close(&self) {

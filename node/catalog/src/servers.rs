@@ -68,17 +68,28 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Gives a stream that has no streamlet to the least loaded server, unless a fit server has it already.
-    /// Returns the stream as it is now, with its server if that is live; `None` if the stream is gone.
-    pub async fn place(&self, stream: &Stream, timeout: Duration) -> Result<Option<(Stream, Option<Server>)>> {
+    /// Gives a stream that has no streamlet to `wanted` if that is fit, or else to the least loaded server, unless a
+    /// fit server has it already. Returns the stream as it is now, with its server if that is live; `None` if the
+    /// stream is gone.
+    pub async fn place(
+        &self,
+        stream: &Stream,
+        wanted: Option<ServerId>,
+        timeout: Duration,
+    ) -> Result<Option<(Stream, Option<Server>)>> {
         let Some(mut transaction) = self.database.write_table(stream.table).await? else { return Ok(None) };
         let Some(mut stream) = stream_by_id(&mut transaction, stream.id).await? else { return Ok(None) };
         let servers = live_servers(&mut transaction, timeout).await?;
         let current = servers.iter().find(|server| Some(server.id) == stream.server).cloned();
-        if stream.streamlet.is_some() || current.as_ref().is_some_and(|server| server.takes_streams) {
+        let is_wanted = |server: &Server| wanted.is_none_or(|wanted| wanted == server.id);
+        if stream.streamlet.is_some()
+            || current.as_ref().is_some_and(|server| server.takes_streams && is_wanted(server))
+        {
             return transaction.commit().await.map(|()| Some((stream, current)));
         }
-        let load = |server: &Server| server.streams * BYTES_PER_SECOND_PER_STREAM + server.bytes_per_second;
+        let load = |server: &Server| {
+            (!is_wanted(server), server.streams * BYTES_PER_SECOND_PER_STREAM + server.bytes_per_second)
+        };
         let chosen = servers.into_iter().filter(|server| server.takes_streams).min_by_key(load);
         let chosen = chosen.ok_or_else(|| Error::unavailable("no stream server is ready; retry"))?;
         transaction.execute("UPDATE streams SET server_id = $1 WHERE id = $2", values![chosen.id, stream.id]).await?;

@@ -6,18 +6,8 @@ use std::sync::Arc;
 
 use eddyline_api::{Result, fold_case};
 
-use crate::database::{Row, Transaction, values};
-use crate::{Catalog, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
-
-/// A Parquet file.
-#[derive(Debug, Clone, PartialEq)]
-pub struct File {
-    pub id: FileId,
-    pub rows: u64,
-    pub stored_bytes: u64,
-    /// The file's statistics and root checksums, encoded by the storage crate.
-    pub summary: Vec<u8>,
-}
+use crate::database::{Row, Transaction, only, unreadable, values};
+use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
 
 /// A closed run of log entries with rows that are not converted yet.
 #[derive(Debug, Clone, PartialEq)]
@@ -38,7 +28,7 @@ pub struct Fragment {
 #[derive(Debug)]
 pub struct Snapshot {
     pub table: Table,
-    /// The visible files.
+    /// The visible files, by id.
     pub files: Arc<[File]>,
     pub fragments: Vec<Fragment>,
     pub streamlets: Vec<Streamlet>,
@@ -48,10 +38,18 @@ pub struct Snapshot {
     files_revision: u64,
 }
 
-impl File {
-    pub(crate) fn from_row(row: &Row) -> Result<Self> {
-        let (rows, stored_bytes) = (row.get("row_count")?, row.get("stored_bytes")?);
-        Ok(Self { id: row.get("id")?, rows, stored_bytes, summary: row.get("summary")? })
+impl Snapshot {
+    /// A state that is not the catalog's present one, and has no open log.
+    pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
+        Self {
+            table,
+            files,
+            fragments,
+            streamlets: Vec::new(),
+            holders: HashMap::new(),
+            revision: 0,
+            files_revision: 0,
+        }
     }
 }
 
@@ -95,8 +93,9 @@ impl Catalog {
         let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
         let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
         let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
-        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision == files_revision) {
-            Some(previous) => previous.files.clone(),
+        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision) {
+            Some(previous) if previous.files_revision == files_revision => previous.files.clone(),
+            Some(previous) => files_since(&mut transaction, &previous).await?,
             None => {
                 let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
                 select(&mut transaction, sql, table.id, File::from_row).await?.into()
@@ -111,6 +110,21 @@ impl Catalog {
         let revision = row.get("revision")?;
         Ok(Some(Arc::new(Snapshot { table, files, fragments, streamlets, holders, revision, files_revision })))
     }
+}
+
+/// The present files. Only those that changed after `previous` are loaded.
+async fn files_since(transaction: &mut Transaction, previous: &Snapshot) -> Result<Arc<[File]>> {
+    let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL AND revision > $2";
+    let changed = transaction.rows(sql, values![previous.table.id, previous.files_revision]).await?;
+    let mut known: HashMap<_, _> = previous.files.iter().map(|file| (file.id, file.clone())).collect();
+    for row in &changed {
+        known.insert(row.get("id")?, File::from_row(row)?);
+    }
+    let sql = "SELECT id FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
+    let ids = select(transaction, sql, previous.table.id, |row| row.get::<FileId>("id")).await?;
+    ids.iter()
+        .map(|id| known.remove(id).ok_or_else(|| unreadable("files", format!("file {id} has an old revision"))))
+        .collect()
 }
 
 pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Result<HashMap<StreamId, Stream>> {
@@ -129,7 +143,13 @@ pub(crate) async fn select<T>(
     transaction.rows(sql, values![table]).await?.iter().map(from_row).collect()
 }
 
-pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<()> {
-    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1";
-    transaction.execute(sql, values![table]).await.map(drop)
+/// Returns the revision for the files that the transaction changes.
+pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<u64> {
+    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1 RETURNING files_revision";
+    only(transaction.rows(sql, values![table]).await?)?.get("files_revision")
+}
+
+pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {
+    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
+    transaction.execute(sql, values![rows, table]).await.map(drop)
 }

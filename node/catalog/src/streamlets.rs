@@ -66,10 +66,15 @@ impl Streamlet {
 const BY_ID: &str = "SELECT * FROM streamlets WHERE id = $1";
 
 impl Catalog {
-    /// Registers an empty streamlet. Returns false if its table is gone or has a newer spec.
-    pub async fn open_streamlet(&self, streamlet: &Streamlet) -> Result<bool> {
+    /// Registers an empty streamlet. Returns false if its table is gone or has a newer spec, or if the server must
+    /// write `alone` and another has a streamlet.
+    pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<bool> {
         let Streamlet { id, table, server, stream, spec_version, .. } = *streamlet;
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(false) };
+        let rivals = "SELECT id FROM streamlets WHERE table_id = $1 AND server_id <> $2 LIMIT 1";
+        if alone && transaction.row(rivals, values![table, server]).await?.is_some() {
+            return Ok(false);
+        }
         let sql = "INSERT INTO streamlets (id, table_id, server_id, stream_id, spec_version) \
                    SELECT $1, id, $2, $3, spec_version FROM tables WHERE id = $4 AND spec_version = $5 AND dropping = 0";
         let opened = transaction.execute(sql, values![id, server, stream, table, spec_version]).await? == 1;

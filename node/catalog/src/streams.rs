@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::audit::held_rows;
 use crate::database::{Row, Transaction, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
-use crate::snapshot::bump_files_revision;
+use crate::snapshot::{bump_files_revision, count_removed};
 use crate::{Catalog, ServerId, StreamId, StreamletId, Table, TableId};
 
 /// How far a stream has come. Log entries store this struct, so its fields are part of their format.
@@ -138,16 +138,17 @@ impl Catalog {
         if !unsealed.is_empty() {
             return Ok(Attempt::SealFirst(unsealed));
         }
+        let revision = bump_files_revision(&mut transaction, table.id).await?;
         for stream in &streams {
+            let sql = "UPDATE files SET held_by = NULL, revision = $1 WHERE table_id = $2 AND held_by = $3";
+            transaction.execute(sql, values![revision, table.id, stream.id]).await?;
             for sql in [
                 "UPDATE streams SET state = 'committed' WHERE table_id = $1 AND id = $2",
                 "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2",
-                "UPDATE files SET held_by = NULL WHERE table_id = $1 AND held_by = $2",
             ] {
                 transaction.execute(sql, values![table.id, stream.id]).await?;
             }
         }
-        bump_files_revision(&mut transaction, table.id).await?;
         transaction.commit().await?;
         Ok(Attempt::Done(streams.iter().map(|stream| stream.position.next_offset).sum()))
     }
@@ -187,7 +188,7 @@ impl Catalog {
         transaction.commit().await.map(Attempt::Done)
     }
 
-    async fn write_live_table(&self, table: &Table) -> Result<Transaction> {
+    pub(crate) async fn write_live_table(&self, table: &Table) -> Result<Transaction> {
         self.database.write_table(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))
     }
 }
@@ -209,8 +210,7 @@ pub(crate) async fn discard_hidden_rows(transaction: &mut Transaction, stream: &
     retire_fragments(transaction, "held_by = $1 AND to_offset <= from_offset", stream.id.0).await?;
     retire_files(transaction, "held_by = $1", stream.id.0).await?;
     let removed = held - held_rows(transaction, stream.id).await?;
-    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
-    transaction.execute(sql, values![removed, stream.table]).await?;
+    count_removed(transaction, stream.table, removed).await?;
     let sql = "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2";
     transaction.execute(sql, values![stream.table, stream.id]).await.map(drop)
 }

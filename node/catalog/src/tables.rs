@@ -126,6 +126,7 @@ impl Catalog {
         }
         retire_fragments(&mut transaction, "table_id = $1", table.0).await?;
         retire_files(&mut transaction, "table_id = $1", table.0).await?;
+        transaction.execute("DELETE FROM reads WHERE table_id = $1", values![table]).await?;
         transaction.execute("DELETE FROM streams WHERE table_id = $1", values![table]).await?;
         transaction.execute("DELETE FROM tables WHERE id = $1", values![table]).await?;
         transaction.commit().await

@@ -50,6 +50,11 @@ suite!(
     a_dropped_table_keeps_its_name_until_fenced,
     a_running_reader_keeps_garbage,
     a_newer_catalog_is_refused,
+    work_on_a_file_whose_mask_has_changed_is_refused,
+    a_job_that_loses_a_row_is_not_published,
+    turns_are_given_in_order,
+    a_read_keeps_its_files_until_it_expires,
+    a_server_that_writes_alone_waits_for_the_others_seals,
 );
 
 #[cfg(feature = "postgres-tests")]
@@ -89,7 +94,7 @@ impl Fixture {
 
     async fn placed(&self, name: &str, stream_type: StreamType) -> Stream {
         self.catalog.put_stream(&self.table, name, StreamSpec { stream_type, ttl: None }).await.unwrap();
-        self.catalog.place(&self.stream(name).await, HOUR).await.unwrap().unwrap().0
+        self.catalog.place(&self.stream(name).await, None, HOUR).await.unwrap().unwrap().0
     }
 
     async fn unopened(&self, stream: Option<StreamId>) -> Streamlet {
@@ -100,7 +105,7 @@ impl Fixture {
     async fn writing(&self, name: &str, stream_type: StreamType) -> (StreamId, Streamlet) {
         let stream = self.placed(name, stream_type).await.id;
         let streamlet = self.unopened((stream_type != StreamType::Committed).then_some(stream)).await;
-        assert!(self.catalog.open_streamlet(&streamlet).await.unwrap());
+        assert!(self.catalog.open_streamlet(&streamlet, false).await.unwrap());
         self.catalog.attach(stream, &streamlet).await.unwrap().unwrap();
         (stream, streamlet)
     }
@@ -111,15 +116,34 @@ impl Fixture {
 
     async fn lease_backlog(&self, term: Duration) -> Lease {
         let fragments = self.catalog.backlog(self.table.id, false).await.unwrap().fragments;
-        self.catalog.lease(self.table.id, Inputs::Fragments(fragments), SERVER, term).await.unwrap().unwrap()
+        self.lease(Inputs::Fragments(fragments), term).await
+    }
+
+    /// With one output.
+    async fn lease(&self, inputs: Inputs, term: Duration) -> Lease {
+        let mut lease = self.catalog.lease(self.table.id, inputs, SERVER, term).await.unwrap().unwrap();
+        self.catalog.add_output(&mut lease).await.unwrap().unwrap();
+        lease
     }
 
     async fn publish(&self, lease: &Lease) -> bool {
-        let rows = lease.fragments.iter().map(Fragment::live_rows).sum();
-        self.catalog
-            .publish(lease, NewFile { rows, stored_bytes: 1, decoded_bytes: 1, summary: vec![0] })
-            .await
-            .unwrap()
+        let rows = lease.fragments.iter().map(Fragment::live_rows).chain(lease.files.iter().map(File::live_rows)).sum();
+        let written = vec![File::new(lease.outputs[0], rows, vec![0])];
+        self.catalog.publish(lease, &Outcome { written, ..Outcome::default() }).await.unwrap()
+    }
+
+    /// The table's only file, of ten rows.
+    async fn file(&self) -> File {
+        let (stream, streamlet) = self.writing("s", StreamType::Committed).await;
+        self.catalog.seal(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
+        assert!(self.publish(&self.lease_backlog(HOUR).await).await);
+        self.snapshot().await.files[0].clone()
+    }
+
+    async fn remove(&self, file: &File, rows: std::ops::Range<u32>) -> bool {
+        let turn = self.catalog.lease(self.table.id, Inputs::Turn, SERVER, HOUR).await.unwrap().unwrap();
+        let (removed_rows, changed) = (rows.len() as u64, vec![(file.clone(), file.without(&rows.collect()))]);
+        self.catalog.publish(&turn, &Outcome { changed, removed_rows, ..Outcome::default() }).await.unwrap()
     }
 
     async fn garbage(&self) -> Vec<Garbage> {
@@ -142,14 +166,14 @@ async fn a_table_changes_only_from_the_version_that_was_read(fixture: Fixture) {
     assert!(!catalog.create_table(TableId(99), "EVENTS", &table.definition).await.unwrap());
     assert!(catalog.update_table(table, &table.definition).await.unwrap());
     assert!(!catalog.update_table(table, &table.definition).await.unwrap());
-    assert!(!catalog.open_streamlet(&fixture.unopened(None).await).await.unwrap());
+    assert!(!catalog.open_streamlet(&fixture.unopened(None).await, false).await.unwrap());
     assert_eq!(catalog.snapshot("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
 }
 
 async fn a_stream_has_one_streamlet_until_it_is_sealed(fixture: Fixture) {
     let (stream, first) = fixture.writing("s", StreamType::Committed).await;
     let second = fixture.unopened(None).await;
-    assert!(fixture.catalog.open_streamlet(&second).await.unwrap());
+    assert!(fixture.catalog.open_streamlet(&second, false).await.unwrap());
     assert_eq!(fixture.catalog.attach(stream, &second).await.unwrap(), None);
     assert_eq!(fixture.catalog.delete_stream(&fixture.table, "s").await.unwrap(), Attempt::SealFirst(vec![first.id]));
 
@@ -198,7 +222,7 @@ async fn publishing_swaps_inputs_for_the_file(fixture: Fixture) {
     let rival = fixture.catalog.lease(lease.table, Inputs::Fragments(lease.fragments.clone()), SERVER, HOUR);
     assert!(rival.await.unwrap().is_none());
     assert!(fixture.publish(&lease).await);
-    fixture.catalog.abandon(lease.table, lease.output, HOUR).await.unwrap();
+    fixture.catalog.abandon(&lease, HOUR).await.unwrap();
 
     let snapshot = fixture.snapshot().await;
     assert_eq!((snapshot.fragments.len(), snapshot.files[0].rows), (0, 10));
@@ -217,7 +241,7 @@ async fn a_revoked_lease_cannot_publish(fixture: Fixture) {
     fixture.catalog.revoke_stale_leases(HOUR).await.unwrap();
     assert!(!fixture.publish(&stalled).await);
     assert!(fixture.publish(&successor).await);
-    assert!(fixture.garbage().await.contains(&Garbage::File { table: stalled.table, file: stalled.output }));
+    assert!(fixture.garbage().await.contains(&Garbage::File { table: stalled.table, file: stalled.outputs[0] }));
 }
 
 async fn pending_files_stay_hidden_until_every_stream_commits(fixture: Fixture) {
@@ -293,7 +317,7 @@ async fn a_dropped_table_keeps_its_name_until_fenced(fixture: Fixture) {
 }
 
 async fn a_running_reader_keeps_garbage(fixture: Fixture) {
-    fixture.catalog.abandon(fixture.table.id, FileId(7), Duration::ZERO).await.unwrap();
+    fixture.catalog.abandon(&fixture.lease(Inputs::Turn, HOUR).await, Duration::ZERO).await.unwrap();
     fixture.beat(SERVER, HOUR).await;
     assert_eq!(fixture.catalog.collectable(Duration::ZERO).await.unwrap(), []);
     let garbage = fixture.garbage().await;
@@ -309,4 +333,60 @@ async fn a_newer_catalog_is_refused(fixture: Fixture) {
     transaction.execute("INSERT INTO migrations SELECT MAX(version) + 1 FROM migrations", values![]).await.unwrap();
     transaction.commit().await.unwrap();
     assert!(identity::migrate(database).await.unwrap_err().message.contains("newer Eddyline"));
+}
+
+async fn work_on_a_file_whose_mask_has_changed_is_refused(fixture: Fixture) {
+    let (file, before) = (fixture.file().await, fixture.snapshot().await);
+    let merge = fixture.lease(Inputs::Files(vec![file.id]), HOUR).await;
+    assert!(fixture.remove(&file, 0..4).await);
+    assert!(!fixture.remove(&file, 4..5).await && !fixture.publish(&merge).await);
+    fixture.catalog.abandon(&merge, Duration::ZERO).await.unwrap();
+
+    let after = fixture.catalog.snapshot("events", Some(before)).await.unwrap().unwrap();
+    assert_eq!(after.files[0].live_rows(), 6);
+    assert!(fixture.remove(&after.files[0], 4..10).await);
+    assert!(fixture.catalog.snapshot("events", Some(after)).await.unwrap().unwrap().files.is_empty());
+    assert_eq!(fixture.catalog.audit(fixture.table.id).await.unwrap().unwrap().removed_rows, 10);
+}
+
+async fn a_job_that_loses_a_row_is_not_published(fixture: Fixture) {
+    let file = fixture.file().await;
+    let merge = fixture.lease(Inputs::Files(vec![file.id]), HOUR).await;
+    let outcome = Outcome { written: vec![File::new(merge.outputs[0], 9, vec![0])], ..Outcome::default() };
+    assert!(fixture.catalog.publish(&merge, &outcome).await.unwrap_err().message.contains("kept 9"));
+    assert_eq!(*fixture.snapshot().await.files, [file]);
+}
+
+async fn turns_are_given_in_order(fixture: Fixture) {
+    let (first, second) = (fixture.lease(Inputs::Turn, HOUR).await, fixture.lease(Inputs::Turn, HOUR).await);
+    let has_turn = async |lease| fixture.catalog.has_turn(lease).await.unwrap();
+    assert_eq!([has_turn(&first).await, has_turn(&second).await], [Some(true), Some(false)]);
+    fixture.catalog.abandon(&first, Duration::ZERO).await.unwrap();
+    assert_eq!([has_turn(&first).await, has_turn(&second).await], [None, Some(true)]);
+}
+
+async fn a_read_keeps_its_files_until_it_expires(fixture: Fixture) {
+    let Fixture { catalog, table } = &fixture;
+    assert!(fixture.remove(&fixture.file().await, 0..4).await);
+    let (now, snapshot) = (catalog.now().await.unwrap(), fixture.snapshot().await);
+    let read = Read::new(&snapshot, Vec::new(), "SELECT 1".into(), 1, now);
+    let (open, expired) =
+        (catalog.open_read(&read, u64::MAX).await.unwrap(), catalog.open_read(&read, now).await.unwrap());
+    assert!(fixture.remove(&snapshot.files[0], 4..10).await);
+
+    let retired = Garbage::File { table: table.id, file: snapshot.files[0].id };
+    assert_eq!(catalog.read(table, &open).await.unwrap().unwrap().snapshot.files[0].live_rows(), 6);
+    assert!(catalog.read(table, &expired).await.unwrap().is_none());
+    catalog.close_expired_reads().await.unwrap();
+    assert!(!fixture.garbage().await.contains(&retired));
+    catalog.close_read(table.id, &open).await.unwrap();
+    assert!(fixture.garbage().await.contains(&retired));
+}
+
+async fn a_server_that_writes_alone_waits_for_the_others_seals(fixture: Fixture) {
+    let (stream, first) = fixture.writing("s", StreamType::Committed).await;
+    let rival = Streamlet { server: ServerId(1_001), ..fixture.unopened(None).await };
+    assert!(!fixture.catalog.open_streamlet(&rival, true).await.unwrap());
+    fixture.catalog.seal(&first, &progress(stream, 1, 0, false)).await.unwrap();
+    assert!(fixture.catalog.open_streamlet(&rival, true).await.unwrap());
 }

@@ -13,6 +13,7 @@ impl Optimizer {
     /// Deletes some objects that were retired at least `grace` ago. Returns whether more may be waiting.
     pub async fn collect_garbage(&self, grace: Duration) -> Result<bool> {
         self.revoke_stale_leases().await?;
+        self.catalog.close_expired_reads().await?;
         let garbage = self.catalog.collectable(grace).await?;
         if garbage.is_empty() {
             return Ok(false);

@@ -1,73 +1,171 @@
-//! One job: lease, read, write, publish.
+//! What every job does: lease, work, publish.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{Inputs, Lease, NewFile, Table};
-use eddyline_storage::Meter;
-use futures::{StreamExt, TryStreamExt, stream};
+use eddyline_catalog::{File, FileId, Inputs, Lease, Outcome, Snapshot, Table};
+use eddyline_ingest::Pin;
+use eddyline_storage::Layout;
+use eddyline_storage::ros::FileReader;
 
-use crate::Optimizer;
 use crate::metrics::METRICS;
+use crate::{Lane, Optimizer};
 
 const LEASE_TERM: Duration = Duration::from_secs(600);
-const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+/// A lease, with what work under it needs. Dropping it gives the lease up.
+pub struct Job {
+    pub optimizer: Optimizer,
+    pub lease: Lease,
+    /// Taken after the lease, so that it has every column that an input has.
+    pub snapshot: Arc<Snapshot>,
+    pub layout: Arc<Layout>,
+    guard: Guard,
+}
+
+/// Abandons a lease that its owner did not end, as when the client of a DELETE hangs up.
+struct Guard {
+    optimizer: Optimizer,
+    lease: Option<Lease>,
+    _pin: Pin,
+}
+
+impl Guard {
+    async fn abandon(&mut self, pause: Duration) {
+        if let Some(lease) = self.lease.clone() {
+            self.optimizer.catalog.clone().keep_abandoning(lease, pause).await;
+        }
+        self.lease = None;
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        if let Some(lease) = self.lease.take() {
+            tokio::spawn(self.optimizer.catalog.clone().keep_abandoning(lease, Duration::ZERO));
+        }
+    }
+}
+
 /// Damage or a missing key takes a person to fix.
-const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(30);
-const CONCURRENT_READS: usize = 4;
+pub fn pause_after(error: &Error) -> Duration {
+    Duration::from_secs(if error.is_retryable() { 1 } else { 30 })
+}
+
+pub fn revoked() -> Error {
+    Error::unavailable("this node seemed to stall, so its work was given up and changed nothing; retry")
+}
+
+/// Runs `work` where it may keep a core busy without holding up the threads that answer requests.
+pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    // Not on the blocking pool: the work waits for tasks there, which it could crowd out.
+    let (runtime, (sender, outcome)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let thread = std::thread::Builder::new().name("optimizer".into());
+    thread.spawn(move || drop(sender.send(runtime.block_on(work)))).map_err(Error::internal)?;
+    outcome.await.map_err(|_| Error::internal("a job panicked"))
+}
 
 impl Optimizer {
-    /// Does nothing if another node has leased an input meanwhile.
-    pub(crate) async fn run(&self, table: &Table, inputs: Inputs) -> Result<()> {
-        let _turn = self.jobs.acquire().await.map_err(Error::internal)?;
-        let kind = if matches!(inputs, Inputs::Files(_)) { "merge" } else { "convert" };
-        let Some(lease) = self.catalog.lease(table.id, inputs, self.membership.id, LEASE_TERM).await? else {
-            return Ok(());
+    /// Leases `inputs`, lets `work` use them on a thread of its own, and publishes what it made. Does nothing if
+    /// another node has leased an input meanwhile.
+    pub(crate) async fn run<F>(
+        &self,
+        lane: Lane,
+        table: &Table,
+        inputs: Inputs,
+        work: impl FnOnce(Job) -> F + Send + 'static,
+    ) -> Result<()>
+    where
+        F: Future<Output = Result<bool>> + Send,
+    {
+        let _place = self.lanes.jobs[lane as usize].acquire().await.map_err(Error::internal)?;
+        let timer = METRICS.job_seconds.with_label_values(&[lane.name()]).start_timer();
+        let published = match self.begin(table, inputs).await {
+            Ok(Some(job)) => off_thread(async move { work(job).await }).await?,
+            Ok(None) => {
+                timer.stop_and_discard();
+                return Ok(());
+            }
+            Err(error) => Err(error),
         };
-        let timer = METRICS.job_seconds.with_label_values(&[kind]).start_timer();
-        let published = async { self.catalog.publish(&lease, self.rewrite(&table.name, &lease).await?).await }.await;
-        timer.observe_duration();
-        let (outcome, pause) = match &published {
-            Ok(true) => ("published", None),
-            Ok(false) => ("revoked", Some(Duration::ZERO)),
-            Err(error) => ("failed", Some(if error.is_retryable() { PAUSE_AFTER_FAULT } else { PAUSE_AFTER_ERROR })),
-        };
-        METRICS.jobs.with_label_values(&[kind, outcome]).inc();
-        if let Some(pause) = pause {
-            self.catalog.keep_abandoning(lease.table, lease.output, pause, LEASE_TERM).await;
-        }
+        let outcome = published.as_ref().map_or("failed", |published| if *published { "published" } else { "revoked" });
+        METRICS.jobs.with_label_values(&[lane.name(), outcome]).inc();
         published.map(drop)
     }
 
-    async fn rewrite(&self, name: &str, lease: &Lease) -> Result<NewFile> {
-        let _pin = self.membership.pin();
-        // Read after the lease, so that it has every column that an input has.
-        let table = self.catalog.table(name).await?.filter(|table| table.id == lease.table);
-        let layout = self.storage.layout(&table.ok_or_else(|| Error::table_not_found(name))?).await?;
-        let (log, meter) = (&self.storage.log, Arc::new(Meter::default()));
-        let mut batches = Vec::new();
-        for fragment in &lease.fragments {
-            let blocks = log.fragment_blocks(lease.table, fragment, &meter).await?;
-            let rows: Vec<_> = blocks.iter().map(|block| log.file_rows(&layout, block)).collect();
-            batches.extend(stream::iter(rows).buffered(CONCURRENT_READS).try_collect::<Vec<_>>().await?);
-        }
-        for file in &lease.files {
-            let reader = Arc::new(self.storage.files.open(&layout, file, &meter)?);
-            for row_group in 0..reader.row_groups().len() {
-                // Decoding takes a while, and must not hold up the threads that answer requests.
-                let (reader, runtime) = (reader.clone(), tokio::runtime::Handle::current());
-                batches
-                    .push(tokio::task::spawn_blocking(move || runtime.block_on(reader.file_rows(row_group))).await??);
+    /// `None` if an input is gone or leased. For a turn, returns once it has come.
+    pub(crate) async fn begin(&self, table: &Table, inputs: Inputs) -> Result<Option<Job>> {
+        let (optimizer, id, is_turn) = (self.clone(), table.id, inputs == Inputs::Turn);
+        // On a task of its own, so that a caller that is cancelled cannot lose a lease.
+        let leasing = tokio::spawn(async move {
+            let _pin = optimizer.membership.pin();
+            let lease = optimizer.catalog.lease(id, inputs, optimizer.membership.id, LEASE_TERM).await?;
+            Result::<_>::Ok(Guard { optimizer, lease, _pin })
+        });
+        let mut guard = leasing.await??;
+        let Some(lease) = guard.lease.clone() else { return Ok(None) };
+        let prepared = async {
+            if is_turn {
+                self.wait_for_turn(&lease).await?;
+            }
+            let snapshot = Some(self.snapshot(&table.name).await?).filter(|snapshot| snapshot.table.id == id);
+            let snapshot = snapshot.ok_or_else(|| Error::table_not_found(&table.name))?;
+            Ok((self.storage.layout(&snapshot.table).await?, snapshot))
+        };
+        match prepared.await {
+            Ok((layout, snapshot)) => Ok(Some(Job { optimizer: self.clone(), lease, snapshot, layout, guard })),
+            Err(error) => {
+                guard.abandon(pause_after(&error)).await;
+                Err(error)
             }
         }
-        let file = self.storage.files.write(layout, lease.output, batches).await?;
-        let in_fragments: u64 = lease.fragments.iter().map(|fragment| fragment.live_rows()).sum();
-        let expected = in_fragments + lease.files.iter().map(|file| file.rows).sum::<u64>();
-        if file.rows != expected {
-            return Err(Error::internal(format!("a job made {} rows of {expected}, and was not published", file.rows)));
+    }
+
+    pub(crate) async fn take_turn(&self, table: &Table) -> Result<Job> {
+        self.begin(table, Inputs::Turn).await?.ok_or_else(|| Error::table_not_found(&table.name))
+    }
+
+    async fn wait_for_turn(&self, lease: &Lease) -> Result<()> {
+        let mut pause = Duration::from_millis(2);
+        while !self.catalog.has_turn(lease).await?.ok_or_else(revoked)? {
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_POLL.min(pause * 2);
         }
-        METRICS.written_bytes.inc_by(file.stored_bytes);
+        Ok(())
+    }
+}
+
+impl Job {
+    pub fn open(&self, file: &File) -> Result<FileReader> {
+        self.optimizer.storage.files.open_once(&self.layout, file)
+    }
+
+    /// The name of one more file.
+    pub async fn add_output(&mut self) -> Result<FileId> {
+        let file = self.optimizer.catalog.add_output(&mut self.lease).await?.ok_or_else(revoked)?;
+        self.guard.lease = Some(self.lease.clone());
         Ok(file)
+    }
+
+    /// Publishes the outcome, or gives the lease up. Returns whether it published.
+    pub async fn finish(mut self, outcome: Result<Outcome>) -> Result<bool> {
+        let published = match outcome {
+            Ok(outcome) => self.optimizer.catalog.publish(&self.lease, &outcome).await,
+            Err(error) if error == revoked() => Ok(false),
+            Err(error) => Err(error),
+        };
+        match &published {
+            Ok(true) => self.guard.lease = None,
+            Ok(false) => self.guard.abandon(Duration::ZERO).await,
+            Err(error) => self.guard.abandon(pause_after(error)).await,
+        }
+        published
+    }
+
+    /// Ends a lease that has nothing to publish.
+    pub async fn release(mut self) {
+        self.guard.abandon(Duration::ZERO).await;
     }
 }

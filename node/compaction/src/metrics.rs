@@ -5,10 +5,13 @@ use prometheus::{
     register_int_counter_vec,
 };
 
+use crate::Lane;
+
 pub struct Metrics {
     pub jobs: IntCounterVec,
     pub job_seconds: HistogramVec,
     pub written_bytes: IntCounter,
+    pub written_rows: IntCounter,
     pub collected: IntCounter,
 }
 
@@ -17,7 +20,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the 
 fn register() -> prometheus::Result<Metrics> {
     let jobs = register_int_counter_vec!("eddyline_compaction_jobs_total", "Finished jobs.", &["kind", "outcome"])?;
     // A series that starts at zero lets `rate` see its first event.
-    for kind in ["convert", "merge"] {
+    for kind in Lane::ALL.map(Lane::name) {
         ["published", "revoked", "failed"].iter().for_each(|outcome| jobs.with_label_values(&[kind, outcome]).reset());
     }
     Ok(Metrics {
@@ -31,6 +34,10 @@ fn register() -> prometheus::Result<Metrics> {
         written_bytes: register_int_counter!(
             "eddyline_compaction_written_bytes_total",
             "The size of the files written."
+        )?,
+        written_rows: register_int_counter!(
+            "eddyline_compaction_written_rows_total",
+            "The rows of the files written."
         )?,
         collected: register_int_counter!("eddyline_garbage_collected_total", "Files and fragments deleted.")?,
     })

@@ -1,62 +1,180 @@
 //! Which inputs make the next job.
+//!
+//! Files whose key ranges overlap form a group, and so do small neighbours. Within a group, the smallest runs merge
+//! once together they are some times as large as the largest of them. So a row's run grows by that factor with every
+//! rewrite, and rows that arrive in key order are left alone once their files are large.
 
-use eddyline_catalog::{FileSize, Fragment, Inputs};
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
-/// A job takes inputs until it has this much decoded data.
-const JOB_BYTES: u64 = 64 << 20;
-const MAX_INPUTS: usize = 64;
-/// Files of a similar size merge once there are this many, so a row is rewritten once per tier.
-const FAN_IN: u64 = 4;
-/// The smallest tier holds all the files below this size.
-const FIRST_TIER_BYTES: u64 = 64 << 10;
+use arrow::array::Array;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{File, FileId, Fragment};
+use eddyline_storage::ros::Zones;
+use eddyline_storage::{Layout, Storage};
 
-fn first_that_fit<T>(inputs: impl Iterator<Item = T>, bytes: impl Fn(&T) -> u64) -> Vec<T> {
-    let mut total = 0;
-    let fits = |input: &T| {
-        let is_first = total == 0;
-        total += bytes(input).max(1);
-        is_first || total <= JOB_BYTES
-    };
-    inputs.take(MAX_INPUTS).take_while(fits).collect()
+use crate::output::FILE_BYTES;
+
+const MAX_FRAGMENTS: usize = 64;
+/// A merge holds a batch of each run in memory.
+const MAX_RUNS: usize = 32;
+/// Greater than the bytes of any value.
+const AFTER_ALL: [u8; 2] = [u8::MAX; 2];
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// Rows keep arriving, so waiting saves rewrites.
+    Busy,
+    Idle,
+    /// No overlap, small neighbour or removed row is left.
+    Full,
+}
+
+impl Effort {
+    fn growth(self) -> f64 {
+        [12.0, 1.25, 1.0][self as usize]
+    }
+
+    fn tolerates_removed(self, file: &File) -> bool {
+        file.mask.removed.len() <= if self == Self::Full { 0 } else { file.rows / 4 }
+    }
 }
 
 /// The oldest fragments that become visible together.
-pub fn convert(fragments: &[Fragment]) -> Option<Inputs> {
-    let held_by = fragments.first()?.held_by;
-    let alike = fragments.iter().filter(|fragment| fragment.held_by == held_by).cloned();
-    Some(Inputs::Fragments(first_that_fit(alike, |fragment| fragment.decoded_bytes)))
+pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
+    let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
+    let fits = |fragment: &Fragment| {
+        let is_first = bytes == 0;
+        bytes += fragment.decoded_bytes.max(1);
+        is_first || bytes <= FILE_BYTES
+    };
+    Some(
+        fragments
+            .iter()
+            .filter(|fragment| fragment.held_by == held_by)
+            .take(MAX_FRAGMENTS)
+            .cloned()
+            .take_while(fits)
+            .collect(),
+    )
 }
 
-/// The smallest files of a full tier, or with `force` any small files.
-pub fn merge(files: &[FileSize], force: bool) -> Option<Inputs> {
-    let mut files: Vec<_> = files.iter().filter(|file| file.decoded_bytes <= JOB_BYTES / 2).collect();
-    files.sort_by_key(|file| file.decoded_bytes);
-    let tier = |file: &FileSize| (file.decoded_bytes / FIRST_TIER_BYTES).checked_ilog(FAN_IN).filter(|_| !force);
-    let needed = if force { 2 } else { FAN_IN as usize };
-    let full = files.chunk_by(|left, right| tier(left) == tier(right)).find(|tier| tier.len() >= needed)?;
-    Some(Inputs::Files(first_that_fit(full.iter(), |file| file.decoded_bytes).iter().map(|file| file.id).collect()))
+/// The files that may be merged.
+#[derive(Default)]
+pub struct Survey<'a> {
+    files: Vec<Candidate<'a>>,
+    key_columns: usize,
+}
+
+struct Candidate<'a> {
+    file: &'a File,
+    /// Bounds on the first `clusterBy` column.
+    first: Vec<u8>,
+    last: Vec<u8>,
+    is_sorted: bool,
+    has_indexes: bool,
+    is_busy: bool,
+}
+
+impl Candidate<'_> {
+    fn live_bytes(&self) -> u64 {
+        (self.file.decoded_bytes as f64 * self.file.live_rows() as f64 / self.file.rows.max(1) as f64) as u64
+    }
+}
+
+impl<'a> Survey<'a> {
+    /// A file whose summary cannot be read is left out.
+    pub fn new(
+        storage: &Storage,
+        layout: &Arc<Layout>,
+        files: impl Iterator<Item = &'a File>,
+        busy: &HashSet<FileId>,
+    ) -> Result<Self> {
+        let (files, readers): (Vec<_>, Vec<_>) =
+            files.filter_map(|file| Some((file, storage.files.open_once(layout, file).ok()?))).unzip();
+        let sorted_by = layout.sorted_by();
+        let candidate = |(file, reader): (&'a File, &eddyline_storage::ros::FileReader)| Candidate {
+            file,
+            first: Vec::new(),
+            last: Vec::new(),
+            is_sorted: sorted_by.is_empty() || file.sorted_by == sorted_by,
+            has_indexes: layout.blooms.iter().all(|column| reader.has_bloom(&layout.columns[*column])),
+            is_busy: busy.contains(&file.id),
+        };
+        let mut files: Vec<_> = files.into_iter().zip(&readers).map(candidate).collect();
+        if let Some(&key) = layout.cluster_by.first() {
+            let (column, converter) = (&layout.columns[key], layout.ascending(&[key])?);
+            let Zones { min, max, nulls } = Zones::new(column, readers.iter().map(|reader| reader.zone(column)))?;
+            let bytes = |bounds| converter.convert_columns(std::slice::from_ref(bounds)).map_err(Error::internal);
+            let (firsts, lasts) = (bytes(&min)?, bytes(&max)?);
+            for (row, (candidate, nulls)) in files.iter_mut().zip(&nulls).enumerate() {
+                candidate.first = match min.is_valid(row) {
+                    true => firsts.row(row).data().into(),
+                    false if nulls == Some(candidate.file.rows) => AFTER_ALL.into(),
+                    false => Vec::new(),
+                };
+                candidate.last =
+                    if max.is_valid(row) && nulls == Some(0) { lasts.row(row).data().into() } else { AFTER_ALL.into() };
+            }
+        }
+        Ok(Self { files, key_columns: layout.cluster_by.len() })
+    }
+
+    fn groups(&self) -> Vec<Vec<&Candidate<'a>>> {
+        let is_small =
+            |group: &[&Candidate<'_>]| group.iter().map(|file| file.live_bytes()).sum::<u64>() < FILE_BYTES / 2;
+        let mut files: Vec<_> = self.files.iter().filter(|file| file.is_sorted).collect();
+        if self.key_columns == 0 {
+            files.retain(|file| is_small(&[file]));
+            return vec![files];
+        }
+        files.sort_by_key(|file| (&file.first, &file.last));
+        let (mut overlapping, mut reach) = (Vec::<Vec<_>>::new(), &Vec::new());
+        for file in files {
+            // Files that share a value of the first key column may overlap in the next.
+            let overlaps = file.first < *reach || (file.first == *reach && self.key_columns > 1);
+            match overlapping.last_mut() {
+                Some(group) if overlaps => group.push(file),
+                _ => overlapping.push(vec![file]),
+            }
+            reach = reach.max(&file.last);
+        }
+        overlapping.chunk_by(|left, right| is_small(left) && is_small(right)).map(<[_]>::concat).collect()
+    }
+}
+
+/// The inputs of the next merge. Removed rows, a new `clusterBy` and a new index each make a file worth rewriting
+/// by itself.
+pub fn merge(survey: Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
+    let is_stale = |file: &&Candidate<'_>| {
+        !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
+    };
+    let merges = survey.groups().into_iter().filter_map(|group| runs_to_merge(&group, effort));
+    let smallest = merges.min_by_key(|files| files.iter().map(|file| file.live_bytes()).sum::<u64>());
+    let unsorted = survey.files.iter().filter(is_stale).find(|file| !file.is_sorted);
+    // Sorting first lets those files join the merge that comes next.
+    let inputs = match unsorted.filter(|_| effort == Effort::Full) {
+        Some(file) => vec![file],
+        None => smallest.or_else(|| Some(vec![survey.files.iter().find(is_stale)?]))?,
+    };
+    Some(inputs.iter().map(|input| input.file.id).collect())
+}
+
+fn runs_to_merge<'s, 'a>(group: &[&'s Candidate<'a>], effort: Effort) -> Option<Vec<&'s Candidate<'a>>> {
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    group.iter().for_each(|file| runs.entry(file.file.run).or_default().push(*file));
+    let free = runs.into_values().filter(|run| run.iter().all(|file| !file.is_busy));
+    let mut runs: Vec<_> =
+        free.map(|run| (run.iter().map(|file| file.live_bytes().max(1)).sum::<u64>(), run)).collect();
+    runs.sort_by_key(|(bytes, _)| *bytes);
+    // A window that is full but uneven is passed over for one of larger runs.
+    let window = |end: usize| &runs[end.saturating_sub(MAX_RUNS)..end];
+    let grows_enough = |end: &usize| {
+        window(*end).iter().map(|(bytes, _)| *bytes as f64).sum::<f64>() >= effort.growth() * runs[end - 1].0 as f64
+    };
+    let end = (2..=runs.len().min(MAX_RUNS)).rev().chain(MAX_RUNS + 1..=runs.len()).find(grows_enough)?;
+    Some(window(end).iter().flat_map(|(_, run)| run.iter().copied()).collect())
 }
 
 #[cfg(test)]
-mod tests {
-    use eddyline_catalog::FileId;
-
-    use super::*;
-
-    #[test]
-    fn a_trickle_of_small_files_leaves_few_and_rewrites_each_row_a_few_times() {
-        let (mut files, mut written) = (Vec::new(), 0);
-        for id in 0..2_000 {
-            files.push(FileSize { id: FileId(id), decoded_bytes: 100_000 });
-            while let Some(Inputs::Files(inputs)) = merge(&files, false) {
-                assert!(inputs.len() >= 2);
-                let merged = files.extract_if(.., |file| inputs.contains(&file.id));
-                let decoded_bytes = merged.map(|file| file.decoded_bytes).sum();
-                files.push(FileSize { id: inputs[0], decoded_bytes });
-                written += decoded_bytes;
-            }
-        }
-        assert!(files.len() <= 16, "{}", files.len());
-        assert!(written <= 5 * 2_000 * 100_000, "{written}");
-    }
-}
+mod tests;

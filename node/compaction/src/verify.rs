@@ -3,129 +3,127 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
-use arrow::datatypes::UInt64Type;
 use eddyline_api::wire::VerifyReply;
 use eddyline_api::{Error, ErrorCode, Result};
-use eddyline_catalog::{File, Fragment, Table};
+use eddyline_catalog::{Audit, File, Fragment, Table};
+use eddyline_storage::ros::Selection;
 use eddyline_storage::{Layout, Meter, Storage};
+use roaring::RoaringTreemap;
 
-use crate::Optimizer;
+use crate::job::off_thread;
+use crate::source::{Identity, identities};
+use crate::{Lane, Optimizer};
 
 const MAX_PROBLEMS: usize = 100;
 const CACHE_BYTES: u64 = 16 << 20;
 
-/// A row's stream and offset.
-type Identity = (u64, u64);
-
 impl Optimizer {
     /// Covers every row in a closed fragment or a file, hidden ones too. Damage is a finding, not an error.
     pub async fn verify(&self, table: &Table) -> Result<VerifyReply> {
+        // It takes as much of a core as a merge, and is as patient.
+        let _place = self.lanes.jobs[Lane::Merge as usize].acquire().await.map_err(Error::internal)?;
         let _pin = self.membership.pin();
         let audit = self.catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
         // With caches of its own, so that it sees what the store holds now.
         let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES);
         let layout = storage.layout(table).await?;
-        let mut tally = Tally::default();
-        for file in &audit.files {
-            let (storage, layout, file) = (storage.clone(), layout.clone(), file.clone());
-            tally.add(self.off_thread(async move { file_rows(&storage, &layout, &file).await }).await?)?;
-        }
-        for fragment in &audit.fragments {
-            tally.add(fragment_rows(&storage, &layout, fragment).await)?;
-        }
-        let (stored, acknowledged, removed) = (tally.rows, audit.acknowledged_rows, audit.removed_rows);
-        let mut problems = tally.finish();
-        if stored + removed != acknowledged {
-            problems.insert(
-                0,
-                format!("{acknowledged} rows were acknowledged, but {stored} are stored and {removed} removed"),
-            );
-        }
-        problems.truncate(MAX_PROBLEMS);
-        let (files, fragments) = (audit.files.len() as u64, audit.fragments.len() as u64);
-        Ok(VerifyReply {
-            files,
-            fragments,
-            rows_stored: stored,
-            rows_removed: removed,
-            rows_acknowledged: acknowledged,
-            problems,
-        })
-    }
-
-    /// Takes a job's turn, since it takes as much of a core.
-    async fn off_thread<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Result<T> {
-        let (_turn, runtime) = (self.jobs.acquire().await.map_err(Error::internal)?, tokio::runtime::Handle::current());
-        Ok(tokio::task::spawn_blocking(move || runtime.block_on(work)).await?)
+        off_thread(verify(storage, layout, audit)).await?
     }
 }
 
-async fn file_rows(storage: &Storage, layout: &Arc<Layout>, file: &File) -> Result<Vec<Identity>> {
-    let (reader, mut rows) = (storage.files.open(layout, file, &Arc::default())?, Vec::new());
+async fn verify(storage: Storage, layout: Arc<Layout>, audit: Audit) -> Result<VerifyReply> {
+    let mut tally = Tally::default();
+    for file in &audit.files {
+        let outcome = add_file(&storage, &layout, file, &mut tally).await;
+        tally.note_damage(outcome)?;
+    }
+    for fragment in &audit.fragments {
+        let outcome = add_fragment(&storage, &layout, fragment, &mut tally).await;
+        tally.note_damage(outcome)?;
+    }
+    Ok(VerifyReply {
+        files: audit.files.len() as u64,
+        fragments: audit.fragments.len() as u64,
+        rows_stored: tally.rows,
+        rows_removed: audit.removed_rows,
+        rows_acknowledged: audit.acknowledged_rows,
+        problems: tally.problems(audit.acknowledged_rows, audit.removed_rows),
+    })
+}
+
+async fn add_file(storage: &Storage, layout: &Arc<Layout>, file: &File, tally: &mut Tally) -> Result<()> {
+    let reader = storage.files.open_once(layout, file)?;
     reader.verify_metadata().await?;
-    for row_group in 0..reader.row_groups().len() {
-        add_identities(&reader.file_rows(row_group).await?, &mut rows);
+    for (row_group, rows) in reader.row_groups().iter().enumerate() {
+        let batch = reader.file_rows(row_group, &Selection::of_range(0..*rows)).await?;
+        let columns = layout.identity().map(|column| batch.column(column).clone());
+        let numbered = identities(&columns).zip(reader.first_row(row_group) as u32..);
+        tally.add(numbered.filter(|(_, row)| !file.mask.removed.contains(*row)).map(|(identity, _)| identity));
     }
-    Ok(rows)
+    Ok(())
 }
 
-async fn fragment_rows(storage: &Storage, layout: &Layout, fragment: &Fragment) -> Result<Vec<Identity>> {
-    let mut rows = Vec::new();
+async fn add_fragment(storage: &Storage, layout: &Layout, fragment: &Fragment, tally: &mut Tally) -> Result<()> {
     for block in storage.log.fragment_blocks(layout.table, fragment, &Meter::default()).await? {
-        add_identities(&storage.log.file_rows(layout, &block).await?, &mut rows);
+        let block = storage.log.block_once(layout, &block).await?;
+        let [streams, offsets] = layout.identity().map(|column| block.column(&layout.file_columns[column]));
+        tally.add(identities(&[streams?, offsets?]));
     }
-    Ok(rows)
-}
-
-fn add_identities(batch: &RecordBatch, rows: &mut Vec<Identity>) {
-    let [streams, offsets] =
-        [2, 1].map(|from_end| batch.column(batch.num_columns() - from_end).as_primitive::<UInt64Type>());
-    rows.extend(streams.values().iter().copied().zip(offsets.values().iter().copied()));
+    Ok(())
 }
 
 #[derive(Default)]
 struct Tally {
     rows: u64,
-    /// By stream, the first offset and the end of each run of rows.
-    runs: BTreeMap<u64, Vec<(u64, u64)>>,
-    problems: Vec<String>,
+    /// By stream, the offsets that were met, and those that were met again.
+    streams: BTreeMap<u64, (RoaringTreemap, RoaringTreemap)>,
+    damage: Vec<String>,
 }
 
 impl Tally {
-    fn add(&mut self, rows: Result<Vec<Identity>>) -> Result<()> {
-        let mut rows = match rows {
-            Err(error) if error.code == ErrorCode::DataDamaged => {
-                self.problems.push(error.message);
-                return Ok(());
+    fn add(&mut self, rows: impl Iterator<Item = Identity>) {
+        for (stream, offset) in rows {
+            let (met, doubled) = self.streams.entry(stream).or_default();
+            if !met.insert(offset) {
+                doubled.insert(offset);
             }
-            outcome => outcome?,
-        };
-        rows.sort_unstable();
-        self.rows += rows.len() as u64;
-        for run in rows.chunk_by(|row, next| *next == (row.0, row.1 + 1)) {
-            let (stream, first) = run[0];
-            self.runs.entry(stream).or_default().push((first, first + run.len() as u64));
+            self.rows += 1;
         }
-        Ok(())
     }
 
-    /// Only a stream's end is ever discarded, so its stored offsets must run from 0 without a gap.
-    fn finish(mut self) -> Vec<String> {
-        for (stream, mut runs) in self.runs {
-            runs.sort_unstable();
-            let mut expected = 0;
-            for (first, end) in runs {
-                if first < expected {
-                    self.problems
-                        .push(format!("stream {stream} has offsets {first} to {} twice", end.min(expected) - 1));
-                } else if first > expected {
-                    self.problems.push(format!("stream {stream} lacks offsets {expected} to {}", first - 1));
-                }
-                expected = expected.max(end);
+    fn note_damage(&mut self, outcome: Result<()>) -> Result<()> {
+        match outcome {
+            Err(error) if error.code == ErrorCode::DataDamaged => {
+                self.damage.push(error.message);
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn problems(self, acknowledged: u64, removed: u64) -> Vec<String> {
+        let (stored, mut problems) = (self.rows, Vec::new());
+        if stored + removed != acknowledged {
+            problems
+                .push(format!("{acknowledged} rows were acknowledged, but {stored} are stored and {removed} removed"));
+        }
+        problems.extend(self.damage);
+        // A removed row leaves a gap too, so gaps tell of a loss only if there are more of them.
+        let gaps = |met: &RoaringTreemap| met.max().map_or(0, |last| last + 1 - met.len());
+        let has_lost = self.streams.values().map(|(met, _)| gaps(met)).sum::<u64>() > removed;
+        for (stream, (met, doubled)) in &self.streams {
+            if let Some(first) = doubled.min() {
+                problems.push(format!(
+                    "stream {stream} has {} of its offsets twice, the first being {first}",
+                    doubled.len()
+                ));
+            }
+            if let Some((_, first)) = met.iter().zip(0..).find(|(offset, expected)| has_lost && offset != expected) {
+                problems.push(format!("stream {stream} lacks {} of its offsets, the first being {first}", gaps(met)));
             }
         }
-        self.problems
+        problems.truncate(MAX_PROBLEMS);
+        problems
     }
 }
 
@@ -133,12 +131,25 @@ impl Tally {
 mod tests {
     use super::*;
 
+    fn problems(rows: &[Identity], acknowledged: u64, removed: u64) -> Vec<String> {
+        let mut tally = Tally::default();
+        tally.add(rows.iter().copied());
+        tally.problems(acknowledged, removed)
+    }
+
     #[test]
     fn doubled_and_missing_offsets_are_named() {
-        let mut tally = Tally::default();
-        for rows in [vec![(1, 1), (2, 0), (1, 0)], vec![(1, 1), (1, 2), (2, 3)], vec![(3, 0)]] {
-            tally.add(Ok(rows)).unwrap();
-        }
-        assert_eq!(tally.finish(), ["stream 1 has offsets 1 to 1 twice", "stream 2 lacks offsets 1 to 2"]);
+        let rows = [(1, 1), (2, 0), (1, 0), (1, 1), (1, 2), (2, 3), (3, 0)];
+        let expected = [
+            "stream 1 has 1 of its offsets twice, the first being 1",
+            "stream 2 lacks 2 of its offsets, the first being 1",
+        ];
+        assert_eq!(problems(&rows, 7, 0), expected);
+    }
+
+    #[test]
+    fn a_gap_is_no_problem_if_as_many_rows_were_removed() {
+        assert!(problems(&[(1, 0), (1, 3)], 4, 2).is_empty());
+        assert_eq!(problems(&[(1, 0), (1, 3)], 4, 1).len(), 2);
     }
 }

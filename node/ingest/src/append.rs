@@ -106,9 +106,15 @@ fn decode(table: &Table, body: &Body, divert: bool, max_body_bytes: u64) -> Resu
 
 impl StreamServer {
     /// Appends to the default stream.
-    pub async fn append(&self, name: &str, body: Body) -> Result<RowsReply> {
-        let has_diverted = AtomicBool::new(false);
-        self.with_table(name, |table, is_fresh| self.try_append(table, is_fresh, &body, &has_diverted)).await
+    pub async fn append(&self, name: &str, body: &Body) -> Result<Routed<RowsReply>> {
+        let has_diverted = &AtomicBool::new(false);
+        self.with_table(name, |table, is_fresh| async move {
+            match self.other_writer(&table).await? {
+                Some(writer) => Ok(Some(Routed::Elsewhere(writer))),
+                None => Ok(self.try_append(table, is_fresh, body, has_diverted).await?.map(Routed::Done)),
+            }
+        })
+        .await
     }
 
     pub async fn append_to(

@@ -61,7 +61,8 @@ impl Decoder {
         Ok(Self { reader, assembler: Assembler::new(spec, options.date_order, divert, max_bytes) })
     }
 
-    /// The next rows, and those that were set aside among them.
+    /// The next rows, and those that were set aside among them. With a primary key, `_change_type` follows the
+    /// table's columns, and is NULL except in rows that delete.
     pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
         // After a bad row the rest is read only to count the others, and to learn the order of dates.
         while self.reader.fill(&mut self.assembler, BATCH_BYTES)? {

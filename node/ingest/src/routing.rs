@@ -18,11 +18,11 @@ pub fn keeps_changing() -> Error {
     Error::unavailable("the table or the stream's writer keeps changing; retry")
 }
 
-/// The outcome of a request about a named stream.
+/// The outcome of a request that writes.
 #[derive(Debug)]
 pub enum Routed<T> {
     Done(T),
-    /// Nothing was done. Send the request to the stream's owner.
+    /// Nothing was done. Send the request to the server that writes the stream or the table.
     Elsewhere(Server),
 }
 
@@ -54,6 +54,10 @@ impl Writers {
         let writers: Vec<_> =
             self.running.lock().values().filter(|writer| matches(&writer.streamlet)).cloned().collect();
         futures::future::join_all(writers.iter().map(|writer| writer.seal())).await.len()
+    }
+
+    fn writes(&self, table: TableId) -> bool {
+        self.running.lock().values().any(|writer| writer.streamlet.table == table && writer.is_open())
     }
 
     pub fn forget_stopped(&self) {
@@ -97,13 +101,34 @@ impl StreamServer {
             closed_entries: 0,
         };
         let log = self.storage.log.writer(streamlet.id, layout);
-        if !self.catalog.open_streamlet(&streamlet).await? {
+        let alone = table.definition.spec.has_one_writer();
+        if !self.catalog.open_streamlet(&streamlet, alone).await? {
             return Ok(None);
+        }
+        if alone {
+            self.storage.log.begin_tenure(self.catalog.new_id().await?);
         }
         let writer = Writer::start(self.catalog.clone(), streamlet, log, self.options.clone());
         self.writers.running.lock().insert(writer.streamlet.id, writer.clone());
         *slot = Some(writer.clone());
         Ok(Some(writer))
+    }
+
+    /// For a table that one server writes at a time, that server if it is another. One that is leaving or gone is
+    /// relieved instead.
+    pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
+        if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
+            return Ok(None);
+        }
+        let is_foreign = |streamlet: &Streamlet| streamlet.table == table.id && streamlet.server != self.membership.id;
+        let Some(foreign) = self.catalog.streamlets().await?.into_iter().find(is_foreign) else { return Ok(None) };
+        match self.membership.find(foreign.server).await {
+            Some(server) if server.takes_streams && !foreign.sealing => Ok(Some(server)),
+            _ => self
+                .seal_where(|streamlet| is_foreign(streamlet) && streamlet.server == foreign.server)
+                .await
+                .map(|()| None),
+        }
     }
 
     pub(crate) async fn route(&self, table: &Table, name: &str) -> Result<Route> {
@@ -130,10 +155,14 @@ impl StreamServer {
         if stream.state != StreamState::Open {
             return Ok(Route::Ended(stream));
         }
+        if let Some(writer) = self.other_writer(table).await? {
+            return Ok(Route::Elsewhere(writer));
+        }
+        let wanted = table.definition.spec.has_one_writer().then_some(self.membership.id);
         // A stream that is being written needs no placing, which takes the table's lock.
         let (stream, owner) = match stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id)) {
             Some(owner) => (stream, Some(owner)),
-            None => match self.catalog.place(&stream, self.membership.timeout).await? {
+            None => match self.catalog.place(&stream, wanted, self.membership.timeout).await? {
                 Some(placed) => placed,
                 None => return Ok(Route::Stale),
             },

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use eddyline_api::wire::{StreamType, TableInfo, TableStatus};
 use eddyline_api::{Error, ErrorCode, Result, fold_case};
-use eddyline_catalog::{Fragment, Snapshot, Streamlet};
+use eddyline_catalog::{File, Fragment, Read, Snapshot, Streamlet};
 use eddyline_storage::Meter;
 use eddyline_storage::wos::{BlockRef, Entry};
 use futures::future::try_join_all;
@@ -19,15 +19,45 @@ pub struct View {
     /// Cut to their visible rows.
     pub fragments: Vec<Fragment>,
     pub tail: Vec<BlockRef>,
-    tail_bytes: u64,
+    /// The same rows as `tail`.
+    tail_fragments: Vec<Fragment>,
     _pin: Pin,
 }
 
 impl View {
+    /// Exact unless there are unsettled rows.
     pub fn rows(&self) -> u64 {
-        let in_files: u64 = self.snapshot.files.iter().map(|file| file.rows).sum();
+        self.snapshot.files.iter().map(File::visible_rows).sum::<u64>() + self.log_rows()
+    }
+
+    /// The rows of a table with a primary key that may replace others, or be replaced, with no mask saying so yet.
+    pub fn unsettled_rows(&self) -> u64 {
+        if self.snapshot.table.definition.spec.primary_key.is_empty() {
+            return 0;
+        }
+        self.snapshot.files.iter().filter(|file| !file.settled).map(File::live_rows).sum::<u64>() + self.log_rows()
+    }
+
+    /// A read of these rows.
+    pub fn to_read(&self, sql: String, parts: u64, opened_at: u64) -> Read {
+        let tail = self.tail_fragments.iter().filter(|fragment| fragment.live_rows() > 0);
+        Read::new(&self.snapshot, self.fragments.iter().chain(tail).cloned().collect(), sql, parts, opened_at)
+    }
+
+    /// `pin` must be older than the look-up of the read.
+    pub fn of_read(read: &Read, pin: Pin) -> Self {
+        let (snapshot, fragments) = (read.snapshot.clone(), read.snapshot.fragments.clone());
+        Self { snapshot, fragments, tail: Vec::new(), tail_fragments: Vec::new(), _pin: pin }
+    }
+
+    /// The stored size of the fragments and tails that hold visible rows.
+    pub fn log_bytes(&self) -> u64 {
+        self.fragments.iter().chain(&self.tail_fragments).map(|fragment| fragment.stored_bytes).sum()
+    }
+
+    pub fn log_rows(&self) -> u64 {
         let in_fragments: u64 = self.fragments.iter().map(Fragment::live_rows).sum();
-        in_files + in_fragments + self.tail.iter().map(|block| block.rows() as u64).sum::<u64>()
+        in_fragments + self.tail.iter().map(|block| block.rows() as u64).sum::<u64>()
     }
 }
 
@@ -60,7 +90,7 @@ impl StreamServer {
         let status = TableStatus {
             schema_version: table.definition.schema_version,
             rows: view.rows(),
-            wos_bytes: view.tail_bytes + fragments.iter().map(|fragment| fragment.stored_bytes).sum::<u64>(),
+            wos_bytes: fragments.iter().chain(&view.tail_fragments).map(|fragment| fragment.stored_bytes).sum(),
             ros_bytes: files.iter().map(|file| file.stored_bytes).sum(),
             ros_files: files.len() as u64,
             error: None,
@@ -105,10 +135,23 @@ fn assemble(snapshot: Arc<Snapshot>, tails: Vec<(&Streamlet, Vec<Arc<Entry>>)>, 
     let blocks = |(streamlet, entries): &(&Streamlet, Vec<_>)| {
         BlockRef::within(entries, streamlet.stream.map(|stream| 0..flushed_rows(stream)))
     };
+    let as_fragment = |(streamlet, entries): &(&Streamlet, Vec<Arc<Entry>>)| {
+        let rows = entries.iter().map(|entry| entry.rows()).sum();
+        let first = entries.iter().find_map(|entry| entry.header.runs.first()).map_or(0, |run| run.first_offset);
+        Fragment {
+            streamlet: streamlet.id,
+            entries: streamlet.closed_entries..streamlet.closed_entries + entries.len() as u64,
+            rows,
+            stored_bytes: entries.iter().map(|entry| entry.stored_bytes()).sum(),
+            decoded_bytes: entries.iter().map(|entry| entry.decoded_bytes()).sum(),
+            offsets: streamlet.stream.map(|stream| first..flushed_rows(stream).clamp(first, first + rows)),
+            held_by: None,
+        }
+    };
     View {
         fragments: snapshot.fragments.iter().filter_map(visible).collect(),
         tail: tails.iter().flat_map(blocks).collect(),
-        tail_bytes: tails.iter().flat_map(|(_, entries)| entries).map(|entry| entry.stored_bytes()).sum(),
+        tail_fragments: tails.iter().map(as_fragment).collect(),
         snapshot: snapshot.clone(),
         _pin: pin,
     }

@@ -3,35 +3,55 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, StringArray};
+use arrow::datatypes::Schema;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
+use eddyline_api::ColumnType;
+use eddyline_ingest::input::column_type_of;
 use eddyline_storage::Layout;
 
 use crate::lazy::Decision;
 use crate::scan::{Layer, OpenTable};
 
-/// `analyzed` holds the tables if the plan has run.
-pub fn lines(plan: &dyn ExecutionPlan, decisions: &[Decision], analyzed: Option<&[Arc<OpenTable>]>) -> Vec<String> {
-    let tree = if analyzed.is_some() { DisplayableExecutionPlan::with_metrics(plan) } else { displayable(plan) };
+/// `has_run` adds what the scans read and skipped.
+pub fn lines(
+    plan: &dyn ExecutionPlan,
+    decisions: &[Decision],
+    tables: &[Arc<OpenTable>],
+    has_run: bool,
+) -> Vec<String> {
+    let tree = if has_run { DisplayableExecutionPlan::with_metrics(plan) } else { displayable(plan) };
     let mut lines: Vec<_> = tree.indent(false).to_string().lines().map(str::to_owned).collect();
     lines.extend(decisions.iter().map(ToString::to_string));
-    for table in analyzed.unwrap_or_default() {
-        let skipped = Layer::ALL.map(|layer| format!("{} {}", layer.name(), table.skipped_rows(layer))).join(", ");
-        lines.push(format!(
-            "Table {}: {} rows, {} read; skipped by {skipped}",
-            table.name(),
-            table.rows(),
-            table.rows_read()
-        ));
+    for table in tables {
+        let name = table.name();
+        lines.extend(table.notes.lines().iter().map(|note| format!("Table {name}: {note}")));
+        if has_run {
+            let skipped = Layer::ALL.map(|layer| format!("{} {}", layer.name(), table.skipped_rows(layer))).join(", ");
+            lines.push(format!(
+                "Table {name}: {} rows, {} read; skipped by {skipped}",
+                table.rows(),
+                table.rows_read()
+            ));
+        }
     }
     lines
 }
 
 pub fn columns(layout: &Layout) -> [(&'static str, ArrayRef); 3] {
-    let columns = || layout.columns.iter();
+    describe(layout.columns.iter().map(|column| (column.field.name(), column.column_type.clone(), column.nullable)))
+}
+
+pub fn fields(schema: &Schema) -> [(&'static str, ArrayRef); 3] {
+    describe(schema.fields().iter().map(|field| (field.name(), column_type_of(field), field.is_nullable())))
+}
+
+fn describe<'a>(
+    columns: impl Iterator<Item = (&'a String, ColumnType, bool)> + Clone,
+) -> [(&'static str, ArrayRef); 3] {
     [
-        ("name", Arc::new(StringArray::from_iter_values(columns().map(|column| column.field.name())))),
-        ("type", Arc::new(StringArray::from_iter_values(columns().map(|column| column.column_type.to_string())))),
-        ("nullable", Arc::new(BooleanArray::from_iter(columns().map(|column| column.field.is_nullable())))),
+        ("name", Arc::new(StringArray::from_iter_values(columns.clone().map(|(name, ..)| name)))),
+        ("type", Arc::new(StringArray::from_iter_values(columns.clone().map(|(_, kind, _)| kind.to_string())))),
+        ("nullable", Arc::new(BooleanArray::from_iter(columns.map(|(.., nullable)| nullable)))),
     ]
 }

@@ -1,32 +1,44 @@
 //! SQL over a table's log and files together, on DataFusion.
 //!
-//! [`sql`] turns the text into a statement that DataFusion can plan. [`scan`] reads tables: it skips what the
-//! zones rule out, and reads a filter's columns before the rest. [`lazy`] finds the scans below an ORDER BY with a
-//! LIMIT, and has them read the other columns for the winning rows only.
+//! [`sql`] turns the text into a statement that DataFusion can plan. [`scan`] reads tables: it skips what zones and
+//! indexes rule out, hides replaced rows, and reads a filter's columns before the rest. [`lazy`] finds the steps that
+//! keep few rows, and has the wide columns read for those rows only. [`change`] runs DELETE and UPDATE.
 
+mod change;
 mod engine;
+mod execution;
 mod explain;
 mod failure;
 mod json;
 mod lazy;
+mod markers;
 mod memory;
 mod metrics;
 mod nan;
+mod notes;
 mod operands;
 mod output;
+mod read;
 mod scan;
 mod session;
 mod sql;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use eddyline_api::Result;
+use eddyline_compaction::Change;
 use eddyline_ingest::View;
 use eddyline_storage::Meter;
-pub use engine::{Deadline, Engine, Execution};
+pub use engine::Engine;
+pub use execution::{Deadline, Execution};
 
-/// The tables that one caller may read.
+/// The tables that one caller may use.
 #[async_trait]
 pub trait Tables: Send + Sync {
     async fn view(&self, name: &str, meter: &Meter) -> Result<View>;
     async fn names(&self) -> Result<Vec<String>>;
+    /// The rows of `system.{name}`.
+    async fn system_table(&self, name: &str) -> Result<RecordBatch>;
+    /// Returns once every visible row is in a file, and nobody else can change the table's files.
+    async fn begin_change(&self, name: &str) -> Result<Change>;
 }

@@ -6,6 +6,7 @@ use crate::lazy::Gate;
 
 pub struct Metrics {
     pub lazy_decisions: IntCounterVec,
+    pub scan_decisions: IntCounterVec,
     pub lazy_saved_bytes: IntCounter,
     pub read_bytes: IntCounter,
     pub skipped_rows: IntCounterVec,
@@ -20,6 +21,11 @@ fn register() -> prometheus::Result<Metrics> {
     Gate::REASONS.iter().chain(&["lazy"]).for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
     Ok(Metrics {
         lazy_decisions,
+        scan_decisions: register_int_counter_vec!(
+            "eddyline_scan_decisions_total",
+            "Scans, by a setting and whether it was `used` or why not.",
+            &["setting", "reason"]
+        )?,
         lazy_saved_bytes: register_int_counter!(
             "eddyline_lazy_saved_bytes_total",
             "The stored size of the columns that were read lazily, less what the scans did read."

@@ -1,9 +1,15 @@
 //! Reading a table: the provider that DataFusion sees, and the operator behind it.
 
+mod condition_cache;
+mod conditions;
 mod fetch;
+mod fetcher;
 mod filter;
+mod lookup;
+mod newest;
 mod part;
 mod plain;
+mod prune;
 mod search;
 mod table;
 mod winners;
@@ -13,6 +19,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+pub use condition_cache::ConditionCache;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
@@ -27,9 +34,15 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, StatisticsArgs,
 };
+use eddyline_storage::versions::RowsBySource;
+pub use fetcher::Origin;
 use filter::Filter;
 use futures::{StreamExt, TryStreamExt, stream};
-pub use table::{Layer, OpenTable};
+pub use lookup::{Fetch, Lookup, LookupPlanner};
+use newest::Strategy;
+pub use part::{ROW_ID, RowId};
+pub use table::{Layer, OpenTable, Readers, Share};
+use tokio::sync::OnceCell;
 use winners::Keys;
 
 /// Fewer rows than this are not worth another thread.
@@ -43,6 +56,8 @@ pub struct TopN {
     pub limit: usize,
     /// The first `skip` are left out.
     pub drops_skipped: bool,
+    /// The columns that the keys and the filter do not need are read last.
+    pub is_lazy: bool,
 }
 
 /// Whether the expression depends on nothing but the row, so that a scan may evaluate it when it likes.
@@ -54,16 +69,28 @@ pub fn is_row_wise(expr: &Expr) -> bool {
     !expr.is_volatile() && expr.exists(needs_more).is_ok_and(|found| !found)
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Provider {
     pub table: Arc<OpenTable>,
     pub top_n: Option<TopN>,
+    /// The table's columns are followed by those that only files have, and by the row's id.
+    pub has_hidden_columns: bool,
+}
+
+impl Provider {
+    pub fn new(table: &Arc<OpenTable>) -> Self {
+        Self { table: table.clone(), top_n: None, has_hidden_columns: false }
+    }
+
+    pub fn with_hidden_columns(table: &Arc<OpenTable>) -> Self {
+        Self { has_hidden_columns: true, ..Self::new(table) }
+    }
 }
 
 #[async_trait]
 impl TableProvider for Provider {
     fn schema(&self) -> SchemaRef {
-        self.table.schema.clone()
+        if self.has_hidden_columns { &self.table.schema } else { &self.table.visible_schema }.clone()
     }
 
     fn table_type(&self) -> TableType {
@@ -83,11 +110,12 @@ impl TableProvider for Provider {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let table = self.table.clone();
-        let columns = projection.cloned().unwrap_or_else(|| (0..table.schema.fields().len()).collect());
+        let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
         let schema = Arc::new(table.schema.project(&columns)?);
         let filter = Filter::new(&table, session, filters)?;
         let top_n = self.top_n.as_ref().map(|top_n| Keys::new(&table, session, top_n).map(Arc::new)).transpose()?;
-        let most_partitions = if top_n.is_some() { 1 } else { session.config().target_partitions() };
+        let most_partitions =
+            if top_n.is_some() || table.share.is_some() { 1 } else { session.config().target_partitions() };
         let partitions = (table.rows().div_ceil(ROWS_PER_PARTITION) as usize).clamp(1, most_partitions);
         let properties = PlanProperties::new(
             EquivalenceProperties::new(schema.clone()),
@@ -95,7 +123,15 @@ impl TableProvider for Provider {
             EmissionType::Incremental,
             Boundedness::Bounded,
         );
-        let scan = Arc::new(Scan { table, columns, schema, filter, limit });
+        let scan = Arc::new(Scan {
+            strategy: Strategy::choose(&table, &filter),
+            table,
+            columns,
+            schema,
+            filter,
+            limit,
+            replaced: OnceCell::new(),
+        });
         Ok(Arc::new(ScanExec { scan, top_n, properties: Arc::new(properties) }))
     }
 }
@@ -110,6 +146,9 @@ struct Scan {
     filter: Filter,
     /// No more rows than this are needed.
     limit: Option<usize>,
+    /// How the unsettled versions of a primary key are dealt with, and the rows that this hides.
+    strategy: Strategy,
+    replaced: OnceCell<Arc<RowsBySource>>,
 }
 
 #[derive(Debug)]
@@ -163,7 +202,7 @@ impl ExecutionPlan for ScanExec {
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
         let batches = match self.top_n.clone() {
             Some(keys) => stream::once(fetch::top_n(scan, keys, memory)).try_flatten().boxed(),
-            None => stream::once(plain::read(scan, partition, self.properties.partitioning.partition_count()))
+            None => stream::once(plain::read(scan, partition, self.properties.partitioning.partition_count(), memory))
                 .try_flatten()
                 .boxed(),
         };
@@ -174,7 +213,10 @@ impl ExecutionPlan for ScanExec {
         let limit = self.top_n.as_ref().map(|keys| keys.wanted).or(self.scan.limit);
         let rows = (self.scan.table.rows() as usize).min(limit.unwrap_or(usize::MAX));
         // An exact count answers `count(*)` without a scan.
-        let is_exact = self.scan.filter.is_empty() && limit.is_none() && args.partition().is_none();
+        let is_exact = self.scan.table.has_exact_rows()
+            && self.scan.filter.is_empty()
+            && limit.is_none()
+            && args.partition().is_none();
         let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };
         Ok(Arc::new(Statistics { num_rows, ..Statistics::new_unknown(&self.scan.schema) }))
     }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList, SchemaProvider,
@@ -11,6 +12,7 @@ use datafusion::catalog::{
 };
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::datasource::MemTable;
 use datafusion::error::Result;
 use datafusion::execution::disk_manager::{DiskManagerBuilder, DiskManagerMode};
 use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
@@ -22,14 +24,26 @@ use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use eddyline_api::fold_case;
 
+use crate::markers;
 use crate::memory::QueryMemory;
 use crate::nan::UnsignedNan;
 use crate::operands::Operands;
 use crate::scan::{OpenTable, Provider};
+use crate::sql::{SYSTEM_SCHEMA, Spelling, TARGET_SCHEMA};
 
 pub struct Sessions {
     template: SessionState,
     without_spilling: Arc<RuntimeEnv>,
+}
+
+/// What a query sees beside its tables.
+#[derive(Default)]
+pub struct Scope {
+    pub system_tables: Vec<(String, RecordBatch)>,
+    /// Whether the tables are also in `TARGET_SCHEMA`, with their hidden columns.
+    pub has_target: bool,
+    /// What `now()` is, in milliseconds, if not the present.
+    pub now: Option<u64>,
 }
 
 fn runtime(spilling: DiskManagerMode) -> Result<Arc<RuntimeEnv>> {
@@ -44,6 +58,12 @@ impl Sessions {
         options.sql_parser.enable_ident_normalization = false;
         options.sql_parser.default_null_ordering = "nulls_last".into();
         options.sql_parser.map_string_types_to_utf8view = false;
+        // It would drop the ORDER BY that carries a subquery's LIMIT BY or WITH TIES.
+        options.sql_parser.enable_subquery_sort_elimination = false;
+        // Scans choose their own partitions, and a part of a read or a lookup must keep the order of its rows.
+        options.optimizer.enable_round_robin_repartition = false;
+        // A column that is read lazily is declared nullable.
+        options.execution.skip_physical_aggregate_schema_check = true;
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(Operands));
@@ -56,13 +76,16 @@ impl Sessions {
             .with_analyzer_rules(rules)
             .build();
         datafusion_functions_json::register_all(&mut template)?;
+        markers::register(&mut template)?;
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
     }
 
-    /// A session that knows nothing but `tables`, and the context to run its plan in.
+    /// A session that knows nothing but `tables` and `scope`, and the context to run its plan in.
     pub fn begin(
         &self,
         tables: &[Arc<OpenTable>],
+        scope: Scope,
+        spelling: &mut Spelling,
         memory: Arc<QueryMemory>,
     ) -> Result<(SessionState, Arc<TaskContext>)> {
         // Spill files are not encrypted.
@@ -72,12 +95,31 @@ impl Sessions {
 
         let names = &self.template.config_options().catalog;
         let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
-        let tables = tables.iter().map(|table| (fold_case(table.name()), table.clone())).collect();
-        catalog.register_schema(&names.default_schema, Arc::new(QueryTables(tables)))?;
+        let providers = |provider: fn(&Arc<OpenTable>) -> Provider| {
+            Arc::new(QueryTables(
+                tables.iter().map(|table| (fold_case(table.name()), Arc::new(provider(table)) as _)).collect(),
+            ))
+        };
+        catalog.register_schema(&names.default_schema, providers(Provider::new))?;
+        if scope.has_target {
+            catalog.register_schema(TARGET_SCHEMA, providers(Provider::with_hidden_columns))?;
+        }
+        let mut system_tables = HashMap::new();
+        for (name, rows) in scope.system_tables {
+            let rows = RecordBatch::try_new(spelling.add_table(rows.schema_ref()), rows.columns().to_vec())?;
+            system_tables.insert(fold_case(&name), Arc::new(MemTable::try_new(rows.schema(), vec![vec![rows]])?) as _);
+        }
+        if !system_tables.is_empty() {
+            catalog.register_schema(&spelling.of(SYSTEM_SCHEMA), Arc::new(QueryTables(system_tables)))?;
+        }
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
         let mut state = self.template.clone();
         state.register_catalog_list(Arc::new(catalogs));
         state.mark_start_execution();
+        if let Some(now) = scope.now {
+            state.execution_props_mut().query_execution_start_time =
+                chrono::DateTime::from_timestamp_millis(now.cast_signed());
+        }
         // A plan holds its functions, so it runs without another copy of their registry.
         let (scalar, higher_order, aggregate, window) = Default::default();
         let context = TaskContext::new(
@@ -95,7 +137,7 @@ impl Sessions {
 }
 
 #[derive(Debug)]
-struct QueryTables(HashMap<String, Arc<OpenTable>>);
+struct QueryTables(HashMap<String, Arc<dyn TableProvider>>);
 
 #[async_trait]
 impl SchemaProvider for QueryTables {
@@ -104,7 +146,7 @@ impl SchemaProvider for QueryTables {
     }
 
     async fn table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {
-        Ok(self.0.get(&fold_case(name)).map(|table| Arc::new(Provider { table: table.clone(), top_n: None }) as _))
+        Ok(self.0.get(&fold_case(name)).cloned())
     }
 
     fn table_exist(&self, name: &str) -> bool {

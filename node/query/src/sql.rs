@@ -1,11 +1,14 @@
 //! From SQL text to a statement for DataFusion: our additions to the syntax, parameters, and names in any case.
 
+mod change;
 mod clauses;
+mod limits;
 mod spelling;
 mod tokens;
 
 use std::collections::{BTreeSet, HashMap};
 
+pub use change::ChangeStatement;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::resolve::resolve_table_references;
 use datafusion::sql::sqlparser::ast;
@@ -25,6 +28,10 @@ const MAX_OPERATORS: usize = 5_000;
 /// Ends an alias that only keeps a repeated result column apart from the first.
 pub const REPEAT_MARK: char = '\u{1}';
 
+pub const SYSTEM_SCHEMA: &str = "system";
+/// Where DELETE and UPDATE find their table with its hidden columns.
+pub const TARGET_SCHEMA: &str = "_eddyline_target";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mode {
     Run,
@@ -40,6 +47,9 @@ pub struct Sql<'a> {
     pub mode: Mode,
     /// Each once, as written.
     pub tables: Vec<String>,
+    pub system_tables: Vec<String>,
+    /// For a DELETE or an UPDATE. The statement is then the query for its rows.
+    pub change: Option<ChangeStatement>,
     /// The request's, then those of the SETTINGS clause.
     pub settings: SettingOverrides,
     /// How the query spells the aliases of its result, by folded name.
@@ -48,22 +58,20 @@ pub struct Sql<'a> {
 
 impl<'a> Sql<'a> {
     pub fn parse(request: &'a QueryRequest) -> Result<Self> {
-        let text = request.sql.trim_start_matches('\u{feff}');
-        let mut tokens =
-            Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
-        tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
-        if tokens.iter().filter(|token| is_operator(token)).count() > MAX_OPERATORS {
-            return Err(Error::invalid_query(format!(
-                "the query has over {MAX_OPERATORS} operators; use IN for long lists"
-            )));
-        }
+        let mut tokens = tokenize(request.sql.trim_start_matches('\u{feff}'))?;
         let mode = take_explain(&mut tokens)?;
+        limits::mark(&mut tokens)?;
         tokens::repair(&mut tokens);
-        let (tables, settings, aliases) = (Vec::new(), request.settings.clone(), result_aliases(&tokens));
-        let mut sql = Self { request, tokens, mode, tables, settings, aliases };
+        let (settings, aliases) = (request.settings.clone(), result_aliases(&tokens));
+        let (tables, system_tables) = Default::default();
+        let mut sql = Self { request, tokens, mode, tables, system_tables, change: None, settings, aliases };
 
         // The tables' own spellings are not known yet, but any one spelling tells WITH names from tables.
-        let mut statement = parse_one(Spelling::default().respell(sql.tokens.clone()))?;
+        let mut statement;
+        (statement, sql.change) = parse_one(Spelling::default().respell(sql.tokens.clone()))?;
+        if sql.change.is_some() && mode != Mode::Run {
+            return Err(Error::invalid_query("EXPLAIN takes a SELECT; explain one with the same WHERE"));
+        }
         let functions = match &mut statement {
             ast::Statement::Query(query) => clauses::rewrite(query, &request.params, &mut sql.settings)?,
             ast::Statement::ExplainTable { .. } => {
@@ -76,26 +84,45 @@ impl<'a> Sql<'a> {
             _ => {
                 let advice = "change tables and append rows through /v1/tables";
                 return Err(Error::invalid_query(format!(
-                    "SQL takes SELECT, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
+                    "SQL takes SELECT, DELETE, UPDATE, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
                 )));
             }
         };
         let (tables, _) =
             resolve_table_references(&Statement::Statement(Box::new(statement)), false).map_err(from_datafusion)?;
-        let names: BTreeSet<_> = tables.iter().map(|table| table.table().to_owned()).collect();
-        sql.tables = names.into_iter().filter(|name| !functions.contains(name)).collect();
+        let names = |in_system: bool| {
+            let is_system = |schema: Option<&str>| schema.is_some_and(|schema| fold_case(schema) == SYSTEM_SCHEMA);
+            let names = tables
+                .iter()
+                .filter(|table| is_system(table.schema()) == in_system)
+                .map(|table| table.table().to_owned());
+            BTreeSet::from_iter(names).into_iter().filter(|name| !functions.contains(name)).collect()
+        };
+        (sql.tables, sql.system_tables) = (names(false), names(true));
         Ok(sql)
     }
 
     /// The statement with each name in one spelling.
     pub fn statement(&self, spelling: &mut Spelling) -> Result<Statement> {
-        let mut statement = parse_one(spelling.respell(self.tokens.clone()))?;
+        let (mut statement, _) = parse_one(spelling.respell(self.tokens.clone()))?;
         if let ast::Statement::Query(query) = &mut statement {
             clauses::rewrite(query, &self.request.params, &mut SettingOverrides::default())?;
             clauses::keep_repeats_apart(query);
         }
         Ok(Statement::Statement(Box::new(statement)))
     }
+}
+
+/// The tokens of `text` without its white space, unless they are too many.
+pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
+    tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
+    if tokens.iter().filter(|token| is_operator(token)).count() > MAX_OPERATORS {
+        return Err(Error::invalid_query(format!(
+            "the query has over {MAX_OPERATORS} operators; use IN for long lists"
+        )));
+    }
+    Ok(tokens)
 }
 
 /// The words that follow AS outside all brackets, by folded name.
@@ -124,9 +151,9 @@ fn is_operator(token: &TokenWithSpan) -> bool {
     }
 }
 
-fn parse_one(tokens: Vec<TokenWithSpan>) -> Result<ast::Statement> {
+fn parse_one(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Option<ChangeStatement>)> {
     let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
-    let statement = parser.parse_statement().map_err(Error::invalid_query)?;
+    let statement = change::as_query(parser.parse_statement().map_err(Error::invalid_query)?, &mut parser)?;
     while parser.consume_token(&Token::SemiColon) {}
     match parser.peek_token() {
         end if end.token == Token::EOF => Ok(statement),

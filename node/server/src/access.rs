@@ -44,6 +44,17 @@ pub fn presents(headers: &HeaderMap, token: &str) -> bool {
 pub struct Caller(Option<Arc<Token>>);
 
 impl Caller {
+    pub fn name(&self) -> Option<&str> {
+        self.0.as_ref().map(|token| token.name.as_str())
+    }
+
+    /// A query's text may tell of any table, so only an admin of all sees those of others.
+    pub fn may_see_queries_of(&self, caller: Option<&str>) -> bool {
+        self.0
+            .as_ref()
+            .is_none_or(|token| (token.rights == Rights::Admin && token.tables.is_none()) || self.name() == caller)
+    }
+
     pub fn may_see(&self, table: &str) -> bool {
         let tables = self.0.as_ref().and_then(|token| token.tables.as_ref());
         tables.is_none_or(|tables| tables.iter().any(|allowed| fold_case(allowed) == fold_case(table)))

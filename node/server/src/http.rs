@@ -7,6 +7,8 @@ mod forward;
 mod openapi;
 mod operations;
 mod query;
+mod reads;
+mod results;
 mod rows;
 mod system;
 mod tables;
@@ -61,8 +63,8 @@ async fn handle(
     let outcome = async {
         let answering =
             (operation.handler)(Call::new(node, &operation, path.map_err(Error::invalid_request), request)?);
-        // A change runs to its end even if its caller hangs up; only a query is given up.
-        if operation.id == "query" { answering.await } else { tokio::spawn(answering).await? }
+        // A change runs to its end even if its caller hangs up; only what yields rows is given up.
+        if operation.gives_rows { answering.await } else { tokio::spawn(answering).await? }
     };
     let outcome = outcome.await;
     timer.observe_duration();

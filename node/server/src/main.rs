@@ -7,6 +7,8 @@ mod http;
 mod listener;
 mod metrics;
 mod node;
+mod query_log;
+mod system_tables;
 mod upkeep;
 
 use std::process::ExitCode;
@@ -33,7 +35,7 @@ enum Command {
     /// Apply Table and Stream manifests, as the operator would.
     Apply(commands::apply::Flags),
     /// Load CSV, TSV, JSON, NDJSON, Parquet or Arrow files into a table.
-    Load(commands::load::Flags),
+    Load(Box<commands::load::Flags>),
     /// Run a query, or a prompt if none is given.
     Sql(commands::sql::Flags),
     /// Check that a table is undamaged, and that no row is doubled or lost.
@@ -54,7 +56,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(flags) => commands::serve::run(*flags).await,
         Command::Demo(flags) => commands::demo::run(flags).await,
         Command::Apply(flags) => commands::apply::run(flags).await,
-        Command::Load(flags) => commands::load::run(flags).await,
+        Command::Load(flags) => commands::load::run(*flags).await,
         Command::Verify(flags) => commands::verify::run(flags).await,
         Command::Sql(flags) => commands::sql::run(flags).await,
     }

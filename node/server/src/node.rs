@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use eddyline_api::Settings;
 use eddyline_api::client::http_client;
 use eddyline_catalog::Catalog;
 use eddyline_compaction::Optimizer;
@@ -18,10 +19,11 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::Tokens;
+use crate::access::{Caller, Tokens};
 use crate::commands::read;
 use crate::commands::serve::{Flags, Role};
 use crate::config::{Config, Live};
+use crate::query_log::QueryLog;
 use crate::{listener, upkeep};
 
 const MAX_RUNNING_QUERIES: usize = 64;
@@ -40,6 +42,7 @@ pub struct Node {
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     pub query_threads: Handle,
     pub query_slots: Semaphore,
+    pub queries: Arc<QueryLog>,
     pub append_memory: Arc<Budget>,
     pub http: reqwest::Client,
     pub secret: String,
@@ -125,6 +128,16 @@ impl Running {
 }
 
 impl Node {
+    /// Those that tables and queries override.
+    pub fn settings(&self) -> Settings {
+        Settings::default().with(&self.config.get().settings)
+    }
+
+    pub async fn table_names(&self, caller: &Caller) -> eddyline_api::Result<Vec<String>> {
+        let names = self.catalog.table_revisions().await?.into_iter().map(|(name, _)| name);
+        Ok(names.filter(|name| caller.may_see(name)).collect())
+    }
+
     async fn open(flags: Flags, local_url: &str) -> Result<Self> {
         let config = Live::load(flags.config.iter().cloned().collect(), Config::parse)?;
         let tokens = flags.tokens.clone().map(|path| Live::load(vec![path], Tokens::parse)).transpose()?;
@@ -151,7 +164,8 @@ impl Node {
                 catalog.clone(),
                 storage.clone(),
                 membership.clone(),
-                concurrent_jobs(flags.role, memory),
+                conversions(flags.role, memory),
+                idle_after,
             ),
             engine: Engine::new(
                 storage.clone(),
@@ -160,6 +174,7 @@ impl Node {
             )?,
             query_threads: query_threads()?,
             query_slots: Semaphore::new(MAX_RUNNING_QUERIES),
+            queries: Arc::default(),
             append_memory: Budget::new(flags.append_memory),
             stopping: CancellationToken::new(),
             flags,
@@ -236,8 +251,9 @@ fn node_memory() -> u64 {
     system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
 }
 
-/// A job takes a core and up to about 256 MiB. A node that also answers requests keeps half its cores for them.
-fn concurrent_jobs(role: Role, memory: u64) -> usize {
+/// Each takes a core and up to about 256 MiB, and half as many merges run beside them. A node that also answers
+/// requests keeps half its cores for those.
+fn conversions(role: Role, memory: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if role == Role::CompactionWorker { cores } else { cores / 2 };
     share.min((memory >> 30) as usize).clamp(1, 8)

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_compaction::Lane;
 use eddyline_storage::marker;
 use tokio::task::JoinSet;
 
@@ -33,11 +34,12 @@ pub fn start(node: &Arc<Node>) -> JoinSet<anyhow::Error> {
     tasks.spawn(repeat("collect garbage", SECOND, node.clone(), |node| async move {
         Ok(node.membership.is_senior() && node.optimizer.collect_garbage(node.flags.garbage_grace).await?)
     }));
-    let compactors = if role == Role::StreamServer { 0 } else { node.optimizer.concurrent_jobs() };
-    for _ in 0..compactors {
-        tasks.spawn(repeat("compact", COMPACTION_POLL, node.clone(), |node| async move {
-            Ok(!node.stopping.is_cancelled() && node.optimizer.step().await?)
-        }));
+    for lane in Lane::ALL.into_iter().filter(|_| role != Role::StreamServer) {
+        for _ in 0..node.optimizer.width(lane) {
+            tasks.spawn(repeat("compact", COMPACTION_POLL, node.clone(), move |node| async move {
+                Ok(!node.stopping.is_cancelled() && node.optimizer.step(lane).await?)
+            }));
+        }
     }
     tasks.spawn(keep_marker(node.clone()));
     tasks

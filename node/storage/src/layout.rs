@@ -3,26 +3,35 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::{CastOptions, SortOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
+use arrow::row::{RowConverter, SortField};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use eddyline_api::{ColumnType, Error, Result};
+use eddyline_api::{ColumnType, Error, Result, TableSpec};
 use eddyline_catalog::{Table, TableId};
 
 use crate::arrow_field;
 use crate::cipher::Key;
 
-/// A row's identity, which files keep after the table's columns: its stream's id and its offset there.
-const IDENTITY_COLUMNS: [(u32, &str); 2] = [(u32::MAX, "_eddyline_stream"), (u32::MAX - 1, "_eddyline_offset")];
+/// The ids of the columns that files keep after the table's. A row's stream and its offset there identify it.
+pub(crate) const STREAM_ID: u32 = u32::MAX;
+pub(crate) const OFFSET_ID: u32 = u32::MAX - 1;
+/// With a primary key: set in a tombstone.
+const DELETED_AT_ID: u32 = u32::MAX - 2;
+/// With a primary key and no version column: the order of arrival.
+const TENURE_ID: u32 = u32::MAX - 3;
+const SEQUENCE_ID: u32 = u32::MAX - 4;
 
 #[derive(Debug, Clone)]
 pub struct Column {
     pub id: u32,
     pub column_type: ColumnType,
+    /// As the spec has it. `field` may allow NULL anyway, for tombstones.
+    pub nullable: bool,
     pub field: FieldRef,
     fill: Option<ArrayRef>,
 }
@@ -33,20 +42,38 @@ pub struct Layout {
     /// The table's columns. `schema` has the same order.
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
-    /// Positions in `columns`.
+    /// `columns`, then each row's stream and offset, then what a primary key needs. `file_schema` has the same
+    /// order, and every position in a layout counts in it.
+    pub file_columns: Vec<Column>,
+    pub file_schema: SchemaRef,
     pub cluster_by: Vec<usize>,
+    /// The columns that have a bloom index.
+    pub blooms: Vec<usize>,
+    pub primary_key: Option<PrimaryKey>,
     pub(crate) key: Option<Key>,
+}
+
+pub struct PrimaryKey {
+    pub columns: Vec<usize>,
+    /// Of two rows with one key, the newer is greater in these columns.
+    pub order: Vec<usize>,
+    pub deleted_at: usize,
 }
 
 impl Column {
     fn new(id: u32, name: &str, column_type: ColumnType, nullable: bool) -> Self {
-        Self { id, field: Arc::new(arrow_field(name, &column_type, nullable)), column_type, fill: None }
+        Self { id, field: Arc::new(arrow_field(name, &column_type, nullable)), column_type, nullable, fill: None }
     }
 
     /// Stored values as this column's present type.
     pub fn widen(&self, stored: &ArrayRef) -> Result<ArrayRef> {
         let options = CastOptions { safe: false, ..CastOptions::default() };
         cast_with_options(stored, self.field.data_type(), &options).map_err(Error::internal)
+    }
+
+    /// How much memory `fill` takes for each row.
+    pub fn fill_bytes(&self) -> u64 {
+        self.fill.as_ref().and_then(|value| value.to_data().get_slice_memory_size().ok()).unwrap_or(8) as u64
     }
 
     /// The values in rows from before the column was added.
@@ -60,19 +87,27 @@ impl Column {
 
 impl Layout {
     pub(crate) fn new(table: &Table, key: Option<Key>) -> Result<Self> {
-        let definition = &table.definition;
-        let mut columns = Vec::new();
-        for (spec, stored) in definition.spec.columns.iter().zip(&definition.columns) {
-            let fill = stored.fill.as_deref().map(decode_fill).transpose()?;
-            columns
-                .push(Column { fill, ..Column::new(stored.id, &spec.name, spec.column_type.clone(), spec.nullable) });
+        let (definition, spec) = (&table.definition, &table.definition.spec);
+        let (mut columns, key_and_version) = (Vec::new(), spec.key_and_version());
+        for (position, (column, stored)) in spec.columns.iter().zip(&definition.columns).enumerate() {
+            let may_be_null = column.nullable || !(key_and_version.is_empty() || key_and_version.contains(&position));
+            columns.push(Column {
+                fill: stored.fill.as_deref().map(decode_fill).transpose()?,
+                nullable: column.nullable,
+                ..Column::new(stored.id, &column.name, column.column_type.clone(), may_be_null)
+            });
         }
+        let (file_columns, primary_key) = with_hidden_columns(spec, columns.clone());
         Ok(Self {
             table: table.id,
             schema_version: definition.schema_version,
             schema: schema_of(&columns),
             columns,
-            cluster_by: definition.spec.cluster_by.iter().filter_map(|name| definition.spec.position(name)).collect(),
+            file_schema: schema_of(&file_columns),
+            file_columns,
+            cluster_by: spec.positions(if spec.cluster_by.is_empty() { &spec.primary_key } else { &spec.cluster_by }),
+            blooms: spec.positions(spec.indexes.iter().map(|index| &index.column)),
+            primary_key,
             key,
         })
     }
@@ -81,20 +116,54 @@ impl Layout {
         self.key.is_some()
     }
 
-    /// The columns of a file: the table's, then each row's stream and offset.
-    pub fn file_columns(&self) -> Vec<Column> {
-        let identity = IDENTITY_COLUMNS.map(|(id, name)| Column::new(id, name, ColumnType::UInt64, false));
-        self.columns.iter().cloned().chain(identity).collect()
+    /// The positions of each row's stream and offset.
+    pub fn identity(&self) -> [usize; 2] {
+        [self.columns.len(), self.columns.len() + 1]
     }
 
-    /// The schema of a log block, in which a column's name is its id.
+    /// `cluster_by` as a file's `sorted_by`.
+    pub fn sorted_by(&self) -> String {
+        self.cluster_by.iter().map(|column| self.columns[*column].id.to_string()).collect::<Vec<_>>().join(",")
+    }
+
+    /// Turns these columns into bytes that ascend as they do, NULLs last.
+    pub fn ascending(&self, columns: &[usize]) -> Result<RowConverter> {
+        let options = SortOptions { descending: false, nulls_first: false };
+        let field =
+            |column: &usize| SortField::new_with_options(self.file_schema.field(*column).data_type().clone(), options);
+        RowConverter::new(columns.iter().map(field).collect()).map_err(Error::internal)
+    }
+
+    /// The schema of a log block, in which a column's name is its id. An entry's header has the rows' identity.
     pub(crate) fn block_schema(&self) -> SchemaRef {
+        let columns = self.file_columns.iter().filter(|column| ![STREAM_ID, OFFSET_ID].contains(&column.id));
         let field = |column: &Column| column.field.as_ref().clone().with_name(column.id.to_string());
-        Arc::new(Schema::new(self.columns.iter().map(field).collect::<Vec<_>>()))
+        Arc::new(Schema::new(columns.map(field).collect::<Vec<_>>()))
     }
 }
 
-pub(crate) fn schema_of(columns: &[Column]) -> SchemaRef {
+fn with_hidden_columns(spec: &TableSpec, mut columns: Vec<Column>) -> (Vec<Column>, Option<PrimaryKey>) {
+    let mut add = |id, name, column_type| {
+        columns.push(Column::new(id, name, column_type, id == DELETED_AT_ID));
+        columns.len() - 1
+    };
+    let stream = add(STREAM_ID, "_eddyline_stream", ColumnType::UInt64);
+    let offset = add(OFFSET_ID, "_eddyline_offset", ColumnType::UInt64);
+    let primary_key = (!spec.primary_key.is_empty()).then(|| PrimaryKey {
+        columns: spec.positions(&spec.primary_key),
+        deleted_at: add(DELETED_AT_ID, "_eddyline_deleted_at", ColumnType::Timestamp),
+        order: match spec.positions(&spec.version_column).pop() {
+            Some(version) => vec![version, stream, offset],
+            None => vec![
+                add(TENURE_ID, "_eddyline_tenure", ColumnType::UInt64),
+                add(SEQUENCE_ID, "_eddyline_sequence", ColumnType::UInt64),
+            ],
+        },
+    });
+    (columns, primary_key)
+}
+
+fn schema_of(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()))
 }
 

@@ -12,6 +12,7 @@ mod paths;
 pub mod ros;
 mod store;
 mod types;
+pub mod versions;
 pub mod wos;
 
 use std::sync::Arc;
@@ -19,8 +20,9 @@ use std::sync::Arc;
 use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
 pub use keys::Keyring;
-pub use layout::{Column, Layout, encode_fill};
+pub use layout::{Column, Layout, PrimaryKey, encode_fill};
 pub use meter::Meter;
+pub use paths::parquet as parquet_path;
 pub use store::Store;
 pub use types::{arrow_field, arrow_type, batch_bytes, is_json};
 
@@ -37,7 +39,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// `cache_bytes` is shared out between decoded log blocks and file indexes.
+    /// `cache_bytes` is shared out between decoded log blocks and the files' indexes and pages.
     pub fn new(store: Store, keys: Keyring, cache_bytes: u64) -> Self {
         let log = Arc::new(wos::Log::new(store.clone(), cache_bytes / 2));
         let files = Arc::new(ros::Files::new(store.clone(), cache_bytes / 2));

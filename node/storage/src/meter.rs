@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 pub struct Meter {
     bytes: AtomicU64,
     requests: AtomicU64,
+    rows: AtomicU64,
     sections: Mutex<HashSet<(FileId, u64)>>,
 }
 
@@ -21,6 +22,15 @@ impl Meter {
 
     pub fn requests(&self) -> u64 {
         self.requests.load(Relaxed)
+    }
+
+    /// The rows that were looked at, as the reader reports them.
+    pub fn rows(&self) -> u64 {
+        self.rows.load(Relaxed)
+    }
+
+    pub fn add_rows(&self, rows: usize) {
+        self.rows.fetch_add(rows as u64, Relaxed);
     }
 
     pub(crate) fn add_bytes(&self, bytes: u64) {

@@ -3,30 +3,38 @@
 //! The index is a tree whose root, the summary, lies in the catalog. Each level holds the checksums and the
 //! value ranges of the next: file, row group, then granule and page. A reader loads only the branches it needs.
 
+mod bloom;
 mod index;
 mod pages;
 mod reader;
+mod selection;
 mod writer;
 mod zone;
 
 use std::any::Any;
 use std::sync::Arc;
 
+pub use bloom::Probes;
+use bytes::Bytes;
 use eddyline_catalog::FileId;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-pub use reader::{FileReader, Selection};
+pub use reader::FileReader;
+pub use selection::{Granules, Selection};
 pub use zone::{Zone, Zones};
 
 use crate::Store;
+use crate::store::Backend;
 
 /// The rows that share one zone at the lowest level, and the most rows in a page. Part of the index format.
 pub const GRANULE_ROWS: usize = 2_048;
 
-/// All the files of a store. Their indexes never change, so they are cached.
+/// All the files of a store. Their indexes and pages never change, so they are cached.
 pub struct Files {
     store: Store,
     sections: Cache<(FileId, u64), Cached, BySize>,
+    /// For a bucket; the kernel caches a directory.
+    pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
 }
 
 #[derive(Clone)]
@@ -44,9 +52,17 @@ impl<K> Weighter<K, Cached> for BySize {
     }
 }
 
+impl<K> Weighter<K, Bytes> for BySize {
+    fn weight(&self, _: &K, page: &Bytes) -> u64 {
+        96 + page.len() as u64
+    }
+}
+
 impl Files {
     pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
-        Self { store, sections: Cache::with_weighter(10_000, cache_bytes, BySize) }
+        let page_bytes = if matches!(store.0, Backend::Bucket(_)) { cache_bytes / 2 } else { 0 };
+        let pages = (page_bytes > 0).then(|| Cache::with_weighter(10_000, page_bytes, BySize));
+        Self { store, sections: Cache::with_weighter(10_000, cache_bytes - page_bytes, BySize), pages }
     }
 }
 

@@ -74,6 +74,9 @@ impl Store {
 
     /// Reads ascending ranges that the object must hold, joining neighbours where that is cheaper.
     pub(crate) async fn read(&self, path: &str, ranges: &[Range<u64>], meter: &Meter) -> Result<Vec<Bytes>> {
+        if ranges.is_empty() {
+            return Ok(Vec::new());
+        }
         // About as many bytes as the store delivers in the time that one more request takes.
         let gap = if matches!(self.0, Backend::Directory(_)) { 4 << 10 } else { 256 << 10 };
         let joined = join(ranges, gap);

@@ -4,12 +4,14 @@ mod block;
 mod entry;
 mod files;
 mod objects;
+mod stamp;
 mod writer;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 pub use block::{Block, BlockRef};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Fragment, Streamlet, StreamletId, TableId};
@@ -40,7 +42,9 @@ pub struct Log {
     /// The logs that this process writes.
     open: Mutex<HashMap<StreamletId, Arc<writer::OpenLog>>>,
     entries: Cache<(StreamletId, u64), Arc<Entry>, BySize>,
-    blocks: Cache<(StreamletId, u64, usize), Block, BySize>,
+    /// Each with its size.
+    blocks: Cache<(StreamletId, u64, usize), (u64, RecordBatch), BySize>,
+    arrivals: stamp::Arrivals,
 }
 
 #[derive(Clone)]
@@ -52,9 +56,9 @@ impl<K> Weighter<K, Arc<Entry>> for BySize {
     }
 }
 
-impl<K> Weighter<K, Block> for BySize {
-    fn weight(&self, _: &K, block: &Block) -> u64 {
-        block.memory_bytes
+impl<K> Weighter<K, (u64, RecordBatch)> for BySize {
+    fn weight(&self, _: &K, (bytes, _): &(u64, RecordBatch)) -> u64 {
+        *bytes
     }
 }
 
@@ -63,6 +67,7 @@ impl Log {
         Self {
             store,
             open: Mutex::default(),
+            arrivals: stamp::Arrivals::default(),
             entries: Cache::with_weighter(50_000, cache_bytes / 4, BySize),
             blocks: Cache::with_weighter(1_000, cache_bytes / 4 * 3, BySize),
         }

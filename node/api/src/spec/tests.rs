@@ -16,6 +16,13 @@ fn a_bad_spec_is_refused_by_its_cause() {
         ("{columns: [{name: a, type: json}], clusterBy: [a]}", "cannot sort"),
         ("{columns: [{name: a, type: bool}], clusterBy: [b]}", "not a column"),
         ("{columns: [{name: a, type: bool}], input: {unknownFields: keep, keepIn: a}}", "json column"),
+        ("{columns: [{name: a, type: float64}], primaryKey: [a]}", "primaryKey cannot hold float"),
+        ("{columns: [{name: a, type: bool}], primaryKey: [a, A]}", "twice"),
+        ("{columns: [{name: a, type: int8}], versionColumn: a}", "need a primaryKey"),
+        ("{columns: [{name: a, type: int8}], primaryKey: [a], versionColumn: A}", "part of the primaryKey"),
+        ("{columns: [{name: a, type: json}], indexes: [{column: a, type: bloom}]}", "indexes cannot hold"),
+        ("{columns: [{name: a, type: int64}], retention: {column: a, period: 1d}}", "timestamp or a date"),
+        ("{columns: [{name: a, type: date}], retention: {column: a, period: 6m}}", "whole hours or days"),
         ("{columns: [{name: a, type: bool}], encryption: {key: ../x}}", "key name"),
         ("{columns: [{name: a, type: bool}], settings: {no_such: 1}}", "no_such"),
     ] {

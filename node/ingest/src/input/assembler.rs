@@ -6,11 +6,11 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch};
 use arrow::compute::filter;
 use arrow::datatypes::{Schema, SchemaRef};
-use eddyline_api::{ColumnSpec, Error, Result, RowError, TableSpec, UnknownFields, fold_case};
+use eddyline_api::{CHANGE_TYPE, ColumnSpec, ColumnType, Error, Result, RowError, TableSpec, UnknownFields, fold_case};
 use eddyline_storage::arrow_field;
 
 use super::builder::{Builder, Context};
-use super::{DateOrder, Sink, Value};
+use super::{DateOrder, Sink, Value, quoted};
 
 const MAX_REPORTED_ERRORS: usize = 100;
 
@@ -29,6 +29,8 @@ struct Column {
     /// The whole batch's values, where a columnar input had them in the right type already.
     preset: Option<ArrayRef>,
     is_given: bool,
+    /// A row that deletes its key needs no other value.
+    is_key_or_version: bool,
 }
 
 pub struct Assembler {
@@ -39,6 +41,8 @@ pub struct Assembler {
     last_names: Vec<(String, Option<usize>)>,
     unknown_fields: UnknownFields,
     keep_in: Option<usize>,
+    /// With a primary key, the last column. It holds `delete` or NULL.
+    change_type: Option<usize>,
     divert: bool,
     context: Context,
     row: Row,
@@ -54,6 +58,9 @@ pub struct Assembler {
 struct Row {
     fields: usize,
     fault: Option<(Option<String>, String)>,
+    deletes: bool,
+    /// The fault of the row unless it deletes.
+    missing_value: Option<(Option<String>, String)>,
     /// Unknown fields, as the members of a JSON object.
     kept: Vec<String>,
     /// What the row itself gives for the column that takes them.
@@ -62,18 +69,27 @@ struct Row {
 
 impl Assembler {
     pub fn new(spec: &TableSpec, date_order: Option<DateOrder>, divert: bool, max_bytes: u64) -> Self {
-        let column = |spec: &ColumnSpec| Column {
-            spec: spec.clone(),
+        let (mut specs, key_and_version) = (spec.columns.clone(), spec.key_and_version());
+        let change_type = (!key_and_version.is_empty()).then_some(specs.len());
+        specs.extend(change_type.map(|_| ColumnSpec::new(CHANGE_TYPE, ColumnType::String)));
+        key_and_version.iter().for_each(|position| specs[*position].nullable = false);
+        let column = |(position, spec): (usize, ColumnSpec)| Column {
             default: spec.default.as_ref().map(ToString::to_string),
             builder: Builder::new(&spec.column_type, spec.epoch_unit),
             preset: None,
             is_given: false,
+            is_key_or_version: key_and_version.contains(&position),
+            spec,
         };
-        let fields = spec.columns.iter().map(|spec| arrow_field(&spec.name, &spec.column_type, spec.nullable));
+        let columns: Vec<_> = specs.into_iter().enumerate().map(column).collect();
+        let field = |Column { spec, .. }: &Column| {
+            arrow_field(&spec.name, &spec.column_type, spec.nullable || change_type.is_some())
+        };
         Self {
-            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            columns: spec.columns.iter().map(column).collect(),
-            by_name: spec.columns.iter().map(|column| fold_case(&column.name)).zip(0..).collect(),
+            schema: Arc::new(Schema::new(columns.iter().map(field).collect::<Vec<_>>())),
+            by_name: columns.iter().map(|column| fold_case(&column.spec.name)).zip(0..).collect(),
+            columns,
+            change_type,
             last_names: Vec::new(),
             unknown_fields: spec.input.unknown_fields,
             keep_in: spec.input.keep_in.as_ref().and_then(|name| spec.position(name)),
@@ -101,7 +117,8 @@ impl Assembler {
     }
 
     pub fn column(&self, name: &str) -> Option<&ColumnSpec> {
-        self.by_name.get(&fold_case(name)).map(|position| &self.columns[*position].spec)
+        let position = self.by_name.get(&fold_case(name)).filter(|position| Some(**position) != self.change_type);
+        position.map(|position| &self.columns[*position].spec)
     }
 
     /// Takes valid values for all the rows of the next batch, in which the column is then not given as a field.
@@ -150,13 +167,35 @@ impl Assembler {
     fn append(&mut self, position: usize, value: Option<Value<'_>>) {
         let column = &mut self.columns[position];
         let taken = value.or(column.default.as_deref().map(Value::Json)).unwrap_or(Value::Null);
-        let fault = match column.builder.append(taken, &mut self.context) {
+        let (fault, slot) = match column.builder.append(taken, &mut self.context) {
             Ok(is_valid) if is_valid || column.spec.nullable => return,
-            Ok(_) if value.is_some() => "the value is NULL, and the column is not nullable".to_owned(),
-            Ok(_) => "the field is missing, and the column is neither nullable nor has a default".to_owned(),
-            Err(fault) => fault,
+            Ok(_) if column.is_key_or_version => {
+                ("the primary key and the version need a value in every row".into(), &mut self.row.fault)
+            }
+            Ok(_) if value.is_some() => {
+                ("the value is NULL, and the column is not nullable".into(), &mut self.row.missing_value)
+            }
+            Ok(_) => (
+                "the field is missing, and the column is neither nullable nor has a default".into(),
+                &mut self.row.missing_value,
+            ),
+            Err(fault) => (fault, &mut self.row.fault),
         };
-        self.row.fault.get_or_insert((Some(column.spec.name.clone()), fault));
+        slot.get_or_insert((Some(column.spec.name.clone()), fault));
+    }
+
+    fn append_change_type(&mut self, position: usize, value: Value<'_>) {
+        let word = match value {
+            Value::Null | Value::Json("null") => String::new(),
+            Value::Text(text) => text.to_owned(),
+            Value::Json(json) => serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()),
+        };
+        match word.trim().to_ascii_lowercase().as_str() {
+            "delete" => self.row.deletes = true,
+            "upsert" | "" => {}
+            _ => self.fail(Some(CHANGE_TYPE), format!("{} is neither upsert nor delete", quoted(&word))),
+        }
+        self.append(position, self.row.deletes.then_some(Value::Text("delete")));
     }
 
     fn append_kept(&mut self, position: usize) {
@@ -184,6 +223,9 @@ impl Sink for Assembler {
         let Some(position) = self.position(name) else {
             let json = |text: &str| serde_json::Value::from(text).to_string();
             return match (self.unknown_fields, value) {
+                _ if name.trim().eq_ignore_ascii_case(CHANGE_TYPE) && self.unknown_fields == UnknownFields::Error => {
+                    self.fail(Some(name), "only a table with a primaryKey takes this field".into());
+                }
                 (UnknownFields::Error, _) => {
                     let advice = "add it to the table, or set input.unknownFields to ignore or keep";
                     self.fail(Some(name), format!("the table has no such column; {advice}"));
@@ -199,6 +241,7 @@ impl Sink for Assembler {
             return self.fail(Some(name), "the field appears twice; names match in any case".into());
         }
         match value {
+            _ if Some(position) == self.change_type => self.append_change_type(position, value),
             _ if Some(position) != self.keep_in => self.append(position, Some(value)),
             Value::Null => self.row.kept_beside = Some("null".into()),
             Value::Text(json) | Value::Json(json) => self.row.kept_beside = Some(json.to_owned()),
@@ -221,6 +264,8 @@ impl Sink for Assembler {
                 self.append(position, None);
             }
         }
+        let (deletes, missing_value) = (std::mem::take(&mut self.row.deletes), self.row.missing_value.take());
+        self.row.fault = self.row.fault.take().or(missing_value.filter(|_| !deletes));
         self.is_good.append(self.row.fault.is_none());
         if let Some((column, message)) = self.row.fault.take() {
             let error = RowError { row: self.row_number, column, message };

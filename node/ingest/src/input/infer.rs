@@ -77,6 +77,7 @@ pub fn infer(
             }
         }
     }
+    survey.columns.retain(|column| !column.name.eq_ignore_ascii_case(eddyline_api::CHANGE_TYPE));
     let spec = TableSpec::new(
         survey.columns.iter().map(|column| ColumnSpec::new(&column.name, column.column_type())).collect(),
     );

@@ -3,35 +3,84 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array};
+use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
 use arrow::compute::{FilterBuilder, concat, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
+use eddyline_catalog::{FileId, Mask};
 use eddyline_storage::ros::{FileReader, Selection};
 use eddyline_storage::wos::{Block, BlockRef};
 use futures::future::try_join_all;
 
-use super::OpenTable;
+use super::{OpenTable, Readers};
 use crate::failure::external;
 
 /// Small blocks are read together, up to these bounds.
 const PART_BYTES: u64 = 2 << 20;
 const PART_BLOCKS: usize = 256;
 
+/// The name of the column that holds each row's `RowId`.
+pub const ROW_ID: &str = "_eddyline_row";
+
+/// Where a row lies for the length of one query: 8 bits for the branch of a UNION ALL, 24 for the source, and 32 for
+/// the row's position in that.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowId(pub u64);
+
+impl RowId {
+    pub const BRANCHES: usize = 1 << 8;
+
+    /// What is added to the ids of a branch.
+    pub fn of_branch(branch: usize) -> u64 {
+        (branch as u64) << 56
+    }
+
+    pub fn branch(self) -> usize {
+        (self.0 >> 56) as usize
+    }
+
+    pub fn source(self) -> usize {
+        (self.0 >> 32) as usize & 0xFF_FFFF
+    }
+
+    pub fn row(self) -> usize {
+        self.0 as u32 as usize
+    }
+}
+
+pub struct OpenFile {
+    pub reader: FileReader,
+    pub id: FileId,
+    pub revision: u64,
+    pub mask: Arc<Mask>,
+    pub source: usize,
+    /// The stored rows of the sources before it.
+    pub rows_before: u64,
+}
+
+impl OpenFile {
+    pub fn rows(&self) -> usize {
+        self.reader.row_groups().iter().sum()
+    }
+}
+
 #[derive(Clone)]
 pub enum Part {
-    RowGroup(Arc<FileReader>, usize),
-    Blocks(Arc<[BlockRef]>),
+    RowGroup(Arc<OpenFile>, usize),
+    Blocks { blocks: Arc<[BlockRef]>, source: usize, rows_before: u64 },
 }
 
 impl Part {
-    pub fn of_blocks(blocks: &[BlockRef]) -> Vec<Self> {
+    /// The arguments after `blocks` are those of the first part.
+    pub fn of_blocks(blocks: &[BlockRef], first_source: usize, mut rows_before: u64) -> Vec<Self> {
         let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (end, block) in (1..).zip(blocks) {
             bytes += block.decoded_bytes();
             if bytes >= PART_BYTES || end - start == PART_BLOCKS || end == blocks.len() {
-                parts.push(Self::Blocks(blocks[start..end].into()));
-                (start, bytes) = (end, 0);
+                let part =
+                    Self::Blocks { blocks: blocks[start..end].into(), source: first_source + parts.len(), rows_before };
+                (start, bytes, rows_before) = (end, 0, rows_before + part.rows() as u64);
+                parts.push(part);
             }
         }
         parts
@@ -39,20 +88,44 @@ impl Part {
 
     pub fn rows(&self) -> usize {
         match self {
-            Self::RowGroup(file, row_group) => file.row_groups()[*row_group],
-            Self::Blocks(blocks) => blocks.iter().map(BlockRef::rows).sum(),
+            Self::RowGroup(file, row_group) => file.reader.row_groups()[*row_group],
+            Self::Blocks { blocks, .. } => blocks.iter().map(BlockRef::rows).sum(),
         }
     }
 
     pub fn all_rows(&self) -> Selection {
-        std::iter::once(0..self.rows()).collect()
+        Selection::of_range(0..self.rows())
+    }
+
+    /// The id of the first row.
+    pub fn start(&self) -> RowId {
+        let (source, row) = match self {
+            Self::RowGroup(file, row_group) => (file.source, file.reader.first_row(*row_group)),
+            Self::Blocks { source, .. } => (*source, 0),
+        };
+        RowId((source as u64) << 32 | row as u64)
+    }
+
+    /// The stored rows of the table that come before it.
+    pub fn rows_before(&self) -> u64 {
+        match self {
+            Self::RowGroup(file, _) => file.rows_before + self.start().row() as u64,
+            Self::Blocks { rows_before, .. } => *rows_before,
+        }
+    }
+
+    /// None for a row group.
+    pub async fn blocks(&self, table: &OpenTable) -> Result<Vec<Block>> {
+        let Self::Blocks { blocks, .. } = self else { return Ok(Vec::new()) };
+        let Readers { storage, meter, .. } = &table.readers;
+        try_join_all(blocks.iter().map(|block| storage.log.block(&table.layout, block, meter))).await.map_err(external)
     }
 }
 
 /// Some rows of a part, with the columns that have been read for them so far.
 pub struct Rows<'a> {
     table: &'a OpenTable,
-    part: &'a Part,
+    pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
     columns: HashMap<usize, ArrayRef>,
@@ -66,14 +139,11 @@ impl<'a> Rows<'a> {
     /// Reads those of `columns` that are missing, all at once.
     pub async fn load(&mut self, columns: &[usize]) -> Result<()> {
         let missing: Vec<_> = columns.iter().copied().filter(|column| !self.columns.contains_key(column)).collect();
-        if let Part::Blocks(blocks) = self.part
-            && self.blocks.is_empty()
-            && !missing.is_empty()
+        if self.blocks.is_empty()
+            && !self.selection.is_empty()
+            && missing.iter().any(|column| *column != self.table.row_id_column())
         {
-            let OpenTable { storage, layout, meter, .. } = self.table;
-            self.blocks = try_join_all(blocks.iter().map(|block| storage.log.block(layout, block, meter)))
-                .await
-                .map_err(external)?;
+            self.blocks = self.part.blocks(self.table).await?;
         }
         let arrays = try_join_all(missing.iter().map(|column| self.read(*column))).await?;
         self.columns.extend(missing.into_iter().zip(arrays));
@@ -81,9 +151,15 @@ impl<'a> Rows<'a> {
     }
 
     async fn read(&self, column: usize) -> Result<ArrayRef> {
+        if column == self.table.row_id_column() {
+            return Ok(self.ids());
+        }
         let column = self.table.column(column);
+        if self.selection.is_empty() {
+            return Ok(arrow::array::new_empty_array(column.field.data_type()));
+        }
         if let Part::RowGroup(file, row_group) = self.part {
-            return file.read(column, *row_group, &self.selection).await.map_err(external);
+            return file.reader.read(column, *row_group, &self.selection).await.map_err(external);
         }
         let arrays =
             self.blocks.iter().map(|block| block.column(column)).collect::<Result<Vec<_>, _>>().map_err(external)?;
@@ -94,10 +170,19 @@ impl<'a> Rows<'a> {
         Ok(take(&whole, &UInt32Array::from_iter_values(self.selection.rows().map(|row| row as u32)), None)?)
     }
 
+    pub fn ids(&self) -> ArrayRef {
+        let RowId(start) = self.part.start();
+        Arc::new(UInt64Array::from_iter_values(self.selection.rows().map(|row| start + row as u64)))
+    }
+
+    pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        self.load(columns).await?;
+        Ok(columns.iter().map(|column| self.columns[column].clone()).collect())
+    }
+
     /// Reads `columns`, and returns them under `schema`.
     pub async fn batch(&mut self, columns: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-        self.load(columns).await?;
-        let arrays = columns.iter().map(|column| self.columns[column].clone()).collect();
+        let arrays = self.arrays(columns).await?;
         let options = RecordBatchOptions::new().with_row_count(Some(self.selection.count()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }

@@ -9,11 +9,12 @@ use std::sync::Arc;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
-use eddyline_storage::ros::{FileReader, Selection, Zones};
+use eddyline_storage::ros::{Granules, Selection, Zones};
+use eddyline_storage::versions::RowsBySource;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 
-use super::part::{Part, Rows};
+use super::part::{OpenFile, Part, Rows};
 use super::winners::{Found, Key, Keys, Winners};
 use super::{Layer, Scan};
 use crate::failure::external;
@@ -26,7 +27,7 @@ const MAX_WIDTH: usize = 1_024;
 const CONCURRENT_PARTS: usize = 16;
 
 enum Candidate {
-    File(Arc<FileReader>),
+    File(Arc<OpenFile>),
     /// A row group, by its number in `parts`.
     Part(usize),
     Rows(usize, Range<usize>),
@@ -37,8 +38,9 @@ pub struct Search {
     keys: Arc<Keys>,
     /// The result's columns that the keys or the filter read anyway.
     pub early: Arc<[usize]>,
-    pub parts: Vec<Part>,
-    pub files: Vec<Arc<FileReader>>,
+    replaced: Arc<RowsBySource>,
+    parts: Vec<Part>,
+    pub files: Vec<Arc<OpenFile>>,
     candidates: Vec<Candidate>,
     queue: BinaryHeap<Reverse<(Key, usize)>>,
     winners: Winners,
@@ -50,12 +52,12 @@ pub async fn in_parallel<T: Send + 'static>(work: impl Future<Output = Result<T>
 }
 
 impl Search {
-    pub fn new(scan: Arc<Scan>, keys: Arc<Keys>) -> Result<Self> {
-        let is_early = |column: &usize| keys.columns().chain(scan.filter.columns()).any(|early| early == *column);
-        let early = scan.columns.iter().copied().filter(is_early).collect();
-        let files = scan.filter.files(&scan.table, true)?;
+    pub fn new(scan: Arc<Scan>, keys: Arc<Keys>, replaced: Arc<RowsBySource>) -> Result<Self> {
+        let needed: Vec<_> = keys.columns().chain(scan.filter.columns()).chain([scan.table.row_id_column()]).collect();
+        let early = scan.columns.iter().copied().filter(|column| !keys.is_lazy || needed.contains(column)).collect();
+        let files = scan.filter.pruning.files(&scan.table, true)?;
         let (parts, candidates, queue, winners) = Default::default();
-        Ok(Self { scan, keys, early, parts, files, candidates, queue, winners })
+        Ok(Self { scan, keys, early, replaced, parts, files, candidates, queue, winners })
     }
 
     /// The winners in order; `None` if no row matches.
@@ -78,7 +80,7 @@ impl Search {
             }
         }
         let unvisited = self.queue.iter().map(|Reverse((_, id))| match &self.candidates[*id] {
-            Candidate::File(file) => file.row_groups().iter().sum(),
+            Candidate::File(file) => file.rows(),
             Candidate::Part(part) => self.parts[*part].rows(),
             Candidate::Rows(_, rows) => rows.len(),
         });
@@ -89,15 +91,16 @@ impl Search {
     async fn begin(&mut self) -> Result<()> {
         let table = self.scan.table.clone();
         // Logs have no zones, so they are always visited.
-        for part in Part::of_blocks(table.blocks().await?) {
+        for part in table.log_parts().await?.iter().cloned() {
             self.push(Key::new(), Candidate::Rows(self.parts.len(), 0..part.rows()));
             self.parts.push(part);
         }
         let bounds = match &self.keys.leading {
             Some(leading) => {
                 let column = table.column(leading.column);
-                let zones = Zones::new(column, self.files.iter().map(|file| file.zone(column))).map_err(external)?;
-                leading.bounds(&zones, self.files.iter().map(|file| file.row_groups().iter().sum()))?
+                let zones =
+                    Zones::new(column, self.files.iter().map(|file| file.reader.zone(column))).map_err(external)?;
+                leading.bounds(&zones, self.files.iter().map(|file| file.rows()))?
             }
             None => vec![Key::new(); self.files.len()],
         };
@@ -142,11 +145,12 @@ impl Search {
         let (Scan { table, filter, .. }, leading) = (&*self.scan, self.keys.leading.as_ref());
         let (contents, bounds): (Vec<_>, _) = match &self.candidates[id] {
             Candidate::File(file) => {
-                let may_match = filter.row_groups(table, file, true).await?;
+                let may_match = filter.pruning.row_groups(table, file, true).await?;
                 let bounds = match leading {
                     Some(leading) => {
-                        let zones = file.row_group_zones(table.column(leading.column)).await.map_err(external)?;
-                        leading.bounds(&zones, file.row_groups().iter().copied())?
+                        let zones =
+                            file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
+                        leading.bounds(&zones, file.reader.row_groups().iter().copied())?
                     }
                     None => Vec::new(),
                 };
@@ -154,11 +158,16 @@ impl Search {
             }
             Candidate::Part(part) | Candidate::Rows(part, _) => {
                 let Part::RowGroup(file, row_group) = &self.parts[*part] else { return Ok(Vec::new()) };
-                let granules = filter.granules(table, file, *row_group).await?;
+                let may_match = filter.granules(table, file, *row_group).await?;
+                let granules = Granules::ranges(self.parts[*part].rows()).enumerate();
+                let granules: Vec<_> = granules.map(|(granule, rows)| (rows, may_match.contains(granule))).collect();
                 let bounds = match leading {
                     Some(leading) => {
-                        let zones =
-                            file.granule_zones(table.column(leading.column), *row_group).await.map_err(external)?;
+                        let zones = file
+                            .reader
+                            .granule_zones(table.column(leading.column), *row_group)
+                            .await
+                            .map_err(external)?;
                         leading.bounds(&zones, granules.iter().map(|(rows, _)| rows.len()))?
                     }
                     None => Vec::new(),
@@ -180,16 +189,10 @@ impl Search {
         let visits: Vec<_> = (by_part.into_iter())
             .map(|(number, mut rows)| {
                 rows.sort_by_key(|rows| rows.start);
-                let (scan, keys, early, to_beat) =
-                    (self.scan.clone(), self.keys.clone(), self.early.clone(), self.winners.to_beat.clone());
-                in_parallel(visit_part(
-                    scan,
-                    keys,
-                    early,
-                    (number, self.parts[number].clone()),
-                    rows.into_iter().collect(),
-                    to_beat,
-                ))
+                let (scan, keys, early, replaced) =
+                    (self.scan.clone(), self.keys.clone(), self.early.clone(), self.replaced.clone());
+                let visit = Visit { scan, keys, early, replaced, to_beat: self.winners.to_beat.clone() };
+                in_parallel(visit.run(self.parts[number].clone(), rows.into_iter().collect()))
             })
             .collect();
         let mut visits = stream::iter(visits).buffered(CONCURRENT_PARTS);
@@ -201,20 +204,25 @@ impl Search {
     }
 }
 
-async fn visit_part(
+/// What a visit to one part needs of the search.
+struct Visit {
     scan: Arc<Scan>,
     keys: Arc<Keys>,
     early: Arc<[usize]>,
-    (number, part): (usize, Part),
-    selection: Selection,
+    replaced: Arc<RowsBySource>,
     to_beat: Option<Arc<Key>>,
-) -> Result<Option<Found>> {
-    let mut rows = Rows::new(&scan.table, &part, selection);
-    scan.filter.apply(&scan.table, &mut rows, &keys.columns().collect::<Vec<_>>()).await?;
-    if rows.selection.count() == 0 {
-        return Ok(None);
+}
+
+impl Visit {
+    async fn run(self, part: Part, selection: Selection) -> Result<Option<Found>> {
+        let (table, key_columns) = (&self.scan.table, Vec::from_iter(self.keys.columns()));
+        let mut rows = Rows::new(table, &part, selection);
+        self.scan.filter.apply(table, &mut rows, &self.replaced, &key_columns).await?;
+        if rows.selection.is_empty() {
+            return Ok(None);
+        }
+        let best = self.keys.narrow(&mut rows, self.to_beat.as_deref()).await?;
+        let values = rows.arrays(&self.early).await?;
+        Ok((!best.is_empty()).then(|| Found::new(best, rows.ids(), &values)))
     }
-    let best = keys.narrow(&mut rows, to_beat.as_deref()).await?;
-    let values = rows.batch(&early, &Arc::new(scan.table.schema.project(&early)?)).await?;
-    Ok((!best.is_empty()).then(|| Found::new(best, number as u32, &rows, values.columns())))
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array, UInt64Array, new_null_array};
 use arrow::compute::{SortOptions, interleave};
 use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use eddyline_storage::ros::Zones;
 
-use super::filter::Formula;
+use super::conditions::Formula;
 use super::part::Rows;
 use super::{OpenTable, TopN};
 
@@ -27,6 +27,7 @@ pub struct Keys {
     pub wanted: usize,
     /// How many of the wanted rows are not returned.
     pub dropped: usize,
+    pub is_lazy: bool,
     description: String,
 }
 
@@ -62,7 +63,10 @@ impl Keys {
             formulas.push(formula);
             fields.push(field);
         }
+        let ordered_by = table.column_names(leading.iter().map(|leading: &Leading| leading.column));
+        table.notes.add_switch("use_top_k_dynamic_filtering", table.settings.use_top_k_dynamic_filtering, &ordered_by);
         Ok(Self {
+            is_lazy: top_n.is_lazy,
             formulas,
             converter: RowConverter::new(fields)?,
             leading,
@@ -123,14 +127,12 @@ impl Leading {
     }
 }
 
-/// Rows in columns: the key, the part's number, the row's number in it, then the values that were read early.
+/// Rows in columns: the key, the row's id, then the values that were read early.
 pub struct Found(pub Vec<ArrayRef>);
 
 impl Found {
-    pub fn new(keys: ArrayRef, part: u32, rows: &Rows<'_>, early: &[ArrayRef]) -> Self {
-        let parts = Arc::new(UInt32Array::from_value(part, keys.len()));
-        let numbers = Arc::new(UInt32Array::from_iter_values(rows.selection.rows().map(|row| row as u32)));
-        Self([&[keys, parts, numbers], early].concat())
+    pub fn new(keys: ArrayRef, ids: ArrayRef, early: &[ArrayRef]) -> Self {
+        Self([&[keys, ids], early].concat())
     }
 
     pub fn len(&self) -> usize {
@@ -141,14 +143,12 @@ impl Found {
         self.0[0].as_binary::<i64>().value(row)
     }
 
-    /// Each row's part and number.
-    pub fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        let [parts, rows] = [1, 2].map(|column| self.0[column].as_primitive::<arrow::datatypes::UInt32Type>().values());
-        parts.iter().zip(rows).map(|(part, row)| (*part as usize, *row as usize))
+    pub fn ids(&self) -> &UInt64Array {
+        self.0[1].as_primitive()
     }
 
     pub fn early(&self, position: usize) -> &ArrayRef {
-        &self.0[3 + position]
+        &self.0[2 + position]
     }
 }
 

@@ -4,13 +4,15 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Array, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Ident, LimitClause, Query, Select, SelectItem,
-    SetExpr, TableFactor, Value, ValueWithSpan, VisitMut, VisitorMut,
+    Array, BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg, FunctionArgumentList,
+    FunctionArguments, Ident, LimitClause, Query, Select, SelectItem, SetExpr, TableFactor, Value, ValueWithSpan,
+    VisitMut, VisitorMut,
 };
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 use serde_json::{Map, Value as Json};
 
 use super::REPEAT_MARK;
+use crate::markers::PREWHERE;
 
 /// Planning cannot be interrupted, and its time grows with the square of an expression's depth or faster.
 const MAX_DEPTH: usize = 256;
@@ -45,7 +47,7 @@ impl VisitorMut for Rewriter<'_> {
         refuse_if(query.for_clause.is_some(), "FOR JSON and FOR XML are not supported")?;
         let has_limit_by =
             matches!(&query.limit_clause, Some(LimitClause::LimitOffset { limit_by, .. }) if !limit_by.is_empty());
-        refuse_if(has_limit_by, "LIMIT BY is not supported; use QUALIFY row_number() OVER (PARTITION BY ...) <= n")?;
+        refuse_if(has_limit_by, "LIMIT BY takes whole numbers or parameters, as in LIMIT 3 OFFSET 1 BY tag")?;
         for setting in query.settings.take().unwrap_or_default() {
             let text = setting.value.to_string().to_ascii_lowercase();
             let value = serde_json::from_str(text.trim_matches('\'')).unwrap_or(Json::String(text));
@@ -56,7 +58,7 @@ impl VisitorMut for Rewriter<'_> {
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         let nested = |condition| Box::new(Expr::Nested(Box::new(condition)));
-        let conditions = select.prewhere.take().into_iter().chain(select.selection.take());
+        let conditions = select.prewhere.take().map(as_prewhere).into_iter().chain(select.selection.take());
         select.selection = conditions.reduce(|left, right| Expr::BinaryOp {
             left: nested(left),
             op: BinaryOperator::And,
@@ -96,6 +98,20 @@ impl VisitorMut for Rewriter<'_> {
         let value = name.strip_prefix('$').and_then(|name| self.params.get(name)).ok_or_else(missing).map(literal);
         flow(value.map(|value| *expr = value))
     }
+}
+
+fn as_prewhere(condition: Expr) -> Expr {
+    let args = vec![FunctionArg::Unnamed(condition.into())];
+    Expr::Function(Function {
+        name: vec![Ident::new(PREWHERE)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList { duplicate_treatment: None, args, clauses: Vec::new() }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 /// A number with more digits than a float keeps, as a decimal.

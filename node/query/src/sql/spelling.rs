@@ -35,7 +35,7 @@ impl Spelling {
         }
     }
 
-    fn of(&mut self, name: &str) -> String {
+    pub fn of(&mut self, name: &str) -> String {
         self.names.entry(fold_case(name)).or_insert_with(|| name.to_owned()).clone()
     }
 

@@ -57,7 +57,7 @@ fn backwards(tokens: &[TokenWithSpan]) -> impl Iterator<Item = (usize, i32)> {
 }
 
 /// The last of `keywords` within the brackets that the tokens end in.
-fn last_of(tokens: &[TokenWithSpan], keywords: &[Keyword]) -> Option<Keyword> {
+pub fn last_of(tokens: &[TokenWithSpan], keywords: &[Keyword]) -> Option<Keyword> {
     let same_level = backwards(tokens).take_while(|(_, depth)| *depth >= 0).filter(|(_, depth)| *depth == 0);
     same_level.map(|(position, _)| keyword(&tokens[position])).find(|found| keywords.contains(found))
 }

@@ -30,6 +30,12 @@ pub struct Flags {
     /// The columns by which a created table's files are sorted.
     #[arg(long, requires = "create", value_delimiter = ',', value_name = "COLUMNS")]
     cluster_by: Vec<String>,
+    /// The primary key of a created table.
+    #[arg(long, requires = "create", value_delimiter = ',', value_name = "COLUMNS")]
+    primary_key: Vec<String>,
+    /// The column that orders the versions of a created table's keys.
+    #[arg(long, requires = "primary_key", value_name = "COLUMN")]
+    version_column: Option<String>,
     /// Make rows visible as they arrive, not all together at the end.
     #[arg(long)]
     no_atomic: bool,
@@ -114,6 +120,8 @@ async fn create(client: &Client, flags: &Flags, input: &Input) -> Result<TableIn
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
     spec.cluster_by.clone_from(&flags.cluster_by);
+    spec.primary_key.clone_from(&flags.primary_key);
+    spec.version_column.clone_from(&flags.version_column);
     let table = client.put_table(&flags.table, &spec).await?;
     let columns: Vec<_> = spec.columns.iter().map(|column| format!("{} {}", column.name, column.column_type)).collect();
     eprintln!("Created {} ({}).", table.name, printable(&columns.join(", ")));

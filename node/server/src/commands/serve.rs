@@ -82,7 +82,7 @@ pub struct Flags {
     /// A fragment closes at this age.
     #[arg(long, env = "EDDYLINE_FRAGMENT_AGE", default_value = "10s", value_parser = duration, value_name = "TIME")]
     pub fragment_age: Duration,
-    /// A streamlet that is not written for this long is sealed.
+    /// A streamlet that is not written for this long is sealed, and a table is then merged more thoroughly.
     #[arg(long, env = "EDDYLINE_IDLE_AFTER", default_value = "30s", value_parser = duration, value_name = "TIME")]
     pub idle_after: Duration,
     /// A retired object is kept at least this long.
@@ -103,7 +103,7 @@ pub struct Flags {
     /// Memory for all queries together [default: 40% of the node's].
     #[arg(long, env = "EDDYLINE_QUERY_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     pub query_memory: Option<u64>,
-    /// Memory for cached log blocks and file indexes [default: 10% of the node's, at most 1Gi].
+    /// Memory for cached log blocks, file indexes and pages of a bucket [default: 10% of the node's, at most 1Gi].
     #[arg(long, env = "EDDYLINE_CACHE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     pub cache_memory: Option<u64>,
 }

@@ -45,7 +45,7 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
         "summary": operation.summary,
         "parameters": in_path.chain(in_query).collect::<Vec<_>>(),
         "responses": {
-            "200": {"description": "Success.", "content": content(operation.id == "query", operation.reply)},
+            "200": {"description": "Success.", "content": content(operation.gives_rows, operation.reply)},
             "default": {"description": "An error.", "content": content(false, Some(SchemaGenerator::subschema_for::<ErrorReply>))},
         },
     });

@@ -4,15 +4,16 @@ use axum::http::Method;
 use axum::response::Response;
 use eddyline_api::Rights::{Admin, Read, Write};
 use eddyline_api::wire::{
-    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryReply, QueryRequest, RowCount, RowsReply,
-    SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryReply, QueryRequest, ReadInfo, ReadRequest,
+    RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
 };
 use eddyline_api::{Result, Rights, TableSpec};
 use eddyline_ingest::Peers;
 use futures::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{Call, openapi, query, rows, system, tables};
+use super::{Call, openapi, query, reads, rows, system, tables};
+use crate::query_log::QueryLog;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -33,6 +34,7 @@ pub struct Operation {
     /// The name and meaning of each query parameter.
     pub parameters: Vec<(&'static str, &'static str)>,
     pub takes_rows: bool,
+    pub gives_rows: bool,
     pub request: Option<SchemaOf>,
     pub reply: Option<SchemaOf>,
     pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
@@ -115,7 +117,17 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("query", post("/v1/query"), Users(Read), query::run)
             .says("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
             .takes::<QueryRequest>()
-            .gives::<QueryReply>(),
+            .gives_rows(),
+        Operation::new("openRead", post("/v1/tables/{table}/reads"), Users(Read), reads::open)
+            .says("Pin the table's present rows for 6 hours, to be read in parts.")
+            .takes::<ReadRequest>()
+            .gives::<ReadInfo>(),
+        Operation::new("readPart", get("/v1/tables/{table}/reads/{id}/parts/{part}"), Users(Read), reads::part)
+            .says("The rows of one part, always in the same order. Accept chooses the format.")
+            .with(&[("offset", "How many of the part's rows to leave out.")])
+            .gives_rows(),
+        Operation::new("closeRead", delete("/v1/tables/{table}/reads/{id}"), Users(Read), reads::close)
+            .says("Let go of a read before it expires. Safe to repeat."),
         Operation::new("getSettings", get("/v1/settings"), Users(Read), system::settings)
             .says("The settings in force on this node, and where each comes from.")
             .with(&[("table", "Include this table's settings.")])
@@ -130,6 +142,7 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("openapi", get("/openapi.json"), Anyone, openapi::document).says("This document."),
         Operation::new("logLength", get(Peers::LENGTH_ROUTE), Nodes, system::log_length),
         Operation::new("sealLog", post(Peers::SEAL_ROUTE), Nodes, system::seal_log),
+        Operation::new("listQueries", get(QueryLog::ROUTE), Nodes, system::queries),
     ]
 }
 
@@ -147,6 +160,7 @@ impl Operation {
             summary: "",
             parameters: Vec::new(),
             takes_rows: false,
+            gives_rows: false,
             request: None,
             reply: None,
             handler,
@@ -164,6 +178,10 @@ impl Operation {
 
     fn takes_rows(self, parameters: &[(&'static str, &'static str)]) -> Self {
         Self { takes_rows: true, ..self.with(parameters).with(&INPUT_PARAMETERS) }
+    }
+
+    fn gives_rows(self) -> Self {
+        Self { gives_rows: true, ..self.gives::<QueryReply>() }
     }
 
     fn takes<T: JsonSchema>(self) -> Self {

@@ -1,39 +1,21 @@
-//! `POST /v1/query`: running a query on the query threads, and streaming its result.
+//! `POST /v1/query`.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use axum::body::Body;
-use axum::http::header::{ACCEPT, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
-use bytes::Bytes;
-use eddyline_api::wire::{ErrorReply, Format, QueryRequest};
-use eddyline_api::{Error, ErrorCode, Result, Rights, Settings, from_json};
+use axum::response::Response;
+use eddyline_api::wire::QueryRequest;
+use eddyline_api::{Error, ErrorCode, Result, Rights, from_json};
+use eddyline_compaction::Change;
 use eddyline_ingest::View;
 use eddyline_query::Tables;
 use eddyline_storage::Meter;
-use futures::{StreamExt, stream};
-use tokio::sync::mpsc;
-use tokio_util::task::AbortOnDropHandle;
 
-use super::Call;
-use super::formats::ResultWriter;
+use super::{Call, results};
 use crate::access::Caller;
 use crate::node::Node;
-
-/// A result is sent in parts of this size. One that fails within the first still gets its error's status.
-const PART_BYTES: usize = 1 << 20;
-/// The end of each part is held back for the next, so that a result that fails never stops at the end of a row or
-/// of an Arrow message, where a reader could take it for complete.
-const HELD_BACK_BYTES: usize = 2;
-const ROWS_PER_WRITE: usize = 1_024;
-const WAIT_FOR_SLOT: Duration = Duration::from_secs(10);
-
-enum Part {
-    More(Bytes),
-    Last(Bytes),
-}
+use crate::system_tables;
 
 struct CallersTables {
     node: Arc<Node>,
@@ -48,103 +30,36 @@ impl Tables for CallersTables {
     }
 
     async fn names(&self) -> Result<Vec<String>> {
-        let names = self.node.catalog.table_revisions().await?.into_iter().map(|(name, _)| name);
-        Ok(names.filter(|name| self.caller.may_see(name)).collect())
+        self.node.table_names(&self.caller).await
+    }
+
+    async fn system_table(&self, name: &str) -> Result<RecordBatch> {
+        system_tables::rows(&self.node, &self.caller, name).await
+    }
+
+    async fn begin_change(&self, name: &str) -> Result<Change> {
+        self.caller.check(Rights::Write, Some(name))?;
+        let table = self.node.streams.table(name).await?;
+        self.node.streams.seal_where(|streamlet| streamlet.table == table.id).await?;
+        self.node.optimizer.begin_change(&table).await
     }
 }
 
 pub async fn run(call: Call) -> Result<Response> {
-    let format = accepted_format(call.header(ACCEPT))?;
     let body = call.small_body().await?;
     let request = match str::from_utf8(&body).map_err(|_| Error::invalid_request("the query is not UTF-8"))? {
         text if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') => from_json(&body)?,
         text => QueryRequest::from(text),
     };
     // Objects that were collected under a node that was paused look like damage. Real damage shows again.
-    match answer(&call, request.clone(), format).await {
-        Err(error) if error.code == ErrorCode::DataDamaged => answer(&call, request, format).await,
+    match answer(&call, &request).await {
+        Err(error) if error.code == ErrorCode::DataDamaged => answer(&call, &request).await,
         outcome => outcome,
     }
 }
 
-fn accepted_format(accept: Option<&str>) -> Result<Format> {
-    let weight = |item: &str| item.split_once(";q=").and_then(|(_, weight)| weight.parse().ok()).unwrap_or(1.0_f32);
-    let accept = accept.filter(|accept| !accept.trim().is_empty()).unwrap_or("*/*").replace(' ', "");
-    let mut items: Vec<_> = accept.split(',').filter(|item| weight(item) > 0.0).collect();
-    items.sort_by(|left, right| weight(right).total_cmp(&weight(left)));
-    let named = items.iter().find_map(|item| Format::from_media_type(item));
-    let any = items.iter().any(|item| item.starts_with("*/*") || item.starts_with("application/*"));
-    named.or(any.then_some(Format::Json)).ok_or_else(|| {
-        Error::invalid_request(format!("Accept takes one of {}", Format::ALL.map(Format::media_type).join(", ")))
-    })
-}
-
-async fn answer(call: &Call, request: QueryRequest, format: Format) -> Result<Response> {
-    let tables = CallersTables { node: call.node.clone(), caller: call.caller.clone() };
-    let (sender, mut parts) = mpsc::channel(1);
-    let task = AbortOnDropHandle::new(call.node.query_threads.spawn(produce(tables, request, format, sender)));
-    let content_type = [(CONTENT_TYPE, format.media_type())];
-    let first = match parts.recv().await {
-        Some(Part::Last(whole)) => return Ok((content_type, whole).into_response()),
-        Some(Part::More(first)) => first,
-        None => return Err(cause(task).await),
-    };
-    let rest = stream::unfold(Some((parts, task)), move |running| async move {
-        let (mut parts, task) = running?;
-        Some(match parts.recv().await {
-            Some(Part::More(bytes)) => (vec![Ok(bytes)], Some((parts, task))),
-            Some(Part::Last(bytes)) => (vec![Ok(bytes)], None),
-            None => (break_off(cause(task).await, format), None),
-        })
-    });
-    // The pause lets what was written go out before an error closes the connection.
-    let rest = rest.flat_map(stream::iter).then(|part| async {
-        tokio::task::yield_now().await;
-        part
-    });
-    Ok((content_type, Body::from_stream(stream::iter([Ok(first)]).chain(rest))).into_response())
-}
-
-async fn cause(task: AbortOnDropHandle<Result<()>>) -> Error {
-    task.await
-        .unwrap_or_else(|panic| Err(panic.into()))
-        .err()
-        .unwrap_or_else(|| Error::internal("the result has no end"))
-}
-
-fn break_off(error: Error, format: Format) -> Vec<Result<Bytes>> {
-    tracing::warn!(%error, "a query failed after its result had begun");
-    let reply = serde_json::to_string(&ErrorReply { error: error.clone() }).unwrap_or_default();
-    let notice = matches!(format, Format::Json | Format::Ndjson).then(|| Ok(format!("\n{reply}\n").into()));
-    notice.into_iter().chain([Err(error)]).collect()
-}
-
-async fn produce(
-    tables: CallersTables,
-    request: QueryRequest,
-    format: Format,
-    sender: mpsc::Sender<Part>,
-) -> Result<()> {
-    let node = &tables.node;
-    let slot = tokio::time::timeout(WAIT_FOR_SLOT, node.query_slots.acquire()).await;
-    let _slot = slot.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many queries; retry"))?;
-    let settings = Settings::default().with(&node.config.get().settings);
-    let mut execution = node.engine.start(&request, &settings, &tables).await?;
-    let (deadline, sender) = (execution.deadline(), &sender);
-    let send = |part| async move {
-        deadline.bound(sender.send(part)).await?.map_err(|_| Error::unavailable("the client left"))
-    };
-
-    let (mut writer, mut unsent) = (ResultWriter::new(format, &execution.schema)?, Vec::new());
-    while let Some(batch) = execution.next_batch().await? {
-        for start in (0..batch.num_rows()).step_by(ROWS_PER_WRITE) {
-            writer.write(&batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start)), &mut unsent)?;
-            if unsent.len() >= PART_BYTES {
-                let held_back = unsent.split_off(unsent.len() - HELD_BACK_BYTES);
-                send(Part::More(std::mem::replace(&mut unsent, held_back).into())).await?;
-            }
-        }
-    }
-    writer.finish(&execution.stats(), &mut unsent)?;
-    send(Part::Last(unsent.into())).await
+async fn answer(call: &Call, request: &QueryRequest) -> Result<Response> {
+    let (tables, own) = (CallersTables { node: call.node.clone(), caller: call.caller.clone() }, request.clone());
+    let start = |settings, meter| async move { tables.node.engine.start(&own, &settings, &tables, meter).await };
+    results::answer(call, &request.sql, start).await
 }

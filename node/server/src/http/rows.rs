@@ -7,12 +7,13 @@ use eddyline_api::{Error, Result};
 use eddyline_ingest::input::ReadOptions;
 use eddyline_ingest::{AppendOptions, Body};
 
+use super::Call;
 use super::call::parse_json;
 use super::forward::answer_or_forward;
-use super::{Call, json};
 
 pub async fn append(call: Call) -> Result<Response> {
-    json(call.node.streams.append(call.table(), body(&call).await?).await?)
+    let body = body(&call).await?;
+    answer_or_forward(&call, call.node.streams.append(call.table(), &body).await?, &body.bytes).await
 }
 
 pub async fn append_to_stream(call: Call) -> Result<Response> {

@@ -73,3 +73,7 @@ pub async fn seal_log(call: Call) -> Result<Response> {
     call.node.streams.seal_own(streamlet(&call)?).await;
     json(serde_json::Map::new())
 }
+
+pub async fn queries(call: Call) -> Result<Response> {
+    json(call.node.queries.records())
+}

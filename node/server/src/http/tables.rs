@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{Call, json};
 
 pub async fn list(call: Call) -> Result<Response> {
-    let names = call.node.catalog.table_revisions().await?.into_iter().map(|(name, _)| name);
+    let names = call.node.table_names(&call.caller).await?;
     let streams = &call.node.streams;
     let describe = |name: String| async move {
         match streams.table_info(&name).await {
@@ -21,7 +21,6 @@ pub async fn list(call: Call) -> Result<Response> {
             outcome => outcome.map(Some),
         }
     };
-    let names: Vec<_> = names.filter(|name| call.caller.may_see(name)).collect();
     let tables: Vec<_> = stream::iter(names).map(describe).buffered(8).try_collect().await?;
     json(TableList { tables: tables.into_iter().flatten().collect() })
 }

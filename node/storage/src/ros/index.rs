@@ -11,6 +11,8 @@ use crate::cipher::Cipher;
 
 const MAGIC: &[u8; 4] = b"EDIX";
 const VERSION: u8 = 1;
+/// A summary of version 2 is one of version 1 followed by its additions.
+const SUMMARY_VERSION: u8 = 2;
 /// The summary's place, as far as caches and encryption are concerned. No section lies there.
 pub const SUMMARY_OFFSET: u64 = u64::MAX;
 
@@ -32,6 +34,15 @@ pub struct Summary {
     pub file_aad: Vec<u8>,
     /// By ascending id.
     pub columns: Vec<ColumnSummary>,
+    #[serde(skip)]
+    pub additions: Vec<Addition>,
+}
+
+/// An index that the table's spec asks for.
+#[derive(Serialize, Deserialize)]
+pub enum Addition {
+    /// `shards` is a `Vec<Vec<Extent>>`: for each row group, its `Shard`s.
+    Bloom { column: u32, shards: Extent },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,15 +124,17 @@ impl Codec {
     /// `name` is what errors call the summary.
     pub fn decode_summary(&self, bytes: &[u8], name: &str) -> Result<Summary> {
         let checked = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
-        match checked.and_then(|(body, _)| body.split_first()) {
-            Some((&VERSION, body)) => {
-                self.decode(SUMMARY_OFFSET, body).ok_or_else(|| Error::damaged(name, "it cannot be decoded"))
+        let summary = match checked.and_then(|(body, _)| body.split_first()) {
+            Some((&VERSION, body)) => self.decode(SUMMARY_OFFSET, body),
+            Some((&SUMMARY_VERSION, body)) => {
+                self.decode(SUMMARY_OFFSET, body).map(|(summary, additions)| Summary { additions, ..summary })
             }
             Some((version, _)) => {
-                Err(Error::unavailable(format!("{name} has format version {version}; run a newer Eddyline")))
+                return Err(Error::unavailable(format!("{name} has format version {version}; run a newer Eddyline")));
             }
-            None => Err(Error::damaged(name, "it fails its checksum")),
-        }
+            None => return Err(Error::damaged(name, "it fails its checksum")),
+        };
+        summary.ok_or_else(|| Error::damaged(name, "it cannot be decoded"))
     }
 }
 
@@ -143,8 +156,8 @@ impl IndexWriter {
 
     /// Returns the index object and the encoded summary.
     pub fn finish(self, summary: &Summary) -> Result<(Vec<u8>, Vec<u8>)> {
-        let mut encoded = vec![VERSION];
-        encoded.extend(self.codec.encode(SUMMARY_OFFSET, summary)?);
+        let mut encoded = vec![SUMMARY_VERSION];
+        encoded.extend(self.codec.encode(SUMMARY_OFFSET, &(summary, &summary.additions))?);
         encoded.extend(crc32fast::hash(&encoded).to_le_bytes());
         Ok((self.bytes, encoded))
     }

@@ -1,65 +1,22 @@
 //! Reading zones and rows from one file.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, new_empty_array};
 use arrow::compute::filter;
+use bytes::Bytes;
 use eddyline_api::{ColumnType, Error, Result};
 use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::index::{Chunk, Codec, ColumnSummary, Extent, PageList, SUMMARY_OFFSET, Summary};
+use super::bloom::{Probes, Shard};
+use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, PageList, SUMMARY_OFFSET, Summary};
 use super::pages::{self, LeafPages};
-use super::{Cached, Files, GRANULE_ROWS, Zone, Zones};
-use crate::layout::schema_of;
+use super::{Cached, Files, GRANULE_ROWS, Granules, Selection, Zone, Zones};
 use crate::{Column, Layout, Meter, arrow_field, arrow_type, paths};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
-
-/// Rows of a row group, as ascending ranges.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Selection(Vec<Range<usize>>);
-
-impl Selection {
-    /// Adds rows that lie after all the present ones.
-    pub fn push(&mut self, rows: Range<usize>) {
-        match self.0.last_mut() {
-            _ if rows.is_empty() => {}
-            Some(last) if last.end == rows.start => last.end = rows.end,
-            _ => self.0.push(rows),
-        }
-    }
-
-    /// The rows at these ascending positions among the selected ones.
-    pub fn at(&self, positions: impl Iterator<Item = usize>) -> Self {
-        let (mut range, mut passed) = (0, 0);
-        let row = |position: usize| {
-            while position - passed >= self.0[range].len() {
-                (range, passed) = (range + 1, passed + self.0[range].len());
-            }
-            self.0[range].start + position - passed
-        };
-        positions.map(row).map(|row| row..row + 1).collect()
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.iter().map(ExactSizeIterator::len).sum()
-    }
-
-    pub fn rows(&self) -> impl Iterator<Item = usize> + '_ {
-        self.0.iter().cloned().flatten()
-    }
-}
-
-impl FromIterator<Range<usize>> for Selection {
-    fn from_iter<I: IntoIterator<Item = Range<usize>>>(ranges: I) -> Self {
-        let mut selection = Self::default();
-        ranges.into_iter().for_each(|rows| selection.push(rows));
-        selection
-    }
-}
 
 /// One file, read as the table's present columns.
 pub struct FileReader {
@@ -68,6 +25,7 @@ pub struct FileReader {
     meter: Arc<Meter>,
     id: FileId,
     summary: Arc<Summary>,
+    caches_pages: bool,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
@@ -88,7 +46,12 @@ impl Files {
             summary.map(|summary| cached(summary, file.summary.len()))
         })?;
         let (files, layout, meter) = (self.clone(), layout.clone(), meter.clone());
-        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)? })
+        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caches_pages: true })
+    }
+
+    /// For reading through the file once, which should not push the pages of queries out of the cache.
+    pub fn open_once(self: &Arc<Self>, layout: &Arc<Layout>, file: &File) -> Result<FileReader> {
+        Ok(FileReader { caches_pages: false, ..self.open(layout, file, &Arc::default())? })
     }
 }
 
@@ -96,6 +59,31 @@ impl FileReader {
     /// The number of rows in each row group.
     pub fn row_groups(&self) -> &[usize] {
         &self.summary.row_group_rows
+    }
+
+    /// The position in the file of the row group's first row.
+    pub fn first_row(&self, row_group: usize) -> usize {
+        self.row_groups()[..row_group].iter().sum()
+    }
+
+    /// Whether the table had the column when the file was written.
+    pub fn has(&self, column: &Column) -> bool {
+        self.stored(column).is_some()
+    }
+
+    pub fn has_bloom(&self, column: &Column) -> bool {
+        self.bloom(column).is_some()
+    }
+
+    /// The granules that may hold one of the probed values, going by the column's bloom index.
+    pub async fn granules_with(&self, column: &Column, row_group: usize, probes: &Probes) -> Result<Granules> {
+        let Some(bloom) = self.bloom(column) else { return Ok(Granules::ALL) };
+        let shards = &self.section::<Vec<Vec<Extent>>>(bloom).await?[row_group];
+        let look_up = |(shard, hashes): (usize, Vec<u64>)| async move {
+            Result::<_>::Ok(self.section::<Shard>(shards[shard]).await?.granules_with(&hashes))
+        };
+        let found = try_join_all(probes.by_shard(shards.len()).into_iter().map(look_up)).await?;
+        Ok(Granules(found.into_iter().fold(0, |all, granules| all | granules.0)))
     }
 
     pub fn stored_bytes(&self, column: &Column) -> u64 {
@@ -134,15 +122,19 @@ impl FileReader {
         column.widen(&array.map_err(|error| self.damage(error))?)
     }
 
-    /// A whole row group in the layout's `file_columns`.
-    pub async fn file_rows(&self, row_group: usize) -> Result<RecordBatch> {
-        let columns = self.layout.file_columns();
-        let selection = std::iter::once(0..self.row_groups()[row_group]).collect();
-        let arrays = try_join_all(columns.iter().map(|column| self.read(column, row_group, &selection))).await?;
-        RecordBatch::try_new(schema_of(&columns), arrays).map_err(Error::internal)
+    /// Reads the columns at these positions in the layout, all at once.
+    pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
+        try_join_all(columns.iter().map(|column| self.read(&self.layout.file_columns[*column], row_group, selection)))
+            .await
     }
 
-    /// Checks what `file_rows` does not read: the Parquet footer, and the zones in the index.
+    /// The selected rows in the layout's `file_columns`.
+    pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
+        let arrays = self.read_all(&Vec::from_iter(0..self.layout.file_columns.len()), row_group, selection).await?;
+        RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
+    }
+
+    /// Checks what `file_rows` does not read: the Parquet footer, and the zones and bloom filters in the index.
     pub async fn verify_metadata(&self) -> Result<()> {
         let footer = self.summary.footer;
         if !footer.matches(&self.files.store.read(&self.path(), &[footer.range()], &self.meter).await?[0]) {
@@ -153,7 +145,17 @@ impl FileReader {
                 self.section::<Vec<Zone>>(chunk.granules).await?;
             }
         }
+        for Addition::Bloom { shards, .. } in &self.summary.additions {
+            for shard in self.section::<Vec<Vec<Extent>>>(*shards).await?.iter().flatten() {
+                self.section::<Shard>(*shard).await?;
+            }
+        }
         Ok(())
+    }
+
+    fn bloom(&self, column: &Column) -> Option<Extent> {
+        let id = self.with_zones(column)?.id;
+        self.summary.additions.iter().find_map(|Addition::Bloom { column, shards }| (*column == id).then_some(*shards))
     }
 
     fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
@@ -161,7 +163,7 @@ impl FileReader {
         columns.binary_search_by_key(&column.id, |stored| stored.id).ok().map(|position| &columns[position])
     }
 
-    /// The stored column, if its bounds mean the same in the present type.
+    /// The stored column, if its bounds and hashes mean the same in the present type.
     fn with_zones(&self, column: &Column) -> Option<&ColumnSummary> {
         self.stored(column).filter(|stored| match (&stored.column_type, &column.column_type) {
             (ColumnType::Float32, ColumnType::Float64) => true,
@@ -204,25 +206,38 @@ impl FileReader {
         let dictionary = list.dictionary.iter().map(|extent| (None, *extent));
         let extents: Vec<_> =
             dictionary.chain(numbers.into_iter().map(|page| (Some(page), list.pages[page].extent))).collect();
-        let ranges: Vec<_> = extents.iter().map(|(_, extent)| extent.range()).collect();
-        self.meter.add_bytes(extents.iter().map(|(_, extent)| extent.length).sum());
-        let mut pages = self.files.store.read(&self.path(), &ranges, &self.meter).await?;
+        let mut pages = self.read_pages(extents.iter().map(|(_, extent)| *extent).collect()).await?;
 
-        let cipher = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher());
-        for (bytes, (page, extent)) in pages.iter_mut().zip(extents) {
-            let fault = |fault: &str| self.damage(format!("the page at byte {} {fault}", extent.offset));
-            if !extent.matches(bytes) {
-                return Err(fault("fails its checksum"));
-            }
-            if let Some(cipher) = &cipher {
+        if let Some(cipher) = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher()) {
+            for (bytes, (page, extent)) in pages.iter_mut().zip(extents) {
                 let plain =
-                    pages::decrypt(cipher, &self.summary.file_aad, (row_group, stored.first_leaf + leaf), page, bytes);
-                *bytes = plain.ok_or_else(|| fault("cannot be decrypted"))?;
+                    pages::decrypt(&cipher, &self.summary.file_aad, (row_group, stored.first_leaf + leaf), page, bytes);
+                *bytes = plain
+                    .ok_or_else(|| self.damage(format!("the page at byte {} cannot be decrypted", extent.offset)))?;
             }
         }
         let pages = LeafPages { has_dictionary: list.dictionary.is_some(), pages, rows: wanted.len() };
         let array = pages::decode(arrow_field("column", &stored.column_type, stored.nullable), leaf, pages);
         filter(&array.map_err(|error| self.damage(error))?, &wanted).map_err(Error::internal)
+    }
+
+    /// The pages as they are stored, checked.
+    async fn read_pages(&self, extents: Vec<Extent>) -> Result<Vec<Bytes>> {
+        self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
+        let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
+        let mut pages: Vec<_> = extents.iter().map(|extent| cache?.get(&(self.id, extent.offset))).collect();
+        let missing: Vec<_> = (0..pages.len()).filter(|page| pages[*page].is_none()).collect();
+        let ranges: Vec<_> = missing.iter().map(|page| extents[*page].range()).collect();
+        for (page, bytes) in missing.into_iter().zip(self.files.store.read(&self.path(), &ranges, &self.meter).await?) {
+            let extent = extents[page];
+            if !extent.matches(&bytes) {
+                return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
+            }
+            // A copy, since a slice would keep the whole of a joined range alive.
+            cache.iter().for_each(|cache| cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes)));
+            pages[page] = Some(bytes);
+        }
+        Ok(pages.into_iter().flatten().collect())
     }
 
     fn path(&self) -> String {

@@ -10,7 +10,6 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{Selection, Zone, Zones};
-use crate::layout::schema_of;
 use crate::tests::Fixture;
 use crate::{Layout, Meter};
 
@@ -29,7 +28,7 @@ fn rows(layout: &Layout, keys: impl Iterator<Item = usize>) -> RecordBatch {
         let items = if k.is_multiple_of(7) { Value::Null } else { items.into() };
         json!({"k": k, "tag": format!("secret {}", k % 5), "price": k, "items": items, "_eddyline_stream": 1, "_eddyline_offset": k})
     };
-    let builder = arrow::json::ReaderBuilder::new(schema_of(&layout.file_columns())).with_batch_size(1 << 20);
+    let builder = arrow::json::ReaderBuilder::new(layout.file_schema.clone()).with_batch_size(1 << 20);
     let mut decoder = builder.build_decoder().unwrap();
     decoder.serialize(&keys.map(row).collect::<Vec<_>>()).unwrap();
     decoder.flush().unwrap().unwrap()
@@ -37,8 +36,7 @@ fn rows(layout: &Layout, keys: impl Iterator<Item = usize>) -> RecordBatch {
 
 async fn write(fixture: &Fixture, layout: &Arc<Layout>, count: usize) -> File {
     let batches = vec![rows(layout, (count / 2..count).rev()), rows(layout, 0..count / 2)];
-    let new = fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap();
-    File { id: FileId(9), rows: new.rows, stored_bytes: new.stored_bytes, summary: new.summary }
+    fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap()
 }
 
 #[tokio::test]
@@ -55,8 +53,21 @@ async fn any_selection_reads_the_same_values_as_the_whole_for_fewer_bytes() {
             assert_eq!(&values, &take(expected, &positions, None).unwrap());
         }
         assert!(meter.bytes() < file.stored_bytes / 3);
-        assert_eq!(reader.file_rows(0).await.unwrap(), expected);
+        assert_eq!(reader.file_rows(0, &Selection::of_range(0..20_000)).await.unwrap(), expected);
     }
+}
+
+#[tokio::test]
+async fn a_page_is_fetched_from_a_bucket_once_and_counted_each_time() {
+    let fixture = Fixture::in_bucket();
+    let layout = fixture.layout(spec(Value::Null)).await;
+    let (file, meters) = (write(&fixture, &layout, 100).await, [(); 2].map(|()| Arc::new(Meter::default())));
+    for meter in &meters {
+        let reader = fixture.storage.files.open(&layout, &file, meter).unwrap();
+        assert_eq!(reader.file_rows(0, &Selection::of_range(0..100)).await.unwrap(), rows(&layout, 0..100));
+    }
+    assert!(meters[0].requests() > 0);
+    assert_eq!((meters[1].requests(), meters[1].bytes()), (0, meters[0].bytes()));
 }
 
 #[tokio::test]
@@ -86,7 +97,14 @@ async fn a_flipped_bit_is_an_error_that_names_the_object_or_changes_nothing() {
             let mut damaged = whole.to_vec();
             damaged[position] ^= 1 << (position % 8);
             store.put(path, damaged.into()).await.unwrap();
-            match fixture.reopened().files.open(&layout, &file, &Arc::default()).unwrap().file_rows(0).await {
+            match fixture
+                .reopened()
+                .files
+                .open(&layout, &file, &Arc::default())
+                .unwrap()
+                .file_rows(0, &Selection::of_range(0..20))
+                .await
+            {
                 Ok(batch) => assert_eq!(batch, rows(&layout, 0..20)),
                 Err(error) => {
                     assert!(error.code == ErrorCode::DataDamaged && error.message.contains(path), "{error}");

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::compute::{SortOptions, interleave_record_batch};
+use arrow::compute::interleave_record_batch;
 use arrow::error::ArrowError;
 use arrow::row::{RowConverter, SortField};
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{FileId, NewFile};
+use eddyline_catalog::{File, FileId, Mask};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::{Compression, Encoding, ZstdLevel};
 use parquet::encryption::encrypt::FileEncryptionProperties;
@@ -16,10 +16,11 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
+use roaring::RoaringBitmap;
 
-use super::index::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
-use super::{Files, GRANULE_ROWS, Zone};
-use crate::layout::schema_of;
+use super::bloom::Shard;
+use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
+use super::{Files, GRANULE_ROWS, Granules, Zone};
 use crate::{Column, Layout, batch_bytes, paths};
 
 /// A lazy read fetches a whole page for one row, and the dictionary with it, so both are small.
@@ -35,18 +36,25 @@ type RowRef = (usize, usize);
 
 impl Files {
     /// Stores `batches`, which have the layout's `file_columns`, as one file sorted by `clusterBy`.
-    pub async fn write(&self, layout: Arc<Layout>, file: FileId, batches: Vec<RecordBatch>) -> Result<NewFile> {
+    pub async fn write(&self, layout: Arc<Layout>, id: FileId, batches: Vec<RecordBatch>) -> Result<File> {
         let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
         let encoding = tokio::task::spawn_blocking(move || {
-            let written = write_parquet(&layout, file, batches, decoded_bytes).map_err(Error::internal)?;
-            let (index, summary) = write_index(&layout, file, &written)?;
-            Result::<_>::Ok((written.metadata.file_metadata().num_rows() as u64, written.bytes, index, summary))
+            let order = sorted_rows(&layout, &batches)?;
+            let written = write_parquet(&layout, id, batches, &order, decoded_bytes).map_err(Error::internal)?;
+            let (index, summary) = write_index(&layout, id, &written)?;
+            let file = File {
+                stored_bytes: (written.bytes.len() + index.len()) as u64,
+                decoded_bytes,
+                sorted_by: layout.sorted_by(),
+                mask: Arc::new(Mask { tombstones: written.tombstones, ..Mask::default() }),
+                ..File::new(id, written.metadata.file_metadata().num_rows() as u64, summary)
+            };
+            Result::<_>::Ok((file, written.bytes, index))
         });
-        let (rows, parquet, index, summary) = encoding.await??;
-        let stored_bytes = (parquet.len() + index.len()) as u64;
-        self.store.put(&paths::parquet(table, file), parquet.into()).await?;
-        self.store.put(&paths::index(table, file), index.into()).await?;
-        Ok(NewFile { rows, stored_bytes, decoded_bytes, summary })
+        let (file, parquet, index) = encoding.await??;
+        self.store.put(&paths::parquet(table, id), parquet.into()).await?;
+        self.store.put(&paths::index(table, id), index.into()).await?;
+        Ok(file)
     }
 }
 
@@ -55,16 +63,18 @@ struct Written {
     metadata: ParquetMetaData,
     /// By column, row group and granule.
     zones: Vec<Vec<Vec<Zone>>>,
+    /// By indexed column and row group.
+    blooms: Vec<Vec<Vec<Shard>>>,
+    tombstones: RoaringBitmap,
 }
 
 fn write_parquet(
     layout: &Layout,
     file: FileId,
     batches: Vec<RecordBatch>,
+    order: &[RowRef],
     bytes: u64,
 ) -> Result<Written, ParquetError> {
-    let columns = layout.file_columns();
-    let order = sorted_rows(layout, &batches)?;
     let batches: Vec<_> = batches.iter().collect();
     let rows_that_fit = (order.len() as u64 * ROW_GROUP_BYTES / bytes.max(1)) as usize;
     let row_group_rows = match rows_that_fit.clamp(1, ROW_GROUP_ROWS) {
@@ -72,32 +82,40 @@ fn write_parquet(
         rows => rows,
     };
     let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(GRANULE_ROWS)])?;
-    let mut writer = ArrowWriter::try_new(Vec::new(), schema_of(&columns), Some(properties(layout, file, &sample)?))?;
-    let mut zones = vec![Vec::new(); columns.len()];
-    for rows in order.chunks(row_group_rows) {
+    let mut writer =
+        ArrowWriter::try_new(Vec::new(), layout.file_schema.clone(), Some(properties(layout, file, &sample)?))?;
+    let mut zones = vec![Vec::new(); layout.file_columns.len()];
+    let (mut blooms, mut tombstones) = (Vec::from_iter(layout.blooms.iter().map(|_| Vec::new())), RoaringBitmap::new());
+    for (rows, first_row) in order.chunks(row_group_rows).zip((0..).step_by(row_group_rows)) {
         let row_group = interleave_record_batch(&batches, rows)?;
         for (zones, array) in zones.iter_mut().zip(row_group.columns()) {
-            let granule = |start: usize| Zone::of(&array.slice(start, GRANULE_ROWS.min(array.len() - start)));
-            zones.push((0..array.len()).step_by(GRANULE_ROWS).map(granule).collect());
+            zones.push(
+                Granules::ranges(array.len()).map(|rows| Zone::of(&array.slice(rows.start, rows.len()))).collect(),
+            );
+        }
+        for (blooms, column) in blooms.iter_mut().zip(&layout.blooms) {
+            blooms.push(Shard::all_of(row_group.column(*column)));
+        }
+        if let Some(deleted_at) = layout.primary_key.as_ref().map(|key| row_group.column(key.deleted_at)) {
+            tombstones
+                .extend((0..rows.len()).filter(|row| deleted_at.is_valid(*row)).map(|row| first_row + row as u32));
         }
         writer.write(&row_group)?;
         writer.flush()?;
     }
     let metadata = writer.finish()?;
-    Ok(Written { bytes: std::mem::take(writer.inner_mut()), metadata, zones })
+    Ok(Written { bytes: std::mem::take(writer.inner_mut()), metadata, zones, blooms, tombstones })
 }
 
-fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>, ArrowError> {
+fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>> {
     let rows_of = |(index, batch): (usize, &RecordBatch)| (0..batch.num_rows()).map(move |row| (index, row));
     let mut order: Vec<RowRef> = batches.iter().enumerate().flat_map(rows_of).collect();
     if layout.cluster_by.is_empty() {
         return Ok(order);
     }
-    let ascending = SortOptions { descending: false, nulls_first: false };
-    let field = |key: &usize| SortField::new_with_options(layout.schema.field(*key).data_type().clone(), ascending);
-    let converter = RowConverter::new(layout.cluster_by.iter().map(field).collect())?;
+    let converter = layout.ascending(&layout.cluster_by)?;
     let keys_of = |batch: &RecordBatch| converter.convert_columns(batch.project(&layout.cluster_by)?.columns());
-    let keys = batches.iter().map(keys_of).collect::<Result<Vec<_>, _>>()?;
+    let keys = batches.iter().map(keys_of).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
     order.sort_by_key(|(batch, row)| keys[*batch].row(*row));
     Ok(order)
 }
@@ -144,11 +162,11 @@ fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<
     let mut index = IndexWriter::new(Codec::new(layout, file));
     let row_group_rows: Vec<_> = written.metadata.row_groups().iter().map(|group| group.num_rows() as usize).collect();
     let (mut columns, mut first_leaf) = (Vec::new(), 0);
-    for (Column { id, column_type, field, .. }, zones) in layout.file_columns().into_iter().zip(&written.zones) {
+    for (Column { id, column_type, field, .. }, zones) in layout.file_columns.iter().cloned().zip(&written.zones) {
         let leaves = first_leaf..first_leaf + column_type.leaves().len();
         let mut chunks = Vec::new();
         for (row_group, (granules, rows)) in zones.iter().zip(&row_group_rows).enumerate() {
-            let granule_rows = (0..*rows).step_by(GRANULE_ROWS).map(|start| GRANULE_ROWS.min(rows - start));
+            let granule_rows = Granules::ranges(*rows).map(|rows| rows.len());
             let pages = leaves.clone().map(|leaf| index.add(&page_list(written, row_group, leaf)?));
             let leaves = pages.collect::<Result<_>>()?;
             let zone = Zone::union(granules.iter().zip(granule_rows));
@@ -167,7 +185,13 @@ fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<
     let pages_end = pages_end.unwrap_or_default();
     let footer = Extent::of(&written.bytes, pages_end, written.bytes.len() - pages_end);
     let file_aad = if layout.is_encrypted() { file_aad(&written.bytes)? } else { Vec::new() };
-    index.finish(&Summary { row_group_rows, footer, file_aad, columns })
+    let mut additions = Vec::new();
+    for (column, row_groups) in layout.blooms.iter().zip(&written.blooms) {
+        let shards = row_groups.iter().map(|shards| shards.iter().map(|shard| index.add(shard)).collect());
+        let shards: Vec<Vec<Extent>> = shards.collect::<Result<_>>()?;
+        additions.push(Addition::Bloom { column: layout.columns[*column].id, shards: index.add(&shards)? });
+    }
+    index.finish(&Summary { row_group_rows, footer, file_aad, columns, additions })
 }
 
 fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageList> {

@@ -56,6 +56,8 @@ macro_rules! with_integer_type {
     };
 }
 
+pub(super) use with_integer_type;
+
 impl Zone {
     pub(crate) const UNKNOWN: Self = Self { min: None, max: None, nulls: None };
 

@@ -11,7 +11,7 @@ use eddyline_catalog::StreamletId;
 use super::entry::BlockInfo;
 use super::{Entry, Log};
 use crate::cipher::Cipher;
-use crate::layout::{from_ipc, schema_of, to_ipc};
+use crate::layout::{OFFSET_ID, STREAM_ID, from_ipc, to_ipc};
 use crate::{Column, Layout, Meter, batch_bytes};
 
 const BLOCK_BYTES: u64 = 2 << 20;
@@ -32,15 +32,35 @@ pub struct BlockRef {
 #[derive(Debug, Clone)]
 pub struct Block {
     batch: RecordBatch,
-    pub(super) memory_bytes: u64,
+    origin: BlockRef,
 }
 
 impl Block {
+    /// `whole` holds all the rows of the stored block.
+    fn new(whole: &RecordBatch, origin: &BlockRef) -> Self {
+        Self { batch: whole.slice(origin.rows.start, origin.rows()), origin: origin.clone() }
+    }
+
+    /// Any of the layout's `file_columns`.
     pub fn column(&self, column: &Column) -> Result<ArrayRef> {
-        match self.batch.column_by_name(&column.id.to_string()) {
-            Some(stored) => column.widen(stored),
-            None => column.fill(self.batch.num_rows()),
+        match (self.batch.column_by_name(&column.id.to_string()), column.id) {
+            (Some(stored), _) => column.widen(stored),
+            (None, STREAM_ID | OFFSET_ID) => Ok(self.origin.identity()[usize::from(column.id == OFFSET_ID)].clone()),
+            (None, _) => column.fill(self.batch.num_rows()),
         }
+    }
+
+    /// The rows in the layout's `file_columns`, in batches that stay small however large a later column's default is.
+    pub fn file_rows(self, layout: &Layout) -> impl Iterator<Item = Result<RecordBatch>> {
+        let row_bytes: u64 = layout.columns.iter().map(Column::fill_bytes).sum();
+        let (rows, step) = (self.batch.num_rows(), (2 * BLOCK_BYTES).div_ceil(row_bytes.max(1)) as usize);
+        (0..rows).step_by(step).map(move |start| {
+            let (first, length) = (self.origin.rows.start + start, step.min(rows - start));
+            let origin = BlockRef { rows: first..first + length, ..self.origin.clone() };
+            let part = Self { batch: self.batch.slice(start, length), origin };
+            let columns = layout.file_columns.iter().map(|column| part.column(column)).collect::<Result<_>>()?;
+            RecordBatch::try_new(layout.file_schema.clone(), columns).map_err(Error::internal)
+        })
     }
 }
 
@@ -93,20 +113,19 @@ impl Log {
         let header = &block.entry.header;
         meter.add_bytes(header.blocks[block.index].stored_bytes);
         let key = (header.streamlet, header.number, block.index);
-        let whole = self.blocks.get_or_insert_async(&key, self.load(layout, block, meter)).await?;
-        Ok(Block { batch: whole.batch.slice(block.rows.start, block.rows()), ..whole })
+        let load = async {
+            let batch = self.load(layout, block, meter).await?;
+            Result::<_>::Ok((block.decoded_bytes() + 256 * batch.num_columns() as u64, batch))
+        };
+        Ok(Block::new(&self.blocks.get_or_insert_async(&key, load).await?.1, block))
     }
 
-    /// Reads a block as rows of a file, past the cache, since it will not be read again.
-    pub async fn file_rows(&self, layout: &Layout, block: &BlockRef) -> Result<RecordBatch> {
-        let whole = self.load(layout, block, &Meter::default()).await?;
-        let part = Block { batch: whole.batch.slice(block.rows.start, block.rows()), ..whole };
-        let mut columns = layout.columns.iter().map(|column| part.column(column)).collect::<Result<Vec<_>>>()?;
-        columns.extend(block.identity());
-        RecordBatch::try_new(schema_of(&layout.file_columns()), columns).map_err(Error::internal)
+    /// Reads a block past the cache, since it will not be read again.
+    pub async fn block_once(&self, layout: &Layout, block: &BlockRef) -> Result<Block> {
+        Ok(Block::new(&self.load(layout, block, &Meter::default()).await?, block))
     }
 
-    async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<Block> {
+    async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<RecordBatch> {
         let (entry, index) = (block.entry.clone(), block.index);
         let range = block.offset..block.offset + entry.header.blocks[index].stored_bytes;
         let stored = self.store.read(&entry.path, &[range], meter).await?.remove(0);
@@ -133,15 +152,19 @@ pub(super) fn is_intact(stored: &[u8], info: &BlockInfo) -> bool {
     crc32fast::hash(stored).to_le_bytes() == info.checksum
 }
 
-fn decode(stored: &[u8], info: &BlockInfo, cipher: Option<Cipher>, context: Vec<u8>) -> Result<Block, &'static str> {
+fn decode(
+    stored: &[u8],
+    info: &BlockInfo,
+    cipher: Option<Cipher>,
+    context: Vec<u8>,
+) -> Result<RecordBatch, &'static str> {
     if !is_intact(stored, info) {
         return Err("fails its checksum");
     }
     let decrypted = cipher.map(|cipher| cipher.decrypt(&context, stored).ok_or("cannot be decrypted")).transpose()?;
     let ipc = zstd::bulk::decompress(decrypted.as_deref().unwrap_or(stored), info.decoded_bytes as usize);
     let batch = ipc.ok().and_then(|ipc| from_ipc(&ipc).ok()).filter(|batch| batch.num_rows() as u64 == info.rows);
-    let batch = batch.ok_or("cannot be decoded")?;
-    Ok(Block { memory_bytes: info.decoded_bytes + 256 * batch.num_columns() as u64, batch })
+    batch.ok_or("cannot be decoded")
 }
 
 pub(super) fn encode(

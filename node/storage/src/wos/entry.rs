@@ -64,7 +64,7 @@ pub struct Entry {
 pub struct Draft {
     pub positions: Vec<(StreamId, Position)>,
     pub runs: Vec<Run>,
-    /// In the table's schema, with the rows of `runs`.
+    /// The rows of `runs`, in the table's columns. With a primary key, one more column is set in those that delete.
     pub batches: Vec<RecordBatch>,
 }
 

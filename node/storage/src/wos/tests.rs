@@ -120,7 +120,8 @@ async fn a_large_append_becomes_several_blocks_that_keep_their_offsets() {
     assert!(blocks.len() > 1);
     let mut offsets: Vec<u64> = Vec::new();
     for block in &blocks {
-        let rows = fixture.storage.log.file_rows(&layout, block).await.unwrap();
+        let rows =
+            fixture.storage.log.block_once(&layout, block).await.unwrap().file_rows(&layout).next().unwrap().unwrap();
         offsets.extend(rows.column(2).as_primitive::<UInt64Type>().values());
     }
     assert_eq!(offsets, [11, 12, 13]);

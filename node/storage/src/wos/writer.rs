@@ -70,7 +70,9 @@ impl Log {
 impl LogWriter {
     /// Writes the next entry, as the first of a new fragment if `new_fragment`. After an error the entry may or may
     /// not be in the log, and the log must be fenced.
-    pub async fn append(&mut self, draft: Draft, new_fragment: bool) -> Result<Appended> {
+    pub async fn append(&mut self, mut draft: Draft, new_fragment: bool) -> Result<Appended> {
+        draft.batches =
+            draft.batches.into_iter().map(|batch| self.log.stamp(&self.layout, batch)).collect::<Result<_>>()?;
         let (id, layout, number) = (self.id, self.layout.clone(), self.open.length.load(SeqCst));
         let previous = self.last.as_ref().filter(|_| !new_fragment);
         let (fragment, end) = previous.map_or((number, 0), |last| (last.header.fragment, last.end()));

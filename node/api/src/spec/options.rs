@@ -1,0 +1,120 @@
+//! The options of a spec that name columns, and their rules.
+
+use std::collections::HashSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{TableSpec, UnknownFields, fold_case};
+use crate::{ColumnType, Period};
+
+pub const MAX_KEY_COLUMNS: usize = 32;
+const HOUR_MILLIS: u64 = 3_600_000;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Index {
+    /// The column to index.
+    pub column: String,
+    /// The kind of index.
+    #[serde(rename = "type")]
+    pub index_type: IndexType,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum IndexType {
+    Bloom,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retention {
+    /// A timestamp or date column. A row in which it is NULL never expires.
+    pub column: String,
+    /// How long a row is kept after that time, in hours or days, as in 12h or 30d.
+    pub period: Period,
+}
+
+/// Whether two values of the type are equal exactly if their bits are.
+fn is_exact(column_type: &ColumnType) -> bool {
+    column_type.is_ordered() && !matches!(column_type, ColumnType::Float32 | ColumnType::Float64)
+}
+
+impl TableSpec {
+    pub(super) fn validate_options(&self) -> Result<(), String> {
+        self.check_columns(
+            "clusterBy",
+            &self.cluster_by,
+            ColumnType::is_ordered,
+            "cannot sort by json, list or struct",
+        )?;
+        let indexed = self.indexes.iter().map(|index| &index.column);
+        self.check_columns("indexes", indexed, is_exact, "cannot hold float, json, list or struct")?;
+        self.validate_key()?;
+        self.validate_retention()?;
+        match (self.input.unknown_fields, &self.input.keep_in) {
+            (UnknownFields::Keep, Some(name)) => {
+                self.check_columns("input.keepIn", [name], |kind| *kind == ColumnType::Json, "needs a json column")
+            }
+            (UnknownFields::Keep, None) => {
+                Err("input.unknownFields: keep needs input.keepIn to name a json column".into())
+            }
+            (_, Some(_)) => Err("input.keepIn needs input.unknownFields: keep".into()),
+            (_, None) => Ok(()),
+        }
+    }
+
+    fn validate_key(&self) -> Result<(), String> {
+        if self.primary_key.is_empty() && (self.version_column.is_some() || self.tombstone_retention.is_some()) {
+            return Err("versionColumn and tombstoneRetention need a primaryKey".into());
+        }
+        if self.primary_key.len() > MAX_KEY_COLUMNS {
+            return Err(format!("primaryKey has at most {MAX_KEY_COLUMNS} columns"));
+        }
+        self.check_columns("primaryKey", &self.primary_key, is_exact, "cannot hold float, json, list or struct")?;
+        self.check_columns("versionColumn", &self.version_column, is_exact, "cannot be float, json, list or struct")?;
+        match self
+            .positions(&self.version_column)
+            .iter()
+            .any(|version| self.positions(&self.primary_key).contains(version))
+        {
+            true => Err("versionColumn cannot be part of the primaryKey".into()),
+            false => Ok(()),
+        }
+    }
+
+    fn validate_retention(&self) -> Result<(), String> {
+        let Some(Retention { column, period }) = &self.retention else { return Ok(()) };
+        // Someone who writes 6m for six months must not lose the table in six minutes.
+        if period.millis() == 0 || !period.millis().is_multiple_of(HOUR_MILLIS) {
+            return Err(format!("retention.period takes whole hours or days, as in 12h or 30d, not {period}"));
+        }
+        let is_time = |kind: &ColumnType| matches!(kind, ColumnType::Timestamp | ColumnType::Date);
+        self.check_columns("retention.column", [column], is_time, "needs a timestamp or a date")
+    }
+
+    fn check_columns<'a>(
+        &self,
+        option: &str,
+        names: impl IntoIterator<Item = &'a String>,
+        suits: fn(&ColumnType) -> bool,
+        rule: &str,
+    ) -> Result<(), String> {
+        let mut seen = HashSet::new();
+        for name in names {
+            let position =
+                self.position(name).ok_or_else(|| format!("{option} names {name:?}, which is not a column"))?;
+            let column_type = &self.columns[position].column_type;
+            if !suits(column_type) {
+                return Err(format!("{option} {rule}, and {name:?} is {column_type}"));
+            }
+            if !seen.insert(fold_case(name)) {
+                return Err(format!("{option} names {name:?} twice"));
+            }
+        }
+        Ok(())
+    }
+}

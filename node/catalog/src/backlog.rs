@@ -1,0 +1,56 @@
+//! What waits for the storage optimizer.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use eddyline_api::Result;
+use eddyline_api::wire::StreamType;
+
+use crate::database::{only, values};
+use crate::snapshot::holders;
+use crate::{Catalog, FileId, Fragment, TableId};
+
+/// What may be leased of one table.
+#[derive(Debug, Default)]
+pub struct Backlog {
+    /// Oldest first. A buffered stream's are cut to their flushed rows, so only a pending stream's are held.
+    pub fragments: Vec<Fragment>,
+    /// The files that may not be leased now.
+    pub busy_files: HashSet<FileId>,
+}
+
+impl Catalog {
+    /// Inputs that failed lately are left out until their pause is over, unless `even_failed`.
+    pub async fn backlog(&self, table: TableId, even_failed: bool) -> Result<Backlog> {
+        let mut transaction = self.database.read().await?;
+        let due = if even_failed { u64::MAX } else { transaction.now().await? };
+        let holders = holders(&mut transaction, table).await?;
+        let mut backlog = Backlog::default();
+        let sql = "SELECT * FROM fragments WHERE table_id = $1 AND lease_id IS NULL AND retry_at <= $2 \
+                   ORDER BY streamlet_id, first_entry";
+        for row in transaction.rows(sql, values![table, due]).await? {
+            let fragment = Fragment::from_row(&row)?;
+            match fragment.held_by.and_then(|id| holders.get(&id)) {
+                Some(stream) if stream.stream_type == StreamType::Buffered => {
+                    backlog.fragments.extend(fragment.visible_part(stream.position.flushed_rows));
+                }
+                _ => backlog.fragments.push(fragment),
+            }
+        }
+        let sql = "SELECT id FROM files WHERE table_id = $1 AND (lease_id IS NOT NULL OR retry_at > $2)";
+        for row in transaction.rows(sql, values![table, due]).await? {
+            backlog.busy_files.insert(row.get("id")?);
+        }
+        transaction.commit().await.map(|()| backlog)
+    }
+
+    /// The stored size of all the fragments that can be converted, and how long the oldest has waited.
+    pub async fn conversion_backlog(&self) -> Result<(u64, Duration)> {
+        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
+                   FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \
+                   AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
+        let now = self.database.now().await?;
+        let row = only(self.database.rows(sql, values![now]).await?)?;
+        Ok((row.get("bytes")?, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
+    }
+}

@@ -1,0 +1,122 @@
+//! The one transaction in which a lease's work becomes visible.
+
+use eddyline_api::{Error, Result};
+
+use crate::database::{Transaction, values};
+use crate::garbage::{retire_files, retire_fragments};
+use crate::leases::end_lease;
+use crate::snapshot::{bump_files_revision, count_removed};
+use crate::{Catalog, File, Fragment, Lease, StreamId, TableId};
+
+/// What a lease has made.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// Durable in the store.
+    pub written: Vec<File>,
+    /// Files as they were read, and with their new mask and `settled`.
+    pub changed: Vec<(File, File)>,
+    /// How many rows the table is meant to lose.
+    pub removed_rows: u64,
+}
+
+impl Outcome {
+    fn check_balance(&self, lease: &Lease) -> Result<()> {
+        let before = lease.files.iter().chain(self.changed.iter().map(|(before, _)| before));
+        let before: u64 = before.map(File::live_rows).chain(lease.fragments.iter().map(Fragment::live_rows)).sum();
+        let after: u64 =
+            self.written.iter().chain(self.changed.iter().map(|(_, after)| after)).map(File::live_rows).sum();
+        if before == after + self.removed_rows {
+            return Ok(());
+        }
+        let removed = self.removed_rows;
+        Err(Error::internal(format!(
+            "a job kept {after} and removed {removed} of {before} rows, and was not published"
+        )))
+    }
+}
+
+impl Catalog {
+    /// Retires the lease's inputs, applies `outcome` and ends the lease, at once. Rows in must equal rows out.
+    /// Returns false if the lease was revoked, or if something that it read has changed; then call `abandon`.
+    pub async fn publish(&self, lease: &Lease, outcome: &Outcome) -> Result<bool> {
+        outcome.check_balance(lease)?;
+        let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(false) };
+        if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
+            return Ok(false);
+        }
+        let mut held_by: Option<StreamId> = None;
+        for fragment in &lease.fragments {
+            let sql = "UPDATE fragments SET from_offset = $1 WHERE streamlet_id = $2 AND first_entry = $3 \
+                       AND lease_id = $4 RETURNING held_by";
+            let converted_to = fragment.offsets.as_ref().map(|offsets| offsets.end);
+            let values = values![converted_to, fragment.streamlet, fragment.entries.start, lease.id];
+            let Some(row) = transaction.row(sql, values).await? else { return Ok(false) };
+            // A pending stream may have been committed while the job ran.
+            held_by = fragment.held_by.and(row.optional("held_by")?);
+        }
+        for file in &lease.files {
+            let sql = "SELECT id FROM files WHERE id = $1 AND revision = $2 AND lease_id = $3";
+            if transaction.row(sql, values![file.id, file.revision, lease.id]).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        let converted = "lease_id = $1 AND (from_offset IS NULL OR from_offset >= to_offset)";
+        retire_fragments(&mut transaction, converted, lease.id.0).await?;
+        retire_files(&mut transaction, "lease_id = $1", lease.id.0).await?;
+
+        let revision = bump_files_revision(&mut transaction, lease.table).await?;
+        for (before, after) in &outcome.changed {
+            if !update(&mut transaction, before, after, revision).await? {
+                return Ok(false);
+            }
+        }
+        for file in outcome.written.iter().filter(|file| file.live_rows() > 0) {
+            insert(&mut transaction, lease.table, file, held_by, revision).await?;
+        }
+        count_removed(&mut transaction, lease.table, outcome.removed_rows).await?;
+        end_lease(&mut transaction, lease.table, lease.id, 0).await?;
+        transaction.commit().await.map(|()| true)
+    }
+}
+
+/// Returns false if the file is gone or has changed.
+async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<bool> {
+    let sql = "UPDATE files SET mask = $1, settled = $2, revision = $3 WHERE id = $4 AND revision = $5";
+    let values = values![after.mask.encode()?, after.settled, revision, before.id, before.revision];
+    let is_updated = transaction.execute(sql, values).await? == 1;
+    if after.live_rows() == 0 {
+        // A file that is being merged is left for the merge to retire.
+        retire_files(transaction, "id = $1 AND lease_id IS NULL", after.id.0).await?;
+    }
+    Ok(is_updated)
+}
+
+async fn insert(
+    transaction: &mut Transaction,
+    table: TableId,
+    file: &File,
+    held_by: Option<StreamId>,
+    revision: u64,
+) -> Result<()> {
+    let sql = "INSERT INTO files (id, table_id, row_count, stored_bytes, decoded_bytes, held_by, summary, mask, revision, \
+               run_id, run_position, sorted_by, writes, converted_at, settled) \
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+    let values = values![
+        file.id,
+        table,
+        file.rows,
+        file.stored_bytes,
+        file.decoded_bytes,
+        held_by,
+        Some(file.summary.to_vec()),
+        file.mask.encode()?,
+        revision,
+        file.run,
+        file.run_position,
+        file.sorted_by.as_str(),
+        file.writes,
+        file.converted_at,
+        file.settled,
+    ];
+    transaction.execute(sql, values).await.map(drop)
+}

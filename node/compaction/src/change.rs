@@ -1,0 +1,136 @@
+//! Deleting and replacing rows of files, all in one transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{BooleanArray, RecordBatch, new_null_array};
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{File, FileId, Outcome, Table};
+use eddyline_storage::versions::with_tombstones;
+use eddyline_storage::{Layout, PrimaryKey};
+use roaring::RoaringBitmap;
+
+use crate::Optimizer;
+use crate::job::{Job, revoked};
+use crate::output::Output;
+use crate::source::rows_at;
+
+/// While it lives, it holds the table's turn: no file is merged away and no mask changes. Dropping it changes nothing.
+pub struct Change {
+    job: Job,
+    output: Output,
+    edits: BTreeMap<FileId, Edit>,
+}
+
+struct Edit {
+    file: File,
+    /// With a primary key, these leave tombstones, or an older version could come back.
+    deleted: RoaringBitmap,
+    /// These leave nothing.
+    dropped: RoaringBitmap,
+    replaced: RoaringBitmap,
+}
+
+impl Optimizer {
+    /// Converts the table's closed fragments, since only files have masks, and waits for the table's turn.
+    pub async fn begin_change(&self, table: &Table) -> Result<Change> {
+        let (optimizer, converted) = (self.clone(), table.clone());
+        tokio::spawn(async move { optimizer.convert_all(&converted).await }).await??;
+        self.take_turn(table).await.map(Change::new)
+    }
+}
+
+impl Change {
+    pub(crate) fn new(job: Job) -> Self {
+        Self { job, output: Output::default(), edits: BTreeMap::new() }
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// `file` is as a snapshot has it that was taken after the change began, and `rows` are positions in it.
+    pub fn delete(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) {
+        self.edit(file).deleted.extend(rows);
+    }
+
+    /// Like `delete`, for rows whose new values go to `insert`.
+    pub fn replace(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) {
+        self.edit(file).replaced.extend(rows);
+    }
+
+    /// The rows, in the `file_columns` of `layout`, keep the identity and the version of those they replace.
+    pub async fn insert(&mut self, layout: &Arc<Layout>, rows: RecordBatch) -> Result<()> {
+        self.job.layout = layout.clone();
+        self.output.add(&mut self.job, [rows]).await
+    }
+
+    /// Removes rows without leaving tombstones.
+    pub(crate) fn drop_rows(&mut self, file: &File, rows: RoaringBitmap) {
+        self.edit(file).dropped |= rows;
+    }
+
+    pub async fn commit(self) -> Result<()> {
+        if self.edits.is_empty() {
+            self.job.release().await;
+            return Ok(());
+        }
+        if self.publish().await? { Ok(()) } else { Err(revoked()) }
+    }
+
+    pub(crate) async fn publish(mut self) -> Result<bool> {
+        let outcome = self.outcome().await;
+        self.job.finish(outcome).await
+    }
+
+    fn edit(&mut self, file: &File) -> &mut Edit {
+        let (deleted, dropped, replaced) = Default::default();
+        self.edits.entry(file.id).or_insert_with(|| Edit { file: file.clone(), deleted, dropped, replaced })
+    }
+
+    async fn outcome(&mut self) -> Result<Outcome> {
+        let (layout, mut outcome) = (self.job.layout.clone(), Outcome::default());
+        let edits = Vec::from_iter(std::mem::take(&mut self.edits).into_values());
+        for Edit { file, deleted, dropped, replaced } in &edits {
+            match &layout.primary_key {
+                Some(key) => self.write_tombstones(&layout, key, file, deleted).await?,
+                None => outcome.removed_rows += deleted.len(),
+            }
+            outcome.removed_rows += dropped.len();
+            outcome.changed.push((file.clone(), file.without(&(deleted | dropped | replaced))));
+        }
+        let sources = || edits.iter().map(|edit| &edit.file);
+        let describe = |file| File {
+            // A row that takes the place of a settled one is as settled.
+            settled: sources().all(|source| source.settled),
+            writes: sources().map(|source| source.writes + 1).max().unwrap_or(1),
+            converted_at: sources().map(|source| source.converted_at).max().unwrap_or_default(),
+            ..file
+        };
+        outcome.written =
+            std::mem::take(&mut self.output).finish(&mut self.job).await?.into_iter().map(describe).collect();
+        Ok(outcome)
+    }
+
+    async fn write_tombstones(
+        &mut self,
+        layout: &Layout,
+        key: &PrimaryKey,
+        file: &File,
+        rows: &RoaringBitmap,
+    ) -> Result<()> {
+        let reader = self.job.open(file)?;
+        let kept = [&key.columns[..], &key.order, &layout.identity()].concat();
+        for (row_group, rows) in rows_at(rows, &reader) {
+            let (fields, count) = (layout.file_schema.fields().iter(), rows.count());
+            let mut columns: Vec<_> = fields.map(|field| new_null_array(field.data_type(), count)).collect();
+            for (column, values) in kept.iter().zip(reader.read_all(&kept, row_group, &rows).await?) {
+                columns[*column] = values;
+            }
+            columns[key.deleted_at] = with_tombstones(layout, key, &[], &BooleanArray::from(vec![true; count]))?.1;
+            let tombstones = RecordBatch::try_new(layout.file_schema.clone(), columns).map_err(Error::internal)?;
+            self.output.add(&mut self.job, [tombstones]).await?;
+        }
+        Ok(())
+    }
+}

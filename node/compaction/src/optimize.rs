@@ -1,0 +1,77 @@
+//! Doing all of a table's work now, beside whatever the background does.
+
+use std::time::Duration;
+
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Snapshot, Table};
+
+use crate::Optimizer;
+use crate::plan::{self, Effort};
+
+const WAIT_FOR_OTHERS: Duration = Duration::from_millis(20);
+
+impl Optimizer {
+    /// Returns once the rows that are in closed fragments now are in settled, merged files, without those that are
+    /// removed or have expired. Rows that come later are left to the background, so this ends while they keep coming.
+    pub async fn optimize(&self, table: &Table) -> Result<()> {
+        self.convert_all(table).await?;
+        let horizon = self.catalog.now().await?;
+        let mut has_expired = false;
+        loop {
+            let snapshot = self.snapshot_of(table).await?;
+            let mut old = snapshot.files.iter().filter(|file| file.converted_at <= horizon);
+            if old.any(|file| !file.settled) {
+                self.settle(table).await?;
+            } else if !std::mem::replace(&mut has_expired, true) {
+                self.expire(&snapshot).await?;
+            } else if !self.merge_next(&snapshot, Effort::Full, horizon).await?
+                && self.is_at_rest(&snapshot, horizon).await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns once the visible rows that are in closed fragments now are in files.
+    pub(crate) async fn convert_all(&self, table: &Table) -> Result<()> {
+        // Streamlets that come later have higher ids.
+        let horizon = self.catalog.identity().await?.last_id;
+        loop {
+            let snapshot = self.snapshot_of(table).await?;
+            let flushed_rows = |stream| snapshot.holders.get(&stream).map_or(0, |stream| stream.position.flushed_rows);
+            let mut old = snapshot.fragments.iter().filter(|fragment| fragment.streamlet.0 <= horizon);
+            let has_visible =
+                old.any(|fragment| fragment.visible_part(fragment.held_by.map_or(0, flushed_rows)).is_some());
+            let mut free = self.catalog.backlog(table.id, true).await?.fragments;
+            free.retain(|fragment| fragment.streamlet.0 <= horizon);
+            match plan::convert(&free) {
+                Some(fragments) => self.convert(table, fragments).await?,
+                None if has_visible => self.wait_for_others().await?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn snapshot_of(&self, table: &Table) -> Result<std::sync::Arc<Snapshot>> {
+        let snapshot = self.snapshot(&table.name).await?;
+        if snapshot.table.id == table.id { Ok(snapshot) } else { Err(Error::table_not_found(&table.name)) }
+    }
+
+    /// Whether the old files are as `planned` has them, and no other job works on one. If not, waits a moment.
+    async fn is_at_rest(&self, planned: &Snapshot, horizon: u64) -> Result<bool> {
+        let old = |snapshot: &Snapshot| {
+            Vec::from_iter(snapshot.files.iter().filter(|file| file.converted_at <= horizon).map(|file| file.id))
+        };
+        let busy = self.catalog.backlog(planned.table.id, true).await?.busy_files;
+        let files = old(&*self.snapshot_of(&planned.table).await?);
+        if files == old(planned) && files.iter().all(|file| !busy.contains(file)) {
+            return Ok(true);
+        }
+        self.wait_for_others().await.map(|()| false)
+    }
+
+    async fn wait_for_others(&self) -> Result<()> {
+        tokio::time::sleep(WAIT_FOR_OTHERS).await;
+        self.revoke_stale_leases().await
+    }
+}

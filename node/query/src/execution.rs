@@ -1,0 +1,107 @@
+//! A query that is running.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
+use arrow::datatypes::{Schema, SchemaRef};
+use eddyline_api::wire::QueryStats;
+use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_storage::Meter;
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+
+use crate::memory::QueryMemory;
+use crate::metrics::METRICS;
+use crate::scan::OpenTable;
+
+/// Dropping it stops the query.
+pub struct Execution {
+    pub schema: SchemaRef,
+    batches: BoxStream<'static, Result<RecordBatch>>,
+    pub deadline: Deadline,
+    meter: Arc<Meter>,
+    pub(crate) memory: Arc<QueryMemory>,
+    pub(crate) tables: Vec<Arc<OpenTable>>,
+    /// Whether the tables are scanned, and not only explained.
+    pub(crate) scans: bool,
+}
+
+impl Execution {
+    /// One without a result yet.
+    pub(crate) fn new(deadline: Deadline, meter: Arc<Meter>, memory: QueryMemory, tables: Vec<Arc<OpenTable>>) -> Self {
+        let (schema, batches) = (Arc::new(Schema::empty()), stream::empty().boxed());
+        Self { schema, batches, deadline, meter, memory: Arc::new(memory), tables, scans: false }
+    }
+
+    pub(crate) fn without_deadline(mut self) -> Self {
+        self.deadline.limit = None;
+        self
+    }
+
+    pub(crate) fn of(mut self, schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
+        (self.schema, self.batches) = (schema, batches);
+        self
+    }
+
+    pub(crate) fn of_arrays<const N: usize>(self, columns: [(&str, ArrayRef); N]) -> Result<Self> {
+        let batch = RecordBatch::try_from_iter(columns).map_err(Error::internal)?;
+        Ok(self.of(batch.schema(), stream::iter([Ok(batch)]).boxed()))
+    }
+
+    pub(crate) fn of_lines(self, column: &str, lines: Vec<String>) -> Result<Self> {
+        self.of_arrays([(column, Arc::new(StringArray::from(lines)))])
+    }
+
+    pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let Some(batch) = self.deadline.bound(self.batches.try_next()).await?? else { return Ok(None) };
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
+        RecordBatch::try_new_with_options(self.schema.clone(), batch.columns().to_vec(), &options)
+            .map(Some)
+            .map_err(Error::internal)
+    }
+
+    pub fn stats(&self) -> QueryStats {
+        QueryStats {
+            elapsed_ms: self.deadline.started.elapsed().as_micros() as f64 / 1_000.0,
+            rows_read: self.meter.rows(),
+            bytes_read: self.meter.bytes(),
+            store_requests: self.meter.requests(),
+            peak_memory_bytes: self.memory.peak(),
+        }
+    }
+}
+
+impl Drop for Execution {
+    fn drop(&mut self) {
+        METRICS.read_bytes.inc_by(self.meter.bytes());
+        self.tables.iter().filter(|_| self.scans).for_each(|table| table.notes.count());
+    }
+}
+
+/// When `max_execution_time` is up.
+#[derive(Clone, Copy)]
+pub struct Deadline {
+    started: Instant,
+    limit: Option<Duration>,
+}
+
+impl Deadline {
+    /// Without `seconds`, there is none.
+    pub(crate) fn new(started: Instant, seconds: Option<u64>) -> Self {
+        Self { started, limit: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs) }
+    }
+
+    pub async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T> {
+        let Some(limit) = self.limit else { return Ok(work.await) };
+        let outcome = match limit.checked_sub(self.started.elapsed()) {
+            Some(left) => tokio::time::timeout(left, work).await.ok(),
+            None => None,
+        };
+        outcome.ok_or_else(|| {
+            let message =
+                format!("the query ran for over {} s; raise max_execution_time or narrow it", limit.as_secs());
+            Error::new(ErrorCode::QueryLimitExceeded, message)
+        })
+    }
+}

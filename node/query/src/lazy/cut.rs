@@ -1,0 +1,123 @@
+//! Recognizing the steps that pass on few of their rows.
+
+use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, FetchType, Filter, LogicalPlan, Operator, SkipType};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Cut {
+    /// A sort with a limit, or the OFFSET above one.
+    TopN { skip: usize, limit: usize },
+    /// A LIMIT without an order.
+    Limit(usize),
+    /// So many rows of each group, or the first so many with their ties.
+    Ranks(usize),
+    /// A join of joins in which some input is filtered.
+    Joins,
+}
+
+impl Cut {
+    pub fn of(plan: &LogicalPlan) -> Result<Option<Self>> {
+        Ok(match plan {
+            LogicalPlan::Sort(sort) => sort.fetch.map(|limit| Self::TopN { skip: 0, limit }),
+            LogicalPlan::Limit(limit) => match (limit.get_skip_type()?, limit.get_fetch_type()?, &*limit.input) {
+                (SkipType::Literal(skip), FetchType::Literal(Some(limit)), LogicalPlan::Sort(sort)) => {
+                    (sort.fetch == skip.checked_add(limit)).then_some(Self::TopN { skip, limit })
+                }
+                (_, FetchType::Literal(Some(limit)), input) if !is_sorted(input) && has_join(input)? => {
+                    Some(Self::Limit(limit))
+                }
+                _ => None,
+            },
+            LogicalPlan::Filter(filter) => most_ranks(filter).map(Self::Ranks),
+            LogicalPlan::Aggregate(aggregate) => first_values(aggregate).map(|_| Self::Ranks(1)),
+            LogicalPlan::Join(join) if has_join(&join.left)? || has_join(&join.right)? => {
+                let is_filtered = |step: &LogicalPlan| match step {
+                    LogicalPlan::TableScan(scan) => Ok(!scan.filters.is_empty()),
+                    step => Ok(matches!(step, LogicalPlan::Filter(_) | LogicalPlan::Limit(_))),
+                };
+                plan.exists(is_filtered)?.then_some(Self::Joins)
+            }
+            _ => None,
+        })
+    }
+
+    /// What the gates compare with.
+    pub fn limit(self) -> Option<usize> {
+        match self {
+            Self::TopN { limit, .. } | Self::Limit(limit) | Self::Ranks(limit) => Some(limit),
+            Self::Joins => None,
+        }
+    }
+
+    /// How many joins must lie above a scan for deferring to pay.
+    pub fn fewest_joins(self) -> usize {
+        match self {
+            Self::TopN { .. } | Self::Ranks(_) => 0,
+            Self::Limit(_) => 1,
+            Self::Joins => 2,
+        }
+    }
+
+    /// Whether this is a Top-N, at `plan`, that one scan can serve by itself.
+    pub fn lies_on_a_scan(self, plan: &LogicalPlan) -> bool {
+        let sort = if let LogicalPlan::Limit(limit) = plan { &limit.input } else { plan };
+        matches!((self, sort), (Self::TopN { .. }, LogicalPlan::Sort(sort)) if matches!(below_renames(&sort.input), LogicalPlan::TableScan(_)))
+    }
+}
+
+fn below_renames(plan: &LogicalPlan) -> &LogicalPlan {
+    match plan {
+        LogicalPlan::Projection(projection) => below_renames(&projection.input),
+        LogicalPlan::SubqueryAlias(alias) => below_renames(&alias.input),
+        plan => plan,
+    }
+}
+
+fn is_sorted(plan: &LogicalPlan) -> bool {
+    matches!(below_renames(plan), LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
+}
+
+fn has_join(plan: &LogicalPlan) -> Result<bool> {
+    plan.exists(|step| Ok(matches!(step, LogicalPlan::Join(_))))
+}
+
+/// The bound that the filter puts on a rank from the window below it.
+fn most_ranks(filter: &Filter) -> Option<usize> {
+    let LogicalPlan::Window(window) = &*filter.input else { return None };
+    let bound = |condition: &Expr| {
+        let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Lt | Operator::LtEq | Operator::Eq), right }) =
+            condition
+        else {
+            return None;
+        };
+        let (Expr::Column(rank), Expr::Literal(ScalarValue::UInt64(Some(bound)), _)) = (&**left, &**right) else {
+            return None;
+        };
+        let position = window.schema.index_of_column(rank).ok()?.checked_sub(window.input.schema().fields().len())?;
+        let Expr::WindowFunction(call) = window.window_expr[position].clone().unalias_nested().data else {
+            return None;
+        };
+        let bound = bound.saturating_sub(u64::from(*op == Operator::Lt));
+        ["row_number", "rank", "dense_rank"].contains(&call.fun.name()).then_some(bound as usize)
+    };
+    split_conjunction(&filter.predicate).into_iter().filter_map(bound).min()
+}
+
+/// The aggregate's calls if all they do is pick one row of each group, as for DISTINCT ON.
+pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
+    let call = |expr: &Expr| match expr.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) if call.func.name() == "first_value" => Some(call),
+        _ => None,
+    };
+    let calls: Vec<_> = aggregate.aggr_expr.iter().map(call).collect::<Option<_>>()?;
+    let order = &calls.first()?.params.order_by;
+    let is_plain = |AggregateFunction { params, .. }: &AggregateFunction| {
+        params.order_by == *order && !params.distinct && params.filter.is_none() && params.null_treatment.is_none()
+    };
+    let has_sets = aggregate.group_expr.iter().any(|group| matches!(group, Expr::GroupingSet(_)));
+    (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
+}

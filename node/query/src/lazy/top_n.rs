@@ -1,0 +1,95 @@
+//! Handing an ORDER BY with a LIMIT down to the scans. The sort stays in the plan, and orders the few rows left.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan};
+
+use super::{Cut, Decision, Gate, columns_of, provider_of};
+use crate::scan::{Provider, TopN, is_row_wise};
+
+/// `top_n` is in terms of the output of `plan`. Also returns whether the rows that it skips are gone.
+pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
+    let schema = plan.schema().clone();
+    let mut has_skipped = false;
+    let (replacements, top_n) = match &plan {
+        LogicalPlan::TableScan(scan) => return Ok(hand_to_scan(scan.clone(), top_n, decisions)),
+        LogicalPlan::Projection(projection) => (Some(projection.expr.clone()), top_n),
+        LogicalPlan::SubqueryAlias(_) => (None, top_n),
+        // The sort above makes this one pointless.
+        LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
+            return hand_down(LogicalPlan::clone(&sort.input), top_n, decisions);
+        }
+        // The winners of the whole are among the winners of the branches.
+        LogicalPlan::Union(_) => (None, TopN { drops_skipped: false, ..top_n }),
+        other => {
+            decisions.push(Decision::Eager(Gate::Shape(step_name(other))));
+            return Ok((plan, false));
+        }
+    };
+    let plan = plan.map_children(|input| {
+        let by_position = || input.schema().columns().into_iter().map(Expr::Column).collect();
+        let keys = substitute(&top_n.keys, &schema, &replacements.clone().unwrap_or_else(by_position))?;
+        let input = hand_down(input, TopN { keys, ..top_n.clone() }, decisions)?;
+        has_skipped = input.1;
+        Ok(Transformed::yes(input.0))
+    })?;
+    Ok((plan.data, has_skipped))
+}
+
+fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> (LogicalPlan, bool) {
+    let Some(provider) = provider_of(&scan) else { return (LogicalPlan::TableScan(scan), false) };
+    let table = &provider.table;
+    let early = top_n.keys.iter().map(|key| &key.expr).chain(&scan.filters).flat_map(Expr::column_refs);
+    let early =
+        Vec::from_iter(early.filter_map(|column| table.schema.index_of(&column.name).ok()).collect::<HashSet<_>>());
+    let mut late = columns_of(&scan);
+    late.retain(|column| !early.contains(column) && *column != table.row_id_column());
+
+    let decision = match Decision::new(table, Cut::TopN { skip: top_n.skip, limit: top_n.limit }, 0, &early, &late) {
+        closed @ Decision::Eager(Gate::Disabled | Gate::Limit { .. }) => closed,
+        _ if !top_n.keys.iter().all(|key| is_row_wise(&key.expr)) => Decision::Eager(Gate::Volatile),
+        _ if scan.fetch.is_some() => Decision::Eager(Gate::Shape("a LIMIT")),
+        decision => decision,
+    };
+    top_n.is_lazy = matches!(decision, Decision::Lazy(_));
+    // With nothing worth deferring, visiting the best pages first still pays.
+    let is_narrow = matches!(decision, Decision::Eager(Gate::NothingToDefer | Gate::Cost(_)));
+    let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
+    // A scan that returns row ids has had its decision.
+    decisions.extend((top_n.is_lazy || !provider.has_hidden_columns).then_some(decision));
+    let has_skipped = takes_over && top_n.drops_skipped;
+    if takes_over {
+        scan.source = provider_as_source(Arc::new(Provider { top_n: Some(top_n), ..provider }));
+    }
+    (LogicalPlan::TableScan(scan), has_skipped)
+}
+
+/// Replaces each column of `schema` in the keys by the expression at its position.
+fn substitute(keys: &[SortExpr], schema: &DFSchema, replacements: &[Expr]) -> Result<Vec<SortExpr>> {
+    let replace = |column: &Column| Ok(replacements[schema.index_of_column(column)?].clone().unalias_nested().data);
+    let substitute = |key: &SortExpr| {
+        let expr = key.expr.clone().transform_up(|expr| match &expr {
+            Expr::Column(column) => replace(column).map(Transformed::yes),
+            _ => Ok(Transformed::no(expr)),
+        });
+        Ok(key.with_expr(expr?.data))
+    };
+    keys.iter().map(substitute).collect()
+}
+
+fn step_name(plan: &LogicalPlan) -> &'static str {
+    match plan {
+        LogicalPlan::Aggregate(_) | LogicalPlan::Distinct(_) => "an aggregation",
+        LogicalPlan::Join(_) => "a join",
+        LogicalPlan::Window(_) => "a window function",
+        LogicalPlan::Unnest(_) => "unnest",
+        LogicalPlan::Filter(_) => "a filter that the scan cannot apply",
+        LogicalPlan::Limit(_) | LogicalPlan::Sort(_) => "a LIMIT",
+        _ => "another step",
+    }
+}

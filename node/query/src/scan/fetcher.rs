@@ -1,0 +1,139 @@
+//! Reading columns for rows that are known by their ids: each part once, and many parts at a time.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
+use arrow::compute::interleave;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use eddyline_storage::ros::Selection;
+use futures::{StreamExt, stream};
+
+use super::part::{Part, Rows};
+use super::search::in_parallel;
+use super::{OpenTable, RowId};
+
+const CONCURRENT_PARTS: usize = 32;
+/// Fetching from a part again and again soon costs more than reading it whole, so then it is kept, up to a bound.
+const FETCHES_BEFORE_KEEPING: usize = 3;
+const MAX_KEPT_BYTES: usize = 256 << 20;
+
+/// Where the rows of one branch come from. All branches' columns have the same types.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub table: Arc<OpenTable>,
+    pub columns: Arc<[usize]>,
+}
+
+pub struct Fetcher {
+    origins: Vec<Origin>,
+    /// Both by the id of a part's first row.
+    fetches: HashMap<u64, usize>,
+    kept: HashMap<u64, Vec<ArrayRef>>,
+    kept_memory: MemoryReservation,
+    may_keep: bool,
+}
+
+/// The columns of some rows, in pieces.
+pub struct Fetched {
+    /// The first piece is a row of NULLs.
+    pieces: Vec<Vec<ArrayRef>>,
+    /// For each id, its piece and its position there.
+    places: Vec<(usize, usize)>,
+    _memory: MemoryReservation,
+}
+
+impl Fetched {
+    /// The column's values for these of the ids.
+    pub fn column(&self, column: usize, ids: Range<usize>) -> Result<ArrayRef> {
+        Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.places[ids])?)
+    }
+}
+
+impl Fetcher {
+    pub fn new(origins: Vec<Origin>, memory: &MemoryReservation) -> Self {
+        Self { origins, fetches: HashMap::new(), kept: HashMap::new(), kept_memory: memory.new_empty(), may_keep: true }
+    }
+
+    /// An id may come twice, and a NULL one gives NULLs.
+    pub async fn fetch(&mut self, ids: &UInt64Array) -> Result<Fetched> {
+        let mut wanted: Vec<_> =
+            ids.iter().enumerate().filter_map(|(position, id)| Some((RowId(id?), position))).collect();
+        wanted.sort_unstable();
+        let Origin { table, columns } = &self.origins[0];
+        let mut pieces =
+            vec![columns.iter().map(|column| new_null_array(table.schema.field(*column).data_type(), 1)).collect()];
+        let (mut places, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
+        while let Some((first, _)) = rest.first() {
+            let Origin { table, columns } = self.origins[first.branch()].clone();
+            let part = part_of(&table, *first).await?;
+            let start = part.start().0 | RowId::of_branch(first.branch());
+            let (own, later) = rest.split_at(rest.partition_point(|(id, _)| id.0 < start + part.rows() as u64));
+            let fetches = self.fetches.entry(start).and_modify(|fetches| *fetches += 1).or_insert(1);
+            let is_whole = self.kept.contains_key(&start) || (self.may_keep && *fetches >= FETCHES_BEFORE_KEEPING);
+            let (piece, mut rows) = (pieces.len(), Vec::new());
+            for same in own.chunk_by(|(id, _), (next, _)| id == next) {
+                let row = (same[0].0.0 - start) as usize;
+                same.iter()
+                    .for_each(|(_, position)| places[*position] = (piece, if is_whole { row } else { rows.len() }));
+                rows.push(row);
+            }
+            pieces.push(self.kept.get(&start).cloned().unwrap_or_default());
+            if !self.kept.contains_key(&start) {
+                let selection = if is_whole { part.all_rows() } else { Selection::of_rows(rows.into_iter()) };
+                reads.push(in_parallel(async move {
+                    Ok((piece, is_whole.then_some(start), Rows::new(&table, &part, selection).arrays(&columns).await?))
+                }));
+            }
+            rest = later;
+        }
+        let (memory, mut reads) = (self.kept_memory.new_empty(), stream::iter(reads).buffered(CONCURRENT_PARTS));
+        while let Some((piece, whole, mut arrays)) = reads.next().await.transpose()? {
+            if let Some(start) = whole.filter(|start| !self.keep(*start, &arrays)) {
+                arrays = cut_to_places(&arrays, piece, &mut places)?;
+                self.fetches.remove(&start);
+            }
+            if !whole.is_some_and(|start| self.kept.contains_key(&start)) {
+                memory.try_grow(bytes_of(&arrays))?;
+            }
+            pieces[piece] = arrays;
+        }
+        Ok(Fetched { pieces, places, _memory: memory })
+    }
+
+    /// Returns false if there is no room.
+    fn keep(&mut self, start: u64, arrays: &[ArrayRef]) -> bool {
+        let bytes = bytes_of(arrays);
+        // Asking for more than is kept leaves room for the steps that cannot do without.
+        self.may_keep &= self.kept_memory.size() + bytes <= MAX_KEPT_BYTES
+            && self.kept_memory.new_empty().try_grow(3 * (self.kept_memory.size() + bytes)).is_ok()
+            && self.kept_memory.try_grow(bytes).is_ok();
+        if self.may_keep {
+            self.kept.insert(start, arrays.to_vec());
+        }
+        self.may_keep
+    }
+}
+
+fn bytes_of(arrays: &[ArrayRef]) -> usize {
+    arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or_default()).sum()
+}
+
+/// Keeps only the rows of a piece that have a place, and renumbers the places.
+fn cut_to_places(arrays: &[ArrayRef], piece: usize, places: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
+    let own = places.iter_mut().filter(|(own, _)| *own == piece).enumerate();
+    let rows = UInt64Array::from_iter_values(own.map(|(position, (_, row))| std::mem::replace(row, position) as u64));
+    Ok(arrow::compute::take_arrays(arrays, &rows, None)?)
+}
+
+async fn part_of(table: &OpenTable, id: RowId) -> Result<Part> {
+    let files = table.files()?;
+    let Some(file) = files.get(id.source()) else {
+        return Ok(table.log_parts().await?[id.source() - files.len()].clone());
+    };
+    let row_group =
+        (1..file.reader.row_groups().len()).take_while(|next| file.reader.first_row(*next) <= id.row()).count();
+    Ok(Part::RowGroup(file.clone(), row_group))
+}

@@ -1,0 +1,139 @@
+//! FINAL: finding the rows that a newer version has replaced, where no mask says so yet.
+
+use std::collections::HashSet;
+use std::pin::pin;
+use std::sync::Arc;
+
+use datafusion::error::{DataFusionError, Result};
+use datafusion::execution::memory_pool::MemoryReservation;
+use eddyline_storage::PrimaryKey;
+use eddyline_storage::versions::{KeySet, RowsBySource, Versions};
+use futures::TryStreamExt;
+
+use super::filter::Filter;
+use super::part::Rows;
+use super::{OpenTable, Scan, plain};
+use crate::failure::external;
+
+const SETTING: &str = "query_plan_optimize_lazy_final";
+/// What a key takes in a set beside its bytes.
+const ENTRY_BYTES: usize = 64;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Strategy {
+    /// The masks say it all.
+    Masks,
+    AllKeys,
+    /// Only the versions of keys that match the filter in some version are compared.
+    MatchingKeys,
+}
+
+impl Strategy {
+    pub fn choose(table: &OpenTable, filter: &Filter) -> Self {
+        let Some(key) = &table.layout.primary_key else { return Self::Masks };
+        let is_on_key = |step: &super::conditions::Formula| {
+            step.columns.contains(&key.columns[0]) && step.columns.iter().all(|column| key.columns.contains(column))
+        };
+        let (strategy, reason) = match () {
+            () if table.view.unsettled_rows() == 0 => (Self::Masks, "settled"),
+            () if filter.is_empty() => (Self::AllKeys, "no_filter"),
+            () if table.settings.query_plan_optimize_lazy_final => (Self::MatchingKeys, "planned"),
+            // Looking a key up must not cost as much as the table has keys.
+            () if table.settings.use_primary_key && filter.steps.iter().any(is_on_key) => {
+                (Self::MatchingKeys, "key_condition")
+            }
+            () => (Self::AllKeys, "disabled"),
+        };
+        table.notes.add(SETTING, reason, "");
+        strategy
+    }
+}
+
+impl Scan {
+    /// Worked out once for all the partitions.
+    pub(super) async fn replaced(self: &Arc<Self>, memory: &MemoryReservation) -> Result<Arc<RowsBySource>> {
+        let find = || async {
+            let (table, memory) = (&*self.table, memory.new_empty());
+            let Some(key) = table.layout.primary_key.as_ref().filter(|_| self.strategy != Strategy::Masks) else {
+                return Ok(Arc::default());
+            };
+            if self.strategy == Strategy::MatchingKeys {
+                let keys = matching_keys(self, key, &memory).await?;
+                table.notes.add(SETTING, keys.as_ref().map_or_else(|fallback| *fallback, |_| "used"), "");
+                if let Ok(keys) = keys {
+                    return compare(table, key, Some(&keys), memory.new_empty()).await;
+                }
+                memory.free();
+            }
+            table.replaced.get_or_try_init(|| compare(table, key, None, memory)).await.cloned()
+        };
+        self.replaced.get_or_try_init(find).await.cloned()
+    }
+}
+
+async fn compare(
+    table: &OpenTable,
+    key: &PrimaryKey,
+    only: Option<&KeySet>,
+    memory: MemoryReservation,
+) -> Result<Arc<RowsBySource>> {
+    let mut versions = Versions::new(&table.layout, key, only).map_err(external)?;
+    for part in table.log_parts().await? {
+        versions.add_blocks(part.start().source(), &part.blocks(table).await?).map_err(external)?;
+        memory.try_resize(versions.memory_bytes())?;
+        tokio::task::consume_budget().await;
+    }
+    let (settled, unsettled): (Vec<_>, Vec<_>) =
+        table.view.snapshot.files.iter().zip(table.files()?).partition(|(file, _)| file.settled);
+    for (file, open) in unsettled {
+        versions.add_unsettled(open.source, file, &open.reader).await.map_err(external)?;
+        memory.try_resize(versions.memory_bytes())?;
+        tokio::task::consume_budget().await;
+    }
+    for (file, open) in settled {
+        versions.check_settled(open.source, file, &open.reader).await.map_err(external)?;
+        tokio::task::consume_budget().await;
+    }
+    Ok(Arc::new(versions.finish()))
+}
+
+/// The keys of all the versions that match the filter, or the reason to do without.
+async fn matching_keys(
+    scan: &Arc<Scan>,
+    key: &PrimaryKey,
+    memory: &MemoryReservation,
+) -> Result<Result<KeySet, &'static str>> {
+    let (table, settings) = (&*scan.table, &scan.table.settings);
+    let (converter, mut parts) =
+        (table.layout.ascending(&key.columns).map_err(external)?, pin!(plain::parts(scan.clone(), false).await?));
+    let (mut keys, mut bytes) = (HashSet::<Arc<[u8]>>::new(), 0);
+    while let Some(part) = parts.try_next().await? {
+        let mut rows = Rows::new(table, &part, scan.filter.candidates(table, &part).await?);
+        match scan.filter.apply(table, &mut rows, &RowsBySource::new(), &key.columns).await {
+            Ok(()) => {}
+            Err(error @ DataFusionError::External(_)) => return Err(error),
+            // It may have failed on an old version, which the query must not notice.
+            Err(_) => return Ok(Err("filter_failed")),
+        }
+        for found in &converter.convert_columns(&rows.arrays(&key.columns).await?)? {
+            bytes += if keys.insert(found.data().into()) { found.data().len() } else { 0 };
+        }
+        if keys.len() as u64 > settings.max_rows_for_lazy_final {
+            return Ok(Err("max_rows"));
+        }
+        if bytes as u64 > settings.max_bytes_for_lazy_final
+            || memory.try_resize(bytes + keys.len() * ENTRY_BYTES).is_err()
+        {
+            return Ok(Err("max_bytes"));
+        }
+        tokio::task::consume_budget().await;
+    }
+    let keys = KeySet::new(&table.layout, key, keys.into_iter().collect()).map_err(external)?;
+    let (mut stored, mut left) = (0, 0);
+    for file in table.files()? {
+        stored += file.rows();
+        left += keys.rows_in(&file.reader).await.map_err(external)?.iter().map(|(_, rows)| rows.count()).sum::<usize>();
+    }
+    let prunes_enough = (stored - left) as f64 >= settings.min_filtered_ratio_for_lazy_final * stored as f64;
+    Ok(if prunes_enough { Ok(keys) } else { Err("min_filtered_ratio") })
+}

@@ -1,0 +1,168 @@
+//! Ruling out files, row groups and granules without reading their rows, by zones and bloom indexes.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
+use datafusion::catalog::Session;
+use datafusion::common::pruning::PruningStatistics;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{Column, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::physical_expr::utils::{Guarantee, LiteralGuarantee};
+use datafusion::physical_optimizer::pruning::{PruningPredicate, PruningPredicateBuilder};
+use eddyline_storage::ros::{Granules, Probes, Zones};
+use futures::future::try_join_all;
+
+use super::conditions::Formula;
+use super::part::OpenFile;
+use super::{Layer, OpenTable};
+use crate::failure::external;
+
+/// With more values than this, few granules would be left out.
+const MAX_PROBES: usize = 1_000;
+
+#[derive(Debug, Default)]
+pub struct Pruning {
+    predicate: Option<PruningPredicate>,
+    /// The columns whose zones the predicate may use.
+    columns: Vec<usize>,
+    /// A matching row has one of these values in the column.
+    probes: Vec<(usize, Probes)>,
+}
+
+impl Pruning {
+    pub fn new(table: &OpenTable, session: &dyn Session, mut conditions: Vec<Expr>) -> Result<Self> {
+        // Negating the least integer gives itself, which turns a zone's bounds inside out.
+        conditions.retain(|condition| {
+            condition.exists(|expr| Ok(matches!(expr, Expr::Negative(_)))).is_ok_and(|found| !found)
+        });
+        let mut pruning = Self::default();
+        if let Some(whole) = conjunction(conditions) {
+            let whole = Formula::new(table, session, &whole)?;
+            pruning.probes = if table.settings.use_skip_indexes { probes(table, &whole) } else { Vec::new() };
+            let predicate = PruningPredicateBuilder::new().with_file_schema(whole.schema).try_build(whole.expr);
+            pruning.predicate = predicate.ok().filter(|predicate| !predicate.always_true());
+            pruning.columns = if pruning.predicate.is_some() { whole.columns } else { Vec::new() };
+        }
+        let (settings, is_key) = (&table.settings, |column: &usize| table.layout.cluster_by.contains(column));
+        pruning
+            .columns
+            .retain(|column| if is_key(column) { settings.use_primary_key } else { settings.use_skip_indexes });
+
+        let (keys, others): (Vec<_>, Vec<_>) = pruning.columns.iter().copied().partition(is_key);
+        table.notes.add_switch("use_primary_key", settings.use_primary_key, &table.column_names(keys));
+        let zones = table.column_names(others).into_iter().map(|name| format!("min/max of {name}"));
+        let blooms = table.column_names(pruning.probes.iter().map(|(column, _)| *column));
+        let indexes: Vec<_> = zones.chain(blooms.into_iter().map(|name| format!("bloom of {name}"))).collect();
+        table.notes.add_switch("use_skip_indexes", settings.use_skip_indexes, &indexes);
+        Ok(pruning)
+    }
+
+    /// The table's files that may hold a matching row. `counts` says whether the others count as skipped.
+    pub fn files(&self, table: &OpenTable, counts: bool) -> Result<Vec<Arc<OpenFile>>> {
+        let files = table.files()?;
+        let zones = self.columns.iter().map(|column| table.column(*column));
+        let zones =
+            zones.map(|column| Zones::new(column, files.iter().map(|file| file.reader.zone(column))).map_err(external));
+        let rows: Vec<_> = files.iter().map(|file| file.rows()).collect();
+        let may_match = self.prune(table, zones.collect::<Result<_>>()?, &rows, counts.then_some(Layer::FileZones));
+        Ok(files.iter().zip(may_match).filter(|(_, may_match)| *may_match).map(|(file, _)| file.clone()).collect())
+    }
+
+    /// For each of the file's row groups, whether it may hold a matching row.
+    pub async fn row_groups(&self, table: &OpenTable, file: &OpenFile, counts: bool) -> Result<Vec<bool>> {
+        let zones = try_join_all(self.columns.iter().map(|column| file.reader.row_group_zones(table.column(*column))));
+        Ok(self.prune(
+            table,
+            zones.await.map_err(external)?,
+            file.reader.row_groups(),
+            counts.then_some(Layer::RowGroupZones),
+        ))
+    }
+
+    /// The granules that may hold a matching row.
+    pub async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
+        let (reader, rows) = (&file.reader, file.reader.row_groups()[row_group]);
+        let zones =
+            try_join_all(self.columns.iter().map(|column| reader.granule_zones(table.column(*column), row_group)));
+        let sizes: Vec<_> = Granules::ranges(rows).map(|granule| granule.len()).collect();
+        let mut granules =
+            Granules::from_iter(self.prune(table, zones.await.map_err(external)?, &sizes, Some(Layer::GranuleZones)));
+        for (column, probes) in &self.probes {
+            if granules != Granules::default() {
+                let found = reader.granules_with(table.column(*column), row_group, probes).await.map_err(external)?;
+                granules = narrow(table, Layer::Bloom, rows, granules, found);
+            }
+        }
+        Ok(granules)
+    }
+
+    fn prune(&self, table: &OpenTable, zones: Vec<Zones>, rows: &[usize], layer: Option<Layer>) -> Vec<bool> {
+        let statistics =
+            Statistics { zones: table.column_names(self.columns.clone()).into_iter().zip(zones).collect(), rows };
+        // A condition may fail on a bound that is no row's value. Then the rows decide.
+        let predicate = self.predicate.as_ref().filter(|_| !self.columns.is_empty());
+        let may_match =
+            predicate.and_then(|predicate| predicate.prune(&statistics).ok()).unwrap_or_else(|| vec![true; rows.len()]);
+        if let Some(layer) = layer {
+            table.count_skipped(
+                layer,
+                rows.iter().zip(&may_match).filter(|(_, kept)| !**kept).map(|(rows, _)| rows).sum(),
+            );
+        }
+        may_match
+    }
+}
+
+/// Keeps those of the granules of a row group of `rows` rows that `layer` allows, and counts the others.
+pub fn narrow(table: &OpenTable, layer: Layer, rows: usize, granules: Granules, allowed: Granules) -> Granules {
+    table.count_skipped(layer, Granules(granules.0 & !allowed.0).selection(rows).count());
+    granules & allowed
+}
+
+fn probes(table: &OpenTable, condition: &Formula) -> Vec<(usize, Probes)> {
+    if !condition.columns.iter().any(|column| table.layout.blooms.contains(column)) {
+        return Vec::new();
+    }
+    let probes = |LiteralGuarantee { column, guarantee, literals }| {
+        let column = table.schema.index_of(&column.name).ok().filter(|column| table.layout.blooms.contains(column))?;
+        let is_usable = guarantee == Guarantee::In && literals.len() <= MAX_PROBES;
+        let values = is_usable.then(|| ScalarValue::iter_to_array(literals))?.ok()?;
+        (values.data_type() == table.schema.field(column).data_type()).then(|| (column, Probes::new(&values)))
+    };
+    LiteralGuarantee::analyze(&condition.expr).into_iter().filter_map(probes).collect()
+}
+
+struct Statistics<'a> {
+    zones: HashMap<&'a str, Zones>,
+    rows: &'a [usize],
+}
+
+impl PruningStatistics for Statistics<'_> {
+    fn min_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.zones.get(column.name())?.min.clone())
+    }
+
+    fn max_values(&self, column: &Column) -> Option<ArrayRef> {
+        Some(self.zones.get(column.name())?.max.clone())
+    }
+
+    fn null_counts(&self, column: &Column) -> Option<ArrayRef> {
+        Some(Arc::new(self.zones.get(column.name())?.nulls.clone()))
+    }
+
+    fn num_containers(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn row_counts(&self) -> Option<ArrayRef> {
+        Some(Arc::new(UInt64Array::from_iter_values(self.rows.iter().map(|rows| *rows as u64))))
+    }
+
+    fn contained(&self, _: &Column, _: &HashSet<ScalarValue>) -> Option<BooleanArray> {
+        None
+    }
+}

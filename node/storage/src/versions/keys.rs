@@ -1,0 +1,57 @@
+//! A set of primary keys, and the granules that may hold one.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::row::RowConverter;
+use eddyline_api::Result;
+use futures::future::try_join_all;
+
+use super::convert;
+use crate::ros::{FileReader, Granules, Selection, Zones};
+use crate::{Column, Layout, PrimaryKey};
+
+pub struct KeySet {
+    /// Ascending. A key starts with the bytes of its first column.
+    keys: Vec<Arc<[u8]>>,
+    first_column: Column,
+    converter: RowConverter,
+}
+
+impl KeySet {
+    /// The keys are rows of the layout's `ascending` converter for the key's columns.
+    pub fn new(layout: &Layout, key: &PrimaryKey, mut keys: Vec<Arc<[u8]>>) -> Result<Self> {
+        keys.sort_unstable();
+        let (first_column, converter) = (layout.columns[key.columns[0]].clone(), layout.ascending(&key.columns[..1])?);
+        Ok(Self { keys, first_column, converter })
+    }
+
+    pub(super) fn contains(&self, key: &[u8]) -> bool {
+        self.keys.binary_search_by(|known| (**known).cmp(key)).is_ok()
+    }
+
+    /// By row group, the file's rows that the zones of the key's first column do not rule out.
+    pub async fn rows_in(&self, file: &FileReader) -> Result<Vec<(usize, Selection)>> {
+        let column = &self.first_column;
+        if self.may_lie_in(&Zones::new(column, [file.zone(column)].into_iter())?)? == [false] {
+            return Ok(Vec::new());
+        }
+        let row_groups = self.may_lie_in(&file.row_group_zones(column).await?)?;
+        let rows_in = |row_group: usize| async move {
+            let granules = Granules::from_iter(self.may_lie_in(&file.granule_zones(column, row_group).await?)?);
+            Ok((row_group, granules.selection(file.row_groups()[row_group])))
+        };
+        try_join_all((0..row_groups.len()).filter(|row_group| row_groups[*row_group]).map(rows_in)).await
+    }
+
+    fn may_lie_in(&self, zones: &Zones) -> Result<Vec<bool>> {
+        let [min, max] = [&zones.min, &zones.max].map(|bounds| convert(&self.converter, std::slice::from_ref(bounds)));
+        let (min, max) = (min?, max?);
+        let may_lie_in = |zone: usize| {
+            let (min, max) = (min.row(zone).data(), max.row(zone).data());
+            let first = if zones.min.is_null(zone) { 0 } else { self.keys.partition_point(|key| **key < *min) };
+            self.keys.get(first).is_some_and(|key| zones.max.is_null(zone) || **key <= *max || key.starts_with(max))
+        };
+        Ok((0..zones.min.len()).map(may_lie_in).collect())
+    }
+}
