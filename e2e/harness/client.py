@@ -114,6 +114,22 @@ class Api(ABC):
     def count(self, table: str) -> int:
         return int(self.column(f"SELECT count(*) FROM {table}")[0])
 
+    def change(self, sql: str) -> int:
+        """Runs a DELETE or an UPDATE, and returns how many rows it changed."""
+        (row,) = self.call("POST", "/v1/query", {"sql": sql})["rows"]
+        return int(row["rows"])
+
+    def open_read(self, table: str, **request: object) -> Any:
+        return self.call("POST", f"/v1/tables/{table}/reads", request)
+
+    def read_part(self, table: str, read: str, part: int, offset: int = 0) -> bytes:
+        """An Arrow stream."""
+        target = f"/v1/tables/{table}/reads/{read}/parts/{part}?offset={offset}"
+        return self.send(Request("GET", target, {"accept": "application/vnd.apache.arrow.stream"})).body
+
+    def close_read(self, table: str, read: str) -> None:
+        self.call("DELETE", f"/v1/tables/{table}/reads/{read}")
+
 
 @dataclass(frozen=True)
 class Client(Api):

@@ -16,6 +16,8 @@ from harness.waiting import wait_until
 BRISK = {"--fragment-age": "1s", "--idle-after": "3s", "--garbage-grace": "1s"}
 # Rows stay in the log and streams on their servers, until the test calls `optimize`.
 STILL = {"--fragment-age": "1h", "--idle-after": "1h", "--garbage-grace": "1s"}
+# However slow the machine, no node counts as gone, so none loses a stream or a job.
+PATIENT = {"--server-timeout": "1h"}
 
 
 def command_line(flags: Mapping[str, str]) -> list[str]:
@@ -65,6 +67,9 @@ class Cluster:
     def urls(self) -> list[str]:
         """Of the servers whose process exists, be it paused or shutting down."""
         return [server.url for server in self.servers if server.running]
+
+    def clients(self) -> list[Client]:
+        return [Client(url) for url in self.urls()]
 
     def server_at(self, url: str) -> Node:
         (server,) = (server for server in self.servers if server.url == url)

@@ -99,6 +99,9 @@ class Bucket:
     def read(self, name: str) -> bytes:
         return self.minio.call(Request("GET", quote(f"/{self.name}/{PREFIX}/{name}")))
 
+    def write(self, name: str, content: bytes) -> None:
+        self.minio.call(Request("PUT", quote(f"/{self.name}/{PREFIX}/{name}"), body=content))
+
 
 def _signed(request: Request, host: str) -> Request:
     """AWS Signature Version 4. An SDK would do this too, but may look for a cloud's metadata address first."""

@@ -27,6 +27,10 @@ def is_file_put(request: Request) -> bool:
     return request.method == "PUT" and ".parquet" in request.target
 
 
+def is_file_get(request: Request) -> bool:
+    return request.method == "GET" and ".parquet" in request.target
+
+
 def s3_error(status: int, code: str) -> Reply:
     body = f"<Error><Code>{code}</Code><Message>injected by the test</Message></Error>"
     return Reply(status, {"content-type": "application/xml"}, body.encode())

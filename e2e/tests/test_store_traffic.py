@@ -47,6 +47,8 @@ def test_idle_table_causes_no_store_requests(cluster: Cluster) -> None:
     cluster.start(proxied=True)
     with Workload(cluster.urls) as workload:
         workload.wait_for_progress()
+    # Otherwise the merge that is due once the table counts as idle would still be to come.
+    Client(cluster.urls()[0]).optimize(TABLE)
     cluster.wait_until_settled()
     # The marker in the bucket follows the catalog with a delay.
     wait_until(lambda: cluster.catalog.number("SELECT last_id - marked_id FROM identity") == 0, "the marker")
