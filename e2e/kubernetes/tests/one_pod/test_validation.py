@@ -1,11 +1,12 @@
 import pytest
 
-from kubernetes.harness.manifests import cluster, stream, table
+from kubernetes.harness.manifests import ID, cluster, stream, table
 from kubernetes.harness.namespace import Namespace, Object
 from kubernetes.harness.surroundings import EXAMPLES, CommandError
 
 CATALOG = {"secretRef": {"name": "pg", "key": "url"}}
 STORE = {"url": "s3://bucket/prefix"}
+VERSION = {"name": "version", "type": "int64"}
 
 # Each with a word that the refusal must hold.
 REFUSED: dict[str, tuple[Object, str]] = {
@@ -26,6 +27,11 @@ FROZEN: dict[str, tuple[Object, Object, str]] = {
     "cluster of a table": (table("frozen"), {"cluster": "other"}, "cluster"),
     "name of a table": (table("frozen"), {"name": "other"}, "name"),
     "primary key": (table("frozen"), {"primaryKey": ["id"]}, "primaryKey"),
+    "version column": (
+        table("versioned", columns=[ID, VERSION], primaryKey=["id"]),
+        {"versionColumn": "version"},
+        "versionColumn",
+    ),
     "table of a stream": (stream("frozen", table="frozen"), {"table": "other"}, "table"),
     "type of a stream": (stream("frozen", table="frozen"), {"type": "pending"}, "type"),
     "reopening a stream": (stream("ended", table="frozen", finalized=True), {"finalized": False}, "finalized"),
