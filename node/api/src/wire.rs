@@ -300,9 +300,9 @@ pub struct SettingsReply {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInfo {
     pub nodes: Vec<NodeInfo>,
-    /// The stored size of the closed fragments that can be converted.
+    /// The stored size of the fragments and files that wait for a worker or are being worked on.
     pub backlog_bytes: u64,
-    /// How long the oldest of them has waited.
+    /// How long the oldest fragment that can be converted has waited.
     pub backlog_age_seconds: u64,
 }
 

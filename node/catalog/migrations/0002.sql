@@ -13,8 +13,24 @@ ALTER TABLE files ADD COLUMN converted_at BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE files ADD COLUMN settled BIGINT NOT NULL DEFAULT 1;
 UPDATE files SET run_id = id;
 
--- Such leases are a queue: the one with the least id may change the table's masks.
-ALTER TABLE leases ADD COLUMN is_turn BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX files_at_work ON files (table_id) WHERE settled = 0 OR lease_id IS NOT NULL;
+
+-- The stored size of the files that wait for a merge or an expiry, as last reported.
+ALTER TABLE tables ADD COLUMN due_bytes BIGINT NOT NULL DEFAULT 0;
+
+-- A node that knows no masks must not rewrite files. Its leases are revoked here, and it cannot make new ones.
+INSERT INTO garbage SELECT id, 0, 0, table_id, expires_at FROM leases WHERE TRUE ON CONFLICT DO NOTHING;
+UPDATE files SET lease_id = NULL;
+UPDATE fragments SET lease_id = NULL;
+DROP TABLE leases;
+CREATE TABLE leases (
+    id BIGINT PRIMARY KEY,
+    table_id BIGINT NOT NULL REFERENCES tables (id),
+    server_id BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL,
+    -- Such leases are a queue: the one with the least id may change the table's masks.
+    is_turn BIGINT NOT NULL
+);
 
 -- The names of the files that a lease may write.
 CREATE TABLE outputs (
@@ -22,7 +38,6 @@ CREATE TABLE outputs (
     lease_id BIGINT NOT NULL
 );
 CREATE INDEX outputs_by_lease ON outputs (lease_id);
-INSERT INTO outputs SELECT id, id FROM leases;
 
 -- Until a read expires, nothing of its table is collected that was retired after pinned_since.
 CREATE TABLE reads (

@@ -44,13 +44,28 @@ impl Catalog {
         transaction.commit().await.map(|()| backlog)
     }
 
-    /// The stored size of all the fragments that can be converted, and how long the oldest has waited.
-    pub async fn conversion_backlog(&self) -> Result<(u64, Duration)> {
+    /// The stored size of a table's files that wait for a merge or an expiry.
+    pub async fn set_due_bytes(&self, table: TableId, bytes: u64) -> Result<()> {
+        let unchanged = "SELECT id FROM tables WHERE id = $1 AND due_bytes = $2";
+        if !self.database.rows(unchanged, values![table, bytes]).await?.is_empty() {
+            return Ok(());
+        }
+        let mut transaction = self.database.write().await?;
+        transaction.execute("UPDATE tables SET due_bytes = $1 WHERE id = $2", values![bytes, table]).await?;
+        transaction.commit().await
+    }
+
+    /// The stored size of all that waits for a worker or is being worked on, and how long the oldest fragment that
+    /// can be converted has waited.
+    pub async fn total_backlog(&self) -> Result<(u64, Duration)> {
         let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
                    FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \
                    AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
         let now = self.database.now().await?;
         let row = only(self.database.rows(sql, values![now]).await?)?;
-        Ok((row.get("bytes")?, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
+        let sql = "SELECT CAST((SELECT COALESCE(SUM(due_bytes), 0) FROM tables) + COALESCE(SUM(stored_bytes), 0) AS BIGINT) \
+                   AS bytes FROM files WHERE held_by IS NULL AND (settled = 0 OR lease_id IS NOT NULL)";
+        let in_files: u64 = only(self.database.rows(sql, values![]).await?)?.get("bytes")?;
+        Ok((row.get::<u64>("bytes")? + in_files, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
     }
 }

@@ -30,8 +30,7 @@ pub struct Lease {
 }
 
 impl Catalog {
-    /// `None` if an input is gone, has changed or is leased already. The lease runs out once it has shown no
-    /// progress for `term`.
+    /// `None` if an input is gone, has changed or is leased already. The lease runs out after `term`.
     pub async fn lease(
         &self,
         table: TableId,
@@ -81,13 +80,18 @@ impl Catalog {
         Ok((last == Some(lease.id)).then_some(queue.len() == 1))
     }
 
-    /// Registers the name of one more file before it is written, and renews the lease. `None` if that was revoked.
+    /// Begins the lease's term anew.
+    pub async fn renew(&self, lease: &Lease) -> Result<()> {
+        let mut transaction = self.database.write().await?;
+        let expires_at = transaction.now().await? + lease.term.as_millis() as u64;
+        transaction.execute("UPDATE leases SET expires_at = $1 WHERE id = $2", values![expires_at, lease.id]).await?;
+        transaction.commit().await
+    }
+
+    /// Registers the name of one more file before it is written. `None` if the lease was revoked.
     pub async fn add_output(&self, lease: &mut Lease) -> Result<Option<FileId>> {
         let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(None) };
-        let expires_at = transaction.now().await? + lease.term.as_millis() as u64;
-        if transaction.execute("UPDATE leases SET expires_at = $1 WHERE id = $2", values![expires_at, lease.id]).await?
-            != 1
-        {
+        if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
             return Ok(None);
         }
         let file = FileId(transaction.new_id().await?);

@@ -73,6 +73,8 @@ impl Catalog {
         for file in outcome.written.iter().filter(|file| file.live_rows() > 0) {
             insert(&mut transaction, lease.table, file, held_by, revision).await?;
         }
+        // What was due may be done now. The next report says if more is.
+        transaction.execute("UPDATE tables SET due_bytes = 0 WHERE id = $1", values![lease.table]).await?;
         count_removed(&mut transaction, lease.table, outcome.removed_rows).await?;
         end_lease(&mut transaction, lease.table, lease.id, 0).await?;
         transaction.commit().await.map(|()| true)

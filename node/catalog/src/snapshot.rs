@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use eddyline_api::{Result, fold_case};
 
-use crate::database::{Row, Transaction, only, unreadable, values};
+use crate::database::{Row, Transaction, only, values};
 use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
 
 /// A closed run of log entries with rows that are not converted yet.
@@ -93,13 +93,15 @@ impl Catalog {
         let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
         let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
         let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
-        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision) {
-            Some(previous) if previous.files_revision == files_revision => previous.files.clone(),
+        let known = match previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision) {
+            Some(previous) if previous.files_revision == files_revision => Some(previous.files.clone()),
             Some(previous) => files_since(&mut transaction, &previous).await?,
-            None => {
-                let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
-                select(&mut transaction, sql, table.id, File::from_row).await?.into()
-            }
+            None => None,
+        };
+        let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
+        let files = match known {
+            Some(files) => files,
+            None => select(&mut transaction, sql, table.id, File::from_row).await?.into(),
         };
         let sql = "SELECT * FROM fragments WHERE table_id = $1 ORDER BY streamlet_id, first_entry";
         let fragments = select(&mut transaction, sql, table.id, Fragment::from_row).await?;
@@ -112,8 +114,9 @@ impl Catalog {
     }
 }
 
-/// The present files. Only those that changed after `previous` are loaded.
-async fn files_since(transaction: &mut Transaction, previous: &Snapshot) -> Result<Arc<[File]>> {
+/// The present files. Only those that changed after `previous` are loaded. `None` if an earlier release has
+/// shown a file without giving it a revision.
+async fn files_since(transaction: &mut Transaction, previous: &Snapshot) -> Result<Option<Arc<[File]>>> {
     let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL AND revision > $2";
     let changed = transaction.rows(sql, values![previous.table.id, previous.files_revision]).await?;
     let mut known: HashMap<_, _> = previous.files.iter().map(|file| (file.id, file.clone())).collect();
@@ -122,9 +125,7 @@ async fn files_since(transaction: &mut Transaction, previous: &Snapshot) -> Resu
     }
     let sql = "SELECT id FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
     let ids = select(transaction, sql, previous.table.id, |row| row.get::<FileId>("id")).await?;
-    ids.iter()
-        .map(|id| known.remove(id).ok_or_else(|| unreadable("files", format!("file {id} has an old revision"))))
-        .collect()
+    Ok(ids.iter().map(|id| known.remove(id)).collect())
 }
 
 pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Result<HashMap<StreamId, Stream>> {

@@ -34,9 +34,19 @@ struct Edit {
 impl Optimizer {
     /// Converts the table's closed fragments, since only files have masks, and waits for the table's turn.
     pub async fn begin_change(&self, table: &Table) -> Result<Change> {
-        let (optimizer, converted) = (self.clone(), table.clone());
-        tokio::spawn(async move { optimizer.convert_all(&converted).await }).await??;
-        self.take_turn(table).await.map(Change::new)
+        // On a task of its own, so that a client that hangs up leaves no conversion half done.
+        let convert = async || {
+            let (optimizer, table) = (self.clone(), table.clone());
+            tokio::spawn(async move { optimizer.convert_all(&table).await }).await?
+        };
+        convert().await?;
+        let mut job = self.take_turn(table).await?;
+        // A pending stream that was committed meanwhile must not be changed in part.
+        while job.snapshot.fragments.iter().any(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none()) {
+            convert().await?;
+            job.snapshot = self.snapshot_of(table).await?;
+        }
+        Ok(Change::new(job))
     }
 }
 
@@ -49,14 +59,21 @@ impl Change {
         &self.job
     }
 
+    /// Whether the file was there when the change began.
+    pub fn covers(&self, file: &File) -> bool {
+        self.job.snapshot.files.binary_search_by_key(&file.id, |known| known.id).is_ok()
+    }
+
     /// `file` is as a snapshot has it that was taken after the change began, and `rows` are positions in it.
     pub fn delete(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) {
         self.edit(file).deleted.extend(rows);
     }
 
     /// Like `delete`, for rows whose new values go to `insert`.
-    pub fn replace(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) {
-        self.edit(file).replaced.extend(rows);
+    pub fn replace(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) -> Result<()> {
+        let replaced = &mut self.edit(file).replaced;
+        let are_new = rows.into_iter().all(|row| replaced.insert(row));
+        if are_new { Ok(()) } else { Err(Error::invalid_query("SET gives one row several values")) }
     }
 
     /// The rows, in the `file_columns` of `layout`, keep the identity and the version of those they replace.

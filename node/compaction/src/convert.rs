@@ -18,6 +18,7 @@ impl Optimizer {
             job.finish(outcome).await
         })
         .await
+        .map(drop)
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type};
 use eddyline_api::{ColumnType, Error, Period, Result};
-use eddyline_catalog::{File, Inputs, Snapshot};
+use eddyline_catalog::{File, Inputs, Snapshot, Table};
 use eddyline_storage::ros::{Granules, Zones};
 use eddyline_storage::{Column, Layout};
 use roaring::RoaringBitmap;
@@ -14,6 +14,8 @@ use roaring::RoaringBitmap;
 use crate::{Change, Lane, Optimizer};
 
 const DAY_MILLIS: i64 = 86_400_000;
+/// A tombstone stays this much longer while a log is open, for the versions that came in time but are still there.
+const OPEN_LOG_MILLIS: u64 = 600_000;
 
 /// Rows expire if their value in the column is below the cutoff.
 struct Rule<'a> {
@@ -39,6 +41,7 @@ impl<'a> Rule<'a> {
         // A version that has arrived must meet the tombstone before that goes.
         let is_settled = snapshot.files.iter().all(|file| file.settled)
             && snapshot.fragments.iter().all(|fragment| fragment.held_by.is_some());
+        let now = if snapshot.streamlets.is_empty() { now } else { now - OPEN_LOG_MILLIS };
         let tombstones = spec.tombstone_retention.zip(layout.primary_key.as_ref()).filter(|_| is_settled);
         let tombstones =
             tombstones.map(|(period, key)| Self::new(&layout.file_columns[key.deleted_at], now, period, true));
@@ -62,17 +65,18 @@ fn integers(times: &ArrayRef) -> Result<Int64Array> {
 }
 
 impl Optimizer {
-    /// Removes the expired rows of settled files. Returns false if there are none.
-    pub(crate) async fn expire(&self, snapshot: &Snapshot) -> Result<bool> {
+    /// A settled file with rows that have expired. Looking takes no lease, so that an idle table causes no writes.
+    pub(crate) async fn first_expired(&self, snapshot: &Snapshot) -> Result<Option<File>> {
         let spec = &snapshot.table.definition.spec;
         if spec.retention.is_none() && spec.tombstone_retention.is_none() {
-            return Ok(false);
+            return Ok(None);
         }
-        // Looking takes no lease, so that an idle table causes no writes.
-        let (_pin, snapshot) = (self.membership.pin(), self.snapshot(&snapshot.table.name).await?);
-        if self.expired(&snapshot, &self.storage.layout(&snapshot.table).await?, 1).await?.is_empty() {
-            return Ok(false);
-        }
+        let (_pin, snapshot) = (self.membership.pin(), self.snapshot_of(&snapshot.table).await?);
+        Ok(self.expired(&snapshot, &self.storage.layout(&snapshot.table).await?, 1).await?.pop().map(|(file, ..)| file))
+    }
+
+    /// Removes the expired rows of settled files. Returns false if it did not get the turn.
+    pub(crate) async fn expire(&self, table: &Table) -> Result<bool> {
         let work = |job| async move {
             let mut change = Change::new(job);
             let job = change.job();
@@ -81,7 +85,7 @@ impl Optimizer {
             }
             change.publish().await
         };
-        self.run(Lane::Expire, &snapshot.table, Inputs::Turn, work).await.map(|()| true)
+        self.run(Lane::Expire, table, Inputs::Turn, work).await
     }
 
     /// Up to `limit` files with their expired rows, and whether those are tombstones.

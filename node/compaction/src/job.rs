@@ -1,18 +1,21 @@
 //! What every job does: lease, work, publish.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, FileId, Inputs, Lease, Outcome, Snapshot, Table};
+use eddyline_catalog::{Catalog, File, FileId, Inputs, Lease, Outcome, Snapshot, Table};
 use eddyline_ingest::Pin;
 use eddyline_storage::Layout;
 use eddyline_storage::ros::FileReader;
+use tokio::task::JoinHandle;
 
 use crate::metrics::METRICS;
 use crate::{Lane, Optimizer};
 
 const LEASE_TERM: Duration = Duration::from_secs(600);
+/// A job gives up its place in the queue after this long, so that a slow DELETE does not hold up other tables.
+const WAIT_FOR_TURN: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 
 /// A lease, with what work under it needs. Dropping it gives the lease up.
@@ -29,6 +32,7 @@ pub struct Job {
 struct Guard {
     optimizer: Optimizer,
     lease: Option<Lease>,
+    renewing: JoinHandle<()>,
     _pin: Pin,
 }
 
@@ -43,6 +47,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
+        self.renewing.abort();
         if let Some(lease) = self.lease.take() {
             tokio::spawn(self.optimizer.catalog.clone().keep_abandoning(lease, Duration::ZERO));
         }
@@ -68,48 +73,51 @@ pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send 
 }
 
 impl Optimizer {
-    /// Leases `inputs`, lets `work` use them on a thread of its own, and publishes what it made. Does nothing if
-    /// another node has leased an input meanwhile.
+    /// Leases `inputs`, lets `work` use them on a thread of its own, and publishes what it made. Returns false,
+    /// having done nothing, if another node has leased an input meanwhile or keeps the turn for long.
     pub(crate) async fn run<F>(
         &self,
         lane: Lane,
         table: &Table,
         inputs: Inputs,
         work: impl FnOnce(Job) -> F + Send + 'static,
-    ) -> Result<()>
+    ) -> Result<bool>
     where
         F: Future<Output = Result<bool>> + Send,
     {
         let _place = self.lanes.jobs[lane as usize].acquire().await.map_err(Error::internal)?;
         let timer = METRICS.job_seconds.with_label_values(&[lane.name()]).start_timer();
-        let published = match self.begin(table, inputs).await {
+        let patience = if inputs == Inputs::Turn { WAIT_FOR_TURN } else { Duration::MAX };
+        let published = match self.begin(table, inputs, patience).await {
             Ok(Some(job)) => off_thread(async move { work(job).await }).await?,
             Ok(None) => {
                 timer.stop_and_discard();
-                return Ok(());
+                return Ok(false);
             }
             Err(error) => Err(error),
         };
         let outcome = published.as_ref().map_or("failed", |published| if *published { "published" } else { "revoked" });
         METRICS.jobs.with_label_values(&[lane.name(), outcome]).inc();
-        published.map(drop)
+        published.map(|_| true)
     }
 
-    /// `None` if an input is gone or leased. For a turn, returns once it has come.
-    pub(crate) async fn begin(&self, table: &Table, inputs: Inputs) -> Result<Option<Job>> {
+    /// `None` if an input is gone or leased. For a turn, returns once it has come, or `None` after `patience`.
+    async fn begin(&self, table: &Table, inputs: Inputs, patience: Duration) -> Result<Option<Job>> {
         let (optimizer, id, is_turn) = (self.clone(), table.id, inputs == Inputs::Turn);
         // On a task of its own, so that a caller that is cancelled cannot lose a lease.
         let leasing = tokio::spawn(async move {
             let _pin = optimizer.membership.pin();
             let lease = optimizer.catalog.lease(id, inputs, optimizer.membership.id, LEASE_TERM).await?;
-            Result::<_>::Ok(Guard { optimizer, lease, _pin })
+            let renewing = tokio::spawn(keep_renewing(optimizer.catalog.clone(), lease.clone()));
+            Result::<_>::Ok(Guard { optimizer, lease, renewing, _pin })
         });
         let mut guard = leasing.await??;
         let Some(lease) = guard.lease.clone() else { return Ok(None) };
+        if is_turn && !self.wait_for_turn(&lease, patience).await? {
+            guard.abandon(Duration::ZERO).await;
+            return Ok(None);
+        }
         let prepared = async {
-            if is_turn {
-                self.wait_for_turn(&lease).await?;
-            }
             let snapshot = Some(self.snapshot(&table.name).await?).filter(|snapshot| snapshot.table.id == id);
             let snapshot = snapshot.ok_or_else(|| Error::table_not_found(&table.name))?;
             Ok((self.storage.layout(&snapshot.table).await?, snapshot))
@@ -124,16 +132,28 @@ impl Optimizer {
     }
 
     pub(crate) async fn take_turn(&self, table: &Table) -> Result<Job> {
-        self.begin(table, Inputs::Turn).await?.ok_or_else(|| Error::table_not_found(&table.name))
+        self.begin(table, Inputs::Turn, Duration::MAX).await?.ok_or_else(|| Error::table_not_found(&table.name))
     }
 
-    async fn wait_for_turn(&self, lease: &Lease) -> Result<()> {
-        let mut pause = Duration::from_millis(2);
+    async fn wait_for_turn(&self, lease: &Lease, patience: Duration) -> Result<bool> {
+        let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
         while !self.catalog.has_turn(lease).await?.ok_or_else(revoked)? {
+            if started.elapsed() > patience {
+                return Ok(false);
+            }
             tokio::time::sleep(pause).await;
             pause = LONGEST_POLL.min(pause * 2);
         }
-        Ok(())
+        Ok(true)
+    }
+}
+
+async fn keep_renewing(catalog: Catalog, lease: Option<Lease>) {
+    while let Some(lease) = &lease {
+        tokio::time::sleep(LEASE_TERM / 10).await;
+        if let Err(error) = catalog.renew(lease).await {
+            tracing::warn!(%error, "cannot renew a lease");
+        }
     }
 }
 

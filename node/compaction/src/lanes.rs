@@ -101,6 +101,23 @@ impl Optimizer {
         Ok(had_work)
     }
 
+    /// Tells the catalog which tables have a merge or an expiry due, so that workers are started for those too.
+    pub async fn report_due_work(&self) -> Result<()> {
+        for (name, _) in self.catalog.table_revisions().await? {
+            // A table that cannot be looked at has no work that a worker could do.
+            let Ok(snapshot) = self.snapshot(&name).await else { continue };
+            self.catalog.set_due_bytes(snapshot.table.id, self.due_bytes(&snapshot).await.unwrap_or(0)).await?;
+        }
+        Ok(())
+    }
+
+    async fn due_bytes(&self, snapshot: &Snapshot) -> Result<u64> {
+        let (effort, _) = Effort::of(&snapshot.files, self.catalog.now().await?, self.idle_after);
+        let mut due = self.plan_merge(snapshot, effort).await?.unwrap_or_default();
+        due.extend(self.first_expired(snapshot).await?.map(|file| file.id));
+        Ok(snapshot.files.iter().filter(|file| due.contains(&file.id)).map(|file| file.stored_bytes).sum())
+    }
+
     /// The table as it is now.
     pub(crate) async fn snapshot(&self, name: &str) -> Result<Arc<Snapshot>> {
         let previous = self.lanes.snapshots.lock().get(name).cloned();
@@ -122,15 +139,14 @@ impl Optimizer {
             Lane::Settle if snapshot.files.iter().any(|file| !file.settled) => {
                 return self.settle(table).await.map(|()| Look::Worked);
             }
-            // A little more has expired at every moment, and each time a mask is written anew.
-            Lane::Expire if self.expire(&snapshot).await? => return Ok(Look::Paused(RECHECK_AFTER)),
+            Lane::Expire if self.first_expired(&snapshot).await?.is_some() => {
+                // A little more has expired at every moment, and each time a mask is written anew.
+                return Ok(if self.expire(table).await? { Look::Paused(RECHECK_AFTER) } else { Look::Worked });
+            }
             Lane::Merge if !snapshot.files.is_empty() => {
-                let newest = snapshot.files.iter().map(|file| file.converted_at).max().unwrap_or_default();
-                let quiet_for = Duration::from_millis(self.catalog.now().await?.saturating_sub(newest));
-                let until_idle = self.idle_after.checked_sub(quiet_for);
-                let effort = if until_idle.is_some() { Effort::Busy } else { Effort::Idle };
-                if self.merge_next(&snapshot, effort, u64::MAX).await? {
-                    return Ok(Look::Worked);
+                let (effort, until_idle) = Effort::of(&snapshot.files, self.catalog.now().await?, self.idle_after);
+                if let Some(files) = self.plan_merge(&snapshot, effort).await? {
+                    return self.merge(table, files).await.map(|()| Look::Worked);
                 }
                 recheck_after = recheck_after.min(until_idle.unwrap_or(RECHECK_AFTER));
             }

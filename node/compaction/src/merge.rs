@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use arrow::array::RecordBatch;
 use arrow::row::{RowConverter, Rows};
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, Inputs, Outcome, Snapshot};
+use eddyline_catalog::{File, FileId, Inputs, Outcome, Snapshot, Table};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::job::{Job, revoked};
@@ -15,15 +15,16 @@ use crate::source::{Source, identities, live_rows, rows_at};
 use crate::{Lane, Optimizer};
 
 impl Optimizer {
-    /// Runs one merge of files that were converted by the time `horizon`. Returns false if none is due.
-    pub(crate) async fn merge_next(&self, snapshot: &Snapshot, effort: Effort, horizon: u64) -> Result<bool> {
+    /// The inputs of the next merge, if one is due.
+    pub(crate) async fn plan_merge(&self, snapshot: &Snapshot, effort: Effort) -> Result<Option<Vec<FileId>>> {
         let layout = self.storage.layout(&snapshot.table).await?;
-        let busy = self.catalog.backlog(layout.table, effort == Effort::Full).await?.busy_files;
-        let files = snapshot.files.iter().filter(|file| file.settled && file.converted_at <= horizon);
-        let Some(files) = plan::merge(Survey::new(&self.storage, &layout, files, &busy)?, effort) else {
-            return Ok(false);
-        };
-        self.run(Lane::Merge, &snapshot.table, Inputs::Files(files), merge).await.map(|()| true)
+        let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
+        let files = snapshot.files.iter().filter(|file| file.settled && effort.covers(file));
+        Ok(plan::merge(Survey::new(&self.storage, &layout, files, &busy)?, effort))
+    }
+
+    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
+        self.run(Lane::Merge, table, Inputs::Files(files), merge).await.map(drop)
     }
 }
 

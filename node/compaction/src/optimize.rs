@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{Snapshot, Table};
+use eddyline_catalog::{File, Snapshot, Table};
 
 use crate::Optimizer;
 use crate::plan::{self, Effort};
@@ -16,18 +16,18 @@ impl Optimizer {
     pub async fn optimize(&self, table: &Table) -> Result<()> {
         self.convert_all(table).await?;
         let horizon = self.catalog.now().await?;
-        let mut has_expired = false;
+        let is_unsettled = |file: &File| !file.settled && file.converted_at <= horizon;
+        while self.snapshot_of(table).await?.files.iter().any(is_unsettled) {
+            self.settle(table).await?;
+        }
+        while self.first_expired(&*self.snapshot_of(table).await?).await?.is_some() && !self.expire(table).await? {}
+        let effort = Effort::Full { horizon, last_id: self.catalog.identity().await?.last_id };
         loop {
             let snapshot = self.snapshot_of(table).await?;
-            let mut old = snapshot.files.iter().filter(|file| file.converted_at <= horizon);
-            if old.any(|file| !file.settled) {
-                self.settle(table).await?;
-            } else if !std::mem::replace(&mut has_expired, true) {
-                self.expire(&snapshot).await?;
-            } else if !self.merge_next(&snapshot, Effort::Full, horizon).await?
-                && self.is_at_rest(&snapshot, horizon).await?
-            {
-                return Ok(());
+            match self.plan_merge(&snapshot, effort).await? {
+                Some(files) => self.merge(table, files).await?,
+                None if self.is_at_rest(&snapshot, horizon).await? => return Ok(()),
+                None => {}
             }
         }
     }
@@ -52,7 +52,7 @@ impl Optimizer {
         }
     }
 
-    async fn snapshot_of(&self, table: &Table) -> Result<std::sync::Arc<Snapshot>> {
+    pub(crate) async fn snapshot_of(&self, table: &Table) -> Result<std::sync::Arc<Snapshot>> {
         let snapshot = self.snapshot(&table.name).await?;
         if snapshot.table.id == table.id { Ok(snapshot) } else { Err(Error::table_not_found(&table.name)) }
     }

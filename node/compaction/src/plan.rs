@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::Array;
 use eddyline_api::{Error, Result};
@@ -18,6 +19,7 @@ use crate::output::FILE_BYTES;
 const MAX_FRAGMENTS: usize = 64;
 /// A merge holds a batch of each run in memory.
 const MAX_RUNS: usize = 32;
+const MAX_IDLE_DOUBLINGS: u64 = 5;
 /// Greater than the bytes of any value.
 const AFTER_ALL: [u8; 2] = [u8::MAX; 2];
 
@@ -26,17 +28,43 @@ pub enum Effort {
     /// Rows keep arriving, so waiting saves rewrites.
     Busy,
     Idle,
-    /// No overlap, small neighbour or removed row is left.
-    Full,
+    /// Among the files converted by the time `horizon`, no overlap or small neighbour is left. Those up to the id
+    /// `last_id` also lose every removed row; later ones are spared, or steady deletes would make this endless.
+    Full {
+        horizon: u64,
+        last_id: u64,
+    },
 }
 
 impl Effort {
+    /// The effort for these files, and how long until that changes.
+    pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
+        let most = |figure: fn(&File) -> u64| files.iter().map(figure).max().unwrap_or_default();
+        // The more its rows were rewritten, the longer a table must be quiet, or a slow trickle would always seem idle.
+        let wait = idle_after * (1 << most(|file| file.writes).saturating_sub(2).min(MAX_IDLE_DOUBLINGS));
+        let until_idle = wait.checked_sub(Duration::from_millis(now.saturating_sub(most(|file| file.converted_at))));
+        (if until_idle.is_some() { Self::Busy } else { Self::Idle }, until_idle)
+    }
+
+    pub fn is_full(self) -> bool {
+        matches!(self, Self::Full { .. })
+    }
+
+    pub fn covers(self, file: &File) -> bool {
+        !matches!(self, Self::Full { horizon, .. } if file.converted_at > horizon)
+    }
+
     fn growth(self) -> f64 {
-        [12.0, 1.25, 1.0][self as usize]
+        match self {
+            Self::Busy => 12.0,
+            Self::Idle => 1.25,
+            Self::Full { .. } => 1.0,
+        }
     }
 
     fn tolerates_removed(self, file: &File) -> bool {
-        file.mask.removed.len() <= if self == Self::Full { 0 } else { file.rows / 4 }
+        let is_strict = matches!(self, Self::Full { last_id, .. } if file.id.0 <= last_id);
+        file.mask.removed.len() <= if is_strict { 0 } else { file.rows / 4 }
     }
 }
 
@@ -153,7 +181,7 @@ pub fn merge(survey: Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
     let smallest = merges.min_by_key(|files| files.iter().map(|file| file.live_bytes()).sum::<u64>());
     let unsorted = survey.files.iter().filter(is_stale).find(|file| !file.is_sorted);
     // Sorting first lets those files join the merge that comes next.
-    let inputs = match unsorted.filter(|_| effort == Effort::Full) {
+    let inputs = match unsorted.filter(|_| effort.is_full()) {
         Some(file) => vec![file],
         None => smallest.or_else(|| Some(vec![survey.files.iter().find(is_stale)?]))?,
     };

@@ -8,7 +8,7 @@ use crate::job::Job;
 use crate::{Lane, Optimizer};
 
 /// A job takes no more files once their keys need this much memory.
-const KEY_BYTES: usize = 64 << 20;
+const KEY_BYTES: usize = 128 << 20;
 
 impl Optimizer {
     pub(crate) async fn settle(&self, table: &Table) -> Result<()> {
@@ -17,6 +17,7 @@ impl Optimizer {
             job.finish(outcome).await
         })
         .await
+        .map(drop)
     }
 }
 

@@ -26,9 +26,11 @@ pub async fn apply(statement: &ChangeStatement, mut change: Change, mut executio
     let (files, assigned, mut rows) = (&table.view.snapshot.files, assigned_columns(statement, &table)?, 0);
     let id_column = if assigned.is_empty() { 0 } else { table.row_id_column() };
     while let Some(batch) = execution.next_batch().await? {
-        // Rows that are in a log arrived after the statement began, and count as coming after it.
+        // The other rows arrived after the statement began, and count as coming after it.
         let ids = |batch: &RecordBatch| batch.column(id_column).as_primitive::<UInt64Type>().values().clone();
-        let in_files = BooleanArray::from_iter(ids(&batch).iter().map(|id| RowId(*id).source() < files.len()));
+        let in_files = BooleanArray::from_iter(
+            ids(&batch).iter().map(|id| files.get(RowId(*id).source()).is_some_and(|file| change.covers(file))),
+        );
         let batch = filter_record_batch(&batch, &in_files).map_err(Error::internal)?;
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         ids(&batch)
@@ -36,7 +38,7 @@ pub async fn apply(statement: &ChangeStatement, mut change: Change, mut executio
             .map(|id| RowId(*id))
             .for_each(|id| by_file.entry(id.source()).or_default().push(id.row() as u32));
         for (file, rows) in by_file {
-            if assigned.is_empty() { change.delete(&files[file], rows) } else { change.replace(&files[file], rows) }
+            if assigned.is_empty() { change.delete(&files[file], rows) } else { change.replace(&files[file], rows)? }
         }
         if !assigned.is_empty() && batch.num_rows() > 0 {
             change.insert(&table.layout, updated_rows(&table, &assigned, &batch)?).await?;

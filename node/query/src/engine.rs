@@ -24,7 +24,7 @@ use crate::metrics::METRICS;
 use crate::scan::{ConditionCache, LookupPlanner, OpenTable, Readers, Share};
 use crate::session::{Scope, Sessions};
 use crate::sql::{Mode, Spelling, Sql};
-use crate::{Tables, change, explain, json, markers, output, read};
+use crate::{Tables, change, explain, json, markers, output, read, repairs};
 
 pub struct Engine {
     storage: Storage,
@@ -157,5 +157,6 @@ async fn plan(state: &SessionState, statement: Statement, must_repeat: bool) -> 
     }
     let (logical, decisions) = lazy::rewrite(state.optimize(&markers::expand(logical)?)?)?;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner)]);
-    Ok(Plan { root: planner.create_physical_plan(&logical, state).await?, decisions, are_json })
+    let root = repairs::apply(planner.create_physical_plan(&logical, state).await?)?;
+    Ok(Plan { root, decisions, are_json })
 }

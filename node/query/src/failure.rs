@@ -3,6 +3,8 @@
 use datafusion::error::DataFusionError;
 use eddyline_api::{Error, ErrorCode};
 
+use crate::sql::TARGET_SCHEMA;
+
 pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
@@ -18,6 +20,8 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
         fault @ DataFusionError::IoError(_) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
-        fault => Error::invalid_query(format!("{:.2000}", fault.strip_backtrace())),
+        fault => {
+            Error::invalid_query(format!("{:.2000}", fault.strip_backtrace().replace(&format!("{TARGET_SCHEMA}."), "")))
+        }
     }
 }

@@ -42,7 +42,13 @@ impl Rule {
         let (mut decisions, mut handed_down) = (deferral.decisions, Vec::new());
         let plan = match cut {
             Cut::TopN { skip, limit } => self.visit_top_n(plan, skip, limit, &mut handed_down)?,
-            _ => self.visit_below(plan)?,
+            _ => {
+                let plan = match if let LogicalPlan::Filter(filter) = &plan { cut::first_ranks(filter) } else { None } {
+                    Some(top_n) => top_n::hand_below_window(plan, &top_n, &mut handed_down)?,
+                    None => plan,
+                };
+                self.visit_below(plan)?
+            }
         };
         // What kept a Top-N out of the scans is beside the point once a lookup was considered.
         handed_down.retain(|decision| decisions.is_empty() || matches!(decision, Decision::Lazy(_)));
@@ -71,7 +77,7 @@ impl Rule {
             sort => (None, sort),
         };
         let LogicalPlan::Sort(mut sort) = plan else { return Ok(plan) };
-        let top_n = TopN { keys: sort.expr.clone(), skip, limit, drops_skipped: true, is_lazy: true };
+        let top_n = TopN::new(sort.expr.clone(), skip, limit);
         let (input, has_skipped) = top_n::hand_down(Arc::unwrap_or_clone(sort.input), top_n, decisions)?;
         sort.input = Arc::new(input);
         let sort = self.visit_below(LogicalPlan::Sort(sort))?;

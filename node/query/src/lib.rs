@@ -19,6 +19,7 @@ mod notes;
 mod operands;
 mod output;
 mod read;
+mod repairs;
 mod scan;
 mod session;
 mod sql;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::Transformed;
-use datafusion::common::{ScalarValue, exec_err, plan_err};
+use datafusion::common::{exec_err, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::functions_window::expr_fn::{rank, row_number};
@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 /// Returns its condition. A scan tests it before the others.
 pub const PREWHERE: &str = "_eddyline_prewhere";
-/// The last keys of a sort. Each takes a count and an offset, and `LIMIT_BY` then the expressions after BY.
+/// The last keys of a sort. Each takes a `bounds_text`, and `LIMIT_BY` then the expressions after BY.
 pub const LIMIT_BY: &str = "_eddyline_limit_by";
 pub const WITH_TIES: &str = "_eddyline_with_ties";
 const RANK: &str = "_eddyline_rank";
@@ -78,20 +78,25 @@ pub fn expand(plan: LogicalPlan) -> Result<LogicalPlan> {
 }
 
 fn expand_sort(keys: Vec<SortExpr>, markers: &[Expr], mut plan: LogicalPlan) -> Result<LogicalPlan> {
+    if keys.iter().any(|key| key.expr.is_volatile())
+        && markers.iter().any(|marker| arguments(marker, WITH_TIES).is_some())
+    {
+        return plan_err!("WITH TIES takes no volatile sort key; select it under a name first");
+    }
     let mut skip = 0;
     for (position, marker) in markers.iter().enumerate() {
         let (window, condition) = match (arguments(marker, LIMIT_BY), arguments(marker, WITH_TIES)) {
-            (Some([count, offset, groups @ ..]), _) => {
+            (Some([bounds, groups @ ..]), _) => {
                 if groups.iter().any(|group| matches!(group, Expr::Literal(..))) {
                     return plan_err!("LIMIT BY takes names and expressions, not positions");
                 }
-                let (count, offset) = (whole_number(count)?, whole_number(offset)?);
+                let (count, offset) = parse_bounds(bounds)?;
                 let condition = ident(RANK).gt(lit(offset)).and(ident(RANK).lt_eq(lit(offset + count)));
                 (row_number().partition_by(groups.to_vec()), condition)
             }
-            (_, Some([count, offset])) if !keys.is_empty() && position + 1 == markers.len() => {
-                let count = whole_number(count)?;
-                skip = whole_number(offset)?;
+            (_, Some([bounds])) if !keys.is_empty() && position + 1 == markers.len() => {
+                let count;
+                (count, skip) = parse_bounds(bounds)?;
                 (rank().partition_by(Vec::new()), ident(RANK).lt_eq(lit(if count == 0 { 0 } else { skip + count })))
             }
             _ => return plan_err!("WITH TIES needs an ORDER BY, and comes after LIMIT BY"),
@@ -109,9 +114,15 @@ fn expand_sort(keys: Vec<SortExpr>, markers: &[Expr], mut plan: LogicalPlan) -> 
     if skip == 0 { Ok(sorted) } else { LogicalPlanBuilder::from(sorted).limit(skip as usize, None)?.build() }
 }
 
-fn whole_number(expr: &Expr) -> Result<u64> {
-    match expr {
-        Expr::Literal(ScalarValue::Int64(Some(number @ 0..)), _) => Ok(number.cast_unsigned()),
-        other => plan_err!("LIMIT and OFFSET take a whole number, 0 or more, not {other}"),
+/// Not as numbers: the planner would take one that is also in the select list for that column.
+pub fn bounds_text(count: u64, offset: u64) -> String {
+    format!("{RANK} {count} {offset}")
+}
+
+fn parse_bounds(expr: &Expr) -> Result<(u64, u64)> {
+    let text = expr.as_literal().and_then(|literal| literal.try_as_str().flatten()).unwrap_or_default();
+    match Vec::from_iter(text.split(' ').filter_map(|word| word.parse::<i64>().ok()?.try_into().ok()))[..] {
+        [count, offset] => Ok((count, offset)),
+        _ => plan_err!("{expr} is not a count and an offset"),
     }
 }

@@ -1,6 +1,7 @@
 //! Where DataFusion's own choice of a common type would lose values. Its timestamps count nanoseconds and end in
 //! 2262, while ours count microseconds and reach 9999; and it reads `1.1` as a float, also beside a decimal.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, TimeUnit};
@@ -9,7 +10,9 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
-use datafusion::logical_expr::{Cast, Expr, ExprSchemable, LogicalPlan, TryCast, cast, lit};
+use datafusion::logical_expr::{
+    Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, cast, lit,
+};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast;
 use eddyline_api::ColumnType;
@@ -34,11 +37,27 @@ impl AnalyzerRule for Operands {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        rewrite_expressions(plan, align)
+        let plan = plan.transform_up_with_subqueries(|mut step| {
+            if let LogicalPlan::Distinct(Distinct::On(DistinctOn { sort_expr: Some(keys), .. })) = &mut step {
+                drop_repeated(keys);
+            }
+            Ok(Transformed::yes(step))
+        });
+        rewrite_expressions(plan?.data, align)
     }
 }
 
+/// A sort key that comes again decides nothing, but makes `first_value` and `last_value` panic.
+fn drop_repeated(keys: &mut Vec<SortExpr>) {
+    let mut seen = HashSet::new();
+    keys.retain(|key| seen.insert(key.expr.clone()));
+}
+
 fn align(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    if let Expr::AggregateFunction(call) = &mut expr {
+        drop_repeated(&mut call.params.order_by);
+        return Transformed::yes(expr);
+    }
     if matches!(&expr, Expr::ScalarFunction(call) if call.name() == "now") {
         return Transformed::yes(cast(expr, arrow_type(&ColumnType::Timestamp)));
     }

@@ -58,6 +58,14 @@ pub struct TopN {
     pub drops_skipped: bool,
     /// The columns that the keys and the filter do not need are read last.
     pub is_lazy: bool,
+    /// The rows that tie with the last one are wanted too.
+    pub with_ties: bool,
+}
+
+impl TopN {
+    pub fn new(keys: Vec<SortExpr>, skip: usize, limit: usize) -> Self {
+        Self { keys, skip, limit, drops_skipped: true, is_lazy: true, with_ties: false }
+    }
 }
 
 /// Whether the expression depends on nothing but the row, so that a scan may evaluate it when it likes.

@@ -62,8 +62,6 @@ impl Sessions {
         options.sql_parser.enable_subquery_sort_elimination = false;
         // Scans choose their own partitions, and a part of a read or a lookup must keep the order of its rows.
         options.optimizer.enable_round_robin_repartition = false;
-        // A column that is read lazily is declared nullable.
-        options.execution.skip_physical_aggregate_schema_check = true;
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(Operands));

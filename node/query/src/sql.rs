@@ -60,7 +60,7 @@ impl<'a> Sql<'a> {
     pub fn parse(request: &'a QueryRequest) -> Result<Self> {
         let mut tokens = tokenize(request.sql.trim_start_matches('\u{feff}'))?;
         let mode = take_explain(&mut tokens)?;
-        limits::mark(&mut tokens)?;
+        limits::mark(&mut tokens, &request.params)?;
         tokens::repair(&mut tokens);
         let (settings, aliases) = (request.settings.clone(), result_aliases(&tokens));
         let (tables, system_tables) = Default::default();

@@ -42,6 +42,8 @@ pub struct Node {
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     pub query_threads: Handle,
     pub query_slots: Semaphore,
+    /// A DELETE or an UPDATE may wait for long, so only some of the query slots are theirs.
+    pub change_slots: Semaphore,
     pub queries: Arc<QueryLog>,
     pub append_memory: Arc<Budget>,
     pub http: reqwest::Client,
@@ -174,6 +176,7 @@ impl Node {
             )?,
             query_threads: query_threads()?,
             query_slots: Semaphore::new(MAX_RUNNING_QUERIES),
+            change_slots: Semaphore::new(MAX_RUNNING_QUERIES / 2),
             queries: Arc::default(),
             append_memory: Budget::new(flags.append_memory),
             stopping: CancellationToken::new(),

@@ -34,6 +34,9 @@ pub fn start(node: &Arc<Node>) -> JoinSet<anyhow::Error> {
     tasks.spawn(repeat("collect garbage", SECOND, node.clone(), |node| async move {
         Ok(node.membership.is_senior() && node.optimizer.collect_garbage(node.flags.garbage_grace).await?)
     }));
+    tasks.spawn(repeat("look for due work", 10 * SECOND, node.clone(), |node| async move {
+        if node.membership.is_senior() { node.optimizer.report_due_work().await.map(|()| false) } else { Ok(false) }
+    }));
     for lane in Lane::ALL.into_iter().filter(|_| role != Role::StreamServer) {
         for _ in 0..node.optimizer.width(lane) {
             tasks.spawn(repeat("compact", COMPACTION_POLL, node.clone(), move |node| async move {
@@ -82,7 +85,7 @@ async fn reload(node: Arc<Node>) -> Result<bool> {
 }
 
 async fn measure_backlog(node: Arc<Node>) -> Result<bool> {
-    let (bytes, age) = node.catalog.conversion_backlog().await?;
+    let (bytes, age) = node.catalog.total_backlog().await?;
     METRICS.backlog_bytes.set(bytes.cast_signed());
     METRICS.backlog_age_seconds.set(age.as_secs_f64());
     Ok(false)

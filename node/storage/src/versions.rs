@@ -23,7 +23,7 @@ use crate::wos::Block;
 use crate::{Layout, PrimaryKey};
 
 /// What a key takes in memory beside its bytes and those of its version.
-const ENTRY_BYTES: usize = 112;
+pub const ENTRY_BYTES: usize = 112;
 
 /// By the number that the caller gave a file or some blocks, positions of their rows.
 pub type RowsBySource = HashMap<usize, RoaringBitmap>;
@@ -61,6 +61,8 @@ pub struct Versions<'a> {
     orders: RowConverter,
     /// Other keys are ignored.
     only: Option<&'a KeySet>,
+    /// So are those whose hash has another remainder than the first number when divided by the second.
+    pass: (u32, u32),
     newest: HashMap<Arc<[u8]>, Version>,
     /// The keys of `newest`, once it has them all.
     unsettled: Option<KeySet>,
@@ -72,7 +74,13 @@ impl<'a> Versions<'a> {
     pub fn new(layout: &'a Layout, key: &'a PrimaryKey, only: Option<&'a KeySet>) -> Result<Self> {
         let (keys, orders) = (layout.ascending(&key.columns)?, layout.ascending(&key.order)?);
         let (newest, unsettled, replaced, memory_bytes) = Default::default();
-        Ok(Self { layout, key, keys, orders, only, newest, unsettled, replaced, memory_bytes })
+        Ok(Self { layout, key, keys, orders, only, pass: (0, 1), newest, unsettled, replaced, memory_bytes })
+    }
+
+    /// Looks only at one of `passes` shares of the keys, in as small a share of the memory.
+    #[must_use]
+    pub fn in_pass(self, pass: u32, passes: u32) -> Self {
+        Self { pass: (pass, passes), ..self }
     }
 
     pub fn memory_bytes(&self) -> usize {
@@ -142,7 +150,10 @@ impl<'a> Versions<'a> {
     ) -> Result<()> {
         let (keys, orders) = (convert(&self.keys, keys)?, convert(&self.orders, orders)?);
         for ((key, order), row) in keys.iter().map(|key| key.data()).zip(&orders).zip(rows) {
-            if self.only.is_some_and(|only| !only.contains(key)) {
+            let (pass, passes) = self.pass;
+            if (passes > 1 && crc32fast::hash(key) % passes != pass)
+                || self.only.is_some_and(|only| !only.contains(key))
+            {
                 continue;
             }
             let mut version = Version { order: order.data().into(), source, row: row as u32 };

@@ -1,5 +1,7 @@
 use super::*;
 
+const FULL: Effort = Effort::Full { horizon: u64::MAX, last_id: u64::MAX };
+
 /// Files with the ranges of their keys, merged as the real ones would be.
 #[derive(Default)]
 struct Model {
@@ -62,7 +64,7 @@ fn shuffled_keys_end_in_few_runs_after_few_writes() {
     }
     model.merge_all(Effort::Idle);
     assert!(model.runs() <= 4 && model.most_writes() <= 6, "{} runs, {} writes", model.runs(), model.most_writes());
-    model.merge_all(Effort::Full);
+    model.merge_all(FULL);
     assert_eq!(model.runs(), 1);
 }
 
@@ -72,19 +74,28 @@ fn large_files_in_key_order_are_left_alone_and_late_rows_rewrite_only_what_they_
     for number in 0..50 {
         model.add(FILE_BYTES, number * 100, number * 100 + 100);
     }
-    assert_eq!(model.plan(Effort::Full), None);
+    assert_eq!(model.plan(FULL), None);
     model.add(1_000, 750, 850);
     assert_eq!(model.plan(Effort::Idle).map(|files| files.len()), Some(3));
 }
 
 #[test]
 fn a_file_is_rewritten_once_over_a_quarter_of_it_is_removed() {
-    for (removed, effort, is_rewritten) in
-        [(25, Effort::Idle, false), (26, Effort::Busy, true), (1, Effort::Full, true)]
-    {
+    for (removed, effort, is_rewritten) in [(25, Effort::Idle, false), (26, Effort::Busy, true), (1, FULL, true)] {
         let mut model = Model::default();
         let file = model.add(FILE_BYTES, 0, 9);
         *file = file.without(&(0..removed).collect());
         assert_eq!(model.plan(effort).is_some(), is_rewritten, "{removed}");
     }
+}
+
+#[test]
+fn a_row_a_minute_is_not_rewritten_after_each() {
+    let mut model = Model::default();
+    for minute in 0..1_000 {
+        model.add(1_000, 0, 1 << 30).converted_at = minute * 60_000;
+        let files: Vec<_> = model.files.iter().map(|(file, ..)| file.clone()).collect();
+        model.merge_all(Effort::of(&files, minute * 60_000 + 59_000, Duration::from_secs(30)).0);
+    }
+    assert!(model.most_writes() <= 6, "{}", model.most_writes());
 }

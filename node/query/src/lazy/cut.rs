@@ -3,9 +3,11 @@
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
-use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, FetchType, Filter, LogicalPlan, Operator, SkipType};
+
+use crate::scan::TopN;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Cut {
@@ -32,7 +34,7 @@ impl Cut {
                 }
                 _ => None,
             },
-            LogicalPlan::Filter(filter) => most_ranks(filter).map(Self::Ranks),
+            LogicalPlan::Filter(filter) => rank_bound(filter).map(|(bound, _)| Self::Ranks(bound)),
             LogicalPlan::Aggregate(aggregate) => first_values(aggregate).map(|_| Self::Ranks(1)),
             LogicalPlan::Join(join) if has_join(&join.left)? || has_join(&join.right)? => {
                 let is_filtered = |step: &LogicalPlan| match step {
@@ -85,9 +87,8 @@ fn has_join(plan: &LogicalPlan) -> Result<bool> {
     plan.exists(|step| Ok(matches!(step, LogicalPlan::Join(_))))
 }
 
-/// The bound that the filter puts on a rank from the window below it.
-fn most_ranks(filter: &Filter) -> Option<usize> {
-    let LogicalPlan::Window(window) = &*filter.input else { return None };
+/// The bound that the filter puts on a rank from a window below it, and the call that gives that rank.
+fn rank_bound(filter: &Filter) -> Option<(usize, WindowFunction)> {
     let bound = |condition: &Expr| {
         let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::Lt | Operator::LtEq | Operator::Eq), right }) =
             condition
@@ -97,14 +98,43 @@ fn most_ranks(filter: &Filter) -> Option<usize> {
         let (Expr::Column(rank), Expr::Literal(ScalarValue::UInt64(Some(bound)), _)) = (&**left, &**right) else {
             return None;
         };
-        let position = window.schema.index_of_column(rank).ok()?.checked_sub(window.input.schema().fields().len())?;
-        let Expr::WindowFunction(call) = window.window_expr[position].clone().unalias_nested().data else {
-            return None;
-        };
-        let bound = bound.saturating_sub(u64::from(*op == Operator::Lt));
-        ["row_number", "rank", "dense_rank"].contains(&call.fun.name()).then_some(bound as usize)
+        let call = window_call(&filter.input, filter.input.schema().index_of_column(rank).ok()?)?;
+        let bound = bound.saturating_sub(u64::from(*op == Operator::Lt)) as usize;
+        ["row_number", "rank", "dense_rank"].contains(&call.fun.name()).then_some((bound, call))
     };
-    split_conjunction(&filter.predicate).into_iter().filter_map(bound).min()
+    split_conjunction(&filter.predicate).into_iter().filter_map(bound).min_by_key(|(bound, _)| *bound)
+}
+
+/// The window function whose result is the column of `plan` at this position.
+fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
+    let (expr, input) = match plan {
+        LogicalPlan::SubqueryAlias(alias) => return window_call(&alias.input, position),
+        LogicalPlan::Projection(projection) => (&projection.expr[position], &projection.input),
+        LogicalPlan::Window(window) => match position.checked_sub(window.input.schema().fields().len()) {
+            Some(own) => (&window.window_expr[own], &window.input),
+            None => return window_call(&window.input, position),
+        },
+        _ => return None,
+    };
+    match expr.clone().unalias_nested().data {
+        Expr::WindowFunction(call) => Some(*call),
+        Expr::Column(column) => window_call(input, input.schema().index_of_column(&column).ok()?),
+        _ => None,
+    }
+}
+
+/// If the filter keeps the first rows of one order, as for WITH TIES, what its window needs of its input.
+pub fn first_ranks(filter: &Filter) -> Option<TopN> {
+    let (LogicalPlan::Window(window), (limit, call)) = (below_renames(&filter.input), rank_bound(filter)?) else {
+        return None;
+    };
+    // Another function of the window could look at the rows that are left out.
+    let is_alone = window.window_expr.len() == 1
+        && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
+    let (is_one_order, name) =
+        (call.params.partition_by.is_empty() && !call.params.order_by.is_empty(), call.fun.name());
+    (is_alone && is_one_order && name != "dense_rank")
+        .then(|| TopN { with_ties: name == "rank", ..TopN::new(call.params.order_by.clone(), 0, limit) })
 }
 
 /// The aggregate's calls if all they do is pick one row of each group, as for DISTINCT ON.

@@ -133,31 +133,41 @@ impl<'a> Deferral<'a> {
         Ok(Some((plan, fetched_by(id, origins, late.into_iter().map(|(column, _)| column)))))
     }
 
-    /// An expression of one column can wait with it.
     fn projection(&mut self, projection: &Projection, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
-        let passed_on = |(output, expr): (&Column, &Expr)| {
-            let expr = expr.clone().unalias_nested().data;
-            let can_wait = matches!(expr, Expr::Column(_)) || (!path.needs_plain_columns && is_row_wise(&expr));
-            let [only] = <[_; 1]>::try_from(Vec::from_iter(expr.column_refs().into_iter().cloned())).ok()?;
-            (can_wait && free.contains(output)).then_some((only, expr))
-        };
-        let outputs = projection.schema.columns();
-        let passed_on: Vec<_> = outputs.iter().zip(&projection.expr).map(passed_on).collect();
-        let needed: Vec<_> = projection
-            .expr
-            .iter()
-            .zip(&passed_on)
-            .filter(|(_, passed)| passed.is_none())
-            .map(|(expr, _)| expr.clone())
-            .collect();
-        let free = without_used(passed_on.iter().flatten().map(|(column, _)| column.clone()).collect(), &needed);
-        let (input, late) = self.defer(&projection.input, free, path)?;
+        let values = projection.schema.columns().into_iter().zip(&projection.expr).collect();
+        let (input, late, early) = self.compute_late(&projection.input, values, &[], free, path)?;
+        let kept =
+            early.into_iter().map(|position| projection.expr[position].clone()).chain(late.ids(&input)?).collect();
+        Ok(Some((LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?), late)))
+    }
 
-        let (mut kept, mut values) = (Vec::new(), HashMap::new());
-        for ((output, expr), passed_on) in outputs.into_iter().zip(&projection.expr).zip(passed_on) {
-            let Some((value, expr)) = passed_on.and_then(|(column, expr)| Some((late.values.get(&column)?, expr)))
+    /// For a step that computes `values` from `input`, and looks at `needed` besides. A value of one column can wait
+    /// with that column. Returns the new input, and the positions of the values that do not wait.
+    fn compute_late(
+        &mut self,
+        input: &LogicalPlan,
+        values: Vec<(Column, &Expr)>,
+        needed: &[Expr],
+        free: &HashSet<Column>,
+        path: Path,
+    ) -> Result<(LogicalPlan, Late, Vec<usize>)> {
+        let (mut candidates, mut needed) = (HashMap::new(), needed.to_vec());
+        for (position, (output, expr)) in values.iter().enumerate() {
+            let expr = Expr::clone(expr).unalias_nested().data;
+            let can_wait = matches!(expr, Expr::Column(_)) || (!path.needs_plain_columns && is_row_wise(&expr));
+            match &Vec::from_iter(expr.column_refs().into_iter().cloned())[..] {
+                [only] if can_wait && free.contains(output) => drop(candidates.insert(position, (only.clone(), expr))),
+                _ => needed.push(expr),
+            }
+        }
+        let free = without_used(candidates.values().map(|(column, _)| column.clone()).collect(), &needed);
+        let (input, Late { values: below, fetches }) = self.defer(input, free, path)?;
+        let (mut late, mut early) = (Late { values: HashMap::new(), fetches }, Vec::new());
+        for (position, (output, _)) in values.into_iter().enumerate() {
+            let Some((value, expr)) =
+                candidates.remove(&position).and_then(|(column, expr)| Some((below.get(&column)?, expr)))
             else {
-                kept.push(expr.clone());
+                early.push(position);
                 continue;
             };
             let substitute = |expr| {
@@ -167,10 +177,9 @@ impl<'a> Deferral<'a> {
                     Transformed::no(expr)
                 })
             };
-            values.insert(output, expr.transform_up(substitute)?.data);
+            late.values.insert(output, expr.transform_up(substitute)?.data);
         }
-        kept.extend(late.ids(&input)?);
-        Ok(Some((LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?), Late { values, ..late })))
+        Ok((input, late, early))
     }
 
     fn alias(&mut self, alias: &SubqueryAlias, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
@@ -213,22 +222,11 @@ impl<'a> Deferral<'a> {
     fn first_values(&mut self, aggregate: &Aggregate, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
         let Some(calls) = first_values(aggregate) else { return Ok(None) };
         let outputs = aggregate.schema.columns().split_off(aggregate.group_expr.len());
-        let (mut passed_on, mut needed) = (Vec::new(), aggregate.group_expr.clone());
-        needed.extend(calls[0].params.order_by.iter().map(|key| key.expr.clone()));
-        for (output, call) in outputs.iter().zip(&calls) {
-            passed_on.push(call.params.args.first().and_then(Expr::try_as_col).filter(|_| free.contains(output)));
-            needed.extend(call.params.args.iter().filter(|_| passed_on.last() == Some(&None)).cloned());
-        }
-        let free = without_used(passed_on.iter().flatten().copied().cloned().collect(), &needed);
-        let (input, late) = self.defer(&aggregate.input, free, path)?;
-
-        let (mut kept, mut values) = (Vec::new(), HashMap::new());
-        for ((output, expr), column) in outputs.into_iter().zip(&aggregate.aggr_expr).zip(passed_on) {
-            match column.and_then(|column| late.values.get(column)) {
-                Some(value) => drop(values.insert(output, value.clone())),
-                None => kept.push(expr.clone()),
-            }
-        }
+        let keys = calls[0].params.order_by.iter().map(|key| &key.expr);
+        let needed: Vec<_> = aggregate.group_expr.iter().chain(keys).cloned().collect();
+        let values = outputs.into_iter().zip(calls.iter().flat_map(|call| &call.params.args)).collect();
+        let (input, late, early) = self.compute_late(&aggregate.input, values, &needed, free, path)?;
+        let mut kept: Vec<_> = early.into_iter().map(|position| aggregate.aggr_expr[position].clone()).collect();
         for (id, fetch) in late.ids(&input)?.into_iter().zip(&late.fetches) {
             let mut call = calls[0].clone();
             call.params.args = vec![id];
@@ -236,7 +234,7 @@ impl<'a> Deferral<'a> {
         }
         Ok(Some((
             LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(input), aggregate.group_expr.clone(), kept)?),
-            Late { values, ..late },
+            late,
         )))
     }
 

@@ -41,6 +41,16 @@ pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
     Ok((plan.data, has_skipped))
 }
 
+/// `top_n` is in terms of the input of the first window below `plan`.
+pub fn hand_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<Decision>) -> Result<LogicalPlan> {
+    let is_window = matches!(plan, LogicalPlan::Window(_));
+    let hand_on = |input| match is_window {
+        true => hand_down(input, top_n.clone(), decisions).map(|(input, _)| Transformed::yes(input)),
+        false => hand_below_window(input, top_n, decisions).map(Transformed::yes),
+    };
+    Ok(plan.map_children(hand_on)?.data)
+}
+
 fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> (LogicalPlan, bool) {
     let Some(provider) = provider_of(&scan) else { return (LogicalPlan::TableScan(scan), false) };
     let table = &provider.table;
@@ -50,7 +60,9 @@ fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
     let mut late = columns_of(&scan);
     late.retain(|column| !early.contains(column) && *column != table.row_id_column());
 
-    let decision = match Decision::new(table, Cut::TopN { skip: top_n.skip, limit: top_n.limit }, 0, &early, &late) {
+    // Rows that the scan cannot skip by itself are fetched like the others.
+    let limit = if top_n.drops_skipped { top_n.limit } else { top_n.skip + top_n.limit };
+    let decision = match Decision::new(table, Cut::TopN { skip: 0, limit }, 0, &early, &late) {
         closed @ Decision::Eager(Gate::Disabled | Gate::Limit { .. }) => closed,
         _ if !top_n.keys.iter().all(|key| is_row_wise(&key.expr)) => Decision::Eager(Gate::Volatile),
         _ if scan.fetch.is_some() => Decision::Eager(Gate::Shape("a LIMIT")),

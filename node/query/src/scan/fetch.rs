@@ -28,7 +28,8 @@ pub async fn top_n(
     let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();
     let rows = winners.len() - keys.dropped;
     let mut fetcher = Fetcher::new(vec![Origin { table: table.clone(), columns: lazy.clone() }], &memory);
-    let fetched = fetcher.fetch(&winners.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows })).await?;
+    let fetched =
+        fetcher.fetch(&winners.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
     let deferred = table.stored_bytes(&search.files, lazy.iter().copied());
     METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
 

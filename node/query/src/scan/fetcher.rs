@@ -18,6 +18,10 @@ use super::{OpenTable, RowId};
 const CONCURRENT_PARTS: usize = 32;
 /// Fetching from a part again and again soon costs more than reading it whole, so then it is kept, up to a bound.
 const FETCHES_BEFORE_KEEPING: usize = 3;
+/// About so many rows of a wide column share a page.
+const ROWS_PER_PAGE: usize = 32;
+/// In one fetch, since their memory is counted only once they are read.
+const MAX_WHOLE_READS: usize = 4;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
 /// Where the rows of one branch come from. All branches' columns have the same types.
@@ -57,8 +61,8 @@ impl Fetcher {
         Self { origins, fetches: HashMap::new(), kept: HashMap::new(), kept_memory: memory.new_empty(), may_keep: true }
     }
 
-    /// An id may come twice, and a NULL one gives NULLs.
-    pub async fn fetch(&mut self, ids: &UInt64Array) -> Result<Fetched> {
+    /// An id may come twice, and a NULL one gives NULLs. `more_follow` says that this is not the last call.
+    pub async fn fetch(&mut self, ids: &UInt64Array, more_follow: bool) -> Result<Fetched> {
         let mut wanted: Vec<_> =
             ids.iter().enumerate().filter_map(|(position, id)| Some((RowId(id?), position))).collect();
         wanted.sort_unstable();
@@ -66,13 +70,18 @@ impl Fetcher {
         let mut pieces =
             vec![columns.iter().map(|column| new_null_array(table.schema.field(*column).data_type(), 1)).collect()];
         let (mut places, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
+        let mut whole_reads = 0;
         while let Some((first, _)) = rest.first() {
             let Origin { table, columns } = self.origins[first.branch()].clone();
             let part = part_of(&table, *first).await?;
             let start = part.start().0 | RowId::of_branch(first.branch());
             let (own, later) = rest.split_at(rest.partition_point(|(id, _)| id.0 < start + part.rows() as u64));
             let fetches = self.fetches.entry(start).and_modify(|fetches| *fetches += 1).or_insert(1);
-            let is_whole = self.kept.contains_key(&start) || (self.may_keep && *fetches >= FETCHES_BEFORE_KEEPING);
+            let is_costly =
+                *fetches >= FETCHES_BEFORE_KEEPING || (more_follow && own.len() * ROWS_PER_PAGE >= part.rows());
+            let is_whole =
+                self.kept.contains_key(&start) || (self.may_keep && is_costly && whole_reads < MAX_WHOLE_READS);
+            whole_reads += usize::from(is_whole && !self.kept.contains_key(&start));
             let (piece, mut rows) = (pieces.len(), Vec::new());
             for same in own.chunk_by(|(id, _), (next, _)| id == next) {
                 let row = (same[0].0.0 - start) as usize;

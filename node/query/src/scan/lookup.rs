@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch};
+use arrow::array::{AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -136,7 +136,7 @@ impl ExtensionPlanner for LookupPlanner {
             fetches,
             outputs: outputs.collect::<Result<_>>()?,
             available: nullable(&available),
-            schema: nullable(&lookup.schema),
+            schema: lookup.schema.inner().clone(),
         };
         Ok(Some(LookupExec::above(inputs[0].clone(), Arc::new(work))))
     }
@@ -171,7 +171,9 @@ impl Work {
         }
         let (work, window) = (self.clone(), concat_batches(&input.schema(), &batches)?);
         let ids = self.fetches.iter().map(|(position, _)| window.column(*position).as_primitive());
-        let fetched = try_join_all(fetchers.iter_mut().zip(ids).map(|(fetcher, ids)| fetcher.fetch(ids))).await?;
+        let fetched =
+            try_join_all(fetchers.iter_mut().zip(ids).map(|(fetcher, ids)| fetcher.fetch(ids, rows >= WINDOW_ROWS)))
+                .await?;
         Ok(Some((0..rows).step_by(BATCH_ROWS).map(move |start| {
             let end = rows.min(start + BATCH_ROWS);
             let mut columns = window.slice(start, end - start).columns().to_vec();
@@ -184,7 +186,8 @@ impl Work {
             }
             let available = RecordBatch::try_new(work.available.clone(), columns)?;
             let outputs = work.outputs.iter().map(|output| output.evaluate(&available)?.into_array(end - start));
-            Ok(RecordBatch::try_new(work.schema.clone(), outputs.collect::<Result<_>>()?)?)
+            let options = RecordBatchOptions::new().with_row_count(Some(end - start));
+            Ok(RecordBatch::try_new_with_options(work.schema.clone(), outputs.collect::<Result<_>>()?, &options)?)
         })))
     }
 }

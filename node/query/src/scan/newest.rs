@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::PrimaryKey;
-use eddyline_storage::versions::{KeySet, RowsBySource, Versions};
+use eddyline_storage::versions::{self, KeySet, RowsBySource, Versions};
 use futures::TryStreamExt;
 
 use super::filter::Filter;
@@ -18,6 +18,7 @@ use crate::failure::external;
 const SETTING: &str = "query_plan_optimize_lazy_final";
 /// What a key takes in a set beside its bytes.
 const ENTRY_BYTES: usize = 64;
+const MAX_PASSES: u32 = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Strategy {
@@ -71,13 +72,32 @@ impl Scan {
     }
 }
 
+/// Takes as many passes over the keys as the query's memory calls for.
 async fn compare(
     table: &OpenTable,
     key: &PrimaryKey,
     only: Option<&KeySet>,
     memory: MemoryReservation,
 ) -> Result<Arc<RowsBySource>> {
-    let mut versions = Versions::new(&table.layout, key, only).map_err(external)?;
+    let keys = only.map_or(table.view.unsettled_rows() as usize, KeySet::count);
+    let (bytes, mut passes, mut replaced) = (keys * 2 * versions::ENTRY_BYTES, 1, RowsBySource::new());
+    while passes < MAX_PASSES && memory.try_resize(bytes / passes as usize).is_err() {
+        passes *= 2;
+    }
+    for pass in 0..passes {
+        let versions = Versions::new(&table.layout, key, only).map_err(external)?.in_pass(pass, passes);
+        for (source, rows) in compare_once(table, versions, &memory).await? {
+            *replaced.entry(source).or_default() |= rows;
+        }
+    }
+    Ok(Arc::new(replaced))
+}
+
+async fn compare_once(
+    table: &OpenTable,
+    mut versions: Versions<'_>,
+    memory: &MemoryReservation,
+) -> Result<RowsBySource> {
     for part in table.log_parts().await? {
         versions.add_blocks(part.start().source(), &part.blocks(table).await?).map_err(external)?;
         memory.try_resize(versions.memory_bytes())?;
@@ -94,7 +114,7 @@ async fn compare(
         versions.check_settled(open.source, file, &open.reader).await.map_err(external)?;
         tokio::task::consume_budget().await;
     }
-    Ok(Arc::new(versions.finish()))
+    Ok(versions.finish())
 }
 
 /// The keys of all the versions that match the filter, or the reason to do without.

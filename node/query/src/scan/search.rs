@@ -197,10 +197,10 @@ impl Search {
             .collect();
         let mut visits = stream::iter(visits).buffered(CONCURRENT_PARTS);
         while let Some(found) = visits.next().await {
-            found?.into_iter().try_for_each(|found| self.winners.add(found, self.keys.wanted))?;
+            found?.into_iter().try_for_each(|found| self.winners.add(found, &self.keys))?;
             memory.try_resize(self.winners.memory_bytes())?;
         }
-        self.winners.settle(self.keys.wanted)
+        self.winners.settle(&self.keys)
     }
 }
 

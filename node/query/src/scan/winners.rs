@@ -28,6 +28,7 @@ pub struct Keys {
     /// How many of the wanted rows are not returned.
     pub dropped: usize,
     pub is_lazy: bool,
+    with_ties: bool,
     description: String,
 }
 
@@ -41,7 +42,8 @@ pub struct Leading {
 impl fmt::Display for Keys {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let order = if self.leading.is_some() { "best pages first" } else { "all pages" };
-        write!(formatter, "top {} by [{}], {order}", self.wanted, self.description)
+        let ties = if self.with_ties { " with ties" } else { "" };
+        write!(formatter, "top {}{ties} by [{}], {order}", self.wanted, self.description)
     }
 }
 
@@ -67,6 +69,7 @@ impl Keys {
         table.notes.add_switch("use_top_k_dynamic_filtering", table.settings.use_top_k_dynamic_filtering, &ordered_by);
         Ok(Self {
             is_lazy: top_n.is_lazy,
+            with_ties: top_n.with_ties,
             formulas,
             converter: RowConverter::new(fields)?,
             leading,
@@ -91,14 +94,18 @@ impl Keys {
         let cut = |best: &mut Vec<(_, usize)>| {
             let (_, (last, _), _) = best.select_nth_unstable(self.wanted - 1);
             let last = *last;
-            best.truncate(self.wanted);
+            if self.with_ties {
+                best.retain(|(key, _)| *key <= last)
+            } else {
+                best.truncate(self.wanted)
+            }
             last
         };
         for (row, key) in keys.iter().map(|key| key.data()).enumerate() {
             if to_beat.is_none_or(|to_beat| key < to_beat) {
                 best.push((key, row));
                 // Each cut raises the bar, so most rows cost one comparison.
-                to_beat = if best.len() / 2 > self.wanted { Some(cut(&mut best)) } else { to_beat };
+                to_beat = if best.len() / 2 > self.wanted && !self.with_ties { Some(cut(&mut best)) } else { to_beat };
             }
         }
         if best.len() > self.wanted {
@@ -155,23 +162,24 @@ impl Found {
 #[derive(Default)]
 pub struct Winners {
     found: Vec<Found>,
-    /// The key of the last winner, once there are enough.
+    /// Once there are enough winners, only a row with a lesser key than this can be one.
     pub to_beat: Option<Arc<Key>>,
 }
 
 impl Winners {
-    pub fn add(&mut self, found: Found, wanted: usize) -> Result<()> {
+    pub fn add(&mut self, found: Found, keys: &Keys) -> Result<()> {
         self.found.push(found);
         // Settling costs as much as there are winners, so it waits for as many challengers.
-        if self.found.iter().map(Found::len).sum::<usize>() / 2 >= wanted { self.settle(wanted) } else { Ok(()) }
+        let winners = keys.wanted.max(self.found[0].len());
+        if self.found.iter().map(Found::len).sum::<usize>() / 2 >= winners { self.settle(keys) } else { Ok(()) }
     }
 
     pub fn memory_bytes(&self) -> usize {
         self.found.iter().flat_map(|found| &found.0).map(|column| column.get_array_memory_size()).sum()
     }
 
-    /// Keeps only the best `wanted` rows, in order.
-    pub fn settle(&mut self, wanted: usize) -> Result<()> {
+    /// Keeps only the winners, in order.
+    pub fn settle(&mut self, keys: &Keys) -> Result<()> {
         let Some(first) = self.found.first() else { return Ok(()) };
         let rows = self
             .found
@@ -180,8 +188,11 @@ impl Winners {
             .flat_map(|(index, found)| (0..found.len()).map(move |row| (found.key(row), index, row)));
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|(key, ..)| *key);
-        rows.truncate(wanted);
-        self.to_beat = rows.last().filter(|_| rows.len() == wanted).map(|(key, ..)| Arc::new(key.to_vec()));
+        if let Some((last, ..)) = rows.get(keys.wanted - 1).copied() {
+            rows.truncate(if keys.with_ties { rows.partition_point(|(key, ..)| *key <= last) } else { keys.wanted });
+            // One more byte makes the least key that is greater.
+            self.to_beat = Some(Arc::new([last, if keys.with_ties { &[0] } else { &[] }].concat()));
+        }
         let rows: Vec<_> = rows.into_iter().map(|(_, index, row)| (index, row)).collect();
         let column =
             |column: usize| interleave(&self.found.iter().map(|found| &*found.0[column]).collect::<Vec<_>>(), &rows);

@@ -4,9 +4,10 @@
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use eddyline_api::{Error, Result};
+use serde_json::{Map, Value};
 
 use super::tokens::{keyword, last_of};
-use crate::markers::{LIMIT_BY, WITH_TIES};
+use crate::markers::{self, LIMIT_BY, WITH_TIES};
 
 /// A clause that was recognized.
 struct Clause {
@@ -18,7 +19,7 @@ struct Clause {
     end: usize,
 }
 
-pub fn mark(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
+pub fn mark(tokens: &mut Vec<TokenWithSpan>, params: &Map<String, Value>) -> Result<()> {
     let mut position = 0;
     while position < tokens.len() {
         if let Some(clause) = (Cursor { tokens, position }).clause() {
@@ -27,13 +28,17 @@ pub fn mark(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
             if clause.marker == WITH_TIES && !is_sorted {
                 return Err(Error::invalid_query("WITH TIES needs an ORDER BY"));
             }
+            if keys.iter().any(|token| keyword(token) == Keyword::SELECT) {
+                return Err(Error::invalid_query("LIMIT BY takes no subquery; select it under a name first"));
+            }
             let lead = if is_sorted {
                 vec![Token::Comma]
             } else {
                 vec![Token::make_keyword("ORDER"), Token::make_keyword("BY")]
             };
-            let call =
-                [Token::make_word(clause.marker, None), Token::LParen, clause.count, Token::Comma, clause.offset];
+            let bounds =
+                markers::bounds_text(whole_number(&clause.count, params)?, whole_number(&clause.offset, params)?);
+            let call = [Token::make_word(clause.marker, None), Token::LParen, Token::SingleQuotedString(bounds)];
             let start = lead.into_iter().chain(call).chain((clause.marker == LIMIT_BY).then_some(Token::Comma));
             let mut marked: Vec<_> = start.map(TokenWithSpan::wrap).chain(keys.iter().cloned()).collect();
             marked.push(TokenWithSpan::wrap(Token::RParen));
@@ -42,6 +47,15 @@ pub fn mark(tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
         position += 1;
     }
     Ok(())
+}
+
+fn whole_number(token: &Token, params: &Map<String, Value>) -> Result<u64> {
+    let text = token.to_string();
+    let number = text.strip_prefix('$').map_or_else(|| text.parse().ok(), |name| params.get(name)?.as_i64());
+    let number = number.and_then(|number| u64::try_from(number).ok());
+    number.ok_or_else(|| {
+        Error::invalid_query(format!("LIMIT and OFFSET take a whole number, 0 or more, which {text} is not"))
+    })
 }
 
 struct Cursor<'a> {

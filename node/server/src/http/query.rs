@@ -51,6 +51,8 @@ pub async fn run(call: Call) -> Result<Response> {
         text if text.trim_start_matches('\u{feff}').trim_start().starts_with('{') => from_json(&body)?,
         text => QueryRequest::from(text),
     };
+    let slot = request.changes_rows().then(|| call.node.change_slots.try_acquire()).transpose();
+    let _slot = slot.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
     // Objects that were collected under a node that was paused look like damage. Real damage shows again.
     match answer(&call, &request).await {
         Err(error) if error.code == ErrorCode::DataDamaged => answer(&call, &request).await,

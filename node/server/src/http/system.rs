@@ -57,7 +57,7 @@ pub async fn cluster(call: Call) -> Result<Response> {
         streams,
     };
     let nodes = catalog.live_servers(call.node.membership.timeout).await?.into_iter().map(describe).collect();
-    let (backlog_bytes, age) = catalog.conversion_backlog().await?;
+    let (backlog_bytes, age) = catalog.total_backlog().await?;
     json(ClusterInfo { nodes, backlog_bytes, backlog_age_seconds: age.as_secs() })
 }
 

@@ -2,11 +2,9 @@ use std::fmt::Write;
 
 use serde_json::json;
 
-use crate::server::{Server, spec, wait_until};
+use crate::server::{Server, all_off, spec, wait_until};
 
 const EAGER: &str = "query_plan_optimize_lazy_materialization = 0";
-const ALL_OFF: &str = "query_plan_optimize_lazy_materialization = 0, use_primary_key = 0, use_skip_indexes = 0, \
-                       optimize_move_to_prewhere = 0, use_top_k_dynamic_filtering = 0";
 
 /// 30,000 rows in a file sorted by `id`, and a few more in the log.
 async fn wide_table() -> Server {
@@ -36,14 +34,12 @@ async fn each_layer_reads_a_tenth_of_the_bytes_for_the_same_rows() {
         ("SELECT body FROM t WHERE tag = 't1' ORDER BY x, id LIMIT 3 OFFSET 5000", EAGER),
         ("SELECT upper(body) FROM t ORDER BY votes * -2, id LIMIT 3", EAGER),
         ("SELECT id, body FROM t UNION ALL SELECT -id, body FROM t ORDER BY id LIMIT 3", EAGER),
-        ("SELECT body FROM t WHERE id % 10000 = 1 ORDER BY id", "optimize_move_to_prewhere = 0"),
+        (
+            "SELECT body FROM t WHERE id % 10000 = 1 ORDER BY id",
+            "optimize_move_to_prewhere = 0, use_query_condition_cache = 0",
+        ),
     ] {
-        let (on, off) = (
-            server.client.query(sql).await.unwrap(),
-            server.client.query(format!("{sql} SETTINGS {off}").as_str()).await.unwrap(),
-        );
-        assert!(!on.rows.is_empty() && on.rows == off.rows, "{sql}");
-        assert!(on.stats.bytes_read * 10 < off.stats.bytes_read, "{sql}: {:?} against {:?}", on.stats, off.stats);
+        server.assert_reads_a_tenth(sql, off).await;
     }
     for (sql, switch) in [
         ("SELECT * FROM t WHERE id = 77", "use_primary_key"),
@@ -51,7 +47,13 @@ async fn each_layer_reads_a_tenth_of_the_bytes_for_the_same_rows() {
         ("SELECT * FROM t ORDER BY id DESC LIMIT 30", "use_top_k_dynamic_filtering"),
     ] {
         let rows_read = async |value: u8| {
-            server.client.query(format!("{sql} SETTINGS {switch} = {value}").as_str()).await.unwrap().stats.rows_read
+            server
+                .client
+                .query(format!("{sql} SETTINGS {switch} = {value}, use_query_condition_cache = 0").as_str())
+                .await
+                .unwrap()
+                .stats
+                .rows_read
         };
         assert!(rows_read(1).await < 10_000 && rows_read(0).await == 30_020, "{sql}");
     }
@@ -78,7 +80,7 @@ async fn random_top_n_queries_agree_with_all_optimizations_off() {
             "SELECT id, tag, votes, x FROM t WHERE {filter} ORDER BY {key}, id + 0 LIMIT {limit} OFFSET {offset}"
         );
         assert!(server.explain(&sql).await.contains("TopNScan"), "{sql}");
-        assert!(server.rows(&sql).await == server.rows(&format!("{sql} SETTINGS {ALL_OFF}")).await, "{sql}");
+        assert!(server.rows(&sql).await == server.rows(&format!("{sql} SETTINGS {}", all_off())).await, "{sql}");
     }
 }
 

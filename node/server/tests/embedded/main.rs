@@ -2,10 +2,18 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod access;
+mod changes;
+mod differential;
 mod http;
+mod keys;
+mod layers;
 mod lazy;
+mod model;
 mod queries;
+mod reads;
 mod server;
+mod shapes;
 mod streams;
+mod system;
 mod tables;
 mod verify;

@@ -86,6 +86,53 @@ async fn top_n_keeps_filters_offsets_aliases_and_unions() {
 }
 
 #[tokio::test]
+async fn ties_and_groups_take_the_rows_that_they_name() {
+    let queries = [
+        ("SELECT k, wide FROM {t} ORDER BY k LIMIT 2 WITH TIES", json!([1, 2, 2])),
+        ("SELECT k, wide FROM {t} ORDER BY k FETCH FIRST ROW WITH TIES", json!([1])),
+        ("SELECT k, wide FROM {t} ORDER BY k DESC LIMIT 1 OFFSET 1 WITH TIES", json!([2, 2])),
+        ("SELECT k, wide FROM {t} ORDER BY k LIMIT 0 OFFSET 2 WITH TIES", json!([])),
+        ("SELECT wide FROM {t} ORDER BY wide DESC LIMIT 1 BY k", json!(["d", "c", "a"])),
+        ("SELECT wide FROM {t} ORDER BY wide LIMIT 1 OFFSET 1 BY k", json!(["c"])),
+        ("SELECT wide, k % 2 AS odd FROM {t} ORDER BY wide LIMIT 2 BY odd LIMIT 3", json!(["a", "b", "c"])),
+        ("SELECT count(*) FROM (SELECT * FROM {t} LIMIT 1 BY k)", json!([3])),
+        ("SELECT DISTINCT ON (k) wide FROM {t} ORDER BY k, wide DESC", json!(["a", "c", "d"])),
+    ];
+    check("k int32", &["k,wide\n1,a\n2,b\n", "k,wide\n2,c\n3,d\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn a_key_that_is_constant_in_each_branch_breaks_ties_between_them() {
+    let branches = (0..8).rev().map(|branch| format!("SELECT *, {branch} AS branch FROM {{t}}")).collect::<Vec<_>>();
+    let sql = format!("SELECT branch, wide FROM ({}) ORDER BY k, branch LIMIT 1", branches.join(" UNION ALL "));
+    check("k int32", &["k\n1\n", "k\n2\n"], &[(sql.as_str(), json!([0]))]).await;
+}
+
+#[tokio::test]
+async fn a_top_n_bound_does_not_poison_the_condition_cache() {
+    let queries = [
+        ("SELECT k, wide FROM {t} WHERE tag = 'x' ORDER BY k LIMIT 1", json!([1])),
+        ("SELECT k FROM {t} WHERE tag = 'x' AND k > 1 LIMIT 1", json!([2])),
+        ("SELECT count(*) FROM {t} WHERE tag = 'x'", json!([2])),
+    ];
+    check("k int32; tag string", &["k,tag\n1,x\n", "k,tag\n2,x\n"], &queries).await;
+}
+
+#[tokio::test]
+async fn a_join_fetches_each_side_from_its_own_rows() {
+    const JOIN: &str = "FROM {t} a LEFT JOIN {t} b ON a.k = b.parent WHERE a.k < 3 ORDER BY a.k, b.k LIMIT 9";
+    let lazily = |first: &str| format!("SELECT {first}, a.wide, a.v, a.w, b.wide, b.v, b.w {JOIN}");
+    let [left, right, padded] = ["a.v", "b.v", "coalesce(b.w, 'none')"].map(lazily);
+    let queries = [
+        (left.as_str(), json!(["v1", "v2", "v2", "v2"])),
+        (right.as_str(), json!([null, "v3", "v4", "v5"])),
+        (padded.as_str(), json!(["none", "w3", "w4", "w5"])),
+    ];
+    let rows = ["k,parent,v,w\n1,,v1,w1\n3,2,v3,w3\n", "k,parent,v,w\n2,,v2,w2\n4,2,v4,w4\n5,2,v5,w5\n"];
+    check("k int32; parent int32; v string; w string", &rows, &queries).await;
+}
+
+#[tokio::test]
 async fn zones_do_not_hide_a_row_whose_negation_wraps() {
     check("k int8", &["k\n-5\n-128\n"], &[("SELECT k FROM {t} WHERE -k < 0", json!([-128]))]).await;
 }

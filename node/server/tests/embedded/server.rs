@@ -50,8 +50,42 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: ErrorCode, wor
     assert!(error.code == code && error.message.contains(words), "{error:?}");
 }
 
+/// Every optimization that has a switch.
+pub const SWITCHES: [&str; 7] = [
+    "query_plan_optimize_lazy_materialization",
+    "query_plan_optimize_lazy_final",
+    "use_primary_key",
+    "use_skip_indexes",
+    "optimize_move_to_prewhere",
+    "use_query_condition_cache",
+    "use_top_k_dynamic_filtering",
+];
+
+pub fn all_off() -> String {
+    SWITCHES.map(|switch| format!("{switch} = 0")).join(", ")
+}
+
+/// `spec(columns)` with the keys of `options`.
+pub fn spec_with(columns: &str, options: Value) -> Value {
+    let mut spec = spec(columns);
+    options.as_object().unwrap().iter().for_each(|(key, value)| spec[key] = value.clone());
+    spec
+}
+
+/// A number from the environment, for a longer run than usual.
+pub fn number_from(variable: &str, usual: u64) -> u64 {
+    std::env::var(variable).map_or(usual, |number| number.parse().unwrap())
+}
+
+/// Text that does not compress below half its `length`.
+pub fn noise(random: &mut fastrand::Rng, length: usize) -> String {
+    (0..length / 32).map(|_| format!("{:032x}", random.u128(..))).collect()
+}
+
 pub fn command(directory: &TempDir, flags: &[impl AsRef<str>]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_eddyline"));
+    // Long runs use a release build.
+    let mut command =
+        Command::new(std::env::var_os("EDDYLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_eddyline").into()));
     command.env_clear().current_dir(directory).env("EDDYLINE_LISTEN", "127.0.0.1:0");
     command.arg("serve").args(flags.iter().map(AsRef::as_ref));
     command
@@ -141,6 +175,36 @@ impl Server {
     /// The values of the first column.
     pub async fn column(&self, sql: &str) -> Value {
         self.rows(sql).await.as_array().unwrap().iter().map(|row| row[0].clone()).collect()
+    }
+
+    /// Runs a DELETE or an UPDATE, and returns how many rows it changed.
+    pub async fn change(&self, sql: &str) -> u64 {
+        self.column(sql).await[0].as_u64().unwrap()
+    }
+
+    /// Moves the table's logs to files, and neither settles nor merges those.
+    pub async fn convert(&self, table: &str) {
+        assert_eq!(self.change(&format!("DELETE FROM {table} WHERE false")).await, 0);
+    }
+
+    pub async fn assert_intact(&self, table: &str) {
+        assert_eq!(self.client.verify(table).await.unwrap().problems, [""; 0]);
+    }
+
+    /// The sum of the series whose name and labels hold all these words.
+    pub async fn metric(&self, words: &[&str]) -> f64 {
+        let text = self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
+        let series = text.lines().filter(|line| !line.starts_with('#') && words.iter().all(|word| line.contains(word)));
+        series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+    }
+
+    /// Checks that `sql` gives some rows, and the same with the settings `off`, for ten times the bytes or more.
+    pub async fn assert_reads_a_tenth(&self, sql: &str, off: &str) {
+        let joint = if sql.contains("SETTINGS") { "," } else { " SETTINGS" };
+        let on = self.client.query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));
+        let off = self.client.query(format!("{sql}{joint} {off}").as_str()).await.unwrap();
+        assert!(!on.rows.is_empty() && on.rows == off.rows, "{sql}");
+        assert!(on.stats.bytes_read * 10 <= off.stats.bytes_read, "{sql}: {:?} against {:?}", on.stats, off.stats);
     }
 
     pub async fn explain(&self, sql: &str) -> String {

@@ -26,6 +26,10 @@ impl KeySet {
         Ok(Self { keys, first_column, converter })
     }
 
+    pub fn count(&self) -> usize {
+        self.keys.len()
+    }
+
     pub(super) fn contains(&self, key: &[u8]) -> bool {
         self.keys.binary_search_by(|known| (**known).cmp(key)).is_ok()
     }

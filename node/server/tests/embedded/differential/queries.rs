@@ -1,0 +1,291 @@
+//! Random queries of each shape. Each has one right answer: where rows tie, `id` or nothing that is selected decides.
+
+use fastrand::Rng;
+
+use super::tables::TABLES;
+
+pub struct Query {
+    pub sql: String,
+    pub is_ordered: bool,
+}
+
+pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
+    Generator::top_n,
+    Generator::tied_top_n,
+    Generator::union_of_top_n,
+    Generator::top_n_of_union,
+    Generator::join,
+    Generator::join_with_limit,
+    Generator::join_of_joins,
+    Generator::limit_by,
+    Generator::ranks,
+    Generator::distinct_on,
+    Generator::with_ties,
+    Generator::nested,
+    Generator::filtered,
+];
+
+/// `@` stands for the table's alias.
+const KEYS: [&str; 22] = [
+    "@id",
+    "@small",
+    "@medium",
+    "@byte",
+    "@word",
+    "@count",
+    "@big",
+    "@ratio",
+    "@x",
+    "@price",
+    "@flag",
+    "@tag",
+    "@long",
+    "@raw",
+    "@day",
+    "@at",
+    "@added",
+    "@id % 7",
+    "@x + 0.125",
+    "length(@tag)",
+    "@pair['n']",
+    "json_get_int(@doc, 'n')",
+];
+const CONDITIONS: u8 = 18;
+const GROUPS: [&str; 6] = ["@tag", "@byte", "@flag", "@added", "@count", "@id % 3"];
+const PAYLOADS: [&str; 14] = [
+    "@long",
+    "@doc",
+    "@list",
+    "@pair",
+    "@raw",
+    "@x",
+    "@price",
+    "@at",
+    "@added",
+    "@tag",
+    "@small",
+    "upper(@body)",
+    "coalesce(@tag, 'none')",
+    "@body || @tag",
+];
+
+pub struct Generator {
+    random: Rng,
+    /// Few, so that they repeat and meet the condition cache.
+    filters: Vec<String>,
+}
+
+fn ordered(sql: String) -> Query {
+    Query { sql, is_ordered: true }
+}
+
+fn unordered(sql: String) -> Query {
+    Query { sql, is_ordered: false }
+}
+
+impl Generator {
+    pub fn new(random: Rng) -> Self {
+        let mut generator = Self { random, filters: Vec::new() };
+        for kind in 0..CONDITIONS {
+            let [alone, first, second] =
+                [kind, kind, generator.random.u8(..CONDITIONS)].map(|kind| generator.condition(kind));
+            let joint = generator.pick(&["AND", "OR", "AND NOT", "OR NULL AND"]);
+            generator.filters.extend([alone, format!("({first}) {joint} ({second})")]);
+        }
+        generator
+    }
+
+    fn pick(&mut self, choices: &[&'static str]) -> &'static str {
+        choices[self.random.usize(..choices.len())]
+    }
+
+    fn condition(&mut self, kind: u8) -> String {
+        let (op, n) = (self.pick(&["=", "<", "<=", ">", ">=", "<>"]), self.random.u32(..300));
+        match kind {
+            0 => format!("@id {op} {n}"),
+            1 => format!("@id BETWEEN {n} AND {}", n * 9),
+            2 => format!("@link IN ({n}, {}, NULL)", n + 1),
+            3 => format!("@link = {n} OR @link = 5"),
+            4 => format!("@x {op} {}", self.pick(&["0", "49.5", "-50", "CAST('NaN' AS DOUBLE)"])),
+            5 => format!("@ratio {op} {}", n % 50),
+            6 => format!("@tag {op} '{}'", self.pick(&["", "a", "é", "c"])),
+            7 => format!("@long {op} '{}{n}'", "z".repeat(60)),
+            8 => format!("{} IS {} NULL", self.pick(&KEYS), self.pick(&["", "NOT"])),
+            9 => format!("@added {op} 7"),
+            10 => format!("@day {op} '20{:02}-01-01'", n % 20),
+            11 => format!("@at {op} to_timestamp_seconds({})", 1_700_000_000 + n),
+            12 => format!("@price {op} {}.5", n % 50),
+            13 => format!("@id % 997 = {}", n % 50),
+            14 => format!("@small {op} {} AND @flag", n % 140),
+            15 => format!("@body LIKE '{}%'", n % 30),
+            16 => format!("@medium {op} {}", n % 40),
+            _ => format!("@byte NOT IN (1, {}) AND @big > 18446744073709551560", n % 4),
+        }
+    }
+
+    fn filter(&mut self, alias: &str) -> String {
+        let filter =
+            if self.random.u8(..4) == 0 { "true" } else { &self.filters[self.random.usize(..self.filters.len())] };
+        format!("({})", filter.replace('@', alias))
+    }
+
+    /// A table with its filter.
+    fn source(&mut self) -> String {
+        let (table, filter) = (self.pick(&TABLES), self.filter(""));
+        match self.random.u8(..6) {
+            0 => format!("{table} PREWHERE {filter} WHERE {}", self.filter("")),
+            _ => format!("{table} WHERE {filter}"),
+        }
+    }
+
+    fn direction(&mut self) -> String {
+        format!("{} {}", self.pick(&["ASC", "DESC"]), self.pick(&["", "", "NULLS FIRST"]))
+    }
+
+    fn keys(&mut self, alias: &str) -> String {
+        let keys =
+            (0..self.random.u8(1..3)).map(|_| format!("{} {}", self.pick(&KEYS).replace('@', alias), self.direction()));
+        keys.collect::<Vec<_>>().join(", ")
+    }
+
+    /// `body` and a few more, under names that start with `prefix`.
+    fn payload(&mut self, alias: &str, prefix: &str) -> String {
+        let more = (0..self.random.u8(1..5))
+            .map(|number| format!(", {} AS {prefix}{number}", self.pick(&PAYLOADS).replace('@', alias)));
+        format!("{alias}body AS {prefix}body{}", more.collect::<String>())
+    }
+
+    fn limit(&mut self) -> String {
+        format!("LIMIT {} OFFSET {}", self.pick(&["1", "3", "10", "60"]), self.pick(&["0", "0", "0", "2", "90"]))
+    }
+
+    fn join_kind(&mut self) -> &'static str {
+        self.pick(&["JOIN", "JOIN", "LEFT JOIN", "RIGHT JOIN", "FULL JOIN"])
+    }
+
+    fn top_n(&mut self) -> Query {
+        let columns = if self.random.u8(..4) == 0 { "*".to_owned() } else { self.payload("", "p") };
+        ordered(format!("SELECT {columns} FROM {} ORDER BY {}, id + 0 {}", self.source(), self.keys(""), self.limit()))
+    }
+
+    /// Any of the tied rows may come, but each must be whole.
+    fn tied_top_n(&mut self) -> Query {
+        let key = self.pick(&KEYS).replace('@', "");
+        let columns = format!("{key} AS k, starts_with(body, id || ':') AS whole");
+        ordered(format!("SELECT {columns} FROM {} ORDER BY k {} {}", self.source(), self.direction(), self.limit()))
+    }
+
+    fn union_of_top_n(&mut self) -> Query {
+        let columns = self.payload("", "p");
+        let [left, right] = [(); 2].map(|()| {
+            format!("SELECT {columns} FROM {} ORDER BY {}, id + 0 {}", self.source(), self.keys(""), self.limit())
+        });
+        unordered(format!("({left}) UNION ALL ({right})"))
+    }
+
+    fn top_n_of_union(&mut self) -> Query {
+        let branch = |number| {
+            format!(
+                "SELECT * EXCEPT (raw), {} AS raw, {number} AS branch FROM {}",
+                self.pick(&["raw", "raw", "raw", "X'00'"]),
+                self.source()
+            )
+        };
+        let union = (0..3).map(branch).collect::<Vec<_>>()[self.random.usize(..2)..].join(" UNION ALL ");
+        ordered(format!(
+            "SELECT {} FROM ({union}) ORDER BY {}, id + 0, branch {}",
+            self.payload("", "p"),
+            self.keys(""),
+            self.limit()
+        ))
+    }
+
+    fn joined(&mut self) -> String {
+        let columns = format!("a.id AS aid, b.id AS bid, {}, {}", self.payload("a.", "a"), self.payload("b.", "b"));
+        let (left, kind, right) = (self.pick(&TABLES), self.join_kind(), self.pick(&TABLES));
+        let on = format!("a.link = b.id{}", self.pick(&["", "", " AND a.byte <> b.byte"]));
+        let side = self.pick(&["a.", "b."]);
+        format!("SELECT {columns} FROM {left} a {kind} {right} b ON {on} WHERE {}", self.filter(side))
+    }
+
+    fn join(&mut self) -> Query {
+        let side = self.pick(&["a.", "b."]);
+        ordered(format!("{} ORDER BY {}, a.id + 0, b.id + 0 {}", self.joined(), self.keys(side), self.limit()))
+    }
+
+    /// The LIMIT is never reached, since any rows would do.
+    fn join_with_limit(&mut self) -> Query {
+        unordered(format!("{} AND (a.id + b.id) % 41 = 0 LIMIT 1000", self.joined()))
+    }
+
+    fn join_of_joins(&mut self) -> Query {
+        let columns = format!("c.id, {}, {}", self.payload("a.", "a"), self.payload("b.", "b"));
+        let ([a, b, c], kind) = ([(); 3].map(|()| self.pick(&TABLES)), self.join_kind());
+        let filter = format!("c.id % 31 = 0 AND {}", self.filter("c."));
+        unordered(format!(
+            "SELECT {columns} FROM {a} a {kind} {b} b ON a.link = b.id JOIN {c} c ON c.id = a.id WHERE {filter}"
+        ))
+    }
+
+    fn limit_by(&mut self) -> Query {
+        let (count, group) = (self.pick(&["1", "2", "2 OFFSET 1"]), self.pick(&GROUPS).replace('@', ""));
+        let outer = if self.random.bool() { self.limit() } else { String::new() };
+        ordered(format!(
+            "SELECT {} FROM {} ORDER BY {}, id + 0 LIMIT {count} BY {group} {outer}",
+            self.payload("", "p"),
+            self.source(),
+            self.keys("")
+        ))
+    }
+
+    fn ranks(&mut self) -> Query {
+        let (function, group) = (self.pick(&["row_number", "rank", "dense_rank"]), self.pick(&GROUPS).replace('@', ""));
+        let window = format!("{function}() OVER (PARTITION BY {group} ORDER BY {}, id + 0)", self.keys(""));
+        let ranked = format!("SELECT {}, {window} AS n FROM {}", self.payload("", "p"), self.source());
+        unordered(format!("SELECT * FROM ({ranked}) WHERE n {}", self.pick(&["<= 2", "= 1", "< 4", "BETWEEN 2 AND 3"])))
+    }
+
+    fn distinct_on(&mut self) -> Query {
+        let group = self.pick(&GROUPS[..5]).replace('@', "");
+        ordered(format!(
+            "SELECT DISTINCT ON ({group}) {} FROM {} ORDER BY {group}, {}, id + 0",
+            self.payload("", "p"),
+            self.source(),
+            self.keys("")
+        ))
+    }
+
+    fn with_ties(&mut self) -> Query {
+        let keys = format!("{}, count % 16", self.keys(""));
+        unordered(format!(
+            "SELECT {} FROM {} ORDER BY {keys} LIMIT {} WITH TIES",
+            self.payload("", "p"),
+            self.source(),
+            self.pick(&["1", "4", "20"])
+        ))
+    }
+
+    fn nested(&mut self) -> Query {
+        let inner = format!("SELECT * FROM {} ORDER BY {}, id + 0 LIMIT 40", self.source(), self.keys(""));
+        let (columns, keys) = (self.payload("", "p"), self.keys(""));
+        ordered(match self.random.u8(..3) {
+            0 => format!("SELECT {columns} FROM ({inner}) WHERE {} ORDER BY {keys}, id + 0 LIMIT 5", self.filter("")),
+            1 => format!("SELECT id, unnest(list) AS element, body FROM ({inner}) ORDER BY element, id LIMIT 5"),
+            _ => {
+                let (table, not) = (self.pick(&TABLES), self.pick(&["", "NOT"]));
+                format!(
+                    "SELECT {columns} FROM {table} WHERE id {not} IN (SELECT id FROM ({inner})) ORDER BY {keys}, id + 0 LIMIT 5"
+                )
+            }
+        })
+    }
+
+    fn filtered(&mut self) -> Query {
+        let (source, group) = (self.source(), self.pick(&GROUPS).replace('@', ""));
+        unordered(match self.random.u8(..4) {
+            0 => format!("SELECT count(*) FROM {source}"),
+            1 => format!("SELECT body FROM {source} ORDER BY id LIMIT 20"),
+            _ => format!("SELECT {group}, count(*), sum(id), min(body), max(x), count(added) FROM {source} GROUP BY 1"),
+        })
+    }
+}
