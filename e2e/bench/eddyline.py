@@ -59,13 +59,17 @@ class Client:
         return Answer(rows, seconds, reply["stats"]["bytesRead"])
 
 
-def load_reviews(binary: Path, node: Node, reviews: Path) -> Load:
-    """Creates the table `reviews` from the file, and returns once its rows are in merged Parquet files."""
-    start = time.perf_counter()
-    command = [str(binary), "load", "--url", node.url, "--create", "reviews", str(reviews)]
+def load(binary: Path, node: Node, *arguments: str) -> None:
+    command = [str(binary), "load", "--url", node.url, *arguments]
     # Its output goes to standard error, since standard output is the report.
     if status := subprocess.run(command, env=child_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise BenchmarkError(f"eddyline load exited with status {status}; the server's log is {node.log_path}")
+
+
+def load_reviews(binary: Path, node: Node, reviews: Path) -> Load:
+    """Creates the table `reviews` from the file, and returns once its rows are in merged Parquet files."""
+    start = time.perf_counter()
+    load(binary, node, "--create", "reviews", str(reviews))
     loaded = time.perf_counter()
     with closing(Client(node.url)) as client:
         client.request("POST", "/v1/tables/reviews/optimize")

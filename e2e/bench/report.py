@@ -1,5 +1,6 @@
 """The targets, and the figures as Markdown."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -21,7 +22,7 @@ class Target:
 def targets(load: Load, top_3: Comparison) -> list[Target]:
     peak_bytes = load.peak_resident_bytes
     return [
-        Target("The top 3 reads under 1 MB", _megabytes(top_3.bytes_read), top_3.bytes_read < MB),
+        Target("The top 3 reads under 1 MB", megabytes(top_3.bytes_read), top_3.bytes_read < MB),
         Target("The top 3 is at least 3 times faster than ClickHouse", f"{top_3.speed_up:.2f}x", top_3.speed_up >= 3),
         Target("The server stays under 1 GiB while loading", f"{peak_bytes / MIB:,.0f} MiB", peak_bytes < 1_024 * MIB),
     ]
@@ -36,15 +37,15 @@ def timings(comparisons: Iterable[Comparison]) -> str:
             _milliseconds(each.seconds),
             _milliseconds(each.clickhouse_seconds),
             f"{each.speed_up:.2f}x",
-            _megabytes(each.bytes_read),
+            megabytes(each.bytes_read),
             _milliseconds(each.eager_seconds),
             f"{each.eager_seconds / each.seconds:.2f}x",
-            _megabytes(each.eager_bytes_read),
+            megabytes(each.eager_bytes_read),
         ]
         for each in comparisons
     )
     return (
-        f"`{QUERY.format(limit='n')}`\n\n{_table(header, rows, '--:')}\n\n"
+        f"`{QUERY.format(limit='n')}`\n\n{table(header, rows, '--:')}\n\n"
         "Medians of warm, interleaved runs: Eddyline over HTTP, ClickHouse in process, both returning JSON.\n"
         f"Eager is one run of Eddyline with `{EAGER}`.\n"
         "The answers agree, up to ties."
@@ -53,7 +54,7 @@ def timings(comparisons: Iterable[Comparison]) -> str:
 
 def verdicts(checked: Iterable[Target]) -> str:
     rows = ([target.claim, target.measured, "met" if target.met else "**missed**"] for target in checked)
-    return _table(["Target", "Measured", "Result"], rows, "---")
+    return table(["Target", "Measured", "Result"], rows, "---")
 
 
 def conditions(load: Load, clickhouse_bytes: int, versions: Iterable[str]) -> str:
@@ -65,7 +66,11 @@ def conditions(load: Load, clickhouse_bytes: int, versions: Iterable[str]) -> st
     )
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]], rule: str) -> str:
+def progress(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], rule: str) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, [rule] * len(header), *rows))
 
 
@@ -73,5 +78,5 @@ def _milliseconds(seconds: float) -> str:
     return f"{seconds * 1_000:,.1f} ms"
 
 
-def _megabytes(size: int) -> str:
+def megabytes(size: float) -> str:
     return f"{size / MB:,.3f} MB"

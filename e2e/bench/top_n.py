@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from bench import clickhouse, eddyline, report, reviews
 from bench.answers import BenchmarkError
 from bench.comparison import Comparison, compare
+from bench.report import progress
 from harness.node import Node, StartError
 
 # Short queries are the noisiest, and the cheapest to repeat.
@@ -66,10 +67,6 @@ def run(binary: Path, work_dir: Path, reviews_file: Path) -> bool:
     targets = report.targets(load, comparisons[3])
     print(report.timings(comparisons.values()), report.verdicts(targets), conditions, sep="\n\n")
     return all(target.met for target in targets)
-
-
-def progress(message: str) -> None:
-    print(message, file=sys.stderr)
 
 
 def main() -> int:
