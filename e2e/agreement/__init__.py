@@ -1,0 +1,1 @@
+"""Seeded random tables and queries, on which Eddyline must give the answers that DuckDB gives."""
