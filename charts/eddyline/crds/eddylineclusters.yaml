@@ -346,7 +346,7 @@ spec:
                     description: The largest LIMIT that is served lazily; 0 means any.
                   query_plan_optimize_lazy_final:
                     type: boolean
-                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared.
+                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared. A condition on the key alone does so anyway, under `use_primary_key`.
                   max_rows_for_lazy_final:
                     type: integer
                     minimum: 0
@@ -373,6 +373,15 @@ spec:
                   use_skip_indexes:
                     type: boolean
                     description: Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
+                  optimize_use_projections:
+                    type: boolean
+                    description: Filters and Top-N queries find their rows through `projections`.
+                  allow_experimental_json_lazy_type_hints:
+                    type: boolean
+                    description: A hinted path is read from its own column, in the files that have one.
+                  allow_experimental_text_index_lazy_apply:
+                    type: boolean
+                    description: A search for several words decodes a common word's rows only where the rarer words occur.
                   optimize_move_to_prewhere:
                     type: boolean
                     description: A scan reads a filter's columns first, and the other columns for the matching rows only.
@@ -382,6 +391,13 @@ spec:
                   use_top_k_dynamic_filtering:
                     type: boolean
                     description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
+                  use_distributed_queries:
+                    type: boolean
+                    description: Large scans, and the joins and aggregates above them, spread over the stream servers.
+                  min_rows_for_distributed_query:
+                    type: integer
+                    minimum: 0
+                    description: A scan is large if this many rows are left after skipping files and row groups.
                   max_memory_usage:
                     type: integer
                     minimum: 0

@@ -16,8 +16,8 @@ pub use access::{Rights, Token};
 pub use error::{Error, ErrorCode, Result, RowError, from_json};
 pub use settings::{SettingOverrides, Settings, config_revision};
 pub use spec::{
-    BadRows, CHANGE_TYPE, ColumnSpec, Encryption, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS, Retention,
-    TableSpec, UnknownFields, check_stream_name, check_table_name, fold_case,
+    BadRows, CHANGE_TYPE, ColumnSpec, Encryption, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS, Projection,
+    Retention, TableSpec, UnknownFields, check_stream_name, check_table_name, fold_case,
 };
 pub use types::ColumnType;
 pub use units::{Period, Size, parse_bytes};

@@ -95,6 +95,7 @@ settings! {
     /// The largest LIMIT that is served lazily; 0 means any.
     query_plan_max_limit_for_lazy_materialization: u64 = 10_000;
     /// A filter on a table with a primary key collects the matching keys, and only their versions are compared.
+    /// A condition on the key alone does so anyway, under `use_primary_key`.
     query_plan_optimize_lazy_final: bool = false;
     /// With more matching keys than this, all versions are compared.
     max_rows_for_lazy_final: u64 = 10_000_000;
@@ -110,12 +111,22 @@ settings! {
     use_primary_key: bool = true;
     /// Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
     use_skip_indexes: bool = true;
+    /// Filters and Top-N queries find their rows through `projections`.
+    optimize_use_projections: bool = true;
+    /// A hinted path is read from its own column, in the files that have one.
+    allow_experimental_json_lazy_type_hints: bool = true;
+    /// A search for several words decodes a common word's rows only where the rarer words occur.
+    allow_experimental_text_index_lazy_apply: bool = true;
     /// A scan reads a filter's columns first, and the other columns for the matching rows only.
     optimize_move_to_prewhere: bool = true;
     /// A node remembers the pages in which a filter matched nothing, and skips them the next time.
     use_query_condition_cache: bool = true;
     /// A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
     use_top_k_dynamic_filtering: bool = true;
+    /// Large scans, and the joins and aggregates above them, spread over the stream servers.
+    use_distributed_queries: bool = true;
+    /// A scan is large if this many rows are left after skipping files and row groups.
+    min_rows_for_distributed_query: u64 = 500_000;
     /// The most bytes of memory for one query; 0 means the node's whole query memory.
     max_memory_usage: u64 = 0;
     /// The most seconds for one query; 0 means no limit.

@@ -2,15 +2,15 @@
 
 mod options;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
-pub use options::{Index, IndexType, Retention};
+pub use options::{Index, IndexType, Projection, Retention};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
-/// The most columns in a table, each field of a struct counting as one.
+/// The most columns in a table, each field of a struct and each hint counting as one.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
@@ -44,7 +44,10 @@ pub struct TableSpec {
     /// Indexes by which filters skip rows.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indexes: Vec<Index>,
-    /// Deletes rows once they are old.
+    /// Other orders in which each file keeps some columns, for filters and sorts that `clusterBy` does not serve.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub projections: Vec<Projection>,
+    /// Deletes rows once they are old. With a primary key, each leaves a tombstone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
     /// Encrypts the table's data. Whether a table is encrypted never changes.
@@ -75,6 +78,9 @@ pub struct ColumnSpec {
     /// How a bare number is read as a timestamp; seconds if absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch_unit: Option<EpochUnit>,
+    /// For a json column, the types of some paths, such as `user.id`. New files store each as a column of its own.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hints: BTreeMap<String, ColumnType>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -162,7 +168,7 @@ fn check_name(kind: &str, name: &str, starts_well: bool, marks: &str, rule: &str
 impl ColumnSpec {
     /// A nullable column without a default.
     pub fn new(name: impl Into<String>, column_type: ColumnType) -> Self {
-        Self { name: name.into(), column_type, nullable: true, default: None, epoch_unit: None }
+        Self { name: name.into(), column_type, nullable: true, default: None, epoch_unit: None, hints: BTreeMap::new() }
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -176,7 +182,24 @@ impl ColumnSpec {
         if self.epoch_unit.is_some() && !self.column_type.leaves().contains(&&ColumnType::Timestamp) {
             return Err("epochUnit applies only to timestamps".into());
         }
-        Ok(())
+        self.hints.iter().try_for_each(|(path, hinted)| self.validate_hint(path, hinted))
+    }
+
+    fn validate_hint(&self, path: &str, hinted: &ColumnType) -> Result<(), String> {
+        use ColumnType::{Bool, Float64, String, Timestamp};
+        if self.column_type != ColumnType::Json {
+            return Err("hints apply only to json columns".into());
+        }
+        let is_key = |key: &str| !key.is_empty() && !key.starts_with('-') && !key.contains(char::is_control);
+        if path.len() > MAX_NAME_BYTES || !path.split('.').all(is_key) {
+            return Err(format!("the hint {path:?} is not a path such as user.id, of up to {MAX_NAME_BYTES} bytes"));
+        }
+        match hinted.integer_range().is_some() || matches!(hinted, Bool | Float64 | String | Timestamp) {
+            true => Ok(()),
+            false => {
+                Err(format!("the hint {path:?} is {hinted}; hints are bool, integers, float64, string and timestamp"))
+            }
+        }
     }
 }
 
@@ -213,9 +236,12 @@ impl TableSpec {
     }
 
     fn validate_columns(&self) -> Result<(), String> {
-        let leaves: usize = self.columns.iter().map(|column| column.column_type.leaves().len()).sum();
+        let leaves: usize =
+            self.columns.iter().map(|column| column.column_type.leaves().len() + column.hints.len()).sum();
         if !(1..=MAX_COLUMNS).contains(&leaves) {
-            return Err(format!("a table has 1 to {MAX_COLUMNS} columns, struct fields included, not {leaves}"));
+            return Err(format!(
+                "a table has 1 to {MAX_COLUMNS} columns, struct fields and hints included, not {leaves}"
+            ));
         }
         let mut names = HashSet::new();
         for column in &self.columns {

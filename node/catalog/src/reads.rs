@@ -64,7 +64,7 @@ impl Read {
         }
     }
 
-    fn encode(&self) -> Result<Vec<u8>> {
+    pub fn encode(&self) -> Result<Vec<u8>> {
         let Snapshot { table, files, fragments, .. } = &*self.snapshot;
         let file = |file: &File| {
             let File { id, rows, revision, settled, .. } = *file;
@@ -85,7 +85,7 @@ impl Read {
     }
 
     /// The columns are the read's, and the encryption key, which may have been rotated, is `table`'s.
-    fn decode(bytes: &[u8], mut table: Table) -> Result<Self> {
+    pub fn decode(bytes: &[u8], mut table: Table) -> Result<Self> {
         let record: Record = record::decode(bytes, "a read")?;
         let mut spec: TableSpec = serde_json::from_str(&record.spec).map_err(|error| unreadable("a read", error))?;
         let definition = &mut table.definition;

@@ -126,7 +126,7 @@ impl<'a> Survey<'a> {
             first: Vec::new(),
             last: Vec::new(),
             is_sorted: sorted_by.is_empty() || file.sorted_by == sorted_by,
-            has_indexes: layout.blooms.iter().all(|column| reader.has_bloom(&layout.columns[*column])),
+            has_indexes: reader.has_indexes(),
             is_busy: busy.contains(&file.id),
         };
         let mut files: Vec<_> = files.into_iter().zip(&readers).map(candidate).collect();

@@ -102,6 +102,11 @@ impl Membership {
         self.servers.lock().iter().find(|server| server.id == id).cloned()
     }
 
+    /// The URLs of the live servers that are not leaving.
+    pub fn stream_servers(&self) -> Vec<String> {
+        self.servers.lock().iter().filter(|server| server.takes_streams).map(|server| server.url.clone()).collect()
+    }
+
     /// Like `live`, but asks the catalog about a server that it has not heard of.
     pub async fn find(&self, id: ServerId) -> Option<Server> {
         if self.live(id).is_none() {

@@ -1,12 +1,15 @@
-//! Questions to other stream servers. Each has an answer without them, so a failure is never an error.
+//! Questions to other stream servers. Each has an answer without them.
 
 use std::time::Duration;
 
-use eddyline_api::client;
+use eddyline_api::{Error, Result, client};
 use eddyline_catalog::{Server, StreamletId};
+use reqwest::Version;
+use reqwest::header::{CONNECTION, UPGRADE};
 use serde::{Deserialize, Serialize};
 
 const LENGTH_TIMEOUT: Duration = Duration::from_secs(1);
+const TUNNEL_TIMEOUT: Duration = Duration::from_secs(5);
 const SEAL_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Serialize, Deserialize)]
@@ -15,6 +18,7 @@ pub struct LogLength {
     pub entries: Option<u64>,
 }
 
+#[derive(Clone)]
 pub struct Peers {
     http: reqwest::Client,
     secret: String,
@@ -23,9 +27,30 @@ pub struct Peers {
 impl Peers {
     pub const LENGTH_ROUTE: &str = "/internal/v1/streamlets/{id}/length";
     pub const SEAL_ROUTE: &str = "/internal/v1/streamlets/{id}/seal";
+    pub const TASKS_ROUTE: &str = "/internal/v1/tasks";
+    /// What a request to `TASKS_ROUTE` upgrades to. Plans mean the same only within one release.
+    pub const TASKS_PROTOCOL: &str = concat!("eddyline-tasks/", env!("CARGO_PKG_VERSION"));
 
     pub fn new(http: reqwest::Client, secret: String) -> Self {
         Self { http, secret }
+    }
+
+    /// A connection on which the server at `url` takes the tasks of distributed queries.
+    pub async fn open_tunnel(&self, url: &str) -> Result<reqwest::Upgraded> {
+        let request = self.http.get(format!("{url}{}", Self::TASKS_ROUTE)).bearer_auth(&self.secret);
+        let sending = request
+            .version(Version::HTTP_11)
+            .header(CONNECTION, "upgrade")
+            .header(UPGRADE, Self::TASKS_PROTOCOL)
+            .send();
+        let response = tokio::time::timeout(TUNNEL_TIMEOUT, sending)
+            .await
+            .map_err(|_| Error::unavailable(format!("{url} is silent")))?;
+        response
+            .map_err(client::transport_error)?
+            .upgrade()
+            .await
+            .map_err(|_| Error::unavailable(format!("{url} takes no tasks of this release")))
     }
 
     pub(crate) async fn log_length(&self, owner: &Server, streamlet: StreamletId) -> Option<u64> {

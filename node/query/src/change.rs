@@ -78,6 +78,9 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
     for (column, values) in assigned.iter().zip(decode(appended, &spec)?.columns()) {
         columns[*column] = values.clone();
     }
+    for (column, source, _) in table.layout.hints().filter(|(_, source, _)| assigned.contains(source)) {
+        columns[column] = table.layout.file_columns[column].extract(&columns[source])?;
+    }
     RecordBatch::try_new(table.layout.file_schema.clone(), columns).map_err(Error::internal)
 }
 

@@ -4,8 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::execution::SessionState;
+use arrow::array::RecordBatch;
+use datafusion::error::DataFusionError;
 use datafusion::execution::context::SQLOptions;
+use datafusion::execution::{SessionState, TaskContext};
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use datafusion::sql::parser::Statement;
@@ -14,23 +16,24 @@ use eddyline_api::{Error, Result, Settings};
 use eddyline_ingest::View;
 use eddyline_storage::{Meter, Storage};
 use futures::future::try_join_all;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
+use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
 use crate::execution::{Deadline, Execution};
 use crate::failure::from_datafusion;
 use crate::lazy::{self, Decision};
 use crate::memory::{Account, QueryMemory};
 use crate::metrics::METRICS;
-use crate::scan::{ConditionCache, LookupPlanner, OpenTable, Readers, Share};
-use crate::session::{Scope, Sessions};
+use crate::scan::{LookupPlanner, OpenTable, Readers, Share};
+use crate::session::{Scope, Sessions, task_context};
 use crate::sql::{Mode, Spelling, Sql};
-use crate::{Tables, change, explain, json, markers, output, read, repairs};
+use crate::{Tables, change, explain, hints, json, markers, output, read, repairs};
 
 pub struct Engine {
-    storage: Storage,
-    sessions: Sessions,
-    memory: Arc<Account>,
-    conditions: Arc<ConditionCache>,
+    shared: Arc<Shared>,
+    distributor: Distributor,
 }
 
 /// A parsed query, and what it runs on.
@@ -43,6 +46,7 @@ pub(crate) struct Query<'a> {
     pub views: Vec<View>,
     pub scope: Scope,
     pub share: Option<Share>,
+    pub may_spread: &'a (dyn Fn() -> bool + Sync),
 }
 
 struct Plan {
@@ -57,10 +61,17 @@ impl Engine {
     pub const STACK_BYTES: usize = 256 << 20;
 
     /// All queries together hold at most `memory_bytes`, and spill into `spill_directory` beyond that.
-    pub fn new(storage: Storage, memory_bytes: u64, spill_directory: &Path) -> Result<Self> {
+    pub fn new(storage: Storage, cluster: Cluster, memory_bytes: u64, spill_directory: &Path) -> Result<Self> {
         std::sync::LazyLock::force(&METRICS);
-        let sessions = Sessions::new(spill_directory).map_err(Error::internal)?;
-        Ok(Self { storage, sessions, memory: Arc::new(Account::new(memory_bytes)), conditions: Arc::default() })
+        let (sessions, memory) =
+            (Sessions::new(spill_directory).map_err(Error::internal)?, Arc::new(Account::new(memory_bytes)));
+        let shared = Arc::new(Shared { cluster, storage, sessions, memory, conditions: Arc::default() });
+        Ok(Self { distributor: Distributor::new(shared.clone()).map_err(Error::internal)?, shared })
+    }
+
+    /// Runs the tasks that another server sends over this connection, until it closes.
+    pub async fn serve_tasks(&self, connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
+        self.distributor.serve(connection).await;
     }
 
     /// Takes a view of each table and plans the query. A DELETE or an UPDATE is done when this returns. `cluster`
@@ -82,7 +93,9 @@ impl Engine {
         let system_tables = try_join_all(sql.system_tables.iter().map(|name| source.system_table(name))).await?;
         let system_tables = sql.system_tables.iter().cloned().zip(system_tables).collect();
         let scope = Scope { system_tables, has_target: change.is_some(), now: None };
-        let execution = self.run(Query { sql: &sql, cluster, started, meter, views, scope, share: None }).await?;
+        let may_spread = &|| sql.change.is_none() && sql.system_tables.is_empty() && source.may_spread();
+        let execution =
+            self.run(Query { sql: &sql, cluster, started, meter, views, scope, share: None, may_spread }).await?;
         match change {
             Some((statement, change)) => change::apply(statement, change, execution).await,
             None if sql.mode == Mode::ShowTables => execution.of_lines("name", source.names().await?),
@@ -92,7 +105,7 @@ impl Engine {
 
     pub(crate) async fn run(&self, mut query: Query<'_>) -> Result<Execution> {
         let (sql, mut spelling) = (query.sql, Spelling::default());
-        let mut execution = self.open(&mut query, &mut spelling).await?;
+        let (mut execution, servers) = self.open(&mut query, &mut spelling).await?;
         query.scope.system_tables.iter().for_each(|(_, rows)| drop(spelling.add_table(rows.schema_ref())));
         match (sql.mode, execution.tables.as_slice(), query.scope.system_tables.as_slice()) {
             (Mode::ShowTables, ..) => return Ok(execution),
@@ -103,19 +116,29 @@ impl Engine {
             (Mode::Describe, _, [(_, rows)]) => return execution.of_arrays(explain::fields(rows.schema_ref())),
             _ => {}
         }
-        let session = self.sessions.begin(&execution.tables, query.scope, &mut spelling, execution.memory.clone());
-        let (state, context) = session.map_err(from_datafusion)?;
+        let (sessions, is_secret) =
+            (&self.shared.sessions, execution.tables.iter().any(|table| table.layout.is_encrypted()));
+        let template = if servers.is_some() { &self.distributor.template } else { &sessions.template };
+        let mut state =
+            sessions.begin(template, &execution.tables, query.scope, &mut spelling).map_err(from_datafusion)?;
         let planning = plan(&state, sql.statement(&mut spelling)?, query.share.is_some());
-        let Plan { root, decisions, are_json } = planning.await.map_err(from_datafusion)?;
+        let Plan { mut root, decisions, are_json } = planning.await.map_err(from_datafusion)?;
+        if let Some(servers) = servers {
+            self.distributor
+                .prepare(state.config_mut(), servers, execution.memory.limit(), is_secret)
+                .map_err(failed_elsewhere)?;
+            root = distributed::spread(root, &mut state).await.map_err(failed_elsewhere)?;
+        }
+        let root = repairs::apply(root).map_err(from_datafusion)?;
         if sql.mode == Mode::Explain {
             let lines = explain::lines(&*root, &decisions, &execution.tables, false);
             return execution.of_lines("explain", lines);
         }
         decisions.iter().for_each(|decision| METRICS.lazy_decisions.with_label_values(&[decision.reason()]).inc());
         execution.scans = true;
-        let batches = execute_stream(root.clone(), context).map_err(from_datafusion)?.map_err(from_datafusion);
-        let mut execution =
-            execution.of(output::result_schema(&root.schema(), &sql.aliases, &are_json), batches.boxed());
+        let context = task_context(&state, sessions.runtime(execution.memory.clone(), is_secret));
+        let batches = execute(&root, context, query.meter)?;
+        let mut execution = execution.of(output::result_schema(&root.schema(), &sql.aliases, &are_json), batches);
         if sql.mode == Mode::ExplainAnalyze {
             while execution.next_batch().await?.is_some() {}
             let lines = explain::lines(&*root, &decisions, &execution.tables, true);
@@ -124,29 +147,78 @@ impl Engine {
         Ok(execution)
     }
 
-    /// Takes the query's views, and works out its settings.
-    async fn open(&self, query: &mut Query<'_>, spelling: &mut Spelling) -> Result<Execution> {
+    /// Takes the query's views, and works out its settings. Also returns the servers, if it may be spread over them.
+    async fn open(&self, query: &mut Query<'_>, spelling: &mut Spelling) -> Result<(Execution, Option<Servers>)> {
         let mut tables = Vec::new();
         for view in query.views.drain(..) {
             let table = &view.snapshot.table;
             let settings = query.cluster.with(&table.definition.spec.settings).with(&query.sql.settings);
-            let layout = self.storage.layout(table).await?;
+            let layout = self.shared.storage.layout(table).await?;
             let readers = Readers {
-                storage: self.storage.clone(),
+                storage: self.shared.storage.clone(),
                 meter: query.meter.clone(),
-                conditions: self.conditions.clone(),
+                conditions: self.shared.conditions.clone(),
             };
-            let schema = spelling.add_table(&layout.schema);
-            tables.push(Arc::new(OpenTable::new(view, layout, schema, settings, readers, query.share)));
+            let schema = spelling.add_table(&hints::annotated(&layout));
+            tables.push(OpenTable::new(view, layout, schema, settings, readers, query.share));
         }
+        let servers = self.choose_servers(&mut tables, query.may_spread);
+        let tables: Vec<_> = tables.into_iter().map(Arc::new).collect();
         // Where tables disagree on a limit, the strictest holds for the whole query.
         let without_tables = tables.is_empty().then(|| query.cluster.with(&query.sql.settings));
         let settings = || tables.iter().map(|table| &table.settings).chain(&without_tables);
         let strictest = |limit: fn(&Settings) -> u64| settings().map(limit).filter(|limit| *limit > 0).min();
         let deadline = Deadline::new(query.started, strictest(|settings| settings.max_execution_time));
-        let memory = QueryMemory::new(self.memory.clone(), strictest(|settings| settings.max_memory_usage));
-        Ok(Execution::new(deadline, query.meter.clone(), memory, tables))
+        let memory = QueryMemory::new(self.shared.memory.clone(), strictest(|settings| settings.max_memory_usage));
+        Ok((Execution::new(deadline, query.meter.clone(), memory, tables), servers))
     }
+
+    /// Marks the large tables, if there are any and the query may be spread.
+    fn choose_servers(&self, tables: &mut [OpenTable], may_spread: &dyn Fn() -> bool) -> Option<Servers> {
+        let servers = self.distributor.servers()?;
+        let is_large = |table: &OpenTable| table.rows() >= table.settings.min_rows_for_distributed_query;
+        let is_allowed = tables.iter().all(|table| table.settings.use_distributed_queries);
+        let is_spread = is_allowed && tables.iter().any(is_large) && may_spread();
+        for table in tables {
+            table.is_large = is_spread && is_large(table);
+            let reason = if table.is_large {
+                "large_table"
+            } else if is_large(table) {
+                "disabled"
+            } else {
+                "small_table"
+            };
+            table.notes.add("use_distributed_queries", reason, "");
+        }
+        is_spread.then_some(servers)
+    }
+}
+
+/// An error loses its kind on the way from another server. The caller finds it by running the query alone.
+fn failed_elsewhere(error: DataFusionError) -> Error {
+    METRICS.distributed_queries.with_label_values(&["failed"]).inc();
+    Error::unavailable(format!(
+        "the query failed while it was spread over the servers; retry ({:.2000})",
+        error.strip_backtrace()
+    ))
+}
+
+fn execute(
+    root: &Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    meter: Arc<Meter>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (batches, spread_parts) = (execute_stream(root.clone(), context), distributed::spread_parts(root));
+    if spread_parts.is_empty() {
+        return Ok(batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed());
+    }
+    METRICS.distributed_queries.with_label_values(&["started"]).inc();
+    let figures = stream::once(async move { distributed::collect_figures(spread_parts, &meter).await });
+    Ok(batches
+        .map_err(failed_elsewhere)?
+        .map_err(failed_elsewhere)
+        .chain(figures.flat_map(|()| stream::empty()))
+        .boxed())
 }
 
 async fn plan(state: &SessionState, statement: Statement, must_repeat: bool) -> datafusion::error::Result<Plan> {
@@ -155,8 +227,8 @@ async fn plan(state: &SessionState, statement: Statement, must_repeat: bool) -> 
     if must_repeat {
         read::check_repeatable(&logical)?;
     }
-    let (logical, decisions) = lazy::rewrite(state.optimize(&markers::expand(logical)?)?)?;
+    let (logical, decisions) = lazy::rewrite(hints::rewrite(state.optimize(&markers::expand(logical)?)?)?)?;
     let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner)]);
-    let root = repairs::apply(planner.create_physical_plan(&logical, state).await?)?;
+    let root = planner.create_physical_plan(&logical, state).await?;
     Ok(Plan { root, decisions, are_json })
 }

@@ -13,13 +13,12 @@ use std::sync::Arc;
 
 use cut::Cut;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, TableScan, lit};
+use datafusion::logical_expr::{LogicalPlan, lit};
 pub use decision::{Decision, Gate};
 use defer::Deferral;
 
-use crate::scan::{Provider, TopN};
+use crate::scan::TopN;
 
 pub fn rewrite(plan: LogicalPlan) -> Result<(LogicalPlan, Vec<Decision>)> {
     let mut rule = Rule::default();
@@ -88,14 +87,4 @@ impl Rule {
         }
         Ok(LogicalPlan::Limit(offset))
     }
-}
-
-/// `None` for a system table or a table function.
-fn provider_of(scan: &TableScan) -> Option<Provider> {
-    source_as_provider(&scan.source).ok()?.downcast_ref::<Provider>().cloned()
-}
-
-/// The positions in the table of the columns that the scan returns.
-fn columns_of(scan: &TableScan) -> Vec<usize> {
-    scan.projection.clone().unwrap_or_else(|| (0..scan.projected_schema.fields().len()).collect())
 }

@@ -2,13 +2,16 @@
 //!
 //! [`sql`] turns the text into a statement that DataFusion can plan. [`scan`] reads tables: it skips what zones and
 //! indexes rule out, hides replaced rows, and reads a filter's columns before the rest. [`lazy`] finds the steps that
-//! keep few rows, and has the wide columns read for those rows only. [`change`] runs DELETE and UPDATE.
+//! keep few rows, and has the wide columns read for those rows only. [`change`] runs DELETE and UPDATE,
+//! and [`distributed`] spreads large queries over the servers.
 
 mod change;
+mod distributed;
 mod engine;
 mod execution;
 mod explain;
 mod failure;
+mod hints;
 mod json;
 mod lazy;
 mod markers;
@@ -23,9 +26,11 @@ mod repairs;
 mod scan;
 mod session;
 mod sql;
+mod text;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+pub use distributed::Cluster;
 use eddyline_api::Result;
 use eddyline_compaction::Change;
 use eddyline_ingest::View;
@@ -40,6 +45,8 @@ pub trait Tables: Send + Sync {
     async fn names(&self) -> Result<Vec<String>>;
     /// The rows of `system.{name}`.
     async fn system_table(&self, name: &str) -> Result<RecordBatch>;
+    /// Asked of a query that is large enough to be spread over the servers.
+    fn may_spread(&self) -> bool;
     /// Returns once every visible row is in a file, and nobody else can change the table's files.
     async fn begin_change(&self, name: &str) -> Result<Change>;
 }

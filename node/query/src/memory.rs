@@ -38,6 +38,10 @@ impl QueryMemory {
         Self { own: Account::new(limit.unwrap_or(u64::MAX).min(node.limit as u64)), node, peak: AtomicUsize::new(0) }
     }
 
+    pub fn limit(&self) -> usize {
+        self.own.limit
+    }
+
     pub fn peak(&self) -> u64 {
         self.peak.load(Relaxed) as u64
     }

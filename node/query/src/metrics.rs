@@ -8,6 +8,9 @@ pub struct Metrics {
     pub lazy_decisions: IntCounterVec,
     pub scan_decisions: IntCounterVec,
     pub lazy_saved_bytes: IntCounter,
+    pub distributed_queries: IntCounterVec,
+    pub distributed_scans: IntCounter,
+    pub distributed_rows: IntCounter,
     pub read_bytes: IntCounter,
     pub skipped_rows: IntCounterVec,
 }
@@ -15,11 +18,23 @@ pub struct Metrics {
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
 
 fn register() -> prometheus::Result<Metrics> {
-    let help = "Top-N plans, by `lazy` or the gate that kept them eager.";
+    let help = "Scans below a LIMIT, a rank or a join, by `lazy` or the gate that kept them eager.";
     let lazy_decisions = register_int_counter_vec!("eddyline_lazy_decisions_total", help, &["reason"])?;
     // A series that starts at zero lets `rate` see its first event.
     Gate::REASONS.iter().chain(&["lazy"]).for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
+    let help = "Queries that this server spread over the others, by whether they `started` or then `failed`.";
+    let distributed_queries = register_int_counter_vec!("eddyline_distributed_queries_total", help, &["outcome"])?;
+    ["started", "failed"].iter().for_each(|outcome| distributed_queries.with_label_values(&[outcome]).reset());
     Ok(Metrics {
+        distributed_queries,
+        distributed_scans: register_int_counter!(
+            "eddyline_distributed_scans_total",
+            "Shares of spread scans that ran here."
+        )?,
+        distributed_rows: register_int_counter!(
+            "eddyline_distributed_rows_total",
+            "The rows that those scans returned."
+        )?,
         lazy_decisions,
         scan_decisions: register_int_counter_vec!(
             "eddyline_scan_decisions_total",

@@ -1,6 +1,8 @@
 //! NaN is greater than every number. Arrow orders floats by their bits, so a NaN with its sign set would be the
 //! least, and arithmetic makes such NaNs. Stored ones never have the sign; this rule clears it on computed ones.
 
+mod extreme;
+
 use std::sync::Arc;
 
 use arrow::array::AsArray;
@@ -14,11 +16,12 @@ use datafusion::logical_expr::{
     Signature, Volatility,
 };
 use datafusion::optimizer::AnalyzerRule;
+pub use extreme::Extreme;
 
 use crate::session::rewrite_expressions;
 
 #[derive(Debug)]
-pub struct UnsignedNan(ScalarUDF);
+pub struct UnsignedNan(pub ScalarUDF);
 
 impl Default for UnsignedNan {
     fn default() -> Self {
@@ -37,7 +40,14 @@ impl AnalyzerRule for UnsignedNan {
 }
 
 impl UnsignedNan {
-    fn wrap(&self, expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    fn wrap(&self, mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+        if let Expr::AggregateFunction(call) = &mut expr
+            && let Some(extreme) = Extreme::instead_of(call.func.name())
+            && call.params.args.iter().all(|values| values.get_type(schema).is_ok_and(|found| found.is_floating()))
+        {
+            call.func = extreme;
+            return Transformed::yes(expr);
+        }
         let computes = matches!(expr, Expr::BinaryExpr(_) | Expr::Negative(_) | Expr::ScalarFunction(_));
         match computes && matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64)) {
             true => Transformed::yes(self.0.call(vec![expr])),

@@ -19,6 +19,12 @@ impl Notes {
         self.0.lock().push(Note { setting, reason, detail: detail.to_string() });
     }
 
+    pub fn add_once(&self, setting: &'static str, reason: &'static str, detail: String) {
+        if !self.0.lock().iter().any(|note| (note.setting, note.reason, &note.detail) == (setting, reason, &detail)) {
+            self.add(setting, reason, detail);
+        }
+    }
+
     /// For a switch that is `used` on the things that `uses` names, if it is on and there are any.
     pub fn add_switch(&self, setting: &'static str, is_on: bool, uses: &[impl AsRef<str>]) {
         let reason = match (is_on, uses.is_empty()) {

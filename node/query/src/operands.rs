@@ -11,7 +11,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::logical_expr::{
-    Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, cast, lit,
+    Cast, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, WindowFrame, cast, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::sql::sqlparser::ast;
@@ -54,6 +54,13 @@ fn drop_repeated(keys: &mut Vec<SortExpr>) {
 }
 
 fn align(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    if let Expr::WindowFunction(call) = &mut expr
+        && ["row_number", "rank", "dense_rank"].contains(&call.fun.name())
+    {
+        // They ignore their frame, and the default one cannot range over bytes.
+        call.params.window_frame = WindowFrame::new(Some(true));
+        return Transformed::yes(expr);
+    }
     if let Expr::AggregateFunction(call) = &mut expr {
         drop_repeated(&mut call.params.order_by);
         return Transformed::yes(expr);

@@ -7,6 +7,7 @@ use arrow::datatypes::{Field, Schema, SchemaRef};
 use eddyline_api::{ColumnType, fold_case};
 use eddyline_storage::arrow_field;
 
+use crate::hints::METADATA_PREFIX;
 use crate::sql::REPEAT_MARK;
 
 /// `schema` with aliases as the query wrote them, and `_1`, `_2` after repeated names.
@@ -23,7 +24,9 @@ pub fn result_schema(schema: &Schema, aliases: &HashMap<String, String>, are_jso
             (1_u32..).map(|number| format!("{name}_{number}")).find(|numbered| taken.insert(fold_case(numbered)))
         });
         let json = is_json.then(|| arrow_field("", &ColumnType::Json, true).with_data_type(field.data_type().clone()));
-        json.unwrap_or_else(|| Field::clone(field)).with_name(numbered.flatten().unwrap_or(name)).with_nullable(true)
+        let mut field = json.unwrap_or_else(|| Field::clone(field));
+        field.metadata_mut().retain(|key, _| !key.starts_with(METADATA_PREFIX));
+        field.with_name(numbered.flatten().unwrap_or(name)).with_nullable(true)
     });
     Arc::new(Schema::new(fields.collect::<Vec<_>>()))
 }

@@ -75,6 +75,7 @@ impl Engine {
             views: vec![view],
             scope,
             share,
+            may_spread: &|| false,
         })
         .await
     }

@@ -5,6 +5,7 @@ mod conditions;
 mod fetch;
 mod fetcher;
 mod filter;
+mod finders;
 mod lookup;
 mod newest;
 mod part;
@@ -24,10 +25,11 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableType};
+use datafusion::logical_expr::{Expr, SortExpr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -38,9 +40,9 @@ use eddyline_storage::versions::RowsBySource;
 pub use fetcher::Origin;
 use filter::Filter;
 use futures::{StreamExt, TryStreamExt, stream};
-pub use lookup::{Fetch, Lookup, LookupPlanner};
+pub use lookup::{Fetch, Lookup, LookupExec, LookupPlanner};
 use newest::Strategy;
-pub use part::{ROW_ID, RowId};
+pub use part::{ROW_ID, RowId, Slot};
 pub use table::{Layer, OpenTable, Readers, Share};
 use tokio::sync::OnceCell;
 use winners::Keys;
@@ -60,11 +62,13 @@ pub struct TopN {
     pub is_lazy: bool,
     /// The rows that tie with the last one are wanted too.
     pub with_ties: bool,
+    /// Several readers each find the winners of their share.
+    pub is_spread: bool,
 }
 
 impl TopN {
     pub fn new(keys: Vec<SortExpr>, skip: usize, limit: usize) -> Self {
-        Self { keys, skip, limit, drops_skipped: true, is_lazy: true, with_ties: false }
+        Self { keys, skip, limit, drops_skipped: true, is_lazy: true, with_ties: false, is_spread: false }
     }
 }
 
@@ -88,6 +92,20 @@ pub struct Provider {
 impl Provider {
     pub fn new(table: &Arc<OpenTable>) -> Self {
         Self { table: table.clone(), top_n: None, has_hidden_columns: false }
+    }
+
+    /// `None` for a system table or a table function.
+    pub fn of(scan: &TableScan) -> Option<Self> {
+        source_as_provider(&scan.source).ok()?.downcast_ref::<Self>().cloned()
+    }
+
+    /// The positions in the table of the columns that the scan returns.
+    pub fn columns_of(scan: &TableScan) -> Vec<usize> {
+        scan.projection.clone().unwrap_or_else(|| (0..scan.projected_schema.fields().len()).collect())
+    }
+
+    pub fn returns_ids(&self, scan: &TableScan) -> bool {
+        Self::columns_of(scan).contains(&self.table.row_id_column())
     }
 
     pub fn with_hidden_columns(table: &Arc<OpenTable>) -> Self {
@@ -117,31 +135,41 @@ impl TableProvider for Provider {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let table = self.table.clone();
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-        let schema = Arc::new(table.schema.project(&columns)?);
-        let filter = Filter::new(&table, session, filters)?;
-        let top_n = self.top_n.as_ref().map(|top_n| Keys::new(&table, session, top_n).map(Arc::new)).transpose()?;
-        let most_partitions =
-            if top_n.is_some() || table.share.is_some() { 1 } else { session.config().target_partitions() };
-        let partitions = (table.rows().div_ceil(ROWS_PER_PARTITION) as usize).clamp(1, most_partitions);
-        let properties = PlanProperties::new(
-            EquivalenceProperties::new(schema.clone()),
-            Partitioning::UnknownPartitioning(partitions),
-            EmissionType::Incremental,
-            Boundedness::Bounded,
-        );
-        let scan = Arc::new(Scan {
-            strategy: Strategy::choose(&table, &filter),
-            table,
+        let is_alone = self.top_n.as_ref().is_some_and(|top_n| !top_n.is_spread) || self.table.share.is_some();
+        let most_partitions = if is_alone { 1 } else { session.config().target_partitions() };
+        // Only a scan of several partitions is spread over servers.
+        let worth =
+            (self.table.rows().div_ceil(ROWS_PER_PARTITION) as usize).max(if self.table.is_large { 2 } else { 1 });
+        let request = Request {
+            provider: self.clone(),
             columns,
-            schema,
-            filter,
+            filters: filters.to_vec(),
             limit,
-            replaced: OnceCell::new(),
-        });
-        Ok(Arc::new(ScanExec { scan, top_n, properties: Arc::new(properties) }))
+            partitions: worth.min(most_partitions),
+        };
+        Ok(Arc::new(ScanExec::new(request, session, Slot::ONLY)?))
     }
+}
+
+/// All that it takes to make the same scan on another server.
+#[derive(Debug, Clone)]
+pub struct Request {
+    pub provider: Provider,
+    pub columns: Vec<usize>,
+    pub filters: Vec<Expr>,
+    pub limit: Option<usize>,
+    pub partitions: usize,
+}
+
+pub fn leaf_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    Arc::new(PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        partitioning,
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    ))
 }
 
 /// What to read from a table.
@@ -160,10 +188,35 @@ struct Scan {
 }
 
 #[derive(Debug)]
-struct ScanExec {
+pub struct ScanExec {
+    pub request: Request,
+    slot: Slot,
     scan: Arc<Scan>,
     top_n: Option<Arc<Keys>>,
     properties: Arc<PlanProperties>,
+}
+
+impl ScanExec {
+    pub fn new(request: Request, session: &dyn Session, slot: Slot) -> Result<Self> {
+        let Request { provider: Provider { table, top_n, .. }, columns, filters, limit, partitions } = request.clone();
+        let (schema, filter) = (Arc::new(table.schema.project(&columns)?), Filter::new(&table, session, &filters)?);
+        let top_n =
+            top_n.map(|top_n| Keys::new(&table, session, &top_n, !filters.is_empty()).map(Arc::new)).transpose()?;
+        let (strategy, properties) = (Strategy::choose(&table, &filter), leaf_properties(schema.clone(), partitions));
+        let scan = Arc::new(Scan { table, columns, schema, filter, limit, strategy, replaced: OnceCell::new() });
+        Ok(Self { request, slot, scan, top_n, properties })
+    }
+
+    /// Whether so many rows are left to read that other servers should help.
+    pub async fn is_large(&self) -> Result<bool> {
+        let Scan { table, limit, filter, .. } = &*self.scan;
+        if !table.is_large || self.request.partitions == 1 || limit.is_some() || filter.finds_single_rows() {
+            return Ok(false);
+        }
+        let rows =
+            plain::parts(self.scan.clone(), false).await?.try_fold(0, async |rows, part| Ok(rows + part.rows() as u64));
+        Ok(rows.await? >= table.settings.min_rows_for_distributed_query)
+    }
 }
 
 impl DisplayAs for ScanExec {
@@ -208,11 +261,12 @@ impl ExecutionPlan for ScanExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let scan = self.scan.clone();
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let (slot, partitions) = (self.slot, self.request.partitions);
         let batches = match self.top_n.clone() {
-            Some(keys) => stream::once(fetch::top_n(scan, keys, memory)).try_flatten().boxed(),
-            None => stream::once(plain::read(scan, partition, self.properties.partitioning.partition_count(), memory))
-                .try_flatten()
-                .boxed(),
+            Some(keys) => {
+                stream::once(fetch::top_n(scan, keys, slot.share(partition, partitions), memory)).try_flatten().boxed()
+            }
+            None => stream::once(plain::read(scan, slot, partition, partitions, memory)).try_flatten().boxed(),
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

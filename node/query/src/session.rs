@@ -24,15 +24,15 @@ use datafusion::optimizer::Analyzer;
 use datafusion::prelude::SessionConfig;
 use eddyline_api::fold_case;
 
-use crate::markers;
 use crate::memory::QueryMemory;
-use crate::nan::UnsignedNan;
+use crate::nan::{Extreme, UnsignedNan};
 use crate::operands::Operands;
 use crate::scan::{OpenTable, Provider};
 use crate::sql::{SYSTEM_SCHEMA, Spelling, TARGET_SCHEMA};
+use crate::{hints, markers, text};
 
 pub struct Sessions {
-    template: SessionState,
+    pub template: SessionState,
     without_spilling: Arc<RuntimeEnv>,
 }
 
@@ -62,35 +62,45 @@ impl Sessions {
         options.sql_parser.enable_subquery_sort_elimination = false;
         // Scans choose their own partitions, and a part of a read or a lookup must keep the order of its rows.
         options.optimizer.enable_round_robin_repartition = false;
+        // It gives fields of structs names that clash in joins, and scans read whole structs anyway.
+        options.optimizer.enable_leaf_expression_pushdown = false;
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(Operands));
         rules.push(Arc::new(UnsignedNan::default()));
-        let mut template = SessionStateBuilder::new()
+        let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
             .with_default_features()
             .with_type_planner(Arc::new(Operands))
-            .with_analyzer_rules(rules)
-            .build();
+            .with_analyzer_rules(rules);
+        builder.expr_planners().get_or_insert_default().insert(0, Arc::new(hints::DottedPaths));
+        let functions = text::functions().into_iter().chain([hints::function(), UnsignedNan::default().0]);
+        builder.scalar_functions().get_or_insert_default().extend(functions.map(Arc::new));
+        builder
+            .aggregate_functions()
+            .get_or_insert_default()
+            .extend(["min", "max"].into_iter().filter_map(Extreme::instead_of));
+        let mut template = builder.build();
         datafusion_functions_json::register_all(&mut template)?;
         markers::register(&mut template)?;
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
     }
 
-    /// A session that knows nothing but `tables` and `scope`, and the context to run its plan in.
+    /// Spill files are not encrypted, so a query that `is_secret` makes none.
+    pub fn runtime(&self, memory: Arc<QueryMemory>, is_secret: bool) -> Arc<RuntimeEnv> {
+        let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
+        Arc::new(RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) })
+    }
+
+    /// A copy of `template` that knows nothing but `tables` and `scope`.
     pub fn begin(
         &self,
+        template: &SessionState,
         tables: &[Arc<OpenTable>],
         scope: Scope,
         spelling: &mut Spelling,
-        memory: Arc<QueryMemory>,
-    ) -> Result<(SessionState, Arc<TaskContext>)> {
-        // Spill files are not encrypted.
-        let is_secret = tables.iter().any(|table| table.layout.is_encrypted());
-        let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
-        let runtime = RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) };
-
+    ) -> Result<SessionState> {
         let names = &self.template.config_options().catalog;
         let (catalog, catalogs) = (MemoryCatalogProvider::new(), MemoryCatalogProviderList::new());
         let providers = |provider: fn(&Arc<OpenTable>) -> Provider| {
@@ -111,27 +121,30 @@ impl Sessions {
             catalog.register_schema(&spelling.of(SYSTEM_SCHEMA), Arc::new(QueryTables(system_tables)))?;
         }
         catalogs.register_catalog(names.default_catalog.clone(), Arc::new(catalog));
-        let mut state = self.template.clone();
+        let mut state = template.clone();
         state.register_catalog_list(Arc::new(catalogs));
         state.mark_start_execution();
         if let Some(now) = scope.now {
             state.execution_props_mut().query_execution_start_time =
                 chrono::DateTime::from_timestamp_millis(now.cast_signed());
         }
-        // A plan holds its functions, so it runs without another copy of their registry.
-        let (scalar, higher_order, aggregate, window) = Default::default();
-        let context = TaskContext::new(
-            None,
-            String::new(),
-            state.config().clone(),
-            scalar,
-            higher_order,
-            aggregate,
-            window,
-            Arc::new(runtime),
-        );
-        Ok((state, Arc::new(context)))
+        Ok(state)
     }
+}
+
+/// A plan holds its functions, so it runs without another copy of their registry.
+pub fn task_context(state: &SessionState, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
+    let (scalar, higher_order, aggregate, window) = Default::default();
+    Arc::new(TaskContext::new(
+        None,
+        String::new(),
+        state.config().clone(),
+        scalar,
+        higher_order,
+        aggregate,
+        window,
+        runtime,
+    ))
 }
 
 #[derive(Debug)]

@@ -7,7 +7,6 @@ use anyhow::{Context, Result};
 use axum::Router;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
@@ -17,6 +16,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use crate::node::Node;
 
@@ -40,7 +40,7 @@ pub fn tls_config(files: &[Vec<u8>]) -> Result<ServerConfig> {
 
 /// Returns once `closing` is cancelled and the requests in flight are answered.
 pub async fn serve(socket: TcpListener, node: Arc<Node>, closing: CancellationToken) {
-    let (router, connections) = (crate::http::router(&node), GracefulShutdown::new());
+    let (router, connections) = (crate::http::router(&node), TaskTracker::new());
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     let accept = || async { (slots.clone().acquire_owned().await, socket.accept().await) };
     while let Some((slot, accepted)) = closing.run_until_cancelled(accept()).await {
@@ -48,31 +48,38 @@ pub async fn serve(socket: TcpListener, node: Arc<Node>, closing: CancellationTo
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (router, watcher, tls) = (router.clone(), connections.watcher(), node.tls.as_ref().map(|tls| tls.get()));
-        tokio::spawn(async move {
+        let (router, closing, tls) = (router.clone(), closing.clone(), node.tls.as_ref().map(|tls| tls.get()));
+        connections.spawn(async move {
             let _slot = slot;
             stream.set_nodelay(true).ok()?;
-            let Some(tls) = tls else { return answer(stream, router, watcher).await };
+            let Some(tls) = tls else { return answer(stream, router, closing).await };
             let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?;
             answer(
                 secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?,
                 router,
-                watcher,
+                closing,
             )
             .await
         });
     }
     drop(socket);
-    connections.shutdown().await;
+    connections.close();
+    connections.wait().await;
 }
 
 /// `None` if the connection broke, which is the client's concern.
 async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,
-    watcher: Watcher,
+    closing: CancellationToken,
 ) -> Option<()> {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-    watcher.watch(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router))).await.ok()
+    let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
+    let mut connection = std::pin::pin!(connection.with_upgrades());
+    if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
+        return ended.ok();
+    }
+    connection.as_mut().graceful_shutdown();
+    connection.await.ok()
 }

@@ -30,11 +30,11 @@ fn register() -> prometheus::Result<Metrics> {
         )?,
         backlog_bytes: register_int_gauge!(
             "eddyline_backlog_bytes",
-            "The stored size of the fragments that wait for conversion, in the whole cluster."
+            "The stored size of the fragments and files that wait for a worker or are being worked on, in the whole cluster."
         )?,
         backlog_age_seconds: register_gauge!(
             "eddyline_backlog_age_seconds",
-            "How long the oldest of them has waited."
+            "How long the oldest fragment that can be converted has waited."
         )?,
         invalid_files: register_int_gauge!(
             "eddyline_invalid_config_files",

@@ -11,7 +11,7 @@ use eddyline_api::client::http_client;
 use eddyline_catalog::Catalog;
 use eddyline_compaction::Optimizer;
 use eddyline_ingest::{Budget, Membership, Options, Peers, StreamServer};
-use eddyline_query::Engine;
+use eddyline_query::{Cluster, Engine};
 use eddyline_storage::{Keyring, Storage, Store, marker};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
@@ -160,6 +160,7 @@ impl Node {
         let Flags { fragment_bytes, fragment_age, idle_after, max_body_bytes, .. } = flags;
         let options = Options { fragment_bytes, fragment_age, idle_after, max_body_bytes };
         let peers = Peers::new(http.clone(), secret.clone());
+        let cluster = Cluster { catalog: catalog.clone(), membership: membership.clone(), peers: peers.clone() };
         Ok(Self {
             streams: StreamServer::new(catalog.clone(), storage.clone(), membership.clone(), peers, options),
             optimizer: Optimizer::new(
@@ -171,6 +172,7 @@ impl Node {
             ),
             engine: Engine::new(
                 storage.clone(),
+                cluster,
                 flags.query_memory.unwrap_or(memory / 5 * 2),
                 &spill_directory(&flags)?,
             )?,

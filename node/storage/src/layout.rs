@@ -11,11 +11,12 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::row::{RowConverter, SortField};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use eddyline_api::{ColumnType, Error, Result, TableSpec};
+use eddyline_api::{ColumnType, Error, IndexType, Result, TableSpec};
 use eddyline_catalog::{Table, TableId};
 
 use crate::arrow_field;
 use crate::cipher::Key;
+use crate::hints::{self, Hint};
 
 /// The ids of the columns that files keep after the table's. A row's stream and its offset there identify it.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
@@ -25,6 +26,8 @@ const DELETED_AT_ID: u32 = u32::MAX - 2;
 /// With a primary key and no version column: the order of arrival.
 const TENURE_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
+/// Each file numbers its hinted paths from here.
+const FIRST_HINT_ID: u32 = 1 << 31;
 
 #[derive(Debug, Clone)]
 pub struct Column {
@@ -33,6 +36,8 @@ pub struct Column {
     /// As the spec has it. `field` may allow NULL anyway, for tombstones.
     pub nullable: bool,
     pub field: FieldRef,
+    /// Set if the column stands for a path of another.
+    pub hint: Option<Arc<Hint>>,
     fill: Option<ArrayRef>,
 }
 
@@ -42,15 +47,23 @@ pub struct Layout {
     /// The table's columns. `schema` has the same order.
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
-    /// `columns`, then each row's stream and offset, then what a primary key needs. `file_schema` has the same
+    /// `columns`, then each row's stream and offset, what a primary key needs, and the hinted paths. `file_schema` has the same
     /// order, and every position in a layout counts in it.
     pub file_columns: Vec<Column>,
     pub file_schema: SchemaRef,
     pub cluster_by: Vec<usize>,
     /// The columns that have a bloom index.
     pub blooms: Vec<usize>,
+    /// Those that have a text index.
+    pub texts: Vec<usize>,
+    pub projections: Vec<Projection>,
     pub primary_key: Option<PrimaryKey>,
     pub(crate) key: Option<Key>,
+}
+
+pub struct Projection {
+    pub name: String,
+    pub columns: Vec<usize>,
 }
 
 pub struct PrimaryKey {
@@ -62,13 +75,25 @@ pub struct PrimaryKey {
 
 impl Column {
     fn new(id: u32, name: &str, column_type: ColumnType, nullable: bool) -> Self {
-        Self { id, field: Arc::new(arrow_field(name, &column_type, nullable)), column_type, nullable, fill: None }
+        Self {
+            id,
+            field: Arc::new(arrow_field(name, &column_type, nullable)),
+            column_type,
+            nullable,
+            hint: None,
+            fill: None,
+        }
     }
 
     /// Stored values as this column's present type.
     pub fn widen(&self, stored: &ArrayRef) -> Result<ArrayRef> {
         let options = CastOptions { safe: false, ..CastOptions::default() };
         cast_with_options(stored, self.field.data_type(), &options).map_err(Error::internal)
+    }
+
+    /// For a column with a hint, its values in rows that have these values of its source.
+    pub fn extract(&self, documents: &ArrayRef) -> Result<ArrayRef> {
+        hints::extract(documents, self.hint.as_ref().map_or("", |hint| &hint.path), &self.column_type)
     }
 
     /// How much memory `fill` takes for each row.
@@ -97,7 +122,21 @@ impl Layout {
                 ..Column::new(stored.id, &column.name, column.column_type.clone(), may_be_null)
             });
         }
-        let (file_columns, primary_key) = with_hidden_columns(spec, columns.clone());
+        let (mut file_columns, primary_key) = with_hidden_columns(spec, columns.clone());
+        let hints = spec
+            .columns
+            .iter()
+            .zip(&columns)
+            .flat_map(|(column, source)| column.hints.iter().map(move |hint| (source, hint)));
+        for (id, (source, (path, column_type))) in (FIRST_HINT_ID..).zip(hints) {
+            let column = Column::new(id, &format!("_eddyline_hint:{}:{path}", source.id), column_type.clone(), true);
+            file_columns
+                .push(Column { hint: Some(Arc::new(Hint { source: source.clone(), path: path.clone() })), ..column });
+        }
+        let projection = |projection: &eddyline_api::Projection| Projection {
+            name: projection.name.clone(),
+            columns: spec.positions(&projection.cluster_by),
+        };
         Ok(Self {
             table: table.id,
             schema_version: definition.schema_version,
@@ -106,7 +145,9 @@ impl Layout {
             file_schema: schema_of(&file_columns),
             file_columns,
             cluster_by: spec.positions(if spec.cluster_by.is_empty() { &spec.primary_key } else { &spec.cluster_by }),
-            blooms: spec.positions(spec.indexes.iter().map(|index| &index.column)),
+            blooms: spec.positions(spec.indexed(IndexType::Bloom)),
+            texts: spec.positions(spec.indexed(IndexType::Text)),
+            projections: spec.projections.iter().map(projection).collect(),
             primary_key,
             key,
         })
@@ -119,6 +160,14 @@ impl Layout {
     /// The positions of each row's stream and offset.
     pub fn identity(&self) -> [usize; 2] {
         [self.columns.len(), self.columns.len() + 1]
+    }
+
+    /// The positions of the hinted paths' columns, each with that of its source.
+    pub fn hints(&self) -> impl Iterator<Item = (usize, usize, &Hint)> {
+        self.file_columns.iter().enumerate().filter_map(|(position, column)| {
+            let hint = column.hint.as_deref()?;
+            Some((position, self.columns.iter().position(|source| source.id == hint.source.id)?, hint))
+        })
     }
 
     /// `cluster_by` as a file's `sorted_by`.
@@ -136,7 +185,10 @@ impl Layout {
 
     /// The schema of a log block, in which a column's name is its id. An entry's header has the rows' identity.
     pub(crate) fn block_schema(&self) -> SchemaRef {
-        let columns = self.file_columns.iter().filter(|column| ![STREAM_ID, OFFSET_ID].contains(&column.id));
+        let columns = self
+            .file_columns
+            .iter()
+            .filter(|column| column.hint.is_none() && ![STREAM_ID, OFFSET_ID].contains(&column.id));
         let field = |column: &Column| column.field.as_ref().clone().with_name(column.id.to_string());
         Arc::new(Schema::new(columns.map(field).collect::<Vec<_>>()))
     }

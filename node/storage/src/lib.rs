@@ -4,6 +4,7 @@
 //! `docs/formats.md` describes the bytes.
 
 mod cipher;
+pub mod hints;
 mod keys;
 mod layout;
 pub mod marker;
@@ -11,6 +12,7 @@ mod meter;
 mod paths;
 pub mod ros;
 mod store;
+pub mod tokens;
 mod types;
 pub mod versions;
 pub mod wos;
@@ -20,7 +22,7 @@ use std::sync::Arc;
 use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
 pub use keys::Keyring;
-pub use layout::{Column, Layout, PrimaryKey, encode_fill};
+pub use layout::{Column, Layout, PrimaryKey, Projection, encode_fill};
 pub use meter::Meter;
 pub use paths::parquet as parquet_path;
 pub use store::Store;

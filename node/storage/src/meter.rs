@@ -33,11 +33,11 @@ impl Meter {
         self.rows.fetch_add(rows as u64, Relaxed);
     }
 
-    pub(crate) fn add_bytes(&self, bytes: u64) {
+    pub fn add_bytes(&self, bytes: u64) {
         self.bytes.fetch_add(bytes, Relaxed);
     }
 
-    pub(crate) fn add_requests(&self, requests: usize) {
+    pub fn add_requests(&self, requests: usize) {
         self.requests.fetch_add(requests as u64, Relaxed);
     }
 

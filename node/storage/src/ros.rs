@@ -3,11 +3,14 @@
 //! The index is a tree whose root, the summary, lies in the catalog. Each level holds the checksums and the
 //! value ranges of the next: file, row group, then granule and page. A reader loads only the branches it needs.
 
+mod additions;
 mod bloom;
 mod index;
 mod pages;
+mod projection;
 mod reader;
 mod selection;
+mod text;
 mod writer;
 mod zone;
 
@@ -17,10 +20,12 @@ use std::sync::Arc;
 pub use bloom::Probes;
 use bytes::Bytes;
 use eddyline_catalog::FileId;
+pub use projection::{ProjectedRows, ProjectionReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 pub use reader::FileReader;
 pub use selection::{Granules, Selection};
+pub use text::Words;
 pub use zone::{Zone, Zones};
 
 use crate::Store;

@@ -9,6 +9,7 @@ use super::{TableSpec, UnknownFields, fold_case};
 use crate::{ColumnType, Period};
 
 pub const MAX_KEY_COLUMNS: usize = 32;
+const MAX_PROJECTIONS: usize = 16;
 const HOUR_MILLIS: u64 = 3_600_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,7 +27,20 @@ pub struct Index {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum IndexType {
+    /// For `=` and `IN`.
     Bloom,
+    /// For `has_token`, `has_all_tokens` and `has_any_tokens`.
+    Text,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Projection {
+    /// What EXPLAIN calls it.
+    pub name: String,
+    /// The columns that it is sorted by.
+    pub cluster_by: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,8 +65,7 @@ impl TableSpec {
             ColumnType::is_ordered,
             "cannot sort by json, list or struct",
         )?;
-        let indexed = self.indexes.iter().map(|index| &index.column);
-        self.check_columns("indexes", indexed, is_exact, "cannot hold float, json, list or struct")?;
+        self.validate_indexes()?;
         self.validate_key()?;
         self.validate_retention()?;
         match (self.input.unknown_fields, &self.input.keep_in) {
@@ -65,6 +78,41 @@ impl TableSpec {
             (_, Some(_)) => Err("input.keepIn needs input.unknownFields: keep".into()),
             (_, None) => Ok(()),
         }
+    }
+
+    /// The columns that have an index of this type.
+    pub fn indexed(&self, index_type: IndexType) -> impl Iterator<Item = &String> {
+        self.indexes.iter().filter(move |index| index.index_type == index_type).map(|index| &index.column)
+    }
+
+    fn validate_indexes(&self) -> Result<(), String> {
+        self.check_columns(
+            "indexes",
+            self.indexed(IndexType::Bloom),
+            is_exact,
+            "cannot hold float, json, list or struct",
+        )?;
+        self.check_columns(
+            "a text index",
+            self.indexed(IndexType::Text),
+            |kind| *kind == ColumnType::String,
+            "needs a string",
+        )?;
+        if self.projections.len() > MAX_PROJECTIONS {
+            return Err(format!("a table has at most {MAX_PROJECTIONS} projections"));
+        }
+        let mut names = HashSet::new();
+        for Projection { name, cluster_by } in &self.projections {
+            super::check_file_like_name("projection", name).map_err(|error| error.message)?;
+            let option = format!("the projection {name:?}");
+            if !names.insert(fold_case(name)) || !(1..=MAX_KEY_COLUMNS).contains(&cluster_by.len()) {
+                return Err(format!(
+                    "{option} needs a name of its own, and 1 to {MAX_KEY_COLUMNS} columns in clusterBy"
+                ));
+            }
+            self.check_columns(&option, cluster_by, ColumnType::is_ordered, "cannot sort by json, list or struct")?;
+        }
+        Ok(())
     }
 
     fn validate_key(&self) -> Result<(), String> {

@@ -7,6 +7,7 @@ use datafusion::logical_expr::expr::{AggregateFunction, WindowFunction};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Aggregate, BinaryExpr, Expr, FetchType, Filter, LogicalPlan, Operator, SkipType};
 
+use super::top_n::is_worth_spreading;
 use crate::scan::TopN;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -67,7 +68,8 @@ impl Cut {
     /// Whether this is a Top-N, at `plan`, that one scan can serve by itself.
     pub fn lies_on_a_scan(self, plan: &LogicalPlan) -> bool {
         let sort = if let LogicalPlan::Limit(limit) = plan { &limit.input } else { plan };
-        matches!((self, sort), (Self::TopN { .. }, LogicalPlan::Sort(sort)) if matches!(below_renames(&sort.input), LogicalPlan::TableScan(_)))
+        let (Self::TopN { .. }, LogicalPlan::Sort(sort)) = (self, sort) else { return false };
+        matches!(below_renames(&sort.input), LogicalPlan::TableScan(scan) if !is_worth_spreading(scan, &sort.expr))
     }
 }
 

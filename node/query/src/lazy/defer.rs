@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 };
 
 use super::cut::first_values;
-use super::{Cut, Decision, columns_of, provider_of};
+use super::{Cut, Decision};
 use crate::scan::{Fetch, Lookup, Origin, Provider, RowId, is_row_wise};
 
 /// What a rewritten step no longer returns. In its place it returns the `id` column of each fetch.
@@ -103,12 +103,14 @@ impl<'a> Deferral<'a> {
     }
 
     fn scan(&mut self, scan: &TableScan, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
-        let is_untouched = |provider: &Provider| !provider.has_hidden_columns && provider.top_n.is_none();
+        let is_untouched = |provider: &Provider| !provider.returns_ids(scan) && provider.top_n.is_none();
         let provider =
-            provider_of(scan).filter(|provider| is_untouched(provider) && path.joins >= self.cut.fewest_joins());
+            Provider::of(scan).filter(|provider| is_untouched(provider) && path.joins >= self.cut.fewest_joins());
         let Some(Provider { table, .. }) = provider else { return Ok(None) };
-        let filtered: HashSet<_> = scan.filters.iter().flat_map(Expr::column_refs).map(|column| &column.name).collect();
-        let columns = scan.projected_schema.columns().into_iter().zip(columns_of(scan));
+        // The filter has read its columns anyway, but from another server only keys and ids should travel.
+        let filters = scan.filters.iter().filter(|_| !table.is_large);
+        let filtered: HashSet<_> = filters.flat_map(Expr::column_refs).map(|column| &column.name).collect();
+        let columns = scan.projected_schema.columns().into_iter().zip(Provider::columns_of(scan));
         let (late, early): (Vec<_>, Vec<_>) =
             columns.partition(|(column, _)| free.contains(column) && !filtered.contains(&column.name));
         let [late_positions, early_positions] =

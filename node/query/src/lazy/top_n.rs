@@ -9,7 +9,8 @@ use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan};
 
-use super::{Cut, Decision, Gate, columns_of, provider_of};
+use super::{Cut, Decision, Gate};
+use crate::hints::Hinted;
 use crate::scan::{Provider, TopN, is_row_wise};
 
 /// `top_n` is in terms of the output of `plan`. Also returns whether the rows that it skips are gone.
@@ -17,7 +18,7 @@ pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
     let schema = plan.schema().clone();
     let mut has_skipped = false;
     let (replacements, top_n) = match &plan {
-        LogicalPlan::TableScan(scan) => return Ok(hand_to_scan(scan.clone(), top_n, decisions)),
+        LogicalPlan::TableScan(scan) => return hand_to_scan(scan.clone(), top_n, decisions),
         LogicalPlan::Projection(projection) => (Some(projection.expr.clone()), top_n),
         LogicalPlan::SubqueryAlias(_) => (None, top_n),
         // The sort above makes this one pointless.
@@ -51,15 +52,33 @@ pub fn hand_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<De
     Ok(plan.map_children(hand_on)?.data)
 }
 
-fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> (LogicalPlan, bool) {
-    let Some(provider) = provider_of(&scan) else { return (LogicalPlan::TableScan(scan), false) };
+/// Whether the table is large, and the search for the winners may have to read much of it.
+pub fn is_worth_spreading(scan: &TableScan, keys: &[SortExpr]) -> bool {
+    let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
+        return false;
+    };
+    let first = keys.first().and_then(|key| table.schema.index_of(&key.expr.try_as_col()?.name).ok());
+    first.is_none_or(|first| !scan.filters.is_empty() && table.layout.cluster_by.first() != Some(&first))
+}
+
+fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
+    let Some(provider) = Provider::of(&scan) else { return Ok((LogicalPlan::TableScan(scan), false)) };
     let table = &provider.table;
+    if let Some(hinted) = Hinted::of(table) {
+        top_n.keys = top_n
+            .keys
+            .iter()
+            .map(|key| Ok(key.with_expr(hinted.substitute(key.expr.clone())?.data)))
+            .collect::<Result<_>>()?;
+    }
     let early = top_n.keys.iter().map(|key| &key.expr).chain(&scan.filters).flat_map(Expr::column_refs);
     let early =
         Vec::from_iter(early.filter_map(|column| table.schema.index_of(&column.name).ok()).collect::<HashSet<_>>());
-    let mut late = columns_of(&scan);
+    let mut late = Provider::columns_of(&scan);
     late.retain(|column| !early.contains(column) && *column != table.row_id_column());
 
+    top_n.is_spread = provider.returns_ids(&scan) && is_worth_spreading(&scan, &top_n.keys);
+    top_n.drops_skipped &= !top_n.is_spread;
     // Rows that the scan cannot skip by itself are fetched like the others.
     let limit = if top_n.drops_skipped { top_n.limit } else { top_n.skip + top_n.limit };
     let decision = match Decision::new(table, Cut::TopN { skip: 0, limit }, 0, &early, &late) {
@@ -73,12 +92,12 @@ fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
     let is_narrow = matches!(decision, Decision::Eager(Gate::NothingToDefer | Gate::Cost(_)));
     let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
     // A scan that returns row ids has had its decision.
-    decisions.extend((top_n.is_lazy || !provider.has_hidden_columns).then_some(decision));
+    decisions.extend((top_n.is_lazy || !provider.returns_ids(&scan)).then_some(decision));
     let has_skipped = takes_over && top_n.drops_skipped;
     if takes_over {
         scan.source = provider_as_source(Arc::new(Provider { top_n: Some(top_n), ..provider }));
     }
-    (LogicalPlan::TableScan(scan), has_skipped)
+    Ok((LogicalPlan::TableScan(scan), has_skipped))
 }
 
 /// Replaces each column of `schema` in the keys by the expression at its position.
@@ -89,7 +108,7 @@ fn substitute(keys: &[SortExpr], schema: &DFSchema, replacements: &[Expr]) -> Re
             Expr::Column(column) => replace(column).map(Transformed::yes),
             _ => Ok(Transformed::no(expr)),
         });
-        Ok(key.with_expr(expr?.data))
+        Ok(key.with_expr(expr?.data.unalias_nested().data))
     };
     keys.iter().map(substitute).collect()
 }

@@ -44,7 +44,7 @@ impl Formula {
 /// The conditions of PREWHERE and those of WHERE, each in the order written.
 pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let (mut explicit, mut others) = (Vec::new(), Vec::new());
-    for filter in filters.iter().cloned().map(unnormalize_col) {
+    for filter in filters.iter().map(|filter| unnormalize_col(filter.clone().unalias_nested().data)) {
         match arguments(&filter, PREWHERE) {
             Some([inner]) => explicit.extend(split_conjunction(inner).into_iter().cloned()),
             _ => others.push(filter),
@@ -71,7 +71,7 @@ pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) ->
     Ok(steps.into_iter().map(|(_, formula)| formula).collect())
 }
 
-fn can_fail(condition: &Expr) -> bool {
+pub fn can_fail(condition: &Expr) -> bool {
     let can_fail = |expr: &Expr| {
         use Expr::{Column, InList, IsFalse, IsNotNull, IsNull, IsTrue, Literal, Not};
         Ok(match expr {

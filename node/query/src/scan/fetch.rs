@@ -8,10 +8,10 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
-use super::Scan;
 use super::fetcher::{Fetcher, Origin};
 use super::search::Search;
 use super::winners::Keys;
+use super::{Scan, Slot};
 use crate::metrics::METRICS;
 
 pub const BATCH_ROWS: usize = 2_048;
@@ -19,10 +19,11 @@ pub const BATCH_ROWS: usize = 2_048;
 pub async fn top_n(
     scan: Arc<Scan>,
     keys: Arc<Keys>,
+    slot: Slot,
     memory: MemoryReservation,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let (table, bytes_before) = (&scan.table, scan.table.readers.meter.bytes());
-    let mut search = Search::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?)?;
+    let mut search = Search::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, slot)?;
     let winners = search.run(&memory).await?.filter(|winners| winners.len() > keys.dropped);
     let Some(winners) = winners else { return Ok(stream::empty().boxed()) };
     let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();

@@ -14,6 +14,7 @@ use eddyline_storage::versions::RowsBySource;
 
 use super::condition_cache::ConditionId;
 use super::conditions::{self, Formula};
+use super::finders::Finders;
 use super::part::{OpenFile, Part, Rows};
 use super::prune::{Pruning, narrow};
 use super::{Layer, OpenTable};
@@ -25,6 +26,7 @@ pub struct Filter {
     /// How many of the steps are taken before the other columns are read.
     early_steps: usize,
     pub pruning: Pruning,
+    finders: Finders,
     cached_as: Option<ConditionId>,
 }
 
@@ -60,11 +62,22 @@ impl Filter {
             settings.use_query_condition_cache,
             cached_as.map(|_| "").as_slice(),
         );
-        Ok(Self { steps, early_steps, pruning: Pruning::new(table, session, all)?, cached_as })
+        Ok(Self {
+            steps,
+            early_steps,
+            finders: Finders::new(table, session, &all)?,
+            pruning: Pruning::new(table, session, all)?,
+            cached_as,
+        })
     }
 
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    /// Whether an index looks for certain values, which few rows are likely to have.
+    pub fn finds_single_rows(&self) -> bool {
+        self.pruning.has_probes() || !self.finders.is_empty()
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> {
@@ -72,7 +85,7 @@ impl Filter {
     }
 
     /// The granules that may hold a matching row.
-    pub async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
+    async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
         let granules = self.pruning.granules(table, file, row_group).await?;
         let Some(condition) = self.cached_as else { return Ok(granules) };
         let allowed = table.readers.conditions.may_match(condition, file, row_group);
@@ -82,10 +95,11 @@ impl Filter {
     /// The part's rows that no index rules out.
     pub async fn candidates(&self, table: &OpenTable, part: &Part) -> Result<Selection> {
         let Part::RowGroup(file, row_group) = part else { return Ok(part.all_rows()) };
-        Ok(self.granules(table, file, *row_group).await?.selection(part.rows()))
+        let rows = self.granules(table, file, *row_group).await?.selection(part.rows());
+        self.finders.narrow(table, file, *row_group, rows).await
     }
 
-    /// Narrows `rows`, which are whole granules, to those that match and are neither masked nor `replaced`. `later`
+    /// Narrows `rows`, which are all the candidates of some granules, to those that match and are neither masked nor `replaced`. `later`
     /// holds the columns that will be read for them.
     pub async fn apply(
         &self,

@@ -193,7 +193,7 @@ impl Work {
 }
 
 #[derive(Debug)]
-struct LookupExec {
+pub struct LookupExec {
     input: Arc<dyn ExecutionPlan>,
     work: Arc<Work>,
     properties: Arc<PlanProperties>,

@@ -11,6 +11,7 @@ use eddyline_catalog::{FileId, Mask};
 use eddyline_storage::ros::{FileReader, Selection};
 use eddyline_storage::wos::{Block, BlockRef};
 use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
 
 use super::{OpenTable, Readers};
 use crate::failure::external;
@@ -45,6 +46,28 @@ impl RowId {
 
     pub fn row(self) -> usize {
         self.0 as u32 as usize
+    }
+}
+
+/// One of `count` readers that share a scan, on any number of servers.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Slot {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Slot {
+    pub const ONLY: Self = Self { index: 0, count: 1 };
+
+    /// Goes by the snapshot alone, so that all the readers agree whatever each has pruned or cached.
+    pub fn owns(self, part: &Part) -> bool {
+        let row_group = if let Part::RowGroup(_, row_group) = part { *row_group } else { 0 };
+        (part.start().source() + row_group) % self.count == self.index
+    }
+
+    /// One of `count` shares of this one.
+    pub fn share(self, index: usize, count: usize) -> Self {
+        Self { index: self.index + index * self.count, count: self.count * count }
     }
 }
 

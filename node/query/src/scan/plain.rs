@@ -10,8 +10,8 @@ use eddyline_storage::versions::RowsBySource;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 
-use super::Scan;
 use super::part::{Part, Rows};
+use super::{Scan, Slot};
 
 /// Parts that one partition reads at a time, to overlap the store's latency with decoding.
 const READ_AHEAD: usize = 3;
@@ -37,16 +37,17 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// The batches of one partition. Partitions take turns at the table's parts.
+/// The batches of one partition. Partitions take turns at the slot's parts.
 pub async fn read(
     scan: Arc<Scan>,
+    slot: Slot,
     partition: usize,
     partitions: usize,
     memory: MemoryReservation,
 ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
     let replaced = scan.replaced(&memory).await?;
     // Every partition prunes the same files and row groups, so only one counts them.
-    let parts = parts(scan.clone(), partition == 0).await?.enumerate();
+    let parts = parts(scan.clone(), partition == 0).await?.try_filter(move |part| ready(slot.owns(part))).enumerate();
     let own = parts.filter(move |(turn, part)| ready(part.is_err() || turn % partitions == partition));
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
     let batches = own.map(move |(_, part)| read_part(scan.clone(), replaced.clone(), part)).buffered(read_ahead);

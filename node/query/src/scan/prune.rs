@@ -26,7 +26,7 @@ const MAX_PROBES: usize = 1_000;
 
 #[derive(Debug, Default)]
 pub struct Pruning {
-    predicate: Option<PruningPredicate>,
+    predicate: Option<ZoneTest>,
     /// The columns whose zones the predicate may use.
     columns: Vec<usize>,
     /// A matching row has one of these values in the column.
@@ -34,17 +34,11 @@ pub struct Pruning {
 }
 
 impl Pruning {
-    pub fn new(table: &OpenTable, session: &dyn Session, mut conditions: Vec<Expr>) -> Result<Self> {
-        // Negating the least integer gives itself, which turns a zone's bounds inside out.
-        conditions.retain(|condition| {
-            condition.exists(|expr| Ok(matches!(expr, Expr::Negative(_)))).is_ok_and(|found| !found)
-        });
+    pub fn new(table: &OpenTable, session: &dyn Session, conditions: Vec<Expr>) -> Result<Self> {
         let mut pruning = Self::default();
-        if let Some(whole) = conjunction(conditions) {
-            let whole = Formula::new(table, session, &whole)?;
+        if let Some(whole) = prunable(table, session, conditions)? {
             pruning.probes = if table.settings.use_skip_indexes { probes(table, &whole) } else { Vec::new() };
-            let predicate = PruningPredicateBuilder::new().with_file_schema(whole.schema).try_build(whole.expr);
-            pruning.predicate = predicate.ok().filter(|predicate| !predicate.always_true());
+            pruning.predicate = ZoneTest::new(&whole);
             pruning.columns = if pruning.predicate.is_some() { whole.columns } else { Vec::new() };
         }
         let (settings, is_key) = (&table.settings, |column: &usize| table.layout.cluster_by.contains(column));
@@ -59,6 +53,10 @@ impl Pruning {
         let indexes: Vec<_> = zones.chain(blooms.into_iter().map(|name| format!("bloom of {name}"))).collect();
         table.notes.add_switch("use_skip_indexes", settings.use_skip_indexes, &indexes);
         Ok(pruning)
+    }
+
+    pub fn has_probes(&self) -> bool {
+        !self.probes.is_empty()
     }
 
     /// The table's files that may hold a matching row. `counts` says whether the others count as skipped.
@@ -101,12 +99,9 @@ impl Pruning {
     }
 
     fn prune(&self, table: &OpenTable, zones: Vec<Zones>, rows: &[usize], layer: Option<Layer>) -> Vec<bool> {
-        let statistics =
-            Statistics { zones: table.column_names(self.columns.clone()).into_iter().zip(zones).collect(), rows };
-        // A condition may fail on a bound that is no row's value. Then the rows decide.
         let predicate = self.predicate.as_ref().filter(|_| !self.columns.is_empty());
-        let may_match =
-            predicate.and_then(|predicate| predicate.prune(&statistics).ok()).unwrap_or_else(|| vec![true; rows.len()]);
+        let may_match = predicate
+            .map_or_else(|| vec![true; rows.len()], |predicate| predicate.may_match(table, &self.columns, zones, rows));
         if let Some(layer) = layer {
             table.count_skipped(
                 layer,
@@ -114,6 +109,34 @@ impl Pruning {
             );
         }
         may_match
+    }
+}
+
+/// All the conditions that zones can be held against, as one.
+pub fn prunable(table: &OpenTable, session: &dyn Session, mut conditions: Vec<Expr>) -> Result<Option<Formula>> {
+    // Negating the least integer gives itself, which turns a zone's bounds inside out.
+    conditions
+        .retain(|condition| condition.exists(|expr| Ok(matches!(expr, Expr::Negative(_)))).is_ok_and(|found| !found));
+    conjunction(conditions).map(|whole| Formula::new(table, session, &whole)).transpose()
+}
+
+#[derive(Debug)]
+pub struct ZoneTest(PruningPredicate);
+
+impl ZoneTest {
+    /// `None` if no zone could fail it.
+    pub fn new(condition: &Formula) -> Option<Self> {
+        let predicate =
+            PruningPredicateBuilder::new().with_file_schema(condition.schema.clone()).try_build(condition.expr.clone());
+        predicate.ok().filter(|predicate| !predicate.always_true()).map(Self)
+    }
+
+    /// `zones` are those of `columns`, for stretches of so many `rows`.
+    pub fn may_match(&self, table: &OpenTable, columns: &[usize], zones: Vec<Zones>, rows: &[usize]) -> Vec<bool> {
+        let statistics =
+            Statistics { zones: table.column_names(columns.to_vec()).into_iter().zip(zones).collect(), rows };
+        // A condition may fail on a bound that is no row's value. Then the rows decide.
+        self.0.prune(&statistics).unwrap_or_else(|_| vec![true; rows.len()])
     }
 }
 

@@ -13,8 +13,10 @@ use eddyline_storage::ros::{Granules, Selection, Zones};
 use eddyline_storage::versions::RowsBySource;
 use futures::future::try_join_all;
 use futures::{StreamExt, stream};
+use roaring::RoaringBitmap;
 
-use super::part::{OpenFile, Part, Rows};
+use super::finders::first_rows;
+use super::part::{OpenFile, Part, RowId, Rows, Slot};
 use super::winners::{Found, Key, Keys, Winners};
 use super::{Layer, Scan};
 use crate::failure::external;
@@ -28,9 +30,9 @@ const CONCURRENT_PARTS: usize = 16;
 
 enum Candidate {
     File(Arc<OpenFile>),
-    /// A row group, by its number in `parts`.
-    Part(usize),
-    Rows(usize, Range<usize>),
+    /// A row group, with the rows of its file that can win, if a projection has told.
+    RowGroup(Arc<OpenFile>, usize, Option<Arc<RoaringBitmap>>),
+    Rows(Part, Selection),
 }
 
 pub struct Search {
@@ -39,7 +41,7 @@ pub struct Search {
     /// The result's columns that the keys or the filter read anyway.
     pub early: Arc<[usize]>,
     replaced: Arc<RowsBySource>,
-    parts: Vec<Part>,
+    slot: Slot,
     pub files: Vec<Arc<OpenFile>>,
     candidates: Vec<Candidate>,
     queue: BinaryHeap<Reverse<(Key, usize)>>,
@@ -52,12 +54,12 @@ pub async fn in_parallel<T: Send + 'static>(work: impl Future<Output = Result<T>
 }
 
 impl Search {
-    pub fn new(scan: Arc<Scan>, keys: Arc<Keys>, replaced: Arc<RowsBySource>) -> Result<Self> {
+    pub fn new(scan: Arc<Scan>, keys: Arc<Keys>, replaced: Arc<RowsBySource>, slot: Slot) -> Result<Self> {
         let needed: Vec<_> = keys.columns().chain(scan.filter.columns()).chain([scan.table.row_id_column()]).collect();
         let early = scan.columns.iter().copied().filter(|column| !keys.is_lazy || needed.contains(column)).collect();
-        let files = scan.filter.pruning.files(&scan.table, true)?;
-        let (parts, candidates, queue, winners) = Default::default();
-        Ok(Self { scan, keys, early, replaced, parts, files, candidates, queue, winners })
+        let files = scan.filter.pruning.files(&scan.table, slot.index == 0)?;
+        let (candidates, queue, winners) = Default::default();
+        Ok(Self { scan, keys, early, replaced, slot, files, candidates, queue, winners })
     }
 
     /// The winners in order; `None` if no row matches.
@@ -81,8 +83,8 @@ impl Search {
         }
         let unvisited = self.queue.iter().map(|Reverse((_, id))| match &self.candidates[*id] {
             Candidate::File(file) => file.rows(),
-            Candidate::Part(part) => self.parts[*part].rows(),
-            Candidate::Rows(_, rows) => rows.len(),
+            Candidate::RowGroup(file, row_group, _) => file.reader.row_groups()[*row_group],
+            Candidate::Rows(_, rows) => rows.count(),
         });
         self.scan.table.count_skipped(Layer::TopN, unvisited.sum());
         Ok(std::mem::take(&mut self.winners).finish())
@@ -91,9 +93,10 @@ impl Search {
     async fn begin(&mut self) -> Result<()> {
         let table = self.scan.table.clone();
         // Logs have no zones, so they are always visited.
-        for part in table.log_parts().await?.iter().cloned() {
-            self.push(Key::new(), Candidate::Rows(self.parts.len(), 0..part.rows()));
-            self.parts.push(part);
+        for part in table.log_parts().await? {
+            if self.slot.owns(part) {
+                self.push(Key::new(), Candidate::Rows(part.clone(), part.all_rows()));
+            }
         }
         let bounds = match &self.keys.leading {
             Some(leading) => {
@@ -125,74 +128,92 @@ impl Search {
     /// Replaces files by their row groups, and row groups by their granules.
     async fn open(&mut self, containers: Vec<usize>) -> Result<()> {
         let contents = try_join_all(containers.iter().map(|id| self.contents(*id))).await?;
-        for (id, contents) in containers.into_iter().zip(contents) {
-            for (bound, range) in contents {
-                let candidate = match &self.candidates[id] {
-                    Candidate::File(file) => {
-                        self.parts.push(Part::RowGroup(file.clone(), range.start));
-                        Candidate::Part(self.parts.len() - 1)
-                    }
-                    Candidate::Part(part) | Candidate::Rows(part, _) => Candidate::Rows(*part, range),
-                };
-                self.push(bound, candidate);
-            }
-        }
+        contents.into_iter().flatten().for_each(|(bound, candidate)| self.push(bound, candidate));
         Ok(())
     }
 
-    /// The row groups or rows of a container that the filter does not rule out, with their bounds.
-    async fn contents(&self, id: usize) -> Result<Vec<(Key, Range<usize>)>> {
-        let (Scan { table, filter, .. }, leading) = (&*self.scan, self.keys.leading.as_ref());
-        let (contents, bounds): (Vec<_>, _) = match &self.candidates[id] {
-            Candidate::File(file) => {
-                let may_match = filter.pruning.row_groups(table, file, true).await?;
-                let bounds = match leading {
-                    Some(leading) => {
-                        let zones =
-                            file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
-                        leading.bounds(&zones, file.reader.row_groups().iter().copied())?
-                    }
-                    None => Vec::new(),
-                };
-                ((0..).map(|index| index..index + 1).zip(may_match).collect(), bounds)
+    /// What the filter does not rule out in a container, with the bounds.
+    async fn contents(&self, id: usize) -> Result<Vec<(Key, Candidate)>> {
+        match &self.candidates[id] {
+            Candidate::File(file) => self.row_groups(file).await,
+            Candidate::RowGroup(file, row_group, winners) => self.granules(file, *row_group, winners.as_deref()).await,
+            Candidate::Rows(..) => Ok(Vec::new()),
+        }
+    }
+
+    async fn row_groups(&self, file: &Arc<OpenFile>) -> Result<Vec<(Key, Candidate)>> {
+        let (Scan { table, filter, .. }, sizes) = (&*self.scan, file.reader.row_groups());
+        let may_match = filter.pruning.row_groups(table, file, self.slot.index == 0).await?;
+        let (mut bounds, mut winners) = (vec![Key::new(); sizes.len()], None);
+        if let Some(leading) = &self.keys.leading {
+            let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
+            bounds = leading.bounds(&zones, sizes.iter().copied())?;
+            if let Some(projection) = self.keys.projection {
+                // The projection holds the hidden rows too, and they may all come first.
+                let hidden = file.mask.removed.len()
+                    + file.mask.tombstones.len()
+                    + self.replaced.get(&file.source).map_or(0, RoaringBitmap::len);
+                winners = first_rows(
+                    file,
+                    &table.layout.projections[projection],
+                    leading,
+                    self.keys.wanted + hidden as usize,
+                )
+                .await?
+                .map(Arc::new);
             }
-            Candidate::Part(part) | Candidate::Rows(part, _) => {
-                let Part::RowGroup(file, row_group) = &self.parts[*part] else { return Ok(Vec::new()) };
-                let may_match = filter.granules(table, file, *row_group).await?;
-                let granules = Granules::ranges(self.parts[*part].rows()).enumerate();
-                let granules: Vec<_> = granules.map(|(granule, rows)| (rows, may_match.contains(granule))).collect();
-                let bounds = match leading {
-                    Some(leading) => {
-                        let zones = file
-                            .reader
-                            .granule_zones(table.column(leading.column), *row_group)
-                            .await
-                            .map_err(external)?;
-                        leading.bounds(&zones, granules.iter().map(|(rows, _)| rows.len()))?
-                    }
-                    None => Vec::new(),
-                };
-                (granules, bounds)
-            }
+        }
+        let is_wanted = |(_, row_group): &(Key, usize)| {
+            may_match[*row_group] && self.slot.owns(&Part::RowGroup(file.clone(), *row_group))
         };
-        let bounded = bounds.into_iter().chain(std::iter::repeat(Key::new())).zip(contents);
-        Ok(bounded.filter_map(|(bound, (range, may_match))| may_match.then_some((bound, range))).collect())
+        let wanted = bounds.into_iter().zip(0..).filter(is_wanted);
+        Ok(wanted
+            .map(|(bound, row_group)| (bound, Candidate::RowGroup(file.clone(), row_group, winners.clone())))
+            .collect())
+    }
+
+    async fn granules(
+        &self,
+        file: &Arc<OpenFile>,
+        row_group: usize,
+        winners: Option<&RoaringBitmap>,
+    ) -> Result<Vec<(Key, Candidate)>> {
+        let (Scan { table, filter, .. }, part) = (&*self.scan, Part::RowGroup(file.clone(), row_group));
+        let (mut rows, granules) = (filter.candidates(table, &part).await?, Granules::ranges(part.rows()));
+        if let Some(winners) = winners {
+            rows = rows.only(winners, part.start().row());
+            table.count_skipped(Layer::Projection, part.rows() - rows.count());
+        }
+        let bounds = match self.keys.leading.as_ref().filter(|_| !rows.is_empty()) {
+            Some(leading) => {
+                let zones =
+                    file.reader.granule_zones(table.column(leading.column), row_group).await.map_err(external)?;
+                leading.bounds(&zones, granules.clone().map(|granule| granule.len()))?
+            }
+            None => Vec::new(),
+        };
+        let bounded =
+            bounds.into_iter().chain(std::iter::repeat(Key::new())).zip(granules.map(|granule| rows.within(&granule)));
+        Ok(bounded
+            .filter(|(_, rows)| !rows.is_empty())
+            .map(|(bound, rows)| (bound, Candidate::Rows(part.clone(), rows)))
+            .collect())
     }
 
     async fn visit(&mut self, candidates: impl Iterator<Item = usize>, memory: &MemoryReservation) -> Result<()> {
-        let mut by_part: BTreeMap<usize, Vec<Range<usize>>> = BTreeMap::new();
+        let mut by_part: BTreeMap<RowId, (&Part, Vec<Range<usize>>)> = BTreeMap::new();
         for id in candidates {
             if let Candidate::Rows(part, rows) = &self.candidates[id] {
-                by_part.entry(*part).or_default().push(rows.clone());
+                by_part.entry(part.start()).or_insert((part, Vec::new())).1.extend(rows.ranges());
             }
         }
-        let visits: Vec<_> = (by_part.into_iter())
-            .map(|(number, mut rows)| {
+        let visits: Vec<_> = (by_part.into_values())
+            .map(|(part, mut rows)| {
                 rows.sort_by_key(|rows| rows.start);
                 let (scan, keys, early, replaced) =
                     (self.scan.clone(), self.keys.clone(), self.early.clone(), self.replaced.clone());
                 let visit = Visit { scan, keys, early, replaced, to_beat: self.winners.to_beat.clone() };
-                in_parallel(visit.run(self.parts[number].clone(), rows.into_iter().collect()))
+                in_parallel(visit.run(part.clone(), rows.into_iter().collect()))
             })
             .collect();
         let mut visits = stream::iter(visits).buffered(CONCURRENT_PARTS);

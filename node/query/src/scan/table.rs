@@ -27,6 +27,8 @@ pub enum Layer {
     RowGroupZones,
     GranuleZones,
     Bloom,
+    TextIndex,
+    Projection,
     ConditionCache,
     /// The rows are deleted, or a newer version has replaced them.
     Masks,
@@ -36,11 +38,13 @@ pub enum Layer {
 }
 
 impl Layer {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::FileZones,
         Self::RowGroupZones,
         Self::GranuleZones,
         Self::Bloom,
+        Self::TextIndex,
+        Self::Projection,
         Self::ConditionCache,
         Self::Masks,
         Self::Prewhere,
@@ -48,8 +52,18 @@ impl Layer {
     ];
 
     pub fn name(self) -> &'static str {
-        ["file_zones", "row_group_zones", "granule_zones", "bloom", "condition_cache", "masks", "prewhere", "top_n"]
-            [self as usize]
+        [
+            "file_zones",
+            "row_group_zones",
+            "granule_zones",
+            "bloom",
+            "text_index",
+            "projection",
+            "condition_cache",
+            "masks",
+            "prewhere",
+            "top_n",
+        ][self as usize]
     }
 }
 
@@ -76,7 +90,9 @@ pub struct OpenTable {
     pub schema: SchemaRef,
     pub settings: Settings,
     pub notes: Notes,
-    pub(super) readers: Readers,
+    /// Whether its scans may be spread over the servers.
+    pub is_large: bool,
+    pub readers: Readers,
     /// The stored rows that scans keep to, if not all.
     pub(super) share: Option<Range<u64>>,
     /// What comparing all unsettled versions hides.
@@ -124,6 +140,7 @@ impl OpenTable {
             schema,
             settings,
             notes,
+            is_large: false,
             readers,
             share,
             replaced,

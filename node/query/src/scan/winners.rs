@@ -9,9 +9,10 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use eddyline_storage::ros::Zones;
+use eddyline_storage::ros::{GRANULE_ROWS, Zones};
 
 use super::conditions::Formula;
+use super::finders::USE_PROJECTIONS;
 use super::part::Rows;
 use super::{OpenTable, TopN};
 
@@ -24,6 +25,8 @@ pub struct Keys {
     converter: RowConverter,
     /// The first key, if it is a column whose zones may order the search.
     pub leading: Option<Leading>,
+    /// The position in the layout of a projection that starts with that column, if it can find the winners.
+    pub projection: Option<usize>,
     pub wanted: usize,
     /// How many of the wanted rows are not returned.
     pub dropped: usize,
@@ -48,7 +51,7 @@ impl fmt::Display for Keys {
 }
 
 impl Keys {
-    pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN) -> Result<Self> {
+    pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN, has_filter: bool) -> Result<Self> {
         let (mut formulas, mut fields, mut leading) = (Vec::new(), Vec::new(), None);
         for key in &top_n.keys {
             let formula = Formula::new(table, session, &key.expr)?;
@@ -67,13 +70,23 @@ impl Keys {
         }
         let ordered_by = table.column_names(leading.iter().map(|leading: &Leading| leading.column));
         table.notes.add_switch("use_top_k_dynamic_filtering", table.settings.use_top_k_dynamic_filtering, &ordered_by);
+        let (layout, wanted) = (&table.layout, (top_n.skip + top_n.limit).max(1));
+        let first =
+            leading.as_ref().map(|leading| &leading.column).filter(|column| layout.cluster_by.first() != Some(column));
+        let may_serve = table.settings.optimize_use_projections && !has_filter && wanted <= GRANULE_ROWS;
+        let projection =
+            layout.projections.iter().position(|projection| may_serve && projection.columns.first() == first);
+        projection
+            .iter()
+            .for_each(|position| table.notes.add(USE_PROJECTIONS, "order", &layout.projections[*position].name));
         Ok(Self {
+            projection,
             is_lazy: top_n.is_lazy,
             with_ties: top_n.with_ties,
             formulas,
             converter: RowConverter::new(fields)?,
             leading,
-            wanted: (top_n.skip + top_n.limit).max(1),
+            wanted,
             dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
             description: top_n.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
         })
@@ -118,11 +131,15 @@ impl Keys {
 }
 
 impl Leading {
+    pub fn keys(&self, values: &ArrayRef) -> Result<arrow::row::Rows> {
+        Ok(self.converter.convert_columns(std::slice::from_ref(values))?)
+    }
+
     /// For each zone, a key that none of its rows can beat. It is empty, and so the best, where nothing is known.
     pub fn bounds(&self, zones: &Zones, rows: impl Iterator<Item = usize>) -> Result<Vec<Key>> {
         let best = if self.options.descending { &zones.max } else { &zones.min };
-        let keys = self.converter.convert_columns(std::slice::from_ref(best))?;
-        let null = self.converter.convert_columns(&[new_null_array(best.data_type(), 1)])?;
+        let keys = self.keys(best)?;
+        let null = self.keys(&new_null_array(best.data_type(), 1))?;
         let bound = |(zone, (nulls, rows)): (usize, (Option<u64>, usize))| match nulls {
             _ if nulls == Some(rows as u64) || (self.options.nulls_first && nulls != Some(0)) => {
                 null.row(0).data().to_vec()

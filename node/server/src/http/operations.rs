@@ -142,6 +142,7 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("openapi", get("/openapi.json"), Anyone, openapi::document).says("This document."),
         Operation::new("logLength", get(Peers::LENGTH_ROUTE), Nodes, system::log_length),
         Operation::new("sealLog", post(Peers::SEAL_ROUTE), Nodes, system::seal_log),
+        Operation::new("runTasks", get(Peers::TASKS_ROUTE), Nodes, system::run_tasks),
         Operation::new("listQueries", get(QueryLog::ROUTE), Nodes, system::queries),
     ]
 }

@@ -1,6 +1,7 @@
 //! `POST /v1/query`.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -20,6 +21,8 @@ use crate::system_tables;
 struct CallersTables {
     node: Arc<Node>,
     caller: Caller,
+    /// Set once the query has been spread over the servers, which it is only once.
+    was_spread: Arc<AtomicBool>,
 }
 
 #[async_trait]
@@ -35,6 +38,10 @@ impl Tables for CallersTables {
 
     async fn system_table(&self, name: &str) -> Result<RecordBatch> {
         system_tables::rows(&self.node, &self.caller, name).await
+    }
+
+    fn may_spread(&self) -> bool {
+        !self.was_spread.swap(true, Relaxed)
     }
 
     async fn begin_change(&self, name: &str) -> Result<Change> {
@@ -53,15 +60,21 @@ pub async fn run(call: Call) -> Result<Response> {
     };
     let slot = request.changes_rows().then(|| call.node.change_slots.try_acquire()).transpose();
     let _slot = slot.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
-    // Objects that were collected under a node that was paused look like damage. Real damage shows again.
-    match answer(&call, &request).await {
-        Err(error) if error.code == ErrorCode::DataDamaged => answer(&call, &request).await,
+    let was_spread = Arc::default();
+    match answer(&call, &request, &was_spread).await {
+        // Objects that were collected under a node that was paused look like damage. Real damage shows again.
+        Err(error) if error.code == ErrorCode::DataDamaged => answer(&call, &request, &was_spread).await,
+        Err(error) if error.code == ErrorCode::Unavailable && was_spread.load(Relaxed) => {
+            tracing::info!(%error, "running a query again, on this server alone");
+            answer(&call, &request, &was_spread).await
+        }
         outcome => outcome,
     }
 }
 
-async fn answer(call: &Call, request: &QueryRequest) -> Result<Response> {
-    let (tables, own) = (CallersTables { node: call.node.clone(), caller: call.caller.clone() }, request.clone());
+async fn answer(call: &Call, request: &QueryRequest, was_spread: &Arc<AtomicBool>) -> Result<Response> {
+    let tables = CallersTables { node: call.node.clone(), caller: call.caller.clone(), was_spread: was_spread.clone() };
+    let own = request.clone();
     let start = |settings, meter| async move { tables.node.engine.start(&own, &settings, &tables, meter).await };
     results::answer(call, &request.sql, start).await
 }

@@ -1,11 +1,14 @@
 //! Routes about the node itself, and those that nodes call on each other.
 
-use axum::http::header::CONTENT_TYPE;
+use axum::http::StatusCode;
+use axum::http::header::{CONNECTION, CONTENT_TYPE, UPGRADE};
 use axum::response::{IntoResponse, Response};
 use eddyline_api::wire::{ClusterInfo, NodeInfo, SettingsReply};
 use eddyline_api::{Error, Result, Rights, SettingOverrides, Settings};
 use eddyline_catalog::{Server, StreamletId};
-use eddyline_ingest::LogLength;
+use eddyline_ingest::{LogLength, Peers};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
 
 use super::{Call, json};
 
@@ -76,4 +79,18 @@ pub async fn seal_log(call: Call) -> Result<Response> {
 
 pub async fn queries(call: Call) -> Result<Response> {
     json(call.node.queries.records())
+}
+
+pub async fn run_tasks(mut call: Call) -> Result<Response> {
+    let upgrade =
+        call.head.extensions.remove::<OnUpgrade>().filter(|_| call.header(UPGRADE) == Some(Peers::TASKS_PROTOCOL));
+    let upgrade =
+        upgrade.ok_or_else(|| Error::invalid_request(format!("this node speaks {}", Peers::TASKS_PROTOCOL)))?;
+    let node = call.node.clone();
+    call.node.query_threads.spawn(async move {
+        if let Ok(connection) = upgrade.await {
+            node.engine.serve_tasks(TokioIo::new(connection)).await;
+        }
+    });
+    Ok((StatusCode::SWITCHING_PROTOCOLS, [(CONNECTION, "upgrade"), (UPGRADE, Peers::TASKS_PROTOCOL)]).into_response())
 }

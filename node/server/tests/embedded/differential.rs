@@ -17,7 +17,10 @@ use crate::server::{SWITCHES, Server, all_off, number_from};
 const QUERIES_PER_SEED: u64 = 500;
 
 /// By the words of its metric, each thing that must happen in a run.
-const EFFECTS: [&[&str]; 10] = [
+const EFFECTS: [&[&str]; 13] = [
+    &["skipped_rows_total", "text_index"],
+    &["skipped_rows_total", "projection"],
+    &["scan_decisions_total", "type_hints", "\"used\""],
     &["skipped_rows_total", "file_zones"],
     &["skipped_rows_total", "granule_zones"],
     &["skipped_rows_total", "bloom"],
@@ -36,6 +39,7 @@ fn random_settings(random: &mut Rng) -> String {
         ("query_plan_min_columns_for_join_lazy_indexing", &["1", "1", "3", "0"][..]),
         ("query_plan_max_limit_for_lazy_materialization", &["0", "0", "10000", "5"]),
         ("min_filtered_ratio_for_lazy_final", &["0", "0", "0.5"]),
+        ("min_rows_for_distributed_query", &["0", "1", "1500"]),
         ("max_rows_for_lazy_final", &["10000000", "10000000", "20"]),
     ] {
         settings.push(format!("{setting} = {}", values[random.usize(..values.len())]));
@@ -63,7 +67,7 @@ async fn no_optimization_changes_an_answer() {
     for (seed, first) in (first_seed..).zip((0..total).step_by(QUERIES_PER_SEED as usize)) {
         let (server, mut random) = (Server::start().await, Rng::with_seed(seed));
         // Most seeds have small tables, which find as much in less time.
-        tables::create(&server, &mut random, if seed.is_multiple_of(4) { 5_000 } else { 300 }).await;
+        tables::create(&server, &mut random, if seed.is_multiple_of(8) { 5_000 } else { 300 }).await;
         let mut generator = Generator::new(random.fork());
         for number in first..total.min(first + QUERIES_PER_SEED) {
             let shape = number as usize % SHAPES.len();
@@ -83,6 +87,8 @@ async fn no_optimization_changes_an_answer() {
                 eager_shapes.remove(&shape);
             }
         }
+        // The server would hide such a failure by running the query alone.
+        assert_eq!(server.metric(&["distributed_queries_total", "failed"]).await, 0.0, "{}", server.log());
         for effect in unseen_effects.clone() {
             if server.metric(effect).await > 0.0 {
                 unseen_effects.remove(effect);

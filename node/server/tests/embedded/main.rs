@@ -8,6 +8,7 @@ mod http;
 mod keys;
 mod layers;
 mod lazy;
+mod logs;
 mod model;
 mod queries;
 mod reads;

@@ -46,6 +46,16 @@ async fn nan_is_greater_than_every_number() {
 }
 
 #[tokio::test]
+async fn the_extremes_of_a_group_may_be_nan_or_infinite() {
+    let queries = [
+        ("SELECT max(x) FROM {t} GROUP BY g ORDER BY g", json!(["NaN", "-Infinity", "NaN"])),
+        ("SELECT min(x::real) FROM {t} GROUP BY g ORDER BY g", json!([1.0, "-Infinity", "NaN"])),
+        ("SELECT g FROM {t} GROUP BY g ORDER BY min(x) DESC LIMIT 1", json!([3])),
+    ];
+    check("g int8; x float64", &["g,x\n1,1\n1,NaN\n2,-Infinity\n", "g,x\n1,5\n3,NaN\n"], &queries).await;
+}
+
+#[tokio::test]
 async fn negative_zero_is_in_a_list_that_holds_zero() {
     let queries = [("SELECT count(*) FROM {t} WHERE x IN (0, 5, 6, 7, 8)", json!([2]))];
     check("x float64", &["x\n-0.0\n1\n", "x\n0\n"], &queries).await;

@@ -51,7 +51,11 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: ErrorCode, wor
 }
 
 /// Every optimization that has a switch.
-pub const SWITCHES: [&str; 7] = [
+pub const SWITCHES: [&str; 11] = [
+    "optimize_use_projections",
+    "allow_experimental_json_lazy_type_hints",
+    "allow_experimental_text_index_lazy_apply",
+    "use_distributed_queries",
     "query_plan_optimize_lazy_materialization",
     "query_plan_optimize_lazy_final",
     "use_primary_key",
@@ -87,6 +91,9 @@ pub fn command(directory: &TempDir, flags: &[impl AsRef<str>]) -> Command {
     let mut command =
         Command::new(std::env::var_os("EDDYLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_eddyline").into()));
     command.env_clear().current_dir(directory).env("EDDYLINE_LISTEN", "127.0.0.1:0");
+    // With these, the server joins a cluster that another test has started.
+    command
+        .envs(std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("FOR_SERVER_")?.to_owned(), value))));
     command.arg("serve").args(flags.iter().map(AsRef::as_ref));
     command
 }
@@ -117,6 +124,10 @@ impl Server {
         let (process, url) = spawn(&directory, &flags).await;
         let client = Client::new(&url, ClientOptions::default()).unwrap();
         Self { directory, url, client, http: reqwest::Client::builder().no_proxy().build().unwrap(), flags, process }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.directory.path().join("log")).unwrap()
     }
 
     pub fn kill(&mut self) {

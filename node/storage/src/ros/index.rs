@@ -38,11 +38,17 @@ pub struct Summary {
     pub additions: Vec<Addition>,
 }
 
-/// An index that the table's spec asks for.
+/// Something that the table's spec asks for.
 #[derive(Serialize, Deserialize)]
 pub enum Addition {
     /// `shards` is a `Vec<Vec<Extent>>`: for each row group, its `Shard`s.
     Bloom { column: u32, shards: Extent },
+    /// Likewise, with shards of a dictionary.
+    Text { column: u32, unicode_version: (u8, u8, u8), shards: Extent },
+    /// `blocks` is a `Vec<ProjectionBlock>`.
+    Projection { columns: Vec<u32>, blocks: Extent },
+    /// The file's `column` holds the values at `path` of `source`.
+    Hint { column: u32, source: u32, path: String },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -156,8 +162,12 @@ impl IndexWriter {
 
     /// Returns the index object and the encoded summary.
     pub fn finish(self, summary: &Summary) -> Result<(Vec<u8>, Vec<u8>)> {
-        let mut encoded = vec![SUMMARY_VERSION];
-        encoded.extend(self.codec.encode(SUMMARY_OFFSET, &(summary, &summary.additions))?);
+        // Without additions, a node of the earlier release can read the file during a rolling upgrade.
+        let (version, body) = match summary.additions.is_empty() {
+            true => (VERSION, self.codec.encode(SUMMARY_OFFSET, summary)?),
+            false => (SUMMARY_VERSION, self.codec.encode(SUMMARY_OFFSET, &(summary, &summary.additions))?),
+        };
+        let mut encoded = [vec![version], body].concat();
         encoded.extend(crc32fast::hash(&encoded).to_le_bytes());
         Ok((self.bytes, encoded))
     }

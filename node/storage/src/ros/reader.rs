@@ -21,7 +21,7 @@ static UNKNOWN: Zone = Zone::UNKNOWN;
 /// One file, read as the table's present columns.
 pub struct FileReader {
     files: Arc<Files>,
-    layout: Arc<Layout>,
+    pub(super) layout: Arc<Layout>,
     meter: Arc<Meter>,
     id: FileId,
     summary: Arc<Summary>,
@@ -71,8 +71,12 @@ impl FileReader {
         self.stored(column).is_some()
     }
 
-    pub fn has_bloom(&self, column: &Column) -> bool {
-        self.bloom(column).is_some()
+    /// Whether the file has every index and projection that the table has now.
+    pub fn has_indexes(&self) -> bool {
+        let Layout { columns, blooms, texts, projections, .. } = &*self.layout;
+        blooms.iter().all(|column| self.bloom(&columns[*column]).is_some())
+            && texts.iter().all(|column| self.text_index(&columns[*column]).is_some())
+            && projections.iter().all(|projection| self.projection_blocks(projection).is_some())
     }
 
     /// The granules that may hold one of the probed values, going by the column's bloom index.
@@ -87,7 +91,9 @@ impl FileReader {
     }
 
     pub fn stored_bytes(&self, column: &Column) -> u64 {
-        self.stored(column).map_or(0, |stored| stored.stored_bytes)
+        self.stored(column)
+            .or_else(|| self.stored(&column.hint.as_ref()?.source))
+            .map_or(0, |stored| stored.stored_bytes)
     }
 
     pub fn zone(&self, column: &Column) -> &Zone {
@@ -111,6 +117,15 @@ impl FileReader {
 
     /// The column's values in the selected rows. Only the pages that hold them are read.
     pub async fn read(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
+        match &column.hint {
+            Some(hint) if !self.has(column) => {
+                column.extract(&self.read_stored(&hint.source, row_group, selection).await?)
+            }
+            _ => self.read_stored(column, row_group, selection).await,
+        }
+    }
+
+    async fn read_stored(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
         let Some(stored) = self.stored(column) else { return column.fill(selection.count()) };
         if selection.0.is_empty() {
             return Ok(new_empty_array(column.field.data_type()));
@@ -134,7 +149,7 @@ impl FileReader {
         RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
     }
 
-    /// Checks what `file_rows` does not read: the Parquet footer, and the zones and bloom filters in the index.
+    /// Checks what `file_rows` does not read: the Parquet footer, and the rest of the index.
     pub async fn verify_metadata(&self) -> Result<()> {
         let footer = self.summary.footer;
         if !footer.matches(&self.files.store.read(&self.path(), &[footer.range()], &self.meter).await?[0]) {
@@ -145,26 +160,49 @@ impl FileReader {
                 self.section::<Vec<Zone>>(chunk.granules).await?;
             }
         }
-        for Addition::Bloom { shards, .. } in &self.summary.additions {
-            for shard in self.section::<Vec<Vec<Extent>>>(*shards).await?.iter().flatten() {
-                self.section::<Shard>(*shard).await?;
+        for addition in self.additions() {
+            match addition {
+                Addition::Bloom { shards, .. } => {
+                    for shard in self.section::<Vec<Vec<Extent>>>(*shards).await?.iter().flatten() {
+                        self.section::<Shard>(*shard).await?;
+                    }
+                }
+                Addition::Text { shards, .. } => self.verify_text_index(*shards).await?,
+                Addition::Projection { blocks, .. } => self.verify_projection(*blocks).await?,
+                Addition::Hint { .. } => {}
             }
         }
         Ok(())
     }
 
+    pub(super) fn additions(&self) -> &[Addition] {
+        &self.summary.additions
+    }
+
     fn bloom(&self, column: &Column) -> Option<Extent> {
         let id = self.with_zones(column)?.id;
-        self.summary.additions.iter().find_map(|Addition::Bloom { column, shards }| (*column == id).then_some(*shards))
+        self.additions().iter().find_map(|addition| match addition {
+            Addition::Bloom { column, shards } if *column == id => Some(*shards),
+            _ => None,
+        })
     }
 
     fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
         let columns = &self.summary.columns;
-        columns.binary_search_by_key(&column.id, |stored| stored.id).ok().map(|position| &columns[position])
+        let by_id = |id| columns.binary_search_by_key(&id, |stored| stored.id).ok().map(|position| &columns[position]);
+        let Some(hint) = &column.hint else { return by_id(column.id) };
+        let stored = self.additions().iter().find_map(|addition| match addition {
+            Addition::Hint { column, source, path } if *source == hint.source.id && *path == hint.path => {
+                by_id(*column)
+            }
+            _ => None,
+        });
+        // What did not fit an earlier type may fit this one.
+        stored.filter(|stored| stored.column_type == column.column_type)
     }
 
     /// The stored column, if its bounds and hashes mean the same in the present type.
-    fn with_zones(&self, column: &Column) -> Option<&ColumnSummary> {
+    pub(super) fn with_zones(&self, column: &Column) -> Option<&ColumnSummary> {
         self.stored(column).filter(|stored| match (&stored.column_type, &column.column_type) {
             (ColumnType::Float32, ColumnType::Float64) => true,
             (ColumnType::Decimal { scale: old, .. }, ColumnType::Decimal { scale: new, .. }) => old == new,
@@ -176,7 +214,7 @@ impl FileReader {
         self.section(stored.chunks).await
     }
 
-    async fn section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
+    pub(super) async fn section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         self.meter.add_section(self.id, extent.offset, extent.length);
         let load = async {
             let path = paths::index(self.layout.table, self.id);
@@ -244,7 +282,7 @@ impl FileReader {
         paths::parquet(self.layout.table, self.id)
     }
 
-    fn damage(&self, fault: impl std::fmt::Display) -> Error {
+    pub(super) fn damage(&self, fault: impl std::fmt::Display) -> Error {
         Error::damaged(self.files.store.name(&self.path()), fault)
     }
 }

@@ -76,10 +76,30 @@ impl Selection {
         self.0.iter().map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
     }
 
+    /// Keeps only `wanted`, which counts a row group's first row as `first_row`.
+    #[must_use]
+    pub fn only(&self, wanted: &RoaringBitmap, first_row: usize) -> Self {
+        let rows = self
+            .0
+            .iter()
+            .flat_map(|range| wanted.range((first_row + range.start) as u32..(first_row + range.end) as u32));
+        Self::of_rows(rows.map(|row| row as usize - first_row))
+    }
+
+    pub(super) fn to_bitmap(&self) -> RoaringBitmap {
+        let mut rows = RoaringBitmap::new();
+        self.0.iter().for_each(|range| _ = rows.insert_range(range.start as u32..range.end as u32));
+        rows
+    }
+
     /// The granules that hold a selected row.
     pub fn granules(&self) -> Granules {
         let granules = self.0.iter().flat_map(|range| range.start / GRANULE_ROWS..range.end.div_ceil(GRANULE_ROWS));
         Granules(granules.fold(0, |bits, granule| bits | 1_u32.unbounded_shl(granule as u32)))
+    }
+
+    pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + '_ {
+        self.0.iter().cloned()
     }
 
     pub fn is_empty(&self) -> bool {

@@ -18,8 +18,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 
-use super::bloom::Shard;
-use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
+use super::additions::Additions;
+use super::index::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
 use super::{Files, GRANULE_ROWS, Granules, Zone};
 use crate::{Column, Layout, batch_bytes, paths};
 
@@ -40,8 +40,10 @@ impl Files {
         let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
         let encoding = tokio::task::spawn_blocking(move || {
             let order = sorted_rows(&layout, &batches)?;
-            let written = write_parquet(&layout, id, batches, &order, decoded_bytes).map_err(Error::internal)?;
-            let (index, summary) = write_index(&layout, id, &written)?;
+            let (mut index, mut additions) = (IndexWriter::new(Codec::new(&layout, id)), Additions::new(&layout));
+            let add = |row_group: &RecordBatch| additions.add(row_group, &mut index);
+            let written = write_parquet(&layout, id, batches, &order, decoded_bytes, add).map_err(Error::internal)?;
+            let (index, summary) = write_index(&layout, &written, index, additions)?;
             let file = File {
                 stored_bytes: (written.bytes.len() + index.len()) as u64,
                 decoded_bytes,
@@ -63,8 +65,6 @@ struct Written {
     metadata: ParquetMetaData,
     /// By column, row group and granule.
     zones: Vec<Vec<Vec<Zone>>>,
-    /// By indexed column and row group.
-    blooms: Vec<Vec<Vec<Shard>>>,
     tombstones: RoaringBitmap,
 }
 
@@ -74,6 +74,7 @@ fn write_parquet(
     batches: Vec<RecordBatch>,
     order: &[RowRef],
     bytes: u64,
+    mut visit: impl FnMut(&RecordBatch) -> Result<()>,
 ) -> Result<Written, ParquetError> {
     let batches: Vec<_> = batches.iter().collect();
     let rows_that_fit = (order.len() as u64 * ROW_GROUP_BYTES / bytes.max(1)) as usize;
@@ -82,10 +83,12 @@ fn write_parquet(
         rows => rows,
     };
     let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(GRANULE_ROWS)])?;
+    // Room that is never written takes no memory, while a buffer that doubles leaves its old copies behind.
+    let buffer = Vec::with_capacity((bytes + bytes / 8) as usize);
     let mut writer =
-        ArrowWriter::try_new(Vec::new(), layout.file_schema.clone(), Some(properties(layout, file, &sample)?))?;
+        ArrowWriter::try_new(buffer, layout.file_schema.clone(), Some(properties(layout, file, &sample)?))?;
     let mut zones = vec![Vec::new(); layout.file_columns.len()];
-    let (mut blooms, mut tombstones) = (Vec::from_iter(layout.blooms.iter().map(|_| Vec::new())), RoaringBitmap::new());
+    let mut tombstones = RoaringBitmap::new();
     for (rows, first_row) in order.chunks(row_group_rows).zip((0..).step_by(row_group_rows)) {
         let row_group = interleave_record_batch(&batches, rows)?;
         for (zones, array) in zones.iter_mut().zip(row_group.columns()) {
@@ -93,9 +96,7 @@ fn write_parquet(
                 Granules::ranges(array.len()).map(|rows| Zone::of(&array.slice(rows.start, rows.len()))).collect(),
             );
         }
-        for (blooms, column) in blooms.iter_mut().zip(&layout.blooms) {
-            blooms.push(Shard::all_of(row_group.column(*column)));
-        }
+        visit(&row_group).map_err(|error| ParquetError::External(error.into()))?;
         if let Some(deleted_at) = layout.primary_key.as_ref().map(|key| row_group.column(key.deleted_at)) {
             tombstones
                 .extend((0..rows.len()).filter(|row| deleted_at.is_valid(*row)).map(|row| first_row + row as u32));
@@ -104,7 +105,7 @@ fn write_parquet(
         writer.flush()?;
     }
     let metadata = writer.finish()?;
-    Ok(Written { bytes: std::mem::take(writer.inner_mut()), metadata, zones, blooms, tombstones })
+    Ok(Written { bytes: std::mem::take(writer.inner_mut()), metadata, zones, tombstones })
 }
 
 fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>> {
@@ -158,8 +159,12 @@ fn repeats_itself(sample: &ArrayRef) -> Result<bool, ArrowError> {
     Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
 }
 
-fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<u8>, Vec<u8>)> {
-    let mut index = IndexWriter::new(Codec::new(layout, file));
+fn write_index(
+    layout: &Layout,
+    written: &Written,
+    mut index: IndexWriter,
+    additions: Additions<'_>,
+) -> Result<(Vec<u8>, Vec<u8>)> {
     let row_group_rows: Vec<_> = written.metadata.row_groups().iter().map(|group| group.num_rows() as usize).collect();
     let (mut columns, mut first_leaf) = (Vec::new(), 0);
     for (Column { id, column_type, field, .. }, zones) in layout.file_columns.iter().cloned().zip(&written.zones) {
@@ -185,12 +190,7 @@ fn write_index(layout: &Layout, file: FileId, written: &Written) -> Result<(Vec<
     let pages_end = pages_end.unwrap_or_default();
     let footer = Extent::of(&written.bytes, pages_end, written.bytes.len() - pages_end);
     let file_aad = if layout.is_encrypted() { file_aad(&written.bytes)? } else { Vec::new() };
-    let mut additions = Vec::new();
-    for (column, row_groups) in layout.blooms.iter().zip(&written.blooms) {
-        let shards = row_groups.iter().map(|shards| shards.iter().map(|shard| index.add(shard)).collect());
-        let shards: Vec<Vec<Extent>> = shards.collect::<Result<_>>()?;
-        additions.push(Addition::Bloom { column: layout.columns[*column].id, shards: index.add(&shards)? });
-    }
+    let additions = additions.finish(&mut index)?;
     index.finish(&Summary { row_group_rows, footer, file_aad, columns, additions })
 }
 

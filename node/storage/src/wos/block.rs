@@ -43,6 +43,9 @@ impl Block {
 
     /// Any of the layout's `file_columns`.
     pub fn column(&self, column: &Column) -> Result<ArrayRef> {
+        if let Some(hint) = &column.hint {
+            return column.extract(&self.column(&hint.source)?);
+        }
         match (self.batch.column_by_name(&column.id.to_string()), column.id) {
             (Some(stored), _) => column.widen(stored),
             (None, STREAM_ID | OFFSET_ID) => Ok(self.origin.identity()[usize::from(column.id == OFFSET_ID)].clone()),

@@ -26,7 +26,10 @@ pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
 ];
 
 /// `@` stands for the table's alias.
-const KEYS: [&str; 22] = [
+const KEYS: [&str; 25] = [
+    "@doc.n",
+    "@doc.S",
+    "json_get_float(@doc, 'in', 'list', '1')",
     "@id",
     "@small",
     "@medium",
@@ -50,9 +53,12 @@ const KEYS: [&str; 22] = [
     "@pair['n']",
     "json_get_int(@doc, 'n')",
 ];
-const CONDITIONS: u8 = 18;
-const GROUPS: [&str; 6] = ["@tag", "@byte", "@flag", "@added", "@count", "@id % 3"];
-const PAYLOADS: [&str; 14] = [
+const CONDITIONS: u8 = 25;
+const GROUPS: [&str; 7] = ["@tag", "@byte", "@flag", "@added", "@count", "@doc.n", "@id % 3"];
+const PAYLOADS: [&str; 17] = [
+    "@doc.n",
+    "json_get_str(@doc, 'S')",
+    "json_get_int(@doc, 'n')",
     "@long",
     "@doc",
     "@list",
@@ -119,6 +125,13 @@ impl Generator {
             14 => format!("@small {op} {} AND @flag", n % 140),
             15 => format!("@body LIKE '{}%'", n % 30),
             16 => format!("@medium {op} {}", n % 40),
+            17 => format!("json_get_int(@doc, 'n') {op} {}", n % 9),
+            18 => format!("@doc ->> 'S' = '{}'", self.pick(&["text", "true", "7", "NaN"])),
+            19 => format!("@doc.S {op} 'text' OR @doc.in.list.\"1\" > 5"),
+            20 => format!("has_token(@words, 'W{n}')"),
+            21 => format!("has_all_tokens(@words, 'the échec') AND has_any_tokens(@words, ['w{n}', '京'])"),
+            22 => format!("@word BETWEEN {n} AND {}", n * 20),
+            23 => format!("@small = {} AND @flag", n % 100),
             _ => format!("@byte NOT IN (1, {}) AND @big > 18446744073709551560", n % 4),
         }
     }

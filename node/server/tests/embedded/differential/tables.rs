@@ -8,7 +8,20 @@ use crate::server::{Server, noise, spec_with};
 pub const TABLES: [&str; 3] = ["plain", "other", "keyed"];
 const COLUMNS: &str = "id int64; v int64; link int32; small int8; medium int16; byte uint8; word uint16; \
     count uint32; big uint64; ratio float32; x float64; price decimal(12,2); flag bool; tag string; long string; \
-    raw bytes; day date; at timestamp; doc json; list list<int32>; pair struct<n int32, s string>; body string";
+    raw bytes; day date; at timestamp; doc json; list list<int32>; pair struct<n int32, s string>; body string; words string";
+
+/// Most do not fit every hint.
+fn json_value(random: &mut Rng) -> Value {
+    let odd = json!([null, true, "true", "7", "-0", " 7", "text", "é\n", "NaN", 7.0, 2.5, -3, 300, 1e19, u64::MAX, [7], {"n": 7}]);
+    if random.bool() { json!(random.u8(..9)) } else { odd[random.usize(..17)].clone() }
+}
+
+fn word(random: &mut Rng) -> String {
+    match random.u8(..3) {
+        0 => format!("w{}", random.u16(..300)),
+        _ => ["the", "The", "Straße", "ÉCHEC", "東京"][random.usize(..5)].to_owned(),
+    }
+}
 
 fn row(random: &mut Rng, id: u64, ids: u64) -> Value {
     let float = |random: &mut Rng| match random.u8(..30) {
@@ -33,7 +46,8 @@ fn row(random: &mut Rng, id: u64, ids: u64) -> Value {
         "raw": random.choice(["", "AA==", "/w==", "YWJj"]),
         "day": format!("20{:02}-01-01", id * 20 / ids),
         "at": 1_700_000_000 + id / 3 + random.u64(..20),
-        "doc": {"n": random.u8(..9), "s": "text"},
+        "doc": {"n": json_value(random), "S": json_value(random), "in": {"list": [0, json_value(random)]}},
+        "words": Vec::from_iter((0..random.u8(..5)).map(|_| word(random))).join([" ", ", ", "-"][random.usize(..3)]),
         "list": Vec::from_iter((0..random.u8(..3)).map(|_| random.i8(..))),
         "pair": {"n": random.u8(..9), "s": null},
     });
@@ -49,6 +63,9 @@ pub async fn create(server: &Server, random: &mut Rng, most_rows: u64) {
         let cluster_by = random.choice([&["id"][..], &["tag", "at"], &["x"], &["medium"], &[]]);
         let indexes = ["link", "word", "price", "tag"].map(|column| json!({"column": column, "type": "bloom"}));
         let mut spec = spec_with(COLUMNS, json!({"clusterBy": cluster_by, "indexes": indexes}));
+        spec["indexes"].as_array_mut().unwrap().push(json!({"column": "words", "type": "text"}));
+        spec["projections"] = json!([{"name": "a", "clusterBy": ["word"]}, {"name": "b", "clusterBy": ["small", "flag"]}, {"name": "c", "clusterBy": ["x"]}]);
+        spec["columns"][18]["hints"] = json!({"n": "int8", "S": "string"});
         if table == "keyed" {
             (spec["primaryKey"], spec["versionColumn"]) = (json!(["id"]), json!(random.bool().then_some("v")));
         }
@@ -56,6 +73,7 @@ pub async fn create(server: &Server, random: &mut Rng, most_rows: u64) {
         let (mut next_id, evolves_at) = (0, random.u8(..5));
         for (step, percent) in (0..).zip([70, 12, 10, 5, 3]) {
             if step == evolves_at {
+                spec["columns"][18]["hints"] = json!({"n": "int64", "S": "string", "in.list.1": "float64"});
                 spec["columns"][3]["type"] = json!("int32");
                 spec["columns"].as_array_mut().unwrap().push(json!({"name": "added", "type": "int32", "default": 7}));
                 server.put(table, &spec).await.unwrap();
@@ -85,7 +103,13 @@ async fn change(server: &Server, random: &mut Rng, table: &str, is_last: bool) {
     match random.u8(..if is_last { 20 } else { 6 }) {
         0 => drop(server.client.optimize(table).await.unwrap()),
         1 | 2 => _ = server.change(&format!("DELETE FROM {table} WHERE {condition}")).await,
-        3 => _ = server.change(&format!("UPDATE {table} SET x = x + 1, tag = 'b', link = id WHERE {condition}")).await,
+        3 => {
+            _ = server
+                .change(&format!(
+                    "UPDATE {table} SET x = x + 1, doc = '{{\"n\": 4}}', tag = 'b', link = id WHERE {condition}"
+                ))
+                .await
+        }
         4 => server.convert(table).await,
         _ => {}
     }

@@ -1,0 +1,71 @@
+//! gRPC between servers, over HTTP connections that were upgraded. So tasks need no port of their own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::error::Result;
+use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
+use datafusion_distributed::{ChannelResolver, Worker, WorkerChannel};
+use eddyline_ingest::Peers;
+use hyper::server::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use quick_cache::sync::Cache;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tonic::transport::{Channel, Endpoint};
+use url::Url;
+
+const MAX_SERVERS: usize = 1_024;
+/// A server that is paused or cut off fails its tasks after these two together.
+const PING_INTERVAL: Duration = Duration::from_secs(1);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const STREAM_WINDOW_BYTES: u32 = 2 << 20;
+/// As large as can be: streams that wait for their reader must not block those that it waits for.
+const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
+
+/// One connection to each server, made when it is needed and again after it broke.
+#[derive(Clone)]
+pub struct Tunnels {
+    peers: Peers,
+    channels: Arc<Cache<Url, Channel>>,
+}
+
+impl Tunnels {
+    pub fn new(peers: Peers) -> Self {
+        Self { peers, channels: Arc::new(Cache::new(MAX_SERVERS)) }
+    }
+
+    fn open(&self, server: &Url) -> Channel {
+        let (peers, server) = (self.peers.clone(), server.clone());
+        let connect = move |_| {
+            let (peers, server) = (peers.clone(), server.clone());
+            async move { peers.open_tunnel(server.as_str().trim_end_matches('/')).await.map(TokioIo::new) }
+        };
+        Endpoint::from_static("http://tunnel")
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .initial_stream_window_size(STREAM_WINDOW_BYTES)
+            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+            .connect_with_connector_lazy(tower::service_fn(connect))
+    }
+}
+
+#[async_trait]
+impl ChannelResolver for Tunnels {
+    async fn get_worker_client_for_url(&self, server: &Url) -> Result<Box<dyn WorkerChannel>> {
+        let channel = self.channels.get_or_insert_with(server, || Result::<_>::Ok(self.open(server)))?;
+        Ok(create_worker_client(BoxCloneSyncChannel::new(channel)))
+    }
+}
+
+pub async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, worker: Worker) {
+    let mut builder = http2::Builder::new(TokioExecutor::new());
+    builder.timer(TokioTimer::new()).keep_alive_interval(PING_TIMEOUT).keep_alive_timeout(PING_TIMEOUT);
+    // The other server bounds its queries, and a stream that had to queue could be one that the running ones wait for.
+    builder.max_concurrent_streams(None).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
+    let service = TowerToHyperService::new(worker.into_worker_server());
+    if let Err(error) = builder.serve_connection(TokioIo::new(connection), service).await {
+        tracing::debug!(%error, "a connection for tasks broke");
+    }
+}

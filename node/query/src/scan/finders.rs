@@ -1,0 +1,208 @@
+//! Finding single rows through text indexes and projections. The rows are still tested, so a find need only hold
+//! all that match.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use eddyline_storage::Projection;
+use eddyline_storage::ros::{ProjectedRows, Selection, Words};
+use futures::future::try_join_all;
+use roaring::RoaringBitmap;
+use tokio::sync::OnceCell;
+
+use super::conditions::{Formula, can_fail};
+use super::part::OpenFile;
+use super::prune::{ZoneTest, prunable};
+use super::winners::Leading;
+use super::{Layer, OpenTable};
+use crate::failure::external;
+use crate::text::Search;
+
+pub const USE_PROJECTIONS: &str = "optimize_use_projections";
+
+/// Reading more than about a quarter of a projection costs more than it saves.
+fn is_worth_reading(blocks: usize, of: usize) -> bool {
+    blocks <= of.div_ceil(4)
+}
+
+#[derive(Debug, Default)]
+pub struct Finders {
+    /// By column.
+    words: BTreeMap<usize, Words>,
+    by_projection: Option<ProjectionSearch>,
+}
+
+#[derive(Debug)]
+struct ProjectionSearch {
+    /// Its position in the layout.
+    projection: usize,
+    /// All the conditions on the projection's columns.
+    condition: Formula,
+    zone_test: ZoneTest,
+    /// By file, the matching rows if the projection serves.
+    found: Vec<OnceCell<Option<Arc<RoaringBitmap>>>>,
+}
+
+impl Finders {
+    pub fn new(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Self> {
+        let (settings, mut finders) = (&table.settings, Self::default());
+        for search in conditions.iter().filter_map(Search::of).filter(|_| settings.use_skip_indexes) {
+            let column = table.schema.index_of(&search.column.name)?;
+            if table.layout.texts.contains(&column) {
+                search.add_to(finders.words.entry(column).or_default());
+            }
+        }
+        if !finders.words.is_empty() {
+            let names = table.column_names(finders.words.keys().copied());
+            table.notes.add("use_skip_indexes", "text_index", names.join(", "));
+            table.notes.add_switch(
+                "allow_experimental_text_index_lazy_apply",
+                settings.allow_experimental_text_index_lazy_apply,
+                &names,
+            );
+        }
+        if !table.layout.projections.is_empty() {
+            finders.by_projection = if settings.optimize_use_projections {
+                ProjectionSearch::best(table, session, conditions)?
+            } else {
+                None
+            };
+            let name = finders.by_projection.as_ref().map(|search| &table.layout.projections[search.projection].name);
+            table.notes.add_switch(USE_PROJECTIONS, settings.optimize_use_projections, name.as_slice());
+        }
+        Ok(finders)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.words.is_empty() && self.by_projection.is_none()
+    }
+
+    pub async fn narrow(
+        &self,
+        table: &OpenTable,
+        file: &OpenFile,
+        row_group: usize,
+        mut rows: Selection,
+    ) -> Result<Selection> {
+        if let Some(search) = self.by_projection.as_ref().filter(|_| !rows.is_empty())
+            && let Some(found) = search.found[file.source].get_or_try_init(|| search.find(table, file)).await?
+        {
+            let before = rows.count();
+            rows = rows.only(found, file.reader.first_row(row_group));
+            table.count_skipped(Layer::Projection, before - rows.count());
+        }
+        for (column, words) in &self.words {
+            let (before, lazily) = (rows.count(), table.settings.allow_experimental_text_index_lazy_apply);
+            if before > 0 {
+                rows = file
+                    .reader
+                    .rows_with_words(table.column(*column), row_group, rows, words, lazily)
+                    .await
+                    .map_err(external)?;
+                table.count_skipped(Layer::TextIndex, before - rows.count());
+            }
+        }
+        Ok(rows)
+    }
+}
+
+impl ProjectionSearch {
+    /// The projection of which the conditions name the most leading columns, unless `clusterBy` has as many.
+    fn best(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Option<Self>> {
+        let columns_of = |condition: &Expr| {
+            Vec::from_iter(
+                condition.column_refs().into_iter().filter_map(|column| table.schema.index_of(&column.name).ok()),
+            )
+        };
+        // They meet masked rows too, so they must not be able to fail.
+        let on = |columns: &[usize]| {
+            let is_on = |condition: &&Expr| {
+                !can_fail(condition) && columns_of(condition).iter().all(|column| columns.contains(column))
+            };
+            conditions.iter().filter(is_on).cloned().collect::<Vec<_>>()
+        };
+        let reach = |columns: &[usize]| {
+            let named: Vec<_> = on(columns).iter().flat_map(columns_of).collect();
+            columns.iter().take_while(|column| named.contains(column)).count()
+        };
+        let layout = &table.layout;
+        let projections = layout
+            .projections
+            .iter()
+            .enumerate()
+            .filter(|(_, projection)| reach(&projection.columns) > reach(&layout.cluster_by));
+        let Some((projection, Projection { columns, .. })) =
+            projections.max_by_key(|(_, projection)| reach(&projection.columns))
+        else {
+            return Ok(None);
+        };
+        let Some(condition) = prunable(table, session, on(columns))? else { return Ok(None) };
+        let found = table.view.snapshot.files.iter().map(|_| OnceCell::new()).collect();
+        Ok(ZoneTest::new(&condition).map(|zone_test| Self { projection, condition, zone_test, found }))
+    }
+
+    async fn find(&self, table: &OpenTable, file: &OpenFile) -> Result<Option<Arc<RoaringBitmap>>> {
+        let projection = &table.layout.projections[self.projection];
+        let Some(reader) = file.reader.projection(projection).await.map_err(external)? else { return Ok(None) };
+        let positions =
+            self.condition.columns.iter().filter_map(|column| projection.columns.iter().position(|own| own == column));
+        let (positions, sizes) = (Vec::from_iter(positions), reader.blocks());
+        let zones =
+            positions.iter().map(|position| reader.zones(*position)).collect::<Result<_, _>>().map_err(external)?;
+        let may_match = self.zone_test.may_match(table, &self.condition.columns, zones, &sizes);
+        let blocks: Vec<_> = (0..sizes.len()).filter(|block| may_match[*block]).collect();
+        if !is_worth_reading(blocks.len(), sizes.len()) {
+            return Ok(None);
+        }
+        let mut found = RoaringBitmap::new();
+        for ProjectedRows { keys, positions: rows } in
+            try_join_all(blocks.into_iter().map(|block| reader.read(block))).await.map_err(external)?
+        {
+            let keys = RecordBatch::try_new(
+                self.condition.schema.clone(),
+                positions.iter().map(|position| keys[*position].clone()).collect(),
+            )?;
+            let matches = self.condition.expr.evaluate(&keys)?.into_array(keys.num_rows())?;
+            let Some(matches) = matches.as_boolean_opt() else { return Ok(None) };
+            found.extend(
+                matches.iter().zip(rows.values()).filter(|(matches, _)| *matches == Some(true)).map(|(_, row)| *row),
+            );
+        }
+        Ok(Some(Arc::new(found)))
+    }
+}
+
+/// The file's first `count` rows in the order of `leading`, and those that tie with them. `None` if the projection,
+/// which starts with that column, is of no use.
+pub async fn first_rows(
+    file: &OpenFile,
+    projection: &Projection,
+    leading: &Leading,
+    count: usize,
+) -> Result<Option<RoaringBitmap>> {
+    let Some(reader) = file.reader.projection(projection).await.map_err(external)? else { return Ok(None) };
+    let sizes = reader.blocks();
+    let mut blocks: Vec<_> =
+        leading.bounds(&reader.zones(0).map_err(external)?, sizes.iter().copied())?.into_iter().zip(0..).collect();
+    blocks.sort_unstable();
+    let mut best: Vec<(Vec<u8>, u32)> = Vec::new();
+    for (read, (bound, block)) in blocks.into_iter().enumerate() {
+        if best.get(count - 1).is_some_and(|(last, _)| bound > *last) {
+            break;
+        }
+        if !is_worth_reading(read + 1, sizes.len()) {
+            return Ok(None);
+        }
+        let ProjectedRows { keys, positions } = reader.read(block).await.map_err(external)?;
+        best.extend(
+            leading.keys(&keys[0])?.iter().map(|key| key.data().to_vec()).zip(positions.values().iter().copied()),
+        );
+        best.sort();
+    }
+    let end = best.get(count - 1).map_or(best.len(), |(last, _)| best.partition_point(|(key, _)| key <= last));
+    Ok(Some(best[..end].iter().map(|(_, row)| *row).collect()))
+}

@@ -1,0 +1,67 @@
+//! Building the indexes that a table's spec asks for, while a file is written.
+
+use arrow::array::RecordBatch;
+use eddyline_api::{Error, Result};
+
+use super::bloom::Shard;
+use super::index::{Addition, Extent, IndexWriter};
+use super::{projection, text};
+use crate::Layout;
+use crate::tokens::UNICODE_VERSION;
+
+pub struct Additions<'a> {
+    layout: &'a Layout,
+    /// Both by indexed column and row group.
+    blooms: Vec<Vec<Vec<Extent>>>,
+    texts: Vec<Vec<Vec<Extent>>>,
+    /// By projection, its columns in each row group.
+    keys: Vec<Vec<RecordBatch>>,
+}
+
+impl<'a> Additions<'a> {
+    pub fn new(layout: &'a Layout) -> Self {
+        let (blooms, texts) = (vec![Vec::new(); layout.blooms.len()], vec![Vec::new(); layout.texts.len()]);
+        Self { layout, blooms, texts, keys: vec![Vec::new(); layout.projections.len()] }
+    }
+
+    pub fn add(&mut self, row_group: &RecordBatch, index: &mut IndexWriter) -> Result<()> {
+        for (shards, column) in self.blooms.iter_mut().zip(&self.layout.blooms) {
+            shards.push(
+                Shard::all_of(row_group.column(*column)).iter().map(|shard| index.add(shard)).collect::<Result<_>>()?,
+            );
+        }
+        for (shards, column) in self.texts.iter_mut().zip(&self.layout.texts) {
+            shards.push(text::write(row_group.column(*column), index)?);
+        }
+        for (keys, projection) in self.keys.iter_mut().zip(&self.layout.projections) {
+            keys.push(row_group.project(&projection.columns).map_err(Error::internal)?);
+        }
+        Ok(())
+    }
+
+    pub fn finish(self, index: &mut IndexWriter) -> Result<Vec<Addition>> {
+        let (layout, mut additions) = (self.layout, Vec::new());
+        let id = |column: &usize| layout.file_columns[*column].id;
+        for (shards, column) in self.blooms.iter().zip(&layout.blooms) {
+            additions.push(Addition::Bloom { column: id(column), shards: index.add(shards)? });
+        }
+        for (shards, column) in self.texts.iter().zip(&layout.texts) {
+            additions.push(Addition::Text {
+                column: id(column),
+                unicode_version: UNICODE_VERSION,
+                shards: index.add(shards)?,
+            });
+        }
+        for (keys, projection) in self.keys.into_iter().zip(&layout.projections) {
+            let blocks = projection::write(layout, projection, keys, index)?;
+            additions.push(Addition::Projection { columns: projection.columns.iter().map(id).collect(), blocks });
+        }
+        let hints = layout.hints().map(|(column, source, hint)| Addition::Hint {
+            column: id(&column),
+            source: id(&source),
+            path: hint.path.clone(),
+        });
+        additions.extend(hints);
+        Ok(additions)
+    }
+}
