@@ -171,7 +171,7 @@ def _append(api: RetryingClient, table: str, rows: pa.RecordBatch, offset: int) 
 
 
 def _settled_work(cluster: Cluster, api: RetryingClient, table: str, rows: int, idle_seconds: int) -> Work:
-    _wait_until_settled(cluster, idle_seconds + SETTLING_MARGIN_SECONDS)
+    _wait_until_settled(cluster, idle_seconds)
     (worker,) = cluster.workers
     files, metric = _files(api, table), Client(worker.url).metric
     if files.rows != rows:
@@ -185,12 +185,18 @@ def _settled_work(cluster: Cluster, api: RetryingClient, table: str, rows: int, 
     )
 
 
-def _wait_until_settled(cluster: Cluster, quiet_seconds: float) -> None:
-    """Returns once there has been no log, no job and no new file for this long."""
+def _quiet_seconds(cluster: Cluster, idle_seconds: int) -> int:
+    """A table counts as idle twice as late for each write of a row beyond the second."""
+    writes = cluster.catalog.number("SELECT coalesce(max(writes), 0) FROM files")
+    return (idle_seconds << max(writes - 2, 0)) + SETTLING_MARGIN_SECONDS
+
+
+def _wait_until_settled(cluster: Cluster, idle_seconds: int) -> None:
+    """Returns once there has been no log, no job and no new file for longer than a worker waits to merge."""
     work = " + ".join(f"(SELECT count(*) FROM {rows})" for rows in ("streamlets", "fragments", "leases"))
     deadline = time.monotonic() + eddyline.TIMEOUT_SECONDS
     at_rest, since = "", time.monotonic()
-    while time.monotonic() - since < quiet_seconds:
+    while time.monotonic() - since < _quiet_seconds(cluster, idle_seconds):
         for node in cluster.nodes:
             if not node.running:
                 raise BenchmarkError(f"a node has ended; its log is {node.log_path}")

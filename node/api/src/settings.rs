@@ -125,9 +125,9 @@ settings! {
     use_top_k_dynamic_filtering: bool = true;
     /// Large scans, and the joins and aggregates above them, spread over the stream servers.
     use_distributed_queries: bool = true;
-    /// A scan is large if this many rows are left after skipping files and row groups.
+    /// A scan is large if this many rows are left after skipping what zones and indexes rule out.
     min_rows_for_distributed_query: u64 = 500_000;
-    /// The most bytes of memory for one query; 0 means the node's whole query memory.
+    /// The most bytes of memory for one query, and for each of its tasks if it is spread; 0 means the node's whole query memory.
     max_memory_usage: u64 = 0;
     /// The most seconds for one query; 0 means no limit.
     max_execution_time: u64 = 300;

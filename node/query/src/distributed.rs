@@ -41,7 +41,7 @@ use crate::session::Sessions;
 
 const MEMORY_HEADER: &str = "eddyline-max-memory";
 const SECRET_HEADER: &str = "eddyline-is-encrypted";
-const WAIT_FOR_FIGURES: Duration = Duration::from_secs(1);
+const WAIT_FOR_FIGURES: Duration = Duration::from_secs(5);
 
 /// This node and its means of reaching the others.
 #[derive(Clone)]
@@ -156,8 +156,8 @@ impl DesiredTaskCountHandler for TaskCount {
     async fn handle(&self, event: DesiredTaskCountEvent<'_>) -> Option<Result<DesiredTaskCountEventResponse>> {
         let (scan, servers) =
             (event.plan.downcast_ref::<ScanExec>()?, event.session_config.get_extension::<Servers>()?);
-        // A scan that skips rows itself, or stops early, is right only as a whole.
-        if scan.request.provider.top_n.as_ref().is_some_and(|top_n| !top_n.is_spread) || scan.request.limit.is_some() {
+        // The steps above a scan of one partition count on getting all its rows, and a limit counts rows of the whole.
+        if scan.request.partitions == 1 || scan.request.limit.is_some() {
             return Some(Ok(DesiredTaskCountEventResponse::maximum(1)));
         }
         Some(

@@ -22,7 +22,7 @@ fn register() -> prometheus::Result<Metrics> {
     let lazy_decisions = register_int_counter_vec!("eddyline_lazy_decisions_total", help, &["reason"])?;
     // A series that starts at zero lets `rate` see its first event.
     Gate::REASONS.iter().chain(&["lazy"]).for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
-    let help = "Queries that this server spread over the others, by whether they `started` or then `failed`.";
+    let help = "Queries that this server `started` to spread over the others, and attempts that `failed`.";
     let distributed_queries = register_int_counter_vec!("eddyline_distributed_queries_total", help, &["outcome"])?;
     ["started", "failed"].iter().for_each(|outcome| distributed_queries.with_label_values(&[outcome]).reset());
     Ok(Metrics {

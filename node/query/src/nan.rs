@@ -1,33 +1,66 @@
-//! NaN is greater than every number. Arrow orders floats by their bits, so a NaN with its sign set would be the
-//! least, and arithmetic makes such NaNs. Stored ones never have the sign; this rule clears it on computed ones.
+//! NaN is greater than every number, and -0.0 equals 0. Arrow orders floats by their bits, so a NaN with its sign set
+//! would be the least, and -0.0 would come before 0. Stored NaNs never have the sign; this rule clears it on computed
+//! ones, and on the zeros of sort keys.
 
 mod extreme;
 
 use std::sync::Arc;
 
-use arrow::array::AsArray;
+use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, FieldRef, Float32Type, Float64Type};
-use datafusion::common::DFSchema;
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{Column, DFSchema};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
-    Signature, Volatility,
+    ColumnarValue, Distinct, DistinctOn, Expr, ExprSchemable, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs,
+    ScalarUDF, ScalarUDFImpl, Signature, Sort, Volatility,
 };
 use datafusion::optimizer::AnalyzerRule;
 pub use extreme::Extreme;
 
+use crate::markers::arguments;
 use crate::session::rewrite_expressions;
 
-#[derive(Debug)]
-pub struct UnsignedNan(pub ScalarUDF);
+const VALUE: &str = "unsigned_nan";
+const SORT_KEY: &str = "sort_key";
 
-impl Default for UnsignedNan {
-    fn default() -> Self {
-        Self(ClearSign(Signature::any(1, Volatility::Immutable)).into())
+pub fn functions() -> [ScalarUDF; 2] {
+    [VALUE, SORT_KEY].map(function)
+}
+
+fn function(name: &'static str) -> ScalarUDF {
+    ClearSign(name, Signature::any(1, Volatility::Immutable)).into()
+}
+
+/// The column by which `key` sorts, if it does no more than `as_sort_key` to one.
+pub fn sorted_column(key: &Expr) -> Option<&Column> {
+    match arguments(key, SORT_KEY).or(arguments(key, VALUE)) {
+        Some([inner]) => sorted_column(inner),
+        _ => key.try_as_col(),
     }
 }
+
+/// The values with one form for those that tie.
+pub fn as_sort_key(values: &ArrayRef) -> ArrayRef {
+    clear_signs(values, 0.0)
+}
+
+/// Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
+fn clear_signs(values: &ArrayRef, zero: f32) -> ArrayRef {
+    match (values.as_primitive_opt::<Float32Type>(), values.as_primitive_opt::<Float64Type>()) {
+        (Some(narrow), _) => {
+            Arc::new(narrow.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value + zero }))
+        }
+        (_, Some(wide)) => Arc::new(
+            wide.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value + f64::from(zero) }),
+        ),
+        _ => values.clone(),
+    }
+}
+
+#[derive(Debug)]
+pub struct UnsignedNan;
 
 impl AnalyzerRule for UnsignedNan {
     fn name(&self) -> &str {
@@ -35,37 +68,63 @@ impl AnalyzerRule for UnsignedNan {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        rewrite_expressions(plan, |expr, schema| self.wrap(expr, schema))
+        let plan = rewrite_expressions(plan, wrap)?.transform_up_with_subqueries(|mut step| {
+            match &mut step {
+                LogicalPlan::Sort(Sort { expr, input, .. }) => {
+                    wrap_keys(expr.iter_mut().map(|key| &mut key.expr), input.schema())
+                }
+                LogicalPlan::Distinct(Distinct::On(DistinctOn { on_expr, sort_expr: Some(keys), input, .. })) => {
+                    wrap_keys(keys.iter_mut().skip(on_expr.len()).map(|key| &mut key.expr), input.schema());
+                }
+                _ => return Ok(Transformed::no(step)),
+            }
+            Ok(Transformed::yes(step))
+        });
+        Ok(plan?.data)
     }
 }
 
-impl UnsignedNan {
-    fn wrap(&self, mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
-        if let Expr::AggregateFunction(call) = &mut expr
-            && let Some(extreme) = Extreme::instead_of(call.func.name())
-            && call.params.args.iter().all(|values| values.get_type(schema).is_ok_and(|found| found.is_floating()))
-        {
-            call.func = extreme;
-            return Transformed::yes(expr);
-        }
-        let computes = matches!(expr, Expr::BinaryExpr(_) | Expr::Negative(_) | Expr::ScalarFunction(_));
-        match computes && matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64)) {
-            true => Transformed::yes(self.0.call(vec![expr])),
-            false => Transformed::no(expr),
-        }
+fn is_float(expr: &Expr, schema: &DFSchema) -> bool {
+    matches!(expr.get_type(schema), Ok(DataType::Float32 | DataType::Float64))
+}
+
+fn wrap_keys<'a>(keys: impl Iterator<Item = &'a mut Expr>, schema: &DFSchema) {
+    for key in keys.filter(|key| is_float(key, schema)) {
+        *key = function(SORT_KEY).call(vec![std::mem::take(key)]);
     }
+}
+
+fn wrap(mut expr: Expr, schema: &DFSchema) -> Transformed<Expr> {
+    let computes = matches!(expr, Expr::BinaryExpr(_) | Expr::Negative(_) | Expr::ScalarFunction(_));
+    if computes && is_float(&expr, schema) {
+        return Transformed::yes(function(VALUE).call(vec![expr]));
+    }
+    match &mut expr {
+        Expr::WindowFunction(call) => {
+            let keys = call.params.order_by.iter_mut().map(|key| &mut key.expr);
+            wrap_keys(keys.chain(&mut call.params.partition_by), schema);
+        }
+        Expr::AggregateFunction(call) if ["first_value", "last_value"].contains(&call.func.name()) => {
+            wrap_keys(call.params.order_by.iter_mut().map(|key| &mut key.expr), schema);
+        }
+        Expr::AggregateFunction(call) if call.params.args.iter().all(|values| is_float(values, schema)) => {
+            call.func = Extreme::instead_of(call.func.name()).unwrap_or(call.func.clone());
+        }
+        _ => return Transformed::no(expr),
+    }
+    Transformed::yes(expr)
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct ClearSign(Signature);
+struct ClearSign(&'static str, Signature);
 
 impl ScalarUDFImpl for ClearSign {
     fn name(&self) -> &str {
-        "unsigned_nan"
+        self.0
     }
 
     fn signature(&self) -> &Signature {
-        &self.0
+        &self.1
     }
 
     fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
@@ -78,14 +137,6 @@ impl ScalarUDFImpl for ClearSign {
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
         let values = call.args[0].to_array(call.number_rows)?;
-        Ok(ColumnarValue::Array(match values.as_primitive_opt::<Float32Type>() {
-            Some(narrow) => {
-                Arc::new(narrow.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
-            }
-            None => {
-                let wide = values.as_primitive::<Float64Type>();
-                Arc::new(wide.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
-            }
-        }))
+        Ok(ColumnarValue::Array(clear_signs(&values, if self.0 == SORT_KEY { 0.0 } else { -0.0 })))
     }
 }

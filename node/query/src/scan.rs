@@ -209,13 +209,17 @@ impl ScanExec {
 
     /// Whether so many rows are left to read that other servers should help.
     pub async fn is_large(&self) -> Result<bool> {
-        let Scan { table, limit, filter, .. } = &*self.scan;
-        if !table.is_large || self.request.partitions == 1 || limit.is_some() || filter.finds_single_rows() {
+        let Scan { table, filter, .. } = &*self.scan;
+        if !table.is_large {
             return Ok(false);
         }
-        let rows =
-            plain::parts(self.scan.clone(), false).await?.try_fold(0, async |rows, part| Ok(rows + part.rows() as u64));
-        Ok(rows.await? >= table.settings.min_rows_for_distributed_query)
+        let parts: Vec<_> = plain::parts(self.scan.clone(), false).await?.try_collect().await?;
+        let mut rows = parts.iter().map(|part| part.rows() as f64).sum::<f64>();
+        // How much an index leaves is judged by one part.
+        if let Some(sample) = parts.first().filter(|_| filter.uses_an_index()) {
+            rows *= filter.candidates(table, sample).await?.count() as f64 / sample.rows() as f64;
+        }
+        Ok(rows >= table.settings.min_rows_for_distributed_query as f64)
     }
 }
 

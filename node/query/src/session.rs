@@ -25,7 +25,7 @@ use datafusion::prelude::SessionConfig;
 use eddyline_api::fold_case;
 
 use crate::memory::QueryMemory;
-use crate::nan::{Extreme, UnsignedNan};
+use crate::nan::{self, Extreme, UnsignedNan};
 use crate::operands::Operands;
 use crate::scan::{OpenTable, Provider};
 use crate::sql::{SYSTEM_SCHEMA, Spelling, TARGET_SCHEMA};
@@ -67,7 +67,7 @@ impl Sessions {
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(Operands));
-        rules.push(Arc::new(UnsignedNan::default()));
+        rules.push(Arc::new(UnsignedNan));
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
@@ -75,7 +75,7 @@ impl Sessions {
             .with_type_planner(Arc::new(Operands))
             .with_analyzer_rules(rules);
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(hints::DottedPaths));
-        let functions = text::functions().into_iter().chain([hints::function(), UnsignedNan::default().0]);
+        let functions = text::functions().into_iter().chain(nan::functions()).chain([hints::function()]);
         builder.scalar_functions().get_or_insert_default().extend(functions.map(Arc::new));
         builder
             .aggregate_functions()

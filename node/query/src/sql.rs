@@ -48,6 +48,8 @@ pub struct Sql<'a> {
     /// Each once, as written.
     pub tables: Vec<String>,
     pub system_tables: Vec<String>,
+    /// All the names after which a dot leads to a column, folded.
+    relations: Vec<String>,
     /// For a DELETE or an UPDATE. The statement is then the query for its rows.
     pub change: Option<ChangeStatement>,
     /// The request's, then those of the SETTINGS clause.
@@ -63,8 +65,8 @@ impl<'a> Sql<'a> {
         limits::mark(&mut tokens, &request.params)?;
         tokens::repair(&mut tokens);
         let (settings, aliases) = (request.settings.clone(), result_aliases(&tokens));
-        let (tables, system_tables) = Default::default();
-        let mut sql = Self { request, tokens, mode, tables, system_tables, change: None, settings, aliases };
+        let (tables, system_tables, relations) = Default::default();
+        let mut sql = Self { request, tokens, mode, tables, system_tables, relations, change: None, settings, aliases };
 
         // The tables' own spellings are not known yet, but any one spelling tells WITH names from tables.
         let mut statement;
@@ -88,6 +90,7 @@ impl<'a> Sql<'a> {
                 )));
             }
         };
+        sql.relations = spelling::relations(&statement);
         let (tables, _) =
             resolve_table_references(&Statement::Statement(Box::new(statement)), false).map_err(from_datafusion)?;
         let names = |in_system: bool| {
@@ -104,6 +107,7 @@ impl<'a> Sql<'a> {
 
     /// The statement with each name in one spelling.
     pub fn statement(&self, spelling: &mut Spelling) -> Result<Statement> {
+        spelling.add_relations(&self.relations);
         let (mut statement, _) = parse_one(spelling.respell(self.tokens.clone()))?;
         if let ast::Statement::Query(query) = &mut statement {
             clauses::rewrite(query, &self.request.params, &mut SettingOverrides::default())?;

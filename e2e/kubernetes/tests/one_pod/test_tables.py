@@ -30,6 +30,35 @@ def test_table_evolves_and_reports_its_figures(namespace: Namespace, api: Connec
     assert (printed["READY"], printed["ROWS"]) == ("True", "3")
 
 
+def test_table_for_logs_answers_through_its_key_hints_text_index_and_projection(
+    namespace: Namespace, api: Connection
+) -> None:
+    extra = {"name": "extra", "type": "json", "hints": {"user.id": "int64"}}
+    namespace.apply(
+        table(
+            "searched",
+            columns=[ID, BODY, {"name": "trace", "type": "int64"}, extra],
+            primaryKey=["id"],
+            indexes=[{"column": "body", "type": "text"}],
+            projections=[{"name": "by_trace", "clusterBy": ["trace"]}],
+        )
+    )
+    namespace.wait_until_ready("table/searched")
+    for key, body, trace, user in [(1, "disk full", 30, 7), (2, "all is well", 20, 8), (1, "Disk replaced", 10, 9)]:
+        api.append("searched", None, [{"id": key, "body": body, "trace": trace, "extra": {"user": {"id": user}}}])
+    api.optimize("searched")
+
+    assert api.query("SELECT id, body FROM searched ORDER BY id") == [(1, "Disk replaced"), (2, "all is well")]
+    for condition, key, note in [
+        ("extra.user.id = 8", 2, "allow_experimental_json_lazy_type_hints: used (extra.user.id)"),
+        ("has_token(body, 'disk')", 1, "use_skip_indexes: text_index (body)"),
+        ("trace = 20", 2, "optimize_use_projections: used (by_trace)"),
+    ]:
+        sql = f"SELECT id FROM searched WHERE {condition}"
+        assert api.column(sql) == [key]
+        assert note in api.explain(sql)
+
+
 def test_deleted_table_keeps_its_rows_and_is_adopted_again(namespace: Namespace, api: Connection) -> None:
     created = create_with_rows(namespace, api, "retained")
     assert "finalizers" not in created["metadata"]

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan};
 
 use super::{Cut, Decision, Gate};
 use crate::hints::Hinted;
+use crate::nan::sorted_column;
 use crate::scan::{Provider, TopN, is_row_wise};
 
 /// `top_n` is in terms of the output of `plan`. Also returns whether the rows that it skips are gone.
@@ -57,7 +58,7 @@ pub fn is_worth_spreading(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;
     };
-    let first = keys.first().and_then(|key| table.schema.index_of(&key.expr.try_as_col()?.name).ok());
+    let first = keys.first().and_then(|key| table.schema.index_of(&sorted_column(&key.expr)?.name).ok());
     first.is_none_or(|first| !scan.filters.is_empty() && table.layout.cluster_by.first() != Some(&first))
 }
 
@@ -68,7 +69,7 @@ fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
         top_n.keys = top_n
             .keys
             .iter()
-            .map(|key| Ok(key.with_expr(hinted.substitute(key.expr.clone())?.data)))
+            .map(|key| Ok(key.with_expr(hinted.substitute(key.expr.clone().unalias_nested().data)?.data)))
             .collect::<Result<_>>()?;
     }
     let early = top_n.keys.iter().map(|key| &key.expr).chain(&scan.filters).flat_map(Expr::column_refs);

@@ -75,8 +75,8 @@ impl Filter {
         self.steps.is_empty()
     }
 
-    /// Whether an index looks for certain values, which few rows are likely to have.
-    pub fn finds_single_rows(&self) -> bool {
+    /// Whether it uses a bloom index, a text index or a projection.
+    pub fn uses_an_index(&self) -> bool {
         self.pruning.has_probes() || !self.finders.is_empty()
     }
 

@@ -8,13 +8,13 @@ use arrow::compute::{SortOptions, interleave};
 use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
 use eddyline_storage::ros::{GRANULE_ROWS, Zones};
 
 use super::conditions::Formula;
 use super::finders::USE_PROJECTIONS;
 use super::part::Rows;
 use super::{OpenTable, TopN};
+use crate::nan::{as_sort_key, sorted_column};
 
 /// Sort keys as bytes whose order is the query's. No column's bytes are a prefix of another value's.
 pub type Key = Vec<u8>;
@@ -57,8 +57,7 @@ impl Keys {
             let formula = Formula::new(table, session, &key.expr)?;
             let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
             let field = SortField::new_with_options(formula.expr.data_type(&formula.schema)?, options);
-            if formulas.is_empty() && matches!(key.expr, Expr::Column(_)) && table.settings.use_top_k_dynamic_filtering
-            {
+            if formulas.is_empty() && sorted_column(&key.expr).is_some() && table.settings.use_top_k_dynamic_filtering {
                 leading = Some(Leading {
                     column: formula.columns[0],
                     options,
@@ -132,7 +131,7 @@ impl Keys {
 
 impl Leading {
     pub fn keys(&self, values: &ArrayRef) -> Result<arrow::row::Rows> {
-        Ok(self.converter.convert_columns(std::slice::from_ref(values))?)
+        Ok(self.converter.convert_columns(&[as_sort_key(values)])?)
     }
 
     /// For each zone, a key that none of its rows can beat. It is empty, and so the best, where nothing is known.

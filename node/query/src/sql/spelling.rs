@@ -1,16 +1,15 @@
 //! Names match in any case. DataFusion compares them exactly, so a query gets one spelling for each: the table's
-//! if it is a column, and otherwise the first that the query uses.
+//! if it is a column, and otherwise the first that the query uses. The keys of a JSON path keep their case.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use datafusion::sql::sqlparser::keywords::{Keyword, RESERVED_FOR_COLUMN_ALIAS};
+use datafusion::sql::sqlparser::ast::{Statement, TableFactor, Visit, Visitor};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use eddyline_api::fold_case;
-use eddyline_storage::is_json;
-
-use super::tokens::keyword;
 
 /// Keys are folded.
 #[derive(Default)]
@@ -18,8 +17,8 @@ pub struct Spelling {
     names: HashMap<String, String>,
     /// By the name of the struct and of the field.
     fields: HashMap<(String, String), String>,
-    /// The JSON columns and their aliases. The keys of a path into one keep their case.
-    documents: HashSet<String>,
+    /// The query's tables, their schemas and their aliases.
+    relations: HashSet<String>,
 }
 
 impl Spelling {
@@ -27,7 +26,6 @@ impl Spelling {
     pub fn add_table(&mut self, schema: &Schema) -> SchemaRef {
         let respelled = schema.fields().iter().map(|field| {
             self.add_fields(field.name(), field.data_type());
-            self.documents.extend(is_json(field).then(|| fold_case(field.name())));
             Field::clone(field).with_name(self.of(field.name()))
         });
         Arc::new(Schema::new(respelled.collect::<Vec<_>>()))
@@ -46,51 +44,92 @@ impl Spelling {
         self.names.entry(fold_case(name)).or_insert_with(|| name.to_owned()).clone()
     }
 
-    fn is_document(&self, token: &TokenWithSpan) -> bool {
-        matches!(&token.token, Token::Word(word) if !self.documents.is_empty() && self.documents.contains(&fold_case(&word.value)))
-    }
-
-    /// An alias may be used before it is given, and may name another.
-    fn add_document_aliases(&mut self, tokens: &[TokenWithSpan]) {
-        let words: Vec<_> = tokens.iter().filter(|token| keyword(token) != Keyword::AS).collect();
-        for pair in words.windows(2).chain(words.windows(2).rev()) {
-            if let (true, Token::Word(alias)) = (self.is_document(pair[0]), &pair[1].token)
-                && !RESERVED_FOR_COLUMN_ALIAS.contains(&alias.keyword)
-                && ![Keyword::IS, Keyword::AND, Keyword::OR].contains(&alias.keyword)
-            {
-                self.documents.insert(fold_case(&alias.value));
-            }
-        }
+    pub(super) fn add_relations(&mut self, names: &[String]) {
+        self.relations.extend(names.iter().cloned());
     }
 
     pub(super) fn respell(&mut self, mut tokens: Vec<TokenWithSpan>) -> Vec<TokenWithSpan> {
-        self.add_document_aliases(&tokens);
-        let mut is_in_path = false;
+        let mut chain = Chain::Keys;
         for position in 0..tokens.len() {
-            let (before, rest) = tokens.split_at_mut(position);
-            let is_key = is_in_path && before.last().is_some_and(|dot| dot.token == Token::Period);
-            is_in_path = is_key || self.is_document(&rest[0]) || (is_in_path && rest[0].token == Token::Period);
-            if is_key {
-                // A key such as `user` would be taken for a function.
-                if let Token::Word(key) = &mut rest[0].token {
-                    (key.quote_style, key.keyword) = (Some('"'), Keyword::NoKeyword);
+            let follows_dot = position > 0 && tokens[position - 1].token == Token::Period;
+            let is_call = tokens.get(position + 1).is_some_and(|next| next.token == Token::LParen);
+            let word = match &mut tokens[position].token {
+                Token::Word(word) => word,
+                Token::Period => continue,
+                _ => {
+                    chain = Chain::Keys;
+                    continue;
                 }
-                continue;
-            }
-            let is_call = rest.get(1).is_some_and(|next| next.token == Token::LParen);
-            let Token::Word(word) = &mut rest[0].token else { continue };
-            let field = match &*before {
-                [.., TokenWithSpan { token: Token::Word(parent), .. }, dot] if dot.token == Token::Period => {
-                    self.fields.get(&(fold_case(&parent.value), fold_case(&word.value)))
-                }
-                _ => None,
             };
-            match field {
-                Some(field) => word.value.clone_from(field),
-                None if is_call => word.value = self.names.get(&fold_case(&word.value)).unwrap_or(&word.value).clone(),
-                None => word.value = self.of(&word.value),
+            let folded = fold_case(&word.value);
+            let field = chain
+                .last_name()
+                .filter(|_| follows_dot)
+                .and_then(|parent| self.fields.get(&(parent.clone(), folded.clone())));
+            chain = match field {
+                Some(field) => {
+                    word.value.clone_from(field);
+                    Chain::Value(folded)
+                }
+                None if is_call => {
+                    word.value = self.names.get(&folded).unwrap_or(&word.value).clone();
+                    Chain::Keys
+                }
+                None if follows_dot && !matches!(chain, Chain::Relation(_)) => Chain::Keys,
+                None => {
+                    word.value = self.of(&word.value);
+                    if self.relations.contains(&folded) { Chain::Relation(folded) } else { Chain::Value(folded) }
+                }
+            };
+            if follows_dot && !is_call {
+                // A name such as `user` would be taken for a function.
+                (word.quote_style, word.keyword) = (word.quote_style.or(Some('"')), Keyword::NoKeyword);
             }
         }
         tokens
+    }
+}
+
+/// What some names joined by dots have led to so far, with the last one folded.
+enum Chain {
+    Relation(String),
+    /// A column, or a field of a struct.
+    Value(String),
+    Keys,
+}
+
+impl Chain {
+    fn last_name(&self) -> Option<&String> {
+        if let Self::Relation(name) | Self::Value(name) = self { Some(name) } else { None }
+    }
+}
+
+/// The folded names of the statement's tables, their schemas and their aliases.
+pub fn relations(statement: &Statement) -> Vec<String> {
+    let mut relations = Relations(Vec::new());
+    let ControlFlow::Continue(()) = statement.visit(&mut relations);
+    relations.0
+}
+
+struct Relations(Vec<String>);
+
+impl Visitor for Relations {
+    type Break = std::convert::Infallible;
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Self::Break> {
+        use TableFactor::{Derived, Function, NestedJoin, Table, TableFunction, UNNEST};
+        if let Table { name, .. } = table {
+            self.0.extend(name.0.iter().filter_map(|part| Some(fold_case(&part.as_ident()?.value))));
+        }
+        if let Table { alias, .. }
+        | Derived { alias, .. }
+        | TableFunction { alias, .. }
+        | Function { alias, .. }
+        | UNNEST { alias, .. }
+        | NestedJoin { alias, .. } = table
+        {
+            self.0.extend(alias.iter().map(|alias| fold_case(&alias.name.value)));
+        }
+        ControlFlow::Continue(())
     }
 }

@@ -58,6 +58,7 @@ async fn each_feature_reads_a_twentieth_for_the_same_rows() {
         println!("{sql}: {} bytes against {}", on.0, off.0);
         assert!(on.1 == off.1 && on.0 * 20 <= off.0, "{sql}: {} bytes against {}", on.0, off.0);
     }
+    assert!(server.explain("SELECT at FROM t ORDER BY extra.user.id LIMIT 1").await.contains("best pages first"));
     let first = "SELECT at FROM t ORDER BY trace DESC LIMIT 1 SETTINGS use_top_k_dynamic_filtering = 1";
     server.assert_reads_a_tenth(first, &all_off()).await;
     assert!(server.explain(first).await.contains("optimize_use_projections: order (by_trace)"));
@@ -97,6 +98,11 @@ async fn features_added_later_give_right_answers_before_and_after_they_are_built
             ("SELECT extra.user.id FROM t ORDER BY at", json!([7, null, 7])),
             ("SELECT extra -> 'user' ->> 'id' FROM t WHERE extra.user.id IS NULL", json!(["seven"])),
             ("SELECT e.Level || e.level FROM (SELECT extra AS e FROM t WHERE at = 1)", json!(["warnx"])),
+            (
+                "WITH c (d) AS (SELECT (extra) FROM t WHERE at = 1) SELECT d.Level || d.level || D.user.id FROM c",
+                json!(["warnx7"]),
+            ),
+            ("SELECT extra.AT FROM t extra ORDER BY 1 LIMIT 1", json!([1])),
             ("SELECT u.EXTRA.Level FROM t u ORDER BY at LIMIT 2", json!(["warn", null])),
             ("SELECT at FROM t WHERE has_all_tokens(message, 'full disk') ORDER BY at DESC LIMIT 5", json!([3, 1])),
             (

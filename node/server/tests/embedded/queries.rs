@@ -62,6 +62,18 @@ async fn negative_zero_is_in_a_list_that_holds_zero() {
 }
 
 #[tokio::test]
+async fn negative_zero_ties_with_zero() {
+    let queries = [
+        ("SELECT k, wide FROM {t} ORDER BY x, k LIMIT 2", json!([1, 2])),
+        ("SELECT k, wide FROM {t} ORDER BY x DESC, k DESC LIMIT 2", json!([4, 3])),
+        ("SELECT count(*) FROM (SELECT * FROM {t} ORDER BY x LIMIT 1 WITH TIES)", json!([3])),
+        ("SELECT k, wide FROM {t} ORDER BY k LIMIT 1 BY x", json!([1, 4])),
+        ("SELECT 1 / x FROM {t} WHERE k = 3 ORDER BY x", json!(["-Infinity"])),
+    ];
+    check("k int8; x float64", &["k,x\n1,0\n4,1\n", "k,x\n2,-0.0\n3,-0.0\n"], &queries).await;
+}
+
+#[tokio::test]
 async fn null_sorts_last_unless_the_query_says_otherwise() {
     let queries = [
         ("SELECT k, wide FROM {t} ORDER BY k NULLS FIRST LIMIT 1", json!([null])),

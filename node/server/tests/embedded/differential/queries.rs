@@ -295,7 +295,11 @@ impl Generator {
 
     fn filtered(&mut self) -> Query {
         let (source, group) = (self.source(), self.pick(&GROUPS).replace('@', ""));
-        unordered(match self.random.u8(..4) {
+        unordered(match self.random.u8(..6) {
+            2 => format!(
+                "SELECT id FROM {source} UNION ALL SELECT sum(id) FROM other UNION ALL SELECT row_number() OVER (ORDER BY id) FROM other"
+            ),
+            3 => format!("SELECT id FROM {source} UNION ALL (SELECT id FROM other ORDER BY id OFFSET 40)"),
             0 => format!("SELECT count(*) FROM {source}"),
             1 => format!("SELECT body FROM {source} ORDER BY id LIMIT 20"),
             _ => format!("SELECT {group}, count(*), sum(id), min(body), max(x), count(added) FROM {source} GROUP BY 1"),

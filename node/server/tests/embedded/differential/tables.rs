@@ -27,6 +27,7 @@ fn row(random: &mut Rng, id: u64, ids: u64) -> Value {
     let float = |random: &mut Rng| match random.u8(..30) {
         0 => json!("NaN"),
         1 => json!(random.choice(["Infinity", "-Infinity"])),
+        2 | 3 => json!(random.choice([0.0, -0.0])),
         _ => json!(f64::from(random.i16(-200..200)) / 4.0),
     };
     let mut row = json!({

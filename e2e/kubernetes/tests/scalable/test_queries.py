@@ -1,0 +1,40 @@
+import pyarrow as pa
+
+from harness.spread import ALONE, QUERIES, ROW_GROUP_ROWS, ROWS, append_arrow
+from kubernetes.harness.connection import Connection
+from kubernetes.harness.manifests import ID, table
+from kubernetes.harness.namespace import Namespace, eventually
+from kubernetes.harness.store import SERVERS, Store
+
+# A row group for each server.
+IDS = range(ROW_GROUP_ROWS + 5_000)
+TOTALS = "SELECT id % 3 AS g, count(*) AS c, sum(id) AS s FROM spread GROUP BY g ORDER BY g"
+STARTED = f'{QUERIES}{{outcome="started"}}'
+FAILED = f'{QUERIES}{{outcome="failed"}}'
+
+
+def is_idle(api: Connection) -> bool:
+    return not any(node["bytesPerSecond"] for node in api.call("GET", "/v1/cluster")["nodes"])
+
+
+def test_servers_spread_an_aggregate(namespace: Namespace, store: Store, api: Connection) -> None:
+    # Loading the rows must not add servers, now or once the bound is put back.
+    store.change(streamServers={"maxReplicas": 2})
+    store.wait_for_replicas(SERVERS, 2)
+    namespace.apply(table("spread", columns=[ID], settings={"min_rows_for_distributed_query": 1_000}))
+    namespace.wait_until_ready("table/spread")
+    append_arrow(api, "spread", pa.table({"id": list(IDS)}))
+    api.optimize("spread")
+    eventually(lambda: is_idle(api), "the measured load to fall")
+    first, second = store.connect_to_each_server()
+    expected = [(group, len(IDS[group::3]), sum(IDS[group::3])) for group in range(3)]
+
+    eventually(lambda: "input_tasks=2" in first.explain(TOTALS), "one server to know just the other")
+    before = [first.metrics(), second.metrics()]
+    assert first.query(TOTALS) == first.query(f"{TOTALS} {ALONE}") == expected
+    after = [first.metrics(), second.metrics()]
+
+    # A query that fails while it is spread is run again on one server, so the answer alone proves nothing.
+    assert [after[0][series] - before[0][series] for series in (STARTED, FAILED)] == [1, 0]
+    scanned = [new[ROWS] - old[ROWS] for old, new in zip(before, after, strict=True)]
+    assert all(scanned) and sum(scanned) == len(IDS), scanned
