@@ -184,8 +184,11 @@ impl Generator {
     /// Any of the tied rows may come, but each must be whole.
     fn tied_top_n(&mut self) -> Query {
         let key = self.pick(&KEYS).replace('@', "");
-        let columns = format!("{key} AS k, starts_with(body, id || ':') AS whole");
-        ordered(format!("SELECT {columns} FROM {} ORDER BY k {} {}", self.source(), self.direction(), self.limit()))
+        // Both zeros tie, so they must look alike.
+        let is_float = ["x", "ratio"].contains(&key.as_str()) || key.contains("float");
+        let columns =
+            format!("{key} {} AS k, starts_with(body, id || ':') AS whole", if is_float { "+ 0" } else { "" });
+        ordered(format!("SELECT {columns} FROM {} ORDER BY {key} {} {}", self.source(), self.direction(), self.limit()))
     }
 
     fn union_of_top_n(&mut self) -> Query {
