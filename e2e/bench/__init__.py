@@ -1,1 +1,1 @@
-"""Benchmarks of a release binary. Run one from `e2e/`, as in `python -m bench.top_n --help`."""
+"""Benchmarks of a release binary. Run one from `e2e/`, as in `python -m bench.performance --help`."""

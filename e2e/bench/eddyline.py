@@ -3,13 +3,11 @@
 import json
 import subprocess
 import time
-from contextlib import closing
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from bench import machine
 from bench.answers import Answer, BenchmarkError
 from harness.environment import child_environment
 from harness.node import Node
@@ -64,19 +62,6 @@ def load(binary: Path, node: Node, *arguments: str) -> None:
     # Its output goes to standard error, since standard output is the report.
     if status := subprocess.run(command, env=child_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise BenchmarkError(f"eddyline load exited with status {status}; the server's log is {node.log_path}")
-
-
-def load_reviews(binary: Path, node: Node, reviews: Path) -> Load:
-    """Creates the table `reviews` from the file, and returns once its rows are in merged Parquet files."""
-    start = time.perf_counter()
-    load(binary, node, "--create", "reviews", str(reviews))
-    loaded = time.perf_counter()
-    with closing(Client(node.url)) as client:
-        client.request("POST", "/v1/tables/reviews/optimize")
-        optimized = time.perf_counter()
-        peak_bytes = machine.peak_resident_bytes(node.pid)
-        table = json.loads(client.request("GET", "/v1/tables/reviews"))["status"]
-    return Load(loaded - start, optimized - loaded, peak_bytes, table["rows"], table["rosBytes"])
 
 
 def version(binary: Path) -> str:

@@ -15,7 +15,8 @@ from pathlib import Path
 from bench import compaction, eddyline, machine, report
 from bench.answers import BenchmarkError
 from bench.compaction import Files, SmallAppends, Work
-from bench.report import MB, MIB, Target, progress
+from bench.report import MB, MIB, progress
+from bench.section import Target
 from harness.client import ApiError
 from harness.cluster import Cluster
 from harness.node import StartError

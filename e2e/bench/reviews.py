@@ -1,14 +1,13 @@
-"""The synthetic `reviews` table: eight narrow columns, and three of text that hold nearly all the bytes."""
+"""Synthetic reviews and their products. A review has eight narrow columns, and three of text with most of the bytes."""
 
+from collections.abc import Iterator
 from datetime import date
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-# Part of the file's name. Change it with any change to the data, or an older file is reused.
+# Part of the names of files and folders. Change it with any change to the data, or older ones are reused.
 SEED = 1
 ROWS_PER_GROUP = 250_000
 
@@ -27,6 +26,21 @@ WORDS = 30_000
 LETTERS_BY_WEIGHT = {7: "e", 5: "to", 4: "ains", 3: "hr", 2: "dl", 1: "bcfgkmpuvwy"}
 WORD_COUNT_SIGMA = 0.8
 
+COLUMN_TYPES = {
+    "review_id": "int64",
+    "review_date": "date",
+    "customer_id": "int64",
+    "product_id": "int64",
+    "product_category": "string",
+    "star_rating": "int32",
+    "helpful_votes": "int32",
+    "verified_purchase": "bool",
+    "product_title": "string",
+    "review_headline": "string",
+    "review_body": "string",
+}
+PRODUCT_COLUMN_TYPES = {"product_id": "int64", "product_name": "string", "brand": "string", "description": "string"}
+
 
 class Prose:
     """Made-up text that compresses about as English does: a few short words are common, and most words are rare."""
@@ -39,29 +53,43 @@ class Prose:
         letters = pa.array(random.choice(alphabet, lengths.sum()))
         self._words = _join_runs(letters, lengths, "")
 
-    def column(self, rows: int, mean_words: int) -> pa.Array:
+    def words(self, ranks: np.typing.NDArray[np.int32]) -> pa.Array:
+        return self._words.take(ranks)
+
+    def column(self, rows: int, mean_words: int, separator: str = " ") -> pa.Array:
         log_median = np.log(mean_words) - WORD_COUNT_SIGMA**2 / 2
         counts = self._random.lognormal(log_median, WORD_COUNT_SIGMA, rows).astype(np.int64).clip(min=1)
         # A log-uniform rank gives Zipf's law.
         ranks = np.expm1(self._random.uniform(0, np.log(WORDS), counts.sum())).astype(np.int32)
-        return _join_runs(self._words.take(ranks), counts, " ")
+        return _join_runs(self.words(ranks), counts, separator)
 
 
-def generated_file(directory: Path, rows: int) -> Path:
-    """A Parquet file of `rows` reviews, the same every time. It is written unless an earlier call finished it."""
-    path = directory / f"reviews-{rows}-seed-{SEED}.parquet"
-    if path.exists():
-        return path
+def row_groups(rows: int) -> Iterator[pa.Table]:
     random = np.random.default_rng(SEED)
     prose = Prose(random)
-    groups = (_row_group(random, prose, first_id, rows) for first_id in range(0, rows, ROWS_PER_GROUP))
-    first_group = next(groups)
-    partial = path.with_suffix(".partial")
-    with pq.ParquetWriter(partial, first_group.schema, compression="zstd") as writer:
-        writer.write_table(first_group)
-        for group in groups:
-            writer.write_table(group)
-    return partial.replace(path)
+    for first_id in range(0, rows, ROWS_PER_GROUP):
+        yield _row_group(random, prose, first_id, rows)
+
+
+def revoted(batches: Iterator[pa.Table], share: float) -> Iterator[pa.Table]:
+    """A random share of these reviews, with their votes drawn anew."""
+    # Not the stream that drew the first votes.
+    random = np.random.default_rng([SEED, 1])
+    for batch in batches:
+        chosen = batch.filter(random.random(batch.num_rows) < share)
+        votes = pa.array(_votes(random, chosen.num_rows))
+        yield chosen.set_column(chosen.schema.get_field_index("helpful_votes"), "helpful_votes", votes)
+
+
+def products() -> pa.Table:
+    """Has a row for each `product_id` of any review."""
+    prose = Prose(np.random.default_rng(SEED))
+    texts = [prose.column(PRODUCTS, mean_words) for mean_words in (6, 2, 40)]
+    return pa.table([np.arange(1, PRODUCTS + 1, dtype=np.int64), *texts], names=list(PRODUCT_COLUMN_TYPES))
+
+
+def _votes(random: np.random.Generator, rows: int) -> np.typing.NDArray[np.int32]:
+    return random.pareto(VOTES_PARETO_SHAPE, rows).clip(max=MAX_VOTES).astype(np.int32)
 
 
 def _row_group(random: np.random.Generator, prose: Prose, first_id: int, table_rows: int) -> pa.Table:
@@ -79,7 +107,7 @@ def _row_group(random: np.random.Generator, prose: Prose, first_id: int, table_r
             "product_id": random.integers(1, PRODUCTS, rows),
             "product_category": category_names.take(category_numbers),
             "star_rating": (1 + random.choice(len(STAR_SHARES), rows, p=STAR_SHARES)).astype(np.int32),
-            "helpful_votes": random.pareto(VOTES_PARETO_SHAPE, rows).clip(max=MAX_VOTES).astype(np.int32),
+            "helpful_votes": _votes(random, rows),
             "verified_purchase": random.binomial(1, VERIFIED_SHARE, rows).astype(np.bool_),
             "product_title": prose.column(rows, mean_words=10),
             "review_headline": prose.column(rows, mean_words=5),
