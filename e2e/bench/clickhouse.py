@@ -1,76 +1,182 @@
-"""The peer: ClickHouse in this process, at its default settings, on a MergeTree table."""
+"""ClickHouse in this process, with the same tables and sort keys, in the variants of which its best counts."""
 
-import hashlib
-import json
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
+import pyarrow as pa
 from chdb.session import Session
 
-from bench.answers import Answer
+from bench import tables
+from bench.report import progress
+from bench.section import Setup
+from bench.tables import Table
 from harness.waiting import wait_until
 
+DEFAULTS = "defaults"
+MINMAX = "minmax index"
+PARQUET = "Eddyline's files"
+
 # Inference would make every column Nullable, which slows ClickHouse down.
-COLUMNS = """
-    review_id Int64, review_date Date32, customer_id Int64, product_id Int64, product_category String,
-    star_rating Int32, helpful_votes Int32, verified_purchase Bool,
-    product_title String, review_headline String, review_body String
-"""
+TYPES = {
+    "bool": "Bool",
+    "int32": "Int32",
+    "int64": "Int64",
+    "date": "Date32",
+    "timestamp": "DateTime64(6, 'UTC')",
+    "string": "String",
+}
+# What the Top-N queries sort by.
+INDEXED_COLUMNS = {"reviews": "helpful_votes", "latest_reviews": "helpful_votes", "hits": "event_time"}
+# By default the index serves only a LIMIT of up to 1,000.
+INDEX_SETTINGS = {"query_plan_max_limit_for_top_k_optimization": 0}
+# By default a merge's inputs stay for eight minutes, and their deletion could fall into a timed run.
+PROMPT_CLEANUP = {
+    "old_parts_lifetime": 0,
+    "cleanup_delay_period": 1,
+    "max_cleanup_delay_period": 1,
+    "cleanup_delay_period_random_add": 0,
+}
 
 
+@dataclass(frozen=True)
 class ClickHouse:
-    def __init__(self, session: Session) -> None:
-        self._session = session
+    """A `timing.Variant`."""
 
-    def query(self, sql: str) -> Answer:
-        start = time.perf_counter()
-        reply = self._session.query(sql, "JSONEachRow").bytes()
-        seconds = time.perf_counter() - start
-        return Answer([tuple(json.loads(line).values()) for line in reply.splitlines()], seconds)
+    session: Session
+    # What stands for each table after FROM.
+    sources: Mapping[str, str]
+    settings: Mapping[str, int] = field(default_factory=dict)
 
-    def version(self) -> str:
-        return f"ClickHouse {self.query('SELECT version()').rows[0][0]} (chdb {version('chdb')})"
+    def fetch(self, sql: str) -> pa.Table:
+        return pa.ipc.open_stream(self.session.query(self._statement(sql), "ArrowStream").bytes()).read_all()
 
-    def stored_bytes(self) -> int:
-        sql = "SELECT total_bytes FROM system.tables WHERE database = currentDatabase() AND name = 'reviews'"
-        return int(self.query(sql).rows[0][0])
+    def run(self, sql: str) -> None:
+        self.session.query(self._statement(sql), "JSONEachRow")
+
+    def _statement(self, sql: str) -> str:
+        statement = sql.format_map(self.sources)
+        if not self.settings:
+            return statement
+        return f"{statement}{',' if ' SETTINGS ' in sql else ' SETTINGS'} {_assignments(self.settings)}"
 
 
 @contextmanager
-def with_reviews(work_dir: Path, reviews: Path) -> Iterator[ClickHouse]:
-    """A ClickHouse whose table `reviews` has the file's rows in one merged part.
+def variants(setup: Setup, parquet_files: Callable[[str], list[Path]]) -> Iterator[dict[str, ClickHouse]]:
+    """`parquet_files` gives Eddyline's files of a table."""
+    all_tables = tables.all_tables(setup).values()
+    with loaded(setup) as session:
+        plain = {table.name: _source(table.name, table) for table in all_tables}
+        indexed = {t.name: _source(f"{t.name}_indexed", t) for t in all_tables if t.name in INDEXED_COLUMNS}
+        files = {table.name: _file_source(parquet_files(table.name), table) for table in all_tables}
+        yield {
+            DEFAULTS: ClickHouse(session, plain),
+            MINMAX: ClickHouse(session, plain | indexed, INDEX_SETTINGS),
+            PARQUET: ClickHouse(session, files),
+        }
 
-    The table stays in `work_dir`, and serves later calls with the same file contents and ClickHouse release.
-    """
-    with reviews.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
-    with Session(str(work_dir / f"clickhouse-{version('chdb-core')}-{digest}")) as session:
+
+@contextmanager
+def loaded(setup: Setup) -> Iterator[Session]:
+    """Each table is one merged part. It stays in the work folder for later runs of the same ClickHouse release."""
+    with _session(setup) as session:
+        for table in tables.all_tables(setup).values():
+            if not _exists(session, table.name):
+                progress(f"Loading {table.name} into ClickHouse")
+                _load_draft(session, table)
+                _publish_draft(session, table.name)
+            if table.name in INDEXED_COLUMNS and not _exists(session, f"{table.name}_indexed"):
+                _index_draft(session, table)
+                _publish_draft(session, f"{table.name}_indexed")
+        yield session
+
+
+def stored_bytes(setup: Setup, table: Table) -> int:
+    """At default settings."""
+    with loaded(setup) as session:
+        return _stored_bytes(session, table.name)
+
+
+def zstd_stored_bytes(setup: Setup, table: Table) -> int:
+    """With ZSTD(1) on every column. Only the figure is kept, since no query needs that table."""
+    figure = tables.kept_path(setup, f"clickhouse-{version('chdb-core')}-zstd-bytes-{table.name}")
+    if not figure.exists():
+        progress(f"Loading {table.name} into ClickHouse with ZSTD(1)")
+        partial = figure.with_name(f"{figure.name}.partial")
+        with _session(setup) as session:
+            _load_draft(session, table, codec=" CODEC(ZSTD(1))")
+            partial.write_text(str(_stored_bytes(session, "draft")))
+            session.query("DROP TABLE draft SYNC")
+        partial.replace(figure)
+    return int(figure.read_text())
+
+
+@contextmanager
+def _session(setup: Setup) -> Iterator[Session]:
+    with Session(str(tables.kept_path(setup, f"clickhouse-{version('chdb-core')}"))) as session:
         session.query("CREATE DATABASE IF NOT EXISTS bench")
         session.query("USE bench")
-        clickhouse = ClickHouse(session)
-        if clickhouse.query("EXISTS TABLE reviews").rows == [(0,)]:
-            _load(session, reviews)
-        _remove_merged_parts(session)
-        yield clickhouse
+        yield session
 
 
-def _load(session: Session, reviews: Path) -> None:
-    # The table gets its name last, so an interrupted load is never reused.
-    session.query("DROP TABLE IF EXISTS loading SYNC")
-    # No sort key, like the table that `eddyline load --create` makes.
-    session.query(f"CREATE TABLE loading ({COLUMNS}) ENGINE = MergeTree ORDER BY tuple()")
-    session.query("INSERT INTO loading SELECT * FROM file({path:String}, Parquet)", params={"path": str(reviews)})
-    session.query("OPTIMIZE TABLE loading FINAL")
-    session.query("RENAME TABLE loading TO reviews")
+def _load_draft(session: Session, table: Table, codec: str = "") -> None:
+    """A table gets its name last, so an interrupted load is never reused."""
+    engine = "ReplacingMergeTree" if table.primary_key else "MergeTree"
+    session.query("DROP TABLE IF EXISTS draft SYNC")
+    session.query(
+        f"CREATE TABLE draft ({_columns(table, codec)}) ENGINE = {engine} ORDER BY ({', '.join(table.sort_key)}) "
+        f"SETTINGS {_assignments(PROMPT_CLEANUP)}"
+    )
+    for file in table.files:
+        session.query(f"INSERT INTO draft SELECT * FROM {_file_source([file], table)}")
+    session.query("OPTIMIZE TABLE draft FINAL SETTINGS optimize_throw_if_noop = 1")
 
 
-def _remove_merged_parts(session: Session) -> None:
-    """By default a merge's inputs stay for eight minutes, and their deletion could fall into a timed run."""
-    inputs = "SELECT name FROM system.parts WHERE table = 'reviews' AND NOT active"
-    session.query("SYSTEM WAIT LOADING PARTS reviews")
-    session.query("ALTER TABLE reviews MODIFY SETTING old_parts_lifetime = 0")
-    wait_until(lambda: not session.query(inputs).bytes(), "ClickHouse to remove merged parts", timeout=600)
-    session.query("ALTER TABLE reviews RESET SETTING old_parts_lifetime")
+def _index_draft(session: Session, table: Table) -> None:
+    """A clone is made of hard links, so it takes no room on disk or in the page cache."""
+    session.query("DROP TABLE IF EXISTS draft SYNC")
+    session.query(f"CREATE TABLE draft CLONE AS {table.name}")
+    session.query(f"ALTER TABLE draft ADD INDEX best {INDEXED_COLUMNS[table.name]} TYPE minmax GRANULARITY 1")
+    session.query("ALTER TABLE draft MATERIALIZE INDEX best SETTINGS mutations_sync = 1")
+
+
+def _publish_draft(session: Session, name: str) -> None:
+    inputs = "SELECT count() FROM system.parts WHERE table = 'draft' AND NOT active"
+    wait_until(lambda: _number(session, inputs) == 0, "ClickHouse to remove merged parts", timeout=600)
+    session.query(f"RENAME TABLE draft TO {name}")
+
+
+def _source(name: str, table: Table) -> str:
+    return f"{name} FINAL" if table.primary_key else name
+
+
+def _file_source(paths: list[Path], table: Table) -> str:
+    names = ",".join(path.name for path in paths)
+    pattern = paths[0].parent / (names if len(paths) == 1 else f"{{{names}}}")
+    return f"file({_literal(str(pattern))}, Parquet, {_literal(_columns(table))})"
+
+
+def _columns(table: Table, codec: str = "") -> str:
+    return ", ".join(f"{column['name']} {TYPES[column['type']]}{codec}" for column in table.spec["columns"])
+
+
+def _assignments(settings: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in settings.items())
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+def _exists(session: Session, name: str) -> bool:
+    return _number(session, f"EXISTS TABLE {name}") == 1
+
+
+def _stored_bytes(session: Session, name: str) -> int:
+    return _number(session, f"SELECT total_bytes FROM system.tables WHERE database = 'bench' AND name = '{name}'")
+
+
+def _number(session: Session, sql: str) -> int:
+    return int(session.query(sql, "TSV").bytes())

@@ -1,0 +1,72 @@
+"""DuckDB in this process, with the same tables in its own format and in the same order."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import duckdb
+import pyarrow as pa
+
+from bench import tables
+from bench.report import progress
+from bench.section import Setup
+from bench.tables import Table
+
+# Holds the largest table. The default of 80% would push the other engines' tables out of the page cache.
+MEMORY_LIMIT = "6GiB"
+
+_NAMES = {name: name for name in tables.SPECS}
+
+
+@dataclass(frozen=True)
+class DuckDb:
+    """A `timing.Variant`."""
+
+    connection: duckdb.DuckDBPyConnection
+
+    def fetch(self, sql: str, *parameters: object) -> pa.Table:
+        return self.connection.sql(sql.format_map(_NAMES), params=parameters or None).to_arrow_table()
+
+    def run(self, sql: str) -> None:
+        self.fetch(sql)
+
+
+@contextmanager
+def opened(setup: Setup) -> Iterator[DuckDb]:
+    with _connect(loaded_file(setup), read_only=True) as connection:
+        yield DuckDb(connection)
+
+
+def loaded_file(setup: Setup) -> Path:
+    """It stays in the work folder for later runs of the same DuckDB release."""
+    directory = tables.kept_path(setup, f"duckdb-{duckdb.__version__}")
+    path, partial = directory / "bench.duckdb", directory / "partial.duckdb"
+    if path.exists():
+        return path
+    directory.mkdir(parents=True, exist_ok=True)
+    with _connect(partial, read_only=False) as connection:
+        for table in tables.all_tables(setup).values():
+            progress(f"Loading {table.name} into DuckDB")
+            _load(connection, table)
+        connection.execute("CHECKPOINT")
+    return partial.replace(path)
+
+
+def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
+    connection = duckdb.connect(path, read_only, {"memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False})
+    # It would go to standard output, which is the report.
+    connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def _load(connection: duckdb.DuckDBPyConnection, table: Table) -> None:
+    """DuckDB keeps no old versions of a key, so it gets only the newest."""
+    rows = "FROM read_parquet($1)"
+    for number in range(2, len(table.files) + 1):
+        newer = f"read_parquet(${number})"
+        rows = f"FROM ({rows}) ANTI JOIN {newer} USING ({', '.join(table.primary_key)}) UNION ALL FROM {newer}"
+    connection.execute(
+        f"CREATE OR REPLACE TABLE {table.name} AS FROM ({rows}) ORDER BY {', '.join(table.sort_key)}",
+        [str(file) for file in table.files],
+    )

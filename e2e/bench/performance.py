@@ -1,0 +1,124 @@
+"""Measures Eddyline beside ClickHouse, DuckDB and DataFusion, and prints the figures as Markdown.
+
+Exits with status 1 if answers differ, a section fails or a target is missed. The targets are for a release build,
+scale 1 and an idle machine.
+"""
+
+import argparse
+import importlib
+import math
+import multiprocessing
+import os
+import sys
+import tempfile
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+
+from bench import eddyline, machine, report, scans, suite, tables
+from bench.answers import BenchmarkError
+from bench.report import progress
+from bench.section import Section, Setup, Target
+
+# Modules of this package, each with `run(setup) -> Section`.
+SECTIONS = ["load", "top_n", "sweep", "scans", "size", "cold", "bucket", "ingest", "growth"]
+QUERY_NAMES = [*(query.name for query in suite.QUERIES), *scans.QUERIES]
+PEER_PACKAGES = {"ClickHouse": "chdb-core", "DuckDB": "duckdb", "DataFusion": "datafusion"}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m bench.performance", description=__doc__)
+    add = parser.add_argument
+    binary, work_dir = os.environ.get("EDDYLINE_BINARY"), Path(tempfile.gettempdir()) / "eddyline-bench"
+    add("--binary", type=Path, default=binary, required=not binary, metavar="PATH", help="by default $EDDYLINE_BINARY")
+    add("--work-dir", type=Path, default=work_dir, metavar="DIR", help="keeps data for later runs (%(default)s)")
+    add("--scale", type=float, default=1.0, metavar="X", help="multiplies rows, files, tables and durations (1)")
+    add("--only", nargs="+", choices=SECTIONS, metavar="NAME", help="sections to run, of: %(choices)s")
+    add("--queries", nargs="+", choices=QUERY_NAMES, metavar="NAME", help="for top_n and scans, of: %(choices)s")
+    add("--no-peers", action="store_true", help="leave the peers out of load, top_n and scans, as for profiling")
+    add("--reload", action="store_true", help="load Eddyline's tables anew, as after a change to how it writes files")
+    add("--chart", type=Path, metavar="FILE", help="draw the Top-N suite as SVG")
+    arguments = parser.parse_args()
+    if arguments.only is None:
+        arguments.only = _sections_of(arguments.queries) if arguments.queries else SECTIONS
+    if not arguments.binary.is_file():
+        parser.error(f"{arguments.binary} is not a file")
+    if not 0 < arguments.scale < math.inf:
+        parser.error("--scale must be above 0")
+    if arguments.chart and (arguments.no_peers or "top_n" not in arguments.only):
+        parser.error("--chart needs the section top_n, with the peers")
+    if arguments.chart and not arguments.chart.parent.is_dir():
+        parser.error(f"{arguments.chart.parent} is not a folder")
+    return arguments
+
+
+def _sections_of(queries: list[str]) -> list[str]:
+    return ["scans" if name in scans.QUERIES else "top_n" for name in queries]
+
+
+def run_section(name: str, setup: Setup) -> Section:
+    """A failure becomes a missed target."""
+    # A process of its own gives the peers' memory back to the page cache, and lets the next section survive a crash.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        try:
+            return process.submit(_run_here, name, setup).result()
+        except Exception as error:
+            return _failed(name, error)
+
+
+def _run_here(name: str, setup: Setup) -> Section:
+    try:
+        section: Section = importlib.import_module(f"bench.{name}").run(setup)
+    except Exception as error:
+        # Not every exception can be sent to the parent.
+        return _failed(name, error)
+    return section
+
+
+def _failed(name: str, error: Exception) -> Section:
+    if not isinstance(error, BenchmarkError):
+        traceback.print_exception(error)
+    markdown = f"**Failed.**\n\n```text\n{type(error).__name__}: {error}\n```"
+    return Section(name, markdown, [Target(f"The section `{name}` runs to its end", "failed", met=False)])
+
+
+def conditions(setup: Setup) -> str:
+    peers = (f"{peer} {version(package)}" for peer, package in PEER_PACKAGES.items())
+    versions = ", ".join([eddyline.version(setup.binary), *peers])
+    return f"- Scale: {setup.scale:g}\n- Versions: {versions}\n- Hardware: {machine.hardware()}"
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    setup = Setup(
+        binary=arguments.binary.resolve(),
+        work_dir=arguments.work_dir.resolve(),
+        scale=arguments.scale,
+        queries=tuple(arguments.queries or ()),
+        peers=not arguments.no_peers,
+        chart=arguments.chart,
+    )
+    # First, so that a binary that cannot run costs no time.
+    footer = conditions(setup)
+    setup.work_dir.mkdir(parents=True, exist_ok=True)
+    if arguments.reload:
+        tables.discard_loaded_node(setup)
+
+    targets: list[Target] = []
+    for name in (name for name in SECTIONS if name in arguments.only):
+        progress(f"Starting {name}")
+        start = time.monotonic()
+        section = run_section(name, setup)
+        progress(f"Ended {name} after {time.monotonic() - start:.0f} s")
+        print(f"## {section.title}\n\n{section.markdown}\n", flush=True)
+        targets += section.targets
+    if targets:
+        print(f"## Targets\n\n{report.verdicts(targets)}\n")
+    print(footer)
+    return 0 if all(target.met for target in targets) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

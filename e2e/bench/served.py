@@ -1,0 +1,95 @@
+"""The loaded node, running with default flags, as an engine to time over HTTP."""
+
+import json
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from http.client import HTTPConnection, HTTPResponse
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pyarrow as pa
+
+from bench import tables
+from bench.answers import BenchmarkError
+from bench.eddyline import TIMEOUT_SECONDS
+from bench.report import progress
+from bench.section import Setup
+from harness.client import Client
+from harness.node import Node
+
+JSON = "application/json"
+ARROW = "application/vnd.apache.arrow.stream"
+CHUNK_BYTES = 2**20
+
+_NAMES = {name: name for name in tables.SPECS}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The most of any run of a query, the first included, so that no cache flatters it."""
+
+    bytes_read: int
+    peak_memory_bytes: int
+
+
+class Eddyline:
+    """A `timing.Variant` on one kept-alive connection."""
+
+    def __init__(self, node: Node, timed_format: str) -> None:
+        self._node = node
+        self._timed_format = timed_format
+        self._connection = HTTPConnection(urlsplit(node.url).netloc, timeout=TIMEOUT_SECONDS)
+        self._chunk = bytearray(CHUNK_BYTES)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def fetch(self, sql: str) -> pa.Table:
+        # The peers may have kept the connection idle for longer than the server allows.
+        self._connection.close()
+        return pa.ipc.open_stream(self._send(sql, ARROW).read()).read_all()
+
+    def run(self, sql: str) -> None:
+        try:
+            response = self._send(sql, self._timed_format)
+        except ConnectionError:
+            # Likewise. Connecting anew counts against Eddyline.
+            self._connection.close()
+            response = self._send(sql, self._timed_format)
+        # A query that fails late breaks the connection, which raises here.
+        while response.readinto(self._chunk):
+            pass
+
+    def usage(self, sql: str) -> Usage:
+        most = "SELECT max(bytes_read) AS bytes_read, max(peak_memory_bytes) AS peak_memory_bytes"
+        request = {"sql": f"{most} FROM system.queries WHERE sql = $sql", "params": {"sql": sql.format_map(_NAMES)}}
+        (row,) = Client(self._node.url).call("POST", "/v1/query", request)["rows"]
+        if None in row.values():
+            raise BenchmarkError(f"system.queries does not list {sql}")
+        return Usage(**row)
+
+    def parquet_files(self, table: str) -> list[Path]:
+        """Files that hold exactly the table's rows, for other engines to read."""
+        api = Client(self._node.url)
+        hidden = "log_rows + removed_rows + tombstones + unsettled_rows"
+        if api.column(f"SELECT {hidden} FROM system.tables WHERE name = '{table}'") != [0]:
+            raise BenchmarkError(f"the loaded table {table} is no longer optimized; run with --reload")
+        paths = api.column(f"SELECT path FROM system.files WHERE table_name = '{table}' ORDER BY id")
+        return [self._node.data_dir / "store" / path for path in paths]
+
+    def _send(self, sql: str, reply_format: str) -> HTTPResponse:
+        body = json.dumps({"sql": sql.format_map(_NAMES)}).encode()
+        self._connection.request("POST", "/v1/query", body, {"Accept": reply_format, "Content-Type": JSON})
+        response = self._connection.getresponse()
+        if response.status != 200:
+            raise BenchmarkError(f"{sql} answered {response.status}: {response.read().decode(errors='replace')}")
+        return response
+
+
+@contextmanager
+def started(setup: Setup, timed_format: str) -> Iterator[Eddyline]:
+    with Node(setup.binary, tables.loaded_node_dir(setup)) as node, closing(Eddyline(node, timed_format)) as engine:
+        progress(f"Eddyline is process {node.pid}, at {node.url}")
+        yield engine
+        node.terminate()

@@ -1,0 +1,62 @@
+"""Whether lazy reading ever loses to eager reading, as the LIMIT grows far past the default gate."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from bench import report, served, suite, timing
+from bench.report import megabytes, milliseconds, progress
+from bench.section import Section, Setup, Target
+from bench.served import Eddyline
+
+LIMITS = [10**power for power in range(7)]
+QUERY = f"SELECT {suite.REVIEW} FROM {{reviews}} ORDER BY helpful_votes DESC"
+EAGER = "query_plan_optimize_lazy_materialization = false"
+MOST_RATIO = 1.1
+
+
+@dataclass(frozen=True)
+class Step:
+    limit: int
+    lazy_seconds: float
+    eager_seconds: float
+    lazy_bytes: int
+    eager_bytes: int
+
+    @property
+    def ratio(self) -> float:
+        return self.lazy_seconds / self.eager_seconds
+
+
+def run(setup: Setup) -> Section:
+    with served.started(setup, served.ARROW) as engine:
+        # The largest goes first: its warm-up fills the page cache for the eager runs, which get none of their own.
+        steps = [_step(engine, limit) for limit in reversed(LIMITS)][::-1]
+    header = ["LIMIT", "Gate open", "Eager", "Time against eager", "bytesRead", "Eager bytesRead"]
+    rows = (
+        [
+            f"{step.limit:,}",
+            milliseconds(step.lazy_seconds),
+            milliseconds(step.eager_seconds),
+            f"{step.ratio:.3g}x",
+            megabytes(step.lazy_bytes),
+            megabytes(step.eager_bytes),
+        ]
+        for step in steps
+    )
+    markdown = (
+        f"`{QUERY.format(reviews='reviews')} LIMIT n`\n\n{report.table(header, rows, '--:')}\n\n"
+        f"Gate open is the median of warm runs with `{suite.OPEN_GATE}`.\n"
+        f"Eager is one run with `{EAGER}`. Replies are Arrow, read and discarded."
+    )
+    worst = max(steps, key=lambda step: step.ratio)
+    claim = f"With the gate open, no LIMIT is over {MOST_RATIO - 1:.0%} slower than eager"
+    target = Target(claim, f"{worst.ratio:.2f}x at LIMIT {worst.limit:,}", worst.ratio <= MOST_RATIO)
+    return Section("Sweep of LIMIT", markdown, [target])
+
+
+def _step(engine: Eddyline, limit: int) -> Step:
+    lazy, eager = (f"{QUERY} LIMIT {limit} SETTINGS {setting}" for setting in (suite.OPEN_GATE, EAGER))
+    lazy_seconds = median(timing.warm_runs(engine, lazy))
+    eager_seconds = timing.seconds_of(engine, eager)
+    progress(f"LIMIT {limit:,}: gate open {milliseconds(lazy_seconds)}, eager {milliseconds(eager_seconds)}")
+    return Step(limit, lazy_seconds, eager_seconds, engine.usage(lazy).bytes_read, engine.usage(eager).bytes_read)
