@@ -1,0 +1,196 @@
+"""A node on PostgreSQL and MinIO: the round trips of a top 3, and the latency of appends from many writers."""
+
+import json
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+import pyarrow as pa
+
+from bench import scratch, tables
+from bench.answers import BenchmarkError
+from bench.appends import ARROW, NDJSON, arrow_body, batches, connections, ndjson_bodies, send, write_all
+from bench.eddyline import Client
+from bench.measured import Measured, check_rows, check_top_reviews, measure, milliseconds, percentile, top_reviews
+from bench.report import MIB, megabytes, progress, table
+from bench.round_trips import Latency, Read, longest_chain
+from bench.section import Section, Setup, Target
+from harness.client import Client as Api
+from harness.cluster import PATIENT, Cluster
+from harness.exchange import Request
+from harness.minio import Minio
+from harness.postgres import Postgres
+from harness.services import program
+
+SHARE_OF_REVIEWS = 0.2
+LATENCY_SECONDS = 0.02
+LIMIT = 3
+RUNS = 5
+MAX_ROUND_TRIPS = 4
+
+# Pages get a quarter of the cache and index sections another, so a scan of the filler displaces only pages.
+CACHE_MIB = 32
+FILLER_BYTES = 3 * CACHE_MIB // 4 * MIB
+FILLER_ROW_BYTES = 64
+# The cache resists a single scan, and gives way to pages that keep coming back.
+FILLER_SCANS = 4
+MAX_EVICTIONS = 5
+
+WRITERS = 64
+APPENDS_PER_WRITER = 100
+WARM_UP_APPENDS = 2
+ROWS_PER_APPEND = 10
+MAX_P99_RATIO = 3
+
+
+@dataclass(frozen=True)
+class Run:
+    query: Measured
+    reads: list[Read]
+
+    @property
+    def pages(self) -> set[tuple[str, str]]:
+        return {(read.target, read.byte_range) for read in self.reads if read.is_of_pages}
+
+
+def run(setup: Setup) -> Section:
+    try:
+        program("minio")
+    except FileNotFoundError as error:
+        raise BenchmarkError(str(error)) from error
+    with scratch.directory(setup, "bucket") as directory, Postgres() as postgres, Minio() as minio:
+        with Cluster(setup.binary, directory / "reads", postgres.create_database(), minio.create_bucket()) as cluster:
+            reads, reads_target = _top_n(setup, cluster)
+        with Cluster(setup.binary, directory / "appends", postgres.create_database(), minio.create_bucket()) as cluster:
+            appends, appends_target = _appends(setup, cluster)
+    return Section("On a bucket", f"{reads}\n\n{appends}", [reads_target, appends_target])
+
+
+def _top_n(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
+    progress("Loading reviews into MinIO")
+    rows = _load(setup, cluster)
+    progress(f"Timing the top {LIMIT} behind the proxy")
+    latency = Latency(LATENCY_SECONDS)
+    cluster.flags = {"--cache-memory": f"{CACHE_MIB}Mi"}
+    restarted, cached, evicted = [], [], []
+    for _ in range(RUNS):
+        server = cluster.add_server(latency)
+        with closing(Client(server.url)) as client:
+            restarted.append(_observe(client, latency))
+            cached.append(_observe(client, latency))
+            evicted.append(_observe_without_pages(client, latency, restarted[-1]))
+            check_top_reviews(client, [runs[-1].query for runs in (restarted, cached, evicted)], LIMIT)
+        server.terminate()
+
+    states = {"Nothing: first query after a restart": restarted, "Metadata": evicted, "Metadata and pages": cached}
+    header = ["Cached", "Time", "Round trips in sequence", "Requests", "Fetched"]
+    markdown = (
+        f"`{top_reviews(LIMIT)}`\n\n{table(header, (_row(*state) for state in states.items()), '--:')}\n\n"
+        f"{rows:,} rows in MinIO, behind a proxy that adds {LATENCY_SECONDS * 1_000:g} ms to each request. "
+        f"Times are medians of {RUNS} runs, and the other figures the most of any run, as the proxy saw them. "
+        f"For the middle row, scans of another table push the pages out of a cache of {CACHE_MIB} MiB. Such a run "
+        "counts only if it fetches every page range that the first query did, and no index section."
+    )
+    chain = max(longest_chain(each.reads) for each in evicted)
+    claim = f"With metadata cached, the top {LIMIT} on a bucket makes at most {MAX_ROUND_TRIPS} round trips in sequence"
+    return markdown, Target(claim, str(chain), chain <= MAX_ROUND_TRIPS)
+
+
+def _load(setup: Setup, cluster: Cluster) -> int:
+    """Leaves no node running, and no work for one."""
+    cluster.flags = {"--garbage-grace": "1s", **PATIENT}
+    server = cluster.add_server()
+    rows = scratch.load_reviews(setup, server, scratch.fewer_reviews(setup, SHARE_OF_REVIEWS))
+    api = Api(server.url)
+    api.put_table("filler", {"columns": [{"name": "noise", "type": "bytes"}]})
+    noise = pa.py_buffer(np.random.default_rng(0).bytes(FILLER_BYTES))
+    values = pa.Array.from_buffers(pa.binary(FILLER_ROW_BYTES), FILLER_BYTES // FILLER_ROW_BYTES, [None, noise])
+    send(api, "filler", ARROW, arrow_body(pa.record_batch({"noise": values.cast(pa.binary())})))
+    api.optimize("filler")
+    cluster.wait_until_settled()
+    server.terminate()
+    return rows
+
+
+def _observe(client: Client, latency: Latency) -> Run:
+    latency.take()
+    query = measure(client, top_reviews(LIMIT))
+    reads = latency.take()
+    if len(reads) != query.store_requests:
+        raise BenchmarkError(f"the proxy saw {len(reads)} reads, but storeRequests is {query.store_requests}")
+    return Run(query, reads)
+
+
+def _observe_without_pages(client: Client, latency: Latency, first: Run) -> Run:
+    for _ in range(MAX_EVICTIONS):
+        for _ in range(FILLER_SCANS):
+            measure(client, "SELECT approx_distinct(noise) FROM filler")
+        again = _observe(client, latency)
+        if again.pages == first.pages and all(read.is_of_pages for read in again.reads):
+            return again
+    raise BenchmarkError(
+        f"scans do not leave just the metadata cached: the top {LIMIT} then made {len(again.reads)} requests, "
+        f"{len(again.pages & first.pages)} of them for the {len(first.pages)} page ranges of its first run"
+    )
+
+
+def _row(state: str, runs: Sequence[Run]) -> list[str]:
+    return [
+        state,
+        milliseconds(median(each.query.seconds for each in runs)),
+        str(max(longest_chain(each.reads) for each in runs)),
+        str(max(len(each.reads) for each in runs)),
+        megabytes(max(sum(read.size for read in each.reads) for each in runs)),
+    ]
+
+
+def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
+    progress(f"Timing appends and bare PUTs from {WRITERS} writers")
+    count = WRITERS * (WARM_UP_APPENDS + setup.scaled(APPENDS_PER_WRITER, least=2))
+    parts = list(batches(tables.reviews_file(setup), ROWS_PER_APPEND, count))
+    bodies = ndjson_bodies(parts)
+    # First, so that the node's conversion cannot slow them down.
+    puts = _bare_puts(cluster.bucket.minio, bodies)
+
+    cluster.flags = {}
+    cluster.start(servers=1, workers=1)
+    api = Api(cluster.servers[0].url)
+    api.put_table("reviews", tables.REVIEWS_SPEC)
+    for writer in range(WRITERS):
+        api.put_stream("reviews", f"writer-{writer}")
+    requests = [
+        Request("POST", f"/v1/tables/reviews/streams/writer-{number % WRITERS}/rows", {"content-type": NDJSON}, body)
+        for number, body in enumerate(bodies)
+    ]
+    appends = _latencies(api.url, requests)
+    check_rows("reviews", api.count("reviews"), sum(part.num_rows for part in parts))
+
+    rows = (
+        [name, f"{len(seconds):,}", *(milliseconds(percentile(seconds, percent)) for percent in (50, 99, 100))]
+        for name, seconds in (("Append", appends), ("Bare PUT", puts))
+    )
+    markdown = (
+        f"{table([f'{WRITERS} writers', 'Requests', 'Median', 'p99', 'Slowest'], rows, '--:')}\n\n"
+        f"Both send the same bodies, of {ROWS_PER_APPEND} reviews and about {median(map(len, bodies)):,.0f} bytes, "
+        "from threads with a kept-alive connection and one request in flight each. Each appender has its own stream. "
+        "The bare PUTs are unsigned, and no latency is added."
+    )
+    ratio = percentile(appends, 99) / percentile(puts, 99)
+    claim = f"With {WRITERS} writers, the p99 of an append on MinIO is within {MAX_P99_RATIO}x that of a bare PUT"
+    return markdown, Target(claim, f"{ratio:.2f}x", ratio <= MAX_P99_RATIO)
+
+
+def _bare_puts(minio: Minio, bodies: Sequence[bytes]) -> list[float]:
+    """Into a bucket that takes them unsigned, so that the client does no more work than for an append."""
+    bucket = minio.create_bucket().name
+    grant = {"Effect": "Allow", "Principal": "*", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{bucket}/*"}
+    policy = json.dumps({"Version": "2012-10-17", "Statement": [grant]})
+    minio.call(Request("PUT", f"/{bucket}?policy", body=policy.encode()))
+    return _latencies(minio.url, [Request("PUT", f"/{bucket}/{name}", body=body) for name, body in enumerate(bodies)])
+
+
+def _latencies(url: str, requests: Sequence[Request]) -> list[float]:
+    with connections(url, WRITERS) as writers:
+        return write_all(writers, requests)[WRITERS * WARM_UP_APPENDS :]
