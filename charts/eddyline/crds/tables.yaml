@@ -282,11 +282,11 @@ spec:
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
-                    description: A scan is large if this many rows are left after skipping files and row groups.
+                    description: A scan is large if this many rows are left after skipping what zones and indexes rule out.
                   max_memory_usage:
                     type: integer
                     minimum: 0
-                    description: The most bytes of memory for one query; 0 means the node's whole query memory.
+                    description: The most bytes of memory for one query, and for each of its tasks if it is spread; 0 means the node's whole query memory.
                   max_execution_time:
                     type: integer
                     minimum: 0
