@@ -29,7 +29,7 @@ use crate::metrics::METRICS;
 use crate::scan::{LookupPlanner, OpenTable, Readers, Share};
 use crate::session::{Scope, Sessions, task_context};
 use crate::sql::{Mode, Spelling, Sql};
-use crate::{Tables, change, explain, hints, json, markers, output, read, repairs};
+use crate::{Tables, change, explain, feedback, hints, json, markers, output, read, repairs};
 
 pub struct Engine {
     shared: Arc<Shared>,
@@ -129,7 +129,7 @@ impl Engine {
                 .map_err(failed_elsewhere)?;
             root = distributed::spread(root, &mut state).await.map_err(failed_elsewhere)?;
         }
-        let root = repairs::apply(root).map_err(from_datafusion)?;
+        let root = feedback::connect(root).and_then(repairs::apply).map_err(from_datafusion)?;
         if sql.mode == Mode::Explain {
             let lines = explain::lines(&*root, &decisions, &execution.tables, false);
             return execution.of_lines("explain", lines);

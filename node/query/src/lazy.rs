@@ -14,7 +14,7 @@ use std::sync::Arc;
 use cut::Cut;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::{LogicalPlan, lit};
+use datafusion::logical_expr::LogicalPlan;
 pub use decision::{Decision, Gate};
 use defer::Deferral;
 
@@ -77,14 +77,14 @@ impl Rule {
         };
         let LogicalPlan::Sort(mut sort) = plan else { return Ok(plan) };
         let top_n = TopN::new(sort.expr.clone(), skip, limit);
-        let (input, has_skipped) = top_n::hand_down(Arc::unwrap_or_clone(sort.input), top_n, decisions)?;
+        let (input, is_served) = top_n::hand_down(Arc::unwrap_or_clone(sort.input), top_n, decisions)?;
+        if is_served {
+            return self.visit(input);
+        }
         sort.input = Arc::new(input);
         let sort = self.visit_below(LogicalPlan::Sort(sort))?;
         let Some(mut offset) = offset else { return Ok(sort) };
         offset.input = Arc::new(sort);
-        if has_skipped {
-            offset.skip = Some(Box::new(lit(0_i64)));
-        }
         Ok(LogicalPlan::Limit(offset))
     }
 }

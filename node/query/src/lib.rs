@@ -11,6 +11,7 @@ mod engine;
 mod execution;
 mod explain;
 mod failure;
+mod feedback;
 mod hints;
 mod json;
 mod lazy;
@@ -27,6 +28,7 @@ mod scan;
 mod session;
 mod sql;
 mod text;
+mod wrapped;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;

@@ -1,98 +1,55 @@
 //! Repairs to the physical plans that DataFusion makes. Each wraps a step in place, so the plan keeps its shape.
 
-use std::fmt;
-use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::{AcrossPartitions, PhysicalExpr};
+use datafusion::physical_expr::AcrossPartitions;
+use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::coop::make_cooperative;
-use datafusion::physical_plan::metrics::MetricsSet;
+use datafusion::physical_plan::execution_plan::reset_plan_states;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, ExecutionPlanProperties, PlanProperties};
 use datafusion_distributed::NetworkBoundaryExt;
 
-#[derive(Debug, Clone, Copy)]
-enum Repair {
-    /// DataFusion leaves a key out of a sort if it is constant within each partition, such as a literal that names
-    /// the branch of a UNION ALL. Yet the partitions of a sort with a limit share one threshold, which then drops
-    /// rows that the missing key would make win.
-    SeparateThresholds,
-    /// A join can make rows for hours from one batch, and would meanwhile be deaf to its deadline.
-    Yield,
-}
+use crate::wrapped::{Step, wrap};
 
 /// For a plan that is optimized already. What other servers run, they repair themselves.
-pub fn apply(step: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+pub fn apply(step: Step) -> Result<Step> {
     if step.is_network_boundary() {
         return Ok(step);
     }
-    let repair = match step.downcast_ref::<SortExec>() {
-        Some(sort) => may_lack_a_key(sort).then_some(Repair::SeparateThresholds),
-        None => step.name().ends_with("JoinExec").then_some(Repair::Yield),
-    };
-    let step = step.map_children(|input| apply(input).map(Transformed::yes))?.data;
-    Ok(repair.map_or(step.clone(), |repair| Arc::new(Repaired { step, repair })))
+    let needs_own_thresholds = step.downcast_ref::<SortExec>().is_some_and(may_lack_a_key);
+    // A nested loop join that runs out of memory executes its left input again.
+    let mut may_run_twice = step.is::<NestedLoopJoinExec>();
+    let mut repair =
+        |input| Ok(if std::mem::take(&mut may_run_twice) { repeatable(apply(input)?) } else { apply(input)? });
+    let step = step.map_children(|input| Result::map(repair(input), Transformed::yes))?.data;
+    Ok(if needs_own_thresholds {
+        wrap(step, |sort, partition, context| sort.clone().reset_state()?.execute(partition, context))
+    } else if step.name().ends_with("JoinExec") {
+        // A join can make rows for hours from one batch, and would meanwhile be deaf to its deadline.
+        wrap(step, |join, partition, context| join.execute(partition, context).map(make_cooperative))
+    } else {
+        step
+    })
 }
 
+/// For a step of one partition. A second run starts without the thresholds and channels of the first.
+fn repeatable(step: Step) -> Step {
+    let has_run = AtomicBool::new(false);
+    wrap(step, move |step, partition, context| match has_run.swap(true, Relaxed) {
+        true => reset_plan_states(step.clone())?.execute(partition, context),
+        false => step.execute(partition, context),
+    })
+}
+
+/// DataFusion leaves a key out of a sort if it is constant within each partition, such as a literal that names the
+/// branch of a UNION ALL. Yet the partitions of a sort with a limit share one threshold, which then drops rows that
+/// the missing key would make win.
 fn may_lack_a_key(sort: &SortExec) -> bool {
     let mut constants = sort.input().equivalence_properties().constants().into_iter();
     sort.fetch().is_some()
         && sort.preserve_partitioning()
         && constants.any(|constant| !matches!(constant.across_partitions, AcrossPartitions::Uniform(Some(_))))
-}
-
-#[derive(Debug)]
-struct Repaired {
-    step: Arc<dyn ExecutionPlan>,
-    repair: Repair,
-}
-
-impl DisplayAs for Repaired {
-    fn fmt_as(&self, format: DisplayFormatType, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.step.fmt_as(format, formatter)
-    }
-}
-
-impl ExecutionPlan for Repaired {
-    fn name(&self) -> &str {
-        self.step.name()
-    }
-
-    fn properties(&self) -> &Arc<PlanProperties> {
-        self.step.properties()
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.step.children()
-    }
-
-    fn metrics(&self) -> Option<MetricsSet> {
-        self.step.metrics()
-    }
-
-    fn apply_expressions(
-        &self,
-        visit: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        self.step.apply_expressions(visit)
-    }
-
-    fn with_new_children(self: Arc<Self>, children: Vec<Arc<dyn ExecutionPlan>>) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut children = children.into_iter();
-        let step = self.step.clone().map_children(|old| Ok(Transformed::yes(children.next().unwrap_or(old))))?.data;
-        Ok(Arc::new(Self { step, repair: self.repair }))
-    }
-
-    fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { step: self.step.clone().reset_state()?, repair: self.repair }))
-    }
-
-    fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        match self.repair {
-            Repair::SeparateThresholds => self.step.clone().reset_state()?.execute(partition, context),
-            Repair::Yield => self.step.execute(partition, context).map(make_cooperative),
-        }
-    }
 }

@@ -6,6 +6,7 @@ mod fetch;
 mod fetcher;
 mod filter;
 mod finders;
+mod leaders;
 mod lookup;
 mod newest;
 mod part;
@@ -13,11 +14,13 @@ mod plain;
 mod prune;
 mod search;
 mod table;
+mod threshold;
 mod winners;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use arrow::compute::SortOptions;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 pub use condition_cache::ConditionCache;
@@ -40,10 +43,12 @@ use eddyline_storage::versions::RowsBySource;
 pub use fetcher::Origin;
 use filter::Filter;
 use futures::{StreamExt, TryStreamExt, stream};
+use leaders::Ranking;
 pub use lookup::{Fetch, Lookup, LookupExec, LookupPlanner};
 use newest::Strategy;
 pub use part::{ROW_ID, RowId, Slot};
 pub use table::{Layer, OpenTable, Readers, Share};
+pub use threshold::Threshold;
 use tokio::sync::OnceCell;
 use winners::Keys;
 
@@ -54,6 +59,8 @@ const ROWS_PER_PARTITION: u64 = 50_000;
 #[derive(Debug, Clone)]
 pub struct TopN {
     pub keys: Vec<SortExpr>,
+    /// If there are any, the first rows of each group are wanted, and the scan may return others among them.
+    pub groups: Vec<Expr>,
     pub skip: usize,
     pub limit: usize,
     /// The first `skip` are left out.
@@ -68,7 +75,23 @@ pub struct TopN {
 
 impl TopN {
     pub fn new(keys: Vec<SortExpr>, skip: usize, limit: usize) -> Self {
-        Self { keys, skip, limit, drops_skipped: true, is_lazy: true, with_ties: false, is_spread: false }
+        Self {
+            keys,
+            groups: Vec::new(),
+            skip,
+            limit,
+            drops_skipped: true,
+            is_lazy: true,
+            with_ties: false,
+            is_spread: false,
+        }
+    }
+
+    /// Rewrites the keys and the groups.
+    pub fn map(self, rewrite: impl Fn(Expr) -> Result<Expr>) -> Result<Self> {
+        let keys = self.keys.into_iter().map(|key| Ok(SortExpr { expr: rewrite(key.expr)?, ..key }));
+        let groups = self.groups.into_iter().map(&rewrite);
+        Ok(Self { keys: keys.collect::<Result<_>>()?, groups: groups.collect::<Result<_>>()?, ..self })
     }
 }
 
@@ -136,7 +159,8 @@ impl TableProvider for Provider {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-        let is_alone = self.top_n.as_ref().is_some_and(|top_n| !top_n.is_spread) || self.table.share.is_some();
+        let is_alone = self.top_n.as_ref().is_some_and(|top_n| !top_n.is_spread && top_n.groups.is_empty())
+            || self.table.share.is_some();
         let most_partitions = if is_alone { 1 } else { session.config().target_partitions() };
         // Only a scan of several partitions is spread over servers.
         let worth =
@@ -182,6 +206,8 @@ struct Scan {
     filter: Filter,
     /// No more rows than this are needed.
     limit: Option<usize>,
+    ranking: Option<Ranking>,
+    threshold: OnceLock<Arc<Threshold>>,
     /// How the unsettled versions of a primary key are dealt with, and the rows that this hides.
     strategy: Strategy,
     replaced: OnceCell<Arc<RowsBySource>>,
@@ -198,13 +224,30 @@ pub struct ScanExec {
 
 impl ScanExec {
     pub fn new(request: Request, session: &dyn Session, slot: Slot) -> Result<Self> {
-        let Request { provider: Provider { table, top_n, .. }, columns, filters, limit, partitions } = request.clone();
+        let Request { provider: Provider { table, mut top_n, .. }, columns, filters, limit, partitions } =
+            request.clone();
         let (schema, filter) = (Arc::new(table.schema.project(&columns)?), Filter::new(&table, session, &filters)?);
+        let ranking = top_n.take_if(|top_n| !top_n.groups.is_empty());
+        let ranking = ranking.map(|top_n| Ranking::new(&table, session, &top_n)).transpose()?;
         let top_n =
             top_n.map(|top_n| Keys::new(&table, session, &top_n, !filters.is_empty()).map(Arc::new)).transpose()?;
         let (strategy, properties) = (Strategy::choose(&table, &filter), leaf_properties(schema.clone(), partitions));
-        let scan = Arc::new(Scan { table, columns, schema, filter, limit, strategy, replaced: OnceCell::new() });
+        let (threshold, replaced) = Default::default();
+        let scan = Arc::new(Scan { table, columns, schema, filter, limit, ranking, threshold, strategy, replaced });
         Ok(Self { request, slot, scan, top_n, properties })
+    }
+
+    /// Makes the scan leave out the rows whose value at `position` cannot be among the `wanted` best that the caller
+    /// sees. `None` if it will not.
+    pub fn follow(&self, position: usize, options: SortOptions, wanted: usize) -> Option<Arc<Threshold>> {
+        let Scan { table, columns, limit: None, ranking: None, threshold, .. } = &*self.scan else { return None };
+        if self.top_n.is_some() || !table.settings.use_top_k_dynamic_filtering {
+            return None;
+        }
+        let new = Arc::new(Threshold::new(table, columns[position], options, wanted)?);
+        threshold.set(new.clone()).ok()?;
+        table.notes.add("use_top_k_dynamic_filtering", "through_join", table.column_names([columns[position]])[0]);
+        Some(new)
     }
 
     /// Whether so many rows are left to read that other servers should help.
@@ -234,6 +277,7 @@ impl DisplayAs for ScanExec {
             columns.join(", "),
             self.scan.filter
         )?;
+        self.scan.ranking.iter().try_for_each(|ranking| write!(formatter, ", {ranking}"))?;
         self.top_n.iter().try_for_each(|keys| write!(formatter, ", {keys}"))
     }
 }
@@ -281,6 +325,7 @@ impl ExecutionPlan for ScanExec {
         // An exact count answers `count(*)` without a scan.
         let is_exact = self.scan.table.has_exact_rows()
             && self.scan.filter.is_empty()
+            && self.scan.ranking.is_none()
             && limit.is_none()
             && args.partition().is_none();
         let num_rows = if is_exact { Precision::Exact(rows) } else { Precision::Inexact(rows) };

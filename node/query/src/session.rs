@@ -64,6 +64,8 @@ impl Sessions {
         options.optimizer.enable_round_robin_repartition = false;
         // It gives fields of structs names that clash in joins, and scans read whole structs anyway.
         options.optimizer.enable_leaf_expression_pushdown = false;
+        // It puts a limit on the sort of each partition, and those share a threshold that drops rows of the others.
+        options.optimizer.enable_window_limits = false;
         options.optimizer.expand_views_at_output = true;
         let mut rules = Analyzer::new().rules;
         rules.insert(0, Arc::new(Operands));

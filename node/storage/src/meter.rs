@@ -1,6 +1,7 @@
 //! What one reader has read.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use eddyline_catalog::FileId;
@@ -42,9 +43,9 @@ impl Meter {
     }
 
     /// A section of an index counts once, however often the reader looks at it.
-    pub(crate) fn add_section(&self, file: FileId, offset: u64, bytes: u64) {
-        if self.sections.lock().insert((file, offset)) {
-            self.add_bytes(bytes);
-        }
+    pub(crate) fn add_sections(&self, file: FileId, sections: impl Iterator<Item = Range<u64>>) {
+        let mut seen = self.sections.lock();
+        let new = sections.filter(|section| seen.insert((file, section.start)));
+        self.add_bytes(new.map(|section| section.end - section.start).sum());
     }
 }

@@ -5,12 +5,14 @@
 
 mod additions;
 mod bloom;
+mod encoding;
 mod index;
 mod pages;
 mod projection;
 mod reader;
 mod selection;
 mod text;
+mod values;
 mod writer;
 mod zone;
 
@@ -19,12 +21,14 @@ use std::sync::Arc;
 
 pub use bloom::Probes;
 use bytes::Bytes;
+use eddyline_api::ColumnType;
 use eddyline_catalog::FileId;
+use pages::LeafDecoder;
 pub use projection::{ProjectedRows, ProjectionReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 pub use reader::FileReader;
-pub use selection::{Granules, Selection};
+pub use selection::{Granules, Selection, mask_of};
 pub use text::Words;
 pub use zone::{Zone, Zones};
 
@@ -33,6 +37,7 @@ use crate::store::Backend;
 
 /// The rows that share one zone at the lowest level, and the most rows in a page. Part of the index format.
 pub const GRANULE_ROWS: usize = 2_048;
+const MAX_DECODERS: usize = 1_024;
 
 /// All the files of a store. Their indexes and pages never change, so they are cached.
 pub struct Files {
@@ -40,6 +45,8 @@ pub struct Files {
     sections: Cache<(FileId, u64), Cached, BySize>,
     /// For a bucket; the kernel caches a directory.
     pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
+    /// By type, whether it is nullable, and leaf.
+    decoders: Cache<(ColumnType, bool, usize), Arc<LeafDecoder>>,
 }
 
 #[derive(Clone)]
@@ -67,7 +74,8 @@ impl Files {
     pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
         let page_bytes = if matches!(store.0, Backend::Bucket(_)) { cache_bytes / 2 } else { 0 };
         let pages = (page_bytes > 0).then(|| Cache::with_weighter(10_000, page_bytes, BySize));
-        Self { store, sections: Cache::with_weighter(10_000, cache_bytes - page_bytes, BySize), pages }
+        let sections = Cache::with_weighter(10_000, cache_bytes - page_bytes, BySize);
+        Self { store, sections, pages, decoders: Cache::new(MAX_DECODERS) }
     }
 }
 

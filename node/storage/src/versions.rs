@@ -18,7 +18,7 @@ use eddyline_catalog::File;
 pub use keys::KeySet;
 use roaring::RoaringBitmap;
 
-use crate::ros::{FileReader, Selection};
+use crate::ros::{FileReader, Selection, mask_of};
 use crate::wos::Block;
 use crate::{Layout, PrimaryKey};
 
@@ -127,7 +127,7 @@ impl<'a> Versions<'a> {
             let rivals =
                 keys.iter().enumerate().filter_map(|(position, key)| Some((position, self.newest.get(key.data())?)));
             let (positions, rivals): (Vec<_>, Vec<_>) = rivals.unzip();
-            let rows = rows.at(positions.into_iter());
+            let rows = rows.filtered(&mask_of(positions.into_iter(), rows.count()));
             let orders = convert(&self.orders, &reader.read_all(&self.key.order, row_group, &rows).await?)?;
             let first_row = reader.first_row(row_group);
             for ((row, order), rival) in rows.rows().zip(&orders).zip(rivals) {

@@ -53,6 +53,7 @@ struct Message {
 struct TopNMessage {
     /// Each with whether it ascends, and whether NULLs come first.
     keys: Vec<(Vec<u8>, bool, bool)>,
+    groups: Vec<Vec<u8>>,
     skip: usize,
     limit: usize,
     /// `drops_skipped`, `is_lazy`, `with_ties` and `is_spread`.
@@ -76,12 +77,19 @@ impl Message {
         let Request { provider: Provider { table, top_n, .. }, columns, filters, limit, partitions } =
             scan.request.clone();
         let encode = |expr: &Expr| expr.to_bytes().map(Vec::from);
-        let encode_top_n = |TopN { keys, skip, limit, drops_skipped, is_lazy, with_ties, is_spread }| {
+        let encode_top_n = |TopN { keys, groups, skip, limit, drops_skipped, is_lazy, with_ties, is_spread }| {
             let keys = keys
                 .iter()
                 .map(|key: &SortExpr| Ok((encode(&key.expr)?, key.asc, key.nulls_first)))
                 .collect::<Result<_>>()?;
-            Result::<_>::Ok(TopNMessage { keys, skip, limit, flags: [drops_skipped, is_lazy, with_ties, is_spread] })
+            let groups = groups.iter().map(encode).collect::<Result<_>>()?;
+            Result::<_>::Ok(TopNMessage {
+                keys,
+                groups,
+                skip,
+                limit,
+                flags: [drops_skipped, is_lazy, with_ties, is_spread],
+            })
         };
         Ok(Self {
             table: (table.layout.table, table.name().to_owned()),
@@ -110,13 +118,14 @@ impl Message {
 
     fn request(&self, table: OpenTable, context: &TaskContext) -> Result<Request> {
         let decode = |bytes: &Vec<u8>| Expr::from_bytes_with_ctx(bytes, context);
-        let decode_top_n = |TopNMessage { keys, skip, limit, flags }: &TopNMessage| {
+        let decode_top_n = |TopNMessage { keys, groups, skip, limit, flags }: &TopNMessage| {
             let keys = keys
                 .iter()
                 .map(|(expr, ascends, nulls_first)| Ok(SortExpr::new(decode(expr)?, *ascends, *nulls_first)));
             let [drops_skipped, is_lazy, with_ties, is_spread] = *flags;
             Result::<_>::Ok(TopN {
                 keys: keys.collect::<Result<_>>()?,
+                groups: groups.iter().map(decode).collect::<Result<_>>()?,
                 skip: *skip,
                 limit: *limit,
                 drops_skipped,

@@ -125,7 +125,7 @@ fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
     }
 }
 
-/// If the filter keeps the first rows of one order, as for WITH TIES, what its window needs of its input.
+/// If the filter keeps the first rows of one order, as for WITH TIES or LIMIT BY, what its window needs of its input.
 pub fn first_ranks(filter: &Filter) -> Option<TopN> {
     let (LogicalPlan::Window(window), (limit, call)) = (below_renames(&filter.input), rank_bound(filter)?) else {
         return None;
@@ -133,10 +133,12 @@ pub fn first_ranks(filter: &Filter) -> Option<TopN> {
     // Another function of the window could look at the rows that are left out.
     let is_alone = window.window_expr.len() == 1
         && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
-    let (is_one_order, name) =
-        (call.params.partition_by.is_empty() && !call.params.order_by.is_empty(), call.fun.name());
-    (is_alone && is_one_order && name != "dense_rank")
-        .then(|| TopN { with_ties: name == "rank", ..TopN::new(call.params.order_by.clone(), 0, limit) })
+    let (name, keys, groups) = (call.fun.name(), call.params.order_by.clone(), call.params.partition_by.clone());
+    (is_alone && !keys.is_empty() && name != "dense_rank").then(|| TopN {
+        groups,
+        with_ties: name == "rank",
+        ..TopN::new(keys, 0, limit)
+    })
 }
 
 /// The aggregate's calls if all they do is pick one row of each group, as for DISTINCT ON.

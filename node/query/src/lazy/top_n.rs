@@ -1,4 +1,4 @@
-//! Handing an ORDER BY with a LIMIT down to the scans. The sort stays in the plan, and orders the few rows left.
+//! Handing an ORDER BY with a LIMIT down to the scans.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,17 +8,21 @@ use datafusion::common::{Column, DFSchema};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan};
+use eddyline_api::Settings;
 
 use super::{Cut, Decision, Gate};
 use crate::hints::Hinted;
 use crate::nan::sorted_column;
 use crate::scan::{Provider, TopN, is_row_wise};
 
-/// `top_n` is in terms of the output of `plan`. Also returns whether the rows that it skips are gone.
+/// `top_n` is in terms of the output of `plan`. Also returns whether the new plan gives just the wanted rows, in order.
 pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
     let schema = plan.schema().clone();
-    let mut has_skipped = false;
+    let mut is_served = false;
     let (replacements, top_n) = match &plan {
+        LogicalPlan::TableScan(scan) if !top_n.groups.is_empty() => {
+            return Ok((hand_groups_to_scan(scan, top_n), false));
+        }
         LogicalPlan::TableScan(scan) => return hand_to_scan(scan.clone(), top_n, decisions),
         LogicalPlan::Projection(projection) => (Some(projection.expr.clone()), top_n),
         LogicalPlan::SubqueryAlias(_) => (None, top_n),
@@ -29,18 +33,18 @@ pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
         // The winners of the whole are among the winners of the branches.
         LogicalPlan::Union(_) => (None, TopN { drops_skipped: false, ..top_n }),
         other => {
-            decisions.push(Decision::Eager(Gate::Shape(step_name(other))));
+            decisions.extend(top_n.groups.is_empty().then(|| Decision::Eager(Gate::Shape(step_name(other)))));
             return Ok((plan, false));
         }
     };
     let plan = plan.map_children(|input| {
         let by_position = || input.schema().columns().into_iter().map(Expr::Column).collect();
-        let keys = substitute(&top_n.keys, &schema, &replacements.clone().unwrap_or_else(by_position))?;
-        let input = hand_down(input, TopN { keys, ..top_n.clone() }, decisions)?;
-        has_skipped = input.1;
+        let replacements = replacements.clone().unwrap_or_else(by_position);
+        let input = hand_down(input, top_n.clone().map(|expr| substitute(expr, &schema, &replacements))?, decisions)?;
+        is_served = input.1;
         Ok(Transformed::yes(input.0))
     })?;
-    Ok((plan.data, has_skipped))
+    Ok((plan.data, is_served))
 }
 
 /// `top_n` is in terms of the input of the first window below `plan`.
@@ -62,15 +66,24 @@ pub fn is_worth_spreading(scan: &TableScan, keys: &[SortExpr]) -> bool {
     first.is_none_or(|first| !scan.filters.is_empty() && table.layout.cluster_by.first() != Some(&first))
 }
 
+fn hand_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
+    let mut exprs = top_n.keys.iter().map(|key| &key.expr).chain(&top_n.groups);
+    let (mut scan, can_rank) = (scan.clone(), scan.fetch.is_none() && exprs.all(is_row_wise));
+    // The other columns are read for the leaders only, so this is a lazy read too.
+    let is_on =
+        |settings: &Settings| settings.use_top_k_dynamic_filtering && settings.query_plan_optimize_lazy_materialization;
+    let provider = Provider::of(&scan).filter(|provider| can_rank && is_on(&provider.table.settings));
+    if let Some(provider) = provider {
+        scan.source = provider_as_source(Arc::new(Provider { top_n: Some(top_n), ..provider }));
+    }
+    LogicalPlan::TableScan(scan)
+}
+
 fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
     let Some(provider) = Provider::of(&scan) else { return Ok((LogicalPlan::TableScan(scan), false)) };
     let table = &provider.table;
     if let Some(hinted) = Hinted::of(table) {
-        top_n.keys = top_n
-            .keys
-            .iter()
-            .map(|key| Ok(key.with_expr(hinted.substitute(key.expr.clone().unalias_nested().data)?.data)))
-            .collect::<Result<_>>()?;
+        top_n = top_n.map(|expr| Ok(hinted.substitute(expr.unalias_nested().data)?.data))?;
     }
     let early = top_n.keys.iter().map(|key| &key.expr).chain(&scan.filters).flat_map(Expr::column_refs);
     let early =
@@ -94,24 +107,22 @@ fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
     let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
     // A scan that returns row ids has had its decision.
     decisions.extend((top_n.is_lazy || !provider.returns_ids(&scan)).then_some(decision));
-    let has_skipped = takes_over && top_n.drops_skipped;
+    let is_served = takes_over && top_n.drops_skipped && top_n.limit > 0;
+    top_n.drops_skipped = is_served;
     if takes_over {
         scan.source = provider_as_source(Arc::new(Provider { top_n: Some(top_n), ..provider }));
     }
-    Ok((LogicalPlan::TableScan(scan), has_skipped))
+    Ok((LogicalPlan::TableScan(scan), is_served))
 }
 
-/// Replaces each column of `schema` in the keys by the expression at its position.
-fn substitute(keys: &[SortExpr], schema: &DFSchema, replacements: &[Expr]) -> Result<Vec<SortExpr>> {
+/// Replaces each column of `schema` by the expression at its position.
+fn substitute(expr: Expr, schema: &DFSchema, replacements: &[Expr]) -> Result<Expr> {
     let replace = |column: &Column| Ok(replacements[schema.index_of_column(column)?].clone().unalias_nested().data);
-    let substitute = |key: &SortExpr| {
-        let expr = key.expr.clone().transform_up(|expr| match &expr {
-            Expr::Column(column) => replace(column).map(Transformed::yes),
-            _ => Ok(Transformed::no(expr)),
-        });
-        Ok(key.with_expr(expr?.data.unalias_nested().data))
-    };
-    keys.iter().map(substitute).collect()
+    let expr = expr.transform_up(|expr| match &expr {
+        Expr::Column(column) => replace(column).map(Transformed::yes),
+        _ => Ok(Transformed::no(expr)),
+    });
+    Ok(expr?.data.unalias_nested().data)
 }
 
 fn step_name(plan: &LogicalPlan) -> &'static str {

@@ -149,7 +149,7 @@ async fn take_steps(steps: &[Formula], rows: &mut Rows<'_>) -> Result<()> {
     for step in steps {
         if !rows.selection.is_empty() {
             let mask = cast(&step.evaluate(rows).await?, &DataType::Boolean)?;
-            rows.retain(as_boolean_array(&mask)?)?;
+            rows.retain(as_boolean_array(&mask)?);
         }
     }
     Ok(())

@@ -4,11 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
-use arrow::compute::{FilterBuilder, concat, take};
+use arrow::compute::{concat, filter, take};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use eddyline_catalog::{FileId, Mask};
-use eddyline_storage::ros::{FileReader, Selection};
+use eddyline_storage::ros::{FileReader, Selection, mask_of};
 use eddyline_storage::wos::{Block, BlockRef};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -151,38 +151,46 @@ pub struct Rows<'a> {
     pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
-    columns: HashMap<usize, ArrayRef>,
+    /// Each with the number of `cuts` that it has had. Most of a filter's columns are never needed again.
+    columns: HashMap<usize, (ArrayRef, usize)>,
+    cuts: Vec<BooleanArray>,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(table: &'a OpenTable, part: &'a Part, selection: Selection) -> Self {
-        Self { table, part, selection, blocks: Vec::new(), columns: HashMap::new() }
+        Self { table, part, selection, blocks: Vec::new(), columns: HashMap::new(), cuts: Vec::new() }
     }
 
     /// Reads those of `columns` that are missing, all at once.
     pub async fn load(&mut self, columns: &[usize]) -> Result<()> {
-        let missing: Vec<_> = columns.iter().copied().filter(|column| !self.columns.contains_key(column)).collect();
-        if self.blocks.is_empty()
-            && !self.selection.is_empty()
-            && missing.iter().any(|column| *column != self.table.row_id_column())
-        {
-            self.blocks = self.part.blocks(self.table).await?;
+        let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
+            .filter(|column| !self.columns.contains_key(column))
+            .partition(|column| *column == self.table.row_id_column());
+        if let Some(column) = ids.first() {
+            self.columns.insert(*column, (self.ids(), self.cuts.len()));
         }
-        let arrays = try_join_all(missing.iter().map(|column| self.read(*column))).await?;
-        self.columns.extend(missing.into_iter().zip(arrays));
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let arrays = match self.part {
+            Part::RowGroup(file, row_group) => {
+                file.reader.read_all(&missing, *row_group, &self.selection).await.map_err(external)?
+            }
+            Part::Blocks { .. } => {
+                if self.blocks.is_empty() && !self.selection.is_empty() {
+                    self.blocks = self.part.blocks(self.table).await?;
+                }
+                missing.iter().map(|column| self.read_from_blocks(*column)).collect::<Result<_>>()?
+            }
+        };
+        self.columns.extend(missing.into_iter().zip(arrays.into_iter().map(|array| (array, self.cuts.len()))));
         Ok(())
     }
 
-    async fn read(&self, column: usize) -> Result<ArrayRef> {
-        if column == self.table.row_id_column() {
-            return Ok(self.ids());
-        }
+    fn read_from_blocks(&self, column: usize) -> Result<ArrayRef> {
         let column = self.table.column(column);
         if self.selection.is_empty() {
             return Ok(arrow::array::new_empty_array(column.field.data_type()));
-        }
-        if let Part::RowGroup(file, row_group) = self.part {
-            return file.reader.read(column, *row_group, &self.selection).await.map_err(external);
         }
         let arrays =
             self.blocks.iter().map(|block| block.column(column)).collect::<Result<Vec<_>, _>>().map_err(external)?;
@@ -200,7 +208,12 @@ impl<'a> Rows<'a> {
 
     pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         self.load(columns).await?;
-        Ok(columns.iter().map(|column| self.columns[column].clone()).collect())
+        for (_, (array, applied)) in self.columns.iter_mut().filter(|(column, _)| columns.contains(column)) {
+            for cut in &self.cuts[std::mem::replace(applied, self.cuts.len())..] {
+                *array = filter(array, cut)?;
+            }
+        }
+        Ok(columns.iter().map(|column| self.columns[column].0.clone()).collect())
     }
 
     /// Reads `columns`, and returns them under `schema`.
@@ -210,26 +223,17 @@ impl<'a> Rows<'a> {
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }
 
-    /// Keeps the rows at these ascending positions among the selected ones.
-    pub fn keep(&mut self, positions: &UInt32Array) -> Result<()> {
-        self.selection = self.selection.at(positions.values().iter().map(|position| *position as usize));
-        for array in self.columns.values_mut() {
-            *array = take(array, positions, None)?;
-        }
-        Ok(())
+    /// Keeps the rows at these positions among the selected ones.
+    pub fn keep(&mut self, positions: impl Iterator<Item = usize>) {
+        self.retain(&mask_of(positions, self.selection.count()).into());
     }
 
     /// Keeps the rows for which `mask` is true.
-    pub fn retain(&mut self, mask: &BooleanArray) -> Result<()> {
-        let filter = FilterBuilder::new(mask).optimize().build();
-        if filter.count() == mask.len() {
-            return Ok(());
-        }
+    pub fn retain(&mut self, mask: &BooleanArray) {
         let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
-        self.selection = self.selection.at(kept.set_indices());
-        for array in self.columns.values_mut() {
-            *array = filter.filter(array)?;
+        if kept.count_set_bits() < kept.len() {
+            self.selection = self.selection.filtered(&kept);
+            self.cuts.push(kept.into());
         }
-        Ok(())
     }
 }

@@ -3,13 +3,15 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::versions::RowsBySource;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
+use super::leaders::Leaders;
 use super::part::{Part, Rows};
 use super::{Scan, Slot};
 
@@ -50,16 +52,33 @@ pub async fn read(
     let parts = parts(scan.clone(), partition == 0).await?.try_filter(move |part| ready(slot.owns(part))).enumerate();
     let own = parts.filter(move |(turn, part)| ready(part.is_err() || turn % partitions == partition));
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
-    let batches = own.map(move |(_, part)| read_part(scan.clone(), replaced.clone(), part)).buffered(read_ahead);
+    let leaders = Arc::new(Mutex::new(Leaders::new(memory.new_empty())));
+    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), leaders.clone(), part);
+    let batches = own.map(read).buffered(read_ahead);
     Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
 }
 
-async fn read_part(scan: Arc<Scan>, replaced: Arc<RowsBySource>, part: Result<Part>) -> Result<RecordBatch> {
+async fn read_part(
+    scan: Arc<Scan>,
+    replaced: Arc<RowsBySource>,
+    leaders: Arc<Mutex<Leaders>>,
+    part: Result<Part>,
+) -> Result<RecordBatch> {
     let (table, part) = (&scan.table, part?);
-    let mut rows = Rows::new(table, &part, scan.filter.candidates(table, &part).await?);
+    let mut candidates = scan.filter.candidates(table, &part).await?;
+    if let Some(threshold) = scan.threshold.get() {
+        candidates = threshold.prune(table, &part, candidates).await?;
+    }
+    let mut rows = Rows::new(table, &part, candidates);
     scan.filter.apply(table, &mut rows, &replaced, &scan.columns).await?;
+    if let Some(threshold) = scan.threshold.get() {
+        threshold.narrow(&mut rows).await?;
+    }
+    if let Some(ranking) = &scan.ranking {
+        ranking.narrow(table, &mut rows, &leaders).await?;
+    }
     if let Some(limit) = scan.limit {
-        rows.retain(&BooleanArray::from_iter((0..rows.selection.count()).map(|row| row < limit)))?;
+        rows.keep(0..limit.min(rows.selection.count()));
     }
     // A part that matches nothing may take no wait at all, and a query must stay open to cancellation.
     tokio::task::consume_budget().await;

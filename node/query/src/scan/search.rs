@@ -17,7 +17,7 @@ use roaring::RoaringBitmap;
 
 use super::finders::first_rows;
 use super::part::{OpenFile, Part, RowId, Rows, Slot};
-use super::winners::{Found, Key, Keys, Winners};
+use super::winners::{Bar, Found, Key, Keys, Winners};
 use super::{Layer, Scan};
 use crate::failure::external;
 
@@ -121,7 +121,7 @@ impl Search {
     /// A bound that only ties with the last winner's first key is a prefix of that key, and so sorts before it.
     fn pop_promising(&mut self) -> Option<(Key, usize)> {
         let Reverse((bound, _)) = self.queue.peek()?;
-        let is_promising = self.winners.to_beat.as_ref().is_none_or(|to_beat| *bound < **to_beat);
+        let is_promising = self.winners.bar.as_ref().is_none_or(|bar| *bound < bar.key);
         is_promising.then(|| self.queue.pop()).flatten().map(|Reverse(best)| best)
     }
 
@@ -212,7 +212,7 @@ impl Search {
                 rows.sort_by_key(|rows| rows.start);
                 let (scan, keys, early, replaced) =
                     (self.scan.clone(), self.keys.clone(), self.early.clone(), self.replaced.clone());
-                let visit = Visit { scan, keys, early, replaced, to_beat: self.winners.to_beat.clone() };
+                let visit = Visit { scan, keys, early, replaced, bar: self.winners.bar.clone() };
                 in_parallel(visit.run(part.clone(), rows.into_iter().collect()))
             })
             .collect();
@@ -231,7 +231,7 @@ struct Visit {
     keys: Arc<Keys>,
     early: Arc<[usize]>,
     replaced: Arc<RowsBySource>,
-    to_beat: Option<Arc<Key>>,
+    bar: Option<Arc<Bar>>,
 }
 
 impl Visit {
@@ -242,8 +242,8 @@ impl Visit {
         if rows.selection.is_empty() {
             return Ok(None);
         }
-        let best = self.keys.narrow(&mut rows, self.to_beat.as_deref()).await?;
+        let best = self.keys.narrow(&mut rows, self.bar.as_deref()).await?;
         let values = rows.arrays(&self.early).await?;
-        Ok((!best.is_empty()).then(|| Found::new(best, rows.ids(), &values)))
+        Ok((!rows.selection.is_empty()).then(|| Found::new(best, rows.ids(), &values)))
     }
 }

@@ -3,16 +3,18 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, UInt32Array, UInt64Array, new_null_array};
-use arrow::compute::{SortOptions, interleave};
+use arrow::array::{Array, ArrayRef, AsArray, LargeBinaryArray, NullArray, UInt32Array, UInt64Array, new_null_array};
+use arrow::compute::{SortOptions, interleave, take};
 use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
+use datafusion::logical_expr::SortExpr;
 use eddyline_storage::ros::{GRANULE_ROWS, Zones};
 
 use super::conditions::Formula;
 use super::finders::USE_PROJECTIONS;
 use super::part::Rows;
+use super::threshold::reaches;
 use super::{OpenTable, TopN};
 use crate::nan::{as_sort_key, sorted_column};
 
@@ -23,6 +25,7 @@ pub type Key = Vec<u8>;
 pub struct Keys {
     formulas: Vec<Formula>,
     converter: RowConverter,
+    first_options: SortOptions,
     /// The first key, if it is a column whose zones may order the search.
     pub leading: Option<Leading>,
     /// The position in the layout of a projection that starts with that column, if it can find the winners.
@@ -50,12 +53,16 @@ impl fmt::Display for Keys {
     }
 }
 
+pub fn sort_options(key: &SortExpr) -> SortOptions {
+    SortOptions { descending: !key.asc, nulls_first: key.nulls_first }
+}
+
 impl Keys {
     pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN, has_filter: bool) -> Result<Self> {
         let (mut formulas, mut fields, mut leading) = (Vec::new(), Vec::new(), None);
         for key in &top_n.keys {
             let formula = Formula::new(table, session, &key.expr)?;
-            let options = SortOptions { descending: !key.asc, nulls_first: key.nulls_first };
+            let options = sort_options(key);
             let field = SortField::new_with_options(formula.expr.data_type(&formula.schema)?, options);
             if formulas.is_empty() && sorted_column(&key.expr).is_some() && table.settings.use_top_k_dynamic_filtering {
                 leading = Some(Leading {
@@ -84,6 +91,7 @@ impl Keys {
             with_ties: top_n.with_ties,
             formulas,
             converter: RowConverter::new(fields)?,
+            first_options: top_n.keys.first().map(sort_options).unwrap_or_default(),
             leading,
             wanted,
             dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
@@ -95,14 +103,19 @@ impl Keys {
         self.formulas.iter().flat_map(|formula| formula.columns.iter().copied())
     }
 
-    /// Narrows `rows` to those that may be among the winners, and returns their keys.
-    pub async fn narrow(&self, rows: &mut Rows<'_>, to_beat: Option<&Key>) -> Result<ArrayRef> {
+    /// Narrows `rows` to those that may be among the winners. Returns their keys, and the values for `Bar::first`.
+    pub async fn narrow(&self, rows: &mut Rows<'_>, bar: Option<&Bar>) -> Result<[ArrayRef; 2]> {
+        if let Some(bar) = bar.filter(|bar| bar.first.logical_null_count() == 0) {
+            let first = self.formulas[0].evaluate(rows).await?;
+            // Most rows fail here, before their keys are turned into bytes.
+            rows.retain(&reaches(&first, &bar.first, self.first_options)?);
+        }
         let mut values = Vec::new();
         for formula in &self.formulas {
             values.push(formula.evaluate(rows).await?);
         }
         let keys = self.converter.convert_columns(&values)?;
-        let (mut best, mut to_beat) = (Vec::new(), to_beat.map(Vec::as_slice));
+        let (mut best, mut to_beat) = (Vec::new(), bar.map(|bar| bar.key.as_slice()));
         let cut = |best: &mut Vec<(_, usize)>| {
             let (_, (last, _), _) = best.select_nth_unstable(self.wanted - 1);
             let last = *last;
@@ -124,8 +137,13 @@ impl Keys {
             cut(&mut best);
         }
         best.sort_unstable_by_key(|(_, row)| *row);
-        rows.keep(&UInt32Array::from_iter_values(best.iter().map(|(_, row)| *row as u32)))?;
-        Ok(Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(|(key, _)| key))))
+        let positions = UInt32Array::from_iter_values(best.iter().map(|(_, row)| *row as u32));
+        rows.keep(best.iter().map(|(_, row)| *row));
+        let first = match values[0].data_type().is_primitive() {
+            true => take(&values[0], &positions, None)?,
+            false => Arc::new(NullArray::new(positions.len())),
+        };
+        Ok([Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(|(key, _)| key))), first])
     }
 }
 
@@ -150,12 +168,12 @@ impl Leading {
     }
 }
 
-/// Rows in columns: the key, the row's id, then the values that were read early.
+/// Rows in columns: the key, the values for `Bar::first`, the row's id, then the values that were read early.
 pub struct Found(pub Vec<ArrayRef>);
 
 impl Found {
-    pub fn new(keys: ArrayRef, ids: ArrayRef, early: &[ArrayRef]) -> Self {
-        Self([&[keys, ids], early].concat())
+    pub fn new([keys, first]: [ArrayRef; 2], ids: ArrayRef, early: &[ArrayRef]) -> Self {
+        Self([&[keys, first, ids], early].concat())
     }
 
     pub fn len(&self) -> usize {
@@ -167,19 +185,26 @@ impl Found {
     }
 
     pub fn ids(&self) -> &UInt64Array {
-        self.0[1].as_primitive()
+        self.0[2].as_primitive()
     }
 
     pub fn early(&self, position: usize) -> &ArrayRef {
-        &self.0[2 + position]
+        &self.0[3 + position]
     }
+}
+
+/// What a row must beat once there are enough winners.
+pub struct Bar {
+    /// A winner's key is less than this.
+    pub key: Key,
+    /// The last winner's first key if it is a number or a time, or else NULL.
+    first: ArrayRef,
 }
 
 #[derive(Default)]
 pub struct Winners {
     found: Vec<Found>,
-    /// Once there are enough winners, only a row with a lesser key than this can be one.
-    pub to_beat: Option<Arc<Key>>,
+    pub bar: Option<Arc<Bar>>,
 }
 
 impl Winners {
@@ -204,10 +229,11 @@ impl Winners {
             .flat_map(|(index, found)| (0..found.len()).map(move |row| (found.key(row), index, row)));
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|(key, ..)| *key);
-        if let Some((last, ..)) = rows.get(keys.wanted - 1).copied() {
+        if let Some((last, index, row)) = rows.get(keys.wanted - 1).copied() {
             rows.truncate(if keys.with_ties { rows.partition_point(|(key, ..)| *key <= last) } else { keys.wanted });
             // One more byte makes the least key that is greater.
-            self.to_beat = Some(Arc::new([last, if keys.with_ties { &[0] } else { &[] }].concat()));
+            let key = [last, if keys.with_ties { &[0] } else { &[] }].concat();
+            self.bar = Some(Arc::new(Bar { key, first: self.found[index].0[1].slice(row, 1) }));
         }
         let rows: Vec<_> = rows.into_iter().map(|(_, index, row)| (index, row)).collect();
         let column =

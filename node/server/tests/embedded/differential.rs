@@ -17,7 +17,8 @@ use crate::server::{SWITCHES, Server, all_off, number_from};
 const QUERIES_PER_SEED: u64 = 500;
 
 /// By the words of its metric, each thing that must happen in a run.
-const EFFECTS: [&[&str]; 13] = [
+const EFFECTS: [&[&str]; 14] = [
+    &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],
     &["skipped_rows_total", "projection"],
     &["scan_decisions_total", "type_hints", "\"used\""],

@@ -1,42 +1,79 @@
 //! Decoding any subset of a column's pages, without the file's footer.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::filter;
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups};
-use parquet::arrow::{ArrowSchemaConverter, ProjectionMask, parquet_to_arrow_field_levels};
-use parquet::basic::Compression;
-use parquet::column::page::{PageIterator, PageReader};
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
+use parquet::arrow::{ArrowSchemaConverter, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
+use zstd::bulk::Decompressor;
 
 use crate::cipher::Cipher;
 
+/// Skipping the unwanted rows beats decoding all if there are this many rows for each range of wanted ones.
+const ROWS_PER_SKIP: usize = 96;
+
 /// Some pages of one leaf, each with its header.
 pub struct LeafPages {
-    pub has_dictionary: bool,
     /// The dictionary page first, if there is one.
     pub pages: Vec<Bytes>,
+    /// For each data page, the rows of those before it.
+    pub first_rows: Vec<usize>,
     pub rows: usize,
 }
 
-/// Returns `field` with only its `leaf`-th leaf, holding all the rows of `pages`.
-pub fn decode(field: Field, leaf: usize, pages: LeafPages) -> Result<ArrayRef> {
-    let schema = Schema::new(vec![field]);
-    let parquet_schema = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
-    let mask = ProjectionMask::leaves(&parquet_schema, [leaf]);
-    let levels = parquet_to_arrow_field_levels(&parquet_schema, mask, Some(schema.fields()))?;
-    let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
-    let rows = pages.rows;
-    let source = Source { pages: Arc::new(pages), metadata };
-    let batch = ParquetRecordBatchReader::try_new_with_row_groups(&levels, &source, rows, None)?.next().transpose()?;
-    let batch = batch.filter(|batch| batch.num_rows() == rows);
-    batch.map(|batch| batch.column(0).clone()).ok_or_else(|| ParquetError::General("rows are missing".into()))
+/// Decodes one leaf of a type. Making one takes longer than decoding a page.
+pub struct LeafDecoder {
+    levels: FieldLevels,
+    metadata: ParquetMetaData,
+    chunk: ColumnChunkMetaData,
+    is_nested: bool,
+}
+
+impl LeafDecoder {
+    pub fn new(field: Field, leaf: usize) -> Result<Self> {
+        let (is_nested, schema) = (field.data_type().is_nested(), Schema::new(vec![field]));
+        let parquet_schema = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
+        let mask = ProjectionMask::leaves(&parquet_schema, [leaf]);
+        let levels = parquet_to_arrow_field_levels(&parquet_schema, mask, Some(schema.fields()))?;
+        // It names no compression, so the parquet crate leaves that to `Decompressed`.
+        let chunk = ColumnChunkMetaData::builder(parquet_schema.column(leaf)).build()?;
+        let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
+        Ok(Self { levels, metadata, chunk, is_nested })
+    }
+
+    /// Returns the field with only this leaf, holding the `wanted` rows of `pages`.
+    pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer) -> Result<ArrayRef> {
+        let (rows, source) = (pages.rows, Source { decoder: self, pages: Arc::new(pages) });
+        let read = |count, selection| {
+            let mut reader =
+                ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &source, count, selection)?;
+            let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
+            Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
+        };
+        let (count, ranges) = (wanted.count_set_bits(), || wanted.set_slices().map(|(start, end)| start..end));
+        if count == rows {
+            return read(rows, None);
+        }
+        // The parquet crate fails to skip 32-bit deltas whose sum wraps around, though it decodes them.
+        if !self.is_nested
+            && ranges().nth(rows / ROWS_PER_SKIP).is_none()
+            && let Ok(array) = read(count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))
+        {
+            return Ok(array);
+        }
+        Ok(filter(&read(rows, None)?, &wanted.into())?)
+    }
 }
 
 /// Joins arrays of one leaf each into one array of `data_type`. Leaves are read apart because their pages end at
@@ -90,26 +127,27 @@ pub fn decrypt(
 }
 
 /// Shows the pages to the parquet crate as a column chunk in which page `n` lies at offset `n`.
-struct Source {
+struct Source<'a> {
+    decoder: &'a LeafDecoder,
     pages: Arc<LeafPages>,
-    metadata: ParquetMetaData,
 }
 
-impl RowGroups for Source {
+impl RowGroups for Source<'_> {
     fn num_rows(&self) -> usize {
         self.pages.rows
     }
 
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        let column = self.metadata.file_metadata().schema_descr().column(leaf);
-        let chunk =
-            ColumnChunkMetaData::builder(column).set_compression(Compression::ZSTD(Default::default())).build()?;
+    fn column_chunks(&self, _: usize) -> Result<Box<dyn PageIterator>> {
+        let LeafPages { pages, first_rows, rows } = &*self.pages;
         // The reader takes what lies before the first location for the dictionary.
-        let data_pages = i64::from(self.pages.has_dictionary)..self.pages.pages.len() as i64;
-        let locations =
-            data_pages.map(|offset| PageLocation { offset, compressed_page_size: 1, first_row_index: offset });
-        let reader = SerializedPageReader::new(self.pages.clone(), &chunk, self.pages.rows, Some(locations.collect()))?;
-        Ok(Box::new(OneChunk(Some(Box::new(reader)))))
+        let locations = first_rows.iter().zip(pages.len() - first_rows.len()..).map(|(first_row, page)| PageLocation {
+            offset: page as i64,
+            compressed_page_size: 1,
+            first_row_index: *first_row as i64,
+        });
+        let reader =
+            SerializedPageReader::new(self.pages.clone(), &self.decoder.chunk, *rows, Some(locations.collect()))?;
+        Ok(Box::new(OneChunk(Some(Box::new(Decompressed(reader))))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
@@ -117,7 +155,49 @@ impl RowGroups for Source {
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        &self.metadata
+        &self.decoder.metadata
+    }
+}
+
+/// Decompresses pages with one zstd context for each thread. The parquet crate would make two for each chunk.
+struct Decompressed(SerializedPageReader<LeafPages>);
+
+fn decompress(frame: &[u8]) -> Result<Bytes> {
+    thread_local!(static CONTEXT: RefCell<Decompressor<'static>> = RefCell::default());
+    let size = zstd::zstd_safe::get_frame_content_size(frame).ok().flatten();
+    let size = size.ok_or_else(|| ParquetError::General("a page is not a zstd frame with a size".into()))?;
+    Ok(CONTEXT.with_borrow_mut(|context| context.decompress(frame, size as usize))?.into())
+}
+
+impl PageReader for Decompressed {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        let mut page = self.0.get_next_page()?;
+        match &mut page {
+            Some(Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. }) => *buf = decompress(buf)?,
+            Some(Page::DataPageV2 { .. }) => return Err(ParquetError::General("a page has version 2".into())),
+            None => {}
+        }
+        Ok(page)
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        self.0.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.0.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Result<bool> {
+        self.0.at_record_boundary()
+    }
+}
+
+impl Iterator for Decompressed {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
     }
 }
 

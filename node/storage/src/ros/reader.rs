@@ -1,31 +1,27 @@
-//! Reading zones and rows from one file.
+//! One file, and what its index says.
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, new_empty_array};
-use arrow::compute::filter;
-use bytes::Bytes;
 use eddyline_api::{ColumnType, Error, Result};
 use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
 use super::bloom::{Probes, Shard};
-use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, PageList, SUMMARY_OFFSET, Summary};
-use super::pages::{self, LeafPages};
-use super::{Cached, Files, GRANULE_ROWS, Granules, Selection, Zone, Zones};
-use crate::{Column, Layout, Meter, arrow_field, arrow_type, paths};
+use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, SUMMARY_OFFSET, Summary};
+use super::{Cached, Files, GRANULE_ROWS, Granules, Zone, Zones};
+use crate::{Column, Layout, Meter, paths};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
 
 /// One file, read as the table's present columns.
 pub struct FileReader {
-    files: Arc<Files>,
+    pub(super) files: Arc<Files>,
     pub(super) layout: Arc<Layout>,
-    meter: Arc<Meter>,
-    id: FileId,
-    summary: Arc<Summary>,
-    caches_pages: bool,
+    pub(super) meter: Arc<Meter>,
+    pub(super) id: FileId,
+    pub(super) summary: Arc<Summary>,
+    pub(super) caches_pages: bool,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
@@ -115,40 +111,6 @@ impl FileReader {
         Zones::new(column, self.section::<Vec<Zone>>(granules).await?.iter())
     }
 
-    /// The column's values in the selected rows. Only the pages that hold them are read.
-    pub async fn read(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
-        match &column.hint {
-            Some(hint) if !self.has(column) => {
-                column.extract(&self.read_stored(&hint.source, row_group, selection).await?)
-            }
-            _ => self.read_stored(column, row_group, selection).await,
-        }
-    }
-
-    async fn read_stored(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
-        let Some(stored) = self.stored(column) else { return column.fill(selection.count()) };
-        if selection.0.is_empty() {
-            return Ok(new_empty_array(column.field.data_type()));
-        }
-        let chunks = self.chunks(stored).await?;
-        let leaves = chunks[row_group].leaves.iter().enumerate();
-        let leaves = leaves.map(|(leaf, pages)| self.read_leaf(stored, row_group, leaf, *pages, selection));
-        let array = pages::zip(&arrow_type(&stored.column_type), &mut try_join_all(leaves).await?.into_iter());
-        column.widen(&array.map_err(|error| self.damage(error))?)
-    }
-
-    /// Reads the columns at these positions in the layout, all at once.
-    pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
-        try_join_all(columns.iter().map(|column| self.read(&self.layout.file_columns[*column], row_group, selection)))
-            .await
-    }
-
-    /// The selected rows in the layout's `file_columns`.
-    pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
-        let arrays = self.read_all(&Vec::from_iter(0..self.layout.file_columns.len()), row_group, selection).await?;
-        RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
-    }
-
     /// Checks what `file_rows` does not read: the Parquet footer, and the rest of the index.
     pub async fn verify_metadata(&self) -> Result<()> {
         let footer = self.summary.footer;
@@ -187,7 +149,7 @@ impl FileReader {
         })
     }
 
-    fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
+    pub(super) fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
         let columns = &self.summary.columns;
         let by_id = |id| columns.binary_search_by_key(&id, |stored| stored.id).ok().map(|position| &columns[position]);
         let Some(hint) = &column.hint else { return by_id(column.id) };
@@ -215,7 +177,27 @@ impl FileReader {
     }
 
     pub(super) async fn section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
-        self.meter.add_section(self.id, extent.offset, extent.length);
+        self.meter.add_sections(self.id, std::iter::once(extent.range()));
+        match self.files.sections.get(&(self.id, extent.offset)) {
+            Some(cached) => unpack(cached),
+            None => Box::pin(self.load_section(extent)).await,
+        }
+    }
+
+    /// Those that are not cached are loaded all at once.
+    pub(super) async fn sections<T>(&self, extents: &[Extent]) -> Result<Vec<Arc<T>>>
+    where
+        T: DeserializeOwned + Send + Sync + 'static,
+    {
+        self.meter.add_sections(self.id, extents.iter().map(Extent::range));
+        let cached = extents.iter().map(|extent| self.files.sections.get(&(self.id, extent.offset)).map(unpack));
+        match cached.collect() {
+            Some(sections) => sections,
+            None => try_join_all(extents.iter().map(|extent| self.load_section(*extent))).await,
+        }
+    }
+
+    async fn load_section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         let load = async {
             let path = paths::index(self.layout.table, self.id);
             let bytes = self.files.store.read(&path, &[extent.range()], &self.meter).await?.remove(0);
@@ -231,83 +213,11 @@ impl FileReader {
         unpack(self.files.sections.get_or_insert_async(&(self.id, extent.offset), load).await?)
     }
 
-    async fn read_leaf(
-        &self,
-        stored: &ColumnSummary,
-        row_group: usize,
-        leaf: usize,
-        page_list: Extent,
-        selection: &Selection,
-    ) -> Result<ArrayRef> {
-        let list = self.section::<PageList>(page_list).await?;
-        let (numbers, wanted) = pages_for(&list, selection);
-        let dictionary = list.dictionary.iter().map(|extent| (None, *extent));
-        let extents: Vec<_> =
-            dictionary.chain(numbers.into_iter().map(|page| (Some(page), list.pages[page].extent))).collect();
-        let mut pages = self.read_pages(extents.iter().map(|(_, extent)| *extent).collect()).await?;
-
-        if let Some(cipher) = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher()) {
-            for (bytes, (page, extent)) in pages.iter_mut().zip(extents) {
-                let plain =
-                    pages::decrypt(&cipher, &self.summary.file_aad, (row_group, stored.first_leaf + leaf), page, bytes);
-                *bytes = plain
-                    .ok_or_else(|| self.damage(format!("the page at byte {} cannot be decrypted", extent.offset)))?;
-            }
-        }
-        let pages = LeafPages { has_dictionary: list.dictionary.is_some(), pages, rows: wanted.len() };
-        let array = pages::decode(arrow_field("column", &stored.column_type, stored.nullable), leaf, pages);
-        filter(&array.map_err(|error| self.damage(error))?, &wanted).map_err(Error::internal)
-    }
-
-    /// The pages as they are stored, checked.
-    async fn read_pages(&self, extents: Vec<Extent>) -> Result<Vec<Bytes>> {
-        self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
-        let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
-        let mut pages: Vec<_> = extents.iter().map(|extent| cache?.get(&(self.id, extent.offset))).collect();
-        let missing: Vec<_> = (0..pages.len()).filter(|page| pages[*page].is_none()).collect();
-        let ranges: Vec<_> = missing.iter().map(|page| extents[*page].range()).collect();
-        for (page, bytes) in missing.into_iter().zip(self.files.store.read(&self.path(), &ranges, &self.meter).await?) {
-            let extent = extents[page];
-            if !extent.matches(&bytes) {
-                return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
-            }
-            // A copy, since a slice would keep the whole of a joined range alive.
-            cache.iter().for_each(|cache| cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes)));
-            pages[page] = Some(bytes);
-        }
-        Ok(pages.into_iter().flatten().collect())
-    }
-
-    fn path(&self) -> String {
+    pub(super) fn path(&self) -> String {
         paths::parquet(self.layout.table, self.id)
     }
 
     pub(super) fn damage(&self, fault: impl std::fmt::Display) -> Error {
         Error::damaged(self.files.store.name(&self.path()), fault)
     }
-}
-
-/// The pages that hold the selected rows, and which of those pages' rows are selected.
-fn pages_for(list: &PageList, selection: &Selection) -> (Vec<usize>, BooleanArray) {
-    let (mut numbers, mut wanted) = (Vec::new(), BooleanBufferBuilder::new(0));
-    // `wanted` covers the rows before `row`, and the last page taken ends at `page_end`.
-    let (mut row, mut page_end) = (0, 0);
-    for range in &selection.0 {
-        let mut start = range.start;
-        while start < range.end {
-            if start >= page_end {
-                wanted.append_n(page_end - row, false);
-                let page = list.pages.partition_point(|page| page.end_row <= start);
-                row = page.checked_sub(1).map_or(0, |previous| list.pages[previous].end_row);
-                page_end = list.pages[page].end_row;
-                numbers.push(page);
-            }
-            let end = range.end.min(page_end);
-            wanted.append_n(start - row, false);
-            wanted.append_n(end - start, true);
-            (row, start) = (end, end);
-        }
-    }
-    wanted.append_n(page_end - row, false);
-    (numbers, BooleanArray::new(wanted.finish(), None))
 }

@@ -2,6 +2,9 @@
 
 use std::ops::{BitAnd, Range};
 
+use arrow::array::BooleanBufferBuilder;
+use arrow::buffer::BooleanBuffer;
+use arrow::util::bit_iterator::BitIndexIterator;
 use roaring::RoaringBitmap;
 
 use super::GRANULE_ROWS;
@@ -42,13 +45,22 @@ impl FromIterator<bool> for Granules {
     }
 }
 
-/// Rows of a row group, as ascending ranges.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Selection(pub(super) Vec<Range<usize>>);
+/// Rows of a row group. They are kept as bits, since a filter may leave every other one.
+#[derive(Debug, Clone)]
+pub struct Selection {
+    /// The row of the first bit.
+    start: usize,
+    bits: BooleanBuffer,
+    count: usize,
+}
 
 impl Selection {
+    fn new(start: usize, bits: BooleanBuffer) -> Self {
+        Self { start, count: bits.count_set_bits(), bits }
+    }
+
     pub fn of_range(rows: Range<usize>) -> Self {
-        std::iter::once(rows).collect()
+        Self { start: rows.start, bits: BooleanBuffer::new_set(rows.len()), count: rows.len() }
     }
 
     /// The rows must ascend.
@@ -59,87 +71,132 @@ impl Selection {
     /// Leaves out `hidden`, which counts a row group's first row as `first_row`.
     #[must_use]
     pub fn without(&self, hidden: &RoaringBitmap, first_row: usize) -> Self {
-        let mut left = Self::default();
-        for range in &self.0 {
-            let mut start = range.start;
-            for row in hidden.range((first_row + range.start) as u32..(first_row + range.end) as u32) {
-                left.push(start..row as usize - first_row);
-                start = row as usize - first_row + 1;
-            }
-            left.push(start..range.end);
-        }
-        left
-    }
-
-    #[must_use]
-    pub fn within(&self, rows: &Range<usize>) -> Self {
-        self.0.iter().map(|range| range.start.max(rows.start)..range.end.min(rows.end)).collect()
+        self.marked(hidden, first_row)
+            .map_or_else(|| self.clone(), |hidden| Self::new(self.start, &self.bits & &!&hidden))
     }
 
     /// Keeps only `wanted`, which counts a row group's first row as `first_row`.
     #[must_use]
     pub fn only(&self, wanted: &RoaringBitmap, first_row: usize) -> Self {
-        let rows = self
-            .0
-            .iter()
-            .flat_map(|range| wanted.range((first_row + range.start) as u32..(first_row + range.end) as u32));
-        Self::of_rows(rows.map(|row| row as usize - first_row))
+        self.marked(wanted, first_row)
+            .map_or(Self::of_range(0..0), |wanted| Self::new(self.start, &self.bits & &wanted))
+    }
+
+    /// For each of the bits, whether `rows` has its row. `None` if it has none of them.
+    fn marked(&self, rows: &RoaringBitmap, first_row: usize) -> Option<BooleanBuffer> {
+        let first = first_row + self.start;
+        let mut rows = rows.range(first as u32..(first + self.bits.len()) as u32).peekable();
+        rows.peek()?;
+        Some(mask_of(rows.map(|row| row as usize - first), self.bits.len()))
+    }
+
+    #[must_use]
+    pub fn within(&self, rows: &Range<usize>) -> Self {
+        let bits = self.bits_of(rows);
+        Self::new(self.start + bits.start, self.bits.slice(bits.start, bits.len()))
+    }
+
+    /// The positions of the bits that stand for any of `rows`.
+    fn bits_of(&self, rows: &Range<usize>) -> Range<usize> {
+        let position = |row: usize| row.saturating_sub(self.start).min(self.bits.len());
+        position(rows.start)..position(rows.end)
+    }
+
+    /// Keeps the rows whose bit in `kept` is set. It has one for each selected row.
+    #[must_use]
+    pub fn filtered(&self, kept: &BooleanBuffer) -> Self {
+        if self.count == self.bits.len() {
+            return Self::new(self.start, kept.clone());
+        }
+        let (kept, mut used) = (Vec::from_iter(kept.bit_chunks().iter_padded().chain([0])), 0);
+        let filter = |word: u64| {
+            let next = (u128::from(kept[used / 64 + 1]) << 64 | u128::from(kept[used / 64])) >> (used % 64);
+            used += word.count_ones() as usize;
+            deposit(next as u64, word).to_le()
+        };
+        let words = Vec::from_iter(self.bits.bit_chunks().iter_padded().map(filter));
+        Self::new(self.start, BooleanBuffer::new(words.into(), 0, self.bits.len()))
+    }
+
+    /// The first selected row that is not before `row`.
+    pub(super) fn first_from(&self, row: usize) -> Option<usize> {
+        let bits = self.bits_of(&(row..usize::MAX));
+        let mut set = BitIndexIterator::new(self.bits.values(), self.bits.offset() + bits.start, bits.len());
+        Some(self.start + bits.start + set.next()?)
+    }
+
+    /// Adds a bit to `mask` for each of `rows`, which says whether it is selected.
+    pub(super) fn append_bits(&self, rows: Range<usize>, mask: &mut BooleanBufferBuilder) {
+        let (bits, offset, end) = (self.bits_of(&rows), self.bits.offset(), mask.len() + rows.len());
+        mask.append_n(self.start.saturating_sub(rows.start).min(rows.len()), false);
+        mask.append_packed_range(offset + bits.start..offset + bits.end, self.bits.values());
+        mask.append_n(end - mask.len(), false);
     }
 
     pub(super) fn to_bitmap(&self) -> RoaringBitmap {
         let mut rows = RoaringBitmap::new();
-        self.0.iter().for_each(|range| _ = rows.insert_range(range.start as u32..range.end as u32));
+        self.ranges().for_each(|range| _ = rows.insert_range(range.start as u32..range.end as u32));
         rows
     }
 
     /// The granules that hold a selected row.
     pub fn granules(&self) -> Granules {
-        let granules = self.0.iter().flat_map(|range| range.start / GRANULE_ROWS..range.end.div_ceil(GRANULE_ROWS));
-        Granules(granules.fold(0, |bits, granule| bits | 1_u32.unbounded_shl(granule as u32)))
+        let next = |row: &usize| self.first_from((row + 1).next_multiple_of(GRANULE_ROWS));
+        let firsts = std::iter::successors(self.first_from(0), next);
+        Granules(firsts.fold(0, |bits, row| bits | 1_u32.unbounded_shl((row / GRANULE_ROWS) as u32)))
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + '_ {
-        self.0.iter().cloned()
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Adds rows that lie after all the present ones.
-    pub fn push(&mut self, rows: Range<usize>) {
-        match self.0.last_mut() {
-            _ if rows.is_empty() => {}
-            Some(last) if last.end == rows.start => last.end = rows.end,
-            _ => self.0.push(rows),
-        }
-    }
-
-    /// The rows at these ascending positions among the selected ones.
-    pub fn at(&self, positions: impl Iterator<Item = usize>) -> Self {
-        let (mut range, mut passed) = (0, 0);
-        let row = |position: usize| {
-            while position - passed >= self.0[range].len() {
-                (range, passed) = (range + 1, passed + self.0[range].len());
-            }
-            self.0[range].start + position - passed
-        };
-        Self::of_rows(positions.map(row))
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.iter().map(ExactSizeIterator::len).sum()
+        self.bits.set_slices().map(|(start, end)| self.start + start..self.start + end)
     }
 
     pub fn rows(&self) -> impl Iterator<Item = usize> + '_ {
-        self.0.iter().cloned().flatten()
+        self.bits.set_indices().map(|bit| self.start + bit)
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count == 0
     }
 }
 
+/// `length` bits, of which those at `positions` are set.
+pub fn mask_of(positions: impl Iterator<Item = usize>, length: usize) -> BooleanBuffer {
+    let mut mask = BooleanBufferBuilder::new(length);
+    mask.append_n(length, false);
+    positions.for_each(|position| mask.set_bit(position, true));
+    mask.finish()
+}
+
+/// Spreads the lowest of `bits` over the set bits of `places`.
+fn deposit(mut bits: u64, mut places: u64) -> u64 {
+    if places == u64::MAX {
+        return bits;
+    }
+    let mut spread = 0;
+    while places != 0 && bits != 0 {
+        let lowest = places & places.wrapping_neg();
+        spread |= lowest * (bits & 1);
+        (bits, places) = (bits >> 1, places ^ lowest);
+    }
+    spread
+}
+
+/// The ranges must ascend.
 impl FromIterator<Range<usize>> for Selection {
     fn from_iter<I: IntoIterator<Item = Range<usize>>>(ranges: I) -> Self {
-        let mut selection = Self::default();
-        ranges.into_iter().for_each(|rows| selection.push(rows));
-        selection
+        let (mut start, mut bits, mut count) = (None, BooleanBufferBuilder::new(0), 0);
+        for rows in ranges.into_iter().filter(|rows| !rows.is_empty()) {
+            bits.append_n(rows.start - *start.get_or_insert(rows.start) - bits.len(), false);
+            bits.append_n(rows.len(), true);
+            count += rows.len();
+        }
+        Self { start: start.unwrap_or(0), bits: bits.finish(), count }
     }
 }
+
+#[cfg(test)]
+mod tests;

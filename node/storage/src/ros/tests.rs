@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, UInt64Array};
-use arrow::compute::take;
+use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::Float64Type;
 use eddyline_api::ErrorCode;
 use eddyline_catalog::{File, FileId};
@@ -28,9 +28,13 @@ fn rows(layout: &Layout, keys: impl Iterator<Item = usize>) -> RecordBatch {
         let items = if k.is_multiple_of(7) { Value::Null } else { items.into() };
         json!({"k": k, "tag": format!("secret {}", k % 5), "price": k, "items": items, "_eddyline_stream": 1, "_eddyline_offset": k})
     };
+    batch_of(layout, keys.map(row).collect())
+}
+
+fn batch_of(layout: &Layout, rows: Vec<Value>) -> RecordBatch {
     let builder = arrow::json::ReaderBuilder::new(layout.file_schema.clone()).with_batch_size(1 << 20);
     let mut decoder = builder.build_decoder().unwrap();
-    decoder.serialize(&keys.map(row).collect::<Vec<_>>()).unwrap();
+    decoder.serialize(&rows).unwrap();
     decoder.flush().unwrap().unwrap()
 }
 
@@ -54,6 +58,33 @@ async fn any_selection_reads_the_same_values_as_the_whole_for_fewer_bytes() {
         }
         assert!(meter.bytes() < file.stored_bytes / 3);
         assert_eq!(reader.file_rows(0, &Selection::of_range(0..20_000)).await.unwrap(), expected);
+    }
+}
+
+#[tokio::test]
+async fn rows_are_found_in_pages_of_every_encoding_whether_few_or_most_are_wanted() {
+    let columns = [("few", "int16"), ("many", "int64"), ("text", "string"), ("ratio", "float64"), ("flag", "bool")];
+    let fixture = Fixture::on_disk();
+    let columns = columns.into_iter().chain([("wrapping", "uint32")]);
+    let columns = Vec::from_iter(columns.map(|(name, kind)| json!({"name": name, "type": kind})));
+    let layout = fixture.layout(json!({"columns": columns})).await;
+    let row = |k: u64| {
+        let noise = k.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 8;
+        let mut row =
+            json!({"few": k % 9, "many": noise, "text": format!("{noise:x}"), "ratio": noise, "flag": k < 77});
+        row[["few", "many", "text", "ratio", "flag"][k as usize % 5]] = Value::Null;
+        row["wrapping"] = json!((k as u32).wrapping_mul(2_654_435_761));
+        (row["_eddyline_stream"], row["_eddyline_offset"]) = (json!(1), json!(k));
+        row
+    };
+    let whole = batch_of(&layout, (0..9_000).map(row).collect());
+    let file = fixture.storage.files.write(layout.clone(), FileId(9), vec![whole.clone()]).await.unwrap();
+    let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
+    for (step, length) in [(2, 1), (7, 3), (127, 1), (128, 2), (511, 130), (2_047, 2), (4_499, 2_049), (8_999, 1)] {
+        let selection: Selection = (0..9_000).step_by(step).map(|row| row..9_000.min(row + length)).collect();
+        let expected =
+            take_record_batch(&whole, &UInt64Array::from_iter_values(selection.rows().map(|row| row as u64)));
+        assert_eq!(reader.file_rows(0, &selection).await.unwrap(), expected.unwrap(), "every {step} rows");
     }
 }
 

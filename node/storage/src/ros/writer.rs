@@ -1,33 +1,22 @@
 //! Rows to a sorted Parquet file and its index.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch};
+use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
-use arrow::error::ArrowError;
-use arrow::row::{RowConverter, SortField};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{File, FileId, Mask};
 use parquet::arrow::ArrowWriter;
-use parquet::basic::{Compression, Encoding, ZstdLevel};
-use parquet::encryption::encrypt::FileEncryptionProperties;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::schema::types::ColumnPath;
 use roaring::RoaringBitmap;
 
 use super::additions::Additions;
+use super::encoding::properties;
 use super::index::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
 use super::{Files, GRANULE_ROWS, Granules, Zone};
 use crate::{Column, Layout, batch_bytes, paths};
 
-/// A lazy read fetches a whole page for one row, and the dictionary with it, so both are small.
-const PAGE_BYTES: usize = 8 << 10;
-const DICTIONARY_BYTES: usize = 32 << 10;
-/// The writer checks a page's size after this many values.
-const VALUES_PER_CHECK: usize = 128;
 const ROW_GROUP_ROWS: usize = 32 * GRANULE_ROWS;
 const ROW_GROUP_BYTES: u64 = 16 << 20;
 
@@ -119,44 +108,6 @@ fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>> 
     let keys = batches.iter().map(keys_of).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
     order.sort_by_key(|(batch, row)| keys[*batch].row(*row));
     Ok(order)
-}
-
-fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result<WriterProperties, ParquetError> {
-    let mut builder = WriterProperties::builder()
-        .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
-        .set_data_page_size_limit(PAGE_BYTES)
-        .set_data_page_row_count_limit(GRANULE_ROWS)
-        .set_write_batch_size(VALUES_PER_CHECK)
-        .set_dictionary_enabled(false)
-        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
-        .set_statistics_enabled(EnabledStatistics::Chunk);
-    for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
-        let path = ColumnPath::new(vec![field.name().clone()]);
-        if field.data_type().is_floating() {
-            // Parquet's statistics leave NaN out, which makes other readers skip rows that match.
-            builder = builder.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
-        }
-        if repeats_itself(array)? {
-            builder = builder.set_column_dictionary_enabled(path, true);
-        } else if field.data_type().is_integer() || field.data_type().is_temporal() {
-            builder = builder.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
-        }
-    }
-    if let Some(key) = &layout.key {
-        let key = key.derive("parquet", file.0).0.to_vec();
-        builder = builder.with_file_encryption_properties(FileEncryptionProperties::builder(key).build()?);
-    }
-    Ok(builder.build())
-}
-
-/// Whether a dictionary would pay for itself.
-fn repeats_itself(sample: &ArrayRef) -> Result<bool, ArrowError> {
-    if sample.data_type().is_nested() {
-        return Ok(false);
-    }
-    let converter = RowConverter::new(vec![SortField::new(sample.data_type().clone())])?;
-    let rows = converter.convert_columns(std::slice::from_ref(sample))?;
-    Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
 }
 
 fn write_index(

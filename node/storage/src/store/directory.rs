@@ -12,6 +12,8 @@ use eddyline_api::{Error, Result};
 use super::count_requests;
 use crate::paths::{ROS, WOS};
 
+const BYTES_PER_TURN: usize = 256 << 10;
+
 pub struct Directory {
     root: PathBuf,
 }
@@ -37,28 +39,25 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// A few pages that the kernel has in memory are read in less time than it takes to wake another thread.
+/// The ranges that the kernel has in memory. Reading those takes less time than waking another thread, and asking
+/// for the others starts their reads side by side.
 #[cfg(target_os = "linux")]
-fn read_cached(path: &Path, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
-    const MAX_BYTES: u64 = 256 << 10;
-    let is_small = ranges.iter().map(|range| range.end - range.start).sum::<u64>() <= MAX_BYTES;
-    let file = is_small.then(|| File::open(path))?.ok()?;
+fn read_cached(path: &Path, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
+    use rustix::io::{ReadWriteFlags, preadv2};
+    const MAX_RANGE_BYTES: u64 = 8 << 20;
+    let file = File::open(path).ok();
     let read = |range: &Range<u64>| {
+        let file = file.as_ref().filter(|_| range.end - range.start <= MAX_RANGE_BYTES)?;
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        let read = rustix::io::preadv2(
-            &file,
-            &mut [io::IoSliceMut::new(&mut bytes)],
-            range.start,
-            rustix::io::ReadWriteFlags::NOWAIT,
-        );
+        let read = preadv2(file, &mut [io::IoSliceMut::new(&mut bytes)], range.start, ReadWriteFlags::NOWAIT);
         (read == Ok(bytes.len())).then(|| bytes.into())
     };
     ranges.iter().map(read).collect()
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_cached(_: &Path, _: &[Range<u64>]) -> Option<Vec<Bytes>> {
-    None
+fn read_cached(_: &Path, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
+    vec![None; ranges.len()]
 }
 
 fn partial(path: &Path) -> PathBuf {
@@ -99,8 +98,13 @@ impl Directory {
     /// A range that passes the end of the file comes back short.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
         count_requests("get", ranges.len());
-        if let Some(parts) = read_cached(&self.path(path), &ranges) {
-            return Ok(Some(parts));
+        let cached = read_cached(&self.path(path), &ranges);
+        if cached.iter().all(Option::is_some) {
+            // A loop over large reads would otherwise keep its thread from every other task.
+            if cached.iter().flatten().map(Bytes::len).sum::<usize>() > BYTES_PER_TURN {
+                tokio::task::yield_now().await;
+            }
+            return Ok(cached.into_iter().collect());
         }
         self.with(path, move |path| {
             let Some(file) = if_found(File::open(path))? else { return Ok(None) };
@@ -109,7 +113,8 @@ impl Directory {
                 let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];
                 file.read_exact_at(&mut bytes, range.start).map(|()| Bytes::from(bytes))
             };
-            ranges.into_iter().map(read).collect::<io::Result<_>>().map(Some)
+            let parts = cached.into_iter().zip(ranges).map(|(cached, range)| cached.map_or_else(|| read(range), Ok));
+            parts.collect::<io::Result<_>>().map(Some)
         })
         .await
     }

@@ -117,6 +117,7 @@ impl Log {
         meter.add_bytes(header.blocks[block.index].stored_bytes);
         let key = (header.streamlet, header.number, block.index);
         let load = async {
+            self.expect_readers(header.streamlet);
             let batch = self.load(layout, block, meter).await?;
             Result::<_>::Ok((block.decoded_bytes() + 256 * batch.num_columns() as u64, batch))
         };
@@ -170,12 +171,13 @@ fn decode(
     batch.ok_or("cannot be decoded")
 }
 
+/// Returns each block's description, its stored bytes and its rows.
 pub(super) fn encode(
     layout: &Layout,
     streamlet: StreamletId,
     entry: u64,
     batches: &[RecordBatch],
-) -> Result<Vec<(BlockInfo, Vec<u8>)>> {
+) -> Result<Vec<(BlockInfo, Vec<u8>, RecordBatch)>> {
     let (schema, cipher) = (layout.block_schema(), cipher(layout, streamlet));
     let mut blocks = Vec::new();
     for parts in split(batches) {
@@ -192,7 +194,7 @@ pub(super) fn encode(
             decoded_bytes: ipc.len() as u64,
             checksum: crc32fast::hash(&stored).to_le_bytes(),
         };
-        blocks.push((info, stored));
+        blocks.push((info, stored, batch));
     }
     Ok(blocks)
 }

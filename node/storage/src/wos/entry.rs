@@ -186,9 +186,16 @@ pub(crate) fn encode_seal(streamlet: StreamletId, number: u64) -> Result<Bytes> 
 }
 
 impl Draft {
-    pub(crate) fn encode(self, layout: &Layout, streamlet: StreamletId, number: u64, fragment: u64) -> Result<Bytes> {
-        let (infos, blocks): (Vec<_>, Vec<_>) =
-            block::encode(layout, streamlet, number, &self.batches)?.into_iter().unzip();
+    /// Also returns the rows of each block.
+    pub(crate) fn encode(
+        self,
+        layout: &Layout,
+        streamlet: StreamletId,
+        number: u64,
+        fragment: u64,
+    ) -> Result<(Bytes, Vec<RecordBatch>)> {
+        let (infos, blocks, rows): (Vec<_>, Vec<_>, Vec<_>) =
+            block::encode(layout, streamlet, number, &self.batches)?.into_iter().collect();
         if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
             return Err(Error::internal("an entry's runs and blocks disagree"));
         }
@@ -199,6 +206,6 @@ impl Draft {
             blocks: infos,
             ..Header::new(streamlet, number, fragment)
         };
-        header.encode(&blocks)
+        Ok((header.encode(&blocks)?, rows))
     }
 }

@@ -126,3 +126,16 @@ async fn a_large_append_becomes_several_blocks_that_keep_their_offsets() {
     }
     assert_eq!(offsets, [11, 12, 13]);
 }
+
+#[tokio::test]
+async fn new_blocks_are_cached_only_once_the_log_has_been_read() {
+    let fixture = Fixture::in_bucket();
+    let (layout, mut writer) = begin(&fixture).await;
+    for (text, requests) in [("a", 1), ("b", 0)] {
+        let Appended::Durable(entry) = append(&mut writer, &layout, &[text], false).await else { panic!("fenced") };
+        let meter = Meter::default();
+        let block = fixture.storage.log.block(&layout, &BlockRef::within(&[entry], None)[0], &meter).await.unwrap();
+        assert_eq!(block.column(&layout.columns[0]).unwrap().as_string::<i32>().value(0), text);
+        assert_eq!(meter.requests(), requests);
+    }
+}

@@ -11,11 +11,16 @@ use super::{Draft, Entry, Log, LogId, files, objects};
 use crate::store::Backend;
 use crate::{Layout, paths};
 
+/// Once a query has had to decode a block of a log, this many new entries go straight into the cache.
+const ENTRIES_CACHED_PER_MISS: u64 = 256;
+
 #[derive(Default)]
 pub(super) struct OpenLog {
     /// Held while an entry is being written.
     writing: Mutex<()>,
     length: AtomicU64,
+    /// The blocks of the entries below this number are cached as they are written.
+    cached_until: AtomicU64,
     /// The log was fenced, or a write has an unknown outcome. Only the store knows its length then.
     stopped: AtomicBool,
 }
@@ -56,6 +61,13 @@ impl Log {
         self.open.lock().contains_key(&streamlet)
     }
 
+    /// A log that is queried while it is written will be queried again, and one that is not should take no cache.
+    pub(super) fn expect_readers(&self, streamlet: StreamletId) {
+        if let Some(open) = self.open.lock().get(&streamlet) {
+            open.cached_until.store(open.length.load(SeqCst) + ENTRIES_CACHED_PER_MISS, SeqCst);
+        }
+    }
+
     /// The length of a log that this process writes; `None` for any other.
     pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
         let open = self.open.lock().get(&streamlet).cloned()?;
@@ -76,7 +88,7 @@ impl LogWriter {
         let (id, layout, number) = (self.id, self.layout.clone(), self.open.length.load(SeqCst));
         let previous = self.last.as_ref().filter(|_| !new_fragment);
         let (fragment, end) = previous.map_or((number, 0), |last| (last.header.fragment, last.end()));
-        let bytes =
+        let (bytes, blocks) =
             tokio::task::spawn_blocking(move || draft.encode(&layout, id.streamlet, number, fragment)).await??;
 
         let (path, offset) = match self.log.store.0 {
@@ -95,6 +107,11 @@ impl LogWriter {
         if stored != Ok(true) {
             self.open.stopped.store(true, SeqCst);
             return stored.map(|_| Appended::Fenced);
+        }
+        if number < self.open.cached_until.load(SeqCst) {
+            for (index, rows) in blocks.into_iter().enumerate() {
+                self.log.blocks.insert((id.streamlet, number, index), (rows.get_array_memory_size() as u64, rows));
+            }
         }
         let entry = self.log.remember(entry);
         self.open.length.store(number + 1, SeqCst);

@@ -1,0 +1,104 @@
+//! How each column of a new file is encoded, going by a sample of its rows.
+
+use std::collections::HashSet;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::row::{RowConverter, SortField};
+use eddyline_catalog::FileId;
+use parquet::basic::{Compression, Encoding, ZstdLevel};
+use parquet::encryption::encrypt::FileEncryptionProperties;
+use parquet::errors::Result;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::schema::types::ColumnPath;
+use zstd::bulk::Compressor;
+
+use super::GRANULE_ROWS;
+use crate::Layout;
+
+const ZSTD_LEVEL: i32 = 1;
+/// A lazy read decompresses a whole page for one row, and the dictionary with it, so both are small. The writer
+/// closes a page once it has passed its limit, which makes pages of text about half as large again.
+const PAGE_BYTES: usize = 8 << 10;
+const SMALL_PAGE_BYTES: usize = 3 << 10;
+const DICTIONARY_BYTES: usize = 32 << 10;
+/// The writer checks a page's size after this many values.
+const VALUES_PER_CHECK: usize = 128;
+/// Text gets small pages if they take at most this much more room.
+const MAX_SMALL_PAGE_COST: f64 = 1.1;
+const TEXT_SAMPLE_BYTES: usize = 36 << 10;
+
+pub fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result<WriterProperties> {
+    let mut builder = WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::try_new(ZSTD_LEVEL)?))
+        .set_data_page_size_limit(PAGE_BYTES)
+        .set_data_page_row_count_limit(GRANULE_ROWS)
+        .set_write_batch_size(VALUES_PER_CHECK)
+        .set_dictionary_enabled(false)
+        .set_dictionary_page_size_limit(DICTIONARY_BYTES)
+        .set_statistics_enabled(EnabledStatistics::Chunk);
+    for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
+        let path = ColumnPath::new(vec![field.name().clone()]);
+        if field.data_type().is_floating() {
+            // Parquet's statistics leave NaN out, which makes other readers skip rows that match.
+            builder = builder.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+        }
+        if repeats_itself(array)? {
+            builder = builder.set_column_dictionary_enabled(path, true);
+        } else if field.data_type().is_integer() || field.data_type().is_temporal() {
+            builder = builder.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
+        } else if let Some(bytes) = value_bytes(array) {
+            builder = builder
+                .set_column_encoding(path.clone(), Encoding::DELTA_LENGTH_BYTE_ARRAY)
+                .set_column_data_page_size_limit(path, page_bytes(bytes)?);
+        }
+    }
+    if let Some(key) = &layout.key {
+        let key = key.derive("parquet", file.0).0.to_vec();
+        builder = builder.with_file_encryption_properties(FileEncryptionProperties::builder(key).build()?);
+    }
+    Ok(builder.build())
+}
+
+/// Whether a dictionary would pay for itself.
+fn repeats_itself(sample: &ArrayRef) -> Result<bool> {
+    if sample.data_type().is_nested() {
+        return Ok(false);
+    }
+    let converter = RowConverter::new(vec![SortField::new(sample.data_type().clone())])?;
+    let rows = converter.convert_columns(std::slice::from_ref(sample))?;
+    Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
+}
+
+/// The values of a column of text or bytes, end to end.
+fn value_bytes(array: &ArrayRef) -> Option<&[u8]> {
+    let text = array.as_string_opt::<i32>().map(|text| text.value_data());
+    text.or_else(|| array.as_binary_opt::<i32>().map(|bytes| bytes.value_data()))
+}
+
+/// Prose loses little in small pages. Lines from a few templates lose much, since each page spells them out anew.
+fn page_bytes(values: &[u8]) -> Result<usize> {
+    let Some(sample) = values.get(..TEXT_SAMPLE_BYTES) else { return Ok(PAGE_BYTES) };
+    let mut compressor = Compressor::new(ZSTD_LEVEL)?;
+    let mut stored_bytes = |limit: usize| -> Result<f64> {
+        sample.chunks(limit * 3 / 2).map(|page| Ok(compressor.compress(page)?.len() as f64)).sum()
+    };
+    let is_cheap = stored_bytes(SMALL_PAGE_BYTES)? <= MAX_SMALL_PAGE_COST * stored_bytes(PAGE_BYTES)?;
+    Ok(if is_cheap { SMALL_PAGE_BYTES } else { PAGE_BYTES })
+}
+
+#[cfg(test)]
+mod tests {
+    use twox_hash::XxHash64;
+
+    use super::*;
+
+    fn words(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
+        numbers.flat_map(|number| format!("{:x} ", XxHash64::oneshot(0, &number.to_le_bytes())).into_bytes()).collect()
+    }
+
+    #[test]
+    fn text_gets_small_pages_only_where_they_compress_about_as_well() {
+        assert_eq!(page_bytes(&words(0..5_000)).unwrap(), SMALL_PAGE_BYTES);
+        assert_eq!(page_bytes(&words((0..100).cycle().take(5_000))).unwrap(), PAGE_BYTES);
+    }
+}

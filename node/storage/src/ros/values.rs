@@ -1,0 +1,145 @@
+//! Reading values from one file. Only the pages that hold the wanted rows are read, for all columns in one go.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch, new_empty_array};
+use arrow::buffer::BooleanBuffer;
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+
+use super::index::{Chunk, ColumnSummary, Extent, PageList};
+use super::pages::{self, LeafDecoder, LeafPages};
+use super::{FileReader, Selection};
+use crate::{Column, arrow_field, arrow_type};
+
+/// What a selection needs of one leaf.
+struct Needs {
+    /// Each with its position in the chunk, or `None` for the dictionary.
+    pages: Vec<(Option<usize>, Extent)>,
+    /// These two count the rows of those pages only.
+    first_rows: Vec<usize>,
+    wanted: BooleanBuffer,
+}
+
+impl Needs {
+    fn new(list: &PageList, selection: &Selection) -> Self {
+        let mut pages = Vec::from_iter(list.dictionary.map(|extent| (None, extent)));
+        let (mut first_rows, mut wanted, mut end) = (Vec::new(), BooleanBufferBuilder::new(0), 0);
+        while let Some(row) = selection.first_from(end) {
+            let page = list.pages.partition_point(|page| page.end_row <= row);
+            let start = page.checked_sub(1).map_or(0, |previous| list.pages[previous].end_row);
+            end = list.pages[page].end_row;
+            pages.push((Some(page), list.pages[page].extent));
+            first_rows.push(wanted.len());
+            selection.append_bits(start..end, &mut wanted);
+        }
+        Self { pages, first_rows, wanted: wanted.finish() }
+    }
+}
+
+impl FileReader {
+    /// The column's values in the selected rows.
+    pub async fn read(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
+        Ok(self.read_columns(&[column], row_group, selection).await?.remove(0))
+    }
+
+    /// Likewise for the columns at these positions in the layout.
+    pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
+        let columns: Vec<_> = columns.iter().map(|column| &self.layout.file_columns[*column]).collect();
+        self.read_columns(&columns, row_group, selection).await
+    }
+
+    /// The selected rows in the layout's `file_columns`.
+    pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
+        let arrays = self.read_columns(&Vec::from_iter(&self.layout.file_columns), row_group, selection).await?;
+        RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
+    }
+
+    async fn read_columns(
+        &self,
+        columns: &[&Column],
+        row_group: usize,
+        selection: &Selection,
+    ) -> Result<Vec<ArrayRef>> {
+        if selection.is_empty() {
+            return Ok(columns.iter().map(|column| new_empty_array(column.field.data_type())).collect());
+        }
+        let stored: Vec<_> = columns.iter().filter_map(|column| self.stored(self.source(column))).collect();
+        let mut leaves = self.read_leaves(&stored, row_group, selection).await?.into_iter();
+        let assemble = |column: &&Column| {
+            let source = self.source(column);
+            let values = match self.stored(source) {
+                Some(stored) => {
+                    let array = pages::zip(&arrow_type(&stored.column_type), &mut leaves);
+                    source.widen(&array.map_err(|error| self.damage(error))?)?
+                }
+                None => source.fill(selection.count())?,
+            };
+            if std::ptr::eq(source, *column) { Ok(values) } else { column.extract(&values) }
+        };
+        columns.iter().map(assemble).collect()
+    }
+
+    /// The column itself, unless it is a hinted path that the file has only within its JSON.
+    fn source<'a>(&self, column: &'a Column) -> &'a Column {
+        column.hint.as_ref().filter(|_| !self.has(column)).map_or(column, |hint| &hint.source)
+    }
+
+    /// An array for each leaf of each column.
+    async fn read_leaves(
+        &self,
+        columns: &[&ColumnSummary],
+        row_group: usize,
+        selection: &Selection,
+    ) -> Result<Vec<ArrayRef>> {
+        let chunks = self.sections::<Vec<Chunk>>(&Vec::from_iter(columns.iter().map(|column| column.chunks))).await?;
+        let (mut leaves, mut lists) = (Vec::new(), Vec::new());
+        for (column, chunks) in columns.iter().zip(&chunks) {
+            leaves.extend((0..chunks[row_group].leaves.len()).map(|leaf| (*column, leaf)));
+            lists.extend(&chunks[row_group].leaves);
+        }
+        let needs = Vec::from_iter(self.sections(&lists).await?.iter().map(|list| Needs::new(list, selection)));
+        let extents: Vec<_> = needs.iter().flat_map(|needs| &needs.pages).map(|(_, extent)| *extent).collect();
+        let mut stored = self.read_pages(&extents).await?.into_iter();
+
+        let cipher = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher());
+        let decode = |((column, leaf), needs): ((&ColumnSummary, usize), Needs)| {
+            let chunk = (row_group, column.first_leaf + leaf);
+            let decrypt = |((page, extent), bytes): (&(_, Extent), Bytes)| match &cipher {
+                Some(cipher) => pages::decrypt(cipher, &self.summary.file_aad, chunk, *page, &bytes)
+                    .ok_or_else(|| self.damage(format!("the page at byte {} cannot be decrypted", extent.offset))),
+                None => Ok(bytes),
+            };
+            let pages = needs.pages.iter().zip(&mut stored).map(decrypt).collect::<Result<_>>()?;
+            let pages = LeafPages { pages, first_rows: needs.first_rows, rows: needs.wanted.len() };
+            self.decoder(column, leaf)?.decode(pages, needs.wanted).map_err(|error| self.damage(error))
+        };
+        leaves.into_iter().zip(needs).map(decode).collect()
+    }
+
+    fn decoder(&self, column: &ColumnSummary, leaf: usize) -> Result<Arc<LeafDecoder>> {
+        let make = || LeafDecoder::new(arrow_field("column", &column.column_type, column.nullable), leaf).map(Arc::new);
+        let key = (column.column_type.clone(), column.nullable, leaf);
+        self.files.decoders.get_or_insert_with(&key, make).map_err(Error::internal)
+    }
+
+    /// The pages as they are stored, checked.
+    async fn read_pages(&self, extents: &[Extent]) -> Result<Vec<Bytes>> {
+        self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
+        let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
+        let mut pages: Vec<_> = extents.iter().map(|extent| cache?.get(&(self.id, extent.offset))).collect();
+        let mut missing: Vec<_> = (0..pages.len()).filter(|page| pages[*page].is_none()).collect();
+        missing.sort_by_key(|page| extents[*page].offset);
+        let ranges: Vec<_> = missing.iter().map(|page| extents[*page].range()).collect();
+        for (page, bytes) in missing.into_iter().zip(self.files.store.read(&self.path(), &ranges, &self.meter).await?) {
+            let extent = extents[page];
+            if !extent.matches(&bytes) {
+                return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
+            }
+            // A copy, since a slice would keep the whole of a joined range alive.
+            cache.iter().for_each(|cache| cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes)));
+            pages[page] = Some(bytes);
+        }
+        Ok(pages.into_iter().flatten().collect())
+    }
+}
