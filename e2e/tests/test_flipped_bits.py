@@ -22,6 +22,7 @@ ANSWERS = {
     ALL_ROWS: [(key, f"row {key}") for key in KEYS if key != DELETED],
     "SELECT k FROM t WHERE k = 7 AND has_token(v, '7')": [(7,)],
 }
+HEADER_BYTES = 5
 FLIPS_PER_OBJECT = 25
 
 
@@ -70,15 +71,14 @@ def test_bit_in_the_last_entry_of_a_sealed_log_is_damage_and_not_a_torn_write(
     assert data.objects() == before
 
 
-# Nothing reads the bytes that only say what kind of object it is.
-@pytest.mark.parametrize(("suffix", "first"), [(".parquet", len(b"PAR1")), (".index", len(b"EDIX\1"))])
+@pytest.mark.parametrize("suffix", [".parquet", ".index"])
 def test_bit_in_any_part_of_a_file_or_its_index_is_found_by_verify(
-    node: Node, data: DataDirectory, suffix: str, first: int
+    node: Node, data: DataDirectory, suffix: str
 ) -> None:
     make_masked_file(node)
     client, path = Client(node.url), data.only(suffix)
     intact, failed_queries = path.read_bytes(), 0
-    for position in range(first, len(intact), len(intact) // FLIPS_PER_OBJECT):
+    for position in [*range(HEADER_BYTES), *range(HEADER_BYTES, len(intact), len(intact) // FLIPS_PER_OBJECT)]:
         path.write_bytes(flipped(intact, position, position % 8))
         problems = client.call("POST", "/v1/tables/t/verify")["problems"]
         assert any(path.name in problem for problem in problems), (position, problems)
@@ -122,3 +122,11 @@ def test_bit_that_garbles_the_marker_stops_the_start(node: Node, data: DataDirec
     with pytest.raises(StartError, match=r"eddyline\.json is damaged"):
         node.start()
     assert (data.objects(), data.marker.read_bytes()) == before
+
+
+def test_bit_in_the_catalog_id_of_the_marker_gives_an_error_that_names_it(node: Node, data: DataDirectory) -> None:
+    node.terminate()
+    intact, key = data.marker.read_bytes(), b'"catalog":"'
+    data.marker.write_bytes(flipped(intact, intact.index(key) + len(key)))
+    with pytest.raises(StartError, match=r"eddyline\.json"):
+        node.start()

@@ -76,7 +76,7 @@ def test_newer_catalog_is_refused_and_kept(node: Node, data: DataDirectory) -> N
 
 def test_newer_marker_is_refused_and_kept(node: Node, data: DataDirectory) -> None:
     node.kill()
-    data.marker.write_text(json.dumps(json.loads(data.marker.read_text()) | {"format": LATER, "newKey": True}))
+    data.marker.write_text(json.dumps({"format": LATER, "newKey": True}))
     assert_start_is_refused(node, data, "was written by a later release")
 
 
@@ -105,5 +105,18 @@ def test_newer_mask_is_refused_and_kept(node: Node, data: DataDirectory) -> None
     assert_table_is_refused(node, data, "mask")
 
     data.sql("UPDATE files SET mask = ?", original)
+    node.start()
+    assert_holds(Client(node.url), range(9))
+
+
+def test_newer_summary_is_refused_and_kept(node: Node, data: DataDirectory) -> None:
+    Client(node.url).change("DELETE FROM t WHERE k = 9")
+    node.terminate()
+    ((original,),) = data.sql("SELECT summary FROM files")
+    newer = bytes([LATER]) + original[1:-4]
+    data.sql("UPDATE files SET summary = ?", newer + checksum(newer))
+    assert_table_is_refused(node, data, "summary")
+
+    data.sql("UPDATE files SET summary = ?", original)
     node.start()
     assert_holds(Client(node.url), range(9))

@@ -26,10 +26,16 @@ impl Optimizer {
             let snapshot = self.snapshot_of(table).await?;
             match self.plan_merge(&snapshot, effort).await? {
                 Some(files) => self.merge(table, files).await?,
-                None if self.is_at_rest(&snapshot, horizon).await? => return Ok(()),
+                None if self.is_at_rest(&snapshot, horizon).await? => return self.check_readable(&snapshot).await,
                 None => {}
             }
         }
+    }
+
+    /// Plans go round a file whose summary cannot be read, so its removed rows may still be stored.
+    async fn check_readable(&self, snapshot: &Snapshot) -> Result<()> {
+        let layout = self.storage.layout(&snapshot.table).await?;
+        snapshot.files.iter().try_for_each(|file| self.storage.files.open_once(&layout, file).map(drop))
     }
 
     /// Returns once the visible rows that are in closed fragments now are in files.

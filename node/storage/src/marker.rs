@@ -20,6 +20,11 @@ struct Marker {
     last_id: u64,
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
 fn encode(identity: &Identity) -> Result<Bytes> {
     let marker = Marker { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: identity.last_id };
     serde_json::to_vec(&marker).map(Bytes::from).map_err(Error::internal)
@@ -48,14 +53,15 @@ pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
 async fn check(store: &Store, catalog: &Catalog) -> Result<Identity> {
     let name = store.name(MARKER);
     let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;
-    let marker: Marker = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&name, error))?;
-    let identity = catalog.identity().await?;
-    if marker.format > FORMAT {
+    // A later format may have other keys.
+    if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|marker| marker.format > FORMAT) {
         return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
     }
+    let marker: Marker = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&name, error))?;
+    let identity = catalog.identity().await?;
     if marker.catalog != identity.catalog_id {
-        let fault = "belongs to another catalog: this one is empty or foreign. Use the store's own catalog, or \
-                     give this one an empty store";
+        let fault = "belongs to another catalog, going by its eddyline.json: this one is empty or foreign. Use the \
+                     store's own catalog, or give this one an empty store";
         return Err(refusal(store, fault));
     }
     if marker.last_id > identity.last_id {

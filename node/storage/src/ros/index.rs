@@ -9,8 +9,8 @@ use super::Zone;
 use crate::Layout;
 use crate::cipher::Cipher;
 
-const MAGIC: &[u8; 4] = b"EDIX";
 const VERSION: u8 = 1;
+pub const INDEX_HEADER: [u8; 5] = [b'E', b'D', b'I', b'X', VERSION];
 /// A summary of version 2 is one of version 1 followed by its additions.
 const SUMMARY_VERSION: u8 = 2;
 /// The summary's place, as far as caches and encryption are concerned. No section lies there.
@@ -151,7 +151,7 @@ pub struct IndexWriter {
 
 impl IndexWriter {
     pub fn new(codec: Codec) -> Self {
-        Self { codec, bytes: [MAGIC.as_slice(), &[VERSION]].concat() }
+        Self { codec, bytes: INDEX_HEADER.into() }
     }
 
     pub fn add(&mut self, section: &impl Serialize) -> Result<Extent> {

@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
 use super::bloom::{Probes, Shard};
-use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, SUMMARY_OFFSET, Summary};
+use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, INDEX_HEADER, SUMMARY_OFFSET, Summary};
 use super::{Cached, Files, GRANULE_ROWS, Granules, Zone, Zones};
 use crate::{Column, Layout, Meter, paths};
 
@@ -111,8 +111,15 @@ impl FileReader {
         Zones::new(column, self.section::<Vec<Zone>>(granules).await?.iter())
     }
 
-    /// Checks what `file_rows` does not read: the Parquet footer, and the rest of the index.
+    /// Checks what `file_rows` does not read: the Parquet header and footer, and the rest of the index.
     pub async fn verify_metadata(&self) -> Result<()> {
+        let magic: &[u8] = if self.layout.is_encrypted() { b"PARE" } else { b"PAR1" };
+        for (path, header) in [(self.path(), magic), (paths::index(self.layout.table, self.id), &INDEX_HEADER)] {
+            let range = 0..header.len() as u64;
+            if self.files.store.read(&path, &[range], &self.meter).await?[0] != header {
+                return Err(Error::damaged(self.files.store.name(&path), "its first bytes are wrong"));
+            }
+        }
         let footer = self.summary.footer;
         if !footer.matches(&self.files.store.read(&self.path(), &[footer.range()], &self.meter).await?[0]) {
             return Err(self.damage("the footer fails its checksum"));
