@@ -28,7 +28,6 @@ BUILDS_ON = {
 
 # Pages on which no block of these languages runs.
 NOT_RUN_ON_PAGE = {
-    "benchmarks.md": ({"sh", "sql"}, "runs the benchmark, or needs its tables"),
     "performance.md": ({"sh", "sql"}, "runs the benchmark, or needs its tables"),
     "contributing.md": ({"sh"}, "builds and tests"),
     "formats.md": ({"text"}, "a layout of bytes"),
