@@ -1,0 +1,375 @@
+"""Past a limit comes a refusal that names it, and a node with little memory goes on working."""
+
+import io
+import json
+import resource
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from functools import partial
+from http.client import HTTPResponse, IncompleteRead
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import pyarrow
+import pyarrow.parquet
+import pytest
+
+from harness.client import Client, RetryingClient, refusal
+from harness.commands import Commands
+from harness.confinement import WORKER_THREADS, busy_query_threads, capped_node
+from harness.exchange import Request
+from harness.node import Node
+from harness.waiting import TIMEOUT_SECONDS, wait_until
+
+MIB = 1 << 20
+HEADROOM_BYTES = 768 * MIB
+MAX_BODY_BYTES = 64 * MIB
+SMALL_BODY_BYTES = 8 * MIB
+MAX_CONNECTIONS = 10_000
+MAX_RUNNING_QUERIES = 64
+SPEC = {"columns": [{"name": "v", "type": "string"}]}
+ROWS = "/v1/tables/t/rows"
+SERIES = "generate_series(1, 1000000000000)"
+ENDLESS_WORK = f"SELECT sum(value) FROM {SERIES}"
+ENDLESS_RESULT = f"SELECT repeat('a', 100) FROM {SERIES}"
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+# Opens a connection and sends these bytes.
+Connect = Callable[[bytes], socket.socket]
+# An unoptimized binary takes many seconds to decode as much as the default limit allows.
+with_small_bodies = pytest.mark.parametrize("flags", [("--max-body-bytes", str(SMALL_BODY_BYTES))], ids=["small"])
+
+
+@pytest.fixture
+def flags() -> tuple[str, ...]:
+    return ()
+
+
+@pytest.fixture
+def node(binary: Path, tmp_path: Path, flags: tuple[str, ...]) -> Iterator[Node]:
+    """Has the table `t`, and must still take a row after the test."""
+    with capped_node(binary, tmp_path, HEADROOM_BYTES, "--query-memory", "64Mi", *flags) as capped:
+        client = Client(capped.url)
+        client.put_table("t", SPEC)
+        yield capped
+        assert capped.running, capped.log()
+        client.append("t", None, [{"v": "last"}])
+
+
+@pytest.fixture
+def client(node: Node) -> Client:
+    return Client(node.url)
+
+
+@pytest.fixture
+def connect(node: Node) -> Iterator[Connect]:
+    with ExitStack() as connections:
+
+        def send(content: bytes) -> socket.socket:
+            address = ("127.0.0.1", urlsplit(node.url).port)
+            connection = connections.enter_context(socket.create_connection(address, TIMEOUT_SECONDS))
+            connection.sendall(content)
+            return connection
+
+        yield send
+
+
+def post_head(target: str, *headers: str) -> bytes:
+    return "\r\n".join([f"POST {target} HTTP/1.1", "Host: localhost", *headers, "", ""]).encode()
+
+
+def query_request(sql: str) -> bytes:
+    accept = "Accept: application/vnd.apache.arrow.stream"
+    return post_head("/v1/query", accept, f"Content-Length: {len(sql)}") + sql.encode()
+
+
+def reply_on(connection: socket.socket) -> HTTPResponse:
+    """Reads no more than the head."""
+    reply = HTTPResponse(connection)
+    reply.begin()
+    return reply
+
+
+def is_silent(connection: socket.socket) -> bool:
+    """Whether the node has neither answered nor closed."""
+    connection.setblocking(False)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except BlockingIOError:
+        return True
+    finally:
+        connection.settimeout(TIMEOUT_SECONDS)
+    return False
+
+
+def states_of(client: Client, sql: str) -> list[str]:
+    request = {"sql": "SELECT state FROM system.queries WHERE sql = $sql", "params": {"sql": sql}}
+    return [row["state"] for row in client.call("POST", "/v1/query", request)["rows"]]
+
+
+def assert_too_large(client: Client, request: Request, limit: int) -> None:
+    error = refusal(partial(client.send, request))
+    assert (error.status, error.code, error.details["limit"]) == (413, "too_large", limit)
+    assert str(limit) in error.message
+
+
+def assert_no_trace(client: Client) -> None:
+    assert client.count("t") == 0
+    wait_until(lambda: client.metric("eddyline_append_memory_bytes") == 0, "the memory for appends to be free")
+
+
+def test_oversized_body_is_refused_before_it_is_sent(client: Client, connect: Connect) -> None:
+    for target, limit in ((ROWS, MAX_BODY_BYTES), ("/v1/query", MIB), ("/v1/tables/t/commit", MIB)):
+        for length in (limit + 1, 1 << 40):
+            with reply_on(connect(post_head(target, f"Content-Length: {length}"))) as reply:
+                assert (reply.status, json.load(reply)["error"]["limit"]) == (413, limit)
+    assert_no_trace(client)
+
+
+def test_body_of_unknown_length_is_refused_before_it_ends(client: Client, connect: Connect) -> None:
+    connection = connect(post_head(ROWS, "Transfer-Encoding: chunked"))
+    for size in [MIB] * (MAX_BODY_BYTES // MIB) + [1]:
+        connection.sendall(b"%x\r\n%b\r\n" % (size, b"a" * size))
+    with reply_on(connection) as reply:
+        assert (reply.status, json.load(reply)["error"]["limit"]) == (413, MAX_BODY_BYTES)
+    assert_no_trace(client)
+
+
+def test_body_of_the_largest_size_is_taken(client: Client) -> None:
+    row = b'{"v": "a"}'.ljust(MIB - 1) + b"\n"
+    request = Request("POST", ROWS, {"content-type": "application/x-ndjson"}, row * (MAX_BODY_BYTES // MIB))
+    assert client.send(request).json() == {"rows": MAX_BODY_BYTES // MIB}
+
+
+def compressed(content: bytes, codec: str) -> bytes:
+    return bytes(pyarrow.compress(content, codec))
+
+
+def gigabytes(codec: str) -> bytes:
+    return compressed(b"a" * MIB, codec) * 4096
+
+
+@with_small_bodies
+@pytest.mark.parametrize("codec", ["gzip", "zstd"])
+def test_body_that_expands_to_gigabytes_is_refused(client: Client, codec: str) -> None:
+    assert_too_large(client, Request("POST", ROWS, {"content-encoding": codec}, gigabytes(codec)), SMALL_BODY_BYTES)
+    assert_no_trace(client)
+
+
+def test_load_refuses_a_row_that_expands_to_gigabytes(client: Client, eddyline: Commands, tmp_path: Path) -> None:
+    (tmp_path / "rows.zst").write_bytes(compressed(b'{"v": "a"}\n{"v": "', "zstd") + gigabytes("zstd"))
+    assert f"over the limit of {1 << 30}" in eddyline.fail("load", "--url", client.url, "t", "rows.zst").text
+    assert_no_trace(client)
+
+
+def as_arrow(table: Any, sink: io.BytesIO) -> None:
+    with pyarrow.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+
+
+@with_small_bodies
+@pytest.mark.parametrize(
+    "write", [as_arrow, partial(pyarrow.parquet.write_table, store_schema=False)], ids=["arrow", "parquet"]
+)
+def test_dictionary_that_expands_to_gigabytes_is_refused(client: Client, write: Callable[..., None]) -> None:
+    values, body = pyarrow.DictionaryArray.from_arrays([0] * 8192, ["a" * (MIB // 2)]), io.BytesIO()
+    write(pyarrow.table({"v": values}), body)
+    assert_too_large(client, Request("POST", ROWS, body=body.getvalue()), 4 * SMALL_BODY_BYTES)
+    assert_no_trace(client)
+
+
+@with_small_bodies
+def test_defaults_that_expand_to_gigabytes_are_refused(client: Client) -> None:
+    client.put_table("t", {"columns": [{"name": "v", "type": "string", "default": "a" * (MIB // 2)}]})
+    assert_too_large(client, Request("POST", ROWS, body=b"{}\n" * 8192), 4 * SMALL_BODY_BYTES)
+    assert_no_trace(client)
+
+
+def columns(count: int) -> list[dict[str, str]]:
+    return [{"name": f"c{number}", "type": "int8"} for number in range(count)]
+
+
+def names(count: int) -> list[str]:
+    return [column["name"] for column in columns(count)]
+
+
+def one_column(kind: str, name: str = "c") -> dict[str, Any]:
+    return {"columns": [{"name": name, "type": kind}]}
+
+
+def struct_of(fields: int) -> str:
+    return f"struct<{', '.join(f'{name} int8' for name in names(fields))}>"
+
+
+# Each limit, with a spec of any size.
+SPEC_LIMITS: dict[str, tuple[int, Callable[[int], dict[str, Any]]]] = {
+    "columns": (2000, lambda size: {"columns": columns(size)}),
+    "fields": (2000, lambda size: one_column(struct_of(size))),
+    "name": (200, lambda size: one_column("int8", "c" * size)),
+    "depth": (16, lambda size: one_column("list<" * size + "int8" + ">" * size)),
+    "digits": (38, lambda size: one_column(f"decimal({size},0)")),
+    "key": (32, lambda size: {"columns": columns(size), "primaryKey": names(size)}),
+    "projections": (
+        16,
+        lambda size: {
+            "columns": columns(size),
+            "projections": [{"name": name, "clusterBy": [name]} for name in names(size)],
+        },
+    ),
+}
+
+
+def test_table_may_reach_each_limit_but_not_pass_it(client: Client) -> None:
+    for name, (limit, spec_of) in SPEC_LIMITS.items():
+        for size in (limit + 1, 10 * limit):
+            error = refusal(partial(client.put_table, name, spec_of(size)))
+            assert (error.code, str(limit) in error.message) == ("invalid_request", True), error
+        client.put_table(name, spec_of(limit))
+
+
+def test_load_creates_no_table_with_too_many_columns(client: Client, eddyline: Commands, tmp_path: Path) -> None:
+    (tmp_path / "wide.json").write_text(json.dumps(dict.fromkeys(names(10_000), 1)))
+    assert "2000 columns" in eddyline.fail("load", "--url", client.url, "--create", "wide", "wide.json").text
+    assert refusal(partial(client.table, "wide")).code == "table_not_found"
+
+
+def test_deep_json_is_refused_in_every_kind_of_body(client: Client) -> None:
+    deep = "[" * 100_000 + "]" * 100_000
+    for method, target, body in (
+        ("PUT", "/v1/tables/u", f'{{"columns": [{{"name": "v", "type": "json", "default": {deep}}}]}}'),
+        ("POST", "/v1/query", f'{{"sql": "SELECT $v", "params": {{"v": {deep}}}}}'),
+        ("POST", ROWS, deep),
+    ):
+        error = refusal(partial(client.send, Request(method, target, body=body.encode())))
+        assert error.code == "invalid_request"
+        assert "recursion limit" in error.message or "100 deep" in error.message
+
+
+def test_sql_may_be_long_but_not_intricate(client: Client) -> None:
+    def run(sql: str) -> Any:
+        return client.send(Request("POST", "/v1/query", body=sql.encode())).json()["rows"]
+
+    assert run("SELECT 1 AS n --".ljust(MIB, "-")) == [{"n": 1}]
+    assert_too_large(client, Request("POST", "/v1/query", body=b"SELECT 1 AS n --".ljust(MIB + 1, b"-")), MIB)
+    for sql, cause in (
+        ("SELECT 1" + " UNION ALL SELECT 1" * 5_000, "over 5000 operators"),
+        ("SELECT 1 FROM t WHERE v = 'a'" + " OR v = 'a'" * 300, "over 256 operators"),
+        ("SELECT * FROM (" * 1_000 + "SELECT 1" + ")" * 1_000, "recursion"),
+    ):
+        error = refusal(partial(run, sql))
+        assert (error.code, cause in error.message) == ("invalid_query", True), error
+
+
+def test_query_that_outgrows_the_memory_of_the_node_fails_alone(client: Client) -> None:
+    wide = f"(SELECT repeat('a', 1000) || value AS text FROM {SERIES})"
+    for sql in (f"SELECT array_agg(text) FROM {wide}", f"SELECT count(DISTINCT text), count(text) FROM {wide}"):
+        error = refusal(partial(client.query, sql))
+        assert (error.code, "max_memory_usage" in error.message) == ("query_limit_exceeded", True), error
+    # Half of the memory for queries, which the failed ones must have given back.
+    assert client.column("SELECT cardinality(array_agg(repeat('a', 1000) || value)) FROM range(16000)") == [16_000]
+
+
+def test_query_that_runs_too_long_stops(node: Node, client: Client) -> None:
+    endless_loop = "WITH RECURSIVE r AS (SELECT 1 AS n UNION ALL SELECT n FROM r) SELECT count(*) FROM r"
+    for sql in (ENDLESS_WORK, endless_loop):
+        error = refusal(partial(client.query, f"{sql} SETTINGS max_execution_time = 1"))
+        assert (error.code, "over 1 s; raise max_execution_time" in error.message) == ("query_limit_exceeded", True)
+        wait_until(lambda: busy_query_threads(node) == 0, "the work to stop")
+
+
+def test_client_that_hangs_up_cancels_its_query(node: Node, client: Client, connect: Connect) -> None:
+    connection = connect(query_request(ENDLESS_WORK))
+    wait_until(lambda: states_of(client, ENDLESS_WORK) == ["running"], "the query to run")
+    connection.close()
+    wait_until(lambda: states_of(client, ENDLESS_WORK) == ["cancelled"], "the query to be cancelled")
+    wait_until(lambda: busy_query_threads(node) == 0, "the work to stop")
+
+
+def test_client_that_hangs_up_during_the_result_ends_its_query(client: Client, connect: Connect) -> None:
+    with connect(query_request(ENDLESS_RESULT)) as connection:
+        assert connection.recv(12) == b"HTTP/1.1 200"
+        assert states_of(client, ENDLESS_RESULT) == ["running"]
+    wait_until(lambda: "running" not in states_of(client, ENDLESS_RESULT), "the query to end")
+
+
+def test_appends_go_on_while_queries_hold_all_their_threads(node: Node, client: Client, connect: Connect) -> None:
+    # A single call that takes hours, and never yields its thread.
+    sql = "SELECT levenshtein(repeat('a', 2000000), repeat('b', 2000000))"
+    queries = [connect(query_request(sql)) for _ in range(2 * WORKER_THREADS)]
+    wait_until(lambda: busy_query_threads(node) >= WORKER_THREADS, "the queries to take the threads")
+
+    client.put_stream("t", "s")
+    for offset in range(20):
+        client.append("t", "s", [{"v": "a"}], offset)
+    assert client.status("t")["rows"] == 20
+    assert busy_query_threads(node) >= WORKER_THREADS
+    assert all(map(is_silent, queries))
+
+
+def test_client_that_stops_reading_loses_its_query(client: Client, connect: Connect) -> None:
+    # On a busy machine, the time may be up before the result begins.
+    for seconds in (1, 5, 25):
+        sql = f"{ENDLESS_RESULT} SETTINGS max_execution_time = {seconds}"
+        reply = reply_on(connect(query_request(sql)))
+        if reply.status == 200:
+            break
+    wait_until(lambda: states_of(client, sql) == ["failed"], "the query to run out of time")
+    with reply, pytest.raises(IncompleteRead):
+        reply.read()
+
+
+def test_query_beyond_the_last_slot_is_refused_and_appends_are_not(client: Client, connect: Connect) -> None:
+    readers = [connect(query_request(ENDLESS_RESULT)) for _ in range(MAX_RUNNING_QUERIES)]
+    assert {reader.recv(12) for reader in readers} == {b"HTTP/1.1 200"}
+
+    error = refusal(partial(client.count, "t"))
+    assert (error.status, error.code, "retry-after" in error.headers) == (429, "overloaded", True)
+    client.append("t", None, [{"v": "a"}])
+    readers[0].close()
+    assert RetryingClient(lambda: [client.url]).count("t") == 1
+
+
+def test_slow_senders_hold_up_nobody_and_half_a_body_is_not_stored(client: Client, connect: Connect) -> None:
+    body = b"v\nslow\nslower\n"
+    request = post_head(ROWS, f"Content-Length: {len(body)}") + body
+    cuts = (0, 10, len(request) - len(b"slower\n"))
+    senders = [(connect(request[:cut]), request[cut:]) for cut in cuts for _ in range(30)]
+    client.append("t", None, [{"v": "quick"}])
+    assert client.column("SELECT v FROM t") == ["quick"]
+
+    finishing, rest = senders.pop()
+    for connection, _ in senders:
+        assert is_silent(connection)
+        connection.close()
+    finishing.sendall(rest)
+    with reply_on(finishing) as reply:
+        assert json.load(reply) == {"rows": 2}
+    wait_until(lambda: client.metric("eddyline_append_memory_bytes") == 0, "the memory for appends to be free")
+    assert client.column("SELECT v FROM t ORDER BY v") == ["quick", "slow", "slower"]
+
+
+def test_connection_beyond_the_last_waits_until_one_closes(node: Node, connect: Connect) -> None:
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    assert most_files > MAX_CONNECTIONS + 1000, "raise the hard limit on open files"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (most_files, most_files))
+
+    def assert_answered(connection: socket.socket) -> None:
+        with reply_on(connection) as reply:
+            assert reply.read() == b"ok\n"
+
+    # The node accepts in order, so a reply shows that it has accepted all before, and its backlog never overflows.
+    for _ in range(MAX_CONNECTIONS // 100):
+        for _ in range(99):
+            connect(b"")
+        assert_answered(last := connect(HEALTH))
+
+    waiting = connect(HEALTH)
+    for _ in range(100):
+        last.sendall(HEALTH)
+        assert_answered(last)
+    assert is_silent(waiting)
+    last.close()
+    assert_answered(waiting)
