@@ -61,7 +61,10 @@ pub struct Ranking {
 impl Ranking {
     pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN) -> Result<Self> {
         let groups: Vec<_> = top_n.groups.iter().map(|group| group.clone().sort(true, true)).collect();
-        let (groups, keys) = (Encoder::new(table, session, &groups)?, Encoder::new(table, session, &top_n.keys)?);
+        // A key that is the same throughout a group decides nothing there. The last one stays, so that there is one.
+        let constant = top_n.keys.iter().take_while(|key| top_n.groups.contains(&key.expr)).count();
+        let keys = &top_n.keys[constant.min(top_n.keys.len().saturating_sub(1))..];
+        let (groups, keys) = (Encoder::new(table, session, &groups)?, Encoder::new(table, session, keys)?);
         table.notes.add("use_top_k_dynamic_filtering", "per_group", "");
         Ok(Self { groups, keys, wanted: top_n.limit.max(1), with_ties: top_n.with_ties })
     }

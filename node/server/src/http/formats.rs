@@ -1,5 +1,8 @@
 //! A query's result in each of the formats.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
+
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
@@ -12,25 +15,33 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use serde_json::json;
+use tokio_util::task::AbortOnDropHandle;
 
 const PARQUET_ROW_GROUP_BYTES: usize = 16 << 20;
+/// How many batches other threads may be turning into text.
+const MAX_PENDING_BATCHES: usize = 4;
 
 pub struct ResultWriter {
     /// Written before the first rows.
     preamble: Vec<u8>,
     encoding: Encoding,
+    has_rows: bool,
+    pending: VecDeque<AbortOnDropHandle<Result<Vec<u8>>>>,
 }
 
 enum Encoding {
+    Text(Arc<Text>),
+    Arrow(Box<StreamWriter<Vec<u8>>>),
+    Parquet(Box<ArrowWriter<Vec<u8>>>),
+}
+
+enum Text {
     /// `keys` holds each column's name as it starts a member of an object.
     Json {
         keys: Vec<String>,
         as_lines: bool,
-        has_rows: bool,
     },
     Csv,
-    Arrow(Box<StreamWriter<Vec<u8>>>),
-    Parquet(Box<ArrowWriter<Vec<u8>>>),
 }
 
 fn unwritable(error: impl std::fmt::Display) -> Error {
@@ -50,12 +61,12 @@ impl ResultWriter {
                     preamble = format!(r#"{{"columns":{},"rows":["#, json!(columns.collect::<Vec<_>>())).into();
                 }
                 let keys = fields.map(|field| format!("{}:", json!(field.name()))).collect();
-                Encoding::Json { keys, as_lines: format == Format::Ndjson, has_rows: false }
+                Encoding::Text(Arc::new(Text::Json { keys, as_lines: format == Format::Ndjson }))
             }
             Format::Csv => {
                 write_separated(fields, &mut preamble, |field, out| write_csv_field(field.name(), out));
                 preamble.push(b'\n');
-                Encoding::Csv
+                Encoding::Text(Arc::new(Text::Csv))
             }
             Format::Arrow => Encoding::Arrow(Box::new(StreamWriter::try_new(Vec::new(), schema).map_err(unwritable)?)),
             Format::Parquet => {
@@ -66,43 +77,71 @@ impl ResultWriter {
                 Encoding::Parquet(Box::new(writer.map_err(unwritable)?))
             }
         };
-        Ok(Self { preamble, encoding })
+        Ok(Self { preamble, encoding, has_rows: false, pending: VecDeque::new() })
     }
 
-    pub fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+    /// The batch is not empty. Its bytes may come out with a later call, or with `flush`.
+    pub async fn write(&mut self, batch: RecordBatch, out: &mut Vec<u8>) -> Result<()> {
         out.append(&mut self.preamble);
+        let is_first = !std::mem::replace(&mut self.has_rows, true);
         match &mut self.encoding {
-            Encoding::Json { keys, as_lines, has_rows } => {
-                let mut encoders = json_encoders(batch)?;
-                for row in 0..batch.num_rows() {
-                    out.extend_from_slice(if std::mem::replace(has_rows, true) && !*as_lines { b",{" } else { b"{" });
-                    write_separated(keys.iter().zip(&mut encoders), out, |(key, encoder), out| {
-                        out.extend_from_slice(key.as_bytes());
-                        encoder.write(row, out);
-                    });
-                    out.extend_from_slice(if *as_lines { b"}\n" } else { b"}" });
-                }
+            // Most results have one batch, and need no other thread.
+            Encoding::Text(text) if is_first => text.write(&batch, true, out)?,
+            Encoding::Text(text) => {
+                let (text, mut bytes) = (text.clone(), Vec::new());
+                let writing = tokio::spawn(async move { text.write(&batch, false, &mut bytes).map(|()| bytes) });
+                self.pending.push_back(AbortOnDropHandle::new(writing));
+                self.collect(MAX_PENDING_BATCHES, out).await?;
             }
-            Encoding::Csv => write_csv(batch, out)?,
             Encoding::Arrow(writer) => {
-                writer.write(batch).map_err(unwritable)?;
+                writer.write(&batch).map_err(unwritable)?;
                 out.append(writer.get_mut());
             }
             Encoding::Parquet(writer) => {
-                writer.write(batch).map_err(unwritable)?;
+                writer.write(&batch).map_err(unwritable)?;
                 out.append(writer.inner_mut());
             }
         }
         Ok(())
     }
 
+    pub async fn flush(&mut self, out: &mut Vec<u8>) -> Result<()> {
+        self.collect(0, out).await
+    }
+
+    async fn collect(&mut self, most_left: usize, out: &mut Vec<u8>) -> Result<()> {
+        for writing in self.pending.drain(..self.pending.len().saturating_sub(most_left)) {
+            out.extend_from_slice(&writing.await??);
+        }
+        Ok(())
+    }
+
+    /// Call `flush` first.
     pub fn finish(mut self, stats: &QueryStats, out: &mut Vec<u8>) -> Result<()> {
         out.append(&mut self.preamble);
         match self.encoding {
-            Encoding::Json { as_lines: false, .. } => out.extend(format!("],\"stats\":{}}}\n", json!(stats)).bytes()),
-            Encoding::Json { .. } | Encoding::Csv => {}
+            Encoding::Text(text) if matches!(*text, Text::Json { as_lines: false, .. }) => {
+                out.extend(format!("],\"stats\":{}}}\n", json!(stats)).bytes());
+            }
+            Encoding::Text(_) => {}
             Encoding::Arrow(writer) => out.extend(writer.into_inner().map_err(unwritable)?),
             Encoding::Parquet(writer) => out.extend(writer.into_inner().map_err(unwritable)?),
+        }
+        Ok(())
+    }
+}
+
+impl Text {
+    fn write(&self, batch: &RecordBatch, is_first: bool, out: &mut Vec<u8>) -> Result<()> {
+        let Self::Json { keys, as_lines } = self else { return write_csv(batch, out) };
+        let mut encoders = json_encoders(batch)?;
+        for row in 0..batch.num_rows() {
+            out.extend_from_slice(if *as_lines || (is_first && row == 0) { b"{" } else { b",{" });
+            write_separated(keys.iter().zip(&mut encoders), out, |(key, encoder), out| {
+                out.extend_from_slice(key.as_bytes());
+                encoder.write(row, out);
+            });
+            out.extend_from_slice(if *as_lines { b"}\n" } else { b"}" });
         }
         Ok(())
     }

@@ -56,7 +56,9 @@ where
     let task = AbortOnDropHandle::new(call.node.query_threads.spawn(async move {
         let last = produce(&node, starting, format, &sender, &mut logged).await;
         // Before the reply ends, so that a client's next query finds this one finished.
-        logged.end(last.as_ref().err());
+        if last != Err(client_left()) {
+            logged.end(last.as_ref().err());
+        }
         sender.send(Part::Last(last?)).await.map_err(|_| client_left())
     }));
     let content_type = [(CONTENT_TYPE, format.media_type())];
@@ -113,7 +115,7 @@ async fn produce(
     let (mut writer, mut unsent) = (ResultWriter::new(format, &execution.schema)?, Vec::new());
     while let Some(batch) = execution.next_batch().await? {
         for start in (0..batch.num_rows()).step_by(ROWS_PER_WRITE) {
-            writer.write(&batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start)), &mut unsent)?;
+            writer.write(batch.slice(start, ROWS_PER_WRITE.min(batch.num_rows() - start)), &mut unsent).await?;
             if unsent.len() >= PART_BYTES {
                 let held_back = unsent.split_off(unsent.len() - HELD_BACK_BYTES);
                 let sending = sender.send(Part::More(std::mem::replace(&mut unsent, held_back).into()));
@@ -121,6 +123,7 @@ async fn produce(
             }
         }
     }
+    writer.flush(&mut unsent).await?;
     let stats = execution.stats();
     logged.peak_memory_bytes = Some(stats.peak_memory_bytes);
     writer.finish(&stats, &mut unsent)?;

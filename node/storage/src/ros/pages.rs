@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::filter;
+use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
@@ -22,6 +22,8 @@ use crate::cipher::Cipher;
 
 /// Skipping the unwanted rows beats decoding all if there are this many rows for each range of wanted ones.
 const ROWS_PER_SKIP: usize = 96;
+/// With this many rows for each wanted one, text is decoded as views, and only the wanted values are copied.
+const ROWS_PER_COPY: usize = 4;
 
 /// Some pages of one leaf, each with its header.
 pub struct LeafPages {
@@ -35,6 +37,8 @@ pub struct LeafPages {
 /// Decodes one leaf of a type. Making one takes longer than decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
+    /// For text, the same leaf as views.
+    view_levels: Option<FieldLevels>,
     metadata: ParquetMetaData,
     chunk: ColumnChunkMetaData,
     is_nested: bool,
@@ -42,37 +46,43 @@ pub struct LeafDecoder {
 
 impl LeafDecoder {
     pub fn new(field: Field, leaf: usize) -> Result<Self> {
-        let (is_nested, schema) = (field.data_type().is_nested(), Schema::new(vec![field]));
-        let parquet_schema = Arc::new(ArrowSchemaConverter::new().convert(&schema)?);
-        let mask = ProjectionMask::leaves(&parquet_schema, [leaf]);
-        let levels = parquet_to_arrow_field_levels(&parquet_schema, mask, Some(schema.fields()))?;
+        let parquet_schema = Arc::new(ArrowSchemaConverter::new().convert(&Schema::new(vec![field.clone()]))?);
+        let levels_of = |field: Field| {
+            let mask = ProjectionMask::leaves(&parquet_schema, [leaf]);
+            parquet_to_arrow_field_levels(&parquet_schema, mask, Some(&vec![field].into()))
+        };
+        let views = (*field.data_type() == DataType::Utf8).then(|| field.clone().with_data_type(DataType::Utf8View));
+        let (is_nested, view_levels) = (field.data_type().is_nested(), views.map(levels_of).transpose()?);
+        let levels = levels_of(field)?;
         // It names no compression, so the parquet crate leaves that to `Decompressed`.
         let chunk = ColumnChunkMetaData::builder(parquet_schema.column(leaf)).build()?;
         let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
-        Ok(Self { levels, metadata, chunk, is_nested })
+        Ok(Self { levels, view_levels, metadata, chunk, is_nested })
     }
 
     /// Returns the field with only this leaf, holding the `wanted` rows of `pages`.
     pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer) -> Result<ArrayRef> {
         let (rows, source) = (pages.rows, Source { decoder: self, pages: Arc::new(pages) });
-        let read = |count, selection| {
-            let mut reader =
-                ParquetRecordBatchReader::try_new_with_row_groups(&self.levels, &source, count, selection)?;
+        let read = |levels, count, selection| {
+            let mut reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &source, count, selection)?;
             let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
             Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
         };
         let (count, ranges) = (wanted.count_set_bits(), || wanted.set_slices().map(|(start, end)| start..end));
         if count == rows {
-            return read(rows, None);
+            return read(&self.levels, rows, None);
         }
         // The parquet crate fails to skip 32-bit deltas whose sum wraps around, though it decodes them.
         if !self.is_nested
             && ranges().nth(rows / ROWS_PER_SKIP).is_none()
-            && let Ok(array) = read(count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))
+            && let Ok(array) = read(&self.levels, count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))
         {
             return Ok(array);
         }
-        Ok(filter(&read(rows, None)?, &wanted.into())?)
+        Ok(match self.view_levels.as_ref().filter(|_| count * ROWS_PER_COPY <= rows) {
+            Some(views) => cast(&filter(&read(views, rows, None)?, &wanted.into())?, &DataType::Utf8)?,
+            None => filter(&read(&self.levels, rows, None)?, &wanted.into())?,
+        })
     }
 }
 

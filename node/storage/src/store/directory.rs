@@ -12,7 +12,7 @@ use eddyline_api::{Error, Result};
 use super::count_requests;
 use crate::paths::{ROS, WOS};
 
-const BYTES_PER_TURN: usize = 256 << 10;
+const BYTES_PER_TURN: u64 = 256 << 10;
 
 pub struct Directory {
     root: PathBuf,
@@ -98,12 +98,13 @@ impl Directory {
     /// A range that passes the end of the file comes back short.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
         count_requests("get", ranges.len());
+        // A loop over large reads would otherwise keep its thread from every other task. The pause comes first, so
+        // that the caller gets the bytes while the processor's cache has them.
+        if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > BYTES_PER_TURN {
+            tokio::task::yield_now().await;
+        }
         let cached = read_cached(&self.path(path), &ranges);
         if cached.iter().all(Option::is_some) {
-            // A loop over large reads would otherwise keep its thread from every other task.
-            if cached.iter().flatten().map(Bytes::len).sum::<usize>() > BYTES_PER_TURN {
-                tokio::task::yield_now().await;
-            }
             return Ok(cached.into_iter().collect());
         }
         self.with(path, move |path| {
