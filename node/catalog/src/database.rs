@@ -14,6 +14,7 @@ use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::TableId;
+use crate::link::{InFlight, Link};
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 const TABLE_QUEUES: usize = 61;
@@ -59,6 +60,7 @@ pub(crate) struct Database {
     /// Changes to one table queue here, by its id, so that they do not take every connection while they wait.
     table_turns: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
+    pub link: Option<Arc<dyn Link>>,
 }
 
 impl Database {
@@ -83,7 +85,8 @@ impl Database {
     }
 
     fn new(readers: AnyPool, writers: AnyPool, heartbeats: AnyPool, dialect: &'static Dialect) -> Self {
-        Self { readers, writers, heartbeats, table_turns: Arc::new(std::array::from_fn(|_| Arc::default())), dialect }
+        let table_turns = Arc::new(std::array::from_fn(|_| Arc::default()));
+        Self { readers, writers, heartbeats, table_turns, dialect, link: None }
     }
 
     pub async fn close(&self) {
@@ -94,40 +97,62 @@ impl Database {
 
     /// Runs one read-only statement outside a transaction.
     pub async fn rows(&self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
-        Ok(bounded(bind(sql, values).fetch_all(&self.readers)).await?.into_iter().map(Row).collect())
+        let request = self.send().await?;
+        let rows = bounded(bind(sql, values).fetch_all(&self.readers)).await?;
+        request.end().await.map(|()| rows.into_iter().map(Row).collect())
     }
 
     pub async fn now(&self) -> Result<u64> {
-        only(self.rows(self.dialect.now, values![]).await?)?.get("now")
+        match &self.link {
+            Some(link) => Ok(link.now()),
+            None => only(self.rows(self.dialect.now, values![]).await?)?.get("now"),
+        }
     }
 
     /// Begins a transaction that sees one state of the catalog.
     pub async fn read(&self) -> Result<Transaction> {
-        self.begin(&self.readers, self.dialect.begin_read).await
+        self.begin(self.send().await?, &self.readers, self.dialect.begin_read).await
     }
 
     pub async fn write(&self) -> Result<Transaction> {
-        self.begin(&self.writers, self.dialect.begin_write).await
+        self.begin(self.send().await?, &self.writers, self.dialect.begin_write).await
     }
 
     pub async fn write_heartbeat(&self) -> Result<Transaction> {
-        self.begin(&self.heartbeats, self.dialect.begin_write).await
+        self.begin(self.send().await?, &self.heartbeats, self.dialect.begin_write).await
     }
 
     /// Begins a change under `table`, holding its lock. `None` if the table is gone.
     pub async fn write_table(&self, table: TableId) -> Result<Option<Transaction>> {
-        let queue = self.table_turns[table.0 as usize % TABLE_QUEUES].clone();
+        let (request, queue) = (self.send().await?, self.table_turns[table.0 as usize % TABLE_QUEUES].clone());
         let turn = bounded(async { Ok(queue.lock_owned().await) }).await?;
-        let mut transaction = Transaction { _turn: Some(turn), ..self.write().await? };
+        let mut transaction = self.begin(request, &self.writers, self.dialect.begin_write).await?;
+        transaction.turn = Some(turn);
         let locked = transaction.execute("UPDATE tables SET revision = revision + 1 WHERE id = $1", values![table]);
         Ok((locked.await? == 1).then_some(transaction))
     }
 
-    async fn begin(&self, pool: &AnyPool, statement: &'static str) -> Result<Transaction> {
+    async fn send(&self) -> Result<Request> {
+        let Some(link) = &self.link else { return Ok(Request(None)) };
+        Ok(Request(Some((link.clone(), link.send().await?))))
+    }
+
+    async fn begin(&self, request: Request, pool: &AnyPool, statement: &'static str) -> Result<Transaction> {
         // On a task of its own, so that a cancelled caller cannot leave a half-begun transaction in the pool.
         let pool = pool.clone();
         let inner = tokio::spawn(async move { bounded(pool.begin_with(statement)).await }).await??;
-        Ok(Transaction { inner, dialect: self.dialect, _turn: None })
+        Ok(Transaction { inner, dialect: self.dialect, turn: None, request })
+    }
+}
+
+/// A transaction or a lone statement, as a link sees it.
+struct Request(Option<(Arc<dyn Link>, InFlight)>);
+
+impl Request {
+    async fn end(self) -> Result<()> {
+        let Some((link, in_flight)) = self.0 else { return Ok(()) };
+        drop(in_flight);
+        link.receive().await
     }
 }
 
@@ -166,6 +191,8 @@ async fn bounded<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Result<
 fn bind(sql: &str, values: Vec<Value>) -> Query<'static, Any, AnyArguments> {
     values.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
         Value::Integer(integer) => query.bind(integer),
+        // PostgreSQL fails on a NUL. No stored text has one, so a name that does only has to match nothing.
+        Value::Text(text) if text.contains('\0') => query.bind(text.replace('\0', "\u{fffd}")),
         Value::Text(text) => query.bind(text),
         Value::Bytes(bytes) => query.bind(bytes),
     })
@@ -178,7 +205,8 @@ pub(crate) fn only(rows: Vec<Row>) -> Result<Row> {
 /// Rolls back unless committed.
 pub(crate) struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
-    _turn: Option<OwnedMutexGuard<()>>,
+    turn: Option<OwnedMutexGuard<()>>,
+    request: Request,
     dialect: &'static Dialect,
 }
 
@@ -201,7 +229,10 @@ impl Transaction {
     }
 
     pub async fn now(&mut self) -> Result<u64> {
-        only(self.rows(self.dialect.now, values![]).await?)?.get("now")
+        match &self.request.0 {
+            Some((link, _)) => Ok(link.now()),
+            None => only(self.rows(self.dialect.now, values![]).await?)?.get("now"),
+        }
     }
 
     pub async fn new_id(&mut self) -> Result<u64> {
@@ -209,7 +240,9 @@ impl Transaction {
     }
 
     pub async fn commit(self) -> Result<()> {
-        bounded(self.inner.commit()).await
+        bounded(self.inner.commit()).await?;
+        drop(self.turn);
+        self.request.end().await
     }
 }
 

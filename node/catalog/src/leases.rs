@@ -1,8 +1,9 @@
 //! Leases: the right to replace some inputs, or a place in the queue of those who change a table's masks.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eddyline_api::Result;
+use tokio::time::Instant;
 
 use crate::database::{Transaction, values};
 use crate::garbage::retire_unpublished;

@@ -12,6 +12,7 @@ mod garbage;
 mod identity;
 mod ids;
 mod leases;
+pub mod link;
 mod publish;
 mod reads;
 mod record;

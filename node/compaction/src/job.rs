@@ -1,14 +1,16 @@
 //! What every job does: lease, work, publish.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, File, FileId, Inputs, Lease, Outcome, Snapshot, Table};
 use eddyline_ingest::Pin;
 use eddyline_storage::Layout;
 use eddyline_storage::ros::FileReader;
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
+use tokio::time::Instant;
 
 use crate::metrics::METRICS;
 use crate::{Lane, Optimizer};
@@ -65,8 +67,13 @@ pub fn revoked() -> Error {
 
 /// Runs `work` where it may keep a core busy without holding up the threads that answer requests.
 pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    let runtime = Handle::current();
+    if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+        // Its clock may be simulated, and would run on without waiting for another thread.
+        return Ok(tokio::spawn(work).await?);
+    }
     // Not on the blocking pool: the work waits for tasks there, which it could crowd out.
-    let (runtime, (sender, outcome)) = (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let (sender, outcome) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().name("optimizer".into());
     thread.spawn(move || drop(sender.send(runtime.block_on(work)))).map_err(Error::internal)?;
     outcome.await.map_err(|_| Error::internal("a job panicked"))

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eddyline_api::{ErrorCode, Result};
 use eddyline_catalog::Snapshot;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use crate::Optimizer;
 use crate::plan::{self, Effort};

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use eddyline_api::Result;
 use eddyline_catalog::{Catalog, Heartbeat, Server, ServerId};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::metrics::METRICS;
 

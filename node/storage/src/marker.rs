@@ -74,9 +74,8 @@ async fn check(store: &Store, catalog: &Catalog) -> Result<Identity> {
 
 /// Checks the pair again, and moves the marker up to the catalog's present state.
 pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Two writers of one file would trip over each other. Between nodes, a marker that steps back is only advanced again.
-    static TURN: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-    let _turn = TURN.lock().await;
+    // Between nodes, a marker that steps back is only advanced again.
+    let _turn = store.marker_turn.lock().await;
     let identity = check(store, catalog).await?;
     store.put(MARKER, encode(&identity)?).await?;
     catalog.set_marked_id(identity.last_id).await

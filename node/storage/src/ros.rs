@@ -72,7 +72,7 @@ impl<K> Weighter<K, Bytes> for BySize {
 
 impl Files {
     pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
-        let page_bytes = if matches!(store.0, Backend::Bucket(_)) { cache_bytes / 2 } else { 0 };
+        let page_bytes = if matches!(store.backend, Backend::Bucket(_)) { cache_bytes / 2 } else { 0 };
         let pages = (page_bytes > 0).then(|| Cache::with_weighter(10_000, page_bytes, BySize));
         let sections = Cache::with_weighter(10_000, cache_bytes - page_bytes, BySize);
         Self { store, sections, pages, decoders: Cache::new(MAX_DECODERS) }

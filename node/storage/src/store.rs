@@ -12,6 +12,7 @@ pub(crate) use bucket::Bucket;
 use bytes::Bytes;
 pub(crate) use directory::{Directory, sync_parent};
 use eddyline_api::{Error, Result};
+use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
 
 use crate::Meter;
@@ -29,7 +30,11 @@ pub(crate) fn count_requests(operation: &str, requests: usize) {
 
 /// Whatever a method has written is durable when it returns.
 #[derive(Clone)]
-pub struct Store(pub(crate) Backend);
+pub struct Store {
+    pub(crate) backend: Backend,
+    /// Two writers of the marker's file would trip over each other.
+    pub(crate) marker_turn: Arc<tokio::sync::Mutex<()>>,
+}
 
 #[derive(Clone)]
 pub(crate) enum Backend {
@@ -46,7 +51,7 @@ impl fmt::Display for Store {
 impl Store {
     /// A directory that only this process uses.
     pub fn directory(path: &Path) -> Result<Self> {
-        Ok(Self(Backend::Directory(Arc::new(Directory::create(path)?))))
+        Ok(Self::new(Backend::Directory(Arc::new(Directory::create(path)?))))
     }
 
     /// A bucket by its `s3://`, `gs://` or `az://` URL, with credentials from the environment. Refuses one that
@@ -54,19 +59,28 @@ impl Store {
     pub async fn bucket(url: &str) -> Result<Self> {
         let bucket = Bucket::from_url(url)?;
         bucket.probe().await?;
-        Ok(Self(Backend::Bucket(Arc::new(bucket))))
+        Ok(Self::new(Backend::Bucket(Arc::new(bucket))))
+    }
+
+    /// A bucket behind any client, which must honour create-only PUTs. Messages call it `url`.
+    pub fn of_objects(objects: Arc<dyn ObjectStore>, url: &str) -> Self {
+        Self::new(Backend::Bucket(Arc::new(Bucket::new(objects, Default::default(), url))))
+    }
+
+    fn new(backend: Backend) -> Self {
+        Self { backend, marker_turn: Arc::default() }
     }
 
     /// The object's full name, for messages.
     pub(crate) fn name(&self, path: &str) -> String {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) => directory.path(path).display().to_string(),
             Backend::Bucket(bucket) => bucket.name(path),
         }
     }
 
     pub(crate) async fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) => directory.get(path).await,
             Backend::Bucket(bucket) => bucket.get(path, None).await,
         }
@@ -78,10 +92,10 @@ impl Store {
             return Ok(Vec::new());
         }
         // About as many bytes as the store delivers in the time that one more request takes.
-        let gap = if matches!(self.0, Backend::Directory(_)) { 4 << 10 } else { 256 << 10 };
+        let gap = if matches!(self.backend, Backend::Directory(_)) { 4 << 10 } else { 256 << 10 };
         let joined = join(ranges, gap);
         meter.add_requests(joined.len());
-        let parts = match &self.0 {
+        let parts = match &self.backend {
             Backend::Directory(directory) => directory.read(path, joined.clone()).await?,
             Backend::Bucket(bucket) => bucket.read(path, joined.clone()).await?,
         };
@@ -96,7 +110,7 @@ impl Store {
     }
 
     pub(crate) async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) => directory.put(path, bytes).await,
             Backend::Bucket(bucket) => bucket.put(path, bytes).await,
         }
@@ -104,7 +118,7 @@ impl Store {
 
     /// Writes the object unless it exists.
     pub(crate) async fn create(&self, path: &str, bytes: Bytes) -> Result<()> {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) if directory.path(path).exists() => Ok(()),
             Backend::Directory(directory) => directory.put(path, bytes).await,
             Backend::Bucket(bucket) => bucket.create(path, bytes).await.map(drop),
@@ -113,7 +127,7 @@ impl Store {
 
     /// An object that is missing already is no error.
     pub(crate) async fn delete(&self, paths: Vec<String>) -> Result<()> {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) => directory.delete(paths).await,
             Backend::Bucket(bucket) => bucket.delete(paths).await,
         }
@@ -121,7 +135,7 @@ impl Store {
 
     /// Whether any log or file is there.
     pub(crate) async fn has_data(&self) -> Result<bool> {
-        match &self.0 {
+        match &self.backend {
             Backend::Directory(directory) => directory.has_data(),
             Backend::Bucket(bucket) => bucket.has_data().await,
         }

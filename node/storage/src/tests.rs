@@ -7,7 +7,6 @@ use eddyline_catalog::{Catalog, StoredColumn, Table, TableDefinition, TableId};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::store::{Backend, Bucket};
 use crate::{Keyring, Layout, Storage, Store, marker};
 
 pub struct Fixture {
@@ -23,8 +22,8 @@ impl Fixture {
     }
 
     pub fn in_bucket() -> Self {
-        let bucket = Bucket::new(Arc::new(object_store::memory::InMemory::new()), "prefix".into(), "memory://prefix");
-        Self::new(TempDir::new().unwrap(), Store(Backend::Bucket(Arc::new(bucket))))
+        let store = Store::of_objects(Arc::new(object_store::memory::InMemory::new()), "memory://bucket");
+        Self::new(TempDir::new().unwrap(), store)
     }
 
     fn new(directory: TempDir, store: Store) -> Self {

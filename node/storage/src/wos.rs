@@ -80,7 +80,7 @@ impl Log {
         let rest = range.start + entries.len() as u64..range.end;
         if !rest.is_empty() {
             meter.add_requests(rest.clone().count());
-            let read = match &self.store.0 {
+            let read = match &self.store.backend {
                 Backend::Directory(directory) => files::read(directory, log, entries.last().cloned(), rest).await?,
                 Backend::Bucket(bucket) => objects::read(bucket, log, rest).await?,
             };
@@ -93,7 +93,7 @@ impl Log {
     /// The entries of an open streamlet that are in no closed fragment, by what the store holds. For when the
     /// writer cannot say how long the log is.
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
-        let Backend::Bucket(bucket) = &self.store.0 else {
+        let Backend::Bucket(bucket) = &self.store.backend else {
             // Only this process writes the directory, so a log whose writer is silent has none.
             return self.fence(streamlet).await;
         };
@@ -116,7 +116,7 @@ impl Log {
     /// Ends the log for good: no writer can add to it afterwards. Returns the entries in no closed fragment.
     pub async fn fence(&self, streamlet: &Streamlet) -> Result<Vec<Arc<Entry>>> {
         let log = LogId::from(streamlet);
-        let later = match &self.store.0 {
+        let later = match &self.store.backend {
             Backend::Directory(directory) => {
                 let open = self.open.lock().get(&streamlet.id).cloned();
                 if let Some(open) = open {
@@ -146,7 +146,7 @@ impl Log {
     }
 
     pub(crate) async fn delete(&self, log: LogId, entries: Range<u64>) -> Result<()> {
-        match &self.store.0 {
+        match &self.store.backend {
             Backend::Directory(_) => self.store.delete(vec![paths::fragment(log, entries.start)]).await,
             Backend::Bucket(_) => self.store.delete(entries.map(|number| paths::entry(log, number)).collect()).await,
         }

@@ -71,7 +71,7 @@ impl Log {
     /// The length of a log that this process writes; `None` for any other.
     pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
         let open = self.open.lock().get(&streamlet).cloned()?;
-        if matches!(self.store.0, Backend::Bucket(_)) {
+        if matches!(self.store.backend, Backend::Bucket(_)) {
             // A reader that probes the store may have seen the entry in flight, and a later one must see no less.
             drop(open.writing.lock().await);
         }
@@ -91,7 +91,7 @@ impl LogWriter {
         let (bytes, blocks) =
             tokio::task::spawn_blocking(move || draft.encode(&layout, id.streamlet, number, fragment)).await??;
 
-        let (path, offset) = match self.log.store.0 {
+        let (path, offset) = match self.log.store.backend {
             Backend::Directory(_) => (paths::fragment(id, fragment), end),
             Backend::Bucket(_) => (paths::entry(id, number), 0),
         };
@@ -100,7 +100,7 @@ impl LogWriter {
         if self.open.stopped.load(SeqCst) {
             return Ok(Appended::Fenced);
         }
-        let stored = match &self.log.store.0 {
+        let stored = match &self.log.store.backend {
             Backend::Directory(directory) => files::append(directory, &path, offset, bytes).await.map(|()| true),
             Backend::Bucket(bucket) => objects::append(bucket, &path, bytes).await,
         };
