@@ -176,3 +176,9 @@ def test_inferred_table_keeps_leading_zeros_and_the_text_na(client: Client, eddy
     rows = b"code,amount,country\n007,NA,NA\n12,3,NO\n"
     eddyline.succeed("load", "--url", client.url, "--create", "inferred", "-", stdin=rows)
     assert client.query("SELECT * FROM inferred ORDER BY code") == [("007", None, "NA"), ("12", 3, "NO")]
+
+
+def test_title_with_a_comma_is_not_taken_for_the_header(binary: Path, tmp_path: Path, eddyline: Commands) -> None:
+    with Node(binary, tmp_path) as node:
+        eddyline.succeed("load", "--url", node.url, "--create", "t", "-", stdin=b"Sales, by town\n\nk,v\n0,a\n1,b\n")
+        assert Client(node.url).query("SELECT * FROM t ORDER BY 1") == [(0, "a"), (1, "b")]

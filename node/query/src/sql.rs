@@ -182,3 +182,6 @@ fn take_explain(tokens: &mut Vec<TokenWithSpan>) -> Result<Mode> {
     tokens.drain(..length);
     Ok(mode)
 }
+
+#[cfg(test)]
+mod tests;

@@ -26,6 +26,20 @@ proptest! {
         let cut: String = text.chars().take(keep.min(text.chars().count() - 1)).collect();
         prop_assert!(cut.parse::<ColumnType>().is_err());
     }
+
+    #[test]
+    fn an_edited_type_is_refused_or_prints_as_what_it_parsed_to(
+        column_type in any_type(),
+        (start, length) in (any::<prop::sample::Index>(), 0..4_usize),
+        inserted in r#"(list<|struct<|decimal\(|int8|[<>(),"' ]|-?[0-9]{1,22}|\PC){0,3}"#,
+    ) {
+        let mut text: Vec<_> = column_type.to_string().chars().collect();
+        let start = start.index(text.len());
+        text.splice(start..text.len().min(start + length), inserted.chars());
+        if let Ok(parsed) = String::from_iter(text).parse::<ColumnType>() {
+            prop_assert_eq!(parsed.to_string().parse(), Ok(parsed));
+        }
+    }
 }
 
 #[test]

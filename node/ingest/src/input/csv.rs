@@ -138,7 +138,7 @@ impl CsvReader {
         spec: Option<&TableSpec>,
         max_row_bytes: u64,
     ) -> Result<Self> {
-        let Dialect { delimiter, title_lines, width } = dialect::detect(start, options, spec);
+        let Dialect { delimiter, title_lines, width } = dialect::detect(start, options, spec)?;
         let null = options.null.clone().unwrap_or_default();
         let mut reader = Self { input, delimiter, names: Vec::new(), null, record: Record::default(), max_row_bytes };
         if options.no_header {

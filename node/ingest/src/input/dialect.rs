@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use eddyline_api::{TableSpec, fold_case};
+use eddyline_api::{Error, Result, TableSpec, fold_case};
 
 use super::ReadOptions;
 use super::csv::Record;
@@ -25,9 +25,12 @@ struct Line {
     has_figures: bool,
     /// How many fields are names of columns.
     names: usize,
+    /// Whether a space follows each delimiter, as in a sentence.
+    is_spaced: bool,
+    is_above_blank: bool,
 }
 
-pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Dialect {
+pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Result<Dialect> {
     let names: HashSet<_> = spec.iter().flat_map(|spec| &spec.columns).map(|column| fold_case(&column.name)).collect();
     let candidate = |delimiter: u8| {
         let lines = sample(start, delimiter, &names);
@@ -35,13 +38,31 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
         // With one column, a delimiter that the text lacks is as good as any.
-        ((names, alike, width), Dialect { delimiter, title_lines, width })
+        ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
     };
-    if let Some(delimiter) = options.delimiter {
-        return candidate(delimiter).1;
+    let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
+    let ((names, ..), mut dialect, lines) = (others.iter().copied().map(candidate))
+        .fold(candidate(first), |best, other| if other.0 > best.0 { other } else { best });
+    if names == 0 && !options.no_header {
+        dialect.title_lines += usize::from(starts_with_wide_title(&lines[dialect.title_lines..])?);
     }
-    let others = DELIMITERS[1..].iter().copied().map(candidate);
-    others.fold(candidate(DELIMITERS[0]), |best, other| if other.0 > best.0 { other } else { best }).1
+    Ok(dialect)
+}
+
+/// A title with a comma in it can be as wide as the header below it. It takes two signs to tell them apart.
+fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
+    let [first, second, rows @ ..] = lines else { return Ok(false) };
+    let could_be_header = second.width > 1
+        && second.filled == second.width
+        && !second.has_figures
+        && !rows.is_empty()
+        && rows.iter().all(|row| row.has_figures);
+    match (first.is_spaced && !second.is_spaced, first.is_above_blank && !second.is_above_blank) {
+        (is_sentence, is_apart) if !could_be_header || is_sentence == is_apart => Ok(could_be_header && is_apart),
+        _ => Err(Error::invalid_request(
+            "either of the CSV's first two lines could be its header; remove the title, or create the table first",
+        )),
+    }
 }
 
 fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line> {
@@ -57,6 +78,8 @@ fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line>
                 .iter()
                 .any(|field| field.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit())),
             names: fields.iter().filter(|name| names.contains(*name)).count(),
+            is_spaced: fields.len() > 1 && record.fields().skip(1).all(|(field, _)| field.starts_with(b" ")),
+            is_above_blank: start.starts_with(b"\n") || start.starts_with(b"\r"),
         });
     }
     lines

@@ -287,6 +287,17 @@ fn a_header_is_not_taken_for_a_title_when_that_would_cost_a_row() {
 }
 
 #[test]
+fn a_title_as_wide_as_the_header_is_skipped_or_refused_but_never_a_header() {
+    let inferred = |csv: &str| infer([Ok(source(csv))], &ReadOptions::default(), MAX_BYTES);
+    assert_eq!(inferred("Sales, by town\r\n\r\nk,v\r\n0,a\r\n"), Ok(table("k int64; v string")));
+    for csv in ["Sales, by town\nk,v\n0,a\n", "Sales,towns\n\nk,v\n0,a\n"] {
+        assert!(inferred(csv).unwrap_err().message.contains("create the table first"));
+        assert_eq!(read("k int64; v string", csv), Ok(json!([{"k": 0, "v": "a"}])));
+    }
+    assert_eq!(inferred("k,v\nNA,a\n0,b\n"), Ok(table("k int64; v string")));
+}
+
+#[test]
 fn decompression_stops_as_soon_as_it_is_refused() {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(&[0; 1 << 20]).unwrap();
@@ -296,6 +307,38 @@ fn decompression_stops_as_soon_as_it_is_refused() {
         if bytes > 1 << 20 { Err(Error::too_large("it", 1 << 20, "")) } else { Ok(()) }
     });
     assert_eq!((outcome.unwrap_err().code, largest), (ErrorCode::TooLarge, 2 << 20));
+}
+
+const KINDS: [&str; 12] = [
+    "bool",
+    "int8",
+    "uint64",
+    "float32",
+    "float64",
+    "decimal(38,10)",
+    "string",
+    "bytes",
+    "date",
+    "timestamp",
+    "list<int16>",
+    "struct<a date>",
+];
+
+/// Pieces of numbers, times and JSON, in any order.
+fn any_value() -> impl Strategy<Value = String> {
+    let number = r"[-+]?[0-9]{1,42}(\.[0-9]{0,42})?([eE][-+]?[0-9]{1,12})?";
+    let time = r"[-+]?[0-9]{1,6}[-/. ]([0-9]{1,2}|Mar)[-/. ][0-9]{1,4}([T ][0-9]{1,2}(:[0-9]{2}){1,2}(\.[0-9]{1,12})?( ?(Z|pm|[-+][0-9]{2}:?[0-9]{2}))?)?";
+    let soup = r#"([-+.:/,eETZ %$()\[\]{}"\\]|[0-9]{1,4}|"a":|null|true|NaN|inf|\\ud800|\PC){0,10}"#;
+    prop_oneof![number, time, soup]
+}
+
+/// Lines of such values, laid out like CSV or JSON.
+fn any_rows() -> impl Strategy<Value = String> {
+    let rows = prop::collection::vec((any_value(), any_value()), 0..4);
+    (rows, prop::sample::select(&[",", ";", "\t", "json"])).prop_map(|(rows, separator)| match separator {
+        "json" => rows.iter().map(|(a, b)| format!("{{\"a\": {a}, \"b\": {}}}\n", json!(b))).collect(),
+        _ => rows.iter().fold(format!("a{separator}b\n"), |text, (a, b)| format!("{text}{a}{separator}{b}\n")),
+    })
 }
 
 proptest! {
@@ -312,5 +355,30 @@ proptest! {
         }
         let status = read_with(&spec, body, &[]).map_or_else(|error| error.code.http_status(), |_| 200);
         prop_assert!([200, 400, 413].contains(&status));
+    }
+
+    #[test]
+    fn a_table_inferred_from_any_text_takes_it_or_blames_the_sender(body in any_rows()) {
+        let outcome = infer([Ok(source(&body))], &ReadOptions::default(), MAX_BYTES).and_then(|spec| read_with(&spec, &body, &[]));
+        prop_assert!([200, 400].contains(&outcome.map_or_else(|error| error.code.http_status(), |_| 200)));
+    }
+
+    #[test]
+    fn any_value_is_refused_or_reads_back_from_its_own_output(kind in prop::sample::select(&KINDS), value in any_value()) {
+        let (columns, quoted) = (format!("v {kind}"), format!("v\n\"{}\"\n", value.replace('"', "\"\"")));
+        for body in [format!(r#"{{"v": {value}}}"#), json!({"v": value}).to_string(), quoted] {
+            match read(&columns, body) {
+                Ok(rows) => prop_assert_eq!(read(&columns, rows.to_string()), Ok(rows)),
+                Err(error) => prop_assert_eq!(error.code.http_status(), 400, "{}", error),
+            }
+        }
+    }
+
+    #[test]
+    fn quoted_csv_fields_are_read_as_written(rows in prop::collection::vec(["[a,;\t\"\r\n é|\\\\]{0,6}"; 2], 1..5)) {
+        let quote = |field: &String| format!("\"{}\"", field.replace('"', "\"\""));
+        let lines: String = rows.iter().map(|[a, b]| format!("{},{}\r\n", quote(a), quote(b))).collect();
+        let expected: Value = rows.iter().map(|[a, b]| json!({"a": a, "b": b})).collect();
+        prop_assert_eq!(read("a string; b string", format!("a,b\r\n{lines}")), Ok(expected));
     }
 }

@@ -5,6 +5,8 @@ use arrow::array::{AsArray, RecordBatch, StringArray};
 use arrow::datatypes::UInt64Type;
 use eddyline_api::ErrorCode;
 use eddyline_catalog::{ServerId, StreamId, Streamlet, StreamletId, TableId};
+use proptest::prelude::*;
+use proptest::sample::Index;
 use serde_json::json;
 
 use super::{Appended, BlockRef, Draft, Entry, LogWriter, Run};
@@ -137,5 +139,32 @@ async fn new_blocks_are_cached_only_once_the_log_has_been_read() {
         let block = fixture.storage.log.block(&layout, &BlockRef::within(&[entry], None)[0], &meter).await.unwrap();
         assert_eq!(block.column(&layout.columns[0]).unwrap().as_string::<i32>().value(0), text);
         assert_eq!(meter.requests(), requests);
+    }
+}
+
+/// What a new process reads from a log file with `bytes` in place of those at `edited`, if the catalog knows `known`
+/// of its three entries.
+async fn read_edited(edited: (Index, usize), bytes: Vec<u8>, known: u64) -> eddyline_api::Result<Vec<String>> {
+    let fixture = Fixture::on_disk();
+    let (layout, path, mut content, _) = three_entries(&fixture).await;
+    let start = edited.0.index(content.len());
+    content.splice(start..content.len().min(start + edited.1), bytes);
+    std::fs::write(&path, content).unwrap();
+    let storage = fixture.reopened();
+    texts(&storage, &layout, &storage.log.fence(&streamlet(known)).await?).await
+}
+
+proptest! {
+    #[test]
+    fn an_edited_log_gives_every_known_entry_unchanged_or_an_error_that_names_it(
+        edited in (any::<Index>(), prop_oneof![0..4_usize, 0..2_000_usize]),
+        bytes in prop::collection::vec(prop_oneof![any::<u8>(), Just(0), Just(u8::MAX)], 0..20),
+        known in 0..=3_u64,
+    ) {
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        match runtime.block_on(read_edited(edited, bytes, known)) {
+            Ok(texts) => prop_assert_eq!(&texts, &["a", "b", "c"][..texts.len().max(known as usize)]),
+            Err(error) => prop_assert!(error.code == ErrorCode::DataDamaged && error.message.contains("1-7-0.log"), "{error}"),
+        }
     }
 }

@@ -1,0 +1,53 @@
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use serde_json::json;
+
+use super::*;
+
+/// Each of our additions to the syntax, with a space between any two tokens.
+const QUERIES: [&str; 9] = [
+    "SELECT a , b AS c FROM t PREWHERE a > 1 WHERE b = $text ORDER BY a DESC LIMIT 2 BY b , 1 LIMIT $n OFFSET 1",
+    "SELECT * FROM ( SELECT * FROM t FINAL ORDER BY a LIMIT 1 , 2 WITH TIES ) u SETTINGS use_skip_indexes = 0",
+    "SELECT DISTINCT ON ( a ) a , p . q . r , p -> 'q' ->> 0 FROM t ORDER BY a , b FETCH FIRST 3 ROWS WITH TIES",
+    "EXPLAIN ANALYZE WITH w AS ( SELECT 1 AS a ) SELECT a , a FROM w UNION ALL SELECT * FROM system . files ;",
+    "EXPLAIN PLAN actions = 1 SELECT count ( * ) FROM t JOIN generate_series ( 1 , 3 ) g ON g . value = t . a",
+    "DELETE FROM t WHERE a IN ( SELECT a FROM u ) SETTINGS max_execution_time = 5",
+    "UPDATE t SET a = a + 1 , b = $text WHERE a < $n",
+    "DESCRIBE t",
+    "SHOW TABLES",
+];
+
+fn parse(text: &str) -> Result<()> {
+    let request = json!({"sql": text, "params": {"n": 3, "text": "'; --"}});
+    let request = serde_json::from_value(request).unwrap();
+    Sql::parse(&request)?.statement(&mut Spelling::default()).map(drop)
+}
+
+fn any_token() -> impl Strategy<Value = String> {
+    let known = select(Vec::from_iter(QUERIES.iter().flat_map(|query| query.split(' ')))).prop_map(str::to_owned);
+    prop_oneof![8 => known, 1 => r#"-?[0-9]{1,22}|\$[a-z0-9]?|["'`]\PC{0,2}["'`]?|\PC"#]
+}
+
+#[test]
+fn the_queries_that_get_edited_are_valid() {
+    QUERIES.iter().for_each(|query| assert_eq!(parse(query), Ok(()), "{query}"));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig::with_cases(2_000))]
+
+    #[test]
+    fn an_edited_query_is_parsed_or_refused_as_the_senders_fault(
+        query in select(&QUERIES),
+        edits in prop::collection::vec((any::<Index>(), 0..4_usize, prop::collection::vec(any_token(), 0..3)), 1..4),
+    ) {
+        let mut tokens = Vec::from_iter(query.split(' ').map(str::to_owned));
+        for (start, length, inserted) in edits {
+            let start = start.index(tokens.len() + 1);
+            tokens.splice(start..tokens.len().min(start + length), inserted);
+        }
+        if let Err(error) = parse(&tokens.join(" ")) {
+            prop_assert_eq!(error.code.http_status(), 400, "{}", error);
+        }
+    }
+}
