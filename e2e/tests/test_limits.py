@@ -291,12 +291,13 @@ def test_client_that_hangs_up_during_the_result_ends_its_query(client: Client, c
     with connect(query_request(ENDLESS_RESULT)) as connection:
         assert connection.recv(12) == b"HTTP/1.1 200"
         assert states_of(client, ENDLESS_RESULT) == ["running"]
-    wait_until(lambda: "running" not in states_of(client, ENDLESS_RESULT), "the query to end")
+    wait_until(lambda: states_of(client, ENDLESS_RESULT) == ["cancelled"], "the query to be cancelled")
 
 
 def test_appends_go_on_while_queries_hold_all_their_threads(node: Node, client: Client, connect: Connect) -> None:
-    # A single call that takes hours, and never yields its thread.
-    sql = "SELECT levenshtein(repeat('a', 2000000), repeat('b', 2000000))"
+    # Constants are worked out during planning, which takes many minutes here and never yields its thread.
+    calls = (f"levenshtein(repeat('a', 99000), repeat('b', {99_000 + call}))" for call in range(50))
+    sql = f"SELECT {' + '.join(calls)}"
     queries = [connect(query_request(sql)) for _ in range(2 * WORKER_THREADS)]
     wait_until(lambda: busy_query_threads(node) >= WORKER_THREADS, "the queries to take the threads")
 
@@ -373,3 +374,46 @@ def test_connection_beyond_the_last_waits_until_one_closes(node: Node, connect: 
     assert is_silent(waiting)
     last.close()
     assert_answered(waiting)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT max(repeat('a', 200000 + value)) FROM range(8192)",
+        "SELECT length(rpad('a', 2000000000, 'b'))",
+    ],
+)
+def test_expression_that_outgrows_memory_fails_alone(binary: Path, tmp_path: Path, sql: str) -> None:
+    with capped_node(binary, tmp_path, HEADROOM_BYTES, "--query-memory", "64Mi") as node:
+        assert refusal(partial(Client(node.url).query, sql)).status == 400
+
+
+def test_function_call_that_would_outlast_any_time_limit_is_refused(binary: Path, tmp_path: Path) -> None:
+    sql = "SELECT levenshtein(repeat('a', 2000000), repeat('b', 2000000)) SETTINGS max_execution_time = 1"
+    with Node(binary, tmp_path) as node:
+        assert refusal(partial(Client(node.url, timeout=10).query, sql)).status == 400
+
+
+def test_usual_limit_on_open_files_does_not_bound_connections(binary: Path, tmp_path: Path) -> None:
+    launcher = tmp_path / "launcher"
+    launcher.write_text(f'#!/bin/sh\nulimit -Sn 1024\nexec "{binary}" "$@"\n')
+    launcher.chmod(0o755)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with Node(launcher, tmp_path) as node, ExitStack() as idle:
+        client = Client(node.url, timeout=10)
+        client.put_table("t", SPEC)
+        for _ in range(1_100):
+            idle.enter_context(socket.create_connection(("127.0.0.1", urlsplit(node.url).port), TIMEOUT_SECONDS))
+        client.append("t", None, [{"v": "a"}])
+
+
+def test_bodies_that_are_only_announced_hold_up_no_append(binary: Path, tmp_path: Path) -> None:
+    head = post_head(ROWS, "Expect: 100-continue", f"Content-Length: {MAX_BODY_BYTES - 4096}")
+    with Node(binary, tmp_path) as node, ExitStack() as stalled:
+        Client(node.url).put_table("t", SPEC)
+        for _ in range(8):
+            address = ("127.0.0.1", urlsplit(node.url).port)
+            connection = stalled.enter_context(socket.create_connection(address, TIMEOUT_SECONDS))
+            connection.sendall(head)
+            assert connection.recv(12) == b"HTTP/1.1 100"
+        Client(node.url).append("t", None, [{"v": "a"}])

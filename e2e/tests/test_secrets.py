@@ -1,6 +1,7 @@
 """Tokens, keys and passwords reach no log, error, status or help text."""
 
 import base64
+import json
 import socket
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -13,7 +14,7 @@ import pytest
 from harness.client import Client, refusal
 from harness.cluster import Cluster
 from harness.commands import Commands
-from harness.credentials import token_of, write_key, write_tokens
+from harness.credentials import issue_certificate, token_of, write_key, write_tokens
 from harness.environment import child_environment
 from harness.exchange import Request
 from harness.minio import SECRET_KEY, aws_environment
@@ -163,3 +164,50 @@ def test_help_names_a_secret_variable_without_its_value(binary: Path, command: s
     text = subprocess.check_output([binary, command, "--help"], env=environment, text=True, timeout=TIMEOUT_SECONDS)
     assert variable in text
     assert_hidden(text)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SECRET,
+        f"- {SECRET}",
+        f"- {{name: ops, token:{SECRET}, rights: admin}}",
+        f"- {{name: ops, token: admin, rights: {SECRET}}}",
+    ],
+)
+def test_malformed_tokens_are_reported_without_their_content(binary: Path, tmp_path: Path, content: str) -> None:
+    tokens = tmp_path / "tokens.yaml"
+    tokens.write_text(json.dumps([]))
+    with Node(binary, tmp_path, "--tokens", str(tokens)) as node:
+        tokens.write_text(content)
+        wait_until(lambda: "keeping the earlier content" in node.log(), "the file to be refused")
+        assert_hidden(node.log())
+    assert_hidden(failed_start(node))
+
+
+def test_invalid_tls_key_is_reported_without_its_content(binary: Path, tmp_path: Path) -> None:
+    certificate = issue_certificate(tmp_path / "tls")
+    lines = certificate.key.read_text().splitlines()
+    for damaged in (" ".join(lines), "\n".join(lines[:-1]), "\n".join(lines[1:])):
+        certificate.key.write_text(damaged)
+        log = failed_start(
+            Node(binary, tmp_path, "--tls-cert", str(certificate.chain), "--tls-key", str(certificate.key))
+        )
+        assert certificate.key.name in log
+        assert_hidden(log, [lines[1], str(list(lines[1].encode()))[1:-1]])
+
+
+def test_password_in_the_url_of_the_store_is_not_shown(binary: Path, tmp_path: Path, cluster: Cluster) -> None:
+    environment = aws_environment(cluster.bucket.minio.url)
+    assert_hidden(failed_start(Node(binary, tmp_path, "--store", f"s3://key:{SECRET}@absent/prefix", env=environment)))
+
+
+def test_unknown_parameter_of_the_catalog_is_not_logged_with_its_value(cluster: Cluster) -> None:
+    cluster.catalog = Database(f"{with_password(cluster.catalog.url)}?sslpassword={SECRET}")
+    assert_hidden(cluster.add_server().log())
+
+
+@pytest.mark.parametrize(("command", "variable"), [("serve", "EDDYLINE_STORE"), ("sql", "EDDYLINE_URL")])
+def test_help_shows_no_password_of_a_url(binary: Path, command: str, variable: str) -> None:
+    environment = child_environment({variable: f"http://user:{SECRET}@127.0.0.1"})
+    assert_hidden(subprocess.check_output([binary, command, "--help"], env=environment, text=True))

@@ -1,8 +1,13 @@
 """Users' text stays text: it never becomes SQL, a path, a metric's label, a line of the log or a terminal's command."""
 
 import json
+import os
+import pty
 import re
+import subprocess
+import tty
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +19,11 @@ from harness.client import Client, refusal
 from harness.cluster import STILL, Cluster, command_line
 from harness.commands import Commands
 from harness.credentials import write_key
+from harness.environment import child_environment
 from harness.exchange import NO_REPLY, Request
 from harness.node import Node
+from harness.services import free_port
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 # Part of every text and name, so that a search finds where they went.
 MARK = "zebra"
@@ -113,7 +121,7 @@ def test_text_is_data_in_postgres_and_no_part_of_an_object_name(cluster: Cluster
     client = Client(cluster.add_server().url)
     assert_texts_are_kept(client)
     assert_paths_hold_only_ids(list(cluster.bucket.objects()))
-    assert_names_are_refused(client, MARK, NAMES)
+    assert_names_are_refused(client, MARK, TEXTS)
 
 
 def assert_names_are_refused(client: Client, table: str, texts: list[str]) -> None:
@@ -193,3 +201,33 @@ def test_load_shows_escape_sequences_as_text(client: Client, eddyline: Commands,
         (ESCAPES, "value.csv"),
     ):
         assert_harmless(eddyline.fail(*load, *arguments).text)
+
+
+@pytest.mark.parametrize("name", ["csv", "json", "ndjson"])
+def test_sql_shows_escape_sequences_as_text_on_a_terminal(binary: Path, tmp_path: Path, name: str) -> None:
+    screen, terminal = pty.openpty()
+    tty.setraw(terminal)
+    with Node(binary, tmp_path) as node:
+        command = [str(binary), "sql", "--url", node.url, "--format", name, f"SELECT '{ESCAPES}' AS v"]
+        subprocess.run(command, stdout=terminal, env=child_environment(), check=True, timeout=TIMEOUT_SECONDS)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while part := os.read(screen, 4096):
+            shown += part
+    os.close(screen)
+    assert_harmless(shown.decode().replace("\r\n", "\n"))
+
+
+def test_text_forges_no_line_in_the_text_log(binary: Path, tmp_path: Path) -> None:
+    address, log = f"127.0.0.1:{free_port()}", tmp_path / "text.log"
+    command = [str(binary), "serve", "--listen", address, "--log-format", "text"]
+    with log.open("wb") as sink, subprocess.Popen(command, cwd=tmp_path, env=child_environment(), stderr=sink) as node:
+        try:
+            wait_until(lambda: "listening" in log.read_text(), "the node to listen")
+            fail_after_the_result_began(Client(f"http://{address}"), f"{ESCAPES}\nERROR forged")
+        finally:
+            node.kill()
+    text = log.read_bytes().decode()
+    assert MARK in text and "\nERROR forged" not in text
+    assert_harmless(text)

@@ -10,6 +10,14 @@ pub fn from_yaml<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     serde_yaml::from_slice(without_mark(text)).map_err(Error::invalid_request)
 }
 
+/// Likewise, but the error quotes nothing. It gives the place, and what was `expected`.
+pub fn from_secret_yaml<T: DeserializeOwned>(text: &[u8], expected: &str) -> Result<T> {
+    serde_yaml::from_slice(without_mark(text)).map_err(|error| {
+        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        Error::invalid_request(format!("it is malformed{}; write {expected}", place.unwrap_or_default()))
+    })
+}
+
 /// Parses each document of a file.
 pub fn documents<T: DeserializeOwned>(text: &[u8]) -> Result<Vec<T>> {
     let parse = |document| T::deserialize(document).map_err(Error::invalid_request);

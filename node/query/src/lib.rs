@@ -6,6 +6,7 @@
 //! and [`distributed`] spreads large queries over the servers.
 
 mod change;
+mod costly;
 mod distributed;
 mod engine;
 mod execution;

@@ -29,7 +29,7 @@ use crate::nan::{self, Extreme, UnsignedNan};
 use crate::operands::Operands;
 use crate::scan::{OpenTable, Provider};
 use crate::sql::{SYSTEM_SCHEMA, Spelling, TARGET_SCHEMA};
-use crate::{hints, markers, text};
+use crate::{costly, hints, markers, text};
 
 pub struct Sessions {
     pub template: SessionState,
@@ -78,7 +78,8 @@ impl Sessions {
             .with_analyzer_rules(rules);
         builder.expr_planners().get_or_insert_default().insert(0, Arc::new(hints::DottedPaths));
         let functions = text::functions().into_iter().chain(nan::functions()).chain([hints::function()]);
-        builder.scalar_functions().get_or_insert_default().extend(functions.map(Arc::new));
+        let stock = builder.scalar_functions().take().into_iter().flatten().map(costly::checked);
+        *builder.scalar_functions() = Some(stock.chain(functions.map(Arc::new)).collect());
         builder
             .aggregate_functions()
             .get_or_insert_default()

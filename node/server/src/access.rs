@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
-use eddyline_api::yaml::from_yaml;
+use eddyline_api::yaml::from_secret_yaml;
 use eddyline_api::{Error, ErrorCode, Result, Rights, Token, fold_case};
 use subtle::ConstantTimeEq;
 
@@ -13,7 +13,8 @@ pub struct Tokens(Vec<Arc<Token>>);
 
 impl Tokens {
     pub fn parse(contents: &[Vec<u8>]) -> anyhow::Result<Self> {
-        let tokens: Vec<Token> = from_yaml(&contents.concat())?;
+        let expected = "a list of entries with name, token, rights (read, write or admin) and perhaps tables";
+        let tokens: Vec<Token> = from_secret_yaml(&contents.concat(), expected)?;
         for (position, token) in tokens.iter().enumerate() {
             token.validate()?;
             let twin = tokens[..position].iter().find(|earlier| earlier.token == token.token);

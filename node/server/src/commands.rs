@@ -17,7 +17,7 @@ use eddyline_api::client::{Client, ClientOptions};
 #[derive(clap::Args)]
 pub struct Connection {
     /// Any stream server, or a load balancer before them.
-    #[arg(long, env = "EDDYLINE_URL", default_value = "http://127.0.0.1:8740")]
+    #[arg(long, env = "EDDYLINE_URL", hide_env_values = true, default_value = "http://127.0.0.1:8740")]
     url: String,
     /// A bearer token.
     #[arg(long, env = "EDDYLINE_TOKEN", hide_env_values = true)]

@@ -20,16 +20,22 @@ use tokio_util::task::TaskTracker;
 
 use crate::node::Node;
 
-const MAX_CONNECTIONS: usize = 10_000;
+const MAX_CONNECTIONS: u64 = 10_000;
+/// Descriptors that connections leave for logs, files and the catalog.
+const OTHER_DESCRIPTORS: u64 = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Also how long an idle connection stays open, which must be longer than clients keep one.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
+/// How long a client may take none of a reply.
+#[cfg(target_os = "linux")]
+const WRITE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// From a certificate chain and a private key.
 pub fn tls_config(files: &[Vec<u8>]) -> Result<ServerConfig> {
-    let chain =
-        CertificateDer::pem_slice_iter(&files[0]).collect::<Result<_, _>>().context("the certificate is not PEM")?;
-    let key = PrivateKeyDer::from_pem_slice(&files[1]).context("the key file holds no PEM private key")?;
+    // The parser's errors quote the line at fault, which may be a key.
+    let chain = CertificateDer::pem_slice_iter(&files[0]).collect::<Result<_, _>>();
+    let chain = chain.ok().context("the certificate is not PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(&files[1]).ok().context("the key file holds no PEM private key")?;
     #[expect(
         deprecated,
         reason = "reqwest, sqlx and object_store use ring too; it lacks only post-quantum key exchange"
@@ -38,10 +44,20 @@ pub fn tls_config(files: &[Vec<u8>]) -> Result<ServerConfig> {
     Ok(builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?)
 }
 
+/// Raises the limit on open files as far as the system allows.
+fn connection_limit() -> u64 {
+    let Ok(descriptors) = rlimit::increase_nofile_limit(u64::MAX) else { return MAX_CONNECTIONS };
+    let connections = descriptors.saturating_sub(OTHER_DESCRIPTORS).max(descriptors / 2);
+    if connections < MAX_CONNECTIONS {
+        tracing::warn!(connections, "the limit on open files allows few connections; raise it");
+    }
+    connections.min(MAX_CONNECTIONS)
+}
+
 /// Returns once `closing` is cancelled and the requests in flight are answered.
 pub async fn serve(socket: TcpListener, node: Arc<Node>, closing: CancellationToken) {
     let (router, connections) = (crate::http::router(&node), TaskTracker::new());
-    let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let slots = Arc::new(Semaphore::new(connection_limit() as usize));
     let accept = || async { (slots.clone().acquire_owned().await, socket.accept().await) };
     while let Some((slot, accepted)) = closing.run_until_cancelled(accept()).await {
         let Ok((stream, _)) = accepted.inspect_err(|error| tracing::warn!(%error, "cannot accept a connection")) else {
@@ -52,6 +68,8 @@ pub async fn serve(socket: TcpListener, node: Arc<Node>, closing: CancellationTo
         connections.spawn(async move {
             let _slot = slot;
             stream.set_nodelay(true).ok()?;
+            #[cfg(target_os = "linux")]
+            socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(WRITE_TIMEOUT)).ok();
             let Some(tls) = tls else { return answer(stream, router, closing).await };
             let secured = tokio::time::timeout(HANDSHAKE_TIMEOUT, TlsAcceptor::from(tls).accept(stream)).await.ok()?;
             answer(

@@ -10,7 +10,10 @@ use clap::{Parser, ValueEnum};
 use eddyline_api::{Period, parse_bytes};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
+use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::fmt::format::debug_fn;
 
+use super::printable;
 use crate::node::Running;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -41,7 +44,7 @@ pub struct Flags {
     #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
     pub catalog: Option<String>,
     /// A bucket, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
-    #[arg(long, env = "EDDYLINE_STORE", value_name = "URL")]
+    #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
     pub store: Option<String>,
     /// The URL at which other nodes reach this one [default: that of --listen].
     #[arg(long, env = "EDDYLINE_ADVERTISE", value_name = "URL")]
@@ -116,14 +119,24 @@ fn duration(text: &str) -> Result<Duration, String> {
     Some(duration_or_zero(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be more than 0".into())
 }
 
-pub async fn run(flags: Flags) -> Result<()> {
+fn start_logging(flags: &Flags) -> Result<()> {
     let is_terminal = std::io::stderr().is_terminal();
-    let log =
-        tracing_subscriber::fmt().with_env_filter(EnvFilter::try_new(&flags.log_level)?).with_writer(std::io::stderr);
+    // sqlx logs the parameters of a URL that it does not know, with their values.
+    let filter = EnvFilter::try_new(&flags.log_level)?.add_directive("sqlx_postgres::options=off".parse()?);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    let escaped = debug_fn(|out, field, value| {
+        let text = printable(&format!("{value:?}")).replace('\n', "\\n");
+        if field.name() == "message" { write!(out, "{text}") } else { write!(out, "{field}={text}") }
+    });
     match flags.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {
         LogFormat::Json => log.json().flatten_event(true).init(),
-        LogFormat::Text => log.with_ansi(is_terminal).init(),
+        LogFormat::Text => log.with_ansi(is_terminal).fmt_fields(escaped.delimited(" ")).init(),
     }
+    Ok(())
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    start_logging(&flags)?;
     std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a task panicked")));
 
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -92,10 +92,18 @@ async fn print(client: &Client, query: &str, output: Output) -> Result<()> {
         Output::Parquet => Format::Parquet,
     };
     let mut response = client.query_as(&query.into(), format).await?;
+    let (mut out, mut unshown) = (std::io::stdout(), Vec::new());
     while let Some(chunk) = response.chunk().await.context("the result is incomplete; the server's log says why")? {
-        std::io::stdout().write_all(&chunk)?;
+        if !out.is_terminal() {
+            out.write_all(&chunk)?;
+            continue;
+        }
+        // A chunk may end within a character.
+        unshown.extend_from_slice(&chunk);
+        let whole = str::from_utf8(&unshown).map_or_else(|error| error.valid_up_to(), str::len);
+        write!(out, "{}", printable(&String::from_utf8_lossy(unshown.drain(..whole).as_slice())))?;
     }
-    Ok(std::io::stdout().flush()?)
+    Ok(out.flush()?)
 }
 
 pub fn table(reply: &QueryReply) -> Table {

@@ -134,12 +134,15 @@ impl Call {
 
     async fn read(&self, limit: u64, mut admit: impl FnMut(u64) -> Result<()>) -> Result<Bytes> {
         let declared = self.header(CONTENT_LENGTH).and_then(|length| length.parse().ok()).unwrap_or(0);
-        let mut admit = |bytes: u64| match bytes > limit {
+        let check = |bytes: u64| match bytes > limit {
             true => Err(Error::too_large("the body's size in bytes", limit, "send less at a time")),
-            false => admit(bytes),
+            false => Ok(()),
         };
-        admit(declared)?;
-        let (mut bytes, deadline) = (Vec::with_capacity(declared as usize), tokio::time::Instant::now() + BODY_TIMEOUT);
+        check(declared)?;
+        // Bytes count once they have come, or clients that only announce large bodies would take all the room.
+        admit(0)?;
+        let mut bytes = Vec::with_capacity(declared.min(MAX_JSON_BYTES) as usize);
+        let deadline = tokio::time::Instant::now() + BODY_TIMEOUT;
         loop {
             let next = std::future::poll_fn(|context| {
                 self.body.0.lock().as_mut().map_or(None.into(), |body| body.poll_next_unpin(context))
@@ -150,7 +153,8 @@ impl Call {
                 return Ok(bytes.into());
             };
             let chunk = chunk.map_err(|error| Error::invalid_request(format!("the body was cut off: {error}")))?;
-            admit(declared.max((bytes.len() + chunk.len()) as u64))?;
+            let length = (bytes.len() + chunk.len()) as u64;
+            check(length).and_then(|()| admit(length))?;
             bytes.extend_from_slice(&chunk);
         }
     }

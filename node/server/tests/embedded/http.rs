@@ -89,10 +89,8 @@ async fn appends_beyond_the_memory_budget_get_429_until_it_is_free() {
     let body = format!("v\n{}\n", "a".repeat(100_000));
     let append = async || server.request(Method::POST, "/v1/tables/t/rows").body(body.clone()).send().await.unwrap();
     let mut stalled = tokio::net::TcpStream::connect(server.url.trim_start_matches("http://")).await.unwrap();
-    stalled
-        .write_all(b"POST /v1/tables/t/rows HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000000\r\n\r\nv")
-        .await
-        .unwrap();
+    let head = "POST /v1/tables/t/rows HTTP/1.1\r\nHost: localhost\r\nContent-Length: 1000001\r\n\r\n";
+    stalled.write_all(format!("{head}{}", "v".repeat(1_000_000)).as_bytes()).await.unwrap();
     let metrics = async || server.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
     wait_until("the reservation", async || metrics().await.contains("eddyline_append_memory_bytes 100").then_some(()))
         .await;

@@ -173,6 +173,31 @@ async fn unnest_casts_and_joins_keep_their_meaning() {
 }
 
 #[tokio::test]
+async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
+    let server = Server::start().await;
+    for call in [
+        "repeat('ab', 200000000)",
+        "lpad('a', 1000000 + value)",
+        "array_repeat(repeat('a', 1000), 1000000)",
+        "array_resize([value], 100000000)",
+        "replace(repeat('a', 100000), 'a', repeat('b', 100000))",
+        "regexp_replace(repeat('a', 100000), '', repeat('b', 100000), 'g')",
+        "range(1000000000)",
+        "generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2020-01-01', INTERVAL '1 second')",
+        "levenshtein(repeat('a', 10000 + value), repeat('b', 10000))",
+    ] {
+        let sql = format!("SELECT {call} FROM range(1000)");
+        assert_fails(server.client.query(sql.as_str()).await, QueryLimitExceeded, call.split('(').next().unwrap());
+    }
+    // Every byte could match, though only one does.
+    let replaced = "replace(repeat('a', 1000) || 'b' || value, 'b', repeat('c', 1000))";
+    let sql = format!("SELECT min(length({replaced})), count(DISTINCT {replaced}) FROM range(1000)");
+    assert_eq!(server.rows(&sql).await, json!([[2_001, 1_000]]));
+    let sql = "SELECT range(3, 0, -1), rpad('é', 2, 'ü'), array_repeat(NULL, 1), repeat('a', -1), repeat(NULL, 2)";
+    assert_eq!(server.rows(sql).await, json!([[[3, 2, 1], "éü", [null], "", null]]));
+}
+
+#[tokio::test]
 async fn long_strings_with_one_prefix_are_told_apart() {
     let [first, second] = [1, 2].map(|last| format!("{}{last}", "a".repeat(70)));
     let queries = [

@@ -32,6 +32,11 @@ impl Bucket {
     pub fn from_url(text: &str) -> Result<Self> {
         let invalid = |fault: &dyn std::fmt::Display| Error::invalid_request(format!("cannot use --store: {fault}"));
         let url = Url::parse(text).map_err(|error| invalid(&error))?;
+        if url.password().is_some() {
+            return Err(invalid(
+                &"it holds a password, which messages would show; give credentials in the environment",
+            ));
+        }
         // Retries are ours, because the log must know whether an earlier attempt may have landed.
         let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let objects: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {

@@ -1,0 +1,210 @@
+//! Functions that can make far more of their arguments, in bytes or in work. Neither the limit on memory nor that on
+//! time looks into a call, so these are checked before they run.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::compute::kernels::length::length;
+use arrow::compute::{cast, concat};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
+use datafusion::error::Result;
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+use eddyline_api::{Error, ErrorCode};
+
+use crate::failure::external;
+
+/// For one call, which takes a batch of rows.
+const MAX_BYTES: f64 = (256 << 20) as f64;
+const MAX_STEPS: f64 = 1e10;
+const DAY_NANOS: f64 = 86_400e9;
+
+/// An argument, with one figure for each row or one for all.
+struct Measured {
+    /// The length of a text, or the mean size of other values.
+    bytes: Float64Array,
+    /// Numbers, and times in nanoseconds.
+    numbers: Option<Float64Array>,
+}
+
+/// One row's arguments. Those that are NULL or missing count as 0.
+struct Row<'a>(&'a [Measured], usize);
+
+impl Row<'_> {
+    fn figure(&self, figures: Option<&Float64Array>) -> f64 {
+        let row = |figures: &Float64Array| self.1.min(figures.len() - 1);
+        figures.filter(|figures| figures.is_valid(row(figures))).map_or(0.0, |figures| figures.value(row(figures)))
+    }
+
+    fn bytes(&self, argument: usize) -> f64 {
+        self.figure(self.0.get(argument).map(|argument| &argument.bytes))
+    }
+
+    fn number(&self, argument: usize) -> f64 {
+        self.figure(self.0.get(argument).and_then(|argument| argument.numbers.as_ref()))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Cost {
+    /// At least about the size of the row's result.
+    Bytes(fn(&Row) -> f64),
+    Steps(fn(&Row) -> f64),
+}
+
+fn cost_of(function: &str) -> Option<Cost> {
+    Some(match function {
+        "repeat" | "array_repeat" => Cost::Bytes(|row| row.bytes(0) * row.number(1)),
+        "lpad" | "rpad" => Cost::Bytes(|row| row.number(1) * row.bytes(2).clamp(1.0, 4.0)),
+        "array_resize" => Cost::Bytes(|row| row.number(1) * row.bytes(2).max(8.0)),
+        "replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
+        // Without flags, only the first match is replaced.
+        "regexp_replace" => Cost::Bytes(|row| (row.bytes(0) * row.bytes(3).min(1.0) + 1.0) * row.bytes(2)),
+        "range" | "generate_series" => Cost::Bytes(|row| match row.0.len() {
+            1 => 8.0 * row.number(0),
+            2 => 8.0 * (row.number(1) - row.number(0)),
+            _ => {
+                8.0 * (row.number(1) - row.number(0))
+                    / Some(row.number(2)).filter(|step| *step != 0.0).unwrap_or(f64::MAX)
+            }
+        }),
+        "levenshtein" => Cost::Steps(|row| row.bytes(0) * row.bytes(1)),
+        _ => return None,
+    })
+}
+
+fn measure(argument: &ColumnarValue) -> Result<Measured> {
+    let values = match argument {
+        ColumnarValue::Array(values) => values.clone(),
+        ColumnarValue::Scalar(value) => value.to_array()?,
+    };
+    let floats =
+        |values: &ArrayRef| Result::<_>::Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
+    let numbers = match values.data_type() {
+        DataType::Interval(IntervalUnit::MonthDayNano) => {
+            Some(values.as_primitive::<IntervalMonthDayNanoType>().unary(|period| {
+                (f64::from(period.months) * 28.0 + f64::from(period.days)) * DAY_NANOS + period.nanoseconds as f64
+            }))
+        }
+        DataType::Date32 => Some(floats(&cast(&values, &DataType::Int32)?)?.unary(|days| days * DAY_NANOS)),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(floats(&cast(&values, &DataType::Int64)?)?),
+        kind => kind.is_integer().then(|| floats(&values)).transpose()?,
+    };
+    let bytes = match values.data_type().is_string() {
+        true => floats(&length(&values)?)?,
+        false => vec![(values.to_data().get_slice_memory_size()? as f64 / values.len() as f64).max(1.0)].into(),
+    };
+    Ok(Measured { bytes, numbers })
+}
+
+/// The function with its cost checked, if it is one of these.
+pub fn checked(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+    match cost_of(function.name()) {
+        Some(cost) => Arc::new(Checked { function, cost }.into()),
+        None => function,
+    }
+}
+
+#[derive(Debug)]
+struct Checked {
+    function: Arc<ScalarUDF>,
+    cost: Cost,
+}
+
+impl Checked {
+    fn refusal<T>(&self) -> Result<T> {
+        let excess = match self.cost {
+            Cost::Bytes(_) => format!("could make over {} MiB", MAX_BYTES as u64 >> 20),
+            Cost::Steps(_) => format!("would take over {MAX_STEPS:e} steps"),
+        };
+        let message = format!("{} {excess} for one batch of rows; give it smaller arguments", self.name());
+        Err(external(Error::new(ErrorCode::QueryLimitExceeded, message)))
+    }
+
+    /// Few texts match as often as they could, so halves of the batch are tried, and their results are counted.
+    fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
+        if costs[rows.clone()].iter().sum::<f64>() <= MAX_BYTES {
+            let part = |argument: &ColumnarValue| match argument {
+                ColumnarValue::Array(values) => ColumnarValue::Array(values.slice(rows.start, rows.len())),
+                value => value.clone(),
+            };
+            let part = ScalarFunctionArgs {
+                args: call.args.iter().map(part).collect(),
+                number_rows: rows.len(),
+                ..call.clone()
+            };
+            return self.function.invoke_with_args(part)?.into_array(rows.len());
+        }
+        if rows.len() == 1 || !self.name().ends_with("replace") {
+            return self.refusal();
+        }
+        let middle = rows.start + rows.len() / 2;
+        let halves = [
+            self.invoke_in_parts(call, costs, rows.start..middle)?,
+            self.invoke_in_parts(call, costs, middle..rows.end)?,
+        ];
+        if halves.iter().map(Array::get_buffer_memory_size).sum::<usize>() as f64 > MAX_BYTES {
+            return self.refusal();
+        }
+        Ok(concat(&[&halves[0], &halves[1]])?)
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.function.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        self.function.return_field_from_args(arguments)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.number_rows == 0 {
+            return self.function.invoke_with_args(call);
+        }
+        let (Cost::Bytes(cost) | Cost::Steps(cost)) = self.cost;
+        let arguments = call.args.iter().map(measure).collect::<Result<Vec<_>>>()?;
+        let costs = Vec::from_iter((0..call.number_rows).map(|row| cost(&Row(&arguments, row)).max(0.0)));
+        match (self.cost, costs.iter().sum::<f64>()) {
+            (Cost::Steps(_), steps) if steps > MAX_STEPS => self.refusal(),
+            (Cost::Bytes(_), bytes) if bytes > MAX_BYTES => {
+                Ok(self.invoke_in_parts(&call, &costs, 0..costs.len())?.into())
+            }
+            _ => self.function.invoke_with_args(call),
+        }
+    }
+}
+
+impl PartialEq for Checked {
+    fn eq(&self, other: &Self) -> bool {
+        self.function == other.function
+    }
+}
+
+impl Eq for Checked {}
+
+impl Hash for Checked {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.function.hash(state);
+    }
+}
