@@ -81,6 +81,9 @@ class Api(ABC):
     def stream(self, table: str, stream: str) -> Any:
         return self.call("GET", f"/v1/tables/{table}/streams/{stream}")
 
+    def delete_stream(self, table: str, stream: str) -> None:
+        self.call("DELETE", f"/v1/tables/{table}/streams/{stream}")
+
     def streams(self, table: str) -> Any:
         return self.call("GET", f"/v1/tables/{table}/streams")["streams"]
 

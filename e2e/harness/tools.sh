@@ -47,3 +47,16 @@ install_prometheus() {
     (cd "$prometheus" && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg -x ./*.deb . && rm ./*.deb)
     touch "$prometheus/installed"
 }
+
+# Exports what the harness needs. Unless EDDYLINE_BINARY is set, it builds that, so call it from within the checkout.
+use_release_binary() {
+    if [[ -z ${EDDYLINE_BINARY:-} ]]; then
+        local target
+        cargo build --release --bin eddyline
+        target=$(cargo metadata --format-version 1 --no-deps |
+            "$venv/bin/python" -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')
+        EDDYLINE_BINARY=$target/release/eddyline
+    fi
+    EDDYLINE_BINARY=$(realpath -e "$EDDYLINE_BINARY")
+    export EDDYLINE_BINARY EDDYLINE_E2E_SERVICES=$services/bin
+}

@@ -46,8 +46,9 @@ class Workload:
         self._seen: Counter[str] = Counter()
         self._failures: list[BaseException] = []
         self._stopping = threading.Event()
-        steps = [self._read, *(writer.step for writer in self.writers)]
-        self._threads = [threading.Thread(target=self._repeat, args=[step], daemon=True) for step in steps]
+        self._threads: list[threading.Thread] = []
+        for step in [self._read, *(writer.step for writer in self.writers)]:
+            self.add(step)
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -59,6 +60,22 @@ class Workload:
         if failure is None:
             self.wait_until(lambda: not any(thread.is_alive() for thread in self._threads), "the writers to stop")
             self.check(self._reader)
+
+    def add(self, step: Callable[[], None]) -> None:
+        """Before entry: has `step` repeated on a thread of its own, like a writer's."""
+        self._threads.append(threading.Thread(target=self._repeat, args=[step], daemon=True))
+
+    def trim(self, api: Api, keep: int) -> None:
+        """Once a writer has twice `keep` rows, deletes all but the latest `keep` of each, in one statement."""
+        if all(writer.must_see - writer.must_lack < 2 * keep for writer in self.writers):
+            return
+        ends = {writer: max(writer.must_see - keep, 0) for writer in self.writers}
+        for writer, end in ends.items():
+            writer.may_lack.add(end)
+        oldest = (f"(writer = '{writer.name}' AND seq BETWEEN 0 AND {end - 1})" for writer, end in ends.items())
+        api.change(f"DELETE FROM {TABLE} WHERE {' OR '.join(oldest)}")
+        for writer, end in ends.items():
+            writer.must_lack = end
 
     def faults(self) -> Counter[str]:
         """The attempts that had to be retried, by their fault."""
@@ -92,17 +109,20 @@ class Workload:
         """Holds one query's answer to the promises. Once the writers have stopped, only one answer passes."""
         # A row that one query saw is visible, whether or not its writer knows yet.
         must_see = {writer.name: max(writer.must_see, self._seen[writer.name]) for writer in self.writers}
+        must_lack = {writer.name: writer.must_lack for writer in self.writers}
         census = {name: counts for name, *counts in api.query(CENSUS)}
         assert set(census) <= set(must_see), f"rows of unknown writers: {census}"
         for writer in self.writers:
             stored, different, lowest, highest, intact = census.get(writer.name, (0, 0, 0, -1, 0))
             found = f"{writer.name} has {stored} rows, {different} different, numbered {lowest} to {highest}"
-            assert (lowest, highest) == (0, different - 1), f"not a prefix: {found}"
-            assert different >= must_see[writer.name], f"rows lost: {found}, but {must_see[writer.name]} were visible"
-            assert different in writer.may_see, f"hidden rows or part of an append seen: {found}"
+            end = highest + 1
+            assert lowest in writer.may_lack and different == end - lowest, f"not a prefix: {found}"
+            assert lowest >= must_lack[writer.name], f"deleted rows seen: {found}"
+            assert end >= must_see[writer.name], f"rows lost: {found}, but {must_see[writer.name]} were visible"
+            assert end in writer.may_see, f"hidden rows or part of an append seen: {found}"
             assert stored - different <= writer.resent, f"rows doubled: {found}"
             assert intact == stored, f"payloads changed: {found}, {intact} intact"
-            self._seen[writer.name] = different
+            self._seen[writer.name] = end
 
     def _read(self) -> None:
         self.check(self._reader)

@@ -21,6 +21,7 @@ SPEC = {
 # What `rows` puts in the payload, in SQL.
 PAYLOAD = "concat(writer, '/', seq)"
 MAX_APPEND_ROWS = 8
+MAX_ABANDONED_ROWS = 10
 
 
 def rows(writer: str, first: int, count: int) -> list[dict[str, Any]]:
@@ -37,6 +38,9 @@ class Writer(ABC):
         self.may_see = {0}
         # How many rows may be there twice.
         self.resent = 0
+        # Likewise for its oldest rows: how many must be deleted, and each number that may be.
+        self.must_lack = 0
+        self.may_lack = {0}
         self._random = random.Random(name)
 
     @abstractmethod
@@ -111,15 +115,16 @@ class PendingWriter(Writer):
 
     def __init__(self, name: str, api: RetryingClient) -> None:
         super().__init__(name, api)
+        self._abandoned = f"{name}.abandoned"
         self._abandoned_rows = 0
-        api.put_stream(TABLE, f"{name}.abandoned", "pending")
+        api.put_stream(TABLE, self._abandoned, "pending")
 
     def step(self) -> None:
         # Its rows have negative numbers, which no query may see.
-        self._append_once(f"{self.name}.abandoned", self._abandoned_rows, -1, 1)
+        self._append_once(self._abandoned, self._abandoned_rows, -1, 1)
         self._abandoned_rows += 1
 
-        streams = [f"{self.name}.{self.must_see}.{half}" for half in "ab"]
+        streams = self._next_streams()
         end = self.must_see
         for stream in streams:
             count = self._size()
@@ -132,3 +137,25 @@ class PendingWriter(Writer):
         reply = self.api.commit(TABLE, streams)
         assert reply == {"rows": end - self.must_see}, reply
         self.must_see = end
+
+    def _next_streams(self) -> list[str]:
+        return [f"{self.name}.{self.must_see}.{half}" for half in "ab"]
+
+
+class TidyPendingWriter(PendingWriter):
+    """Deletes the streams that it is done with, so it takes no more of the catalog as time passes."""
+
+    def step(self) -> None:
+        streams = self._next_streams()
+        super().step()
+        if self._abandoned_rows == MAX_ABANDONED_ROWS:
+            streams.append(self._abandoned)
+            self._abandoned, self._abandoned_rows = f"{self.name}.{self.must_see}.abandoned", 0
+            self.api.put_stream(TABLE, self._abandoned, "pending")
+        for stream in streams:
+            faults_before = len(self.api.faults)
+            try:
+                self.api.delete_stream(TABLE, stream)
+            except ApiError as error:
+                if error.code != "stream_not_found" or len(self.api.faults) == faults_before:
+                    raise

@@ -1,0 +1,1 @@
+"""A long run of a cluster under kills. `run` starts it."""
