@@ -182,3 +182,17 @@ def test_power_loss_shows_when_syncs_do_nothing(binary: Path, library: Path, tmp
             machine.stop_during(workload, "a committed append", passing=0)
             machine.disk.lose_power()
             machine.assert_recovers(workload)
+
+
+def test_power_loss_keeps_the_folders_above_a_new_data_directory(binary: Path, library: Path, tmp_path: Path) -> None:
+    with (
+        VolatileDisk(tmp_path / "disk", library, seed=0) as disk,
+        Node(binary, tmp_path, "--data-dir", str(disk.root / "a/b/data"), env=disk.environment) as node,
+    ):
+        disk.drops_all = True
+        Client(node.url).put_table("t", SPEC)
+        Client(node.url).append("t", None, numbered([1]))
+        node.kill()
+        disk.lose_power()
+        node.start()
+        assert_holds(Client(node.url), [1])

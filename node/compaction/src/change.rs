@@ -1,25 +1,28 @@
 //! Deleting and replacing rows of files, all in one transaction.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, FileId, Outcome, Table};
+use eddyline_catalog::{File, FileId, Fragment, Outcome, Snapshot, Table};
 use eddyline_storage::versions::with_tombstones;
-use eddyline_storage::{Layout, PrimaryKey};
+use eddyline_storage::wos::LogId;
+use eddyline_storage::{Layout, Meter, PrimaryKey};
 use roaring::RoaringBitmap;
 
 use crate::Optimizer;
 use crate::job::{Job, revoked};
 use crate::output::Output;
-use crate::source::rows_at;
+use crate::source::{identities, live_rows, rows_at};
 
 /// While it lives, it holds the table's turn: no file is merged away and no mask changes. Dropping it changes nothing.
 pub struct Change {
     job: Job,
     output: Output,
     edits: BTreeMap<FileId, Edit>,
+    /// Rows that count as coming after the change, though they are in its files.
+    spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
 struct Edit {
@@ -41,27 +44,58 @@ impl Optimizer {
         };
         convert().await?;
         let mut job = self.take_turn(table).await?;
-        // A pending stream that was committed meanwhile must not be changed in part.
-        while job.snapshot.fragments.iter().any(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none()) {
-            convert().await?;
-            job.snapshot = self.snapshot_of(table).await?;
+        if shown_streams(&job.snapshot).next().is_none() {
+            return Ok(Change::new(job));
         }
-        Ok(Change::new(job))
+        // A pending stream that was committed meanwhile must not be changed in part. Those that are committed now get
+        // converted. Waiting for later ones too might never end, so they are spared.
+        convert().await?;
+        let earlier = std::mem::replace(&mut job.snapshot, self.snapshot_of(table).await?);
+        let spared = rows_of_shown_streams(&job, &earlier).await?;
+        Ok(Change { spared, ..Change::new(job) })
     }
+}
+
+/// The fragments of streams whose rows were hidden at first, and are visible for good now.
+fn shown_streams(snapshot: &Snapshot) -> impl Iterator<Item = &Fragment> {
+    snapshot.fragments.iter().filter(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none())
+}
+
+/// In the files that `earlier` lacks, the rows of those streams that are not wholly converted.
+async fn rows_of_shown_streams(job: &Job, earlier: &Snapshot) -> Result<BTreeMap<FileId, RoaringBitmap>> {
+    let (mut streams, mut found) = (HashSet::new(), BTreeMap::<_, RoaringBitmap>::new());
+    for fragment in shown_streams(&job.snapshot) {
+        let log = LogId { table: job.layout.table, streamlet: fragment.streamlet };
+        let entries = job.optimizer.storage.log.entries(log, fragment.entries.clone(), &Meter::default()).await?;
+        streams.extend(entries.iter().flat_map(|entry| &entry.header.runs).map(|run| run.stream.0));
+    }
+    for file in job.snapshot.files.iter().filter(|file| !streams.is_empty() && !holds(earlier, file)) {
+        let reader = job.open(file)?;
+        for (row_group, rows) in live_rows(file, &reader) {
+            let columns = reader.read_all(&job.layout.identity(), row_group, &rows).await?;
+            let own = identities(&columns).zip(rows.rows()).filter(|((stream, _), _)| streams.contains(stream));
+            found.entry(file.id).or_default().extend(own.map(|(_, row)| (reader.first_row(row_group) + row) as u32));
+        }
+    }
+    Ok(found)
+}
+
+fn holds(snapshot: &Snapshot, file: &File) -> bool {
+    snapshot.files.binary_search_by_key(&file.id, |known| known.id).is_ok()
 }
 
 impl Change {
     pub(crate) fn new(job: Job) -> Self {
-        Self { job, output: Output::default(), edits: BTreeMap::new() }
+        Self { job, output: Output::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
     }
 
     pub(crate) fn job(&self) -> &Job {
         &self.job
     }
 
-    /// Whether the file was there when the change began.
-    pub fn covers(&self, file: &File) -> bool {
-        self.job.snapshot.files.binary_search_by_key(&file.id, |known| known.id).is_ok()
+    /// Whether the file's row at this position was there when the change began.
+    pub fn covers(&self, file: &File, row: u32) -> bool {
+        holds(&self.job.snapshot, file) && self.spared.get(&file.id).is_none_or(|spared| !spared.contains(row))
     }
 
     /// `file` is as a snapshot has it that was taken after the change began, and `rows` are positions in it.

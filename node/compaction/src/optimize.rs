@@ -1,9 +1,10 @@
 //! Doing all of a table's work now, beside whatever the background does.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, Snapshot, Table};
+use eddyline_catalog::{File, Fragment, Snapshot, Table};
 
 use crate::Optimizer;
 use crate::plan::{self, Effort};
@@ -40,16 +41,24 @@ impl Optimizer {
 
     /// Returns once the visible rows that are in closed fragments now are in files.
     pub(crate) async fn convert_all(&self, table: &Table) -> Result<()> {
-        // Streamlets that come later have higher ids.
-        let horizon = self.catalog.identity().await?.last_id;
+        let (first, key) =
+            (self.snapshot_of(table).await?, |fragment: &Fragment| (fragment.streamlet, fragment.entries.start));
+        let flushed_rows = |stream| first.holders.get(&stream).map_or(0, |stream| stream.position.flushed_rows);
+        let visible_rows = |fragment: &Fragment| {
+            let visible = fragment.visible_part(fragment.held_by.map_or(0, flushed_rows));
+            visible.map_or(0..0, |visible| visible.offsets.unwrap_or(0..visible.rows))
+        };
+        // Rows that are closed or shown later are not waited for, or this would not end while they keep coming.
+        let due: HashMap<_, _> =
+            first.fragments.iter().map(|fragment| (key(fragment), visible_rows(fragment).end)).collect();
+        let is_due = |fragment: &Fragment| {
+            due.get(&key(fragment))
+                .is_some_and(|end| fragment.offsets.as_ref().map_or(0, |offsets| offsets.start) < *end)
+        };
         loop {
-            let snapshot = self.snapshot_of(table).await?;
-            let flushed_rows = |stream| snapshot.holders.get(&stream).map_or(0, |stream| stream.position.flushed_rows);
-            let mut old = snapshot.fragments.iter().filter(|fragment| fragment.streamlet.0 <= horizon);
-            let has_visible =
-                old.any(|fragment| fragment.visible_part(fragment.held_by.map_or(0, flushed_rows)).is_some());
+            let has_visible = self.snapshot_of(table).await?.fragments.iter().any(is_due);
             let mut free = self.catalog.backlog(table.id, true).await?.fragments;
-            free.retain(|fragment| fragment.streamlet.0 <= horizon);
+            free.retain(|fragment| due.contains_key(&key(fragment)));
             match plan::convert(&free) {
                 Some(fragments) => self.convert(table, fragments).await?,
                 None if has_visible => self.wait_for_others().await?,

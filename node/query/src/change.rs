@@ -28,9 +28,8 @@ pub async fn apply(statement: &ChangeStatement, mut change: Change, mut executio
     while let Some(batch) = execution.next_batch().await? {
         // The other rows arrived after the statement began, and count as coming after it.
         let ids = |batch: &RecordBatch| batch.column(id_column).as_primitive::<UInt64Type>().values().clone();
-        let in_files = BooleanArray::from_iter(
-            ids(&batch).iter().map(|id| files.get(RowId(*id).source()).is_some_and(|file| change.covers(file))),
-        );
+        let is_covered = |id: RowId| files.get(id.source()).is_some_and(|file| change.covers(file, id.row() as u32));
+        let in_files = BooleanArray::from_iter(ids(&batch).iter().map(|id| is_covered(RowId(*id))));
         let batch = filter_record_batch(&batch, &in_files).map_err(Error::internal)?;
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
         ids(&batch)

@@ -12,7 +12,7 @@ use eddyline_catalog::Catalog;
 use eddyline_compaction::Optimizer;
 use eddyline_ingest::{Budget, Membership, Options, Peers, StreamServer};
 use eddyline_query::{Cluster, Engine};
-use eddyline_storage::{Keyring, Storage, Store, marker};
+use eddyline_storage::{Keyring, Storage, Store, create_directories, marker};
 use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -229,7 +229,7 @@ fn advertised_url(flags: &Flags, local_url: &str) -> Result<String> {
 
 fn lock_directory(directory: &Path) -> Result<File> {
     let context = || format!("cannot use the data directory {}", directory.display());
-    fs::create_dir_all(directory).with_context(context)?;
+    std::path::absolute(directory).and_then(|path| create_directories(&path)).with_context(context)?;
     let lock = File::create(directory.join("lock")).with_context(context)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => Err(anyhow!("another eddyline process has locked it")).with_context(context),

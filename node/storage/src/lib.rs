@@ -25,7 +25,7 @@ pub use keys::Keyring;
 pub use layout::{Column, Layout, PrimaryKey, Projection, encode_fill};
 pub use meter::Meter;
 pub use paths::parquet as parquet_path;
-pub use store::Store;
+pub use store::{Store, create_directories};
 pub use types::{arrow_field, arrow_type, batch_bytes, is_json};
 
 /// What a row takes in memory beside its values while it is converted: its identity, and its place in the order.

@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 pub(crate) use bucket::Bucket;
 use bytes::Bytes;
+pub use directory::create_directories;
 pub(crate) use directory::{Directory, sync_parent};
 use eddyline_api::{Error, Result};
 use object_store::ObjectStore;

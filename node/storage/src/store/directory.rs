@@ -23,7 +23,8 @@ pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-fn create_directories(path: &Path) -> io::Result<()> {
+/// Like `fs::create_dir_all`, and durable.
+pub fn create_directories(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
         path.parent().map_or(Ok(()), create_directories)?;
         fs::create_dir_all(path)?;
