@@ -33,14 +33,15 @@ def test_delete_ends_while_commits_keep_coming(cluster: Cluster) -> None:
     assert_holds(client, committed)
 
 
-def test_stream_that_is_committed_half_converted_is_deleted_whole_or_not_at_all(cluster: Cluster) -> None:
+def test_commit_that_is_half_converted_is_deleted_whole_or_not_at_all(cluster: Cluster) -> None:
     cluster.flags |= STILL | PATIENT
     server = cluster.add_server(no_fault)
     client = Client(server.url)
     client.put_table("t", SPEC)
-    for stream, key in (("first", 1), ("second", 2)):
+    for stream, key in (("first", 1), ("second", 2), ("converted", 3)):
         client.put_stream("t", stream, "pending")
         client.append("t", stream, numbered([key]))
+    client.finalize("t", "converted")
     client.optimize("t")
     client.append("t", None, numbered([0]))
     waiting = [("second", 12), ("first", 11)]
@@ -50,9 +51,9 @@ def test_stream_that_is_committed_half_converted_is_deleted_whole_or_not_at_all(
             stream, key = waiting.pop()
             client.append("t", stream, numbered([key]))
             client.finalize("t", stream)
-            client.commit("t", [stream])
+            client.commit("t", [stream] if waiting else [stream, "converted"])
         return forward(request)
 
     cluster.proxies[server].fault = commit_during_conversion
     assert client.change("DELETE FROM t") == 3
-    assert_holds(client, [2, 12])
+    assert_holds(client, [2, 3, 12])

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, FileId, Fragment, Outcome, Snapshot, Table};
+use eddyline_catalog::{File, FileId, Outcome, Snapshot, Table};
 use eddyline_storage::versions::with_tombstones;
 use eddyline_storage::wos::LogId;
 use eddyline_storage::{Layout, Meter, PrimaryKey};
@@ -44,37 +44,45 @@ impl Optimizer {
         };
         convert().await?;
         let mut job = self.take_turn(table).await?;
-        if shown_streams(&job.snapshot).next().is_none() {
+        let committed = streams_shown_meanwhile(&job).await?;
+        if committed.is_empty() {
             return Ok(Change::new(job));
         }
-        // A pending stream that was committed meanwhile must not be changed in part. Those that are committed now get
-        // converted. Waiting for later ones too might never end, so they are spared.
+        // A commit must not be changed in part. Those that have happened get converted. Waiting for later ones too
+        // might never end, so whatever else reaches files meanwhile is spared.
         convert().await?;
         let earlier = std::mem::replace(&mut job.snapshot, self.snapshot_of(table).await?);
-        let spared = rows_of_shown_streams(&job, &earlier).await?;
+        let spared = new_rows_of_others(&job, &earlier, &committed).await?;
         Ok(Change { spared, ..Change::new(job) })
     }
 }
 
-/// The fragments of streams whose rows were hidden at first, and are visible for good now.
-fn shown_streams(snapshot: &Snapshot) -> impl Iterator<Item = &Fragment> {
-    snapshot.fragments.iter().filter(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none())
-}
-
-/// In the files that `earlier` lacks, the rows of those streams that are not wholly converted.
-async fn rows_of_shown_streams(job: &Job, earlier: &Snapshot) -> Result<BTreeMap<FileId, RoaringBitmap>> {
-    let (mut streams, mut found) = (HashSet::new(), BTreeMap::<_, RoaringBitmap>::new());
-    for fragment in shown_streams(&job.snapshot) {
+/// The streams with fragments whose rows were hidden at first, and are visible for good now.
+async fn streams_shown_meanwhile(job: &Job) -> Result<HashSet<u64>> {
+    let mut streams = HashSet::new();
+    for fragment in
+        job.snapshot.fragments.iter().filter(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none())
+    {
         let log = LogId { table: job.layout.table, streamlet: fragment.streamlet };
         let entries = job.optimizer.storage.log.entries(log, fragment.entries.clone(), &Meter::default()).await?;
         streams.extend(entries.iter().flat_map(|entry| &entry.header.runs).map(|run| run.stream.0));
     }
-    for file in job.snapshot.files.iter().filter(|file| !streams.is_empty() && !holds(earlier, file)) {
+    Ok(streams)
+}
+
+/// In the files that `earlier` lacks, the rows that are not from `streams`.
+async fn new_rows_of_others(
+    job: &Job,
+    earlier: &Snapshot,
+    streams: &HashSet<u64>,
+) -> Result<BTreeMap<FileId, RoaringBitmap>> {
+    let mut found = BTreeMap::<_, RoaringBitmap>::new();
+    for file in job.snapshot.files.iter().filter(|file| !holds(earlier, file)) {
         let reader = job.open(file)?;
         for (row_group, rows) in live_rows(file, &reader) {
             let columns = reader.read_all(&job.layout.identity(), row_group, &rows).await?;
-            let own = identities(&columns).zip(rows.rows()).filter(|((stream, _), _)| streams.contains(stream));
-            found.entry(file.id).or_default().extend(own.map(|(_, row)| (reader.first_row(row_group) + row) as u32));
+            let others = identities(&columns).zip(rows.rows()).filter(|((stream, _), _)| !streams.contains(stream));
+            found.entry(file.id).or_default().extend(others.map(|(_, row)| (reader.first_row(row_group) + row) as u32));
         }
     }
     Ok(found)

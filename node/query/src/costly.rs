@@ -8,7 +8,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::compute::kernels::length::length;
 use arrow::compute::{cast, concat};
-use arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit};
+use arrow::datatypes::{
+    DataType, FieldRef, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+};
 use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
@@ -20,13 +22,15 @@ use crate::failure::external;
 /// For one call, which takes a batch of rows.
 const MAX_BYTES: f64 = (256 << 20) as f64;
 const MAX_STEPS: f64 = 1e10;
+/// What an element of a list takes beside its value while the list is made.
+const ELEMENT_BYTES: f64 = 8.0;
 const DAY_NANOS: f64 = 86_400e9;
 
 /// An argument, with one figure for each row or one for all.
 struct Measured {
     /// The length of a text, or the mean size of other values.
     bytes: Float64Array,
-    /// Numbers, and times in nanoseconds.
+    /// Integers, the lengths of lists, and times in nanoseconds.
     numbers: Option<Float64Array>,
 }
 
@@ -34,17 +38,21 @@ struct Measured {
 struct Row<'a>(&'a [Measured], usize);
 
 impl Row<'_> {
-    fn figure(&self, figures: Option<&Float64Array>) -> f64 {
-        let row = |figures: &Float64Array| self.1.min(figures.len() - 1);
-        figures.filter(|figures| figures.is_valid(row(figures))).map_or(0.0, |figures| figures.value(row(figures)))
+    fn figure(&self, figures: Option<&Float64Array>) -> Option<f64> {
+        let (figures, row) = (figures?, self.1.min(figures?.len() - 1));
+        figures.is_valid(row).then(|| figures.value(row))
+    }
+
+    fn has_null(&self) -> bool {
+        self.0.iter().any(|argument| self.figure(argument.numbers.as_ref()).is_none())
     }
 
     fn bytes(&self, argument: usize) -> f64 {
-        self.figure(self.0.get(argument).map(|argument| &argument.bytes))
+        self.figure(self.0.get(argument).map(|argument| &argument.bytes)).unwrap_or(0.0)
     }
 
     fn number(&self, argument: usize) -> f64 {
-        self.figure(self.0.get(argument).and_then(|argument| argument.numbers.as_ref()))
+        self.figure(self.0.get(argument).and_then(|argument| argument.numbers.as_ref())).unwrap_or(0.0)
     }
 }
 
@@ -57,23 +65,34 @@ enum Cost {
 
 fn cost_of(function: &str) -> Option<Cost> {
     Some(match function {
-        "repeat" | "array_repeat" => Cost::Bytes(|row| row.bytes(0) * row.number(1)),
+        "repeat" => Cost::Bytes(|row| row.bytes(0) * row.number(1)),
         "lpad" | "rpad" => Cost::Bytes(|row| row.number(1) * row.bytes(2).clamp(1.0, 4.0)),
-        "array_resize" => Cost::Bytes(|row| row.number(1) * row.bytes(2).max(8.0)),
+        "array_repeat" => Cost::Bytes(|row| (row.bytes(0) + ELEMENT_BYTES) * row.number(1)),
+        "array_resize" => Cost::Bytes(|row| row.number(1) * (row.bytes(2) + ELEMENT_BYTES)),
+        "array_to_string" => Cost::Bytes(|row| row.number(0) * (row.bytes(1) + row.bytes(2))),
+        "array_replace_all" | "array_replace_n" => Cost::Bytes(|row| row.number(0) * row.bytes(2)),
         "replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
-        // Without flags, only the first match is replaced.
-        "regexp_replace" => Cost::Bytes(|row| (row.bytes(0) * row.bytes(3).min(1.0) + 1.0) * row.bytes(2)),
+        // There may be a match at every byte, or many references to one long match.
+        "regexp_replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) * row.bytes(2)),
         "range" | "generate_series" => Cost::Bytes(|row| match row.0.len() {
+            _ if row.has_null() => 0.0,
             1 => 8.0 * row.number(0),
             2 => 8.0 * (row.number(1) - row.number(0)),
-            _ => {
-                8.0 * (row.number(1) - row.number(0))
-                    / Some(row.number(2)).filter(|step| *step != 0.0).unwrap_or(f64::MAX)
-            }
+            _ if row.number(2) == 0.0 => 0.0,
+            _ if row.number(2).is_nan() => f64::INFINITY,
+            _ => 8.0 * (row.number(1) - row.number(0)) / row.number(2),
         }),
         "levenshtein" => Cost::Steps(|row| row.bytes(0) * row.bytes(1)),
         _ => return None,
     })
+}
+
+/// NaN if the parts differ in sign, since a step that cancels out never reaches the end of a series.
+fn shortest_nanos(period: IntervalMonthDayNano) -> f64 {
+    let parts =
+        [f64::from(period.months) * 28.0 * DAY_NANOS, f64::from(period.days) * DAY_NANOS, period.nanoseconds as f64];
+    let is_mixed = parts.iter().any(|part| *part > 0.0) && parts.iter().any(|part| *part < 0.0);
+    if is_mixed { f64::NAN } else { parts.iter().sum() }
 }
 
 fn measure(argument: &ColumnarValue) -> Result<Measured> {
@@ -83,14 +102,17 @@ fn measure(argument: &ColumnarValue) -> Result<Measured> {
     };
     let floats =
         |values: &ArrayRef| Result::<_>::Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
+    let nanos = |unit: f64| Result::<_>::Ok(floats(&cast(&values, &DataType::Int64)?)?.unary(|count| count * unit));
     let numbers = match values.data_type() {
         DataType::Interval(IntervalUnit::MonthDayNano) => {
-            Some(values.as_primitive::<IntervalMonthDayNanoType>().unary(|period| {
-                (f64::from(period.months) * 28.0 + f64::from(period.days)) * DAY_NANOS + period.nanoseconds as f64
-            }))
+            Some(values.as_primitive::<IntervalMonthDayNanoType>().unary(shortest_nanos))
         }
-        DataType::Date32 => Some(floats(&cast(&values, &DataType::Int32)?)?.unary(|days| days * DAY_NANOS)),
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(floats(&cast(&values, &DataType::Int64)?)?),
+        DataType::Date32 => Some(nanos(DAY_NANOS)?),
+        DataType::Timestamp(TimeUnit::Second, _) => Some(nanos(1e9)?),
+        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Some(nanos(1e6)?),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(nanos(1e3)?),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(nanos(1.0)?),
+        DataType::List(_) | DataType::LargeList(_) => Some(floats(&length(&values)?)?),
         kind => kind.is_integer().then(|| floats(&values)).transpose()?,
     };
     let bytes = match values.data_type().is_string() {
@@ -138,7 +160,7 @@ impl Checked {
             };
             return self.function.invoke_with_args(part)?.into_array(rows.len());
         }
-        if rows.len() == 1 || !self.name().ends_with("replace") {
+        if rows.len() == 1 || !self.name().contains("replace") {
             return self.refusal();
         }
         let middle = rows.start + rows.len() / 2;

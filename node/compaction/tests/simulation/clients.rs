@@ -102,6 +102,9 @@ impl Client {
             move |node: Arc<Node>| async move { node.streams.append(TABLE, &body(batch, 0..rows, last_line)).await };
         match self.0.call(append).await {
             Err(error) if is_passing(error.code) || (is_bad && error.code == ErrorCode::InvalidRows) => Ok(()),
+            answer if is_bad => {
+                answer.map(|_| self.0.checker.fail(format!("batch {batch} was taken with its bad row")))
+            }
             answer => answer.map(|_| self.0.checker.set_fate(batch, Fate::Acknowledged)),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::UInt64Type;
-use eddyline_api::{ErrorCode, Result};
+use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_catalog::Catalog;
 use eddyline_compaction::{Lane, Optimizer};
 use eddyline_ingest::{Membership, Options, Peers, StreamServer};
@@ -69,11 +69,13 @@ impl Node {
     pub fn start_upkeep(self: &Arc<Self>, checker: &Arc<Checker>) {
         let lanes = [Lane::Convert, Lane::Merge].into_iter().filter(|_| self.role == Role::Worker);
         for chore in [Chore::Beat, Chore::Sweep, Chore::Collect].into_iter().chain(lanes.map(Chore::Compact)) {
-            tokio::spawn(self.clone().repeat(chore, checker.clone()));
+            let (repeating, checker) = (tokio::spawn(self.clone().repeat(chore)), checker.clone());
+            tokio::spawn(async move { checker.fail(repeating.await.unwrap_or_else(Into::into).message) });
         }
     }
 
-    async fn repeat(self: Arc<Self>, chore: Chore, checker: Arc<Checker>) {
+    /// Ends only with a fault of the node's own.
+    async fn repeat(self: Arc<Self>, chore: Chore) -> Error {
         loop {
             self.line.running().await;
             let has_more = match chore {
@@ -85,7 +87,7 @@ impl Node {
             };
             match has_more {
                 Ok(true) => {}
-                Err(error) if error.code == ErrorCode::Internal => return checker.fail(error.message),
+                Err(error) if error.code == ErrorCode::Internal => return error,
                 _ => tokio::time::sleep(UPKEEP_PAUSE).await,
             }
         }

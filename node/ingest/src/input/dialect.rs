@@ -41,9 +41,9 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
         ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
     };
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
-    let ((names, ..), mut dialect, lines) = (others.iter().copied().map(candidate))
+    let (_, mut dialect, lines) = (others.iter().copied().map(candidate))
         .fold(candidate(first), |best, other| if other.0 > best.0 { other } else { best });
-    if names == 0 && !options.no_header {
+    if spec.is_none() && !options.no_header {
         dialect.title_lines += usize::from(starts_with_wide_title(&lines[dialect.title_lines..])?);
     }
     Ok(dialect)
@@ -91,7 +91,9 @@ fn header_line(lines: &[Line]) -> usize {
     let is_header = |position: &usize| {
         let (titles, header, rows) = (&lines[..*position], &lines[*position], &lines[position + 1..]);
         let is_above = |title: &Line| {
-            title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names)
+            let is_less =
+                title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names);
+            is_less || (title.names == 0 && header.names == header.filled && header.names > 1)
         };
         let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
         // Without names to go by, a header must look unlike the rows, and so must not be one.

@@ -182,7 +182,12 @@ async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
         "array_resize([value], 100000000)",
         "replace(repeat('a', 100000), 'a', repeat('b', 100000))",
         "regexp_replace(repeat('a', 100000), '', repeat('b', 100000), 'g')",
+        "regexp_replace(repeat('a', 100000), '(.*)', repeat('\\1', 10000))",
+        "array_repeat('', 2000000000)",
+        "array_to_string(range(100000), repeat('a', 100000))",
+        "array_replace_all(array_repeat('a', 100000), 'a', repeat('b', 100000))",
         "range(1000000000)",
+        "range(TIMESTAMP '2000-01-01', TIMESTAMP '2000-01-02', INTERVAL '1 day -24 hours')",
         "generate_series(TIMESTAMP '2000-01-01', TIMESTAMP '2020-01-01', INTERVAL '1 second')",
         "levenshtein(repeat('a', 10000 + value), repeat('b', 10000))",
     ] {
@@ -195,6 +200,8 @@ async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
     assert_eq!(server.rows(&sql).await, json!([[2_001, 1_000]]));
     let sql = "SELECT range(3, 0, -1), rpad('é', 2, 'ü'), array_repeat(NULL, 1), repeat('a', -1), repeat(NULL, 2)";
     assert_eq!(server.rows(sql).await, json!([[[3, 2, 1], "éü", [null], "", null]]));
+    let sql = "SELECT range(nullif(value, 1700000000), 1700000002) FROM range(1700000000, 1700000002)";
+    assert_eq!(server.column(sql).await, json!([null, [1_700_000_001]]));
 }
 
 #[tokio::test]
