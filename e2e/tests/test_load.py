@@ -1,6 +1,7 @@
 """`eddyline load` puts in all of its files or none, and only once."""
 
 import gzip
+import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -74,6 +75,22 @@ def test_bad_row_in_the_last_file_leaves_nothing_visible(client: Client, eddylin
     assert_each_row_once(client, ROWS + 1)
 
 
+@pytest.mark.parametrize("given", [[], ["--id", "load-7"]])
+def test_a_load_that_is_not_atomic_goes_on_as_its_error_says(
+    client: Client, eddyline: Commands, files: list[Path], given: list[str]
+) -> None:
+    with files[-1].open("a") as last:
+        last.write("eleven,x\n")
+    failure = eddyline.fail("load", "--url", client.url, "--no-atomic", *given, "t", *files)
+    assert 0 < client.count("t") < ROWS
+    advice = re.search(r"give --id ([\w-]+)", failure.text)
+    assert advice, failure.text
+
+    files[-1].write_text(files[-1].read_text().replace("eleven", str(ROWS)))
+    eddyline.succeed("load", "--url", client.url, "--no-atomic", "--id", advice[1], "t", *files)
+    assert_each_row_once(client, ROWS + 1)
+
+
 def test_files_become_visible_together(client: Client, eddyline: Commands, files: list[Path]) -> None:
     counts = {client.count("t")}
     with eddyline.in_background("load", "--url", client.url, "t", *files) as load:
@@ -137,3 +154,15 @@ def test_load_from_standard_input_is_known_by_its_id(client: Client, eddyline: C
     assert "already" in load("monday", range(10))
     assert "already" not in load("tuesday", range(10, 20))
     assert_each_row_once(client, 20)
+
+
+def test_flags_shape_a_created_table_and_how_its_files_are_read(
+    client: Client, eddyline: Commands, tmp_path: Path
+) -> None:
+    path = tmp_path / "accounts.txt"
+    path.write_text("1:2:new\n1:1:old\n2:1:-\n")
+    reading = ["--header", "false", "--delimiter", ":", "--null", "-"]
+    shape = ["--primary-key", "column1", "--version-column", "column2", "--cluster-by", "column2,column1"]
+    eddyline.succeed("load", "--url", client.url, "--create", *reading, *shape, "accounts", path)
+    assert client.query("SELECT * FROM accounts ORDER BY 1") == [(1, 2, "new"), (2, 1, None)]
+    assert client.table("accounts")["spec"]["clusterBy"] == ["column2", "column1"]

@@ -172,7 +172,7 @@ impl Load<'_> {
             self.client.delete_stream(self.table, &self.name).await?;
             return Err(error.context("nothing was loaded"));
         }
-        let id = self.name.trim_start_matches("load-");
+        let id = self.name.strip_prefix("load-").unwrap_or(&self.name);
         Err(error.context(format!("{} loaded; to go on after them, fix the input and give --id {id}", row_count(sent))))
     }
 }
