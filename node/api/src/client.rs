@@ -142,9 +142,7 @@ impl Client {
 
     /// Deletes the table and its rows. Not retried, since a repeat could hit a new table of the same name.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
-        send(self.request(&self.url, Method::DELETE, &table_path(table)?).timeout(self.options.attempt_timeout))
-            .await
-            .map(drop)
+        self.delete_once(&table_path(table)?).await
     }
 
     /// Appends to the default stream, at least once: a retry may store the rows twice.
@@ -172,7 +170,7 @@ impl Client {
 
     /// Deletes the stream and those of its rows that are not visible. Not retried, like `drop_table`.
     pub async fn delete_stream(&self, table: &str, stream: &str) -> Result<()> {
-        send(self.request(&self.url, Method::DELETE, &stream_path(table, stream)?)).await.map(drop)
+        self.delete_once(&stream_path(table, stream)?).await
     }
 
     /// A writer that continues the stream at its end. A stream must have one writer at a time.
@@ -198,14 +196,12 @@ impl Client {
 
     /// Returns once every visible row is in a Parquet file.
     pub async fn optimize(&self, table: &str) -> Result<TableInfo> {
-        let path = format!("{}/optimize", table_path(table)?);
-        self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
+        self.call_without_timeout(&format!("{}/optimize", table_path(table)?)).await
     }
 
     /// Reads the whole table, and reports damaged objects and doubled or missing rows.
     pub async fn verify(&self, table: &str) -> Result<VerifyReply> {
-        let path = format!("{}/verify", table_path(table)?);
-        self.retry(|| async { parse(send(self.request(&self.url, Method::POST, &path)).await?).await }).await
+        self.call_without_timeout(&format!("{}/verify", table_path(table)?)).await
     }
 
     /// The settings in force on the server that answers, with those of `table` if one is given.
@@ -264,6 +260,14 @@ impl Client {
         .await
     }
 
+    async fn call_without_timeout<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.retry(|| async { parse(send(self.request(&self.url, Method::POST, path)).await?).await }).await
+    }
+
+    async fn delete_once(&self, path: &str) -> Result<()> {
+        send(self.request(&self.url, Method::DELETE, path).timeout(self.options.attempt_timeout)).await.map(drop)
+    }
+
     async fn retry<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
         let started = Instant::now();
         let mut pause = FIRST_PAUSE;
@@ -298,4 +302,20 @@ fn read_path(table: &str, read: &str) -> Result<String> {
         return Err(Error::invalid_request(format!("{read:?} is not the id of a read")));
     }
     Ok(format!("{}/reads/{read}", table_path(table)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_deletion_gives_up_on_a_server_that_never_answers() {
+        let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let options = ClientOptions { attempt_timeout: Duration::from_millis(50), ..ClientOptions::default() };
+        let client = Client::new(&format!("http://{}", silent.local_addr().unwrap()), options).unwrap();
+        let deletions = async { [client.drop_table("t").await, client.delete_stream("t", "s").await] };
+        for outcome in tokio::time::timeout(Duration::from_secs(60), deletions).await.unwrap() {
+            assert_eq!(outcome.unwrap_err().code, ErrorCode::Unavailable);
+        }
+    }
 }
