@@ -1,3 +1,5 @@
+//! The metrics of reconciling, replicas and the lease.
+
 use std::sync::LazyLock;
 
 use prometheus::{

@@ -113,10 +113,11 @@ impl Optimizer {
     async fn rows_below_cutoff(&self, rule: &Rule<'_>, layout: &Arc<Layout>, file: &File) -> Result<RoaringBitmap> {
         let (reader, mut below) = (self.storage.files.open_once(layout, file)?, RoaringBitmap::new());
         let zone = Zones::new(rule.column, [reader.zone(rule.column)].into_iter())?;
-        if let (some, all) = rule.judge(&zone, [file.rows as usize].into_iter())?[0]
-            && (all || !some)
-        {
-            below.insert_range(0..if all { file.rows as u32 } else { 0 });
+        let (some, all) = rule.judge(&zone, [file.rows as usize].into_iter())?[0];
+        if all {
+            below.insert_range(0..file.rows as u32);
+        }
+        if all || !some {
             return Ok(below);
         }
         for (row_group, rows) in reader.row_groups().iter().copied().enumerate() {

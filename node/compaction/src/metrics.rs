@@ -1,3 +1,5 @@
+//! The metrics of jobs and garbage.
+
 use std::sync::LazyLock;
 
 use prometheus::{

@@ -35,7 +35,10 @@ async fn settle(job: &Job) -> Result<Outcome> {
         versions.check_settled(source, file, &job.open(file)?).await?;
     }
     let mut replaced = versions.finish();
-    new.into_iter().for_each(|source| _ = replaced.entry(source).or_default());
+    // A new file is settled also if it loses no row.
+    for source in new {
+        replaced.entry(source).or_default();
+    }
     for (source, rows) in replaced {
         outcome.removed_rows += rows.len();
         outcome.changed.push((files[source].clone(), File { settled: true, ..files[source].without(&rows) }));

@@ -17,7 +17,7 @@ use crate::input::{self, Decoder, ReadOptions, Rejected, Source};
 use crate::metrics::METRICS;
 use crate::routing::{MAX_ATTEMPTS, Route, Routed, keeps_changing};
 use crate::tables::rejected_table_name;
-use crate::writer::{Change, Outcome, Writer, check_repeat};
+use crate::writer::{Change, Outcome, Writer, check_repeat, total_rows};
 use crate::{Reservation, StreamServer};
 
 /// How long a pipelined append waits for those that were sent before it.
@@ -54,12 +54,6 @@ pub struct AppendOptions {
 struct Decoded {
     batches: Vec<RecordBatch>,
     rejected: Vec<Rejected>,
-}
-
-impl Decoded {
-    fn rows(&self) -> u64 {
-        self.batches.iter().map(|batch| batch.num_rows() as u64).sum()
-    }
 }
 
 /// Whether the error may come from a cached table being out of date.
@@ -185,7 +179,7 @@ impl StreamServer {
     ) -> Result<Option<RowsReply>> {
         let divert = table.definition.spec.input.bad_rows == BadRows::Divert;
         let decoded = self.decode(table.clone(), body, divert).await?;
-        let (rows, rejected) = (decoded.rows(), decoded.rejected.len() as u64);
+        let (rows, rejected) = (total_rows(&decoded.batches), decoded.rejected.len() as u64);
         // Without a write to the table itself, nothing would show that the spec is out of date.
         if rows == 0 && !is_fresh {
             return Ok(None);
@@ -272,6 +266,7 @@ impl StreamServer {
     }
 }
 
+/// Submits the change, and again while it is `pipelined` and has overtaken the appends before it.
 async fn submit(writer: &Writer, stream: Arc<Stream>, change: Change, pipelined: bool) -> Result<Option<Outcome>> {
     let deadline = Instant::now() + PIPELINE_WAIT;
     loop {
@@ -282,9 +277,6 @@ async fn submit(writer: &Writer, stream: Arc<Stream>, change: Change, pipelined:
             || Instant::now() > deadline
             || tokio::time::timeout_at(deadline, entries.changed()).await.is_err()
         {
-            if matches!((&change, &outcome), (Change::Finalize, Ok(Some(_)))) && writer.streamlet.stream.is_some() {
-                writer.seal().await;
-            }
             return outcome;
         }
     }

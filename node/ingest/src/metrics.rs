@@ -1,3 +1,5 @@
+//! The metrics of appends and logs.
+
 use std::sync::LazyLock;
 
 use prometheus::{

@@ -49,11 +49,11 @@ pub struct Writers {
 }
 
 impl Writers {
-    /// Seals the writers that `matches` picks, and returns how many there were.
-    pub async fn seal_all(&self, matches: impl Fn(&Streamlet) -> bool) -> usize {
+    /// Seals the writers that `matches` picks.
+    pub async fn seal_all(&self, matches: impl Fn(&Streamlet) -> bool) {
         let writers: Vec<_> =
             self.running.lock().values().filter(|writer| matches(&writer.streamlet)).cloned().collect();
-        futures::future::join_all(writers.iter().map(|writer| writer.seal())).await.len()
+        futures::future::join_all(writers.iter().map(|writer| writer.seal())).await;
     }
 
     fn writes(&self, table: TableId) -> bool {
@@ -133,8 +133,9 @@ impl StreamServer {
 
     pub(crate) async fn route(&self, table: &Table, name: &str) -> Result<Route> {
         let key = (table.id, name.to_owned());
-        let known = self.writers.routes.lock().get(&key).cloned();
-        let route = match known.filter(Route::is_usable) {
+        let known = self.writers.routes.lock().get(&key).cloned().filter(Route::is_usable);
+        let is_new = known.is_none();
+        let route = match known {
             Some(route) => route,
             None => self.find_route(table, name).await?,
         };
@@ -145,7 +146,9 @@ impl StreamServer {
             if writer.streamlet.spec_version != table.spec_version {
                 return Ok(Route::Stale);
             }
-            self.writers.routes.lock().insert(key, route.clone());
+            if is_new {
+                self.writers.routes.lock().insert(key, route.clone());
+            }
         }
         Ok(route)
     }

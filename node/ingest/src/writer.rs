@@ -10,7 +10,7 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, Position, Stream, StreamId, Streamlet};
 use eddyline_storage::wos::{Appended, Draft, LogWriter};
 use parking_lot::Mutex;
-pub use rules::{Change, Outcome, check_repeat};
+pub use rules::{Change, Outcome, check_repeat, total_rows};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -104,6 +104,10 @@ impl Writer {
         if !is_current {
             self.seal().await;
             return Ok(None);
+        }
+        // A streamlet that is one stream's own gets no more rows.
+        if is_finalize && outcome.is_ok() && self.streamlet.stream.is_some() {
+            self.seal().await;
         }
         outcome.map(Some)
     }
@@ -216,13 +220,17 @@ impl Task {
         let is_written = !(draft.positions.is_empty() && draft.runs.is_empty());
         match if is_written { self.write(draft, bytes).await } else { Ok(true) } {
             Ok(true) => {
-                replies.into_iter().for_each(|(reply, outcome)| drop(reply.send(Reply::Decided(is_written, outcome))));
+                for (reply, outcome) in replies {
+                    _ = reply.send(Reply::Decided(is_written, outcome));
+                }
                 true
             }
             Ok(false) => false,
             Err(error) => {
                 tracing::warn!(streamlet = default_stream.0, %error, "a log write has an unknown outcome");
-                replies.into_iter().for_each(|(reply, _)| drop(reply.send(Reply::Uncertain(error.clone()))));
+                for (reply, _) in replies {
+                    _ = reply.send(Reply::Uncertain(error.clone()));
+                }
                 false
             }
         }

@@ -32,10 +32,9 @@ pub async fn apply(statement: &ChangeStatement, mut change: Change, mut executio
         let in_files = BooleanArray::from_iter(ids(&batch).iter().map(|id| is_covered(RowId(*id))));
         let batch = filter_record_batch(&batch, &in_files).map_err(Error::internal)?;
         let mut by_file = BTreeMap::<_, Vec<_>>::new();
-        ids(&batch)
-            .iter()
-            .map(|id| RowId(*id))
-            .for_each(|id| by_file.entry(id.source()).or_default().push(id.row() as u32));
+        for id in ids(&batch).iter().copied().map(RowId) {
+            by_file.entry(id.source()).or_default().push(id.row() as u32);
+        }
         for (file, rows) in by_file {
             if assigned.is_empty() { change.delete(&files[file], rows) } else { change.replace(&files[file], rows)? }
         }

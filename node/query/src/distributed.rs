@@ -233,7 +233,9 @@ pub async fn collect_figures(parts: Vec<Arc<dyn ExecutionPlan>>, meter: &Meter) 
         let measured = rewrite_distributed_plan_with_metrics(part, DistributedMetricsFormat::Aggregated);
         if let Ok(Ok(measured)) = tokio::time::timeout(WAIT_FOR_FIGURES, measured).await {
             let add = |step: &Arc<dyn ExecutionPlan>| {
-                step.metrics().iter().for_each(|metrics| remote::add_figures(metrics, meter));
+                if let Some(metrics) = step.metrics() {
+                    remote::add_figures(&metrics, meter);
+                }
                 Ok(TreeNodeRecursion::Continue)
             };
             drop(measured.apply(add));

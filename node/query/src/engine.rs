@@ -106,7 +106,9 @@ impl Engine {
     pub(crate) async fn run(&self, mut query: Query<'_>) -> Result<Execution> {
         let (sql, mut spelling) = (query.sql, Spelling::default());
         let (mut execution, servers) = self.open(&mut query, &mut spelling).await?;
-        query.scope.system_tables.iter().for_each(|(_, rows)| drop(spelling.add_table(rows.schema_ref())));
+        for (_, rows) in &query.scope.system_tables {
+            spelling.add_table(rows.schema_ref());
+        }
         match (sql.mode, execution.tables.as_slice(), query.scope.system_tables.as_slice()) {
             (Mode::ShowTables, ..) => return Ok(execution),
             (Mode::Describe, [table], _) => {

@@ -75,7 +75,11 @@ impl Execution {
 impl Drop for Execution {
     fn drop(&mut self) {
         METRICS.read_bytes.inc_by(self.meter.bytes());
-        self.tables.iter().filter(|_| self.scans).for_each(|table| table.notes.count());
+        if self.scans {
+            for table in &self.tables {
+                table.notes.count();
+            }
+        }
     }
 }
 

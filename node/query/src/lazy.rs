@@ -42,7 +42,7 @@ impl Rule {
         let plan = match cut {
             Cut::TopN { skip, limit } => self.visit_top_n(plan, skip, limit, &mut handed_down)?,
             _ => {
-                let plan = match if let LogicalPlan::Filter(filter) = &plan { cut::first_ranks(filter) } else { None } {
+                let plan = match cut::first_ranks(&plan) {
                     Some(top_n) => top_n::hand_below_window(plan, &top_n, &mut handed_down)?,
                     None => plan,
                 };

@@ -1,3 +1,5 @@
+//! The metrics of queries and their scans.
+
 use std::sync::LazyLock;
 
 use prometheus::{IntCounter, IntCounterVec, register_int_counter, register_int_counter_vec};

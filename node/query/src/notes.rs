@@ -44,9 +44,8 @@ impl Notes {
     }
 
     pub fn count(&self) {
-        self.0
-            .lock()
-            .iter()
-            .for_each(|note| METRICS.scan_decisions.with_label_values(&[note.setting, note.reason]).inc());
+        for note in self.0.lock().iter() {
+            METRICS.scan_decisions.with_label_values(&[note.setting, note.reason]).inc();
+        }
     }
 }

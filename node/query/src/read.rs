@@ -6,7 +6,6 @@ use std::time::Instant;
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::ast::Ident;
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::Token;
@@ -28,9 +27,10 @@ const MAX_PARTS: u64 = 10_000;
 impl Engine {
     /// What `request` asks of the rows of `view`. The query is not checked until a part is started.
     pub fn define_read(request: &ReadRequest, view: &View, opened_at: u64) -> Result<Read> {
-        let (table, quoted) = (&view.snapshot.table, |name: &String| Ident::with_quote('"', name).to_string());
+        let table = &view.snapshot.table;
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
         let known = |name: &String| match table.definition.spec.position(name) {
-            Some(_) => Ok(format!("\"{}\"", name.replace('"', "\"\""))),
+            Some(_) => Ok(quoted(name)),
             None => Err(Error::invalid_request(format!("the table has no column {name:?}"))),
         };
         let columns = match request.columns.as_deref() {

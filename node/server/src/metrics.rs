@@ -1,3 +1,5 @@
+//! The metrics of requests, the backlog and reloaded files.
+
 use std::sync::LazyLock;
 
 use prometheus::{

@@ -71,8 +71,12 @@ where
 async fn reload(node: Arc<Node>) -> Result<bool> {
     let reload = move || {
         node.config.reload();
-        node.tokens.iter().for_each(|tokens| tokens.reload());
-        node.tls.iter().for_each(|tls| tls.reload());
+        if let Some(tokens) = &node.tokens {
+            tokens.reload();
+        }
+        if let Some(tls) = &node.tls {
+            tls.reload();
+        }
         let errors = [
             node.config.error(),
             node.tokens.as_ref().and_then(|tokens| tokens.error()),

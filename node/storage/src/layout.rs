@@ -47,8 +47,8 @@ pub struct Layout {
     /// The table's columns. `schema` has the same order.
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
-    /// `columns`, then each row's stream and offset, what a primary key needs, and the hinted paths. `file_schema` has the same
-    /// order, and every position in a layout counts in it.
+    /// `columns`, then each row's stream and offset, what a primary key needs, and the hinted paths. `file_schema` has
+    /// the same order, and every position in a layout counts in it.
     pub file_columns: Vec<Column>,
     pub file_schema: SchemaRef,
     pub cluster_by: Vec<usize>,

@@ -166,7 +166,9 @@ impl Builder {
             let outcome = fields[position].1.append(Value::Json(value), context);
             outcome.map(drop).map_err(|fault| format!("field {}: {fault}", quoted(name)))
         });
-        fields.iter_mut().zip(given).filter(|(_, given)| !given).for_each(|((_, field), _)| field.append_null(context));
+        for ((_, field), _) in fields.iter_mut().zip(given).filter(|(_, given)| !given) {
+            field.append_null(context);
+        }
         nulls.append_non_null();
         outcome
     }

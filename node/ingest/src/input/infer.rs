@@ -68,11 +68,11 @@ pub fn infer(
             Reader::Json(mut reader) => while reader.read_row(&mut survey)? {},
             Reader::Columnar(reader) => {
                 for field in reader.schema.fields() {
-                    survey
-                        .column(field.name())
-                        .into_iter()
-                        .filter(|_| !field.data_type().is_null())
-                        .for_each(|column| column.declare(column_type_of(field)));
+                    if let Some(column) = survey.column(field.name())
+                        && !field.data_type().is_null()
+                    {
+                        column.declare(column_type_of(field));
+                    }
                 }
             }
         }

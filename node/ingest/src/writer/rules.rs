@@ -26,6 +26,10 @@ pub struct Outcome {
     pub position: Position,
 }
 
+pub fn total_rows(batches: &[RecordBatch]) -> u64 {
+    batches.iter().map(|batch| batch.num_rows() as u64).sum()
+}
+
 fn finalized(stream: Option<&Stream>, consequence: &str) -> Error {
     let name = stream.map_or("", |stream| &stream.name);
     Error::new(ErrorCode::StreamFinalized, format!("the stream {name:?} is finalized, so {consequence}"))
@@ -37,11 +41,7 @@ impl Change {
     }
 
     pub fn rows(&self) -> u64 {
-        if let Self::Append { batches, .. } = self {
-            batches.iter().map(|batch| batch.num_rows() as u64).sum()
-        } else {
-            0
-        }
+        if let Self::Append { batches, .. } = self { total_rows(batches) } else { 0 }
     }
 
     /// Moves `position` and adds the rows to `draft`, or fails and changes neither.
@@ -63,7 +63,7 @@ impl Change {
                 return Err(Error::offset_conflict(offset, end, position.checkpoint.clone()));
             }
             Self::Append { batches, checkpoint, .. } => {
-                let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+                let rows = total_rows(&batches);
                 match draft.runs.last_mut() {
                     Some(run) if run.stream == id => run.rows += rows,
                     _ => draft.runs.extend((rows > 0).then_some(Run { stream: id, first_offset: end, rows })),

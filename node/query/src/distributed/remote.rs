@@ -56,8 +56,10 @@ struct TopNMessage {
     groups: Vec<Vec<u8>>,
     skip: usize,
     limit: usize,
-    /// `drops_skipped`, `is_lazy`, `with_ties` and `is_spread`.
-    flags: [bool; 4],
+    drops_skipped: bool,
+    is_lazy: bool,
+    with_ties: bool,
+    is_spread: bool,
 }
 
 fn internal(error: impl fmt::Display) -> DataFusionError {
@@ -83,13 +85,7 @@ impl Message {
                 .map(|key: &SortExpr| Ok((encode(&key.expr)?, key.asc, key.nulls_first)))
                 .collect::<Result<_>>()?;
             let groups = groups.iter().map(encode).collect::<Result<_>>()?;
-            Result::<_>::Ok(TopNMessage {
-                keys,
-                groups,
-                skip,
-                limit,
-                flags: [drops_skipped, is_lazy, with_ties, is_spread],
-            })
+            Result::<_>::Ok(TopNMessage { keys, groups, skip, limit, drops_skipped, is_lazy, with_ties, is_spread })
         };
         Ok(Self {
             table: (table.layout.table, table.name().to_owned()),
@@ -118,16 +114,18 @@ impl Message {
 
     fn request(&self, table: OpenTable, context: &TaskContext) -> Result<Request> {
         let decode = |bytes: &Vec<u8>| Expr::from_bytes_with_ctx(bytes, context);
-        let decode_top_n = |TopNMessage { keys, groups, skip, limit, flags }: &TopNMessage| {
-            let keys = keys
+        let decode_top_n = |message: &TopNMessage| {
+            let TopNMessage { skip, limit, drops_skipped, is_lazy, with_ties, is_spread, .. } = *message;
+            let keys = message
+                .keys
                 .iter()
                 .map(|(expr, ascends, nulls_first)| Ok(SortExpr::new(decode(expr)?, *ascends, *nulls_first)));
-            let [drops_skipped, is_lazy, with_ties, is_spread] = *flags;
+
             Result::<_>::Ok(TopN {
                 keys: keys.collect::<Result<_>>()?,
-                groups: groups.iter().map(decode).collect::<Result<_>>()?,
-                skip: *skip,
-                limit: *limit,
+                groups: message.groups.iter().map(decode).collect::<Result<_>>()?,
+                skip,
+                limit,
                 drops_skipped,
                 is_lazy,
                 with_ties,

@@ -125,8 +125,9 @@ fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
     }
 }
 
-/// If the filter keeps the first rows of one order, as for WITH TIES or LIMIT BY, what its window needs of its input.
-pub fn first_ranks(filter: &Filter) -> Option<TopN> {
+/// For a filter that keeps the first rows of one order, as WITH TIES and LIMIT BY do, what its window needs of its input.
+pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
+    let LogicalPlan::Filter(filter) = plan else { return None };
     let (LogicalPlan::Window(window), (limit, call)) = (below_renames(&filter.input), rank_bound(filter)?) else {
         return None;
     };

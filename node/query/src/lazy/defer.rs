@@ -242,10 +242,13 @@ impl<'a> Deferral<'a> {
 
     /// Defers the columns that every branch can defer, each from one table.
     fn union(&mut self, union: &Union, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
+        if union.inputs.len() > RowId::BRANCHES {
+            return Ok(None);
+        }
         let (outputs, decided) = (union.schema.columns(), self.decisions.len());
         let mut positions: Vec<_> = (0..outputs.len()).filter(|position| free.contains(&outputs[*position])).collect();
         // The first round finds the common columns, and the second, if they are fewer, defers just those.
-        for _ in 0..if union.inputs.len() <= RowId::BRANCHES { 2 } else { 0 } {
+        for _ in 0..2 {
             let mut branches = Vec::new();
             for input in &union.inputs {
                 let columns = input.schema().columns();

@@ -85,8 +85,9 @@ impl Fetcher {
             let (piece, mut rows) = (pieces.len(), Vec::new());
             for same in own.chunk_by(|(id, _), (next, _)| id == next) {
                 let row = (same[0].0.0 - start) as usize;
-                same.iter()
-                    .for_each(|(_, position)| places[*position] = (piece, if is_whole { row } else { rows.len() }));
+                for (_, position) in same {
+                    places[*position] = (piece, if is_whole { row } else { rows.len() });
+                }
                 rows.push(row);
             }
             pieces.push(self.kept.get(&start).cloned().unwrap_or_default());

@@ -99,8 +99,8 @@ impl Filter {
         self.finders.narrow(table, file, *row_group, rows).await
     }
 
-    /// Narrows `rows`, which are all the candidates of some granules, to those that match and are neither masked nor `replaced`. `later`
-    /// holds the columns that will be read for them.
+    /// Narrows `rows`, which are all the candidates of some granules, to those that match and are neither masked nor
+    /// `replaced`. `later` holds the columns that will be read for them.
     pub async fn apply(
         &self,
         table: &OpenTable,

@@ -82,9 +82,9 @@ impl Keys {
         let may_serve = table.settings.optimize_use_projections && !has_filter && wanted <= GRANULE_ROWS;
         let projection =
             layout.projections.iter().position(|projection| may_serve && projection.columns.first() == first);
-        projection
-            .iter()
-            .for_each(|position| table.notes.add(USE_PROJECTIONS, "order", &layout.projections[*position].name));
+        if let Some(position) = projection {
+            table.notes.add(USE_PROJECTIONS, "order", &layout.projections[position].name);
+        }
         Ok(Self {
             projection,
             is_lazy: top_n.is_lazy,

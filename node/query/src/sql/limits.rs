@@ -100,10 +100,12 @@ impl Cursor<'_> {
         } else {
             return None;
         }
-        let marker = match () {
-            () if self.take(&[Keyword::BY]) => LIMIT_BY,
-            () if self.take(&[Keyword::WITH]) && self.take(&[Keyword::TIES]) => WITH_TIES,
-            () => return None,
+        let marker = if self.take(&[Keyword::BY]) {
+            LIMIT_BY
+        } else if self.take(&[Keyword::WITH]) && self.take(&[Keyword::TIES]) {
+            WITH_TIES
+        } else {
+            return None;
         };
         offset = offset.or_else(|| (marker == WITH_TIES).then(|| self.offset())?);
         let (offset, keys_from) = (offset.unwrap_or(Token::Number("0".into(), false)), self.position);

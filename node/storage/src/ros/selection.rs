@@ -135,7 +135,9 @@ impl Selection {
 
     pub(super) fn to_bitmap(&self) -> RoaringBitmap {
         let mut rows = RoaringBitmap::new();
-        self.ranges().for_each(|range| _ = rows.insert_range(range.start as u32..range.end as u32));
+        for range in self.ranges() {
+            rows.insert_range(range.start as u32..range.end as u32);
+        }
         rows
     }
 

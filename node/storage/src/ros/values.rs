@@ -136,8 +136,10 @@ impl FileReader {
             if !extent.matches(&bytes) {
                 return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
             }
-            // A copy, since a slice would keep the whole of a joined range alive.
-            cache.iter().for_each(|cache| cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes)));
+            if let Some(cache) = cache {
+                // A copy, since a slice would keep the whole of a joined range alive.
+                cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes));
+            }
             pages[page] = Some(bytes);
         }
         Ok(pages.into_iter().flatten().collect())

@@ -211,7 +211,9 @@ fn split(batches: &[RecordBatch]) -> Vec<Vec<RecordBatch>> {
                 room = BLOCK_BYTES.max(row_bytes);
             }
             let rows = (batch.num_rows() - start).min((room / row_bytes) as usize);
-            blocks.last_mut().into_iter().for_each(|parts| parts.push(batch.slice(start, rows)));
+            if let Some(parts) = blocks.last_mut() {
+                parts.push(batch.slice(start, rows));
+            }
             room -= rows as u64 * row_bytes;
             start += rows;
         }
