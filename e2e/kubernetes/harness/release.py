@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from kubernetes.harness.manifests import parse
 from kubernetes.harness.namespace import Namespace, Object, is_serving, new_namespace
@@ -46,7 +48,11 @@ class Release:
     def _with_chart(self, verb: str, values: Object, *flags: str) -> str:
         repository, _, tag = given("IMAGE").rpartition(":")
         image = {"image": {"repository": repository, "tag": tag}}
-        return self.helm(verb, str(CHART), "--values=-", *flags, stdin=json.dumps(image | values))
+        # Users get the chart as an archive, which lacks whatever packaging leaves out.
+        with TemporaryDirectory() as folder:
+            cluster_command("helm", "package", str(CHART), f"--destination={folder}")
+            (archive,) = Path(folder).iterdir()
+            return self.helm(verb, str(archive), "--values=-", *flags, stdin=json.dumps(image | values))
 
 
 @contextmanager
