@@ -21,12 +21,22 @@ pub enum Fate {
     Refused,
 }
 
+/// How far the DELETE of a batch has come.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Removal {
+    NotAsked,
+    Asked,
+    /// It was acknowledged, or a read has shown it.
+    Done,
+}
+
 /// Rows that become visible together. A stream's next batch leaves `Hidden` only once this one is acknowledged, so a
 /// read that passes holds a prefix of each stream.
 struct Batch {
     rows: u64,
     fate: Fate,
     was_read: bool,
+    removal: Removal,
 }
 
 #[derive(Default)]
@@ -35,17 +45,21 @@ pub struct Checker(Mutex<State>);
 #[derive(Default)]
 struct State {
     batches: Vec<Batch>,
-    reads: u64,
+    events: BTreeMap<&'static str, u64>,
     first_finding: Option<String>,
 }
 
-/// The batches that a read must hold.
-pub struct Due(Vec<u64>);
+/// What a read owes to those that ended before it began.
+pub struct Due {
+    /// It must hold these batches, unless their DELETE has been asked for by its end.
+    stored: Vec<u64>,
+    deleted: Vec<u64>,
+}
 
 impl Checker {
     pub fn new_batch(&self, rows: u64, fate: Fate) -> u64 {
         let batches = &mut self.0.lock().batches;
-        batches.push(Batch { rows, fate, was_read: false });
+        batches.push(Batch { rows, fate, was_read: false, removal: Removal::NotAsked });
         batches.len() as u64 - 1
     }
 
@@ -53,14 +67,34 @@ impl Checker {
         self.0.lock().batches[batch as usize].fate = fate;
     }
 
+    /// The batches that are acknowledged, and that nobody has tried to delete.
+    pub fn live_batches(&self) -> Vec<u64> {
+        self.0.lock().numbers(|batch| batch.fate == Fate::Acknowledged && batch.removal == Removal::NotAsked)
+    }
+
+    pub fn begin_delete(&self, batch: u64) {
+        self.0.lock().batches[batch as usize].removal = Removal::Asked;
+    }
+
+    pub fn acknowledge_delete(&self, batch: u64) {
+        self.0.lock().batches[batch as usize].removal = Removal::Done;
+    }
+
+    pub fn count(&self, event: &'static str) {
+        *self.0.lock().events.entry(event).or_default() += 1;
+    }
+
     /// Call this before the read begins.
     pub fn due(&self) -> Due {
         let state = self.0.lock();
-        let due = (0..).zip(&state.batches).filter(|(_, batch)| batch.fate == Fate::Acknowledged || batch.was_read);
-        Due(due.map(|(number, _)| number).collect())
+        Due {
+            stored: state.numbers(|batch| batch.fate == Fate::Acknowledged || batch.was_read),
+            deleted: state.numbers(|batch| batch.removal == Removal::Done),
+        }
     }
 
     pub fn check_read(&self, due: &Due, rows: Vec<Row>) {
+        self.count("reads");
         let finding = self.0.lock().judge(due, rows);
         finding.unwrap_or_else(|finding| self.fail(finding));
     }
@@ -75,7 +109,7 @@ impl Checker {
 
     pub fn events(&self) -> BTreeMap<&'static str, u64> {
         let state = self.0.lock();
-        let mut events = BTreeMap::from([("reads", state.reads)]);
+        let mut events = state.events.clone();
         for batch in &state.batches {
             let event = match (batch.fate, batch.was_read) {
                 (Fate::Hidden, _) => "discarded",
@@ -91,8 +125,11 @@ impl Checker {
 }
 
 impl State {
+    fn numbers(&self, is_wanted: impl Fn(&Batch) -> bool) -> Vec<u64> {
+        (0..).zip(&self.batches).filter(|(_, batch)| is_wanted(batch)).map(|(number, _)| number).collect()
+    }
+
     fn judge(&mut self, due: &Due, mut rows: Vec<Row>) -> Result<(), String> {
-        self.reads += 1;
         rows.sort_unstable();
         if let Some(pair) = rows.windows(2).find(|pair| pair[0] == pair[1]) {
             return Err(format!("batch {} {DOUBLED}", pair[0].0));
@@ -107,7 +144,15 @@ impl State {
             }
             batch.was_read = true;
         }
-        let lost = due.0.iter().find(|number| rows.binary_search(&(**number, 0)).is_err());
-        lost.map_or(Ok(()), |number| Err(format!("batch {number} {LOST}")))
+        let is_held = |number: u64| rows.binary_search(&(number, 0)).is_ok();
+        for number in due.stored.iter().filter(|number| !is_held(**number)) {
+            let batch = &mut self.batches[*number as usize];
+            if batch.removal == Removal::NotAsked {
+                return Err(format!("batch {number} {LOST}"));
+            }
+            batch.removal = Removal::Done;
+        }
+        let revived = due.deleted.iter().find(|number| is_held(**number));
+        revived.map_or(Ok(()), |number| Err(format!("batch {number} is visible after its DELETE")))
     }
 }

@@ -1,4 +1,4 @@
-//! Writers on each type of stream, and a reader. They run until the storm is over.
+//! Writers on each type of stream, an editor and a reader. They run until the storm is over.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,10 +11,12 @@ use tokio::task::JoinHandle;
 
 use crate::checker::Fate;
 use crate::cluster::{Cluster, TABLE};
-use crate::node::Node;
+use crate::node::{Edit, Node};
 
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
-    let kinds = [Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
+    let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
+    // Edits seal every log, so only without them do logs grow old.
+    kinds.extend((cluster.weather.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }
 
@@ -24,6 +26,7 @@ enum Kind {
     Committed,
     Buffered,
     Pending,
+    Editor,
     Reader,
 }
 
@@ -54,6 +57,7 @@ impl Client {
                 Kind::Committed => self.write_committed().await,
                 Kind::Buffered => self.write_buffered().await,
                 Kind::Pending => self.write_pending().await,
+                Kind::Editor => self.edit().await,
                 Kind::Reader => self.read().await,
             };
             if let Err(error) = outcome {
@@ -91,6 +95,29 @@ impl Client {
             Err(error) if is_passing(error.code) => Ok(()),
             rows => rows.map(|rows| self.0.checker.check_read(&due, rows)),
         }
+    }
+
+    /// Deletes or updates a batch, or optimizes the table.
+    async fn edit(&self) -> Result<()> {
+        let (checker, live) = (&self.0.checker, self.0.checker.live_batches());
+        // A recent one, which is most likely still in a log.
+        let Some(&batch) = live.iter().rev().nth(self.pick(0..8) as usize) else { return Ok(()) };
+        let answer = match self.pick(0..5) {
+            0 => self.0.call(|node| async move { node.optimize().await.map(Routed::Done) }).await,
+            1 | 2 => self.change(batch, Edit::Update).await,
+            _ => {
+                checker.begin_delete(batch);
+                self.change(batch, Edit::Delete).await.map(|()| checker.acknowledge_delete(batch))
+            }
+        };
+        match answer {
+            Err(error) if is_passing(error.code) => Ok(()),
+            answer => answer.map(|()| checker.count("edits")),
+        }
+    }
+
+    async fn change(&self, batch: u64, edit: Edit) -> Result<()> {
+        self.0.call(move |node| async move { node.change(batch, edit).await.map(Routed::Done) }).await
     }
 
     /// Without an offset, a second try could double the rows.
@@ -213,21 +240,31 @@ impl Client {
         if self.pick(0..2) == 0 { self.finalize(&stream).await } else { self.delete(&stream).await }
     }
 
+    /// One batch, spread over the streams of one commit.
     async fn write_pending(&self) -> Result<()> {
-        let (mut stream, appends) = (self.create(StreamType::Pending).await?, self.pick(1..5));
+        let (mut streams, appends) = (Vec::new(), self.pick(1..5));
+        for _ in 0..self.pick(1..3) {
+            streams.push(self.create(StreamType::Pending).await?);
+        }
         let batch = self.0.checker.new_batch(3 * appends, Fate::Hidden);
         for append in 0..appends {
-            self.append(&mut stream, batch, 3 * append..3 * append + 3).await?;
+            let stream = self.pick(0..streams.len() as u64) as usize;
+            self.append(&mut streams[stream], batch, 3 * append..3 * append + 3).await?;
         }
-        if self.pick(0..4) == 0 {
-            return self.delete(&stream).await;
+        let is_abandoned = self.pick(0..4) == 0;
+        for stream in &streams {
+            if is_abandoned { self.delete(stream).await? } else { self.finalize(stream).await? }
         }
-        self.finalize(&stream).await?;
+        if is_abandoned {
+            return Ok(());
+        }
         self.think().await;
         self.0.checker.set_fate(batch, Fate::Unknown);
-        let commit = |node: Arc<Node>, name: Arc<str>| async move {
-            node.streams.commit(TABLE, vec![name.to_string()]).await.map(Routed::Done)
+        let names = Vec::from_iter(streams.iter().map(|stream| stream.name.to_string()));
+        let commit = move |node: Arc<Node>| {
+            let names = names.clone();
+            async move { node.streams.commit(TABLE, names).await.map(Routed::Done) }
         };
-        self.ask(&stream, commit).await.map(|_| self.0.checker.set_fate(batch, Fate::Acknowledged))
+        self.insist(commit).await.map(|_| self.0.checker.set_fate(batch, Fate::Acknowledged))
     }
 }

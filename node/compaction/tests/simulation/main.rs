@@ -111,7 +111,7 @@ fn no_fault_loses_or_doubles_a_row_and_everything_settles_afterwards() {
     assert_eq!(failures.collect::<Vec<_>>(), Vec::<String>::new());
     println!("{seeds} seeds passed: {tally:?}");
     assert_eq!(Vec::from_iter(tally.faults.into_keys()), Fault::ALL, "not every kind of fault fired");
-    for event in ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "reads", "seals"] {
+    for event in ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "reads", "edits", "seals"] {
         assert!(tally.events.get(event).is_some_and(|count| *count > 0), "no seed had any {event}");
     }
 }

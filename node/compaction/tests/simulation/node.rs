@@ -6,10 +6,10 @@ use std::time::Duration;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::UInt64Type;
 use eddyline_api::{Error, ErrorCode, Result};
-use eddyline_catalog::Catalog;
+use eddyline_catalog::{Catalog, File, Table};
 use eddyline_compaction::{Lane, Optimizer};
 use eddyline_ingest::{Membership, Options, Peers, StreamServer};
-use eddyline_storage::ros::Selection;
+use eddyline_storage::ros::{FileReader, Selection};
 use eddyline_storage::{Keyring, Meter, Storage, Store};
 
 use crate::bucket::Client;
@@ -31,6 +31,13 @@ static HTTP: LazyLock<reqwest::Client> =
 pub enum Role {
     Server,
     Worker,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Edit {
+    Delete,
+    /// Writes the same values anew, so reads must not notice.
+    Update,
 }
 
 #[derive(Clone, Copy)]
@@ -100,20 +107,46 @@ impl Node {
         self.line.cut();
     }
 
+    async fn sealed_table(&self) -> Result<Arc<Table>> {
+        self.streams.seal_where(|_| true).await?;
+        self.streams.table(TABLE).await
+    }
+
+    pub async fn optimize(&self) -> Result<()> {
+        self.optimizer.optimize(&*self.sealed_table().await?).await
+    }
+
+    /// What SQL does for `WHERE batch = ...`.
+    pub async fn change(&self, batch: u64, edit: Edit) -> Result<()> {
+        let mut change = self.optimizer.begin_change(&*self.sealed_table().await?).await?;
+        let view = self.streams.view(TABLE, &Meter::default()).await?;
+        let layout = self.storage.layout(&view.snapshot.table).await?;
+        for file in view.snapshot.files.iter() {
+            let reader = self.storage.files.open(&layout, file, &Arc::default())?;
+            let mut found = live_rows(file, &reader).await?;
+            found.retain(|(position, row)| row.0 == batch && change.covers(file, *position));
+            let positions = found.iter().map(|(position, _)| *position);
+            match edit {
+                _ if found.is_empty() => {}
+                Edit::Delete => change.delete(file, positions),
+                Edit::Update => {
+                    change.replace(file, positions.clone())?;
+                    let rows = reader.file_rows(0, &Selection::of_rows(positions.map(|row| row as usize))).await?;
+                    change.insert(&layout, rows).await?;
+                }
+            }
+        }
+        change.commit().await
+    }
+
     /// Every visible row, from where a query would take it.
     pub async fn read(&self) -> Result<Vec<Row>> {
         let (Storage { log, files, .. }, meter) = (&self.storage, Meter::default());
         let view = self.streams.view(TABLE, &meter).await?;
         let (layout, mut rows) = (self.storage.layout(&view.snapshot.table).await?, Vec::new());
-        let mut add = |columns: &[ArrayRef]| {
-            let [batches, numbers] = [0, 1].map(|column| columns[column].as_primitive::<UInt64Type>().values());
-            rows.extend(batches.iter().copied().zip(numbers.iter().copied()));
-        };
         for file in view.snapshot.files.iter() {
             let reader = files.open(&layout, file, &Arc::default())?;
-            for (row_group, length) in reader.row_groups().iter().enumerate() {
-                add(&reader.read_all(&[0, 1], row_group, &Selection::of_range(0..*length)).await?);
-            }
+            rows.extend(live_rows(file, &reader).await?.into_iter().map(|(_, row)| row));
         }
         let mut blocks = view.tail.clone();
         for fragment in &view.fragments {
@@ -121,8 +154,20 @@ impl Node {
         }
         for block in &blocks {
             let block = log.block(&layout, block, &meter).await?;
-            add(&[block.column(&layout.columns[0])?, block.column(&layout.columns[1])?]);
+            rows.extend(rows_of(&[block.column(&layout.columns[0])?, block.column(&layout.columns[1])?]));
         }
         Ok(rows)
     }
+}
+
+fn rows_of(columns: &[ArrayRef]) -> Vec<Row> {
+    let [batches, numbers] = [0, 1].map(|column| columns[column].as_primitive::<UInt64Type>().values());
+    batches.iter().copied().zip(numbers.iter().copied()).collect()
+}
+
+/// Each with its position in the file.
+async fn live_rows(file: &File, reader: &FileReader) -> Result<Vec<(u32, Row)>> {
+    let &[length] = reader.row_groups() else { panic!("so few rows make one row group") };
+    let rows = rows_of(&reader.read_all(&[0, 1], 0, &Selection::of_range(0..length)).await?);
+    Ok((0..).zip(rows).filter(|(position, _)| !file.mask.removed.contains(*position)).collect())
 }
