@@ -29,7 +29,7 @@ pub use backlog::Backlog;
 use database::Database;
 use eddyline_api::Result;
 pub use files::{File, Mask};
-pub use garbage::Garbage;
+pub use garbage::{Garbage, Retired};
 pub use identity::Identity;
 pub use ids::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
 pub use leases::{Inputs, Lease};

@@ -49,6 +49,7 @@ suite!(
     a_new_ttl_counts_from_now,
     a_dropped_table_keeps_its_name_until_fenced,
     a_running_reader_keeps_garbage,
+    a_file_written_during_its_collection_stays_garbage,
     a_newer_catalog_is_refused,
     work_on_a_file_whose_mask_has_changed_is_refused,
     a_job_that_loses_a_row_is_not_published,
@@ -148,7 +149,7 @@ impl Fixture {
 
     async fn garbage(&self) -> Vec<Garbage> {
         self.catalog.remove_server(SERVER).await.unwrap();
-        self.catalog.collectable(Duration::ZERO).await.unwrap()
+        self.catalog.collectable(Duration::ZERO).await.unwrap().into_iter().map(|retired| retired.object).collect()
     }
 }
 
@@ -322,7 +323,22 @@ async fn a_running_reader_keeps_garbage(fixture: Fixture) {
     assert_eq!(fixture.catalog.collectable(Duration::ZERO).await.unwrap(), []);
     let garbage = fixture.garbage().await;
     assert_eq!((garbage.len(), fixture.catalog.collectable(HOUR).await.unwrap().len()), (1, 0));
-    fixture.catalog.collected(&garbage).await.unwrap();
+    fixture.catalog.collected(&fixture.catalog.collectable(Duration::ZERO).await.unwrap()).await.unwrap();
+    assert_eq!(fixture.garbage().await, []);
+}
+
+async fn a_file_written_during_its_collection_stays_garbage(fixture: Fixture) {
+    let (catalog, stalled) = (&fixture.catalog, fixture.lease(Inputs::Turn, Duration::ZERO).await);
+    let file = [Garbage::File { table: stalled.table, file: stalled.outputs[0] }];
+    catalog.revoke_stale_leases(HOUR).await.unwrap();
+    assert_eq!(fixture.garbage().await, file);
+
+    let collecting = catalog.collectable(Duration::ZERO).await.unwrap();
+    catalog.abandon(&stalled, Duration::ZERO).await.unwrap();
+    catalog.collected(&collecting).await.unwrap();
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    assert_eq!(fixture.garbage().await, file);
+    catalog.collected(&catalog.collectable(Duration::ZERO).await.unwrap()).await.unwrap();
     assert_eq!(fixture.garbage().await, []);
 }
 

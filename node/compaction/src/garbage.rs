@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use eddyline_api::Result;
-use eddyline_catalog::Garbage;
+use eddyline_catalog::Retired;
 use eddyline_storage::marker;
 
 use crate::Optimizer;
@@ -21,12 +21,12 @@ impl Optimizer {
         // From here on, a backup of the catalog that still needs these objects is refused as rolled back.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
-        for object in &garbage {
-            self.storage.delete(object).await?;
+        for retired in &garbage {
+            self.storage.delete(&retired.object).await?;
         }
         self.catalog.collected(&garbage).await?;
         METRICS.collected.inc_by(garbage.len() as u64);
-        Ok(garbage.len() == Garbage::BATCH)
+        Ok(garbage.len() == Retired::BATCH)
     }
 
     pub(crate) async fn revoke_stale_leases(&self) -> Result<()> {
