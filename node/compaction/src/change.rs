@@ -131,8 +131,10 @@ impl Change {
 
     pub async fn commit(self) -> Result<()> {
         if self.edits.is_empty() {
+            // Once the turn is lost, a merge can move matching rows to files that the change does not cover.
+            let turn = self.job.optimizer.catalog.has_turn(&self.job.lease).await?;
             self.job.release().await;
-            return Ok(());
+            return turn.map(drop).ok_or_else(revoked);
         }
         if self.publish().await? { Ok(()) } else { Err(revoked()) }
     }

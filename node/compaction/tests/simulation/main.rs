@@ -17,9 +17,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cluster::Cluster;
-use faults::Fault;
+use cluster::{Cluster, TABLE};
+use eddyline_api::ErrorCode;
+use faults::{Fault, Line};
 use futures::future::join_all;
+use node::{Node, Role};
 use tokio::time::{Instant, sleep, timeout};
 
 const STORM: Duration = Duration::from_secs(15);
@@ -114,6 +116,18 @@ fn no_fault_loses_or_doubles_a_row_and_everything_settles_afterwards() {
     for event in ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "reads", "edits", "seals"] {
         assert!(tally.events.get(event).is_some_and(|count| *count > 0), "no seed had any {event}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_finds_no_rows_succeeds_only_if_it_kept_its_turn() {
+    let cluster = Cluster::start(0, None).await;
+    let node = Node::join(&cluster, Role::Worker, Line::new(&cluster.weather)).await.unwrap();
+    let table = node.streams.table(TABLE).await.unwrap();
+    node.optimizer.begin_change(&table).await.unwrap().commit().await.unwrap();
+
+    let change = node.optimizer.begin_change(&table).await.unwrap();
+    node.catalog.revoke_stale_leases(Duration::ZERO).await.unwrap();
+    assert_eq!(change.commit().await.unwrap_err().code, ErrorCode::Unavailable);
 }
 
 fn assert_caught(sabotage: Sabotage, symptom: &str) {
