@@ -1,3 +1,5 @@
+import time
+
 import pyarrow as pa
 
 from harness.spread import ALONE, QUERIES, ROW_GROUP_ROWS, ROWS, append_arrow
@@ -5,16 +7,24 @@ from kubernetes.harness.connection import Connection
 from kubernetes.harness.manifests import ID, table
 from kubernetes.harness.namespace import Namespace, eventually
 from kubernetes.harness.store import SERVERS, Store
+from kubernetes.tests.scalable.conftest import POLL_SECONDS
 
 # A row group for each server.
 IDS = range(ROW_GROUP_ROWS + 5_000)
 TOTALS = "SELECT id % 3 AS g, count(*) AS c, sum(id) AS s FROM spread GROUP BY g ORDER BY g"
 STARTED = f'{QUERIES}{{outcome="started"}}'
 FAILED = f'{QUERIES}{{outcome="failed"}}'
+# A load shows only with a server's next heartbeat, and then stays in the operator's average for three polls.
+QUIET_SECONDS = 8 * POLL_SECONDS
 
 
-def is_idle(api: Connection) -> bool:
-    return not any(node["bytesPerSecond"] for node in api.call("GET", "/v1/cluster")["nodes"])
+def stays_idle(api: Connection) -> bool:
+    end = time.monotonic() + QUIET_SECONDS
+    while time.monotonic() < end:
+        if any(node["bytesPerSecond"] for node in api.call("GET", "/v1/cluster")["nodes"]):
+            return False
+        time.sleep(POLL_SECONDS / 4)
+    return True
 
 
 def test_servers_spread_an_aggregate(namespace: Namespace, store: Store, api: Connection) -> None:
@@ -25,7 +35,7 @@ def test_servers_spread_an_aggregate(namespace: Namespace, store: Store, api: Co
     namespace.wait_until_ready("table/spread")
     append_arrow(api, "spread", pa.table({"id": list(IDS)}))
     api.optimize("spread")
-    eventually(lambda: is_idle(api), "the measured load to fall")
+    eventually(lambda: stays_idle(api), "the measured load to fall")
     first, second = store.connect_to_each_server()
     expected = [(group, len(IDS[group::3]), sum(IDS[group::3])) for group in range(3)]
 
