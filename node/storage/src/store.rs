@@ -2,6 +2,7 @@
 
 mod bucket;
 mod directory;
+mod open_files;
 
 use std::fmt;
 use std::ops::Range;

@@ -10,12 +10,14 @@ use bytes::Bytes;
 use eddyline_api::{Error, Result};
 
 use super::count_requests;
+use super::open_files::OpenFiles;
 use crate::paths::{ROS, WOS};
 
 const BYTES_PER_TURN: u64 = 256 << 10;
 
 pub struct Directory {
     root: PathBuf,
+    open_files: OpenFiles,
 }
 
 /// Makes the file's name durable.
@@ -40,25 +42,20 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// The ranges that the kernel has in memory. Reading those takes less time than waking another thread, and asking
-/// for the others starts their reads side by side.
+/// Fills `bytes` if the kernel has them in memory. That takes less time than waking another thread, and asking for
+/// ranges that it lacks starts their reads side by side.
 #[cfg(target_os = "linux")]
-fn read_cached(path: &Path, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
+fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
-    const MAX_RANGE_BYTES: u64 = 8 << 20;
-    let file = File::open(path).ok();
-    let read = |range: &Range<u64>| {
-        let file = file.as_ref().filter(|_| range.end - range.start <= MAX_RANGE_BYTES)?;
-        let mut bytes = vec![0; (range.end - range.start) as usize];
-        let read = preadv2(file, &mut [io::IoSliceMut::new(&mut bytes)], range.start, ReadWriteFlags::NOWAIT);
-        (read == Ok(bytes.len())).then(|| bytes.into())
-    };
-    ranges.iter().map(read).collect()
+    const MAX_BYTES: usize = 8 << 20;
+    let length = bytes.len();
+    length <= MAX_BYTES
+        && preadv2(file, &mut [io::IoSliceMut::new(bytes)], offset, ReadWriteFlags::NOWAIT) == Ok(length)
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_cached(_: &Path, ranges: &[Range<u64>]) -> Vec<Option<Bytes>> {
-    vec![None; ranges.len()]
+fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+    false
 }
 
 fn partial(path: &Path) -> PathBuf {
@@ -70,7 +67,7 @@ impl Directory {
         let failed = |error| Self::failure(root, error);
         let root = std::path::absolute(root).map_err(failed)?;
         [WOS, ROS].iter().try_for_each(|folder| create_directories(&root.join(folder))).map_err(failed)?;
-        Ok(Self { root })
+        Ok(Self { root, open_files: OpenFiles::new() })
     }
 
     pub fn failure(path: &Path, error: io::Error) -> Error {
@@ -104,21 +101,28 @@ impl Directory {
         if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > BYTES_PER_TURN {
             tokio::task::yield_now().await;
         }
-        let cached = read_cached(&self.path(path), &ranges);
-        if cached.iter().all(Option::is_some) {
-            return Ok(cached.into_iter().collect());
+        let opened = if_found(self.open_files.open(&self.path(path)));
+        let Some((file, length)) = opened.map_err(|error| Self::failure(&self.path(path), error))? else {
+            return Ok(None);
+        };
+        // All buffers are made on this thread. A freed one goes back to its maker, and a thread that only waits for
+        // the disk allocates so seldom that it would sit on a hundred of them.
+        let (mut parts, mut missing) = (Vec::new(), Vec::new());
+        for range in ranges {
+            let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];
+            if !read_cached(&file, &mut bytes, range.start) {
+                missing.push((parts.len(), range.start));
+            }
+            parts.push(bytes);
         }
-        self.with(path, move |path| {
-            let Some(file) = if_found(File::open(path))? else { return Ok(None) };
-            let length = file.metadata()?.len();
-            let read = |range: Range<u64>| {
-                let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];
-                file.read_exact_at(&mut bytes, range.start).map(|()| Bytes::from(bytes))
+        if !missing.is_empty() {
+            let read = move |_: &Path| {
+                missing.into_iter().try_for_each(|(part, offset)| file.read_exact_at(&mut parts[part], offset))?;
+                Ok(parts)
             };
-            let parts = cached.into_iter().zip(ranges).map(|(cached, range)| cached.map_or_else(|| read(range), Ok));
-            parts.collect::<io::Result<_>>().map(Some)
-        })
-        .await
+            parts = self.with(path, read).await?;
+        }
+        Ok(Some(parts.into_iter().map(Bytes::from).collect()))
     }
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
@@ -143,6 +147,7 @@ impl Directory {
                 if_found(sync_parent(path))
             })
             .await?;
+            self.open_files.close(&self.path(&path));
         }
         Ok(())
     }

@@ -1,0 +1,77 @@
+//! Keeping files open between reads, since opening one takes longer than reading a page of it.
+
+use std::ffi::OsString;
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use quick_cache::sync::Cache;
+
+const MAX_FILES: u64 = 256;
+/// The process may have at least this many descriptors for each that is kept here.
+const DESCRIPTORS_PER_FILE: u64 = 4;
+
+/// Changes when a file is renamed, replaced or removed: its links, and the time of its last change.
+type Stamp = (u64, i64, i64);
+
+pub struct OpenFiles(Cache<OsString, (Arc<File>, Stamp)>);
+
+fn stamp(metadata: &Metadata) -> Stamp {
+    (metadata.nlink(), metadata.ctime(), metadata.ctime_nsec())
+}
+
+impl OpenFiles {
+    pub fn new() -> Self {
+        let descriptors = rlimit::Resource::NOFILE.get_soft().unwrap_or(u64::MAX);
+        Self(Cache::new(MAX_FILES.min(descriptors / DESCRIPTORS_PER_FILE) as usize))
+    }
+
+    /// The file that has this name now, so that one restored from a backup is read at once, and its length.
+    pub fn open(&self, path: &Path) -> io::Result<(Arc<File>, u64)> {
+        if let Some((file, known)) = self.0.get(path.as_os_str())
+            && let Ok(metadata) = file.metadata()
+            && stamp(&metadata) == known
+        {
+            return Ok((file, metadata.len()));
+        }
+        self.close(path);
+        let file = Arc::new(File::open(path)?);
+        let metadata = file.metadata()?;
+        self.0.insert(path.into(), (file.clone(), stamp(&metadata)));
+        Ok((file, metadata.len()))
+    }
+
+    /// Call this for a removed file, which keeps its room on the disk while it is open.
+    pub fn close(&self, path: &Path) {
+        self.0.remove(path.as_os_str());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::time::Duration;
+
+    use super::*;
+
+    #[test]
+    fn a_file_stays_open_only_while_it_has_its_name() {
+        let (root, files) = (tempfile::tempdir().unwrap(), OpenFiles::new());
+        let (path, aside) = (root.path().join("file"), root.path().join("aside"));
+        fs::write(&path, "damaged").unwrap();
+        assert!(Arc::ptr_eq(&files.open(&path).unwrap().0, &files.open(&path).unwrap().0));
+
+        // The times of files may move only with the kernel's tick.
+        std::thread::sleep(Duration::from_millis(20));
+        fs::rename(&path, &aside).unwrap();
+        fs::write(&path, "restored").unwrap();
+        let (restored, length) = files.open(&path).unwrap();
+        assert_eq!((io::read_to_string(&*restored).unwrap().as_str(), length), ("restored", 8));
+
+        fs::remove_file(&path).unwrap();
+        assert_eq!(files.open(&path).unwrap_err().kind(), io::ErrorKind::NotFound);
+        assert_eq!(Arc::strong_count(&restored), 1);
+    }
+}
