@@ -24,6 +24,7 @@ use bytes::Bytes;
 use eddyline_api::ColumnType;
 use eddyline_catalog::FileId;
 use pages::LeafDecoder;
+pub use pages::Text;
 pub use projection::{ProjectedRows, ProjectionReader};
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;

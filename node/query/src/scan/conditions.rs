@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch, new_null_array};
+use arrow::compute::{concat, take};
+use arrow::datatypes::{DataType, Int32Type, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::TreeNode;
@@ -24,6 +25,31 @@ pub struct Formula {
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
+    /// Whether it needs only one column of text, and may be worked out for values that no selected row has.
+    suits_dictionary: bool,
+}
+
+/// A formula's value for each of some rows.
+pub struct Coded {
+    values: ArrayRef,
+    /// Each row's position in `values`, unless that has one for each row.
+    codes: Option<ArrayRef>,
+}
+
+impl Coded {
+    pub fn data_type(&self) -> &DataType {
+        self.values.data_type()
+    }
+
+    /// One value for each row. Rows that are equal here have equal values.
+    pub fn stand_ins(&self) -> ArrayRef {
+        self.codes.as_ref().unwrap_or(&self.values).clone()
+    }
+
+    /// The values for any of the `stand_ins`.
+    pub fn values_of(&self, stand_ins: ArrayRef) -> Result<ArrayRef> {
+        Ok(if self.codes.is_some() { take(&self.values, &stand_ins, None)? } else { stand_ins })
+    }
 }
 
 impl Formula {
@@ -31,14 +57,40 @@ impl Formula {
         let positions = expr.column_refs().into_iter().map(|column| table.schema.index_of(&column.name));
         let columns = Vec::from_iter(positions.collect::<Result<BTreeSet<_>, _>>()?);
         let schema = Arc::new(table.schema.project(&columns)?);
+        let suits_dictionary =
+            matches!(&schema.fields()[..], [only] if *only.data_type() == DataType::Utf8) && !can_fail(expr);
         let expr = session.create_physical_expr(unnormalize_col(expr.clone()), &DFSchema::try_from(schema.clone())?)?;
-        Ok(Self { columns, schema, expr })
+        Ok(Self { columns, schema, expr, suits_dictionary })
     }
 
     pub async fn evaluate(&self, rows: &mut Rows<'_>) -> Result<ArrayRef> {
-        let batch: RecordBatch = rows.batch(&self.columns, &self.schema).await?;
-        self.expr.evaluate(&batch)?.into_array(batch.num_rows())
+        let coded = self.evaluate_coded(rows).await?;
+        coded.values_of(coded.stand_ins())
     }
+
+    /// Where text is stored with a dictionary, works the formula out once for each of its values.
+    pub async fn evaluate_coded(&self, rows: &mut Rows<'_>) -> Result<Coded> {
+        let column = if self.suits_dictionary { Some(rows.coded(self.columns[0]).await?) } else { None };
+        let (batch, codes) = match column.as_ref().map(dictionary).transpose()?.flatten() {
+            Some(Coded { values, codes }) => (RecordBatch::try_new(self.schema.clone(), vec![values])?, codes),
+            None => (rows.batch(&self.columns, &self.schema).await?, None),
+        };
+        Ok(Coded { values: self.expr.evaluate(&batch)?.into_array(batch.num_rows())?, codes })
+    }
+}
+
+/// The parts of a dictionary array that has fewer values than rows. NULL becomes a value like the others.
+fn dictionary(column: &ArrayRef) -> Result<Option<Coded>> {
+    let Some(column) = column.as_dictionary_opt::<Int32Type>().filter(|column| column.values().len() < column.len())
+    else {
+        return Ok(None);
+    };
+    let (mut values, mut codes) = (column.values().clone(), column.keys().clone());
+    if codes.null_count() > 0 {
+        codes = Int32Array::from_iter_values(codes.iter().map(|code| code.unwrap_or(values.len() as i32)));
+        values = concat(&[&values, &new_null_array(values.data_type(), 1)])?;
+    }
+    Ok(Some(Coded { values, codes: Some(Arc::new(codes)) }))
 }
 
 /// The conditions of PREWHERE and those of WHERE, each in the order written.

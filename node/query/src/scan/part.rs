@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
 use arrow::compute::{concat, filter, take};
 use arrow::datatypes::SchemaRef;
+use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use eddyline_catalog::{FileId, Mask};
-use eddyline_storage::ros::{FileReader, Selection, mask_of};
+use eddyline_storage::ros::{FileReader, Selection, Text, mask_of};
 use eddyline_storage::wos::{Block, BlockRef};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
@@ -163,6 +164,11 @@ impl<'a> Rows<'a> {
 
     /// Reads those of `columns` that are missing, all at once.
     pub async fn load(&mut self, columns: &[usize]) -> Result<()> {
+        self.load_as(columns, Text::Plain).await
+    }
+
+    /// Coded text is spelled out only for the rows that are left when `arrays` asks for it.
+    pub async fn load_as(&mut self, columns: &[usize], text: Text) -> Result<()> {
         let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
             .filter(|column| !self.columns.contains_key(column))
             .partition(|column| *column == self.table.row_id_column());
@@ -174,7 +180,7 @@ impl<'a> Rows<'a> {
         }
         let arrays = match self.part {
             Part::RowGroup(file, row_group) => {
-                file.reader.read_all(&missing, *row_group, &self.selection).await.map_err(external)?
+                file.reader.read_all_as(&missing, *row_group, &self.selection, text).await.map_err(external)?
             }
             Part::Blocks { .. } => {
                 if self.blocks.is_empty() && !self.selection.is_empty() {
@@ -208,12 +214,30 @@ impl<'a> Rows<'a> {
 
     pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         self.load(columns).await?;
-        for (_, (array, applied)) in self.columns.iter_mut().filter(|(column, _)| columns.contains(column)) {
-            for cut in &self.cuts[std::mem::replace(applied, self.cuts.len())..] {
-                *array = filter(array, cut)?;
+        let plain = |column: &usize| {
+            let array = self.cut(*column)?;
+            if let Some(coded) = array.as_any_dictionary_opt() {
+                *array = take(coded.values(), coded.keys(), None)?;
             }
+            Ok(array.clone())
+        };
+        columns.iter().map(plain).collect()
+    }
+
+    /// The column as a dictionary array, if it is text that is stored as one and has not been spelled out.
+    pub async fn coded(&mut self, column: usize) -> Result<ArrayRef> {
+        self.load_as(&[column], Text::Coded).await?;
+        self.cut(column).cloned()
+    }
+
+    /// A loaded column, without the rows that have been dropped since.
+    fn cut(&mut self, column: usize) -> Result<&mut ArrayRef> {
+        let (array, applied) =
+            self.columns.get_mut(&column).ok_or_else(|| internal_datafusion_err!("a column is not loaded"))?;
+        for cut in &self.cuts[std::mem::replace(applied, self.cuts.len())..] {
+            *array = filter(array, cut)?;
         }
-        Ok(columns.iter().map(|column| self.columns[column].0.clone()).collect())
+        Ok(array)
     }
 
     /// Reads `columns`, and returns them under `schema`.

@@ -10,6 +10,7 @@ use arrow::datatypes::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
 use parquet::arrow::{ArrowSchemaConverter, FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageIterator, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData};
@@ -34,11 +35,20 @@ pub struct LeafPages {
     pub rows: usize,
 }
 
+/// The form in which columns of the type `string` are wanted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Text {
+    Plain,
+    /// A dictionary array, where the pages hold the codes for one.
+    Coded,
+}
+
 /// Decodes one leaf of a type. Making one takes longer than decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
-    /// For text, the same leaf as views.
+    /// For text, the same leaf as views and as a dictionary array.
     view_levels: Option<FieldLevels>,
+    coded_levels: Option<FieldLevels>,
     metadata: ParquetMetaData,
     chunk: ColumnChunkMetaData,
     is_nested: bool,
@@ -51,23 +61,30 @@ impl LeafDecoder {
             let mask = ProjectionMask::leaves(&parquet_schema, [leaf]);
             parquet_to_arrow_field_levels(&parquet_schema, mask, Some(&vec![field].into()))
         };
-        let views = (*field.data_type() == DataType::Utf8).then(|| field.clone().with_data_type(DataType::Utf8View));
-        let (is_nested, view_levels) = (field.data_type().is_nested(), views.map(levels_of).transpose()?);
-        let levels = levels_of(field)?;
+        let is_text = *field.data_type() == DataType::Utf8;
+        let text_as = |data_type| is_text.then(|| levels_of(field.clone().with_data_type(data_type))).transpose();
+        let view_levels = text_as(DataType::Utf8View)?;
+        let coded_levels = text_as(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
+        let (is_nested, levels) = (field.data_type().is_nested(), levels_of(field)?);
         // It names no compression, so the parquet crate leaves that to `Decompressed`.
         let chunk = ColumnChunkMetaData::builder(parquet_schema.column(leaf)).build()?;
         let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
-        Ok(Self { levels, view_levels, metadata, chunk, is_nested })
+        Ok(Self { levels, view_levels, coded_levels, metadata, chunk, is_nested })
     }
 
     /// Returns the field with only this leaf, holding the `wanted` rows of `pages`.
-    pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer) -> Result<ArrayRef> {
+    pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer, text: Text) -> Result<ArrayRef> {
         let (rows, source) = (pages.rows, Source { decoder: self, pages: Arc::new(pages) });
         let read = |levels, count, selection| {
             let mut reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &source, count, selection)?;
             let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
             Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
         };
+        if let Some(coded) = self.coded_levels.as_ref().filter(|_| text == Text::Coded)
+            && source.is_all_coded()?
+        {
+            return Ok(filter(&read(coded, rows, None)?, &wanted.into())?);
+        }
         let (count, ranges) = (wanted.count_set_bits(), || wanted.set_slices().map(|(start, end)| start..end));
         if count == rows {
             return read(&self.levels, rows, None);
@@ -142,12 +159,8 @@ struct Source<'a> {
     pages: Arc<LeafPages>,
 }
 
-impl RowGroups for Source<'_> {
-    fn num_rows(&self) -> usize {
-        self.pages.rows
-    }
-
-    fn column_chunks(&self, _: usize) -> Result<Box<dyn PageIterator>> {
+impl Source<'_> {
+    fn stored_pages(&self) -> Result<SerializedPageReader<LeafPages>> {
         let LeafPages { pages, first_rows, rows } = &*self.pages;
         // The reader takes what lies before the first location for the dictionary.
         let locations = first_rows.iter().zip(pages.len() - first_rows.len()..).map(|(first_row, page)| PageLocation {
@@ -155,9 +168,27 @@ impl RowGroups for Source<'_> {
             compressed_page_size: 1,
             first_row_index: *first_row as i64,
         });
-        let reader =
-            SerializedPageReader::new(self.pages.clone(), &self.decoder.chunk, *rows, Some(locations.collect()))?;
-        Ok(Box::new(OneChunk(Some(Box::new(Decompressed(reader))))))
+        SerializedPageReader::new(self.pages.clone(), &self.decoder.chunk, *rows, Some(locations.collect()))
+    }
+
+    /// A writer that has given its dictionary up never returns to it, so the last page tells.
+    fn is_all_coded(&self) -> Result<bool> {
+        if self.pages.pages.len() == self.pages.first_rows.len() {
+            return Ok(false);
+        }
+        let mut pages = self.stored_pages()?;
+        (1..self.pages.pages.len()).try_for_each(|_| pages.skip_next_page())?;
+        Ok(pages.get_next_page()?.is_some_and(|last| last.encoding() == Encoding::RLE_DICTIONARY))
+    }
+}
+
+impl RowGroups for Source<'_> {
+    fn num_rows(&self) -> usize {
+        self.pages.rows
+    }
+
+    fn column_chunks(&self, _: usize) -> Result<Box<dyn PageIterator>> {
+        Ok(Box::new(OneChunk(Some(Box::new(Decompressed(self.stored_pages()?))))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, UInt64Array};
-use arrow::compute::{take, take_record_batch};
+use arrow::compute::{cast, take, take_record_batch};
 use arrow::datatypes::Float64Type;
 use eddyline_api::ErrorCode;
 use eddyline_catalog::{File, FileId};
@@ -9,7 +9,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Selection, Zone, Zones};
+use super::{Selection, Text, Zone, Zones};
 use crate::tests::Fixture;
 use crate::{Layout, Meter};
 
@@ -85,6 +85,25 @@ async fn rows_are_found_in_pages_of_every_encoding_whether_few_or_most_are_wante
         let expected =
             take_record_batch(&whole, &UInt64Array::from_iter_values(selection.rows().map(|row| row as u64)));
         assert_eq!(reader.file_rows(0, &selection).await.unwrap(), expected.unwrap(), "every {step} rows");
+    }
+}
+
+#[tokio::test]
+async fn text_comes_coded_only_from_pages_that_are_all_stored_so() {
+    let fixture = Fixture::on_disk();
+    let layout = fixture.layout(json!({"columns": [{"name": "text", "type": "string"}]})).await;
+    // The first rows earn the column a dictionary, and the later ones overflow it.
+    let text = |k: usize| (!k.is_multiple_of(7)).then(|| format!("value {}", if k < 5_000 { k % 5 } else { k }));
+    let row = |k: usize| json!({"text": text(k), "_eddyline_stream": 1, "_eddyline_offset": k});
+    let batches = vec![batch_of(&layout, (0..20_000).map(row).collect())];
+    let file = fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap();
+    let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
+    for (rows, is_coded) in [(0..1, true), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
+        let selection = Selection::of_rows(rows.clone().step_by(3));
+        let values = reader.read_all_as(&[0], 0, &selection, Text::Coded).await.unwrap().remove(0);
+        assert_eq!(values.as_any_dictionary_opt().is_some(), is_coded, "{rows:?}");
+        let expected = StringArray::from_iter(selection.rows().map(text));
+        assert_eq!(cast(&values, expected.data_type()).unwrap().as_string(), &expected, "{rows:?}");
     }
 }
 

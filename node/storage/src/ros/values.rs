@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
-use eddyline_api::{Error, Result};
+use eddyline_api::{ColumnType, Error, Result};
 
 use super::index::{Chunk, ColumnSummary, Extent, PageList};
-use super::pages::{self, LeafDecoder, LeafPages};
+use super::pages::{self, LeafDecoder, LeafPages, Text};
 use super::{FileReader, Selection};
 use crate::{Column, arrow_field, arrow_type};
 
@@ -40,18 +40,29 @@ impl Needs {
 impl FileReader {
     /// The column's values in the selected rows.
     pub async fn read(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
-        Ok(self.read_columns(&[column], row_group, selection).await?.remove(0))
+        Ok(self.read_columns(&[column], row_group, selection, Text::Plain).await?.remove(0))
     }
 
     /// Likewise for the columns at these positions in the layout.
     pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
+        self.read_all_as(columns, row_group, selection, Text::Plain).await
+    }
+
+    pub async fn read_all_as(
+        &self,
+        columns: &[usize],
+        row_group: usize,
+        selection: &Selection,
+        text: Text,
+    ) -> Result<Vec<ArrayRef>> {
         let columns: Vec<_> = columns.iter().map(|column| &self.layout.file_columns[*column]).collect();
-        self.read_columns(&columns, row_group, selection).await
+        self.read_columns(&columns, row_group, selection, text).await
     }
 
     /// The selected rows in the layout's `file_columns`.
     pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
-        let arrays = self.read_columns(&Vec::from_iter(&self.layout.file_columns), row_group, selection).await?;
+        let arrays =
+            self.read_columns(&Vec::from_iter(&self.layout.file_columns), row_group, selection, Text::Plain).await?;
         RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
     }
 
@@ -60,18 +71,20 @@ impl FileReader {
         columns: &[&Column],
         row_group: usize,
         selection: &Selection,
+        text: Text,
     ) -> Result<Vec<ArrayRef>> {
         if selection.is_empty() {
             return Ok(columns.iter().map(|column| new_empty_array(column.field.data_type())).collect());
         }
         let stored: Vec<_> = columns.iter().filter_map(|column| self.stored(self.source(column))).collect();
-        let mut leaves = self.read_leaves(&stored, row_group, selection).await?.into_iter();
+        let mut leaves = self.read_leaves(&stored, row_group, selection, text).await?.into_iter();
         let assemble = |column: &&Column| {
             let source = self.source(column);
             let values = match self.stored(source) {
                 Some(stored) => {
                     let array = pages::zip(&arrow_type(&stored.column_type), &mut leaves);
-                    source.widen(&array.map_err(|error| self.damage(error))?)?
+                    let array = array.map_err(|error| self.damage(error))?;
+                    if array.as_any_dictionary_opt().is_some() { array } else { source.widen(&array)? }
                 }
                 None => source.fill(selection.count())?,
             };
@@ -91,6 +104,7 @@ impl FileReader {
         columns: &[&ColumnSummary],
         row_group: usize,
         selection: &Selection,
+        text: Text,
     ) -> Result<Vec<ArrayRef>> {
         let chunks = self.sections::<Vec<Chunk>>(&Vec::from_iter(columns.iter().map(|column| column.chunks))).await?;
         let (mut leaves, mut lists) = (Vec::new(), Vec::new());
@@ -112,7 +126,8 @@ impl FileReader {
             };
             let pages = needs.pages.iter().zip(&mut stored).map(decrypt).collect::<Result<_>>()?;
             let pages = LeafPages { pages, first_rows: needs.first_rows, rows: needs.wanted.len() };
-            self.decoder(column, leaf)?.decode(pages, needs.wanted).map_err(|error| self.damage(error))
+            let text = if column.column_type == ColumnType::String { text } else { Text::Plain };
+            self.decoder(column, leaf)?.decode(pages, needs.wanted, text).map_err(|error| self.damage(error))
         };
         leaves.into_iter().zip(needs).map(decode).collect()
     }
