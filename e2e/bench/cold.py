@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
 
-from bench import disk, scratch, tables
+from bench import disk, machine, scratch, tables, usage
 from bench.answers import BenchmarkError
 from bench.appends import ARROW, arrow_body, batches, send
 from bench.disk import Throttle
@@ -43,6 +43,8 @@ class Run:
     query: Measured
     disk_bytes: int
     disk_reads: int
+    # Also counts the pages and indexes that a query does not reserve.
+    resident_growth: int
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Step:
     @property
     def query(self) -> Measured:
         return summary([run.query for run in self.runs])
+
+    @property
+    def resident_growth(self) -> int:
+        return max(run.resident_growth for run in self.runs)
 
 
 @dataclass(frozen=True)
@@ -73,7 +79,10 @@ class ColdServer:
             disk.evict(self.files)
             self.throttle.admit(self.node.pid)
             bytes_before, reads_before = self.throttle.read_bytes(), self.throttle.read_operations()
+            machine.forget_peak(self.node.pid)
+            resident_before = usage.resident_bytes(self.node)
             query = measure(client, top_reviews(LIMIT, where), settings)
+            resident_growth = max(0, machine.peak_resident_bytes(self.node.pid) - resident_before)
             disk_bytes = self.throttle.read_bytes() - bytes_before
             disk_reads = self.throttle.read_operations() - reads_before
             self.node.terminate()
@@ -82,7 +91,7 @@ class ColdServer:
             raise BenchmarkError(
                 f"a cold query needed {query.bytes_read:,} bytes, but only {disk_bytes:,} passed the throttle"
             )
-        return Run(query, disk_bytes, disk_reads)
+        return Run(query, disk_bytes, disk_reads, resident_growth)
 
 
 def run(setup: Setup) -> Section:
@@ -116,6 +125,7 @@ def run(setup: Setup) -> Section:
         "The kernel enforces that per time slice, so a short query may finish within one burst. "
         "Each run has a new server, which has run the query on a small table, and none of the table's files in the "
         "page cache. Lazy is the default settings. Times are medians, and the other figures the most of any run. "
+        "Reserved is `peakMemoryBytes`, and resident is how far the server's memory grew during the query. "
         "The answers agree, up to ties."
     )
     return Section("Cold reads from a throttled disk", markdown, _targets(plain, filtered))
@@ -151,7 +161,7 @@ def _optimizations_off(client: Client) -> dict[str, bool]:
 
 
 def _table(steps: Sequence[Step]) -> str:
-    header = ["Plan", "Runs", "Time", "Gain", "bytesRead", "From the disk", "Disk reads", "Query memory"]
+    header = ["Plan", "Runs", "Time", "Gain", "bytesRead", "From the disk", "Disk reads", "Reserved", "Resident"]
     rows = (
         [
             step.name,
@@ -162,6 +172,7 @@ def _table(steps: Sequence[Step]) -> str:
             megabytes(max(each.disk_bytes for each in step.runs)),
             f"{max(each.disk_reads for each in step.runs):,}",
             mebibytes(step.query.peak_memory_bytes),
+            mebibytes(step.resident_growth),
         ]
         for step in steps
     )
@@ -180,8 +191,8 @@ def _targets(plain: Sequence[Step], filtered: Sequence[Step]) -> list[Target]:
         ),
         Target(
             f"The cold top {LIMIT} takes under {MAX_LAZY_MEMORY // MIB} MiB of query memory",
-            mebibytes(lazy.peak_memory_bytes),
-            lazy.peak_memory_bytes < MAX_LAZY_MEMORY,
+            f"{mebibytes(lazy.peak_memory_bytes)} reserved, {mebibytes(plain[-1].resident_growth)} resident",
+            max(lazy.peak_memory_bytes, plain[-1].resident_growth) < MAX_LAZY_MEMORY,
         ),
         Target(
             f"Each step of the filtered top {LIMIT} reads fewer bytes",

@@ -24,3 +24,8 @@ def _fields(path: str) -> dict[str, str]:
 
 def _bytes(field: str) -> int:
     return int(field.removesuffix(" kB")) * 1_024
+
+
+def forget_peak(pid: int) -> None:
+    """Lowers the process's peak resident memory to what it has now."""
+    Path(f"/proc/{pid}/clear_refs").write_text("5")

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from statistics import median
 
-from bench import report, served, suite, timing
+import numpy as np
+import pyarrow.parquet as pq
+
+from bench import report, served, suite, tables, timing
+from bench.answers import BenchmarkError
 from bench.report import megabytes, milliseconds, progress
 from bench.section import Section, Setup, Target
 from bench.served import Eddyline
@@ -12,6 +16,9 @@ LIMITS = [10**power for power in range(7)]
 QUERY = f"SELECT {suite.REVIEW} FROM {{reviews}} ORDER BY helpful_votes DESC"
 EAGER = "query_plan_optimize_lazy_materialization = false"
 MOST_RATIO = 1.1
+# An eager run takes many seconds, so there is only one unless the lazy time is above this share of it.
+CLOSE_RATIO = 0.5
+CLOSE_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -28,9 +35,11 @@ class Step:
 
 
 def run(setup: Setup) -> Section:
+    votes = pq.read_table(tables.reviews_file(setup), columns=["helpful_votes"]).column(0).to_numpy()
+    best = np.sort(votes)[::-1]
     with served.started(setup, served.ARROW) as engine:
         # The largest goes first: its warm-up fills the page cache for the eager runs, which get none of their own.
-        steps = [_step(engine, limit) for limit in reversed(LIMITS)][::-1]
+        steps = [_step(engine, limit, best[:limit].tolist()) for limit in reversed(LIMITS)][::-1]
     header = ["LIMIT", "Gate open", "Eager", "Time against eager", "bytesRead", "Eager bytesRead"]
     rows = (
         [
@@ -46,7 +55,8 @@ def run(setup: Setup) -> Section:
     markdown = (
         f"`{QUERY.format(reviews='reviews')} LIMIT n`\n\n{report.table(header, rows, '--:')}\n\n"
         f"Gate open is the median of warm runs with `{suite.OPEN_GATE}`.\n"
-        f"Eager is one run with `{EAGER}`. Replies are Arrow, read and discarded."
+        f"Eager has `{EAGER}`, and is one run, or the fastest of {CLOSE_RUNS} where the times are close.\n"
+        "Replies are Arrow. The sort keys of each lazy answer are checked against the source file."
     )
     worst = max(steps, key=lambda step: step.ratio)
     claim = f"With the gate open, no LIMIT is over {MOST_RATIO - 1:.0%} slower than eager"
@@ -54,9 +64,13 @@ def run(setup: Setup) -> Section:
     return Section("Sweep of LIMIT", markdown, [target])
 
 
-def _step(engine: Eddyline, limit: int) -> Step:
+def _step(engine: Eddyline, limit: int, keys: list[int]) -> Step:
     lazy, eager = (f"{QUERY} LIMIT {limit} SETTINGS {setting}" for setting in (suite.OPEN_GATE, EAGER))
-    lazy_seconds = median(timing.warm_runs(engine, lazy))
+    if engine.fetch(lazy).column(0).to_pylist() != keys:
+        raise BenchmarkError(f"the top {limit:,} has the wrong sort keys")
+    lazy_seconds = median(timing.runs_of(engine, lazy))
     eager_seconds = timing.seconds_of(engine, eager)
+    if lazy_seconds > CLOSE_RATIO * eager_seconds:
+        eager_seconds = min(eager_seconds, *(timing.seconds_of(engine, eager) for _ in range(CLOSE_RUNS - 1)))
     progress(f"LIMIT {limit:,}: gate open {milliseconds(lazy_seconds)}, eager {milliseconds(eager_seconds)}")
     return Step(limit, lazy_seconds, eager_seconds, engine.usage(lazy).bytes_read, engine.usage(eager).bytes_read)

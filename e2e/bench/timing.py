@@ -79,9 +79,8 @@ def race(contenders: Mapping[str, Contender], check: Callable[[str, pa.Table], N
             trial.runs.append(seconds_of(trial.variant, trial.sql))
 
 
-def warm_runs(variant: Variant, sql: str) -> list[float]:
-    """The seconds of each run after a warm-up, for a result that is too large to hold."""
-    variant.run(sql)
+def runs_of(variant: Variant, sql: str) -> list[float]:
+    """The seconds of each run. The caller warms up."""
     runs: list[float] = []
     while _needs_more(runs):
         runs.append(seconds_of(variant, sql))

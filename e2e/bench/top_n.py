@@ -24,7 +24,8 @@ Eddyline is timed over HTTP and ClickHouse in process, both returning JSON. Duck
 within {duck.MEMORY_LIMIT} of memory, and returns Arrow, which is less work than JSON.
 ClickHouse's time is its best of three: at its defaults, with a minmax index on the sort column, and on Eddyline's
 Parquet files. Past LIMIT {suite.GATE:,}, it and Eddyline have `{suite.OPEN_GATE}`.
-The primary-key table is fully merged in all engines. The answers, fetched once as Arrow, agree up to ties."""
+The primary-key table is fully merged in all engines, and ClickHouse reads its own with `FINAL`.
+The answers, fetched once as Arrow, agree up to ties."""
 
 
 @dataclass(frozen=True)
