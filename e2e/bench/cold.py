@@ -36,6 +36,8 @@ WARM_UP_ROWS = 10_000
 # What ClickHouse published for such a disk, on 151M rows.
 LAZY_GAIN = 1_576
 MAX_LAZY_MEMORY = 4 * MIB
+# A scan holds a few row groups at a time, however large the table is.
+MAX_SCAN_GROWTH = 512 * MIB
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,7 @@ def _targets(plain: Sequence[Step], filtered: Sequence[Step]) -> list[Target]:
     eager, lazy = (step.query for step in plain)
     gain = eager.seconds / lazy.seconds
     sizes = [step.query.bytes_read for step in filtered]
+    growth = max(step.resident_growth for step in [*plain, *filtered])
     return [
         Target(
             f"The cold top {LIMIT} is at least {LAZY_GAIN:,}x faster than with every optimization off",
@@ -193,6 +196,11 @@ def _targets(plain: Sequence[Step], filtered: Sequence[Step]) -> list[Target]:
             f"The cold top {LIMIT} takes under {MAX_LAZY_MEMORY // MIB} MiB of query memory",
             f"{mebibytes(lazy.peak_memory_bytes)} reserved, {mebibytes(plain[-1].resident_growth)} resident",
             max(lazy.peak_memory_bytes, plain[-1].resident_growth) < MAX_LAZY_MEMORY,
+        ),
+        Target(
+            f"No cold scan grows the server by {MAX_SCAN_GROWTH // MIB} MiB",
+            mebibytes(growth),
+            growth < MAX_SCAN_GROWTH,
         ),
         Target(
             f"Each step of the filtered top {LIMIT} reads fewer bytes",
