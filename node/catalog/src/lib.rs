@@ -39,7 +39,7 @@ pub use servers::{Heartbeat, Server};
 pub use snapshot::{Fragment, Snapshot};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
-pub use tables::{StoredColumn, Table, TableDefinition};
+pub use tables::{StoredColumn, Table, TableDefinition, TableVersion, TablesDigest};
 
 /// A handle on the catalog. Clones share its connections.
 #[derive(Clone)]

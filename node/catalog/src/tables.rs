@@ -3,7 +3,7 @@
 use eddyline_api::{Error, Result, TableSpec, fold_case};
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Row, Value, unreadable, values};
+use crate::database::{Row, Value, only, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
 use crate::{Catalog, TableId};
@@ -39,6 +39,17 @@ pub struct Table {
     pub dropping: bool,
 }
 
+/// Differs after any change under a table, and between two tables that had one name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TableVersion(TableId, u64);
+
+/// Differs after any table is made, changed or dropped, unless tables made and dropped happen to cancel out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct TablesDigest {
+    ids: u64,
+    revisions: u64,
+}
+
 impl Table {
     pub(crate) fn from_row(row: &Row) -> Result<Self> {
         let name: String = row.get("name")?;
@@ -72,11 +83,19 @@ impl Catalog {
         rows.first().map(Table::from_row).transpose()
     }
 
-    /// The name and revision of each table that is not being dropped, by name.
-    pub async fn table_revisions(&self) -> Result<Vec<(String, u64)>> {
-        let sql = "SELECT name, revision FROM tables WHERE dropping = 0 ORDER BY folded_name";
+    /// The name and version of each table that is not being dropped, by name.
+    pub async fn table_versions(&self) -> Result<Vec<(String, TableVersion)>> {
+        let sql = "SELECT name, id, revision FROM tables WHERE dropping = 0 ORDER BY folded_name";
         let rows = self.database.rows(sql, values![]).await?;
-        rows.iter().map(|row| Ok((row.get("name")?, row.get("revision")?))).collect()
+        rows.iter().map(|row| Ok((row.get("name")?, TableVersion(row.get("id")?, row.get("revision")?)))).collect()
+    }
+
+    /// Costs far less than `table_versions`.
+    pub async fn tables_digest(&self) -> Result<TablesDigest> {
+        let sql = "SELECT CAST(COALESCE(SUM(id), 0) AS BIGINT) AS ids, \
+                   CAST(COALESCE(SUM(revision), 0) AS BIGINT) AS revisions FROM tables";
+        let row = only(self.database.rows(sql, values![]).await?)?;
+        Ok(TablesDigest { ids: row.get("ids")?, revisions: row.get("revisions")? })
     }
 
     pub async fn dropping_tables(&self) -> Result<Vec<TableId>> {

@@ -37,6 +37,7 @@ macro_rules! suite {
 
 suite!(
     a_table_changes_only_from_the_version_that_was_read,
+    the_digest_of_the_tables_differs_after_each_change,
     a_stream_has_one_streamlet_until_it_is_sealed,
     late_and_repeated_reports_change_nothing,
     a_takeover_freezes_the_writer,
@@ -169,6 +170,28 @@ async fn a_table_changes_only_from_the_version_that_was_read(fixture: Fixture) {
     assert!(!catalog.update_table(table, &table.definition).await.unwrap());
     assert!(!catalog.open_streamlet(&fixture.unopened(None).await, false).await.unwrap());
     assert_eq!(catalog.snapshot("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
+}
+
+async fn the_digest_of_the_tables_differs_after_each_change(fixture: Fixture) {
+    let Fixture { catalog, table } = &fixture;
+    let (mut digests, versions) =
+        (vec![catalog.tables_digest().await.unwrap()], catalog.table_versions().await.unwrap());
+    let mut assert_new = async || {
+        let digest = catalog.tables_digest().await.unwrap();
+        assert!(!digests.contains(&digest));
+        assert_eq!(catalog.tables_digest().await.unwrap(), digest);
+        digests.push(digest);
+    };
+    assert!(catalog.update_table(table, &table.definition).await.unwrap());
+    assert_new().await;
+    catalog.begin_drop(table.id).await.unwrap();
+    assert_new().await;
+    catalog.finish_drop(table.id).await.unwrap();
+    assert_new().await;
+    let id = TableId(catalog.new_id().await.unwrap());
+    assert!(catalog.create_table(id, &table.name, &table.definition).await.unwrap());
+    assert_new().await;
+    assert_ne!(catalog.table_versions().await.unwrap(), versions);
 }
 
 async fn a_stream_has_one_streamlet_until_it_is_sealed(fixture: Fixture) {

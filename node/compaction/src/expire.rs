@@ -60,6 +60,11 @@ impl<'a> Rule<'a> {
     }
 }
 
+pub fn has_retention(snapshot: &Snapshot) -> bool {
+    let spec = &snapshot.table.definition.spec;
+    spec.retention.is_some() || spec.tombstone_retention.is_some()
+}
+
 fn integers(times: &ArrayRef) -> Result<Int64Array> {
     Ok(cast(times, &DataType::Int64).map_err(Error::internal)?.as_primitive::<Int64Type>().clone())
 }
@@ -67,8 +72,7 @@ fn integers(times: &ArrayRef) -> Result<Int64Array> {
 impl Optimizer {
     /// A settled file with rows that have expired. Looking takes no lease, so that an idle table causes no writes.
     pub(crate) async fn first_expired(&self, snapshot: &Snapshot) -> Result<Option<File>> {
-        let spec = &snapshot.table.definition.spec;
-        if spec.retention.is_none() && spec.tombstone_retention.is_none() {
+        if !has_retention(snapshot) {
             return Ok(None);
         }
         let (_pin, snapshot) = (self.membership.pin(), self.snapshot_of(&snapshot.table).await?);

@@ -92,7 +92,7 @@ impl Optimizer {
     where
         F: Future<Output = Result<bool>> + Send,
     {
-        let _place = self.lanes.jobs[lane as usize].acquire().await.map_err(Error::internal)?;
+        let _place = self.lanes.place(lane).await?;
         let timer = METRICS.job_seconds.with_label_values(&[lane.name()]).start_timer();
         let patience = if inputs == Inputs::Turn { WAIT_FOR_TURN } else { Duration::MAX };
         let published = match self.begin(table, inputs, patience).await {

@@ -18,6 +18,7 @@ mod plan;
 mod settle;
 mod source;
 mod verify;
+mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -10,17 +10,17 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 
 use crate::job::{Job, revoked};
 use crate::output::Output;
-use crate::plan::{self, Effort, Survey};
+use crate::plan::{Effort, Survey};
 use crate::source::{Source, identities, live_rows, rows_at};
 use crate::{Lane, Optimizer};
 
 impl Optimizer {
-    /// The inputs of the next merge, if one is due.
-    pub(crate) async fn plan_merge(&self, snapshot: &Snapshot, effort: Effort) -> Result<Option<Vec<FileId>>> {
+    /// The files that a merge with this effort may take.
+    pub(crate) async fn survey<'a>(&self, snapshot: &'a Snapshot, effort: Effort) -> Result<Survey<'a>> {
         let layout = self.storage.layout(&snapshot.table).await?;
         let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
         let files = snapshot.files.iter().filter(|file| file.settled && effort.covers(file));
-        Ok(plan::merge(Survey::new(&self.storage, &layout, files, &busy)?, effort))
+        Survey::new(&self.storage, &layout, files, &busy)
     }
 
     pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {

@@ -25,7 +25,7 @@ impl Optimizer {
         let effort = Effort::Full { horizon, last_id: self.catalog.identity().await?.last_id };
         loop {
             let snapshot = self.snapshot_of(table).await?;
-            match self.plan_merge(&snapshot, effort).await? {
+            match plan::merge(&self.survey(&snapshot, effort).await?, effort) {
                 Some(files) => self.merge(table, files).await?,
                 None if self.is_at_rest(&snapshot, horizon).await? => return self.check_readable(&snapshot).await,
                 None => {}

@@ -148,6 +148,11 @@ impl<'a> Survey<'a> {
         Ok(Self { files, key_columns: layout.cluster_by.len() })
     }
 
+    /// Whether some are leased, or pause after a failure.
+    pub fn has_busy_files(&self) -> bool {
+        self.files.iter().any(|file| file.is_busy)
+    }
+
     fn groups(&self) -> Vec<Vec<&Candidate<'a>>> {
         let is_small =
             |group: &[&Candidate<'_>]| group.iter().map(|file| file.live_bytes()).sum::<u64>() < FILE_BYTES / 2;
@@ -173,7 +178,7 @@ impl<'a> Survey<'a> {
 
 /// The inputs of the next merge. Removed rows, a new `clusterBy` and a new index each make a file worth rewriting
 /// by itself.
-pub fn merge(survey: Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
+pub fn merge(survey: &Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
     let is_stale = |file: &&Candidate<'_>| {
         !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
     };

@@ -21,7 +21,7 @@ impl Optimizer {
     /// Covers every row in a closed fragment or a file, hidden ones too. Damage is a finding, not an error.
     pub async fn verify(&self, table: &Table) -> Result<VerifyReply> {
         // It takes as much of a core as a merge, and is as patient.
-        let _place = self.lanes.jobs[Lane::Merge as usize].acquire().await.map_err(Error::internal)?;
+        let _place = self.lanes.place(Lane::Merge).await?;
         let _pin = self.membership.pin();
         let audit = self.catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
         // With caches of its own, so that it sees what the store holds now.

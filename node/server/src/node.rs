@@ -136,7 +136,7 @@ impl Node {
     }
 
     pub async fn table_names(&self, caller: &Caller) -> eddyline_api::Result<Vec<String>> {
-        let names = self.catalog.table_revisions().await?.into_iter().map(|(name, _)| name);
+        let names = self.catalog.table_versions().await?.into_iter().map(|(name, _)| name);
         Ok(names.filter(|name| caller.may_see(name)).collect())
     }
 

@@ -35,7 +35,7 @@ pub fn start(node: &Arc<Node>) -> JoinSet<anyhow::Error> {
         Ok(node.membership.is_senior() && node.optimizer.collect_garbage(node.flags.garbage_grace).await?)
     }));
     tasks.spawn(repeat("look for due work", 10 * SECOND, node.clone(), |node| async move {
-        if node.membership.is_senior() { node.optimizer.report_due_work().await.map(|()| false) } else { Ok(false) }
+        node.optimizer.report_due_work().await.map(|()| false)
     }));
     for lane in Lane::ALL.into_iter().filter(|_| role != Role::StreamServer) {
         for _ in 0..node.optimizer.width(lane) {

@@ -38,7 +38,7 @@ struct Stream {
     end: u64,
 }
 
-fn body(batch: u64, numbers: Range<u64>, last_line: &str) -> Body {
+pub fn body(batch: u64, numbers: Range<u64>, last_line: &str) -> Body {
     let lines: String = numbers.map(|number| format!("{{\"batch\": {batch}, \"number\": {number}}}\n")).collect();
     let options = ReadOptions::of_format(Some(Format::Ndjson));
     Body::new((lines + last_line).into(), options, Budget::new(1 << 20).reservation())

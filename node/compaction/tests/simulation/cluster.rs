@@ -32,7 +32,7 @@ pub struct Cluster {
 }
 
 /// Clustered so that all files overlap, and have to be merged.
-fn spec(added_columns: u64) -> TableSpec {
+pub fn spec(added_columns: u64) -> TableSpec {
     let names =
         ["batch".into(), "number".into()].into_iter().chain((0..added_columns).map(|added| format!("c{added}")));
     let columns: Vec<_> = names.map(|name: String| json!({"name": name, "type": "uint64"})).collect();
@@ -41,6 +41,14 @@ fn spec(added_columns: u64) -> TableSpec {
 
 impl Cluster {
     pub async fn start(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+        let cluster = Self::without_nodes(seed, sabotage).await;
+        let (servers, workers) = (cluster.weather.pick(2..4), cluster.weather.pick(1..3));
+        let roles = (0..servers).map(|_| Role::Server).chain((0..workers).map(|_| Role::Worker));
+        *cluster.lines.lock() = roles.map(|role| (role, cluster.launch(role))).collect();
+        cluster
+    }
+
+    pub async fn without_nodes(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
         let weather = Weather::new(seed);
         let (records, bucket) = (Records::create(&weather).await, Bucket::new(sabotage));
         if sabotage == Some(Sabotage::SwapInTwoSteps) {
@@ -53,9 +61,6 @@ impl Cluster {
         marker::claim(&founder.storage.store, &founder.catalog).await.unwrap();
         founder.streams.put_table(TABLE, spec(0)).await.unwrap();
         founder.leave().await;
-        let (servers, workers) = (cluster.weather.pick(2..4), cluster.weather.pick(1..3));
-        let roles = (0..servers).map(|_| Role::Server).chain((0..workers).map(|_| Role::Worker));
-        *cluster.lines.lock() = roles.map(|role| (role, cluster.launch(role))).collect();
         cluster
     }
 

@@ -10,6 +10,7 @@ mod checker;
 mod clients;
 mod cluster;
 mod faults;
+mod idle;
 mod node;
 mod records;
 

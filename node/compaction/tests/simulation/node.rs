@@ -19,7 +19,7 @@ use crate::faults::Line;
 
 const SERVER_TIMEOUT: Duration = Duration::from_secs(3);
 const GRACE: Duration = Duration::from_secs(1);
-const IDLE_AFTER: Duration = Duration::from_secs(2);
+pub const IDLE_AFTER: Duration = Duration::from_secs(2);
 const UPKEEP_PAUSE: Duration = Duration::from_secs(1);
 /// No request can be made to this, so a log's owner is always silent, and the others must go to the store.
 const NO_URL: &str = "nowhere";
