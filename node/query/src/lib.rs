@@ -13,6 +13,7 @@ mod execution;
 mod explain;
 mod failure;
 mod feedback;
+mod grouping;
 mod hints;
 mod json;
 mod lazy;

@@ -1,4 +1,5 @@
-//! Repairs to the physical plans that DataFusion makes. Each wraps a step in place, so the plan keeps its shape.
+//! Repairs to the physical plans that DataFusion makes. Each stands in for one step, with the same columns and
+//! partitions.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -12,6 +13,7 @@ use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion_distributed::NetworkBoundaryExt;
 
+use crate::grouping;
 use crate::wrapped::{Step, wrap};
 
 /// For a plan that is optimized already. What other servers run, they repair themselves.
@@ -19,6 +21,7 @@ pub fn apply(step: Step) -> Result<Step> {
     if step.is_network_boundary() {
         return Ok(step);
     }
+    let step = grouping::with_views(&step)?.unwrap_or(step);
     let needs_own_thresholds = step.downcast_ref::<SortExec>().is_some_and(may_lack_a_key);
     // A nested loop join that runs out of memory executes its left input again.
     let mut may_run_twice = step.is::<NestedLoopJoinExec>();

@@ -21,7 +21,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 pub use condition_cache::ConditionCache;
 use datafusion::catalog::{Session, TableProvider};
@@ -250,6 +250,18 @@ impl ScanExec {
         Some(new)
     }
 
+    /// The same scan, but it returns the text at `positions` as views. `None` if it will not.
+    pub fn with_views(&self, positions: &[usize]) -> Option<Self> {
+        let fields =
+            self.scan.schema.fields().iter().enumerate().map(|(position, field)| match positions.contains(&position) {
+                true => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
+                false => field.clone(),
+            });
+        let properties = leaf_properties(Arc::new(Schema::new(Fields::from_iter(fields))), self.request.partitions);
+        let (request, scan) = (self.request.clone(), self.scan.clone());
+        self.top_n.is_none().then_some(Self { request, slot: self.slot, scan, top_n: None, properties })
+    }
+
     /// Whether so many rows are left to read that other servers should help.
     pub async fn is_large(&self) -> Result<bool> {
         let Scan { table, filter, .. } = &*self.scan;
@@ -314,7 +326,9 @@ impl ExecutionPlan for ScanExec {
             Some(keys) => {
                 stream::once(fetch::top_n(scan, keys, slot.share(partition, partitions), memory)).try_flatten().boxed()
             }
-            None => stream::once(plain::read(scan, slot, partition, partitions, memory)).try_flatten().boxed(),
+            None => stream::once(plain::read(scan, self.schema(), slot, partition, partitions, memory))
+                .try_flatten()
+                .boxed(),
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{CastOptions, SortOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use arrow::ipc::reader::StreamReader;
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::row::{RowConverter, SortField};
 use base64::Engine;
@@ -227,18 +227,24 @@ pub fn encode_fill(value: ArrayRef) -> Result<String> {
 }
 
 fn decode_fill(text: &str) -> Result<ArrayRef> {
-    let batch = STANDARD.decode(text).ok().and_then(|bytes| from_ipc(&bytes).ok());
+    let batch = STANDARD.decode(text).ok().and_then(|bytes| from_ipc(bytes).ok());
     let value = batch.and_then(|batch| batch.columns().first().cloned());
     value.ok_or_else(|| Error::damaged("the catalog", "a column's fill value cannot be read"))
 }
 
+/// About what a column takes in Arrow IPC beside its values and the bits that mark NULL.
+const IPC_COLUMN_BYTES: usize = 256;
+
 pub(crate) fn to_ipc(batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let options = IpcWriteOptions::try_new(16, false, arrow::ipc::MetadataVersion::V5)?;
-    let mut writer = StreamWriter::try_new_with_options(Vec::new(), batch.schema_ref(), options)?;
+    let framing = (1 + batch.num_columns()) * (IPC_COLUMN_BYTES + batch.num_rows() / 8);
+    let buffer = Vec::with_capacity(crate::batch_bytes(batch) as usize + framing);
+    let mut writer = StreamWriter::try_new_with_options(buffer, batch.schema_ref(), options)?;
     writer.write(batch)?;
     writer.into_inner()
 }
 
-pub(crate) fn from_ipc(bytes: &[u8]) -> Result<RecordBatch, ArrowError> {
-    StreamReader::try_new(bytes, None)?.next().unwrap_or_else(|| Err(ArrowError::IpcError("no batch".into())))
+/// The arrays point into `bytes`.
+pub(crate) fn from_ipc(bytes: Vec<u8>) -> Result<RecordBatch, ArrowError> {
+    StreamDecoder::new().decode(&mut bytes.into())?.ok_or_else(|| ArrowError::IpcError("no batch".into()))
 }

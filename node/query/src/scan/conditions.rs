@@ -46,6 +46,11 @@ impl Coded {
         self.codes.as_ref().unwrap_or(&self.values).clone()
     }
 
+    /// One for each row.
+    pub fn values(&self) -> Result<ArrayRef> {
+        self.values_of(self.stand_ins())
+    }
+
     /// The values for any of the `stand_ins`.
     pub fn values_of(&self, stand_ins: ArrayRef) -> Result<ArrayRef> {
         Ok(if self.codes.is_some() { take(&self.values, &stand_ins, None)? } else { stand_ins })
@@ -64,8 +69,7 @@ impl Formula {
     }
 
     pub async fn evaluate(&self, rows: &mut Rows<'_>) -> Result<ArrayRef> {
-        let coded = self.evaluate_coded(rows).await?;
-        coded.values_of(coded.stand_ins())
+        self.evaluate_coded(rows).await?.values()
     }
 
     /// Where text is stored with a dictionary, works the formula out once for each of its values.

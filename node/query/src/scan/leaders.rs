@@ -125,7 +125,7 @@ impl Ranking {
         if let Some(weakest) = weakest.filter(|_| keys.iter().all(|key| key.data_type().is_primitive())) {
             let (converter, parser) = (&self.keys.converter, self.keys.converter.parser());
             let bar = converter.convert_rows([parser.parse(weakest)])?.swap_remove(0);
-            let first = keys[0].values_of(keys[0].stand_ins())?;
+            let first = keys[0].values()?;
             reaching = bar.is_valid(0).then(|| reaches(&first, &bar, self.first_options)).transpose()?;
         }
         // Whatever bit lies under a NULL, `admit` has the last word.
@@ -180,16 +180,15 @@ impl Leaders {
 
     /// Returns whether the key is among the group's best so far.
     fn admit(&mut self, group: usize, key: &[u8], ranking: &Ranking) -> bool {
-        let best = &mut self.best[group];
-        if let Some(last) = best.peek().filter(|_| best.len() == ranking.wanted) {
+        if let Some(last) = self.last(group, ranking.wanted) {
             if key >= last.as_slice() {
                 return ranking.with_ties && key == last;
             }
             self.bytes -= last.len() + KEY_OVERHEAD_BYTES;
-            best.pop();
+            self.best[group].pop();
         }
         self.bytes += key.len() + KEY_OVERHEAD_BYTES;
-        best.push(key.to_vec());
+        self.best[group].push(key.to_vec());
         true
     }
 

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
-use arrow::compute::{concat, filter, take};
-use arrow::datatypes::SchemaRef;
+use arrow::compute::{cast, concat, filter, take};
+use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use datafusion::common::internal_datafusion_err;
 use datafusion::error::Result;
 use eddyline_catalog::{FileId, Mask};
@@ -146,6 +146,14 @@ impl Part {
     }
 }
 
+fn spelled_out(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    Ok(match array.as_any_dictionary_opt() {
+        Some(coded) => take(&cast(coded.values(), data_type)?, coded.keys(), None)?,
+        None if array.data_type() == data_type => array.clone(),
+        None => cast(array, data_type)?,
+    })
+}
+
 /// Some rows of a part, with the columns that have been read for them so far.
 pub struct Rows<'a> {
     table: &'a OpenTable,
@@ -216,8 +224,8 @@ impl<'a> Rows<'a> {
         self.load(columns).await?;
         let plain = |column: &usize| {
             let array = self.cut(*column)?;
-            if let Some(coded) = array.as_any_dictionary_opt() {
-                *array = take(coded.values(), coded.keys(), None)?;
+            if array.as_any_dictionary_opt().is_some() {
+                *array = spelled_out(array, &DataType::Utf8)?;
             }
             Ok(array.clone())
         };
@@ -240,9 +248,16 @@ impl<'a> Rows<'a> {
         Ok(array)
     }
 
-    /// Reads `columns`, and returns them under `schema`.
+    /// Reads `columns`, and returns them under `schema`, which may ask for text as views.
     pub async fn batch(&mut self, columns: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-        let arrays = self.arrays(columns).await?;
+        let is_view = |field: &FieldRef| *field.data_type() == DataType::Utf8View;
+        let arrays = if schema.fields().iter().any(is_view) {
+            self.load_as(columns, Text::Coded).await?;
+            let fields = columns.iter().zip(schema.fields());
+            fields.map(|(column, field)| spelled_out(self.cut(*column)?, field.data_type())).collect::<Result<_>>()?
+        } else {
+            self.arrays(columns).await?
+        };
         let options = RecordBatchOptions::new().with_row_count(Some(self.selection.count()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
     }

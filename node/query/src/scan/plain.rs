@@ -4,6 +4,7 @@ use std::future::ready;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::versions::RowsBySource;
@@ -39,9 +40,11 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// The batches of one partition. Partitions take turns at the slot's parts.
+/// The batches of one partition. Partitions take turns at the slot's parts. `schema` is the scan's, but may ask for
+/// text as views.
 pub async fn read(
     scan: Arc<Scan>,
+    schema: SchemaRef,
     slot: Slot,
     partition: usize,
     partitions: usize,
@@ -53,13 +56,14 @@ pub async fn read(
     let own = parts.filter(move |(turn, part)| ready(part.is_err() || turn % partitions == partition));
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
     let leaders = Arc::new(Mutex::new(Leaders::new(memory.new_empty())));
-    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), leaders.clone(), part);
+    let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), leaders.clone(), part);
     let batches = own.map(read).buffered(read_ahead);
     Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
 }
 
 async fn read_part(
     scan: Arc<Scan>,
+    schema: SchemaRef,
     replaced: Arc<RowsBySource>,
     leaders: Arc<Mutex<Leaders>>,
     part: Result<Part>,
@@ -82,5 +86,5 @@ async fn read_part(
     }
     // A part that matches nothing may take no wait at all, and a query must stay open to cancellation.
     tokio::task::consume_budget().await;
-    rows.batch(&scan.columns, &scan.schema).await
+    rows.batch(&scan.columns, &schema).await
 }

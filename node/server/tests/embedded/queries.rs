@@ -46,6 +46,48 @@ async fn nan_is_greater_than_every_number() {
 }
 
 #[tokio::test]
+async fn text_forms_the_same_groups_with_and_without_a_dictionary() {
+    let long = "a value too long to lie within its view";
+    let repeats = format!("s,t,n\n{}", format!("é,x,1\n{long},x,2\n,y,3\n\"\",y,4\n").repeat(10));
+    let queries = [
+        ("SELECT s, sum(n) FROM {t} GROUP BY s ORDER BY 2", json!(["z", "é", long, null, ""])),
+        ("SELECT sum(n) FROM {t} WHERE s != 'z' GROUP BY t, s ORDER BY t, s", json!([25, 10, 40])),
+        ("SELECT max(t) FROM {t} GROUP BY s ORDER BY s", json!(["y", "x", "w", "x", "y"])),
+        ("SELECT max(s) FROM {t} GROUP BY s ORDER BY s", json!(["", long, "z", "é", null])),
+        ("SELECT count(*) FILTER (WHERE t = 'x') FROM {t} GROUP BY t ORDER BY t", json!([0, 21, 0])),
+        ("SELECT count(*) FROM {t} GROUP BY t, upper(t) ORDER BY t", json!([1, 21, 20])),
+        ("SELECT count(*) FROM {t} GROUP BY ROLLUP (t) ORDER BY t", json!([1, 21, 20, 42])),
+        ("SELECT DISTINCT t FROM {t} ORDER BY t", json!(["w", "x", "y"])),
+    ];
+    check("s string; t string; n int64", &[&repeats, &format!("s,t,n\nz,w,6\n{long},x,5\n")], &queries).await;
+
+    let server = Server::start().await;
+    server.put("words", spec("s string")).await.unwrap();
+    server.post("words/rows", "s\na\n").await.unwrap();
+    assert!(server.explain("SELECT s, count(*) FROM words GROUP BY s").await.contains("CAST(s@0 AS Utf8)"));
+}
+
+#[tokio::test]
+async fn groups_of_text_survive_partitions_and_spills() {
+    let server = Server::start().await;
+    // Too few rows for a second partition, and enough.
+    for (table, groups) in [("one", 24_000), ("two", 60_000)] {
+        server.put(table, spec("s string")).await.unwrap();
+        let lines: String = (0..2 * groups).map(|row| format!("{:x<200}\n", row % groups)).collect();
+        server.post(&format!("{table}/rows"), format!("s\n{lines}")).await.unwrap();
+        server.convert(table).await;
+    }
+    let counts = "SELECT count(*), min(n), max(n), min(length(s)) FROM (SELECT s, count(*) n";
+    assert_eq!(server.rows(&format!("{counts} FROM two GROUP BY s)")).await, json!([[60_000, 2, 2, 200]]));
+
+    // With one partition, since one of two may hold the memory that the other needs in order to spill.
+    let spilling = format!("{counts} FROM one GROUP BY s) SETTINGS max_memory_usage = 6000000");
+    assert_eq!(server.rows(&spilling).await, json!([[24_000, 2, 2, 200]]));
+    let plan = server.explain(&format!("ANALYZE {spilling}")).await;
+    assert!(plan.matches("spill_count=").count() > plan.matches("spill_count=0").count(), "{plan}");
+}
+
+#[tokio::test]
 async fn the_extremes_of_a_group_may_be_nan_or_infinite() {
     let queries = [
         ("SELECT max(x) FROM {t} GROUP BY g ORDER BY g", json!(["NaN", "-Infinity", "NaN"])),

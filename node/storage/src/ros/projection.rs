@@ -100,7 +100,7 @@ impl ProjectionReader<'_> {
 
     pub async fn read(&self, block: usize) -> Result<ProjectedRows> {
         let content = self.file.section::<Vec<u8>>(self.blocks[block].content).await?;
-        let batch = zstd::decode_all(&content[..]).ok().and_then(|ipc| from_ipc(&ipc).ok());
+        let batch = zstd::decode_all(&content[..]).ok().and_then(|ipc| from_ipc(ipc).ok());
         let batch = batch.filter(|batch| batch.num_columns() == self.columns.len() + 1);
         let batch = batch.ok_or_else(|| self.file.damage("a block of a projection cannot be decoded"))?;
         let keys = self.columns.iter().zip(batch.columns()).map(|(column, stored)| column.widen(stored));

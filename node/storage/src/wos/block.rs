@@ -167,7 +167,7 @@ fn decode(
     }
     let decrypted = cipher.map(|cipher| cipher.decrypt(&context, stored).ok_or("cannot be decrypted")).transpose()?;
     let ipc = zstd::bulk::decompress(decrypted.as_deref().unwrap_or(stored), info.decoded_bytes as usize);
-    let batch = ipc.ok().and_then(|ipc| from_ipc(&ipc).ok()).filter(|batch| batch.num_rows() as u64 == info.rows);
+    let batch = ipc.ok().and_then(|ipc| from_ipc(ipc).ok()).filter(|batch| batch.num_rows() as u64 == info.rows);
     batch.ok_or("cannot be decoded")
 }
 
