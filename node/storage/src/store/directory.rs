@@ -8,16 +8,21 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
+use tokio::sync::Semaphore;
 
 use super::count_requests;
 use super::open_files::OpenFiles;
 use crate::paths::{ROS, WOS};
 
 const BYTES_PER_TURN: u64 = 256 << 10;
+/// Threads that wait for reads which the kernel has started. One for each read would take longer to start than the disk
+/// takes to answer.
+const WAITERS: usize = 2;
 
 pub struct Directory {
     root: PathBuf,
     open_files: OpenFiles,
+    waiters: Semaphore,
 }
 
 /// Makes the file's name durable.
@@ -42,8 +47,7 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Fills `bytes` if the kernel has them in memory. That takes less time than waking another thread, and asking for
-/// ranges that it lacks starts their reads side by side.
+/// Fills `bytes` if the kernel has them in memory. That takes less time than waking another thread.
 #[cfg(target_os = "linux")]
 fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
@@ -58,6 +62,21 @@ fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
     false
 }
 
+/// Returns whether the kernel is now reading the range, beside all others that it was asked for.
+#[cfg(target_os = "linux")]
+fn read_ahead(file: &File, offset: u64, length: usize) -> bool {
+    use rustix::fs::{Advice, fadvise};
+    // The kernel cuts larger requests to the disk's limit without saying so.
+    const MAX_BYTES: u64 = 64 << 10;
+    let length = std::num::NonZero::new(length as u64).filter(|length| length.get() <= MAX_BYTES);
+    length.is_some() && fadvise(file, offset, length, Advice::WillNeed).is_ok()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn read_ahead(_: &File, _: u64, _: usize) -> bool {
+    false
+}
+
 fn partial(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
@@ -67,7 +86,7 @@ impl Directory {
         let failed = |error| Self::failure(root, error);
         let root = std::path::absolute(root).map_err(failed)?;
         [WOS, ROS].iter().try_for_each(|folder| create_directories(&root.join(folder))).map_err(failed)?;
-        Ok(Self { root, open_files: OpenFiles::new() })
+        Ok(Self { root, open_files: OpenFiles::new(), waiters: Semaphore::new(WAITERS) })
     }
 
     pub fn failure(path: &Path, error: io::Error) -> Error {
@@ -107,10 +126,11 @@ impl Directory {
         };
         // All buffers are made on this thread. A freed one goes back to its maker, and a thread that only waits for
         // the disk allocates so seldom that it would sit on a hundred of them.
-        let (mut parts, mut missing) = (Vec::new(), Vec::new());
+        let (mut parts, mut missing, mut all_started) = (Vec::new(), Vec::new(), true);
         for range in ranges {
             let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];
             if !read_cached(&file, &mut bytes, range.start) {
+                all_started &= read_ahead(&file, range.start, bytes.len());
                 missing.push((parts.len(), range.start));
             }
             parts.push(bytes);
@@ -120,6 +140,7 @@ impl Directory {
                 missing.into_iter().try_for_each(|(part, offset)| file.read_exact_at(&mut parts[part], offset))?;
                 Ok(parts)
             };
+            let _place = if all_started { self.waiters.acquire().await.ok() } else { None };
             parts = self.with(path, read).await?;
         }
         Ok(Some(parts.into_iter().map(Bytes::from).collect()))
