@@ -13,6 +13,7 @@ mod report;
 mod run;
 mod stream;
 mod table;
+mod text_log;
 
 use std::path::PathBuf;
 
@@ -72,7 +73,7 @@ async fn main() -> Result<()> {
         .with_writer(std::io::stderr);
     match arguments.log_format {
         LogFormat::Json => log.json().flatten_event(true).init(),
-        LogFormat::Text => log.with_ansi(false).init(),
+        LogFormat::Text => log.with_ansi(false).fmt_fields(text_log::escaped_fields()).init(),
     }
     let config = match &arguments.kubeconfig {
         Some(path) => {
