@@ -152,7 +152,8 @@ def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
     parts = list(batches(tables.reviews_file(setup), ROWS_PER_APPEND, count))
     bodies = ndjson_bodies(parts)
     # First, so that the node's conversion cannot slow them down.
-    puts = _bare_puts(cluster.bucket.minio, bodies)
+    puts = _bare_puts(cluster.bucket.minio, bodies, WRITERS)
+    lone_puts = _bare_puts(cluster.bucket.minio, bodies[: len(bodies) // 4], 1)
 
     cluster.flags = {}
     cluster.start(servers=1, workers=1)
@@ -164,12 +165,12 @@ def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
         Request("POST", f"/v1/tables/reviews/streams/writer-{number % WRITERS}/rows", {"content-type": NDJSON}, body)
         for number, body in enumerate(bodies)
     ]
-    appends = _latencies(api.url, requests)
+    appends = _latencies(api.url, requests, WRITERS)
     check_rows("reviews", api.count("reviews"), sum(part.num_rows for part in parts))
 
     rows = (
         [name, f"{len(seconds):,}", *(milliseconds(percentile(seconds, percent)) for percent in (50, 99, 100))]
-        for name, seconds in (("Append", appends), ("Bare PUT", puts))
+        for name, seconds in (("Append", appends), ("Bare PUT", puts), ("Bare PUT, one writer", lone_puts))
     )
     markdown = (
         f"{table([f'{WRITERS} writers', 'Requests', 'Median', 'p99', 'Slowest'], rows, '--:')}\n\n"
@@ -182,15 +183,16 @@ def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
     return markdown, Target(claim, f"{ratio:.2f}x", ratio <= MAX_P99_RATIO)
 
 
-def _bare_puts(minio: Minio, bodies: Sequence[bytes]) -> list[float]:
+def _bare_puts(minio: Minio, bodies: Sequence[bytes], writers: int) -> list[float]:
     """Into a bucket that takes them unsigned, so that the client does no more work than for an append."""
     bucket = minio.create_bucket().name
     grant = {"Effect": "Allow", "Principal": "*", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{bucket}/*"}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [grant]})
     minio.call(Request("PUT", f"/{bucket}?policy", body=policy.encode()))
-    return _latencies(minio.url, [Request("PUT", f"/{bucket}/{name}", body=body) for name, body in enumerate(bodies)])
+    requests = [Request("PUT", f"/{bucket}/{name}", body=body) for name, body in enumerate(bodies)]
+    return _latencies(minio.url, requests, writers)
 
 
-def _latencies(url: str, requests: Sequence[Request]) -> list[float]:
-    with connections(url, WRITERS) as writers:
-        return write_all(writers, requests)[WRITERS * WARM_UP_APPENDS :]
+def _latencies(url: str, requests: Sequence[Request], writers: int) -> list[float]:
+    with connections(url, writers) as senders:
+        return write_all(senders, requests)[writers * WARM_UP_APPENDS :]

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -30,6 +30,8 @@ FILTER = (
     "AND verified_purchase AND star_rating > 4"
 )
 WARM_UP_TABLE = "warm_up"
+# With transparent huge pages, the first byte that a thread touches may count as 2 MiB.
+NO_HUGE_PAGES = {"MIMALLOC_ALLOW_THP": "0"}
 # Enough for the planner to read it lazily.
 WARM_UP_ROWS = 10_000
 
@@ -110,6 +112,8 @@ def run(setup: Setup) -> Section:
 
         server = ColdServer(node, throttle, files)
         plain = [server.step("Every optimization off", "true", off), server.step("Lazy", "true", {}, LAZY_RUNS)]
+        small_pages = replace(server, node=Node(setup.binary, directory, *scratch.SHORT_GRACE, env=NO_HUGE_PAGES))
+        plain.append(small_pages.step("Lazy, without huge pages", "true", {}, LAZY_RUNS))
         with_key = off | {"use_primary_key": True}
         filtered = [
             server.step("Full scan", FILTER, off),
@@ -130,7 +134,7 @@ def run(setup: Setup) -> Section:
         "Reserved is `peakMemoryBytes`, and resident is how far the server's memory grew during the query. "
         "The answers agree, up to ties."
     )
-    return Section("Cold reads from a throttled disk", markdown, _targets(plain, filtered))
+    return Section("Cold reads from a throttled disk", markdown, _targets(plain[:2], filtered))
 
 
 def _link_or_copy(source: str, destination: str) -> None:

@@ -31,6 +31,12 @@ class DuckDb:
     def run(self, sql: str) -> None:
         self.fetch(sql)
 
+    def variants(self) -> dict[str, "DuckDb"]:
+        """DuckDB has a gate for late materialization too, which is closed past 50 rows by default."""
+        lazy = self.connection.cursor()
+        lazy.execute("SET SESSION late_materialization_max_rows = 1_000_000; SET enable_progress_bar = false")
+        return {"defaults": self, "open gate": DuckDb(lazy)}
+
 
 @contextmanager
 def opened(setup: Setup) -> Iterator[DuckDb]:

@@ -39,7 +39,7 @@ RUNS = 15
 SCAN_RUNS = 5
 APPENDS = 200
 STARTS = 3
-# The longest period of a node's background work.
+# The longest period of a node's background work, but for one look at every table in ten minutes.
 IDLE_SECONDS = 30
 
 # For a job that grows with the size, the time may grow by this much more than the size does.
@@ -205,8 +205,8 @@ def _tables(setup: Setup, directory: Path) -> Series:
         Growth("Start time", starts, milliseconds, 2),
     ]
     note = (
-        f"Each table has one file of {ROWS_PER_FILE} rows. A top 3 and one-row appends go to one of them. "
-        f"The servers idle for {idle_seconds} s. The bound allows a further table 50 KiB of resident memory."
+        f"Each table has one file of {ROWS_PER_FILE} rows, and no retention. A top 3 and one-row appends go to one "
+        f"of them. The servers idle for {idle_seconds} s. The bound allows a further table 50 KiB of resident memory."
     )
     return Series("tables", sizes, figures, note)
 

@@ -22,7 +22,8 @@ SINGLE_APPENDS = 500
 WARM_UP_APPENDS = 10
 SINGLE_GAIN = 5
 
-SHARE_OF_REVIEWS = 0.1
+# Enough for merges to set in, and for the backlog that is allowed at the end to count for little.
+SHARE_OF_REVIEWS = 0.3
 WRITERS = 4
 ROWS_PER_APPEND = 1_000
 # The default of `--fragment-bytes`. Rows wait in the open fragment however fast conversion is.

@@ -38,7 +38,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--only", nargs="+", choices=SECTIONS, metavar="NAME", help="sections to run, of: %(choices)s")
     add("--queries", nargs="+", choices=QUERY_NAMES, metavar="NAME", help="for top_n and scans, of: %(choices)s")
     add("--no-peers", action="store_true", help="leave the peers out of load, top_n and scans, as for profiling")
-    add("--reload", action="store_true", help="load Eddyline's tables anew, as after a change to how it writes files")
+    add("--reload", action="store_true", help="load Eddyline's tables anew, even if this binary loaded them")
+    add(
+        "--keep-loaded", action="store_true", help="use the tables and load figures of another binary, as for profiling"
+    )
     add("--chart", type=Path, metavar="FILE", help="draw the Top-N suite as SVG")
     arguments = parser.parse_args()
     if arguments.only is None:
@@ -103,7 +106,7 @@ def main() -> int:
     # First, so that a binary that cannot run costs no time.
     footer = conditions(setup)
     setup.work_dir.mkdir(parents=True, exist_ok=True)
-    if arguments.reload:
+    if arguments.reload or (tables.is_loaded_by_another_binary(setup) and not arguments.keep_loaded):
         tables.discard_loaded_node(setup)
 
     targets: list[Target] = []

@@ -1,5 +1,6 @@
 """The tables that every engine gets: their generated files, their specs, and a node that has loaded them."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -101,6 +102,7 @@ def loaded_node_dir(setup: Setup) -> Path:
         files = Client(node.url).count("system.files")
         wait_until(lambda: len(list(node.data_dir.rglob("*.parquet"))) == files, "merged files to go", timeout=600)
         node.terminate()
+    (directory / "loaded-by").write_text(_binary_digest(setup))
     partial = directory / "loads.partial"
     partial.write_text(json.dumps(figures, indent=2))
     partial.replace(_figures_path(setup))
@@ -111,6 +113,16 @@ def loads(setup: Setup) -> dict[str, Load]:
     """The figures of the run that loaded the node, by table."""
     loaded_node_dir(setup)
     return {name: Load(**figures) for name, figures in json.loads(_figures_path(setup).read_text()).items()}
+
+
+def is_loaded_by_another_binary(setup: Setup) -> bool:
+    path = kept_path(setup, "node") / "loaded-by"
+    return not path.exists() or path.read_text() != _binary_digest(setup)
+
+
+def _binary_digest(setup: Setup) -> str:
+    with setup.binary.open("rb") as binary:
+        return hashlib.file_digest(binary, "sha256").hexdigest()
 
 
 def discard_loaded_node(setup: Setup) -> None:

@@ -21,7 +21,8 @@ LEAST_SPEED_UPS = {"ClickHouse": 5, "DuckDB": 2}
 METHOD = f"""\
 Medians of {timing.LEAST_RUNS} to {timing.MOST_RUNS} warm runs, in which the engines take turns. No results are cached.
 Eddyline is timed over HTTP and ClickHouse in process, both returning JSON. DuckDB runs in process on its own format,
-within {duck.MEMORY_LIMIT} of memory, and returns Arrow, which is less work than JSON.
+within {duck.MEMORY_LIMIT} of memory, and returns Arrow, which is less work than JSON. Its time is the better of two:
+at its defaults, and with `late_materialization_max_rows` above every LIMIT.
 ClickHouse's time is its best of three: at its defaults, with a minmax index on the sort column, and on Eddyline's
 Parquet files. Past LIMIT {suite.GATE:,}, it and Eddyline have `{suite.OPEN_GATE}`.
 The primary-key table is fully merged in all engines, and ClickHouse reads its own with `FINAL`.
@@ -51,7 +52,7 @@ def run(setup: Setup) -> Section:
             results = []
             for query in queries:
                 peers = {
-                    "DuckDB": Contender(query.duckdb_sql(), {"own format": duckdb}),
+                    "DuckDB": Contender(query.duckdb_sql(), duckdb.variants()),
                     "ClickHouse": Contender(query.sql(), variants),
                 }
                 results.append(_time(query, ours, peers, _Check(query, duckdb)))
