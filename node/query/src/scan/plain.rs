@@ -14,10 +14,21 @@ use parking_lot::Mutex;
 
 use super::leaders::Leaders;
 use super::part::{Part, Rows};
+use super::search::in_parallel;
 use super::{Scan, Slot};
 
 /// Parts that one partition reads at a time, to overlap the store's latency with decoding.
 const READ_AHEAD: usize = 3;
+
+/// Leaves `work` to a task of its own once it has to wait. Nobody polls what is read ahead while the consumer is slow,
+/// and other readers may be waiting for what it has begun to load into a cache, or for its turn at the store.
+async fn unattended<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let mut work = Box::pin(work);
+    match futures::future::poll_immediate(&mut work).await {
+        Some(outcome) => outcome,
+        None => in_parallel(work).await,
+    }
+}
 
 /// The parts that may hold a matching row, in their stored order. `counts` says whether the others count as skipped.
 pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
@@ -28,13 +39,13 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     files.retain(|file| is_shared(file.rows_before, file.rows()));
     let row_groups = stream::iter(files).map(move |file| {
         let scan = scan.clone();
-        async move {
+        unattended(async move {
             let may_match = scan.filter.pruning.row_groups(&scan.table, &file, counts).await?.into_iter().enumerate();
             let parts = may_match
                 .filter(|(_, may_match)| *may_match)
                 .map(move |(index, _)| Ok(Part::RowGroup(file.clone(), index)));
-            Result::<_>::Ok(stream::iter(parts))
-        }
+            Ok(stream::iter(parts))
+        })
     });
     let parts = row_groups.buffered(READ_AHEAD).try_flatten().chain(stream::iter(in_logs).map(Ok));
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
@@ -57,7 +68,7 @@ pub async fn read(
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
     let leaders = Arc::new(Mutex::new(Leaders::new(memory.new_empty())));
     let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), leaders.clone(), part);
-    let batches = own.map(read).buffered(read_ahead);
+    let batches = own.map(read).map(unattended).buffered(read_ahead);
     Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
 }
 
@@ -87,4 +98,28 @@ async fn read_part(
     // A part that matches nothing may take no wait at all, and a query must stay open to cancellation.
     tokio::task::consume_budget().await;
     rows.batch(&scan.columns, &schema).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_that_nobody_polls_lets_go_of_what_it_holds() {
+        let shared = Arc::new(tokio::sync::Mutex::new(()));
+        let held = shared.clone().lock_owned().await;
+        let mut parked = Box::pin(unattended(async move {
+            tokio::task::yield_now().await;
+            drop(held);
+            Ok(7)
+        }));
+        assert!((&mut parked).now_or_never().is_none());
+
+        assert!(tokio::time::timeout(Duration::from_secs(60), shared.lock()).await.is_ok());
+        assert_eq!(parked.await.unwrap(), 7);
+    }
 }

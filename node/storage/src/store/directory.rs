@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
@@ -22,7 +23,7 @@ const WAITERS: usize = 2;
 pub struct Directory {
     root: PathBuf,
     open_files: OpenFiles,
-    waiters: Semaphore,
+    waiters: Arc<Semaphore>,
 }
 
 /// Makes the file's name durable.
@@ -86,7 +87,7 @@ impl Directory {
         let failed = |error| Self::failure(root, error);
         let root = std::path::absolute(root).map_err(failed)?;
         [WOS, ROS].iter().try_for_each(|folder| create_directories(&root.join(folder))).map_err(failed)?;
-        Ok(Self { root, open_files: OpenFiles::new(), waiters: Semaphore::new(WAITERS) })
+        Ok(Self { root, open_files: OpenFiles::new(), waiters: Arc::new(Semaphore::new(WAITERS)) })
     }
 
     pub fn failure(path: &Path, error: io::Error) -> Error {
@@ -105,6 +106,21 @@ impl Directory {
     ) -> Result<T> {
         let path = self.path(path);
         tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
+    }
+
+    /// Like `with`, on one of the `WAITERS`.
+    async fn with_waiter<T: Send + 'static>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (path, waiters) = (self.path(path), self.waiters.clone());
+        // On a task of its own: a scan that reads ahead may not poll this for long, and must hold no place meanwhile.
+        let waiting = tokio::spawn(async move {
+            let _place = waiters.acquire().await;
+            tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
+        });
+        waiting.await?
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
@@ -140,8 +156,7 @@ impl Directory {
                 missing.into_iter().try_for_each(|(part, offset)| file.read_exact_at(&mut parts[part], offset))?;
                 Ok(parts)
             };
-            let _place = if all_started { self.waiters.acquire().await.ok() } else { None };
-            parts = self.with(path, read).await?;
+            parts = if all_started { self.with_waiter(path, read).await? } else { self.with(path, read).await? };
         }
         Ok(Some(parts.into_iter().map(Bytes::from).collect()))
     }
@@ -177,5 +192,25 @@ impl Directory {
         let has_entries = |folder| fs::read_dir(self.path(folder)).map(|mut entries| entries.next().is_some());
         let found = has_entries(WOS).and_then(|found| Ok(found || has_entries(ROS)?));
         found.map_err(|error| Self::failure(&self.root, error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn reads_that_nobody_polls_hold_up_no_other() {
+        let root = tempfile::tempdir().unwrap();
+        let directory = Directory::create(root.path()).unwrap();
+        let mut parked = Vec::from_iter((0..2 * WAITERS).map(|_| Box::pin(directory.with_waiter("a", |_| Ok(0)))));
+        assert!(parked.iter_mut().all(|read| read.now_or_never().is_none()));
+
+        let other = tokio::time::timeout(Duration::from_secs(60), directory.with_waiter("b", |_| Ok(1)));
+        assert_eq!(other.await.unwrap().unwrap(), 1);
     }
 }
