@@ -1,10 +1,12 @@
 """Tokens and TLS hold on every server, and between them."""
 
+import socket
 import ssl
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -13,6 +15,7 @@ from harness.cluster import STILL, Cluster
 from harness.commands import Commands
 from harness.credentials import Certificate, issue_certificate, token_of, write_tokens
 from harness.exchange import NO_REPLY, Request
+from harness.waiting import TIMEOUT_SECONDS
 from harness.writers import SPEC, rows
 
 GRANTS = {
@@ -98,6 +101,15 @@ def test_server_speaks_only_tls(clients: Clients) -> None:
     with pytest.raises(NO_REPLY):
         Client(url.replace("https://", "http://")).call("GET", "/v1/tables")
     assert clients("admin")[0].count("ours") == 1
+
+
+def test_handshake_that_stalls_is_given_up(clients: Clients) -> None:
+    admin = clients("admin")[0]
+    with socket.create_connection(("127.0.0.1", urlsplit(admin.url).port), TIMEOUT_SECONDS) as stalled:
+        # The first bytes of a handshake record.
+        stalled.sendall(b"\x16\x03\x01")
+        assert admin.count("ours") == 1
+        assert stalled.recv(1) == b""
 
 
 def test_commands_need_the_token_and_the_authority(

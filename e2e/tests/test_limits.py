@@ -29,6 +29,7 @@ MAX_BODY_BYTES = 64 * MIB
 SMALL_BODY_BYTES = 8 * MIB
 MAX_CONNECTIONS = 10_000
 MAX_RUNNING_QUERIES = 64
+STALL_SECONDS = 120
 SPEC = {"columns": [{"name": "v", "type": "string"}]}
 ROWS = "/v1/tables/t/rows"
 SERIES = "generate_series(1, 1000000000000)"
@@ -349,6 +350,24 @@ def test_slow_senders_hold_up_nobody_and_half_a_body_is_not_stored(client: Clien
         assert json.load(reply) == {"rows": 2}
     wait_until(lambda: client.metric("eddyline_append_memory_bytes") == 0, "the memory for appends to be free")
     assert client.column("SELECT v FROM t ORDER BY v") == ["quick", "slow", "slower"]
+
+
+def test_stalled_connections_are_closed(client: Client, connect: Connect) -> None:
+    """One test for all kinds, so that they share the wait."""
+    half_a_body = connect(post_head(ROWS, "Content-Length: 100") + b"v\nslow\n")
+    unused, half_a_head, idle = connect(b""), connect(HEALTH[:10]), connect(HEALTH)
+    with reply_on(idle) as reply:
+        assert reply.read() == b"ok\n"
+    sql = f"{ENDLESS_RESULT} SETTINGS max_execution_time = 3600"
+    assert connect(query_request(sql)).recv(12) == b"HTTP/1.1 200"
+    assert all(map(is_silent, (half_a_body, unused, half_a_head, idle)))
+
+    patience = STALL_SECONDS + TIMEOUT_SECONDS
+    wait_until(lambda: states_of(client, sql) == ["cancelled"], "the unread reply to be given up", patience)
+    assert [connection.recv(1) for connection in (unused, half_a_head, idle)] == [b""] * 3
+    with reply_on(half_a_body) as reply:
+        assert json.load(reply)["error"]["code"] == "unavailable"
+    assert_no_trace(client)
 
 
 def test_connection_beyond_the_last_waits_until_one_closes(node: Node, connect: Connect) -> None:
