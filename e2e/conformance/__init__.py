@@ -1,0 +1,1 @@
+"""Runs SQL on PostgreSQL and on Eddyline, and compares the answers."""
