@@ -21,3 +21,8 @@ pub use spec::{
 };
 pub use types::ColumnType;
 pub use units::{Period, Size, parse_bytes};
+
+// Only doctests read the page, so a build needs no `docs` folder.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/http.md")]
+struct Manual;
