@@ -6,24 +6,49 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import chdir
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, chdir, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from tempfile import NamedTemporaryFile
+from typing import Any, Self
 
 from harness.client import Client
 from harness.node import Node
-from harness.waiting import TIMEOUT_SECONDS
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 DOCUMENTED_URL = "http://127.0.0.1:8740"
-# All that an example finds on its PATH beside `eddyline`, so that a new one with cargo or kubectl fails at once.
-PROGRAMS = ("awk", "bash", "curl", "env", "gzip", "mkdir", "openssl", "seq")
+# All that an example finds on its PATH beside its test's own, so that a stray cargo or kubectl fails at once.
+PROGRAMS = ("awk", "base64", "bash", "curl", "env", "gzip", "mkdir", "openssl", "seq")
 # Otherwise, what a plan shows would depend on how long the examples before it took.
 NO_TIMERS = ("--fragment-age", "1d", "--idle-after", "1d")
 CURL_HTTP_ERROR = 22
+# In a server's log, once the port is its own.
+LISTENING = '"message":"listening"'
+
+# A block's page, and some of its text.
+Key = tuple[str, str]
+
+# Blocks that need more than an embedded server, under the script or test that gets them from `left_to`, in order.
+RUN_ELSEWHERE: dict[str, list[Key]] = {
+    "readme.py": [("README.md", "cargo run -- demo")],
+    "doctests": [("http.md", "use eddyline_api::")],
+    "test_the_manual_starts_a_cluster": [("operations.md", "EDDYLINE_CATALOG=")],
+    "test_the_manual_installs_and_tends_one_pod": [
+        ("kubernetes.md", "helm test"),
+        ("kubernetes.md", "kubectl port-forward"),
+        ("kubernetes.md", "kubectl patch"),
+        ("monitoring.md", "serviceMonitor:"),
+        ("monitoring.md", "helm upgrade"),
+        ("monitoring.md", "kubectl describe"),
+    ],
+    "test_the_manual_installs_a_scalable_cluster": [
+        ("kubernetes.md", "catalog: {secretRef:"),
+        ("kubernetes.md", "kubectl create secret"),
+    ],
+}
 
 FENCE = re.compile(r"^(?P<indent> *)(?P<fence>```+|~~~+)(?P<language>.*)\n(?P<text>(?:.*\n)*?) *(?P=fence) *$", re.M)
 SERVE = re.compile(r"(?:(?P<before>.*) && )?eddyline serve(?P<flags>.*)")
@@ -58,6 +83,24 @@ def blocks(page: str, markdown: str) -> list[Block]:
     return found
 
 
+def blocks_of(page: str) -> list[Block]:
+    return blocks(page, PAGES[page].read_text())
+
+
+def names(key: Key, block: Block) -> bool:
+    return key[0] == block.page and key[1] in block.text
+
+
+def find(key: Key) -> Block:
+    found = [block for block in blocks_of(key[0]) if names(key, block)]
+    assert len(found) == 1, f"{key} names {len(found)} blocks"
+    return found[0]
+
+
+def left_to(place: str) -> list[Block]:
+    return [find(key) for key in RUN_ELSEWHERE[place]]
+
+
 def shows(shown: str, output: str) -> bool:
     """White space aside. `…` is any text within a line, and alone on a line it is any lines."""
 
@@ -85,43 +128,152 @@ def commands(script: str) -> Iterator[tuple[str, str | None]]:
         yield command, "\n".join(shown) or None
 
 
-class Reader:
-    """Has a server, a working directory and shell variables, which all last from one example to the next."""
+def filled_in(text: str, values: Mapping[str, str]) -> str:
+    """Puts in what a reader must supply. Each key must be there, so that no example goes to an address of its own."""
+    for placeholder, value in values.items():
+        assert placeholder in text, f"{placeholder} is no longer in:\n{text}"
+        text = text.replace(placeholder, value)
+    return text
 
-    def __init__(self, binary: Path, directory: Path) -> None:
-        self.binary = binary
+
+@contextmanager
+def in_background(
+    command: str, sign: str, cwd: Path, env: Mapping[str, str], timeout: float = TIMEOUT_SECONDS
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Enters once the command has printed `sign`, and kills it on the way out."""
+    with (
+        NamedTemporaryFile() as log,
+        subprocess.Popen(
+            ["bash", "-c", f"exec {command}"], cwd=cwd, env=env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        ) as process,
+    ):
+
+        def output() -> str:
+            return Path(log.name).read_text(errors="replace")
+
+        def has_printed() -> bool:
+            assert process.poll() is None, f"{command} exited with {process.returncode}"
+            return sign in output()
+
+        try:
+            wait_until(has_printed, f"{command} to print {sign}", timeout)
+            yield process
+        except Exception as error:
+            error.add_note(f"the output of {command}:\n{output()}")
+            raise
+        finally:
+            process.kill()
+
+
+class Terminal:
+    """Has a working directory, shell variables and background jobs, which all last from one example to the next."""
+
+    def __init__(self, directory: Path, programs: Mapping[str, Path | str], timeout: float = TIMEOUT_SECONDS) -> None:
         self.work = directory / "work"
-        self.node = Node(binary, directory, *NO_TIMERS)
+        self.variables = {"PATH": str(directory / "bin"), "HOME": str(directory)}
+        # Those that a command may name beside DOCUMENTED_URL.
+        self.own_urls: list[str] = []
         self._directory = directory
-        programs = directory / "bin"
-        # Holds the documented address, since the real one changes when an example starts a server.
-        self._variables = {"PATH": str(programs), "HOME": str(directory), "EDDYLINE_URL": DOCUMENTED_URL}
+        self._timeout = timeout
+        self._cleanup = ExitStack()
 
-        programs.mkdir()
-        (programs / "eddyline").symlink_to(binary)
+        (directory / "bin").mkdir()
         search_path = os.pathsep.join([os.environ["PATH"], os.environ["EDDYLINE_E2E_SERVICES"]])
-        for name in PROGRAMS:
-            program = shutil.which(name, path=search_path)
+        for name, program in {**{name: shutil.which(name, path=search_path) for name in PROGRAMS}, **programs}.items():
             assert program, f"the manual's examples need {name}"
-            (programs / name).symlink_to(program)
+            (directory / "bin" / name).symlink_to(program)
         (directory / ".curlrc").write_text("silent\nfail-with-body\n")
-        shutil.copytree(ROOT / "crds/examples", self.work / "crds/examples")
+        for folder in ("charts", "crds/examples"):
+            shutil.copytree(ROOT / folder, self.work / folder)
 
     def __enter__(self) -> Self:
-        self.node.start()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.node.close()
+    def __exit__(self, *error: Any) -> None:
+        self._cleanup.__exit__(*error)
 
     @property
-    def client(self) -> Client:
-        return Client(self.node.url)
+    def url(self) -> str:
+        """What DOCUMENTED_URL stands for."""
+        return DOCUMENTED_URL
 
     def define_variables(self, markdown: str) -> None:
         """Those that the prose gives, as in "the examples use `T=…`"."""
         for assignment in re.findall(r"`([A-Z]=[^`\s]+)`", FENCE.sub("", markdown)):
             self.shell(assignment)
+
+    def shell(self, script: str) -> str:
+        """Returns what the commands printed."""
+        return "".join(self.command(command, shown) for command, shown in commands(script))
+
+    def command(self, command: str, shown: str | None) -> str:
+        saved = self._directory / "variables"
+        prelude = f"set -aeuo pipefail; trap 'env -0 > \"$HOME/{saved.name}\"' EXIT\n"
+        is_refused = shown is not None and shown.lstrip().startswith('{"error"')
+        output = self._run(["bash", "-c"], prelude + command, shown, CURL_HTTP_ERROR if is_refused else 0)
+        entries = saved.read_text().replace(self.url, DOCUMENTED_URL).split("\0")[:-1]
+        self.variables = dict(entry.split("=", 1) for entry in entries)
+        return output
+
+    def start(self, command: str, sign: str) -> None:
+        """Returns once the command has printed `sign`, and leaves it running."""
+        self._cleanup.enter_context(in_background(self._localized(command), sign, self.work, self._environment()))
+
+    def python(self, program: str) -> None:
+        comments = re.search(r"(?:^#.*\n)+\Z", program, re.M)
+        self._run([sys.executable, "-c"], program, re.sub("(?m)^#", "", comments[0]) if comments else None, 0)
+
+    def _localized(self, source: str) -> str:
+        known = (DOCUMENTED_URL, *self.own_urls)
+        foreign = [url for url in re.findall(r"\w+://\S+", source) if not url.startswith(known)]
+        assert not foreign, f"an example that runs may name only {known}, not {foreign}"
+        return source.replace(DOCUMENTED_URL, self.url)
+
+    def _environment(self) -> dict[str, str]:
+        return {name: value.replace(DOCUMENTED_URL, self.url) for name, value in self.variables.items()}
+
+    def _run(self, interpreter: list[str], source: str, shown: str | None, status: int) -> str:
+        done = subprocess.run(
+            [*interpreter, self._localized(source)],
+            cwd=self.work,
+            env=self._environment(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            timeout=self._timeout,
+        )
+        output = done.stdout.decode(errors="replace")
+        assert done.returncode == status, f"{source}\nexited with {done.returncode}, not {status}:\n{output}"
+        self._compare(shown, output)
+        return output
+
+    def _compare(self, shown: str | None, output: str) -> None:
+        output = output.replace(self.url, DOCUMENTED_URL)
+        assert shown is None or shows(shown, output), f"the manual shows:\n{shown}\nbut the output is:\n{output}"
+
+
+class Reader(Terminal):
+    """A terminal with an embedded server of its own."""
+
+    def __init__(self, binary: Path, directory: Path) -> None:
+        super().__init__(directory, {"eddyline": binary})
+        self.binary = binary
+        self.node = Node(binary, directory, *NO_TIMERS)
+        # Holds the documented address, since the real one changes when an example starts a server.
+        self.variables["EDDYLINE_URL"] = DOCUMENTED_URL
+
+    def __enter__(self) -> Self:
+        self.node.start()
+        self._cleanup.callback(lambda: self.node.close())
+        return self
+
+    @property
+    def url(self) -> str:
+        return self.node.url
+
+    @property
+    def client(self) -> Client:
+        return Client(self.node.url)
 
     def serve(self, *flags: str) -> None:
         """Replaces the server. The data stays, unless the flags name another directory."""
@@ -131,44 +283,14 @@ class Reader:
         with chdir(self.work):
             self.node.start()
 
-    def shell(self, script: str) -> None:
-        for command, shown in commands(script):
-            if serve := SERVE.fullmatch(command):
-                assert shown is None, "a server's log is not compared"
-                self.shell(serve["before"] or "")
-                self.serve(*shlex.split(serve["flags"], comments=True))
-                continue
-            saved = self._directory / "variables"
-            prelude = f"set -aeuo pipefail; trap 'env -0 > \"$HOME/{saved.name}\"' EXIT\n"
-            is_refused = shown is not None and shown.lstrip().startswith('{"error"')
-            self._run(["bash", "-c"], prelude + command, shown, CURL_HTTP_ERROR if is_refused else 0)
-            entries = saved.read_text().replace(self.node.url, DOCUMENTED_URL).split("\0")[:-1]
-            self._variables = dict(entry.split("=", 1) for entry in entries)
-
-    def python(self, program: str) -> None:
-        comments = re.search(r"(?:^#.*\n)+\Z", program, re.M)
-        self._run([sys.executable, "-c"], program, re.sub("(?m)^#", "", comments[0]) if comments else None, 0)
+    def command(self, command: str, shown: str | None) -> str:
+        if not (serve := SERVE.fullmatch(command)):
+            return super().command(command, shown)
+        assert shown is None, "a server's log is not compared"
+        output = self.shell(serve["before"] or "")
+        self.serve(*shlex.split(serve["flags"], comments=True))
+        return output
 
     def sql(self, statement: str, shown: str | None) -> None:
         rows = self.client.query(statement)
         self._compare(shown, "\n".join(" ".join(map(str, row)) for row in rows))
-
-    def _run(self, interpreter: list[str], source: str, shown: str | None, status: int) -> None:
-        foreign = re.findall(r"\w+://\S+", source.replace(DOCUMENTED_URL, ""))
-        assert not foreign, f"an example that runs may name only {DOCUMENTED_URL}, not {foreign}"
-        done = subprocess.run(
-            [*interpreter, source.replace(DOCUMENTED_URL, self.node.url)],
-            cwd=self.work,
-            env={name: value.replace(DOCUMENTED_URL, self.node.url) for name, value in self._variables.items()},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            timeout=TIMEOUT_SECONDS,
-        )
-        output = done.stdout.decode(errors="replace")
-        assert done.returncode == status, f"{source}\nexited with {done.returncode}, not {status}:\n{output}"
-        self._compare(shown, output)
-
-    def _compare(self, shown: str | None, output: str) -> None:
-        output = output.replace(self.node.url, DOCUMENTED_URL)
-        assert shown is None or shows(shown, output), f"the manual shows:\n{shown}\nbut the output is:\n{output}"

@@ -5,17 +5,39 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from harness.client import Client, refusal
+from harness.cluster import Cluster
 from harness.environment import child_environment
 from harness.exchange import Reply, Request, exchange
-from harness.manual import DOCUMENTED_URL, PAGES, Block, Reader, blocks, shows
+from harness.manual import (
+    DOCUMENTED_URL,
+    LISTENING,
+    PAGES,
+    ROOT,
+    RUN_ELSEWHERE,
+    Block,
+    Key,
+    Reader,
+    Terminal,
+    blocks,
+    blocks_of,
+    commands,
+    filled_in,
+    find,
+    left_to,
+    names,
+    shows,
+)
+from harness.minio import ACCESS_KEY, SECRET_KEY
 from harness.node import Node
 from harness.proxy import Forward, Proxy
+from harness.services import free_port
 from harness.waiting import TIMEOUT_SECONDS
 
 # Pages that use the tables or files of others, and say so.
@@ -26,28 +48,20 @@ BUILDS_ON = {
     "sql.md": ["README.md"],
 }
 
-# Pages on which no block of these languages runs.
+# Pages on which no block of this language runs.
 NOT_RUN_ON_PAGE = {
-    "performance.md": ({"sh", "sql"}, "runs the benchmark, or needs its tables"),
-    "contributing.md": ({"sh"}, "builds and tests"),
-    "formats.md": ({"text"}, "a layout of bytes"),
+    ("performance.md", "sh"): "benchmarks, which need an optimized build and from 11 to 30 minutes more",
+    ("contributing.md", "sh"): "ways to start the tests, these included, and their long modes",
+    ("formats.md", "text"): "layouts of bytes, not commands",
 }
 
-# Single blocks that do not run, each known by its page and some of its text.
-NOT_RUN = {
-    ("README.md", "cargo run -- demo"): "builds",
-    ("getting-started.md", "cargo install"): "builds",
-    ("http.md", "use eddyline_api::"): "needs a Rust build",
-    ("kubernetes.md", "helm install"): "needs Kubernetes",
-    ("kubernetes.md", "kubectl port-forward"): "needs Kubernetes",
-    ("kubernetes.md", "kubectl create secret"): "needs Kubernetes",
-    ("kubernetes.md", "kubectl patch"): "needs Kubernetes",
-    ("kubernetes.md", "catalog: {secretRef:"): "values for Helm",
-    ("monitoring.md", "serviceMonitor:"): "values for Helm",
-    ("monitoring.md", "kubectl describe"): "needs Kubernetes",
-    ("operations.md", "EDDYLINE_CATALOG="): "needs a cluster",
-    ("writing.md", "[OUTPUT]"): "needs Fluent Bit",
+# Single blocks that run nowhere. RUN_ELSEWHERE has those that run, but not on an embedded server.
+NOT_RUN: dict[Key, str] = {
+    ("getting-started.md", "cargo install"): "an optimized build of every dependency, for which CI has no time",
+    ("kubernetes.md", "docker build"): "needs a Docker engine and registries, which CI lacks",
+    ("writing.md", "[OUTPUT]"): "needs Fluent Bit, which neither Debian 12 nor conda-forge gives CI",
 }
+NOT_RUN_HERE = [*NOT_RUN, *chain(*RUN_ELSEWHERE.values())]
 
 
 def put_retention(reader: Reader, block: Block) -> None:
@@ -78,7 +92,7 @@ def run_with_any_counts(reader: Reader, block: Block) -> None:
 
 
 # Blocks that are not run the way their language says, known as in NOT_RUN.
-SPECIAL: dict[tuple[str, str], Callable[[Reader, Block], None]] = {
+SPECIAL: dict[Key, Callable[[Reader, Block], None]] = {
     ("changing-data.md", '{"retention":'): put_retention,
     ("kubernetes.md", "kind: Table"): apply_resources,
     ("operations.md", "token: replace-me-1"): serve_with_tokens,
@@ -92,20 +106,11 @@ BY_LANGUAGE: dict[str, Callable[[Reader, Block], None]] = {
 }
 
 
-def blocks_of(page: str) -> list[Block]:
-    return blocks(page, PAGES[page].read_text())
-
-
-def names(key: tuple[str, str], block: Block) -> bool:
-    return key[0] == block.page and key[1] in block.text
-
-
 def way_to_run(block: Block) -> Callable[[Reader, Block], None] | None:
-    languages, _ = NOT_RUN_ON_PAGE.get(block.page, (set(), ""))
-    if block.language in languages or any(names(key, block) for key in NOT_RUN):
+    if (block.page, block.language) in NOT_RUN_ON_PAGE or any(names(key, block) for key in NOT_RUN_HERE):
         return None
     way = next((way for key, way in SPECIAL.items() if names(key, block)), BY_LANGUAGE.get(block.language))
-    assert way, f"{block} needs an entry in SPECIAL or NOT_RUN"
+    assert way, f"{block} needs an entry in SPECIAL, RUN_ELSEWHERE or NOT_RUN"
     return way
 
 
@@ -164,9 +169,49 @@ def test_the_python_writer_survives_lost_replies_and_a_crash(reader: Reader) -> 
     assert reader.client.query("SELECT count(*), count(DISTINCT id) FROM payments") == [(40_000, 40_000)]
 
 
-def test_each_exception_names_one_block() -> None:
-    for key in [*NOT_RUN, *SPECIAL]:
-        assert sum(names(key, block) for block in blocks_of(key[0])) == 1, key
+def test_the_manual_starts_a_cluster(
+    request: pytest.FixtureRequest, binary: Path, tmp_path: Path, cluster: Cluster
+) -> None:
+    (block,) = left_to(request.node.name)
+    address = f"127.0.0.1:{free_port()}"
+    urls = {
+        "http://minio:9000": cluster.bucket.minio.url,
+        "postgres://eddyline:password@postgres/eddyline": cluster.catalog.url,
+        "s3://bucket/prefix": cluster.bucket.url,
+        "http://node-1:8740": f"http://{address}",
+    }
+    others = {"KEY_ID=…": f"KEY_ID={ACCESS_KEY}", "ACCESS_KEY=…": f"ACCESS_KEY={SECRET_KEY}", "0.0.0.0:8740": address}
+    *exports, (serve, _) = commands(filled_in(block.text, urls | others))
+
+    with Terminal(tmp_path, {"eddyline": binary}) as terminal:
+        terminal.own_urls += urls.values()
+        (terminal.work / "tokens.yaml").write_text(find(("operations.md", "token: replace-me-1")).text)
+        for export in exports:
+            terminal.command(*export)
+        terminal.start(serve, LISTENING)
+
+        ops = Client(f"http://{address}", "replace-me-1")
+        ops.put_table("logs", {"columns": [{"name": "n", "type": "int64"}]})
+        ops.append("logs", None, [{"n": 1}])
+        assert refusal(lambda: Client(f"http://{address}").count("logs")).code == "unauthenticated"
+        # Only the catalog and the bucket can tell another node of that row.
+        assert Client(cluster.add_server().url).count("logs") == 1
+
+
+def test_each_exception_names_a_block_of_its_own() -> None:
+    found = [find(key) for key in [*NOT_RUN_HERE, *SPECIAL]]
+    assert len(set(found)) == len(found)
+    for page, language in NOT_RUN_ON_PAGE:
+        assert language in {block.language for block in blocks_of(page)}, page
+
+
+def test_each_place_that_blocks_are_left_to_is_part_of_the_checks() -> None:
+    """readme.py also looks for the doctests among the tests that passed."""
+    assert "\nstep follow_readme\n" in (ROOT / ".ci/run").read_text()
+    command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", __file__, "kubernetes/tests"]
+    listing = subprocess.run(command, cwd=ROOT / "e2e", check=True, capture_output=True, text=True).stdout
+    tests = {line.rpartition("::")[2] for line in listing.splitlines()}
+    assert RUN_ELSEWHERE.keys() - tests == {"readme.py", "doctests"}
 
 
 @pytest.mark.parametrize(
@@ -177,6 +222,7 @@ def test_each_exception_names_one_block() -> None:
         ("```sh\necho open", "not closed"),
         ("```sh\nno-such-program\n```", "exited with 127"),
         ("```sh\ncurl http://127.0.0.1:8740/v1/tables/missing\n```", "exited with 22"),
+        ("```sh\necho s3://bucket/prefix\n```", "may name only"),
         ("```sh\necho one\n# two\n```", "the manual shows"),
         ("```python\nprint(1)\n# 2\n```", "the manual shows"),
         ("```sql\nSELECT 1\n```\n\n```text\n2\n```", "the manual shows"),

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from harness.waiting import wait_until
-from kubernetes.harness.surroundings import STEP_SECONDS, CommandError, cluster_command
+from kubernetes.harness.surroundings import MANUAL_NAMESPACE, STEP_SECONDS, CommandError, cluster_command
 
 T = TypeVar("T")
 Object = dict[str, Any]
@@ -144,8 +144,9 @@ class Namespace:
 
 
 def namespaces_of_tests() -> list[Namespace]:
-    found = json.loads(kubectl("get", "namespaces", f"--selector={TEST_LABEL}", "--output=json"))["items"]
-    return [Namespace(name_of(item)) for item in found]
+    found = json.loads(kubectl("get", "namespaces", "--output=json"))["items"]
+    labelled = [item for item in found if TEST_LABEL in item["metadata"]["labels"]]
+    return [Namespace(name_of(item)) for item in found if item in labelled or name_of(item) == MANUAL_NAMESPACE]
 
 
 @contextmanager

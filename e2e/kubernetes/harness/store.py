@@ -86,10 +86,16 @@ class Store:
         return self.namespace.events(self.name, "Scaled")
 
 
-def empty_catalog_and_store(namespace: Namespace) -> Object:
-    """Creates a database and two Secrets, and returns the part of a cluster's spec that names them."""
+def empty_database() -> str:
+    """Returns its name."""
     name = f"e2e_{uuid.uuid4().hex}"
     Database(f"{given('POSTGRES')}/postgres").sql(f"CREATE DATABASE {name}")
+    return name
+
+
+def empty_catalog_and_store(namespace: Namespace) -> Object:
+    """Creates a database and two Secrets, and returns the part of a cluster's spec that names them."""
+    name = empty_database()
     namespace.put_secret("catalog", {"url": f"{given('POSTGRES')}/{name}"})
     # With static credentials and an endpoint, a node asks no metadata address and no cloud.
     credentials = {

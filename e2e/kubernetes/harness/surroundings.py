@@ -10,6 +10,7 @@ from harness.services import program
 REPOSITORY = Path(__file__).resolve().parents[3]
 CHART = REPOSITORY / "charts" / "eddyline"
 EXAMPLES = REPOSITORY / "crds" / "examples"
+MANUAL_NAMESPACE = "eddyline"
 # Only bounds a failure. A step may pull an image and start several unoptimized binaries on two cores.
 STEP_SECONDS = 120
 

@@ -1,0 +1,56 @@
+"""A reader of the manual who has kubectl, Helm and a cluster."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.manual import Block, Terminal, filled_in, find
+from harness.services import program
+from kubernetes.harness.namespace import kubectl
+from kubernetes.harness.surroundings import given
+
+# Longer than the manual's own timeouts, whose messages say more.
+COMMAND_SECONDS = 360
+# kubectl goes on if it gets only the IPv6 address, while the examples' requests go to this one.
+FORWARDING = "Forwarding from 127.0.0.1:8740"
+
+
+class Administrator(Terminal):
+    def __init__(self, directory: Path) -> None:
+        programs = {"eddyline": os.environ["EDDYLINE_BINARY"], "helm": program("helm"), "kubectl": program("kubectl")}
+        super().__init__(directory, programs, COMMAND_SECONDS)
+        # A copy, since the examples change their context.
+        kubeconfig = directory / "kubeconfig"
+        kubeconfig.touch(mode=0o600)
+        kubeconfig.write_text(kubectl("config", "view", "--minify", "--flatten"))
+        self.variables["KUBECONFIG"] = str(kubeconfig)
+
+    def follow(self, blocks: list[Block], values: Mapping[str, str]) -> str:
+        """Saves each YAML block and runs each other one, with `values` filled in. Returns what they printed."""
+        texts = filled_in("\0".join(block.text for block in blocks), {**values, **_other_image()}).split("\0")
+        output = ""
+        for block, text in zip(blocks, texts, strict=True):
+            if block.language == "yaml":
+                name = re.match(r"# (\w+\.yaml)\n", text)
+                assert name, f"{block} must begin with its file's name"
+                (self.work / name[1]).write_text(text)
+            else:
+                assert block.language == "sh", block
+                output += self.shell(text)
+        return output
+
+    def command(self, command: str, shown: str | None) -> str:
+        if not command.endswith("&"):
+            return super().command(command, shown)
+        self.start(command.removesuffix("&"), FORWARDING)
+        return ""
+
+
+def _other_image() -> dict[str, str]:
+    """Empty on the throwaway cluster, whose image has the manual's name."""
+    documented = find(("kubernetes.md", "docker push")).text.split()[-1]
+    if given("IMAGE") == documented:
+        return {}
+    repository, _, tag = given("IMAGE").rpartition(":")
+    return {f"image.repository={documented.rpartition(':')[0]}": f"image.repository={repository},image.tag={tag}"}
