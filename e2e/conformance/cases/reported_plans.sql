@@ -200,9 +200,13 @@ SELECT CAST(x AS bool) AS t FROM (SELECT CAST(x AS int) AS x FROM (VALUES (1), (
 -- A join does not append the order of one side to that of the other.
 SELECT x.k, y.v FROM (SELECT k, v FROM b ORDER BY v LIMIT 5) y JOIN (SELECT k FROM a ORDER BY k LIMIT 7) x ON x.k = y.k ORDER BY x.k, y.v;
 SELECT x.k, y.v FROM (SELECT k, v FROM b ORDER BY v LIMIT 5) y RIGHT JOIN (SELECT k FROM a ORDER BY k LIMIT 7) x ON x.k = y.k ORDER BY x.k, y.v;
+SELECT x.k, y.v, y.k
+  FROM (SELECT * FROM (VALUES (1, 7), (1, 3)) p (k, v) ORDER BY v LIMIT 2) y
+  JOIN (SELECT * FROM (VALUES (1), (1), (2), (3), (4), (5), (6), (7)) p (k) ORDER BY k LIMIT 8) x
+  ON x.k = y.k ORDER BY x.k, y.v;
 SELECT x.k, y.v
   FROM (SELECT * FROM (VALUES (1, 7), (1, 3)) p (k, v) ORDER BY v LIMIT 2) y
-  JOIN (SELECT * FROM (VALUES (1), (1), (2)) p (k) ORDER BY k LIMIT 3) x ON x.k = y.k ORDER BY x.k, y.v;
+  JOIN (SELECT n / 2 AS k FROM generate_series(2, 40) g (n) ORDER BY 1 LIMIT 30) x ON x.k = y.k ORDER BY x.k, y.v;
 
 -- A constant of one side of an outer join is not constant once padded.
 SELECT q.k FROM a LEFT JOIN (SELECT id, k FROM b WHERE k = 1) q ON a.id = q.id ORDER BY q.k NULLS FIRST, a.id;
