@@ -10,8 +10,9 @@ from conformance.replies import Answer
 
 MOST_REFUSED_SHARE = 0.02
 MOST_WRONG_KEPT = 500
-# What varies between the messages of one cause.
-PARTICULARS = re.compile(r"""'[^']*'|"[^"]*"|`[^`]*`|\b(?:t\d+\.\w+|[a-z]?\d[\d.]*)""")
+QUOTED_NAME = re.compile(r".[A-Za-z_]{3,}.")
+# What varies between the messages of one cause: values, and the generator's names.
+PARTICULARS = re.compile(r"""(['"`]).*?\1|\b(?:t\d+\.\w+|[a-z]?\d[\d.]*)""")
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,10 @@ class Finding:
 def cause(outcome: Outcome) -> str:
     """The error's message without its particulars. Empty if there is no error."""
     reply = outcome.expected if outcome.verdict == Verdict.REJECTED else outcome.found
-    return "" if isinstance(reply, Answer) else PARTICULARS.sub("…", reply.message).partition("\n")[0][:90]
+    if isinstance(reply, Answer):
+        return ""
+    general = PARTICULARS.sub(lambda match: match[0] if QUOTED_NAME.fullmatch(match[0]) else "…", reply.message)
+    return general.partition("\n")[0][:120]
 
 
 def _length(finding: Finding) -> int:

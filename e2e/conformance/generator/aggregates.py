@@ -22,8 +22,9 @@ AGGREGATES = {
     "bool": [("bool_and", "{bool}"), ("bool_or", "{bool}"), ("every", "{bool}")],
     "interval": [(name, "{ts} - {ts}") for name in ("min", "max", "sum")],
     "inexact": [
-        *[(name, "{stored float}") for name in ("sum", "avg")] * 2,
-        *[(name, "{stored real}") for name in ("sum", "avg")],
+        # The finite terms are positive, so that they do not cancel and leave only a rounding error.
+        *[(name, "{stored float} + 4") for name in ("sum", "avg")] * 2,
+        *[(name, "abs({stored real})") for name in ("sum", "avg")],
         *[(name, "{small}") for name in ("stddev", "stddev_pop", "variance", "var_pop")],
     ],
 }

@@ -35,7 +35,6 @@ COLUMNS = (
         "99999999999999999999.999999999999999999|-60000000000000000000.5|1.000000000000000001",
     ),
     Stored("w", "num", "numeric(38,0)", "0|1|2|-3|12", f"{'9' * 38}|-{'7' * 37}|18446744073709551616"),
-    # No large value has an opposite, so that a sum hardly depends on its order.
     Stored("f", "float", "float8", "0|1|2|0.5|1.5|2.5|-2.5|0.1|-3.75", "NaN|Infinity|-Infinity|-0|1e100|1e18"),
     Stored("r", "real", "real", "0|1|2|0.5|-1.5|2.5|0.1", "NaN|Infinity|-Infinity|-0|16777216|1e15"),
     Stored("s", "text", "text", "|a|a|A|b|ab|abc|Abc|a b|12", "é|É|straße|東京|😀|a%c|a_c| a |a\\b|it's|a\nb|a.c"),

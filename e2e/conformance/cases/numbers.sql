@@ -1,0 +1,44 @@
+CREATE TABLE meters (id int, hits int, total bigint, amount numeric(38,18), ratio float8, price numeric(6,2));
+INSERT INTO meters VALUES
+  (1, 2000000000, 9223372036854775807, 70000000000000000000.25, 3.6, 2.50),
+  (2, 5, 1, 70000000000000000000.25, -3.6, -2.50),
+  (3, -2147483648, -9223372036854775808, 70000000000000000000.25, 2.5, 0.49),
+  (4, NULL, 9223372036854775807, NULL, 3.5, NULL);
+
+-- An integer that overflows is an error.
+SELECT hits + hits FROM meters WHERE id = 1;
+SELECT total + 1 FROM meters;
+SELECT total * 2 FROM meters WHERE id = 3;
+SELECT -total FROM meters;
+SELECT abs(total) FROM meters;
+SELECT total / -1 FROM meters;
+SELECT CAST(total AS int) FROM meters;
+SELECT CAST(ratio * 1e30 AS bigint) FROM meters;
+SELECT id FROM meters WHERE total + total < 0;
+
+-- An UPDATE that overflows changes nothing.
+UPDATE meters SET hits = hits + hits;
+UPDATE meters SET hits = hits + hits WHERE id = 1;
+UPDATE meters SET total = total - 1;
+UPDATE meters SET price = price * 10000;
+UPDATE meters SET amount = amount + amount;
+UPDATE meters SET hits = hits + hits WHERE id = 2;
+
+-- Sums are wider than their terms.
+SELECT sum(hits), sum(total) FROM meters WHERE id <> 2;
+SELECT sum(total) > 9223372036854775807 FROM meters WHERE total > 0;
+SELECT sum(amount), avg(amount) FROM meters;
+SELECT id, sum(amount) OVER (ORDER BY id) FROM meters;
+SELECT id FROM meters WHERE amount * 3 = (SELECT sum(amount) FROM meters);
+
+-- So is arithmetic on decimals.
+SELECT amount + amount, amount * 4, -amount - amount FROM meters;
+SELECT CAST(max(amount + amount) AS text) LIKE '140000000000000000000.5%' FROM meters;
+SELECT id FROM meters WHERE amount + amount > 140000000000000000000;
+
+-- A cast to an integer rounds: halves of floats to even, and of decimals away from zero.
+SELECT id, CAST(ratio AS int), ratio::bigint, ratio::real::smallint, price::int FROM meters;
+SELECT 1.5::int, 2.5::int, (-0.5)::int, 2.5::float8::int;
+SELECT id FROM meters WHERE CAST(ratio AS int) = 4;
+SELECT id FROM meters WHERE price::int = -3;
+UPDATE meters SET hits = ratio, total = price;

@@ -1,0 +1,51 @@
+CREATE TABLE orders (id int, buyer int, region int);
+INSERT INTO orders VALUES (1, 10, 1), (2, 20, 2), (3, NULL, 3), (4, 40, 4), (5, 10, 5), (6, 60, 0);
+CREATE TABLE blocked (buyer int, region int);
+INSERT INTO blocked VALUES (10, 1), (10, 1), (NULL, 2), (70, 2), (40, 8);
+
+-- NOT IN is unknown if the subquery has a NULL, wherever it stands.
+SELECT id FROM orders WHERE buyer NOT IN (SELECT buyer FROM blocked);
+SELECT id FROM orders WHERE buyer NOT IN (SELECT buyer FROM blocked) OR id = 6;
+SELECT id FROM orders WHERE NOT (buyer IN (SELECT buyer FROM blocked) AND id > 1);
+SELECT id FROM orders WHERE (buyer IN (SELECT buyer FROM blocked)) IS NULL;
+SELECT id, buyer IN (SELECT buyer FROM blocked), buyer NOT IN (SELECT buyer FROM blocked) FROM orders;
+
+-- Likewise with a constant on the left.
+SELECT id FROM orders WHERE 99 NOT IN (SELECT buyer FROM blocked);
+SELECT id FROM orders WHERE 99 NOT IN (SELECT buyer FROM blocked WHERE region <> 2);
+
+-- Each outer row has its own NULLs, and even NULL is not in an empty subquery.
+SELECT id FROM orders WHERE buyer NOT IN (SELECT buyer FROM blocked WHERE blocked.region > orders.region);
+SELECT id FROM orders WHERE buyer NOT IN (SELECT buyer FROM blocked WHERE blocked.region = orders.region);
+SELECT id FROM orders WHERE (buyer, region) NOT IN (SELECT buyer, region FROM blocked);
+
+-- LIMIT and OFFSET apply for each outer row.
+SELECT id FROM orders WHERE EXISTS (SELECT 1 FROM blocked WHERE blocked.buyer = orders.buyer OFFSET 1);
+SELECT id FROM orders WHERE NOT EXISTS (SELECT 1 FROM blocked WHERE blocked.buyer = orders.buyer LIMIT 0);
+SELECT id FROM orders WHERE buyer = (SELECT buyer FROM blocked WHERE blocked.region >= orders.region ORDER BY buyer LIMIT 1);
+SELECT id, nearest.region FROM orders LEFT JOIN LATERAL
+  (SELECT region FROM blocked WHERE blocked.region > orders.region ORDER BY region LIMIT 2) nearest ON true;
+
+-- An aggregate without GROUP BY has a row even for no input.
+SELECT id FROM orders WHERE EXISTS (SELECT count(*) FROM blocked WHERE blocked.buyer = orders.buyer);
+SELECT id FROM orders WHERE NOT EXISTS (SELECT max(region) FROM blocked WHERE blocked.buyer = orders.buyer);
+SELECT id FROM orders WHERE EXISTS (SELECT count(*) FROM blocked WHERE blocked.buyer = orders.buyer HAVING count(*) = 0);
+SELECT id FROM orders WHERE 0 IN (SELECT count(*) FROM blocked WHERE blocked.buyer = orders.buyer);
+SELECT id FROM orders WHERE (SELECT count(*) + 1 FROM blocked WHERE blocked.buyer = orders.buyer) = 1;
+
+-- ANY and ALL, also over the outer table itself.
+SELECT id FROM orders WHERE region >= ALL (SELECT region FROM orders);
+SELECT id FROM orders WHERE region > ANY (SELECT region FROM orders);
+SELECT id FROM orders WHERE buyer >= ALL (SELECT buyer FROM orders);
+SELECT id FROM orders WHERE buyer < ALL (SELECT buyer FROM blocked WHERE false);
+
+-- The ORDER BY of a subquery decides what its OFFSET skips.
+SELECT max(region), count(*) FROM (SELECT * FROM orders ORDER BY id DESC OFFSET 4) rest;
+SELECT id FROM orders WHERE region IN (SELECT region FROM orders ORDER BY id DESC OFFSET 4);
+
+-- A subquery sees every query around it.
+SELECT id FROM orders WHERE EXISTS (
+  SELECT 1 FROM blocked WHERE EXISTS (SELECT 1 FROM orders other WHERE other.buyer = blocked.buyer AND other.id > orders.id));
+
+-- A scalar subquery with several rows is an error.
+SELECT id FROM orders WHERE region = (SELECT region FROM blocked WHERE blocked.buyer = orders.buyer);
