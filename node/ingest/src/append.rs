@@ -68,10 +68,11 @@ fn decode(table: &Table, body: &Body, divert: bool, max_body_bytes: u64) -> Resu
     let too_large = |what, limit| Error::too_large(what, limit, "send fewer rows at a time");
     let held = body.reserved_bytes;
     reservation.resize(held)?;
-    let plain = input::decompress(body.bytes.clone(), |bytes| match bytes > max_body_bytes {
-        true => Err(too_large("the decompressed body", max_body_bytes)),
-        false => reservation.resize(held + bytes),
-    })?;
+    let plain =
+        input::decompress(body.bytes.clone(), body.options.compression, |bytes| match bytes > max_body_bytes {
+            true => Err(too_large("the decompressed body", max_body_bytes)),
+            false => reservation.resize(held + bytes),
+        })?;
     let (held, mut options) = (reservation.bytes(), body.options.clone());
     loop {
         let mut decoder =

@@ -1,33 +1,43 @@
 //! Input in any format, to Arrow batches in a table's schema.
 //!
-//! A reader ([`csv`], [`json`], [`columnar`]) cuts the input into rows of named values, and the [`Assembler`]
-//! converts them. So a value means the same in every format.
+//! A reader ([`csv`], [`json`], [`lines`], [`columnar`]) cuts the input into rows of named values, and the
+//! [`Assembler`] converts them. So a value means the same in every format.
 
 mod assembler;
 mod builder;
 mod columnar;
+mod compression;
 mod csv;
 mod dialect;
+mod header;
 mod infer;
 mod ipc;
 mod json;
+mod lines;
+mod logical;
 mod numbers;
 mod options;
+mod parquet_file;
 mod shortcut;
 mod source;
+mod surrogates;
+mod text_format;
 mod time;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use assembler::Assembler;
 pub use assembler::Rejected;
+pub use compression::{Compression, decompress};
 use eddyline_api::{ColumnSpec, ColumnType, Error, Result, TableSpec};
 pub use infer::{column_type_of, infer};
-pub use options::{DateOrder, ReadOptions};
+pub use options::{DateOrder, InputFormat, ReadOptions};
 use source::Reader;
-pub use source::{Source, decompress};
+pub use source::Source;
 
 /// Decoded rows come in batches of about this size.
 const BATCH_BYTES: u64 = 4 << 20;
+/// For errors that plain text causes when it is read as CSV or JSON.
+const LINES_ADVICE: &str = "for plain text, set format=lines (--format lines)";
 
 /// One field of a row, as its format gave it.
 #[derive(Debug, Clone, Copy)]
@@ -97,6 +107,10 @@ pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
         }
         None => Ok(Some(value)),
     }
+}
+
+fn is_comment(line: &[u8]) -> bool {
+    line.starts_with(b"#") || line.starts_with(b"//")
 }
 
 /// The start of `text` in quotes, for a message.

@@ -4,6 +4,7 @@ pub mod apply;
 pub mod demo;
 pub mod load;
 mod load_input;
+mod load_overlap;
 pub mod serve;
 pub mod sql;
 pub mod verify;

@@ -17,7 +17,7 @@ use eddyline_storage::{arrow_field, arrow_type};
 
 use super::numbers::{self, Fault};
 use super::time::Dates;
-use super::{DateOrder, Value, json, quoted};
+use super::{DateOrder, Value, json, quoted, surrogates};
 
 /// What all the builders of one input share.
 pub struct Context {
@@ -96,7 +96,10 @@ impl Builder {
         let text = match (value, &self.column_type) {
             (Value::Null | Value::Json("null"), _) => return Ok(None),
             (Value::Json(json), ColumnType::Json | ColumnType::List(_) | ColumnType::Struct(_)) => {
-                return Ok(Some(json.into()));
+                return Ok(Some(surrogates::replace_lone(json)));
+            }
+            (Value::Text(json), ColumnType::Json | ColumnType::List(_) | ColumnType::Struct(_)) => {
+                surrogates::replace_lone(json)
             }
             (Value::Json(json), scalar) if json.starts_with(['{', '[']) => {
                 return Err(format!("{} is not a {scalar}; a json column takes objects and arrays", quoted(json)));

@@ -2,30 +2,31 @@
 
 use std::collections::HashSet;
 use std::fmt::Display;
-use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, StructArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use eddyline_api::{ColumnType, Error, Result, fold_case};
 use eddyline_storage::batch_bytes;
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 use parquet::file::reader::ChunkReader;
 
 use super::assembler::Assembler;
 use super::ipc::IpcReader;
-use super::{Sink, Value, column_type_of, quoted, shortcut};
+use super::parquet_file::ParquetReader;
+use super::source::Stream;
+use super::{Sink, Value, column_type_of, logical, quoted, shortcut};
 use crate::JsonEncoder;
 
-const MAX_BATCH_ROWS: usize = 32_768;
+pub const MAX_BATCH_ROWS: usize = 32_768;
 
 pub struct ColumnarReader {
     pub schema: SchemaRef,
     batches: Box<dyn Iterator<Item = Result<RecordBatch>> + Send>,
     /// What is left of a batch that was too large to take at once.
     rest: Option<RecordBatch>,
+    max_bytes: u64,
 }
 
 pub fn malformed(fault: impl Display) -> Error {
@@ -42,50 +43,43 @@ fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 }
 
 impl ColumnarReader {
-    fn new(schema: SchemaRef, batches: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Result<Self> {
+    fn new(
+        schema: SchemaRef,
+        mut next_batch: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
+        max_bytes: u64,
+    ) -> Result<Self> {
         let mut names = HashSet::new();
         if let Some(field) = schema.fields().iter().find(|field| !names.insert(fold_case(field.name()))) {
             return Err(Error::invalid_request(format!("the input has the column {} twice", quoted(field.name()))));
         }
-        Ok(Self { schema, batches: Box::new(batches), rest: None })
+        let batches = std::iter::from_fn(move || next_batch().transpose()).fuse();
+        Ok(Self { schema, batches: Box::new(batches), rest: None, max_bytes })
     }
 
-    pub fn arrow(input: Box<dyn Read + Send>, max_bytes: u64) -> Result<Self> {
-        let mut reader = guarded(|| IpcReader::new(input, max_bytes))?;
-        Self::new(reader.schema.clone(), std::iter::from_fn(move || reader.next_batch().transpose()).fuse())
+    pub fn arrow_stream(input: Stream, max_bytes: u64) -> Result<Self> {
+        let mut reader = guarded(|| IpcReader::stream(input, max_bytes))?;
+        Self::new(reader.schema.clone(), move || reader.next_batch(), max_bytes)
+    }
+
+    pub fn arrow_file(input: impl ChunkReader + 'static, max_bytes: u64) -> Result<Self> {
+        let mut reader = guarded(|| IpcReader::file(input, max_bytes))?;
+        Self::new(reader.schema.clone(), move || reader.next_batch(), max_bytes)
     }
 
     pub fn parquet(input: impl ChunkReader + 'static, max_bytes: u64) -> Result<Self> {
-        guarded(|| {
-            let plain = ArrowReaderMetadata::load(&input, ArrowReaderOptions::new()).map_err(malformed)?;
-            let chunks = plain.metadata().row_groups().iter().flat_map(|group| group.columns());
-            let sizes = chunks.map(|chunk| chunk.uncompressed_size().max(chunk.num_values()).unsigned_abs());
-            let bytes = sizes.fold(0, u64::saturating_add);
-            if bytes > max_bytes {
-                return Err(too_large(max_bytes));
-            }
-            let row_bytes = bytes / plain.metadata().file_metadata().num_rows().unsigned_abs().max(1);
-            // Views leave the values of a dictionary in place, however often they repeat.
-            let as_view = |field: &FieldRef| match field.data_type() {
-                DataType::Utf8 | DataType::LargeUtf8 => Field::clone(field).with_data_type(DataType::Utf8View),
-                DataType::Binary | DataType::LargeBinary => Field::clone(field).with_data_type(DataType::BinaryView),
-                _ => Field::clone(field),
-            };
-            let schema = Arc::new(Schema::new(plain.schema().fields().iter().map(as_view).collect::<Vec<_>>()));
-            let options = ArrowReaderOptions::new().with_schema(schema.clone());
-            let metadata = ArrowReaderMetadata::try_new(plain.metadata().clone(), options).map_err(malformed)?;
-            let batch_rows = ((super::BATCH_BYTES / row_bytes.max(1)) as usize).clamp(1, MAX_BATCH_ROWS);
-            let reader =
-                ParquetRecordBatchReaderBuilder::new_with_metadata(input, metadata).with_batch_size(batch_rows);
-            Self::new(schema, reader.build().map_err(malformed)?.map(|batch| batch.map_err(malformed)))
-        })
+        let mut reader = guarded(|| ParquetReader::new(input, max_bytes))?;
+        Self::new(reader.schema.clone(), move || reader.next_batch(), max_bytes)
     }
 
     /// Gives the assembler one batch. Returns false if none was left.
     pub fn fill(&mut self, assembler: &mut Assembler, wanted_bytes: u64) -> Result<bool> {
         guarded(|| {
-            let Some(batch) = self.rest.take().map(Ok).or_else(|| self.batches.next()).transpose()? else {
-                return Ok(false);
+            let batch = match self.rest.take() {
+                Some(rest) => rest,
+                None => match self.batches.next().transpose()? {
+                    Some(batch) => logical::resolve(batch, &self.schema, assembler, self.max_bytes)?,
+                    None => return Ok(false),
+                },
             };
             let rows_that_fit = (batch.num_rows() as u64).saturating_mul(4 * wanted_bytes) / batch_bytes(&batch).max(1);
             let rows = (rows_that_fit as usize).clamp(1, MAX_BATCH_ROWS).min(batch.num_rows());

@@ -6,9 +6,11 @@ use eddyline_api::{Error, Result, TableSpec, fold_case};
 
 use super::dialect::{self, Dialect};
 use super::source::{not_utf8, read_failure, row_too_large};
-use super::{ReadOptions, Sink, Value, quoted};
+use super::{LINES_ADVICE, ReadOptions, Sink, Value, quoted};
 
 const MAX_FIELDS: usize = 100_000;
+const STRAY_QUOTE: &str = "text follows a closing quote; within quotes, write a quote twice";
+const NO_HEADER_ADVICE: &str = "if that line is a row, set header=false (--header false)";
 const LINE_END_ADVICE: &str = "the input has no line end; with curl, send a file with --data-binary, not -d";
 
 #[derive(Default)]
@@ -33,6 +35,11 @@ enum State {
 }
 
 impl Record {
+    /// As it was sent, without its line end.
+    pub fn raw(&self) -> &[u8] {
+        &self.raw
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = (&[u8], bool)> {
         let starts = std::iter::once(0).chain(self.fields.iter().map(|(end, _)| *end));
         starts.zip(&self.fields).map(|(start, (end, quoted))| (&self.content[start..*end], *quoted))
@@ -81,7 +88,9 @@ impl Record {
         }
         if state == State::Quoted {
             let start = quoted(&String::from_utf8_lossy(&self.raw));
-            return Err(Error::invalid_request(format!("a quote is never closed in the CSV line that starts {start}")));
+            return Err(Error::invalid_request(format!(
+                "a quote is never closed in the CSV line that starts {start}; {LINES_ADVICE}"
+            )));
         }
         if !self.has_line_end {
             self.step(state, delimiter, delimiter);
@@ -125,6 +134,8 @@ pub struct CsvReader {
     /// Each field's name, and whether the header left it out.
     names: Vec<(String, bool)>,
     null: String,
+    /// Whether the input was said to be CSV.
+    is_declared: bool,
     record: Record,
     max_row_bytes: u64,
 }
@@ -140,8 +151,10 @@ impl CsvReader {
     ) -> Result<Self> {
         let Dialect { delimiter, title_lines, width } = dialect::detect(start, options, spec)?;
         let null = options.null.clone().unwrap_or_default();
-        let mut reader = Self { input, delimiter, names: Vec::new(), null, record: Record::default(), max_row_bytes };
-        if options.no_header {
+        let is_declared = options.format.is_some();
+        let mut reader =
+            Self { input, delimiter, names: Vec::new(), null, is_declared, record: Record::default(), max_row_bytes };
+        if options.header == Some(false) {
             reader.names = match spec {
                 Some(spec) => spec.columns.iter().map(|column| (column.name.clone(), false)).collect(),
                 None => (1..=width).map(|number| (format!("column{number}"), false)).collect(),
@@ -159,7 +172,10 @@ impl CsvReader {
 
     fn take_header(&mut self, spec: Option<&TableSpec>) -> Result<(), String> {
         if !self.record.has_line_end {
-            return Err(format!("the CSV has a header and no rows: {LINE_END_ADVICE}"));
+            return Err(format!("the CSV has a header and no rows: {LINE_END_ADVICE}; {LINES_ADVICE}"));
+        }
+        if self.record.has_stray_quote {
+            return Err(format!("in the CSV header, {STRAY_QUOTE}; {LINES_ADVICE}"));
         }
         for (number, (name, _)) in (1..).zip(self.record.fields()) {
             let name = str::from_utf8(name).map_err(|_| format!("in the CSV header, {}", not_utf8()))?;
@@ -168,7 +184,7 @@ impl CsvReader {
         }
         let mut seen = std::collections::HashSet::new();
         if let Some((name, _)) = self.names.iter().find(|(name, _)| !seen.insert(fold_case(name))) {
-            return Err(format!("the CSV header has {} twice; if that line is a row, set header=false", quoted(name)));
+            return Err(format!("the CSV header has {} twice; {NO_HEADER_ADVICE}; {LINES_ADVICE}", quoted(name)));
         }
         let Some(spec) = spec.filter(|spec| spec.input.keep_in.is_none() || spec.columns.len() > 1) else {
             return Ok(());
@@ -176,7 +192,7 @@ impl CsvReader {
         if !spec.columns.iter().any(|column| seen.contains(&fold_case(&column.name))) {
             let line = quoted(&String::from_utf8_lossy(&self.record.raw));
             return Err(format!(
-                "the CSV header {line} names none of the table's columns; if it is a row, set header=false"
+                "the CSV header {line} names none of the table's columns; {NO_HEADER_ADVICE}; {LINES_ADVICE}"
             ));
         }
         Ok(())
@@ -200,7 +216,7 @@ impl CsvReader {
             return Ok(false);
         }
         if let Some(fault) = self.shape_fault() {
-            sink.fail(None, fault);
+            sink.fail(None, if self.may_be_plain_text() { format!("{fault}; {LINES_ADVICE}") } else { fault });
         }
         for ((name, is_unnamed), (bytes, is_quoted)) in self.names.iter().zip(self.record.fields()) {
             match str::from_utf8(bytes) {
@@ -214,12 +230,16 @@ impl CsvReader {
         Ok(true)
     }
 
+    fn may_be_plain_text(&self) -> bool {
+        !self.is_declared && (self.names.len() == 1 || self.names().any(|name| name.contains(' ')))
+    }
+
     fn shape_fault(&self) -> Option<String> {
         let (record, expected) = (&self.record, self.names.len());
         let needed = self.names.iter().rposition(|(_, is_unnamed)| !is_unnamed).map_or(0, |last| last + 1);
         let has_surplus = record.fields.len() > expected && record.fields[expected - 1].0 < record.content.len();
         if record.has_stray_quote {
-            return Some("text follows a closing quote; within quotes, write a quote twice".into());
+            return Some(STRAY_QUOTE.into());
         }
         if record.fields.len() >= needed && !has_surplus {
             return None;

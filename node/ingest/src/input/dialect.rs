@@ -4,12 +4,12 @@ use std::collections::HashSet;
 
 use eddyline_api::{Error, Result, TableSpec, fold_case};
 
-use super::ReadOptions;
 use super::csv::Record;
+use super::{ReadOptions, header, is_comment};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 30;
-const MAX_TITLE_LINES: usize = 10;
+pub const MAX_TITLE_LINES: usize = 10;
 
 pub struct Dialect {
     pub delimiter: u8,
@@ -18,23 +18,28 @@ pub struct Dialect {
     pub width: usize,
 }
 
-struct Line {
-    width: usize,
-    filled: usize,
+pub struct Line {
+    pub text: String,
+    /// Trimmed, and in lower case.
+    pub fields: Vec<String>,
+    pub width: usize,
+    pub filled: usize,
+    pub is_comment: bool,
     /// Whether a field starts as a number or a date does.
     has_figures: bool,
     /// How many fields are names of columns.
     names: usize,
     /// Whether a space follows each delimiter, as in a sentence.
-    is_spaced: bool,
+    pub is_spaced: bool,
     is_above_blank: bool,
 }
 
 pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Result<Dialect> {
     let names: HashSet<_> = spec.iter().flat_map(|spec| &spec.columns).map(|column| fold_case(&column.name)).collect();
+    let has_header = options.header != Some(false);
     let candidate = |delimiter: u8| {
         let lines = sample(start, delimiter, &names);
-        let title_lines = if options.no_header { 0 } else { header_line(&lines) };
+        let title_lines = if has_header { header_line(&lines) } else { 0 };
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
         // With one column, a delimiter that the text lacks is as good as any.
@@ -43,8 +48,11 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
     let (_, mut dialect, lines) = (others.iter().copied().map(candidate))
         .fold(candidate(first), |best, other| if other.0 > best.0 { other } else { best });
-    if spec.is_none() && !options.no_header {
+    if spec.is_none() && has_header {
         dialect.title_lines += usize::from(starts_with_wide_title(&lines[dialect.title_lines..])?);
+    }
+    if spec.is_none() && options.header.is_none() {
+        header::check(&lines[dialect.title_lines..], options.format.is_none())?;
     }
     Ok(dialect)
 }
@@ -72,14 +80,17 @@ fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line>
             record.fields().map(|(field, _)| fold_case(String::from_utf8_lossy(field).trim())).collect();
         let filled = fields.iter().filter(|field| !field.is_empty()).count();
         lines.push(Line {
+            text: String::from_utf8_lossy(record.raw()).into_owned(),
             width: fields.len(),
             filled,
+            is_comment: is_comment(record.raw()),
             has_figures: fields
                 .iter()
                 .any(|field| field.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit())),
             names: fields.iter().filter(|name| names.contains(*name)).count(),
             is_spaced: fields.len() > 1 && record.fields().skip(1).all(|(field, _)| field.starts_with(b" ")),
             is_above_blank: start.starts_with(b"\n") || start.starts_with(b"\r"),
+            fields,
         });
     }
     lines
@@ -93,7 +104,8 @@ fn header_line(lines: &[Line]) -> usize {
         let is_above = |title: &Line| {
             let is_less =
                 title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names);
-            is_less || (title.names == 0 && header.names == header.filled && header.names > 1)
+            let is_remark = title.is_comment && !header.is_comment && title.names == 0;
+            is_less || is_remark || (title.names == 0 && header.names == header.filled && header.names > 1)
         };
         let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
         // Without names to go by, a header must look unlike the rows, and so must not be one.

@@ -3,18 +3,19 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Field};
-use eddyline_api::{ColumnSpec, ColumnType, EpochUnit, Error, MAX_COLUMNS, Result, TableSpec, fold_case};
+use eddyline_api::{ColumnSpec, ColumnType, Error, MAX_COLUMNS, Result, TableSpec, fold_case};
 use eddyline_storage::is_json;
 
+use super::logical::is_uuid;
 use super::source::Reader;
-use super::time::Dates;
-use super::{DateOrder, ReadOptions, Sink, Source, Value, json, numbers};
+use super::{ReadOptions, Sink, Source, Value, json, numbers, time};
 
 /// The column type that holds the values of an Arrow field.
 pub fn column_type_of(field: &Field) -> ColumnType {
     use DataType as Arrow;
     match field.data_type() {
         _ if is_json(field) => ColumnType::Json,
+        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::String,
         Arrow::Boolean => ColumnType::Bool,
         Arrow::Int8 => ColumnType::Int8,
         Arrow::Int16 => ColumnType::Int16,
@@ -66,6 +67,11 @@ pub fn infer(
                 while reader.read_row(&mut survey)? {}
             }
             Reader::Json(mut reader) => while reader.read_row(&mut survey)? {},
+            Reader::Lines(reader) => {
+                if let Some(column) = survey.column(&reader.column) {
+                    column.declare(ColumnType::String);
+                }
+            }
             Reader::Columnar(reader) => {
                 for field in reader.schema.fields() {
                     if let Some(column) = survey.column(field.name())
@@ -186,21 +192,13 @@ impl Evidence {
             numbers.whole_digits = numbers.whole_digits.max(whole.len());
             numbers.decimal_places = numbers.decimal_places.max(fraction.len());
             // Any float keeps 15 digits. With more, the number fits only if it is how some float is written.
-            let digits = |text: &str| text.replace('.', "").trim_matches('0').to_owned();
-            let is_a_float =
-                || unsigned.parse::<f64>().is_ok_and(|float| digits(&float.to_string()) == digits(unsigned));
-            numbers.needs_exact |= unsigned.len() > 15 && !is_a_float();
+            numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned);
         }
     }
 
     fn see_text(&mut self, text: &str) {
-        let reads_as_time =
-            |order| Dates { order: Some(order), ..Dates::default() }.timestamp(text.trim(), EpochUnit::S).is_ok();
-        let is_time = !self.text
-            && text.trim().parse::<f64>().is_err()
-            && (reads_as_time(DateOrder::DayFirst) || reads_as_time(DateOrder::MonthFirst));
-        match is_time {
-            true if text.contains(':') => self.times = true,
+        match !self.text && time::is_written_time(text.trim()) {
+            true if time::has_time_of_day(text.trim()) => self.times = true,
             true => self.dates = true,
             false => self.text = true,
         }
@@ -220,6 +218,15 @@ impl Evidence {
             _ => ColumnType::String,
         }
     }
+}
+
+/// Whether some float is printed as this plain number: in its shortest form, or with up to 17 digits, as by `%.17g`.
+fn is_a_printed_float(unsigned: &str) -> bool {
+    let Ok(float) = unsigned.parse::<f64>() else { return false };
+    let digits = |text: &str| text.split('e').next().unwrap_or_default().replace('.', "").trim_matches('0').to_owned();
+    let given = digits(unsigned);
+    let places = given.len().clamp(1, 17) - 1;
+    given == digits(&float.to_string()) || given == digits(&format!("{float:.places$e}"))
 }
 
 impl Numbers {

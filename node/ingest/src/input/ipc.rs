@@ -1,5 +1,5 @@
-//! Arrow IPC, as a stream or as a file, which is a stream between a magic number and a footer. arrow's own reader
-//! allocates whatever a message declares, so the messages are framed and checked here.
+//! Arrow IPC. A stream is read message by message, and a file by its footer. arrow's own readers allocate whatever
+//! a message declares, so the messages are framed and checked here.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -7,46 +7,60 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::convert::fb_to_schema;
-use arrow::ipc::reader::{read_dictionary, read_record_batch};
-use arrow::ipc::{Message, root_as_message};
+use arrow::ipc::reader::{read_dictionary, read_footer_length, read_record_batch};
+use arrow::ipc::{Block, Message, root_as_footer, root_as_message};
 use eddyline_api::Result;
+use parquet::file::reader::ChunkReader;
 
 use super::columnar::{malformed, too_large};
-use super::source::read_failure;
+use super::source::{Stream, read_failure};
 
 pub const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
+/// A file ends with the length of its footer and the magic number.
+const TRAILER_BYTES: usize = 10;
+const CONTINUATION_MARKER: &[u8] = &[0xFF; 4];
 
 pub struct IpcReader {
     pub schema: SchemaRef,
-    input: Box<dyn Read + Send>,
+    frames: Box<dyn Iterator<Item = Result<Frame>> + Send>,
     dictionaries: HashMap<i64, ArrayRef>,
-    is_file: bool,
     max_bytes: u64,
 }
 
+/// One message, not yet decoded.
+struct Frame {
+    metadata: Vec<u8>,
+    body: Buffer,
+}
+
 impl IpcReader {
-    pub fn new(input: Box<dyn Read + Send>, max_bytes: u64) -> Result<Self> {
-        let (schema, dictionaries) = (Arc::new(Schema::empty()), HashMap::new());
-        let mut reader = Self { schema, input, dictionaries, is_file: false, max_bytes };
-        let mut prefix = reader.read_up_to(8)?;
-        reader.is_file = prefix == ARROW_FILE_MAGIC;
-        while reader.is_file && (prefix == ARROW_FILE_MAGIC || prefix == [0; 8]) {
-            prefix = reader.read_up_to(8)?;
+    pub fn stream(mut input: Stream, max_bytes: u64) -> Result<Self> {
+        let metadata = next_frame(&mut input, max_bytes)?.map(|frame| frame.metadata).unwrap_or_default();
+        let schema = schema_of(root_as_message(&metadata).ok().and_then(|message| message.header_as_schema()))?;
+        let frames = std::iter::from_fn(move || next_frame(&mut input, max_bytes).transpose());
+        Ok(Self { schema, frames: Box::new(frames), dictionaries: HashMap::new(), max_bytes })
+    }
+
+    /// Writers differ in what they put between the blocks, and in where they put the dictionaries.
+    pub fn file(input: impl ChunkReader + 'static, max_bytes: u64) -> Result<Self> {
+        let footer_bytes = read_footer(&input, max_bytes)?;
+        let footer = root_as_footer(&footer_bytes).map_err(malformed)?;
+        let schema = schema_of(footer.schema())?;
+        let blocks: Vec<Block> =
+            [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten().copied().collect();
+        // Otherwise a small file could have one block decoded without end.
+        if blocks.iter().map(block_bytes).fold(0, u64::saturating_add) > input.len() {
+            return Err(malformed("its footer lists more than the file holds"));
         }
-        let metadata = reader.metadata(&prefix)?.unwrap_or_default();
-        let schema = root_as_message(&metadata).ok().and_then(|message| message.header_as_schema());
-        reader.schema = Arc::new(fb_to_schema(schema.ok_or_else(|| malformed("it has no schema"))?));
-        Ok(reader)
+        let frames = blocks.into_iter().map(move |block| read_block(&input, &block, max_bytes));
+        Ok(Self { schema, frames: Box::new(frames), dictionaries: HashMap::new(), max_bytes })
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        loop {
-            let prefix = self.read_up_to(8)?;
-            let Some(metadata) = self.metadata(&prefix)? else { return Ok(None) };
+        while let Some(Frame { metadata, body }) = self.frames.next().transpose()? {
             let message = root_as_message(&metadata).map_err(malformed)?;
-            let body = Buffer::from(self.read(message.bodyLength().unsigned_abs())?);
             let (bytes, version) = (declared_bytes(&message, &body), message.version());
             if bytes > self.max_bytes {
                 return Err(too_large(self.max_bytes));
@@ -63,34 +77,81 @@ impl IpcReader {
                 return Err(too_large(self.max_bytes));
             }
         }
+        Ok(None)
     }
+}
 
-    /// The metadata that `prefix` announces; `None` at the end.
-    fn metadata(&mut self, prefix: &[u8]) -> Result<Option<Vec<u8>>> {
-        match *prefix {
-            [] if !self.is_file => Ok(None),
-            [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0] => match self.is_file || self.read_up_to(1)?.is_empty() {
-                true => Ok(None),
-                false => Err(malformed("bytes follow the end of the stream")),
-            },
-            [0xFF, 0xFF, 0xFF, 0xFF, a, b, c, d] => self.read(u32::from_le_bytes([a, b, c, d]).into()).map(Some),
-            _ => Err(malformed("it is cut short, or is not Arrow IPC")),
+fn schema_of(schema: Option<arrow::ipc::Schema<'_>>) -> Result<SchemaRef> {
+    let schema = schema.ok_or_else(|| malformed("it has no schema"))?;
+    if !schema.endianness().equals_to_target_endianness() {
+        return Err(malformed("its byte order is not this machine's"));
+    }
+    Ok(Arc::new(fb_to_schema(schema)))
+}
+
+/// `None` at the end of the stream.
+fn next_frame(input: &mut Stream, max_bytes: u64) -> Result<Option<Frame>> {
+    let prefix = read_up_to(input, 8)?;
+    let metadata = match *prefix.as_slice() {
+        [] => return Ok(None),
+        [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0] => {
+            let is_last = read_up_to(input, 1)?.is_empty();
+            return if is_last { Ok(None) } else { Err(malformed("bytes follow the end of the stream")) };
         }
-    }
-
-    fn read_up_to(&mut self, length: u64) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(length.min(16 << 20) as usize);
-        self.input.by_ref().take(length).read_to_end(&mut bytes).map(|_| bytes).map_err(read_failure)
-    }
-
-    fn read(&mut self, length: u64) -> Result<Vec<u8>> {
-        if length > self.max_bytes {
-            return Err(too_large(self.max_bytes));
+        [0xFF, 0xFF, 0xFF, 0xFF, a, b, c, d] => {
+            read_exactly(input, u32::from_le_bytes([a, b, c, d]).into(), max_bytes)?
         }
-        Some(self.read_up_to(length)?)
-            .filter(|bytes| bytes.len() as u64 == length)
-            .ok_or_else(|| malformed("it is cut short"))
+        _ => return Err(malformed("it is cut short, or is not Arrow IPC")),
+    };
+    let body_bytes = root_as_message(&metadata).map_err(malformed)?.bodyLength().unsigned_abs();
+    Ok(Some(Frame { metadata, body: Buffer::from(read_exactly(input, body_bytes, max_bytes)?) }))
+}
+
+fn read_up_to(input: &mut Stream, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length.min(16 << 20) as usize);
+    input.by_ref().take(length).read_to_end(&mut bytes).map_err(read_failure)?;
+    Ok(bytes)
+}
+
+fn read_exactly(input: &mut Stream, length: u64, max_bytes: u64) -> Result<Vec<u8>> {
+    if length > max_bytes {
+        return Err(too_large(max_bytes));
     }
+    let bytes = read_up_to(input, length)?;
+    if bytes.len() as u64 == length { Ok(bytes) } else { Err(malformed("it is cut short")) }
+}
+
+fn read_footer(input: &impl ChunkReader, max_bytes: u64) -> Result<bytes::Bytes> {
+    let cut_short = || malformed("it is cut short, and has no footer");
+    let end = input.len().checked_sub(TRAILER_BYTES as u64).ok_or_else(cut_short)?;
+    let trailer = input.get_bytes(end, TRAILER_BYTES).map_err(malformed)?;
+    let length = trailer.first_chunk::<TRAILER_BYTES>().and_then(|trailer| read_footer_length(*trailer).ok());
+    let length = length.ok_or_else(cut_short)?;
+    let start = end.checked_sub(length as u64).ok_or_else(cut_short)?;
+    if length as u64 > max_bytes {
+        return Err(too_large(max_bytes));
+    }
+    input.get_bytes(start, length).map_err(malformed)
+}
+
+fn block_bytes(block: &Block) -> u64 {
+    u64::from(block.metaDataLength().unsigned_abs()) + block.bodyLength().unsigned_abs()
+}
+
+fn read_block(input: &impl ChunkReader, block: &Block, max_bytes: u64) -> Result<Frame> {
+    let (start, length) = (block.offset().unsigned_abs(), block_bytes(block));
+    if length > max_bytes {
+        return Err(too_large(max_bytes));
+    }
+    if start.saturating_add(length) > input.len() {
+        return Err(malformed("its footer points beyond its end"));
+    }
+    let bytes = input.get_bytes(start, length as usize).map_err(malformed)?;
+    let (head, body) = bytes.split_at(block.metaDataLength().unsigned_abs() as usize);
+    // The metadata follows its length, and since Arrow 0.15 a marker.
+    let metadata = head.strip_prefix(CONTINUATION_MARKER).unwrap_or(head).get(4..).unwrap_or_default();
+    // The copy aligns the body.
+    Ok(Frame { metadata: metadata.to_vec(), body: Buffer::from(body) })
 }
 
 /// What the message's values take once decompressed, counting at least a byte for each.

@@ -7,7 +7,7 @@ use eddyline_api::{Error, Result};
 use jiter::{Jiter, JiterError, Peek};
 
 use super::source::{not_utf8, read_failure, row_too_large};
-use super::{Sink, Value, quoted};
+use super::{LINES_ADVICE, Sink, Value, is_comment, quoted, surrogates};
 
 const MAX_DEPTH: usize = 100;
 
@@ -51,11 +51,25 @@ fn too_deep() -> String {
     format!("JSON may nest at most {MAX_DEPTH} deep")
 }
 
+/// Adds a likely cause to the fault of a record that does not even begin as an object.
+fn explained(fault: String, record: &[u8]) -> String {
+    let begins_well = record.strip_prefix(b"{").is_some_and(|members| members.trim_ascii_start().starts_with(b"\""));
+    if begins_well || record.is_empty() {
+        fault
+    } else if is_comment(record) {
+        format!("{fault}; JSON cannot have comments")
+    } else {
+        format!("{fault}; {LINES_ADVICE}")
+    }
+}
+
 impl JsonReader {
     /// `start` is the beginning of the input, and `says_lines` whether it was declared as NDJSON.
     pub fn new(input: Box<dyn BufRead + Send>, start: &[u8], says_lines: bool, max_row_bytes: u64) -> Self {
         let first_line = start.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default().trim_ascii();
-        let mut parser = Jiter::new(first_line).with_allow_inf_nan();
+        let text = String::from_utf8_lossy(first_line);
+        let mended = surrogates::replace_lone(&text);
+        let mut parser = Jiter::new(mended.as_bytes()).with_allow_inf_nan();
         let (is_whole, is_alone) = (parser.next_skip().is_ok(), parser.finish().is_ok());
         let has_lines =
             !first_line.starts_with(b"[") && if is_whole { is_alone } else { says_lines && first_line != b"{" };
@@ -71,13 +85,13 @@ impl JsonReader {
         }
         let record = self.record.trim_ascii();
         let outcome = str::from_utf8(record).map_err(|_| not_utf8()).and_then(|text| {
-            for_each_member(text, |name, value| {
+            for_each_member(&surrogates::replace_lone(text), |name, value| {
                 sink.field(name, Value::Json(value));
                 Ok(())
             })
         });
         if let Err(fault) = outcome {
-            sink.fail(None, fault);
+            sink.fail(None, explained(fault, record));
         }
         sink.end_row(&mut || String::from_utf8_lossy(record).into_owned());
         Ok(true)
@@ -108,7 +122,10 @@ impl JsonReader {
             let buffer = self.input.fill_buf().map_err(read_failure)?;
             if buffer.is_empty() {
                 return match *in_array || scanner.depth > 0 || scanner.in_string {
-                    true => Err(Error::invalid_request("the JSON is cut short: a bracket or a quote is not closed")),
+                    true => {
+                        let fault = "the JSON is cut short: a bracket or a quote is not closed".to_owned();
+                        Err(Error::invalid_request(explained(fault, &self.record)))
+                    }
                     false => Ok(!self.record.is_empty()),
                 };
             }

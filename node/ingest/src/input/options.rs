@@ -4,6 +4,31 @@ use eddyline_api::wire::Format;
 use eddyline_api::{Error, Result};
 use encoding_rs::Encoding;
 
+use super::Compression;
+
+/// The formats that have a media type, and plain lines.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum InputFormat {
+    Json,
+    Ndjson,
+    Csv,
+    Arrow,
+    Parquet,
+    Lines,
+}
+
+impl From<Format> for InputFormat {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Json => Self::Json,
+            Format::Ndjson => Self::Ndjson,
+            Format::Csv => Self::Csv,
+            Format::Arrow => Self::Arrow,
+            Format::Parquet => Self::Parquet,
+        }
+    }
+}
+
 /// The order of day and month in a date that ends with its year.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DateOrder {
@@ -13,28 +38,39 @@ pub enum DateOrder {
 
 #[derive(Debug, Clone, Default)]
 pub struct ReadOptions {
-    pub format: Option<Format>,
+    pub format: Option<InputFormat>,
+    pub compression: Compression,
     pub date_order: Option<DateOrder>,
-    pub(super) no_header: bool,
+    /// Unless it is given, CSV has a header, but a doubtful one makes no table.
+    pub(super) header: Option<bool>,
     pub(super) delimiter: Option<u8>,
     /// The unquoted CSV field that means NULL in any column, in place of the empty one.
     pub(super) null: Option<String>,
     pub(super) encoding: Option<&'static Encoding>,
+    pub(super) line_column: Option<String>,
 }
 
 impl ReadOptions {
     /// The options that `set` takes.
-    pub const NAMES: [&str; 5] = ["header", "delimiter", "null", "dateOrder", "encoding"];
+    pub const NAMES: [&str; 7] = ["header", "delimiter", "null", "dateOrder", "encoding", "format", "lineColumn"];
 
     pub fn of_format(format: Option<Format>) -> Self {
-        Self { format, ..Self::default() }
+        Self { format: format.map(InputFormat::from), ..Self::default() }
     }
 
     pub fn set(&mut self, name: &str, value: &str) -> Result<()> {
         let invalid = |expected: &str| Error::invalid_request(format!("{name} takes {expected}, not {value:?}"));
         match (name, value.to_ascii_lowercase().as_str()) {
-            ("header", "true" | "1") => self.no_header = false,
-            ("header", "false" | "0") => self.no_header = true,
+            ("format", "json") => self.format = Some(InputFormat::Json),
+            ("format", "ndjson") => self.format = Some(InputFormat::Ndjson),
+            ("format", "csv") => self.format = Some(InputFormat::Csv),
+            ("format", "arrow") => self.format = Some(InputFormat::Arrow),
+            ("format", "parquet") => self.format = Some(InputFormat::Parquet),
+            ("format", "lines") => self.format = Some(InputFormat::Lines),
+            ("format", _) => return Err(invalid("json, ndjson, csv, arrow, parquet or lines")),
+            ("lineColumn", _) => self.line_column = Some(value.to_owned()),
+            ("header", "true" | "1") => self.header = Some(true),
+            ("header", "false" | "0") => self.header = Some(false),
             ("header", _) => return Err(invalid("true or false")),
             ("delimiter", "tab" | "\\t") => self.delimiter = Some(b'\t'),
             ("delimiter", _) => match value.as_bytes() {
@@ -53,6 +89,14 @@ impl ReadOptions {
                     Some(encoding.ok_or_else(|| invalid("a name such as utf-8, utf-16le or windows-1252"))?);
             }
             _ => return Err(Error::invalid_request(format!("there is no input option {name:?}"))),
+        }
+        Ok(())
+    }
+
+    /// Checks that the options fit together.
+    pub(super) fn check(&self) -> Result<()> {
+        if self.line_column.is_some() && self.format != Some(InputFormat::Lines) {
+            return Err(Error::invalid_request("lineColumn (--line-column) needs format=lines (--format lines)"));
         }
         Ok(())
     }

@@ -1,24 +1,23 @@
-//! Opening input: its compression, its format and its character encoding.
+//! Opening input: its format and its character encoding.
 
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read};
 
 use bytes::Bytes;
-use eddyline_api::wire::Format;
 use eddyline_api::{Error, Result, TableSpec};
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-use super::ReadOptions;
 use super::assembler::Assembler;
 use super::columnar::ColumnarReader;
+use super::compression::decompressing;
 use super::csv::CsvReader;
 use super::ipc::ARROW_FILE_MAGIC;
 use super::json::JsonReader;
+use super::lines::LineReader;
+use super::{InputFormat, ReadOptions, text_format};
 
 const SAMPLE_BYTES: u64 = 256 << 10;
-const GZIP_MAGIC: &[u8] = &[0x1F, 0x8B];
-const ZSTD_MAGIC: &[u8] = &[0x28, 0xB5, 0x2F, 0xFD];
 const OTHER_MAGICS: [(&[u8], &str); 5] = [
     (b"PK\x03\x04", "a ZIP archive or an Excel workbook"),
     (b"\xD0\xCF\x11\xE0", "an Excel workbook"),
@@ -27,18 +26,19 @@ const OTHER_MAGICS: [(&[u8], &str); 5] = [
     (b"\x04\x22\x4D\x18", "compressed with lz4"),
 ];
 
-type Stream = Box<dyn Read + Send>;
+pub type Stream = Box<dyn Read + Send>;
 
 pub enum Source {
     /// Already decompressed.
     Bytes(Bytes),
-    /// Perhaps compressed with gzip or zstd.
+    /// Perhaps compressed with gzip, zstd or framed snappy.
     File(File),
 }
 
 pub enum Reader {
     Csv(CsvReader),
     Json(JsonReader),
+    Lines(LineReader),
     Columnar(ColumnarReader),
 }
 
@@ -51,57 +51,51 @@ pub fn row_too_large(limit: u64) -> Error {
 }
 
 pub fn not_utf8() -> String {
-    "the text is not UTF-8; name its encoding, as in encoding=windows-1252".into()
+    "the text is not UTF-8, or is cut inside a character; name its encoding, as in encoding=windows-1252".into()
 }
 
 /// The first bytes of `stream`, and the whole of it.
-fn peek(mut stream: Stream, bytes: u64) -> Result<(Bytes, Stream)> {
+pub fn peek(mut stream: Stream, bytes: u64) -> Result<(Bytes, Stream)> {
     let mut start = Vec::new();
     stream.by_ref().take(bytes).read_to_end(&mut start).map_err(read_failure)?;
     let start = Bytes::from(start);
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
 }
 
-/// Also returns whether the stream was compressed.
-fn decompressing(stream: Stream) -> Result<(Stream, bool)> {
-    Ok(match peek(stream, 4)? {
-        (start, stream) if start.starts_with(GZIP_MAGIC) => (Box::new(flate2::read::MultiGzDecoder::new(stream)), true),
-        (start, stream) if start == ZSTD_MAGIC => (Box::new(zstd::Decoder::new(stream).map_err(read_failure)?), true),
-        (_, stream) => (stream, false),
-    })
-}
-
-/// Undoes gzip or zstd, if the body has either. `admit` is asked before each part is kept, with the size so far.
-pub fn decompress(body: Bytes, mut admit: impl FnMut(u64) -> Result<()>) -> Result<Bytes> {
-    let (mut stream, true) = decompressing(Box::new(Cursor::new(body.clone())))? else { return Ok(body) };
-    let mut plain = Vec::new();
-    while stream.by_ref().take(1 << 20).read_to_end(&mut plain).map_err(read_failure)? > 0 {
-        admit(plain.len() as u64)?;
+/// A file to seek in: `file` itself, or a copy of its decompressed `content`.
+fn seekable(file: File, is_compressed: bool, mut content: Stream) -> Result<File> {
+    if !is_compressed {
+        return Ok(file);
     }
-    Ok(plain.into())
+    let mut copy = tempfile::tempfile().map_err(read_failure)?;
+    io::copy(&mut content, &mut copy).map_err(read_failure)?;
+    Ok(copy)
 }
 
 impl Reader {
     pub fn open(source: Source, options: &ReadOptions, spec: Option<&TableSpec>, max_bytes: u64) -> Result<Self> {
+        options.check()?;
         let (stream, is_compressed) = match &source {
             Source::Bytes(bytes) => (Box::new(Cursor::new(bytes.clone())) as Stream, false),
             Source::File(file) => decompressing(Box::new(file.try_clone().map_err(read_failure)?))?,
         };
-        let (start, mut stream) = peek(stream, 8)?;
+        let (start, stream) = peek(stream, 8)?;
         if let Some((_, kind)) = OTHER_MAGICS.iter().find(|(magic, _)| start.starts_with(magic)) {
             return Err(Error::invalid_request(format!("the input is {kind}; unpack it, or save it as CSV")));
         }
-        let is_arrow = start.starts_with(&[0xFF; 4]) || start == ARROW_FILE_MAGIC;
+        let is_arrow_file = start == ARROW_FILE_MAGIC;
+        let is_arrow = is_arrow_file || start.starts_with(&[0xFF; 4]);
         let is_parquet = start.starts_with(b"PAR1") && start.get(4).is_some_and(u8::is_ascii_control);
-        let sniffed = is_arrow.then_some(Format::Arrow).or(is_parquet.then_some(Format::Parquet));
+        let sniffed = is_arrow.then_some(InputFormat::Arrow).or(is_parquet.then_some(InputFormat::Parquet));
         let columnar = match (options.format.or(sniffed), source) {
-            (Some(Format::Arrow), _) => ColumnarReader::arrow(stream, max_bytes),
-            (Some(Format::Parquet), Source::Bytes(bytes)) => ColumnarReader::parquet(bytes, max_bytes),
-            (Some(Format::Parquet), Source::File(file)) if !is_compressed => ColumnarReader::parquet(file, u64::MAX),
-            (Some(Format::Parquet), Source::File(_)) => {
-                let mut file = tempfile::tempfile().map_err(read_failure)?;
-                io::copy(&mut stream, &mut file).map_err(read_failure)?;
-                ColumnarReader::parquet(file, u64::MAX)
+            (Some(InputFormat::Arrow), _) if !is_arrow_file => ColumnarReader::arrow_stream(stream, max_bytes),
+            (Some(InputFormat::Arrow), Source::Bytes(bytes)) => ColumnarReader::arrow_file(bytes, max_bytes),
+            (Some(InputFormat::Arrow), Source::File(file)) => {
+                ColumnarReader::arrow_file(seekable(file, is_compressed, stream)?, max_bytes)
+            }
+            (Some(InputFormat::Parquet), Source::Bytes(bytes)) => ColumnarReader::parquet(bytes, max_bytes),
+            (Some(InputFormat::Parquet), Source::File(file)) => {
+                ColumnarReader::parquet(seekable(file, is_compressed, stream)?, u64::MAX)
             }
             _ => return Self::open_text(&start, stream, options, spec, max_bytes),
         };
@@ -126,15 +120,14 @@ impl Reader {
         let stream = builder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true).build(stream);
         let (start, stream) = peek(Box::new(stream), SAMPLE_BYTES)?;
         let input = Box::new(BufReader::with_capacity(64 << 10, stream));
-        let format = match (options.format, start.trim_ascii_start().first()) {
-            (Some(format), _) => format,
-            (None, Some(b'{' | b'[')) => Format::Json,
-            (None, Some(_)) => Format::Csv,
-            (None, None) => return Err(Error::invalid_request("the input is empty")),
+        let format = match options.format {
+            Some(format) => format,
+            None => text_format::detect(&start, spec.is_none() && options.header.is_none())?,
         };
         match format {
-            Format::Csv => CsvReader::new(input, &start, options, spec, max_bytes).map(Self::Csv),
-            _ => Ok(Self::Json(JsonReader::new(input, &start, format == Format::Ndjson, max_bytes))),
+            InputFormat::Csv => CsvReader::new(input, &start, options, spec, max_bytes).map(Self::Csv),
+            InputFormat::Lines => LineReader::new(input, options, spec, max_bytes).map(Self::Lines),
+            _ => Ok(Self::Json(JsonReader::new(input, &start, format == InputFormat::Ndjson, max_bytes))),
         }
     }
 
@@ -145,6 +138,7 @@ impl Reader {
             let has_row = match self {
                 Self::Csv(reader) => reader.read_row(assembler)?,
                 Self::Json(reader) => reader.read_row(assembler)?,
+                Self::Lines(reader) => reader.read_row(assembler)?,
                 Self::Columnar(reader) => return reader.fill(assembler, batch_bytes),
             };
             if !has_row {

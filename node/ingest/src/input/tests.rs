@@ -11,7 +11,7 @@ use eddyline_api::{Error, ErrorCode, Result, TableSpec};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Decoder, ReadOptions, Source, decompress, infer};
+use super::{Compression, Decoder, ReadOptions, Source, decompress, infer};
 use crate::JsonEncoder;
 
 const MAX_BYTES: u64 = 1 << 24;
@@ -100,6 +100,9 @@ fn values_are_read_exactly() {
         ("timestamp", r#""2024-03-01 03:00:00 UTC""#, json!("2024-03-01T03:00:00Z")),
         ("timestamp", r#""Fri, 01 Mar 2024 12:05 AM -0130""#, json!("2024-03-01T01:35:00Z")),
         ("timestamp", r#""1969-12-31T23:59:59.9999999""#, json!("1969-12-31T23:59:59.999999Z")),
+        ("timestamp", r#""01/Mar/2026:12:00:00 +0100""#, json!("2026-03-01T11:00:00Z")),
+        ("timestamp", r#""20260301T120000.5+01:00""#, json!("2026-03-01T11:00:00.500Z")),
+        ("string", r#""\ude00\ud83d\ud83d\ude00\\ud83d""#, json!("\u{fffd}\u{fffd}😀\\ud83d")),
         ("timestamp", "1696576740.25", json!("2023-10-06T07:19:00.250Z")),
         ("list<json>", r#"[{"a": 1}, 2, "x"]"#, json!([{"a": 1}, 2, "x"])),
         ("json", r#"{"a b": [1, null]}"#, json!({"a b": [1, null]})),
@@ -265,7 +268,9 @@ fn inference_loses_nothing() {
                NA,8,2,1,FALSE,13/04/2024,2024-03-01 12:00,a,\n";
     let expected = "n int64; code string; x float64; wide decimal(38,1); flag bool; day date; at timestamp; mixed string; none string";
     assert_eq!(infer([Ok(source(format!("Title\n{csv}")))], &ReadOptions::default(), MAX_BYTES), Ok(table(expected)));
-    for (number, kind) in [("0.30000000000000004", "float64"), ("99999999999999.99", "decimal(38,2)")] {
+    for (number, kind) in
+        [("0.30000000000000004", "float64"), ("0.10000000000000001", "float64"), ("99999999999999.99", "decimal(38,2)")]
+    {
         let spec = infer([Ok(source(format!("x\n{number}\n")))], &ReadOptions::default(), MAX_BYTES);
         assert_eq!(spec, Ok(table(&format!("x {kind}"))));
     }
@@ -302,7 +307,7 @@ fn decompression_stops_as_soon_as_it_is_refused() {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(&[0; 1 << 20]).unwrap();
     let (gigabytes, mut largest) = (encoder.finish().unwrap().repeat(2_048), 0);
-    let outcome = decompress(gigabytes.into(), |bytes| {
+    let outcome = decompress(gigabytes.into(), Compression::Evident, |bytes| {
         largest = bytes;
         if bytes > 1 << 20 { Err(Error::too_large("it", 1 << 20, "")) } else { Ok(()) }
     });

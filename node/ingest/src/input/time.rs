@@ -1,5 +1,6 @@
 //! Dates and timestamps from text.
 
+use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
 use chrono::{Month, NaiveDate, Weekday};
@@ -73,12 +74,10 @@ impl Dates {
     }
 
     fn parse(&mut self, text: &str) -> Result<(i64, i64), Problem> {
-        let (date, (time, offset)) = match text.find(':') {
-            Some(colon) => {
-                let date = text[..colon].trim_end_matches(|digit: char| digit.is_ascii_digit());
-                (date.strip_suffix(['T', 't']).unwrap_or(date), time_of_day(&text[date.len()..])?)
-            }
-            None => (text, (0, 0)),
+        let (date, clock) = split_date_and_time(text);
+        let (time, offset) = match clock {
+            Some(clock) => time_of_day(&clock)?,
+            None => (0, 0),
         };
         let micros = self.day(date)? * MICROS_PER_DAY + time - offset;
         if MICROS.contains(&micros) { Ok((micros, offset)) } else { Err(Problem::Year) }
@@ -125,6 +124,38 @@ impl Dates {
         };
         Ok(*self.order.insert(shown))
     }
+}
+
+/// Whether the text is a date or a timestamp, with the day or the month first, and not a number.
+pub fn is_written_time(text: &str) -> bool {
+    let reads = |order| Dates { order: Some(order), ..Dates::default() }.parse(text).is_ok();
+    text.parse::<f64>().is_err() && (reads(DateOrder::DayFirst) || reads(DateOrder::MonthFirst))
+}
+
+pub fn has_time_of_day(text: &str) -> bool {
+    split_date_and_time(text).1.is_some()
+}
+
+/// The date, and the time of day with its zone. The time has colons, however it was written.
+fn split_date_and_time(text: &str) -> (&str, Option<Cow<'_, str>>) {
+    let is_digit = |digit: char| digit.is_ascii_digit();
+    // ISO 8601's basic form: 20260301T120000Z.
+    if let Some((date, time)) = text.split_once(['T', 't']).filter(|(date, _)| date.ends_with(is_digit)) {
+        match time.bytes().take_while(u8::is_ascii_digit).count() {
+            4 => return (date, Some(format!("{}:{}", &time[..2], &time[2..]).into())),
+            6 => return (date, Some(format!("{}:{}:{}", &time[..2], &time[2..4], &time[4..]).into())),
+            _ => {}
+        }
+    }
+    let Some((before_colon, after_colon)) = text.split_once(':') else { return (text, None) };
+    let date = before_colon.trim_end_matches(is_digit);
+    // The common log format: 01/Mar/2026:12:00:00 +0000, perhaps still in its brackets.
+    if date.ends_with('/') {
+        let bare = before_colon.strip_prefix('[').zip(after_colon.strip_suffix(']'));
+        let (date, time) = bare.unwrap_or((before_colon, after_colon));
+        return (date, Some(time.into()));
+    }
+    (date.strip_suffix(['T', 't']).unwrap_or(date), Some(Cow::Borrowed(&text[date.len()..])))
 }
 
 fn is_digits(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use eddyline_api::client::Client;
 use eddyline_api::wire::{StreamInfo, StreamSpec, StreamState, StreamType, TableInfo};
 use eddyline_api::{Error, ErrorCode, Period, TableSpec, check_stream_name};
@@ -12,6 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::task::{block_in_place, spawn_blocking};
 
 use super::load_input::{Input, digest};
+use super::load_overlap::{self, fingerprint_of};
 use super::{Connection, printable, row_count};
 
 /// How long the hidden rows of an abandoned load are kept.
@@ -21,7 +22,7 @@ const ABANDONED_AFTER: Period = Period::from_millis(7 * 24 * 3_600_000);
 pub struct Flags {
     /// The table to load into.
     table: String,
-    /// Plain, or compressed with gzip or zstd; - for standard input.
+    /// Plain, or compressed with gzip, zstd or framed snappy; - for standard input.
     #[arg(required = true)]
     files: Vec<PathBuf>,
     /// Create the table from the files' content if it does not exist.
@@ -42,6 +43,12 @@ pub struct Flags {
     /// What the load is known by [default: the files' content].
     #[arg(long)]
     id: Option<String>,
+    /// json, ndjson, csv, arrow, parquet or lines [default: detected, but never lines].
+    #[arg(long)]
+    format: Option<String>,
+    /// With --format lines, the column that takes each line [default: line].
+    #[arg(long, value_name = "COLUMN", alias = "lineColumn")]
+    line_column: Option<String>,
     /// Whether CSV has a header line; without one, the fields are in the table's order.
     #[arg(long, value_name = "BOOL")]
     header: Option<String>,
@@ -63,7 +70,15 @@ pub struct Flags {
 
 pub async fn run(flags: Flags) -> Result<()> {
     let mut options = ReadOptions::default();
-    let values = [&flags.header, &flags.delimiter, &flags.null, &flags.date_order, &flags.encoding];
+    let values = [
+        &flags.header,
+        &flags.delimiter,
+        &flags.null,
+        &flags.date_order,
+        &flags.encoding,
+        &flags.format,
+        &flags.line_column,
+    ];
     for (name, value) in ReadOptions::NAMES.into_iter().zip(values) {
         value.as_deref().map(|value| options.set(name, value)).transpose()?;
     }
@@ -71,6 +86,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let existing = found(flags.connection.impatient()?.table(&flags.table).await, ErrorCode::TableNotFound)?;
     let client = flags.connection.patient()?;
     let input = Arc::new(block_in_place(|| Input::open(&flags.files, options))?);
+    let name = format!("load-{}", flags.id.as_ref().unwrap_or(&input.digest));
+    check_stream_name(&name).map_err(|error| error.within("--id"))?;
     let table = match existing {
         Some(table) => table,
         None => create(&client, &flags, &input).await?,
@@ -78,17 +95,20 @@ pub async fn run(flags: Flags) -> Result<()> {
     let spec: TableSpec =
         serde_json::from_value(table.spec).map_err(|error| anyhow!("the table needs a newer eddyline: {error}"))?;
 
-    let name = format!("load-{}", flags.id.as_ref().unwrap_or(&input.digest));
-    check_stream_name(&name).map_err(|error| error.within("--id"))?;
-    let load = Load {
-        client,
-        table: &flags.table,
-        name,
-        fingerprint: digest(format!("{} {values:?}", input.digest).as_bytes()),
-    };
-    let stream = load.open(if flags.no_atomic { StreamType::Committed } else { StreamType::Pending }).await?;
+    let fingerprint = fingerprint(&input, &values);
+    let beginnings = block_in_place(|| load_overlap::beginnings(&input, &spec))?;
+    let checkpoint = load_overlap::checkpoint(&fingerprint, &beginnings);
+    let load = Load { client, table: &flags.table, name, fingerprint, checkpoint };
+    let earlier = found(load.client.stream(load.table, &load.name).await, ErrorCode::StreamNotFound)?;
+    // With an id, the user says which loads are the same. With a primary key, a repeated row replaces itself.
+    let is_begun = earlier.as_ref().is_some_and(|earlier| earlier.visible_rows > 0 || is_done(earlier));
+    if !is_begun && flags.id.is_none() && spec.primary_key.is_empty() {
+        let streams = load.client.streams(load.table).await?;
+        load_overlap::check(&beginnings, streams.iter().filter(|stream| stream.name != load.name))?;
+    }
+    let stream = load.open(earlier, if flags.no_atomic { StreamType::Committed } else { StreamType::Pending }).await?;
     if is_done(&stream) {
-        if stream.checkpoint.as_ref().is_some_and(|earlier| *earlier != load.fingerprint) {
+        if fingerprint_of(&stream).is_some_and(|earlier| earlier != load.fingerprint) {
             eprintln!("warning: the earlier run had other files or options, and these were not loaded");
         }
         println!("This load is already done: {}. Give another --id to load them again.", row_count(stream.next_offset));
@@ -105,6 +125,13 @@ pub async fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
+/// `options` are the values of `ReadOptions::NAMES`. The first five always count and the others only if one is given,
+/// so that a load which an earlier release began can be resumed.
+fn fingerprint(input: &Input, options: &[&Option<String>]) -> String {
+    let counted = if options[5..].iter().all(|value| value.is_none()) { &options[..5] } else { options };
+    digest(format!("{} {counted:?}", input.digest).as_bytes())
+}
+
 fn found<T>(outcome: Result<T, Error>, missing: ErrorCode) -> Result<Option<T>, Error> {
     outcome.map(Some).or_else(|error| if error.code == missing { Ok(None) } else { Err(error) })
 }
@@ -116,12 +143,19 @@ fn is_done(stream: &StreamInfo) -> bool {
     )
 }
 
+/// Reads every row before it creates the table. Dropping it after a bad row could take the rows of another writer.
 async fn create(client: &Client, flags: &Flags, input: &Input) -> Result<TableInfo> {
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
     spec.cluster_by.clone_from(&flags.cluster_by);
     spec.primary_key.clone_from(&flags.primary_key);
     spec.version_column.clone_from(&flags.version_column);
+    spec.validate()?;
+    block_in_place(|| input.check(&spec)).context("nothing was loaded, and no table was created")?;
+    // Reading takes a while, and a table that was created meanwhile must keep its spec.
+    if let Some(table) = found(client.table(&flags.table).await, ErrorCode::TableNotFound)? {
+        return Ok(table);
+    }
     let table = client.put_table(&flags.table, &spec).await?;
     let columns: Vec<_> = spec.columns.iter().map(|column| format!("{} {}", column.name, column.column_type)).collect();
     eprintln!("Created {} ({}).", table.name, printable(&columns.join(", ")));
@@ -132,16 +166,18 @@ struct Load<'a> {
     client: Client,
     table: &'a str,
     name: String,
-    /// Of the content and of the options that it is read with. Each append stores it as its checkpoint.
+    /// Of the content and of the options that it is read with.
     fingerprint: String,
+    /// Each append stores it. It starts with the fingerprint.
+    checkpoint: String,
 }
 
 impl Load<'_> {
     /// The stream of an earlier run if that can go on, and otherwise a new one.
-    async fn open(&self, stream_type: StreamType) -> Result<StreamInfo> {
-        if let Some(earlier) = found(self.client.stream(self.table, &self.name).await, ErrorCode::StreamNotFound)? {
-            let is_same = earlier.stream_type == stream_type
-                && earlier.checkpoint.as_ref().is_none_or(|of| *of == self.fingerprint);
+    async fn open(&self, earlier: Option<StreamInfo>, stream_type: StreamType) -> Result<StreamInfo> {
+        if let Some(earlier) = earlier {
+            let is_same =
+                earlier.stream_type == stream_type && fingerprint_of(&earlier).is_none_or(|of| of == self.fingerprint);
             if earlier.visible_rows > 0 || is_done(&earlier) || (is_same && earlier.state != StreamState::Expired) {
                 return Ok(earlier);
             }
@@ -162,7 +198,7 @@ impl Load<'_> {
         let (sender, mut appends) = tokio::sync::mpsc::channel(1);
         let decoding = spawn_blocking(move || input.decode(&spec, stored, |rows| Ok(sender.blocking_send(rows)?)));
         while let Some(rows) = appends.recv().await {
-            writer.append(rows, Some(self.fingerprint.clone())).await?;
+            writer.append(rows, Some(self.checkpoint.clone())).await?;
             progress.set_position(writer.next_offset());
         }
         let sent = writer.wait().await?;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use arrow::array::RecordBatch;
@@ -83,6 +83,36 @@ impl Input {
 
     pub fn infer(&self) -> Result<TableSpec> {
         Ok(input::infer(self.files.iter().map(InputFile::source), &self.options, MAX_UNIT_BYTES)?)
+    }
+
+    /// Reads all rows, and fails as loading them would.
+    pub fn check(&self, spec: &TableSpec) -> Result<()> {
+        self.decode(spec, u64::MAX, |_| Ok(()))
+    }
+
+    /// Each file's name, and up to `count` rows from its start. A fault ends them early, for `decode` to report.
+    pub fn first_rows(&self, spec: &TableSpec, count: usize) -> impl Iterator<Item = (&Path, Vec<RecordBatch>)> {
+        self.files
+            .iter()
+            .map(move |file| (file.name.as_path(), self.first_rows_of(file, spec, count).unwrap_or_default()))
+    }
+
+    fn first_rows_of(&self, file: &InputFile, spec: &TableSpec, count: usize) -> Result<Vec<RecordBatch>> {
+        let mut options = self.options.clone();
+        loop {
+            let mut decoder = Decoder::new(file.source()?, &options, spec, false, MAX_UNIT_BYTES)?;
+            let mut batches = Vec::new();
+            let mut wanted = count;
+            while wanted > 0
+                && let Ok(Some((batch, _))) = decoder.next_batch()
+            {
+                let rows = batch.num_rows().min(wanted);
+                batches.push(batch.slice(0, rows));
+                wanted -= rows;
+            }
+            let Some(order) = decoder.learned_date_order() else { return Ok(batches) };
+            options.date_order = Some(order);
+        }
     }
 
     /// Gives `send` all rows but the first `skip`.

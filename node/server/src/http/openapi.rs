@@ -50,7 +50,12 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
         },
     });
     if operation.takes_rows || operation.request.is_some() {
-        description["requestBody"] = json!({"content": content(operation.takes_rows, operation.request)});
+        let mut bodies = content(operation.takes_rows, operation.request);
+        if operation.takes_rows {
+            // For `format=lines`.
+            bodies.insert("text/plain".to_owned(), json!({}));
+        }
+        description["requestBody"] = json!({"content": bodies});
     }
     if let Access::Users(rights) = operation.access {
         description["security"] = json!([{"token": [rights]}]);

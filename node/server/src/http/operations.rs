@@ -40,7 +40,9 @@ pub struct Operation {
     pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
 }
 
-const INPUT_PARAMETERS: [(&str, &str); 5] = [
+const INPUT_PARAMETERS: [(&str, &str); 7] = [
+    ("format", "`json`, `ndjson`, `csv`, `arrow`, `parquet` or `lines`. It overrides Content-Type and detection."),
+    ("lineColumn", "With `format=lines`, the column that takes each line, in place of `line`."),
     ("header", "Whether CSV has a header line; without one, the fields are in the table's order."),
     ("delimiter", "CSV's delimiter: one character, or `tab`."),
     ("null", "The unquoted CSV field that means NULL, in place of the empty one."),

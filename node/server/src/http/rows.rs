@@ -4,7 +4,7 @@ use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use axum::response::Response;
 use eddyline_api::wire::{FlushRequest, Format};
 use eddyline_api::{Error, Result};
-use eddyline_ingest::input::ReadOptions;
+use eddyline_ingest::input::{Compression, ReadOptions};
 use eddyline_ingest::{AppendOptions, Body};
 
 use super::Call;
@@ -51,11 +51,7 @@ async fn body(call: &Call) -> Result<Body> {
     for name in ReadOptions::NAMES {
         call.value(name).map(|value| options.set(name, value)).transpose()?;
     }
-    // Which of the two it is, the content shows.
-    let encoding = call.header(CONTENT_ENCODING).unwrap_or("identity").to_ascii_lowercase();
-    if !["identity", "gzip", "x-gzip", "zstd"].contains(&encoding.as_str()) {
-        return Err(Error::invalid_request(format!("Content-Encoding takes gzip or zstd, not {encoding:?}")));
-    }
+    options.compression = Compression::of_content_encoding(call.header(CONTENT_ENCODING).unwrap_or("identity"))?;
     let (bytes, reservation) = call.rows_body().await?;
     Ok(Body::new(bytes, options, reservation))
 }

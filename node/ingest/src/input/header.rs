@@ -1,0 +1,89 @@
+//! Checking a CSV header when there is no table to compare it with. A wrong one would cost a row, or make one of
+//! the real header, so a doubtful one is refused.
+
+use eddyline_api::{Error, Result};
+
+use super::dialect::{Line, MAX_TITLE_LINES};
+use super::{LINES_ADVICE, quoted, time};
+
+/// What a field looks like.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    /// Anything that could name a column.
+    Word,
+    Year,
+    Time,
+    /// A number, a truth value, an address or an id.
+    Other,
+}
+
+/// `lines` starts with the supposed header. With `may_be_plain_text`, nobody said that the input is CSV.
+pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
+    let [header, rows @ ..] = lines else { return Ok(()) };
+    let doubt = if header.is_comment && rows.first().is_some_and(|next| next.is_comment || !has_values(next)) {
+        "looks like a comment; remove it".to_owned()
+    } else if is_title(header, rows) {
+        "looks like a title above the header; remove it".to_owned()
+    } else if is_row(header, rows) {
+        format!("looks like a row; if the CSV has no header, give --header false; {LINES_ADVICE}")
+    } else if may_be_plain_text && is_prose(header) && (rows.is_empty() || rows.iter().any(is_prose)) {
+        format!("looks like prose; {LINES_ADVICE}")
+    } else {
+        return Ok(());
+    };
+    let line = quoted(&header.text);
+    Err(Error::invalid_request(format!("the line {line} {doubt}; if it is the CSV's header, give --header true")))
+}
+
+/// Headings over groups of columns leave gaps, which a line of words below them fills.
+fn is_title(header: &Line, rows: &[Line]) -> bool {
+    let worded = rows.iter().take(MAX_TITLE_LINES).take_while(|row| !has_values(row)).count();
+    // A header may lack the first name, that of an index. Then only values further down show a title.
+    let has_gaps = header.fields.iter().skip(1).any(String::is_empty);
+    let is_above_values = worded == 1 && rows.len() > 1 && rows[1..].iter().all(has_values);
+    (has_gaps || is_above_values)
+        && rows[..worded].iter().any(|row| row.width == header.width && row.filled > header.filled)
+}
+
+fn is_row(header: &Line, rows: &[Line]) -> bool {
+    let kinds: Vec<_> = header.fields.iter().map(|field| kind_of(field)).collect();
+    let is_series = kinds.iter().filter(|kind| matches!(kind, Kind::Year | Kind::Time)).count() > 1;
+    header.fields.iter().zip(kinds).enumerate().any(|(position, (field, kind))| {
+        let mut below =
+            rows.iter().filter(|row| row.fields != header.fields).filter_map(|row| row.fields.get(position));
+        match kind {
+            Kind::Word => !field.is_empty() && below.any(|value| value == field),
+            // A series of years or dates may head columns that hold something else.
+            Kind::Year | Kind::Time if is_series && !rows.is_empty() => below.any(|value| kind_of(value) == kind),
+            Kind::Year | Kind::Time | Kind::Other => true,
+        }
+    })
+}
+
+fn is_prose(line: &Line) -> bool {
+    let starts_with_words = line.fields.first().is_some_and(|field| field.contains(' '));
+    starts_with_words && (line.width == 1 || line.is_spaced) && !has_values(line)
+}
+
+fn has_values(line: &Line) -> bool {
+    line.fields.iter().any(|field| kind_of(field) != Kind::Word)
+}
+
+/// `field` is in lower case.
+fn kind_of(field: &str) -> Kind {
+    let has_digits = field.contains(|digit: char| digit.is_ascii_digit());
+    let is_figure = has_digits && (field.parse::<f64>().is_ok() || !field.contains(char::is_alphabetic));
+    let has_clock = field.as_bytes().windows(5).any(|part| matches!(part, [b'0'..=b'9', b':', _, b'0'..=b'9', b':']));
+    let is_email = field.split_once('@').is_some_and(|(user, host)| !user.is_empty() && host.contains('.'));
+    let is_address = is_email || field.contains("://") || uuid::Uuid::try_parse(field).is_ok();
+    let is_short_date = is_figure && field.matches('/').count() == 2;
+    if matches!(field.parse::<u16>(), Ok(1900..=2100)) {
+        Kind::Year
+    } else if is_short_date || time::is_written_time(field) {
+        Kind::Time
+    } else if is_figure || has_clock || is_address || matches!(field, "true" | "false") {
+        Kind::Other
+    } else {
+        Kind::Word
+    }
+}
