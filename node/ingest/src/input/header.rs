@@ -61,8 +61,11 @@ fn is_row(header: &Line, rows: &[Line]) -> bool {
 }
 
 fn is_prose(line: &Line) -> bool {
-    let starts_with_words = line.fields.first().is_some_and(|field| field.contains(' '));
-    starts_with_words && (line.width == 1 || line.is_spaced) && !has_values(line)
+    match line.fields.as_slice() {
+        [only] => only.contains(' ') && only.contains(char::is_alphabetic) && kind_of(only) != Kind::Time,
+        [first, ..] => first.contains(' ') && line.is_spaced && !has_values(line),
+        [] => false,
+    }
 }
 
 fn has_values(line: &Line) -> bool {
