@@ -19,7 +19,12 @@ from harness.node import Node
 
 # What curl sends unless told otherwise, so the content decides.
 CURL_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
-LOAD_FLAGS = {"dateOrder": "--date-order", "encoding": "--encoding"}
+LOAD_FLAGS = {
+    "dateOrder": "--date-order",
+    "encoding": "--encoding",
+    "format": "--format",
+    "lineColumn": "--line-column",
+}
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,15 @@ SAVED_AS: dict[str, str | bytes] = {
     "gzip": gzip.compress(CLEAN.encode()),
     "all at once": '\ufeffSales\t\r\n\r\nV\tK\r\nZürich\t0\r\n\r\n"a, b; ""c"""\t1\r\n'.encode("utf-16-le"),
 }
+LOG = ["[2026-03-01] started", '"GET /" 200', 'a lone " quote', '"open', "  NA, \\n\t", "{main} up", " ", "# 1"]
+SPELLINGS_OF_NOON = (
+    "01/Mar/2026:12:00:00 +0000",
+    "[01/Mar/2026:05:00:00 -0700]",
+    "20260301T120000Z",
+    "20260301T1200",
+    "20260301T130000.000+0100",
+    "2026-03-01T130000+01:00",
+)
 
 CASES = {
     "integer in json": Case(INTEGER, ndjson(f"{BEYOND_FLOATS}", f'"{BEYOND_FLOATS}"'), [BEYOND_FLOATS] * 2),
@@ -118,6 +132,31 @@ CASES = {
     "json too deep": Case(JSON, ndjson("1", nested(101)), Refused("at most 100 deep", (1, "v"))),
     "json 10,000 deep": Case(JSON, ndjson("1", nested(10_000)), Refused("at most 100 deep", (1, None))),
     "json array 10,000 deep": Case(JSON, f"[{ndjson(nested(10_000))}]", Refused("at most 100 deep")),
+    "spellings of a time": Case(TIME, csv(*SPELLINGS_OF_NOON), ["2026-03-01T12:00:00Z"] * len(SPELLINGS_OF_NOON)),
+    "lone surrogates": Case(
+        TEXT,
+        ndjson(r'"cut \ud83d"', r'"\ude00\ud83d\ud83d\ude00"', r'"\\ud83d"'),
+        ["cut \ufffd", "\ufffd\ufffd\U0001f600", r"\ud83d"],
+    ),
+    "lone surrogates in json": Case(JSON, ndjson(r'{"\ud83d": ["\uDE00"]}'), [{"\ufffd": ["\ufffd"]}]),
+    "lone surrogate in json in csv": Case(JSON, csv(r'"[""\ud83d""]"'), [["\ufffd"]]),
+    "lone surrogate in a field's name": Case(
+        JSON | {"input": {"unknownFields": "keep", "keepIn": "v"}}, r'{"k": 0, "a\ud83d": 1}', [{"a\ufffd": 1}]
+    ),
+    "cut inside a character": Case(TEXT, b'{"k": 0, "v": "\xf0\x9f"}', Refused("inside a character", (0, None))),
+    "headings above the header": Case(TEXT, "Details,\n" + CLEAN, CLEAN_VALUES),
+    "comments above the header": Case(TEXT, "# one, two, three\n" + CLEAN, CLEAN_VALUES),
+    "comment above ndjson": Case(TEXT, "# made today\n" + ndjson('"a"'), Refused("is a comment")),
+    "comment above named ndjson": Case(
+        TEXT, "# made today\n" + ndjson('"a"'), Refused("comments", (0, None)), {"format": "ndjson"}
+    ),
+    **{f"log from line {n}": Case(TEXT, "\n".join(LOG[n:]), Refused("format=lines")) for n in range(5)},
+    "csv that starts as json does": Case(
+        TEXT | {"input": {"unknownFields": "ignore"}}, "[x],k,v\n,0,a\n", ["a"], {"format": "csv"}
+    ),
+    "unknown format": Case(TEXT, CLEAN, Refused("parquet or lines"), {"format": "xml"}),
+    "lines without their column": Case(TEXT, "up\n", Refused("lineColumn"), {"format": "lines"}),
+    "line column without lines": Case(TEXT, CLEAN, Refused("needs format=lines"), {"lineColumn": "v"}),
     "too many csv fields": Case(TEXT, csv("," * 200_000), Refused("over 100000 fields")),
 }
 ACCEPTED = [name for name, case in CASES.items() if not isinstance(case.expected, Refused)]
@@ -170,6 +209,24 @@ def test_bad_input_is_refused_by_its_cause_both_ways(client: Client, eddyline: C
 
     assert error.message in eddyline.fail(*load_arguments(client, table, case, eddyline.directory)).text
     assert (client.count(table), client.streams(table)) == (0, [])
+
+
+@pytest.mark.parametrize("column", [None, "v"])
+def test_each_line_is_a_row_verbatim(client: Client, eddyline: Commands, column: str | None) -> None:
+    spec = {"columns": [{"name": column or "line", "type": "string"}]}
+    options = {"format": "lines"} | ({"lineColumn": column} if column else {})
+    case = Case(spec, "\r\n\n".join(LOG), LOG, options)
+    posted, loaded = new_table(client, case), new_table(client, case)
+    post(client, posted, case)
+    eddyline.succeed(*load_arguments(client, loaded, case, eddyline.directory))
+    for table in (posted, loaded):
+        assert sorted(client.column(f"SELECT * FROM {table}")) == sorted(LOG)
+
+
+def test_openapi_names_the_format_parameters(client: Client) -> None:
+    paths = client.call("GET", "/openapi.json")["paths"]
+    for path in ("/v1/tables/{table}/rows", "/v1/tables/{table}/streams/{stream}/rows"):
+        assert {"format", "lineColumn"} <= {parameter["name"] for parameter in paths[path]["post"]["parameters"]}
 
 
 def test_inferred_table_keeps_leading_zeros_and_the_text_na(client: Client, eddyline: Commands) -> None:

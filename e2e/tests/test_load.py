@@ -2,7 +2,7 @@
 
 import gzip
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -166,3 +166,42 @@ def test_flags_shape_a_created_table_and_how_its_files_are_read(
     eddyline.succeed("load", "--url", client.url, "--create", *reading, *shape, "accounts", path)
     assert client.query("SELECT * FROM accounts ORDER BY 1") == [(1, 2, "new"), (2, 1, None)]
     assert client.table("accounts")["spec"]["clusterBy"] == ["column2", "column1"]
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("rows", [3, 500])
+def test_grown_file_is_not_loaded_again_without_an_id(
+    client: Client, eddyline: Commands, tmp_path: Path, pack: Callable[[bytes], bytes], rows: int
+) -> None:
+    load = ("load", "--url", client.url, "t")
+    (tmp_path / "rows").write_bytes(pack(csv_of(range(rows))))
+    eddyline.succeed(*load, "rows")
+    for name in ("rows", "renamed"):
+        (tmp_path / name).write_bytes(pack(csv_of(range(rows + 2))))
+        failure = eddyline.fail(*load, name).text
+        assert "double" in failure and "--id" in failure
+    assert_each_row_once(client, rows)
+
+    eddyline.succeed(*load, "--id", "again", "rows")
+    assert client.count("t") == 2 * rows + 2
+
+
+def test_loaded_file_is_noticed_among_new_ones(client: Client, eddyline: Commands, files: list[Path]) -> None:
+    eddyline.succeed("load", "--url", client.url, "t", files[0])
+    assert files[0].name in eddyline.fail("load", "--url", client.url, "t", files[1], files[0]).text
+    assert_each_row_once(client, ROWS_PER_FILE)
+
+
+def test_file_that_begins_anew_loads_with_a_warning(client: Client, eddyline: Commands, tmp_path: Path) -> None:
+    (tmp_path / "batch.csv").write_bytes(csv_of(range(10)))
+    assert "warning" not in eddyline.succeed("load", "--url", client.url, "t", "batch.csv").text
+    (tmp_path / "batch.csv").write_bytes(csv_of(range(10, 20)))
+    assert "was loaded before" in eddyline.succeed("load", "--url", client.url, "t", "batch.csv").text
+    assert_each_row_once(client, 20)
+
+
+def test_grown_file_loads_again_where_a_key_keeps_rows_single(client: Client, eddyline: Commands) -> None:
+    client.put_table("keyed", {**SPEC, "primaryKey": ["n"]})
+    for rows in (3, 5):
+        eddyline.succeed("load", "--url", client.url, "keyed", "-", stdin=csv_of(range(rows)))
+    assert client.count("keyed") == 5
