@@ -5,13 +5,15 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, AsArray};
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, FieldRef, Float64Type};
+use arrow::datatypes::{DataType, FieldRef, Float64Type, IntervalMonthDayNanoType, IntervalUnit};
 use arrow::error::ArrowError;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use base64::engine::general_purpose::STANDARD;
 use base64::prelude::Engine;
 use eddyline_storage::is_json;
+
+use crate::interval_text;
 
 static OPTIONS: LazyLock<EncoderOptions> =
     LazyLock::new(|| EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Exceptions)));
@@ -133,6 +135,17 @@ impl EncoderFactory for Exceptions {
             DataType::Timestamp(_, None) => {
                 let formatter = formatter()?;
                 Box::new(With(move |row, out: &mut Vec<u8>| write_string(&format!("{}Z", formatter.value(row)), out)))
+            }
+            DataType::Interval(IntervalUnit::MonthDayNano) => {
+                let intervals = values.as_primitive::<IntervalMonthDayNanoType>();
+                Box::new(With(move |row, out: &mut Vec<u8>| write_string(&interval_text(intervals.value(row)), out)))
+            }
+            // Its scale is the most that a computed number may need, and says nothing of this one.
+            DataType::Decimal256(_, 1..) => {
+                let formatter = formatter()?;
+                Box::new(With(move |row, out: &mut Vec<u8>| {
+                    write_string(formatter.value(row).to_string().trim_end_matches('0').trim_end_matches('.'), out)
+                }))
             }
             other if other.is_decimal() || other.is_temporal() || matches!(other, DataType::Union(..)) => {
                 let formatter = formatter()?;

@@ -16,6 +16,7 @@ mod routing;
 mod streams;
 mod tables;
 mod takeover;
+mod time_text;
 mod view;
 mod writer;
 
@@ -33,6 +34,7 @@ pub use peers::{LogLength, Peers};
 use quick_cache::sync::Cache;
 pub use routing::Routed;
 pub use tables::rejected_table_name;
+pub use time_text::{clock_text, interval_text};
 pub use view::View;
 
 const CACHED_TABLES: usize = 1_000;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
-use arrow::compute::{CastOptions, cast_with_options, concat_batches, filter_record_batch};
+use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::UInt64Type;
 use arrow::error::ArrowError;
 use arrow::ipc::writer::StreamWriter;
@@ -50,7 +50,7 @@ pub async fn apply(statement: &ChangeStatement, mut change: Change, mut executio
 
 fn assigned_columns(statement: &ChangeStatement, table: &OpenTable) -> Result<Vec<usize>> {
     let (spec, mut columns) = (&table.view.snapshot.table.definition.spec, Vec::new());
-    for name in &statement.assigned {
+    for (name, _) in &statement.assignments {
         let fault = match spec.position(name) {
             None => "is not a column of the table",
             Some(column) if columns.contains(&column) => "is set twice",
@@ -85,12 +85,7 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
 fn as_append(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> Result<Vec<u8>, ArrowError> {
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for (column, source) in assigned.iter().zip(table.row_id_column() + 1..) {
-        let (target, mut values) = (table.layout.schema.field(*column), batch.column(source).clone());
-        // Arithmetic makes more digits than a decimal column has, and SQL rounds them.
-        if target.data_type().is_decimal() && values.data_type().is_numeric() {
-            values =
-                cast_with_options(&values, target.data_type(), &CastOptions { safe: false, ..CastOptions::default() })?;
-        }
+        let (target, values) = (table.layout.schema.field(*column), batch.column(source).clone());
         let field = batch.schema_ref().field(source).clone();
         fields.push(field.with_name(target.name()).with_data_type(values.data_type().clone()));
         columns.push(values);

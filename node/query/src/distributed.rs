@@ -83,7 +83,6 @@ impl Distributor {
         let mut config = shared.sessions.template.config().clone();
         // With one partition, a plan has no step at which to cut it into stages.
         config.options_mut().execution.target_partitions = config.target_partitions().max(2);
-        config.options_mut().set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
         connect(&mut config);
         config.set_distributed_children_isolator_unions(false)?;
         config.set_distributed_desired_task_count_handler(TaskCount);
@@ -135,6 +134,7 @@ fn task_session(shared: &Shared, task: WorkerQueryContext) -> Result<SessionStat
     let template = &shared.sessions.template;
     let builder = task.builder.with_scalar_functions(template.scalar_functions().values().cloned().collect());
     let builder = builder.with_aggregate_functions(template.aggregate_functions().values().cloned().collect());
+    let builder = builder.with_window_functions(template.window_functions().values().cloned().collect());
     let repair =
         |event: WorkerPlanRewriteEvent<'_>| repairs::apply(event.plan).map(WorkerPlanRewriteEventResponse::new);
     Ok(builder.with_runtime_env(runtime).with_distributed_worker_plan_rewrite_handler(repair).build())
@@ -198,8 +198,8 @@ impl QueryPlanner for AlreadyPlanned {
 /// Spreads `plan`. A lookup stays on this server, and so does all that lies above one.
 pub async fn spread(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|step| Ok(step.is::<LookupExec>()));
-    // A recursive query runs its steps again and again, which stages cannot do.
-    if plan.exists(|step| Ok(step.name() == "RecursiveQueryExec"))? {
+    // Stages can neither run a step again and again, nor share its rows.
+    if plan.exists(|step| Ok(matches!(step.name(), "RecursiveQueryExec" | "MaterializeExec")))? {
         return Ok(plan);
     }
     if !has_lookup(&plan)? {

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
 use datafusion::error::DataFusionError;
-use datafusion::execution::context::SQLOptions;
-use datafusion::execution::{SessionState, TaskContext};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
-use datafusion::sql::parser::Statement;
 use eddyline_api::wire::QueryRequest;
 use eddyline_api::{Error, Result, Settings};
 use eddyline_ingest::View;
@@ -20,16 +19,18 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
+use crate::analyzer::{self, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
 use crate::execution::{Deadline, Execution};
 use crate::failure::from_datafusion;
 use crate::lazy::{self, Decision};
+use crate::materialize::MaterializePlanner;
 use crate::memory::{Account, QueryMemory};
 use crate::metrics::METRICS;
 use crate::scan::{LookupPlanner, OpenTable, Readers, Share};
-use crate::session::{Scope, Sessions, task_context};
-use crate::sql::{Mode, Spelling, Sql};
-use crate::{Tables, change, explain, feedback, hints, json, markers, output, read, repairs};
+use crate::session::{Sessions, task_context};
+use crate::sql::{Mode, Sql, Statement};
+use crate::{Tables, change, explain, feedback, hints, read, repairs};
 
 pub struct Engine {
     shared: Arc<Shared>,
@@ -44,7 +45,9 @@ pub(crate) struct Query<'a> {
     pub started: Instant,
     pub meter: Arc<Meter>,
     pub views: Vec<View>,
-    pub scope: Scope,
+    pub system_tables: Vec<(String, RecordBatch)>,
+    /// What `now()` is, in microseconds.
+    pub now: i64,
     pub share: Option<Share>,
     pub may_spread: &'a (dyn Fn() -> bool + Sync),
 }
@@ -52,8 +55,8 @@ pub(crate) struct Query<'a> {
 struct Plan {
     root: Arc<dyn ExecutionPlan>,
     decisions: Vec<Decision>,
-    /// Which result columns are JSON without saying so.
-    are_json: Vec<bool>,
+    /// As a client gets it.
+    schema: SchemaRef,
 }
 
 impl Engine {
@@ -85,46 +88,45 @@ impl Engine {
     ) -> Result<Execution> {
         let (started, sql) = (Instant::now(), Sql::parse(request)?);
         let deadline = Deadline::new(started, Some(cluster.with(&sql.settings).max_execution_time));
-        let change = match &sql.change {
+        let change = match sql.change() {
             Some(statement) => Some((statement, deadline.bound(source.begin_change(&statement.table)).await??)),
             None => None,
         };
         let views = try_join_all(sql.tables.iter().map(|name| source.view(name, &meter))).await?;
         let system_tables = try_join_all(sql.system_tables.iter().map(|name| source.system_table(name))).await?;
         let system_tables = sql.system_tables.iter().cloned().zip(system_tables).collect();
-        let scope = Scope { system_tables, has_target: change.is_some(), now: None };
-        let may_spread = &|| sql.change.is_none() && sql.system_tables.is_empty() && source.may_spread();
-        let execution =
-            self.run(Query { sql: &sql, cluster, started, meter, views, scope, share: None, may_spread }).await?;
+        let now = chrono::Utc::now().timestamp_micros();
+        let may_spread = &|| sql.change().is_none() && sql.system_tables.is_empty() && source.may_spread();
+        let execution = self
+            .run(Query { sql: &sql, cluster, started, meter, views, system_tables, now, share: None, may_spread })
+            .await?;
         match change {
             Some((statement, change)) => change::apply(statement, change, execution).await,
-            None if sql.mode == Mode::ShowTables => execution.of_lines("name", source.names().await?),
+            None if matches!(sql.statement, Statement::ShowTables) => execution.of_lines("name", source.names().await?),
             None => Ok(execution),
         }
     }
 
     pub(crate) async fn run(&self, mut query: Query<'_>) -> Result<Execution> {
-        let (sql, mut spelling) = (query.sql, Spelling::default());
-        let (mut execution, servers) = self.open(&mut query, &mut spelling).await?;
-        for (_, rows) in &query.scope.system_tables {
-            spelling.add_table(rows.schema_ref());
-        }
-        match (sql.mode, execution.tables.as_slice(), query.scope.system_tables.as_slice()) {
-            (Mode::ShowTables, ..) => return Ok(execution),
-            (Mode::Describe, [table], _) => {
+        let sql = query.sql;
+        let (mut execution, servers) = self.open(&mut query).await?;
+        match (&sql.statement, execution.tables.as_slice(), query.system_tables.as_slice()) {
+            (Statement::ShowTables, ..) => return Ok(execution),
+            (Statement::Describe, [table], _) => {
                 let columns = explain::columns(&table.layout);
                 return execution.of_arrays(columns);
             }
-            (Mode::Describe, _, [(_, rows)]) => return execution.of_arrays(explain::fields(rows.schema_ref())),
+            (Statement::Describe, _, [(_, rows)]) => return execution.of_arrays(explain::fields(rows.schema_ref())),
             _ => {}
         }
         let (sessions, is_secret) =
             (&self.shared.sessions, execution.tables.iter().any(|table| table.layout.is_encrypted()));
         let template = if servers.is_some() { &self.distributor.template } else { &sessions.template };
-        let mut state =
-            sessions.begin(template, &execution.tables, query.scope, &mut spelling).map_err(from_datafusion)?;
-        let planning = plan(&state, sql.statement(&mut spelling)?, query.share.is_some());
-        let Plan { mut root, decisions, are_json } = planning.await.map_err(from_datafusion)?;
+        let mut state = template.clone();
+        let catalog =
+            Catalog { tables: &execution.tables, system_tables: &query.system_tables, session: &state, now: query.now };
+        let Plan { mut root, decisions, schema } =
+            plan(sql, &catalog, query.share.is_some()).await.map_err(from_datafusion)?;
         if let Some(servers) = servers {
             self.distributor
                 .prepare(state.config_mut(), servers, execution.memory.limit(), is_secret)
@@ -140,7 +142,7 @@ impl Engine {
         execution.scans = true;
         let context = task_context(&state, sessions.runtime(execution.memory.clone(), is_secret));
         let batches = execute(&root, context, query.meter)?;
-        let mut execution = execution.of(output::result_schema(&root.schema(), &sql.aliases, &are_json), batches);
+        let mut execution = execution.of(schema, batches);
         if sql.mode == Mode::ExplainAnalyze {
             while execution.next_batch().await?.is_some() {}
             let lines = explain::lines(&*root, &decisions, &execution.tables, true);
@@ -150,7 +152,7 @@ impl Engine {
     }
 
     /// Takes the query's views, and works out its settings. Also returns the servers, if it may be spread over them.
-    async fn open(&self, query: &mut Query<'_>, spelling: &mut Spelling) -> Result<(Execution, Option<Servers>)> {
+    async fn open(&self, query: &mut Query<'_>) -> Result<(Execution, Option<Servers>)> {
         let mut tables = Vec::new();
         for view in query.views.drain(..) {
             let table = &view.snapshot.table;
@@ -161,7 +163,7 @@ impl Engine {
                 meter: query.meter.clone(),
                 conditions: self.shared.conditions.clone(),
             };
-            let schema = spelling.add_table(&hints::annotated(&layout));
+            let schema = layout.schema.clone();
             tables.push(OpenTable::new(view, layout, schema, settings, readers, query.share));
         }
         let servers = self.choose_servers(&mut tables, query.may_spread);
@@ -223,14 +225,15 @@ fn execute(
         .boxed())
 }
 
-async fn plan(state: &SessionState, statement: Statement, must_repeat: bool) -> datafusion::error::Result<Plan> {
-    let (logical, are_json) = json::without_unions(state.statement_to_plan(statement).await?)?;
-    SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false).verify_plan(&logical)?;
+async fn plan(sql: &Sql<'_>, catalog: &Catalog<'_>, must_repeat: bool) -> datafusion::error::Result<Plan> {
+    let (session, mut analyzed) = (catalog.session, analyzer::analyze(sql, catalog)?);
     if must_repeat {
-        read::check_repeatable(&logical)?;
+        read::check_repeatable(&analyzed.plan)?;
     }
-    let (logical, decisions) = lazy::rewrite(hints::rewrite(state.optimize(&markers::expand(logical)?)?)?)?;
-    let planner = DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner)]);
-    let root = planner.create_physical_plan(&logical, state).await?;
-    Ok(Plan { root, decisions, are_json })
+    let logical = session.optimizer().optimize(std::mem::take(&mut analyzed.plan), session, |_, _| {})?;
+    let (logical, decisions) = lazy::rewrite(hints::rewrite(logical)?)?;
+    let planner =
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner), Arc::new(MaterializePlanner)]);
+    let root = planner.create_physical_plan(&logical, session).await?;
+    Ok(Plan { schema: analyzed.result_schema(&root.schema()), root, decisions })
 }

@@ -1,9 +1,8 @@
 //! Our errors through DataFusion and back.
 
+use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use eddyline_api::{Error, ErrorCode};
-
-use crate::sql::TARGET_SCHEMA;
 
 pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
@@ -20,8 +19,20 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
         fault @ DataFusionError::IoError(_) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
-        fault => {
-            Error::invalid_query(format!("{:.2000}", fault.strip_backtrace().replace(&format!("{TARGET_SCHEMA}."), "")))
-        }
+        DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
+        DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
+        DataFusionError::ArrowError(fault, _) => refusal(&arrow_message(fault)),
+        fault => refusal(&fault.strip_backtrace()),
     }
+}
+
+fn arrow_message(fault: &ArrowError) -> String {
+    match fault {
+        ArrowError::DivideByZero => "division by zero".to_owned(),
+        other => other.to_string(),
+    }
+}
+
+fn refusal(message: &str) -> Error {
+    Error::invalid_query(format!("{message:.2000}"))
 }

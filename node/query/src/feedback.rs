@@ -21,6 +21,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion_distributed::DistributedExec;
 use futures::StreamExt;
 
+use crate::optimizer::FenceExec;
 use crate::scan::{ScanExec, Threshold};
 use crate::wrapped::{Step, wrap};
 
@@ -79,7 +80,11 @@ fn origin(step: &dyn ExecutionPlan, position: usize, is_joined: bool) -> Option<
     let position = match (step.downcast_ref::<ProjectionExec>(), step.downcast_ref::<FilterExec>()) {
         (Some(projection), _) => projection.expr()[position].expr.downcast_ref::<Column>()?.index(),
         (_, Some(filter)) => filter.projection().as_ref().map_or(position, |projection| projection[position]),
-        _ if step.is::<RepartitionExec>() || step.is::<CoalescePartitionsExec>() || step.is::<CooperativeExec>() => {
+        _ if step.is::<RepartitionExec>()
+            || step.is::<CoalescePartitionsExec>()
+            || step.is::<CooperativeExec>()
+            || step.is::<FenceExec>() =>
+        {
             position
         }
         _ => return None,

@@ -1,73 +1,41 @@
-//! Paths into JSON columns, written with dots, and reading the hinted ones from columns of their own.
+//! Reading the hinted paths of JSON columns from columns of their own.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use arrow::compute::cast;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, ScalarValue, TableReference, exec_err, plan_datafusion_err};
+use datafusion::common::{Column, ScalarValue, exec_err, plan_datafusion_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult};
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TableScan, TableScanBuilder, Volatility, lit,
+    ScalarUDFImpl, Signature, TableScan, TableScanBuilder, Volatility,
 };
-use datafusion_functions_json::udfs::json_as_text_udf;
 use eddyline_api::ColumnType;
-use eddyline_storage::{Layout, arrow_field, hints, is_json};
+use eddyline_storage::{arrow_field, hints};
 
 use crate::failure::external;
+use crate::functions::json;
 use crate::scan::{OpenTable, Provider};
 
 const SETTING: &str = "allow_experimental_json_lazy_type_hints";
 /// Takes JSON, a path and the name of a type.
 const FUNCTION: &str = "_eddyline_json_path";
-/// With a path after it, the key of a field's metadata that gives the path's type.
-pub const METADATA_PREFIX: &str = "eddyline.hint.";
-
-/// The table's columns with their hints, which so follow a column through subqueries and aliases.
-pub fn annotated(layout: &Layout) -> Schema {
-    let mut fields: Vec<_> = layout.schema.fields().iter().map(|field| Field::clone(field)).collect();
-    for (column, source, hint) in layout.hints() {
-        fields[source]
-            .metadata_mut()
-            .insert(format!("{METADATA_PREFIX}{}", hint.path), layout.file_columns[column].column_type.to_string());
-    }
-    Schema::new(fields)
-}
 
 pub fn function() -> ScalarUDF {
     JsonPath(Signature::any(3, Volatility::Immutable)).into()
 }
 
-/// `doc.user.id` has the type of its hint, and without one is text.
-#[derive(Debug)]
-pub struct DottedPaths;
-
-impl ExprPlanner for DottedPaths {
-    fn plan_compound_identifier(
-        &self,
-        field: &Field,
-        table: Option<&TableReference>,
-        keys: &[String],
-    ) -> Result<PlannerResult<Vec<Expr>>> {
-        if !is_json(field) {
-            return Ok(PlannerResult::Original(Vec::new()));
-        }
-        let (documents, path) = (Expr::Column(Column::new(table.cloned(), field.name())), keys.join("."));
-        let hinted = field
-            .metadata()
-            .get(&format!("{METADATA_PREFIX}{path}"))
-            .filter(|_| keys.iter().all(|key| !key.contains('.')));
-        let value = match hinted {
-            Some(hinted) => function().call(vec![documents, lit(&path), lit(hinted)]),
-            None => json_as_text_udf().call([documents].into_iter().chain(keys.iter().map(lit)).collect()),
-        };
-        Ok(PlannerResult::Planned(value.alias(format!("{}.{path}", field.name()))))
-    }
+/// The documents and the keys of `doc -> 'a' -> 'b'`, if a hint's path would lead to the same value.
+pub fn object_path(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
+    let [inner, key] = json::GET.arguments(expr)? else { return None };
+    let is_plain = |key: &&str| !key.contains('.') && key.parse::<usize>().is_err();
+    let key = text_of(key.as_literal()?).filter(is_plain)?;
+    let (documents, keys) = object_path(inner).unwrap_or((inner, Vec::new()));
+    Some((documents, [keys, vec![key]].concat()))
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -149,8 +117,14 @@ impl<'a> Hinted<'a> {
 
     fn column_for(&self, expr: &Expr, takes_any_text: bool) -> Option<Expr> {
         let Expr::ScalarFunction(call) = expr else { return None };
-        let (Expr::Column(source), keys) = call.args.split_first()? else { return None };
-        let keys: Vec<_> = keys.iter().map(|key| text_of(key.as_literal()?)).collect::<Option<_>>()?;
+        let (documents, keys) = match json::TEXT.arguments(expr) {
+            Some([value]) => object_path(value)?,
+            _ => {
+                let (documents, keys) = call.args.split_first()?;
+                (documents, keys.iter().map(|key| text_of(key.as_literal()?)).collect::<Option<_>>()?)
+            }
+        };
+        let source = documents.try_as_col()?;
         let (path, wanted) = match (call.name(), &keys[..]) {
             (FUNCTION, [path, name]) => (path.to_string(), name.parse().ok()?),
             _ if keys.iter().any(|key| key.contains('.')) => return None,
@@ -158,7 +132,7 @@ impl<'a> Hinted<'a> {
             ("json_get_float", _) => (keys.join("."), ColumnType::Float64),
             ("json_get_bool", _) => (keys.join("."), ColumnType::Bool),
             ("json_get_str", _) => (keys.join("."), ColumnType::String),
-            ("json_as_text", _) if takes_any_text => (keys.join("."), ColumnType::String),
+            ("json_as_text" | "json_text", _) if takes_any_text => (keys.join("."), ColumnType::String),
             _ => return None,
         };
         let column = &self.table.layout.file_columns[*self.columns.get(&(source.name.as_str(), path.as_str()))?];

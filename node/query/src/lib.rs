@@ -1,35 +1,34 @@
 //! SQL over a table's log and files together, on DataFusion.
 //!
-//! [`sql`] turns the text into a statement that DataFusion can plan. [`scan`] reads tables: it skips what zones and
-//! indexes rule out, hides replaced rows, and reads a filter's columns before the rest. [`lazy`] finds the steps that
-//! keep few rows, and has the wide columns read for those rows only. [`change`] runs DELETE and UPDATE,
-//! and [`distributed`] spreads large queries over the servers.
+//! [`sql`] parses the text. [`analyzer`] resolves its names and types into a [`relation`], which becomes a plan that
+//! calls our [`functions`] where DataFusion's differ from PostgreSQL's. [`optimizer`] lists the rules that rewrite it.
+//! [`scan`] reads tables: it skips what zones and indexes rule out, hides replaced rows, and reads a filter's columns
+//! before the rest. [`lazy`] finds the steps that keep few rows, and has the wide columns read for those rows only.
+//! [`change`] runs DELETE and UPDATE, and [`distributed`] spreads large queries over the servers.
 
+mod analyzer;
 mod change;
-mod costly;
 mod distributed;
 mod engine;
 mod execution;
 mod explain;
 mod failure;
 mod feedback;
+mod functions;
 mod grouping;
 mod hints;
-mod json;
 mod lazy;
-mod markers;
+mod materialize;
 mod memory;
 mod metrics;
-mod nan;
 mod notes;
-mod operands;
-mod output;
+mod optimizer;
 mod read;
+mod relation;
 mod repairs;
 mod scan;
 mod session;
 mod sql;
-mod text;
 mod wrapped;
 
 use arrow::array::RecordBatch;

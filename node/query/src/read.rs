@@ -6,9 +6,6 @@ use std::time::Instant;
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::Token;
 use eddyline_api::wire::{QueryRequest, ReadRequest};
 use eddyline_api::{Error, Result, Settings};
 use eddyline_catalog::Read;
@@ -18,8 +15,7 @@ use eddyline_storage::ros::GRANULE_ROWS;
 
 use crate::engine::Query;
 use crate::scan::{Share, is_row_wise};
-use crate::session::Scope;
-use crate::sql::{Sql, tokenize};
+use crate::sql::{Sql, check_is_one_condition};
 use crate::{Engine, Execution};
 
 const MAX_PARTS: u64 = 10_000;
@@ -65,33 +61,23 @@ impl Engine {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
         }
         let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str());
-        let (scope, share) =
-            (Scope { now: Some(read.opened_at), ..Scope::default() }, Some(Share { part, parts: read.parts }));
         self.run(Query {
             sql: &Sql::parse(&request)?,
             cluster,
             started: Instant::now(),
             meter,
             views: vec![view],
-            scope,
-            share,
+            system_tables: Vec::new(),
+            now: read.opened_at.cast_signed() * 1_000,
+            share: Some(Share { part, parts: read.parts }),
             may_spread: &|| false,
         })
         .await
     }
 }
 
-fn check_is_one_condition(text: &str) -> Result<()> {
-    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokenize(text)?);
-    parser.parse_expr().map_err(Error::invalid_query)?;
-    match parser.peek_token().token {
-        Token::EOF => Ok(()),
-        rest => Err(Error::invalid_query(format!("unexpected {rest}; give one condition"))),
-    }
-}
-
 pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
-    let check = |step: &LogicalPlan| match step.expressions().iter().all(is_row_wise) {
+    let check = |step: &LogicalPlan| match step.inputs().len() < 2 && step.expressions().iter().all(is_row_wise) {
         true => Ok(TreeNodeRecursion::Continue),
         false => plan_err!(
             "a read must give the same rows each time, so its filter takes no subquery and no volatile function"

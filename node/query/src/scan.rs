@@ -24,10 +24,11 @@ use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use async_trait::async_trait;
 pub use condition_cache::ConditionCache;
+pub use conditions::can_fail;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
 use datafusion::common::stats::Precision;
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryConsumer;
@@ -46,7 +47,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use leaders::Ranking;
 pub use lookup::{Fetch, Lookup, LookupExec, LookupPlanner};
 use newest::Strategy;
-pub use part::{ROW_ID, RowId, Slot};
+pub use part::{RowId, Slot};
 pub use table::{Layer, OpenTable, Readers, Share};
 pub use threshold::Threshold;
 use tokio::sync::OnceCell;
@@ -97,11 +98,7 @@ impl TopN {
 
 /// Whether the expression depends on nothing but the row, so that a scan may evaluate it when it likes.
 pub fn is_row_wise(expr: &Expr) -> bool {
-    let needs_more = |expr: &Expr| {
-        use Expr::{Exists, InSubquery, OuterReferenceColumn, ScalarSubquery, SetComparison};
-        Ok(matches!(expr, ScalarSubquery(_) | Exists(_) | InSubquery(_) | SetComparison(_) | OuterReferenceColumn(..)))
-    };
-    !expr.is_volatile() && expr.exists(needs_more).is_ok_and(|found| !found)
+    !expr.is_volatile()
 }
 
 #[derive(Debug, Clone)]

@@ -1,150 +1,153 @@
-//! From SQL text to a statement for DataFusion: our additions to the syntax, parameters, and names in any case.
+//! From SQL text to a syntax tree. The text is parsed once, and the tree is not rewritten.
+//!
+//! [`dialect`] tells sqlparser our syntax. Two clauses have no place in its tree, and lie beside it in [`Extensions`].
 
 mod change;
-mod clauses;
-mod limits;
-mod spelling;
-mod tokens;
+mod dialect;
+mod exclusion;
+mod limit;
+mod references;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 
 pub use change::ChangeStatement;
-use datafusion::sql::parser::Statement;
-use datafusion::sql::resolve::resolve_table_references;
-use datafusion::sql::sqlparser::ast;
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::parser::Parser;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use dialect::Eddyline;
 use eddyline_api::wire::QueryRequest;
-use eddyline_api::{Error, Result, SettingOverrides, fold_case};
-pub use spelling::Spelling;
-use tokens::keyword;
+use eddyline_api::{Error, Result, SettingOverrides};
+pub use limit::{PerGroup, RowLimit};
+pub use references::{TableName, times_named};
+use sqlparser::ast::{self, Ident};
+use sqlparser::keywords::Keyword;
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
-use crate::failure::from_datafusion;
+use crate::functions::frame::Exclusion;
 
 /// Each may nest the syntax tree one level deeper, and even dropping that is recursive.
 const MAX_OPERATORS: usize = 5_000;
-/// Ends an alias that only keeps a repeated result column apart from the first.
-pub const REPEAT_MARK: char = '\u{1}';
-
-pub const SYSTEM_SCHEMA: &str = "system";
-/// Where DELETE and UPDATE find their table with its hidden columns.
-pub const TARGET_SCHEMA: &str = "_eddyline_target";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Mode {
     Run,
     Explain,
     ExplainAnalyze,
+}
+
+pub enum Statement {
+    Query(Box<ast::Query>),
+    Change(Box<ChangeStatement>),
     Describe,
     ShowTables,
 }
 
 pub struct Sql<'a> {
-    request: &'a QueryRequest,
-    tokens: Vec<TokenWithSpan>,
+    pub request: &'a QueryRequest,
     pub mode: Mode,
+    pub statement: Statement,
+    pub extensions: Extensions,
     /// Each once, as written.
     pub tables: Vec<String>,
     pub system_tables: Vec<String>,
-    /// All the names after which a dot leads to a column, folded.
-    relations: Vec<String>,
-    /// For a DELETE or an UPDATE. The statement is then the query for its rows.
-    pub change: Option<ChangeStatement>,
-    /// The request's, then those of the SETTINGS clause.
+    /// The request's, then those of the SETTINGS clauses.
     pub settings: SettingOverrides,
-    /// How the query spells the aliases of its result, by folded name.
-    pub aliases: HashMap<String, String>,
+}
+
+/// Clauses by their place in the text.
+#[derive(Default)]
+pub struct Extensions {
+    limits: HashMap<Location, RowLimit>,
+    exclusions: HashMap<Location, Exclusion>,
+}
+
+impl Extensions {
+    /// All that follows a LIMIT, for which the tree has `stand_in`.
+    pub fn limit(&self, stand_in: &ast::Expr) -> Option<&RowLimit> {
+        if let ast::Expr::Value(value) = stand_in { self.limits.get(&value.span.start) } else { None }
+    }
+
+    /// What the frame leaves out, by the name of its function or its window.
+    pub fn exclusion(&self, name: &Ident) -> Exclusion {
+        self.exclusions.get(&name.span.start).copied().unwrap_or_default()
+    }
 }
 
 impl<'a> Sql<'a> {
     pub fn parse(request: &'a QueryRequest) -> Result<Self> {
-        let mut tokens = tokenize(request.sql.trim_start_matches('\u{feff}'))?;
-        let mode = take_explain(&mut tokens)?;
-        limits::mark(&mut tokens, &request.params)?;
-        tokens::repair(&mut tokens);
-        let (settings, aliases) = (request.settings.clone(), result_aliases(&tokens));
-        let (tables, system_tables, relations) = Default::default();
-        let mut sql = Self { request, tokens, mode, tables, system_tables, relations, change: None, settings, aliases };
-
-        // The tables' own spellings are not known yet, but any one spelling tells WITH names from tables.
-        let mut statement;
-        (statement, sql.change) = parse_one(Spelling::default().respell(sql.tokens.clone()))?;
-        if sql.change.is_some() && mode != Mode::Run {
-            return Err(Error::invalid_query("EXPLAIN takes a SELECT; explain one with the same WHERE"));
+        let dialect = Eddyline::default();
+        let (tokens, exclusions) = exclusion::take(tokenize(&dialect, request.sql.trim_start_matches('\u{feff}'))?);
+        if tokens.is_empty() {
+            return Err(Error::invalid_query("the query is empty"));
         }
-        let functions = match &mut statement {
-            ast::Statement::Query(query) => clauses::rewrite(query, &request.params, &mut sql.settings)?,
-            ast::Statement::ExplainTable { .. } => {
-                sql.mode = Mode::Describe;
-                Vec::new()
+        let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokens);
+        let mode = parse_mode(&mut parser);
+        let (tree, last_settings) = parse_rest(&mut parser).map_err(syntax_error)?;
+        let mut found = references::find(&tree, &exclusions, request.settings.clone())?;
+        found.apply_settings(&last_settings)?;
+        let statement = match (tree, mode) {
+            (ast::Statement::Query(query), _) => Statement::Query(query),
+            (_, Mode::Explain | Mode::ExplainAnalyze) => {
+                return Err(Error::invalid_query("EXPLAIN takes a SELECT; explain one with the same WHERE"));
             }
-            ast::Statement::ShowTables { .. } if sql.tokens.len() <= 3 => {
-                return Ok(Self { mode: Mode::ShowTables, ..sql });
-            }
-            _ => {
-                let advice = "change tables and append rows through /v1/tables";
-                return Err(Error::invalid_query(format!(
-                    "SQL takes SELECT, DELETE, UPDATE, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
-                )));
-            }
+            (tree, Mode::Run) => other_statement(tree, &mut found)?,
         };
-        sql.relations = spelling::relations(&statement);
-        let (tables, _) =
-            resolve_table_references(&Statement::Statement(Box::new(statement)), false).map_err(from_datafusion)?;
-        let names = |in_system: bool| {
-            let is_system = |schema: Option<&str>| schema.is_some_and(|schema| fold_case(schema) == SYSTEM_SCHEMA);
-            let names = tables
-                .iter()
-                .filter(|table| is_system(table.schema()) == in_system)
-                .map(|table| table.table().to_owned());
-            BTreeSet::from_iter(names).into_iter().filter(|name| !functions.contains(name)).collect()
-        };
-        (sql.tables, sql.system_tables) = (names(false), names(true));
-        Ok(sql)
+        let references::Found { tables, system_tables, settings } = found;
+        let extensions = Extensions { limits: dialect.limits.take(), exclusions };
+        Ok(Self { request, mode, statement, extensions, tables, system_tables, settings })
     }
 
-    /// The statement with each name in one spelling.
-    pub fn statement(&self, spelling: &mut Spelling) -> Result<Statement> {
-        spelling.add_relations(&self.relations);
-        let (mut statement, _) = parse_one(spelling.respell(self.tokens.clone()))?;
-        if let ast::Statement::Query(query) = &mut statement {
-            clauses::rewrite(query, &self.request.params, &mut SettingOverrides::default())?;
-            clauses::keep_repeats_apart(query);
+    /// How often a FROM names `table`.
+    pub fn times_named(&self, table: &str) -> usize {
+        match &self.statement {
+            Statement::Query(query) => times_named(query, table),
+            Statement::Change(change) => {
+                let values = change.assignments.iter().map(|(_, value)| value);
+                values.chain(&change.condition).map(|expr| times_named(expr, table)).sum()
+            }
+            Statement::Describe | Statement::ShowTables => 0,
         }
-        Ok(Statement::Statement(Box::new(statement)))
+    }
+
+    pub fn change(&self) -> Option<&ChangeStatement> {
+        if let Statement::Change(change) = &self.statement { Some(change) } else { None }
     }
 }
 
-/// The tokens of `text` without its white space, unless they are too many.
-pub fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
-    let mut tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
+/// Fails unless `text` is one expression, so that it cannot reach beyond the brackets that it is put in.
+pub fn check_is_one_condition(text: &str) -> Result<()> {
+    let dialect = Eddyline::default();
+    let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokenize(&dialect, text)?);
+    parser.parse_expr().map_err(syntax_error)?;
+    match parser.peek_token().token {
+        Token::EOF => Ok(()),
+        rest => Err(Error::invalid_query(format!("unexpected {rest}; give one condition"))),
+    }
+}
+
+fn syntax_error(error: ParserError) -> Error {
+    Error::invalid_query(format!("{:.2000}", error.to_string()))
+}
+
+/// The tokens of `text` without its white space and comments, unless they are too many.
+fn tokenize(dialect: &Eddyline, text: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Tokenizer::new(dialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     if tokens.iter().filter(|token| is_operator(token)).count() > MAX_OPERATORS {
         return Err(Error::invalid_query(format!(
             "the query has over {MAX_OPERATORS} operators; use IN for long lists"
         )));
     }
+    tokens.windows(2).try_for_each(check_number_ends)?;
     Ok(tokens)
 }
 
-/// The words that follow AS outside all brackets, by folded name.
-fn result_aliases(tokens: &[TokenWithSpan]) -> HashMap<String, String> {
-    let (mut aliases, mut depth, mut is_select_list) = (HashMap::new(), 0, false);
-    for pair in tokens.windows(2) {
-        match (&pair[0].token, keyword(&pair[0]), &pair[1].token) {
-            (Token::LParen, ..) => depth += 1,
-            (Token::RParen, ..) => depth -= 1,
-            _ if depth != 0 => {}
-            (_, word @ (Keyword::SELECT | Keyword::FROM), _) => is_select_list = word == Keyword::SELECT,
-            (_, Keyword::AS, Token::Word(alias)) if is_select_list => {
-                aliases.entry(fold_case(&alias.value)).or_insert_with(|| alias.value.clone());
-            }
-            _ => {}
+/// The parser would read `1x` and `0b11` as a number and its alias.
+fn check_number_ends(pair: &[TokenWithSpan]) -> Result<()> {
+    match (&pair[0].token, &pair[1].token) {
+        (Token::Number(digits, _), Token::Word(word)) if pair[0].span.end == pair[1].span.start => {
+            Err(Error::invalid_query(format!("{digits}{word} is not a number")))
         }
+        _ => Ok(()),
     }
-    aliases
 }
 
 fn is_operator(token: &TokenWithSpan) -> bool {
@@ -155,23 +158,13 @@ fn is_operator(token: &TokenWithSpan) -> bool {
     }
 }
 
-fn parse_one(tokens: Vec<TokenWithSpan>) -> Result<(ast::Statement, Option<ChangeStatement>)> {
-    let mut parser = Parser::new(&GenericDialect).with_tokens_with_locations(tokens);
-    let statement = change::as_query(parser.parse_statement().map_err(Error::invalid_query)?, &mut parser)?;
-    while parser.consume_token(&Token::SemiColon) {}
-    match parser.peek_token() {
-        end if end.token == Token::EOF => Ok(statement),
-        rest => {
-            Err(Error::invalid_query(format!("unexpected {rest}{}; a request holds one statement", rest.span.start)))
-        }
-    }
+fn keyword(token: &TokenWithSpan) -> Keyword {
+    if let Token::Word(word) = &token.token { word.keyword } else { Keyword::NoKeyword }
 }
 
-fn take_explain(tokens: &mut Vec<TokenWithSpan>) -> Result<Mode> {
-    let words: Vec<_> = tokens.iter().take(5).map(|token| token.to_string().to_ascii_lowercase()).collect();
-    let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let (mode, length) = match words[..] {
-        [] => return Err(Error::invalid_query("the query is empty")),
+fn parse_mode(parser: &mut Parser<'_>) -> Mode {
+    let words = parser.peek_tokens::<5>().map(|token| token.to_string().to_ascii_lowercase());
+    let (mode, length) = match words.each_ref().map(String::as_str) {
         ["explain", "analyze", ..] => (Mode::ExplainAnalyze, 2),
         ["explain", "plan", "actions", "=", "1"] => (Mode::Explain, 5),
         ["explain", "actions", "=", "1", ..] => (Mode::Explain, 4),
@@ -179,8 +172,50 @@ fn take_explain(tokens: &mut Vec<TokenWithSpan>) -> Result<Mode> {
         ["explain", ..] => (Mode::Explain, 1),
         _ => (Mode::Run, 0),
     };
-    tokens.drain(..length);
-    Ok(mode)
+    (0..length).for_each(|_| parser.advance_token());
+    mode
+}
+
+/// The statement, and the settings at its very end, where sqlparser does not always look for them.
+fn parse_rest(parser: &mut Parser<'_>) -> Result<(ast::Statement, Vec<ast::Setting>), ParserError> {
+    let statement = parser.parse_statement()?;
+    let setting = |parser: &mut Parser<'_>| {
+        let key = parser.parse_identifier()?;
+        parser.expect_token(&Token::Eq)?;
+        parser.parse_expr().map(|value| ast::Setting { key, value })
+    };
+    let settings =
+        parser.parse_keyword(Keyword::SETTINGS).then(|| parser.parse_comma_separated(setting)).transpose()?;
+    while parser.consume_token(&Token::SemiColon) {}
+    match parser.peek_token() {
+        end if end.token == Token::EOF => Ok((statement, settings.unwrap_or_default())),
+        rest => Err(ParserError::ParserError(format!(
+            "unexpected {rest}{}; a request holds one statement",
+            rest.span.start
+        ))),
+    }
+}
+
+fn other_statement(tree: ast::Statement, found: &mut references::Found) -> Result<Statement> {
+    let (change, settings) = match tree {
+        ast::Statement::Delete(delete) => ChangeStatement::of_delete(delete)?,
+        ast::Statement::Update(update) => ChangeStatement::of_update(update)?,
+        ast::Statement::ExplainTable { describe_alias: _, hive_format: None, has_table_keyword: _, table_name } => {
+            found.add(TableName::of(&table_name)?);
+            return Ok(Statement::Describe);
+        }
+        show @ ast::Statement::ShowTables { .. } if show.to_string() == "SHOW TABLES" => {
+            return Ok(Statement::ShowTables);
+        }
+        _ => {
+            let advice = "change tables and append rows through /v1/tables";
+            return Err(Error::invalid_query(format!(
+                "SQL takes SELECT, DELETE, UPDATE, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
+            )));
+        }
+    };
+    found.apply_settings(&settings)?;
+    Ok(Statement::Change(Box::new(change)))
 }
 
 #[cfg(test)]

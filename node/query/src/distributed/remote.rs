@@ -28,6 +28,7 @@ use tokio::sync::OnceCell;
 use super::Shared;
 use crate::failure::external;
 use crate::metrics::METRICS;
+use crate::optimizer::FenceExec;
 use crate::scan::{OpenTable, Provider, Readers, Request, ScanExec, Slot, TopN, leaf_properties};
 
 const FIGURES: [&str; 3] = ["stored_bytes", "store_requests", "rows_read"];
@@ -38,7 +39,7 @@ struct Message {
     table: (TableId, String),
     /// An encoded `Read`.
     snapshot: Vec<u8>,
-    /// The table's columns as the query spells them, and those that the scan returns, both as Arrow IPC.
+    /// The table's columns and those that the scan returns, both as Arrow IPC.
     schemas: [Vec<u8>; 2],
     /// As JSON.
     settings: String,
@@ -263,10 +264,13 @@ impl PhysicalExtensionCodec for Codec {
     fn try_decode(
         &self,
         bytes: &[u8],
-        _: &[Arc<dyn ExecutionPlan>],
+        inputs: &[Arc<dyn ExecutionPlan>],
         _: &TaskContext,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<Arc<dyn ExecutionPlan>> {
+        if let [input] = inputs {
+            return Ok(FenceExec::above(input.clone()));
+        }
         let (message, slot) = postcard::from_bytes(bytes).map_err(internal)?;
         Ok(Arc::new(RemoteScan::new(&self.0, message, slot)?))
     }
@@ -280,6 +284,8 @@ impl PhysicalExtensionCodec for Codec {
         let scan = match (step.downcast_ref::<RemoteScan>(), step.downcast_ref::<ScanExec>()) {
             (Some(scan), _) => scan.clone(),
             (_, Some(scan)) => RemoteScan::of(&self.0, scan)?,
+            // It is the only step of ours with an input, and has nothing else to say.
+            _ if step.is::<FenceExec>() => return Ok(()),
             _ => return not_impl_err!("{} cannot run on another server", step.name()),
         };
         postcard::to_io(&(&*scan.message, scan.slot), bytes).map(drop).map_err(internal)

@@ -97,8 +97,12 @@ fn rank_bound(filter: &Filter) -> Option<(usize, WindowFunction)> {
         else {
             return None;
         };
-        let (Expr::Column(rank), Expr::Literal(ScalarValue::UInt64(Some(bound)), _)) = (&**left, &**right) else {
-            return None;
+        // A query sees a rank as a bigint.
+        let rank = if let Expr::Cast(cast) = &**left { &cast.expr } else { left }.try_as_col()?;
+        let bound = match right.as_literal()? {
+            ScalarValue::UInt64(bound) => (*bound)?,
+            ScalarValue::Int64(bound) => u64::try_from((*bound)?).ok()?,
+            _ => return None,
         };
         let call = window_call(&filter.input, filter.input.schema().index_of_column(rank).ok()?)?;
         let bound = bound.saturating_sub(u64::from(*op == Operator::Lt)) as usize;

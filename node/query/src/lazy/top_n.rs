@@ -11,8 +11,8 @@ use datafusion::logical_expr::{Expr, LogicalPlan, SortExpr, TableScan};
 use eddyline_api::Settings;
 
 use super::{Cut, Decision, Gate};
+use crate::functions::float::sorted_column;
 use crate::hints::Hinted;
-use crate::nan::sorted_column;
 use crate::scan::{Provider, TopN, is_row_wise};
 
 /// `top_n` is in terms of the output of `plan`. Also returns whether the new plan gives just the wanted rows, in order.

@@ -17,7 +17,7 @@ use datafusion::physical_expr::PhysicalExpr;
 
 use super::OpenTable;
 use super::part::Rows;
-use crate::markers::{PREWHERE, arguments};
+use crate::functions::value::PREWHERE;
 
 /// An expression over some of the table's columns.
 #[derive(Debug)]
@@ -101,7 +101,7 @@ fn dictionary(column: &ArrayRef) -> Result<Option<Coded>> {
 pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
     let (mut explicit, mut others) = (Vec::new(), Vec::new());
     for filter in filters.iter().map(|filter| unnormalize_col(filter.clone().unalias_nested().data)) {
-        match arguments(&filter, PREWHERE) {
+        match PREWHERE.arguments(&filter) {
             Some([inner]) => explicit.extend(split_conjunction(inner).into_iter().cloned()),
             _ => others.push(filter),
         }

@@ -20,7 +20,7 @@ use super::prune::{ZoneTest, prunable};
 use super::winners::Leading;
 use super::{Layer, OpenTable};
 use crate::failure::external;
-use crate::text::Search;
+use crate::functions::tokens::Search;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BooleanArray, UInt64Array};
 use datafusion::catalog::Session;
 use datafusion::common::pruning::PruningStatistics;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Column, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
@@ -113,10 +112,7 @@ impl Pruning {
 }
 
 /// All the conditions that zones can be held against, as one.
-pub fn prunable(table: &OpenTable, session: &dyn Session, mut conditions: Vec<Expr>) -> Result<Option<Formula>> {
-    // Negating the least integer gives itself, which turns a zone's bounds inside out.
-    conditions
-        .retain(|condition| condition.exists(|expr| Ok(matches!(expr, Expr::Negative(_)))).is_ok_and(|found| !found));
+pub fn prunable(table: &OpenTable, session: &dyn Session, conditions: Vec<Expr>) -> Result<Option<Formula>> {
     conjunction(conditions).map(|whole| Formula::new(table, session, &whole)).transpose()
 }
 

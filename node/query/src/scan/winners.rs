@@ -16,7 +16,7 @@ use super::finders::USE_PROJECTIONS;
 use super::part::Rows;
 use super::threshold::reaches;
 use super::{OpenTable, TopN};
-use crate::nan::{as_sort_key, sorted_column};
+use crate::functions::float::{as_sort_key, sorted_column};
 
 /// Sort keys as bytes whose order is the query's. No column's bytes are a prefix of another value's.
 pub type Key = Vec<u8>;

@@ -20,7 +20,7 @@ const QUERIES: [&str; 9] = [
 fn parse(text: &str) -> Result<()> {
     let request = json!({"sql": text, "params": {"n": 3, "text": "'; --"}});
     let request = serde_json::from_value(request).unwrap();
-    Sql::parse(&request)?.statement(&mut Spelling::default()).map(drop)
+    Sql::parse(&request).map(drop)
 }
 
 fn any_token() -> impl Strategy<Value = String> {

@@ -20,7 +20,7 @@ use eddyline_api::{Error, ErrorCode};
 use crate::failure::external;
 
 /// For one call, which takes a batch of rows.
-const MAX_BYTES: f64 = (256 << 20) as f64;
+pub const MAX_BYTES: f64 = (256 << 20) as f64;
 const MAX_STEPS: f64 = 1e10;
 /// What an element of a list takes beside its value while the list is made.
 const ELEMENT_BYTES: f64 = 8.0;

@@ -1,0 +1,147 @@
+//! Reaching into a value: fields of structs, elements of lists, and paths into JSON.
+
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, lit};
+use eddyline_api::ColumnType;
+use eddyline_storage::arrow_type;
+use sqlparser::ast::{self, AccessExpr, Ident, Subscript};
+
+use super::scope::same_name;
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, scalar, unsupported};
+use crate::functions::cast::Cast;
+use crate::functions::{json, list};
+use crate::hints;
+
+impl Analyzer<'_> {
+    /// `value.a.b`.
+    pub fn fields(&self, value: Typed, names: &[Ident]) -> Result<Typed> {
+        match names {
+            [] => Ok(value),
+            _ if value.ty.is_json() => dotted_path(value, names),
+            [name, rest @ ..] => self.fields(self.field(value, &name.value)?, rest),
+        }
+    }
+
+    pub fn field(&self, value: Typed, name: &str) -> Result<Typed> {
+        let field = match &value.ty.data {
+            DataType::Struct(fields) => fields.iter().find(|field| same_name(field.name(), name)).cloned(),
+            DataType::Map(..) => return self.stock("get_field", vec![value, Typed::constant(name)]),
+            _ => None,
+        };
+        let Some(field) = field else { return plan_err!("a value of type {} has no field {name:?}", value.ty) };
+        // A NULL struct may still hold values.
+        let is_present = value.expr.clone().is_not_null();
+        let inner = datafusion::functions::core::get_field().call(vec![value.expr, lit(field.name())]);
+        Typed::new(inner, Type::of_field(&field)).only_if(is_present).normalized()
+    }
+
+    pub fn access(&mut self, root: &ast::Expr, chain: &[AccessExpr]) -> Result<Typed> {
+        let name = |step: &AccessExpr| {
+            if let AccessExpr::Dot(ast::Expr::Identifier(name)) = step { Some(name.clone()) } else { None }
+        };
+        let (mut value, mut rest) = match root {
+            ast::Expr::Identifier(first) => {
+                let parts: Vec<_> = [first.clone()].into_iter().chain(chain.iter().map_while(name)).collect();
+                (self.name(&parts)?, &chain[parts.len() - 1..])
+            }
+            _ => (self.expr(root)?, chain),
+        };
+        while let Some(step) = rest.first() {
+            let names: Vec<_> = rest.iter().map_while(name).collect();
+            rest = &rest[names.len().max(1)..];
+            value = match step {
+                AccessExpr::Dot(ast::Expr::Identifier(_)) => self.fields(value, &names)?,
+                AccessExpr::Dot(other) => return unsupported(format!("the field {other}")),
+                AccessExpr::Subscript(subscript) => self.subscript(value, subscript)?,
+            };
+        }
+        Ok(value)
+    }
+
+    fn subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
+        let kind = value.ty.kind;
+        match subscript {
+            Subscript::Index { index } => {
+                let index = self.expr(index)?;
+                match index.literal_text() {
+                    _ if value.ty.is_list() => {
+                        Ok(Typed::call(&list::ELEMENT, [value, index.into_integer()?]).with(kind))
+                    }
+                    _ if value.ty.is_json() => {
+                        let found = json_step(value, scalar::list(vec![index.to(&Type::TEXT)?])?)?;
+                        Ok(if kind == Kind::Json { found } else { Typed::call(&json::PRESENT, [found]).with(kind) })
+                    }
+                    Some(name) => self.field(value, name),
+                    None => self.stock("get_field", vec![value, index]),
+                }
+            }
+            Subscript::Slice { lower_bound, upper_bound, stride } => {
+                let mut arguments = vec![value.with(Kind::Plain)];
+                // DataFusion would count a bound below 1 from the end.
+                for (bound, least, open) in [(lower_bound, 1_i64, 1), (upper_bound, 0, i64::from(i32::MAX))] {
+                    let bound =
+                        bound.as_ref().map_or(Ok(Typed::constant(open)), |bound| self.expr(bound))?.into_integer()?;
+                    arguments.push(super::expr::choose(
+                        vec![bound.expr.clone().lt(lit(least))],
+                        vec![Typed::constant(least), bound],
+                    )?);
+                }
+                arguments.extend(self.exprs(stride)?);
+                Ok(self.stock("array_slice", arguments)?.with(kind))
+            }
+        }
+    }
+}
+
+/// With a hint, the value has the hint's type.
+fn dotted_path(documents: Typed, keys: &[Ident]) -> Result<Typed> {
+    let keys: Vec<_> = keys.iter().map(|key| key.value.as_str()).collect();
+    let hint = documents.ty.hints.as_ref().and_then(|hints| hints.get(&keys.join(".")));
+    if let Some(hinted) = hint.filter(|_| keys.iter().all(|key| !key.contains('.'))) {
+        return Ok(hinted_path(documents.expr.clone(), &keys, hinted));
+    }
+    let value = json_step(documents, scalar::list(keys.into_iter().map(Typed::constant).collect())?)?;
+    Ok(Typed::call(&json::PRESENT, [value]).with(Kind::Path))
+}
+
+fn hinted_path(documents: Expr, keys: &[&str], hinted: &ColumnType) -> Typed {
+    Typed::new(
+        hints::function().call(vec![documents, lit(keys.join(".")), lit(hinted.to_string())]),
+        arrow_type(hinted).into(),
+    )
+}
+
+/// A cast. Where a hint follows the same rules for a `->`, it is written so that the hint's column can serve.
+pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<Typed> {
+    let cast = value.clone().cast_as(target, mode)?;
+    let hinted = match cast.ty.data {
+        DataType::Float64 => ColumnType::Float64,
+        DataType::Boolean => ColumnType::Bool,
+        _ => return Ok(cast),
+    };
+    Ok(hints::object_path(&value.expr).map_or(cast, |(documents, keys)| hinted_path(documents.clone(), &keys, &hinted)))
+}
+
+/// `->` for a text or an integer, and `#>` for a list.
+pub fn json_step(documents: Typed, step: Typed) -> Result<Typed> {
+    check_is_no_json_path(&step)?;
+    let step = match &step.ty {
+        ty if ty.is_list() => step,
+        ty if ty.data.is_numeric() => step.into_integer()?,
+        _ => step.into_text()?,
+    };
+    Ok(Typed::call(&json::GET, [documents.into_document()?, step]).with(Kind::Json))
+}
+
+/// Other databases take `$.a.b` for a path. Here it would be one key, and quietly find nothing.
+pub fn check_is_no_json_path(key: &Typed) -> Result<()> {
+    match key.literal_text().filter(|key| key.starts_with("$.") || key.starts_with("$[")) {
+        Some(key) => plan_err!(
+            "'{key:.100}' is a JSONPath, which is not supported; write doc -> 'a' ->> 'b', or doc #>> '{{a,b}}'"
+        ),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,124 @@
+//! Which function makes a value of one type into one of another.
+
+use arrow::compute::can_cast_types;
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::{cast, lit};
+
+use super::types::{Kind, Type, Typed};
+use crate::functions::cast::{CAST, Cast, TRY_CAST};
+use crate::functions::decimal::NUMERIC;
+use crate::functions::json;
+use crate::functions::time::{INTERVAL, TIME};
+use crate::optimizer::evaluate;
+
+const NO_ZONE: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+
+impl Typed {
+    /// The cast that an operator or a function applies by itself. JSON as text is the text that is stored.
+    pub fn to(self, target: &Type) -> Result<Self> {
+        match (self.ty.kind, target.kind) {
+            (Kind::Json, Kind::Plain) if target.innermost().is_text() => {
+                self.with(Kind::Plain).cast(target, Cast::Strict)
+            }
+            _ => self.cast(target, Cast::Strict),
+        }
+    }
+
+    pub fn cast(self, target: &Type, mode: Cast) -> Result<Self> {
+        let (source, goal) = (self.ty.clone(), target.innermost());
+        let value = match (source.holds_json(), target.holds_json()) {
+            (true, false) if goal.is_text() && source.kind == Kind::Json => Self::call(&json::NORMALIZE, [self]),
+            (true, false) if goal.data.is_numeric() && !source.is_list() => {
+                let digits = Self::call(&json::NUMBER, [self]);
+                if goal.data.is_integer() { digits.convert(&NUMERIC, mode)? } else { digits }
+            }
+            (true, false) => Self::call(&json::TEXT, [self]),
+            (false, true) if source.data.is_null() => self,
+            (false, true) if source.innermost().is_text() => {
+                let texts = self.convert(&target.around(Type::TEXT).data, mode)?;
+                Self::call(&json::NORMALIZE, [texts]).checked(source.kind)?
+            }
+            (false, true) if !target.is_list() => self.into_json()?,
+            _ if source.kind == Kind::Local && goal.is_text() => {
+                self.convert(&source.around(NO_ZONE.into()).data, mode)?
+            }
+            _ if source.innermost().is_text() && goal.kind == Kind::Local => {
+                self.convert(&target.around(NO_ZONE.into()).data, mode)?
+            }
+            _ => self,
+        };
+        let value = value.convert(&target.data, mode)?.checked(source.kind)?;
+        Ok(Self { expr: value.expr, ty: target.clone() })
+    }
+
+    /// `to_jsonb`.
+    pub fn into_json(self) -> Result<Self> {
+        let value = match self.ty.is_json() {
+            true => self,
+            false if self.ty.is_open() => Self::call(&json::TO_JSON, [self.to(&Type::TEXT)?]),
+            false if self.ty.data.is_decimal() => Self::call(&json::TO_JSON, [self]),
+            false => Self::call(&json::TO_JSON, [self.as_sent()?]),
+        };
+        Ok(value.with(Kind::Json))
+    }
+
+    /// A string that is not a valid constant of its type is an error even if no row needs it.
+    fn checked(self, written_as: Kind) -> Result<Self> {
+        if written_as != Kind::Unknown || self.literal().is_some() {
+            return Ok(self);
+        }
+        Ok(Self { expr: lit(evaluate(&self.expr)?), ty: self.ty })
+    }
+
+    fn convert(self, target: &DataType, mode: Cast) -> Result<Self> {
+        let source = &self.ty.data;
+        if source == target {
+            return Ok(self);
+        }
+        if !is_possible(source, target) {
+            return plan_err!("{} cannot be cast to {}", self.ty, Type::from(target.clone()));
+        }
+        if keeps_every_value(source, target) {
+            return Ok(Self::new(cast(self.expr, target.clone()), target.clone().into()));
+        }
+        let function = if mode == Cast::Strict { &CAST } else { &TRY_CAST };
+        Ok(Self::call(function, [self, Self::null(&target.clone().into())]))
+    }
+}
+
+fn is_possible(source: &DataType, target: &DataType) -> bool {
+    match (source, target) {
+        (DataType::List(source), DataType::List(target)) => is_possible(source.data_type(), target.data_type()),
+        (DataType::Null | DataType::Utf8, DataType::List(_))
+        | (DataType::Null, _)
+        | (DataType::List(_), DataType::Utf8) => true,
+        (DataType::Utf8, &INTERVAL | &TIME) => true,
+        // Arrow would make a list of the one value.
+        (_, DataType::List(_)) if !source.is_nested() => false,
+        // Arrow would give a count of microseconds, or take one.
+        (DataType::Timestamp(..) | &TIME, _) | (_, DataType::Timestamp(..) | &TIME)
+            if source.is_numeric() || target.is_numeric() =>
+        {
+            false
+        }
+        _ => source.is_numeric() && target.is_numeric() || can_cast_types(source, target),
+    }
+}
+
+/// Whether DataFusion's own cast is right and never fails. Zones can be tested through such a cast.
+fn keeps_every_value(source: &DataType, target: &DataType) -> bool {
+    let width = |data: &DataType| data.primitive_width().unwrap_or_default();
+    match (source, target) {
+        (DataType::Float32, DataType::Float64) | (DataType::Timestamp(TimeUnit::Microsecond, _), DataType::Date32) => {
+            true
+        }
+        (DataType::Date32, DataType::Timestamp(TimeUnit::Microsecond, _)) => true,
+        (_, DataType::Float64) => source.is_integer(),
+        _ if source.is_integer() && target.is_integer() => {
+            width(source) < width(target) && (target.is_signed_integer() || source.is_unsigned_integer())
+        }
+        _ => false,
+    }
+}

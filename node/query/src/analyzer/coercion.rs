@@ -1,0 +1,170 @@
+//! The one type that several values are cast to: for CASE, UNION, lists and comparisons.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
+
+use super::literal;
+use super::types::{Kind, Type, Typed};
+use crate::functions::decimal::NUMERIC;
+use crate::functions::time::{INTERVAL, TIME};
+
+/// The values in their common type. Those whose type is open become text, if all are.
+pub fn unify(values: Vec<Typed>) -> Result<Vec<Typed>> {
+    let has_number = values.iter().any(|value| value.ty.data.is_numeric());
+    let is_number =
+        |value: &Typed| has_number && (value.ty.kind == Kind::Unknown && value.ty.is_text() || value.ty.is_path());
+    let values = values.into_iter().map(|value| if is_number(&value) { value.into_number() } else { Ok(value) });
+    let values = values.collect::<Result<Vec<_>>>()?;
+    let common = common_type(values.iter().map(|value| &value.ty))?;
+    values.into_iter().map(|value| value.to(&common)).collect()
+}
+
+pub fn common_type<'a>(mut types: impl Iterator<Item = &'a Type>) -> Result<Type> {
+    let first = types.next().cloned().unwrap_or(DataType::Null.into());
+    let common = types.try_fold(first, |common, next| common_of(&common, next))?;
+    Ok(if common.kind == Kind::Unknown { common.with(Kind::Plain) } else { common })
+}
+
+fn common_of(left: &Type, right: &Type) -> Result<Type> {
+    let either = |test: &dyn Fn(&Type) -> bool| [left, right].into_iter().find(|ty| test(ty));
+    let all = |test: &dyn Fn(&Type) -> bool| test(left) && test(right);
+    if let (Some(left), Some(right)) = (left.element(), right.element()) {
+        return Ok(common_of(&left, &right)?.list());
+    }
+    Ok(match (left, right) {
+        _ if left == right => left.clone(),
+        (null, other) | (other, null) if null.data.is_null() => other.clone(),
+        (open, path) | (path, open) if open.is_open() && path.is_path() => Type::TEXT,
+        (open, other) | (other, open) if open.is_open() => other.clone(),
+        _ if all(&Type::is_json) => Type::JSON.with(if left.kind == right.kind { left.kind } else { Kind::Json }),
+        _ if all(&|ty| ty.data.is_numeric()) => common_number(left, right),
+        _ if all(&Type::is_point_in_time) => match either(&|ty| ty.is_timestamp() && ty.kind == Kind::Plain) {
+            Some(instant) => instant.clone(),
+            None => Type::local(),
+        },
+        (text, other) | (other, text) if text.is_text() && other.data.is_temporal() => other.clone(),
+        (text, other) | (other, text) if text.is_text() && (other.is_text() || other.data.is_numeric()) => Type::TEXT,
+        _ => match comparison_coercion(&left.data, &right.data).filter(|_| all(&|ty| !ty.data.is_primitive())) {
+            Some(common) => common.into(),
+            None => return plan_err!("{left} and {right} have no common type; cast one of them"),
+        },
+    })
+}
+
+fn common_number(left: &Type, right: &Type) -> Type {
+    let (Some((left_whole, left_scale)), Some((right_whole, right_scale))) = (left.digits(), right.digits()) else {
+        let is_wide = [left, right].iter().any(|ty| ty.data == DataType::Float64);
+        return if is_wide { DataType::Float64 } else { DataType::Float32 }.into();
+    };
+    common_integer(&left.data, &right.data).map(Type::from).unwrap_or_else(|| {
+        Type::holding(left_whole.max(right_whole), left_scale.max(right_scale)).with(common_kind(left, right))
+    })
+}
+
+pub fn common_integer(left: &DataType, right: &DataType) -> Option<DataType> {
+    if !left.is_integer() || !right.is_integer() {
+        return None;
+    }
+    let is_unsigned = left.is_unsigned_integer() && right.is_unsigned_integer();
+    let bytes = |data: &DataType| {
+        data.primitive_width().map(|width| width << u8::from(!is_unsigned && data.is_unsigned_integer()))
+    };
+    let types = match is_unsigned {
+        true => [DataType::UInt8, DataType::UInt16, DataType::UInt32, DataType::UInt64],
+        false => [DataType::Int8, DataType::Int16, DataType::Int32, DataType::Int64],
+    };
+    types.into_iter().find(|data| data.primitive_width() == bytes(left).max(bytes(right)))
+}
+
+/// How a `numeric` is sent that is computed from these two.
+pub fn common_kind(left: &Type, right: &Type) -> Kind {
+    let kind =
+        |ty: &Type| if ty.data.is_integer() && ty.data != DataType::UInt64 { Kind::SentAsInteger } else { ty.kind };
+    match (kind(left), kind(right)) {
+        (Kind::Plain, _) | (_, Kind::Plain) => Kind::Plain,
+        (Kind::SentAsInteger, Kind::SentAsInteger) => Kind::SentAsInteger,
+        _ => Kind::SentAsFloat,
+    }
+}
+
+impl Typed {
+    /// For arithmetic. Text and JSON are read as numbers.
+    pub fn into_number(self) -> Result<Self> {
+        match self.literal_text().filter(|_| self.ty.kind == Kind::Unknown) {
+            Some(digits) => literal::number(digits.trim()),
+            None if self.ty.data.is_numeric() => Ok(self),
+            None if self.ty.is_open() => self.to(&Type::BIGINT),
+            None if self.ty.is_text() => self.to(&Type::from(NUMERIC).with(Kind::SentAsFloat)),
+            None => plan_err!("a number is needed here, not {}", self.ty),
+        }
+    }
+
+    /// For a count or a position.
+    pub fn into_integer(self) -> Result<Self> {
+        self.into_number()?.to(&Type::BIGINT)
+    }
+
+    pub fn into_double(self) -> Result<Self> {
+        if self.ty.is_text() { self } else { self.into_number()? }.to(&Type::DOUBLE)
+    }
+
+    pub fn into_boolean(self) -> Result<Self> {
+        match self.ty.data == DataType::Boolean || self.ty.is_open() || self.ty.is_json() {
+            true => self.to(&Type::BOOLEAN),
+            false => plan_err!("a condition must be boolean, not {}", self.ty),
+        }
+    }
+
+    /// With a type of its own, for a place that asks for none.
+    pub fn settled(self) -> Result<Self> {
+        if self.ty.is_open() { self.to(&Type::TEXT) } else { Ok(self) }
+    }
+
+    /// In the type that a client gets, and that DataFusion's functions get.
+    pub fn as_sent(self) -> Result<Self> {
+        let innermost = match self.ty.kind {
+            Kind::SentAsInteger => Type::BIGINT,
+            Kind::SentAsFloat => Type::DOUBLE,
+            Kind::Path => Type::TEXT,
+            Kind::Unknown => return Ok(self.with(Kind::Plain)),
+            _ => return Ok(self),
+        };
+        let target = self.ty.around(innermost);
+        self.to(&target)
+    }
+
+    /// For what one of DataFusion's functions returns. Arrow has several types for one of SQL's, and we keep to one.
+    pub fn normalized(self) -> Result<Self> {
+        let data = normal_form(&self.ty.data);
+        let target = Type { data, ..self.ty.clone() };
+        self.to(&target)
+    }
+}
+
+fn normal_form(data: &DataType) -> DataType {
+    match data {
+        DataType::LargeUtf8 | DataType::Utf8View => DataType::Utf8,
+        DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => DataType::Binary,
+        DataType::Float16 => DataType::Float32,
+        DataType::Decimal32(precision, scale) | DataType::Decimal64(precision, scale) => {
+            DataType::Decimal128(*precision, *scale)
+        }
+        DataType::Decimal256(..) => NUMERIC,
+        DataType::Date64 => DataType::Date32,
+        DataType::Timestamp(TimeUnit::Microsecond, Some(zone)) if &**zone == "UTC" => data.clone(),
+        DataType::Timestamp(..) => Type::instant().data,
+        DataType::Time32(_) | DataType::Time64(_) => TIME,
+        DataType::Duration(_) | DataType::Interval(_) => INTERVAL,
+        DataType::Dictionary(_, values) => normal_form(values),
+        DataType::RunEndEncoded(_, values) => normal_form(values.data_type()),
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::FixedSizeList(element, _)
+        | DataType::ListView(element) => {
+            DataType::List(element.as_ref().clone().with_data_type(normal_form(element.data_type())).into())
+        }
+        other => other.clone(),
+    }
+}

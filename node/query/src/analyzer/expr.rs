@@ -1,0 +1,315 @@
+//! Expressions, by their kind.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Case, Expr, Operator, lit};
+use sqlparser::ast::{self, CaseWhen, CastKind, CeilFloorKind, DateTimeField, InTarget, TrimWhereField, TypedString};
+
+use super::coercion::unify;
+use super::comparison::{any, compare, compare_rows, in_list};
+use super::operator::Pattern;
+use super::types::{Kind, Typed};
+use super::{Analyzer, scalar, unsupported};
+use crate::functions::cast::Cast;
+
+/// Planning cannot be interrupted, and its time grows with the square of an expression's depth or faster.
+const MAX_DEPTH: usize = 256;
+/// BETWEEN and CASE repeat an operand, so nesting them doubles an expression at each step.
+const MAX_NODES: usize = 50_000;
+
+fn negate_if(is_negated: bool, condition: Expr) -> Typed {
+    Typed::boolean(if is_negated { !condition } else { condition })
+}
+
+impl Analyzer<'_> {
+    pub fn expr(&mut self, written: &ast::Expr) -> Result<Typed> {
+        if self.depth >= MAX_DEPTH {
+            return plan_err!("an expression chains over {MAX_DEPTH} operators; use IN, or brackets");
+        }
+        let has_query = matches!(
+            written,
+            ast::Expr::Subquery(_)
+                | ast::Expr::Exists { .. }
+                | ast::Expr::In { .. }
+                | ast::Expr::AnyOp { .. }
+                | ast::Expr::AllOp { .. }
+        );
+        if let Some((_, known)) = self.level().known.iter().find(|(known, _)| has_query && known == written) {
+            return Ok(known.clone());
+        }
+        let subqueries = self.level().subqueries.len();
+        self.depth += 1;
+        let value = self.any_expr(written);
+        self.depth -= 1;
+        let (value, level) = (value?, self.level_mut());
+        let added = &level.subqueries[subqueries..];
+        if has_query
+            && !added.is_empty()
+            && added.iter().all(|added| added.relation.is_deterministic())
+            && !has_frame(written)
+        {
+            level.known.push((written.clone(), value.clone()));
+        }
+        check_size(&value.expr).map(|()| value)
+    }
+
+    pub fn exprs<'e>(&mut self, written: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
+        written.into_iter().map(|expr| self.expr(expr)).collect()
+    }
+
+    pub fn condition(&mut self, written: &ast::Expr) -> Result<Expr> {
+        Ok(self.expr(written)?.into_boolean()?.expr)
+    }
+
+    fn any_expr(&mut self, written: &ast::Expr) -> Result<Typed> {
+        use ast::Expr as Sql;
+        Ok(match written {
+            Sql::Identifier(name) => self.name(std::slice::from_ref(name))?,
+            Sql::CompoundIdentifier(parts) => self.name(parts)?,
+            Sql::CompoundFieldAccess { root, access_chain } => self.access(root, access_chain)?,
+            Sql::Nested(inner) => self.expr(inner)?,
+            Sql::Value(ast::ValueWithSpan { value, span: _ }) => self.literal(value)?,
+            Sql::TypedString(TypedString { data_type, value, uses_odbc_syntax: _ }) => {
+                self.literal(&value.value)?.cast_as(data_type, Cast::Strict)?
+            }
+            Sql::Interval(interval) => self.interval(interval)?,
+            Sql::Cast { kind, expr, data_type, format: None } => {
+                let mode =
+                    if matches!(kind, CastKind::TryCast | CastKind::SafeCast) { Cast::Lenient } else { Cast::Strict };
+                super::access::through_hint(self.expr(expr)?, data_type, mode)?
+            }
+            Sql::UnaryOp { op, expr } => self.unary(op, expr)?,
+            Sql::BinaryOp { left, op, right } => self.binary(left, op, right)?,
+            Sql::IsTrue(inner) => Typed::boolean(self.condition(inner)?.is_true()),
+            Sql::IsNotTrue(inner) => Typed::boolean(self.condition(inner)?.is_not_true()),
+            Sql::IsFalse(inner) => Typed::boolean(self.condition(inner)?.is_false()),
+            Sql::IsNotFalse(inner) => Typed::boolean(self.condition(inner)?.is_not_false()),
+            Sql::IsUnknown(inner) => Typed::boolean(self.condition(inner)?.is_null()),
+            Sql::IsNotUnknown(inner) => Typed::boolean(self.condition(inner)?.is_not_null()),
+            // A row is NULL if all its fields are, and not NULL if none is.
+            Sql::IsNull(inner) => {
+                negate_if(true, any(self.row(inner)?.into_iter().map(|field| field.expr.is_not_null()).collect()))
+            }
+            Sql::IsNotNull(inner) => {
+                negate_if(true, any(self.row(inner)?.into_iter().map(|field| field.expr.is_null()).collect()))
+            }
+            Sql::IsDistinctFrom(left, right) => {
+                Typed::boolean(self.comparison(left, Operator::IsDistinctFrom, right)?)
+            }
+            Sql::IsNotDistinctFrom(left, right) => {
+                Typed::boolean(self.comparison(left, Operator::IsNotDistinctFrom, right)?)
+            }
+            Sql::Between { expr, negated, low, high } => {
+                let (value, low, high) = (self.row(expr)?, self.row(low)?, self.row(high)?);
+                negate_if(
+                    *negated,
+                    compare_rows(Operator::GtEq, value.clone(), low)?.and(compare_rows(Operator::LtEq, value, high)?),
+                )
+            }
+            Sql::In { expr, target: InTarget::List(list), negated, global: false } => {
+                negate_if(*negated, self.in_list(expr, list)?)
+            }
+            Sql::In { expr, target: InTarget::Subquery(query), negated, global: false } => {
+                let left = self.row(expr)?;
+                negate_if(*negated, self.any_row(left, Operator::Eq, query)?)
+            }
+            Sql::AnyOp { left, compare_op, right, is_some: _ } => {
+                Typed::boolean(self.quantified(left, compare_op, right, false)?)
+            }
+            Sql::AllOp { left, compare_op, right } => Typed::boolean(self.quantified(left, compare_op, right, true)?),
+            Sql::Exists { subquery, negated } => negate_if(*negated, self.exists(subquery)?),
+            Sql::Subquery(query) => match <[_; 1]>::try_from(self.row_subquery(query)?) {
+                Ok([value]) => value,
+                Err(values) => return plan_err!("a subquery that stands for one value has {} columns", values.len()),
+            },
+            Sql::Like { negated, any, expr, pattern, escape_char } => {
+                self.matches(Pattern::Like, *negated, *any, expr, pattern, escape_char)?
+            }
+            Sql::ILike { negated, any, expr, pattern, escape_char } => {
+                self.matches(Pattern::ILike, *negated, *any, expr, pattern, escape_char)?
+            }
+            Sql::SimilarTo { negated, expr, pattern, escape_char } => {
+                self.matches(Pattern::Similar, *negated, false, expr, pattern, escape_char)?
+            }
+            Sql::RLike { negated, expr, pattern, regexp: _ } => {
+                self.matches(Pattern::Regex, *negated, false, expr, pattern, &None)?
+            }
+            Sql::Case { case_token: _, end_token: _, operand, conditions, else_result } => {
+                self.case(operand.as_deref(), conditions, else_result.as_deref())?
+            }
+            Sql::Function(call) => self.call(call)?,
+            Sql::Array(ast::Array { elem, named: _ }) => scalar::list(self.exprs(elem)?)?,
+            Sql::Collate { expr, collation }
+                if ["\"C\"", "\"POSIX\"", "ucs_basic"].contains(&collation.to_string().as_str()) =>
+            {
+                self.expr(expr)?
+            }
+            other => {
+                let (name, arguments) = self.special_call(other)?;
+                self.scalar(name, arguments)?
+            }
+        })
+    }
+
+    /// The function that a syntax of its own stands for.
+    fn special_call(&mut self, written: &ast::Expr) -> Result<(&'static str, Vec<Typed>)> {
+        use ast::Expr as Sql;
+        let text = |text: &str| Typed::constant(text).with(Kind::Unknown);
+        Ok(match written {
+            Sql::AtTimeZone { timestamp, time_zone } => ("timezone", self.exprs([&**time_zone, timestamp])?),
+            Sql::Extract { field, syntax: _, expr } => {
+                ("extract", vec![text(field.to_string().trim_matches('\'')), self.expr(expr)?])
+            }
+            Sql::Ceil { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                ("ceil", self.exprs([&**expr])?)
+            }
+            Sql::Floor { expr, field: CeilFloorKind::DateTimeField(DateTimeField::NoDateTime) } => {
+                ("floor", self.exprs([&**expr])?)
+            }
+            Sql::Position { expr, r#in } => ("strpos", self.exprs([&**r#in, expr])?),
+            Sql::Substring { expr, substring_from, substring_for, special: _, shorthand } => {
+                let from = substring_from.as_ref().map_or(Ok(Typed::constant(1_i64)), |from| self.expr(from))?;
+                let arguments = [vec![self.expr(expr)?, from], self.exprs(substring_for.as_deref())?].concat();
+                (if *shorthand { "substr" } else { "substring" }, arguments)
+            }
+            Sql::Trim { trim_where, trim_what, expr, trim_characters } => {
+                let name = match trim_where {
+                    Some(TrimWhereField::Leading) => "ltrim",
+                    Some(TrimWhereField::Trailing) => "rtrim",
+                    Some(TrimWhereField::Both) | None => "btrim",
+                };
+                (
+                    name,
+                    self.exprs(
+                        [&**expr].into_iter().chain(trim_what.as_deref()).chain(trim_characters.iter().flatten()),
+                    )?,
+                )
+            }
+            Sql::Overlay { expr, overlay_what, overlay_from, overlay_for } => (
+                "overlay",
+                self.exprs([&**expr, overlay_what, overlay_from].into_iter().chain(overlay_for.as_deref()))?,
+            ),
+            Sql::Tuple(fields) => ("struct", self.exprs(fields)?),
+            Sql::Struct { values, fields } if fields.is_empty() => {
+                let mut arguments = Vec::new();
+                for (position, value) in values.iter().enumerate() {
+                    arguments.extend(match value {
+                        Sql::Named { expr, name } => [text(&name.value), self.expr(expr)?],
+                        value => [text(&format!("c{position}")), self.expr(value)?],
+                    });
+                }
+                ("named_struct", arguments)
+            }
+            Sql::Dictionary(fields) => {
+                let pairs =
+                    fields.iter().map(|ast::DictionaryField { key, value }| Ok([text(&key.value), self.expr(value)?]));
+                ("named_struct", pairs.collect::<Result<Vec<_>>>()?.concat())
+            }
+            Sql::Map(ast::Map { entries }) => {
+                let (keys, values): (Vec<_>, Vec<_>) =
+                    entries.iter().map(|ast::MapEntry { key, value }| (&**key, &**value)).unzip();
+                ("map", vec![scalar::list(self.exprs(keys)?)?, scalar::list(self.exprs(values)?)?])
+            }
+            other => return unsupported(other),
+        })
+    }
+
+    /// The fields of `(a, b)`, of `ROW(a, b)` or of a subquery. Any other value is a row of one.
+    pub fn row(&mut self, written: &ast::Expr) -> Result<Vec<Typed>> {
+        match written {
+            ast::Expr::Nested(inner) => self.row(inner),
+            ast::Expr::Tuple(fields) => self.exprs(fields),
+            ast::Expr::Function(call) if call.name.to_string().eq_ignore_ascii_case("row") => {
+                self.plain_arguments(call)
+            }
+            ast::Expr::Subquery(query) if !has_one_column(&query.body) => self.row_subquery(query),
+            other => Ok(vec![self.expr(other)?]),
+        }
+    }
+
+    pub fn comparison(&mut self, left: &ast::Expr, op: Operator, right: &ast::Expr) -> Result<Expr> {
+        let (left, right) = (self.row(left)?, self.row(right)?);
+        match (&left[..], &right[..]) {
+            ([whole], [_, _, ..]) if whole.ty.data.is_nested() => {
+                compare(op, whole.clone(), self.scalar("struct", right)?)
+            }
+            _ => compare_rows(op, left, right),
+        }
+    }
+
+    fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {
+        let value = self.row(value)?;
+        if let [only] = &value[..] {
+            return in_list(only, self.exprs(list)?);
+        }
+        let matches = list.iter().map(|candidate| compare_rows(Operator::Eq, value.clone(), self.row(candidate)?));
+        Ok(any(matches.collect::<Result<_>>()?))
+    }
+
+    fn case(
+        &mut self,
+        operand: Option<&ast::Expr>,
+        branches: &[CaseWhen],
+        otherwise: Option<&ast::Expr>,
+    ) -> Result<Typed> {
+        let (operand, mut conditions, mut results) = (self.exprs(operand)?.pop(), Vec::new(), Vec::new());
+        if operand.as_ref().is_some_and(|operand| operand.expr.is_volatile()) && branches.len() > 1 {
+            return plan_err!("CASE takes no volatile value to compare; select it under a name first");
+        }
+        for CaseWhen { condition, result } in branches {
+            conditions.push(match &operand {
+                Some(operand) => compare(Operator::Eq, operand.clone(), self.expr(condition)?)?,
+                None => self.condition(condition)?,
+            });
+            results.push(self.expr(result)?);
+        }
+        results.extend(self.exprs(otherwise)?);
+        choose(conditions, results)
+    }
+}
+
+/// The result for the first condition that is true. One more result than conditions is the ELSE.
+pub fn choose(conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
+    let results = unify(results)?;
+    let ty = results[0].ty.clone();
+    let (mut branches, mut otherwise) = (Vec::new(), None);
+    for (condition, result) in conditions.into_iter().chain([lit(true)]).zip(results) {
+        if condition == lit(true) {
+            otherwise = Some(result.expr);
+            break;
+        }
+        branches.extend(condition.as_literal().is_none().then(|| (Box::new(condition), Box::new(result.expr))));
+    }
+    Ok(match (branches.is_empty(), otherwise) {
+        (true, Some(expr)) => Typed { expr, ty },
+        (true, None) => Typed::null(&ty),
+        (false, otherwise) => Typed::new(Expr::Case(Case::new(None, branches, otherwise.map(Box::new))), ty),
+    })
+}
+
+fn has_one_column(body: &ast::SetExpr) -> bool {
+    use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
+    matches!(body, ast::SetExpr::Select(select) if matches!(select.projection[..], [UnnamedExpr(_) | ExprWithAlias { .. }]))
+}
+
+/// A frame's EXCLUDE is not in the tree, so two trees with frames may be equal and still differ.
+fn has_frame(written: &ast::Expr) -> bool {
+    let is_window = |expr: &ast::Expr| matches!(expr, ast::Expr::Function(call) if call.over.is_some());
+    ast::visit_expressions(
+        written,
+        |expr| if is_window(expr) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) },
+    )
+    .is_break()
+}
+
+fn check_size(expr: &Expr) -> Result<()> {
+    let mut nodes = 0;
+    expr.apply(|node| {
+        nodes += usize::from(node.as_literal().is_none());
+        Ok(if nodes > MAX_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    })?;
+    if nodes > MAX_NODES { plan_err!("an expression is too large; select its parts under names first") } else { Ok(()) }
+}

@@ -1,0 +1,298 @@
+//! GROUP BY, with grouping sets, and putting later expressions in terms of the groups.
+
+use std::collections::HashSet;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, plan_err};
+use datafusion::error::Result;
+use datafusion::functions_aggregate::expr_fn::first_value;
+use datafusion::logical_expr::{Expr, Operator, lit};
+use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
+
+use super::expr::choose;
+use super::scope::Scope;
+use super::types::Typed;
+use super::{Analyzer, Extension, arithmetic, unsupported};
+use crate::relation::{self, Aggregate, Definition, GroupingSets, Relation};
+
+const MAX_SETS: usize = 4_096;
+
+/// Each set has positions in the list of keys.
+type Sets = Vec<Vec<usize>>;
+
+/// What GROUP BY says.
+pub struct Grouping {
+    pub is_written: bool,
+    keys: Vec<Typed>,
+    sets: Sets,
+    /// Those of the rows that are grouped.
+    columns: HashSet<Column>,
+}
+
+/// What the groups have in the place of the rows' expressions.
+pub struct Grouped {
+    keys: Vec<(Expr, Expr)>,
+    /// The columns that the rows had, and the groups lack.
+    lost: HashSet<Column>,
+}
+
+impl Grouped {
+    pub fn rewrite(&self, expr: Expr, scope: &Scope) -> Result<Expr> {
+        let replace = |expr: Expr| match (self.keys.iter().find(|(key, _)| *key == expr), expr.try_as_col()) {
+            (Some((_, grouped)), _) => Ok(Transformed::new(grouped.clone(), true, TreeNodeRecursion::Jump)),
+            (None, Some(column)) if self.lost.contains(column) => {
+                let name = scope
+                    .0
+                    .iter()
+                    .find(|item| item.value.expr.column_refs().contains(column))
+                    .map_or(&column.name, |item| &item.name);
+                plan_err!("the column {name:?} must be in GROUP BY, or within an aggregate")
+            }
+            _ => Ok(Transformed::no(expr)),
+        };
+        Ok(expr.transform_down(replace)?.data)
+    }
+}
+
+fn product(left: &Sets, right: &Sets) -> Result<Sets> {
+    if left.len() * right.len() > MAX_SETS {
+        return plan_err!("GROUP BY makes over {MAX_SETS} grouping sets");
+    }
+    Ok(left.iter().flat_map(|first| right.iter().map(move |second| [&first[..], second].concat())).collect())
+}
+
+fn rollup(parts: &Sets) -> Sets {
+    (0..=parts.len()).rev().map(|length| parts[..length].concat()).collect()
+}
+
+fn cube(parts: &Sets) -> Result<Sets> {
+    parts.iter().try_fold(vec![Vec::new()], |sets, part| product(&sets, &vec![part.clone(), Vec::new()]))
+}
+
+impl Analyzer<'_> {
+    pub fn group_by(&mut self, written: Option<&GroupByExpr>, rows: &Relation) -> Result<Grouping> {
+        let (mut keys, mut parts) = (Vec::new(), Vec::new());
+        let modifiers = match written {
+            None => &[][..],
+            Some(GroupByExpr::Expressions(exprs, modifiers)) => {
+                for expr in exprs {
+                    parts.push(self.grouping_sets(expr, &mut keys)?);
+                }
+                modifiers
+            }
+            Some(GroupByExpr::All(modifiers)) => {
+                let level = self.level();
+                let is_computed =
+                    |column: &Column| level.aggregates.iter().chain(&level.windows).any(|(known, _)| known == column);
+                let is_key =
+                    |value: &Typed| value.literal().is_none() && !value.expr.column_refs().into_iter().any(is_computed);
+                let values = level.aliases.iter().map(|output| output.value.clone()).filter(is_key);
+                parts.extend(values.map(|value| vec![vec![position_of(value, &mut keys)]]));
+                modifiers
+            }
+        };
+        let plain_parts: Option<Sets> =
+            parts.iter().map(|part| <&[_; 1]>::try_from(&part[..]).ok().map(|[only]| only.clone())).collect();
+        let sets = match (modifiers, plain_parts) {
+            ([], _) => parts.iter().try_fold(vec![Vec::new()], |sets, part| product(&sets, part))?,
+            ([GroupByWithModifier::Rollup], Some(parts)) => rollup(&parts),
+            ([GroupByWithModifier::Cube], Some(parts)) => cube(&parts)?,
+            ([.., modifier], _) => return unsupported(format!("GROUP BY … {modifier}")),
+        };
+        Ok(Grouping { is_written: !parts.is_empty(), keys, sets, columns: rows.columns().into_iter().collect() })
+    }
+
+    fn grouping_sets(&mut self, written: &ast::Expr, keys: &mut Vec<Typed>) -> Result<Sets> {
+        let mut parts = |analyzer: &mut Self, lists: &[Vec<ast::Expr>]| {
+            lists.iter().map(|list| analyzer.key_list(list, keys)).collect::<Result<Sets>>()
+        };
+        match written {
+            ast::Expr::Rollup(lists) => Ok(rollup(&parts(self, lists)?)),
+            ast::Expr::Cube(lists) => cube(&parts(self, lists)?),
+            ast::Expr::GroupingSets(lists) => {
+                let mut sets = Vec::new();
+                for list in lists {
+                    sets.extend(match &list[..] {
+                        [only] => self.grouping_sets(only, keys)?,
+                        list => vec![self.key_list(list, keys)?],
+                    });
+                }
+                Ok(sets)
+            }
+            // Within GROUPING SETS, the parser takes these for functions.
+            ast::Expr::Function(call)
+                if ["rollup", "cube"].contains(&call.name.to_string().to_lowercase().as_str()) =>
+            {
+                let call = self.take_apart(call)?;
+                call.check_is_plain()?;
+                let parts = parts(self, &Vec::from_iter(call.arguments.into_iter().map(|part| vec![part.clone()])))?;
+                if call.name == "cube" { cube(&parts) } else { Ok(rollup(&parts)) }
+            }
+            key => Ok(vec![self.key_list(std::slice::from_ref(key), keys)?]),
+        }
+    }
+
+    fn key_list(&mut self, list: &[ast::Expr], keys: &mut Vec<Typed>) -> Result<Vec<usize>> {
+        let mut positions = Vec::new();
+        for key in list {
+            match key {
+                ast::Expr::Tuple(inner) => positions.extend(self.key_list(inner, keys)?),
+                // A name is FROM's before it is the select list's, and that before an outer query's.
+                ast::Expr::Identifier(name) if self.level().scope.find(None, &name.value)?.is_some() => {
+                    positions.push(position_of(self.expr(key)?, keys))
+                }
+                _ => {
+                    let value = self.output_named(key, "GROUP BY")?.map_or_else(|| self.expr(key), Ok)?;
+                    positions.push(position_of(value, keys));
+                }
+            }
+        }
+        Ok(positions)
+    }
+
+    /// For HAVING and the clauses after it. A name that would be an ungrouped column is an alias, if there is one.
+    pub fn in_groups(&mut self, written: &ast::Expr, grouping: &Grouping) -> Result<Typed> {
+        let value = self.expr(written)?;
+        if !grouping.is_written && self.level().aggregates.is_empty() {
+            return Ok(value);
+        }
+        let keys = grouping.keys.iter().map(|key| (key.expr.clone(), lit(true))).collect();
+        if (Grouped { keys, lost: grouping.columns.clone() }).rewrite(value.expr.clone(), &self.level().scope).is_ok() {
+            return Ok(value);
+        }
+        self.level_mut().prefers_aliases = true;
+        let value = self.expr(written);
+        self.level_mut().prefers_aliases = false;
+        value
+    }
+
+    /// `GROUPING(a, b)` has a bit for each key that the row's set lacks.
+    pub fn grouping(&mut self, keys: &[&ast::Expr]) -> Result<Typed> {
+        keys.iter().try_fold(Typed::constant(0_i64), |bits, key| {
+            let key = self.expr(key)?.expr;
+            let mark = self.define(self.levels.len() - 1, |level| &mut level.grouping_marks, "grouping", key);
+            let bit = choose(vec![mark.is_null()], vec![Typed::constant(1_i64), Typed::constant(0_i64)])?;
+            arithmetic::apply(Operator::Plus, arithmetic::apply(Operator::Multiply, bits, Typed::constant(2_i64))?, bit)
+        })
+    }
+
+    pub fn add_groups(
+        &mut self,
+        relation: Relation,
+        Grouping { keys, sets, mut columns, .. }: Grouping,
+    ) -> Result<Relation> {
+        let (mut values, mut calls) =
+            (keys.iter().cloned().map(Typed::settled).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
+        let relation = self.prepare(relation, values.iter_mut().map(|value| &mut value.expr), "GROUP BY")?;
+        let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "an aggregate")?;
+        let mut groups =
+            Groups { extension: Extension::of(&relation, &self.names), keys: Vec::new(), calls, later: Vec::new() };
+        let (mut replacements, mut columns_of_key) = (Vec::new(), Vec::new());
+        for (written, value) in keys.iter().zip(values) {
+            let (key, grouped) = groups.add_key(value, sets.len() > 1)?;
+            columns_of_key.push(vec![key]);
+            replacements.extend(written.literal().is_none().then(|| (written.expr.clone(), Expr::Column(grouped))));
+        }
+        for (mark, key) in &self.level().grouping_marks {
+            let Some(position) = keys.iter().position(|known| known.expr == *key) else {
+                return plan_err!("GROUPING takes keys of GROUP BY");
+            };
+            groups.extension.definitions.push((mark.clone(), lit(true)));
+            groups.keys.push((mark.clone(), Typed::null(&super::types::Type::BOOLEAN).expr));
+            columns_of_key[position].push(mark.clone());
+        }
+        let set_columns = |set: &Vec<usize>| {
+            let mut seen = HashSet::new();
+            set.iter()
+                .flat_map(|position| columns_of_key[*position].clone())
+                .filter(|column| seen.insert(column.clone()))
+                .collect()
+        };
+        let sets = (sets.len() > 1).then(|| sets.iter().map(set_columns).collect());
+        let relation = groups.apply(relation, sets, !self.level().has_unrepeatable_aggregate)?;
+        relation.columns().iter().for_each(|column| drop(columns.remove(column)));
+        self.level_mut().grouped = Some(Grouped { keys: replacements, lost: columns });
+        Ok(relation)
+    }
+}
+
+fn position_of(key: Typed, keys: &mut Vec<Typed>) -> usize {
+    keys.iter().position(|known| known.expr == key.expr).unwrap_or_else(|| {
+        keys.push(key);
+        keys.len() - 1
+    })
+}
+
+/// An aggregate that is being put together.
+pub struct Groups<'a> {
+    /// What is computed before it.
+    pub extension: Extension<'a>,
+    /// Each with a NULL of its type.
+    pub keys: Vec<Definition>,
+    pub calls: Vec<Definition>,
+    /// What is computed after it.
+    pub later: Vec<Definition>,
+}
+
+impl Groups<'_> {
+    /// Groups by `value`. Returns the key, and the column in which the groups have the value.
+    pub fn add_key(&mut self, value: Typed, may_be_left_out: bool) -> Result<(Column, Column)> {
+        let (key, names) = (value.clone().key()?, self.extension.names);
+        let column = self.extension.column("key", key.expr.clone());
+        if !self.keys.iter().any(|(known, _)| *known == column) {
+            self.keys.push((column.clone(), Typed::null(&key.ty).expr));
+        }
+        if key == value {
+            return Ok((column.clone(), column));
+        }
+        // Values that differ share a key, as '1 day' and '24 hours' do. Any of them stands for the group.
+        let (any, grouped) = (names.column("any"), names.column("grouped"));
+        self.calls.push((any.clone(), first_value(value.expr, Vec::new())));
+        let any_value = Typed { expr: any.into(), ty: value.ty };
+        let any_value =
+            if may_be_left_out { any_value.only_if(Expr::Column(column.clone()).is_not_null()) } else { any_value };
+        self.later.push((grouped.clone(), any_value.expr));
+        Ok((column, grouped))
+    }
+
+    pub fn apply(
+        mut self,
+        relation: Relation,
+        sets: Option<Vec<Vec<Column>>>,
+        is_repeatable: bool,
+    ) -> Result<Relation> {
+        let is_repeatable = is_repeatable && self.later.is_empty();
+        // A hint's column serves only the step right above the scan, so that step computes the arguments too.
+        if !self.extension.definitions.is_empty() {
+            for (_, call) in &mut self.calls {
+                let Expr::AggregateFunction(call) = call else { continue };
+                let is_computed = |argument: &&mut Expr| argument.as_literal().is_none();
+                call.params
+                    .args
+                    .iter_mut()
+                    .filter(is_computed)
+                    .for_each(|argument| self.extension.store("argument", argument));
+            }
+        }
+        let (keys, nulls): (Vec<_>, Vec<_>) = self.keys.into_iter().unzip();
+        let relation = relation.extend(self.extension.definitions);
+        if keys.is_empty() {
+            // DataFusion has no aggregate of nothing, and no grouping sets without a key.
+            self.calls.extend(self.calls.is_empty().then(|| {
+                (self.extension.names.column("rows"), datafusion::functions_aggregate::expr_fn::count(lit(1_i64)))
+            }));
+            let total = relation.group(keys, self.calls, is_repeatable);
+            let columns = relation::Operator::Project(total.columns().iter().map(relation::unchanged).collect());
+            return Ok(match sets {
+                Some(sets) => {
+                    Relation { operator: relation::Operator::Union, inputs: vec![total.then(columns); sets.len()] }
+                }
+                None => total,
+            });
+        }
+        let sets = sets.map(|sets| GroupingSets { sets, nulls });
+        Ok(relation
+            .then(relation::Operator::Aggregate(Aggregate { keys, sets, calls: self.calls, is_repeatable }))
+            .extend(self.later))
+    }
+}

@@ -1,0 +1,212 @@
+//! What the expressions of one query stand for beyond its FROM, and adding that to its rows.
+
+use std::collections::{HashMap, HashSet};
+
+use datafusion::common::{Column, JoinType, plan_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, SortExpr, lit};
+use sqlparser::ast;
+
+use super::grouping::Grouped;
+use super::scope::Scope;
+use super::subquery::Subquery;
+use super::types::Typed;
+use super::window::Window;
+use super::{Analyzer, Output};
+use crate::optimizer;
+use crate::relation::{Definition, Operator, Relation};
+
+#[derive(Default)]
+pub struct Level {
+    pub scope: Scope,
+    /// The order that FROM's only subquery asked for.
+    pub input_order: Vec<SortExpr>,
+    /// The select list, once it is known.
+    pub aliases: Vec<Output>,
+    pub prefers_aliases: bool,
+    pub named_windows: Vec<(String, Window)>,
+    pub subqueries: Vec<Subquery>,
+    /// An expression with a subquery is analyzed once, so that GROUP BY knows it again.
+    pub known: Vec<(ast::Expr, Typed)>,
+    pub aggregates: Vec<Definition>,
+    pub has_unrepeatable_aggregate: bool,
+    /// The columns that are NULL where the grouping set lacks a key, and those keys.
+    pub grouping_marks: Vec<Definition>,
+    pub windows: Vec<Definition>,
+    /// The elements of lists.
+    pub elements: Vec<Definition>,
+    /// Set once the rows are groups.
+    pub grouped: Option<Grouped>,
+}
+
+impl Level {
+    pub fn of(scope: Scope) -> Self {
+        Self { scope, ..Self::default() }
+    }
+
+    /// What `column` stands for, if the rows do not have it until some later clause.
+    fn pending_kind(&self, column: &Column) -> Option<&'static str> {
+        let kinds = [
+            (&self.aggregates, "an aggregate"),
+            (&self.grouping_marks, "GROUPING"),
+            (&self.windows, "a window function"),
+            (&self.elements, "a set-returning function"),
+        ];
+        kinds
+            .into_iter()
+            .find(|(definitions, _)| definitions.iter().any(|(known, _)| known == column))
+            .map(|(_, kind)| kind)
+    }
+}
+
+impl Analyzer<'_> {
+    pub fn level(&self) -> &Level {
+        self.levels.last().expect("an expression is analyzed within a level")
+    }
+
+    pub fn level_mut(&mut self) -> &mut Level {
+        self.levels.last_mut().expect("an expression is analyzed within a level")
+    }
+
+    pub fn within<T>(&mut self, level: Level, analyze: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.levels.push(level);
+        let outcome = analyze(self);
+        self.levels.pop();
+        outcome
+    }
+
+    /// The column for `expr` among the definitions that `list` picks from the level at `depth`.
+    pub fn define(
+        &mut self,
+        depth: usize,
+        list: fn(&mut Level) -> &mut Vec<Definition>,
+        hint: &str,
+        expr: Expr,
+    ) -> Expr {
+        let definitions = list(&mut self.levels[depth]);
+        let known = definitions
+            .iter()
+            .find(|(_, known)| *known == expr && !expr.is_volatile())
+            .map(|(column, _)| column.clone());
+        Expr::Column(known.unwrap_or_else(|| {
+            let column = self.names.column(hint);
+            definitions.push((column.clone(), expr));
+            column
+        }))
+    }
+
+    /// Makes `exprs` computable on the rows: puts them in terms of the groups, and joins their subqueries.
+    pub fn prepare<'e>(
+        &self,
+        mut relation: Relation,
+        exprs: impl IntoIterator<Item = &'e mut Expr>,
+        clause: &str,
+    ) -> Result<Relation> {
+        let mut available: HashSet<_> = relation.columns().into_iter().collect();
+        for expr in exprs {
+            if let Some(grouped) = &self.level().grouped {
+                *expr = grouped.rewrite(std::mem::take(expr), &self.level().scope)?;
+            }
+            self.check_computed(expr.column_refs(), &available, clause)?;
+            for subquery in &self.level().subqueries {
+                let is_missing = |column: &Column| !available.contains(column) && expr.column_refs().contains(column);
+                if subquery.columns.iter().any(is_missing) {
+                    relation = self.join_subquery(relation, subquery, None, clause)?;
+                    available = relation.columns().into_iter().collect();
+                }
+            }
+        }
+        Ok(relation)
+    }
+
+    fn check_computed(&self, columns: HashSet<&Column>, available: &HashSet<Column>, clause: &str) -> Result<()> {
+        match columns
+            .into_iter()
+            .filter(|column| !available.contains(column))
+            .find_map(|column| self.level().pending_kind(column))
+        {
+            Some(kind) => plan_err!("{kind} cannot stand in {clause}"),
+            None => Ok(()),
+        }
+    }
+
+    /// `filter` is the semi or anti join that takes the place of an EXISTS.
+    fn join_subquery(
+        &self,
+        relation: Relation,
+        subquery: &Subquery,
+        filter: Option<JoinType>,
+        clause: &str,
+    ) -> Result<Relation> {
+        let (mut operands, mut inner) = (subquery.operands.clone(), subquery.relation.clone());
+        let relation = self.prepare(relation, operands.iter_mut().map(|(_, expr)| expr), clause)?;
+        let available: HashSet<_> = relation.columns().into_iter().collect();
+        let operands = operands.into_iter().filter(|(column, _)| !available.contains(column)).collect();
+        let mentioned = inner.mentioned();
+        self.check_computed(mentioned.clone(), &available, clause)?;
+        if let Some(grouped) = &self.level().grouped {
+            let in_groups =
+                |column: &Column| Ok((column.clone(), grouped.rewrite(column.clone().into(), &self.level().scope)?));
+            let replacements = mentioned.into_iter().map(in_groups).collect::<Result<HashMap<_, _>>>()?;
+            inner.substitute(&replacements)?;
+        }
+        let relation = relation.extend(operands);
+        let (inner, kind) = match filter {
+            Some(kind) => (inner, kind),
+            None => subquery.one_row_at_most(inner, &relation, &self.names),
+        };
+        relation.join(inner, kind, lit(true), &self.names)
+    }
+
+    /// The conditions without a subquery go first, so that the subqueries are worked out for fewer rows.
+    pub fn filter(&self, mut relation: Relation, condition: Expr, clause: &str) -> Result<Relation> {
+        let subqueries = &self.level().subqueries;
+        let subquery_of = |column: &Column| subqueries.iter().find(|subquery| subquery.columns.contains(column));
+        // Before it is simplified, since that may take a grouped expression apart.
+        let condition = match &self.level().grouped {
+            Some(grouped) => grouped.rewrite(condition, &self.level().scope)?,
+            None => condition,
+        };
+        let (later, first): (Vec<_>, Vec<_>) = split_conjunction_owned(optimizer::condition(condition)?)
+            .into_iter()
+            .partition(|part| part.column_refs().into_iter().any(|column| subquery_of(column).is_some()));
+        for mut part in conjunction(first).into_iter().chain(later) {
+            let tested = match &part {
+                Expr::IsNotNull(marker) => Some((marker, JoinType::LeftSemi)),
+                Expr::IsNull(marker) => Some((marker, JoinType::LeftAnti)),
+                _ => None,
+            };
+            let exists = tested.and_then(|(marker, kind)| {
+                let marker = marker.try_as_col().filter(|marker| !relation.columns().contains(marker))?;
+                Some((subquery_of(marker).filter(|subquery| subquery.is_exists())?, kind))
+            });
+            relation = match exists {
+                Some((subquery, kind)) => self.join_subquery(relation, subquery, Some(kind), clause)?,
+                None => self.prepare(relation, [&mut part], clause)?.filter(part),
+            };
+        }
+        Ok(relation)
+    }
+
+    pub fn add_windows(&self, relation: Relation) -> Result<Relation> {
+        let mut calls = self.level().windows.clone();
+        let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "a window function")?;
+        Ok(if calls.is_empty() { relation } else { relation.then(Operator::Window(calls)) })
+    }
+
+    /// Lists are unnested side by side, but for those that are elements of others.
+    pub fn add_elements(&self, mut relation: Relation) -> Result<Relation> {
+        let mut pending = self.level().elements.clone();
+        while !pending.is_empty() {
+            let waiting: HashSet<_> = pending.iter().map(|(column, _)| column.clone()).collect();
+            let is_ready =
+                |(_, list): &mut Definition| !list.column_refs().into_iter().any(|column| waiting.contains(column));
+            let mut lists: Vec<_> = pending.extract_if(.., is_ready).collect();
+            relation = self.prepare(relation, lists.iter_mut().map(|(_, list)| list), "a set-returning function")?;
+            let columns = lists.iter().map(|(column, _)| column.clone()).collect();
+            relation = relation.extend(lists).then(Operator::Unnest(columns));
+        }
+        Ok(relation)
+    }
+}

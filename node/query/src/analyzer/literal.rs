@@ -1,0 +1,123 @@
+//! Constants and parameters.
+
+use arrow::datatypes::DataType;
+use bigdecimal::BigDecimal;
+use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
+use datafusion::error::Result;
+use serde_json::Value as Json;
+use sqlparser::ast::{self, DateTimeField, DollarQuotedString, Value};
+
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, scalar, unsupported};
+use crate::functions::cast::{invalid, parse_bytes};
+use crate::functions::decimal::{Decimal, MAX_DIGITS};
+use crate::functions::time::{fields, interval};
+
+/// A float keeps any number of so many digits.
+const FLOAT_DIGITS: i32 = f64::DIGITS as i32;
+
+fn unknown(value: ScalarValue) -> Typed {
+    Typed::constant(value).with(Kind::Unknown)
+}
+
+/// A `bigint` if it fits one, else a `numeric` if it fits one, else a float.
+pub fn number(text: &str) -> Result<Typed> {
+    let digits = text.replace('_', "").to_ascii_lowercase();
+    let in_radix = |(prefix, radix)| {
+        digits.contains(prefix).then(|| i64::from_str_radix(&digits.replace(prefix, ""), radix).ok())?
+    };
+    if let Some(integer) =
+        digits.parse::<i64>().ok().or_else(|| [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find_map(in_radix))
+    {
+        return Ok(Typed::constant(integer));
+    }
+    let float: f64 = digits.parse().map_err(|_| invalid(text, "number"))?;
+    let is_whole = |exact: &BigDecimal| exact.fractional_digit_count() <= MAX_DIGITS.into();
+    let Some(decimal) = digits.parse::<Decimal>().ok().filter(|_| digits.parse().is_ok_and(|exact| is_whole(&exact)))
+    else {
+        return unknown(digits.into()).to(&Type::DOUBLE);
+    };
+    let (scale, is_kept) = (
+        decimal.scale,
+        decimal.trimmed().digits() <= FLOAT_DIGITS || digits.contains('e') || float.to_string() == digits,
+    );
+    let ty = Type::holding((decimal.digits() - scale).max(0) as u8, scale as u8);
+    let value = ScalarValue::try_from_array(&Decimal::array(vec![Some(decimal.fit(&ty.data)?)], &ty.data), 0)?;
+    Ok(Typed::constant(value).with(if is_kept { Kind::SentAsFloat } else { Kind::Plain }))
+}
+
+/// It is never parsed as SQL.
+fn parameter(value: &Json) -> Result<Typed> {
+    Ok(match value {
+        Json::Null => unknown(ScalarValue::Null),
+        Json::Bool(flag) => Typed::constant(*flag),
+        Json::Number(digits) => number(&digits.to_string())?,
+        Json::String(text) => unknown(text.as_str().into()),
+        Json::Object(_) => unknown(value.to_string().into()),
+        Json::Array(elements) => scalar::list(elements.iter().map(parameter).collect::<Result<_>>()?)?,
+    })
+}
+
+impl Analyzer<'_> {
+    pub fn literal(&self, value: &Value) -> Result<Typed> {
+        Ok(match value {
+            Value::Null => unknown(ScalarValue::Null),
+            Value::Boolean(flag) => Typed::constant(*flag),
+            Value::Number(digits, false) => number(digits)?,
+            Value::SingleQuotedString(text)
+            | Value::EscapedStringLiteral(text)
+            | Value::UnicodeStringLiteral(text)
+            | Value::NationalStringLiteral(text)
+            | Value::DollarQuotedString(DollarQuotedString { value: text, tag: _ }) => unknown(text.as_str().into()),
+            Value::HexStringLiteral(digits) => {
+                Typed::constant(ScalarValue::Binary(Some(parse_bytes(&format!("\\x{digits}"))?)))
+            }
+            Value::Placeholder(name) => {
+                let value = name.strip_prefix('$').and_then(|name| self.sql.request.params.get(name));
+                parameter(value.ok_or_else(|| {
+                    plan_datafusion_err!("{name} has no value; write $name in the query, and give name in params")
+                })?)?
+            }
+            other => return unsupported(format!("the constant {other}")),
+        })
+    }
+
+    /// `INTERVAL '90' MINUTE`. The field is the unit of a bare number, and smaller units are cut off.
+    pub fn interval(&mut self, written: &ast::Interval) -> Result<Typed> {
+        let ast::Interval {
+            value,
+            leading_field,
+            leading_precision: None,
+            last_field,
+            fractional_seconds_precision: None,
+        } = written
+        else {
+            return unsupported("the precision of an interval");
+        };
+        let value = self.expr(value)?;
+        let Some(field) = last_field.as_ref().or(leading_field.as_ref()) else {
+            return if value.ty.data.is_numeric() { value.to(&Type::TEXT)? } else { value }.to(&Type::INTERVAL);
+        };
+        let unit = Typed::constant(field.to_string());
+        let is_number =
+            value.ty.data.is_numeric() || value.literal_text().is_some_and(|text| text.trim().parse::<f64>().is_ok());
+        let whole = match (is_number, leading_field, last_field) {
+            (true, ..) => {
+                let one = unknown(format!("1 {field}").into()).to(&Type::INTERVAL)?;
+                Typed::call(&interval::SCALE, [one, value.into_double()?, Typed::constant("*")])
+            }
+            (_, Some(DateTimeField::Minute), Some(DateTimeField::Second)) => return unsupported("MINUTE TO SECOND"),
+            _ if value.ty.data == DataType::Utf8 => value.to(&Type::INTERVAL)?,
+            _ => return plan_err!("INTERVAL takes a text or a number, not {}", value.ty),
+        };
+        let is_cut = matches!(
+            field,
+            DateTimeField::Year
+                | DateTimeField::Month
+                | DateTimeField::Day
+                | DateTimeField::Hour
+                | DateTimeField::Minute
+        );
+        Ok(if is_cut { Typed::call(&fields::TRUNCATE, [whole, unit]) } else { whole })
+    }
+}

@@ -1,0 +1,302 @@
+//! Operators other than arithmetic: logic, bits, text, patterns, lists and JSON.
+
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
+use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
+
+use super::coercion::unify;
+use super::comparison::{any, compare};
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, access, arithmetic, literal, unsupported};
+use crate::functions::cast::Cast;
+use crate::functions::json;
+use crate::functions::pattern::{LIKE_PATTERN, MATCHES, REGEX_PATTERN, SIMILAR_PATTERN};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pattern {
+    Like,
+    ILike,
+    Similar,
+    Regex,
+    IRegex,
+}
+
+fn comparison_of(op: &BinaryOperator) -> Option<Operator> {
+    Some(match op {
+        BinaryOperator::Eq => Operator::Eq,
+        BinaryOperator::NotEq => Operator::NotEq,
+        BinaryOperator::Lt => Operator::Lt,
+        BinaryOperator::LtEq => Operator::LtEq,
+        BinaryOperator::Gt => Operator::Gt,
+        BinaryOperator::GtEq => Operator::GtEq,
+        BinaryOperator::Spaceship => Operator::IsNotDistinctFrom,
+        _ => return None,
+    })
+}
+
+/// With whether it is negated.
+fn pattern_of(op: &BinaryOperator) -> Option<(Pattern, bool)> {
+    Some(match op {
+        BinaryOperator::PGLikeMatch => (Pattern::Like, false),
+        BinaryOperator::PGNotLikeMatch => (Pattern::Like, true),
+        BinaryOperator::PGILikeMatch => (Pattern::ILike, false),
+        BinaryOperator::PGNotILikeMatch => (Pattern::ILike, true),
+        BinaryOperator::PGRegexMatch => (Pattern::Regex, false),
+        BinaryOperator::PGRegexNotMatch => (Pattern::Regex, true),
+        BinaryOperator::PGRegexIMatch => (Pattern::IRegex, false),
+        BinaryOperator::PGRegexNotIMatch => (Pattern::IRegex, true),
+        _ => return None,
+    })
+}
+
+impl Analyzer<'_> {
+    pub fn unary(&mut self, op: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
+        // The least bigint has no positive twin.
+        if let (UnaryOperator::Minus, ast::Expr::Value(value)) = (op, operand)
+            && let ast::Value::Number(digits, false) = &value.value
+        {
+            return literal::number(&format!("-{digits}"));
+        }
+        let value = self.expr(operand)?;
+        match op {
+            UnaryOperator::Not => Ok(Typed::boolean(!value.into_boolean()?.expr)),
+            UnaryOperator::Minus => arithmetic::negate(value),
+            UnaryOperator::Plus if value.ty == Type::INTERVAL => Ok(value),
+            UnaryOperator::Plus => value.into_number(),
+            UnaryOperator::BitwiseNot => bitwise(Operator::BitwiseXor, value, Typed::constant(-1_i8)),
+            UnaryOperator::PGAbs => self.scalar("abs", vec![value]),
+            UnaryOperator::PGSquareRoot => self.scalar("sqrt", vec![value]),
+            UnaryOperator::PGCubeRoot => self.scalar("cbrt", vec![value]),
+            other => unsupported(format!("the operator {other}")),
+        }
+    }
+
+    pub fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
+        use BinaryOperator as Sql;
+        if let Some(op) = comparison_of(op) {
+            return self.comparison(left, op, right).map(Typed::boolean);
+        }
+        let (left, right) = (self.expr(left)?, self.expr(right)?);
+        if let Some((kind, is_negated)) = pattern_of(op) {
+            return matches(kind, is_negated, left, right, None);
+        }
+        let (is_json, has_list) = (left.ty.is_json(), left.ty.is_list() || right.ty.is_list());
+        let keys = |keys: Typed| {
+            if keys.ty.is_list() {
+                keys.to(&Type::TEXT.list())
+            } else {
+                super::scalar::list(vec![keys.to(&Type::TEXT)?])
+            }
+        };
+        match op {
+            Sql::And => Ok(Typed::boolean(left.into_boolean()?.expr.and(right.into_boolean()?.expr))),
+            Sql::Or => Ok(Typed::boolean(left.into_boolean()?.expr.or(right.into_boolean()?.expr))),
+            Sql::Minus if left.ty.kind == Kind::Json && is_json => {
+                let removed = if right.ty.data.is_integer() { right.into_integer()? } else { keys(right)? };
+                Ok(Typed::call(&json::DELETE, [left, removed, Typed::constant("-")]).with(Kind::Json))
+            }
+            Sql::Plus => arithmetic::apply(Operator::Plus, left, right),
+            Sql::Minus => arithmetic::apply(Operator::Minus, left, right),
+            Sql::Multiply => arithmetic::apply(Operator::Multiply, left, right),
+            Sql::Divide => arithmetic::apply(Operator::Divide, left, right),
+            Sql::Modulo => arithmetic::apply(Operator::Modulo, left, right),
+            Sql::PGExp => self.scalar("power", vec![left, right]),
+            Sql::BitwiseAnd => bitwise(Operator::BitwiseAnd, left, right),
+            Sql::BitwiseOr => bitwise(Operator::BitwiseOr, left, right),
+            Sql::Xor if left.ty == Type::BOOLEAN => compare(Operator::NotEq, left, right).map(Typed::boolean),
+            Sql::PGBitwiseXor | Sql::Xor => bitwise(Operator::BitwiseXor, left, right),
+            Sql::PGBitwiseShiftLeft => shift(Operator::BitwiseShiftLeft, left, right),
+            Sql::PGBitwiseShiftRight => shift(Operator::BitwiseShiftRight, left, right),
+            Sql::PGStartsWith => self.scalar("starts_with", vec![left, right]),
+            Sql::StringConcat if has_list => self.join_lists(left, right),
+            Sql::StringConcat => concatenate(left, right),
+            Sql::AtArrow if has_list => self.holds_elements("array_has_all", left, right),
+            Sql::ArrowAt if has_list => self.holds_elements("array_has_all", right, left),
+            Sql::PGOverlap if has_list => self.holds_elements("array_has_any", left, right),
+            Sql::AtArrow => Ok(Typed::call(&json::CONTAINS, [left.into_document()?, right.into_document()?])),
+            Sql::ArrowAt => Ok(Typed::call(&json::CONTAINS, [right.into_document()?, left.into_document()?])),
+            Sql::Arrow => access::json_step(left, right),
+            Sql::LongArrow => Ok(Typed::call(&json::TEXT, [access::json_step(left, right)?])),
+            Sql::HashArrow => access::json_step(left, right.to(&Type::TEXT.list())?),
+            Sql::HashLongArrow => {
+                Ok(Typed::call(&json::TEXT, [access::json_step(left, right.to(&Type::TEXT.list())?)?]))
+            }
+            Sql::HashMinus => {
+                let arguments = [left.into_document()?, right.to(&Type::TEXT.list())?, Typed::constant("#-")];
+                Ok(Typed::call(&json::DELETE, arguments).with(Kind::Json))
+            }
+            Sql::Question => {
+                let is_given = right.expr.clone().is_not_null();
+                Ok(Typed::call(&json::HAS_KEYS, [left.into_document()?, keys(right)?, Typed::constant("any")])
+                    .only_if(is_given))
+            }
+            Sql::QuestionPipe | Sql::QuestionAnd => {
+                let quantifier = Typed::constant(if *op == Sql::QuestionAnd { "all" } else { "any" });
+                Ok(Typed::call(&json::HAS_KEYS, [left.into_document()?, right.to(&Type::TEXT.list())?, quantifier]))
+            }
+            other => unsupported(format!("the operator {other}")),
+        }
+    }
+
+    /// `ALL` is `NOT ANY` of the opposite.
+    pub fn quantified(
+        &mut self,
+        left: &ast::Expr,
+        op: &BinaryOperator,
+        right: &ast::Expr,
+        is_all: bool,
+    ) -> Result<Expr> {
+        let negate_all = |any: Expr| if is_all { !any } else { any };
+        if let Some((kind, is_negated)) = pattern_of(op) {
+            return self.matches_any(kind, is_negated != is_all, left, right).map(negate_all);
+        }
+        let op = comparison_of(op).and_then(|op| if is_all { op.negate() } else { Some(op) });
+        let Some(op) = op else { return unsupported("this operator before ANY or ALL") };
+        let any = match unnested(right) {
+            ast::Expr::Subquery(query) => {
+                let left = self.row(left)?;
+                self.any_row(left, op, query)?
+            }
+            ast::Expr::Array(array) if !array.elem.iter().any(|element| matches!(element, ast::Expr::Array(_))) => {
+                let (left, elements) = (self.expr(left)?, self.exprs(&array.elem)?);
+                any(elements.into_iter().map(|element| compare(op, left.clone(), element)).collect::<Result<_>>()?)
+            }
+            list => {
+                let (left, list) = (self.expr(left)?, self.expr(list)?);
+                self.any_element(left, op, list)?
+            }
+        };
+        Ok(negate_all(any))
+    }
+
+    pub fn matches(
+        &mut self,
+        kind: Pattern,
+        is_negated: bool,
+        is_any: bool,
+        text: &ast::Expr,
+        pattern: &ast::Expr,
+        escape: &Option<Box<ast::Expr>>,
+    ) -> Result<Typed> {
+        match (is_any, escape) {
+            (true, None) => self.matches_any(kind, is_negated, text, pattern).map(Typed::boolean),
+            (true, Some(_)) => unsupported("ESCAPE after ANY"),
+            (false, _) => {
+                matches(kind, is_negated, self.expr(text)?, self.expr(pattern)?, self.exprs(escape.as_deref())?.pop())
+            }
+        }
+    }
+
+    fn matches_any(&mut self, kind: Pattern, is_negated: bool, text: &ast::Expr, patterns: &ast::Expr) -> Result<Expr> {
+        let ast::Expr::Array(array) = unnested(patterns) else {
+            return plan_err!("a pattern after ANY or ALL takes ARRAY[…]");
+        };
+        let (text, patterns) = (self.expr(text)?, self.exprs(&array.elem)?);
+        let each = patterns.into_iter().map(|pattern| Ok(matches(kind, is_negated, text.clone(), pattern, None)?.expr));
+        Ok(any(each.collect::<Result<_>>()?))
+    }
+
+    fn join_lists(&mut self, left: Typed, right: Typed) -> Result<Typed> {
+        let as_list = |value: Typed| {
+            if value.ty.is_list() || value.ty.is_open() { Ok(value) } else { super::scalar::list(vec![value]) }
+        };
+        let lists = unify(vec![as_list(left)?, as_list(right)?])?;
+        let kind = lists[0].ty.kind;
+        Ok(self.stock("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
+    }
+
+    /// A NULL element equals nothing, which DataFusion's functions overlook.
+    fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
+        let mut lists = unify(vec![whole, part])?;
+        lists[0] = self.stock("array_compact", vec![lists[0].clone()])?;
+        self.stock(function, lists)
+    }
+}
+
+fn unnested(expr: &ast::Expr) -> &ast::Expr {
+    if let ast::Expr::Nested(inner) = expr { unnested(inner) } else { expr }
+}
+
+impl Typed {
+    /// For an operator on text.
+    pub fn into_text(self) -> Result<Self> {
+        if self.ty.is_text() || self.ty.is_open() {
+            self.to(&Type::TEXT)
+        } else {
+            plan_err!("a text is needed here, not {}", self.ty)
+        }
+    }
+
+    /// For an operator on JSON. A text is taken as it is, so that one that is no JSON has no values.
+    pub fn into_document(self) -> Result<Self> {
+        match self.ty.is_open() {
+            true => self.to(&Type::JSON),
+            false if self.ty.is_text() => Ok(self.with(Kind::Json)),
+            false => plan_err!("JSON is needed here, not {}", self.ty),
+        }
+    }
+}
+
+pub fn matches(kind: Pattern, is_negated: bool, text: Typed, pattern: Typed, escape: Option<Typed>) -> Result<Typed> {
+    let text = if text.ty.data == DataType::Binary { text.cast_bytes_to_text() } else { text.into_text()? };
+    let (pattern, escape) = (pattern.into_text()?, escape.unwrap_or(Typed::constant("\\")).into_text()?);
+    let regex = match kind {
+        Pattern::Like | Pattern::ILike => {
+            let pattern = Box::new(Typed::call(&LIKE_PATTERN, [pattern, escape]).expr);
+            return Ok(Typed::boolean(Expr::Like(Like::new(
+                is_negated,
+                Box::new(text.expr),
+                pattern,
+                None,
+                kind == Pattern::ILike,
+            ))));
+        }
+        Pattern::Similar => Typed::call(&SIMILAR_PATTERN, [pattern, escape]),
+        Pattern::Regex => Typed::call(&REGEX_PATTERN, [pattern]),
+        Pattern::IRegex => concatenate(Typed::constant("(?i)"), Typed::call(&REGEX_PATTERN, [pattern]))?,
+    };
+    let found = Typed::call(&MATCHES, [text, regex]).expr;
+    Ok(Typed::boolean(if is_negated { !found } else { found }))
+}
+
+impl Typed {
+    fn cast_bytes_to_text(self) -> Self {
+        Self::new(datafusion::logical_expr::cast(self.expr, DataType::Utf8), Type::TEXT)
+    }
+}
+
+pub fn concatenate(left: Typed, right: Typed) -> Result<Typed> {
+    let takes = |test: &dyn Fn(&Type) -> bool| {
+        [&left, &right].iter().all(|value| test(&value.ty) || value.ty.is_open()) && (test(&left.ty) || test(&right.ty))
+    };
+    if takes(&|ty| ty.kind == Kind::Json) {
+        return Ok(Typed::call(&json::CONCAT, [left.into_document()?, right.into_document()?]).with(Kind::Json));
+    }
+    let ty = if takes(&|ty| ty.data == DataType::Binary) { DataType::Binary.into() } else { Type::TEXT };
+    Ok(Typed::new(
+        binary_expr(left.cast(&ty, Cast::Strict)?.expr, Operator::StringConcat, right.cast(&ty, Cast::Strict)?.expr),
+        ty,
+    ))
+}
+
+fn bitwise(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
+    let right = if left.ty.data == DataType::UInt64 && right.literal().is_some() { right.to(&left.ty)? } else { right };
+    match &unify(vec![left, right])?[..] {
+        [left, right] if left.ty.data.is_integer() => {
+            Ok(Typed::new(binary_expr(left.expr.clone(), op, right.expr.clone()), left.ty.clone()))
+        }
+        _ => plan_err!("an operator on bits takes integers"),
+    }
+}
+
+/// As in PostgreSQL, the result has the type of the bits, and the count is taken modulo their number.
+fn shift(op: Operator, bits: Typed, count: Typed) -> Result<Typed> {
+    let (bits, count) = (bits.into_number()?, count.into_integer()?);
+    let Some(bytes) = bits.ty.data.primitive_width().filter(|_| bits.ty.data.is_integer()) else {
+        return plan_err!("an operator on bits takes integers");
+    };
+    let count = Typed::new(count.expr & lit(8 * bytes as i64 - 1), Type::BIGINT).to(&bits.ty)?;
+    Ok(Typed::new(binary_expr(bits.expr, op, count.expr), bits.ty))
+}

@@ -1,0 +1,126 @@
+//! The top of a statement: the rows that DELETE and UPDATE change, and the columns that a client gets.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::plan_err;
+use datafusion::error::Result;
+use datafusion::logical_expr::{LogicalPlan, lit};
+use eddyline_api::{ColumnType, fold_case};
+use eddyline_storage::arrow_field;
+use sqlparser::ast::TableFactor;
+
+use super::level::Level;
+use super::scope::{Scope, same_name};
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, Extension, Output, Table};
+use crate::relation::Operator;
+use crate::scan::Provider;
+use crate::sql::ChangeStatement;
+
+pub struct Analyzed {
+    pub plan: LogicalPlan,
+    /// The names of the plan's columns for a client, and whether each is JSON.
+    columns: Vec<(String, bool)>,
+}
+
+impl Analyzed {
+    /// `planned` has the plan's types. A name that comes again gets `_1`, `_2` and so on.
+    pub fn result_schema(&self, planned: &Schema) -> SchemaRef {
+        let mut taken: HashSet<_> = self.columns.iter().map(|(name, _)| fold_case(name)).collect();
+        let mut seen = HashSet::new();
+        let fields = planned.fields().iter().zip(&self.columns).map(|(field, (name, is_json))| {
+            let numbered = (!seen.insert(fold_case(name))).then(|| {
+                (1_u32..).map(|number| format!("{name}_{number}")).find(|numbered| taken.insert(fold_case(numbered)))
+            });
+            let name = numbered.flatten().unwrap_or_else(|| name.clone());
+            if *is_json {
+                arrow_field(&name, &ColumnType::Json, true)
+            } else {
+                Field::new(name, field.data_type().clone(), true)
+            }
+        });
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+}
+
+impl Analyzer<'_> {
+    /// A DELETE selects its rows' ids. An UPDATE selects all their columns, hidden ones too, and then the new values.
+    pub fn changed_rows(&mut self, change: &ChangeStatement) -> Result<Table> {
+        // As in any FROM, this refuses what is written after the name.
+        let visible = self.table_factor(&change.target, &Scope::default())?.scope.0.len();
+        self.scans.clear();
+        let (relation, mut outputs) = self.scan_table(&change.table, Provider::with_hidden_columns)?;
+        let alias = if let TableFactor::Table { alias, .. } = &change.target { alias.as_ref() } else { None };
+        let scope = Scope::of(Some(&change.table), outputs[..visible].to_vec()).renamed(alias)?;
+        if change.assignments.is_empty() {
+            outputs.drain(..outputs.len() - 1);
+        }
+        self.within(Level::of(scope), |analyzer| {
+            let condition =
+                change.condition.as_ref().map_or(Ok(lit(true)), |condition| analyzer.condition(condition))?;
+            let relation = analyzer.filter(relation, condition, "WHERE")?;
+            let mut values = Vec::new();
+            for (name, written) in &change.assignments {
+                let Some(column) = outputs[..visible].iter().find(|column| same_name(&column.name, name)) else {
+                    return plan_err!("{name:?} is not a column of the table");
+                };
+                values.push(Output { name: name.clone(), value: assigned(analyzer.expr(written)?, &column.value.ty)? });
+            }
+            let relation = analyzer.prepare(relation, values.iter_mut().map(|output| &mut output.value.expr), "SET")?;
+            Ok(Table { relation, outputs: [outputs, values].concat(), order: Vec::new() })
+        })
+    }
+
+    pub fn finish(&self, Table { mut relation, outputs, order }: Table) -> Result<Analyzed> {
+        let is_sorted = matches!(&relation.operator, Operator::Order { keys, .. } if *keys == order);
+        if !order.is_empty() && !is_sorted {
+            relation = relation.then(Operator::Order { keys: order, skip: 0, fetch: None });
+        }
+        let (mut extension, mut definitions, mut columns) =
+            (Extension::of(&relation, &self.names), Vec::new(), Vec::new());
+        for Output { name, value } in outputs {
+            let value = marked_as_json(value.settled()?.as_sent()?)?;
+            let column = value.expr.try_as_col().filter(|column| extension.available.remove(column)).cloned();
+            columns.push((name.clone(), value.ty.is_json()));
+            definitions.push((column.unwrap_or_else(|| self.names.column(&name)), value.expr));
+        }
+        Ok(Analyzed { plan: relation.then(Operator::Project(definitions)).into_plan()?, columns })
+    }
+}
+
+/// A number is rounded to the column's type. All else is left to the checks of an append.
+fn assigned(value: Typed, column: &Type) -> Result<Typed> {
+    let is_converted = match &column.data {
+        _ if column.is_json() => value.ty.is_path(),
+        data if data.is_numeric() => value.ty.data.is_numeric() || value.ty.is_path(),
+        DataType::Utf8 => !value.ty.data.is_nested(),
+        DataType::Date32 => value.ty.is_timestamp(),
+        DataType::Timestamp(..) => {
+            value.ty.is_point_in_time() || value.ty.kind == Kind::Unknown && value.clone().to(column).is_ok()
+        }
+        DataType::List(_) => value.ty.is_list() && column.innermost().data.is_numeric(),
+        _ => false,
+    };
+    if is_converted || value.ty.data.is_null() {
+        value.cast(column, crate::functions::cast::Cast::Strict)
+    } else {
+        Ok(value)
+    }
+}
+
+/// The elements of a list say in its type that they are JSON.
+fn marked_as_json(value: Typed) -> Result<Typed> {
+    fn marked(data: &DataType) -> Field {
+        match data {
+            DataType::List(element) => Field::new_list_field(DataType::List(marked(element.data_type()).into()), true),
+            _ => arrow_field("item", &ColumnType::Json, true),
+        }
+    }
+    if !value.ty.holds_json() || !value.ty.is_list() {
+        return Ok(value);
+    }
+    let ty = Type::from(marked(&value.ty.data).data_type().clone()).with(value.ty.kind);
+    value.to(&ty)
+}

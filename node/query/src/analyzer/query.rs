@@ -1,0 +1,135 @@
+//! A whole query, and VALUES.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::{ScalarValue, plan_err};
+use datafusion::datasource::{MemTable, provider_as_source};
+use datafusion::error::Result;
+use sqlparser::ast::{self, OrderBy, OrderByKind, SetExpr};
+
+use super::coercion::unify;
+use super::level::Level;
+use super::select::Clauses;
+use super::tail::Tail;
+use super::types::Typed;
+use super::{Analyzer, Output, Table, refuse_any, unsupported};
+use crate::relation::{Operator, Relation};
+use crate::sql::TableName;
+
+impl Analyzer<'_> {
+    pub fn query(&mut self, query: &ast::Query) -> Result<Table> {
+        let (with_queries, depth) = (self.with_queries.len(), std::mem::take(&mut self.depth));
+        let table = self.query_with_own_names(query);
+        self.with_queries.truncate(with_queries);
+        self.depth = depth;
+        table
+    }
+
+    fn query_with_own_names(&mut self, query: &ast::Query) -> Result<Table> {
+        // The settings were applied when the statement was parsed.
+        let ast::Query {
+            with,
+            body,
+            order_by,
+            limit_clause,
+            fetch,
+            locks,
+            for_clause,
+            settings: _,
+            format_clause,
+            pipe_operators,
+        } = query;
+        if format_clause.is_some() {
+            return plan_err!("FORMAT is not supported; choose the format with the Accept header");
+        }
+        refuse_any([(!locks.is_empty(), "FOR UPDATE or FOR SHARE"), (for_clause.is_some(), "FOR JSON or FOR XML")])?;
+        let order = match order_by {
+            None => &[][..],
+            Some(OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None }) => keys,
+            Some(other) => return unsupported(other),
+        };
+        let tail = Tail { order, limit: self.row_limit(limit_clause.as_ref(), fetch.as_ref())? };
+        with.iter().try_for_each(|with| self.define_with_queries(with))?;
+        let table = match &**body {
+            SetExpr::Select(select) => self.select(select, &tail)?,
+            other => {
+                let table = self.body(other)?;
+                self.with_tail(table, &tail)?
+            }
+        };
+        self.pipe(table, pipe_operators)
+    }
+
+    pub fn with_tail(&mut self, table: Table, tail: &Tail<'_>) -> Result<Table> {
+        if tail.is_empty() {
+            return Ok(table);
+        }
+        self.select_from(self.input_of(table, None)?, &Clauses { keeps_input: true, ..Clauses::default() }, tail)
+    }
+
+    pub fn body(&mut self, body: &SetExpr) -> Result<Table> {
+        match body {
+            SetExpr::Select(select) => self.select(select, &Tail::default()),
+            SetExpr::Query(query) => self.query(query),
+            SetExpr::SetOperation { left, op, set_quantifier, right } => {
+                let (left, right) = (self.body(left)?, self.body(right)?);
+                self.set_operation(left, *op, *set_quantifier, right)
+            }
+            SetExpr::Values(values) => self.within(Level::default(), |analyzer| analyzer.values(values)),
+            SetExpr::Table(table) => {
+                let ast::Table { table_name, schema_name } = &**table;
+                let parts: Vec<_> = schema_name.iter().chain(table_name).map(|part| part.value.as_str()).collect();
+                let input = self.named(TableName::of_parts(&parts).map_or_else(|| unsupported(table), Ok)?)?;
+                self.select_from(input, &Clauses { keeps_input: true, ..Clauses::default() }, &Tail::default())
+            }
+            SetExpr::Insert(_) | SetExpr::Update(_) | SetExpr::Delete(_) | SetExpr::Merge(_) => {
+                unsupported("changing rows within a query")
+            }
+        }
+    }
+
+    fn values(&mut self, ast::Values { explicit_row: _, value_keyword: _, rows }: &ast::Values) -> Result<Table> {
+        let mut columns = vec![Vec::new(); rows.first().map_or(0, |row| row.content.len())];
+        for row in rows {
+            if row.content.len() != columns.len() {
+                return plan_err!("the rows of VALUES differ in length");
+            }
+            columns.iter_mut().zip(self.exprs(&row.content)?).for_each(|(column, value)| column.push(value));
+        }
+        let columns = columns.into_iter().map(unify).collect::<Result<Vec<_>>>()?;
+        let names = || (1..=columns.len()).map(|position| format!("column{position}"));
+        let constants =
+            |column: &Vec<Typed>| column.iter().map(|value| value.literal().cloned()).collect::<Option<Vec<_>>>();
+        let (relation, results) = match columns.iter().map(constants).collect::<Option<Vec<_>>>() {
+            Some(constants) => {
+                let arrays = constants.into_iter().map(ScalarValue::iter_to_array).collect::<Result<Vec<_>>>()?;
+                let batch = RecordBatch::try_from_iter_with_nullable(
+                    names().zip(arrays).map(|(name, values)| (name, values, true)),
+                )?;
+                let (relation, _) = self.scan(
+                    "values",
+                    provider_as_source(Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?)),
+                );
+                (relation.clone(), relation.columns())
+            }
+            None => {
+                let results: Vec<_> = names().map(|name| self.names.column(&name)).collect();
+                let row = |position: usize| {
+                    let mut values: Vec<_> = columns.iter().map(|column| column[position].expr.clone()).collect();
+                    let relation = self.prepare(Relation::leaf(Operator::OneRow), &mut values, "VALUES")?;
+                    Ok(relation.then(Operator::Project(results.iter().cloned().zip(values).collect())))
+                };
+                (
+                    Relation { operator: Operator::Union, inputs: (0..rows.len()).map(row).collect::<Result<_>>()? },
+                    results,
+                )
+            }
+        };
+        let outputs = names().zip(results).zip(&columns).map(|((name, result), values)| Output {
+            name,
+            value: Typed { expr: result.into(), ty: values[0].ty.clone() },
+        });
+        Ok(Table { relation, outputs: outputs.collect(), order: Vec::new() })
+    }
+}

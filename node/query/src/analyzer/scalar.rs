@@ -1,0 +1,145 @@
+//! Scalar functions. Those in which DataFusion differs from PostgreSQL are put together here, by topic.
+
+mod collections;
+mod numbers;
+mod texts;
+mod times;
+
+use arrow::array::{Array, ListArray};
+use arrow::buffer::OffsetBuffer;
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::{ScalarValue, plan_err};
+use datafusion::error::Result;
+use datafusion::logical_expr::Operator;
+
+use super::call::no_such_function;
+use super::coercion::unify;
+use super::comparison::compare;
+use super::expr::choose;
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, unsupported};
+use crate::functions::cast::Cast;
+use crate::functions::value::{COALESCE, EXTREME};
+use crate::scan::can_fail;
+
+impl Analyzer<'_> {
+    pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        let name = self.stock_function(name).map_or(name, |function| function.name());
+        let topics = [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_times, Self::on_collections];
+        for topic in topics {
+            if let Some(value) = topic(self, name, &arguments)? {
+                return Ok(value);
+            }
+        }
+        if self.stock_function(name).is_none() {
+            return no_such_function(name, &arguments);
+        }
+        self.stock(name, arguments)
+    }
+
+    fn on_any(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+        let cast_mode = if name.contains("try_") { Cast::Lenient } else { Cast::Strict };
+        Ok(Some(match (name, arguments) {
+            ("coalesce", [_, ..]) | ("nvl", [_, _]) => coalesce(arguments.to_vec())?,
+            ("nvl2", [tested, present, absent]) => {
+                choose(vec![tested.expr.clone().is_not_null()], vec![present.clone(), absent.clone()])?
+            }
+            ("nullif", [value, _]) if value.expr.is_volatile() => self.stock(name, unify(arguments.to_vec())?)?,
+            ("nullif", [value, other]) => {
+                let is_kept = compare(Operator::Eq, value.clone(), other.clone())?.is_not_true();
+                // PostgreSQL has no operator for these pairs, so it casts the value.
+                let is_cast = value.ty.is_open()
+                    || other.ty.data.is_floating() && !value.ty.data.is_floating()
+                    || value.ty.data.is_integer() && other.ty.data.is_decimal();
+                let value = match is_cast {
+                    true if other.ty.data.is_floating() && !value.ty.is_open() => value.clone().into_double()?,
+                    true => unify(arguments.to_vec())?.remove(0),
+                    false => value.clone(),
+                };
+                value.only_if(is_kept)
+            }
+            ("greatest" | "least", [_, ..]) => {
+                let values = unify(arguments.to_vec())?.into_iter().map(Typed::settled).collect::<Result<Vec<_>>>()?;
+                let pairs = values.iter().map(|value| Ok([value.clone(), value.clone().key()?]));
+                match values.iter().any(|value| value.expr.is_volatile()) {
+                    true => self.stock(name, values)?,
+                    false => Typed::call(
+                        &EXTREME,
+                        [pairs.collect::<Result<Vec<_>>>()?.concat(), vec![Typed::constant(name)]].concat(),
+                    )
+                    .with(values[0].ty.kind),
+                }
+            }
+            ("arrow_cast" | "arrow_try_cast", [value, target]) => {
+                match target.literal_text().map(str::parse::<DataType>) {
+                    Some(Ok(data)) => {
+                        let value = value.clone().as_sent()?;
+                        let converted = if cast_mode == Cast::Strict {
+                            datafusion::logical_expr::cast
+                        } else {
+                            datafusion::logical_expr::try_cast
+                        };
+                        match data.is_numeric() && value.ty.data.is_numeric() {
+                            true => value.cast(&Typed::null(&data.into()).normalized()?.ty, cast_mode)?,
+                            false => Typed::new(converted(value.expr, data.clone()), data.into()).normalized()?,
+                        }
+                    }
+                    _ => return plan_err!("{name} takes the name of an Arrow type"),
+                }
+            }
+            ("cast_to_type" | "try_cast_to_type", [value, like]) => {
+                value.clone().cast(&like.clone().settled()?.ty, cast_mode)?
+            }
+            (
+                "coalesce" | "nvl" | "nvl2" | "arrow_cast" | "arrow_try_cast" | "cast_to_type" | "try_cast_to_type",
+                _,
+            ) => {
+                return no_such_function(name, arguments);
+            }
+            ("input_file_name" | "file_row_index", _) => return unsupported(name),
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// A later value is computed only for the rows that need it, if that could fail.
+pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
+    let values = unify(values)?;
+    let is_lazy =
+        values[1..].iter().any(|value| can_fail(&value.expr)) && !values.iter().any(|value| value.expr.is_volatile());
+    if is_lazy {
+        return choose(
+            values[..values.len() - 1]
+                .iter()
+                .map(|value| Typed::boolean(value.expr.clone().is_not_null()).expr)
+                .collect(),
+            values,
+        );
+    }
+    let ty = values[0].ty.clone();
+    Ok(Typed { ty, ..Typed::call(&COALESCE, values) })
+}
+
+/// `ARRAY[…]`.
+pub fn list(elements: Vec<Typed>) -> Result<Typed> {
+    let elements = unify(elements)?;
+    let ty = elements.first().map_or(DataType::Null.into(), |first| Type { hints: None, ..first.ty.clone() });
+    let Some(constants) = elements.iter().map(|element| element.literal().cloned()).collect::<Option<Vec<_>>>() else {
+        let call = datafusion::functions_nested::make_array::make_array(
+            elements.into_iter().map(|element| element.expr).collect(),
+        );
+        return Ok(Typed::new(call, ty.list()));
+    };
+    let values = if constants.is_empty() {
+        arrow::array::new_empty_array(&ty.data)
+    } else {
+        ScalarValue::iter_to_array(constants)?
+    };
+    let list = ListArray::try_new(
+        Field::new_list_field(ty.data.clone(), true).into(),
+        OffsetBuffer::from_lengths([values.len()]),
+        values,
+        None,
+    )?;
+    Ok(Typed::constant(ScalarValue::List(list.into())).with(if ty.data.is_null() { Kind::Plain } else { ty.kind }))
+}

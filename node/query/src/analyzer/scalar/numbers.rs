@@ -1,0 +1,71 @@
+//! Functions on numbers. Those without an exact result work in `float64`.
+
+use datafusion::error::Result;
+use datafusion::logical_expr::Operator;
+
+use crate::analyzer::Analyzer;
+use crate::analyzer::arithmetic::{apply, negate, whole_quotient};
+use crate::analyzer::comparison::compare;
+use crate::analyzer::expr::choose;
+use crate::analyzer::types::{Kind, Type, Typed};
+use crate::functions::arithmetic::ROUND;
+use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
+use crate::functions::float::ROUND_TO_EVEN;
+
+/// DataFusion would work in `float32` for a `real` or a small integer.
+const IN_DOUBLES: [&str; 24] = [
+    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "cot", "degrees", "exp", "ln",
+    "log", "log10", "log2", "power", "radians", "sin", "sinh", "sqrt", "tan", "tanh",
+];
+
+impl Analyzer<'_> {
+    pub(super) fn on_numbers(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+        let number = |position: usize| arguments[position].clone().into_number();
+        let name = match name {
+            "ceiling" => "ceil",
+            "sign" => "signum",
+            other => other,
+        };
+        Ok(Some(match (name, arguments.len()) {
+            ("mod", 2) => apply(Operator::Modulo, number(0)?, number(1)?)?,
+            ("div", 2) => whole_quotient(number(0)?, number(1)?)?,
+            ("abs", 1) if !number(0)?.ty.data.is_floating() => {
+                let is_negative = compare(Operator::Lt, number(0)?, Typed::constant(0_i64))?;
+                match number(0)? {
+                    value if value.ty.data.is_unsigned_integer() => value,
+                    value if value.expr.is_volatile() => self.stock(name, vec![value])?,
+                    value => choose(vec![is_negative], vec![negate(value.clone())?, value])?,
+                }
+            }
+            ("signum", 1) if number(0)?.ty.data.is_decimal() => {
+                let sign = self.stock(name, vec![number(0)?.into_double()?])?;
+                sign.to(&Type::holding(1, 0).with(number(0)?.ty.kind))?
+            }
+            ("round" | "trunc" | "floor" | "ceil", 1) if number(0)?.ty.data.is_decimal() => {
+                round(name, number(0)?, Typed::constant(0_i64))?
+            }
+            ("round" | "trunc", 2) if !number(0)?.ty.data.is_floating() => {
+                round(name, number(0)?, arguments[1].clone().into_integer()?)?
+            }
+            ("round", 1) => Typed::call(&ROUND_TO_EVEN, [number(0)?.into_double()?]),
+            ("trunc" | "floor" | "ceil" | "signum", 1) => self.stock(name, vec![number(0)?.into_double()?])?,
+            ("log", 1) => self.stock("log10", vec![number(0)?.into_double()?])?,
+            _ if IN_DOUBLES.contains(&name) => {
+                self.stock(name, arguments.iter().cloned().map(Typed::into_double).collect::<Result<_>>()?)?
+            }
+            _ => return Ok(None),
+        }))
+    }
+}
+
+/// For an integer or a decimal.
+fn round(name: &str, value: Typed, digits: Typed) -> Result<Typed> {
+    let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
+    let value = value.into_decimal()?;
+    let (whole, _) = value.ty.digits().unwrap_or_default();
+    let ty = match digits.literal_integer() {
+        Some(scale) => Type::computing(whole + 1, scale.clamp(0, MAX_DIGITS.into()) as u8),
+        None => NUMERIC.into(),
+    };
+    Ok(Typed::call(&ROUND, [value, digits, Typed::constant(name), Typed::null(&ty)]).with(kind))
+}

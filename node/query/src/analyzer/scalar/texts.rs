@@ -1,0 +1,62 @@
+//! Functions on text.
+
+use arrow::datatypes::DataType;
+use datafusion::error::Result;
+use datafusion::logical_expr::{Operator, lit};
+
+use crate::analyzer::Analyzer;
+use crate::analyzer::arithmetic::apply;
+use crate::analyzer::expr::choose;
+use crate::analyzer::operator::concatenate;
+use crate::analyzer::types::{Type, Typed};
+use crate::functions::cast::Cast;
+use crate::functions::pattern::{MATCHED_PART, REGEX_PATTERN};
+use crate::functions::text::{OUTPUT_TEXT, SUBSTRING};
+
+impl Analyzer<'_> {
+    pub(super) fn on_texts(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
+        let text = |position: usize| arguments[position].clone().into_text();
+        let integer = |position: usize| arguments[position].clone().into_integer();
+        let regex = |position: usize| text(position).map(|pattern| Typed::call(&REGEX_PATTERN, [pattern]));
+        let with = |position: usize, replacement: Typed| {
+            let mut arguments = arguments.to_vec();
+            arguments[position] = replacement;
+            self.stock(name, arguments)
+        };
+        let has_lists = arguments.iter().any(|argument| argument.ty.is_list());
+        Ok(Some(match (name, arguments.len()) {
+            ("substr", 2) if arguments[1].ty.is_text() => Typed::call(&MATCHED_PART, [text(0)?, regex(1)?]),
+            ("substr", 2) => Typed::call(&SUBSTRING, [text(0)?, integer(1)?]),
+            ("substr", 3) => Typed::call(&SUBSTRING, [text(0)?, integer(1)?, integer(2)?]),
+            ("overlay", 3 | 4) => {
+                let length =
+                    if arguments.len() == 4 { integer(3)? } else { self.stock("character_length", vec![text(1)?])? };
+                let before = apply(Operator::Minus, integer(2)?, Typed::constant(1_i64))?;
+                let head = Typed::call(&SUBSTRING, [text(0)?, Typed::constant(1_i64), before]);
+                let tail = Typed::call(&SUBSTRING, [text(0)?, apply(Operator::Plus, integer(2)?, length)?]);
+                concatenate(concatenate(head, text(1)?)?, tail)?
+            }
+            ("concat" | "concat_ws", _) if !(has_lists && name == "concat") => {
+                let spell = |value: &Typed| match value.ty.innermost() == Type::BOOLEAN {
+                    true => Ok(Typed::call(&OUTPUT_TEXT, [value.clone()])),
+                    false => value.clone().cast(&Type::TEXT, Cast::Strict),
+                };
+                self.stock(name, arguments.iter().map(spell).collect::<Result<_>>()?)?
+            }
+            ("concat", _) if arguments.iter().all(|argument| argument.ty.is_list()) => {
+                self.stock("array_concat", arguments.to_vec())?
+            }
+            // DataFusion panics at a negative length.
+            ("lpad" | "rpad", 2 | 3) => {
+                with(1, choose(vec![integer(1)?.expr.lt(lit(0_i64))], vec![Typed::constant(0_i64), integer(1)?])?)?
+            }
+            ("character_length", 1) if arguments[0].ty.data == DataType::Binary => {
+                Typed::call(&crate::functions::text::BYTE_LENGTH, [arguments[0].clone()])
+            }
+            ("regexp_like" | "regexp_match" | "regexp_replace" | "regexp_count" | "regexp_instr", 2..) => {
+                with(1, regex(1)?)?
+            }
+            _ => return Ok(None),
+        }))
+    }
+}

@@ -1,0 +1,165 @@
+//! Functions that give rows. Each makes lists, which are then unnested.
+
+use arrow::datatypes::DataType;
+use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::plan_err;
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use sqlparser::ast::TableAlias;
+
+use super::call::no_such_function;
+use super::coercion::unify;
+use super::from::Input;
+use super::scope::{Item, Reach, Scope};
+use super::types::{Kind, Type, Typed};
+use super::{Analyzer, Output, scalar};
+use crate::functions::json;
+use crate::functions::series::SERIES;
+use crate::relation::{self, Relation};
+
+/// The name that DataFusion gives to the column of a series.
+const SERIES_COLUMN: &str = "value";
+
+impl Analyzer<'_> {
+    /// The lists, each with the name of its column. `None` if the function returns no set.
+    pub fn set_returning(&self, name: &str, arguments: Vec<Typed>) -> Result<Option<Vec<Output>>> {
+        let output = |name: &str, value| Output { name: name.to_owned(), value };
+        let members = |documents: &Typed, which: &str| {
+            Result::<_>::Ok(Typed::call(&json::MEMBERS, [documents.clone().into_document()?, Typed::constant(which)]))
+        };
+        let values = |list: Typed| {
+            if name.ends_with("_text") { Typed::call(&json::TEXT, [list]) } else { list.with(Kind::Json) }
+        };
+        Ok(Some(match (name.replace("jsonb_", "json_").as_str(), &arguments[..]) {
+            ("unnest", [_, ..]) if arguments.iter().all(|list| list.ty.is_list()) => {
+                arguments.into_iter().map(|list| output(name, list)).collect()
+            }
+            ("unnest", _) => return no_such_function(name, &arguments),
+            ("generate_series", _) => vec![output(name, self.series(arguments)?)],
+            ("json_array_elements" | "json_array_elements_text", [documents]) => {
+                vec![output("value", values(members(documents, "elements")?))]
+            }
+            ("json_each" | "json_each_text", [documents]) => {
+                vec![output("key", members(documents, "keys")?), output("value", values(members(documents, "values")?))]
+            }
+            ("json_object_keys", [documents]) if name.starts_with("jsonb") => {
+                vec![output(name, members(documents, "keys")?)]
+            }
+            _ => return Ok(None),
+        }))
+    }
+
+    /// `generate_series` as a list.
+    pub fn series(&self, mut arguments: Vec<Typed>) -> Result<Typed> {
+        if arguments.len() == 1 {
+            arguments.insert(0, Typed::constant(0_i64));
+        }
+        if !(2..=3).contains(&arguments.len()) {
+            return no_such_function("generate_series", &arguments);
+        }
+        if !arguments[..2].iter().any(|bound| bound.ty.is_point_in_time()) {
+            arguments.resize(3, Typed::constant(1_i64));
+            let numbers = unify(arguments.into_iter().map(Typed::into_number).collect::<Result<_>>()?)?;
+            let ty = if numbers[0].ty.data.is_integer() { Type::BIGINT } else { numbers[0].ty.clone() };
+            if ty.digits().is_none() {
+                return no_such_function("generate_series", &numbers);
+            }
+            return Ok(Typed::call(
+                &SERIES,
+                numbers.into_iter().map(|number| number.to(&ty)).collect::<Result<Vec<_>>>()?,
+            )
+            .with(ty.kind));
+        }
+        let Some(step) = arguments.get(2).cloned() else {
+            return plan_err!("a series of times needs an interval as its step");
+        };
+        let bounds = unify(arguments[..2].to_vec())?;
+        let ty = if bounds[0].ty.is_timestamp() { bounds[0].ty.clone() } else { Type::instant() };
+        Ok(Typed::call(&SERIES, [bounds[0].clone().to(&ty)?, bounds[1].clone().to(&ty)?, step.to(&Type::INTERVAL)?])
+            .with(ty.kind))
+    }
+
+    pub fn elements_in_select(&mut self, lists: Vec<Output>) -> Result<Typed> {
+        let [Output { name, value: list }] = &lists[..] else {
+            return plan_err!("a function of several columns stands only in FROM");
+        };
+        let expr = self.define(self.levels.len() - 1, |level| &mut level.elements, name, list.expr.clone());
+        Ok(Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) })
+    }
+
+    /// A function in FROM. Any other than these gives one row.
+    pub fn table_function(
+        &mut self,
+        name: &str,
+        mut arguments: Vec<Typed>,
+        with_ordinality: bool,
+        alias: Option<&TableAlias>,
+    ) -> Result<Input> {
+        let is_series = ["range", "generate_series"].contains(&name);
+        let is_streamed =
+            is_series && !with_ordinality && arguments.iter().all(|argument| argument.literal_integer().is_some());
+        let (relation, outputs) = if is_streamed {
+            self.streamed_series(name, arguments)?
+        } else {
+            let relation = Relation::leaf(relation::Operator::OneRow);
+            let relation = self.prepare(relation, arguments.iter_mut().map(|argument| &mut argument.expr), "FROM")?;
+            let one = |value| vec![Output { name: name.to_owned(), value }];
+            let lists = match self.set_returning(&name.replace("json_object", "jsonb_object"), arguments.clone())? {
+                Some(lists) => lists,
+                None if is_series => one(self.scalar(name, arguments)?),
+                None => one(scalar::list(vec![self.scalar(name, arguments)?])?),
+            };
+            self.unnested(relation, lists, with_ordinality)?
+        };
+        let is_one_column = outputs.len() == 1 + usize::from(with_ordinality);
+        let mut scope = Scope::of(Some(name), outputs).renamed(alias)?;
+        if is_one_column && alias.is_none_or(|alias| alias.columns.is_empty()) {
+            // PostgreSQL names the column like the table.
+            let (first, table) = (&mut scope.0[0], alias.map_or(name, |alias| &alias.name.value));
+            let own_name = if is_series || first.name == SERIES_COLUMN { SERIES_COLUMN } else { table };
+            own_name.clone_into(&mut first.name);
+            let second = Item { name: table.to_owned(), reach: Reach::OnlyByName, ..first.clone() };
+            scope.0.push(second);
+        }
+        Ok(Input { relation, scope, order: Vec::new() })
+    }
+
+    /// Its length has no bound, since it is never a list.
+    fn streamed_series(&mut self, name: &str, arguments: Vec<Typed>) -> Result<(Relation, Vec<Output>)> {
+        let bounds =
+            arguments.into_iter().map(|argument| Ok(argument.into_integer()?.expr)).collect::<Result<Vec<_>>>()?;
+        let session = self.catalog.session;
+        let provider = session.table_functions()[name]
+            .create_table_provider_with_args(TableFunctionArgs::new(&bounds, session))?;
+        Ok(self.scan(name, provider_as_source(provider)))
+    }
+
+    fn unnested(
+        &self,
+        relation: Relation,
+        mut lists: Vec<Output>,
+        with_ordinality: bool,
+    ) -> Result<(Relation, Vec<Output>)> {
+        let (mut definitions, mut outputs) = (Vec::new(), Vec::new());
+        let mut extension = super::Extension::of(&relation, &self.names);
+        lists.iter_mut().for_each(|list| extension.store(&list.name, &mut list.value.expr));
+        if with_ordinality {
+            let lengths = lists.iter().map(|list| self.stock("array_length", vec![list.value.clone()]));
+            let longest = self.scalar("greatest", lengths.collect::<Result<_>>()?)?;
+            let numbers = self.series(vec![Typed::constant(1_i64), longest])?;
+            lists.push(Output { name: "ordinality".to_owned(), value: numbers });
+        }
+        for Output { name, value: list } in lists {
+            let column = self.names.column(&name);
+            let ty = list.ty.element().unwrap_or(DataType::Null.into());
+            outputs.push(Output { name, value: Typed { expr: Expr::Column(column.clone()), ty } });
+            definitions.push((column, list.expr));
+        }
+        let columns = definitions.iter().map(|(column, _)| column.clone()).collect();
+        Ok((
+            relation.extend(extension.definitions).extend(definitions).then(relation::Operator::Unnest(columns)),
+            outputs,
+        ))
+    }
+}

@@ -1,0 +1,258 @@
+//! The types of expressions. SQL tells more of them apart than Arrow does.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::{Expr, lit};
+use eddyline_api::ColumnType;
+use eddyline_storage::is_json;
+
+use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
+use crate::functions::list::list_of;
+use crate::functions::time::{INTERVAL, TIME, timestamp_type};
+use crate::functions::{Function, float};
+use crate::optimizer::simplified;
+
+/// With no more digits than these after the point, 38 in all leave room enough before it.
+const MAX_NARROW_SCALE: u8 = 8;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Type {
+    pub data: DataType,
+    /// For a list, that of its elements.
+    pub kind: Kind,
+    /// The types of a JSON column's hinted paths.
+    pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// A string or a NULL as it is written. It takes the type that its place asks for.
+    Unknown,
+    Json,
+    /// JSON from a dotted path. It serves as a text or as a number, and is sent as text.
+    Path,
+    /// Like a `Path`, but sent as JSON.
+    PathValue,
+    /// A timestamp without time zone.
+    Local,
+    /// A `numeric` that stems from no decimal column or cast. It is sent as an `int64`, or as the nearest `float64`.
+    SentAsInteger,
+    SentAsFloat,
+}
+
+impl From<DataType> for Type {
+    fn from(data: DataType) -> Self {
+        Self { data, kind: Kind::Plain, hints: None }
+    }
+}
+
+impl Type {
+    pub const BOOLEAN: Self = Self { data: DataType::Boolean, kind: Kind::Plain, hints: None };
+    pub const BIGINT: Self = Self { data: DataType::Int64, kind: Kind::Plain, hints: None };
+    pub const DOUBLE: Self = Self { data: DataType::Float64, kind: Kind::Plain, hints: None };
+    pub const TEXT: Self = Self { data: DataType::Utf8, kind: Kind::Plain, hints: None };
+    pub const JSON: Self = Self { data: DataType::Utf8, kind: Kind::Json, hints: None };
+    pub const INTERVAL: Self = Self { data: INTERVAL, kind: Kind::Plain, hints: None };
+
+    pub fn of_field(field: &Field) -> Self {
+        let kind = match field.data_type() {
+            DataType::List(element) => Self::of_field(element).kind,
+            _ if is_json(field) => Kind::Json,
+            _ => Kind::Plain,
+        };
+        Self::from(field.data_type().clone()).with(kind)
+    }
+
+    pub fn instant() -> Self {
+        timestamp_type(&[]).into()
+    }
+
+    pub fn local() -> Self {
+        Self::instant().with(Kind::Local)
+    }
+
+    /// A decimal that holds every number with so many digits before and after the point, as far as any does.
+    pub fn holding(whole: u8, scale: u8) -> Self {
+        if whole + scale <= MAX_DIGITS { DataType::Decimal128((whole + scale).max(1), scale as i8) } else { NUMERIC }
+            .into()
+    }
+
+    /// Like [`Self::holding`], for a result that is checked. It stays within 128 bits where overflow is unlikely.
+    pub fn computing(whole: u8, scale: u8) -> Self {
+        Self::holding(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
+    }
+
+    pub fn with(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub fn list(&self) -> Self {
+        Self::from(list_of(self.data.clone())).with(self.kind)
+    }
+
+    pub fn element(&self) -> Option<Self> {
+        if let DataType::List(element) = &self.data {
+            Some(Self::from(element.data_type().clone()).with(self.kind))
+        } else {
+            None
+        }
+    }
+
+    /// What is not a list, at any depth.
+    pub fn innermost(&self) -> Self {
+        self.element().map_or_else(|| self.clone(), |element| element.innermost())
+    }
+
+    /// As many lists as this has, around `innermost`.
+    pub fn around(&self, innermost: Self) -> Self {
+        match self.element() {
+            Some(element) => element.around(innermost).list(),
+            None => innermost,
+        }
+    }
+
+    /// The most digits before and after the point, for an integer or a decimal.
+    pub fn digits(&self) -> Option<(u8, u8)> {
+        Some(match self.data {
+            DataType::Int8 | DataType::UInt8 => (3, 0),
+            DataType::Int16 | DataType::UInt16 => (5, 0),
+            DataType::Int32 | DataType::UInt32 => (10, 0),
+            DataType::Int64 => (19, 0),
+            DataType::UInt64 => (20, 0),
+            DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale) => {
+                (precision.saturating_sub(scale.unsigned_abs()).min(MAX_DIGITS), scale.unsigned_abs())
+            }
+            _ => return None,
+        })
+    }
+
+    /// Whether any type can take its place.
+    pub fn is_open(&self) -> bool {
+        self.kind == Kind::Unknown || self.data.is_null()
+    }
+
+    pub fn holds_json(&self) -> bool {
+        matches!(self.kind, Kind::Json | Kind::Path | Kind::PathValue)
+    }
+
+    pub fn is_json(&self) -> bool {
+        self.data == DataType::Utf8 && self.holds_json()
+    }
+
+    pub fn is_path(&self) -> bool {
+        self.is_json() && self.kind != Kind::Json
+    }
+
+    pub fn is_text(&self) -> bool {
+        self.data == DataType::Utf8
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self.data, DataType::List(_))
+    }
+
+    pub fn is_timestamp(&self) -> bool {
+        matches!(self.data, DataType::Timestamp(..))
+    }
+
+    /// A date or a timestamp.
+    pub fn is_point_in_time(&self) -> bool {
+        self.is_timestamp() || self.data == DataType::Date32
+    }
+}
+
+/// In SQL's words, for errors.
+impl fmt::Display for Type {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(element) = self.element() {
+            return write!(formatter, "{element}[]");
+        }
+        formatter.write_str(match &self.data {
+            _ if self.is_open() => "unknown",
+            _ if self.kind == Kind::Json => "json",
+            _ if self.kind == Kind::Local => "timestamp",
+            DataType::Boolean => "boolean",
+            DataType::Int8 => "tinyint",
+            DataType::Int16 => "smallint",
+            DataType::Int32 => "integer",
+            DataType::Int64 => "bigint",
+            DataType::Float32 => "real",
+            DataType::Float64 => "double precision",
+            DataType::Utf8 => "text",
+            DataType::Binary => "bytea",
+            DataType::Date32 => "date",
+            DataType::Timestamp(..) => "timestamptz",
+            DataType::Struct(_) => "struct",
+            DataType::Map(..) => "map",
+            &TIME => "time",
+            &INTERVAL => "interval",
+            data if data.is_decimal() => "numeric",
+            other => return formatter.write_str(&other.to_string().to_lowercase()),
+        })
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Typed {
+    pub expr: Expr,
+    pub ty: Type,
+}
+
+impl Typed {
+    /// A constant is folded.
+    pub fn new(expr: Expr, ty: Type) -> Self {
+        Self { expr: simplified(expr), ty }
+    }
+
+    pub fn constant(value: impl Into<ScalarValue>) -> Self {
+        let value = value.into();
+        Self { ty: value.data_type().into(), expr: lit(value) }
+    }
+
+    pub fn null(ty: &Type) -> Self {
+        Self { expr: lit(ScalarValue::try_from(&ty.data).unwrap_or(ScalarValue::Null)), ty: ty.clone() }
+    }
+
+    pub fn boolean(expr: Expr) -> Self {
+        Self::new(expr, Type::BOOLEAN)
+    }
+
+    pub fn call(function: &Function, arguments: impl IntoIterator<Item = Self>) -> Self {
+        let (exprs, types): (Vec<_>, Vec<_>) =
+            arguments.into_iter().map(|argument| (argument.expr, argument.ty.data)).unzip();
+        Self::new(function.call(exprs), function.returns(&types).into())
+    }
+
+    pub fn with(self, kind: Kind) -> Self {
+        Self { expr: self.expr, ty: Type::from(self.ty.data).with(kind) }
+    }
+
+    pub fn literal(&self) -> Option<&ScalarValue> {
+        self.expr.as_literal()
+    }
+
+    pub fn literal_text(&self) -> Option<&str> {
+        self.literal()?.try_as_str()?
+    }
+
+    pub fn literal_integer(&self) -> Option<i64> {
+        let value = self.literal().filter(|_| self.ty.data.is_integer())?;
+        i64::try_from(value.cast_to(&DataType::Int64).ok()?).ok()
+    }
+
+    /// For a value that was computed, and so may be a NaN with a sign.
+    pub fn with_unsigned_nan(self) -> Self {
+        if self.ty.data.is_floating() { Self::call(&float::UNSIGNED_NAN, [self]) } else { self }
+    }
+
+    /// NULL where `condition` is not true.
+    pub fn only_if(self, condition: Expr) -> Self {
+        let case = datafusion::logical_expr::Case::new(None, vec![(Box::new(condition), Box::new(self.expr))], None);
+        Self::new(Expr::Case(case), self.ty)
+    }
+}

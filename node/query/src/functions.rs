@@ -1,0 +1,235 @@
+//! The functions that plans call where DataFusion has none, or answers otherwise than PostgreSQL.
+//!
+//! Queries do not name a [`Function`]. The analyzer picks it and casts its arguments, so each may rely on their types.
+//! One whose result type does not follow from its operands takes a NULL of that type as its last argument.
+
+pub mod arithmetic;
+pub mod cast;
+pub mod costly;
+pub mod decimal;
+pub mod extreme;
+pub mod float;
+pub mod frame;
+pub mod json;
+pub mod list;
+pub mod pattern;
+pub mod series;
+pub mod text;
+pub mod time;
+pub mod tokens;
+pub mod value;
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, UInt32Array};
+use arrow::compute::take;
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
+use datafusion::common::ScalarValue;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{
+    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+};
+
+/// Another server finds a plan's functions here, by name.
+pub fn all() -> impl Iterator<Item = ScalarUDF> {
+    let modules = [
+        arithmetic::ALL,
+        cast::ALL,
+        float::ALL,
+        json::ALL,
+        list::ALL,
+        pattern::ALL,
+        series::ALL,
+        text::ALL,
+        time::ALL,
+        value::ALL,
+    ];
+    modules.into_iter().flatten().map(|function| (**function).into())
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Function {
+    name: &'static str,
+    returns: fn(&[DataType]) -> DataType,
+    evaluate: fn(&Arguments) -> Result<ArrayRef>,
+}
+
+impl Function {
+    pub const fn new(
+        name: &'static str,
+        returns: fn(&[DataType]) -> DataType,
+        evaluate: fn(&Arguments) -> Result<ArrayRef>,
+    ) -> Self {
+        Self { name, returns, evaluate }
+    }
+
+    pub fn call(&self, arguments: Vec<Expr>) -> Expr {
+        Expr::ScalarFunction(ScalarFunction::new_udf(Arc::new((*self).into()), arguments))
+    }
+
+    pub fn returns(&self, arguments: &[DataType]) -> DataType {
+        (self.returns)(arguments)
+    }
+
+    /// The arguments of `expr`, if it calls this function.
+    pub fn arguments<'a>(&self, expr: &'a Expr) -> Option<&'a [Expr]> {
+        match expr {
+            Expr::ScalarFunction(call) if call.name() == self.name => Some(&call.args),
+            Expr::Alias(alias) => self.arguments(&alias.expr),
+            _ => None,
+        }
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Eq for Function {}
+
+impl Hash for Function {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.name.hash(state);
+    }
+}
+
+impl ScalarUDFImpl for Function {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn signature(&self) -> &Signature {
+        static ANY: LazyLock<Signature> = LazyLock::new(|| Signature::variadic_any(Volatility::Immutable));
+        &ANY
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        Ok(self.returns(arguments))
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.number_rows == 0 {
+            return Ok(arrow::array::new_empty_array(call.return_type()).into());
+        }
+        let is_constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
+        let values = call.args.iter().map(|argument| {
+            argument.to_array(match argument {
+                ColumnarValue::Array(values) => values.len(),
+                ColumnarValue::Scalar(_) => 1,
+            })
+        });
+        let rows = if is_constant { 1 } else { call.number_rows };
+        let arguments = Arguments { values: values.collect::<Result<_>>()?, rows, returns: call.return_type().clone() };
+        let result = (self.evaluate)(&arguments)?;
+        Ok(if is_constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+    }
+}
+
+fn first(arguments: &[DataType]) -> DataType {
+    arguments[0].clone()
+}
+
+fn last(arguments: &[DataType]) -> DataType {
+    arguments[arguments.len() - 1].clone()
+}
+
+fn text(_: &[DataType]) -> DataType {
+    DataType::Utf8
+}
+
+fn boolean(_: &[DataType]) -> DataType {
+    DataType::Boolean
+}
+
+/// The arguments of one call on a batch.
+pub struct Arguments {
+    /// Each has a value for every row, or one for all.
+    values: Vec<ArrayRef>,
+    rows: usize,
+    returns: DataType,
+}
+
+impl Arguments {
+    /// With a value for every row.
+    fn array(&self, position: usize) -> Result<ArrayRef> {
+        let values = &self.values[position];
+        if values.len() == self.rows {
+            return Ok(values.clone());
+        }
+        Ok(take(values, &UInt32Array::from(vec![0; self.rows]), None)?)
+    }
+
+    fn datum(&self, position: usize) -> Box<dyn Datum> {
+        let values = self.values[position].clone();
+        if values.len() == self.rows { Box::new(values) } else { Box::new(Scalar::new(values)) }
+    }
+
+    fn each<A: ArrayAccessor>(&self, values: A) -> impl Iterator<Item = Option<A::Item>> + use<A> {
+        let step = usize::from(values.len() == self.rows);
+        (0..self.rows).map(move |row| values.is_valid(row * step).then(|| values.value(row * step)))
+    }
+
+    fn texts(&self, position: usize) -> impl Iterator<Item = Option<&str>> {
+        self.each(self.values[position].as_string::<i32>())
+    }
+
+    fn primitives<T: ArrowPrimitiveType>(&self, position: usize) -> impl Iterator<Item = Option<T::Native>> {
+        self.each(self.values[position].as_primitive::<T>())
+    }
+
+    fn integers(&self, position: usize) -> impl Iterator<Item = Option<i64>> {
+        self.primitives::<Int64Type>(position)
+    }
+
+    fn lists(&self, position: usize) -> impl Iterator<Item = Option<ArrayRef>> {
+        self.each(self.values[position].as_list::<i32>())
+    }
+
+    /// A constant that the analyzer wrote.
+    fn option(&self, position: usize) -> &str {
+        self.values[position].as_string::<i32>().value(0)
+    }
+
+    /// Like [`map`], for a result of the call's own primitive type.
+    fn map_to<T: ArrowPrimitiveType, In>(
+        &self,
+        values: impl Iterator<Item = Option<In>>,
+        mut compute: impl FnMut(In) -> Result<T::Native>,
+    ) -> Result<ArrayRef> {
+        let results = values.map(|value| value.map(&mut compute).transpose()).collect::<Result<Vec<_>>>()?;
+        Ok(Arc::new(PrimitiveArray::<T>::from_iter(results).with_data_type(self.returns.clone())))
+    }
+}
+
+/// NULL where either is.
+fn both<A, B>(
+    left: impl Iterator<Item = Option<A>>,
+    right: impl Iterator<Item = Option<B>>,
+) -> impl Iterator<Item = Option<(A, B)>> {
+    left.zip(right).map(|(left, right)| left.zip(right))
+}
+
+/// Computes a result for each value that is not NULL.
+fn map<Out, In, T>(
+    values: impl Iterator<Item = Option<In>>,
+    mut compute: impl FnMut(In) -> Result<Option<T>>,
+) -> Result<ArrayRef>
+where
+    Out: Array + FromIterator<Option<T>> + 'static,
+{
+    let results = values.map(|value| value.map_or(Ok(None), &mut compute)).collect::<Result<Vec<_>>>()?;
+    Ok(Arc::new(Out::from_iter(results)))
+}
+
+/// Remembers what `make` gave for the last key, since a pattern or a zone is mostly the same for all rows.
+fn cached<'a, T: Clone>(make: impl Fn(&'a str) -> Result<T>) -> impl FnMut(&'a str) -> Result<T> {
+    let mut latest: Option<(&str, T)> = None;
+    move |key| match &latest {
+        Some((known, value)) if *known == key => Ok(value.clone()),
+        _ => Ok(latest.insert((key, make(key)?)).1.clone()),
+    }
+}

@@ -1,0 +1,70 @@
+//! Arithmetic on integers and decimals, in which overflow is an error.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Datum};
+use arrow::compute::kernels::numeric;
+use arrow::datatypes::{DataType, Decimal128Type};
+use arrow::error::ArrowError;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+
+use super::decimal::{Decimal, MAX_DIGITS, Rounding, out_of_range};
+use super::{Arguments, Function, both, last};
+
+pub const ALL: &[&Function] = &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
+
+// These take two integers of one type, or two decimals and the result's type.
+pub const ADD: Function = Function::new("add", last, |call| apply(call, numeric::add, Decimal::plus));
+pub const SUBTRACT: Function = Function::new("subtract", last, |call| apply(call, numeric::sub, Decimal::minus));
+pub const MULTIPLY: Function = Function::new("multiply", last, |call| apply(call, numeric::mul, Decimal::times));
+pub const DIVIDE: Function = Function::new("divide", last, |call| apply(call, numeric::div, Decimal::divided_by));
+pub const REMAINDER: Function = Function::new("remainder", last, |call| match call.returns.is_integer() {
+    true => apply(call, numeric::rem, Decimal::remainder),
+    false => by_row(call, Decimal::remainder),
+});
+pub const WHOLE_QUOTIENT: Function =
+    Function::new("whole_quotient", last, |call| by_row(call, Decimal::whole_quotient));
+
+/// Takes a decimal, the digits to keep, `round`, `trunc`, `floor` or `ceil`, and the result's type.
+pub const ROUND: Function = Function::new("round_decimal", last, |call| {
+    let rounding = match call.option(2) {
+        "round" => Rounding::HalfAwayFromZero,
+        "trunc" => Rounding::TowardZero,
+        "floor" => Rounding::Floor,
+        _ => Rounding::Ceiling,
+    };
+    let values = both(Decimal::read(&call.array(0)?).into_iter(), call.integers(1));
+    let round = |value: Decimal, digits: i64| value.round(digits.clamp(-100, value.scale.into()) as i32, rounding);
+    collect(call, values.map(|row| row.map(|(value, digits)| round(value, digits))))
+});
+
+type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+
+/// Arrow's kernels serve for integers, and for decimals that stay within 128 bits.
+fn apply(call: &Arguments, kernel: Kernel, operation: fn(Decimal, Decimal) -> Result<Decimal>) -> Result<ArrayRef> {
+    if call.values.iter().any(|values| matches!(values.data_type(), DataType::Decimal256(..))) {
+        return by_row(call, operation);
+    }
+    let results = match kernel(&*call.datum(0), &*call.datum(1)) {
+        Ok(results) => results,
+        Err(ArrowError::DivideByZero) => return exec_err!("division by zero"),
+        Err(_) if call.returns.is_integer() => return exec_err!("integer out of range"),
+        Err(_) => return by_row(call, operation),
+    };
+    let Some(decimals) = results.as_primitive_opt::<Decimal128Type>() else { return Ok(results) };
+    if decimals.precision() == MAX_DIGITS {
+        decimals.validate_decimal_precision(MAX_DIGITS).map_err(|_| out_of_range())?;
+    }
+    Ok(Arc::new(decimals.clone().with_data_type(call.returns.clone())))
+}
+
+fn by_row(call: &Arguments, operation: fn(Decimal, Decimal) -> Result<Decimal>) -> Result<ArrayRef> {
+    let operand = |position: usize| Decimal::read(&call.values[position]).into_iter().cycle().take(call.rows);
+    collect(call, both(operand(0), operand(1)).map(|row| row.map(|(left, right)| operation(left, right))))
+}
+
+fn collect(call: &Arguments, results: impl Iterator<Item = Option<Result<Decimal>>>) -> Result<ArrayRef> {
+    let fitted = results.map(|result| result.map(|value| value?.fit(&call.returns)).transpose());
+    Ok(Decimal::array(fitted.collect::<Result<_>>()?, &call.returns))
+}

@@ -1,0 +1,197 @@
+//! PostgreSQL's `jsonb` operators, on JSON that is kept as text. Of a key that comes twice, the first counts.
+
+mod path;
+mod value;
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, ListArray, StringArray};
+use arrow::datatypes::{DataType, Field};
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use eddyline_ingest::JsonEncoder;
+use path::Step;
+use value::Json;
+
+use super::list::{self, list_of};
+use super::{Arguments, Function, boolean, both, first, map, text};
+
+pub const ALL: &[&Function] = &[
+    &CONCAT, &CONTAINS, &DELETE, &GET, &HAS_KEYS, &KEY, &LENGTH, &MEMBERS, &NORMALIZE, &NUMBER, &PRESENT, &TEXT,
+    &TO_JSON, &TYPE_NAME,
+];
+
+/// `->` if the second argument is a text or an integer, and `#>` if it is a list.
+pub const GET: Function = Function::new("json_at", text, |call| match call.values[1].data_type() {
+    DataType::Utf8 => {
+        map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(json, key)| Ok(path::find(json, Step::Key(key))))
+    }
+    DataType::Int64 => map::<StringArray, _, _>(both(call.texts(0), call.integers(1)), |(json, index)| {
+        Ok(path::find(json, Step::Index(index)))
+    }),
+    _ => map::<StringArray, _, _>(both(call.texts(0), call.lists(1)), |(json, keys)| {
+        Ok(keys.as_string::<i32>().iter().try_fold(json, |json, key| path::find(json, Step::Either(key?))))
+    }),
+});
+
+/// JSON's null becomes NULL.
+pub const PRESENT: Function = Function::new("json_present", text, |call| {
+    map::<StringArray, _, _>(call.texts(0), |json| Ok((json != "null").then_some(json)))
+});
+
+/// As `->>` gives a value. It also takes lists.
+pub const TEXT: Function = Function::new(
+    "json_text",
+    |arguments| with_plain_elements(&arguments[0]),
+    |call| each_text(&call.array(0)?, as_text),
+);
+
+/// Checks that a text is JSON, and spells it as PostgreSQL does.
+pub const NORMALIZE: Function = Function::new(
+    "json_normalize",
+    |arguments| with_plain_elements(&arguments[0]),
+    |call| each_text(&call.array(0)?, |json| Ok(Some(Json::parse(json)?.to_string().into()))),
+);
+
+/// A number, also one in a string, as a JSON number. Anything else gives NULL.
+pub const NUMBER: Function = Function::new("json_number", text, |call| {
+    map::<StringArray, _, _>(call.texts(0), |json| {
+        Ok(Some(json.trim_matches('"')).filter(|digits| path::is_number(digits)))
+    })
+});
+
+/// Bytes that compare as the values do.
+pub const KEY: Function = Function::new(
+    "json_key",
+    |_| DataType::Binary,
+    |call| map::<BinaryArray, _, _>(call.texts(0), |json| Ok(Some(Json::parse(json)?.key()))),
+);
+
+pub const CONTAINS: Function = Function::new("json_includes", boolean, |call| {
+    map::<BooleanArray, _, _>(both(call.texts(0), call.texts(1)), |(whole, part)| {
+        Ok(Some(Json::parse(whole)?.contains(&Json::parse(part)?)))
+    })
+});
+
+/// Takes JSON, a list of keys, and `any` or `all`.
+pub const HAS_KEYS: Function = Function::new("json_has_keys", boolean, |call| {
+    let needs_all = call.option(2) == "all";
+    map::<BooleanArray, _, _>(both(call.texts(0), call.lists(1)), |(json, keys)| {
+        let (json, mut keys) = (Json::parse(json)?, keys.as_string::<i32>().iter().flatten());
+        Ok(Some(if needs_all { keys.all(|key| json.has_key(key)) } else { keys.any(|key| json.has_key(key)) }))
+    })
+});
+
+pub const CONCAT: Function = Function::new("json_concat", first, |call| {
+    map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(left, right)| {
+        Ok(Some(Json::parse(left)?.concat(Json::parse(right)?).to_string()))
+    })
+});
+
+/// Takes JSON, an integer or a list of keys, and `-` or `#-`.
+pub const DELETE: Function = Function::new("json_delete", first, |call| {
+    if call.values[1].data_type().is_integer() {
+        return edit(call, call.integers(1), |json, index| json.remove_at(index));
+    }
+    let is_path = call.option(2) == "#-";
+    edit(call, call.lists(1), |json, keys| {
+        let keys = keys.as_string::<i32>();
+        match keys.iter().collect::<Option<Vec<_>>>() {
+            Some(path) if is_path => json.remove_path(&path),
+            None if is_path => exec_err!("a path cannot hold a NULL"),
+            _ => json.remove_keys(&Vec::from_iter(keys.iter().flatten())),
+        }
+    })
+});
+
+pub const TYPE_NAME: Function = Function::new("json_type_name", text, |call| {
+    map::<StringArray, _, _>(call.texts(0), |json| Ok(Some(path::type_name(json))))
+});
+
+pub const LENGTH: Function = Function::new(
+    "json_elements",
+    |_| DataType::Int32,
+    |call| {
+        map::<Int32Array, _, _>(call.texts(0), |json| match Json::parse(json)? {
+            Json::Array(elements) => Ok(Some(elements.len() as i32)),
+            _ => exec_err!("a JSON {} has no elements", path::type_name(json)),
+        })
+    },
+);
+
+/// Takes JSON, and `elements` for an array, or `keys` or `values` for an object.
+pub const MEMBERS: Function = Function::new(
+    "json_members",
+    |_| list_of(DataType::Utf8),
+    |call| {
+        let wanted = call.option(1);
+        let members = |json: &str| match (Json::parse(json)?, wanted) {
+            (Json::Array(elements), "elements") => {
+                Ok(elements.iter().map(|element| Some(element.to_string())).collect())
+            }
+            (Json::Object(pairs), "keys") => Ok(pairs.into_iter().map(|(key, _)| Some(key)).collect()),
+            (Json::Object(pairs), "values") => Ok(pairs.iter().map(|(_, value)| Some(value.to_string())).collect()),
+            _ => exec_err!("a JSON {} has no {wanted}", path::type_name(json)),
+        };
+        Ok(list::of_texts(call.texts(0).map(|json| json.map(members).transpose()).collect::<Result<_>>()?))
+    },
+);
+
+/// Any value as JSON. Numbers of every type become JSON numbers.
+pub const TO_JSON: Function = Function::new("as_json", text, |call| {
+    let values = call.array(0)?;
+    if values.data_type().is_decimal() {
+        return super::text::spell(&values);
+    }
+    let field = Arc::new(Field::new("", values.data_type().clone(), true));
+    let mut encoder = JsonEncoder::new(&field, &values)?;
+    let rows = (0..values.len()).map(|row| values.is_valid(row).then_some(row));
+    map::<StringArray, _, _>(rows, |row| {
+        let json = encoder.text(row);
+        Ok(Some(json.strip_suffix(".0").unwrap_or(json).to_owned()))
+    })
+});
+
+fn edit<T>(
+    call: &Arguments,
+    operands: impl Iterator<Item = Option<T>>,
+    change: impl Fn(&mut Json, T) -> Result<()>,
+) -> Result<ArrayRef> {
+    map::<StringArray, _, _>(both(call.texts(0), operands), |(json, operand)| {
+        let mut json = Json::parse(json)?;
+        change(&mut json, operand)?;
+        Ok(Some(json.to_string()))
+    })
+}
+
+fn as_text(json: &str) -> Result<Option<Cow<'_, str>>> {
+    let is_spelled_alike = match json.as_bytes() {
+        b"null" => return Ok(None),
+        [b'"', .., b'"'] if !json.contains('\\') => return Ok(Some(json[1..json.len() - 1].into())),
+        b"true" | b"false" => true,
+        digits => digits.iter().all(|digit| digit.is_ascii_digit() || *digit == b'.'),
+    };
+    if is_spelled_alike {
+        return Ok(Some(json.into()));
+    }
+    Ok(match Json::parse(json)? {
+        Json::Null => None,
+        Json::String(text) => Some(text.into()),
+        other => Some(other.to_string().into()),
+    })
+}
+
+fn with_plain_elements(texts: &DataType) -> DataType {
+    if let DataType::List(element) = texts { list_of(with_plain_elements(element.data_type())) } else { DataType::Utf8 }
+}
+
+fn each_text(values: &ArrayRef, convert: fn(&str) -> Result<Option<Cow<'_, str>>>) -> Result<ArrayRef> {
+    let Some(lists) = values.as_list_opt::<i32>() else {
+        return map::<StringArray, _, _>(values.as_string::<i32>().iter(), convert);
+    };
+    let (_, offsets, elements, nulls) = list::compact(lists)?.into_parts();
+    let elements = each_text(&elements, convert)?;
+    let element = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(element, offsets, elements, nulls)?))
+}

@@ -1,0 +1,226 @@
+//! A JSON value as `jsonb` sees it: numbers are exact, and an object's keys have an order of their own.
+
+use std::fmt;
+
+use bigdecimal::BigDecimal;
+use bigdecimal::num_bigint::Sign;
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+use jiter::{Jiter, Peek};
+
+use crate::functions::cast::invalid;
+
+/// Reading, printing and dropping a value are recursive.
+const MAX_DEPTH: usize = 200;
+/// A number with more zeros than this keeps its exponent when it is printed.
+const MAX_ZEROS: u64 = 400;
+
+#[derive(Debug, PartialEq)]
+pub enum Json {
+    Null,
+    String(String),
+    Number(BigDecimal),
+    Bool(bool),
+    Array(Vec<Json>),
+    /// Shorter keys come first, and those of one length in the order of their bytes.
+    Object(Vec<(String, Json)>),
+}
+
+impl Json {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut reader = Jiter::new(text.as_bytes());
+        Self::read(&mut reader, 0).filter(|_| reader.finish().is_ok()).ok_or_else(|| invalid(text, "JSON value"))
+    }
+
+    fn read(reader: &mut Jiter<'_>, depth: usize) -> Option<Self> {
+        Some(match reader.peek().ok().filter(|_| depth <= MAX_DEPTH)? {
+            Peek::Null => reader.known_null().ok().map(|()| Self::Null)?,
+            flag @ (Peek::True | Peek::False) => Self::Bool(reader.known_bool(flag).ok()?),
+            Peek::String => Self::String(reader.known_str().ok()?.to_owned()),
+            Peek::Array => {
+                let (mut elements, mut next) = (Vec::new(), reader.known_array().ok()?);
+                while next.is_some() {
+                    elements.push(Self::read(reader, depth + 1)?);
+                    next = reader.array_step().ok()?;
+                }
+                Self::Array(elements)
+            }
+            Peek::Object => {
+                let (mut pairs, mut next) = (Vec::new(), reader.known_object().ok()?.map(str::to_owned));
+                while let Some(key) = next {
+                    pairs.push((key, Self::read(reader, depth + 1)?));
+                    next = reader.next_key().ok()?.map(str::to_owned);
+                }
+                Self::object(pairs)
+            }
+            _ => Self::Number(str::from_utf8(reader.next_number_bytes().ok()?).ok()?.parse().ok()?),
+        })
+    }
+
+    fn object(mut pairs: Vec<(String, Self)>) -> Self {
+        pairs.sort_by(|(left, _), (right, _)| (left.len(), left).cmp(&(right.len(), right)));
+        pairs.dedup_by(|(later, _), (earlier, _)| later == earlier);
+        Self::Object(pairs)
+    }
+
+    fn is_scalar(&self) -> bool {
+        !matches!(self, Self::Array(_) | Self::Object(_))
+    }
+
+    /// Bytes in the order of the values: null, strings, numbers, booleans, then arrays and objects, each by its size.
+    pub fn key(&self) -> Vec<u8> {
+        // By a quirk of PostgreSQL, an empty array at the top comes before all else.
+        let mut key = Vec::new();
+        if matches!(self, Self::Array(elements) if elements.is_empty()) {
+            key.push(0)
+        } else {
+            self.write_key(&mut key)
+        }
+        key
+    }
+
+    fn write_key(&self, key: &mut Vec<u8>) {
+        // UTF-8 has no byte 255, so adding 1 frees the 0 to end a text.
+        let write_text = |text: &str, key: &mut Vec<u8>| key.extend(text.bytes().map(|byte| byte + 1).chain([0]));
+        let write_size =
+            |tag: u8, size: usize, key: &mut Vec<u8>| key.extend([tag].into_iter().chain((size as u32).to_be_bytes()));
+        match self {
+            Self::Null => key.push(1),
+            Self::String(text) => {
+                key.push(2);
+                write_text(text, key);
+            }
+            Self::Number(number) if number.sign() == Sign::NoSign => key.push(4),
+            Self::Number(number) => {
+                let (tag, flip) = if number.sign() == Sign::Minus { (3, 0xff) } else { (5, 0) };
+                let (exponent, digits) =
+                    (number.order_of_magnitude() ^ i64::MIN, number.as_bigint_and_scale().0.magnitude().to_string());
+                let magnitude =
+                    exponent.to_be_bytes().into_iter().chain(digits.trim_end_matches('0').bytes()).chain([0]);
+                key.extend([tag].into_iter().chain(magnitude.map(|byte| byte ^ flip)));
+            }
+            Self::Bool(flag) => key.push(6 + u8::from(*flag)),
+            Self::Array(elements) => {
+                write_size(8, elements.len(), key);
+                elements.iter().for_each(|element| element.write_key(key));
+            }
+            Self::Object(pairs) => {
+                write_size(9, pairs.len(), key);
+                for (name, value) in pairs {
+                    write_text(name, key);
+                    value.write_key(key);
+                }
+            }
+        }
+    }
+
+    /// `@>`. At the top, an array also contains each of its scalars.
+    pub fn contains(&self, part: &Self) -> bool {
+        match self {
+            Self::Array(elements) if part.is_scalar() => elements.contains(part),
+            _ => self.includes(part),
+        }
+    }
+
+    fn includes(&self, part: &Self) -> bool {
+        match (self, part) {
+            (Self::Object(pairs), Self::Object(wanted)) => {
+                wanted.iter().all(|(key, part)| pairs.iter().any(|(name, value)| name == key && value.includes(part)))
+            }
+            (Self::Array(elements), Self::Array(wanted)) => {
+                wanted.iter().all(|part| elements.iter().any(|element| element.includes(part)))
+            }
+            _ => self == part,
+        }
+    }
+
+    /// `?`, which also finds a string, alone or as an element.
+    pub fn has_key(&self, key: &str) -> bool {
+        let is_key = |value: &Self| matches!(value, Self::String(text) if text == key);
+        match self {
+            Self::Object(pairs) => pairs.iter().any(|(name, _)| name == key),
+            Self::Array(elements) => elements.iter().any(is_key),
+            scalar => is_key(scalar),
+        }
+    }
+
+    pub fn concat(self, other: Self) -> Self {
+        let elements = |value: Self| if let Self::Array(elements) = value { elements } else { vec![value] };
+        match (self, other) {
+            (Self::Object(left), Self::Object(right)) => Self::object(right.into_iter().chain(left).collect()),
+            (left, right) => Self::Array(elements(left).into_iter().chain(elements(right)).collect()),
+        }
+    }
+
+    pub fn remove_keys(&mut self, keys: &[&str]) -> Result<()> {
+        match self {
+            Self::Object(pairs) => pairs.retain(|(name, _)| !keys.contains(&name.as_str())),
+            Self::Array(elements) => {
+                elements.retain(|element| !matches!(element, Self::String(text) if keys.contains(&text.as_str())))
+            }
+            _ => return exec_err!("nothing can be deleted from a JSON scalar"),
+        }
+        Ok(())
+    }
+
+    pub fn remove_at(&mut self, index: i64) -> Result<()> {
+        let Self::Array(elements) = self else { return exec_err!("only a JSON array has positions to delete") };
+        if let Some(position) = position(elements, index) {
+            elements.remove(position);
+        }
+        Ok(())
+    }
+
+    pub fn remove_path(&mut self, path: &[&str]) -> Result<()> {
+        let index = |digits: &str| digits.trim_start().parse().map_err(|_| invalid(digits, "position in an array"));
+        let inner = match (&mut *self, path) {
+            (Self::Array(_), [last]) => return self.remove_at(index(last)?),
+            (Self::Object(_), [_]) | (_, []) => return self.remove_keys(path),
+            (Self::Array(elements), [next, ..]) => {
+                position(elements, index(next)?).map(|position| &mut elements[position])
+            }
+            (Self::Object(pairs), [next, ..]) => {
+                pairs.iter_mut().find(|(name, _)| name == next).map(|(_, value)| value)
+            }
+            _ => return self.remove_keys(path),
+        };
+        inner.filter(|inner| !inner.is_scalar()).map_or(Ok(()), |inner| inner.remove_path(&path[1..]))
+    }
+}
+
+fn position(elements: &[Json], index: i64) -> Option<usize> {
+    let position = if index < 0 { index + elements.len() as i64 } else { index };
+    usize::try_from(position).ok().filter(|position| *position < elements.len())
+}
+
+impl fmt::Display for Json {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let quoted = |text: &str| serde_json::Value::from(text);
+        let comma = |position: usize| if position > 0 { ", " } else { "" };
+        match self {
+            Self::Null => formatter.write_str("null"),
+            Self::String(text) => quoted(text).fmt(formatter),
+            Self::Number(number) if number.fractional_digit_count().unsigned_abs() > MAX_ZEROS => {
+                number.write_scientific_notation(formatter)
+            }
+            Self::Number(number) => {
+                number.with_scale(number.fractional_digit_count().max(0)).write_plain_string(formatter)
+            }
+            Self::Bool(flag) => flag.fmt(formatter),
+            Self::Array(elements) => {
+                formatter.write_str("[")?;
+                for (position, element) in elements.iter().enumerate() {
+                    write!(formatter, "{}{element}", comma(position))?;
+                }
+                formatter.write_str("]")
+            }
+            Self::Object(pairs) => {
+                formatter.write_str("{")?;
+                for (position, (key, value)) in pairs.iter().enumerate() {
+                    write!(formatter, "{}{}: {value}", comma(position), quoted(key))?;
+                }
+                formatter.write_str("}")
+            }
+        }
+    }
+}

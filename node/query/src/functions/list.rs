@@ -1,0 +1,208 @@
+//! Functions on lists. An aggregate that needs its rows in order collects them in a list, and finishes here.
+
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Float64Array, ListArray, ListBuilder, StringArray, StringBuilder,
+    UInt32Array,
+};
+use arrow::buffer::OffsetBuffer;
+use arrow::compute::{SortOptions, take};
+use arrow::datatypes::{DataType, Field, Float64Type};
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+
+use super::cast::invalid;
+use super::{Arguments, Function, boolean, both, map, text};
+
+pub const ALL: &[&Function] = &[&ARRANGE, &ELEMENT, &JOIN_TEXTS, &MODE, &PERCENTILE_CONT, &PERCENTILE_DISC, &QUANTIFY];
+
+pub fn list_of(element: DataType) -> DataType {
+    DataType::new_list(element, true)
+}
+
+fn element_type(arguments: &[DataType]) -> DataType {
+    match &arguments[0] {
+        DataType::List(element) => element.data_type().clone(),
+        other => other.clone(),
+    }
+}
+
+/// Takes lists of structs, each a value and then its keys, and a text with a letter for each key. Returns the values
+/// in the keys' order. `a` ascends and `d` descends; a capital puts NULLs first. A final `!` drops repeated keys.
+pub const ARRANGE: Function = Function::new(
+    "arrange",
+    |arguments| match element_type(arguments) {
+        DataType::Struct(fields) => list_of(fields[0].data_type().clone()),
+        other => other,
+    },
+    arrange,
+);
+
+/// Takes a list and a position from 1. Any other position gives NULL.
+pub const ELEMENT: Function = Function::new("element", element_type, |call| {
+    let mut positions = call.integers(1);
+    pick(call, |_| Ok(positions.next().flatten().and_then(|position| usize::try_from(position.checked_sub(1)?).ok())))
+});
+
+/// Takes lists of structs of a text and the delimiter that goes before it.
+pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
+    map::<StringArray, _, _>(call.lists(0), |parts| {
+        let [texts, delimiters] = [0, 1].map(|field| parts.as_struct().column(field).as_string::<i32>());
+        let mut present = texts.iter().zip(delimiters).filter_map(|(text, delimiter)| Some((text?, delimiter)));
+        let first = present.next().map(|(text, _)| text.to_owned());
+        Ok(first.map(|first| present.fold(first, |all, (text, delimiter)| all + delimiter.unwrap_or_default() + text)))
+    })
+});
+
+/// Takes sorted lists without NULLs.
+pub const MODE: Function = Function::new("most_frequent", element_type, |call| {
+    pick(call, |values| {
+        let Some(values) = values else { return Ok(None) };
+        let runs = arrow::compute::partition(&[values])?.ranges();
+        Ok(runs.into_iter().rev().max_by_key(|run| run.len()).map(|run| run.start))
+    })
+});
+
+/// Takes sorted lists without NULLs, and a fraction.
+pub const PERCENTILE_DISC: Function = Function::new("discrete_percentile", element_type, |call| {
+    let mut fractions = call.primitives::<Float64Type>(1);
+    pick(call, |values| {
+        let Some((values, fraction)) = values.zip(fractions.next().flatten()) else { return Ok(None) };
+        Ok(Some(((checked_fraction(fraction)? * values.len() as f64).ceil() as usize).saturating_sub(1)))
+    })
+});
+
+/// Takes lists of floats, a fraction, and `asc` or `desc`.
+pub const PERCENTILE_CONT: Function = Function::new("continuous_percentile", element_type, |call| {
+    let is_descending = call.option(2) == "desc";
+    let order = |left: &f64, right: &f64| if is_descending { right.total_cmp(left) } else { left.total_cmp(right) };
+    map::<Float64Array, _, _>(both(call.lists(0), call.primitives::<Float64Type>(1)), |(values, fraction)| {
+        let mut values: Vec<_> = values.as_primitive::<Float64Type>().iter().flatten().collect();
+        let Some(last) = values.len().checked_sub(1) else { return Ok(None) };
+        let position = checked_fraction(fraction)? * last as f64;
+        let (_, lower, after) = values.select_nth_unstable_by(position as usize, order);
+        let upper = after.iter().copied().min_by(order).filter(|_| position.fract() > 0.0);
+        Ok(Some(upper.map_or(*lower, |upper| *lower + position.fract() * (upper - *lower))))
+    })
+});
+
+/// Takes a value, a list of its type, and a comparison. Says whether that holds for any element, in three-valued logic.
+pub const QUANTIFY: Function = Function::new("any_element", boolean, |call| {
+    use arrow::compute::kernels::cmp::{eq, gt, gt_eq, lt, lt_eq, neq};
+    use arrow::compute::kernels::comparison::{ilike, like, nilike, nlike};
+    let compare = match call.option(2) {
+        "=" => eq,
+        "!=" => neq,
+        "<" => lt,
+        "<=" => lt_eq,
+        ">" => gt,
+        ">=" => gt_eq,
+        "~~" => like,
+        "~~*" => ilike,
+        "!~~" => nlike,
+        _ => nilike,
+    };
+    let values = super::float::as_sort_key(&call.array(0)?);
+    map::<BooleanArray, _, _>(call.lists(1).enumerate().map(|(row, list)| Some((row, list?))), |(row, elements)| {
+        let outcomes =
+            compare(&arrow::array::Scalar::new(values.slice(row, 1)), &super::float::as_sort_key(&elements))?;
+        Ok((outcomes.true_count() > 0).then_some(true).or((outcomes.null_count() == 0).then_some(false)))
+    })
+});
+
+fn checked_fraction(fraction: f64) -> Result<f64> {
+    if (0.0..=1.0).contains(&fraction) {
+        Ok(fraction)
+    } else {
+        exec_err!("a percentile is from 0 to 1, not {fraction}")
+    }
+}
+
+/// One element of each list of the first argument. `choose` is asked for every row, and gives a position from 0.
+fn pick(call: &Arguments, mut choose: impl FnMut(Option<ArrayRef>) -> Result<Option<usize>>) -> Result<ArrayRef> {
+    let lists = call.array(0)?;
+    let lists = lists.as_list::<i32>();
+    let positions = lists.iter().zip(lists.offsets().iter()).map(|(list, start)| {
+        let length = list.as_ref().map_or(0, |list| list.len());
+        Ok(choose(list)?.filter(|position| *position < length).map(|position| *start as u32 + position as u32))
+    });
+    Ok(take(lists.values(), &positions.collect::<Result<UInt32Array>>()?, None)?)
+}
+
+fn arrange(call: &Arguments) -> Result<ArrayRef> {
+    let (lists, letters) = (compact(call.array(0)?.as_list())?, call.option(1));
+    let (values, keys) = lists.values().as_struct().columns().split_at(1);
+    let fields = keys.iter().zip(letters.chars()).map(|(key, letter)| {
+        let options = SortOptions::new(letter.eq_ignore_ascii_case(&'d'), letter.is_uppercase());
+        SortField::new_with_options(key.data_type().clone(), options)
+    });
+    let keys = RowConverter::new(fields.collect())?.convert_columns(keys)?;
+    let arranged = lists.offsets().windows(2).map(|bounds| {
+        let mut positions = Vec::from_iter(bounds[0] as u32..bounds[1] as u32);
+        positions.sort_by_key(|position| keys.row(*position as usize));
+        if letters.ends_with('!') {
+            positions.dedup_by_key(|position| keys.row(*position as usize));
+        }
+        positions
+    });
+    gather(&lists, &values[0], arranged.collect())
+}
+
+/// Lists of the `values` at `positions`, which are NULL where `like` is.
+fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> Result<ArrayRef> {
+    let offsets = OffsetBuffer::from_lengths(positions.iter().map(Vec::len));
+    let values = take(values, &UInt32Array::from(positions.concat()), None)?;
+    let element = Arc::new(Field::new_list_field(values.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(element, offsets, values, like.nulls().cloned())?))
+}
+
+/// The same lists, over no values but their own.
+pub fn compact(lists: &ListArray) -> Result<ListArray> {
+    Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
+}
+
+pub fn of_texts(lists: Vec<Option<Vec<Option<String>>>>) -> ArrayRef {
+    let mut builder = ListBuilder::new(StringBuilder::new());
+    builder.extend(lists);
+    Arc::new(builder.finish())
+}
+
+/// The elements of `{a,"b c",NULL}`, or of `[1, 2]`. A nested list stays text.
+pub fn parse(text: &str) -> Result<Vec<Option<String>>> {
+    let inner = text.trim().strip_prefix(['{', '[']).and_then(|rest| rest.strip_suffix(['}', ']']));
+    let inner = inner.ok_or_else(|| invalid(text, "array"))?.trim();
+    if inner.is_empty() {
+        return Ok(Vec::new());
+    }
+    let (mut elements, mut start, mut depth) = (Vec::new(), 0, 0_usize);
+    let (mut is_quoted, mut is_escaped) = (false, false);
+    for (position, char) in inner.char_indices().chain([(inner.len(), ',')]) {
+        match char {
+            _ if std::mem::take(&mut is_escaped) => {}
+            '\\' => is_escaped = true,
+            '"' => is_quoted = !is_quoted,
+            _ if is_quoted => {}
+            '{' => depth += 1,
+            '}' => depth = depth.checked_sub(1).ok_or_else(|| invalid(text, "array"))?,
+            ',' if depth == 0 => {
+                elements.push(unquoted(inner[start..position].trim()));
+                start = position + 1;
+            }
+            _ => {}
+        }
+    }
+    if start > inner.len() { Ok(elements) } else { Err(invalid(text, "array")) }
+}
+
+fn unquoted(element: &str) -> Option<String> {
+    if element.starts_with('{') {
+        return Some(element.to_owned());
+    }
+    let (mut chars, mut text) = (element.chars(), String::new());
+    while let Some(char) = chars.next() {
+        text.extend(if char == '\\' { chars.next() } else { (char != '"').then_some(char) });
+    }
+    (!element.eq_ignore_ascii_case("null")).then_some(text)
+}

@@ -1,0 +1,112 @@
+//! PostgreSQL's patterns, turned into those of Arrow's `LIKE` and of the regex crate.
+
+use std::rc::Rc;
+
+use arrow::array::{ArrayRef, BooleanArray, StringArray};
+use datafusion::common::{exec_datafusion_err, exec_err};
+use datafusion::error::Result;
+use regex::Regex;
+
+use super::{Arguments, Function, boolean, both, cached, map, text};
+
+pub const ALL: &[&Function] = &[&LIKE_PATTERN, &SIMILAR_PATTERN, &REGEX_PATTERN, &MATCHES, &MATCHED_PART];
+
+/// Both take a pattern and its escape character.
+pub const LIKE_PATTERN: Function = Function::new("like_pattern", text, |call| translate(call, like));
+pub const SIMILAR_PATTERN: Function = Function::new("similar_pattern", text, |call| translate(call, similar));
+
+pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| {
+    map::<StringArray, _, _>(call.texts(0), |pattern| Ok(Some(regex(pattern))))
+});
+
+/// Both take a text and a translated pattern.
+pub const MATCHES: Function = Function::new("matches", boolean, |call| {
+    let mut compiled = cached(compile);
+    map::<BooleanArray, _, _>(both(call.texts(0), call.texts(1)), |(text, pattern)| {
+        Ok(Some(compiled(pattern)?.is_match(text)))
+    })
+});
+/// What the first group matches, or the whole pattern if it has no group.
+pub const MATCHED_PART: Function = Function::new("matched_part", text, |call| {
+    let mut compiled = cached(compile);
+    map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(text, pattern)| {
+        let groups = compiled(pattern)?.captures(text);
+        Ok(groups.and_then(|groups| groups.get(usize::from(groups.len() > 1))).map(|part| part.as_str()))
+    })
+});
+
+fn compile(pattern: &str) -> Result<Rc<Regex>> {
+    Regex::new(pattern).map(Rc::new).map_err(|error| exec_datafusion_err!("the pattern is not valid: {error}"))
+}
+
+enum Symbol {
+    Plain(char),
+    Escaped(char),
+}
+
+fn translate(call: &Arguments, rewrite: fn(Vec<Symbol>) -> String) -> Result<ArrayRef> {
+    map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, escape)| {
+        if escape.chars().count() > 1 {
+            return exec_err!("ESCAPE takes one character or none, not '{escape:.20}'");
+        }
+        let (mut chars, mut symbols) = (pattern.chars(), Vec::new());
+        while let Some(char) = chars.next() {
+            let dangling = || exec_datafusion_err!("the pattern '{pattern:.100}' ends with its escape character");
+            symbols.push(match escape.starts_with(char) {
+                true => Symbol::Escaped(chars.next().ok_or_else(dangling)?),
+                false => Symbol::Plain(char),
+            });
+        }
+        Ok(Some(rewrite(symbols)))
+    })
+}
+
+fn like(symbols: Vec<Symbol>) -> String {
+    let mut pattern = String::new();
+    for symbol in symbols {
+        match symbol {
+            Symbol::Escaped(char @ ('%' | '_' | '\\')) | Symbol::Plain(char @ '\\') => pattern.extend(['\\', char]),
+            Symbol::Escaped(char) | Symbol::Plain(char) => pattern.push(char),
+        }
+    }
+    pattern
+}
+
+fn similar(symbols: Vec<Symbol>) -> String {
+    let (mut pattern, mut is_in_class) = ("^(?:".to_owned(), false);
+    for symbol in symbols {
+        match symbol {
+            // An escaped letter is a class or an anchor, as in a regular expression.
+            Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
+            Symbol::Escaped(char) => pattern.push(char),
+            Symbol::Plain('\\') => pattern.push_str("\\\\"),
+            Symbol::Plain(char) if is_in_class || char == '[' => {
+                is_in_class = char != ']' || pattern.ends_with(['[', '^', ':']);
+                pattern.push(char);
+            }
+            Symbol::Plain('%') => pattern.push_str(".*"),
+            Symbol::Plain('_') => pattern.push('.'),
+            Symbol::Plain('(') => pattern.push_str("(?:"),
+            Symbol::Plain(char @ ('.' | '^' | '$')) => pattern.extend(['\\', char]),
+            Symbol::Plain(char) => pattern.push(char),
+        }
+    }
+    regex(&(pattern + ")$"))
+}
+
+/// A dot matches line ends too, and PostgreSQL's anchors get their other names.
+fn regex(pattern: &str) -> String {
+    let (mut chars, mut translated) = (pattern.chars(), "(?s)".to_owned());
+    while let Some(char) = chars.next() {
+        match (char, (char == '\\').then(|| chars.next()).flatten()) {
+            (_, Some('y')) => translated.push_str("\\b"),
+            (_, Some('Y')) => translated.push_str("\\B"),
+            (_, Some('m')) => translated.push_str("\\b{start}"),
+            (_, Some('M')) => translated.push_str("\\b{end}"),
+            (_, Some('Z')) => translated.push_str("\\z"),
+            (_, Some(literal @ ('<' | '>'))) => translated.push(literal),
+            (char, escaped) => translated.extend([char].into_iter().chain(escaped)),
+        }
+    }
+    translated
+}

@@ -1,0 +1,185 @@
+//! Dates, timestamps and intervals. A timestamp counts microseconds, and the session's zone is UTC, so a day always
+//! has 24 hours.
+
+pub mod fields;
+pub mod format;
+pub mod interval;
+pub mod parse;
+pub mod template;
+pub mod zone;
+
+use std::ops::RangeInclusive;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::{max, min};
+use arrow::datatypes::{
+    DataType, Date32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
+    TimestampMicrosecondType,
+};
+use chrono::{DateTime, Datelike, Months, NaiveDateTime, Timelike};
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+use eddyline_api::ColumnType;
+use eddyline_storage::arrow_type;
+pub use interval::Interval;
+
+use super::{Arguments, Function, both, first};
+
+pub const ALL: &[&Function] = &[
+    &AGE,
+    &DIFFERENCE,
+    &FROM_MICROS,
+    &ROUND,
+    &SHIFT,
+    &SHIFT_DATE,
+    &SHIFT_TIME,
+    &fields::BIN,
+    &fields::EXTRACT,
+    &fields::TRUNCATE,
+    &interval::ADD,
+    &interval::FROM_PARTS,
+    &interval::JUSTIFY,
+    &interval::PART,
+    &interval::SCALE,
+    &interval::SPAN,
+    &template::READ,
+    &template::TO_CHAR,
+    &zone::FROM_LOCAL,
+    &zone::TO_LOCAL,
+];
+
+pub const SECOND: i64 = 1_000_000;
+pub const MINUTE: i64 = 60 * SECOND;
+pub const HOUR: i64 = 60 * MINUTE;
+pub const DAY: i64 = 24 * HOUR;
+/// The days since 1970 that a value may fall on: from 4714 BC, as in PostgreSQL, to beyond the year 200,000.
+const DAYS: RangeInclusive<i64> = -2_440_588..=73_000_000;
+
+pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
+pub const TIME: DataType = DataType::Time64(TimeUnit::Microsecond);
+
+pub fn timestamp_type(_: &[DataType]) -> DataType {
+    arrow_type(&ColumnType::Timestamp)
+}
+
+/// A timestamp plus an interval.
+pub const SHIFT: Function = Function::new("add_interval", first, |call| {
+    call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.intervals(1)), |(from, by)| {
+        shift(from, by)
+    })
+});
+
+/// A date plus days.
+pub const SHIFT_DATE: Function = Function::new("add_days", first, |call| {
+    call.map_to::<Date32Type, _>(both(call.primitives::<Date32Type>(0), call.integers(1)), |(date, days)| {
+        Some(days.saturating_add(date.into()))
+            .filter(|sum| DAYS.contains(sum))
+            .map(|sum| sum as i32)
+            .ok_or_else(out_of_range)
+    })
+});
+
+/// A time of day plus an interval.
+pub const SHIFT_TIME: Function = Function::new("add_to_time", first, |call| {
+    let operands = both(call.primitives::<Time64MicrosecondType>(0), call.intervals(1));
+    call.map_to::<Time64MicrosecondType, _>(operands, |(time, by)| Ok((time + by.micros).rem_euclid(DAY)))
+});
+
+/// One timestamp minus another, in days and time.
+pub const DIFFERENCE: Function = Function::new(
+    "time_between",
+    |_| INTERVAL,
+    |call| {
+        call.map_to::<IntervalMonthDayNanoType, _>(both(call.timestamps(0), call.timestamps(1)), |(later, earlier)| {
+            Interval { months: 0, days: (later - earlier) / DAY, micros: (later - earlier) % DAY }.to_arrow()
+        })
+    },
+);
+
+/// One timestamp minus another, in months, days and time.
+pub const AGE: Function = Function::new(
+    "age_between",
+    |_| INTERVAL,
+    |call| {
+        call.map_to::<IntervalMonthDayNanoType, _>(both(call.timestamps(0), call.timestamps(1)), |(left, right)| {
+            let (later, earlier) = (civil(left.max(right))?, civil(left.min(right))?);
+            let micros = (later.time() - earlier.time()).num_microseconds().unwrap_or_default();
+            let days = i64::from(later.day()) - i64::from(earlier.day()) - i64::from(micros < 0);
+            let months = month_number(later) - month_number(earlier) - i64::from(days < 0);
+            let days = if days < 0 { days + i64::from(earlier.num_days_in_month()) } else { days };
+            let sign = (left - right).signum();
+            Interval { months: sign * months, days: sign * days, micros: sign * micros.rem_euclid(DAY) }.to_arrow()
+        })
+    },
+);
+
+/// Takes a timestamp and a number of microseconds. As in PostgreSQL, a half goes away from the year 2000.
+pub const ROUND: Function = Function::new("round_time", first, |call| {
+    call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.integers(1)), |(time, unit)| {
+        let half = if time < 10_957 * DAY { (unit - 1) / 2 } else { unit / 2 };
+        Ok((time + half).div_euclid(unit) * unit)
+    })
+});
+
+pub const FROM_MICROS: Function = Function::new("timestamp_of_micros", timestamp_type, |call| {
+    call.map_to::<TimestampMicrosecondType, _>(call.primitives::<Int64Type>(0), checked)
+});
+
+impl Arguments {
+    pub(super) fn timestamps(&self, position: usize) -> impl Iterator<Item = Option<i64>> {
+        self.primitives::<TimestampMicrosecondType>(position)
+    }
+
+    pub(super) fn intervals(&self, position: usize) -> impl Iterator<Item = Option<Interval>> {
+        self.primitives::<IntervalMonthDayNanoType>(position).map(|interval| interval.map(Interval::from))
+    }
+}
+
+fn out_of_range() -> DataFusionError {
+    exec_datafusion_err!("date or timestamp out of range")
+}
+
+fn checked(micros: i64) -> Result<i64> {
+    if DAYS.contains(&micros.div_euclid(DAY)) { Ok(micros) } else { Err(out_of_range()) }
+}
+
+/// For an array of dates or timestamps. Beyond the range, a value could not even be printed.
+pub fn check_range(values: &ArrayRef) -> Result<()> {
+    let extremes = match values.as_primitive_opt::<Date32Type>() {
+        Some(dates) => [min(dates), max(dates)].map(|days| days.map(|days| i64::from(days).saturating_mul(DAY))),
+        None if values.is_empty() => return Ok(()),
+        None => [min, max].map(|extreme| extreme(values.as_primitive::<TimestampMicrosecondType>())),
+    };
+    extremes.into_iter().flatten().try_for_each(|micros| checked(micros).map(drop))
+}
+
+fn civil(micros: i64) -> Result<NaiveDateTime> {
+    DateTime::from_timestamp_micros(micros).map(|time| time.naive_utc()).ok_or_else(out_of_range)
+}
+
+fn micros(time: NaiveDateTime) -> i64 {
+    time.and_utc().timestamp_micros()
+}
+
+fn month_number(time: NaiveDateTime) -> i64 {
+    i64::from(time.year()) * 12 + i64::from(time.month0())
+}
+
+/// There is no year 0, so the year before 1 is -1.
+fn era_year(year: i32) -> i64 {
+    i64::from(year) - i64::from(year <= 0)
+}
+
+fn micros_of_minute(time: NaiveDateTime) -> i64 {
+    i64::from(time.second()) * SECOND + i64::from(time.nanosecond()) / 1_000
+}
+
+/// Adds months first, and keeps to the last day of a shorter month.
+pub fn shift(mut from: i64, Interval { months, days, micros: time }: Interval) -> Result<i64> {
+    if months != 0 {
+        let (start, step) = (civil(from)?, Months::new(u32::try_from(months.unsigned_abs()).unwrap_or(u32::MAX)));
+        let moved = if months > 0 { start.checked_add_months(step) } else { start.checked_sub_months(step) };
+        from = micros(moved.ok_or_else(out_of_range)?);
+    }
+    checked(from.saturating_add(days.saturating_mul(DAY)).saturating_add(time))
+}

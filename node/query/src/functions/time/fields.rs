@@ -1,0 +1,238 @@
+//! `extract`, `date_trunc` and `date_bin`.
+
+use std::str::FromStr;
+
+use arrow::datatypes::{
+    DataType, Decimal128Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+};
+use chrono::{Datelike, NaiveDate};
+use datafusion::common::{exec_datafusion_err, exec_err};
+use datafusion::error::{DataFusionError, Result};
+
+use super::{
+    DAY, HOUR, INTERVAL, Interval, MINUTE, SECOND, TIME, checked, civil, era_year, micros, month_number, out_of_range,
+    shift,
+};
+use crate::functions::{Function, both, cached, first, last};
+
+/// The Julian day of 1970-01-01.
+pub const JULIAN_EPOCH: i64 = 2_440_588;
+/// The digits that a field with a fraction has after the point.
+pub const FIELD_SCALE: i8 = 6;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Unit {
+    Nanosecond,
+    Microsecond,
+    Millisecond,
+    Second,
+    Minute,
+    Hour,
+    Day,
+    Week,
+    Month,
+    Quarter,
+    Year,
+    Decade,
+    Century,
+    Millennium,
+    DayOfWeek,
+    IsoDayOfWeek,
+    DayOfYear,
+    IsoYear,
+    Julian,
+    Epoch,
+    Offset,
+}
+
+impl FromStr for Unit {
+    type Err = DataFusionError;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let lower = name.to_ascii_lowercase();
+        let singular = lower.strip_suffix('s').filter(|singular| singular.len() > 1).unwrap_or(&lower);
+        Ok(match singular {
+            "nanosecond" | "ns" => Self::Nanosecond,
+            "microsecond" | "usecond" | "usec" | "us" => Self::Microsecond,
+            "millisecond" | "msecond" | "msec" | "ms" => Self::Millisecond,
+            "second" | "sec" | "s" => Self::Second,
+            "minute" | "min" | "m" => Self::Minute,
+            "hour" | "hr" | "h" => Self::Hour,
+            "day" | "d" => Self::Day,
+            "week" | "w" => Self::Week,
+            "month" | "mon" => Self::Month,
+            "quarter" | "qtr" => Self::Quarter,
+            "year" | "yr" | "y" => Self::Year,
+            "decade" | "dec" => Self::Decade,
+            "century" | "centurie" | "cent" | "c" => Self::Century,
+            "millennium" | "millennia" | "mil" => Self::Millennium,
+            "dow" => Self::DayOfWeek,
+            "isodow" => Self::IsoDayOfWeek,
+            "doy" => Self::DayOfYear,
+            "isoyear" => Self::IsoYear,
+            "julian" => Self::Julian,
+            "epoch" => Self::Epoch,
+            "timezone" | "timezone_hour" | "timezone_minute" => Self::Offset,
+            _ => return exec_err!("'{name:.40}' is not a unit of time"),
+        })
+    }
+}
+
+impl Unit {
+    /// The length of a unit that is not counted in months.
+    pub fn micros(self) -> Option<i64> {
+        Some(match self {
+            Self::Microsecond => 1,
+            Self::Millisecond => 1_000,
+            Self::Second => SECOND,
+            Self::Minute => MINUTE,
+            Self::Hour => HOUR,
+            Self::Day => DAY,
+            Self::Week => 7 * DAY,
+            _ => return None,
+        })
+    }
+
+    pub fn months(self) -> Option<i64> {
+        Some(match self {
+            Self::Month => 1,
+            Self::Quarter => 3,
+            Self::Year => 12,
+            Self::Decade => 120,
+            Self::Century => 1_200,
+            Self::Millennium => 12_000,
+            _ => return None,
+        })
+    }
+
+    pub fn has_fraction(self) -> bool {
+        matches!(self, Self::Millisecond | Self::Second | Self::Julian | Self::Epoch)
+    }
+}
+
+fn does_not_apply(name: &str) -> DataFusionError {
+    exec_datafusion_err!("the unit '{name}' does not apply to this value")
+}
+
+/// Takes a timestamp, a time or an interval, a unit, and the result's type, whose scale is 0 or [`FIELD_SCALE`].
+pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
+    let (mut unit_of, is_whole) = (cached(Unit::from_str), matches!(call.returns, DataType::Decimal128(_, 0)));
+    let mut extract = |name, field: &dyn Fn(Unit) -> Option<i128>| {
+        let unit = unit_of(name)?;
+        let value = field(unit).ok_or_else(|| does_not_apply(name))?;
+        Ok(if is_whole || unit.has_fraction() { value } else { value * i128::from(SECOND) })
+    };
+    match *call.values[0].data_type() {
+        INTERVAL => call.map_to::<Decimal128Type, _>(both(call.intervals(0), call.texts(1)), |(interval, name)| {
+            extract(name, &|unit| of_interval(interval, unit))
+        }),
+        TIME => call.map_to::<Decimal128Type, _>(
+            both(call.primitives::<Time64MicrosecondType>(0), call.texts(1)),
+            |(time, name)| extract(name, &|unit| of_clock(time, unit).or((unit == Unit::Epoch).then_some(time.into()))),
+        ),
+        _ => call.map_to::<Decimal128Type, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
+            extract(name, &|unit| of_timestamp(time, unit))
+        }),
+    }
+});
+
+/// These three give a field with a fraction in millionths.
+fn of_clock(time: i64, unit: Unit) -> Option<i128> {
+    Some(i128::from(match unit {
+        Unit::Nanosecond | Unit::Millisecond => time % MINUTE * 1_000,
+        Unit::Microsecond | Unit::Second => time % MINUTE,
+        Unit::Minute => time % HOUR / MINUTE,
+        Unit::Hour => time / HOUR,
+        _ => return None,
+    }))
+}
+
+fn of_timestamp(time: i64, unit: Unit) -> Option<i128> {
+    if let Some(field) = of_clock(time.rem_euclid(DAY), unit) {
+        return Some(field);
+    }
+    let date = civil(time).ok()?;
+    let year = era_year(date.year());
+    let counted_from_one = |years: i64| year.signum() * ((year.abs() + years - 1) / years);
+    Some(i128::from(match unit {
+        Unit::Day => date.day().into(),
+        Unit::Week => date.iso_week().week().into(),
+        Unit::Month => date.month().into(),
+        Unit::Quarter => date.quarter().into(),
+        Unit::Year => year,
+        Unit::Decade => date.year().div_euclid(10).into(),
+        Unit::Century => counted_from_one(100),
+        Unit::Millennium => counted_from_one(1_000),
+        Unit::DayOfWeek => date.weekday().num_days_from_sunday().into(),
+        Unit::IsoDayOfWeek => date.weekday().number_from_monday().into(),
+        Unit::DayOfYear => date.ordinal().into(),
+        Unit::IsoYear => era_year(date.iso_week().year()),
+        Unit::Julian => JULIAN_EPOCH * SECOND + (time + DAY / SECOND / 2).div_euclid(DAY / SECOND),
+        Unit::Epoch => time,
+        _ => 0,
+    }))
+}
+
+fn of_interval(Interval { months, days, micros }: Interval, unit: Unit) -> Option<i128> {
+    Some(i128::from(match unit {
+        Unit::Day => days,
+        Unit::Week => days / 7,
+        Unit::Month => months % 12,
+        Unit::Quarter => (months.abs() % 12 / 3 + 1) * if months < 0 { -1 } else { 1 },
+        // A year has 365.25 days.
+        Unit::Epoch => {
+            let years = i128::from(months / 12) * i128::from(DAY * 1_461 / 4);
+            return Some(years + Interval { months: months % 12, days, micros }.span());
+        }
+        _ => return unit.months().map(|length| (months / length).into()).or_else(|| of_clock(micros, unit)),
+    }))
+}
+
+/// Takes a timestamp, a time or an interval, and a unit.
+pub const TRUNCATE: Function = Function::new("truncate_time", first, |call| {
+    let mut unit_of = cached(Unit::from_str);
+    match call.returns {
+        INTERVAL => call
+            .map_to::<IntervalMonthDayNanoType, _>(both(call.intervals(0), call.texts(1)), |(interval, name)| {
+                interval.truncated(unit_of(name)?).ok_or_else(|| does_not_apply(name))?.to_arrow()
+            }),
+        TIME => call.map_to::<Time64MicrosecondType, _>(
+            both(call.primitives::<Time64MicrosecondType>(0), call.texts(1)),
+            |(time, name)| {
+                unit_of(name)?.micros().map(|length| time / length * length).ok_or_else(|| does_not_apply(name))
+            },
+        ),
+        _ => call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
+            truncate(time, unit_of(name)?)?.ok_or_else(|| does_not_apply(name))
+        }),
+    }
+});
+
+fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
+    if let Some(length) = unit.micros() {
+        // 1970 began three days after a Monday.
+        return Ok(Some(time - (time + 3 * DAY).rem_euclid(length)));
+    }
+    let Some(length) = unit.months() else { return Ok(None) };
+    // Centuries and millennia begin with the year 1.
+    let (month, first) = (month_number(civil(time)?), if length > 120 { 12 } else { 0 });
+    let month = month - (month - first).rem_euclid(length);
+    let date = NaiveDate::from_ymd_opt(month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1, 1);
+    checked(micros(date.ok_or_else(out_of_range)?.into())).map(Some)
+}
+
+/// Takes a timestamp, the width of a bin, and the start of any bin.
+pub const BIN: Function = Function::new("bin_time", first, |call| {
+    let rows = both(both(call.timestamps(0), call.intervals(1)), call.timestamps(2));
+    call.map_to::<TimestampMicrosecondType, _>(rows, |((time, width), origin)| match width {
+        Interval { months: 0, .. } if width.span() > 0 => checked(
+            time.saturating_sub((time - origin).rem_euclid(width.span().try_into().map_err(|_| out_of_range())?)),
+        ),
+        Interval { months: months @ 1.., days: 0, micros: 0 } => {
+            let bins = (month_number(civil(time)?) - month_number(civil(origin)?)).div_euclid(months);
+            let start = |bins: i64| shift(origin, Interval { months: bins * months, ..width });
+            if start(bins)? <= time { start(bins) } else { start(bins - 1) }
+        }
+        _ => exec_err!("the width of a bin must be above zero, and either whole months or without months"),
+    })
+});

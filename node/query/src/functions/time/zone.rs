@@ -1,0 +1,126 @@
+//! Time zones, and `AT TIME ZONE`.
+
+use std::str::FromStr;
+
+use arrow::datatypes::TimestampMicrosecondType;
+use chrono::{Datelike, NaiveDate, NaiveDateTime, Offset, TimeZone};
+use chrono_tz::{TZ_VARIANTS, Tz};
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::{DataFusionError, Result};
+
+use super::{DAY, HOUR, MINUTE, SECOND, checked, civil};
+use crate::functions::{Function, both, cached, first};
+
+/// The zone data lists changes of the clock up to this year. Later years follow the same rules.
+const LAST_LISTED_YEAR: i32 = 2099;
+
+/// Each has one offset, in minutes, all year. It takes precedence over a zone of the same name.
+const ABBREVIATIONS: [(&str, i64); 30] = [
+    ("Z", 0),
+    ("WET", 0),
+    ("BST", 60),
+    ("CET", 60),
+    ("MET", 60),
+    ("CEST", 120),
+    ("EET", 120),
+    ("SAST", 120),
+    ("EEST", 180),
+    ("HKT", 480),
+    ("AWST", 480),
+    ("JST", 540),
+    ("KST", 540),
+    ("ACST", 570),
+    ("AEST", 600),
+    ("AEDT", 660),
+    ("NZST", 720),
+    ("NZDT", 780),
+    ("AST", -240),
+    ("EDT", -240),
+    ("EST", -300),
+    ("CDT", -300),
+    ("CST", -360),
+    ("MDT", -360),
+    ("MST", -420),
+    ("PDT", -420),
+    ("PST", -480),
+    ("AKDT", -480),
+    ("AKST", -540),
+    ("HST", -600),
+];
+
+/// Both take a timestamp and the name of a zone.
+pub const TO_LOCAL: Function = Function::new("to_local", first, |call| {
+    let mut zone = cached(Zone::from_str);
+    let rows = both(call.timestamps(0), call.texts(1));
+    call.map_to::<TimestampMicrosecondType, _>(rows, |(instant, name)| {
+        checked(instant + zone(name)?.offset_at(instant)?)
+    })
+});
+pub const FROM_LOCAL: Function = Function::new("from_local", first, |call| {
+    let mut zone = cached(Zone::from_str);
+    call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.texts(1)), |(local, name)| {
+        zone(name)?.instant(local)
+    })
+});
+
+#[derive(Clone, Copy)]
+pub enum Zone {
+    /// Microseconds east of Greenwich.
+    Fixed(i64),
+    Named(Tz),
+}
+
+/// As in PostgreSQL and POSIX, the offset in `UTC+2` or `+02:00` counts westwards.
+impl FromStr for Zone {
+    type Err = DataFusionError;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let fixed = ABBREVIATIONS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        let named = || TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
+        let posix = || offset(name.trim_start_matches(|letter: char| letter.is_ascii_alphabetic()));
+        fixed
+            .map(|(_, minutes)| Self::Fixed(minutes * MINUTE))
+            .or_else(|| named().copied().map(Self::Named))
+            .or_else(|| posix().map(|west| Self::Fixed(-west)))
+            .ok_or_else(|| exec_datafusion_err!("'{name:.60}' is not a time zone; name one like 'Europe/Paris'"))
+    }
+}
+
+/// `+2`, `-03:30` or `5:45:10`, in microseconds.
+pub fn offset(text: &str) -> Option<i64> {
+    let parts: Vec<_> = text.strip_prefix(['+', '-']).unwrap_or(text).split(':').collect();
+    let units = [(HOUR, 167), (MINUTE, 59), (SECOND, 59)];
+    let part = |(digits, (unit, most)): (&&str, (i64, u8))| {
+        Some(unit * i64::from(digits.parse::<u8>().ok().filter(|count| *count <= most)?))
+    };
+    let size = parts.iter().zip(units).map(part).sum::<Option<i64>>().filter(|_| parts.len() <= units.len())?;
+    Some(if text.starts_with('-') { -size } else { size })
+}
+
+impl Zone {
+    fn offset_at(self, instant: i64) -> Result<i64> {
+        match self {
+            Self::Fixed(offset) => Ok(offset),
+            Self::Named(zone) => {
+                let offset = zone.offset_from_utc_datetime(&in_listed_year(civil(instant)?));
+                Ok(i64::from(offset.fix().local_minus_utc()) * SECOND)
+            }
+        }
+    }
+
+    /// A time that the clock skips has the offset from before the change, and one that it repeats the offset from after.
+    pub fn instant(self, local: i64) -> Result<i64> {
+        let (before, after) = (self.offset_at(local - DAY)?, self.offset_at(local + DAY)?);
+        checked(local - if self.offset_at(local - after)? == after { after } else { before })
+    }
+}
+
+/// The same date in a listed year that has the same calendar.
+fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
+    if time.year() <= LAST_LISTED_YEAR {
+        return time;
+    }
+    let calendar = |year| NaiveDate::from_yo_opt(year, 1).map(|first| (first.weekday(), first.leap_year()));
+    let twin = (0..=LAST_LISTED_YEAR).rev().find(|year| calendar(*year) == calendar(time.year()));
+    twin.and_then(|year| time.with_year(year)).unwrap_or(time)
+}

@@ -1,0 +1,76 @@
+//! Functions on values of any type.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::compute::kernels::cmp::{gt, lt};
+use arrow::compute::kernels::zip::zip;
+use arrow::compute::{SortOptions, is_not_null, is_null, or_kleene, prep_null_mask_filter};
+use arrow::datatypes::DataType;
+use arrow::row::{RowConverter, SortField};
+use datafusion::common::exec_err;
+use datafusion::error::Result;
+
+use super::float::as_sort_key;
+use super::{Function, boolean, first, last};
+
+pub const ALL: &[&Function] = &[&COALESCE, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY];
+
+/// Unlike SQL's, it has all its arguments evaluated.
+pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
+    (1..call.values.len()).try_fold(call.array(0)?, |found, next| match found.logical_null_count() {
+        0 => Ok(found),
+        _ => Ok(zip(&is_not_null(&found)?, &found, &*call.datum(next))?),
+    })
+});
+
+/// Takes values, each followed by its key, and then `greatest` or `least`. It passes over NULLs.
+pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
+    let last = call.values.len() - 1;
+    let beats = if call.option(last) == "greatest" { gt } else { lt };
+    let (mut best, mut best_key) = (call.array(0)?, call.array(1)?);
+    for position in (2..last).step_by(2) {
+        let key = call.array(position + 1)?;
+        let wins = or_kleene(&is_null(&best_key)?, &beats(&key, &best_key)?)?;
+        let wins = if wins.null_count() > 0 { prep_null_mask_filter(&wins) } else { wins };
+        (best, best_key) = (zip(&wins, &call.array(position)?, &best)?, zip(&wins, &key, &best_key)?);
+    }
+    Ok(best)
+});
+
+/// Takes a subquery's first value and its number of rows.
+pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
+    if call.integers(1).flatten().any(|rows| rows > 1) {
+        return exec_err!("a subquery that stands for one value returned more than one row");
+    }
+    call.array(0)
+});
+
+/// Returns its condition. A scan tests it before the others.
+pub const PREWHERE: Function = Function::new("prewhere", boolean, |call| call.array(0));
+
+/// Bytes that are never NULL, and compare as the arguments do in turn. A NULL equals a NULL, and follows all else.
+pub const ROW_KEY: Function = Function::new(
+    "row_key",
+    |_| DataType::Binary,
+    |call| {
+        let columns = (0..call.values.len()).map(|position| Ok(as_sort_key(&call.array(position)?)));
+        let columns = columns.collect::<Result<Vec<ArrayRef>>>()?;
+        Ok(Arc::new(converter(&columns)?.convert_columns(&columns)?.try_into_binary()?))
+    },
+);
+
+/// Takes a [`ROW_KEY`] and NULLs of its arguments' types. Returns the last of those arguments.
+pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| {
+    let (keys, nulls) = (call.array(0)?, &call.values[1..]);
+    let converter = converter(nulls)?;
+    let (parser, of_nulls) = (converter.parser(), converter.convert_columns(nulls)?);
+    let rows = keys.as_binary::<i32>().iter().map(|key| key.map_or(of_nulls.row(0), |key| parser.parse(key)));
+    Ok(converter.convert_rows(rows)?.swap_remove(nulls.len() - 1))
+});
+
+fn converter(columns: &[ArrayRef]) -> Result<RowConverter> {
+    let field =
+        |column: &ArrayRef| SortField::new_with_options(column.data_type().clone(), SortOptions::new(false, false));
+    Ok(RowConverter::new(columns.iter().map(field).collect())?)
+}

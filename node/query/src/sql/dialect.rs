@@ -1,0 +1,163 @@
+//! Our syntax: PostgreSQL's operators and their precedence, with some clauses of ClickHouse and DataFusion.
+
+use std::any::TypeId;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+
+use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
+use sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
+use sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
+use sqlparser::parser::{Parser, ParserError};
+use sqlparser::tokenizer::{Location, Token};
+
+use super::{RowLimit, keyword};
+
+/// Parses one statement.
+#[derive(Debug, Default)]
+pub struct Eddyline {
+    pub limits: RefCell<HashMap<Location, RowLimit>>,
+    is_in_limit: Cell<bool>,
+}
+
+macro_rules! supports {
+    ($($feature:ident)*) => { $(fn $feature(&self) -> bool { true })* };
+}
+
+impl Dialect for Eddyline {
+    /// sqlparser asks for some syntax, such as `E'…'` and `UNNEST`, by the dialect's type.
+    fn dialect(&self) -> TypeId {
+        TypeId::of::<GenericDialect>()
+    }
+
+    supports! {
+        allow_extract_custom allow_extract_single_quotes support_map_literal_syntax supports_array_typedef_with_brackets
+        supports_bitwise_shift_operators supports_comma_separated_trim supports_cte_materialization
+        supports_dictionary_syntax supports_empty_projections supports_extract_comma_syntax
+        supports_filter_during_aggregation supports_from_first_select supports_geometric_types supports_group_by_expr
+        supports_group_by_with_modifier supports_interval_options supports_limit_comma
+        supports_named_fn_args_with_assignment_operator supports_nested_comments supports_notnull_operator
+        supports_numeric_literal_underscores supports_non_decimal_integer_literals supports_parens_around_table_factor
+        supports_pipe_operator supports_prewhere supports_projection_trailing_commas supports_select_format
+        supports_select_wildcard_except supports_select_wildcard_exclude supports_select_wildcard_ilike
+        supports_select_wildcard_replace supports_settings supports_string_escape_constant supports_struct_literal
+        supports_tilde_like_match_operator supports_unicode_string_literal supports_values_as_table_factor
+        supports_window_clause_named_window_reference supports_window_function_null_treatment_arg
+    }
+
+    fn is_identifier_start(&self, char: char) -> bool {
+        char.is_alphabetic() || char == '_'
+    }
+
+    fn is_identifier_part(&self, char: char) -> bool {
+        char.is_alphanumeric() || char == '_' || char == '$'
+    }
+
+    /// It would turn `'a'` and `'b'` on two lines, which PostgreSQL joins, into a value and its alias.
+    fn supports_string_literal_column_alias(&self, is_explicit: bool) -> bool {
+        is_explicit
+    }
+
+    fn is_interval_qualifier(&self, word: Keyword) -> bool {
+        GenericDialect.is_interval_qualifier(word)
+    }
+
+    fn prec_value(&self, precedence: Precedence) -> u8 {
+        PostgreSqlDialect {}.prec_value(precedence)
+    }
+
+    fn get_next_precedence(&self, parser: &Parser<'_>) -> Option<Result<u8, ParserError>> {
+        use Token::{
+            DoubleTilde, DoubleTildeAsterisk, ExclamationMarkDoubleTilde, ExclamationMarkDoubleTildeAsterisk,
+            ExclamationMarkTilde, ExclamationMarkTildeAsterisk, Tilde, TildeAsterisk,
+        };
+        match &parser.peek_token_ref().token {
+            Tilde
+            | TildeAsterisk
+            | ExclamationMarkTilde
+            | ExclamationMarkTildeAsterisk
+            | DoubleTilde
+            | DoubleTildeAsterisk
+            | ExclamationMarkDoubleTilde
+            | ExclamationMarkDoubleTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            _ if is_word(parser, "isnull") => Some(Ok(self.prec_value(Precedence::Is))),
+            _ => PostgreSqlDialect {}.get_next_precedence(parser),
+        }
+    }
+
+    fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+        if keyword(parser.get_current_token()) == Keyword::LIMIT && !self.is_in_limit.get() {
+            return Some(self.parse_limit(parser));
+        }
+        let (op, precedence) = match (&parser.peek_token_ref().token, keyword(parser.peek_token_ref())) {
+            // A sign binds more tightly than `^`, and `NOT EXISTS` no more tightly than any NOT.
+            (Token::Minus, _) => (UnaryOperator::Minus, self.prec_value(Precedence::AtTz) + 1),
+            (Token::Plus, _) => (UnaryOperator::Plus, self.prec_value(Precedence::AtTz) + 1),
+            (Token::Tilde, _) => (UnaryOperator::BitwiseNot, self.prec_value(Precedence::PgOther)),
+            (Token::AtSign, _) => (UnaryOperator::PGAbs, self.prec_value(Precedence::PgOther)),
+            (Token::PGSquareRoot, _) => (UnaryOperator::PGSquareRoot, self.prec_value(Precedence::PgOther)),
+            (Token::PGCubeRoot, _) => (UnaryOperator::PGCubeRoot, self.prec_value(Precedence::PgOther)),
+            (_, Keyword::NOT) => (UnaryOperator::Not, self.prec_value(Precedence::UnaryNot)),
+            // The operator `?` comes with the geometric types, whose names are common for columns.
+            (_, Keyword::BOX | Keyword::CIRCLE | Keyword::LINE | Keyword::PATH | Keyword::POINT | Keyword::POLYGON) => {
+                return Some(parser.parse_identifier().map(Expr::Identifier));
+            }
+            _ => return None,
+        };
+        parser.advance_token();
+        Some(parser.parse_subexpr(precedence).map(|operand| Expr::UnaryOp { op, expr: Box::new(operand) }))
+    }
+
+    fn parse_infix(&self, parser: &mut Parser<'_>, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if is_word(parser, "isnull") {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
+        let op = match parser.peek_token_ref().token {
+            Token::Caret => BinaryOperator::PGExp,
+            Token::Sharp => BinaryOperator::PGBitwiseXor,
+            _ => return None,
+        };
+        parser.advance_token();
+        Some(parser.parse_subexpr(precedence).map(|right| Expr::BinaryOp {
+            left: Box::new(left.clone()),
+            op,
+            right: Box::new(right),
+        }))
+    }
+
+    fn is_column_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
+        let begins_settings = *word == Keyword::SETTINGS && parser.peek_nth_token_ref(1).token == Token::Eq;
+        !begins_settings
+            && ![Keyword::WINDOW, Keyword::QUALIFY].contains(word)
+            && GenericDialect.is_column_alias(word, parser)
+    }
+
+    /// `FINAL` after an alias is passed over here. Right after a table's name it stands as the alias.
+    fn is_table_factor_alias(&self, is_explicit: bool, word: &Keyword, parser: &mut Parser<'_>) -> bool {
+        // As aliases, these would hide the kind of ClickHouse's join that follows.
+        let is_reserved = RESERVED_FOR_TABLE_ALIAS.contains(word)
+            || [Keyword::ANY, Keyword::ALL, Keyword::ASOF, Keyword::ARRAY].contains(word);
+        let is_alias = is_explicit || !is_reserved;
+        if is_alias && parser.peek_keyword(Keyword::FINAL) {
+            parser.advance_token();
+        }
+        is_alias
+    }
+}
+
+impl Eddyline {
+    fn parse_limit(&self, parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
+        let span = parser.peek_token_ref().span;
+        self.is_in_limit.set(true);
+        let limit = RowLimit::parse(parser);
+        self.is_in_limit.set(false);
+        let limit = limit?;
+        let stand_in = Value::Placeholder(limit.to_string()).with_span(span);
+        self.limits.borrow_mut().insert(span.start, limit);
+        Ok(Expr::Value(stand_in))
+    }
+}
+
+fn is_word(parser: &Parser<'_>, word: &str) -> bool {
+    matches!(&parser.peek_token_ref().token, Token::Word(next) if next.quote_style.is_none() && next.value.eq_ignore_ascii_case(word))
+}

@@ -1,0 +1,179 @@
+//! What must be known before a statement can be analyzed: its tables and its settings.
+
+use std::collections::{HashMap, HashSet};
+use std::ops::ControlFlow;
+
+use eddyline_api::{Error, Result, SettingOverrides, fold_case};
+use serde_json::Value as Json;
+use sqlparser::ast::{
+    Expr, Function, NamedWindowDefinition, NamedWindowExpr, ObjectName, Query, Select, SetExpr, Setting, Statement,
+    TableFactor, Visit, Visitor, WindowType,
+};
+use sqlparser::tokenizer::Location;
+
+use crate::functions::frame::Exclusion;
+
+pub enum TableName<'a> {
+    /// A table, or a WITH query.
+    Plain(&'a str),
+    Public(&'a str),
+    System(&'a str),
+}
+
+impl<'a> TableName<'a> {
+    pub fn of(name: &'a ObjectName) -> Result<Self> {
+        let parts: Vec<_> = name.0.iter().map(|part| part.as_ident().map_or("", |part| part.value.as_str())).collect();
+        Self::of_parts(&parts).ok_or_else(|| Error::table_not_found(&name.to_string()))
+    }
+
+    pub fn of_parts(parts: &[&'a str]) -> Option<Self> {
+        match *parts {
+            [table] => Some(Self::Plain(table)),
+            [schema, table] if fold_case(schema) == "public" => Some(Self::Public(table)),
+            [schema, table] if fold_case(schema) == "system" => Some(Self::System(table)),
+            _ => None,
+        }
+    }
+}
+
+pub struct Found {
+    pub tables: Vec<String>,
+    pub system_tables: Vec<String>,
+    pub settings: SettingOverrides,
+}
+
+impl Found {
+    pub fn add(&mut self, name: TableName<'_>) {
+        let (names, name) = match name {
+            TableName::Plain(name) | TableName::Public(name) => (&mut self.tables, name),
+            TableName::System(name) => (&mut self.system_tables, name),
+        };
+        if !names.iter().any(|known| fold_case(known) == fold_case(name)) {
+            names.push(name.to_owned());
+        }
+    }
+
+    pub fn apply_settings(&mut self, settings: &[Setting]) -> Result<()> {
+        settings.iter().try_for_each(|Setting { key, value }| {
+            let text = value.to_string().to_ascii_lowercase();
+            let value = serde_json::from_str(text.trim_matches('\'')).unwrap_or(Json::String(text));
+            self.settings.set(&fold_case(&key.value), &value).map_err(Error::invalid_query)
+        })
+    }
+}
+
+pub fn find(
+    statement: &Statement,
+    exclusions: &HashMap<Location, Exclusion>,
+    settings: SettingOverrides,
+) -> Result<Found> {
+    let found = Found { tables: Vec::new(), system_tables: Vec::new(), settings };
+    let mut finder = Finder { found, with_lists: Vec::new(), framed: HashSet::new() };
+    if let ControlFlow::Break(error) = statement.visit(&mut finder) {
+        return Err(error);
+    }
+    match exclusions.keys().find(|owner| !finder.framed.contains(owner)) {
+        Some(owner) => Err(Error::invalid_query(format!("EXCLUDE must end the frame of a window{owner}"))),
+        None => Ok(finder.found),
+    }
+}
+
+/// How often a FROM within `tree` names `table`.
+pub fn times_named(tree: &impl Visit, table: &str) -> usize {
+    let mut times = 0;
+    let ControlFlow::<std::convert::Infallible>::Continue(()) = sqlparser::ast::visit_relations(tree, |name| {
+        times += usize::from(
+            matches!(TableName::of(name), Ok(TableName::Plain(name)) if fold_case(name) == fold_case(table)),
+        );
+        ControlFlow::Continue(())
+    });
+    times
+}
+
+struct Finder {
+    found: Found,
+    /// One for each query that the visit is in.
+    with_lists: Vec<WithList>,
+    /// Where the names of the functions and windows stand that have a frame.
+    framed: HashSet<Location>,
+}
+
+struct WithList {
+    names: Vec<String>,
+    /// How many of them have been visited, and so hide a table. With RECURSIVE, all do from the start.
+    visible: usize,
+}
+
+impl Finder {
+    fn add(&mut self, name: TableName<'_>) {
+        let hides =
+            |with: &WithList, name: &str| with.names.iter().take(with.visible).any(|known| *known == fold_case(name));
+        if !matches!(name, TableName::Plain(name) if self.with_lists.iter().any(|with| hides(with, name))) {
+            self.found.add(name);
+        }
+    }
+
+    /// `TABLE name` is no table factor.
+    fn add_whole_tables(&mut self, body: &SetExpr) {
+        match body {
+            SetExpr::Table(table) => {
+                let parts =
+                    Vec::from_iter(table.schema_name.iter().chain(&table.table_name).map(|part| part.value.as_str()));
+                TableName::of_parts(&parts).into_iter().for_each(|name| self.add(name));
+            }
+            SetExpr::SetOperation { left, right, .. } => {
+                [left, right].iter().for_each(|side| self.add_whole_tables(side))
+            }
+            _ => {}
+        }
+    }
+}
+
+fn flow(outcome: Result<()>) -> ControlFlow<Error> {
+    outcome.map_or_else(ControlFlow::Break, ControlFlow::Continue)
+}
+
+impl Visitor for Finder {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
+        let names: Vec<_> =
+            query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold_case(&cte.alias.name.value)).collect();
+        let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive);
+        self.with_lists.push(WithList { visible: if is_recursive { names.len() } else { 0 }, names });
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
+        self.add_whole_tables(&query.body);
+        self.with_lists.pop();
+        // The first queries that are visited within another are those of its WITH list.
+        if let Some(outer) = self.with_lists.last_mut() {
+            outer.visible += 1;
+        }
+        flow(self.found.apply_settings(query.settings.as_deref().unwrap_or_default()))
+    }
+
+    fn pre_visit_table_factor(&mut self, table: &TableFactor) -> ControlFlow<Error> {
+        let TableFactor::Table { name, args: None, .. } = table else { return ControlFlow::Continue(()) };
+        flow(TableName::of(name).map(|name| self.add(name)))
+    }
+
+    fn pre_visit_select(&mut self, select: &Select) -> ControlFlow<Error> {
+        for NamedWindowDefinition(name, window) in &select.named_window {
+            if matches!(window, NamedWindowExpr::WindowSpec(spec) if spec.window_frame.is_some()) {
+                self.framed.insert(name.span.start);
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        if let Expr::Function(Function { name, over: Some(WindowType::WindowSpec(spec)), .. }) = expr
+            && spec.window_frame.is_some()
+        {
+            self.framed.extend(name.0.last().and_then(|name| name.as_ident()).map(|name| name.span.start));
+        }
+        ControlFlow::Continue(())
+    }
+}
