@@ -32,8 +32,10 @@ SELECT g, count(*) FROM t WHERE g = 1 GROUP BY ROLLUP (g) ORDER BY g NULLS FIRST
 
 -- DISTINCT holds in every aggregate, alone or beside others.
 SELECT g, count(DISTINCT v), count(DISTINCT s), sum(DISTINCT v), avg(DISTINCT d) FROM t GROUP BY g;
+-- refused: takes no DISTINCT
 SELECT g, bit_xor(DISTINCT v), count(*) FROM t GROUP BY g;
 SELECT var_pop(DISTINCT v), count(*) FROM t;
+-- refused: takes no DISTINCT
 SELECT corr(DISTINCT v, f * 0 + v * v), regr_count(DISTINCT v, g), covar_pop(DISTINCT v, g), count(*) FROM t;
 
 -- FILTER holds beside a single distinct aggregate.

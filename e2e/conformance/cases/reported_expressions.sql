@@ -164,6 +164,7 @@ SELECT CAST(ARRAY[1, NULL] AS text);
 
 -- A cast to a length cuts.
 SELECT CAST('abcdef' AS varchar(3));
+-- refused: cast to text
 SELECT CAST('abcdef' AS char(2));
 
 -- Integers do not wrap.

@@ -307,6 +307,7 @@ SELECT v - (id - k) AS x FROM a ORDER BY v - id - k, id;
 SELECT DISTINCT k FROM a ORDER BY v;
 
 -- A sample or an ordinality is not passed over.
+-- refused: sampling is not supported
 SELECT count(*) FROM a TABLESAMPLE BERNOULLI (0);
 SELECT * FROM generate_series(5, 6) WITH ORDINALITY;
 SELECT * FROM unnest(ARRAY[7, 8]) WITH ORDINALITY;

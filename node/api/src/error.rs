@@ -197,7 +197,7 @@ impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         match error.is_cancelled() {
             true => Self::unavailable("the node is shutting down; retry"),
-            false => Self::internal(error),
+            false => Self::internal("a task met a fault in the server, whose log has the details"),
         }
     }
 }

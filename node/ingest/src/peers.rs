@@ -28,8 +28,8 @@ impl Peers {
     pub const LENGTH_ROUTE: &str = "/internal/v1/streamlets/{id}/length";
     pub const SEAL_ROUTE: &str = "/internal/v1/streamlets/{id}/seal";
     pub const TASKS_ROUTE: &str = "/internal/v1/tasks";
-    /// What a request to `TASKS_ROUTE` upgrades to. Plans mean the same only within one release.
-    pub const TASKS_PROTOCOL: &str = concat!("eddyline-tasks/", env!("CARGO_PKG_VERSION"));
+    /// What a request to `TASKS_ROUTE` upgrades to. Raise its number with any change to what a plan means.
+    pub const TASKS_PROTOCOL: &str = "eddyline-tasks/2";
 
     pub fn new(http: reqwest::Client, secret: String) -> Self {
         Self { http, secret }

@@ -16,17 +16,18 @@ use eddyline_ingest::View;
 use eddyline_storage::{Meter, Storage};
 use futures::future::try_join_all;
 use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryFutureExt, TryStreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::analyzer::{self, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
 use crate::execution::{Deadline, Execution};
-use crate::failure::from_datafusion;
+use crate::failure::{from_datafusion, without_panic};
 use crate::lazy::{self, Decision};
 use crate::materialize::MaterializePlanner;
 use crate::memory::{Account, QueryMemory};
 use crate::metrics::METRICS;
+use crate::optimizer::guard;
 use crate::scan::{LookupPlanner, OpenTable, Readers, Share};
 use crate::session::{Sessions, task_context};
 use crate::sql::{Mode, Sql, Statement};
@@ -126,7 +127,7 @@ impl Engine {
         let catalog =
             Catalog { tables: &execution.tables, system_tables: &query.system_tables, session: &state, now: query.now };
         let Plan { mut root, decisions, schema } =
-            plan(sql, &catalog, query.share.is_some()).await.map_err(from_datafusion)?;
+            without_panic(plan(sql, &catalog, query.share.is_some()).map_err(from_datafusion)).await?;
         if let Some(servers) = servers {
             self.distributor
                 .prepare(state.config_mut(), servers, execution.memory.limit(), is_secret)
@@ -232,6 +233,7 @@ async fn plan(sql: &Sql<'_>, catalog: &Catalog<'_>, must_repeat: bool) -> datafu
     }
     let logical = session.optimizer().optimize(std::mem::take(&mut analyzed.plan), session, |_, _| {})?;
     let (logical, decisions) = lazy::rewrite(hints::rewrite(logical)?)?;
+    let logical = guard::rewrite(logical)?;
     let planner =
         DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner), Arc::new(MaterializePlanner)]);
     let root = planner.create_physical_plan(&logical, session).await?;

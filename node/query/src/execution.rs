@@ -11,6 +11,7 @@ use eddyline_storage::Meter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use crate::failure::without_panic;
 use crate::memory::QueryMemory;
 use crate::metrics::METRICS;
 use crate::scan::OpenTable;
@@ -54,7 +55,7 @@ impl Execution {
     }
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
-        let Some(batch) = self.deadline.bound(self.batches.try_next()).await?? else { return Ok(None) };
+        let Some(batch) = self.deadline.bound(without_panic(self.batches.try_next())).await?? else { return Ok(None) };
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
         RecordBatch::try_new_with_options(self.schema.clone(), batch.columns().to_vec(), &options)
             .map(Some)

@@ -1,8 +1,11 @@
-//! Our errors through DataFusion and back.
+//! Our errors through DataFusion and back. A message says what is wrong in SQL's words, never in Rust's.
+
+use std::panic::AssertUnwindSafe;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use eddyline_api::{Error, ErrorCode};
+use eddyline_api::{Error, ErrorCode, Result};
+use futures::FutureExt;
 
 pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
@@ -18,21 +21,41 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             let message = format!("the query needs too much memory; raise max_memory_usage or narrow it ({fault})");
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
-        fault @ DataFusionError::IoError(_) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
+        DataFusionError::IoError(fault) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
         DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
-        DataFusionError::ArrowError(fault, _) => refusal(&arrow_message(fault)),
-        fault => refusal(&fault.strip_backtrace()),
+        DataFusionError::ArrowError(fault, _) => from_arrow(fault),
+        DataFusionError::External(fault) => refusal(&fault.to_string()),
+        fault => not_computable(fault),
     }
 }
 
-fn arrow_message(fault: &ArrowError) -> String {
+fn from_arrow(fault: &ArrowError) -> Error {
     match fault {
-        ArrowError::DivideByZero => "division by zero".to_owned(),
-        other => other.to_string(),
+        ArrowError::DivideByZero => refusal("division by zero"),
+        ArrowError::ArithmeticOverflow(_) => refusal("numeric value out of range"),
+        ArrowError::OffsetOverflowError(_) => {
+            Error::new(ErrorCode::QueryLimitExceeded, "the values of one batch of rows take over 2 GiB")
+        }
+        ArrowError::CastError(message) | ArrowError::ComputeError(message) | ArrowError::ParseError(message) => {
+            refusal(message)
+        }
+        fault => not_computable(fault),
     }
 }
 
 fn refusal(message: &str) -> Error {
     Error::invalid_query(format!("{message:.2000}"))
+}
+
+/// The details name the engine's own types, and may hold values of an encrypted table, so they go to the debug log.
+fn not_computable(fault: &dyn std::fmt::Display) -> Error {
+    tracing::debug!(%fault, "a query could not be computed");
+    refusal("this combination of functions, types and clauses is not supported")
+}
+
+/// A panic fails the query alone. The panic hook has logged it.
+pub async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = AssertUnwindSafe(work).catch_unwind().await;
+    outcome.unwrap_or_else(|_| Err(Error::internal("the query met a fault in the server, whose log has the details")))
 }

@@ -13,6 +13,8 @@ pub mod frame;
 pub mod json;
 pub mod list;
 pub mod pattern;
+pub mod regexp;
+pub mod search;
 pub mod series;
 pub mod text;
 pub mod time;
@@ -26,10 +28,11 @@ use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, Datum, PrimitiveArra
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
 use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 /// Another server finds a plan's functions here, by name.
@@ -41,12 +44,33 @@ pub fn all() -> impl Iterator<Item = ScalarUDF> {
         json::ALL,
         list::ALL,
         pattern::ALL,
+        regexp::ALL,
+        search::ALL,
         series::ALL,
         text::ALL,
         time::ALL,
         value::ALL,
     ];
     modules.into_iter().flatten().map(|function| (**function).into())
+}
+
+/// Whether some row could make `expr` fail.
+pub fn can_fail(expr: &Expr) -> bool {
+    use Expr::{Alias, Case, Column, InList, IsFalse, IsNotFalse, IsNotNull, IsNotTrue, IsNull, IsTrue, Literal, Not};
+    use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
+    let never_fail =
+        [json::GET, json::NUMBER, json::PRESENT, float::SORT_KEY, float::UNSIGNED_NAN, value::COALESCE, value::ROW_KEY];
+    let is_safe = |node: &Expr| match node {
+        Expr::BinaryExpr(binary) => {
+            matches!(binary.op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
+        }
+        Expr::Like(like) => matches!(*like.pattern, Literal(..)),
+        Expr::ScalarFunction(call) => never_fail.iter().any(|function| function.name == call.name()),
+        Alias(_) | Case(_) | Column(_) | InList(_) | Literal(..) | Not(_) => true,
+        IsFalse(_) | IsNotFalse(_) | IsNotNull(_) | IsNotTrue(_) | IsNull(_) | IsTrue(_) => true,
+        _ => false,
+    };
+    expr.exists(|node| Ok(!is_safe(node))).unwrap_or(true)
 }
 
 #[derive(Debug, Clone, Copy)]

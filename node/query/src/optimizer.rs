@@ -5,6 +5,7 @@
 //! its place.
 
 mod fence;
+pub mod guard;
 mod simplify;
 
 use std::sync::Arc;

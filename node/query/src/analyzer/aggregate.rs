@@ -11,16 +11,17 @@ use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr, lit};
 use sqlparser::ast;
 
 use super::call::{Call, coerced, fields, no_such_function};
+use super::expr::choose;
 use super::types::{Kind, Type, Typed};
 use super::window::Window;
 use super::{Analyzer, arithmetic, unsupported};
+use crate::functions::can_fail;
 use crate::functions::decimal::MAX_DIGITS;
 use crate::functions::extreme::Extreme;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
 use crate::functions::time::interval;
 use crate::functions::value::{FROM_ROW_KEY, ROW_KEY};
 use crate::relation::deciding;
-use crate::scan::can_fail;
 
 const OWN: [&str; 4] = ["every", "mode", "percentile_disc", "variance"];
 /// A sum is computed with so many digits more than its values have, which no number of rows can overflow.
@@ -166,6 +167,7 @@ impl Analyzer<'_> {
             ("median", [value]) if !value.ty.data.is_decimal() || value.ty.kind != Kind::Plain => {
                 self.apply(rows, self.stock_aggregate(name)?, vec![value.clone().into_double()?], is_distinct)
             }
+            ("corr" | "regr_r2", [_, _]) if !is_distinct => self.correlation(rows, name == "regr_r2", arguments),
             ("mode" | "percentile_disc" | "percentile_cont", _) => plan_err!("{name} needs WITHIN GROUP (ORDER BY …)"),
             _ => {
                 let ignores_repeats =
@@ -182,6 +184,21 @@ impl Analyzer<'_> {
                 }
             }
         }
+    }
+
+    /// `corr`, or its square. DataFusion's loses all digits for values that are far from zero.
+    fn correlation(&mut self, rows: &Aggregation, is_squared: bool, pair: Vec<Typed>) -> Result<Typed> {
+        let pair = pair.into_iter().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
+        let mut sum = |name| Result::<_>::Ok(self.apply(rows, self.stock_aggregate(name)?, pair.clone(), false)?.expr);
+        let (xx, yy, xy) = (sum("regr_sxx")?, sum("regr_syy")?, sum("regr_sxy")?);
+        let double = |expr| Typed::new(expr, Type::DOUBLE).with_unsigned_nan();
+        let (x_varies, y_varies) = (xx.clone().not_eq(lit(0.0)), yy.clone().not_eq(lit(0.0)));
+        if is_squared {
+            let square = double(xy.clone() * xy / (xx * yy));
+            return Ok(choose(vec![y_varies], vec![square, Typed::constant(1.0)])?.only_if(x_varies));
+        }
+        let spread = self.stock("sqrt", vec![double(xx * yy)])?;
+        Ok(double(xy / spread.expr).only_if(x_varies.and(y_varies)))
     }
 
     fn ordered_set(

@@ -210,7 +210,9 @@ impl Analyzer<'_> {
         };
         let sets = (sets.len() > 1).then(|| sets.iter().map(set_columns).collect());
         let relation = groups.apply(relation, sets, !self.level().has_unrepeatable_aggregate)?;
-        relation.columns().iter().for_each(|column| drop(columns.remove(column)));
+        for column in relation.columns() {
+            columns.remove(&column);
+        }
         self.level_mut().grouped = Some(Grouped { keys: replacements, lost: columns });
         Ok(relation)
     }

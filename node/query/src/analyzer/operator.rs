@@ -254,8 +254,8 @@ pub fn matches(kind: Pattern, is_negated: bool, text: Typed, pattern: Typed, esc
             ))));
         }
         Pattern::Similar => Typed::call(&SIMILAR_PATTERN, [pattern, escape]),
-        Pattern::Regex => Typed::call(&REGEX_PATTERN, [pattern]),
-        Pattern::IRegex => concatenate(Typed::constant("(?i)"), Typed::call(&REGEX_PATTERN, [pattern]))?,
+        Pattern::Regex => Typed::call(&REGEX_PATTERN, [pattern, Typed::constant("")]),
+        Pattern::IRegex => Typed::call(&REGEX_PATTERN, [pattern, Typed::constant("i")]),
     };
     let found = Typed::call(&MATCHES, [text, regex]).expr;
     Ok(Typed::boolean(if is_negated { !found } else { found }))

@@ -2,6 +2,7 @@
 
 mod collections;
 mod numbers;
+mod patterns;
 mod texts;
 mod times;
 
@@ -18,14 +19,15 @@ use super::comparison::compare;
 use super::expr::choose;
 use super::types::{Kind, Type, Typed};
 use super::{Analyzer, unsupported};
+use crate::functions::can_fail;
 use crate::functions::cast::Cast;
 use crate::functions::value::{COALESCE, EXTREME};
-use crate::scan::can_fail;
 
 impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let name = self.stock_function(name).map_or(name, |function| function.name());
-        let topics = [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_times, Self::on_collections];
+        let topics =
+            [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_collections];
         for topic in topics {
             if let Some(value) = topic(self, name, &arguments)? {
                 return Ok(value);

@@ -11,7 +11,7 @@ use arrow::compute::{cast, concat};
 use arrow::datatypes::{
     DataType, FieldRef, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
 };
-use datafusion::error::Result;
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::{
     ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
 };
@@ -25,6 +25,15 @@ const MAX_STEPS: f64 = 1e10;
 /// What an element of a list takes beside its value while the list is made.
 const ELEMENT_BYTES: f64 = 8.0;
 const DAY_NANOS: f64 = 86_400e9;
+
+pub fn too_large(function: &str) -> DataFusionError {
+    over_limit(function, &format!("could make over {} MiB", MAX_BYTES as u64 >> 20))
+}
+
+fn over_limit(function: &str, excess: &str) -> DataFusionError {
+    let message = format!("{function} {excess} for one batch of rows; give it smaller arguments");
+    external(Error::new(ErrorCode::QueryLimitExceeded, message))
+}
 
 /// An argument, with one figure for each row or one for all.
 struct Measured {
@@ -72,8 +81,6 @@ fn cost_of(function: &str) -> Option<Cost> {
         "array_to_string" => Cost::Bytes(|row| row.number(0) * (row.bytes(1) + row.bytes(2))),
         "array_replace_all" | "array_replace_n" => Cost::Bytes(|row| row.number(0) * row.bytes(2)),
         "replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
-        // There may be a match at every byte, or many references to one long match.
-        "regexp_replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) * row.bytes(2)),
         "range" | "generate_series" => Cost::Bytes(|row| match row.0.len() {
             _ if row.has_null() => 0.0,
             1 => 8.0 * row.number(0),
@@ -138,12 +145,10 @@ struct Checked {
 
 impl Checked {
     fn refusal<T>(&self) -> Result<T> {
-        let excess = match self.cost {
-            Cost::Bytes(_) => format!("could make over {} MiB", MAX_BYTES as u64 >> 20),
-            Cost::Steps(_) => format!("would take over {MAX_STEPS:e} steps"),
-        };
-        let message = format!("{} {excess} for one batch of rows; give it smaller arguments", self.name());
-        Err(external(Error::new(ErrorCode::QueryLimitExceeded, message)))
+        Err(match self.cost {
+            Cost::Bytes(_) => too_large(self.name()),
+            Cost::Steps(_) => over_limit(self.name(), &format!("would take over {MAX_STEPS:e} steps")),
+        })
     }
 
     /// Few texts match as often as they could, so halves of the batch are tried, and their results are counted.

@@ -6,18 +6,70 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
 use arrow::datatypes::{Float32Type, Float64Type};
-use datafusion::common::Column;
+use datafusion::common::{Column, exec_err};
 use datafusion::logical_expr::Expr;
 
-use super::{Function, first};
+use super::{Function, both, first};
 
-pub const ALL: &[&Function] = &[&UNSIGNED_NAN, &SORT_KEY, &ROUND_TO_EVEN];
+pub const ALL: &[&Function] = &[&ELEMENTARY, &UNSIGNED_NAN, &SORT_KEY, &ROUND_TO_EVEN];
 
 pub const UNSIGNED_NAN: Function = Function::new("unsigned_nan", first, |call| Ok(clear_signs(&call.values[0], -0.0)));
 pub const SORT_KEY: Function = Function::new("sort_key", first, |call| Ok(as_sort_key(&call.values[0])));
 pub const ROUND_TO_EVEN: Function = Function::new("round_to_even", first, |call| {
     Ok(Arc::new(call.values[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)))
 });
+
+/// Takes one or two doubles, and the name of a function. An argument for which that is not defined is an error.
+pub const ELEMENTARY: Function = Function::new("elementary", first, |call| {
+    let last = call.values.len() - 1;
+    let name = call.option(last);
+    let Some(function) = elementary(name, last) else { return exec_err!("there is no function {name}") };
+    let is_logarithm = name.starts_with('l');
+    let arguments = both(call.primitives::<Float64Type>(0), call.primitives::<Float64Type>(last - 1));
+    call.map_to::<Float64Type, _>(arguments, |(x, y)| match function(x, y) {
+        result if result.is_finite() && !(is_logarithm && x == 0.0) => Ok(result),
+        _ if x.is_nan() || y.is_nan() => Ok(f64::NAN),
+        result if result.is_nan() || is_logarithm && x.is_finite() && y.is_finite() || name == "power" && x == 0.0 => {
+            exec_err!("{name} is not defined for {}", if last == 1 { x.to_string() } else { format!("{x} and {y}") })
+        }
+        result => Ok(result),
+    })
+});
+
+pub fn is_elementary(name: &str, arguments: usize) -> bool {
+    elementary(name, arguments).is_some()
+}
+
+/// A function of one argument ignores the second.
+fn elementary(name: &str, arguments: usize) -> Option<fn(f64, f64) -> f64> {
+    Some(match (name, arguments) {
+        ("acos", 1) => |x, _| x.acos(),
+        ("acosh", 1) => |x, _| x.acosh(),
+        ("asin", 1) => |x, _| x.asin(),
+        ("asinh", 1) => |x, _| x.asinh(),
+        ("atan", 1) => |x, _| x.atan(),
+        ("atan2", 2) => f64::atan2,
+        ("atanh", 1) => |x, _| x.atanh(),
+        ("cbrt", 1) => |x, _| x.cbrt(),
+        ("cos", 1) => |x, _| x.cos(),
+        ("cosh", 1) => |x, _| x.cosh(),
+        ("cot", 1) => |x, _| x.tan().recip(),
+        ("degrees", 1) => |x, _| x.to_degrees(),
+        ("exp", 1) => |x, _| x.exp(),
+        ("ln", 1) => |x, _| x.ln(),
+        ("log", 2) => |base, x| if base == 10.0 { x.log10() } else { x.log2() / base.log2() },
+        ("log10", 1) => |x, _| x.log10(),
+        ("log2", 1) => |x, _| x.log2(),
+        ("power", 2) => f64::powf,
+        ("radians", 1) => |x, _| x.to_radians(),
+        ("sin", 1) => |x, _| x.sin(),
+        ("sinh", 1) => |x, _| x.sinh(),
+        ("sqrt", 1) => |x, _| x.sqrt(),
+        ("tan", 1) => |x, _| x.tan(),
+        ("tanh", 1) => |x, _| x.tanh(),
+        _ => return None,
+    })
+}
 
 /// The column by which `key` sorts, if it does no more than `as_sort_key` to one.
 pub fn sorted_column(key: &Expr) -> Option<&Column> {

@@ -151,7 +151,7 @@ fn arrange(call: &Arguments) -> Result<ArrayRef> {
 }
 
 /// Lists of the `values` at `positions`, which are NULL where `like` is.
-fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> Result<ArrayRef> {
+pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> Result<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(positions.iter().map(Vec::len));
     let values = take(values, &UInt32Array::from(positions.concat()), None)?;
     let element = Arc::new(Field::new_list_field(values.data_type().clone(), true));

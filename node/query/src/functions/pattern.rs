@@ -15,8 +15,18 @@ pub const ALL: &[&Function] = &[&LIKE_PATTERN, &SIMILAR_PATTERN, &REGEX_PATTERN,
 pub const LIKE_PATTERN: Function = Function::new("like_pattern", text, |call| translate(call, like));
 pub const SIMILAR_PATTERN: Function = Function::new("similar_pattern", text, |call| translate(call, similar));
 
+/// Takes a pattern and its flags.
 pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| {
-    map::<StringArray, _, _>(call.texts(0), |pattern| Ok(Some(regex(pattern))))
+    map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, flags)| {
+        let translated = if flags.contains('q') { regex::escape(pattern) } else { regex(pattern) };
+        Ok(Some(
+            flags
+                .chars()
+                .map(inline_flag)
+                .collect::<Result<String>>()
+                .map(|flags| format!("(?s){flags}{translated}"))?,
+        ))
+    })
 });
 
 /// Both take a text and a translated pattern.
@@ -35,7 +45,7 @@ pub const MATCHED_PART: Function = Function::new("matched_part", text, |call| {
     })
 });
 
-fn compile(pattern: &str) -> Result<Rc<Regex>> {
+pub fn compile(pattern: &str) -> Result<Rc<Regex>> {
     Regex::new(pattern).map(Rc::new).map_err(|error| exec_datafusion_err!("the pattern is not valid: {error}"))
 }
 
@@ -91,12 +101,27 @@ fn similar(symbols: Vec<Symbol>) -> String {
             Symbol::Plain(char) => pattern.push(char),
         }
     }
-    regex(&(pattern + ")$"))
+    format!("(?s){}", regex(&(pattern + ")$")))
 }
 
-/// A dot matches line ends too, and PostgreSQL's anchors get their other names.
+fn inline_flag(flag: char) -> Result<&'static str> {
+    Ok(match flag {
+        'i' => "(?i)",
+        'c' => "(?-i)",
+        'm' | 'n' => "(?m-s)",
+        'p' => "(?-ms)",
+        's' => "(?s-m)",
+        'w' => "(?ms)",
+        'x' => "(?x)",
+        't' => "(?-x)",
+        'q' => "",
+        _ => return exec_err!("'{flag}' is not a flag for this pattern"),
+    })
+}
+
+/// PostgreSQL's anchors get their other names.
 fn regex(pattern: &str) -> String {
-    let (mut chars, mut translated) = (pattern.chars(), "(?s)".to_owned());
+    let (mut chars, mut translated) = (pattern.chars(), String::new());
     while let Some(char) = chars.next() {
         match (char, (char == '\\').then(|| chars.next()).flatten()) {
             (_, Some('y')) => translated.push_str("\\b"),

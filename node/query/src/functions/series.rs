@@ -11,13 +11,11 @@ use arrow::datatypes::{
 };
 use datafusion::common::exec_err;
 use datafusion::error::Result;
-use eddyline_api::{Error, ErrorCode};
 
-use super::costly::MAX_BYTES;
+use super::costly::{MAX_BYTES, too_large};
 use super::list::list_of;
 use super::time::shift;
 use super::{Arguments, Function, both};
-use crate::failure::external;
 
 pub const ALL: &[&Function] = &[&SERIES];
 
@@ -65,9 +63,7 @@ fn lists<T: ArrowPrimitiveType, Step: Copy>(
             values.extend(series.take_while(|value| value.compare(last) != direction(step)).take(most + 1 - start));
         }
         if values.len() > most {
-            let message =
-                format!("generate_series could make over {} MiB for one batch of rows", MAX_BYTES as u64 >> 20);
-            return Err(external(Error::new(ErrorCode::QueryLimitExceeded, message)));
+            return Err(too_large("generate_series"));
         }
         lengths.push(row.map(|_| values.len() - start));
     }

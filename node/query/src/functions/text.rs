@@ -9,6 +9,8 @@ use arrow::datatypes::{
     DataType, Date32Type, Float32Type, Float64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType,
     TimeUnit, TimestampMicrosecondType,
 };
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 use eddyline_ingest::{clock_text, interval_text};
@@ -16,7 +18,13 @@ use eddyline_ingest::{clock_text, interval_text};
 use super::decimal::Decimal;
 use super::{Function, both, map, text, time};
 
-pub const ALL: &[&Function] = &[&BYTE_LENGTH, &OUTPUT_TEXT, &SUBSTRING];
+pub const ALL: &[&Function] = &[&BASE64, &BYTE_LENGTH, &OUTPUT_TEXT, &SUBSTRING];
+
+/// In lines of 76 characters, each of which ends with a line feed if it is full.
+pub const BASE64: Function = Function::new("base64_lines", text, |call| {
+    let line = |bytes: &[u8]| STANDARD.encode(bytes) + if bytes.len() == 57 { "\n" } else { "" };
+    texts(call.array(0)?.as_binary::<i32>(), |bytes| Ok(bytes.chunks(57).map(line).collect()))
+});
 
 pub const BYTE_LENGTH: Function =
     Function::new("byte_length", |_| DataType::Int32, |call| Ok(length(&call.values[0])?));

@@ -33,6 +33,11 @@ fn needles(function: &str, argument: &ScalarValue) -> Result<Option<Vec<String>>
     };
     let mut needles = Vec::new();
     for text in cast(&texts, &DataType::Utf8)?.as_string::<i32>().iter().flatten() {
+        if has_wildcard(text, if function == ONE { "*%?" } else { "*" }) {
+            return exec_err!(
+                "{function} finds whole words, and '{text:.100}' has a wildcard; use LIKE for parts of words"
+            );
+        }
         tokens::for_each(text, |token| needles.push(token.to_owned()));
     }
     if function == ONE && needles.len() != 1 {
@@ -41,6 +46,11 @@ fn needles(function: &str, argument: &ScalarValue) -> Result<Option<Vec<String>>
     needles.sort_unstable();
     needles.dedup();
     Ok(Some(needles))
+}
+
+fn has_wildcard(text: &str, wildcards: &str) -> bool {
+    let is_pair = |letter: char, wildcard: char| letter.is_alphanumeric() && wildcards.contains(wildcard);
+    text.chars().zip(text.chars().skip(1)).any(|(left, right)| is_pair(left, right) || is_pair(right, left))
 }
 
 impl ScalarUDFImpl for HasTokens {

@@ -8,16 +8,17 @@ use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Int32Type, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
-use datafusion::common::tree_node::TreeNode;
 use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
 
 use super::OpenTable;
 use super::part::Rows;
+use crate::functions::can_fail;
 use crate::functions::value::PREWHERE;
+use crate::optimizer::guard;
 
 /// An expression over some of the table's columns.
 #[derive(Debug)]
@@ -64,7 +65,10 @@ impl Formula {
         let schema = Arc::new(table.schema.project(&columns)?);
         let suits_dictionary =
             matches!(&schema.fields()[..], [only] if *only.data_type() == DataType::Utf8) && !can_fail(expr);
-        let expr = session.create_physical_expr(unnormalize_col(expr.clone()), &DFSchema::try_from(schema.clone())?)?;
+        let expr = session.create_physical_expr(
+            guard::guarded(unnormalize_col(expr.clone()))?,
+            &DFSchema::try_from(schema.clone())?,
+        )?;
         Ok(Self { columns, schema, expr, suits_dictionary })
     }
 
@@ -114,7 +118,7 @@ pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Vec<Formula>> {
     let (mut steps, mut dearest) = (Vec::new(), 0.0_f64);
     for condition in conditions {
-        let formula = Formula::new(table, session, condition)?;
+        let formula = Formula::new(table, session, &guard::guarded_condition(condition.clone())?)?;
         let guess = || {
             formula.schema.fields().iter().map(|field| field.data_type().primitive_width().unwrap_or(64) as f64).sum()
         };
@@ -125,22 +129,4 @@ pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) ->
     }
     steps.sort_by(|(left, _), (right, _)| left.total_cmp(right));
     Ok(steps.into_iter().map(|(_, formula)| formula).collect())
-}
-
-pub fn can_fail(condition: &Expr) -> bool {
-    let can_fail = |expr: &Expr| {
-        use Expr::{Column, InList, IsFalse, IsNotNull, IsNull, IsTrue, Literal, Not};
-        Ok(match expr {
-            Expr::BinaryExpr(binary) => {
-                use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
-                !matches!(binary.op, And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-            }
-            Expr::Like(like) => !matches!(*like.pattern, Literal(..)),
-            other => !matches!(
-                other,
-                Column(_) | Literal(..) | IsNull(_) | IsNotNull(_) | IsTrue(_) | IsFalse(_) | Not(_) | InList(_)
-            ),
-        })
-    };
-    condition.exists(can_fail).unwrap_or(true)
 }

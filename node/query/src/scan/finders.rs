@@ -14,12 +14,13 @@ use futures::future::try_join_all;
 use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
-use super::conditions::{Formula, can_fail};
+use super::conditions::Formula;
 use super::part::OpenFile;
 use super::prune::{ZoneTest, prunable};
 use super::winners::Leading;
 use super::{Layer, OpenTable};
 use crate::failure::external;
+use crate::functions::can_fail;
 use crate::functions::tokens::Search;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";

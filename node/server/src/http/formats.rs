@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
 use eddyline_api::wire::{Format, QueryStats, ResultColumn};
-use eddyline_api::{Error, Result};
+use eddyline_api::{ColumnType, Error, Result};
 use eddyline_ingest::JsonEncoder;
 use eddyline_ingest::input::column_type_of;
 use eddyline_storage::is_json;
@@ -48,6 +48,17 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::invalid_query(format!("the result cannot be written in this format; cast its columns ({error})"))
 }
 
+/// A computed decimal may be wider than a column's.
+fn result_type(field: &Field) -> ColumnType {
+    match field.data_type() {
+        DataType::Decimal256(precision, scale) => {
+            ColumnType::Decimal { precision: *precision, scale: scale.unsigned_abs() }
+        }
+        DataType::List(element) => ColumnType::List(Box::new(result_type(element))),
+        _ => column_type_of(field),
+    }
+}
+
 impl ResultWriter {
     pub fn new(format: Format, schema: &SchemaRef) -> Result<Self> {
         let (fields, mut preamble) = (schema.fields().iter(), Vec::new());
@@ -56,7 +67,7 @@ impl ResultWriter {
                 if format == Format::Json {
                     let columns = fields.clone().map(|field| ResultColumn {
                         name: field.name().clone(),
-                        column_type: column_type_of(field).to_string(),
+                        column_type: result_type(field).to_string(),
                     });
                     preamble = format!(r#"{{"columns":{},"rows":["#, json!(columns.collect::<Vec<_>>())).into();
                 }

@@ -4,12 +4,15 @@ use datafusion::error::Result;
 use datafusion::logical_expr::lit;
 
 use super::list;
-use crate::analyzer::Analyzer;
 use crate::analyzer::access::{check_is_no_json_path, json_step};
 use crate::analyzer::coercion::unify;
+use crate::analyzer::expr::choose;
+use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Kind, Type, Typed};
+use crate::analyzer::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
-use crate::functions::json;
+use crate::functions::list::ELEMENT;
+use crate::functions::{json, search};
 
 impl Analyzer<'_> {
     pub(super) fn on_collections(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
@@ -36,6 +39,45 @@ impl Analyzer<'_> {
                 let kind = both[0].ty.kind;
                 self.stock("array_concat", both.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind)
             }
+            ("array_position", [list, sought] | [list, sought, _]) if list.ty.is_list() => {
+                let start = arguments.get(2).cloned().unwrap_or(Typed::constant(1_i64)).into_integer()?;
+                Typed::call(&search::POSITION, [searched(list, std::slice::from_ref(sought))?, vec![start]].concat())
+            }
+            ("array_positions", [list, sought @ ..]) if list.ty.is_list() && sought.len() == 1 => {
+                Typed::call(&search::POSITIONS, searched(list, sought)?)
+            }
+            ("array_remove", [list, _]) | ("array_replace", [list, _, _]) if list.ty.is_list() => {
+                let values = searched(list, &arguments[1..])?;
+                let (function, kind) =
+                    (if values.len() == 2 { &search::REMOVE } else { &search::REPLACE }, values[0].ty.kind);
+                Typed::call(function, values).with(kind)
+            }
+            ("array_ndims", [list]) if list.ty.is_list() => {
+                let has_elements = self.stock("cardinality", vec![list.clone()])?.expr.gt(lit(0_i64));
+                self.stock(name, vec![list.clone()])?.only_if(has_elements)
+            }
+            ("array_dims", [list]) if list.ty.is_list() => {
+                let (mut bounds, mut inner) = (Typed::constant(""), list.clone());
+                while inner.ty.is_list() {
+                    let length = self.scalar("array_length", vec![inner.clone(), Typed::constant(1_i64)])?;
+                    bounds = [Typed::constant("[1:"), length, Typed::constant("]")]
+                        .into_iter()
+                        .try_fold(bounds, concatenate)?;
+                    inner = Typed::call(&ELEMENT, [inner, Typed::constant(1_i64)]);
+                }
+                bounds
+            }
+            ("array_sort", [list, options @ ..]) if list.ty.is_list() && options.len() <= 2 => {
+                check_is_comparable(list)?;
+                let word = |position: usize, if_true: &str, if_false: &str| match options.get(position) {
+                    Some(flag) if flag.ty == Type::BOOLEAN => {
+                        choose(vec![flag.expr.clone()], [if_true, if_false].map(Typed::constant).into())
+                    }
+                    other => Ok(other.cloned().unwrap_or(Typed::constant(if_false))),
+                };
+                let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(1, "NULLS FIRST", "NULLS LAST")?];
+                self.stock(name, arguments)?
+            }
             ("map", [_, _, _, _, ..]) | ("make_map", [_, _, ..]) if arguments.len().is_multiple_of(2) => {
                 let every_other = |first: usize| list(arguments.iter().skip(first).step_by(2).cloned().collect());
                 self.stock("map", vec![every_other(0)?, every_other(1)?])?
@@ -58,5 +100,23 @@ impl Analyzer<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+}
+
+/// The list and the values, with one type for its elements and for them.
+fn searched(list: &Typed, values: &[Typed]) -> Result<Vec<Typed>> {
+    let element = Typed::null(&list.ty.element().unwrap_or(Type::TEXT));
+    let mut values = unify([&[element], values].concat())?;
+    values[0] = list.clone().to(&values[0].ty.list())?;
+    check_is_comparable(&values[0]).map(|()| values)
+}
+
+/// Equal intervals, and equal JSON values, may differ in their bytes.
+fn check_is_comparable(list: &Typed) -> Result<()> {
+    let innermost = list.ty.innermost();
+    if innermost.is_json() || innermost == Type::INTERVAL {
+        unsupported(format!("comparing the elements of {}", list.ty))
+    } else {
+        Ok(())
     }
 }

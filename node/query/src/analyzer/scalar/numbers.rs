@@ -10,13 +10,7 @@ use crate::analyzer::expr::choose;
 use crate::analyzer::types::{Kind, Type, Typed};
 use crate::functions::arithmetic::ROUND;
 use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
-use crate::functions::float::ROUND_TO_EVEN;
-
-/// DataFusion would work in `float32` for a `real` or a small integer.
-const IN_DOUBLES: [&str; 24] = [
-    "acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "cos", "cosh", "cot", "degrees", "exp", "ln",
-    "log", "log10", "log2", "power", "radians", "sin", "sinh", "sqrt", "tan", "tanh",
-];
+use crate::functions::float::{self, ROUND_TO_EVEN};
 
 impl Analyzer<'_> {
     pub(super) fn on_numbers(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
@@ -49,9 +43,10 @@ impl Analyzer<'_> {
             }
             ("round", 1) => Typed::call(&ROUND_TO_EVEN, [number(0)?.into_double()?]),
             ("trunc" | "floor" | "ceil" | "signum", 1) => self.stock(name, vec![number(0)?.into_double()?])?,
-            ("log", 1) => self.stock("log10", vec![number(0)?.into_double()?])?,
-            _ if IN_DOUBLES.contains(&name) => {
-                self.stock(name, arguments.iter().cloned().map(Typed::into_double).collect::<Result<_>>()?)?
+            ("log", 1) => self.scalar("log10", arguments.to_vec())?,
+            (_, count) if float::is_elementary(name, count) => {
+                let doubles = arguments.iter().cloned().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
+                Typed::call(&float::ELEMENTARY, doubles.into_iter().chain([Typed::constant(name)]))
             }
             _ => return Ok(None),
         }))

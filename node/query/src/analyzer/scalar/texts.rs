@@ -11,13 +11,14 @@ use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Type, Typed};
 use crate::functions::cast::Cast;
 use crate::functions::pattern::{MATCHED_PART, REGEX_PATTERN};
-use crate::functions::text::{OUTPUT_TEXT, SUBSTRING};
+use crate::functions::text::{BASE64, OUTPUT_TEXT, SUBSTRING};
 
 impl Analyzer<'_> {
     pub(super) fn on_texts(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
         let text = |position: usize| arguments[position].clone().into_text();
         let integer = |position: usize| arguments[position].clone().into_integer();
-        let regex = |position: usize| text(position).map(|pattern| Typed::call(&REGEX_PATTERN, [pattern]));
+        let regex =
+            |position: usize| text(position).map(|pattern| Typed::call(&REGEX_PATTERN, [pattern, Typed::constant("")]));
         let with = |position: usize, replacement: Typed| {
             let mut arguments = arguments.to_vec();
             arguments[position] = replacement;
@@ -53,10 +54,32 @@ impl Analyzer<'_> {
             ("character_length", 1) if arguments[0].ty.data == DataType::Binary => {
                 Typed::call(&crate::functions::text::BYTE_LENGTH, [arguments[0].clone()])
             }
-            ("regexp_like" | "regexp_match" | "regexp_replace" | "regexp_count" | "regexp_instr", 2..) => {
-                with(1, regex(1)?)?
+            // An integer has eight digits at most, also when it is negative.
+            ("to_hex", 1) if is_narrow(&arguments[0]) => {
+                with(0, Typed::new(integer(0)?.expr & lit(i64::from(u32::MAX)), Type::BIGINT))?
+            }
+            ("encode", 2) if is_base64(&arguments[1]) => {
+                let is_text = arguments[0].ty.is_text() && !arguments[0].ty.is_open();
+                let bytes = if is_text {
+                    self.scalar("arrow_cast", vec![text(0)?, Typed::constant("Binary")])?
+                } else {
+                    arguments[0].clone()
+                };
+                Typed::call(&BASE64, [bytes.to(&DataType::Binary.into())?])
+            }
+            ("decode", 2) if arguments[0].ty.is_text() => {
+                with(0, self.stock("translate", vec![text(0)?, Typed::constant(" \t\r\n"), Typed::constant("")])?)?
             }
             _ => return Ok(None),
         }))
     }
+}
+
+fn is_narrow(integer: &Typed) -> bool {
+    matches!(integer.ty.data, DataType::Int8 | DataType::Int16 | DataType::Int32)
+        || integer.literal_integer().is_some_and(|value| i32::try_from(value).is_ok())
+}
+
+fn is_base64(format: &Typed) -> bool {
+    format.literal_text().is_some_and(|name| name.eq_ignore_ascii_case("base64"))
 }

@@ -67,9 +67,9 @@ fn read(text: &str, items: &[Item<'_>]) -> Option<i64> {
     parse(&mut parsed, text.trim(), items.iter()).ok()?;
     if parsed.timestamp().is_none() {
         if parsed.to_naive_date().is_err() {
-            drop((parsed.set_month(1), parsed.set_day(1)));
+            let _unless_set = (parsed.set_month(1), parsed.set_day(1));
         }
-        drop((parsed.set_ampm(false), parsed.set_hour12(12), parsed.set_minute(0), parsed.set_second(0)));
+        let _unless_set = (parsed.set_ampm(false), parsed.set_hour12(12), parsed.set_minute(0), parsed.set_second(0));
     }
     let offset = parsed.offset().unwrap_or_default();
     Some(micros(parsed.to_naive_datetime_with_offset(offset).ok()?) - i64::from(offset) * SECOND)
