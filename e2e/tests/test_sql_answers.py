@@ -60,6 +60,7 @@ ANSWERS: dict[str, list[tuple[Any, ...]]] = {
     "SELECT date_bin(interval '1 hour', at), to_char(at, '%Y/%m/%d %H:%M') FROM calls WHERE id = 5": [
         ("9999-12-31T23:00:00Z", "9999/12/31 23:59")
     ],
+    "SELECT chr(0)": [("\0",)],
     "SELECT to_timestamp_millis(id * 1000) FROM calls WHERE id = 2": [("1970-01-01T00:00:02Z",)],
 }
 

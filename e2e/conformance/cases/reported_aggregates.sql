@@ -94,6 +94,7 @@ SELECT avg(CAST(n AS numeric(38, 0)) * 1000000000000000000) FROM edge WHERE n > 
 SELECT round(avg(d), 10) FROM t WHERE id > 1;
 
 -- A sum does not wrap.
+-- refused: out of range
 SELECT sum(n) FROM edge WHERE n > 0;
 
 -- The extremes of arrays compare element by element.

@@ -32,8 +32,11 @@ SELECT TIMESTAMPTZ '2024-01-10 00:00:00Z' + INTERVAL '1 day' * 2;
 -- Strings have escapes, and continue over lines.
 SELECT E'a\tb\x41\101\u00e9\q', 'a\b', $x$it$s$x$;
 SELECT U&'\0041\+01F600';
+-- refused: string literal
 SELECT E'\xC3\xA9';
+-- refused: syntax error
 SELECT U&'!0041' UESCAPE '!';
+-- refused: syntax error
 SELECT 'one'
   'two';
 

@@ -50,7 +50,6 @@ SELECT id, concat(s, p, n), concat_ws(p, s, NULL, '', 'z'), concat_ws('', s, p),
 
 -- Characters and their codes.
 SELECT id, ascii(s), octet_length(s), bit_length(s), md5(s), initcap(s) FROM w WHERE id <> 4;
-SELECT chr(0);
 SELECT initcap('o''neil x_y 1st'), ascii('é'), chr(128512);
 
 -- Hexadecimal has the width of its type.
@@ -110,6 +109,7 @@ SELECT sin(CAST('Infinity' AS float8));
 
 -- Whole-number functions do not wrap.
 SELECT power(2, -1), power(2, 64), gcd(-12, 18), gcd(0, 0), lcm(-4, 6), lcm(0, 5), factorial(0), factorial(20);
+-- refused: overflow
 SELECT factorial(25);
 SELECT lcm(9223372036854775807, 2);
 SELECT gcd(-9223372036854775807 - 1, 0);
@@ -206,6 +206,7 @@ SELECT id, CAST(CAST(at AT TIME ZONE 'Asia/Tokyo' AS date) AS text), CAST(at AT 
 SELECT extract(epoch FROM TIMESTAMP '2024-01-01 12:00:00' AT TIME ZONE '+03:00');
 SELECT extract(epoch FROM TIMESTAMP '2024-03-31 02:30:00' AT TIME ZONE 'Europe/Paris');
 SELECT extract(epoch FROM TIMESTAMP '2024-10-27 02:30:00' AT TIME ZONE 'Europe/Paris');
+-- refused: write TIMESTAMPTZ
 SELECT extract(hour FROM TIMESTAMP '2024-01-01 12:00:00+05');
 
 -- Times are built from parts, and read and written by patterns.

@@ -22,6 +22,8 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
         DataFusionError::IoError(fault) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
+        // One of DataFusion's rules gave up, and describes the plan.
+        fault @ DataFusionError::Plan(_) if matches!(error, DataFusionError::Context(..)) => not_computable(fault),
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
         DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
         DataFusionError::ArrowError(fault, _) => from_arrow(fault),

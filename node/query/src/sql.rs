@@ -124,7 +124,12 @@ pub fn check_is_one_condition(text: &str) -> Result<()> {
 }
 
 fn syntax_error(error: ParserError) -> Error {
-    Error::invalid_query(format!("{:.2000}", error.to_string()))
+    match error {
+        ParserError::ParserError(fault) | ParserError::TokenizerError(fault) => {
+            Error::invalid_query(format!("syntax error: {fault:.2000}"))
+        }
+        ParserError::RecursionLimitExceeded => Error::invalid_query("the query is nested too deeply"),
+    }
 }
 
 /// The tokens of `text` without its white space and comments, unless they are too many.

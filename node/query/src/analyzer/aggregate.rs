@@ -167,12 +167,16 @@ impl Analyzer<'_> {
             ("median", [value]) if !value.ty.data.is_decimal() || value.ty.kind != Kind::Plain => {
                 self.apply(rows, self.stock_aggregate(name)?, vec![value.clone().into_double()?], is_distinct)
             }
+            ("stddev" | "stddev_pop", [_]) if is_distinct => {
+                let variance = self.plain_aggregate(rows, call, &name.replace("stddev", "var"), arguments, order)?;
+                self.scalar("sqrt", vec![variance])
+            }
             ("corr" | "regr_r2", [_, _]) if !is_distinct => self.correlation(rows, name == "regr_r2", arguments),
             ("mode" | "percentile_disc" | "percentile_cont", _) => plan_err!("{name} needs WITHIN GROUP (ORDER BY …)"),
             _ => {
                 let ignores_repeats =
                     ["bool_and", "bool_or", "bit_and", "bit_or", "approx_distinct", "any_value"].contains(&name);
-                let takes_distinct = ["var", "var_pop", "stddev", "stddev_pop", "median"].contains(&name);
+                let takes_distinct = ["var", "var_pop", "median"].contains(&name);
                 call.refuse([(is_distinct && !ignores_repeats && !takes_distinct, "DISTINCT")])?;
                 let function = self.stock_aggregate(name)?;
                 let arguments = coerced(&*function, arguments)?;

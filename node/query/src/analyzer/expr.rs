@@ -102,13 +102,7 @@ impl Analyzer<'_> {
             Sql::IsNotDistinctFrom(left, right) => {
                 Typed::boolean(self.comparison(left, Operator::IsNotDistinctFrom, right)?)
             }
-            Sql::Between { expr, negated, low, high } => {
-                let (value, low, high) = (self.row(expr)?, self.row(low)?, self.row(high)?);
-                negate_if(
-                    *negated,
-                    compare_rows(Operator::GtEq, value.clone(), low)?.and(compare_rows(Operator::LtEq, value, high)?),
-                )
-            }
+            Sql::Between { expr, negated, low, high } => negate_if(*negated, self.between(expr, low, high)?),
             Sql::In { expr, target: InTarget::List(list), negated, global: false } => {
                 negate_if(*negated, self.in_list(expr, list)?)
             }
@@ -238,6 +232,19 @@ impl Analyzer<'_> {
             }
             _ => compare_rows(op, left, right),
         }
+    }
+
+    fn between(&mut self, value: &ast::Expr, low: &ast::Expr, high: &ast::Expr) -> Result<Expr> {
+        let (low, is_symmetric) = match low {
+            ast::Expr::Prefixed { prefix, value } if prefix.value == "SYMMETRIC" => (&**value, true),
+            low => (low, false),
+        };
+        let (value, low, high) = (self.row(value)?, self.row(low)?, self.row(high)?);
+        let within = |low: &[Typed], high: &[Typed]| {
+            let is_above = compare_rows(Operator::GtEq, value.clone(), low.to_vec())?;
+            Ok(is_above.and(compare_rows(Operator::LtEq, value.clone(), high.to_vec())?))
+        };
+        if is_symmetric { Ok(within(&low, &high)?.or(within(&high, &low)?)) } else { within(&low, &high) }
     }
 
     fn in_list(&mut self, value: &ast::Expr, list: &[ast::Expr]) -> Result<Expr> {

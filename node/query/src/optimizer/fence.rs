@@ -12,10 +12,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::config::ConfigOptions;
 use datafusion::error::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::limit::GlobalLimitExec;
-use datafusion::physical_plan::projection::{ProjectionExec, make_with_child};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
 
 use crate::wrapped::Step;
@@ -95,9 +97,28 @@ impl ExecutionPlan for FenceExec {
         Ok(Self::above(children.swap_remove(0)))
     }
 
-    /// So that a join still makes only the columns that are used.
+    /// A join then makes only the columns that are used. The expressions stay above, since the plan may rely on what
+    /// it knows of them.
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<Step>> {
-        Ok(Some(Self::above(make_with_child(projection, &self.input)?)))
+        let mut used = Vec::from_iter(projection.expr().iter().flat_map(|output| collect_columns(&output.expr)));
+        used.sort_by_key(Column::index);
+        used.dedup_by_key(|column| column.index());
+        if used.len() == self.schema().fields().len() {
+            return Ok(None);
+        }
+        let renumber = |expr: Arc<dyn PhysicalExpr>| {
+            let Some(column) = expr.downcast_ref::<Column>() else { return Ok(Transformed::no(expr)) };
+            let position = used.partition_point(|kept| kept.index() < column.index());
+            Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as _))
+        };
+        let outputs = projection
+            .expr()
+            .iter()
+            .map(|output| Ok((output.expr.clone().transform_up(renumber)?.data, output.alias.clone())));
+        let kept =
+            used.iter().map(|column| (Arc::new(column.clone()) as Arc<dyn PhysicalExpr>, column.name().to_owned()));
+        let narrowed = Self::above(Arc::new(ProjectionExec::try_new(kept, self.input.clone())?));
+        Ok(Some(Arc::new(ProjectionExec::try_new(outputs.collect::<Result<Vec<_>>>()?, narrowed)?)))
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {

@@ -48,6 +48,12 @@ fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Logica
     LogicalPlanBuilder::from(input).limit(skip, fetch)?.build()
 }
 
+/// DataFusion moves a condition that names no column below any step but a limit. Below an aggregate it could not drop
+/// the total of no rows, and below shared rows it would drop them for the other readers too.
+fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
+    limit(input, 0, Some(i64::MAX as usize))
+}
+
 /// Without those that decide nothing: constants, and repeats.
 pub fn deciding(keys: Vec<SortExpr>) -> Vec<SortExpr> {
     let mut seen = HashSet::new();
@@ -145,7 +151,7 @@ impl Lowering {
                 let scanned = scan.schema().columns().into_iter().map(Expr::Column);
                 project(scan, columns.into_iter().zip(scanned))?
             }
-            Operator::Materialize(rows) => Materialize::plan(rows, self.whole(inputs.remove(0))?),
+            Operator::Materialize(rows) => filter_barrier(Materialize::plan(rows, self.whole(inputs.remove(0))?))?,
         })
     }
 }
@@ -173,13 +179,12 @@ fn lower_aggregate(Aggregate { keys, sets, mut calls, .. }: Aggregate, mut input
         datafusion::logical_expr::Aggregate::try_new(Arc::new(input), keys, calls).map(LogicalPlan::Aggregate)
     };
     let exprs = |columns: &[Column]| Vec::from_iter(columns.iter().cloned().map(Expr::Column));
-    // DataFusion moves a condition that names no column below an aggregate, where it cannot drop the total of no
-    // rows. It moves none below a limit.
     if let Some(sets) = sets {
         let sets = Expr::GroupingSet(GroupingSet::GroupingSets(sets.sets.iter().map(|set| exprs(set)).collect()));
-        return limit(aggregate(input, vec![sets], calls)?, 0, Some(i64::MAX as usize));
+        return filter_barrier(aggregate(input, vec![sets], calls)?);
     }
     if keys.is_empty() {
+        // This limit is a filter barrier too.
         return limit(aggregate(input, Vec::new(), calls)?, 0, Some(1));
     }
     // One table of all the groups' distinct values is far cheaper than a set for each group.

@@ -88,6 +88,14 @@ impl Dialect for Eddyline {
         if keyword(parser.get_current_token()) == Keyword::LIMIT && !self.is_in_limit.get() {
             return Some(self.parse_limit(parser));
         }
+        if keyword(parser.get_current_token()) == Keyword::BETWEEN
+            && let Some(low) = self.parse_symmetry(parser).transpose()
+        {
+            return Some(low);
+        }
+        if begins_set_operation(parser) {
+            return Some(parser.parse_query().map(Expr::Subquery));
+        }
         let (op, precedence) = match (&parser.peek_token_ref().token, keyword(parser.peek_token_ref())) {
             // A sign binds more tightly than `^`, and `NOT EXISTS` no more tightly than any NOT.
             (Token::Minus, _) => (UnaryOperator::Minus, self.prec_value(Precedence::AtTz) + 1),
@@ -146,6 +154,16 @@ impl Dialect for Eddyline {
 }
 
 impl Eddyline {
+    /// The lower bound of BETWEEN. The tree has `SYMMETRIC` as its prefix.
+    fn parse_symmetry(&self, parser: &mut Parser<'_>) -> Result<Option<Expr>, ParserError> {
+        let is_symmetric = parser.parse_keyword(Keyword::SYMMETRIC);
+        if !is_symmetric && !parser.parse_keyword(Keyword::ASYMMETRIC) {
+            return Ok(None);
+        }
+        let low = parser.parse_subexpr(self.prec_value(Precedence::Between))?;
+        Ok(Some(if is_symmetric { Expr::Prefixed { prefix: "SYMMETRIC".into(), value: Box::new(low) } } else { low }))
+    }
+
     fn parse_limit(&self, parser: &mut Parser<'_>) -> Result<Expr, ParserError> {
         let span = parser.peek_token_ref().span;
         self.is_in_limit.set(true);
@@ -156,6 +174,19 @@ impl Eddyline {
         self.limits.borrow_mut().insert(span.start, limit);
         Ok(Expr::Value(stand_in))
     }
+}
+
+/// As in `((SELECT 1) UNION SELECT 2)` after its first bracket, where sqlparser would take `(SELECT 1)` for a value.
+fn begins_set_operation(parser: &Parser<'_>) -> bool {
+    if parser.get_current_token().token != Token::LParen || parser.peek_token_ref().token != Token::LParen {
+        return false;
+    }
+    let (mut depth, mut tokens) = (0, (parser.index()..).map(|position| parser.token_at(position)));
+    tokens.find(|token| {
+        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        depth == 0 || token.token == Token::EOF
+    });
+    tokens.next().is_some_and(|after| [Keyword::UNION, Keyword::INTERSECT, Keyword::EXCEPT].contains(&keyword(after)))
 }
 
 fn is_word(parser: &Parser<'_>, word: &str) -> bool {
