@@ -12,12 +12,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, LogicalPlan, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, TableScan, TableScanBuilder, Volatility,
+    ScalarUDFImpl, Signature, TableScan, TableScanBuilder, Volatility, binary_expr, lit,
 };
 use eddyline_api::ColumnType;
 use eddyline_storage::{arrow_field, hints};
 
 use crate::failure::external;
+use crate::functions::cast::CAST;
 use crate::functions::json;
 use crate::scan::{OpenTable, Provider};
 
@@ -115,6 +116,22 @@ impl<'a> Hinted<'a> {
         self.substitute(condition)
     }
 
+    /// For `(doc -> 'a')::bigint > 7`, a condition on the hint's column that it implies. The cast itself must still be
+    /// tested where the hint has no value, since it also takes fractions.
+    fn implied_by(&self, condition: &Expr) -> Option<Expr> {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
+        let ([exact, _], true) = (CAST.arguments(left)?, op.negate().is_some()) else { return None };
+        let ([digits, _], bound) = (CAST.arguments(exact)?, right.as_literal()?) else { return None };
+        let ([value], Ok(bound)) = (json::NUMBER.arguments(digits)?, i64::try_from(bound.clone())) else { return None };
+        let (documents, keys) = object_path(value)?;
+        // A hint may round a number that a float cannot hold.
+        let is_exact = bound.unsigned_abs() < 1 << f64::MANTISSA_DIGITS;
+        let is_null_safe = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
+        let column =
+            (is_exact && !is_null_safe).then(|| self.column(documents, &keys.join("."), &ColumnType::Int64))??;
+        Some(binary_expr(column.clone(), *op, lit(bound)).or(column.is_null()))
+    }
+
     fn column_for(&self, expr: &Expr, takes_any_text: bool) -> Option<Expr> {
         let Expr::ScalarFunction(call) = expr else { return None };
         let (documents, keys) = match json::TEXT.arguments(expr) {
@@ -124,7 +141,6 @@ impl<'a> Hinted<'a> {
                 (documents, keys.iter().map(|key| text_of(key.as_literal()?)).collect::<Option<_>>()?)
             }
         };
-        let source = documents.try_as_col()?;
         let (path, wanted) = match (call.name(), &keys[..]) {
             (FUNCTION, [path, name]) => (path.to_string(), name.parse().ok()?),
             _ if keys.iter().any(|key| key.contains('.')) => return None,
@@ -135,8 +151,13 @@ impl<'a> Hinted<'a> {
             ("json_as_text" | "json_text", _) if takes_any_text => (keys.join("."), ColumnType::String),
             _ => return None,
         };
-        let column = &self.table.layout.file_columns[*self.columns.get(&(source.name.as_str(), path.as_str()))?];
-        (column.column_type == wanted).then(|| {
+        self.column(documents, &path, &wanted)
+    }
+
+    fn column(&self, documents: &Expr, path: &str, wanted: &ColumnType) -> Option<Expr> {
+        let source = documents.try_as_col()?;
+        let column = &self.table.layout.file_columns[*self.columns.get(&(source.name.as_str(), path))?];
+        (column.column_type == *wanted).then(|| {
             self.table.notes.add_once(SETTING, "used", format!("{}.{path}", source.name));
             Expr::Column(Column::new(source.relation.clone(), column.field.name()))
         })
@@ -169,11 +190,11 @@ fn rewrite_filters(scan: &TableScan) -> Result<Option<LogicalPlan>> {
         }
         return Ok(None);
     };
-    let filters = scan
-        .filters
-        .iter()
-        .map(|filter| Ok(hinted.substitute_in_filter(filter.clone())?.data))
-        .collect::<Result<Vec<_>>>()?;
+    let mut filters = Vec::new();
+    for filter in &scan.filters {
+        filters.extend(hinted.implied_by(filter));
+        filters.push(hinted.substitute_in_filter(filter.clone())?.data);
+    }
     (filters != scan.filters).then(|| rebuilt(scan, &provider, Provider::columns_of(scan), filters)).transpose()
 }
 

@@ -6,6 +6,7 @@
 
 mod fence;
 pub mod guard;
+mod scan_filters;
 mod simplify;
 
 use std::sync::Arc;
@@ -29,6 +30,7 @@ pub use simplify::{condition, evaluate, simplified};
 pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(simplify::Simplify),
+        Arc::new(scan_filters::ScanFilters),
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(EliminateFilter::new()),
         Arc::new(EliminateCrossJoin::new()),

@@ -128,7 +128,9 @@ fn syntax_error(error: ParserError) -> Error {
         ParserError::ParserError(fault) | ParserError::TokenizerError(fault) => {
             Error::invalid_query(format!("syntax error: {fault:.2000}"))
         }
-        ParserError::RecursionLimitExceeded => Error::invalid_query("the query is nested too deeply"),
+        ParserError::RecursionLimitExceeded => {
+            Error::invalid_query("the query is nested beyond the parser's recursion limit")
+        }
     }
 }
 

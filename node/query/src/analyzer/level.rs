@@ -51,7 +51,7 @@ impl Level {
             (&self.aggregates, "an aggregate"),
             (&self.grouping_marks, "GROUPING"),
             (&self.windows, "a window function"),
-            (&self.elements, "a set-returning function"),
+            (&self.elements, "a function that returns several values"),
         ];
         kinds
             .into_iter()

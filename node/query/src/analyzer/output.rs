@@ -92,6 +92,10 @@ impl Analyzer<'_> {
 
 /// A number is rounded to the column's type. All else is left to the checks of an append.
 fn assigned(value: Typed, column: &Type) -> Result<Typed> {
+    // The checks name the column that an integer does not fit.
+    if column.data.is_integer() && column.data != DataType::UInt64 && value.ty.data.is_numeric() {
+        return value.to(&Type::BIGINT);
+    }
     let is_converted = match &column.data {
         _ if column.is_json() => value.ty.is_path(),
         data if data.is_numeric() => value.ty.data.is_numeric() || value.ty.is_path(),

@@ -27,7 +27,7 @@ impl Analyzer<'_> {
     }
 
     fn query_with_own_names(&mut self, query: &ast::Query) -> Result<Table> {
-        // The settings were applied when the statement was parsed.
+        // SETTINGS was applied, and FORMAT refused, when the statement was parsed.
         let ast::Query {
             with,
             body,
@@ -37,12 +37,9 @@ impl Analyzer<'_> {
             locks,
             for_clause,
             settings: _,
-            format_clause,
+            format_clause: _,
             pipe_operators,
         } = query;
-        if format_clause.is_some() {
-            return plan_err!("FORMAT is not supported; choose the format with the Accept header");
-        }
         refuse_any([(!locks.is_empty(), "FOR UPDATE or FOR SHARE"), (for_clause.is_some(), "FOR JSON or FOR XML")])?;
         let order = match order_by {
             None => &[][..],

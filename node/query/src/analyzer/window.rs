@@ -7,7 +7,7 @@ use datafusion::error::Result;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction};
 use datafusion::logical_expr::{
     AggregateUDF, Expr, Operator, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition,
-    lit,
+    cast, lit,
 };
 use sqlparser::ast::{self, Ident, NamedWindowDefinition, NamedWindowExpr, WindowSpec, WindowType};
 
@@ -237,19 +237,16 @@ impl Analyzer<'_> {
             call.nulls.is_some() && !(name.ends_with("_value") || name == "lag" || name == "lead"),
             "IGNORE NULLS or RESPECT NULLS",
         )])?;
-        let mut ranking = |arguments, ty: arrow::datatypes::DataType| Typed {
-            expr: self.define_window(&window, function.clone(), arguments, |_| {}),
-            ty: ty.into(),
-        };
+        let mut ranking = |arguments| self.define_window(&window, function.clone(), arguments, |_| {});
+        // No rank is too large for this cast, and lazy reads see a bound through it.
+        let as_bigint = |rank| Typed::new(cast(rank, Type::BIGINT.data), Type::BIGINT);
         match (name, &arguments[..]) {
-            ("row_number" | "rank" | "dense_rank", []) => {
-                ranking(Vec::new(), arrow::datatypes::DataType::UInt64).to(&Type::BIGINT)
-            }
-            ("percent_rank" | "cume_dist", []) => Ok(ranking(Vec::new(), Type::DOUBLE.data)),
+            ("row_number" | "rank" | "dense_rank", []) => Ok(as_bigint(ranking(Vec::new()))),
+            ("percent_rank" | "cume_dist", []) => Ok(Typed::new(ranking(Vec::new()), Type::DOUBLE)),
             ("ntile", [buckets]) => match buckets.clone().into_integer()? {
                 buckets if buckets.literal().is_some_and(ScalarValue::is_null) => Ok(buckets),
                 buckets if buckets.literal_integer().is_some_and(|count| count > 0) => {
-                    ranking(vec![buckets.expr], arrow::datatypes::DataType::UInt64).to(&Type::BIGINT)
+                    Ok(as_bigint(ranking(vec![buckets.expr])))
                 }
                 _ => plan_err!("ntile takes a constant above zero"),
             },

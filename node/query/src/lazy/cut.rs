@@ -125,6 +125,7 @@ fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
     match expr.clone().unalias_nested().data {
         Expr::WindowFunction(call) => Some(*call),
         Expr::Column(column) => window_call(input, input.schema().index_of_column(&column).ok()?),
+        Expr::Cast(cast) => window_call(input, input.schema().index_of_column(cast.expr.try_as_col()?).ok()?),
         _ => None,
     }
 }

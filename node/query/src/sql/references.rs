@@ -137,6 +137,11 @@ impl Visitor for Finder {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
+        if query.format_clause.is_some() {
+            return flow(Err(Error::invalid_query(
+                "FORMAT is not supported; choose the format with the Accept header",
+            )));
+        }
         let names: Vec<_> =
             query.with.iter().flat_map(|with| &with.cte_tables).map(|cte| fold_case(&cte.alias.name.value)).collect();
         let is_recursive = query.with.as_ref().is_some_and(|with| with.recursive);

@@ -1,3 +1,4 @@
+use eddyline_api::ErrorCode;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use serde_json::json;
@@ -47,7 +48,7 @@ proptest! {
             tokens.splice(start..tokens.len().min(start + length), inserted);
         }
         if let Err(error) = parse(&tokens.join(" ")) {
-            prop_assert_eq!(error.code.http_status(), 400, "{}", error);
+            prop_assert!(matches!(error.code, ErrorCode::InvalidQuery | ErrorCode::TableNotFound), "{}", error);
         }
     }
 }

@@ -55,7 +55,7 @@ async fn an_update_changes_all_its_rows_or_none() {
     server.post("t/rows", "k,price,name\n1,1.05,a\n100,2,b\n").await.unwrap();
     for (sql, words) in [
         ("UPDATE t SET k = k + 100", "\"k\" does not fit"),
-        ("UPDATE t SET k = 1.5", "\"k\" does not fit"),
+        ("UPDATE t SET k = 127.5", "\"k\" does not fit"),
         ("UPDATE t SET name = NULL", "not nullable"),
         ("UPDATE t SET doc = '{'", "\"doc\" does not fit"),
         ("UPDATE t SET k = 1 / (k - 100)", "zero"),

@@ -96,6 +96,7 @@ async fn features_added_later_give_right_answers_before_and_after_they_are_built
     for is_built in [false, true] {
         for (sql, expected) in [
             ("SELECT extra.user.id FROM t ORDER BY at", json!([7, null, 7])),
+            ("SELECT at FROM t WHERE (extra -> 'user' -> 'id')::bigint = 7 ORDER BY at", json!([1, 3])),
             ("SELECT extra -> 'user' ->> 'id' FROM t WHERE extra.user.id IS NULL", json!(["seven"])),
             ("SELECT e.Level || e.level FROM (SELECT extra AS e FROM t WHERE at = 1)", json!(["warnx"])),
             (

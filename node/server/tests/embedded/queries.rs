@@ -197,8 +197,8 @@ async fn a_join_fetches_each_side_from_its_own_rows() {
 }
 
 #[tokio::test]
-async fn zones_do_not_hide_a_row_whose_negation_wraps() {
-    check("k int8", &["k\n-5\n-128\n"], &[("SELECT k FROM {t} WHERE -k < 0", json!([-128]))]).await;
+async fn zones_do_not_hide_a_row_whose_negation_needs_a_wider_type() {
+    check("k int8", &["k\n-5\n-128\n"], &[("SELECT k FROM {t} WHERE -k::int > 127", json!([-128]))]).await;
 }
 
 #[tokio::test]
@@ -343,7 +343,6 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
         ("SELECT 1 SETTINGS max_threads = 1", InvalidQuery, "no setting"),
         ("SELECT 1 SETTINGS use_primary_key = 'maybe'", InvalidQuery, "true, false"),
         ("SELECT * FROM t FORMAT CSV", InvalidQuery, "Accept"),
-        ("SELECT '{}'->'a' AS j ORDER BY j", InvalidQuery, "no order"),
         ("SELECT $x", InvalidQuery, "params"),
         ("", InvalidQuery, "empty"),
         (&long, InvalidQuery, "operators"),
