@@ -160,6 +160,11 @@ def test_arrow_file_without_its_footer_is_refused(sender: Sender) -> None:
 
 
 @in_each_format
+def test_files_joined_end_to_end_are_refused(sender: Sender, write: Write) -> None:
+    assert "several files" in sender.refused(write(pa.array(["a"])) + write(pa.array(["b"])), "string")
+
+
+@in_each_format
 def test_uuid_is_text_unless_its_column_is_bytes(sender: Sender, write: Write) -> None:
     ids = uuids(ID, None)
     assert sender.values(write(ids), "string") == [str(ID), None]

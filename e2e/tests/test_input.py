@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tarfile
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ LOAD_FLAGS = {
     "encoding": "--encoding",
     "format": "--format",
     "lineColumn": "--line-column",
+    "quotes": "--quotes",
 }
 
 
@@ -70,6 +72,7 @@ TIMES = ("1400-01-01T00:00:00.000001Z", "2024-03-01 12:00:00+09:00", "2024-03-01
 TIMES_IN_UTC = ["1400-01-01T00:00:00.000001Z", "2024-03-01T03:00:00Z", "2024-03-01T03:00:00Z"]
 UNKNOWN_FIELD = '{"k": 0}\n{"k": 1, "colour": "red"}\n'
 CLEAN = 'k,v\n0,Zürich\n1,"a, b; ""c"""\n'
+QUOTED_TSV = 'k\tv\n0\t"a\n1\t5"\n'
 CLEAN_VALUES = ["Zürich", 'a, b; "c"']
 SAVED_AS: dict[str, str | bytes] = {
     "clean": CLEAN,
@@ -154,6 +157,14 @@ CASES = {
     "csv that starts as json does": Case(
         TEXT | {"input": {"unknownFields": "ignore"}}, "[x],k,v\n,0,a\n", ["a"], {"format": "csv"}
     ),
+    "rows above the header": Case(TEXT, "0,a\n1,b\nk,v\n", Refused("could be a row")),
+    "a row with a gap above the header": Case(TEXT, "0,\nk,v\n1,b\n", Refused("could be a row")),
+    "title as wide as the header": Case(TEXT, "Report,Q1\n" + CLEAN, CLEAN_VALUES),
+    "tsv whose quotes could be text": Case(TEXT, QUOTED_TSV, Refused("quotes=false", (0, None))),
+    "tsv with quotes as text": Case(TEXT, QUOTED_TSV, ['"a', '5"'], {"quotes": "false"}),
+    "tsv with quotes": Case(TEXT, QUOTED_TSV, ["a\n1\t5"], {"quotes": "true"}),
+    "tar archive": Case(TEXT, tarfile.TarInfo("rows.csv").tobuf() + CLEAN.encode(), Refused("a tar archive")),
+    "gzip cut short": Case(TEXT, gzip.compress(CLEAN.encode())[:-9], Refused("cut short")),
     "unknown format": Case(TEXT, CLEAN, Refused("parquet or lines"), {"format": "xml"}),
     "lines without their column": Case(TEXT, "up\n", Refused("lineColumn"), {"format": "lines"}),
     "line column without lines": Case(TEXT, CLEAN, Refused("needs format=lines"), {"lineColumn": "v"}),
@@ -211,11 +222,11 @@ def test_bad_input_is_refused_by_its_cause_both_ways(client: Client, eddyline: C
     assert (client.count(table), client.streams(table)) == (0, [])
 
 
-@pytest.mark.parametrize("column", [None, "v"])
-def test_each_line_is_a_row_verbatim(client: Client, eddyline: Commands, column: str | None) -> None:
+@pytest.mark.parametrize(("column", "end"), [(None, "\r\n\n"), ("v", "\r\n\n"), (None, "\r")])
+def test_each_line_is_a_row_verbatim(client: Client, eddyline: Commands, column: str | None, end: str) -> None:
     spec = {"columns": [{"name": column or "line", "type": "string"}]}
     options = {"format": "lines"} | ({"lineColumn": column} if column else {})
-    case = Case(spec, "\r\n\n".join(LOG), LOG, options)
+    case = Case(spec, end.join(LOG), LOG, options)
     posted, loaded = new_table(client, case), new_table(client, case)
     post(client, posted, case)
     eddyline.succeed(*load_arguments(client, loaded, case, eddyline.directory))

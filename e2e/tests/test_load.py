@@ -192,6 +192,26 @@ def test_loaded_file_is_noticed_among_new_ones(client: Client, eddyline: Command
     assert_each_row_once(client, ROWS_PER_FILE)
 
 
+def test_file_that_was_loaded_inside_a_line_is_noticed(client: Client, eddyline: Commands, tmp_path: Path) -> None:
+    client.put_table("log", {"columns": [{"name": "line", "type": "string"}]})
+    load = ("load", "--url", client.url, "--format", "lines", "log")
+    (tmp_path / "app.log").write_text("a\nb\npar")
+    eddyline.succeed(*load, "app.log")
+    (tmp_path / "app.log.1").write_text("a\nb\npartial\nd\n")
+    assert "double" in eddyline.fail(*load, "app.log.1").text
+    assert client.count("log") == 3
+
+
+@pytest.mark.parametrize("names", [("short", "short"), ("short", "long"), ("long", "short")])
+def test_files_of_one_load_do_not_double_each_other(
+    client: Client, eddyline: Commands, tmp_path: Path, names: tuple[str, str]
+) -> None:
+    (tmp_path / "short").write_bytes(csv_of(range(3)))
+    (tmp_path / "long").write_bytes(csv_of(range(50)))
+    assert "begin with the same rows" in eddyline.fail("load", "--url", client.url, "t", *names).text
+    assert client.count("t") == 0
+
+
 def test_file_that_begins_anew_loads_with_a_warning(client: Client, eddyline: Commands, tmp_path: Path) -> None:
     (tmp_path / "batch.csv").write_bytes(csv_of(range(10)))
     assert "warning" not in eddyline.succeed("load", "--url", client.url, "t", "batch.csv").text

@@ -18,6 +18,9 @@ DOUBTFUL = {
     "no header, years": ("ann,1990,2020\nbob,1985,2021\n", "--header false"),
     "no header, a repeated word": ("ann,oslo\nbob,oslo\n", "--header false"),
     "no header, addresses": ("ann,ann@example.com\nbob,bob@example.com\n", "--header false"),
+    "no header, gaps": ("ann,,\nbob,1,2026-03-01\ncy,2,2026-03-02\n", "--header false"),
+    "no header, a marked NULL": ("ann,\\N\nbob,1\ncy,2\n", "--header false"),
+    "headings above a header of years": ("Details,,Values,\nid,name,2025,2026\n1,x,2,3\n", "title"),
     "headings above the header": ("Details,,,Values,,\na,b,c,d,e,f\n1,x,y,2,3,4\n", "title"),
     "comment as wide as the header": ("#made,today\nk,v\n1,a\n", "comment"),
     "comment above ndjson": ('# made today\n{"k": 1}\n', "comment"),
@@ -73,6 +76,11 @@ def test_header_flag_settles_a_doubt(client: Client, eddyline: Commands) -> None
     assert client.query("SELECT * FROM bare ORDER BY 1") == [(101, 4.5), (102, 5.0)]
     eddyline.succeed(*create(client, eddyline, "headed", text, "--header", "true"))
     assert list(columns(client, "headed")) == ["101", "4.5"]
+
+
+def test_unnamed_column_keeps_its_place(client: Client, eddyline: Commands) -> None:
+    eddyline.succeed(*create(client, eddyline, "t", "a,,b,\n1,2,3,\n", "--header", "true"))
+    assert list(columns(client, "t")) == ["a", "column2", "b"]
 
 
 def test_plain_headers_need_no_flag(client: Client, eddyline: Commands) -> None:

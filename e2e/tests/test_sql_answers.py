@@ -37,6 +37,7 @@ ANSWERS: dict[str, list[tuple[Any, ...]]] = {
     "SELECT extra.ms FROM calls ORDER BY id": [("80",), ("7",), ("1200",), ("12.5",), (None,)],
     "SELECT id FROM calls ORDER BY extra.ms": [(2,), (4,), (1,), (3,), (5,)],
     "SELECT id FROM calls ORDER BY extra.ms DESC LIMIT 2": [(3,), (1,)],
+    "SELECT extra.ms = true, NOT extra.zone FROM calls WHERE id = 1": [(None, None)],
     "SELECT min(extra.ms), max(extra.ms) FROM calls": [(7, 1200)],
     "SELECT sum(extra.ms), avg(extra.ms), count(extra.ms) FROM calls": [(1299.5, 324.875, 4)],
     "SELECT team, max(extra.ms) FROM calls GROUP BY team ORDER BY team": [("a", 80), ("b", 1200)],

@@ -31,3 +31,12 @@ SELECT id FROM notes WHERE body ?& ARRAY['lang', 'to'];
 -- Changing documents.
 SELECT id, body || '{"lang": "es"}', body - 'lang', body #- '{0}' FROM notes;
 UPDATE notes SET body = body - 'to' || '{"seen": true}' WHERE body -> 'to' ? 'ana';
+
+-- Values as JSON and as text.
+SELECT to_jsonb(timestamptz '2024-01-01 10:00:00.5Z'), to_jsonb(timestamp '2024-01-01'), to_jsonb('a'::bytea);
+SELECT to_jsonb(ARRAY[1.5::numeric(4,2), NULL]), to_jsonb(ARRAY['{"a": 1}'::jsonb]), to_jsonb(ARRAY[timestamp '2024-01-01']);
+SELECT concat(ARRAY[1], ARRAY[2]), concat(true, ARRAY[1]), array_to_string(ARRAY[true, false], ',');
+SELECT array_sort(ARRAY[1, NULL, 2], true);
+SELECT '{"a": 1}'::jsonb::text[];
+-- refused: named_struct
+SELECT to_jsonb(ROW(1, 2));

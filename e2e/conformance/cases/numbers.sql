@@ -42,3 +42,8 @@ SELECT 1.5::int, 2.5::int, (-0.5)::int, 2.5::float8::int;
 SELECT id FROM meters WHERE CAST(ratio AS int) = 4;
 SELECT id FROM meters WHERE price::int = -3;
 UPDATE meters SET hits = ratio, total = price;
+
+-- Several constants of a list take the type of a real. One alone does not.
+SELECT 0.1::real IN (0.1, 0.2), 0.1::real NOT IN (0.1, 0.2, 3, 4, 5), 0.1::real IN (0.1);
+-- refused: cannot be cast
+SELECT 258::smallint::bytea;

@@ -54,3 +54,9 @@ SELECT id FROM runs ORDER BY id DESC FETCH NEXT ROW ONLY;
 SELECT id FROM runs WHERE (final, penalty) > (55, 0);
 SELECT id FROM runs WHERE (final, penalty) <> (55, 1);
 SELECT id FROM runs WHERE (final, penalty) NOT IN ((90, 5), (55, 3));
+
+-- Words that only other dialects reserve.
+CREATE TABLE words (id int8, "interval" int8, "cluster" int8, "view" int8, "sort" int8, "trim" int8, "struct" int8);
+INSERT INTO words VALUES (1, 5, 2, 3, 4, 6, 7);
+SELECT interval-1, interval + 1, interval FROM words WHERE interval > 1 ORDER BY interval;
+SELECT id, cluster, view, sort, trim, struct FROM words;

@@ -73,7 +73,15 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
     let spec = TableSpec::new(assigned.iter().map(|column| spec.columns[*column].clone()).collect());
     let mut columns = batch.columns()[..table.row_id_column()].to_vec();
     let appended = as_append(table, assigned, batch).map_err(Error::invalid_query)?;
-    for (column, values) in assigned.iter().zip(decode(appended, &spec)?.columns()) {
+    let given = &batch.columns()[table.row_id_column() + 1..];
+    for ((column, values), given) in assigned.iter().zip(decode(appended, &spec)?.columns()).zip(given) {
+        // An append takes JSON's null, and words such as NA, for NULL.
+        if values.logical_null_count() > given.logical_null_count() {
+            let name = table.layout.schema.field(*column).name();
+            return Err(Error::invalid_query(format!(
+                "a new value of {name:?} could only be stored as NULL; write NULL"
+            )));
+        }
         columns[*column] = values.clone();
     }
     for (column, source, _) in table.layout.hints().filter(|(_, source, _)| assigned.contains(source)) {

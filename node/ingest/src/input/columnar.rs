@@ -20,6 +20,7 @@ use super::{Sink, Value, column_type_of, logical, quoted, shortcut};
 use crate::JsonEncoder;
 
 pub const MAX_BATCH_ROWS: usize = 32_768;
+const MAX_FOOTER_BYTES: u64 = 16 << 20;
 
 pub struct ColumnarReader {
     pub schema: SchemaRef,
@@ -35,6 +36,17 @@ pub fn malformed(fault: impl Display) -> Error {
 
 pub fn too_large(limit: u64) -> Error {
     Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
+}
+
+/// Refuses files that were joined end to end, whose last footer may well fit the first. `seam` is a file's last bytes
+/// and its first ones, and is sought after the last data that the footer lists.
+pub fn check_is_one_file(input: &impl ChunkReader, data_end: u64, seam: &[u8]) -> Result<()> {
+    let length = input.len().saturating_sub(data_end).min(MAX_FOOTER_BYTES);
+    let tail = input.get_bytes(data_end.min(input.len()), length as usize).map_err(malformed)?;
+    if tail.windows(seam.len()).any(|bytes| bytes == seam) {
+        return Err(malformed("it is several files joined together; send each by itself"));
+    }
+    Ok(())
 }
 
 /// The decoders panic on some malformed input.

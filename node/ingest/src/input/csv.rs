@@ -11,6 +11,7 @@ use super::{LINES_ADVICE, ReadOptions, Sink, Value, quoted};
 const MAX_FIELDS: usize = 100_000;
 const STRAY_QUOTE: &str = "text follows a closing quote; within quotes, write a quote twice";
 const NO_HEADER_ADVICE: &str = "if that line is a row, set header=false (--header false)";
+const NO_QUOTES_ADVICE: &str = "if quotes are plain text there, set quotes=false (--quotes false)";
 const LINE_END_ADVICE: &str = "the input has no line end; with curl, send a file with --data-binary, not -d";
 
 #[derive(Default)]
@@ -21,6 +22,8 @@ pub struct Record {
     fields: Vec<(usize, bool)>,
     has_stray_quote: bool,
     has_line_end: bool,
+    /// A quote is a character like any other.
+    ignores_quotes: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +38,10 @@ enum State {
 }
 
 impl Record {
+    pub fn new(options: &ReadOptions) -> Self {
+        Self { ignores_quotes: options.quotes == Some(false), ..Self::default() }
+    }
+
     /// As it was sent, without its line end.
     pub fn raw(&self) -> &[u8] {
         &self.raw
@@ -89,7 +96,7 @@ impl Record {
         if state == State::Quoted {
             let start = quoted(&String::from_utf8_lossy(&self.raw));
             return Err(Error::invalid_request(format!(
-                "a quote is never closed in the CSV line that starts {start}; {LINES_ADVICE}"
+                "a quote is never closed in the CSV line that starts {start}; {NO_QUOTES_ADVICE}; {LINES_ADVICE}"
             )));
         }
         if !self.has_line_end {
@@ -110,7 +117,7 @@ impl Record {
                 self.has_line_end = byte != delimiter;
                 (State::Start, false)
             }
-            (State::Start, b'"') => {
+            (State::Start, b'"') if !self.ignores_quotes => {
                 self.content.truncate(self.fields.last().map_or(0, |(end, _)| *end));
                 (State::Quoted, false)
             }
@@ -136,6 +143,8 @@ pub struct CsvReader {
     null: String,
     /// Whether the input was said to be CSV.
     is_declared: bool,
+    /// Some programs quote the fields of TSV and some do not, and nobody said which.
+    has_doubtful_quotes: bool,
     record: Record,
     max_row_bytes: u64,
 }
@@ -152,8 +161,10 @@ impl CsvReader {
         let Dialect { delimiter, title_lines, width } = dialect::detect(start, options, spec)?;
         let null = options.null.clone().unwrap_or_default();
         let is_declared = options.format.is_some();
+        let has_doubtful_quotes = delimiter == b'\t' && options.quotes.is_none();
+        let record = Record::new(options);
         let mut reader =
-            Self { input, delimiter, names: Vec::new(), null, is_declared, record: Record::default(), max_row_bytes };
+            Self { input, delimiter, names: Vec::new(), null, is_declared, has_doubtful_quotes, record, max_row_bytes };
         if options.header == Some(false) {
             reader.names = match spec {
                 Some(spec) => spec.columns.iter().map(|column| (column.name.clone(), false)).collect(),
@@ -198,9 +209,9 @@ impl CsvReader {
         Ok(())
     }
 
-    /// The header's names.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.names.iter().filter(|(_, is_unnamed)| !is_unnamed).map(|(name, _)| name.as_str())
+    /// Each field's name, and whether the header left it out.
+    pub fn names(&self) -> &[(String, bool)] {
+        &self.names
     }
 
     /// Returns false at the end of the input.
@@ -231,7 +242,7 @@ impl CsvReader {
     }
 
     fn may_be_plain_text(&self) -> bool {
-        !self.is_declared && (self.names.len() == 1 || self.names().any(|name| name.contains(' ')))
+        !self.is_declared && (self.names.len() == 1 || self.names.iter().any(|(name, _)| name.contains(' ')))
     }
 
     fn shape_fault(&self) -> Option<String> {
@@ -239,7 +250,14 @@ impl CsvReader {
         let needed = self.names.iter().rposition(|(_, is_unnamed)| !is_unnamed).map_or(0, |last| last + 1);
         let has_surplus = record.fields.len() > expected && record.fields[expected - 1].0 < record.content.len();
         if record.has_stray_quote {
-            return Some(STRAY_QUOTE.into());
+            return Some(format!("{STRAY_QUOTE}; {NO_QUOTES_ADVICE}"));
+        }
+        let is_whole_row = |line: &[u8]| line.split(|byte| *byte == self.delimiter).count() == expected;
+        let mut lines = record.raw.split(|byte| *byte == b'\n');
+        if self.has_doubtful_quotes && record.raw.contains(&b'\n') && lines.all(is_whole_row) {
+            return Some(format!(
+                "quotes join lines that could each be a row; {NO_QUOTES_ADVICE}, or else quotes=true"
+            ));
         }
         if record.fields.len() >= needed && !has_surplus {
             return None;

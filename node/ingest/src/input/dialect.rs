@@ -31,14 +31,14 @@ pub struct Line {
     names: usize,
     /// Whether a space follows each delimiter, as in a sentence.
     pub is_spaced: bool,
-    is_above_blank: bool,
+    pub is_above_blank: bool,
 }
 
 pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Result<Dialect> {
     let names: HashSet<_> = spec.iter().flat_map(|spec| &spec.columns).map(|column| fold_case(&column.name)).collect();
     let has_header = options.header != Some(false);
     let candidate = |delimiter: u8| {
-        let lines = sample(start, delimiter, &names);
+        let lines = sample(start, delimiter, options, &names);
         let title_lines = if has_header { header_line(&lines) } else { 0 };
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
@@ -48,6 +48,9 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
     let (_, mut dialect, lines) = (others.iter().copied().map(candidate))
         .fold(candidate(first), |best, other| if other.0 > best.0 { other } else { best });
+    if let Some(spec) = spec {
+        header::check_titles(&lines[..lines.len().min(dialect.title_lines + 1)], spec)?;
+    }
     if spec.is_none() && has_header {
         dialect.title_lines += usize::from(starts_with_wide_title(&lines[dialect.title_lines..])?);
     }
@@ -73,8 +76,9 @@ fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     }
 }
 
-fn sample(mut start: &[u8], delimiter: u8, names: &HashSet<String>) -> Vec<Line> {
-    let (mut record, mut lines) = (Record::default(), Vec::new());
+fn sample(mut start: &[u8], delimiter: u8, options: &ReadOptions, names: &HashSet<String>) -> Vec<Line> {
+    let mut record = Record::new(options);
+    let mut lines = Vec::new();
     while lines.len() < SAMPLE_LINES && record.read(&mut start, delimiter, u64::MAX) == Ok(true) {
         let fields: Vec<_> =
             record.fields().map(|(field, _)| fold_case(String::from_utf8_lossy(field).trim())).collect();

@@ -1,10 +1,11 @@
-//! Checking a CSV header when there is no table to compare it with. A wrong one would cost a row, or make one of
-//! the real header, so a doubtful one is refused.
+//! Checking the line that was taken for a CSV's header. A wrong one would cost rows, or make one of the real header,
+//! so a doubtful one is refused.
 
-use eddyline_api::{Error, Result};
+use eddyline_api::{ColumnSpec, ColumnType, Error, Result, TableSpec};
 
+use super::builder::{Builder, Context};
 use super::dialect::{Line, MAX_TITLE_LINES};
-use super::{LINES_ADVICE, quoted, time};
+use super::{BATCH_BYTES, DateOrder, LINES_ADVICE, Value, numbers, quoted, time};
 
 /// What a field looks like.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,7 +18,35 @@ enum Kind {
     Other,
 }
 
-/// `lines` starts with the supposed header. With `may_be_plain_text`, nobody said that the input is CSV.
+/// `lines` ends with the header. Refuses a line above it that could be a row of the table, as in a sorted file.
+pub fn check_titles(lines: &[Line], spec: &TableSpec) -> Result<()> {
+    let [titles @ .., header] = lines else { return Ok(()) };
+    let could_be_row = |line: &&Line| {
+        let filled = line.fields.iter().zip(&header.fields).filter(|(field, _)| !field.is_empty());
+        let typed: Vec<_> = filled
+            .filter_map(|(field, name)| Some((field, &spec.columns[spec.position(name)?])))
+            .filter(|(_, column)| column.column_type != ColumnType::String)
+            .collect();
+        let is_set_off = line.filled * 2 <= line.width || line.is_spaced || line.is_above_blank;
+        let is_alike = line.width == header.width && !line.is_comment;
+        is_alike && typed.iter().all(|(field, column)| fits(field, column)) && !(typed.is_empty() && is_set_off)
+    };
+    titles.iter().find(could_be_row).map_or(Ok(()), |line| {
+        Err(Error::invalid_request(format!(
+            "the line {} above the CSV's header could be a row; move the header to the top, or remove the line",
+            quoted(&line.text)
+        )))
+    })
+}
+
+fn fits(field: &str, column: &ColumnSpec) -> bool {
+    [DateOrder::DayFirst, DateOrder::MonthFirst].into_iter().any(|order| {
+        let mut builder = Builder::new(&column.column_type, column.epoch_unit);
+        builder.append(Value::Text(field), &mut Context::new(Some(order), BATCH_BYTES)).is_ok()
+    })
+}
+
+/// For input without a table. `lines` starts with the supposed header. With `may_be_plain_text`, nobody said that the input is CSV.
 pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
     let [header, rows @ ..] = lines else { return Ok(()) };
     let doubt = if header.is_comment && rows.first().is_some_and(|next| next.is_comment || !has_values(next)) {
@@ -26,6 +55,8 @@ pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
         "looks like a title above the header; remove it".to_owned()
     } else if is_row(header, rows) {
         format!("looks like a row; if the CSV has no header, give --header false; {LINES_ADVICE}")
+    } else if lacks_a_name(header, rows) {
+        "has no name for a column with values; if it is a row, give --header false; if a title, remove it".to_owned()
     } else if may_be_plain_text && is_prose(header) && (rows.is_empty() || rows.iter().any(is_prose)) {
         format!("looks like prose; {LINES_ADVICE}")
     } else {
@@ -58,6 +89,13 @@ fn is_row(header: &Line, rows: &[Line]) -> bool {
             Kind::Year | Kind::Time | Kind::Other => true,
         }
     })
+}
+
+/// A row has NULLs where a header has names. The first column is exempt if it is blank, as that of an index is.
+fn lacks_a_name(header: &Line, rows: &[Line]) -> bool {
+    let is_filled = |position: usize| rows.iter().any(|row| row.fields.get(position).is_some_and(|it| !it.is_empty()));
+    let is_null = |position: usize, field: &str| numbers::means_null(field) && (position > 0 || !field.is_empty());
+    header.fields.iter().enumerate().any(|(position, field)| is_null(position, field) && is_filled(position))
 }
 
 fn is_prose(line: &Line) -> bool {

@@ -63,7 +63,11 @@ pub fn infer(
     for source in sources {
         match Reader::open(source?, options, None, max_bytes)? {
             Reader::Csv(mut reader) => {
-                reader.names().for_each(|name| survey.field(name, Value::Null));
+                for (name, is_unnamed) in reader.names() {
+                    if let Some(column) = survey.column(name) {
+                        column.is_needed |= !is_unnamed;
+                    }
+                }
                 while reader.read_row(&mut survey)? {}
             }
             Reader::Json(mut reader) => while reader.read_row(&mut survey)? {},
@@ -74,6 +78,7 @@ pub fn infer(
             }
             Reader::Columnar(reader) => {
                 for field in reader.schema.fields() {
+                    survey.field(field.name(), Value::Null);
                     if let Some(column) = survey.column(field.name())
                         && !field.data_type().is_null()
                     {
@@ -83,7 +88,7 @@ pub fn infer(
             }
         }
     }
-    survey.columns.retain(|column| !column.name.eq_ignore_ascii_case(eddyline_api::CHANGE_TYPE));
+    survey.columns.retain(|column| column.is_needed && !column.name.eq_ignore_ascii_case(eddyline_api::CHANGE_TYPE));
     let spec = TableSpec::new(
         survey.columns.iter().map(|column| ColumnSpec::new(&column.name, column.column_type())).collect(),
     );
@@ -104,6 +109,8 @@ struct Survey {
 #[derive(Default)]
 struct Evidence {
     name: String,
+    /// False for a CSV column with neither a name nor a value.
+    is_needed: bool,
     declared: Option<ColumnType>,
     booleans: bool,
     numbers: Option<Numbers>,
@@ -144,6 +151,7 @@ impl Survey {
 impl Sink for Survey {
     fn field(&mut self, name: &str, value: Value<'_>) {
         let Some(column) = self.column(name) else { return };
+        column.is_needed = true;
         match value {
             Value::Null | Value::Json("null") => {}
             Value::Json(json) if json.starts_with(['{', '[']) => column.nested = true,
@@ -162,6 +170,7 @@ impl Sink for Survey {
 
 impl Evidence {
     fn declare(&mut self, column_type: ColumnType) {
+        self.is_needed = true;
         if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
             self.declared = Some(column_type);
         } else if column_type == ColumnType::Float64 && self.declared == Some(ColumnType::Int64) {

@@ -14,7 +14,7 @@ use arrow::ipc::{Block, Message, root_as_footer, root_as_message};
 use eddyline_api::Result;
 use parquet::file::reader::ChunkReader;
 
-use super::columnar::{malformed, too_large};
+use super::columnar::{check_is_one_file, malformed, too_large};
 use super::source::{Stream, read_failure};
 
 pub const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
@@ -54,6 +54,8 @@ impl IpcReader {
         if blocks.iter().map(block_bytes).fold(0, u64::saturating_add) > input.len() {
             return Err(malformed("its footer lists more than the file holds"));
         }
+        let ends = blocks.iter().map(|block| block.offset().unsigned_abs().saturating_add(block_bytes(block)));
+        check_is_one_file(&input, ends.max().unwrap_or_default(), b"ARROW1ARROW1")?;
         let frames = blocks.into_iter().map(move |block| read_block(&input, &block, max_bytes));
         Ok(Self { schema, frames: Box::new(frames), dictionaries: HashMap::new(), max_bytes })
     }

@@ -12,6 +12,8 @@ const DEFAULT_COLUMN: &str = "line";
 pub struct LineReader {
     pub column: String,
     input: Box<dyn BufRead + Send>,
+    /// `\n`, or `\r` if the input begins with lines that have no other end.
+    line_end: u8,
     line: Vec<u8>,
     max_row_bytes: u64,
 }
@@ -19,6 +21,7 @@ pub struct LineReader {
 impl LineReader {
     pub fn new(
         input: Box<dyn BufRead + Send>,
+        start: &[u8],
         options: &ReadOptions,
         spec: Option<&TableSpec>,
         max_row_bytes: u64,
@@ -32,7 +35,8 @@ impl LineReader {
                 quoted(&column)
             )));
         }
-        Ok(Self { column, input, line: Vec::new(), max_row_bytes })
+        let line_end = if start.contains(&b'\r') && !start.contains(&b'\n') { b'\r' } else { b'\n' };
+        Ok(Self { column, input, line_end, line: Vec::new(), max_row_bytes })
     }
 
     /// Returns false at the end of the input.
@@ -40,14 +44,14 @@ impl LineReader {
         self.line.clear();
         while self.line.is_empty() {
             let mut bounded = self.input.by_ref().take(self.max_row_bytes.saturating_add(1));
-            let length = bounded.read_until(b'\n', &mut self.line).map_err(read_failure)?;
+            let length = bounded.read_until(self.line_end, &mut self.line).map_err(read_failure)?;
             if length == 0 {
                 return Ok(false);
             }
             if length as u64 > self.max_row_bytes {
                 return Err(Error::too_large("the size of a line", self.max_row_bytes, "split it"));
             }
-            if self.line.pop_if(|last| *last == b'\n').is_some() {
+            if self.line.pop_if(|last| *last == self.line_end).is_some() {
                 self.line.pop_if(|last| *last == b'\r');
             }
         }

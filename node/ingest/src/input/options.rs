@@ -44,6 +44,8 @@ pub struct ReadOptions {
     /// Unless it is given, CSV has a header, but a doubtful one makes no table.
     pub(super) header: Option<bool>,
     pub(super) delimiter: Option<u8>,
+    /// Whether a CSV field may stand in quotes.
+    pub(super) quotes: Option<bool>,
     /// The unquoted CSV field that means NULL in any column, in place of the empty one.
     pub(super) null: Option<String>,
     pub(super) encoding: Option<&'static Encoding>,
@@ -52,7 +54,8 @@ pub struct ReadOptions {
 
 impl ReadOptions {
     /// The options that `set` takes.
-    pub const NAMES: [&str; 7] = ["header", "delimiter", "null", "dateOrder", "encoding", "format", "lineColumn"];
+    pub const NAMES: [&str; 8] =
+        ["header", "delimiter", "null", "dateOrder", "encoding", "format", "lineColumn", "quotes"];
 
     pub fn of_format(format: Option<Format>) -> Self {
         Self { format: format.map(InputFormat::from), ..Self::default() }
@@ -71,7 +74,9 @@ impl ReadOptions {
             ("lineColumn", _) => self.line_column = Some(value.to_owned()),
             ("header", "true" | "1") => self.header = Some(true),
             ("header", "false" | "0") => self.header = Some(false),
-            ("header", _) => return Err(invalid("true or false")),
+            ("quotes", "true" | "1") => self.quotes = Some(true),
+            ("quotes", "false" | "0") => self.quotes = Some(false),
+            ("header" | "quotes", _) => return Err(invalid("true or false")),
             ("delimiter", "tab" | "\\t") => self.delimiter = Some(b'\t'),
             ("delimiter", _) => match value.as_bytes() {
                 [byte] if !b"\"\r\n".contains(byte) => self.delimiter = Some(*byte),

@@ -16,7 +16,7 @@ use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::columnar::{MAX_BATCH_ROWS, malformed, too_large};
+use super::columnar::{MAX_BATCH_ROWS, check_is_one_file, malformed, too_large};
 use super::logical::{map_children, marked_json, marked_uuid};
 use super::{BATCH_BYTES, quoted};
 
@@ -33,6 +33,8 @@ impl ParquetReader {
     pub fn new(input: impl ChunkReader + 'static, max_bytes: u64) -> Result<Self> {
         let plain = ArrowReaderMetadata::load(&input, ArrowReaderOptions::new()).map_err(malformed)?;
         let chunks = plain.metadata().row_groups().iter().flat_map(|group| group.columns());
+        let ends = chunks.clone().map(|chunk| chunk.byte_range()).map(|(start, length)| start.saturating_add(length));
+        check_is_one_file(&input, ends.max().unwrap_or_default(), b"PAR1PAR1")?;
         let sizes = chunks.map(|chunk| chunk.uncompressed_size().max(chunk.num_values()).unsigned_abs());
         let bytes = sizes.fold(0, u64::saturating_add);
         if bytes > max_bytes {

@@ -18,12 +18,15 @@ use super::lines::LineReader;
 use super::{InputFormat, ReadOptions, text_format};
 
 const SAMPLE_BYTES: u64 = 256 << 10;
-const OTHER_MAGICS: [(&[u8], &str); 5] = [
-    (b"PK\x03\x04", "a ZIP archive or an Excel workbook"),
-    (b"\xD0\xCF\x11\xE0", "an Excel workbook"),
-    (b"\xFD7zXZ", "compressed with xz"),
-    (b"BZh91AY", "compressed with bzip2"),
-    (b"\x04\x22\x4D\x18", "compressed with lz4"),
+/// Each with its offset.
+const OTHER_MAGICS: [(usize, &[u8], &str); 7] = [
+    (257, b"ustar\0", "a tar archive"),
+    (257, b"ustar  \0", "a tar archive"),
+    (0, b"PK\x03\x04", "a ZIP archive or an Excel workbook"),
+    (0, b"\xD0\xCF\x11\xE0", "an Excel workbook"),
+    (0, b"\xFD7zXZ", "compressed with xz"),
+    (0, b"BZh91AY", "compressed with bzip2"),
+    (0, b"\x04\x22\x4D\x18", "compressed with lz4"),
 ];
 
 pub type Stream = Box<dyn Read + Send>;
@@ -43,7 +46,8 @@ pub enum Reader {
 }
 
 pub fn read_failure(error: io::Error) -> Error {
-    Error::invalid_request(format!("the input cannot be read: {error}"))
+    let fault = if error.kind() == io::ErrorKind::UnexpectedEof { "is cut short" } else { "cannot be read" };
+    Error::invalid_request(format!("the input {fault}: {error}"))
 }
 
 pub fn row_too_large(limit: u64) -> Error {
@@ -79,11 +83,12 @@ impl Reader {
             Source::Bytes(bytes) => (Box::new(Cursor::new(bytes.clone())) as Stream, false),
             Source::File(file) => decompressing(Box::new(file.try_clone().map_err(read_failure)?))?,
         };
-        let (start, stream) = peek(stream, 8)?;
-        if let Some((_, kind)) = OTHER_MAGICS.iter().find(|(magic, _)| start.starts_with(magic)) {
+        let (start, stream) = peek(stream, 512)?;
+        let has_at = |offset: usize, magic: &[u8]| start.get(offset..).is_some_and(|rest| rest.starts_with(magic));
+        if let Some((.., kind)) = OTHER_MAGICS.iter().find(|(offset, magic, _)| has_at(*offset, magic)) {
             return Err(Error::invalid_request(format!("the input is {kind}; unpack it, or save it as CSV")));
         }
-        let is_arrow_file = start == ARROW_FILE_MAGIC;
+        let is_arrow_file = start.starts_with(ARROW_FILE_MAGIC);
         let is_arrow = is_arrow_file || start.starts_with(&[0xFF; 4]);
         let is_parquet = start.starts_with(b"PAR1") && start.get(4).is_some_and(u8::is_ascii_control);
         let sniffed = is_arrow.then_some(InputFormat::Arrow).or(is_parquet.then_some(InputFormat::Parquet));
@@ -126,7 +131,7 @@ impl Reader {
         };
         match format {
             InputFormat::Csv => CsvReader::new(input, &start, options, spec, max_bytes).map(Self::Csv),
-            InputFormat::Lines => LineReader::new(input, options, spec, max_bytes).map(Self::Lines),
+            InputFormat::Lines => LineReader::new(input, &start, options, spec, max_bytes).map(Self::Lines),
             _ => Ok(Self::Json(JsonReader::new(input, &start, format == InputFormat::Ndjson, max_bytes))),
         }
     }

@@ -75,11 +75,12 @@ impl Dates {
 
     fn parse(&mut self, text: &str) -> Result<(i64, i64), Problem> {
         let (date, clock) = split_date_and_time(text);
+        let day = self.day(date)?;
         let (time, offset) = match clock {
             Some(clock) => time_of_day(&clock)?,
             None => (0, 0),
         };
-        let micros = self.day(date)? * MICROS_PER_DAY + time - offset;
+        let micros = day * MICROS_PER_DAY + time - offset;
         if MICROS.contains(&micros) { Ok((micros, offset)) } else { Err(Problem::Year) }
     }
 

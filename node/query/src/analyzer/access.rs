@@ -75,7 +75,8 @@ impl Analyzer<'_> {
                         Ok(if kind == Kind::Json { found } else { Typed::call(&json::PRESENT, [found]).with(kind) })
                     }
                     Some(name) => self.field(value, name),
-                    None => self.stock("get_field", vec![value, index]),
+                    None if value.ty.data.is_nested() => self.stock("get_field", vec![value, index]),
+                    None => plan_err!("a value of type {} has no elements", value.ty),
                 }
             }
             Subscript::Slice { lower_bound, upper_bound, stride } => {

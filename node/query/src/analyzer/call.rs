@@ -77,7 +77,10 @@ impl Analyzer<'_> {
         if call.over.is_some() {
             return self.window_function(&call);
         }
-        call.check_is_plain()?;
+        call.check_is_plain().or_else(|refusal| match self.stock_function(&call.name) {
+            None => plan_err!("there is no aggregate function {}", call.name),
+            Some(_) => Err(refusal),
+        })?;
         if call.name == "grouping" {
             return self.grouping(&call.arguments);
         }

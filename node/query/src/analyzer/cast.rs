@@ -22,6 +22,12 @@ impl Typed {
             (Kind::Json, Kind::Plain) if target.innermost().is_text() => {
                 self.with(Kind::Plain).cast(target, Cast::Strict)
             }
+            // As through a hint, any other value gives NULL.
+            (Kind::Path | Kind::PathValue, _) if self.ty.is_json() && *target == Type::BOOLEAN => {
+                let text = Self::call(&json::TEXT, [self]).expr;
+                let is_boolean = text.clone().eq(lit("true")).or(text.clone().eq(lit("false")));
+                Ok(Self::boolean(text.eq(lit("true"))).only_if(is_boolean))
+            }
             _ => self.cast(target, Cast::Strict),
         }
     }
@@ -29,6 +35,9 @@ impl Typed {
     pub fn cast(self, target: &Type, mode: Cast) -> Result<Self> {
         let (source, goal) = (self.ty.clone(), target.innermost());
         let value = match (source.holds_json(), target.holds_json()) {
+            (true, _) if source.is_json() && target.is_list() => {
+                return plan_err!("JSON cannot be cast to {target}; use jsonb_array_elements");
+            }
             (true, false) if goal.is_text() && source.kind == Kind::Json => Self::call(&json::NORMALIZE, [self]),
             (true, false) if goal.data.is_numeric() && !source.is_list() => {
                 let digits = Self::call(&json::NUMBER, [self]);
@@ -55,12 +64,17 @@ impl Typed {
 
     /// `to_jsonb`.
     pub fn into_json(self) -> Result<Self> {
-        let value = match self.ty.is_json() {
-            true => self,
-            false if self.ty.is_open() => Self::call(&json::TO_JSON, [self.to(&Type::TEXT)?]),
-            false if self.ty.data.is_decimal() => Self::call(&json::TO_JSON, [self]),
-            false => Self::call(&json::TO_JSON, [self.as_sent()?]),
+        let (ty, leaves) = (self.ty.clone(), Self::constant(if self.ty.holds_json() { "json" } else { "plain" }));
+        let value = match ty.innermost().data {
+            _ if ty.is_json() => return Ok(self.with(Kind::Json)),
+            _ if ty.is_open() => self.to(&Type::TEXT)?,
+            _ if ty.kind == Kind::Local => self.convert(&ty.around(NO_ZONE.into()).data, Cast::Strict)?,
+            DataType::Struct(fields) if fields.find("c0").is_some() => {
+                return plan_err!("a row needs names to become JSON; use named_struct");
+            }
+            _ => self,
         };
+        let value = Self::call(&json::TO_JSON, [value, leaves]);
         Ok(value.with(Kind::Json))
     }
 
@@ -97,6 +111,8 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
         (DataType::Utf8, &INTERVAL | &TIME) => true,
         // Arrow would make a list of the one value.
         (_, DataType::List(_)) if !source.is_nested() => false,
+        // Arrow would give the bytes in this machine's order.
+        (_, DataType::Binary) if source.is_numeric() => false,
         // Arrow would give a count of microseconds, or take one.
         (DataType::Timestamp(..) | &TIME, _) | (_, DataType::Timestamp(..) | &TIME)
             if source.is_numeric() || target.is_numeric() =>

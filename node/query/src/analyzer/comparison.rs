@@ -5,7 +5,7 @@ use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 
-use super::coercion::unify;
+use super::coercion::{common_type, unify};
 use super::literal;
 use super::types::{Kind, Type, Typed};
 use crate::functions::time::{INTERVAL, interval};
@@ -122,9 +122,21 @@ pub fn any(mut conditions: Vec<Expr>) -> Expr {
     simplified(any(conditions).or(any(second_half)))
 }
 
+/// PostgreSQL gives several constants of a list one type with `value`. That shows if the type is a float.
+fn with_common_float(value: &Typed, candidates: Vec<Typed>) -> Result<Vec<Typed>> {
+    let is_constant = |candidate: &Typed| candidate.literal().is_some();
+    let constants: Vec<_> = candidates.iter().filter(|candidate| is_constant(candidate)).map(|it| &it.ty).collect();
+    match common_type(constants.iter().copied().chain([&value.ty])) {
+        Ok(common) if common.data.is_floating() && constants.len() > 1 => {
+            candidates.into_iter().map(|it| if is_constant(&it) { it.to(&common) } else { Ok(it) }).collect()
+        }
+        _ => Ok(candidates),
+    }
+}
+
 pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
     let (mut lists, mut others) = (Vec::<(Typed, Vec<Expr>)>::new(), Vec::new());
-    for candidate in candidates {
+    for candidate in with_common_float(value, candidates)? {
         let (sought, candidate) = operands(value.clone(), candidate)?;
         match (
             candidate.literal().filter(|constant| !constant.is_null()),

@@ -90,8 +90,15 @@ impl Analyzer<'_> {
     }
 }
 
-/// A number is rounded to the column's type. All else is left to the checks of an append.
+/// A number is rounded to the column's type, and a string is read as SQL reads it. All else is left to the checks of an
+/// append, as is a string that SQL cannot read.
 fn assigned(value: Typed, column: &Type) -> Result<Typed> {
+    let is_json_array = column.is_list() && value.literal_text().is_some_and(|text| text.trim_start().starts_with('['));
+    let is_read = value.ty.kind == Kind::Unknown && !column.holds_json() && !is_json_array;
+    let value = match is_read.then(|| value.clone().to(column)) {
+        Some(read) if read.is_ok() || column.data == DataType::Binary => return read,
+        _ => value,
+    };
     // The checks name the column that an integer does not fit.
     if column.data.is_integer() && column.data != DataType::UInt64 && value.ty.data.is_numeric() {
         return value.to(&Type::BIGINT);
@@ -101,9 +108,7 @@ fn assigned(value: Typed, column: &Type) -> Result<Typed> {
         data if data.is_numeric() => value.ty.data.is_numeric() || value.ty.is_path(),
         DataType::Utf8 => !value.ty.data.is_nested(),
         DataType::Date32 => value.ty.is_timestamp(),
-        DataType::Timestamp(..) => {
-            value.ty.is_point_in_time() || value.ty.kind == Kind::Unknown && value.clone().to(column).is_ok()
-        }
+        DataType::Timestamp(..) => value.ty.is_point_in_time(),
         DataType::List(_) => value.ty.is_list() && column.innermost().data.is_numeric(),
         _ => false,
     };

@@ -1,5 +1,6 @@
 //! PostgreSQL's `jsonb` operators, on JSON that is kept as text. Of a key that comes twice, the first counts.
 
+mod convert;
 mod path;
 mod value;
 
@@ -10,7 +11,6 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Arr
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
-use eddyline_ingest::JsonEncoder;
 use path::Step;
 use value::Json;
 
@@ -138,20 +138,9 @@ pub const MEMBERS: Function = Function::new(
     },
 );
 
-/// Any value as JSON. Numbers of every type become JSON numbers.
-pub const TO_JSON: Function = Function::new("as_json", text, |call| {
-    let values = call.array(0)?;
-    if values.data_type().is_decimal() {
-        return super::text::spell(&values);
-    }
-    let field = Arc::new(Field::new("", values.data_type().clone(), true));
-    let mut encoder = JsonEncoder::new(&field, &values)?;
-    let rows = (0..values.len()).map(|row| values.is_valid(row).then_some(row));
-    map::<StringArray, _, _>(rows, |row| {
-        let json = encoder.text(row);
-        Ok(Some(json.strip_suffix(".0").unwrap_or(json).to_owned()))
-    })
-});
+/// Takes any value, and `json` if its texts are JSON already.
+pub const TO_JSON: Function =
+    Function::new("as_json", text, |call| convert::to_json(&call.array(0)?, call.option(1) == "json"));
 
 fn edit<T>(
     call: &Arguments,

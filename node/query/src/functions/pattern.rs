@@ -46,7 +46,9 @@ pub const MATCHED_PART: Function = Function::new("matched_part", text, |call| {
 });
 
 pub fn compile(pattern: &str) -> Result<Rc<Regex>> {
-    Regex::new(pattern).map(Rc::new).map_err(|error| exec_datafusion_err!("the pattern is not valid: {error}"))
+    // The lines before the last show the translated pattern, which the user did not write.
+    let cause = |error: regex::Error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned();
+    Regex::new(pattern).map(Rc::new).map_err(|error| exec_datafusion_err!("the pattern is not valid: {}", cause(error)))
 }
 
 enum Symbol {

@@ -109,6 +109,7 @@ impl Dialect for Eddyline {
             (_, Keyword::BOX | Keyword::CIRCLE | Keyword::LINE | Keyword::PATH | Keyword::POINT | Keyword::POLYGON) => {
                 return Some(parser.parse_identifier().map(Expr::Identifier));
             }
+            _ if names_column(parser) => return Some(parser.parse_identifier().map(Expr::Identifier)),
             _ => return None,
         };
         parser.advance_token();
@@ -133,11 +134,19 @@ impl Dialect for Eddyline {
         }))
     }
 
+    /// After a comma, any other word ends the list.
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
-        let begins_settings = *word == Keyword::SETTINGS && parser.peek_nth_token_ref(1).token == Token::Eq;
-        !begins_settings
-            && ![Keyword::WINDOW, Keyword::QUALIFY].contains(word)
-            && GenericDialect.is_column_alias(word, parser)
+        let next = parser.peek_token_ref();
+        match word {
+            Keyword::SETTINGS => parser.peek_nth_token_ref(1).token != Token::Eq,
+            Keyword::WINDOW => false,
+            Keyword::CLUSTER | Keyword::DISTRIBUTE | Keyword::SORT => keyword(next) != Keyword::BY,
+            Keyword::EXPLAIN | Keyword::TOP | Keyword::VALUES | Keyword::VIEW => true,
+            Keyword::EXCLUDE | Keyword::MINUS | Keyword::QUALIFY => {
+                next.token == Token::Comma || [Keyword::AS, Keyword::FROM].contains(&keyword(next))
+            }
+            _ => GenericDialect.is_column_alias(word, parser),
+        }
     }
 
     /// `FINAL` after an alias is passed over here. Right after a table's name it stands as the alias.
@@ -173,6 +182,31 @@ impl Eddyline {
         let stand_in = Value::Placeholder(limit.to_string()).with_span(span);
         self.limits.borrow_mut().insert(span.start, limit);
         Ok(Expr::Value(stand_in))
+    }
+}
+
+/// Whether the next word, which PostgreSQL does not reserve, lacks what would make it a keyword.
+fn names_column(parser: &Parser<'_>) -> bool {
+    let after = |distance: usize| parser.peek_nth_token_ref(distance);
+    let is_unit = |distance: usize| GenericDialect.is_interval_qualifier(keyword(after(distance)));
+    match (keyword(after(0)), &after(1).token) {
+        (Keyword::INTERVAL, Token::Plus | Token::Minus) => !is_unit(3),
+        (Keyword::INTERVAL, Token::Word(word)) if word.keyword == Keyword::FROM => true,
+        (Keyword::INTERVAL, Token::Word(_)) => !is_unit(2) && after(2).token != Token::LParen,
+        (Keyword::INTERVAL, next) => {
+            use Token::{DollarQuotedString, EscapedStringLiteral, LParen, Number, Placeholder, SingleQuotedString};
+            !matches!(
+                next,
+                DollarQuotedString(_)
+                    | EscapedStringLiteral(_)
+                    | LParen
+                    | Number(..)
+                    | Placeholder(_)
+                    | SingleQuotedString(_)
+            )
+        }
+        (Keyword::EXISTS | Keyword::STRUCT | Keyword::TRIM, next) => *next != Token::LParen,
+        _ => false,
     }
 }
 

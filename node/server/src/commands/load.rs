@@ -55,6 +55,9 @@ pub struct Flags {
     /// CSV's delimiter: one character, or tab [default: detected].
     #[arg(long)]
     delimiter: Option<String>,
+    /// Whether CSV fields may stand in quotes; false takes every quote as text [default: true].
+    #[arg(long, value_name = "BOOL")]
+    quotes: Option<String>,
     /// The unquoted CSV field that means NULL, in place of the empty one.
     #[arg(long, value_name = "TEXT")]
     null: Option<String>,
@@ -78,6 +81,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         &flags.encoding,
         &flags.format,
         &flags.line_column,
+        &flags.quotes,
     ];
     for (name, value) in ReadOptions::NAMES.into_iter().zip(values) {
         value.as_deref().map(|value| options.set(name, value)).transpose()?;

@@ -15,7 +15,7 @@ use eddyline_ingest::JsonEncoder;
 use super::load_input::{Input, digest};
 use super::printable;
 
-const COMPARED_ROWS: usize = 100;
+const COMPARED_ROWS: usize = 10;
 const DIGEST_DIGITS: usize = 14;
 /// As many as fit in a checkpoint.
 const MAX_TRACES: usize = 32;
@@ -30,10 +30,17 @@ pub struct Beginning {
     row_digests: Vec<String>,
 }
 
+impl Beginning {
+    /// The last row is left out, since a file that is still being written may end inside it.
+    fn rows_digest(&self) -> &str {
+        &self.row_digests[self.row_digests.len().saturating_sub(2)]
+    }
+}
+
 /// Leaves out the files that have no rows.
 pub fn beginnings(input: &Input, spec: &TableSpec) -> Result<Vec<Beginning>> {
     let mut beginnings = Vec::new();
-    for (name, batches) in input.first_rows(spec, COMPARED_ROWS) {
+    for (name, batches) in input.first_rows(spec, COMPARED_ROWS + 1) {
         let row_digests = row_digests(&batches)?;
         if !row_digests.is_empty() {
             beginnings.push(Beginning { name: name.to_owned(), path_digest: path_digest(name), row_digests });
@@ -46,7 +53,7 @@ pub fn beginnings(input: &Input, spec: &TableSpec) -> Result<Vec<Beginning>> {
 pub fn checkpoint(fingerprint: &str, files: &[Beginning]) -> String {
     let mut words = vec![fingerprint.to_owned()];
     for file in files.iter().take(MAX_TRACES) {
-        words.extend(file.row_digests.last().map(|rows| format!("{}:{rows}", file.path_digest)));
+        words.push(format!("{}:{}", file.path_digest, file.rows_digest()));
     }
     words.join(" ")
 }
@@ -56,8 +63,8 @@ pub fn fingerprint_of(stream: &StreamInfo) -> Option<&str> {
     stream.checkpoint.as_deref()?.split(' ').next()
 }
 
-/// Refuses a file that begins as one of an `earlier` load did. A known path with another beginning gets only a
-/// warning, since a program may write each new batch to the same file.
+/// Refuses a file that begins as another of `files` does, or as one of an `earlier` load did. A known path with another
+/// beginning gets only a warning, since a program may write each new batch to the same file.
 pub fn check<'a>(files: &[Beginning], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
     let mut loads_by_path: HashMap<&str, &str> = HashMap::new();
     let mut loads_by_rows: HashMap<&str, &str> = HashMap::new();
@@ -68,7 +75,16 @@ pub fn check<'a>(files: &[Beginning], earlier: impl Iterator<Item = &'a StreamIn
             loads_by_rows.insert(rows, stream.name.as_str());
         }
     }
+    let files_by_rows: HashMap<_, _> = files.iter().map(|file| (file.rows_digest(), file)).collect();
     for file in files {
+        let mut alike = file.row_digests.iter().filter_map(|rows| files_by_rows.get(rows.as_str()));
+        if let Some(other) = alike.find(|other| !std::ptr::eq(**other, file)) {
+            bail!(
+                "nothing was loaded: {} and {} begin with the same rows; leave one out, or give an --id to load both",
+                other.name.display(),
+                file.name.display()
+            );
+        }
         if let Some(load) = file.row_digests.iter().find_map(|rows| loads_by_rows.get(rows.as_str())) {
             bail!(
                 "nothing was loaded: {} begins with the same rows as a file of the earlier {load}, and would double \

@@ -81,6 +81,9 @@ impl ResultWriter {
             }
             Format::Arrow => Encoding::Arrow(Box::new(StreamWriter::try_new(Vec::new(), schema).map_err(unwritable)?)),
             Format::Parquet => {
+                if let Some(field) = schema.fields().iter().find(|field| matches!(field.data_type(), DataType::Interval(_))) {
+                    return Err(unwritable(format!("{:?} is an interval", field.name())));
+                }
                 let properties = WriterProperties::builder()
                     .set_compression(Compression::ZSTD(Default::default()))
                     .set_max_row_group_bytes(Some(PARQUET_ROW_GROUP_BYTES));

@@ -40,11 +40,12 @@ pub struct Operation {
     pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
 }
 
-const INPUT_PARAMETERS: [(&str, &str); 7] = [
+const INPUT_PARAMETERS: [(&str, &str); 8] = [
     ("format", "`json`, `ndjson`, `csv`, `arrow`, `parquet` or `lines`. It overrides Content-Type and detection."),
     ("lineColumn", "With `format=lines`, the column that takes each line, in place of `line`."),
     ("header", "Whether CSV has a header line; without one, the fields are in the table's order."),
     ("delimiter", "CSV's delimiter: one character, or `tab`."),
+    ("quotes", "Whether CSV fields may stand in quotes; `false` takes every quote as text."),
     ("null", "The unquoted CSV field that means NULL, in place of the empty one."),
     ("dateOrder", "`dmy` or `mdy`, for dates that end with their year."),
     ("encoding", "The text's encoding, if it is neither UTF-8 nor UTF-16."),

@@ -29,7 +29,9 @@ impl Analyzer<'_> {
                 length.clone().only_if(length.expr.gt(lit(0_i64)))
             }
             ("array_to_string", [list, rest @ ..]) if list.ty.is_list() => {
-                let texts = list.clone().cast(&list.ty.around(Type::TEXT), Cast::Strict)?;
+                // Booleans are `t` and `f` only in the text of a whole list.
+                let between = if list.ty.innermost() == Type::BOOLEAN { &Type::TEXT } else { &list.ty };
+                let texts = list.clone().to(between)?.cast(&list.ty.around(Type::TEXT), Cast::Strict)?;
                 self.stock(name, [&[texts], rest].concat())?
             }
             ("array_append", [list, element]) | ("array_prepend", [element, list]) if list.ty.is_list() => {
@@ -75,7 +77,9 @@ impl Analyzer<'_> {
                     }
                     other => Ok(other.cloned().unwrap_or(Typed::constant(if_false))),
                 };
-                let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(1, "NULLS FIRST", "NULLS LAST")?];
+                // Without a second flag, the first one also says whether NULLs come first.
+                let nulls = usize::from(!matches!(options, [only] if only.ty == Type::BOOLEAN));
+                let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(nulls, "NULLS FIRST", "NULLS LAST")?];
                 self.stock(name, arguments)?
             }
             ("map", [_, _, _, _, ..]) | ("make_map", [_, _, ..]) if arguments.len().is_multiple_of(2) => {

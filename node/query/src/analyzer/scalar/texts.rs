@@ -24,7 +24,6 @@ impl Analyzer<'_> {
             arguments[position] = replacement;
             self.stock(name, arguments)
         };
-        let has_lists = arguments.iter().any(|argument| argument.ty.is_list());
         Ok(Some(match (name, arguments.len()) {
             ("substr", 2) if arguments[1].ty.is_text() => Typed::call(&MATCHED_PART, [text(0)?, regex(1)?]),
             ("substr", 2) => Typed::call(&SUBSTRING, [text(0)?, integer(1)?]),
@@ -37,15 +36,12 @@ impl Analyzer<'_> {
                 let tail = Typed::call(&SUBSTRING, [text(0)?, apply(Operator::Plus, integer(2)?, length)?]);
                 concatenate(concatenate(head, text(1)?)?, tail)?
             }
-            ("concat" | "concat_ws", _) if !(has_lists && name == "concat") => {
+            ("concat" | "concat_ws", _) => {
                 let spell = |value: &Typed| match value.ty.innermost() == Type::BOOLEAN {
                     true => Ok(Typed::call(&OUTPUT_TEXT, [value.clone()])),
                     false => value.clone().cast(&Type::TEXT, Cast::Strict),
                 };
                 self.stock(name, arguments.iter().map(spell).collect::<Result<_>>()?)?
-            }
-            ("concat", _) if arguments.iter().all(|argument| argument.ty.is_list()) => {
-                self.stock("array_concat", arguments.to_vec())?
             }
             // DataFusion panics at a negative length.
             ("lpad" | "rpad", 2 | 3) => {

@@ -83,7 +83,7 @@ impl Analyzer<'_> {
             {
                 return Ok(None);
             }
-            ("to_char", 2) => {
+            ("to_char", 2) if argument(0).into_timestamp().is_ok() => {
                 let zone = Typed::constant(if argument(0).ty.kind == Kind::Local { "" } else { "UTC" });
                 Typed::call(&TO_CHAR, [argument(0).into_timestamp()?, argument(1).into_text()?, zone])
             }

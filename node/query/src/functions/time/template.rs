@@ -95,11 +95,9 @@ enum Part<'a> {
 
 impl<'a> Template<'a> {
     fn new(pattern: &'a str) -> Self {
-        let strftime = StrftimeItems::new(pattern).parse().ok();
-        match strftime.filter(|items| items.iter().any(|item| matches!(item, Item::Numeric(..) | Item::Fixed(_)))) {
-            Some(items) => Self::Strftime(items),
-            None => Self::Postgres(parts(pattern)),
-        }
+        let has_field =
+            StrftimeItems::new_lenient(pattern).any(|item| matches!(item, Item::Numeric(..) | Item::Fixed(_)));
+        if has_field { Self::Strftime(StrftimeItems::new(pattern).collect()) } else { Self::Postgres(parts(pattern)) }
     }
 
     /// For reading.
