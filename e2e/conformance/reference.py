@@ -26,6 +26,7 @@ COLUMN_TYPES = {
     "date": "date",
     "boolean": "bool",
     "jsonb": "json",
+    "bytea": "bytes",
 }
 
 
@@ -93,8 +94,14 @@ class Reference:
             if column["type"] == "json":
                 nulls = self.require(f"""SELECT FROM "{name}" WHERE "{column["name"]}" = 'null'""")
                 assert not nulls.rows, f"{name} has a document that is just null, which an append takes for NULL"
-        rows = self.require(f'SELECT row_to_json(whole_row) FROM "{name}" whole_row')
+        values = ", ".join(_as_appended(column["name"], column["type"]) for column in columns)
+        rows = self.require(f'SELECT row_to_json(whole_row) FROM (SELECT {values} FROM "{name}") whole_row')
         return Table(name, columns, [row for (row,) in rows.rows])
+
+
+def _as_appended(name: str, column_type: str) -> str:
+    column = f'"{name}"'
+    return f"translate(encode({column}, 'base64'), chr(10), '') AS {column}" if column_type == "bytes" else column
 
 
 def _column_type(name: str) -> str:
