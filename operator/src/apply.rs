@@ -1,21 +1,35 @@
-//! Server-side apply, without repeating a write that would change nothing.
+//! Server-side apply, skipping writes that would change nothing.
 
 use std::collections::HashMap;
+use std::fmt::Debug;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
 use eddyline_crds::Cluster;
-use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
-use kube::core::{GroupVersionKind, TypeMeta};
-use kube::{Api, ResourceExt};
-use serde_json::Value;
+use k8s_openapi::NamespaceResourceScope;
+use kube::api::{Patch, PatchParams};
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::cluster::CLUSTER_LABEL;
 use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
 
-/// By kind and name: a hash of what was applied, and the object's uid and version after that.
+/// Maps `(kind, name)` to the hash of the last applied patch, and the object's uid and version after that patch.
 pub type Applied = HashMap<(String, String), (u64, String)>;
+
+/// A namespaced Kubernetes resource type.
+pub trait Namespaced:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned
+{
+}
+
+impl<K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + Serialize + DeserializeOwned>
+    Namespaced for K
+{
+}
 
 pub fn hash(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -23,7 +37,7 @@ pub fn hash(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
-/// In a server-side apply, a field that is not wanted is left out.
+/// Strips nulls recursively, because server-side apply expects unwanted fields to be absent.
 pub fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(fields) => fields
@@ -36,25 +50,37 @@ pub fn without_nulls(value: Value) -> Value {
     }
 }
 
-/// Applies one of the cluster's objects, unless neither it nor what is wanted has changed since the last time.
-/// Returns the object as it is now.
-pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> Result<DynamicObject, Fault> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let types = TypeMeta { api_version: text(&wanted["apiVersion"]), kind: text(&wanted["kind"]) };
-    let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(&types).map_err(Fault::invalid)?);
-    let api: Api<DynamicObject> =
-        Api::namespaced_with(context.scope.kube.clone(), &cluster.namespace().unwrap_or_default(), &resource);
-    let (kind, name) = (types.kind, text(&wanted["metadata"]["name"]));
+/// Applies one of the cluster's objects, unless neither `wanted` nor the live object has changed since the last apply.
+/// Returns the resulting live object.
+pub async fn apply<K: Namespaced>(context: &Context, cluster: &Cluster, wanted: K) -> Result<K, Fault> {
+    apply_with(context, cluster, wanted, |_| {}).await
+}
 
-    let precondition = wanted["metadata"]["resourceVersion"].take();
-    let (key, wanted_hash) = ((kind.clone(), name.clone()), hash(wanted.to_string()));
-    wanted["metadata"]["resourceVersion"] = precondition;
-    // The generation, where there is one, ignores changes of status.
-    let version = |live: &DynamicObject| {
+/// Like [`apply`], but `complete` can add fields to the object's JSON first.
+pub async fn apply_with<K: Namespaced>(
+    context: &Context,
+    cluster: &Cluster,
+    mut wanted: K,
+    complete: impl Fn(&mut Value),
+) -> Result<K, Fault> {
+    let api = context.scope.beside::<K>(cluster);
+    let (kind, name) = (K::kind(&()), wanted.name_any());
+    let patch = |wanted: &K| {
+        let mut patch = json!(wanted);
+        complete(&mut patch);
+        without_nulls(patch)
+    };
+
+    // The resource version is a precondition, not desired state, so keep it out of the hash.
+    let precondition = wanted.meta_mut().resource_version.take();
+    let (key, wanted_hash) = ((kind.to_string(), name.clone()), hash(patch(&wanted).to_string()));
+    wanted.meta_mut().resource_version = precondition;
+    // Prefer the generation, where the kind has one, because status updates do not change it.
+    let version = |live: &K| {
         format!(
             "{:?} {:?}",
             live.uid(),
-            live.metadata.generation.map(|generation| generation.to_string()).or(live.resource_version())
+            live.meta().generation.map(|generation| generation.to_string()).or(live.resource_version())
         )
     };
     if let Some(live) = api.get_opt(&name).await? {
@@ -71,16 +97,16 @@ pub async fn apply(context: &Context, cluster: &Cluster, mut wanted: Value) -> R
                 ),
             ));
         }
-        // Giving an existing object an owner takes the right to delete it, which the operator does without.
+        // Adding an owner to an existing object requires the right to delete it, which the operator does not have.
         match live.owner_references() {
-            [] => wanted["metadata"]["ownerReferences"] = Value::Null,
+            [] => wanted.meta_mut().owner_references = None,
             owners
-                if wanted["metadata"]["ownerReferences"].is_null()
+                if wanted.owner_references().is_empty()
                     || owners.iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()) => {}
             _ => return Err(Fault::waiting(format!("the {kind} {name} of an earlier cluster is not gone yet"))),
         }
     }
-    let applied = api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(without_nulls(wanted))).await?;
+    let applied = api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(patch(&wanted))).await?;
     context.remember(cluster, |memory| memory.applied.insert(key, (wanted_hash, version(&applied))));
     Ok(applied)
 }

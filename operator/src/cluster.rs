@@ -1,4 +1,11 @@
 //! The EddylineCluster reconciler.
+//!
+//! Each pass reads or generates the cluster's [`secrets`], asks the nodes for their load, and lets [`scaling`] choose
+//! the replica counts. [`build`] turns the spec into Kubernetes objects, which are then applied. Finally, [`rollout`]
+//! checks that the running pods have loaded the current settings.
+//!
+//! An *embedded* cluster has no external catalog, and runs as one pod on a volume. Any other cluster has two
+//! Deployments, one per [`Role`].
 
 mod build;
 mod rollout;
@@ -13,13 +20,13 @@ use eddyline_crds::cluster::{ClusterSpec, Scaling};
 use eddyline_crds::{Cluster, Replicas};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 use kube::runtime::events::EventType;
 use scaling::{Bounds, Decision};
 use secrets::Secrets;
-use serde_json::Value;
 
-use crate::apply::apply;
+use crate::apply::{apply, apply_with};
 use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
 use crate::report::Report;
@@ -27,7 +34,7 @@ use crate::{nodes, stream, table};
 
 pub const PORT: u16 = 8_740;
 pub const CLUSTER_LABEL: &str = "eddyline.dev/cluster";
-/// A node that does not answer in this time must not hold up the rest.
+/// Bounds each request for a node's load or settings, so that a hung node cannot stall the reconciliation.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -49,17 +56,21 @@ impl Role {
     }
 }
 
-/// What a Deployment says about its pods.
+/// A Deployment's replica counts, and whether any of its pods has an outdated template.
 struct Pods {
     replicas: Replicas,
     are_outdated: bool,
 }
 
 impl Pods {
-    fn of(deployment: &Value) -> Self {
-        let count = |part: &str, field: &str| deployment[part][field].as_u64().unwrap_or(0) as u32;
-        let replicas = Replicas { desired: count("spec", "replicas"), ready: count("status", "readyReplicas") };
-        Self { replicas, are_outdated: count("status", "updatedReplicas") < count("status", "replicas") }
+    fn of(deployment: &Deployment) -> Self {
+        let count = |count: Option<i32>| count.unwrap_or(0).unsigned_abs();
+        let status = deployment.status.clone().unwrap_or_default();
+        let desired = count(deployment.spec.as_ref().and_then(|spec| spec.replicas));
+        Self {
+            replicas: Replicas { desired, ready: count(status.ready_replicas) },
+            are_outdated: count(status.updated_replicas) < count(status.replicas),
+        }
     }
 }
 
@@ -71,7 +82,7 @@ impl Reconciler for ClusterSpec {
             (Role::CompactionWorker, &mut details.compaction_workers),
         ] {
             let live = context.scope.beside::<Deployment>(cluster).get_opt(&role.deployment_name(cluster)).await?;
-            *replicas = live.map(|live| Pods::of(&serde_json::json!(live)).replicas);
+            *replicas = live.map(|live| Pods::of(&live).replicas);
         }
         Ok(())
     }
@@ -94,18 +105,8 @@ impl Reconciler for ClusterSpec {
         };
 
         let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
-        // A volume may be unable to grow or change its class, and that must not keep the pod from running.
-        let mut lesser_fault = secrets.unusable_token.clone().map(Fault::waiting);
-        for mut object in plan.supporting_objects()? {
-            let is_volume = object["kind"] == "PersistentVolumeClaim";
-            if is_volume {
-                keep_larger_volume(context, cluster, &mut object).await?;
-            }
-            match apply(context, cluster, object).await {
-                Err(fault) if is_volume && fault.reason != "Conflict" => lesser_fault = Some(fault),
-                outcome => drop(outcome?),
-            }
-        }
+        let lesser_fault = apply_supporting_objects(context, &plan).await?;
+        let lesser_fault = lesser_fault.or_else(|| secrets.unusable_token.clone().map(Fault::waiting));
         report.details.url = Some(nodes::url(&spec, &nodes::service_host(cluster)));
         let servers = run_pods(context, &plan, Role::StreamServer, load.as_ref()).await?;
         report.details.stream_servers = Some(servers.replicas);
@@ -133,21 +134,38 @@ impl Reconciler for ClusterSpec {
     }
 }
 
-/// A volume cannot shrink.
-async fn keep_larger_volume(context: &Context, cluster: &Cluster, claim: &mut Value) -> Result<(), Fault> {
-    const SIZE: &str = "/spec/resources/requests/storage";
-    let name = claim["metadata"]["name"].as_str().unwrap_or_default();
-    let live = serde_json::json!(context.scope.beside::<PersistentVolumeClaim>(cluster).get_opt(name).await?);
-    let bytes = |size: &Value| parse_bytes(size.as_str()?).ok();
-    if let (Some(live), Some(wanted)) = (live.pointer(SIZE), claim.pointer_mut(SIZE))
-        && bytes(live) > bytes(wanted)
-    {
-        *wanted = live.clone();
+/// Applies every object except the Deployments. A failure to update the volume claim, such as a refused resize, must
+/// not keep the pod from running, so that fault is returned as `Ok(Some(fault))`.
+async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> Result<Option<Fault>, Fault> {
+    let cluster = plan.cluster;
+    apply(context, cluster, plan.service_account()).await?;
+    apply(context, cluster, plan.config_map()?).await?;
+    apply(context, cluster, plan.token_secret()?).await?;
+    for service in plan.services() {
+        apply(context, cluster, service).await?;
     }
-    Ok(())
+    if let Some(budget) = plan.disruption_budget() {
+        apply(context, cluster, budget).await?;
+    }
+    let Some(mut claim) = plan.volume_claim() else { return Ok(None) };
+    // A volume cannot shrink, so never request less than the live claim has.
+    let mut live = context.scope.beside::<PersistentVolumeClaim>(cluster).get_opt(&claim.name_any()).await?;
+    if let Some((live, wanted)) = live.as_mut().and_then(storage).zip(storage(&mut claim))
+        && parse_bytes(&live.0).ok() > parse_bytes(&wanted.0).ok()
+    {
+        wanted.clone_from(live);
+    }
+    match apply(context, cluster, claim).await {
+        Err(fault) if fault.reason == "Conflict" => Err(fault),
+        outcome => Ok(outcome.err()),
+    }
 }
 
-/// Applies the role's Deployment with as many replicas as are needed.
+fn storage(claim: &mut PersistentVolumeClaim) -> Option<&mut Quantity> {
+    claim.spec.as_mut()?.resources.as_mut()?.requests.as_mut()?.get_mut("storage")
+}
+
+/// Decides the role's replica count, and applies its Deployment.
 async fn run_pods(
     context: &Context,
     plan: &build::Plan<'_>,
@@ -161,22 +179,23 @@ async fn run_pods(
 
     let mut deployment = plan.deployment(role, desired);
     if decision.is_none() {
-        // Leaving `replicas` out would reset it. So it is repeated, on condition that the autoscaler has not moved it.
-        deployment["metadata"]["resourceVersion"] = live.as_ref().and_then(ResourceExt::resource_version).into();
+        // An external autoscaler owns `replicas`, but omitting the field would reset it. So re-apply the current value,
+        // with the resource version as a precondition in case the autoscaler has changed it since.
+        deployment.metadata.resource_version = live.as_ref().and_then(ResourceExt::resource_version);
     }
-    let applied = apply(context, plan.cluster, deployment).await?;
+    let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
     if let Some((current, decision)) = current.zip(decision).filter(|(current, _)| *current != desired) {
         let note = format!("{}s from {current} to {desired}: {}", role.name(), decision.reason);
         context.announce(plan.cluster, EventType::Normal, "Scaled", &note).await;
     }
-    let mut pods = Pods::of(&applied.data);
-    // A new template shows in the Deployment's status only a moment later.
-    pods.are_outdated |=
-        live.is_some_and(|live| serde_json::json!(live)["spec"]["template"] != applied.data["spec"]["template"]);
+    let mut pods = Pods::of(&applied);
+    // The Deployment's status lags behind a template change, so compare the templates too.
+    let template = |deployment: Deployment| deployment.spec.map(|spec| spec.template);
+    pods.are_outdated |= live.is_some_and(|live| template(live) != template(applied));
     Ok(pods)
 }
 
-/// `None` if the replicas are another autoscaler's business.
+/// Chooses the role's replica count. `None` if an external autoscaler controls it.
 async fn decide(
     context: &Context,
     plan: &build::Plan<'_>,
@@ -188,7 +207,7 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // Without a Deployment, that gives one pod: an autoscaler does not scale one up from none.
+        // A new Deployment then starts with one pod, because an autoscaler does not scale up from zero.
         Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;
@@ -218,7 +237,7 @@ async fn decide(
     }))
 }
 
-/// The sum over the cluster's Streams that still take rows.
+/// The total `throughput` declared by the cluster's Streams that still accept rows.
 async fn declared_throughput(context: &Context, cluster: &Cluster) -> Result<u64, Fault> {
     tokio::try_join!(context.streams.wait_until_ready(), context.tables.wait_until_ready()).map_err(Fault::waiting)?;
     let streams = context

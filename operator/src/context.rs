@@ -1,4 +1,4 @@
-//! What the reconcilers share.
+//! The state that all reconcilers share.
 
 use std::collections::HashMap;
 use std::sync::atomic::AtomicBool;
@@ -16,10 +16,10 @@ use crate::cluster::scaling::History;
 use crate::nodes::Connection;
 use crate::run::Flags;
 
-/// Longer than any wait between two reconciliations of a resource that still exists.
+/// Idle [`Memory`] is dropped after this long, which exceeds any interval between reconciliations of a live resource.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
 
-/// Where the operator works.
+/// The Kubernetes client, and the namespaces that the operator works in.
 #[derive(Clone)]
 pub struct Scope {
     pub kube: kube::Client,
@@ -34,7 +34,7 @@ impl Scope {
             .map_or_else(|| Api::all(self.kube.clone()), |namespace| Api::namespaced(self.kube.clone(), namespace))
     }
 
-    /// The resources of a kind in the namespace of `neighbour`.
+    /// The API for kind `K` in the namespace of `neighbour`.
     pub fn beside<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
         &self,
         neighbour: &impl Resource,
@@ -50,13 +50,14 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// A namespace that the operator depends on is being deleted, so it must leave no finalizer behind.
+    /// Set while the operator's own or watched namespace is being deleted. No finalizer may be added then.
     pub is_leaving: AtomicBool,
-    /// By the resource's uid.
+    /// Each resource's memory and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, Memory)>>,
 }
 
-/// What is known about one resource between reconciliations. Losing it costs a repeated write at most.
+/// In-memory state kept for one resource between reconciliations. Losing it is harmless: at worst, a write is repeated
+/// or a scale-down delayed.
 #[derive(Default)]
 pub struct Memory {
     pub failures: u32,
@@ -78,11 +79,11 @@ impl Context {
         access(memory)
     }
 
-    /// An event that cannot be published is only logged.
+    /// Logs an event, and publishes it to Kubernetes. A failure to publish is only logged.
     pub async fn announce(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
         tracing::info!(namespace = object.namespace(), name = object.name_any(), reason, "{note}");
         let note = Some(note[..note.floor_char_boundary(1_000)].to_owned());
-        // The recorder folds events that differ only in their note into one series, and keeps the first note.
+        // The recorder merges events that differ only in their note, so put the note in the action to keep them apart.
         let action = format!("{reason}: {:.80}", note.as_deref().unwrap_or_default());
         let event = Event {
             type_,

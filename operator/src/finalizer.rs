@@ -1,4 +1,5 @@
-//! Our one finalizer. A resource has it only while its deletion policy asks for work, and its cluster exists.
+//! The operator's one finalizer. A Table or Stream has it only while its deletion policy requires cleanup and its
+//! cluster exists.
 
 use eddyline_api::manifest::{StreamResourceSpec, TableResourceSpec};
 use eddyline_crds::{Kind, Object};
@@ -15,7 +16,7 @@ pub fn is_set<K: Kind>(object: &Object<K>) -> bool {
     object.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
 }
 
-/// Fails with a conflict if the resource has changed since it was read.
+/// Adds or removes the finalizer. Fails with a conflict if the resource has changed since it was read.
 pub async fn set<K: Kind>(scope: &Scope, object: &Object<K>, is_wanted: bool) -> kube::Result<()> {
     if is_set(object) == is_wanted {
         return Ok(());

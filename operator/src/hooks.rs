@@ -1,4 +1,4 @@
-//! What the chart runs before an upgrade and before an uninstall.
+//! Helm hooks: the commands that the chart runs before an upgrade and before an uninstall.
 
 use std::time::Duration;
 
@@ -14,11 +14,11 @@ use serde_json::json;
 use crate::context::Scope;
 use crate::finalizer;
 
-/// The hooks write under Helm's name, or its next install or upgrade would find the fields owned by another.
+/// The hooks write as Helm's field manager. Otherwise Helm's next install or upgrade would hit field conflicts.
 const HELM: &str = "helm";
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Helm installs the files in a chart's `crds` folder once, and never upgrades them.
+/// Creates or upgrades the CRDs. Helm itself installs a chart's `crds` folder only once, and never upgrades it.
 pub async fn install_crds(scope: &Scope) -> Result<()> {
     let api: Api<CustomResourceDefinition> = Api::all(scope.kube.clone());
     for definition in eddyline_crds::definitions() {
@@ -29,7 +29,7 @@ pub async fn install_crds(scope: &Scope) -> Result<()> {
     Ok(())
 }
 
-/// The operator stops first, or it would put the finalizers back.
+/// Stops the operator and then removes its finalizers. A running operator would add them back.
 pub async fn uninstall(scope: &Scope, deployment: &str) -> Result<()> {
     let deployments: Api<Deployment> = Api::namespaced(scope.kube.clone(), &scope.own_namespace);
     if let Some(live) = deployments.get_opt(deployment).await? {

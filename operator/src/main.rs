@@ -1,5 +1,12 @@
-//! The `eddyline-operator` binary. Each reconciler observes, validates, builds, applies and reports, and reaches
-//! the nodes only through their HTTP API, so appends and queries go on without it.
+//! The `eddyline-operator` binary: runs Eddyline on Kubernetes.
+//!
+//! It has one reconciler per custom resource: [`cluster`] (EddylineCluster), [`table`] and [`stream`]. [`run`] starts
+//! them once this replica is elected leader. [`reconcile`] drives each pass: the reconciler observes the live state,
+//! validates the spec, and builds and applies the changes, and then [`report`] writes the resource's status. A *fault*
+//! is the reason why a resource is not ready, and appears in its `Ready` condition.
+//!
+//! The operator reaches the nodes only through their HTTP API, and is not in the data path: appends and queries
+//! continue while it is down.
 
 mod apply;
 mod cluster;
@@ -13,7 +20,6 @@ mod report;
 mod run;
 mod stream;
 mod table;
-mod text_log;
 
 use std::path::PathBuf;
 
@@ -73,7 +79,7 @@ async fn main() -> Result<()> {
         .with_writer(std::io::stderr);
     match arguments.log_format {
         LogFormat::Json => log.json().flatten_event(true).init(),
-        LogFormat::Text => log.with_ansi(false).fmt_fields(text_log::escaped_fields()).init(),
+        LogFormat::Text => log.with_ansi(false).fmt_fields(eddyline_api::logging::escaped_fields()).init(),
     }
     let config = match &arguments.kubeconfig {
         Some(path) => {

@@ -1,4 +1,4 @@
-//! The metrics of reconciling, replicas and the lease.
+//! Prometheus metrics for reconciliations, replicas and leader election.
 
 use std::sync::LazyLock;
 
@@ -19,7 +19,7 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the 
 fn register() -> prometheus::Result<Metrics> {
     let reconciles =
         register_int_counter_vec!("eddyline_operator_reconciles_total", "Reconciliations.", &["kind", "outcome"])?;
-    // A series that starts at zero lets `rate` see its first event.
+    // Create each series at zero, so that Prometheus's `rate` sees its first increment.
     for kind in ["EddylineCluster", "Table", "Stream"] {
         ["ok", "error"].iter().for_each(|outcome| reconciles.with_label_values(&[kind, outcome]).reset());
     }

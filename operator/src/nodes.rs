@@ -1,4 +1,4 @@
-//! Reaching a cluster's nodes.
+//! HTTP clients for a cluster's nodes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use crate::reconcile::Fault;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A client with the admin token, and a hash of what it was made from.
+/// A hash of a client's URL, token and CA, and that client, which has the admin token.
 pub type Connection = (u64, Client);
 
 pub fn service_host(cluster: &Cluster) -> String {
@@ -27,7 +27,7 @@ pub fn url(spec: &ClusterSpec, host: &str) -> String {
     format!("{}://{host}:{PORT}", if spec.tls.is_some() { "https" } else { "http" })
 }
 
-/// A client for the cluster's Service, which is kept for the reconcilers of its tables and streams.
+/// A client for the cluster's Service. It is cached, and shared with the Table and Stream reconcilers.
 pub fn connect(
     context: &Context,
     cluster: &Cluster,
@@ -45,14 +45,14 @@ pub fn connect(
     let mut options = ClientOptions::default();
     (options.token, options.trusted_pem) = (Some(token.to_owned()), ca.map(<[u8]>::to_vec));
     options.server_name = spec.tls.as_ref().map(|_| service_host(cluster));
-    // The reconciler retries, after it has reported the fault.
+    // No retries in the client: the reconciler reports the fault first, and then retries.
     (options.retry_for, options.attempt_timeout) = (Duration::ZERO, ATTEMPT_TIMEOUT);
     let client = Client::new(&url, options)?;
     context.remember(cluster, |memory| memory.connection = Some((identity, client.clone())));
     Ok(client)
 }
 
-/// The cluster called `name` beside `neighbour`, unless it is gone or going.
+/// The cluster `name` in the namespace of `neighbour`. `None` if it does not exist or is being deleted.
 pub async fn find_cluster(
     context: &Context,
     neighbour: &impl kube::Resource,
@@ -70,7 +70,7 @@ pub async fn client(context: &Context, cluster: &Cluster) -> Result<Client, Faul
     if let Some((_, client)) = context.remember(cluster, |memory| memory.connection.clone()) {
         return Ok(client);
     }
-    // The cluster is paused, or has not been reconciled since the operator started.
+    // No cached client: the cluster is paused, or has not been reconciled since the operator started.
     let spec = cluster.parse_spec()?;
     let secrets = crate::cluster::secrets::Secrets::new(context, cluster);
     connect(context, cluster, &spec, &secrets.admin_token().await?, secrets.ca(&spec).await?.as_deref())

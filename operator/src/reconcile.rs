@@ -1,4 +1,4 @@
-//! What every reconciliation has in common: pausing, reporting, metrics, and when the next one is due.
+//! The driver that all reconcilers share: pausing, status reports, metrics, and requeueing with back-off.
 
 use std::convert::Infallible;
 use std::fmt::Display;
@@ -26,7 +26,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The reasons that are neither the user's doing nor a matter of time.
+    /// The reasons that count as errors. The others are caused by the user, or resolve with time.
     const ERRORS: [&str; 2] = ["KubernetesError", "NodeError"];
 
     pub fn new(reason: &'static str, message: impl Display) -> Self {
@@ -67,22 +67,22 @@ impl From<eddyline_api::Error> for Fault {
 }
 
 pub trait Reconciler: Kind {
-    /// Notes what must stay up to date even while the resource is paused or invalid.
+    /// Records in the report the status fields that must stay current even while the resource is paused or invalid.
     fn observe(_: &Object<Self>, _: &Context, _: &mut Report<Self>) -> impl Future<Output = Result<(), Fault>> + Send {
         async { Ok(()) }
     }
 
-    /// Makes the world match the resource, and notes in `report` what it sees on the way.
+    /// Brings the live state in line with the resource's spec, and records what it observes in `report`.
     fn reconcile(
         object: &Object<Self>,
         context: &Context,
         report: &mut Report<Self>,
     ) -> impl Future<Output = Result<(), Fault>> + Send;
 
-    /// How long until the resource is looked at again, if nothing changes.
+    /// The time until the next reconciliation, if nothing changes.
     fn interval(context: &Context) -> Duration;
 
-    /// The details without the figures that change by themselves, which are written less often.
+    /// `details` without the fields that change continuously, such as row counts. Changes to those are rate-limited.
     fn without_figures(details: Self::Details) -> Self::Details {
         details
     }
@@ -121,7 +121,8 @@ async fn attempt<K: Reconciler>(object: &Object<K>, context: &Context, report: &
     if object.annotations().get(PAUSED_ANNOTATION).is_none_or(|value| value != "true") {
         return K::reconcile(object, context, report).await;
     }
-    // Without any cluster there is nothing to hold back, and the namespace may be waiting to go.
+    // A paused resource keeps its finalizer only while its namespace has a cluster. Without one there is no cleanup to
+    // do, and the finalizer could block the namespace's deletion.
     context.clusters.wait_until_ready().await.map_err(Fault::waiting)?;
     if context.clusters.find(|cluster| cluster.namespace() == object.namespace()).is_none() {
         finalizer::set(&context.scope, object, false).await?;

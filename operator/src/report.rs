@@ -1,4 +1,4 @@
-//! Writing a resource's status, when there is something new to say.
+//! Writes a resource's status when it has changed, and publishes an event when its `Ready` reason changes.
 
 use std::time::{Duration, Instant};
 
@@ -15,10 +15,10 @@ use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
 use crate::run::NAME;
 
-/// Figures that change by themselves are written at most this often.
+/// If only continuously changing fields such as row counts differ, the status is written at most this often.
 pub const FIGURES_INTERVAL: Duration = Duration::from_secs(15);
 
-/// The next status. It starts as the last one, so what cannot be observed now keeps its value.
+/// The status being built. It starts as a copy of the current one, so fields that cannot be observed keep their values.
 pub struct Report<K: Kind> {
     pub details: K::Details,
     conditions: Vec<Condition>,
@@ -64,7 +64,7 @@ pub async fn publish<K: Reconciler>(
     if new == old || (essence(&new) == essence(&old) && written.is_some_and(|at| at.elapsed() < FIGURES_INTERVAL)) {
         return Ok(());
     }
-    // With the version, a status made from a stale copy cannot undo a newer one.
+    // The resource version is a precondition, so that a status built from a stale copy cannot overwrite a newer one.
     let metadata = json!({"resourceVersion": object.resource_version()});
     let patch =
         json!({"apiVersion": Object::<K>::api_version(&()), "kind": K::KIND, "metadata": metadata, "status": new});

@@ -92,7 +92,7 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         METRICS.leader.set(1);
         tokio::select! {
             () = reconcile_all(&context, clusters, tables, streams) => bail!("the controllers ended"),
-            // Starting over is the one sure way to stop every write in flight.
+            // Exiting is the only sure way to stop every write in flight.
             _ = async { is_leader.wait_for(|is_leader| !is_leader).await.map(drop) } => bail!("the lease was lost"),
         }
     };
@@ -101,7 +101,7 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // This releases the lease, so that another replica need not wait for it to run out.
+    // Release the lease, so that another replica need not wait for it to expire.
     drop(is_leader);
     holding.await??;
     Ok(())
@@ -142,8 +142,8 @@ async fn control<K: Reconciler>(context: &Arc<Context>, controller: Controller<O
         .await;
 }
 
-/// Kubernetes waits a few seconds before it empties a namespace. After that, an operator that lives in it, or has its
-/// rights from it, cannot remove its finalizers any more.
+/// Removes all finalizers as soon as `namespace` starts terminating. Kubernetes empties it a few seconds later, and an
+/// operator that runs in it, or gets its rights from it, can then no longer remove them.
 async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
     let own = watcher::Config::default().fields(&format!("metadata.name={namespace}"));
     let mut changes =
@@ -156,7 +156,7 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
                     tracing::warn!(%error, "cannot remove the finalizers");
                 }
             }
-            // A watched namespace may be made again.
+            // A watched namespace may be recreated.
             Ok(_) if namespace != context.scope.own_namespace => context.is_leaving.store(false, SeqCst),
             Ok(_) => {}
             Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),
@@ -164,7 +164,8 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
     }
 }
 
-/// The replicas come from the clusters' status, so a deleted cluster leaves no series behind.
+/// Serves `/metrics`. Replica gauges are rebuilt from the clusters' status, so a deleted cluster leaves no series
+/// behind.
 async fn metrics(State(context): State<Arc<Context>>) -> String {
     static SCRAPING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     let _turn = SCRAPING.lock();

@@ -75,7 +75,7 @@ pub fn table_of(context: &Context, stream: &Stream, spec: &StreamResourceSpec) -
     context.tables.get(&ObjectRef::new(&spec.table).within(&stream.namespace().unwrap_or_default()))
 }
 
-/// The cluster, the table and the stream that the resource was last seen to have.
+/// The `(cluster, table, stream)` names that the resource was last reconciled to.
 fn place(stream: &Stream) -> Option<(String, String, String)> {
     let StreamStatus { cluster, table, .. } = stream.status().details;
     Some((cluster?, table?, stream.parse_spec().ok()?.stream_name(&stream.name_any()).ok()?))
@@ -87,7 +87,7 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
         let streams = context.scope.beside::<Stream>(stream).list(&ListParams::default()).await?;
-        // A resource that has no status yet claims the stream by its spec.
+        // Another resource may claim the same stream. If it has no status yet, only its spec shows that.
         let names_it = |other: &Stream| {
             other.spec["table"] == stream.spec["table"]
                 && other.spec["name"].as_str().or(other.metadata.name.as_deref()) == Some(&name)

@@ -41,7 +41,7 @@ impl Reconciler for TableResourceSpec {
         let cluster = cluster.ok_or_else(|| Fault::waiting(format!("there is no EddylineCluster {}", spec.cluster)))?;
         let client = nodes::client(context, &cluster).await?;
 
-        // A PUT that failed halfway is repeated, although the catalog has its spec already.
+        // Skip the PUT only if the resource is ready: a PUT that failed halfway may have stored the spec already.
         let info = match client.table(&name).await {
             Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table) => info,
             Err(error) if error.code != ErrorCode::TableNotFound => return Err(error.into()),
@@ -67,7 +67,7 @@ impl Reconciler for TableResourceSpec {
     }
 }
 
-// These read single fields, so that they also hold for a resource whose columns are malformed.
+// These functions read single fields of the raw spec, so they work even if the spec as a whole does not parse.
 
 pub fn cluster_name(table: &Table) -> &str {
     table.spec["cluster"].as_str().unwrap_or_default()
@@ -82,8 +82,8 @@ fn claim(table: &Table) -> (Option<String>, &str, String) {
     (table.namespace(), cluster_name(table), fold_case(&name))
 }
 
-/// Among the resources that name the same table as `table` and are not being deleted: the one that has it already,
-/// or else the oldest.
+/// The resource that owns the table which `table` names. Among the claimants that are not being deleted, this is the
+/// one whose status already has the table, or else the oldest.
 fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a Table> {
     let rivals = all.filter(|other| !other.is_deleted() && claim(other) == claim(table));
     rivals.min_by_key(|other| (other.status().details.table.is_none(), other.creation_timestamp(), other.name_any()))
@@ -92,7 +92,7 @@ fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a 
 async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> {
     let owned = table.status().details.table.filter(|_| finalizer::is_set(table) && drops_table(table));
     if let Some(name) = owned {
-        // From the API server, since a stale cache might miss a claim, or show a resource that is long gone.
+        // List from the API server: a stale cache might miss a claimant, or show one that is long gone.
         let tables = context.scope.beside::<Table>(table).list(&ListParams::default()).await?;
         if !tables.iter().any(|other| other.uid() == table.uid() && finalizer::is_set(other)) {
             return Ok(());

@@ -1,4 +1,4 @@
-//! The entries of a token file.
+//! Access tokens and their rights, as a token file lists them.
 
 use std::fmt;
 
@@ -25,14 +25,15 @@ impl fmt::Display for Rights {
     }
 }
 
+/// One entry of a token file.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Token {
-    /// What errors call it.
+    /// The token's name in error messages.
     pub name: String,
     pub token: String,
     pub rights: Rights,
-    /// Without it, all tables.
+    /// The tables that the token may access; `None` means all.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tables: Option<Vec<String>>,
 }

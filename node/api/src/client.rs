@@ -1,5 +1,10 @@
-//! An HTTP client for Eddyline. Requests that are safe to repeat are retried through passing faults, and
-//! [`StreamWriter`] appends exactly once.
+//! An HTTP client for Eddyline.
+//!
+//! A [`Client`] has a method for each operation of the API. It retries transient errors (`unavailable` and
+//! `overloaded`) with exponential back-off, except in the methods that say otherwise.
+//!
+//! [`Client::append`] stores rows at least once. A [`StreamWriter`] stores them exactly once, by sending each append
+//! with its offset in a named stream.
 
 mod tls;
 mod writer;
@@ -31,11 +36,11 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 #[non_exhaustive]
 pub struct ClientOptions {
     pub token: Option<String>,
-    /// PEM certificates to trust beside the system's.
+    /// PEM certificates to trust in addition to the system's.
     pub trusted_pem: Option<Vec<u8>>,
-    /// The name that servers' certificates must have, if it is not the host of their URL.
+    /// The name to verify server certificates against, instead of the host in the URL.
     pub server_name: Option<String>,
-    /// How long a request is retried through passing faults.
+    /// How long a request keeps being retried after transient errors.
     pub retry_for: Duration,
     /// How long one attempt may take. Queries, `optimize` and `verify` have no such limit.
     pub attempt_timeout: Duration,
@@ -53,7 +58,7 @@ impl Default for ClientOptions {
 pub struct Rows {
     pub format: Format,
     pub body: Bytes,
-    /// How many rows `body` holds, from which the next offset follows.
+    /// The number of rows in `body`. The writer computes the next offset from it.
     pub count: u64,
 }
 
@@ -65,7 +70,7 @@ pub struct Client {
     options: ClientOptions,
 }
 
-/// An HTTP client that follows no redirect. The arguments are those of [`ClientOptions`].
+/// A builder for an HTTP client that does not follow redirects. The arguments mean the same as in [`ClientOptions`].
 pub fn http_client(trusted_pem: Option<&[u8]>, server_name: Option<&str>) -> Result<reqwest::ClientBuilder> {
     let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
     let builder = builder.redirect(reqwest::redirect::Policy::none());
@@ -81,7 +86,7 @@ pub fn http_client(trusted_pem: Option<&[u8]>, server_name: Option<&str>) -> Res
     }
 }
 
-/// Describes a failed exchange, after which the request may or may not have taken effect.
+/// Turns a network failure into an `unavailable` error. The request may or may not have taken effect.
 pub fn transport_error(error: reqwest::Error) -> Error {
     let server = error.url().map_or("the server".to_owned(), |url| url.origin().ascii_serialization());
     let mut cause: &dyn std::error::Error = &error;
@@ -100,7 +105,7 @@ pub async fn send(request: RequestBuilder) -> Result<Response> {
     }
     let body = response.bytes().await.map_err(transport_error)?;
     Err(serde_json::from_slice::<ErrorReply>(&body).map(|reply| reply.error).unwrap_or_else(|_| {
-        // A proxy's error page: its server-side statuses are passing faults too.
+        // The body is not an Eddyline error, so it is probably a proxy's error page. Treat 5xx and 429 as transient.
         let passing = status.is_server_error() || status.as_u16() == 429;
         let code = if passing { ErrorCode::Unavailable } else { ErrorCode::Unknown };
         Error::new(code, format!("the server answered {status}: {:.200}", String::from_utf8_lossy(&body)))
@@ -168,7 +173,7 @@ impl Client {
         Ok(self.call::<StreamList>(Method::GET, &path, None::<&()>).await?.streams)
     }
 
-    /// Deletes the stream and those of its rows that are not visible. Not retried, like `drop_table`.
+    /// Deletes the stream and its rows that are not yet visible. Not retried, for the same reason as `drop_table`.
     pub async fn delete_stream(&self, table: &str, stream: &str) -> Result<()> {
         self.delete_once(&stream_path(table, stream)?).await
     }
@@ -199,12 +204,12 @@ impl Client {
         self.call_without_timeout(&format!("{}/optimize", table_path(table)?)).await
     }
 
-    /// Reads the whole table, and reports damaged objects and doubled or missing rows.
+    /// Reads the whole table, and reports damaged objects and duplicate or missing rows.
     pub async fn verify(&self, table: &str) -> Result<VerifyReply> {
         self.call_without_timeout(&format!("{}/verify", table_path(table)?)).await
     }
 
-    /// The settings in force on the server that answers, with those of `table` if one is given.
+    /// The settings in force on the server that answers, including the overrides of `table` if one is given.
     pub async fn settings(&self, table: Option<&str>) -> Result<SettingsReply> {
         table.map(check_table_name).transpose()?;
         let path = table.map_or("settings".to_owned(), |table| format!("settings?table={table}"));
@@ -220,26 +225,26 @@ impl Client {
         parse(self.query_as(&query.into(), Format::Json).await?).await
     }
 
-    /// Starts a query whose result streams in `format`. If the query fails midway, so does reading the body.
-    /// A DELETE or an UPDATE is not retried.
+    /// Starts a query whose result streams in `format`. If the query fails midway, reading the body fails. A DELETE or
+    /// an UPDATE is not retried.
     pub async fn query_as(&self, query: &QueryRequest, format: Format) -> Result<Response> {
         let request = || self.request(&self.url, Method::POST, "query").header(ACCEPT, format.media_type());
         let attempt = || send(request().json(query));
         if query.changes_rows() { attempt().await } else { self.retry(attempt).await }
     }
 
-    /// Pins the table's present rows, to be read in parts.
+    /// Opens a bulk read: a snapshot of the table that can be fetched in parts.
     pub async fn open_read(&self, table: &str, read: &ReadRequest) -> Result<ReadInfo> {
         self.call(Method::POST, &format!("{}/reads", table_path(table)?), Some(read)).await
     }
 
-    /// Starts the rows of one part, from the row `offset` on.
+    /// Streams one part of a bulk read, skipping its first `offset` rows.
     pub async fn read_part(&self, table: &str, read: &str, part: u64, offset: u64, format: Format) -> Result<Response> {
         let path = format!("{}/parts/{part}?offset={offset}", read_path(table, read)?);
         self.retry(|| send(self.request(&self.url, Method::GET, &path).header(ACCEPT, format.media_type()))).await
     }
 
-    /// Lets go of a read's rows before it expires.
+    /// Closes a bulk read, which releases its snapshot before it expires.
     pub async fn close_read(&self, table: &str, read: &str) -> Result<()> {
         self.call::<serde_json::Value>(Method::DELETE, &read_path(table, read)?, None::<&()>).await.map(drop)
     }

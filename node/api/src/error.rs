@@ -1,5 +1,6 @@
-//! The one error type, in process and on the wire.
+//! Eddyline's error type, used both in process and on the wire, and the decoding of request bodies.
 
+use std::borrow::Cow;
 use std::fmt::Display;
 
 use schemars::JsonSchema;
@@ -108,6 +109,19 @@ pub struct Error {
     /// The limit that a `too_large` request passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub limit: Option<u64>,
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub cause: Option<Cause>,
+}
+
+/// A finer reason than the [`ErrorCode`], for a node's own code to branch on. It is never sent over the wire.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    /// Garbage collection deleted the object, which is possible only if the reader's pin had lapsed.
+    Collected,
+    /// The job lost its lease.
+    LeaseRevoked,
 }
 
 /// Why one row was refused.
@@ -123,7 +137,20 @@ pub struct RowError {
 impl Error {
     pub fn new(code: ErrorCode, message: impl Display) -> Self {
         let message = message.to_string();
-        Self { code, message, row_errors: Vec::new(), expected_offset: None, checkpoint: None, limit: None }
+        Self {
+            code,
+            message,
+            row_errors: Vec::new(),
+            expected_offset: None,
+            checkpoint: None,
+            limit: None,
+            cause: None,
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn caused_by(self, cause: Cause) -> Self {
+        Self { cause: Some(cause), ..self }
     }
 
     pub fn invalid_request(message: impl Display) -> Self {
@@ -156,7 +183,7 @@ impl Error {
         Self::new(ErrorCode::TableNotFound, message)
     }
 
-    /// `total` counts every bad row, of which `row_errors` holds the first.
+    /// `total` is the number of bad rows; `row_errors` may list only the first few.
     pub fn invalid_rows(row_errors: Vec<RowError>, total: u64) -> Self {
         let count = if total == 1 { "1 row is".to_owned() } else { format!("{total} rows are") };
         let first = row_errors.first().map(ToString::to_string).unwrap_or_default();
@@ -202,9 +229,18 @@ impl From<tokio::task::JoinError> for Error {
     }
 }
 
+/// Decodes a request body or a file as UTF-8, unless a byte order mark names another encoding.
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) => Ok(text),
+        (_, encoding, true) => Err(Error::invalid_request(format!("the text is not {}", encoding.name()))),
+    }
+}
+
 /// Parses a JSON request body. The error names the key at fault.
 pub fn from_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let mut parser = serde_json::Deserializer::from_slice(body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(body));
+    let text = decode_text(body)?;
+    let mut parser = serde_json::Deserializer::from_str(&text);
     let value = serde_path_to_error::deserialize(&mut parser).map_err(Error::invalid_request)?;
     parser.end().map_err(Error::invalid_request)?;
     Ok(value)

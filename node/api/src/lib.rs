@@ -1,9 +1,17 @@
-//! What Eddyline's users see: the table spec, query settings, request and reply bodies, errors, and an HTTP
-//! client. Every other crate builds on these definitions, so each fact about the API is stated here once.
+//! Eddyline's public API: the table spec, query settings, request and reply bodies, errors, and an HTTP client. Every
+//! other crate builds on these definitions, so each fact about the API is stated once, here.
+//!
+//! A [`TableSpec`] declares a table's columns and options. [`wire`] has the JSON bodies of the HTTP API, [`manifest`]
+//! has the specs of the Table and Stream resources, and [`client`] sends the requests. Every failure is an [`Error`],
+//! whose [`ErrorCode`] tells the caller what to do next.
+//!
+//! Doc comments on the types that derive `JsonSchema` are shown to users, as the descriptions in generated schemas.
 
 mod access;
 pub mod client;
 mod error;
+#[cfg(feature = "logging")]
+pub mod logging;
 pub mod manifest;
 mod settings;
 mod spec;
@@ -13,7 +21,7 @@ pub mod wire;
 pub mod yaml;
 
 pub use access::{Rights, Token};
-pub use error::{Error, ErrorCode, Result, RowError, from_json};
+pub use error::{Cause, Error, ErrorCode, Result, RowError, decode_text, from_json};
 pub use settings::{SettingOverrides, Settings, config_revision};
 pub use spec::{
     BadRows, CHANGE_TYPE, ColumnSpec, Encryption, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS, Projection,
@@ -22,7 +30,7 @@ pub use spec::{
 pub use types::ColumnType;
 pub use units::{Period, Size, parse_bytes};
 
-// Only doctests read the page, so a build needs no `docs` folder.
+// Makes the manual's Rust examples doctests. Only doctests include the page, so a build needs no `docs` folder.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/http.md")]
 struct Manual;

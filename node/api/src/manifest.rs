@@ -74,7 +74,7 @@ fn default_cluster() -> String {
     "main".into()
 }
 
-/// The SQL name of a Table resource that gives none.
+/// The SQL name of a Table resource that does not set `spec.name`.
 pub fn default_table_name(resource: &str) -> String {
     resource.replace(['-', '.'], "_")
 }

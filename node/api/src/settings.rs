@@ -1,4 +1,4 @@
-//! Query settings. Each is declared once here; its SQL name, config key and schema follow from that.
+//! Query settings. Each is declared once here, and its SQL name, config key and JSON schema are generated from that.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -27,7 +27,7 @@ impl SettingValue for u64 {
     }
 }
 
-/// The only fractions among the settings are shares.
+/// Every `f64` setting is a ratio.
 impl SettingValue for f64 {
     const EXPECTED: &str = "a number from 0 to 1";
 
@@ -151,7 +151,7 @@ impl TryFrom<serde_json::Map<String, Value>> for SettingOverrides {
     }
 }
 
-/// What a node calls the config file that has this text.
+/// The revision of a config file, as nodes report it: the first 12 hex digits of the SHA-256 of its text.
 pub fn config_revision(text: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, text);
     digest.as_ref()[..6].iter().map(|byte| format!("{byte:02x}")).collect()

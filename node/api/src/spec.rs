@@ -1,4 +1,7 @@
-//! The table spec, and the rules for a valid one and for a valid change.
+//! The table spec, its validation, and the rules of schema evolution.
+//!
+//! [`TableSpec::validate`] checks a spec by itself. [`TableSpec::check_evolves_to`] checks that a new spec can read the
+//! rows stored under the old one, because changing a spec rewrites no data.
 
 mod options;
 
@@ -10,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
-/// The most columns in a table, each field of a struct and each hint counting as one.
+/// The most columns that a table may have. Each struct field and each hint counts as a column.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
-/// The field by which a row of a table with a primary key says `upsert` or `delete`.
+/// The input field that marks a row as an `upsert` or a `delete`, in a table with a primary key.
 pub const CHANGE_TYPE: &str = "_change_type";
 
 /// A table's columns and options.
@@ -138,7 +141,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// The form in which names are compared.
+/// Normalizes a name for case-insensitive comparison.
 pub fn fold_case(name: &str) -> String {
     name.to_lowercase()
 }
@@ -208,28 +211,29 @@ impl TableSpec {
         Self { columns, ..Self::default() }
     }
 
-    /// The position of the column called `name` in any case.
+    /// The position of the column called `name`, ignoring case.
     pub fn position(&self, name: &str) -> Option<usize> {
         let name = fold_case(name);
         self.columns.iter().position(|column| fold_case(&column.name) == name)
     }
 
-    /// The positions of the columns with these names.
+    /// The positions of the columns with these names. Unknown names are skipped.
     pub fn positions<'a>(&self, names: impl IntoIterator<Item = &'a String>) -> Vec<usize> {
         names.into_iter().filter_map(|name| self.position(name)).collect()
     }
 
-    /// The positions of the primary key's columns, then of the version column. Every row has a value for them.
+    /// The positions of the primary key columns, then of the version column. Even a tombstone has values in these.
     pub fn key_and_version(&self) -> Vec<usize> {
         self.positions(self.primary_key.iter().chain(&self.version_column))
     }
 
-    /// Whether versions are ordered by their arrival, which only a single server can witness.
+    /// Whether only one server at a time may write the table. That is so with a primary key but no version column: the
+    /// versions of a key are then ordered by arrival, which needs a single writer.
     pub fn has_one_writer(&self) -> bool {
         !self.primary_key.is_empty() && self.version_column.is_none()
     }
 
-    /// Checks everything but the defaults, which need the input parser.
+    /// Validates everything except the column defaults, since checking those needs the input parser.
     pub fn validate(&self) -> Result<()> {
         self.validate_columns().and_then(|()| self.validate_options()).map_err(Error::invalid_request)?;
         self.encryption.iter().try_for_each(|encryption| check_file_like_name("key", &encryption.key))

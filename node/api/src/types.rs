@@ -1,4 +1,4 @@
-//! Column types and their written form.
+//! Column types: parsing, printing, and which types widen to which.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -102,7 +102,7 @@ impl ColumnType {
         !matches!(self, Self::Json | Self::List(_) | Self::Struct(_))
     }
 
-    /// The types of the values at the bottom of any nesting, depth first.
+    /// The scalar types inside this type, depth first. Each is stored as one Parquet leaf column.
     pub fn leaves(&self) -> Vec<&Self> {
         match self {
             Self::List(element) => element.leaves(),

@@ -1,4 +1,4 @@
-//! Durations and sizes as people write them.
+//! Parses and prints durations and sizes with units, such as `30s` and `64Ki`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -86,7 +86,7 @@ impl JsonSchema for Period {
     }
 }
 
-/// A number of bytes, plain or as text that [`parse_bytes`] reads.
+/// A size in bytes, written as a number or as text that [`parse_bytes`] accepts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "serde_json::Value", into = "String")]
 pub struct Size(pub u64);
@@ -122,6 +122,7 @@ pub fn parse_bytes(text: &str) -> Result<u64, String> {
     scaled(text, &SIZE_UNITS).ok_or_else(|| format!("{text:?} is not a size such as 4096, 64Ki, 32Mi or 1Gi"))
 }
 
+/// Parses a whole number followed by one of `units`, and multiplies it by that unit's size.
 fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
     let (number, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
     let (_, size) = units.iter().find(|(name, _)| *name == unit)?;

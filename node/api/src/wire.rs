@@ -1,4 +1,4 @@
-//! Request and reply bodies. Requests refuse unknown keys; replies ignore them.
+//! The request and reply bodies of the HTTP API. Unknown keys are an error in a request, and are ignored in a reply.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,9 +9,9 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Period, SettingOverrides, Settings};
 
-/// The most bytes in a checkpoint.
+/// The maximum length of a stream's checkpoint.
 pub const MAX_CHECKPOINT_BYTES: usize = 1_024;
-/// On a reply about a stream, the URL of the server that owns it.
+/// The response header that gives the URL of the server that owns the stream.
 pub const OWNER_HEADER: &str = "eddyline-owner";
 
 /// A format for rows, in appends and in query results.
@@ -37,10 +37,10 @@ impl Format {
         }
     }
 
-    /// The format that a `Content-Type`, or one item of an `Accept`, names.
+    /// Parses a `Content-Type` header, or one item of an `Accept` header.
     pub fn from_media_type(header: &str) -> Option<Self> {
-        let essence = header.split(';').next()?.trim();
-        Self::ALL.into_iter().find(|format| format.media_type().eq_ignore_ascii_case(essence))
+        let media_type: mime::Mime = header.trim().parse().ok()?;
+        Self::ALL.into_iter().find(|format| format.media_type() == media_type.essence_str())
     }
 }
 

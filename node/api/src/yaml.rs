@@ -1,33 +1,30 @@
-//! The only caller of serde_yaml, which is archived upstream.
+//! Reads and writes YAML. serde_yaml is archived upstream, so only this module calls it.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Error, Result};
+use crate::{Error, Result, decode_text};
 
 /// Parses one YAML document. The error names the key at fault.
 pub fn from_yaml<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
-    serde_yaml::from_slice(without_mark(text)).map_err(Error::invalid_request)
+    serde_yaml::from_str(&decode_text(text)?).map_err(Error::invalid_request)
 }
 
-/// Likewise, but the error quotes nothing. It gives the place, and what was `expected`.
+/// Like [`from_yaml`], for a file with secrets: the error quotes no input. It gives only the line, the column and
+/// `expected`.
 pub fn from_secret_yaml<T: DeserializeOwned>(text: &[u8], expected: &str) -> Result<T> {
-    serde_yaml::from_slice(without_mark(text)).map_err(|error| {
+    serde_yaml::from_str(&decode_text(text)?).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         Error::invalid_request(format!("it is malformed{}; write {expected}", place.unwrap_or_default()))
     })
 }
 
-/// Parses each document of a file.
+/// Parses every document of a multi-document file.
 pub fn documents<T: DeserializeOwned>(text: &[u8]) -> Result<Vec<T>> {
     let parse = |document| T::deserialize(document).map_err(Error::invalid_request);
-    serde_yaml::Deserializer::from_slice(without_mark(text)).map(parse).collect()
+    serde_yaml::Deserializer::from_str(&decode_text(text)?).map(parse).collect()
 }
 
 pub fn to_yaml(value: &impl Serialize) -> Result<String> {
     serde_yaml::to_string(value).map_err(Error::internal)
-}
-
-fn without_mark(text: &[u8]) -> &[u8] {
-    text.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(text)
 }

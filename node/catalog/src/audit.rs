@@ -1,24 +1,25 @@
-//! A table's accounts: the rows that its logs took, the rows that were removed, and where the rest lie.
+//! Row accounting for `verify`: how many rows a table acknowledged and removed, and which objects hold the rest.
 
 use eddyline_api::Result;
 
 use crate::database::{Transaction, only, values};
-use crate::snapshot::select;
+use crate::state::select;
 use crate::{Catalog, File, Fragment, StreamId, TableId};
 
-/// One consistent state. It leaves out the rows of fragments that are still open.
+/// A table's row counts and objects, read in one transaction. Rows in fragments that are still open are left out.
 #[derive(Debug)]
 pub struct Audit {
-    /// Hidden ones too.
+    /// All files, including those that a pending stream still hides.
     pub files: Vec<File>,
     pub fragments: Vec<Fragment>,
+    /// The rows of every fragment that was ever closed.
     pub acknowledged_rows: u64,
     /// Rows that were masked, or discarded with their stream.
     pub removed_rows: u64,
 }
 
 impl Catalog {
-    /// `None` if the table is gone.
+    /// Returns `None` if the table is dropped or being dropped.
     pub async fn audit(&self, table: TableId) -> Result<Option<Audit>> {
         let mut transaction = self.database.read().await?;
         let sql = "SELECT acknowledged_rows, removed_rows FROM tables WHERE id = $1 AND dropping = 0";
@@ -35,7 +36,7 @@ impl Catalog {
     }
 }
 
-/// The rows in the fragments and files that the stream still holds.
+/// Counts the rows in the fragments and files whose `held_by` is `stream`.
 pub(crate) async fn held_rows(transaction: &mut Transaction, stream: StreamId) -> Result<u64> {
     let sql = "SELECT CAST((SELECT COALESCE(SUM(to_offset - from_offset), 0) FROM fragments WHERE held_by = $1) \
                + (SELECT COALESCE(SUM(row_count), 0) FROM files WHERE held_by = $1) AS BIGINT) AS held";

@@ -1,4 +1,4 @@
-//! What waits for the storage optimizer.
+//! The compaction backlog: the fragments and files that wait for a job.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -7,20 +7,21 @@ use eddyline_api::Result;
 use eddyline_api::wire::StreamType;
 
 use crate::database::{only, values};
-use crate::snapshot::holders;
+use crate::state::holders;
 use crate::{Catalog, FileId, Fragment, TableId};
 
-/// What may be leased of one table.
+/// Which of a table's fragments and files a job may lease.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// Oldest first. A buffered stream's are cut to their flushed rows, so only a pending stream's are held.
+    /// The fragments to convert, oldest first. A buffered stream's fragments are trimmed to their flushed rows, so
+    /// `held_by` is set only for a pending stream.
     pub fragments: Vec<Fragment>,
-    /// The files that may not be leased now.
+    /// The files that cannot be leased now: they are leased already, or in back-off after a failed job.
     pub busy_files: HashSet<FileId>,
 }
 
 impl Catalog {
-    /// Inputs that failed lately are left out until their pause is over, unless `even_failed`.
+    /// The inputs of a failed job count as unavailable until their back-off ends, unless `even_failed` is set.
     pub async fn backlog(&self, table: TableId, even_failed: bool) -> Result<Backlog> {
         let mut transaction = self.database.read().await?;
         let due = if even_failed { u64::MAX } else { transaction.now().await? };
@@ -44,7 +45,7 @@ impl Catalog {
         transaction.commit().await.map(|()| backlog)
     }
 
-    /// The stored size of a table's files that wait for a merge or an expiry.
+    /// Records the stored size of the table's files that wait for a merge or an expiry.
     pub async fn set_due_bytes(&self, table: TableId, bytes: u64) -> Result<()> {
         let unchanged = "SELECT id FROM tables WHERE id = $1 AND due_bytes = $2";
         if !self.database.rows(unchanged, values![table, bytes]).await?.is_empty() {
@@ -55,8 +56,8 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// The stored size of all that waits for a worker or is being worked on, and how long the oldest fragment that
-    /// can be converted has waited.
+    /// Returns, over all tables, the stored bytes that wait for compaction or are being compacted, and the age of the
+    /// oldest fragment that can be converted.
     pub async fn total_backlog(&self) -> Result<(u64, Duration)> {
         let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
                    FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \

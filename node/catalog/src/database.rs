@@ -1,4 +1,4 @@
-//! Connections, transactions and typed rows, the same for SQLite and PostgreSQL.
+//! Connection pools, transactions and typed rows, with one interface for SQLite and PostgreSQL.
 
 use std::fmt::Display;
 use std::path::Path;
@@ -20,7 +20,7 @@ const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 const TABLE_QUEUES: usize = 61;
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// What differs between the two databases.
+/// The SQL that differs between SQLite and PostgreSQL.
 pub(crate) struct Dialect {
     on_connect: &'static str,
     begin_read: &'static str,
@@ -55,9 +55,10 @@ const POSTGRES: Dialect = Dialect {
 pub(crate) struct Database {
     readers: AnyPool,
     writers: AnyPool,
-    /// A heartbeat that waited behind other changes would make a live node look dead.
+    /// A separate pool on PostgreSQL, because a heartbeat queued behind other writes would make a live node look dead.
     heartbeats: AnyPool,
-    /// Changes to one table queue here, by its id, so that they do not take every connection while they wait.
+    /// In-process locks, striped by table id. Writes to a table wait here first, so that they do not occupy every
+    /// connection while they wait for the table's row lock.
     table_turns: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
     pub link: Option<Arc<dyn Link>>,
@@ -67,7 +68,7 @@ impl Database {
     pub async fn sqlite(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(Error::invalid_request)?;
         let path = path.to_str().ok_or_else(|| Error::invalid_request("the data directory's path is not UTF-8"))?;
-        // sqlx escapes everything in the URL but the escape character.
+        // sqlx percent-encodes the path in the URL, except for `%` itself.
         let url = SqliteConnectOptions::new().filename(path.replace('%', "%25")).create_if_missing(true).to_url_lossy();
         // SQLite has one writer at a time; queueing in the pool is fairer than its busy handler.
         let writers = pool(url.as_str(), &SQLITE, 1).await?;
@@ -109,7 +110,7 @@ impl Database {
         }
     }
 
-    /// Begins a transaction that sees one state of the catalog.
+    /// Begins a read-only transaction that sees one consistent snapshot.
     pub async fn read(&self) -> Result<Transaction> {
         self.begin(self.send().await?, &self.readers, self.dialect.begin_read).await
     }
@@ -122,7 +123,8 @@ impl Database {
         self.begin(self.send().await?, &self.heartbeats, self.dialect.begin_write).await
     }
 
-    /// Begins a change under `table`, holding its lock. `None` if the table is gone.
+    /// Begins a write transaction that locks the table's row and increments its `revision`. `None` if the table no
+    /// longer exists.
     pub async fn write_table(&self, table: TableId) -> Result<Option<Transaction>> {
         let (request, queue) = (self.send().await?, self.table_turns[table.0 as usize % TABLE_QUEUES].clone());
         let turn = bounded(async { Ok(queue.lock_owned().await) }).await?;
@@ -138,14 +140,14 @@ impl Database {
     }
 
     async fn begin(&self, request: Request, pool: &AnyPool, statement: &'static str) -> Result<Transaction> {
-        // On a task of its own, so that a cancelled caller cannot leave a half-begun transaction in the pool.
+        // Begin in a spawned task, so that cancelling the caller cannot leave a half-begun transaction in the pool.
         let pool = pool.clone();
         let inner = tokio::spawn(async move { bounded(pool.begin_with(statement)).await }).await??;
         Ok(Transaction { inner, dialect: self.dialect, turn: None, request })
     }
 }
 
-/// A transaction or a lone statement, as a link sees it.
+/// Tracks one transaction or standalone statement for the simulation's [`Link`]. Holds `None` if there is no link.
 struct Request(Option<(Arc<dyn Link>, InFlight)>);
 
 impl Request {
@@ -179,6 +181,7 @@ async fn pool(url: &str, dialect: &'static Dialect, connections: u32) -> Result<
     bounded(pool.connect_with(options.disable_statement_logging())).await
 }
 
+/// Applies `STATEMENT_TIMEOUT`, and reports any failure as `unavailable`.
 async fn bounded<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     let unavailable = |cause: &dyn Display| Error::unavailable(format!("the catalog is unavailable: {cause}"));
     match tokio::time::timeout(STATEMENT_TIMEOUT, operation).await {
@@ -187,17 +190,18 @@ async fn bounded<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Result<
     }
 }
 
-/// Statements are text from this crate; whatever a user wrote travels in `values`.
+/// `sql` must come from this crate. User input goes only in `values`.
 fn bind(sql: &str, values: Vec<Value>) -> Query<'static, Any, AnyArguments> {
     values.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
         Value::Integer(integer) => query.bind(integer),
-        // PostgreSQL fails on a NUL. No stored text has one, so a name that does only has to match nothing.
+        // PostgreSQL rejects NUL in text. No stored name has one, so it is enough that the lookup matches nothing.
         Value::Text(text) if text.contains('\0') => query.bind(text.replace('\0', "\u{fffd}")),
         Value::Text(text) => query.bind(text),
         Value::Bytes(bytes) => query.bind(bytes),
     })
 }
 
+/// The row of a query that must return one.
 pub(crate) fn only(rows: Vec<Row>) -> Result<Row> {
     rows.into_iter().next().ok_or_else(|| Error::damaged("the catalog", "a row is missing"))
 }

@@ -1,4 +1,4 @@
-//! Files, and the masks that hide some of their rows.
+//! The metadata of Parquet files, and the masks that hide their deleted rows.
 
 use std::sync::Arc;
 
@@ -12,39 +12,41 @@ use crate::{FileId, record};
 #[derive(Debug, Clone, PartialEq)]
 pub struct File {
     pub id: FileId,
-    /// Masked ones too.
+    /// The number of stored rows, including masked ones.
     pub rows: u64,
     pub stored_bytes: u64,
     pub decoded_bytes: u64,
     /// The file's statistics and root checksums, encoded by the storage crate.
     pub summary: Arc<[u8]>,
     pub mask: Arc<Mask>,
-    /// Changes with the mask and with `settled`.
+    /// Increases whenever `mask` or `settled` changes.
     pub revision: u64,
-    /// The files of a run, taken by `run_position`, ascend by `sorted_by`.
+    /// The id of the file's sorted run: a set of files whose rows ascend by `sorted_by` when the files are read in
+    /// `run_position` order.
     pub run: FileId,
     pub run_position: u64,
-    /// Column ids, joined by commas.
+    /// The ids of the sort columns, joined by commas.
     pub sorted_by: String,
-    /// How often its most travelled row was written to a file.
+    /// Rewrite count: 1 after conversion, `max(inputs) + 1` after a merge or another rewrite.
     pub writes: u64,
-    /// When its newest row first reached a file.
+    /// When the file's rows were converted from the log, on the catalog's clock. A merge keeps `max(inputs)`.
     pub converted_at: u64,
-    /// Among a table's settled files, a primary key has at most one row that is not removed.
+    /// Whether the file's primary keys have been deduplicated. All of a table's settled files together have at most one
+    /// live row per key.
     pub settled: bool,
 }
 
 /// The positions of a file's rows that no query returns. No row is in both sets.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Mask {
-    /// Deleted, expired or replaced. A merge leaves these out.
+    /// Rows that were deleted, expired or replaced by a newer version. A merge drops them.
     pub removed: RoaringBitmap,
-    /// Versions that say that their key is deleted. A merge keeps these.
+    /// Rows that mark their primary key as deleted. A merge keeps them.
     pub tombstones: RoaringBitmap,
 }
 
 impl File {
-    /// A settled file that is a run by itself.
+    /// A settled file that forms a sorted run by itself.
     pub fn new(id: FileId, rows: u64, summary: Vec<u8>) -> Self {
         Self {
             id,
@@ -80,17 +82,17 @@ impl File {
         })
     }
 
-    /// The rows that are not removed, tombstones included.
+    /// The number of rows that are not removed, tombstones included.
     pub fn live_rows(&self) -> u64 {
         self.rows - self.mask.removed.len()
     }
 
-    /// The live rows that are not tombstones.
+    /// The number of live rows that are not tombstones.
     pub fn visible_rows(&self) -> u64 {
         self.live_rows() - self.mask.tombstones.len()
     }
 
-    /// The file with these rows removed as well.
+    /// A copy of the file whose mask also removes `rows`.
     #[must_use]
     pub fn without(&self, rows: &RoaringBitmap) -> Self {
         let mask = Mask { removed: &self.mask.removed | rows, tombstones: &self.mask.tombstones - rows };
@@ -99,6 +101,7 @@ impl File {
 }
 
 impl Mask {
+    /// Returns `None` for an empty mask, which is stored as NULL.
     pub(crate) fn encode(&self) -> Result<Option<Vec<u8>>> {
         let bytes = |rows: &RoaringBitmap| {
             let (mut rows, mut bytes) = (rows.clone(), Vec::new());

@@ -1,4 +1,5 @@
-//! Objects that no new snapshot holds. Only what is listed here is ever deleted from the store.
+//! The garbage list: retired objects, which no new snapshot includes. Only objects on this list are ever deleted from
+//! the store.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,13 +9,21 @@ use eddyline_api::Result;
 use crate::database::{Transaction, values};
 use crate::{Catalog, FileId, StreamletId, TableId};
 
+/// A retired file, or the log entries of a retired fragment.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Garbage {
     File { table: TableId, file: FileId },
     Entries { table: TableId, streamlet: StreamletId, entries: Range<u64> },
 }
 
-/// Garbage as `collectable` found it.
+/// A file or a log entry that a reader may find missing from the store.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Object {
+    File(FileId),
+    Entry(StreamletId, u64),
+}
+
+/// An item of the garbage list, with the retirement time that it had when `collectable` read it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Retired {
     pub object: Garbage,
@@ -22,12 +31,30 @@ pub struct Retired {
 }
 
 impl Retired {
-    /// The most that `collectable` returns.
+    /// The most items that one call of `collectable` returns.
     pub const BATCH: usize = 100;
 }
 
 impl Catalog {
-    /// Some objects that were retired at least `grace` ago, and before every running reader and open read began.
+    /// Whether a table or a running job still references the object. If not, it may have been garbage-collected.
+    pub async fn is_in_use(&self, object: Object) -> Result<bool> {
+        let rows = match object {
+            Object::File(file) => {
+                let sql = "SELECT id FROM files WHERE id = $1 UNION ALL SELECT id FROM outputs WHERE id = $1";
+                self.database.rows(sql, values![file]).await?
+            }
+            Object::Entry(streamlet, number) => {
+                let sql = "SELECT id FROM streamlets WHERE id = $1 AND closed_entries <= $2 UNION ALL \
+                           SELECT streamlet_id FROM fragments \
+                           WHERE streamlet_id = $1 AND first_entry <= $2 AND $2 < end_entry";
+                self.database.rows(sql, values![streamlet, number]).await?
+            }
+        };
+        Ok(!rows.is_empty())
+    }
+
+    /// A batch of objects that are safe to delete. Each was retired at least `grace` before now, before every node's
+    /// oldest pin, and before every open bulk read of its table.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Retired>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
@@ -35,7 +62,7 @@ impl Catalog {
                    AND NOT EXISTS (SELECT 1 FROM reads WHERE reads.table_id = garbage.table_id \
                    AND pinned_since <= retired_at + $2) \
                    ORDER BY retired_at LIMIT $3";
-        // The grace also applies to pins: `retired_at` is read a moment before the retiring transaction commits.
+        // `grace` applies to pins too, because `retired_at` is taken shortly before the retiring transaction commits.
         let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64, Retired::BATCH as u64]).await?;
         let mut garbage = Vec::new();
         for row in rows {
@@ -50,8 +77,8 @@ impl Catalog {
         Ok(garbage)
     }
 
-    /// Forgets garbage that has been deleted from the store. What was retired again meanwhile stays, since it may
-    /// have been written after its deletion.
+    /// Takes objects off the garbage list once they are deleted from the store. An object that was retired again
+    /// meanwhile stays listed, since a stalled job may have written it after the deletion.
     pub async fn collected(&self, garbage: &[Retired]) -> Result<()> {
         let mut transaction = self.database.write().await?;
         for Retired { object, at } in garbage {
@@ -83,7 +110,8 @@ async fn retire(transaction: &mut Transaction, from: &str, key: &str, condition:
     transaction.execute(&format!("DELETE FROM {from} WHERE {condition}"), values![id]).await.map(drop)
 }
 
-/// Retires a lease's output, unless it was published. A repeat moves its time on, whatever the clock says.
+/// Retires a lease's output file, unless it was published. If the file is listed already, increments its `retired_at`,
+/// so that a concurrent `collected` does not take it off the list.
 pub(crate) async fn retire_unpublished(transaction: &mut Transaction, table: TableId, file: FileId) -> Result<()> {
     let now = transaction.now().await?;
     let sql = "INSERT INTO garbage SELECT $1, 0, 0, $2, $3 WHERE NOT EXISTS (SELECT 1 FROM files WHERE id = $1) \

@@ -1,4 +1,4 @@
-//! The catalog's own format version and identity.
+//! Schema migrations, and the catalog's `identity` row: its id, the nodes' secret and the id counter.
 
 use eddyline_api::{Error, Result};
 use uuid::Uuid;
@@ -6,16 +6,16 @@ use uuid::Uuid;
 use crate::Catalog;
 use crate::database::{Database, only, values};
 
-/// The catalog's version is the number of these that it has run. A released one never changes.
+/// The catalog's version is the number of migrations that it has run. Never change a released migration.
 const MIGRATIONS: [&str; 2] = [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
 
 #[derive(Clone)]
-pub struct Identity {
-    /// Random, made with the catalog. The store's marker repeats it.
+pub struct CatalogIdentity {
+    /// A random id, generated when the catalog is created. The store's marker holds a copy.
     pub catalog_id: String,
-    /// What nodes show each other: whoever can read the catalog is a node.
+    /// The secret with which nodes authenticate to each other. Anyone who can read the catalog is trusted as a node.
     pub node_secret: String,
-    /// The highest id given out. It only grows, unless the catalog was rolled back.
+    /// The highest id allocated so far. It only grows, unless the catalog is rolled back.
     pub last_id: u64,
     /// The value of `last_id` that the store's marker holds.
     pub marked_id: u64,
@@ -46,9 +46,9 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
 }
 
 impl Catalog {
-    pub async fn identity(&self) -> Result<Identity> {
+    pub async fn identity(&self) -> Result<CatalogIdentity> {
         let row = only(self.database.rows("SELECT * FROM identity", values![]).await?)?;
-        Ok(Identity {
+        Ok(CatalogIdentity {
             catalog_id: row.get("catalog_id")?,
             node_secret: row.get("node_secret")?,
             last_id: row.get("last_id")?,

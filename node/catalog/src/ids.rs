@@ -1,4 +1,4 @@
-//! Ids. All come from one counter, so an id names one thing for good, whatever its kind.
+//! Typed ids. All kinds come from one counter, so an id is never reused, even for another kind of object.
 
 use std::fmt;
 

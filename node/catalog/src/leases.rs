@@ -1,4 +1,5 @@
-//! Leases: the right to replace some inputs, or a place in the queue of those who change a table's masks.
+//! Leases. A lease gives a job the exclusive right to replace its inputs, or a place in the queue for the table's
+//! mutation lock.
 
 use std::time::Duration;
 
@@ -9,14 +10,23 @@ use crate::database::{Transaction, values};
 use crate::garbage::retire_unpublished;
 use crate::{Catalog, File, FileId, Fragment, LeaseId, ServerId, TableId};
 
+/// What to take a lease on.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Inputs {
-    /// As `backlog` gave them, all with the same `held_by`.
+    /// Fragments as `backlog` returned them. All must have the same `held_by`.
     Fragments(Vec<Fragment>),
     Files(Vec<FileId>),
-    /// None: the lease waits for the table's turn. Whoever changes a mask or retires a visible file holds the turn
-    /// meanwhile, so that none of them has to start over.
-    Turn,
+    /// No inputs: the lease queues for the table's mutation lock. Changing a mask or retiring a visible file takes
+    /// that lock, so jobs wait and never conflict.
+    MutationLock,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum LockState {
+    Held,
+    /// An earlier lease holds the lock, or waits for it.
+    Waiting,
+    Revoked,
 }
 
 #[derive(Debug, Clone)]
@@ -25,13 +35,14 @@ pub struct Lease {
     pub table: TableId,
     pub fragments: Vec<Fragment>,
     pub files: Vec<File>,
-    /// The files that may be written.
+    /// The ids of the files that the job may write, as registered by `add_output`.
     pub outputs: Vec<FileId>,
     term: Duration,
 }
 
 impl Catalog {
-    /// `None` if an input is gone, has changed or is leased already. The lease runs out after `term`.
+    /// Takes a lease that expires after `term` unless it is renewed. `None` if an input is gone, has changed or is
+    /// already leased.
     pub async fn lease(
         &self,
         table: TableId,
@@ -40,7 +51,7 @@ impl Catalog {
         term: Duration,
     ) -> Result<Option<Lease>> {
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(None) };
-        let (id, is_turn) = (LeaseId(transaction.new_id().await?), inputs == Inputs::Turn);
+        let (id, is_lock) = (LeaseId(transaction.new_id().await?), inputs == Inputs::MutationLock);
         let mut lease = Lease { id, table, fragments: Vec::new(), files: Vec::new(), outputs: Vec::new(), term };
         match inputs {
             Inputs::Fragments(fragments) => lease.fragments = fragments,
@@ -51,7 +62,7 @@ impl Catalog {
                     lease.files.push(File::from_row(&row)?);
                 }
             }
-            Inputs::Turn => {}
+            Inputs::MutationLock => {}
         }
         for fragment in &lease.fragments {
             let sql = "UPDATE fragments SET lease_id = $1 WHERE streamlet_id = $2 AND first_entry = $3 \
@@ -64,24 +75,29 @@ impl Catalog {
         }
         let expires_at = transaction.now().await? + term.as_millis() as u64;
         let sql = "INSERT INTO leases VALUES ($1, $2, $3, $4, $5)";
-        transaction.execute(sql, values![id, table, server, expires_at, is_turn]).await?;
+        transaction.execute(sql, values![id, table, server, expires_at, is_lock]).await?;
         let committed = transaction.commit().await;
         if committed.is_err() {
-            // It may have landed, and nobody else revokes a live node's lease before its term.
+            // The commit may have succeeded anyway. Release the lease, because no other node revokes a live node's
+            // lease before it expires.
             tokio::spawn(self.clone().keep_abandoning(lease.clone(), Duration::ZERO));
         }
         committed.map(|()| Some(lease))
     }
 
-    /// Whether the lease is first in its table's queue; `None` if it was revoked.
-    pub async fn has_turn(&self, lease: &Lease) -> Result<Option<bool>> {
+    /// Whether a lease on [`Inputs::MutationLock`] holds the lock yet. The lock goes to the lease with the lowest id.
+    pub async fn lock_state(&self, lease: &Lease) -> Result<LockState> {
         let sql = "SELECT id FROM leases WHERE table_id = $1 AND is_turn = 1 AND id <= $2 ORDER BY id DESC LIMIT 2";
         let queue = self.database.rows(sql, values![lease.table, lease.id]).await?;
         let last = queue.first().map(|row| row.get("id")).transpose()?;
-        Ok((last == Some(lease.id)).then_some(queue.len() == 1))
+        Ok(match queue.len() {
+            _ if last != Some(lease.id) => LockState::Revoked,
+            1 => LockState::Held,
+            _ => LockState::Waiting,
+        })
     }
 
-    /// Begins the lease's term anew.
+    /// Extends the lease to a full term from now.
     pub async fn renew(&self, lease: &Lease) -> Result<()> {
         let mut transaction = self.database.write().await?;
         let expires_at = transaction.now().await? + lease.term.as_millis() as u64;
@@ -89,7 +105,8 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Registers the name of one more file before it is written. `None` if the lease was revoked.
+    /// Allocates the id of an output file before the file is written, so that even a partial file can be
+    /// garbage-collected. `None` if the lease was revoked.
     pub async fn add_output(&self, lease: &mut Lease) -> Result<Option<FileId>> {
         let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(None) };
         if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
@@ -102,7 +119,7 @@ impl Catalog {
         Ok(Some(file))
     }
 
-    /// Tries `abandon` until it works, or until the lease has run out anyway.
+    /// Retries `abandon` until it succeeds, or until the lease would have expired anyway.
     pub async fn keep_abandoning(self, lease: Lease, pause: Duration) {
         let started = Instant::now();
         while self.abandon(&lease, pause).await.is_err() && started.elapsed() < lease.term {
@@ -110,14 +127,15 @@ impl Catalog {
         }
     }
 
-    /// Ends a lease that was not published: its inputs are free again after `pause`, and its outputs are garbage.
-    /// Harmless if a `publish` that reported failure did succeed.
+    /// Ends a lease without publishing: its inputs can be leased again after `pause`, and its outputs become garbage.
+    /// Harmless after a `publish` that reported failure but did commit.
     pub async fn abandon(&self, lease: &Lease, pause: Duration) -> Result<()> {
-        // The last output may have been written after the lease was revoked and its outputs were collected.
+        // Retire the last output again: the job may have written it after the lease was revoked and its outputs were
+        // garbage-collected.
         self.end(lease.table, lease.id, lease.outputs.last().copied(), pause).await
     }
 
-    /// Abandons the leases that ran out, or whose node was silent for `timeout`.
+    /// Revokes every lease that has expired, or whose node has sent no heartbeat for `timeout`.
     pub async fn revoke_stale_leases(&self, timeout: Duration) -> Result<()> {
         let now = self.database.now().await?;
         let sql = "SELECT id, table_id FROM leases WHERE expires_at <= $1 \
@@ -142,7 +160,7 @@ impl Catalog {
     }
 }
 
-/// Frees the inputs that the lease still has, and retires the outputs that it did not publish.
+/// Deletes the lease and retires its unpublished outputs. Its remaining inputs can be leased again at `retry_at`.
 pub(crate) async fn end_lease(
     transaction: &mut Transaction,
     table: TableId,

@@ -1,8 +1,19 @@
-//! The stream metadata service: which tables, streams, streamlets, fragments and files exist, which server
-//! writes what, and which objects are garbage. It runs the same SQL on SQLite and PostgreSQL.
+//! The catalog: all of Eddyline's metadata, in SQLite or PostgreSQL. Both run the same SQL.
 //!
-//! Each method is one transaction, durable on return. Changes under a table take that table's lock first, so
-//! they are serial. After an `unavailable` error a change may or may not have happened.
+//! A *stream* is a sequence of rows in a table. A server appends the rows of its streams to a *streamlet*, which is a
+//! log of numbered *entries*. The writer groups entries into *fragments*, and reports each one when it closes. The
+//! entries after the last closed fragment are the log's *tail*. A streamlet is *sealed* when its log ends; only its
+//! fragments then remain in the catalog.
+//!
+//! A compaction job takes a *lease* on fragments or files, writes Parquet *files*, and *publishes* them in place of its
+//! inputs. Files never change; a file's *mask* lists its deleted rows. Replaced objects are *retired*: they are listed
+//! as garbage, and deleted from the store once no reader can need them.
+//!
+//! Fragments and files are *held* by a buffered or pending stream while its flush or commit still decides which of
+//! their rows are visible.
+//!
+//! Each change is one transaction, durable on return. A change to a table, or to anything in it, first locks the
+//! table's row, so such changes are serialized. After an `unavailable` error, the change may or may not have happened.
 
 mod audit;
 mod backlog;
@@ -17,7 +28,7 @@ mod publish;
 mod reads;
 mod record;
 mod servers;
-mod snapshot;
+mod state;
 mod streamlets;
 mod streams;
 mod tables;
@@ -29,17 +40,32 @@ pub use backlog::Backlog;
 use database::Database;
 use eddyline_api::Result;
 pub use files::{File, Mask};
-pub use garbage::{Garbage, Retired};
-pub use identity::Identity;
+pub use garbage::{Garbage, Object, Retired};
+pub use identity::CatalogIdentity;
 pub use ids::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
-pub use leases::{Inputs, Lease};
-pub use publish::Outcome;
+pub use leases::{Inputs, Lease, LockState};
+pub use publish::JobOutput;
 pub use reads::Read;
 pub use servers::{Heartbeat, Server};
-pub use snapshot::{Fragment, Snapshot};
+pub use state::{Fragment, TableState};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
 pub use tables::{StoredColumn, Table, TableDefinition, TableVersion, TablesDigest};
+
+/// The outcome of a conditional change, which applies only if what the caller read earlier is still current.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Verdict {
+    Applied,
+    /// What the caller read is stale, and nothing was changed.
+    Outdated,
+}
+
+impl Verdict {
+    /// The verdict of a conditional statement, from the number of rows that it changed.
+    fn of_rows(changed: u64) -> Self {
+        if changed == 1 { Self::Applied } else { Self::Outdated }
+    }
+}
 
 /// A handle on the catalog. Clones share its connections.
 #[derive(Clone)]
@@ -63,7 +89,7 @@ impl Catalog {
         Ok(Self { database })
     }
 
-    /// Milliseconds since 1970 on the database's clock, which all nodes go by.
+    /// Milliseconds since 1970 on the database's clock, which is the shared clock of all nodes.
     pub async fn now(&self) -> Result<u64> {
         self.database.now().await
     }

@@ -1,4 +1,4 @@
-//! The way from one node to the database, which a simulation takes over.
+//! A hook between a node and the database, through which simulation tests inject faults and control the clock.
 
 use std::any::Any;
 use std::pin::Pin;
@@ -8,16 +8,16 @@ use eddyline_api::Result;
 
 use crate::Catalog;
 
-/// Lives for as long as the database works on a request.
+/// A guard that is held while the database works on a request.
 pub type InFlight = Box<dyn Any + Send + Sync>;
 pub type Passage<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
-/// Delays and fails requests, and stands in for the database's clock.
+/// A simulated connection: it can delay or fail requests, and it replaces the database's clock.
 pub trait Link: Send + Sync {
-    /// Before a transaction or a lone statement. After an error, it does not run.
+    /// Called before each transaction or standalone statement. If this fails, the request does not run.
     fn send(&self) -> Passage<'_, InFlight>;
 
-    /// After one has succeeded. The caller gets an error from here in place of its result.
+    /// Called after a request has succeeded. If this fails, the caller gets the error, as if the reply were lost.
     fn receive(&self) -> Passage<'_, ()>;
 
     /// Milliseconds since 1970.

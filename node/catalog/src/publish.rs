@@ -1,25 +1,26 @@
-//! The one transaction in which a lease's work becomes visible.
+//! Publishing: the transaction that atomically replaces a job's inputs with its outputs.
 
 use eddyline_api::{Error, Result};
 
 use crate::database::{Transaction, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
-use crate::snapshot::{bump_files_revision, count_removed};
-use crate::{Catalog, File, Fragment, Lease, StreamId, TableId};
+use crate::state::{bump_files_revision, count_removed};
+use crate::{Catalog, File, Fragment, Lease, StreamId, TableId, Verdict};
 
-/// What a lease has made.
+/// The result of a job, ready to publish.
 #[derive(Debug, Default)]
-pub struct Outcome {
-    /// Durable in the store.
+pub struct JobOutput {
+    /// New files, already durable in the store.
     pub written: Vec<File>,
-    /// Files as they were read, and with their new mask and `settled`.
+    /// Existing files whose `mask` or `settled` changes, as `(before, after)`. `before` is the file as the job read it.
     pub changed: Vec<(File, File)>,
-    /// How many rows the table is meant to lose.
+    /// The number of rows that the job removes on purpose.
     pub removed_rows: u64,
 }
 
-impl Outcome {
+impl JobOutput {
+    /// Guards against lost or duplicated rows: live rows before must equal live rows after plus `removed_rows`.
     fn check_balance(&self, lease: &Lease) -> Result<()> {
         let before = lease.files.iter().chain(self.changed.iter().map(|(before, _)| before));
         let before: u64 = before.map(File::live_rows).chain(lease.fragments.iter().map(Fragment::live_rows)).sum();
@@ -36,13 +37,16 @@ impl Outcome {
 }
 
 impl Catalog {
-    /// Retires the lease's inputs, applies `outcome` and ends the lease, at once. Rows in must equal rows out.
-    /// Returns false if the lease was revoked, or if something that it read has changed; then call `abandon`.
-    pub async fn publish(&self, lease: &Lease, outcome: &Outcome) -> Result<bool> {
+    /// Atomically retires the lease's inputs, applies `outcome` and ends the lease. Fails if the row counts do not
+    /// balance.
+    ///
+    /// Returns `Outdated` if the lease was revoked, or if anything that the job read has changed. The caller must then
+    /// call `abandon`.
+    pub async fn publish(&self, lease: &Lease, outcome: &JobOutput) -> Result<Verdict> {
         outcome.check_balance(lease)?;
-        let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(false) };
+        let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(Verdict::Outdated) };
         if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
-            return Ok(false);
+            return Ok(Verdict::Outdated);
         }
         let mut held_by: Option<StreamId> = None;
         for fragment in &lease.fragments {
@@ -50,14 +54,14 @@ impl Catalog {
                        AND lease_id = $4 RETURNING held_by";
             let converted_to = fragment.offsets.as_ref().map(|offsets| offsets.end);
             let values = values![converted_to, fragment.streamlet, fragment.entries.start, lease.id];
-            let Some(row) = transaction.row(sql, values).await? else { return Ok(false) };
+            let Some(row) = transaction.row(sql, values).await? else { return Ok(Verdict::Outdated) };
             // A pending stream may have been committed while the job ran.
             held_by = fragment.held_by.and(row.optional("held_by")?);
         }
         for file in &lease.files {
             let sql = "SELECT id FROM files WHERE id = $1 AND revision = $2 AND lease_id = $3";
             if transaction.row(sql, values![file.id, file.revision, lease.id]).await?.is_none() {
-                return Ok(false);
+                return Ok(Verdict::Outdated);
             }
         }
         let converted = "lease_id = $1 AND (from_offset IS NULL OR from_offset >= to_offset)";
@@ -66,31 +70,32 @@ impl Catalog {
 
         let revision = bump_files_revision(&mut transaction, lease.table).await?;
         for (before, after) in &outcome.changed {
-            if !update(&mut transaction, before, after, revision).await? {
-                return Ok(false);
+            if update(&mut transaction, before, after, revision).await? == Verdict::Outdated {
+                return Ok(Verdict::Outdated);
             }
         }
         for file in outcome.written.iter().filter(|file| file.live_rows() > 0) {
             insert(&mut transaction, lease.table, file, held_by, revision).await?;
         }
-        // What was due may be done now. The next report says if more is.
+        // This job may have done the work that `due_bytes` counted. The next `set_due_bytes` reports what is left.
         transaction.execute("UPDATE tables SET due_bytes = 0 WHERE id = $1", values![lease.table]).await?;
         count_removed(&mut transaction, lease.table, outcome.removed_rows).await?;
         end_lease(&mut transaction, lease.table, lease.id, 0).await?;
-        transaction.commit().await.map(|()| true)
+        transaction.commit().await.map(|()| Verdict::Applied)
     }
 }
 
-/// Returns false if the file is gone or has changed.
-async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<bool> {
+/// Stores a file's new `mask` and `settled`, and retires the file if no live row is left. Returns `Outdated` if the
+/// file is gone or has changed.
+async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<Verdict> {
     let sql = "UPDATE files SET mask = $1, settled = $2, revision = $3 WHERE id = $4 AND revision = $5";
     let values = values![after.mask.encode()?, after.settled, revision, before.id, before.revision];
-    let is_updated = transaction.execute(sql, values).await? == 1;
+    let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
     if after.live_rows() == 0 {
         // A file that is being merged is left for the merge to retire.
         retire_files(transaction, "id = $1 AND lease_id IS NULL", after.id.0).await?;
     }
-    Ok(is_updated)
+    Ok(verdict)
 }
 
 async fn insert(

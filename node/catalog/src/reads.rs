@@ -1,4 +1,4 @@
-//! Bulk reads: a table's rows as they once were, kept for any server to read.
+//! Bulk reads: table snapshots that are saved in the catalog, so that any server can serve any part of one.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,27 +8,28 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::database::{only, unreadable, values};
-use crate::{Catalog, File, FileId, Fragment, Mask, Snapshot, StoredColumn, StreamletId, Table, TableId, record};
+use crate::{Catalog, File, FileId, Fragment, Mask, StoredColumn, StreamletId, Table, TableId, TableState, record};
 
 const MAX_READS_PER_TABLE: u64 = 1_000;
 
+/// A bulk read: a query over a saved snapshot, divided into `parts`.
 pub struct Read {
-    /// Its fragments are cut to their visible rows, and take in the open ends of the logs.
-    pub snapshot: Arc<Snapshot>,
-    /// The query that gives the rows.
+    /// The snapshot. Its fragments are trimmed to their visible rows, and include the tails of the open logs.
+    pub state: Arc<TableState>,
+    /// The query that each part runs on its share of the rows.
     pub sql: String,
     pub parts: u64,
-    /// What `now()` is in the query.
+    /// When the read was opened, on the catalog's clock. This is also the value of `now()` in the query.
     pub opened_at: u64,
 }
 
-/// A stored format.
+/// A [`Read`] as it is stored. Changing the fields, or their order, changes the stored format.
 #[derive(Serialize, Deserialize)]
 struct Record {
     sql: String,
     parts: u64,
     opened_at: u64,
-    /// As JSON.
+    /// The table spec, as JSON.
     spec: String,
     columns: Vec<StoredColumn>,
     schema_version: u64,
@@ -55,9 +56,9 @@ struct FragmentRecord {
 }
 
 impl Read {
-    pub fn new(of: &Snapshot, fragments: Vec<Fragment>, sql: String, parts: u64, opened_at: u64) -> Self {
+    pub fn new(of: &TableState, fragments: Vec<Fragment>, sql: String, parts: u64, opened_at: u64) -> Self {
         Self {
-            snapshot: Arc::new(Snapshot::frozen(of.table.clone(), of.files.clone(), fragments)),
+            state: Arc::new(TableState::frozen(of.table.clone(), of.files.clone(), fragments)),
             sql,
             parts,
             opened_at,
@@ -65,7 +66,7 @@ impl Read {
     }
 
     pub fn encode(&self) -> Result<Vec<u8>> {
-        let Snapshot { table, files, fragments, .. } = &*self.snapshot;
+        let TableState { table, files, fragments, .. } = &*self.state;
         let file = |file: &File| {
             let File { id, rows, revision, settled, .. } = *file;
             Ok(FileRecord { id, rows, revision, settled, summary: file.summary.to_vec(), mask: file.mask.encode()? })
@@ -84,7 +85,8 @@ impl Read {
         })
     }
 
-    /// The columns are the read's, and the encryption key, which may have been rotated, is `table`'s.
+    /// Decodes a read of `table`. The schema comes from the record, but the encryption key comes from `table`, since
+    /// the key may have been rotated since the read was opened.
     pub fn decode(bytes: &[u8], mut table: Table) -> Result<Self> {
         let record: Record = record::decode(bytes, "a read")?;
         let mut spec: TableSpec = serde_json::from_str(&record.spec).map_err(|error| unreadable("a read", error))?;
@@ -105,16 +107,16 @@ impl Read {
             held_by: None,
         };
         let files = record.files.into_iter().map(file).collect::<Result<_>>()?;
-        let snapshot = Snapshot::frozen(table, files, record.fragments.into_iter().map(fragment).collect());
-        Ok(Self { snapshot: Arc::new(snapshot), sql: record.sql, parts: record.parts, opened_at: record.opened_at })
+        let state = TableState::frozen(table, files, record.fragments.into_iter().map(fragment).collect());
+        Ok(Self { state: Arc::new(state), sql: record.sql, parts: record.parts, opened_at: record.opened_at })
     }
 }
 
 impl Catalog {
-    /// Pins the read's objects until `expires_at`, and returns its id. Its snapshot must have been taken after
-    /// `opened_at`, and must still be pinned by the caller.
+    /// Saves the read, pins its objects until `expires_at`, and returns its id. The read's snapshot must have been
+    /// taken after `opened_at`, and the caller must still hold a pin on it.
     pub async fn open_read(&self, read: &Read, expires_at: u64) -> Result<String> {
-        let (table, id, record) = (&read.snapshot.table, Uuid::new_v4().simple().to_string(), read.encode()?);
+        let (table, id, record) = (&read.state.table, Uuid::new_v4().simple().to_string(), read.encode()?);
         let mut transaction = self.write_live_table(table).await?;
         let open =
             transaction.rows("SELECT COUNT(*) AS open FROM reads WHERE table_id = $1", values![table.id]).await?;
@@ -127,14 +129,14 @@ impl Catalog {
         transaction.commit().await.map(|()| id)
     }
 
-    /// `None` if the read has expired, was closed, or never was.
+    /// Loads a read. `None` if it has expired, was closed, or never existed.
     pub async fn read(&self, table: &Table, id: &str) -> Result<Option<Read>> {
         let sql = "SELECT record FROM reads WHERE id = $1 AND table_id = $2 AND expires_at > $3";
         let rows = self.database.rows(sql, values![id, table.id, self.now().await?]).await?;
         rows.first().map(|row| Read::decode(&row.get::<Vec<u8>>("record")?, table.clone())).transpose()
     }
 
-    /// Safe to repeat.
+    /// Deletes the read, which unpins its objects. Idempotent.
     pub async fn close_read(&self, table: TableId, id: &str) -> Result<()> {
         let mut transaction = self.database.write().await?;
         transaction.execute("DELETE FROM reads WHERE id = $1 AND table_id = $2", values![id, table]).await?;

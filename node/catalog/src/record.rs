@@ -1,4 +1,4 @@
-//! The binary records that the catalog keeps in its rows: a version byte, postcard, and a checksum of both.
+//! Encodes the binary records in catalog rows: a version byte, a postcard body, and a CRC-32 of both.
 
 use eddyline_api::{Error, Result};
 use serde::Serialize;
@@ -14,7 +14,7 @@ pub fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// `name` is what errors call the record.
+/// `name` describes the record in error messages.
 pub fn decode<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
     let checked = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
     match checked.and_then(|(body, _)| body.split_first()) {

@@ -8,19 +8,20 @@ use crate::database::{Transaction, values};
 use crate::streams::stream_by_id;
 use crate::{Catalog, ServerId, Stream};
 
-/// Placement counts this much traffic like one more stream.
+/// For placement, this much traffic weighs as much as one stream.
 const BYTES_PER_SECOND_PER_STREAM: u64 = 1 << 20;
 
-/// What a node says about itself.
+/// The status that a node reports periodically.
 #[derive(Debug, Clone)]
 pub struct Heartbeat {
     pub id: ServerId,
     pub url: String,
-    /// False for workers, and for servers that are shutting down.
+    /// False for compaction workers, and for servers that are shutting down.
     pub takes_streams: bool,
     pub bytes_per_second: u64,
-    /// How long the node's oldest reader has run. What was retired since then is not collected.
-    pub pinned_for: Duration,
+    /// A lower bound on when the node's running readers began, on the catalog's clock. Garbage collection keeps the
+    /// objects retired since then.
+    pub pinned_since: u64,
 }
 
 /// A node whose heartbeat is fresh.
@@ -35,32 +36,32 @@ pub struct Server {
 }
 
 impl Catalog {
-    pub async fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+    /// Records a heartbeat, and returns the time on the catalog's clock.
+    pub async fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<u64> {
         let mut transaction = self.database.write_heartbeat().await?;
         let now = transaction.now().await?;
-        let pinned_since = now.saturating_sub(heartbeat.pinned_for.as_millis() as u64);
-        let Heartbeat { id, url, takes_streams, bytes_per_second, .. } = heartbeat.clone();
+        let Heartbeat { id, url, takes_streams, bytes_per_second, pinned_since } = heartbeat.clone();
         let sql = "INSERT INTO servers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE \
                    SET takes_streams = $3, bytes_per_second = $4, heartbeat_at = $5, pinned_since = $6";
         transaction.execute(sql, values![id, url, takes_streams, bytes_per_second, now, pinned_since]).await?;
-        transaction.commit().await
+        transaction.commit().await.map(|()| now)
     }
 
-    /// The nodes that were heard from within `timeout`.
+    /// The nodes that sent a heartbeat within `timeout`.
     pub async fn live_servers(&self, timeout: Duration) -> Result<Vec<Server>> {
         let mut transaction = self.database.read().await?;
         let servers = live_servers(&mut transaction, timeout).await?;
         transaction.commit().await.map(|()| servers)
     }
 
-    /// Forgets a node that is shutting down.
+    /// Deregisters a node that is shutting down.
     pub async fn remove_server(&self, server: ServerId) -> Result<()> {
         let mut transaction = self.database.write().await?;
         transaction.execute("DELETE FROM servers WHERE id = $1", values![server]).await?;
         transaction.commit().await
     }
 
-    /// Forgets the nodes that were silent for `timeout`, and with them their pins.
+    /// Deregisters the nodes that sent no heartbeat for `timeout`. Their pins lapse.
     pub async fn remove_silent_servers(&self, timeout: Duration) -> Result<()> {
         let mut transaction = self.database.write_heartbeat().await?;
         let cutoff = transaction.now().await?.saturating_sub(timeout.as_millis() as u64);
@@ -68,9 +69,12 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Gives a stream that has no streamlet to `wanted` if that is fit, or else to the least loaded server, unless a
-    /// fit server has it already. Returns the stream as it is now, with its server if that is live; `None` if the
-    /// stream is gone.
+    /// Assigns the stream to a server: `wanted` if that one is live and takes streams, or else the least loaded one.
+    ///
+    /// The stream stays where it is if it has a streamlet. It also stays if its server is live and takes streams,
+    /// unless `wanted` names another.
+    ///
+    /// Returns the updated stream, and its server if that is live. `None` if the stream no longer exists.
     pub async fn place(
         &self,
         stream: &Stream,

@@ -9,20 +9,20 @@ use eddyline_api::wire::StreamType;
 use crate::database::{Row, Transaction, values};
 use crate::garbage::retire_fragments;
 use crate::streams::{discard_hidden_rows, stream_by_id};
-use crate::{Catalog, Position, ServerId, Stream, StreamId, StreamletId, TableId};
+use crate::{Catalog, Position, ServerId, Stream, StreamId, StreamletId, TableId, Verdict};
 
-/// A log with one writer that is not sealed yet.
+/// An unsealed log, which one server writes.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Streamlet {
     pub id: StreamletId,
     pub table: TableId,
     pub server: ServerId,
-    /// The buffered or pending stream that has the streamlet to itself.
+    /// Set if the streamlet is dedicated to one buffered or pending stream.
     pub stream: Option<StreamId>,
     pub spec_version: u64,
     /// A takeover has begun, and the writer's reports are refused.
     pub sealing: bool,
-    /// The log holds at least this many entries.
+    /// The number of entries as of the writer's last report. The log may hold more.
     pub entries: u64,
     /// The entries below this number belong to closed fragments.
     pub closed_entries: u64,
@@ -34,17 +34,17 @@ pub struct ClosedFragment {
     pub rows: u64,
     pub stored_bytes: u64,
     pub decoded_bytes: u64,
-    /// The offset of the first row, which matters if the streamlet holds one stream only.
+    /// The stream offset of the first row. Used only if the streamlet is dedicated to one stream.
     pub first_offset: u64,
 }
 
-/// What a log holds up to some entry. Reporting it twice, or late, changes nothing.
+/// A report of a log's content up to `entries`. Duplicate and late reports are harmless.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub entries: u64,
-    /// In order, and at least those that the catalog does not know yet.
+    /// Closed fragments, in order. Must include all that the catalog does not know yet.
     pub fragments: Vec<ClosedFragment>,
-    /// At least the streams that moved since the last accepted report.
+    /// Stream positions. Must include all that changed since the last accepted report.
     pub streams: BTreeMap<StreamId, Position>,
 }
 
@@ -66,23 +66,24 @@ impl Streamlet {
 const BY_ID: &str = "SELECT * FROM streamlets WHERE id = $1";
 
 impl Catalog {
-    /// Registers an empty streamlet. Returns false if its table is gone or has a newer spec, or if the server must
-    /// write `alone` and another has a streamlet.
-    pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<bool> {
+    /// Registers an empty streamlet. Returns `Outdated` if the table is gone or has a newer spec, or if `alone` is set
+    /// and another server has a streamlet of the table.
+    pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<Verdict> {
         let Streamlet { id, table, server, stream, spec_version, .. } = *streamlet;
-        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(false) };
+        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(Verdict::Outdated) };
         let rivals = "SELECT id FROM streamlets WHERE table_id = $1 AND server_id <> $2 LIMIT 1";
         if alone && transaction.row(rivals, values![table, server]).await?.is_some() {
-            return Ok(false);
+            return Ok(Verdict::Outdated);
         }
         let sql = "INSERT INTO streamlets (id, table_id, server_id, stream_id, spec_version) \
                    SELECT $1, id, $2, $3, spec_version FROM tables WHERE id = $4 AND spec_version = $5 AND dropping = 0";
-        let opened = transaction.execute(sql, values![id, server, stream, table, spec_version]).await? == 1;
-        transaction.commit().await.map(|()| opened)
+        let verdict =
+            Verdict::of_rows(transaction.execute(sql, values![id, server, stream, table, spec_version]).await?);
+        transaction.commit().await.map(|()| verdict)
     }
 
-    /// Makes `streamlet` the stream's only writer, and returns the stream. `None` if the streamlet is not
-    /// open, or the stream is gone, has ended, or belongs to another server or streamlet.
+    /// Makes `streamlet` the stream's only writer, and returns the stream. `None` if the streamlet is sealed or being
+    /// taken over, or if the stream is gone, is no longer open, or belongs to another server or streamlet.
     pub async fn attach(&self, stream: StreamId, streamlet: &Streamlet) -> Result<Option<Stream>> {
         let Some(mut transaction) = self.database.write_table(streamlet.table).await? else { return Ok(None) };
         let sql = "UPDATE streams SET streamlet_id = $1 WHERE id = $2 AND server_id = $3 AND state = 'open' \
@@ -104,13 +105,14 @@ impl Catalog {
         rows.iter().map(Streamlet::from_row).collect()
     }
 
-    /// The writer's heartbeat for one streamlet. Returns false if the streamlet has been taken from it.
-    pub async fn report(&self, streamlet: &Streamlet, progress: &Progress) -> Result<bool> {
-        let Some(transaction) = self.record(streamlet, progress).await? else { return Ok(false) };
-        transaction.commit().await.map(|()| true)
+    /// Records the writer's progress. Returns `Outdated` if the streamlet is sealed or a takeover has begun.
+    pub async fn report(&self, streamlet: &Streamlet, progress: &Progress) -> Result<Verdict> {
+        let Some(transaction) = self.record(streamlet, progress).await? else { return Ok(Verdict::Outdated) };
+        transaction.commit().await.map(|()| Verdict::Applied)
     }
 
-    /// Begins a takeover, and returns the streamlet, frozen; `None` if it is sealed already.
+    /// Marks the streamlet as `sealing`, so that the writer's reports are refused, and returns it. `None` if it is
+    /// already sealed.
     pub async fn begin_takeover(&self, streamlet: &Streamlet) -> Result<Option<Streamlet>> {
         let Some(mut transaction) = self.database.write_table(streamlet.table).await? else { return Ok(None) };
         let sql = "UPDATE streamlets SET sealing = 1 WHERE id = $1 RETURNING *";
@@ -119,10 +121,12 @@ impl Catalog {
         row.as_ref().map(Streamlet::from_row).transpose()
     }
 
-    /// Records the streamlet's final length and frees its streams. All its entries must lie in closed fragments.
-    /// Returns false if it is sealed already, or if a takeover began that `streamlet` does not show.
-    pub async fn seal(&self, streamlet: &Streamlet, progress: &Progress) -> Result<bool> {
-        let Some(mut transaction) = self.record(streamlet, progress).await? else { return Ok(false) };
+    /// Records the streamlet's final progress, deletes it and frees its streams. All its entries must be in closed
+    /// fragments.
+    ///
+    /// Returns `Outdated` if the streamlet is already sealed, or if a takeover began after `streamlet` was read.
+    pub async fn seal(&self, streamlet: &Streamlet, progress: &Progress) -> Result<Verdict> {
+        let Some(mut transaction) = self.record(streamlet, progress).await? else { return Ok(Verdict::Outdated) };
         let sql = "DELETE FROM streamlets WHERE id = $1 AND entries = closed_entries";
         if transaction.execute(sql, values![streamlet.id]).await? != 1 {
             return Err(eddyline_api::Error::internal(format!("streamlet {} has an open fragment", streamlet.id)));
@@ -137,9 +141,11 @@ impl Catalog {
         {
             discard_hidden_rows(&mut transaction, &stream).await?;
         }
-        transaction.commit().await.map(|()| true)
+        transaction.commit().await.map(|()| Verdict::Applied)
     }
 
+    /// Applies `progress`, and returns the uncommitted transaction. `None` if the streamlet is sealed, or if its
+    /// `sealing` flag differs from the caller's copy.
     async fn record(&self, streamlet: &Streamlet, progress: &Progress) -> Result<Option<Transaction>> {
         let Some(mut transaction) = self.database.write_table(streamlet.table).await? else { return Ok(None) };
         let known =

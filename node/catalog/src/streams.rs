@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use crate::audit::held_rows;
 use crate::database::{Row, Transaction, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
-use crate::snapshot::{bump_files_revision, count_removed};
+use crate::state::{bump_files_revision, count_removed};
 use crate::{Catalog, ServerId, StreamId, StreamletId, Table, TableId};
 
-/// How far a stream has come. Log entries store this struct, so its fields are part of their format.
+/// A stream's write position. Log entries store this struct, so changing its fields changes the log format.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     pub next_offset: u64,
@@ -28,14 +28,14 @@ pub struct Stream {
     pub stream_type: StreamType,
     pub state: StreamState,
     pub ttl: Option<Period>,
-    /// Exact while the stream has no streamlet; otherwise as of the streamlet's last report.
+    /// Exact if the stream has no streamlet. Otherwise it is as of the streamlet's last report, and may lag.
     pub position: Position,
     pub server: Option<ServerId>,
-    /// The only streamlet that may take the stream's rows, until it is sealed.
+    /// The streamlet that receives the stream's rows. No other may until this one is sealed.
     pub streamlet: Option<StreamletId>,
 }
 
-/// The outcome of a change that needs its streams to have no writer.
+/// The outcome of a change that is allowed only while its streams have no streamlet.
 #[derive(Debug, PartialEq)]
 pub enum Attempt<T> {
     Done(T),
@@ -70,7 +70,7 @@ impl Stream {
         Error::new(ErrorCode::StreamNotFound, format!("the table has no stream {name:?}; create it with PUT first"))
     }
 
-    /// An `invalid_stream_state` that describes the stream, then gives `rule`.
+    /// An `invalid_stream_state` error whose message gives the stream's type and state, then `rule`.
     pub fn wrong_state(&self, rule: &str) -> Error {
         let message = format!("the {} stream {:?} is {}; {rule}", self.stream_type, self.name, self.state);
         Error::new(ErrorCode::InvalidStreamState, message)
@@ -86,7 +86,7 @@ const BY_NAME: &str = "SELECT * FROM streams WHERE table_id = $1 AND name = $2";
 const CAN_EXPIRE: &str = "ttl_millis IS NOT NULL AND state IN ('open', 'finalized') AND active_at + ttl_millis <= $1";
 
 impl Catalog {
-    /// Creates the stream, or sets the `ttl` of one of the same type.
+    /// Creates the stream. If it exists with the same type, only updates its `ttl`.
     pub async fn put_stream(&self, table: &Table, name: &str, spec: StreamSpec) -> Result<()> {
         let mut transaction = self.write_live_table(table).await?;
         let ttl = spec.ttl.map(Period::millis);
@@ -95,7 +95,7 @@ impl Catalog {
                 return Err(stream.wrong_state("a stream's type never changes, so delete it or use another name"));
             }
             Some(stream) => {
-                // A new `ttl` counts from now, or it could discard hidden rows at once.
+                // A changed `ttl` counts from now. Otherwise the stream could expire at once and lose its hidden rows.
                 let sql = "UPDATE streams SET ttl_millis = $1, active_at = $2 WHERE id = $3 AND COALESCE(ttl_millis, -1) <> COALESCE($1, -1)";
                 let now = transaction.now().await?;
                 transaction.execute(sql, values![ttl, now, stream.id]).await?
@@ -121,7 +121,7 @@ impl Catalog {
         Ok(streams)
     }
 
-    /// Makes the rows of finalized pending streams visible together, and returns their number.
+    /// Atomically makes the rows of finalized pending streams visible, and returns the number of rows.
     pub async fn commit_streams(&self, table: &Table, names: &[String]) -> Result<Attempt<u64>> {
         let mut transaction = self.write_live_table(table).await?;
         let mut streams = Vec::new();
@@ -153,7 +153,7 @@ impl Catalog {
         Ok(Attempt::Done(streams.iter().map(|stream| stream.position.next_offset).sum()))
     }
 
-    /// Deletes the stream and those of its rows that are not visible.
+    /// Deletes the stream, and discards its rows that are not yet visible.
     pub async fn delete_stream(&self, table: &Table, name: &str) -> Result<Attempt<()>> {
         let mut transaction = self.write_live_table(table).await?;
         let stream = stream_by_name(&mut transaction, table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
@@ -165,13 +165,13 @@ impl Catalog {
         transaction.commit().await.map(Attempt::Done)
     }
 
-    /// Some of the streams whose `ttl` has run out.
+    /// Up to 100 streams whose `ttl` has run out.
     pub async fn overdue_streams(&self) -> Result<Vec<Stream>> {
         let sql = format!("SELECT * FROM streams WHERE {CAN_EXPIRE} LIMIT 100");
         self.database.rows(&sql, values![self.database.now().await?]).await?.iter().map(Stream::from_row).collect()
     }
 
-    /// Expires the stream if it is still overdue, and discards those of its rows that are not visible.
+    /// Expires the stream if it is still overdue, and discards its rows that are not yet visible.
     pub async fn expire_stream(&self, stream: &Stream) -> Result<Attempt<()>> {
         let Some(mut transaction) = self.database.write_table(stream.table).await? else {
             return Ok(Attempt::Done(()));
@@ -188,6 +188,7 @@ impl Catalog {
         transaction.commit().await.map(Attempt::Done)
     }
 
+    /// Like `write_table`, but a missing table is an error.
     pub(crate) async fn write_live_table(&self, table: &Table) -> Result<Transaction> {
         self.database.write_table(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))
     }
@@ -202,7 +203,8 @@ pub(crate) async fn stream_by_id(transaction: &mut Transaction, id: StreamId) ->
     row.as_ref().map(Stream::from_row).transpose()
 }
 
-/// For a stream that will never flush or commit again: what is visible stays, and the rest becomes garbage.
+/// Discards the stream's unflushed or uncommitted rows, and keeps its visible ones. Call this when the stream will
+/// never flush or commit again.
 pub(crate) async fn discard_hidden_rows(transaction: &mut Transaction, stream: &Stream) -> Result<()> {
     let (visible, held) = (stream.position.flushed_rows, held_rows(transaction, stream.id).await?);
     let sql = "UPDATE fragments SET to_offset = $1 WHERE table_id = $2 AND held_by = $3 AND to_offset > $1";

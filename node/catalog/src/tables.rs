@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use crate::database::{Row, Value, only, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
-use crate::{Catalog, TableId};
+use crate::{Catalog, TableId, Verdict};
 
 /// What storage needs to know about a column beyond its spec.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct StoredColumn {
-    /// Stored data names columns by this id.
+    /// Logs and files refer to the column by this id.
     pub id: u32,
-    /// The value in rows from before the column was added, encoded by the storage crate; NULL if absent.
+    /// The value for rows written before the column was added, encoded by the storage crate. `None` means NULL.
     pub fill: Option<String>,
 }
 
@@ -35,15 +35,16 @@ pub struct Table {
     pub definition: TableDefinition,
     /// Grows with each change of the definition. A streamlet is written under one version.
     pub spec_version: u64,
-    /// The table is gone for users, but keeps its name until its writers are fenced.
+    /// A drop has begun. Users no longer see the table, but its name stays taken until its writers are fenced.
     pub dropping: bool,
 }
 
-/// Differs after any change under a table, and between two tables that had one name.
+/// A table's id and revision. It changes with anything in the table, and when the table is dropped and recreated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TableVersion(TableId, u64);
 
-/// Differs after any table is made, changed or dropped, unless tables made and dropped happen to cancel out.
+/// The sums of all tables' ids and revisions. It changes when any table is created, changed or dropped, unless
+/// creations and drops happen to cancel out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TablesDigest {
     ids: u64,
@@ -77,20 +78,20 @@ impl TableDefinition {
 }
 
 impl Catalog {
-    /// The table called `name` in any case, even while it is being dropped.
+    /// Looks up a table by name, ignoring case. Also finds a table that is being dropped.
     pub async fn table(&self, name: &str) -> Result<Option<Table>> {
         let rows = self.database.rows("SELECT * FROM tables WHERE folded_name = $1", values![fold_case(name)]).await?;
         rows.first().map(Table::from_row).transpose()
     }
 
-    /// The name and version of each table that is not being dropped, by name.
+    /// The name and version of each table that is not being dropped, sorted by name.
     pub async fn table_versions(&self) -> Result<Vec<(String, TableVersion)>> {
         let sql = "SELECT name, id, revision FROM tables WHERE dropping = 0 ORDER BY folded_name";
         let rows = self.database.rows(sql, values![]).await?;
         rows.iter().map(|row| Ok((row.get("name")?, TableVersion(row.get("id")?, row.get("revision")?)))).collect()
     }
 
-    /// Costs far less than `table_versions`.
+    /// Lets a poller see whether any table has changed, at far less cost than `table_versions`.
     pub async fn tables_digest(&self) -> Result<TablesDigest> {
         let sql = "SELECT CAST(COALESCE(SUM(id), 0) AS BIGINT) AS ids, \
                    CAST(COALESCE(SUM(revision), 0) AS BIGINT) AS revisions FROM tables";
@@ -103,26 +104,26 @@ impl Catalog {
         rows.iter().map(|row| row.get("id")).collect()
     }
 
-    /// Returns false if the name is taken.
-    pub async fn create_table(&self, id: TableId, name: &str, definition: &TableDefinition) -> Result<bool> {
+    /// Returns `Outdated` if the name is taken.
+    pub async fn create_table(&self, id: TableId, name: &str, definition: &TableDefinition) -> Result<Verdict> {
         let mut transaction = self.database.write().await?;
         let mut values = definition.values()?;
         values.extend(values![id, name, fold_case(name)]);
         let sql = "INSERT INTO tables (spec, stored_columns, wrapped_key, schema_version, id, name, folded_name, \
                    spec_version) VALUES ($1, $2, $3, $4, $5, $6, $7, 1) ON CONFLICT DO NOTHING";
-        let created = transaction.execute(sql, values).await? == 1;
-        transaction.commit().await.map(|()| created)
+        let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
+        transaction.commit().await.map(|()| verdict)
     }
 
-    /// Replaces the definition. Returns false if the table has changed since `old` was read.
-    pub async fn update_table(&self, old: &Table, definition: &TableDefinition) -> Result<bool> {
-        let Some(mut transaction) = self.database.write_table(old.id).await? else { return Ok(false) };
+    /// Replaces the definition. Returns `Outdated` if it has changed since `old` was read, or if a drop has begun.
+    pub async fn update_table(&self, old: &Table, definition: &TableDefinition) -> Result<Verdict> {
+        let Some(mut transaction) = self.database.write_table(old.id).await? else { return Ok(Verdict::Outdated) };
         let mut values = definition.values()?;
         values.extend(values![old.id, old.spec_version]);
         let sql = "UPDATE tables SET spec = $1, stored_columns = $2, wrapped_key = $3, schema_version = $4, \
                    spec_version = spec_version + 1 WHERE id = $5 AND spec_version = $6 AND dropping = 0";
-        let updated = transaction.execute(sql, values).await? == 1;
-        transaction.commit().await.map(|()| updated)
+        let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
+        transaction.commit().await.map(|()| verdict)
     }
 
     /// Hides the table and refuses new streamlets on it. Seal the open ones, then call `finish_drop`.
@@ -132,7 +133,7 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Turns everything under a dropping table into garbage, and frees its name.
+    /// Retires all files and fragments of a table that is being dropped, deletes its metadata, and frees its name.
     pub async fn finish_drop(&self, table: TableId) -> Result<()> {
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
         let sql = "SELECT id FROM tables WHERE id = $1 AND dropping = 1 \

@@ -1,4 +1,4 @@
-//! One suite for both databases. With the `postgres-tests` feature it runs again on the server that
+//! The catalog's tests. They run on SQLite and, with the `postgres-tests` feature, again on the PostgreSQL server that
 //! `EDDYLINE_TEST_POSTGRES` names.
 
 use std::collections::BTreeMap;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use eddyline_api::wire::{StreamSpec, StreamState, StreamType};
 use eddyline_api::{ColumnSpec, ColumnType, ErrorCode, Period, TableSpec};
 
+use crate::Verdict::{Applied, Outdated};
 use crate::database::values;
 use crate::*;
 
@@ -54,7 +55,7 @@ suite!(
     a_newer_catalog_is_refused,
     work_on_a_file_whose_mask_has_changed_is_refused,
     a_job_that_loses_a_row_is_not_published,
-    turns_are_given_in_order,
+    the_mutation_lock_is_granted_in_order,
     a_read_keeps_its_files_until_it_expires,
     a_server_that_writes_alone_waits_for_the_others_seals,
 );
@@ -78,15 +79,19 @@ impl Fixture {
         let spec = TableSpec::new(vec![ColumnSpec::new("k", ColumnType::Int64)]);
         let columns = vec![StoredColumn { id: 1, fill: None }];
         let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key: None };
-        assert!(catalog.create_table(TableId(catalog.new_id().await.unwrap()), "Events", &definition).await.unwrap());
+        assert_eq!(
+            catalog.create_table(TableId(catalog.new_id().await.unwrap()), "Events", &definition).await.unwrap(),
+            Applied
+        );
         let fixture = Self { table: catalog.table("events").await.unwrap().unwrap(), catalog };
         fixture.beat(SERVER, Duration::ZERO).await;
         fixture
     }
 
     async fn beat(&self, id: ServerId, pinned_for: Duration) {
+        let pinned_since = self.catalog.now().await.unwrap() - pinned_for.as_millis() as u64;
         let heartbeat =
-            Heartbeat { id, url: format!("http://{id}"), takes_streams: true, bytes_per_second: 0, pinned_for };
+            Heartbeat { id, url: format!("http://{id}"), takes_streams: true, bytes_per_second: 0, pinned_since };
         self.catalog.heartbeat(&heartbeat).await.unwrap();
     }
 
@@ -107,13 +112,13 @@ impl Fixture {
     async fn writing(&self, name: &str, stream_type: StreamType) -> (StreamId, Streamlet) {
         let stream = self.placed(name, stream_type).await.id;
         let streamlet = self.unopened((stream_type != StreamType::Committed).then_some(stream)).await;
-        assert!(self.catalog.open_streamlet(&streamlet, false).await.unwrap());
+        assert_eq!(self.catalog.open_streamlet(&streamlet, false).await.unwrap(), Applied);
         self.catalog.attach(stream, &streamlet).await.unwrap().unwrap();
         (stream, streamlet)
     }
 
-    async fn snapshot(&self) -> std::sync::Arc<Snapshot> {
-        self.catalog.snapshot("events", None).await.unwrap().unwrap()
+    async fn table_state(&self) -> std::sync::Arc<TableState> {
+        self.catalog.table_state("events", None).await.unwrap().unwrap()
     }
 
     async fn lease_backlog(&self, term: Duration) -> Lease {
@@ -121,31 +126,31 @@ impl Fixture {
         self.lease(Inputs::Fragments(fragments), term).await
     }
 
-    /// With one output.
+    /// Takes a lease and registers one output file.
     async fn lease(&self, inputs: Inputs, term: Duration) -> Lease {
         let mut lease = self.catalog.lease(self.table.id, inputs, SERVER, term).await.unwrap().unwrap();
         self.catalog.add_output(&mut lease).await.unwrap().unwrap();
         lease
     }
 
-    async fn publish(&self, lease: &Lease) -> bool {
+    async fn publish(&self, lease: &Lease) -> Verdict {
         let rows = lease.fragments.iter().map(Fragment::live_rows).chain(lease.files.iter().map(File::live_rows)).sum();
         let written = vec![File::new(lease.outputs[0], rows, vec![0])];
-        self.catalog.publish(lease, &Outcome { written, ..Outcome::default() }).await.unwrap()
+        self.catalog.publish(lease, &JobOutput { written, ..JobOutput::default() }).await.unwrap()
     }
 
-    /// The table's only file, of ten rows.
+    /// Writes and converts ten rows, and returns the resulting file.
     async fn file(&self) -> File {
         let (stream, streamlet) = self.writing("s", StreamType::Committed).await;
         self.catalog.seal(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
-        assert!(self.publish(&self.lease_backlog(HOUR).await).await);
-        self.snapshot().await.files[0].clone()
+        assert_eq!(self.publish(&self.lease_backlog(HOUR).await).await, Applied);
+        self.table_state().await.files[0].clone()
     }
 
-    async fn remove(&self, file: &File, rows: std::ops::Range<u32>) -> bool {
-        let turn = self.catalog.lease(self.table.id, Inputs::Turn, SERVER, HOUR).await.unwrap().unwrap();
+    async fn remove(&self, file: &File, rows: std::ops::Range<u32>) -> Verdict {
+        let lock = self.catalog.lease(self.table.id, Inputs::MutationLock, SERVER, HOUR).await.unwrap().unwrap();
         let (removed_rows, changed) = (rows.len() as u64, vec![(file.clone(), file.without(&rows.collect()))]);
-        self.catalog.publish(&turn, &Outcome { changed, removed_rows, ..Outcome::default() }).await.unwrap()
+        self.catalog.publish(&lock, &JobOutput { changed, removed_rows, ..JobOutput::default() }).await.unwrap()
     }
 
     async fn garbage(&self) -> Vec<Garbage> {
@@ -154,7 +159,7 @@ impl Fixture {
     }
 }
 
-/// A log of `entries` entries whose first, closed as a fragment, holds ten rows.
+/// A report of a log with `entries` entries. The first entry is a closed fragment of ten rows.
 fn progress(stream: StreamId, entries: u64, flushed_rows: u64, finalized: bool) -> Progress {
     let fragment = ClosedFragment { entries: 0..1, rows: 10, stored_bytes: 5, decoded_bytes: 80, first_offset: 0 };
     let checkpoint = Some(format!("'\0{entries}"));
@@ -164,12 +169,12 @@ fn progress(stream: StreamId, entries: u64, flushed_rows: u64, finalized: bool) 
 
 async fn a_table_changes_only_from_the_version_that_was_read(fixture: Fixture) {
     let Fixture { catalog, table } = &fixture;
-    let before = fixture.snapshot().await;
-    assert!(!catalog.create_table(TableId(99), "EVENTS", &table.definition).await.unwrap());
-    assert!(catalog.update_table(table, &table.definition).await.unwrap());
-    assert!(!catalog.update_table(table, &table.definition).await.unwrap());
-    assert!(!catalog.open_streamlet(&fixture.unopened(None).await, false).await.unwrap());
-    assert_eq!(catalog.snapshot("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
+    let before = fixture.table_state().await;
+    assert_eq!(catalog.create_table(TableId(99), "EVENTS", &table.definition).await.unwrap(), Outdated);
+    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Applied);
+    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Outdated);
+    assert_eq!(catalog.open_streamlet(&fixture.unopened(None).await, false).await.unwrap(), Outdated);
+    assert_eq!(catalog.table_state("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
 }
 
 async fn the_digest_of_the_tables_differs_after_each_change(fixture: Fixture) {
@@ -182,14 +187,14 @@ async fn the_digest_of_the_tables_differs_after_each_change(fixture: Fixture) {
         assert_eq!(catalog.tables_digest().await.unwrap(), digest);
         digests.push(digest);
     };
-    assert!(catalog.update_table(table, &table.definition).await.unwrap());
+    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Applied);
     assert_new().await;
     catalog.begin_drop(table.id).await.unwrap();
     assert_new().await;
     catalog.finish_drop(table.id).await.unwrap();
     assert_new().await;
     let id = TableId(catalog.new_id().await.unwrap());
-    assert!(catalog.create_table(id, &table.name, &table.definition).await.unwrap());
+    assert_eq!(catalog.create_table(id, &table.name, &table.definition).await.unwrap(), Applied);
     assert_new().await;
     assert_ne!(catalog.table_versions().await.unwrap(), versions);
 }
@@ -197,12 +202,12 @@ async fn the_digest_of_the_tables_differs_after_each_change(fixture: Fixture) {
 async fn a_stream_has_one_streamlet_until_it_is_sealed(fixture: Fixture) {
     let (stream, first) = fixture.writing("s", StreamType::Committed).await;
     let second = fixture.unopened(None).await;
-    assert!(fixture.catalog.open_streamlet(&second, false).await.unwrap());
+    assert_eq!(fixture.catalog.open_streamlet(&second, false).await.unwrap(), Applied);
     assert_eq!(fixture.catalog.attach(stream, &second).await.unwrap(), None);
     assert_eq!(fixture.catalog.delete_stream(&fixture.table, "s").await.unwrap(), Attempt::SealFirst(vec![first.id]));
 
     let sealed = progress(stream, 1, 0, false);
-    assert!(fixture.catalog.seal(&first, &sealed).await.unwrap());
+    assert_eq!(fixture.catalog.seal(&first, &sealed).await.unwrap(), Applied);
     fixture.placed("s", StreamType::Committed).await;
     assert_eq!(fixture.catalog.attach(stream, &second).await.unwrap().unwrap().position, sealed.streams[&stream]);
 }
@@ -210,10 +215,10 @@ async fn a_stream_has_one_streamlet_until_it_is_sealed(fixture: Fixture) {
 async fn late_and_repeated_reports_change_nothing(fixture: Fixture) {
     let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
     for entries in [3, 3, 2] {
-        assert!(fixture.catalog.report(&streamlet, &progress(stream, entries, 0, false)).await.unwrap());
+        assert_eq!(fixture.catalog.report(&streamlet, &progress(stream, entries, 0, false)).await.unwrap(), Applied);
     }
-    let snapshot = fixture.snapshot().await;
-    assert_eq!((snapshot.fragments.len(), snapshot.streamlets[0].entries), (1, 3));
+    let state = fixture.table_state().await;
+    assert_eq!((state.fragments.len(), state.streamlets[0].entries), (1, 3));
     assert_eq!(fixture.stream("s").await.position.next_offset, 12);
 }
 
@@ -221,11 +226,11 @@ async fn a_takeover_freezes_the_writer(fixture: Fixture) {
     let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
     let progress = progress(stream, 1, 0, false);
     let frozen = fixture.catalog.begin_takeover(&streamlet).await.unwrap().unwrap();
-    assert!(!fixture.catalog.report(&streamlet, &progress).await.unwrap());
-    assert!(!fixture.catalog.seal(&streamlet, &progress).await.unwrap());
-    assert!(fixture.catalog.seal(&frozen, &progress).await.unwrap());
-    assert!(!fixture.catalog.seal(&frozen, &progress).await.unwrap());
-    assert_eq!(fixture.snapshot().await.fragments.len(), 1);
+    assert_eq!(fixture.catalog.report(&streamlet, &progress).await.unwrap(), Outdated);
+    assert_eq!(fixture.catalog.seal(&streamlet, &progress).await.unwrap(), Outdated);
+    assert_eq!(fixture.catalog.seal(&frozen, &progress).await.unwrap(), Applied);
+    assert_eq!(fixture.catalog.seal(&frozen, &progress).await.unwrap(), Outdated);
+    assert_eq!(fixture.table_state().await.fragments.len(), 1);
 }
 
 async fn streams_go_to_the_least_loaded_server(fixture: Fixture) {
@@ -245,11 +250,11 @@ async fn publishing_swaps_inputs_for_the_file(fixture: Fixture) {
     let lease = fixture.lease_backlog(HOUR).await;
     let rival = fixture.catalog.lease(lease.table, Inputs::Fragments(lease.fragments.clone()), SERVER, HOUR);
     assert!(rival.await.unwrap().is_none());
-    assert!(fixture.publish(&lease).await);
+    assert_eq!(fixture.publish(&lease).await, Applied);
     fixture.catalog.abandon(&lease, HOUR).await.unwrap();
 
-    let snapshot = fixture.snapshot().await;
-    assert_eq!((snapshot.fragments.len(), snapshot.files[0].rows), (0, 10));
+    let state = fixture.table_state().await;
+    assert_eq!((state.fragments.len(), state.files[0].rows), (0, 10));
     assert_eq!(
         fixture.garbage().await,
         [Garbage::Entries { table: lease.table, streamlet: streamlet.id, entries: 0..1 }]
@@ -263,40 +268,40 @@ async fn a_revoked_lease_cannot_publish(fixture: Fixture) {
     fixture.catalog.revoke_stale_leases(HOUR).await.unwrap();
     let successor = fixture.lease_backlog(HOUR).await;
     fixture.catalog.revoke_stale_leases(HOUR).await.unwrap();
-    assert!(!fixture.publish(&stalled).await);
-    assert!(fixture.publish(&successor).await);
+    assert_eq!(fixture.publish(&stalled).await, Outdated);
+    assert_eq!(fixture.publish(&successor).await, Applied);
     assert!(fixture.garbage().await.contains(&Garbage::File { table: stalled.table, file: stalled.outputs[0] }));
 }
 
 async fn pending_files_stay_hidden_until_every_stream_commits(fixture: Fixture) {
     let (done, streamlet) = fixture.writing("done", StreamType::Pending).await;
     fixture.catalog.seal(&streamlet, &progress(done, 1, 0, true)).await.unwrap();
-    assert!(fixture.publish(&fixture.lease_backlog(HOUR).await).await);
+    assert_eq!(fixture.publish(&fixture.lease_backlog(HOUR).await).await, Applied);
     fixture.placed("open", StreamType::Pending).await;
 
     let both = fixture.catalog.commit_streams(&fixture.table, &["done".into(), "open".into()]).await;
     assert_eq!(both.unwrap_err().code, ErrorCode::InvalidStreamState);
-    let before = fixture.snapshot().await;
+    let before = fixture.table_state().await;
     assert!(before.files.is_empty());
     for _ in 0..2 {
         assert_eq!(fixture.catalog.commit_streams(&fixture.table, &["done".into()]).await.unwrap(), Attempt::Done(10));
     }
     fixture.catalog.delete_stream(&fixture.table, "done").await.unwrap();
-    assert_eq!(fixture.catalog.snapshot("events", Some(before)).await.unwrap().unwrap().files[0].rows, 10);
+    assert_eq!(fixture.catalog.table_state("events", Some(before)).await.unwrap().unwrap().files[0].rows, 10);
 }
 
 async fn a_buffered_stream_converts_only_flushed_rows(fixture: Fixture) {
     let (stream, streamlet) = fixture.writing("s", StreamType::Buffered).await;
     fixture.catalog.report(&streamlet, &progress(stream, 1, 4, false)).await.unwrap();
-    assert!(fixture.publish(&fixture.lease_backlog(HOUR).await).await);
-    let snapshot = fixture.snapshot().await;
-    assert_eq!((snapshot.files[0].rows, snapshot.fragments[0].offsets.clone()), (4, Some(4..10)));
+    assert_eq!(fixture.publish(&fixture.lease_backlog(HOUR).await).await, Applied);
+    let state = fixture.table_state().await;
+    assert_eq!((state.files[0].rows, state.fragments[0].offsets.clone()), (4, Some(4..10)));
 
     let mut last = progress(stream, 2, 7, true);
     last.fragments.push(ClosedFragment { entries: 1..2, rows: 0, stored_bytes: 5, decoded_bytes: 0, first_offset: 10 });
-    assert!(fixture.catalog.seal(&streamlet, &last).await.unwrap());
-    let snapshot = fixture.snapshot().await;
-    let left: Vec<_> = snapshot.fragments.iter().map(|fragment| (fragment.offsets.clone(), fragment.held_by)).collect();
+    assert_eq!(fixture.catalog.seal(&streamlet, &last).await.unwrap(), Applied);
+    let state = fixture.table_state().await;
+    let left: Vec<_> = state.fragments.iter().map(|fragment| (fragment.offsets.clone(), fragment.held_by)).collect();
     assert_eq!(left, [(Some(4..7), None)]);
 }
 
@@ -310,8 +315,8 @@ async fn only_a_stream_with_a_ttl_expires(fixture: Fixture) {
     fixture.catalog.put_stream(&fixture.table, "s", spec).await.unwrap();
     fixture.catalog.expire_stream(&fixture.catalog.overdue_streams().await.unwrap()[0]).await.unwrap();
     assert_eq!(fixture.stream("s").await.state, StreamState::Expired);
-    assert!(!fixture.publish(&lease).await);
-    assert_eq!(fixture.snapshot().await.fragments, []);
+    assert_eq!(fixture.publish(&lease).await, Outdated);
+    assert_eq!(fixture.table_state().await.fragments, []);
 }
 
 async fn a_new_ttl_counts_from_now(fixture: Fixture) {
@@ -328,20 +333,20 @@ async fn a_dropped_table_keeps_its_name_until_fenced(fixture: Fixture) {
     let Fixture { catalog, table } = &fixture;
     let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
     catalog.begin_drop(table.id).await.unwrap();
-    assert!(catalog.snapshot("events", None).await.unwrap().is_none());
+    assert!(catalog.table_state("events", None).await.unwrap().is_none());
     assert!(catalog.finish_drop(table.id).await.unwrap_err().is_retryable());
-    assert!(!catalog.create_table(TableId(99), "events", &table.definition).await.unwrap());
+    assert_eq!(catalog.create_table(TableId(99), "events", &table.definition).await.unwrap(), Outdated);
 
     catalog.seal(&streamlet, &progress(stream, 1, 0, false)).await.unwrap();
     let lease = fixture.lease_backlog(HOUR).await;
     catalog.finish_drop(table.id).await.unwrap();
-    assert!(!fixture.publish(&lease).await);
-    assert!(catalog.create_table(TableId(99), "events", &table.definition).await.unwrap());
+    assert_eq!(fixture.publish(&lease).await, Outdated);
+    assert_eq!(catalog.create_table(TableId(99), "events", &table.definition).await.unwrap(), Applied);
     assert_eq!(fixture.garbage().await.len(), 2);
 }
 
 async fn a_running_reader_keeps_garbage(fixture: Fixture) {
-    fixture.catalog.abandon(&fixture.lease(Inputs::Turn, HOUR).await, Duration::ZERO).await.unwrap();
+    fixture.catalog.abandon(&fixture.lease(Inputs::MutationLock, HOUR).await, Duration::ZERO).await.unwrap();
     fixture.beat(SERVER, HOUR).await;
     assert_eq!(fixture.catalog.collectable(Duration::ZERO).await.unwrap(), []);
     let garbage = fixture.garbage().await;
@@ -351,7 +356,7 @@ async fn a_running_reader_keeps_garbage(fixture: Fixture) {
 }
 
 async fn a_file_written_during_its_collection_stays_garbage(fixture: Fixture) {
-    let (catalog, stalled) = (&fixture.catalog, fixture.lease(Inputs::Turn, Duration::ZERO).await);
+    let (catalog, stalled) = (&fixture.catalog, fixture.lease(Inputs::MutationLock, Duration::ZERO).await);
     let file = [Garbage::File { table: stalled.table, file: stalled.outputs[0] }];
     catalog.revoke_stale_leases(HOUR).await.unwrap();
     assert_eq!(fixture.garbage().await, file);
@@ -375,46 +380,47 @@ async fn a_newer_catalog_is_refused(fixture: Fixture) {
 }
 
 async fn work_on_a_file_whose_mask_has_changed_is_refused(fixture: Fixture) {
-    let (file, before) = (fixture.file().await, fixture.snapshot().await);
+    let (file, before) = (fixture.file().await, fixture.table_state().await);
     let merge = fixture.lease(Inputs::Files(vec![file.id]), HOUR).await;
-    assert!(fixture.remove(&file, 0..4).await);
-    assert!(!fixture.remove(&file, 4..5).await && !fixture.publish(&merge).await);
+    assert_eq!(fixture.remove(&file, 0..4).await, Applied);
+    assert_eq!((fixture.remove(&file, 4..5).await, fixture.publish(&merge).await), (Outdated, Outdated));
     fixture.catalog.abandon(&merge, Duration::ZERO).await.unwrap();
 
-    let after = fixture.catalog.snapshot("events", Some(before)).await.unwrap().unwrap();
+    let after = fixture.catalog.table_state("events", Some(before)).await.unwrap().unwrap();
     assert_eq!(after.files[0].live_rows(), 6);
-    assert!(fixture.remove(&after.files[0], 4..10).await);
-    assert!(fixture.catalog.snapshot("events", Some(after)).await.unwrap().unwrap().files.is_empty());
+    assert_eq!(fixture.remove(&after.files[0], 4..10).await, Applied);
+    assert!(fixture.catalog.table_state("events", Some(after)).await.unwrap().unwrap().files.is_empty());
     assert_eq!(fixture.catalog.audit(fixture.table.id).await.unwrap().unwrap().removed_rows, 10);
 }
 
 async fn a_job_that_loses_a_row_is_not_published(fixture: Fixture) {
     let file = fixture.file().await;
     let merge = fixture.lease(Inputs::Files(vec![file.id]), HOUR).await;
-    let outcome = Outcome { written: vec![File::new(merge.outputs[0], 9, vec![0])], ..Outcome::default() };
+    let outcome = JobOutput { written: vec![File::new(merge.outputs[0], 9, vec![0])], ..JobOutput::default() };
     assert!(fixture.catalog.publish(&merge, &outcome).await.unwrap_err().message.contains("kept 9"));
-    assert_eq!(*fixture.snapshot().await.files, [file]);
+    assert_eq!(*fixture.table_state().await.files, [file]);
 }
 
-async fn turns_are_given_in_order(fixture: Fixture) {
-    let (first, second) = (fixture.lease(Inputs::Turn, HOUR).await, fixture.lease(Inputs::Turn, HOUR).await);
-    let has_turn = async |lease| fixture.catalog.has_turn(lease).await.unwrap();
-    assert_eq!([has_turn(&first).await, has_turn(&second).await], [Some(true), Some(false)]);
+async fn the_mutation_lock_is_granted_in_order(fixture: Fixture) {
+    let (first, second) =
+        (fixture.lease(Inputs::MutationLock, HOUR).await, fixture.lease(Inputs::MutationLock, HOUR).await);
+    let lock_state = async |lease| fixture.catalog.lock_state(lease).await.unwrap();
+    assert_eq!([lock_state(&first).await, lock_state(&second).await], [LockState::Held, LockState::Waiting]);
     fixture.catalog.abandon(&first, Duration::ZERO).await.unwrap();
-    assert_eq!([has_turn(&first).await, has_turn(&second).await], [None, Some(true)]);
+    assert_eq!([lock_state(&first).await, lock_state(&second).await], [LockState::Revoked, LockState::Held]);
 }
 
 async fn a_read_keeps_its_files_until_it_expires(fixture: Fixture) {
     let Fixture { catalog, table } = &fixture;
-    assert!(fixture.remove(&fixture.file().await, 0..4).await);
-    let (now, snapshot) = (catalog.now().await.unwrap(), fixture.snapshot().await);
-    let read = Read::new(&snapshot, Vec::new(), "SELECT 1".into(), 1, now);
+    assert_eq!(fixture.remove(&fixture.file().await, 0..4).await, Applied);
+    let (now, state) = (catalog.now().await.unwrap(), fixture.table_state().await);
+    let read = Read::new(&state, Vec::new(), "SELECT 1".into(), 1, now);
     let (open, expired) =
         (catalog.open_read(&read, u64::MAX).await.unwrap(), catalog.open_read(&read, now).await.unwrap());
-    assert!(fixture.remove(&snapshot.files[0], 4..10).await);
+    assert_eq!(fixture.remove(&state.files[0], 4..10).await, Applied);
 
-    let retired = Garbage::File { table: table.id, file: snapshot.files[0].id };
-    assert_eq!(catalog.read(table, &open).await.unwrap().unwrap().snapshot.files[0].live_rows(), 6);
+    let retired = Garbage::File { table: table.id, file: state.files[0].id };
+    assert_eq!(catalog.read(table, &open).await.unwrap().unwrap().state.files[0].live_rows(), 6);
     assert!(catalog.read(table, &expired).await.unwrap().is_none());
     catalog.close_expired_reads().await.unwrap();
     assert!(!fixture.garbage().await.contains(&retired));
@@ -425,7 +431,7 @@ async fn a_read_keeps_its_files_until_it_expires(fixture: Fixture) {
 async fn a_server_that_writes_alone_waits_for_the_others_seals(fixture: Fixture) {
     let (stream, first) = fixture.writing("s", StreamType::Committed).await;
     let rival = Streamlet { server: ServerId(1_001), ..fixture.unopened(None).await };
-    assert!(!fixture.catalog.open_streamlet(&rival, true).await.unwrap());
+    assert_eq!(fixture.catalog.open_streamlet(&rival, true).await.unwrap(), Outdated);
     fixture.catalog.seal(&first, &progress(stream, 1, 0, false)).await.unwrap();
-    assert!(fixture.catalog.open_streamlet(&rival, true).await.unwrap());
+    assert_eq!(fixture.catalog.open_streamlet(&rival, true).await.unwrap(), Applied);
 }

@@ -1,4 +1,4 @@
-//! Deleting what the catalog has retired.
+//! Garbage collection: deletes the objects that the catalog has retired.
 
 use std::time::Duration;
 
@@ -6,19 +6,19 @@ use eddyline_api::Result;
 use eddyline_catalog::Retired;
 use eddyline_storage::marker;
 
-use crate::Optimizer;
 use crate::metrics::METRICS;
+use crate::{Compactor, Pending};
 
-impl Optimizer {
-    /// Deletes some objects that were retired at least `grace` ago. Returns whether more may be waiting.
-    pub async fn collect_garbage(&self, grace: Duration) -> Result<bool> {
+impl Compactor {
+    /// Deletes one batch of objects that were retired at least `grace` ago and that no reader can still need.
+    pub async fn collect_garbage(&self, grace: Duration) -> Result<Pending> {
         self.revoke_stale_leases().await?;
         self.catalog.close_expired_reads().await?;
         let garbage = self.catalog.collectable(grace).await?;
         if garbage.is_empty() {
-            return Ok(false);
+            return Ok(Pending::Nothing);
         }
-        // From here on, a backup of the catalog that still needs these objects is refused as rolled back.
+        // Advance the store's marker first, so that a catalog backup that needs these objects is refused if restored.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
         for retired in &garbage {
@@ -26,7 +26,7 @@ impl Optimizer {
         }
         self.catalog.collected(&garbage).await?;
         METRICS.collected.inc_by(garbage.len() as u64);
-        Ok(garbage.len() == Retired::BATCH)
+        Ok(if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing })
     }
 
     pub(crate) async fn revoke_stale_leases(&self) -> Result<()> {

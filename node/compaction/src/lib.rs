@@ -1,47 +1,66 @@
-//! The storage optimizer: it converts closed fragments to Parquet, merges files into sorted runs, removes the rows
-//! that were replaced, deleted or have expired, and collects garbage.
+//! The compactor: converts logs to Parquet, keeps the files few and sorted, and deletes garbage.
 //!
-//! Any number of nodes run it at once. A job leases its inputs in the catalog, writes files, and swaps the two in
-//! one transaction, so a node that dies or stalls loses nothing but its own work.
+//! Files are immutable. A file's *mask*, kept in the catalog, lists its removed rows and its tombstones. A *run* is a
+//! sequence of files that is sorted as a whole. There are four kinds of [`jobs`]:
+//! - *Convert* rewrites closed log fragments as files.
+//! - *Settle* masks superseded row versions, in a table with a primary key.
+//! - *Expire* masks rows that are past their retention.
+//! - *Merge* rewrites several runs as one, dropping the removed rows.
+//!
+//! The [`scheduler`] polls the tables, and the [`policy`] picks each job's inputs. A job *leases* its inputs in the
+//! catalog, writes its output files, and swaps inputs for outputs in one transaction. Any number of nodes can therefore
+//! compact at once, and a node that dies or stalls loses only its own work.
+//!
+//! Changing a mask or retiring a file takes the table's *mutation lock*, so jobs wait and never conflict. DELETE and
+//! UPDATE hold that lock through a [`Mutation`].
 
-mod change;
-mod convert;
-mod expire;
 mod garbage;
-mod job;
-mod lanes;
-mod merge;
+mod jobs;
 mod metrics;
 mod optimize;
-mod output;
-mod plan;
-mod settle;
-mod source;
+mod permits;
+mod policy;
+mod scheduler;
 mod verify;
-mod watch;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use change::Change;
 use eddyline_catalog::Catalog;
-use eddyline_ingest::Membership;
+use eddyline_cluster::Membership;
 use eddyline_storage::Storage;
-pub use lanes::Lane;
-use lanes::Lanes;
+pub use jobs::mutation::Mutation;
+pub use permits::JobKind;
+use permits::Permits;
+pub use scheduler::Round;
+use scheduler::watch::Watch;
 
-/// Clones share their limits.
+/// The target decoded size of a file. A whole file is sorted and encoded in memory.
+const FILE_BYTES: u64 = 64 << 20;
+
+/// Whether work may be left after a round.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Pending {
+    #[default]
+    Nothing,
+    /// Start the next round at once.
+    More,
+}
+
+/// Runs a node's compaction jobs. Clones share the same concurrency limits.
 #[derive(Clone)]
-pub struct Optimizer {
+pub struct Compactor {
     catalog: Catalog,
     storage: Storage,
     membership: Arc<Membership>,
-    lanes: Arc<Lanes>,
-    /// A table that got no new file for this long is merged more thoroughly.
+    permits: Arc<Permits>,
+    watch: Arc<Watch>,
+    /// A table that gets no new file for this long counts as idle, and is merged more thoroughly.
     idle_after: Duration,
 }
 
-impl Optimizer {
+impl Compactor {
+    /// At most `conversions` conversions run at once, and half as many merges, rounded up.
     pub fn new(
         catalog: Catalog,
         storage: Storage,
@@ -50,6 +69,13 @@ impl Optimizer {
         idle_after: Duration,
     ) -> Self {
         std::sync::LazyLock::force(&metrics::METRICS);
-        Self { catalog, storage, membership, lanes: Arc::new(Lanes::new(conversions)), idle_after }
+        Self {
+            catalog,
+            storage,
+            membership,
+            permits: Arc::new(Permits::new(conversions)),
+            watch: Arc::default(),
+            idle_after,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The metrics of jobs and garbage.
+//! Prometheus metrics for compaction jobs and garbage collection.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use prometheus::{
     register_int_counter_vec,
 };
 
-use crate::Lane;
+use crate::JobKind;
 
 pub struct Metrics {
     pub jobs: IntCounterVec,
@@ -21,8 +21,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the 
 
 fn register() -> prometheus::Result<Metrics> {
     let jobs = register_int_counter_vec!("eddyline_compaction_jobs_total", "Finished jobs.", &["kind", "outcome"])?;
-    // A series that starts at zero lets `rate` see its first event.
-    for kind in Lane::ALL.map(Lane::name) {
+    // Create each series at zero, so that Prometheus's `rate` sees its first increment.
+    for kind in JobKind::ALL.map(JobKind::name) {
         ["published", "revoked", "failed"].iter().for_each(|outcome| jobs.with_label_values(&[kind, outcome]).reset());
     }
     Ok(Metrics {

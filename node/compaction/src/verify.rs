@@ -1,4 +1,4 @@
-//! Reading all of a table, to show that it is intact and that no row is doubled or lost.
+//! `verify`: reads a whole table to check that it is undamaged and that no row is duplicated or lost.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,21 +10,22 @@ use eddyline_storage::ros::Selection;
 use eddyline_storage::{Layout, Meter, Storage};
 use roaring::RoaringTreemap;
 
-use crate::job::off_thread;
-use crate::source::{Identity, identities};
-use crate::{Lane, Optimizer};
+use crate::jobs::input::{RowIdentity, identities};
+use crate::jobs::off_thread;
+use crate::{Compactor, JobKind};
 
 const MAX_PROBLEMS: usize = 100;
 const CACHE_BYTES: u64 = 16 << 20;
 
-impl Optimizer {
-    /// Covers every row in a closed fragment or a file, hidden ones too. Damage is a finding, not an error.
+impl Compactor {
+    /// Checks every row in a closed fragment or a file, including rows that are not visible yet. Damage is listed in
+    /// the reply's `problems`, not returned as an error.
     pub async fn verify(&self, table: &Table) -> Result<VerifyReply> {
-        // It takes as much of a core as a merge, and is as patient.
-        let _place = self.lanes.place(Lane::Merge).await?;
+        // Verification costs as much CPU as a merge and is no more urgent, so it takes a merge permit.
+        let _permit = self.permits.permit(JobKind::Merge).await?;
         let _pin = self.membership.pin();
         let audit = self.catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
-        // With caches of its own, so that it sees what the store holds now.
+        // Use fresh caches, so that every byte is read from the store.
         let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES);
         let layout = storage.layout(table).await?;
         off_thread(verify(storage, layout, audit)).await?
@@ -75,13 +76,13 @@ async fn add_fragment(storage: &Storage, layout: &Layout, fragment: &Fragment, t
 #[derive(Default)]
 struct Tally {
     rows: u64,
-    /// By stream, the offsets that were met, and those that were met again.
+    /// For each stream: the offsets seen, and the offsets seen more than once.
     streams: BTreeMap<u64, (RoaringTreemap, RoaringTreemap)>,
     damage: Vec<String>,
 }
 
 impl Tally {
-    fn add(&mut self, rows: impl Iterator<Item = Identity>) {
+    fn add(&mut self, rows: impl Iterator<Item = RowIdentity>) {
         for (stream, offset) in rows {
             let (met, doubled) = self.streams.entry(stream).or_default();
             if !met.insert(offset) {
@@ -108,7 +109,7 @@ impl Tally {
                 .push(format!("{acknowledged} rows were acknowledged, but {stored} are stored and {removed} removed"));
         }
         problems.extend(self.damage);
-        // A removed row leaves a gap too, so gaps tell of a loss only if there are more of them.
+        // Removed rows leave gaps too, so gaps prove a loss only if they outnumber the removed rows.
         let gaps = |met: &RoaringTreemap| met.max().map_or(0, |last| last + 1 - met.len());
         let has_lost = self.streams.values().map(|(met, _)| gaps(met)).sum::<u64>() > removed;
         for (stream, (met, doubled)) in &self.streams {
@@ -131,7 +132,7 @@ impl Tally {
 mod tests {
     use super::*;
 
-    fn problems(rows: &[Identity], acknowledged: u64, removed: u64) -> Vec<String> {
+    fn problems(rows: &[RowIdentity], acknowledged: u64, removed: u64) -> Vec<String> {
         let mut tally = Tally::default();
         tally.add(rows.iter().copied());
         tally.problems(acknowledged, removed)

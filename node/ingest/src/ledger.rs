@@ -1,4 +1,5 @@
-//! What a log holds, worked out from its entries. The writer and a takeover both use it, so they agree.
+//! Derives a log's fragments and stream positions from its entries. The writer and a takeover share this code, so both
+//! get the same result.
 
 use std::collections::HashMap;
 
@@ -8,15 +9,15 @@ use eddyline_storage::wos::Entry;
 pub struct Ledger {
     entries: u64,
     open: Option<ClosedFragment>,
-    /// Closed fragments and moved streams that the catalog may not know. A stream comes with the log's length
-    /// when it last moved.
+    /// Closed fragments that the catalog has not acknowledged yet.
     closed: Vec<ClosedFragment>,
+    /// Stream positions that the catalog has not acknowledged yet, each with the log's length when it last changed.
     moved: HashMap<StreamId, (u64, Position)>,
     reported_entries: u64,
 }
 
 impl Ledger {
-    /// Begins before the entry `number`, which starts a fragment.
+    /// A ledger whose next entry is `number`, which must be the first entry of a fragment.
     pub fn starting_at(number: u64) -> Self {
         Self { entries: number, open: None, closed: Vec::new(), moved: HashMap::new(), reported_entries: number }
     }
@@ -58,7 +59,7 @@ impl Ledger {
         Progress { entries: self.entries, fragments: self.closed.clone(), streams }
     }
 
-    /// Forgets what the catalog has accepted.
+    /// Drops the fragments and positions in `progress`, now that the catalog has accepted them.
     pub fn reported(&mut self, progress: &Progress) {
         let closed_until = progress.fragments.last().map_or(0, |fragment| fragment.entries.end);
         self.closed.retain(|fragment| fragment.entries.end > closed_until);

@@ -1,53 +1,47 @@
-//! The stream server. It decodes input, checks offsets, writes each streamlet's log by group commit, reports to
-//! the catalog, takes over the logs of servers that are gone, and tells readers which rows are visible.
+//! The write path of a stream server: makes batches of rows durable, exactly once.
 //!
-//! Nothing here trusts a clock or a cache for correctness. A cached table or route is used only to reach a
-//! writer, and whatever would make it stale seals that writer first.
+//! A *stream* is a sequence of rows, numbered by offset. A *streamlet* is a log with a single writer. A server has one
+//! shared streamlet for each table that it writes, and one more for each buffered or pending stream. An *entry* is one
+//! atomic record of a log. A *fragment* is a range of consecutive entries that are converted to Parquet together.
+//!
+//! A [`Write`] goes through three steps:
+//! 1. `routing` finds the stream's writer on this server, or names the server that owns the stream.
+//! 2. `writer` checks the offset and makes the rows durable, in a group commit with other queued writes.
+//! 3. `ledger` records the new entry, for the writer's next progress report to the catalog.
+//!
+//! To *seal* a streamlet is to close it for good. Normally its writer does that. If the writer cannot, any server can
+//! run a `takeover`: fence the log in the store, and then seal it.
+//!
+//! Correctness depends on neither clocks nor caches. A cached table or route is used only to reach a writer, and any
+//! change that would make it stale seals that writer first.
 
-mod append;
-mod budget;
-pub mod input;
-mod json_encoder;
 mod ledger;
-mod membership;
 mod metrics;
-mod peers;
+mod operation;
 mod routing;
 mod streams;
-mod tables;
 mod takeover;
-mod time_text;
-mod view;
+mod write;
 mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use append::{AppendOptions, Body};
-pub use budget::{Budget, Reservation};
 use eddyline_api::Result;
-use eddyline_catalog::{Catalog, Snapshot, Table};
+use eddyline_catalog::Catalog;
+use eddyline_cluster::{Membership, Peers};
 use eddyline_storage::Storage;
-pub use json_encoder::JsonEncoder;
-pub use membership::{Membership, Pin};
-pub use peers::{LogLength, Peers};
-use quick_cache::sync::Cache;
-pub use routing::Routed;
-pub use tables::rejected_table_name;
-pub use time_text::{clock_text, interval_text};
-pub use view::View;
-
-const CACHED_TABLES: usize = 1_000;
+use eddyline_table::Tables;
+pub use operation::{Applied, Operation};
+pub use write::{Routed, Write};
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// A fragment closes at this decoded size, or at this age.
+    /// A fragment closes when its decoded size reaches `fragment_bytes` or its age reaches `fragment_age`.
     pub fragment_bytes: u64,
     pub fragment_age: Duration,
     /// A streamlet that is not written for this long is sealed.
     pub idle_after: Duration,
-    /// The largest body, before and after decompression.
-    pub max_body_bytes: u64,
 }
 
 pub struct StreamServer {
@@ -55,11 +49,9 @@ pub struct StreamServer {
     storage: Storage,
     membership: Arc<Membership>,
     peers: Peers,
+    tables: Arc<Tables>,
     options: Options,
     writers: routing::Writers,
-    /// Both by folded name.
-    tables: Cache<String, Arc<Table>>,
-    snapshots: Cache<String, Arc<Snapshot>>,
 }
 
 impl StreamServer {
@@ -68,14 +60,15 @@ impl StreamServer {
         storage: Storage,
         membership: Arc<Membership>,
         peers: Peers,
+        tables: Arc<Tables>,
         options: Options,
     ) -> Self {
         std::sync::LazyLock::force(&metrics::METRICS);
-        let (tables, snapshots) = (Cache::new(CACHED_TABLES), Cache::new(CACHED_TABLES));
-        Self { catalog, storage, membership, peers, options, writers: routing::Writers::default(), tables, snapshots }
+        Self { catalog, storage, membership, peers, tables, options, writers: routing::Writers::default() }
     }
 
-    /// Gives up this server's named streams, and seals its streamlets. Default streams still work afterwards.
+    /// Releases this server's named streams to other servers, and seals its streamlets. Appends to default streams
+    /// still work afterwards.
     pub async fn hand_over(&self) -> Result<()> {
         let announced = self.membership.stop_taking_streams().await;
         self.writers.seal_all(|_| true).await;

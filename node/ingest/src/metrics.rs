@@ -1,4 +1,4 @@
-//! The metrics of appends and logs.
+//! Prometheus metrics for appends and logs.
 
 use std::sync::LazyLock;
 
@@ -9,11 +9,9 @@ use prometheus::{
 pub struct Metrics {
     pub rows: IntCounter,
     pub bytes: IntCounter,
-    pub rejected_rows: IntCounter,
     pub log_write_seconds: Histogram,
     pub open_streamlets: IntGauge,
     pub takeovers: IntCounter,
-    pub reserved_bytes: IntGauge,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
@@ -22,7 +20,6 @@ fn register() -> prometheus::Result<Metrics> {
     Ok(Metrics {
         rows: register_int_counter!("eddyline_appended_rows_total", "Rows made durable.")?,
         bytes: register_int_counter!("eddyline_appended_bytes_total", "The decoded size of the rows made durable.")?,
-        rejected_rows: register_int_counter!("eddyline_rejected_rows_total", "Bad rows that were diverted.")?,
         log_write_seconds: register_histogram!(
             "eddyline_log_write_seconds",
             "The time to make one log entry durable.",
@@ -30,6 +27,5 @@ fn register() -> prometheus::Result<Metrics> {
         )?,
         open_streamlets: register_int_gauge!("eddyline_open_streamlets", "Logs that this server writes.")?,
         takeovers: register_int_counter!("eddyline_takeovers_total", "Logs that this server fenced and sealed.")?,
-        reserved_bytes: register_int_gauge!("eddyline_append_memory_bytes", "Memory held by unacknowledged appends.")?,
     })
 }

@@ -1,55 +1,40 @@
-//! Finding the writer for a stream: one here, a new one here, or another server's.
+//! Routes a stream to its writer: an existing local writer, a newly opened one, or another server.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use eddyline_api::Result;
 use eddyline_api::wire::{StreamState, StreamType};
-use eddyline_api::{Error, Result};
-use eddyline_catalog::{Server, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
+use eddyline_catalog::{Server, Stream, StreamId, Streamlet, StreamletId, Table, TableId, Verdict};
 use parking_lot::Mutex;
 
 use crate::StreamServer;
 use crate::writer::Writer;
 
-/// How often a request starts over because a writer or the table changed under it.
-pub const MAX_ATTEMPTS: usize = 8;
-
-pub fn keeps_changing() -> Error {
-    Error::unavailable("the table or the stream's writer keeps changing; retry")
-}
-
-/// The outcome of a request that writes.
-#[derive(Debug)]
-pub enum Routed<T> {
-    Done(T),
-    /// Nothing was done. Send the request to the server that writes the stream or the table.
-    Elsewhere(Server),
-}
-
 #[derive(Clone)]
 pub enum Route {
     Here(Arc<Writer>, Arc<Stream>),
     Elsewhere(Server),
-    /// The stream takes no more changes, so the catalog's word on it is final.
+    /// The stream is no longer open and has no writer, so its position in the catalog is final.
     Ended(Stream),
-    /// Something changed on the way; read the table again and start over.
+    /// The table or the stream's writer changed during routing. Reload the table and retry.
     Stale,
 }
 
-/// A table's shared streamlet, or that of one buffered or pending stream.
+/// `(table, None)` for a table's shared streamlet; `(table, Some(stream))` for a buffered or pending stream's own.
 type WriterKey = (TableId, Option<StreamId>);
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Writer>>>>;
+type WriterCell = Arc<tokio::sync::Mutex<Option<Arc<Writer>>>>;
 
 #[derive(Default)]
 pub struct Writers {
-    /// A slot is locked while its writer is being opened.
-    slots: Mutex<HashMap<WriterKey, Slot>>,
+    /// A cell is locked while its writer is being opened.
+    cells: Mutex<HashMap<WriterKey, WriterCell>>,
     running: Mutex<HashMap<StreamletId, Arc<Writer>>>,
     routes: Mutex<HashMap<(TableId, String), Route>>,
 }
 
 impl Writers {
-    /// Seals the writers that `matches` picks.
+    /// Seals every local writer whose streamlet satisfies `matches`.
     pub async fn seal_all(&self, matches: impl Fn(&Streamlet) -> bool) {
         let writers: Vec<_> =
             self.running.lock().values().filter(|writer| matches(&writer.streamlet)).cloned().collect();
@@ -63,10 +48,10 @@ impl Writers {
     pub fn forget_stopped(&self) {
         self.running.lock().retain(|_, writer| !writer.has_stopped());
         self.routes.lock().retain(|_, route| route.is_usable());
-        let is_live = |slot: &Slot| {
-            slot.try_lock().map_or(true, |writer| writer.as_ref().is_some_and(|writer| !writer.has_stopped()))
+        let is_live = |cell: &WriterCell| {
+            cell.try_lock().map_or(true, |writer| writer.as_ref().is_some_and(|writer| !writer.has_stopped()))
         };
-        self.slots.lock().retain(|_, slot| Arc::strong_count(slot) > 1 || is_live(slot));
+        self.cells.lock().retain(|_, cell| Arc::strong_count(cell) > 1 || is_live(cell));
     }
 }
 
@@ -77,11 +62,19 @@ impl Route {
 }
 
 impl StreamServer {
-    /// This server's writer under the table's present spec; `None` if `table` is not that.
+    /// Whether this server has an open writer for `table`'s spec version. If so, a cached `table` is current, with no
+    /// need to ask the catalog: a spec change seals the writers of older versions before it is acknowledged.
+    pub fn has_open_writer(&self, table: &Table) -> bool {
+        let is_current =
+            |streamlet: &Streamlet| streamlet.table == table.id && streamlet.spec_version == table.spec_version;
+        self.writers.running.lock().values().any(|writer| is_current(&writer.streamlet) && writer.is_open())
+    }
+
+    /// Returns this server's writer for the table, opening one if needed. `None` if `table` has an outdated spec.
     pub(crate) async fn writer(&self, table: &Table, stream: Option<StreamId>) -> Result<Option<Arc<Writer>>> {
-        let slot = self.writers.slots.lock().entry((table.id, stream)).or_default().clone();
-        let mut slot = slot.lock().await;
-        match &*slot {
+        let cell = self.writers.cells.lock().entry((table.id, stream)).or_default().clone();
+        let mut cell = cell.lock().await;
+        match &*cell {
             Some(writer) if writer.streamlet.spec_version > table.spec_version => return Ok(None),
             Some(writer) if writer.is_open() && writer.streamlet.spec_version == table.spec_version => {
                 return Ok(Some(writer.clone()));
@@ -102,20 +95,20 @@ impl StreamServer {
         };
         let log = self.storage.log.writer(streamlet.id, layout);
         let alone = table.definition.spec.has_one_writer();
-        if !self.catalog.open_streamlet(&streamlet, alone).await? {
+        if self.catalog.open_streamlet(&streamlet, alone).await? == Verdict::Outdated {
             return Ok(None);
         }
         if alone {
-            self.storage.log.begin_tenure(self.catalog.new_id().await?);
+            self.storage.log.begin_writer_epoch(self.catalog.new_id().await?);
         }
-        let writer = Writer::start(self.catalog.clone(), streamlet, log, self.options.clone());
+        let writer = Writer::start(self.catalog.clone(), self.membership.clone(), streamlet, log, self.options.clone());
         self.writers.running.lock().insert(writer.streamlet.id, writer.clone());
-        *slot = Some(writer.clone());
+        *cell = Some(writer.clone());
         Ok(Some(writer))
     }
 
-    /// For a table that one server writes at a time, that server if it is another. One that is leaving or gone is
-    /// relieved instead.
+    /// For a single-writer table, returns the other live server that writes it, if there is one. If that server is
+    /// leaving or gone, seals its streamlets and returns `None`, so that this server may write.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
             return Ok(None);
@@ -162,7 +155,7 @@ impl StreamServer {
             return Ok(Route::Elsewhere(writer));
         }
         let wanted = table.definition.spec.has_one_writer().then_some(self.membership.id);
-        // A stream that is being written needs no placing, which takes the table's lock.
+        // Placement locks the table in the catalog, so skip it if the stream already has a streamlet on a live server.
         let (stream, owner) = match stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id)) {
             Some(owner) => (stream, Some(owner)),
             None => match self.catalog.place(&stream, wanted, self.membership.timeout).await? {
@@ -182,14 +175,14 @@ impl StreamServer {
     async fn attach(&self, table: &Table, stream: &Stream) -> Result<Route> {
         let own_streamlet = (stream.stream_type != StreamType::Committed).then_some(stream.id);
         if !self.membership.takes_streams() {
-            // The next attempt finds the stream free, and places it on another server.
+            // This server is leaving. Release the stream, so that the retry places it on another server.
             self.writers.seal_all(|streamlet| Some(streamlet.id) == stream.streamlet).await;
             return Ok(Route::Stale);
         }
         let Some(writer) = self.writer(table, own_streamlet).await? else { return Ok(Route::Stale) };
         if let Some(stream) = self.catalog.attach(stream.id, &writer.streamlet).await? {
             if !self.membership.takes_streams() {
-                // The hand-over began meanwhile, and may have missed this writer.
+                // `hand_over` started after the check above, and may have missed this writer.
                 writer.seal().await;
             }
             return Ok(Route::Here(writer, Arc::new(stream)));

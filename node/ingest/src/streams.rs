@@ -6,23 +6,23 @@ use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, StreamState, StreamTy
 use eddyline_api::{Error, Result, check_stream_name};
 use eddyline_catalog::{Attempt, Position, Stream, StreamId, Table};
 use eddyline_storage::Meter;
+use eddyline_table::{MAX_ATTEMPTS, Tail, keeps_changing};
 
 use crate::StreamServer;
-use crate::routing::{MAX_ATTEMPTS, keeps_changing};
 
 impl StreamServer {
     pub async fn put_stream(&self, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
         check_stream_name(name)?;
-        self.catalog.put_stream(&*self.table(table).await?, name, spec).await?;
+        self.catalog.put_stream(&*self.tables.get(table).await?, name, spec).await?;
         self.stream(table, name).await
     }
 
     pub async fn stream(&self, table: &str, name: &str) -> Result<StreamInfo> {
-        self.describe(&*self.table(table).await?, Some(name)).await?.pop().ok_or_else(|| Stream::not_found(name))
+        self.describe(&*self.tables.get(table).await?, Some(name)).await?.pop().ok_or_else(|| Stream::not_found(name))
     }
 
     pub async fn streams(&self, table: &str) -> Result<Vec<StreamInfo>> {
-        self.describe(&*self.table(table).await?, None).await
+        self.describe(&*self.tables.get(table).await?, None).await
     }
 
     pub async fn commit(&self, table: &str, names: Vec<String>) -> Result<RowCount> {
@@ -30,16 +30,16 @@ impl StreamServer {
         if names.is_empty() {
             return Err(Error::invalid_request("streams must name at least one stream"));
         }
-        let table = self.table(table).await?;
+        let table = self.tables.get(table).await?;
         Ok(RowCount { rows: self.sealing_first(|| self.catalog.commit_streams(&table, &names)).await? })
     }
 
     pub async fn delete_stream(&self, table: &str, name: &str) -> Result<()> {
-        let table = self.table(table).await?;
+        let table = self.tables.get(table).await?;
         self.sealing_first(|| self.catalog.delete_stream(&table, name)).await
     }
 
-    /// Runs a change that needs some streams to have no writer.
+    /// Runs a catalog change. If the catalog answers that some streamlets must be sealed first, seals them and retries.
     pub(crate) async fn sealing_first<T, F: Future<Output = Result<Attempt<T>>>>(
         &self,
         change: impl Fn() -> F,
@@ -53,7 +53,8 @@ impl StreamServer {
         Err(keeps_changing())
     }
 
-    /// Exact, although the catalog lags behind the open logs.
+    /// Describes the table's streams, or `only` the named one. The catalog lags behind open logs, so their tails are
+    /// read too, which makes the positions exact.
     async fn describe(&self, table: &Table, only: Option<&str>) -> Result<Vec<StreamInfo>> {
         let _pin = self.membership.pin();
         let read = || async {
@@ -66,9 +67,9 @@ impl StreamServer {
         let open: BTreeSet<_> = streams.iter().filter_map(|stream| stream.streamlet).collect();
         let mut logged: HashMap<StreamId, Position> = HashMap::new();
         for id in &open {
-            // Without a tail, the catalog has what the log held.
+            // If the streamlet is gone, it has been sealed, and the catalog has its final positions.
             while let Some(streamlet) = self.catalog.streamlet(*id).await? {
-                if let Some(entries) = self.tail(&streamlet, &Meter::default()).await? {
+                if let Tail::Entries(entries) = self.tables.tail(&streamlet, &Meter::default()).await? {
                     logged.extend(entries.iter().flat_map(|entry| entry.header.positions.clone()));
                     break;
                 }

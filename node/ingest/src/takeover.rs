@@ -1,7 +1,7 @@
-//! Sealing streamlets, with or without their writer's help, and the upkeep that finds those that need it.
+//! Sealing streamlets, through their writer or by takeover, and the periodic sweep for abandoned ones.
 
 use eddyline_api::{ErrorCode, Result};
-use eddyline_catalog::{ClosedFragment, Progress, Streamlet, StreamletId};
+use eddyline_catalog::{ClosedFragment, Progress, Streamlet, StreamletId, TableId, Verdict};
 use futures::{StreamExt, stream};
 
 use crate::StreamServer;
@@ -11,12 +11,12 @@ use crate::metrics::METRICS;
 const CONCURRENT_SEALS: usize = 8;
 
 impl StreamServer {
-    /// Seals a streamlet of this server, for a peer that asks.
+    /// Seals the streamlet if this server writes it. Peers request this before they resort to a takeover.
     pub async fn seal_own(&self, id: StreamletId) {
         self.writers.seal_all(|streamlet| streamlet.id == id).await;
     }
 
-    /// Returns once every streamlet that `matches` picks is sealed. One that fails does not stop the others.
+    /// Seals every streamlet in the cluster that satisfies `matches`. If one fails, the others are still sealed.
     pub async fn seal_where(&self, matches: impl Fn(&Streamlet) -> bool) -> Result<()> {
         let streamlets: Vec<_> = self.catalog.streamlets().await?.into_iter().filter(matches).collect();
         let outcomes =
@@ -24,7 +24,8 @@ impl StreamServer {
         outcomes.collect::<Vec<_>>().await.into_iter().collect()
     }
 
-    /// A writer that seals its own log fails no append and leaves no seal behind, so it is asked first.
+    /// Asks the writer to seal, then takes over if the streamlet still exists. The writer goes first because, unlike a
+    /// takeover, its seal fails no append and leaves no seal object in the store.
     async fn seal(&self, streamlet: Streamlet) -> Result<()> {
         if streamlet.server == self.membership.id {
             self.seal_own(streamlet.id).await;
@@ -34,14 +35,14 @@ impl StreamServer {
         self.take_over(streamlet.id).await
     }
 
-    /// Safe whether or not the writer lives, and on several servers at once.
+    /// Fences the log and seals its streamlet. Safe even if the writer is alive, and on several servers at once.
     pub(crate) async fn take_over(&self, id: StreamletId) -> Result<()> {
         let Some(streamlet) = self.catalog.streamlet(id).await? else { return Ok(()) };
         let Some(frozen) = self.catalog.begin_takeover(&streamlet).await? else { return Ok(()) };
         let entries = match self.storage.log.fence(&frozen).await {
-            // Another takeover has finished, and the entries may be collected already.
+            // A concurrent takeover finished first, and the entries may already be garbage-collected.
             Err(_) if self.catalog.streamlet(id).await?.is_none() => return Ok(()),
-            // Damage must not keep a table from being dropped.
+            // A damaged log must not prevent its table from being dropped.
             Err(error)
                 if error.code == ErrorCode::DataDamaged
                     && self.catalog.dropping_tables().await?.contains(&frozen.table) =>
@@ -58,14 +59,21 @@ impl StreamServer {
         entries.iter().for_each(|entry| ledger.record(entry));
         ledger.close_fragment();
         let progress = ledger.progress();
-        if self.catalog.seal(&frozen, &progress).await? {
+        if self.catalog.seal(&frozen, &progress).await? == Verdict::Applied {
             METRICS.takeovers.inc();
             tracing::info!(streamlet = id.0, server = frozen.server.0, entries = progress.entries, "took a log over");
         }
         Ok(())
     }
 
-    /// Finishes what no request will: logs without a writer, half-done drops, and streams past their `ttl`.
+    /// Removes a table whose drop has begun. Safe to repeat.
+    pub async fn finish_drop(&self, table: TableId) -> Result<()> {
+        self.seal_where(|streamlet| streamlet.table == table).await?;
+        self.catalog.finish_drop(table).await
+    }
+
+    /// Periodic cleanup: takes over streamlets that have lost their writer, finishes interrupted drops, and expires
+    /// streams past their `ttl`. Also releases streams to a newly joined server.
     pub async fn sweep(&self) -> Result<()> {
         self.writers.forget_stopped();
         if self.membership.should_shed_streams() {

@@ -1,16 +1,14 @@
-//! The one writer of a streamlet. Each entry is a group commit of what arrived during the previous write.
-
-mod rules;
+//! The single writer of a streamlet. Each entry is a group commit of the operations queued during the previous write.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{Catalog, Position, Stream, StreamId, Streamlet};
+use eddyline_catalog::{Catalog, Position, Stream, StreamId, Streamlet, Verdict};
+use eddyline_cluster::Membership;
 use eddyline_storage::wos::{Appended, Draft, LogWriter};
 use parking_lot::Mutex;
-pub use rules::{Change, Outcome, check_repeat, total_rows};
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -18,24 +16,43 @@ use tokio_util::sync::CancellationToken;
 use crate::Options;
 use crate::ledger::Ledger;
 use crate::metrics::METRICS;
+use crate::operation::{Applied, Operation};
 
-const MAX_QUEUED_CHANGES: usize = 4_096;
+const MAX_QUEUED_OPERATIONS: usize = 4_096;
 const MAX_ENTRY_BYTES: u64 = 16 << 20;
-/// Bounds the requests that reading or collecting one fragment takes.
+/// Bounds the number of store requests needed to read or delete one fragment.
 const MAX_FRAGMENT_ENTRIES: u64 = 1_000;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Command {
-    /// As `attach` returned it; `None` for the default stream.
+    /// The stream as `Catalog::attach` returned it; `None` for the default stream.
     stream: Option<Arc<Stream>>,
-    change: Change,
+    operation: Operation,
     reply: oneshot::Sender<Reply>,
 }
 
 enum Reply {
-    /// Whether the change is in the entry that was just written, and how it ended.
-    Decided(bool, Result<Outcome>),
+    /// The group commit wrote an entry, which proves that this writer has not been fenced.
+    Written(Result<Applied>),
+    /// The group commit had nothing to write, for example because all its operations were refused.
+    NothingWritten(Result<Applied>),
+    /// The entry may or may not be stored.
     Uncertain(Error),
+}
+
+pub enum Submitted {
+    Applied(Applied),
+    /// Nothing was stored. Route the write again.
+    WriterStopped,
+}
+
+/// The state of the log after a group commit.
+#[derive(Clone, Copy, PartialEq)]
+enum LogState {
+    /// The ledger has recorded every entry of the log.
+    Known,
+    /// The log was fenced, or a write has an unknown outcome. Only a takeover can find its end.
+    Lost,
 }
 
 pub struct Writer {
@@ -44,20 +61,33 @@ pub struct Writer {
     commands: mpsc::Sender<Command>,
     ledger: Mutex<Ledger>,
     fragment_closed: Notify,
-    /// Changes with each entry, and when the writer stops.
+    /// Signalled after each entry, and when the writer stops.
     written: watch::Sender<()>,
     stopping: CancellationToken,
     stopped: CancellationToken,
 }
 
 impl Writer {
-    pub fn start(catalog: Catalog, streamlet: Streamlet, log: LogWriter, options: Options) -> Arc<Self> {
-        let (commands, queue) = mpsc::channel(MAX_QUEUED_CHANGES);
-        let (ledger, written) = (Mutex::new(Ledger::starting_at(0)), watch::Sender::new(()));
-        let (fragment_closed, stopping, stopped) = Default::default();
-        let writer =
-            Arc::new(Self { streamlet, catalog, commands, ledger, fragment_closed, written, stopping, stopped });
-        let task = Task { writer: writer.clone(), log, options, positions: HashMap::new(), fragment_due: None };
+    pub fn start(
+        catalog: Catalog,
+        membership: Arc<Membership>,
+        streamlet: Streamlet,
+        log: LogWriter,
+        options: Options,
+    ) -> Arc<Self> {
+        let (commands, queue) = mpsc::channel(MAX_QUEUED_OPERATIONS);
+        let writer = Arc::new(Self {
+            streamlet,
+            catalog,
+            commands,
+            ledger: Mutex::new(Ledger::starting_at(0)),
+            fragment_closed: Notify::new(),
+            written: watch::Sender::new(()),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+        });
+        let task =
+            Task { writer: writer.clone(), membership, log, options, positions: HashMap::new(), fragment_due: None };
         tokio::spawn(task.run(queue));
         writer
     }
@@ -66,7 +96,7 @@ impl Writer {
         !self.stopping.is_cancelled()
     }
 
-    /// Returns once the writer has stopped. If its seal did not reach the catalog, a takeover finishes it.
+    /// Stops the writer and waits for it. If the writer cannot record the seal in the catalog, a later takeover does.
     pub async fn seal(&self) {
         self.stopping.cancel();
         self.stopped.cancelled().await;
@@ -80,49 +110,47 @@ impl Writer {
         self.written.subscribe()
     }
 
-    /// Returns once the outcome is durable. `None` if this writer has stopped and the change is to be made again
-    /// elsewhere.
-    pub async fn submit(&self, stream: Option<Arc<Stream>>, change: Change) -> Result<Option<Outcome>> {
-        let is_finalize = matches!(change, Change::Finalize);
+    /// Queues the operation for the next group commit, and returns once its outcome is durable.
+    pub async fn submit(&self, stream: Option<Arc<Stream>>, operation: Operation) -> Result<Submitted> {
+        let is_finalize = matches!(operation, Operation::Finalize);
         let (reply, replied) = oneshot::channel();
-        let sent = self.commands.send(Command { stream, change, reply }).await;
-        let (is_written, outcome) = match if sent.is_ok() { replied.await.ok() } else { None } {
-            Some(Reply::Decided(is_written, outcome)) => (is_written, outcome),
-            Some(Reply::Uncertain(error)) => return Err(error),
-            None => {
-                self.seal().await;
-                return Ok(None);
+        // If the writer has stopped, the send fails and drops `reply`, which the `Err` arm below handles.
+        drop(self.commands.send(Command { stream, operation, reply }).await);
+        let outcome = match replied.await {
+            Ok(Reply::Uncertain(error)) => return Err(error),
+            // Report a finalize before replying: the client may commit right away, and a commit reads only the catalog.
+            Ok(Reply::Written(outcome) | Reply::NothingWritten(outcome)) if is_finalize => {
+                (self.report().await? == Verdict::Applied).then_some(outcome)
             }
+            Ok(Reply::Written(outcome)) => Some(outcome),
+            // No entry was written, so this writer may be fenced and its positions stale. Check with the catalog.
+            Ok(Reply::NothingWritten(outcome)) => {
+                self.catalog.streamlet(self.streamlet.id).await?.filter(|known| !known.sealing).map(|_| outcome)
+            }
+            Err(_) => None,
         };
-        let is_current = match (is_finalize, is_written) {
-            // A commit goes by the catalog, and may follow at once.
-            (true, _) => self.report().await?,
-            (false, true) => true,
-            // Only a write shows that nobody took the log over and moved the stream on.
-            (false, false) => self.catalog.streamlet(self.streamlet.id).await?.is_some_and(|known| !known.sealing),
-        };
-        if !is_current {
+        let Some(outcome) = outcome else {
             self.seal().await;
-            return Ok(None);
-        }
-        // A streamlet that is one stream's own gets no more rows.
+            return Ok(Submitted::WriterStopped);
+        };
+        // A streamlet dedicated to one stream gets no more rows once that stream is finalized.
         if is_finalize && outcome.is_ok() && self.streamlet.stream.is_some() {
             self.seal().await;
         }
-        outcome.map(Some)
+        outcome.map(Submitted::Applied)
     }
 
-    /// Returns false if the streamlet is no longer this writer's.
-    async fn report(&self) -> Result<bool> {
+    /// Reports the ledger's progress to the catalog. Returns `Outdated` if the streamlet has been taken over.
+    async fn report(&self) -> Result<Verdict> {
         let progress = self.ledger.lock().progress();
-        let is_accepted = self.catalog.report(&self.streamlet, &progress).await?;
-        if is_accepted {
+        let verdict = self.catalog.report(&self.streamlet, &progress).await?;
+        if verdict == Verdict::Applied {
             self.ledger.lock().reported(&progress);
         }
-        Ok(is_accepted)
+        Ok(verdict)
     }
 
-    /// Runs beside the writes, so that a slow or absent catalog delays no append.
+    /// Runs concurrently with the write loop, so that a slow or unreachable catalog delays no append.
     async fn keep_reporting(&self) {
         while self.is_open() {
             tokio::select! {
@@ -134,8 +162,8 @@ impl Writer {
                 continue;
             }
             match self.report().await {
-                Ok(true) => {}
-                Ok(false) => self.stopping.cancel(),
+                Ok(Verdict::Applied) => {}
+                Ok(Verdict::Outdated) => self.stopping.cancel(),
                 Err(error) => tracing::warn!(streamlet = self.streamlet.id.0, %error, "cannot report to the catalog"),
             }
         }
@@ -144,6 +172,7 @@ impl Writer {
 
 struct Task {
     writer: Arc<Writer>,
+    membership: Arc<Membership>,
     log: LogWriter,
     options: Options,
     positions: HashMap<StreamId, Position>,
@@ -155,8 +184,8 @@ impl Task {
         let writer = self.writer.clone();
         let _stopped = writer.stopped.clone().drop_guard();
         METRICS.open_streamlets.inc();
-        let (knows_length, ()) = tokio::join!(self.keep_writing(queue), writer.keep_reporting());
-        if knows_length {
+        let (log, ()) = tokio::join!(self.keep_writing(queue), writer.keep_reporting());
+        if log == LogState::Known {
             self.close_fragment();
             let progress = writer.ledger.lock().progress();
             if let Err(error) = writer.catalog.seal(&writer.streamlet, &progress).await {
@@ -168,49 +197,49 @@ impl Task {
         drop(self);
     }
 
-    /// Returns whether the ledger holds every entry of the log.
-    async fn keep_writing(&mut self, mut queue: mpsc::Receiver<Command>) -> bool {
+    async fn keep_writing(&mut self, mut queue: mpsc::Receiver<Command>) -> LogState {
         let stopping = self.writer.stopping.clone();
         let _stopping = stopping.clone().drop_guard();
         let mut idle_at = Instant::now() + self.options.idle_after;
         loop {
             let first = tokio::select! {
                 biased;
-                () = stopping.cancelled() => return true,
+                () = stopping.cancelled() => return LogState::Known,
                 () = sleep_until(self.fragment_due.unwrap_or(idle_at)), if self.fragment_due.is_some() => {
                     self.close_fragment();
                     continue;
                 }
                 Some(command) = queue.recv() => command,
-                () = sleep_until(idle_at) => return true,
+                () = sleep_until(idle_at) => return LogState::Known,
             };
-            let mut bytes = first.change.bytes();
-            let mut rows = first.change.rows();
+            let mut bytes = first.operation.bytes();
+            let mut rows = first.operation.rows();
             let mut group = vec![first];
             while bytes + rows * eddyline_storage::ROW_OVERHEAD_BYTES < MAX_ENTRY_BYTES
-                && group.len() < MAX_QUEUED_CHANGES
+                && group.len() < MAX_QUEUED_OPERATIONS
                 && let Ok(command) = queue.try_recv()
             {
-                (bytes, rows) = (bytes + command.change.bytes(), rows + command.change.rows());
+                (bytes, rows) = (bytes + command.operation.bytes(), rows + command.operation.rows());
                 group.push(command);
             }
-            if !self.commit(group, bytes).await {
-                return false;
+            if self.commit(group, bytes).await == LogState::Lost {
+                return LogState::Lost;
             }
             idle_at = Instant::now() + self.options.idle_after;
         }
     }
 
-    /// Returns false if the log cannot be written any more. A reply that is dropped means "not stored".
-    async fn commit(&mut self, group: Vec<Command>, bytes: u64) -> bool {
+    /// Group commit: applies the commands, and writes at most one entry. Dropping a `reply` tells the submitter that
+    /// its operation was not stored.
+    async fn commit(&mut self, group: Vec<Command>, bytes: u64) -> LogState {
         let default_stream = StreamId(self.writer.streamlet.id.0);
         let (mut draft, mut moved, mut replies) = (Draft::default(), HashMap::new(), Vec::new());
-        for Command { stream, change, reply } in group {
+        for Command { stream, operation, reply } in group {
             let (id, start) =
                 stream.as_ref().map_or((default_stream, None), |stream| (stream.id, Some(&stream.position)));
             let position = self.positions.entry(id).or_insert_with(|| start.cloned().unwrap_or_default());
             let before = position.clone();
-            let outcome = change.apply(id, stream.as_deref(), position, &mut draft);
+            let outcome = operation.apply(id, stream.as_deref(), position, &mut draft);
             if *position != before && stream.is_some() {
                 moved.insert(id, position.clone());
             }
@@ -218,34 +247,34 @@ impl Task {
         }
         draft.positions = moved.into_iter().collect();
         let is_written = !(draft.positions.is_empty() && draft.runs.is_empty());
-        match if is_written { self.write(draft, bytes).await } else { Ok(true) } {
-            Ok(true) => {
+        match if is_written { self.write(draft, bytes).await } else { Ok(LogState::Known) } {
+            Ok(LogState::Known) => {
                 for (reply, outcome) in replies {
-                    _ = reply.send(Reply::Decided(is_written, outcome));
+                    _ = reply.send(if is_written { Reply::Written(outcome) } else { Reply::NothingWritten(outcome) });
                 }
-                true
+                LogState::Known
             }
-            Ok(false) => false,
+            Ok(LogState::Lost) => LogState::Lost,
             Err(error) => {
                 tracing::warn!(streamlet = default_stream.0, %error, "a log write has an unknown outcome");
                 for (reply, _) in replies {
                     _ = reply.send(Reply::Uncertain(error.clone()));
                 }
-                false
+                LogState::Lost
             }
         }
     }
 
-    /// Returns false if the log is fenced.
-    async fn write(&mut self, draft: Draft, bytes: u64) -> Result<bool> {
+    async fn write(&mut self, draft: Draft, bytes: u64) -> Result<LogState> {
         let timer = METRICS.log_write_seconds.start_timer();
         let Appended::Durable(entry) = self.log.append(draft, self.fragment_due.is_none()).await? else {
             tracing::info!(streamlet = self.writer.streamlet.id.0, "the log was taken over");
-            return Ok(false);
+            return Ok(LogState::Lost);
         };
         timer.observe_duration();
         METRICS.rows.inc_by(entry.rows());
         METRICS.bytes.inc_by(bytes);
+        self.membership.record_load(bytes);
         self.fragment_due.get_or_insert(Instant::now() + self.options.fragment_age);
         let is_full = {
             let mut ledger = self.writer.ledger.lock();
@@ -259,7 +288,7 @@ impl Task {
             self.close_fragment();
         }
         self.writer.written.send_replace(());
-        Ok(true)
+        Ok(LogState::Known)
     }
 
     fn close_fragment(&mut self) {

@@ -1,11 +1,23 @@
-//! From a syntax tree to a plan, by PostgreSQL's rules for names, types and subqueries.
+//! Semantic analysis: turns a syntax tree into a logical plan, by PostgreSQL's rules for names, types and subqueries.
 //!
-//! An expression becomes a [`Typed`] one with all its casts, and a query a [`Table`]. Each query is a *level*, whose
-//! *scope* has the columns of its FROM. A subquery, an aggregate, a window function or a set-returning function stands
-//! in an expression as a new column, and its level keeps the definition until the rows are there to compute it on.
+//! An expression becomes a [`Typed`]: a DataFusion expression with every cast explicit, plus its SQL type. A query
+//! becomes a [`Table`]: a [`Relation`], which is our own tree of relational operators, plus its output columns. At the
+//! end, the relation is lowered to a DataFusion plan.
 //!
-//! Nothing that was parsed can be ignored: each node of the tree is taken apart with all its fields named, so a field
-//! that sqlparser adds does not compile until it is acted on or refused.
+//! Each query or subquery is analyzed in its own [`Level`], whose *scope* holds the columns of its FROM clause. A
+//! subquery, aggregate, window function or set-returning function inside an expression is replaced by a placeholder
+//! column. The level keeps the column's definition, and [`select`] adds the operator that computes it when it reaches
+//! the right clause.
+//!
+//! Terms used throughout:
+//! - An *open* type is that of an untyped literal such as `'5'` or `NULL`, which PostgreSQL calls `unknown`.
+//! - A value's *key* is a form of it that Arrow sorts and groups as SQL requires; see [`Typed::key`].
+//! - A *stock* function is one that is registered in the DataFusion session, as opposed to a
+//!   [`Function`](crate::functions::Function).
+//! - A relation is *repeatable* if running it twice is sure to give the same rows.
+//!
+//! No parsed clause can be ignored by accident: syntax nodes are destructured with all their fields named, so a field
+//! that sqlparser adds is a compile error until it is handled or rejected.
 
 mod access;
 mod aggregate;
@@ -14,6 +26,7 @@ mod call;
 mod cast;
 mod coercion;
 mod comparison;
+mod construct;
 mod data_type;
 mod expr;
 mod from;
@@ -21,10 +34,12 @@ mod grouping;
 mod label;
 mod level;
 mod literal;
+mod number;
 mod operator;
 mod output;
 mod pipe;
 mod query;
+mod relation;
 mod scalar;
 mod scope;
 mod select;
@@ -48,21 +63,21 @@ use level::Level;
 pub use output::Analyzed;
 use types::Typed;
 
-use crate::relation::{Definition, Names, Relation};
-use crate::scan::OpenTable;
+use crate::exec::table::OpenTable;
 use crate::sql::{Sql, Statement};
+use relation::{Definition, Names, Relation};
 
-/// What a statement can name.
+/// The tables and functions that a statement can refer to.
 pub struct Catalog<'a> {
     pub tables: &'a [Arc<OpenTable>],
     pub system_tables: &'a [(String, RecordBatch)],
-    /// Has DataFusion's functions.
+    /// The registry of DataFusion's functions.
     pub session: &'a SessionState,
-    /// What `now()` is, in microseconds.
+    /// The value of `now()`, in microseconds since 1970.
     pub now: i64,
 }
 
-/// For a DELETE or an UPDATE, the query is for its rows: see [`change`](crate::change).
+/// Plans the statement. For a DELETE or an UPDATE, the plan selects the rows to change; see [`dml`](crate::dml).
 pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
     let mut analyzer = Analyzer {
         sql,
@@ -76,7 +91,7 @@ pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
     };
     let table = match &sql.statement {
         Statement::Query(query) => analyzer.query(query)?,
-        Statement::Change(change) => analyzer.changed_rows(change)?,
+        Statement::Dml(change) => analyzer.changed_rows(change)?,
         Statement::Describe | Statement::ShowTables => return plan_err!("the statement has no plan"),
     };
     analyzer.finish(table)
@@ -86,24 +101,25 @@ struct Analyzer<'a> {
     sql: &'a Sql<'a>,
     catalog: &'a Catalog<'a>,
     names: Names,
-    /// The names that qualify scanned columns.
+    /// The qualifiers that scans have taken. A second scan of the same table gets a generated one.
     scans: HashSet<String>,
-    /// The innermost is last.
+    /// The queries being analyzed, from the outermost to the innermost.
     levels: Vec<Level>,
     with_queries: Vec<with::WithQuery>,
-    /// Of the expression that is being analyzed.
+    /// The nesting depth of the expression being analyzed.
     depth: usize,
-    /// In all the uses of WITH queries so far.
+    /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,
 }
 
-/// The result of a query.
+/// An analyzed query.
 #[derive(Clone)]
 struct Table {
     relation: Relation,
-    /// Each is a column of the relation, or a constant whose type is still open.
+    /// The select list. Each value is a column of `relation`, or a literal that is still untyped.
     outputs: Vec<Output>,
-    /// How the rows are to be sorted wherever their order shows. The relation itself has none.
+    /// The query's ORDER BY. Relations are unordered, so the sort is applied only where the order is observable, such
+    /// as under a LIMIT or at the top of the statement.
     order: Vec<SortExpr>,
 }
 
@@ -117,12 +133,12 @@ fn unsupported<T>(what: impl std::fmt::Display) -> Result<T> {
     plan_err!("{:.200} is not supported", what.to_string())
 }
 
-/// For each clause, whether the statement has it, and its name.
+/// Takes `(is_present, name)` pairs, and fails with "not supported" for the first clause that is present.
 fn refuse_any<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
     clauses.into_iter().find(|(is_present, _)| *is_present).map_or(Ok(()), |(_, name)| unsupported(name))
 }
 
-/// Expressions that are to become columns of a relation.
+/// Collects expressions to add to a relation as computed columns, with [`Relation::extend`].
 struct Extension<'a> {
     names: &'a Names,
     available: HashSet<Column>,
@@ -140,7 +156,8 @@ impl<'a> Extension<'a> {
         }
     }
 
-    /// One that the relation has stays what it is.
+    /// Returns a column that holds `expr`. It reuses a column of the relation, or that of an equal, non-volatile
+    /// expression added earlier.
     fn column(&mut self, hint: &str, expr: Expr) -> Column {
         if let Some(column) =
             expr.try_as_col().filter(|column| self.available.contains(column)).or(self.known.get(&expr))
@@ -155,6 +172,7 @@ impl<'a> Extension<'a> {
         column
     }
 
+    /// Replaces `expr` with a reference to the column that holds it.
     fn store(&mut self, hint: &str, expr: &mut Expr) {
         *expr = Expr::Column(self.column(hint, std::mem::take(expr)));
     }

@@ -1,8 +1,11 @@
-//! Queries across the stream servers, on datafusion-distributed.
+//! Runs a query across the stream servers, using datafusion-distributed.
 //!
-//! The server that got the query plans it, pins its snapshot, and sends each other server its stages. A scan travels
-//! with that snapshot, and each server reads the parts of its slot ([`remote`]). The servers talk gRPC through
-//! connections that begin as requests between nodes, with their TLS and their secret ([`tunnel`]).
+//! The server that received the query is its *coordinator*. It pins the snapshots, plans the query, and cuts the plan
+//! into *stages*. Each stage runs as *tasks* on the live stream servers, the coordinator included.
+//!
+//! A scan is sent together with its snapshot, so all tasks see the same rows, and each task reads its own partition of
+//! them ([`remote`]). The servers speak gRPC over upgraded HTTP connections, which use the nodes' usual TLS and shared
+//! secret ([`tunnel`]).
 
 mod remote;
 mod tunnel;
@@ -26,7 +29,7 @@ use datafusion_distributed::{
     WorkerResolver, rewrite_distributed_plan_with_metrics,
 };
 use eddyline_catalog::Catalog;
-use eddyline_ingest::{Membership, Peers};
+use eddyline_cluster::{Membership, Peers};
 use eddyline_storage::{Meter, Storage};
 use http::HeaderMap;
 use remote::{Codec, RemoteScan};
@@ -34,16 +37,19 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tunnel::Tunnels;
 use url::Url;
 
-use crate::memory::{Account, QueryMemory};
-use crate::repairs;
-use crate::scan::{ConditionCache, LookupExec, ScanExec, Slot};
+use crate::exec::fetch::lookup::LookupExec;
+use crate::exec::memory::{Account, QueryMemory};
+use crate::exec::provider::ScanExec;
+use crate::exec::table::condition_cache::ConditionCache;
+use crate::exec::table::part::ScanPartition;
+use crate::optimizer;
 use crate::session::Sessions;
 
 const MEMORY_HEADER: &str = "eddyline-max-memory";
 const SECRET_HEADER: &str = "eddyline-is-encrypted";
-const WAIT_FOR_FIGURES: Duration = Duration::from_secs(5);
+const WAIT_FOR_METRICS: Duration = Duration::from_secs(5);
 
-/// This node and its means of reaching the others.
+/// This node's handles on the cluster: the catalog, the list of servers, and a client for calling them.
 #[derive(Clone)]
 pub struct Cluster {
     pub catalog: Catalog,
@@ -51,7 +57,7 @@ pub struct Cluster {
     pub peers: Peers,
 }
 
-/// What the queries and the tasks on one node share.
+/// State shared by all queries and tasks on one node.
 pub struct Shared {
     pub cluster: Cluster,
     pub storage: Storage,
@@ -60,10 +66,11 @@ pub struct Shared {
     pub conditions: Arc<ConditionCache>,
 }
 
+/// Distributes this node's queries, and runs the tasks of other nodes' queries.
 pub struct Distributor {
     shared: Arc<Shared>,
     worker: Worker,
-    /// For the queries that may be spread.
+    /// The session that a distributed query clones.
     pub template: SessionState,
 }
 
@@ -81,7 +88,7 @@ impl Distributor {
         });
 
         let mut config = shared.sessions.template.config().clone();
-        // With one partition, a plan has no step at which to cut it into stages.
+        // Stages are cut where a plan repartitions or merges partitions, so it needs at least two.
         config.options_mut().execution.target_partitions = config.target_partitions().max(2);
         connect(&mut config);
         config.set_distributed_children_isolator_unions(false)?;
@@ -95,14 +102,15 @@ impl Distributor {
         Ok(Self { shared, worker, template })
     }
 
-    /// The live stream servers, if there is more than one.
+    /// The live stream servers, or `None` if there are fewer than two.
     pub fn servers(&self) -> Option<Servers> {
         let urls: Vec<_> =
             self.shared.cluster.membership.stream_servers().iter().filter_map(|url| url.parse().ok()).collect();
         (urls.len() > 1).then_some(Servers(urls))
     }
 
-    /// Tells the session of one query where its tasks run, and under which limits.
+    /// Configures one query's session with the servers to use, and with the memory limit and encryption flag to send to
+    /// its tasks.
     pub fn prepare(
         &self,
         config: &mut SessionConfig,
@@ -127,6 +135,7 @@ impl Distributor {
     }
 }
 
+/// Builds the session for one task, under the limits that the coordinator sent as headers.
 fn task_session(shared: &Shared, task: WorkerQueryContext) -> Result<SessionState> {
     let number = |header| task.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     let memory = Arc::new(QueryMemory::new(shared.memory.clone(), number(MEMORY_HEADER)));
@@ -135,9 +144,9 @@ fn task_session(shared: &Shared, task: WorkerQueryContext) -> Result<SessionStat
     let builder = task.builder.with_scalar_functions(template.scalar_functions().values().cloned().collect());
     let builder = builder.with_aggregate_functions(template.aggregate_functions().values().cloned().collect());
     let builder = builder.with_window_functions(template.window_functions().values().cloned().collect());
-    let repair =
-        |event: WorkerPlanRewriteEvent<'_>| repairs::apply(event.plan).map(WorkerPlanRewriteEventResponse::new);
-    Ok(builder.with_runtime_env(runtime).with_distributed_worker_plan_rewrite_handler(repair).build())
+    let finish =
+        |event: WorkerPlanRewriteEvent<'_>| optimizer::finish_task(event.plan).map(WorkerPlanRewriteEventResponse::new);
+    Ok(builder.with_runtime_env(runtime).with_distributed_worker_plan_rewrite_handler(finish).build())
 }
 
 #[derive(Clone)]
@@ -149,6 +158,7 @@ impl WorkerResolver for Servers {
     }
 }
 
+/// Chooses how many tasks run a scan: one per server if the scan is large, otherwise one.
 struct TaskCount;
 
 #[async_trait]
@@ -156,7 +166,8 @@ impl DesiredTaskCountHandler for TaskCount {
     async fn handle(&self, event: DesiredTaskCountEvent<'_>) -> Option<Result<DesiredTaskCountEventResponse>> {
         let (scan, servers) =
             (event.plan.downcast_ref::<ScanExec>()?, event.session_config.get_extension::<Servers>()?);
-        // The steps above a scan of one partition count on getting all its rows, and a limit counts rows of the whole.
+        // These scans cannot be split. Operators above a single-partition scan assume that they see all its rows, and a
+        // limit applies to the scan as a whole.
         if scan.request.partitions == 1 || scan.request.limit.is_some() {
             return Some(Ok(DesiredTaskCountEventResponse::maximum(1)));
         }
@@ -168,6 +179,7 @@ impl DesiredTaskCountHandler for TaskCount {
     }
 }
 
+/// Splits a scan into `count` tasks, each of which reads one [`ScanPartition`].
 fn split_scan(
     shared: &Arc<Shared>,
     whole: &Arc<dyn ExecutionPlan>,
@@ -175,11 +187,12 @@ fn split_scan(
     count: usize,
 ) -> Result<ScaleUpLeafNodeEventResponse> {
     let task = RemoteScan::of(shared, scan)?;
-    let tasks = (0..count).map(|index| Arc::new(task.in_slot(Slot { index, count })) as _);
+    let tasks = (0..count).map(|index| Arc::new(task.with_share(ScanPartition { index, count })) as _);
     Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(DistributedLeafExec::try_new(whole.clone(), tasks)?)))
 }
 
-/// Gives the distributed planner the physical plan that lies in the session.
+/// A planner that returns the finished physical plan stored in the session as [`Planned`]. The distributed planner
+/// wraps it, and so distributes our plan instead of making its own.
 #[derive(Debug)]
 struct AlreadyPlanned;
 
@@ -195,11 +208,11 @@ impl QueryPlanner for AlreadyPlanned {
     }
 }
 
-/// Spreads `plan`. A lookup stays on this server, and so does all that lies above one.
-pub async fn spread(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
-    let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|step| Ok(step.is::<LookupExec>()));
-    // Stages can neither run a step again and again, nor share its rows.
-    if plan.exists(|step| Ok(matches!(step.name(), "RecursiveQueryExec" | "MaterializeExec")))? {
+/// Cuts `plan` into stages. A lookup, and every operator above one, stays on the coordinator.
+pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
+    let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));
+    // Stages cannot rerun a subplan, as recursion does, or share one's rows, as a materialized CTE does.
+    if plan.exists(|node| Ok(matches!(node.name(), "RecursiveQueryExec" | "MaterializeExec")))? {
         return Ok(plan);
     }
     if !has_lookup(&plan)? {
@@ -208,9 +221,10 @@ pub async fn spread(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> R
     }
     let mut inputs = Vec::new();
     for input in plan.children().into_iter().cloned() {
-        // What is spread comes back as one partition, and only a lookup is sure not to mind.
+        // A distributed subplan returns a single partition. Only a lookup is known to accept that, so distribute only
+        // the inputs of lookups.
         inputs.push(if plan.is::<LookupExec>() || has_lookup(&input)? {
-            Box::pin(spread(input, state)).await?
+            Box::pin(distribute(input, state)).await?
         } else {
             input
         });
@@ -219,22 +233,23 @@ pub async fn spread(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> R
     Ok(plan.map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?.data)
 }
 
-/// The steps under which other servers work.
-pub fn spread_parts(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
+/// The roots of the distributed subplans in `plan`.
+pub fn distributed_parts(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
     match plan.is::<DistributedExec>() {
         true => vec![plan.clone()],
-        false => plan.children().into_iter().flat_map(spread_parts).collect(),
+        false => plan.children().into_iter().flat_map(distributed_parts).collect(),
     }
 }
 
-/// Adds what the tasks have read to `meter`. A server that is slow to say is left out.
-pub async fn collect_figures(parts: Vec<Arc<dyn ExecutionPlan>>, meter: &Meter) {
+/// Adds the bytes, requests and rows that the tasks read to `meter`. A subplan whose metrics do not arrive within
+/// `WAIT_FOR_METRICS` is left out.
+pub async fn collect_metrics(parts: Vec<Arc<dyn ExecutionPlan>>, meter: &Meter) {
     for part in parts {
         let measured = rewrite_distributed_plan_with_metrics(part, DistributedMetricsFormat::Aggregated);
-        if let Ok(Ok(measured)) = tokio::time::timeout(WAIT_FOR_FIGURES, measured).await {
-            let add = |step: &Arc<dyn ExecutionPlan>| {
-                if let Some(metrics) = step.metrics() {
-                    remote::add_figures(&metrics, meter);
+        if let Ok(Ok(measured)) = tokio::time::timeout(WAIT_FOR_METRICS, measured).await {
+            let add = |node: &Arc<dyn ExecutionPlan>| {
+                if let Some(metrics) = node.metrics() {
+                    remote::add_metrics(&metrics, meter);
                 }
                 Ok(TreeNodeRecursion::Continue)
             };

@@ -1,67 +1,62 @@
-//! Planning one query, from its text to a stream of batches.
+//! Prepares one statement: parses it, takes snapshots of its tables, works out its limits, and plans it.
+//!
+//! Preparing scans no rows and changes no data. [`prepared`] runs the resulting plan. [`read`] prepares the parts of a
+//! bulk read, each of which is a query on a range of one table's rows.
+
+mod prepared;
+mod read;
 
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
-use datafusion::error::DataFusionError;
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
-use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use eddyline_api::wire::QueryRequest;
 use eddyline_api::{Error, Result, Settings};
-use eddyline_ingest::View;
 use eddyline_storage::{Meter, Storage};
+use eddyline_table::Snapshot;
+use futures::TryFutureExt;
 use futures::future::try_join_all;
-use futures::stream::{self, BoxStream};
-use futures::{StreamExt, TryFutureExt, TryStreamExt};
+pub use prepared::Prepared;
+use prepared::{Plan, Work, failed_elsewhere};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::analyzer::{self, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
+use crate::dml::Target;
+use crate::exec::memory::{Account, QueryMemory};
+use crate::exec::table::{OpenTable, Readers, Share};
 use crate::execution::{Deadline, Execution};
 use crate::failure::{from_datafusion, without_panic};
-use crate::lazy::{self, Decision};
-use crate::materialize::MaterializePlanner;
-use crate::memory::{Account, QueryMemory};
 use crate::metrics::METRICS;
-use crate::optimizer::guard;
-use crate::scan::{LookupPlanner, OpenTable, Readers, Share};
 use crate::session::{Sessions, task_context};
 use crate::sql::{Mode, Sql, Statement};
-use crate::{Tables, change, explain, feedback, hints, read, repairs};
+use crate::{TableAccess, explain, optimizer};
 
+/// Plans and runs queries. One per node.
 pub struct Engine {
     shared: Arc<Shared>,
     distributor: Distributor,
 }
 
-/// A parsed query, and what it runs on.
-pub(crate) struct Query<'a> {
-    pub sql: &'a Sql<'a>,
-    /// The settings below the tables' own.
-    pub cluster: &'a Settings,
-    pub started: Instant,
-    pub meter: Arc<Meter>,
-    pub views: Vec<View>,
-    pub system_tables: Vec<(String, RecordBatch)>,
-    /// What `now()` is, in microseconds.
-    pub now: i64,
-    pub share: Option<Share>,
-    pub may_spread: &'a (dyn Fn() -> bool + Sync),
-}
-
-struct Plan {
-    root: Arc<dyn ExecutionPlan>,
-    decisions: Vec<Decision>,
-    /// As a client gets it.
-    schema: SchemaRef,
+/// A parsed statement, with everything needed to plan it.
+struct Query<'a> {
+    sql: &'a Sql<'a>,
+    /// The cluster-wide settings. A table's settings override them, and the query's override both.
+    cluster: &'a Settings,
+    started: Instant,
+    meter: Arc<Meter>,
+    snapshots: Vec<Snapshot>,
+    system_tables: Vec<(String, RecordBatch)>,
+    /// The value of `now()`, in microseconds since the epoch.
+    now: i64,
+    /// For a part of a bulk read, the share of the table's rows to scan.
+    share: Option<Share>,
+    may_distribute: &'a (dyn Fn() -> bool + Sync),
 }
 
 impl Engine {
-    /// The stack that a thread needs to plan the largest query that is accepted.
+    /// The thread stack size needed to plan the largest query that is accepted.
     pub const STACK_BYTES: usize = 256 << 20;
 
     /// All queries together hold at most `memory_bytes`, and spill into `spill_directory` beyond that.
@@ -78,85 +73,107 @@ impl Engine {
         self.distributor.serve(connection).await;
     }
 
-    /// Takes a view of each table and plans the query. A DELETE or an UPDATE is done when this returns. `cluster`
-    /// holds the settings below the tables' own.
-    pub async fn start(
+    /// Plans a statement, without scanning rows or changing data. A DELETE or an UPDATE takes its table's mutation lock
+    /// here, and the returned [`Prepared`] holds it.
+    ///
+    /// `cluster` is the cluster-wide settings, which a table's and the query's settings override.
+    pub async fn prepare(
         &self,
         request: &QueryRequest,
         cluster: &Settings,
-        source: &dyn Tables,
+        access: &dyn TableAccess,
         meter: Arc<Meter>,
-    ) -> Result<Execution> {
-        let (started, sql) = (Instant::now(), Sql::parse(request)?);
+    ) -> Result<Prepared> {
+        let started = Instant::now();
+        let sql = Sql::parse(request)?;
         let deadline = Deadline::new(started, Some(cluster.with(&sql.settings).max_execution_time));
-        let change = match sql.change() {
-            Some(statement) => Some((statement, deadline.bound(source.begin_change(&statement.table)).await??)),
+        let mutation = match sql.dml() {
+            Some(statement) => Some((statement, deadline.bound(access.begin_mutation(&statement.table)).await??)),
             None => None,
         };
-        let views = try_join_all(sql.tables.iter().map(|name| source.view(name, &meter))).await?;
-        let system_tables = try_join_all(sql.system_tables.iter().map(|name| source.system_table(name))).await?;
-        let system_tables = sql.system_tables.iter().cloned().zip(system_tables).collect();
-        let now = chrono::Utc::now().timestamp_micros();
-        let may_spread = &|| sql.change().is_none() && sql.system_tables.is_empty() && source.may_spread();
-        let execution = self
-            .run(Query { sql: &sql, cluster, started, meter, views, system_tables, now, share: None, may_spread })
-            .await?;
-        match change {
-            Some((statement, change)) => change::apply(statement, change, execution).await,
-            None if matches!(sql.statement, Statement::ShowTables) => execution.of_lines("name", source.names().await?),
-            None => Ok(execution),
+        let snapshots = try_join_all(sql.tables.iter().map(|name| access.snapshot(name, &meter))).await?;
+        let system_tables = try_join_all(sql.system_tables.iter().map(|name| access.system_table(name))).await?;
+        let mut query = Query {
+            sql: &sql,
+            cluster,
+            started,
+            meter,
+            snapshots,
+            system_tables: sql.system_tables.iter().cloned().zip(system_tables).collect(),
+            now: chrono::Utc::now().timestamp_micros(),
+            share: None,
+            may_distribute: &|| sql.dml().is_none() && sql.system_tables.is_empty() && access.may_distribute(),
+        };
+        let (execution, servers) = self.open(&mut query).await?;
+        if let Statement::ShowTables = sql.statement {
+            return execution.of_lines("name", access.names().await?).map(Prepared::answered);
         }
+        if let Statement::Describe = sql.statement {
+            let of_table = execution.tables.first().map(|table| explain::columns(&table.layout));
+            let columns =
+                of_table.or_else(|| query.system_tables.first().map(|(_, rows)| explain::fields(rows.schema_ref())));
+            return execution
+                .of_arrays(columns.ok_or_else(|| Error::internal("DESCRIBE has no table"))?)
+                .map(Prepared::answered);
+        }
+        let plan = self.plan(&query, &execution.tables, &execution.memory, servers).await?;
+        let work = match (mutation, sql.mode) {
+            (Some((statement, mutation)), _) => {
+                Work::Mutate(plan, Target::of(statement, &execution.tables)?, Box::new(mutation))
+            }
+            (None, Mode::Run) => Work::Query(plan),
+            (None, Mode::ExplainAnalyze) => Work::ExplainAnalyze(plan),
+            (None, Mode::Explain) => {
+                let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, false);
+                return execution.of_lines("explain", lines).map(Prepared::answered);
+            }
+        };
+        Ok(Prepared { execution, work })
     }
 
-    pub(crate) async fn run(&self, mut query: Query<'_>) -> Result<Execution> {
-        let sql = query.sql;
-        let (mut execution, servers) = self.open(&mut query).await?;
-        match (&sql.statement, execution.tables.as_slice(), query.system_tables.as_slice()) {
-            (Statement::ShowTables, ..) => return Ok(execution),
-            (Statement::Describe, [table], _) => {
-                let columns = explain::columns(&table.layout);
-                return execution.of_arrays(columns);
+    /// Analyzes and optimizes the query. If `servers` is given, distributes the plan over them.
+    async fn plan(
+        &self,
+        query: &Query<'_>,
+        tables: &[Arc<OpenTable>],
+        memory: &Arc<QueryMemory>,
+        servers: Option<Servers>,
+    ) -> Result<Plan> {
+        let sessions = &self.shared.sessions;
+        let mut state = if servers.is_some() { &self.distributor.template } else { &sessions.template }.clone();
+        let catalog = Catalog { tables, system_tables: &query.system_tables, session: &state, now: query.now };
+        let planning = async {
+            let mut analyzed = analyzer::analyze(query.sql, &catalog)?;
+            if query.share.is_some() {
+                read::check_repeatable(&analyzed.plan)?;
             }
-            (Statement::Describe, _, [(_, rows)]) => return execution.of_arrays(explain::fields(rows.schema_ref())),
-            _ => {}
-        }
-        let (sessions, is_secret) =
-            (&self.shared.sessions, execution.tables.iter().any(|table| table.layout.is_encrypted()));
-        let template = if servers.is_some() { &self.distributor.template } else { &sessions.template };
-        let mut state = template.clone();
-        let catalog =
-            Catalog { tables: &execution.tables, system_tables: &query.system_tables, session: &state, now: query.now };
-        let Plan { mut root, decisions, schema } =
-            without_panic(plan(sql, &catalog, query.share.is_some()).map_err(from_datafusion)).await?;
+            let (root, decisions) = optimizer::plan(std::mem::take(&mut analyzed.plan), &state).await?;
+            Ok((analyzed.result_schema(&root.schema()), root, decisions))
+        };
+        let (schema, mut root, decisions) = without_panic(planning.map_err(from_datafusion)).await?;
+        let is_secret = tables.iter().any(|table| table.layout.is_encrypted());
         if let Some(servers) = servers {
             self.distributor
-                .prepare(state.config_mut(), servers, execution.memory.limit(), is_secret)
+                .prepare(state.config_mut(), servers, memory.limit(), is_secret)
                 .map_err(failed_elsewhere)?;
-            root = distributed::spread(root, &mut state).await.map_err(failed_elsewhere)?;
+            root = distributed::distribute(root, &mut state).await.map_err(failed_elsewhere)?;
         }
-        let root = feedback::connect(root).and_then(repairs::apply).map_err(from_datafusion)?;
-        if sql.mode == Mode::Explain {
-            let lines = explain::lines(&*root, &decisions, &execution.tables, false);
-            return execution.of_lines("explain", lines);
-        }
-        decisions.iter().for_each(|decision| METRICS.lazy_decisions.with_label_values(&[decision.reason()]).inc());
-        execution.scans = true;
-        let context = task_context(&state, sessions.runtime(execution.memory.clone(), is_secret));
-        let batches = execute(&root, context, query.meter)?;
-        let mut execution = execution.of(schema, batches);
-        if sql.mode == Mode::ExplainAnalyze {
-            while execution.next_batch().await?.is_some() {}
-            let lines = explain::lines(&*root, &decisions, &execution.tables, true);
-            return execution.of_lines("explain", lines);
-        }
-        Ok(execution)
+        let context = task_context(&state, sessions.runtime(memory.clone(), is_secret));
+        Ok(Plan {
+            root: optimizer::finish(root).map_err(from_datafusion)?,
+            decisions,
+            schema,
+            context,
+            meter: query.meter.clone(),
+        })
     }
 
-    /// Takes the query's views, and works out its settings. Also returns the servers, if it may be spread over them.
+    /// Opens the query's tables, and works out its time and memory limits. Also returns the servers to run on, if the
+    /// query is to be distributed.
     async fn open(&self, query: &mut Query<'_>) -> Result<(Execution, Option<Servers>)> {
         let mut tables = Vec::new();
-        for view in query.views.drain(..) {
-            let table = &view.snapshot.table;
+        for snapshot in query.snapshots.drain(..) {
+            let table = &snapshot.state.table;
             let settings = query.cluster.with(&table.definition.spec.settings).with(&query.sql.settings);
             let layout = self.shared.storage.layout(table).await?;
             let readers = Readers {
@@ -165,11 +182,11 @@ impl Engine {
                 conditions: self.shared.conditions.clone(),
             };
             let schema = layout.schema.clone();
-            tables.push(OpenTable::new(view, layout, schema, settings, readers, query.share));
+            tables.push(OpenTable::new(snapshot, layout, schema, settings, readers, query.share));
         }
-        let servers = self.choose_servers(&mut tables, query.may_spread);
+        let servers = self.choose_servers(&mut tables, query.may_distribute);
         let tables: Vec<_> = tables.into_iter().map(Arc::new).collect();
-        // Where tables disagree on a limit, the strictest holds for the whole query.
+        // If the tables' settings disagree on a limit, the strictest applies to the whole query. 0 means no limit.
         let without_tables = tables.is_empty().then(|| query.cluster.with(&query.sql.settings));
         let settings = || tables.iter().map(|table| &table.settings).chain(&without_tables);
         let strictest = |limit: fn(&Settings) -> u64| settings().map(limit).filter(|limit| *limit > 0).min();
@@ -178,14 +195,15 @@ impl Engine {
         Ok((Execution::new(deadline, query.meter.clone(), memory, tables), servers))
     }
 
-    /// Marks the large tables, if there are any and the query may be spread.
-    fn choose_servers(&self, tables: &mut [OpenTable], may_spread: &dyn Fn() -> bool) -> Option<Servers> {
+    /// Returns the servers to distribute the query over, or `None` to run it locally. Sets `is_large` on each table
+    /// whose scans may be distributed.
+    fn choose_servers(&self, tables: &mut [OpenTable], may_distribute: &dyn Fn() -> bool) -> Option<Servers> {
         let servers = self.distributor.servers()?;
         let is_large = |table: &OpenTable| table.rows() >= table.settings.min_rows_for_distributed_query;
         let is_allowed = tables.iter().all(|table| table.settings.use_distributed_queries);
-        let is_spread = is_allowed && tables.iter().any(is_large) && may_spread();
+        let is_distributed = is_allowed && tables.iter().any(is_large) && may_distribute();
         for table in tables {
-            table.is_large = is_spread && is_large(table);
+            table.is_large = is_distributed && is_large(table);
             let reason = if table.is_large {
                 "large_table"
             } else if is_large(table) {
@@ -193,49 +211,8 @@ impl Engine {
             } else {
                 "small_table"
             };
-            table.notes.add("use_distributed_queries", reason, "");
+            table.annotations.add("use_distributed_queries", reason, "");
         }
-        is_spread.then_some(servers)
+        is_distributed.then_some(servers)
     }
-}
-
-/// An error loses its kind on the way from another server. The caller finds it by running the query alone.
-fn failed_elsewhere(error: DataFusionError) -> Error {
-    METRICS.distributed_queries.with_label_values(&["failed"]).inc();
-    Error::unavailable(format!(
-        "the query failed while it was spread over the servers; retry ({:.2000})",
-        error.strip_backtrace()
-    ))
-}
-
-fn execute(
-    root: &Arc<dyn ExecutionPlan>,
-    context: Arc<TaskContext>,
-    meter: Arc<Meter>,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (batches, spread_parts) = (execute_stream(root.clone(), context), distributed::spread_parts(root));
-    if spread_parts.is_empty() {
-        return Ok(batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed());
-    }
-    METRICS.distributed_queries.with_label_values(&["started"]).inc();
-    let figures = stream::once(async move { distributed::collect_figures(spread_parts, &meter).await });
-    Ok(batches
-        .map_err(failed_elsewhere)?
-        .map_err(failed_elsewhere)
-        .chain(figures.flat_map(|()| stream::empty()))
-        .boxed())
-}
-
-async fn plan(sql: &Sql<'_>, catalog: &Catalog<'_>, must_repeat: bool) -> datafusion::error::Result<Plan> {
-    let (session, mut analyzed) = (catalog.session, analyzer::analyze(sql, catalog)?);
-    if must_repeat {
-        read::check_repeatable(&analyzed.plan)?;
-    }
-    let logical = session.optimizer().optimize(std::mem::take(&mut analyzed.plan), session, |_, _| {})?;
-    let (logical, decisions) = lazy::rewrite(hints::rewrite(logical)?)?;
-    let logical = guard::rewrite(logical)?;
-    let planner =
-        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner), Arc::new(MaterializePlanner)]);
-    let root = planner.create_physical_plan(&logical, session).await?;
-    Ok(Plan { schema: analyzed.result_schema(&root.schema()), root, decisions })
 }

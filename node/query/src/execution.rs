@@ -1,4 +1,4 @@
-//! A query that is running.
+//! A running query: its result stream, deadline and statistics.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,12 +11,12 @@ use eddyline_storage::Meter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
+use crate::exec::memory::QueryMemory;
+use crate::exec::table::OpenTable;
 use crate::failure::without_panic;
-use crate::memory::QueryMemory;
 use crate::metrics::METRICS;
-use crate::scan::OpenTable;
 
-/// Dropping it stops the query.
+/// A running query. Dropping it cancels the query.
 pub struct Execution {
     pub schema: SchemaRef,
     batches: BoxStream<'static, Result<RecordBatch>>,
@@ -24,12 +24,12 @@ pub struct Execution {
     meter: Arc<Meter>,
     pub(crate) memory: Arc<QueryMemory>,
     pub(crate) tables: Vec<Arc<OpenTable>>,
-    /// Whether the tables are scanned, and not only explained.
+    /// Whether the plan was started. False for a plain EXPLAIN, whose scan decisions do not count in the metrics.
     pub(crate) scans: bool,
 }
 
 impl Execution {
-    /// One without a result yet.
+    /// Creates an execution with an empty result. The `of*` methods set the real one.
     pub(crate) fn new(deadline: Deadline, meter: Arc<Meter>, memory: QueryMemory, tables: Vec<Arc<OpenTable>>) -> Self {
         let (schema, batches) = (Arc::new(Schema::empty()), stream::empty().boxed());
         Self { schema, batches, deadline, meter, memory: Arc::new(memory), tables, scans: false }
@@ -78,13 +78,13 @@ impl Drop for Execution {
         METRICS.read_bytes.inc_by(self.meter.bytes());
         if self.scans {
             for table in &self.tables {
-                table.notes.count();
+                table.annotations.count();
             }
         }
     }
 }
 
-/// When `max_execution_time` is up.
+/// The time at which a query exceeds `max_execution_time`.
 #[derive(Clone, Copy)]
 pub struct Deadline {
     started: Instant,
@@ -92,11 +92,12 @@ pub struct Deadline {
 }
 
 impl Deadline {
-    /// Without `seconds`, there is none.
+    /// If `seconds` is `None` or 0, there is no deadline.
     pub(crate) fn new(started: Instant, seconds: Option<u64>) -> Self {
         Self { started, limit: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs) }
     }
 
+    /// Runs `work`, or cancels it and fails once the deadline passes.
     pub async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T> {
         let Some(limit) = self.limit else { return Ok(work.await) };
         let outcome = match limit.checked_sub(self.started.elapsed()) {

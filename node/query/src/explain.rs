@@ -1,4 +1,4 @@
-//! What EXPLAIN and DESCRIBE show.
+//! Formats the output of EXPLAIN and DESCRIBE.
 
 use std::sync::Arc;
 
@@ -7,13 +7,14 @@ use arrow::datatypes::Schema;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
 use eddyline_api::ColumnType;
-use eddyline_ingest::input::column_type_of;
+use eddyline_formats::decode::column_type_of;
 use eddyline_storage::Layout;
 
-use crate::lazy::Decision;
-use crate::scan::{Layer, OpenTable};
+use crate::exec::table::{Layer, OpenTable};
+use crate::optimizer::Decision;
 
-/// `has_run` adds what the scans read and skipped.
+/// The lines of EXPLAIN: the plan, the lazy materialization decisions, then each table's annotations. With `has_run`
+/// (EXPLAIN ANALYZE), adds operator metrics and the rows read and skipped.
 pub fn lines(
     plan: &dyn ExecutionPlan,
     decisions: &[Decision],
@@ -25,7 +26,7 @@ pub fn lines(
     lines.extend(decisions.iter().map(ToString::to_string));
     for table in tables {
         let name = table.name();
-        lines.extend(table.notes.lines().iter().map(|note| format!("Table {name}: {note}")));
+        lines.extend(table.annotations.lines().iter().map(|annotation| format!("Table {name}: {annotation}")));
         if has_run {
             let skipped = Layer::ALL.map(|layer| format!("{} {}", layer.name(), table.skipped_rows(layer))).join(", ");
             lines.push(format!(
@@ -38,10 +39,12 @@ pub fn lines(
     lines
 }
 
+/// DESCRIBE for a stored table.
 pub fn columns(layout: &Layout) -> [(&'static str, ArrayRef); 3] {
     describe(layout.columns.iter().map(|column| (column.field.name(), column.column_type.clone(), column.nullable)))
 }
 
+/// DESCRIBE for a system table.
 pub fn fields(schema: &Schema) -> [(&'static str, ArrayRef); 3] {
     describe(schema.fields().iter().map(|field| (field.name(), column_type_of(field), field.is_nullable())))
 }

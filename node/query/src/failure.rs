@@ -1,4 +1,4 @@
-//! Our errors through DataFusion and back. A message says what is wrong in SQL's words, never in Rust's.
+//! Converts between our errors and DataFusion's. Messages for the user speak of SQL, never of Rust types.
 
 use std::panic::AssertUnwindSafe;
 
@@ -7,6 +7,7 @@ use datafusion::error::DataFusionError;
 use eddyline_api::{Error, ErrorCode, Result};
 use futures::FutureExt;
 
+/// Wraps our error so that it passes through DataFusion, and [`from_datafusion`] recovers it unchanged.
 pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }
@@ -22,7 +23,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
         DataFusionError::IoError(fault) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
-        // One of DataFusion's rules gave up, and describes the plan.
+        // A DataFusion optimizer rule failed. Its message describes plan internals, so it is not shown.
         fault @ DataFusionError::Plan(_) if matches!(error, DataFusionError::Context(..)) => not_computable(fault),
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
         DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
@@ -50,13 +51,14 @@ fn refusal(message: &str) -> Error {
     Error::invalid_query(format!("{message:.2000}"))
 }
 
-/// The details name the engine's own types, and may hold values of an encrypted table, so they go to the debug log.
+/// A generic error for the user. The details go only to the debug log, because they name internal types and may contain
+/// values from an encrypted table.
 fn not_computable(fault: &dyn std::fmt::Display) -> Error {
     tracing::debug!(%fault, "a query could not be computed");
     refusal("this combination of functions, types and clauses is not supported")
 }
 
-/// A panic fails the query alone. The panic hook has logged it.
+/// Turns a panic in `work` into an error, so that only this query fails. The panic hook has already logged it.
 pub async fn without_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let outcome = AssertUnwindSafe(work).catch_unwind().await;
     outcome.unwrap_or_else(|_| Err(Error::internal("the query met a fault in the server, whose log has the details")))

@@ -1,16 +1,23 @@
-//! The functions that plans call where DataFusion has none, or answers otherwise than PostgreSQL.
+//! Run-time implementations of the functions that DataFusion lacks, or in which it differs from PostgreSQL.
 //!
-//! Queries do not name a [`Function`]. The analyzer picks it and casts its arguments, so each may rely on their types.
-//! One whose result type does not follow from its operands takes a NULL of that type as its last argument.
+//! Most are a [`Function`]: an internal scalar function that SQL cannot call by name. The analyzer picks it and casts
+//! its arguments, so the implementation may rely on their types. It gets one batch at a time, as [`Arguments`].
+//!
+//! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
+//! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
+//!
+//! [`extreme`], [`frame`], [`hinted`] and [`tokens`] implement DataFusion's function traits directly. [`limits`] wraps
+//! the DataFusion functions that could use too much memory or time.
 
 pub mod arithmetic;
 pub mod cast;
-pub mod costly;
 pub mod decimal;
 pub mod extreme;
 pub mod float;
 pub mod frame;
+pub mod hinted;
 pub mod json;
+pub mod limits;
 pub mod list;
 pub mod pattern;
 pub mod regexp;
@@ -27,15 +34,15 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
-use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
-use datafusion::error::Result;
+use datafusion::common::{ScalarValue, exec_datafusion_err};
+use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-/// Another server finds a plan's functions here, by name.
+/// Every [`Function`], to register by name, so that another server can decode a distributed plan.
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
     let modules = [
         arithmetic::ALL,
@@ -54,7 +61,7 @@ pub fn all() -> impl Iterator<Item = ScalarUDF> {
     modules.into_iter().flatten().map(|function| (**function).into())
 }
 
-/// Whether some row could make `expr` fail.
+/// Whether evaluating `expr` could raise an error for some row. If in doubt, it says yes.
 pub fn can_fail(expr: &Expr) -> bool {
     use Expr::{Alias, Case, Column, InList, IsFalse, IsNotFalse, IsNotNull, IsNotTrue, IsNull, IsTrue, Literal, Not};
     use Operator::{And, Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
@@ -73,6 +80,7 @@ pub fn can_fail(expr: &Expr) -> bool {
     expr.exists(|node| Ok(!is_safe(node))).unwrap_or(true)
 }
 
+/// An internal, immutable scalar function. Its `name` identifies it, and must be unique.
 #[derive(Debug, Clone, Copy)]
 pub struct Function {
     name: &'static str,
@@ -169,16 +177,16 @@ fn boolean(_: &[DataType]) -> DataType {
     DataType::Boolean
 }
 
-/// The arguments of one call on a batch.
+/// The arguments of one call, for one batch of rows.
 pub struct Arguments {
-    /// Each has a value for every row, or one for all.
+    /// One array for each argument. A constant's array has length 1.
     values: Vec<ArrayRef>,
     rows: usize,
     returns: DataType,
 }
 
 impl Arguments {
-    /// With a value for every row.
+    /// The argument at `position`, with a constant repeated for every row.
     fn array(&self, position: usize) -> Result<ArrayRef> {
         let values = &self.values[position];
         if values.len() == self.rows {
@@ -213,12 +221,12 @@ impl Arguments {
         self.each(self.values[position].as_list::<i32>())
     }
 
-    /// A constant that the analyzer wrote.
+    /// The argument at `position`, which must be a constant string that the analyzer supplied.
     fn option(&self, position: usize) -> &str {
         self.values[position].as_string::<i32>().value(0)
     }
 
-    /// Like [`map`], for a result of the call's own primitive type.
+    /// Like [`map`], for a primitive result, which gets the call's return type.
     fn map_to<T: ArrowPrimitiveType, In>(
         &self,
         values: impl Iterator<Item = Option<In>>,
@@ -229,7 +237,7 @@ impl Arguments {
     }
 }
 
-/// NULL where either is.
+/// Zips two nullable columns. A pair is NULL if either value is.
 fn both<A, B>(
     left: impl Iterator<Item = Option<A>>,
     right: impl Iterator<Item = Option<B>>,
@@ -237,7 +245,7 @@ fn both<A, B>(
     left.zip(right).map(|(left, right)| left.zip(right))
 }
 
-/// Computes a result for each value that is not NULL.
+/// Applies `compute` to each non-NULL value, and collects the results into an array. NULLs stay NULL.
 fn map<Out, In, T>(
     values: impl Iterator<Item = Option<In>>,
     mut compute: impl FnMut(In) -> Result<Option<T>>,
@@ -249,11 +257,15 @@ where
     Ok(Arc::new(Out::from_iter(results)))
 }
 
-/// Remembers what `make` gave for the last key, since a pattern or a zone is mostly the same for all rows.
+/// Memoizes `make` for the most recent key, since a pattern or a time zone is usually the same for all rows.
 fn cached<'a, T: Clone>(make: impl Fn(&'a str) -> Result<T>) -> impl FnMut(&'a str) -> Result<T> {
     let mut latest: Option<(&str, T)> = None;
     move |key| match &latest {
         Some((known, value)) if *known == key => Ok(value.clone()),
         _ => Ok(latest.insert((key, make(key)?)).1.clone()),
     }
+}
+
+pub fn invalid(text: &str, type_name: &str) -> DataFusionError {
+    exec_datafusion_err!("'{text:.100}' is not a valid {type_name}")
 }

@@ -1,55 +1,51 @@
-//! SQL over a table's log and files together, on DataFusion.
+//! The query engine: SQL over a table's logs and Parquet files together, on DataFusion.
 //!
-//! [`sql`] parses the text. [`analyzer`] resolves its names and types into a [`relation`], which becomes a plan that
-//! calls our [`functions`] where DataFusion's differ from PostgreSQL's. [`optimizer`] lists the rules that rewrite it.
-//! [`scan`] reads tables: it skips what zones and indexes rule out, hides replaced rows, and reads a filter's columns
-//! before the rest. [`lazy`] finds the steps that keep few rows, and has the wide columns read for those rows only.
-//! [`change`] runs DELETE and UPDATE, and [`distributed`] spreads large queries over the servers.
+//! The [`Engine`] takes a snapshot of each table that a statement names, and plans the statement in three stages:
+//! 1. [`sql`] parses the text.
+//! 2. [`analyzer`] resolves names and types by PostgreSQL's rules. Its plans call our [`functions`] wherever
+//!    DataFusion's behave differently.
+//! 3. [`optimizer`] rewrites the plan. Its main rewrite is *lazy materialization*: columns that only the result needs
+//!    are read last, for the few rows that remain.
+//!
+//! The outcome is a [`Prepared`] statement. Running that gives an [`Execution`], which streams the result.
+//!
+//! [`exec`] has the operators that read tables. [`dml`] applies a DELETE or an UPDATE, [`explain`] describes a plan,
+//! and [`distributed`] runs a large query on all stream servers.
 
 mod analyzer;
-mod change;
 mod distributed;
+mod dml;
 mod engine;
+mod exec;
 mod execution;
 mod explain;
+mod expr;
 mod failure;
-mod feedback;
 mod functions;
-mod grouping;
-mod hints;
-mod lazy;
-mod materialize;
-mod memory;
 mod metrics;
-mod notes;
 mod optimizer;
-mod read;
-mod relation;
-mod repairs;
-mod scan;
 mod session;
 mod sql;
-mod wrapped;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 pub use distributed::Cluster;
 use eddyline_api::Result;
-use eddyline_compaction::Change;
-use eddyline_ingest::View;
+use eddyline_compaction::Mutation;
 use eddyline_storage::Meter;
-pub use engine::Engine;
+use eddyline_table::Snapshot;
+pub use engine::{Engine, Prepared};
 pub use execution::{Deadline, Execution};
 
-/// The tables that one caller may use.
+/// The engine's access to tables, on behalf of one caller and with that caller's permissions.
 #[async_trait]
-pub trait Tables: Send + Sync {
-    async fn view(&self, name: &str, meter: &Meter) -> Result<View>;
+pub trait TableAccess: Send + Sync {
+    async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot>;
     async fn names(&self) -> Result<Vec<String>>;
     /// The rows of `system.{name}`.
     async fn system_table(&self, name: &str) -> Result<RecordBatch>;
-    /// Asked of a query that is large enough to be spread over the servers.
-    fn may_spread(&self) -> bool;
-    /// Returns once every visible row is in a file, and nobody else can change the table's files.
-    async fn begin_change(&self, name: &str) -> Result<Change>;
+    /// Whether this query may run on several servers. Called at most once, and only if the query is large enough.
+    fn may_distribute(&self) -> bool;
+    /// Starts a DELETE or an UPDATE. On return, every visible row is in a file and the table's mutation lock is held.
+    async fn begin_mutation(&self, name: &str) -> Result<Mutation>;
 }

@@ -1,10 +1,12 @@
-//! The metrics of queries and their scans.
+//! Prometheus metrics for queries and scans.
 
 use std::sync::LazyLock;
 
 use prometheus::{IntCounter, IntCounterVec, register_int_counter, register_int_counter_vec};
 
-use crate::lazy::Gate;
+/// Every value of `Decision::reason`: `lazy`, and each gate that can keep a scan eager.
+const LAZY_REASONS: [&str; 9] =
+    ["lazy", "disabled", "limit", "join_limit", "join_columns", "nothing_to_defer", "cost", "volatile", "shape"];
 
 pub struct Metrics {
     pub lazy_decisions: IntCounterVec,
@@ -22,8 +24,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the 
 fn register() -> prometheus::Result<Metrics> {
     let help = "Scans below a LIMIT, a rank or a join, by `lazy` or the gate that kept them eager.";
     let lazy_decisions = register_int_counter_vec!("eddyline_lazy_decisions_total", help, &["reason"])?;
-    // A series that starts at zero lets `rate` see its first event.
-    Gate::REASONS.iter().chain(&["lazy"]).for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
+    // Create each series at zero, or Prometheus's `rate` would miss its first increment.
+    LAZY_REASONS.iter().for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
     let help = "Queries that this server `started` to spread over the others, and attempts that `failed`.";
     let distributed_queries = register_int_counter_vec!("eddyline_distributed_queries_total", help, &["outcome"])?;
     ["started", "failed"].iter().for_each(|outcome| distributed_queries.with_label_values(&[outcome]).reset());

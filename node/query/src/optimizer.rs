@@ -1,16 +1,34 @@
-//! The rules that rewrite a plan, in their order.
+//! Turns an analyzed logical plan into a physical plan. This file lists every rewrite, in the order they run.
 //!
-//! DataFusion's rules are listed one by one, so that a new one runs only once it has been tested. The analyzer leaves
-//! no subquery, DISTINCT or coercion for them. Its `SimplifyExpressions` loses NULLs and guards, and [`simplify`] takes
-//! its place.
+//! 1. [`repeated_rules`] simplify the logical plan, and push filters and limits down to the scans.
+//! 2. [`final_rules`] run once each: hinted JSON paths, lazy materialization, and short-circuit guards.
+//! 3. DataFusion builds a physical plan, and applies [`physical_rules`].
+//! 4. A large query is [distributed](crate::distributed).
+//! 5. [`finish`] adds dynamic filters, string views and workarounds. These run after distribution, because their
+//!    results cannot be serialized for another server.
+//!
+//! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. None is needed
+//! for subqueries, DISTINCT or type coercion, which the analyzer has already lowered. [`simplify`] replaces
+//! DataFusion's `SimplifyExpressions`, which loses NULLs and guards.
+//!
+//! The plans shown in each rule's file are abridged.
 
-mod fence;
-pub mod guard;
+mod dynamic_filter;
+mod fences;
+mod guard;
+mod hints;
+mod lazy;
 mod scan_filters;
 mod simplify;
+mod string_views;
+mod workarounds;
 
 use std::sync::Arc;
 
+use datafusion::config::ConfigOptions;
+use datafusion::error::Result;
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
@@ -23,11 +41,16 @@ use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::push_down_limit::PushDownLimit;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-pub use fence::FenceExec;
-pub use simplify::{condition, evaluate, simplified};
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+pub use lazy::Decision;
+use lazy::LazyMaterialization;
 
-/// They run again while the plan changes, up to three times.
-pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
+use crate::exec::fetch::lookup::LookupPlanner;
+use crate::exec::materialize::MaterializePlanner;
+use crate::exec::wrapped::PlanNode;
+
+/// The logical rules that DataFusion repeats until the plan stops changing, for at most three passes.
+pub fn repeated_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     vec![
         Arc::new(simplify::Simplify),
         Arc::new(scan_filters::ScanFilters),
@@ -43,13 +66,66 @@ pub fn logical_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     ]
 }
 
-/// DataFusion's, with fences put in once the joins have their sides.
+/// The logical rules that run once. Guards come last, because a CASE hides its conditions from other rules.
+fn final_rules(lazy: &LazyMaterialization) -> [&dyn OptimizerRule; 3] {
+    [&hints::HintedColumns, lazy, &guard::GuardOperands]
+}
+
+/// DataFusion's physical rules, with [`fences`] inserted after `join_selection` has chosen each join's sides.
 pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     let mut rules = Vec::new();
     for rule in PhysicalOptimizer::new().rules {
         let selects_joins = rule.name() == "join_selection";
         rules.push(rule);
-        rules.extend(selects_joins.then(|| Arc::new(fence::AddFences) as _));
+        rules.extend(selects_joins.then(|| Arc::new(PhysicalRule("fences", fences::add)) as _));
     }
     rules
+}
+
+/// The rules of step 5. `dynamic_filter` must stay first: it runs only on the coordinator, so [`finish_task`] skips it.
+const FINISHING_RULES: [PhysicalRule; 3] = [
+    PhysicalRule("dynamic_filter", dynamic_filter::connect),
+    PhysicalRule("string_views", string_views::apply),
+    PhysicalRule("workarounds", workarounds::apply),
+];
+
+/// Runs steps 1 to 3. `session` must be configured with [`repeated_rules`] and [`physical_rules`]. Also returns the
+/// lazy materialization decision for each scan that was considered.
+pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanNode, Vec<Decision>)> {
+    let mut logical = session.optimizer().optimize(logical, session, |_, _| {})?;
+    let lazy = LazyMaterialization::default();
+    for rule in final_rules(&lazy) {
+        logical = rule.rewrite(logical, session)?.data;
+    }
+    let planner =
+        DefaultPhysicalPlanner::with_extension_planners(vec![Arc::new(LookupPlanner), Arc::new(MaterializePlanner)]);
+    Ok((planner.create_physical_plan(&logical, session).await?, lazy.into_decisions()))
+}
+
+/// Runs step 5 on the server that received the query.
+pub fn finish(plan: PlanNode) -> Result<PlanNode> {
+    FINISHING_RULES.iter().try_fold(plan, |plan, rule| rule.1(plan))
+}
+
+/// Runs step 5 on a task of a distributed query.
+pub fn finish_task(plan: PlanNode) -> Result<PlanNode> {
+    FINISHING_RULES[1..].iter().try_fold(plan, |plan, rule| rule.1(plan))
+}
+
+/// A rule's name, and its rewrite.
+#[derive(Debug)]
+struct PhysicalRule(&'static str, fn(PlanNode) -> Result<PlanNode>);
+
+impl PhysicalOptimizerRule for PhysicalRule {
+    fn name(&self) -> &str {
+        self.0
+    }
+
+    fn schema_check(&self) -> bool {
+        true
+    }
+
+    fn optimize(&self, plan: PlanNode, _: &ConfigOptions) -> Result<PlanNode> {
+        self.1(plan)
+    }
 }

@@ -1,5 +1,6 @@
-//! DataFusion, set up for our SQL.
+//! Configures DataFusion: its options, optimizer rules, functions and spilling.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,12 +10,13 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 
+use crate::exec::memory::QueryMemory;
 use crate::functions::extreme::Extreme;
-use crate::functions::{self, costly, frame, tokens};
-use crate::memory::QueryMemory;
-use crate::{hints, optimizer};
+use crate::functions::{self, frame, hinted, limits, tokens};
+use crate::optimizer;
 
 pub struct Sessions {
+    /// The session that each query clones.
     pub template: SessionState,
     without_spilling: Arc<RuntimeEnv>,
 }
@@ -27,26 +29,29 @@ impl Sessions {
     pub fn new(spill_directory: &Path) -> Result<Self> {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
-        // Scans choose their own partitions, and a part of a read or a lookup must keep the order of its rows.
+        // Scans choose their own partition count, and bulk reads and lookups must preserve row order.
         options.optimizer.enable_round_robin_repartition = false;
-        // It puts a limit on the sort of each partition, and those share a threshold that drops rows of the others.
+        // This rule puts a limit on each partition's sort. Those sorts share one threshold, so one partition would drop
+        // rows that another needs.
         options.optimizer.enable_window_limits = false;
-        // It drops groups that a window above still needs, and takes a sort key for the group key of the same name.
+        // Top-K aggregation drops groups that a window above still needs, and mistakes a sort key for a group key of
+        // the same name.
         options.optimizer.enable_topk_aggregation = false;
         options.optimizer.enable_distinct_aggregation_soft_limit = false;
-        // Those filters find their columns by name. Our scans get their thresholds from `feedback`.
+        // DataFusion's dynamic filters match columns by name, which is ambiguous. `optimizer::dynamic_filter` replaces
+        // them.
         options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-        // The two planners disagree on which expressions can be NULL, and nothing here relies on it.
+        // DataFusion's logical and physical planners disagree on nullability, and nothing here relies on it.
         options.execution.skip_physical_aggregate_schema_check = true;
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
             .with_default_features()
-            .with_optimizer_rules(optimizer::logical_rules())
+            .with_optimizer_rules(optimizer::repeated_rules())
             .with_physical_optimizer_rules(optimizer::physical_rules());
         builder.window_functions().get_or_insert_default().push(frame::function());
-        let functions = functions::all().chain(tokens::functions()).chain([hints::function()]);
-        let stock = builder.scalar_functions().take().into_iter().flatten().map(costly::checked);
+        let functions = functions::all().chain(tokens::functions()).chain([hinted::function()]);
+        let stock = builder.scalar_functions().take().into_iter().flatten().map(limits::checked);
         *builder.scalar_functions() = Some(stock.chain(functions.map(Arc::new)).collect());
         builder
             .aggregate_functions()
@@ -57,24 +62,26 @@ impl Sessions {
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
     }
 
-    /// Spill files are not encrypted, so a query that `is_secret` makes none.
+    /// The runtime for one query. `is_secret` means that it reads an encrypted table. Such a query may not spill,
+    /// because spill files are not encrypted.
     pub fn runtime(&self, memory: Arc<QueryMemory>, is_secret: bool) -> Arc<RuntimeEnv> {
         let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
         Arc::new(RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) })
     }
 }
 
-/// A plan holds its functions, so it runs without another copy of their registry.
+/// The context for running a plan. Its function registries are empty, which saves copying them: a physical plan already
+/// holds the functions that it calls.
 pub fn task_context(state: &SessionState, runtime: Arc<RuntimeEnv>) -> Arc<TaskContext> {
-    let (scalar, higher_order, aggregate, window) = Default::default();
+    let config = state.config().clone();
     Arc::new(TaskContext::new(
         None,
         String::new(),
-        state.config().clone(),
-        scalar,
-        higher_order,
-        aggregate,
-        window,
+        config,
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
+        HashMap::new(),
         runtime,
     ))
 }

@@ -1,17 +1,22 @@
-//! From SQL text to a syntax tree. The text is parsed once, and the tree is not rewritten.
+//! Parses SQL text into a syntax tree. The text is parsed once, and the tree is never rewritten.
 //!
-//! [`dialect`] tells sqlparser our syntax. Two clauses have no place in its tree, and lie beside it in [`Extensions`].
+//! [`Sql::parse`] tokenizes the text, and runs sqlparser under our [`dialect`]. [`references`] then collects the
+//! statement's tables and settings, which the engine needs before analysis. [`dml`] checks the form of a DELETE or an
+//! UPDATE.
+//!
+//! sqlparser's tree cannot represent two of our clauses: the extended [`limit`], and a window frame's [`exclusion`].
+//! They are kept beside the tree in [`Extensions`], keyed by their position in the text.
 
-mod change;
 mod dialect;
+mod dml;
 mod exclusion;
 mod limit;
 mod references;
 
 use std::collections::HashMap;
 
-pub use change::ChangeStatement;
 use dialect::Eddyline;
+pub use dml::DmlStatement;
 use eddyline_api::wire::QueryRequest;
 use eddyline_api::{Error, Result, SettingOverrides};
 pub use limit::{PerGroup, RowLimit};
@@ -23,7 +28,8 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::functions::frame::Exclusion;
 
-/// Each may nest the syntax tree one level deeper, and even dropping that is recursive.
+/// Limits the operator tokens in a statement. Each can deepen the syntax tree by a level, and even dropping the tree is
+/// recursive.
 const MAX_OPERATORS: usize = 5_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -35,7 +41,7 @@ pub enum Mode {
 
 pub enum Statement {
     Query(Box<ast::Query>),
-    Change(Box<ChangeStatement>),
+    Dml(Box<DmlStatement>),
     Describe,
     ShowTables,
 }
@@ -45,14 +51,14 @@ pub struct Sql<'a> {
     pub mode: Mode,
     pub statement: Statement,
     pub extensions: Extensions,
-    /// Each once, as written.
+    /// The tables that the statement names, without duplicates, in the case in which they were first written.
     pub tables: Vec<String>,
     pub system_tables: Vec<String>,
-    /// The request's, then those of the SETTINGS clauses.
+    /// The request's settings, overridden by any SETTINGS clauses.
     pub settings: SettingOverrides,
 }
 
-/// Clauses by their place in the text.
+/// The clauses that sqlparser's tree cannot hold, keyed by their position in the text.
 #[derive(Default)]
 pub struct Extensions {
     limits: HashMap<Location, RowLimit>,
@@ -60,12 +66,12 @@ pub struct Extensions {
 }
 
 impl Extensions {
-    /// All that follows a LIMIT, for which the tree has `stand_in`.
+    /// The full LIMIT clause that the placeholder `stand_in` represents in the tree.
     pub fn limit(&self, stand_in: &ast::Expr) -> Option<&RowLimit> {
         if let ast::Expr::Value(value) = stand_in { self.limits.get(&value.span.start) } else { None }
     }
 
-    /// What the frame leaves out, by the name of its function or its window.
+    /// The EXCLUDE option of a window frame. `name` is the identifier of the window function or of the named window.
     pub fn exclusion(&self, name: &Ident) -> Exclusion {
         self.exclusions.get(&name.span.start).copied().unwrap_or_default()
     }
@@ -74,7 +80,7 @@ impl Extensions {
 impl<'a> Sql<'a> {
     pub fn parse(request: &'a QueryRequest) -> Result<Self> {
         let dialect = Eddyline::default();
-        let (tokens, exclusions) = exclusion::take(tokenize(&dialect, request.sql.trim_start_matches('\u{feff}'))?);
+        let (tokens, exclusions) = exclusion::take(tokenize(&dialect, &request.sql)?);
         if tokens.is_empty() {
             return Err(Error::invalid_query("the query is empty"));
         }
@@ -95,11 +101,11 @@ impl<'a> Sql<'a> {
         Ok(Self { request, mode, statement, extensions, tables, system_tables, settings })
     }
 
-    /// How often a FROM names `table`.
+    /// How many times the statement's FROM clauses name `table`.
     pub fn times_named(&self, table: &str) -> usize {
         match &self.statement {
             Statement::Query(query) => times_named(query, table),
-            Statement::Change(change) => {
+            Statement::Dml(change) => {
                 let values = change.assignments.iter().map(|(_, value)| value);
                 values.chain(&change.condition).map(|expr| times_named(expr, table)).sum()
             }
@@ -107,12 +113,13 @@ impl<'a> Sql<'a> {
         }
     }
 
-    pub fn change(&self) -> Option<&ChangeStatement> {
-        if let Statement::Change(change) = &self.statement { Some(change) } else { None }
+    pub fn dml(&self) -> Option<&DmlStatement> {
+        if let Statement::Dml(change) = &self.statement { Some(change) } else { None }
     }
 }
 
-/// Fails unless `text` is one expression, so that it cannot reach beyond the brackets that it is put in.
+/// Fails unless `text` is exactly one expression, so that it cannot escape the parentheses that a caller puts around
+/// it.
 pub fn check_is_one_condition(text: &str) -> Result<()> {
     let dialect = Eddyline::default();
     let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokenize(&dialect, text)?);
@@ -134,7 +141,7 @@ fn syntax_error(error: ParserError) -> Error {
     }
 }
 
-/// The tokens of `text` without its white space and comments, unless they are too many.
+/// Tokenizes `text`, without white space and comments. Fails if it has over [`MAX_OPERATORS`] operators.
 fn tokenize(dialect: &Eddyline, text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Tokenizer::new(dialect, text).tokenize_with_location().map_err(Error::invalid_query)?;
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
@@ -147,7 +154,7 @@ fn tokenize(dialect: &Eddyline, text: &str) -> Result<Vec<TokenWithSpan>> {
     Ok(tokens)
 }
 
-/// The parser would read `1x` and `0b11` as a number and its alias.
+/// Rejects a word directly after a number, as in `1x`, which the parser would read as a number and its alias.
 fn check_number_ends(pair: &[TokenWithSpan]) -> Result<()> {
     match (&pair[0].token, &pair[1].token) {
         (Token::Number(digits, _), Token::Word(word)) if pair[0].span.end == pair[1].span.start => {
@@ -183,7 +190,7 @@ fn parse_mode(parser: &mut Parser<'_>) -> Mode {
     mode
 }
 
-/// The statement, and the settings at its very end, where sqlparser does not always look for them.
+/// Parses the statement and a trailing SETTINGS clause, which sqlparser does not accept after every kind of statement.
 fn parse_rest(parser: &mut Parser<'_>) -> Result<(ast::Statement, Vec<ast::Setting>), ParserError> {
     let statement = parser.parse_statement()?;
     let setting = |parser: &mut Parser<'_>| {
@@ -205,8 +212,8 @@ fn parse_rest(parser: &mut Parser<'_>) -> Result<(ast::Statement, Vec<ast::Setti
 
 fn other_statement(tree: ast::Statement, found: &mut references::Found) -> Result<Statement> {
     let (change, settings) = match tree {
-        ast::Statement::Delete(delete) => ChangeStatement::of_delete(delete)?,
-        ast::Statement::Update(update) => ChangeStatement::of_update(update)?,
+        ast::Statement::Delete(delete) => DmlStatement::of_delete(delete)?,
+        ast::Statement::Update(update) => DmlStatement::of_update(update)?,
         ast::Statement::ExplainTable { describe_alias: _, hive_format: None, has_table_keyword: _, table_name } => {
             found.add(TableName::of(&table_name)?);
             return Ok(Statement::Describe);
@@ -222,7 +229,7 @@ fn other_statement(tree: ast::Statement, found: &mut references::Found) -> Resul
         }
     };
     found.apply_settings(&settings)?;
-    Ok(Statement::Change(Box::new(change)))
+    Ok(Statement::Dml(Box::new(change)))
 }
 
 #[cfg(test)]

@@ -1,14 +1,19 @@
-//! The HTTP API. [`operations`] lists every route once; the router, the checks on each request and the OpenAPI
-//! document all follow from that list.
+//! The HTTP API: a thin adapter over the service.
+//!
+//! [`routes`] declares every [`Operation`] once. The router, the per-request checks and the OpenAPI document are all
+//! derived from that list. [`listener`] accepts connections, each request is validated into a [`Call`], and a handler
+//! passes the call to the service. [`peers`] has both the client and the server side of node-to-node requests.
 
+mod browser;
 mod call;
-mod formats;
-mod forward;
+mod listener;
+mod metrics;
 mod openapi;
-mod operations;
+mod operation;
+mod peers;
 mod query;
-mod reads;
 mod results;
+mod routes;
 mod rows;
 mod system;
 mod tables;
@@ -24,22 +29,43 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use call::Call;
 use eddyline_api::wire::ErrorReply;
-use eddyline_api::{Error, ErrorCode, Result};
-use operations::{Access, Operation, operations};
+use eddyline_api::{Error, ErrorCode, Result, Rights};
+use eddyline_service::{Role, Service};
+pub use listener::{serve, tls_config};
+use metrics::METRICS;
+use operation::Operation;
+pub use peers::HttpTransport;
+use routes::operations;
 use serde::Serialize;
+use tracing::Instrument;
 
-use crate::commands::serve::Role;
-use crate::metrics::METRICS;
-use crate::node::Node;
+/// Who may use a route.
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Anyone,
+    /// Callers with these rights, on the table in the path if there is one.
+    Users(Rights),
+    Nodes,
+}
 
-pub fn router(node: &Arc<Node>) -> Router {
+/// The state that all handlers share.
+#[derive(Clone)]
+pub struct Front {
+    pub service: Arc<Service>,
+    /// Set if the node has no tokens and relies on listening on loopback. The `Host` header must then be this name,
+    /// `localhost` or an IP address.
+    pub only_host: Option<Arc<str>>,
+}
+
+pub fn router(front: &Front) -> Router {
     let mut router = Router::new();
-    let is_served =
-        |operation: &Operation| node.flags.role != Role::CompactionWorker || operation.access == Access::Anyone;
+    let is_served = |operation: &Operation| {
+        front.service.config().role != Role::CompactionWorker || operation.access == Access::Anyone
+    };
     for operation in operations().into_iter().filter(is_served).map(Arc::new) {
-        let (path, node) = (operation.path, node.clone());
+        let (path, front) = (operation.path, front.clone());
         let method = MethodFilter::try_from(operation.method.clone()).expect("every operation has a standard method");
-        router = router.route(path, on(method, move |path, request| handle(node, operation, path, request)));
+        router = router.route(path, on(method, move |path, request| handle(front, operation, path, request)));
     }
     let refuse = |code, fault: &'static str| {
         move |request: Request| async move {
@@ -54,19 +80,25 @@ pub fn router(node: &Arc<Node>) -> Router {
 }
 
 async fn handle(
-    node: Arc<Node>,
+    front: Front,
     operation: Arc<Operation>,
     path: Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
 ) -> Response {
     let timer = METRICS.request_seconds.with_label_values(&[operation.id]).start_timer();
+    let span = tracing::info_span!("request", operation = operation.id);
     let outcome = async {
-        let answering =
-            (operation.handler)(Call::new(node, &operation, path.map_err(Error::invalid_request), request)?);
-        // A change runs to its end even if its caller hangs up; only what yields rows is given up.
-        if operation.gives_rows { answering.await } else { tokio::spawn(answering).await? }
+        let answering = (operation.handler)(Call::new(
+            front,
+            operation.access,
+            &operation.parameters,
+            path.map_err(Error::invalid_request),
+            request,
+        )?);
+        // Spawned handlers finish even if the client disconnects. Only queries and bulk reads are cancelled.
+        if operation.gives_rows { answering.await } else { tokio::spawn(answering.in_current_span()).await? }
     };
-    let outcome = outcome.await;
+    let outcome = outcome.instrument(span).await;
     timer.observe_duration();
     let code = outcome.as_ref().map_or_else(|error| error.code.name(), |_| "ok");
     METRICS.requests.with_label_values(&[operation.id, code]).inc();

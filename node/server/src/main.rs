@@ -1,19 +1,16 @@
-//! The `eddyline` binary: a node, and the commands that talk to one.
+//! The `eddyline` binary: runs a node, or acts as a client of one.
+//!
+//! [`cli`] has the commands. [`node`] starts an `eddyline_service::Service` and the protocols that expose it. Each
+//! protocol has its own folder, such as [`http`], and only translates between its wire format and the service.
 
-mod access;
-mod commands;
-mod config;
+mod cli;
 mod http;
-mod listener;
-mod metrics;
 mod node;
-mod query_log;
-mod system_tables;
-mod upkeep;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use eddyline_api::logging::printable;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,22 +26,22 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Run a node.
-    Serve(Box<commands::serve::Flags>),
+    Serve(Box<cli::serve::Flags>),
     /// Start a server, stream rows in, and show one Top-N query eager and lazy.
-    Demo(commands::demo::Flags),
+    Demo(cli::demo::Flags),
     /// Apply Table and Stream manifests, as the operator would.
-    Apply(commands::apply::Flags),
+    Apply(cli::apply::Flags),
     /// Load CSV, TSV, JSON, NDJSON, Parquet or Arrow files into a table.
-    Load(Box<commands::load::Flags>),
+    Load(Box<cli::load::Flags>),
     /// Run a query, or a prompt if none is given.
-    Sql(commands::sql::Flags),
+    Sql(cli::sql::Flags),
     /// Check that a table is undamaged, and that no row is doubled or lost.
-    Verify(commands::verify::Flags),
+    Verify(cli::verify::Flags),
 }
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    // Each thread keeps a heap of its own, so a pool that grows freely multiplies the memory that a load takes.
+    // The allocator keeps a heap per thread, so an unbounded pool would multiply memory use under load.
     let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(blocking_threads).enable_all().build();
@@ -53,21 +50,21 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<()> {
     match command {
-        Command::Serve(flags) => commands::serve::run(*flags).await,
-        Command::Demo(flags) => commands::demo::run(flags).await,
-        Command::Apply(flags) => commands::apply::run(flags).await,
-        Command::Load(flags) => commands::load::run(*flags).await,
-        Command::Verify(flags) => commands::verify::run(flags).await,
-        Command::Sql(flags) => commands::sql::run(flags).await,
+        Command::Serve(flags) => cli::serve::run(*flags).await,
+        Command::Demo(flags) => cli::demo::run(flags).await,
+        Command::Apply(flags) => cli::apply::run(flags).await,
+        Command::Load(flags) => cli::load::run(*flags).await,
+        Command::Verify(flags) => cli::verify::run(flags).await,
+        Command::Sql(flags) => cli::sql::run(flags).await,
     }
 }
 
 fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // Whoever closed the pipe, as `head` does, has what they wanted.
+    // A reader such as `head` closed the pipe because it had enough. That is not an error.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("error: {}", commands::printable(&format!("{error:#}")));
+    eprintln!("error: {}", printable(&format!("{error:#}")));
     ExitCode::FAILURE
 }

@@ -1,19 +1,18 @@
-//! The stored formats and the places that hold them. The write-optimized store ([`wos`]) is one log per
-//! streamlet; the read-optimized store ([`ros`]) is Parquet with an index beside it. Both lie in a directory or a
-//! bucket, both may be encrypted, and every byte read from either is checked against a checksum first.
-//! `docs/formats.md` describes the bytes.
+//! Reads and writes table data: logs, Parquet files and their indexes.
+//!
+//! New rows go to the write-optimized store ([`wos`]), which has one log per streamlet. Compaction converts them to the
+//! read-optimized store ([`ros`]), where each Parquet file has an [`index`] beside it. [`versions`] finds the rows that
+//! a newer version of their primary key has replaced.
+//!
+//! Logs and files are kept in a [`Store`], which is a local directory or a bucket. They are read and written through
+//! the table's [`Layout`], which maps its current columns to the stored ones and holds its encryption key, if it has
+//! one. All data is verified against a checksum when it is read. `docs/formats.md` describes the bytes.
 
-mod cipher;
-pub mod hints;
-mod keys;
-mod layout;
-pub mod marker;
-mod meter;
-mod paths;
+mod encryption;
+pub mod index;
 pub mod ros;
+mod schema;
 mod store;
-pub mod tokens;
-mod types;
 pub mod versions;
 pub mod wos;
 
@@ -21,14 +20,16 @@ use std::sync::Arc;
 
 use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
-pub use keys::Keyring;
-pub use layout::{Column, Layout, PrimaryKey, Projection, encode_fill};
-pub use meter::Meter;
-pub use paths::parquet as parquet_path;
-pub use store::{Store, create_directories};
-pub use types::{arrow_field, arrow_type, batch_bytes, is_json};
+pub use encryption::keyring::Keyring;
+pub use schema::hints;
+pub use schema::layout::{Column, Layout, PrimaryKey, Projection, encode_fill};
+pub use schema::types::{arrow_field, arrow_type, batch_bytes, is_json};
+pub use store::meter::Meter;
+use store::paths;
+pub use store::paths::parquet as parquet_path;
+pub use store::{Store, create_directories, marker};
 
-/// What a row takes in memory beside its values while it is converted: its identity, and its place in the order.
+/// The memory that converting a row needs in addition to its values: its stream id, its offset and its sort position.
 pub const ROW_OVERHEAD_BYTES: u64 = 32;
 
 /// A store with its keys and caches. Clones share them.
@@ -41,26 +42,26 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// `cache_bytes` is shared out between decoded log blocks and the files' indexes and pages.
+    /// Half of `cache_bytes` goes to the logs' entries and blocks, and half to the files' indexes and pages.
     pub fn new(store: Store, keys: Keyring, cache_bytes: u64) -> Self {
         let log = Arc::new(wos::Log::new(store.clone(), cache_bytes / 2));
         let files = Arc::new(ros::Files::new(store.clone(), cache_bytes / 2));
         Self { store, keys, log, files }
     }
 
-    /// Fails if the table is encrypted and this node lacks its key.
+    /// Builds the table's layout. Fails if the table is encrypted and this node lacks its key.
     pub async fn layout(&self, table: &Table) -> Result<Arc<Layout>> {
         Layout::new(table, self.keys.data_key(table).await?).map(Arc::new)
     }
 
-    /// Safe to repeat.
+    /// Deletes a retired file or fragment from the store. Idempotent.
     pub async fn delete(&self, garbage: &Garbage) -> Result<()> {
         match *garbage {
             Garbage::File { table, file } => {
                 self.store.delete(vec![paths::parquet(table, file), paths::index(table, file)]).await
             }
             Garbage::Entries { table, streamlet, ref entries } => {
-                self.log.delete(wos::LogId { table, streamlet }, entries.clone()).await
+                self.store.delete_entries(wos::LogId { table, streamlet }, entries.clone()).await
             }
         }
     }

@@ -1,8 +1,16 @@
-//! Where objects lie: a directory or a bucket.
+//! The object store, whose back end is a local directory or a bucket. Only this module matches on the back end; the
+//! rest of the crate at most asks `Store::is_remote`.
+//!
+//! [`paths`] names the objects, [`log`] lays out a log in each back end, and the [`marker`] ties a store to its
+//! catalog. A [`Meter`] counts what one query reads.
 
 mod bucket;
 mod directory;
+pub(crate) mod log;
+pub mod marker;
+pub(crate) mod meter;
 mod open_files;
+pub(crate) mod paths;
 
 use std::fmt;
 use std::ops::Range;
@@ -13,12 +21,13 @@ pub(crate) use bucket::Bucket;
 use bytes::Bytes;
 pub use directory::create_directories;
 pub(crate) use directory::{Directory, sync_parent};
-use eddyline_api::{Error, Result};
+use eddyline_api::{Cause, Error, Result};
+use eddyline_catalog::Catalog;
+use meter::Meter;
 use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
 
-use crate::Meter;
-
+/// The largest request that nearby ranges are coalesced into.
 const MAX_JOINED_BYTES: u64 = 8 << 20;
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
@@ -30,18 +39,27 @@ pub(crate) fn count_requests(operation: &str, requests: usize) {
     REQUESTS.with_label_values(&[operation]).inc_by(requests as u64);
 }
 
-/// Whatever a method has written is durable when it returns.
+/// A handle on a directory or a bucket. Every write is durable when its method returns.
 #[derive(Clone)]
 pub struct Store {
-    pub(crate) backend: Backend,
-    /// Two writers of the marker's file would trip over each other.
-    pub(crate) marker_turn: Arc<tokio::sync::Mutex<()>>,
+    backend: Backend,
+    /// Used to tell whether a missing object was lost or garbage-collected.
+    catalog: Option<Catalog>,
+    /// Serializes this process's updates of the marker, which in a directory would share one temporary file.
+    pub(crate) marker_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Backend {
+enum Backend {
     Directory(Arc<Directory>),
     Bucket(Arc<Bucket>),
+}
+
+/// The outcome of a create-only write.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Created {
+    Stored,
+    Exists,
 }
 
 impl fmt::Display for Store {
@@ -56,21 +74,48 @@ impl Store {
         Ok(Self::new(Backend::Directory(Arc::new(Directory::create(path)?))))
     }
 
-    /// A bucket by its `s3://`, `gs://` or `az://` URL, with credentials from the environment. Refuses one that
-    /// lets a create-only PUT overwrite an object.
+    /// Opens a bucket by its `s3://`, `gs://` or `az://` URL, with credentials from the environment. Refuses a bucket
+    /// that lets a create-only PUT overwrite an object.
     pub async fn bucket(url: &str) -> Result<Self> {
         let bucket = Bucket::from_url(url)?;
         bucket.probe().await?;
         Ok(Self::new(Backend::Bucket(Arc::new(bucket))))
     }
 
-    /// A bucket behind any client, which must honour create-only PUTs. Messages call it `url`.
+    /// Wraps any `ObjectStore` as a bucket. It must honour create-only PUTs. `url` names it in messages.
     pub fn of_objects(objects: Arc<dyn ObjectStore>, url: &str) -> Self {
         Self::new(Backend::Bucket(Arc::new(Bucket::new(objects, Default::default(), url))))
     }
 
     fn new(backend: Backend) -> Self {
-        Self { backend, marker_turn: Arc::default() }
+        Self { backend, catalog: None, marker_lock: Arc::default() }
+    }
+
+    /// Lets the store recognize garbage-collected objects. Without a catalog, it reports every missing object as
+    /// damage.
+    pub fn with_catalog(self, catalog: Catalog) -> Self {
+        Self { catalog: Some(catalog), ..self }
+    }
+
+    /// Whether the store is a bucket: other processes write to it too, and the kernel does not cache it.
+    pub(crate) fn is_remote(&self) -> bool {
+        matches!(self.backend, Backend::Bucket(_))
+    }
+
+    /// Chooses the error for a missing object. If the catalog still references the object, returns `damage`. Otherwise
+    /// the object was garbage-collected, and the error is retryable. A reader sees that only if its node missed
+    /// heartbeats for so long that its pins lapsed.
+    pub(crate) async fn missing(&self, path: &str, damage: Error) -> Error {
+        let Some((catalog, object)) = self.catalog.as_ref().zip(paths::object(path)) else { return damage };
+        match catalog.is_in_use(object).await {
+            Ok(true) => damage,
+            Ok(false) => {
+                let message =
+                    format!("{} was replaced and deleted while this node was out of touch; retry", self.name(path));
+                Error::unavailable(message).caused_by(Cause::Collected)
+            }
+            Err(error) => error,
+        }
     }
 
     /// The object's full name, for messages.
@@ -88,20 +133,23 @@ impl Store {
         }
     }
 
-    /// Reads ascending ranges that the object must hold, joining neighbours where that is cheaper.
+    /// Reads byte ranges, which must be in ascending order. Nearby ranges are coalesced into one request. It is an
+    /// error if the object is missing or too short.
     pub(crate) async fn read(&self, path: &str, ranges: &[Range<u64>], meter: &Meter) -> Result<Vec<Bytes>> {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
-        // About as many bytes as the store delivers in the time that one more request takes.
-        let gap = if matches!(self.backend, Backend::Directory(_)) { 4 << 10 } else { 256 << 10 };
+        // Reading through a gap of this size takes about as long as one more request.
+        let gap = if self.is_remote() { 256 << 10 } else { 4 << 10 };
         let joined = join(ranges, gap);
         meter.add_requests(joined.len());
         let parts = match &self.backend {
             Backend::Directory(directory) => directory.read(path, joined.clone()).await?,
             Backend::Bucket(bucket) => bucket.read(path, joined.clone()).await?,
         };
-        let parts = parts.ok_or_else(|| Error::damaged(self.name(path), "it is missing"))?;
+        let Some(parts) = parts else {
+            return Err(self.missing(path, Error::damaged(self.name(path), "it is missing")).await);
+        };
         let cut = |range: &Range<u64>| {
             let part = joined.partition_point(|joined| joined.start <= range.start) - 1;
             let (start, end) = ((range.start - joined[part].start) as usize, (range.end - joined[part].start) as usize);
@@ -127,7 +175,7 @@ impl Store {
         }
     }
 
-    /// An object that is missing already is no error.
+    /// Deletes the objects, ignoring any that do not exist.
     pub(crate) async fn delete(&self, paths: Vec<String>) -> Result<()> {
         match &self.backend {
             Backend::Directory(directory) => directory.delete(paths).await,
@@ -135,7 +183,7 @@ impl Store {
         }
     }
 
-    /// Whether any log or file is there.
+    /// Whether the store contains any log or file.
     pub(crate) async fn has_data(&self) -> Result<bool> {
         match &self.backend {
             Backend::Directory(directory) => directory.has_data(),
@@ -144,6 +192,7 @@ impl Store {
     }
 }
 
+/// Coalesces ascending ranges that are at most `gap` bytes apart.
 fn join(ranges: &[Range<u64>], gap: u64) -> Vec<Range<u64>> {
     let mut joined: Vec<Range<u64>> = Vec::new();
     for range in ranges {

@@ -1,4 +1,4 @@
-//! Fixtures for the crate's tests, and the tests of keys and the marker.
+//! Fixtures for the crate's tests, and tests of encryption keys and the marker.
 
 use std::sync::Arc;
 

@@ -1,8 +1,11 @@
-//! The versions of a primary key, and finding those that a newer one has replaced.
+//! Primary key deduplication: finds the rows that a newer version of their key has replaced.
 //!
-//! Settled files hold each key at most once between them. So only the unsettled rows need to be in memory: they are
-//! compared with each other, and then with the granules of the settled files that may hold their keys. A query hides
-//! what it finds, and the storage optimizer writes it into masks, which settles the files.
+//! A *version* is one row of a key, and a *tombstone* is a version that deletes the key. The *settled* files together
+//! hold each key at most once. Rows in logs and in newly converted files are *unsettled*.
+//!
+//! Only the unsettled keys are held in memory. [`Versions`] compares them with each other, and then with the granules
+//! of the settled files that may contain them. A query hides the replaced rows (merge on read). The compactor writes
+//! them to the files' masks, which settles the files.
 
 mod keys;
 
@@ -22,14 +25,14 @@ use crate::ros::{FileReader, Selection, mask_of};
 use crate::wos::Block;
 use crate::{Layout, PrimaryKey};
 
-/// What a key takes in memory beside its bytes and those of its version.
+/// The memory overhead of one key in [`Versions`], in addition to the bytes of the key and of its order columns.
 pub const ENTRY_BYTES: usize = 112;
 
-/// By the number that the caller gave a file or some blocks, positions of their rows.
+/// Row positions, by source. A *source* is the caller's number for a file or for a list of log blocks.
 pub type RowsBySource = HashMap<usize, RoaringBitmap>;
 
-/// Turns the rows for which `deletes` is true into tombstones, which keep nothing but key and version. `values` are
-/// the table's columns. Returns them, and the `deleted_at` column.
+/// Turns the rows where `deletes` is true into tombstones, by setting all but the key and version columns to NULL.
+/// `values` are the table's columns. Returns the updated columns and the `deleted_at` column.
 pub fn with_tombstones(
     layout: &Layout,
     key: &PrimaryKey,
@@ -53,18 +56,20 @@ struct Version {
     row: u32,
 }
 
-/// Give it all the unsettled rows, and then the settled files.
+/// Finds replaced versions. First pass all unsettled rows to `add_blocks` and `add_unsettled`, then each settled file
+/// to `check_settled`, and then call `finish`.
 pub struct Versions<'a> {
     layout: &'a Layout,
     key: &'a PrimaryKey,
     keys: RowConverter,
     orders: RowConverter,
-    /// Other keys are ignored.
+    /// If set, only these keys are compared.
     only: Option<&'a KeySet>,
-    /// So are those whose hash has another remainder than the first number when divided by the second.
+    /// `(index, count)`: this pass handles only the keys with `hash % count == index`.
     pass: (u32, u32),
+    /// The newest unsettled version of each key.
     newest: HashMap<Arc<[u8]>, Version>,
-    /// The keys of `newest`, once it has them all.
+    /// The keys of `newest`, collected by the first call of `check_settled`.
     unsettled: Option<KeySet>,
     replaced: RowsBySource,
     memory_bytes: usize,
@@ -73,11 +78,21 @@ pub struct Versions<'a> {
 impl<'a> Versions<'a> {
     pub fn new(layout: &'a Layout, key: &'a PrimaryKey, only: Option<&'a KeySet>) -> Result<Self> {
         let (keys, orders) = (layout.ascending(&key.columns)?, layout.ascending(&key.order)?);
-        let (newest, unsettled, replaced, memory_bytes) = Default::default();
-        Ok(Self { layout, key, keys, orders, only, pass: (0, 1), newest, unsettled, replaced, memory_bytes })
+        Ok(Self {
+            layout,
+            key,
+            keys,
+            orders,
+            only,
+            pass: (0, 1),
+            newest: HashMap::new(),
+            unsettled: None,
+            replaced: HashMap::new(),
+            memory_bytes: 0,
+        })
     }
 
-    /// Looks only at one of `passes` shares of the keys, in as small a share of the memory.
+    /// Handles only the keys with `hash % passes == pass`, which takes about `1 / passes` of the memory.
     #[must_use]
     pub fn in_pass(self, pass: u32, passes: u32) -> Self {
         Self { pass: (pass, passes), ..self }
@@ -87,12 +102,13 @@ impl<'a> Versions<'a> {
         self.memory_bytes
     }
 
-    /// The rows that are not their key's newest version, and the tombstones in blocks, which no mask lists.
+    /// Returns the rows to hide: the replaced versions, plus the tombstones in log blocks, which have no mask to list
+    /// them.
     pub fn finish(self) -> RowsBySource {
         self.replaced
     }
 
-    /// The blocks' rows are numbered through.
+    /// Adds unsettled rows from a log. Row positions run consecutively across `blocks`.
     pub fn add_blocks(&mut self, source: usize, blocks: &[Block]) -> Result<()> {
         let (layout, mut first_row) = (self.layout, 0);
         for block in blocks {
@@ -118,6 +134,7 @@ impl<'a> Versions<'a> {
         Ok(())
     }
 
+    /// Compares a settled file with the unsettled keys. Wherever a key is in both, the older version is replaced.
     pub async fn check_settled(&mut self, source: usize, file: &File, reader: &FileReader) -> Result<()> {
         if self.unsettled.is_none() {
             self.unsettled = Some(KeySet::new(self.layout, self.key, self.newest.keys().cloned().collect())?);
@@ -175,7 +192,7 @@ fn convert(converter: &RowConverter, columns: &[ArrayRef]) -> Result<Rows> {
     converter.convert_columns(columns).map_err(Error::internal)
 }
 
-/// By row group, the live rows that may have one of the keys.
+/// The live rows of each row group that may have one of `keys`, or all live rows if `keys` is `None`.
 async fn candidates(keys: Option<&KeySet>, file: &File, reader: &FileReader) -> Result<Vec<(usize, Selection)>> {
     let row_groups = match keys {
         Some(keys) => keys.rows_in(reader).await?,

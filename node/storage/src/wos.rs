@@ -1,9 +1,14 @@
-//! The write-optimized store: each streamlet's log of numbered entries.
+//! The write-optimized store: one log for each streamlet.
+//!
+//! A log is a sequence of numbered *entries*. An entry is written atomically, and holds rows and the new positions of
+//! their streams. Its rows are stored in *blocks*, each compressed and encrypted separately. A *fragment* is a range of
+//! entries that are converted to Parquet together.
+//!
+//! A [`LogWriter`] appends entries. [`Log`] reads and caches them. It can also *fence* a log, which ends the log so
+//! that its writer can append no more.
 
-mod block;
-mod entry;
-mod files;
-mod objects;
+pub(crate) mod block;
+pub(crate) mod entry;
 mod stamp;
 mod writer;
 
@@ -15,26 +20,14 @@ use arrow::array::RecordBatch;
 pub use block::{Block, BlockRef};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Fragment, Streamlet, StreamletId, TableId};
-pub use entry::{Draft, Entry, Header, Run};
+pub use entry::{Draft, Entry, Header, StreamRows};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 pub use writer::{Appended, LogWriter};
 
-use crate::store::Backend;
-use crate::{Meter, Store, paths};
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct LogId {
-    pub table: TableId,
-    pub streamlet: StreamletId,
-}
-
-impl From<&Streamlet> for LogId {
-    fn from(streamlet: &Streamlet) -> Self {
-        Self { table: streamlet.table, streamlet: streamlet.id }
-    }
-}
+pub use crate::store::paths::LogId;
+use crate::{Meter, Store};
 
 /// All the logs of a store. Entries never change, so they are cached.
 pub struct Log {
@@ -42,7 +35,7 @@ pub struct Log {
     /// The logs that this process writes.
     open: Mutex<HashMap<StreamletId, Arc<writer::OpenLog>>>,
     entries: Cache<(StreamletId, u64), Arc<Entry>, BySize>,
-    /// Each with its size.
+    /// Decoded blocks with their size in memory, keyed by streamlet, entry number and block index.
     blocks: Cache<(StreamletId, u64, usize), (u64, RecordBatch), BySize>,
     arrivals: stamp::Arrivals,
 }
@@ -73,30 +66,28 @@ impl Log {
         }
     }
 
-    /// The entries in `range`, which starts at a fragment's first entry. One that is missing is an error.
+    /// Reads the entries in `range`, which must start at a fragment's first entry. A missing entry is an error.
     pub async fn entries(&self, log: LogId, range: Range<u64>, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
         let mut entries: Vec<_> =
             range.clone().map_while(|number| self.entries.get(&(log.streamlet, number))).collect();
         let rest = range.start + entries.len() as u64..range.end;
         if !rest.is_empty() {
             meter.add_requests(rest.clone().count());
-            let read = match &self.store.backend {
-                Backend::Directory(directory) => files::read(directory, log, entries.last().cloned(), rest).await?,
-                Backend::Bucket(bucket) => objects::read(bucket, log, rest).await?,
-            };
+            let read = self.store.read_entries(log, entries.last().cloned(), rest).await?;
             entries.extend(read.into_iter().map(|entry| self.remember(entry)));
         }
         meter.add_bytes(entries.iter().map(|entry| entry.body_offset - entry.offset).sum());
         Ok(entries)
     }
 
-    /// The entries of an open streamlet that are in no closed fragment, by what the store holds. For when the
-    /// writer cannot say how long the log is.
+    /// Finds the tail of an open log, that is, the entries after its closed fragments, by probing the store. Use this
+    /// when the writer cannot report the log's length.
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
-        let Backend::Bucket(bucket) = &self.store.backend else {
-            // Only this process writes the directory, so a log whose writer is silent has none.
+        if !self.store.is_remote() {
+            // Only this process writes the directory. If it cannot report the length, the log has no working writer, so
+            // fencing is safe.
             return self.fence(streamlet).await;
-        };
+        }
         let log = LogId::from(streamlet);
         let mut entries = self.entries(log, streamlet.closed_entries..streamlet.entries, meter).await?;
         for number in streamlet.entries.. {
@@ -105,7 +96,7 @@ impl Log {
                 continue;
             }
             meter.add_requests(1);
-            match objects::find(bucket, log, number).await? {
+            match self.store.find_foreign_entry(log, number).await? {
                 Some(entry) if !entry.header.seal => entries.push(self.remember(entry)),
                 _ => break,
             }
@@ -113,21 +104,17 @@ impl Log {
         Ok(entries)
     }
 
-    /// Ends the log for good: no writer can add to it afterwards. Returns the entries in no closed fragment.
+    /// Ends the log permanently, so that no writer can append to it. Returns the entries after its closed fragments.
     pub async fn fence(&self, streamlet: &Streamlet) -> Result<Vec<Arc<Entry>>> {
         let log = LogId::from(streamlet);
-        let later = match &self.store.backend {
-            Backend::Directory(directory) => {
-                let open = self.open.lock().get(&streamlet.id).cloned();
-                if let Some(open) = open {
-                    open.stop().await;
-                }
-                let entries = files::recover(directory, log, streamlet.closed_entries..streamlet.entries).await?;
-                return Ok(entries.into_iter().map(|entry| self.remember(entry)).collect());
-            }
-            Backend::Bucket(bucket) => objects::seal(bucket, log, streamlet.entries).await?,
-        };
-        let mut entries = self.entries(log, streamlet.closed_entries..streamlet.entries, &Meter::default()).await?;
+        let own_writer = self.open.lock().get(&streamlet.id).cloned();
+        // A directory has no seal, so stop this process's writer directly. In a bucket, the seal stops it.
+        if let Some(writer) = own_writer.filter(|_| !self.store.is_remote()) {
+            writer.stop().await;
+        }
+        let later = self.store.end_log(log, streamlet.closed_entries..streamlet.entries).await?;
+        let earlier = streamlet.closed_entries..later.first().map_or(streamlet.entries, |first| first.header.number);
+        let mut entries = self.entries(log, earlier, &Meter::default()).await?;
         entries.extend(later.into_iter().map(|entry| self.remember(entry)));
         Ok(entries)
     }
@@ -143,13 +130,6 @@ impl Log {
             return Err(Error::damaged(name, format!("a fragment holds {found} rows instead of {expected}")));
         }
         Ok(blocks)
-    }
-
-    pub(crate) async fn delete(&self, log: LogId, entries: Range<u64>) -> Result<()> {
-        match &self.store.backend {
-            Backend::Directory(_) => self.store.delete(vec![paths::fragment(log, entries.start)]).await,
-            Backend::Bucket(_) => self.store.delete(entries.map(|number| paths::entry(log, number)).collect()).await,
-        }
     }
 
     fn remember(&self, entry: Entry) -> Arc<Entry> {

@@ -1,17 +1,26 @@
-//! The objects that make up a cluster, as a pure function of its spec. Nothing that is reloaded live appears in a
-//! pod template, so changing it restarts no pod.
+//! Builds a cluster's Kubernetes objects, as a pure function of a [`Plan`]: its spec, its secrets and the operator's
+//! flags. [`deployment`] builds the Deployments, and this file builds the rest.
+//!
+//! Settings and tokens, which nodes reload live, stay out of the pod template, so changing them restarts no pod.
 
 mod deployment;
 
 use std::collections::BTreeMap;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use eddyline_api::yaml::to_yaml;
 use eddyline_crds::Cluster;
 use eddyline_crds::cluster::ClusterSpec;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::{
+    ConfigMap, PersistentVolumeClaim, PersistentVolumeClaimSpec, Secret, Service, ServiceAccount, ServicePort,
+    ServiceSpec, VolumeResourceRequirements,
+};
+use k8s_openapi::api::policy::v1::{PodDisruptionBudget, PodDisruptionBudgetSpec};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{LabelSelector, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::{Resource, ResourceExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::secrets::Gathered;
 use super::{CLUSTER_LABEL, PORT, Role};
@@ -19,6 +28,7 @@ use crate::reconcile::Fault;
 use crate::run::{Flags, NAME};
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
+const PORT_NAME: &str = "http";
 
 pub struct Plan<'a> {
     pub cluster: &'a Cluster,
@@ -39,33 +49,49 @@ pub fn labels(cluster: &str, component: &str) -> BTreeMap<String, String> {
 }
 
 impl Plan<'_> {
-    /// Everything but the Deployments.
-    pub fn supporting_objects(&self) -> Result<Vec<Value>, Fault> {
-        let mut account = self.object("v1", "ServiceAccount", self.cluster.name_any(), "nodes", json!({}));
-        account["metadata"]["annotations"] = json!(self.spec.service_account.annotations);
-        let ports = json!([{"name": "http", "port": PORT, "targetPort": "http"}]);
-        let servers = json!({"spec": {"selector": self.selector(Role::StreamServer), "ports": ports}});
-        let nodes = json!({"spec": {"clusterIP": "None", "selector": {CLUSTER_LABEL: self.cluster.name_any()}, "ports": ports}});
-        Ok(vec![
-            account,
-            self.object(
-                "v1",
-                "ConfigMap",
-                self.named("config"),
-                "config",
-                json!({"data": {"config.yaml": self.config_file()?}}),
-            ),
-            self.object(
-                "v1",
-                "Secret",
-                self.named("tokens"),
-                "token",
-                json!({"data": {"tokens.yaml": STANDARD.encode(self.token_file()?)}}),
-            ),
-            self.object("v1", "Service", self.cluster.name_any(), Role::StreamServer.name(), servers),
-            self.object("v1", "Service", self.named("nodes"), "nodes", nodes),
-            if self.spec.is_embedded() { self.volume_claim() } else { self.disruption_budget() },
-        ])
+    pub fn service_account(&self) -> ServiceAccount {
+        let annotations = Some(self.spec.service_account.annotations.clone());
+        let metadata = ObjectMeta { annotations, ..self.metadata(self.cluster.name_any(), "nodes") };
+        ServiceAccount { metadata, ..ServiceAccount::default() }
+    }
+
+    pub fn config_map(&self) -> Result<ConfigMap, Fault> {
+        let data = [("config.yaml".to_owned(), self.config_file()?)].into();
+        Ok(ConfigMap {
+            metadata: self.metadata(self.named("config"), "config"),
+            data: Some(data),
+            ..ConfigMap::default()
+        })
+    }
+
+    pub fn token_secret(&self) -> Result<Secret, Fault> {
+        let data = [("tokens.yaml".to_owned(), ByteString(self.token_file()?.into()))].into();
+        Ok(Secret { metadata: self.metadata(self.named("tokens"), "token"), data: Some(data), ..Secret::default() })
+    }
+
+    /// The Service for clients, and a headless Service that lists all nodes.
+    pub fn services(&self) -> [Service; 2] {
+        let port = ServicePort {
+            name: Some(PORT_NAME.into()),
+            port: PORT.into(),
+            target_port: Some(IntOrString::String(PORT_NAME.into())),
+            ..ServicePort::default()
+        };
+        let servers = ServiceSpec {
+            selector: self.selector(Role::StreamServer).match_labels,
+            ports: Some(vec![port]),
+            ..ServiceSpec::default()
+        };
+        let nodes = ServiceSpec {
+            cluster_ip: Some("None".into()),
+            selector: Some([(CLUSTER_LABEL.to_owned(), self.cluster.name_any())].into()),
+            ..servers.clone()
+        };
+        let service = |metadata, spec| Service { metadata, spec: Some(spec), status: None };
+        [
+            service(self.metadata(self.cluster.name_any(), Role::StreamServer.name()), servers),
+            service(self.metadata(self.named("nodes"), "nodes"), nodes),
+        ]
     }
 
     pub fn config_file(&self) -> Result<String, Fault> {
@@ -76,45 +102,50 @@ impl Plan<'_> {
         Ok(to_yaml(&self.secrets.tokens)?)
     }
 
-    /// Has no owner, so that deleting the cluster keeps the data, and a new one of the same name finds it.
-    fn volume_claim(&self) -> Value {
-        let spec = json!({
-            "accessModes": ["ReadWriteOnce"],
-            "storageClassName": self.spec.volume.storage_class_name,
-            "resources": {"requests": {"storage": self.spec.volume.size}},
-        });
-        let mut claim = self.object("v1", "PersistentVolumeClaim", self.named("data"), "data", json!({"spec": spec}));
-        claim["metadata"]["ownerReferences"] = Value::Null;
-        claim
+    /// An embedded cluster's volume claim. It has no owner reference, so the data survives the cluster's deletion, and
+    /// a new cluster of the same name picks it up.
+    pub fn volume_claim(&self) -> Option<PersistentVolumeClaim> {
+        let requests = [("storage".to_owned(), Quantity(self.spec.volume.size.into()))].into();
+        let spec = PersistentVolumeClaimSpec {
+            access_modes: Some(vec!["ReadWriteOnce".into()]),
+            storage_class_name: self.spec.volume.storage_class_name.clone(),
+            resources: Some(VolumeResourceRequirements { requests: Some(requests), limits: None }),
+            ..PersistentVolumeClaimSpec::default()
+        };
+        let metadata = ObjectMeta { owner_references: None, ..self.metadata(self.named("data"), "data") };
+        self.spec.is_embedded().then_some(PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
     }
 
-    /// Lets one server go at any time, so that it never blocks a drain for good.
-    fn disruption_budget(&self) -> Value {
+    /// Always allows one stream server to be evicted, so that a node drain is never blocked indefinitely.
+    pub fn disruption_budget(&self) -> Option<PodDisruptionBudget> {
         let role = Role::StreamServer;
-        let spec = json!({"maxUnavailable": 1, "unhealthyPodEvictionPolicy": "AlwaysAllow", "selector": {"matchLabels": self.selector(role)}});
-        self.object(
-            "policy/v1",
-            "PodDisruptionBudget",
-            role.deployment_name(self.cluster),
-            role.name(),
-            json!({"spec": spec}),
-        )
+        let spec = PodDisruptionBudgetSpec {
+            max_unavailable: Some(IntOrString::Int(1)),
+            min_available: None,
+            selector: Some(self.selector(role)),
+            unhealthy_pod_eviction_policy: Some("AlwaysAllow".into()),
+        };
+        let metadata = self.metadata(role.deployment_name(self.cluster), role.name());
+        (!self.spec.is_embedded()).then_some(PodDisruptionBudget { metadata, spec: Some(spec), status: None })
     }
 
     fn named(&self, suffix: &str) -> String {
         format!("{}-{suffix}", self.cluster.name_any())
     }
 
-    fn selector(&self, role: Role) -> Value {
-        json!({CLUSTER_LABEL: self.cluster.name_any(), COMPONENT_LABEL: role.name()})
+    fn selector(&self, role: Role) -> LabelSelector {
+        let labels =
+            [(CLUSTER_LABEL.to_owned(), self.cluster.name_any()), (COMPONENT_LABEL.to_owned(), role.name().to_owned())];
+        LabelSelector { match_labels: Some(labels.into()), match_expressions: None }
     }
 
-    fn object(&self, api_version: &str, kind: &str, name: String, component: &str, mut fields: Value) -> Value {
-        let (labels, owner) = (labels(&self.cluster.name_any(), component), self.cluster.controller_owner_ref(&()));
-        fields["apiVersion"] = api_version.into();
-        fields["kind"] = kind.into();
-        fields["metadata"] = json!({"name": name, "labels": labels, "ownerReferences": [owner]});
-        fields
+    fn metadata(&self, name: String, component: &str) -> ObjectMeta {
+        ObjectMeta {
+            name: Some(name),
+            labels: Some(labels(&self.cluster.name_any(), component)),
+            owner_references: self.cluster.controller_owner_ref(&()).map(|owner| vec![owner]),
+            ..ObjectMeta::default()
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! Getting changed files into running pods, and seeing which settings each has in force.
+//! Pushes changed config and secret files to running pods, and checks which settings each pod has loaded.
 
 use eddyline_api::client::Client;
 use eddyline_api::config_revision;
@@ -15,16 +15,17 @@ use crate::context::Context;
 use crate::nodes;
 use crate::reconcile::Fault;
 
-/// The kubelet refreshes a pod's ConfigMap and Secret volumes about once a minute, or at once when the pod changes.
+/// Changing this annotation *nudges* a pod: the kubelet refreshes its ConfigMap and Secret volumes at once, instead of
+/// after about a minute.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
-/// Each further nudge adds a `+` to the annotation. A pod that is still behind after these is not waiting for a file.
+/// Each repeated nudge appends a `+` to the annotation. If a pod is still behind after this many, more will not help.
 const MAX_NUDGES: usize = 20;
 
 pub struct Pods {
     pub rollout: Rollout,
-    /// Why the settings are not in force everywhere.
+    /// Why some pods do not have the current settings yet.
     pub lag: Option<Fault>,
-    /// Why a stream server does not run.
+    /// Why a stream server's pod is not running.
     pub trouble: Option<String>,
 }
 
@@ -49,7 +50,7 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     };
     let replies = join_all(pods.iter().filter_map(ready_address).map(ask)).await;
     let revision = config_revision(config.as_bytes());
-    // The kubelet may have seen the first nudge before the ConfigMap's change.
+    // Nudge lagging pods again: the kubelet may have seen the first nudge before the ConfigMap's change.
     for (pod, reply) in pods.iter().filter(|pod| ready_address(pod).is_some()).zip(&replies) {
         let nudges = pod.annotations().get(FILES_ANNOTATION).and_then(|noted| noted.strip_prefix(&files));
         let is_behind = reply.as_ref().is_some_and(|reply| reply.revision != revision || reply.error.is_some());

@@ -1,4 +1,4 @@
-//! How many pods are needed. Pods are added at once, and removed only when the whole window needed fewer.
+//! Autoscaling. Scales up at once, and scales down only after fewer pods were needed for a whole stabilization window.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -17,7 +17,7 @@ pub struct Bounds {
 
 #[derive(Default)]
 pub struct History {
-    /// Oldest first, and each needing more pods than the next.
+    /// Recent replica needs, oldest first and strictly decreasing, so the first is the window's maximum.
     needs: VecDeque<(Instant, u32)>,
     samples: VecDeque<(Instant, u64)>,
 }
@@ -30,7 +30,7 @@ fn mebibytes(bytes: u64) -> String {
     format!("{:.2} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
-/// While the load is unknown, no pod is given up.
+/// Keeps the current replica count, for when the load is unknown.
 fn keep(current: Option<u32>) -> Decision {
     Decision { replicas: current.unwrap_or(0), reason: "the load is unknown".into() }
 }
@@ -54,7 +54,7 @@ pub fn for_backlog(backlog: Option<u64>, per_replica: u64, current: Option<u32>)
 }
 
 impl History {
-    /// The mean of the samples within `span`, so that one burst does not count as the load.
+    /// Records `sample`, and returns the mean over the last `span`, so that a single burst does not count as the load.
     pub fn average(&mut self, now: Instant, sample: u64, span: Duration) -> u64 {
         self.samples.retain(|(at, _)| now - *at < span);
         self.samples.push_back((now, sample));
@@ -62,12 +62,12 @@ impl History {
     }
 
     pub fn stabilize(&mut self, now: Instant, need: Decision, current: Option<u32>, bounds: &Bounds) -> Decision {
-        // An operator that has just started knows nothing of the last window.
+        // After an operator restart there is no history, so assume that the current replicas were needed until now.
         let unknown_past = current.filter(|current| self.needs.is_empty() && *current > bounds.min);
         self.needs.extend(unknown_past.map(|current| (now, current)));
         self.needs.retain(|(at, replicas)| now - *at < bounds.window && *replicas > need.replicas);
         self.needs.push_back((now, need.replicas));
-        // The past keeps pods, but never adds any.
+        // History can delay a scale-down, but never causes a scale-up.
         let held = self.needs[0].1.min(current.unwrap_or(0)).max(need.replicas);
         match held {
             _ if held < bounds.min => {
@@ -85,7 +85,7 @@ impl History {
 mod tests {
     use super::*;
 
-    /// The replicas after each backlog, one every 10 s, with a window of 25 s.
+    /// The replica count after each backlog sample, with samples 10 s apart and a window of 25 s.
     fn workers(mut current: u32, backlogs: &[Option<u64>]) -> Vec<u32> {
         let (mut history, start) = (History::default(), Instant::now());
         let bounds = Bounds { min: 0, max: 4, window: Duration::from_secs(25) };

@@ -1,5 +1,5 @@
-//! Reading a cluster's Secrets, and generating the tokens that it lacks. A generated Secret has no owner, so it
-//! outlives the cluster, as the data does.
+//! Reads a cluster's Secrets, and generates any missing tokens. A generated Secret has no owner reference, so it
+//! outlives the cluster, like the data.
 
 use eddyline_api::{Rights, Token};
 use eddyline_crds::Cluster;
@@ -19,10 +19,10 @@ const TOKEN_KEY: &str = "token";
 pub struct Gathered {
     pub admin_token: String,
     pub tokens: Vec<Token>,
-    /// Why one of the spec's tokens is not among them. The others work all the same.
+    /// If one of the spec's tokens was left out of `tokens`, the reason. The other tokens still work.
     pub unusable_token: Option<String>,
     pub ca: Option<Vec<u8>>,
-    /// Changes with the Secret of the encryption keys.
+    /// The resource version of the Secret that holds the encryption keys.
     pub keys_version: Option<String>,
 }
 

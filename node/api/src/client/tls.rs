@@ -1,4 +1,5 @@
-//! Checking a certificate against a fixed name, for servers that are reached by an address that it cannot list.
+//! Verifies server certificates against a fixed name, for servers reached at an address that their certificate cannot
+//! list, such as a pod's IP.
 
 use std::sync::Arc;
 
@@ -10,7 +11,8 @@ use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme
 
 use crate::{Error, Result};
 
-/// Trusts the system's certificates and those in `trusted_pem`, and takes any server that proves to be `name`.
+/// Trusts the system's certificates and those in `trusted_pem`. Accepts any server whose certificate is valid for
+/// `name`, whatever host the URL has.
 pub fn config(trusted_pem: Option<&[u8]>, name: &str) -> Result<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);

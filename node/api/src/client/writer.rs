@@ -15,9 +15,9 @@ use crate::{Error, ErrorCode, Result};
 
 const MAX_APPENDS_IN_FLIGHT: usize = 4;
 
-/// Appends to one stream, several requests at a time, and resends each at its offset until it is stored.
+/// Appends to one stream with several requests in flight, and resends each at the same offset until it is stored.
 ///
-/// Rows are known to be durable once [`wait`](Self::wait) returns. After an error the writer is spent: ask the
+/// Rows are known to be durable once [`wait`](Self::wait) returns. After an error the writer is unusable: ask the
 /// client for a new one, and continue from its [`next_offset`](Self::next_offset) or checkpoint.
 pub struct StreamWriter {
     route: Arc<Route>,
@@ -33,11 +33,11 @@ struct Route {
     owner: Mutex<Owner>,
 }
 
-/// What is known about going to the stream's owner without a detour.
+/// The URL of the server that owns the stream. Sending appends straight to it saves a forwarding hop.
 #[derive(Default)]
 struct Owner {
     reachable: Option<Url>,
-    /// An owner that failed is not tried again: its address may be private to the cluster.
+    /// An owner URL that failed. It is not tried again, since it may be reachable only from inside the cluster.
     failed: Option<Url>,
 }
 
@@ -53,7 +53,7 @@ impl StreamWriter {
         self.next_offset
     }
 
-    /// The latest checkpoint: the stream's when the writer was made, then the last one appended.
+    /// The last checkpoint passed to `append`, or else the one that the stream had when this writer was created.
     pub fn checkpoint(&self) -> Option<&str> {
         self.checkpoint.as_deref()
     }
@@ -104,9 +104,10 @@ impl Route {
             };
             let covered = error.expected_offset.is_some_and(|end| end >= offset + rows.count);
             match error.code {
-                // Without an earlier attempt of ours, the rows at this offset are another writer's.
+                // This is success only if an earlier attempt of ours may have stored the rows. Otherwise another writer
+                // stored the rows at this offset.
                 ErrorCode::OffsetAlreadyExists if covered && maybe_stored.load(Ordering::Relaxed) => Ok(()),
-                // An earlier append is still being retried.
+                // An earlier append in the pipeline has not been stored yet, so retry this one.
                 ErrorCode::OffsetOutOfRange => Err(Error::unavailable(error)),
                 ErrorCode::Unavailable => {
                     maybe_stored.store(true, Ordering::Relaxed);
@@ -140,7 +141,8 @@ impl Route {
     fn learn_owner(&self, response: &reqwest::Response) {
         let named = response.headers().get(OWNER_HEADER).and_then(|url| Url::parse(url.to_str().ok()?).ok());
         let mut owner = self.owner();
-        // The token must not leave TLS, nor go to this machine on the word of a server elsewhere.
+        // Requests carry the token. So a reply must not switch them from HTTPS to HTTP, and a remote server must not
+        // direct them to localhost.
         let is_safe =
             |url: &Url| url.scheme() == self.client.url.scheme() && (!is_local(url) || is_local(&self.client.url));
         owner.reachable = named.filter(|url| is_safe(url) && owner.failed.as_ref() != Some(url));

@@ -1,4 +1,4 @@
-//! The options of a spec that name columns, and their rules.
+//! Validates the spec options that refer to columns: clustering, indexes, projections, keys, retention and `keepIn`.
 
 use std::collections::HashSet;
 
@@ -52,7 +52,7 @@ pub struct Retention {
     pub period: Period,
 }
 
-/// Whether two values of the type are equal exactly if their bits are.
+/// Whether the type is a scalar whose values are equal exactly when their bits are. Keys and bloom indexes need that.
 fn is_exact(column_type: &ColumnType) -> bool {
     column_type.is_ordered() && !matches!(column_type, ColumnType::Float32 | ColumnType::Float64)
 }
@@ -136,7 +136,7 @@ impl TableSpec {
 
     fn validate_retention(&self) -> Result<(), String> {
         let Some(Retention { column, period }) = &self.retention else { return Ok(()) };
-        // Someone who writes 6m for six months must not lose the table in six minutes.
+        // Refusing minutes protects a user who writes `6m` for six months from losing all rows after six minutes.
         if period.millis() == 0 || !period.millis().is_multiple_of(HOUR_MILLIS) {
             return Err(format!("retention.period takes whole hours or days, as in 12h or 30d, not {period}"));
         }
@@ -144,6 +144,7 @@ impl TableSpec {
         self.check_columns("retention.column", [column], is_time, "needs a timestamp or a date")
     }
 
+    /// Checks that `names` are distinct columns whose types pass `suits`. `option` and `rule` go into the error.
     fn check_columns<'a>(
         &self,
         option: &str,

@@ -1,3 +1,5 @@
+//! Tests of spec validation and schema evolution.
+
 use super::*;
 use crate::yaml::from_yaml;
 

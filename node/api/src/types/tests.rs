@@ -1,3 +1,5 @@
+//! Tests of parsing, printing and widening column types.
+
 use proptest::prelude::*;
 
 use super::*;

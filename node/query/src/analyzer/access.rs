@@ -1,4 +1,4 @@
-//! Reaching into a value: fields of structs, elements of lists, and paths into JSON.
+//! Field access and subscripts: struct fields, list elements and JSON paths.
 
 use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
@@ -10,13 +10,12 @@ use sqlparser::ast::{self, AccessExpr, Ident, Subscript};
 
 use super::scope::same_name;
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, scalar, unsupported};
+use super::{Analyzer, construct, unsupported};
 use crate::functions::cast::Cast;
-use crate::functions::{json, list};
-use crate::hints;
+use crate::functions::{hinted, json, list};
 
 impl Analyzer<'_> {
-    /// `value.a.b`.
+    /// Resolves `value.a.b`, as struct fields or as a JSON path.
     pub fn fields(&self, value: Typed, names: &[Ident]) -> Result<Typed> {
         match names {
             [] => Ok(value),
@@ -32,7 +31,7 @@ impl Analyzer<'_> {
             _ => None,
         };
         let Some(field) = field else { return plan_err!("a value of type {} has no field {name:?}", value.ty) };
-        // A NULL struct may still hold values.
+        // The child arrays of a NULL struct may still hold values, which must read as NULL.
         let is_present = value.expr.clone().is_not_null();
         let inner = datafusion::functions::core::get_field().call(vec![value.expr, lit(field.name())]);
         Typed::new(inner, Type::of_field(&field)).only_if(is_present).normalized()
@@ -71,7 +70,7 @@ impl Analyzer<'_> {
                         Ok(Typed::call(&list::ELEMENT, [value, index.into_integer()?]).with(kind))
                     }
                     _ if value.ty.is_json() => {
-                        let found = json_step(value, scalar::list(vec![index.to(&Type::TEXT)?])?)?;
+                        let found = json_step(value, construct::list(vec![index.to(&Type::TEXT)?])?)?;
                         Ok(if kind == Kind::Json { found } else { Typed::call(&json::PRESENT, [found]).with(kind) })
                     }
                     Some(name) => self.field(value, name),
@@ -81,11 +80,11 @@ impl Analyzer<'_> {
             }
             Subscript::Slice { lower_bound, upper_bound, stride } => {
                 let mut arguments = vec![value.with(Kind::Plain)];
-                // DataFusion would count a bound below 1 from the end.
+                // Clamp the bounds, since DataFusion would count one below 1 from the end of the list.
                 for (bound, least, open) in [(lower_bound, 1_i64, 1), (upper_bound, 0, i64::from(i32::MAX))] {
                     let bound =
                         bound.as_ref().map_or(Ok(Typed::constant(open)), |bound| self.expr(bound))?.into_integer()?;
-                    arguments.push(super::expr::choose(
+                    arguments.push(construct::choose(
                         vec![bound.expr.clone().lt(lit(least))],
                         vec![Typed::constant(least), bound],
                     )?);
@@ -97,25 +96,26 @@ impl Analyzer<'_> {
     }
 }
 
-/// With a hint, the value has the hint's type.
+/// Resolves a JSON path such as `doc.a.b`. If the path has a hint, the result has the hint's type.
 fn dotted_path(documents: Typed, keys: &[Ident]) -> Result<Typed> {
     let keys: Vec<_> = keys.iter().map(|key| key.value.as_str()).collect();
     let hint = documents.ty.hints.as_ref().and_then(|hints| hints.get(&keys.join(".")));
     if let Some(hinted) = hint.filter(|_| keys.iter().all(|key| !key.contains('.'))) {
         return Ok(hinted_path(documents.expr.clone(), &keys, hinted));
     }
-    let value = json_step(documents, scalar::list(keys.into_iter().map(Typed::constant).collect())?)?;
+    let value = json_step(documents, construct::list(keys.into_iter().map(Typed::constant).collect())?)?;
     Ok(Typed::call(&json::PRESENT, [value]).with(Kind::Path))
 }
 
 fn hinted_path(documents: Expr, keys: &[&str], hinted: &ColumnType) -> Typed {
     Typed::new(
-        hints::function().call(vec![documents, lit(keys.join(".")), lit(hinted.to_string())]),
+        hinted::function().call(vec![documents, lit(keys.join(".")), lit(hinted.to_string())]),
         arrow_type(hinted).into(),
     )
 }
 
-/// A cast. Where a hint follows the same rules for a `->`, it is written so that the hint's column can serve.
+/// Casts `value`. For `(doc -> 'a')::float8` and `(doc -> 'a')::boolean`, a hint converts the value by the same rules,
+/// so the cast becomes a [`hinted`] call that the optimizer can replace with the hint's column.
 pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<Typed> {
     let cast = value.clone().cast_as(target, mode)?;
     let hinted = match cast.ty.data {
@@ -123,10 +123,11 @@ pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<
         DataType::Boolean => ColumnType::Bool,
         _ => return Ok(cast),
     };
-    Ok(hints::object_path(&value.expr).map_or(cast, |(documents, keys)| hinted_path(documents.clone(), &keys, &hinted)))
+    Ok(hinted::object_path(&value.expr)
+        .map_or(cast, |(documents, keys)| hinted_path(documents.clone(), &keys, &hinted)))
 }
 
-/// `->` for a text or an integer, and `#>` for a list.
+/// `documents -> step` if `step` is a text or an integer, and `documents #> step` if it is a list.
 pub fn json_step(documents: Typed, step: Typed) -> Result<Typed> {
     check_is_no_json_path(&step)?;
     let step = match &step.ty {
@@ -137,7 +138,8 @@ pub fn json_step(documents: Typed, step: Typed) -> Result<Typed> {
     Ok(Typed::call(&json::GET, [documents.into_document()?, step]).with(Kind::Json))
 }
 
-/// Other databases take `$.a.b` for a path. Here it would be one key, and quietly find nothing.
+/// Rejects a key like `'$.a.b'`. Other databases read it as a JSONPath; here it would be a single key, and silently
+/// match nothing.
 pub fn check_is_no_json_path(key: &Typed) -> Result<()> {
     match key.literal_text().filter(|key| key.starts_with("$.") || key.starts_with("$[")) {
         Some(key) => plan_err!(

@@ -1,4 +1,5 @@
-//! Aggregates, over groups and over windows alike. Each is put together from those of DataFusion's that are right.
+//! Aggregate calls, with GROUP BY or with OVER. Each is built from the DataFusion aggregates that agree with
+//! PostgreSQL: for example, `avg` of integers is an exact `sum` divided by a `count`.
 
 use std::sync::Arc;
 
@@ -11,7 +12,8 @@ use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr, lit};
 use sqlparser::ast;
 
 use super::call::{Call, coerced, fields, no_such_function};
-use super::expr::choose;
+use super::construct::choose;
+use super::relation::deciding;
 use super::types::{Kind, Type, Typed};
 use super::window::Window;
 use super::{Analyzer, arithmetic, unsupported};
@@ -21,15 +23,14 @@ use crate::functions::extreme::Extreme;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
 use crate::functions::time::interval;
 use crate::functions::value::{FROM_ROW_KEY, ROW_KEY};
-use crate::relation::deciding;
 
 const OWN: [&str; 4] = ["every", "mode", "percentile_disc", "variance"];
-/// A sum is computed with so many digits more than its values have, which no number of rows can overflow.
+/// The extra digits that a sum gets over its input type, so that no realistic number of rows overflows it.
 const SUM_DIGITS: u8 = 12;
 
-/// The rows that an aggregate takes.
+/// Which rows an aggregate call reads: its query level, its FILTER and its window.
 pub struct Aggregation {
-    /// That of the query whose rows they are.
+    /// The query that the aggregate belongs to, as an index into `Analyzer::levels`.
     level: usize,
     pub filter: Option<Expr>,
     pub window: Option<Window>,
@@ -40,7 +41,7 @@ impl Aggregation {
         Self { level, filter: None, window: None }
     }
 
-    /// Without the rows in which `value` is NULL.
+    /// The same rows, except those where `value` is NULL.
     fn with_values(&self, value: &Typed) -> Self {
         let filter =
             self.filter.iter().cloned().fold(value.expr.clone().is_not_null(), |present, filter| filter.and(present));
@@ -100,7 +101,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// An aggregate belongs to the innermost query whose columns it names.
+    /// The level that an aggregate of `exprs` belongs to: the innermost query whose columns they reference. In
+    /// `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the outer query.
     fn level_of<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> usize {
         let (own, columns) = (self.levels.len() - 1, Vec::from_iter(exprs.flat_map(Expr::column_refs)));
         let level_of = |column| {
@@ -190,7 +192,7 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `corr`, or its square. DataFusion's loses all digits for values that are far from zero.
+    /// `corr`, or `regr_r2` if `is_squared`. DataFusion's own lose all precision on values far from zero.
     fn correlation(&mut self, rows: &Aggregation, is_squared: bool, pair: Vec<Typed>) -> Result<Typed> {
         let pair = pair.into_iter().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
         let mut sum = |name| Result::<_>::Ok(self.apply(rows, self.stock_aggregate(name)?, pair.clone(), false)?.expr);
@@ -205,6 +207,7 @@ impl Analyzer<'_> {
         Ok(double(xy / spread.expr).only_if(x_varies.and(y_varies)))
     }
 
+    /// An ordered-set aggregate: `name(arguments) WITHIN GROUP (ORDER BY value)`.
     fn ordered_set(
         &mut self,
         rows: &Aggregation,
@@ -256,7 +259,7 @@ impl Analyzer<'_> {
             .map_or_else(|| plan_err!("there is no aggregate {name}"), Ok)
     }
 
-    /// Calls one of DataFusion's aggregates, on arguments of the types that it takes.
+    /// Calls a DataFusion aggregate. The arguments must already have the types that it accepts.
     fn apply(
         &mut self,
         rows: &Aggregation,
@@ -265,7 +268,7 @@ impl Analyzer<'_> {
         is_distinct: bool,
     ) -> Result<Typed> {
         let ty = Type::from(function.return_field(&fields(&arguments))?.data_type().clone());
-        // DataFusion computes the arguments before it applies the filter.
+        // DataFusion evaluates the arguments before FILTER, so guard any that could fail on a rejected row.
         let guard = |argument: Typed| match rows.filter.as_ref().filter(|_| can_fail(&argument.expr)) {
             Some(filter) => argument.only_if(filter.clone()),
             None => argument,
@@ -308,7 +311,7 @@ impl Analyzer<'_> {
         if key == value || value.ty.data.is_floating() {
             return Ok(self.apply(rows, function, vec![value], false)?.with(kind));
         }
-        // The value travels behind its key.
+        // Aggregate the encoded pair `(key, value)`, which orders by the key, and then decode the winning value.
         let (nulls, is_present) = ([Typed::null(&key.ty), Typed::null(&value.ty)], value.expr.clone().is_not_null());
         let best = self.apply(rows, function, vec![Typed::call(&ROW_KEY, [key, value]).only_if(is_present)], false)?;
         Ok(Typed::call(&FROM_ROW_KEY, [best].into_iter().chain(nulls)).with(kind))
@@ -344,7 +347,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// DataFusion's sum wraps, so it gets a type in which it cannot.
+    /// Sums integers or decimals. DataFusion's `sum` wraps on overflow, so the input is first cast to a decimal that is
+    /// wide enough.
     fn exact_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
         let (whole, scale) = if value.ty.data.is_integer() { (20, 0) } else { value.ty.digits().unwrap_or_default() };
@@ -383,7 +387,8 @@ impl Analyzer<'_> {
         self.arranged(rows, value, order, is_distinct)
     }
 
-    /// The values in `order`. `is_distinct` keeps one of those that it does not tell apart.
+    /// Collects the values into a list sorted by `order`. With `is_distinct`, values that tie on all sort keys are kept
+    /// once.
     fn arranged(&mut self, rows: &Aggregation, value: Typed, order: Vec<SortExpr>, is_distinct: bool) -> Result<Typed> {
         let (ty, function) = (value.ty.list(), self.stock_aggregate("array_agg")?);
         if order.is_empty() {
@@ -391,7 +396,7 @@ impl Analyzer<'_> {
         }
         let letter = |key: &SortExpr| ["d", "D", "a", "A"][2 * usize::from(key.asc) + usize::from(key.nulls_first)];
         let letters: String = order.iter().map(letter).chain(is_distinct.then_some("!")).collect();
-        // Their types are not known here, and as bytes they need none.
+        // The struct needs its fields' types, which a `SortExpr` does not carry, so each sort key is encoded as bytes.
         let keys = order.into_iter().map(|key| {
             let is_present = key.expr.clone().is_not_null();
             Typed::new(ROW_KEY.call(vec![key.expr]), DataType::Binary.into()).only_if(is_present)
@@ -401,7 +406,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// A struct of the values as they are.
+/// Builds a struct of `values` without any type coercion.
 fn structure(values: Vec<Typed>) -> Typed {
     let field = |(position, value): (usize, &Typed)| {
         arrow::datatypes::Field::new(format!("c{position}"), value.ty.data.clone(), true)

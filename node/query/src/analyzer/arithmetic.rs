@@ -1,4 +1,4 @@
-//! `+`, `-`, `*`, `/` and `%`, on numbers and on times.
+//! Type rules for `+`, `-`, `*`, `/` and `%`, on numbers, dates, times and intervals.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
@@ -11,7 +11,7 @@ use crate::functions::arithmetic::{ADD, DIVIDE, MULTIPLY, REMAINDER, SUBTRACT, W
 use crate::functions::decimal::{Decimal, MAX_DIGITS, NUMERIC};
 use crate::functions::time::{self, INTERVAL, TIME, interval};
 
-/// A reciprocal with more digits after the point than this would make products too wide to be fast.
+/// The largest scale that [`reciprocal`] returns. A larger one would make the product too wide to be fast.
 const MAX_RECIPROCAL_SCALE: i32 = 12;
 
 pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
@@ -60,14 +60,15 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     Ok(Typed::call(function, [left, right, Typed::null(&ty)]).with(kind))
 }
 
-/// `div`.
+/// `div(left, right)`: the quotient, truncated toward zero.
 pub fn whole_quotient(left: Typed, right: Typed) -> Result<Typed> {
     let kind = if common_kind(&left.ty, &right.ty) == Kind::Plain { Kind::Plain } else { Kind::SentAsInteger };
     let ty = Type::holding(MAX_DIGITS, 0);
     Ok(Typed::call(&WHOLE_QUOTIENT, [left.into_decimal()?, right.into_decimal()?, Typed::null(&ty)]).with(kind))
 }
 
-/// For a constant such as 1000.0, by which a product divides exactly, and far faster.
+/// `1 / divisor`, if `divisor` is a constant such as 1000.0 whose reciprocal is a short, exact decimal. Multiplying by
+/// it gives the exact quotient, and is far faster than dividing.
 fn reciprocal(divisor: &Typed) -> Option<Typed> {
     let (one, divisor) = (Decimal::new(1, 0), Decimal::read(&divisor.literal()?.to_array().ok()?)[0]?);
     let reciprocal = one.divided_by(divisor).ok()?.trimmed();
@@ -95,7 +96,8 @@ pub fn negate(value: Typed) -> Result<Typed> {
 }
 
 impl Typed {
-    /// For an integer or a decimal. A constant gets no more digits than it has.
+    /// Casts an integer to a decimal type that holds it; a decimal is unchanged. An integer constant gets only as many
+    /// digits as it has.
     pub fn into_decimal(self) -> Result<Self> {
         let digits = self.literal_integer().map(|integer| (Decimal::new(integer.into(), 0).digits() as u8, 0));
         match digits.or(self.ty.digits()) {

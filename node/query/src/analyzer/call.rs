@@ -1,4 +1,5 @@
-//! Taking a function call apart, and calling DataFusion's scalar functions.
+//! Function calls: destructures the syntax, dispatches by the kind of function, and coerces the arguments of
+//! DataFusion's functions.
 
 use std::sync::Arc;
 
@@ -16,13 +17,13 @@ use super::types::{Kind, Type, Typed};
 use super::{Analyzer, refuse_any, unsupported};
 use crate::functions::Function;
 
-/// A call as it is written, with its arguments in their positions.
+/// The syntax of a function call, with named arguments moved to their positions.
 pub struct Call<'a> {
     /// In lower case.
     pub name: String,
     pub written_name: &'a Ident,
     pub arguments: Vec<&'a ast::Expr>,
-    /// The only argument is `*`.
+    /// The only argument is `*`, as in `count(*)`.
     pub is_star: bool,
     pub is_distinct: bool,
     pub order: &'a [OrderByExpr],
@@ -33,13 +34,13 @@ pub struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// Refuses what only an aggregate or a window function takes.
+    /// Rejects the clauses that only aggregates and window functions accept.
     pub fn check_is_plain(&self) -> Result<()> {
         self.check_takes_no_rows()?;
         self.refuse([(self.nulls.is_some(), "IGNORE NULLS or RESPECT NULLS"), (self.over.is_some(), "OVER")])
     }
 
-    /// Refuses what only an aggregate takes.
+    /// Rejects the clauses that only aggregates accept.
     pub fn check_takes_no_rows(&self) -> Result<()> {
         self.refuse([
             (self.is_star, "*"),
@@ -97,7 +98,7 @@ impl Analyzer<'_> {
         if wants_lists && call.name != "array_agg" { self.list_arguments(written) } else { self.exprs(written) }
     }
 
-    /// Where a list is wanted, `generate_series` gives one and not rows.
+    /// Analyzes arguments where lists are expected. Here `generate_series(…)` returns a list, not a set of rows.
     pub fn list_arguments<'e>(&mut self, written: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
         let argument = |written: &ast::Expr| match written {
             ast::Expr::Function(series) if series.name.to_string().eq_ignore_ascii_case("generate_series") => {
@@ -193,7 +194,7 @@ impl Analyzer<'_> {
         self.catalog.session.scalar_functions().get(name).filter(is_public)
     }
 
-    /// Calls one of DataFusion's functions as it is.
+    /// Calls DataFusion's scalar function `name`, bypassing the PostgreSQL overrides in [`Self::scalar`].
     pub fn stock(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let Some(function) = self.stock_function(name) else { return plan_err!("there is no function {name}") };
         let had_unsigned = arguments.iter().any(|argument| argument.ty.innermost().data == DataType::UInt64);
@@ -207,7 +208,7 @@ impl Analyzer<'_> {
             function.call(arguments.into_iter().map(|argument| argument.expr).collect()),
             Type::of_field(&result),
         );
-        // Arithmetic on a count should be able to go below zero.
+        // DataFusion returns counts as unsigned. Make them signed, so that subtracting from one can go below zero.
         if value.ty.data == DataType::UInt64 && !had_unsigned {
             value.to(&Type::BIGINT)
         } else {
@@ -220,15 +221,17 @@ pub fn fields(arguments: &[Typed]) -> Vec<FieldRef> {
     arguments.iter().map(|argument| Arc::new(Field::new("", argument.ty.data.clone(), true))).collect()
 }
 
-/// The arguments in the types that `function` takes. What may be a text or a number is first tried as a text.
+/// Casts `arguments` to the types that `function` accepts. String literals and JSON paths are tried as text first, and
+/// then as numbers.
 pub fn coerced(function: &impl UDFCoercionExt, arguments: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_either =
         |argument: &Typed| argument.ty.is_path() || argument.ty.kind == Kind::Unknown && argument.ty.is_text();
     let as_text = |argument: Typed| {
-        if argument.ty.kind == Kind::PathValue { argument.with(Kind::Path) } else { argument }.as_sent()
+        if argument.ty.kind == Kind::PathValue { argument.with(Kind::Path) } else { argument }.into_sent_type()
     };
-    let as_number =
-        |argument: Typed| if is_either(&argument) { argument.into_number()?.as_sent() } else { as_text(argument) };
+    let as_number = |argument: Typed| {
+        if is_either(&argument) { argument.into_number()?.into_sent_type() } else { as_text(argument) }
+    };
     let attempt = |convert: &dyn Fn(Typed) -> Result<Typed>| {
         let converted = arguments.iter().cloned().map(convert).collect::<Result<Vec<_>>>().ok()?;
         Some((fields_with_udf(&fields(&converted), function).ok()?, converted))

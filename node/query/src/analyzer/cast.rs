@@ -1,4 +1,4 @@
-//! Which function makes a value of one type into one of another.
+//! Plans casts: picks the functions that convert one type to another, and rejects impossible casts.
 
 use arrow::compute::can_cast_types;
 use arrow::datatypes::{DataType, TimeUnit};
@@ -7,22 +7,23 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{cast, lit};
 
 use super::types::{Kind, Type, Typed};
+use crate::expr::simplify::evaluate;
 use crate::functions::cast::{CAST, Cast, TRY_CAST};
 use crate::functions::decimal::NUMERIC;
 use crate::functions::json;
 use crate::functions::time::{INTERVAL, TIME};
-use crate::optimizer::evaluate;
 
 const NO_ZONE: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 impl Typed {
-    /// The cast that an operator or a function applies by itself. JSON as text is the text that is stored.
+    /// An implicit cast, as operators and functions apply to their arguments. Unlike an explicit cast, it turns JSON
+    /// into text without normalizing it.
     pub fn to(self, target: &Type) -> Result<Self> {
         match (self.ty.kind, target.kind) {
             (Kind::Json, Kind::Plain) if target.innermost().is_text() => {
                 self.with(Kind::Plain).cast(target, Cast::Strict)
             }
-            // As through a hint, any other value gives NULL.
+            // A JSON value that is not a boolean gives NULL, as it would if the path had a hint.
             (Kind::Path | Kind::PathValue, _) if self.ty.is_json() && *target == Type::BOOLEAN => {
                 let text = Self::call(&json::TEXT, [self]).expr;
                 let is_boolean = text.clone().eq(lit("true")).or(text.clone().eq(lit("false")));
@@ -78,7 +79,7 @@ impl Typed {
         Ok(value.with(Kind::Json))
     }
 
-    /// A string that is not a valid constant of its type is an error even if no row needs it.
+    /// Evaluates the cast of an untyped literal now, so that `'x'::int` is an error even if no row needs it.
     fn checked(self, written_as: Kind) -> Result<Self> {
         if written_as != Kind::Unknown || self.literal().is_some() {
             return Ok(self);
@@ -109,11 +110,11 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
         | (DataType::Null, _)
         | (DataType::List(_), DataType::Utf8) => true,
         (DataType::Utf8, &INTERVAL | &TIME) => true,
-        // Arrow would make a list of the one value.
+        // Arrow would wrap the scalar in a one-element list.
         (_, DataType::List(_)) if !source.is_nested() => false,
-        // Arrow would give the bytes in this machine's order.
+        // Arrow would give the number's bytes in native byte order.
         (_, DataType::Binary) if source.is_numeric() => false,
-        // Arrow would give a count of microseconds, or take one.
+        // Arrow would treat the number as a count of microseconds.
         (DataType::Timestamp(..) | &TIME, _) | (_, DataType::Timestamp(..) | &TIME)
             if source.is_numeric() || target.is_numeric() =>
         {
@@ -123,7 +124,8 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
     }
 }
 
-/// Whether DataFusion's own cast is right and never fails. Zones can be tested through such a cast.
+/// Whether DataFusion's own cast matches PostgreSQL's and never fails. It is preferred there, since zone pruning can
+/// see through it.
 fn keeps_every_value(source: &DataType, target: &DataType) -> bool {
     let width = |data: &DataType| data.primitive_width().unwrap_or_default();
     match (source, target) {

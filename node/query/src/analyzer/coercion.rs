@@ -1,16 +1,17 @@
-//! The one type that several values are cast to: for CASE, UNION, lists and comparisons.
+//! Type coercion: the common type of several values, for CASE, UNION, lists and comparisons, and the implicit casts to
+//! a number, a boolean and so on.
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::binary::comparison_coercion;
 
-use super::literal;
+use super::number::number;
 use super::types::{Kind, Type, Typed};
 use crate::functions::decimal::NUMERIC;
 use crate::functions::time::{INTERVAL, TIME};
 
-/// The values in their common type. Those whose type is open become text, if all are.
+/// Casts the values to their common type. If they are all untyped strings, that type is text.
 pub fn unify(values: Vec<Typed>) -> Result<Vec<Typed>> {
     let has_number = values.iter().any(|value| value.ty.data.is_numeric());
     let is_number =
@@ -78,7 +79,7 @@ pub fn common_integer(left: &DataType, right: &DataType) -> Option<DataType> {
     types.into_iter().find(|data| data.primitive_width() == bytes(left).max(bytes(right)))
 }
 
-/// How a `numeric` is sent that is computed from these two.
+/// The [`Kind`] of a `numeric` computed from `left` and `right`, which decides the type that a client gets.
 pub fn common_kind(left: &Type, right: &Type) -> Kind {
     let kind =
         |ty: &Type| if ty.data.is_integer() && ty.data != DataType::UInt64 { Kind::SentAsInteger } else { ty.kind };
@@ -90,10 +91,10 @@ pub fn common_kind(left: &Type, right: &Type) -> Kind {
 }
 
 impl Typed {
-    /// For arithmetic. Text and JSON are read as numbers.
+    /// Coerces to a numeric type, for arithmetic. Text and JSON are parsed as numbers.
     pub fn into_number(self) -> Result<Self> {
         match self.literal_text().filter(|_| self.ty.kind == Kind::Unknown) {
-            Some(digits) => literal::number(digits.trim()),
+            Some(digits) => number(digits.trim()),
             None if self.ty.data.is_numeric() => Ok(self),
             None if self.ty.is_open() => self.to(&Type::BIGINT),
             None if self.ty.is_text() => self.to(&Type::from(NUMERIC).with(Kind::SentAsFloat)),
@@ -101,7 +102,7 @@ impl Typed {
         }
     }
 
-    /// For a count or a position.
+    /// Coerces to `bigint`, for a count or a position.
     pub fn into_integer(self) -> Result<Self> {
         self.into_number()?.to(&Type::BIGINT)
     }
@@ -117,13 +118,13 @@ impl Typed {
         }
     }
 
-    /// With a type of its own, for a place that asks for none.
+    /// Gives an untyped literal the type text, for a context that implies no type. Other values are unchanged.
     pub fn settled(self) -> Result<Self> {
         if self.ty.is_open() { self.to(&Type::TEXT) } else { Ok(self) }
     }
 
-    /// In the type that a client gets, and that DataFusion's functions get.
-    pub fn as_sent(self) -> Result<Self> {
+    /// Casts to the type in which the value is sent to a client or passed to a DataFusion function; see [`Kind`].
+    pub fn into_sent_type(self) -> Result<Self> {
         let innermost = match self.ty.kind {
             Kind::SentAsInteger => Type::BIGINT,
             Kind::SentAsFloat => Type::DOUBLE,
@@ -135,7 +136,8 @@ impl Typed {
         self.to(&target)
     }
 
-    /// For what one of DataFusion's functions returns. Arrow has several types for one of SQL's, and we keep to one.
+    /// Casts the result of a DataFusion function to the one Arrow type that we use for its SQL type, such as `Utf8View`
+    /// to `Utf8`.
     pub fn normalized(self) -> Result<Self> {
         let data = normal_form(&self.ty.data);
         let target = Type { data, ..self.ty.clone() };

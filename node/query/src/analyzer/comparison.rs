@@ -1,4 +1,4 @@
-//! Comparing values, lists of values and rows, and the keys by which values are sorted and grouped.
+//! Comparisons of values and of rows, `IN` lists, and the keys by which values are sorted and grouped.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
@@ -6,18 +6,19 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 
 use super::coercion::{common_type, unify};
-use super::literal;
+use super::number::number;
 use super::types::{Kind, Type, Typed};
+use crate::expr::simplify::simplified;
 use crate::functions::time::{INTERVAL, interval};
 use crate::functions::value::ROW_KEY;
 use crate::functions::{float, json};
-use crate::optimizer::simplified;
 
-/// Up to so many values, comparing with each is faster than looking one up.
+/// An `IN` list of up to this many constants becomes a chain of `=`, which is faster than a set lookup.
 const MAX_SHORT_LIST: usize = 3;
 
 impl Typed {
-    /// What Arrow sorts and groups as SQL does this value. It is NULL where the value is.
+    /// The value's *key*: an expression that Arrow sorts and groups the way SQL does the value itself. For example,
+    /// `'1 day'` and `'24 hours'` have the same key. The key is NULL exactly where the value is.
     pub fn key(self) -> Result<Self> {
         match &self.ty.data {
             data if data.is_floating() => Ok(Self::call(&float::SORT_KEY, [self])),
@@ -25,7 +26,7 @@ impl Typed {
         }
     }
 
-    /// Like [`Self::key`], for a comparison. That takes -0.0 for 0 by itself.
+    /// Like [`Self::key`], but leaves floats alone, since the comparison operators already treat -0.0 as 0.
     fn comparable(self) -> Result<Self> {
         Ok(match &self.ty.data {
             _ if self.ty.is_open() => self.settled()?,
@@ -39,7 +40,8 @@ impl Typed {
         })
     }
 
-    /// This constant in the type of `other`, if that holds it exactly. Then zones and indexes can be held against it.
+    /// Casts this constant to the type of `other`, if the cast is lossless. `other` then needs no cast, so zones and
+    /// indexes still apply to the comparison.
     fn fitted_to(self, other: &Self) -> Self {
         let is_exact = |ty: &Type| ty.digits().is_some() || ty.is_point_in_time();
         if self.literal().is_none() || !is_exact(&self.ty) || !is_exact(&other.ty) {
@@ -50,10 +52,10 @@ impl Typed {
     }
 }
 
-/// The two sides of a comparison, in one type that Arrow compares rightly.
+/// Coerces both sides of a comparison to one type, which Arrow compares as SQL requires.
 pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
     let side = |value: Typed, other: &Typed| match &other.ty.data {
-        // A value that is no number gives NULL, as it does through a hint.
+        // JSON that is not a number gives NULL, as it would if the path had a hint.
         data if data.is_numeric() && value.ty.is_json() => Ok(Typed::call(&json::NUMBER, [value]).with(Kind::Json)),
         _ if value.ty.data.is_numeric() && other.ty.is_json() => value.into_json(),
         data if value.ty.is_json() && !other.ty.is_text() && !data.is_null() => value.to(&other.ty),
@@ -78,8 +80,8 @@ pub fn compare(op: Operator, left: Typed, right: Typed) -> Result<Expr> {
     }
     let written = right.literal_text().filter(|_| left.ty.is_path() && right.ty.is_open());
     let is_order = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
-    // Beside a number, '5' is one.
-    let as_number = match written.and_then(|digits| literal::number(digits).ok()).filter(|_| is_order) {
+    // `doc.a < '5'` compares as numbers where the JSON value is a number, and as text elsewhere.
+    let as_number = match written.and_then(|digits| number(digits).ok()).filter(|_| is_order) {
         Some(number) => Some((
             Typed::call(&json::TYPE_NAME, [left.clone()]).expr.eq(lit("number")),
             compare(op, left.clone(), number)?,
@@ -91,7 +93,7 @@ pub fn compare(op: Operator, left: Typed, right: Typed) -> Result<Expr> {
     as_number.map_or(Ok(plain.clone()), |(is_number, by_number)| when(is_number, by_number).otherwise(plain))
 }
 
-/// Rows are compared field by field, from the left.
+/// Compares two rows, such as `(a, b) < (1, 2)`, field by field from the left.
 pub fn compare_rows(op: Operator, left: Vec<Typed>, right: Vec<Typed>) -> Result<Expr> {
     if left.len() != right.len() {
         return plan_err!("a row of {} values cannot be compared with one of {}", left.len(), right.len());
@@ -113,7 +115,7 @@ pub fn compare_rows(op: Operator, left: Vec<Typed>, right: Vec<Typed>) -> Result
     outcome.map_or_else(|| plan_err!("an empty row cannot be compared"), Ok)
 }
 
-/// True if any is. The tree is balanced, since planning recurses into it.
+/// The OR of `conditions`, as a balanced tree, so that a long list does not make planning recurse deeply.
 pub fn any(mut conditions: Vec<Expr>) -> Expr {
     if conditions.len() < 2 {
         return conditions.pop().unwrap_or(lit(false));
@@ -122,7 +124,8 @@ pub fn any(mut conditions: Vec<Expr>) -> Expr {
     simplified(any(conditions).or(any(second_half)))
 }
 
-/// PostgreSQL gives several constants of a list one type with `value`. That shows if the type is a float.
+/// If an `IN` list has several constants, PostgreSQL casts them to their common type with `value`. That changes the
+/// result only if the type is a float, so only that case is handled.
 fn with_common_float(value: &Typed, candidates: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_constant = |candidate: &Typed| candidate.literal().is_some();
     let constants: Vec<_> = candidates.iter().filter(|candidate| is_constant(candidate)).map(|it| &it.ty).collect();
@@ -152,7 +155,7 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
             others.extend(constants.into_iter().map(|constant| simplified(sought.expr.clone().eq(constant))));
             continue;
         }
-        // A long list is matched by the bits, but -0.0 equals 0.
+        // A long list matches floats by their bits, so it needs both 0.0 and -0.0 if it has either.
         let zeros = [0.0, -0.0].map(|zero| ScalarValue::from(zero).cast_to(&sought.ty.data).map(lit).ok());
         if sought.ty.data.is_floating() && zeros.iter().flatten().any(|zero| constants.contains(zero)) {
             constants.extend(zeros.into_iter().flatten());

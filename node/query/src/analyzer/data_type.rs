@@ -1,4 +1,4 @@
-//! The types that a cast can name.
+//! Explicit casts: maps SQL type names to our types, and applies modifiers such as `varchar(10)` and `timestamp(3)`.
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::plan_err;
@@ -12,7 +12,7 @@ use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
 use crate::functions::text::SUBSTRING;
 use crate::functions::time::{self, TIME};
 
-/// A float of up to so many binary digits is a `real`.
+/// `float(p)` is a `real` if `p` is at most this.
 const REAL_BITS: u64 = f32::MANTISSA_DIGITS as u64;
 
 impl Typed {
@@ -21,7 +21,7 @@ impl Typed {
         use ast::DataType::{CharVarying, CharacterVarying, Dec, Decimal, Numeric, Timestamp, Varchar};
         let ty = named_type(target)?;
         match target {
-            // It keeps the digits that it has.
+            // A cast to `numeric` without a precision keeps the scale of an exact value.
             Numeric(ExactNumberInfo::None) | Decimal(ExactNumberInfo::None) | Dec(ExactNumberInfo::None) => {
                 let value =
                     if self.ty.kind == Kind::Unknown && mode == Cast::Strict { self.into_number()? } else { self };

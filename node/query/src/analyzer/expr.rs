@@ -1,23 +1,24 @@
-//! Expressions, by their kind.
+//! The entry point for expressions: dispatches on the kind of syntax node, and limits an expression's depth and size.
 
 use std::ops::ControlFlow;
 
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Case, Expr, Operator, lit};
+use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast::{self, CaseWhen, CastKind, CeilFloorKind, DateTimeField, InTarget, TrimWhereField, TypedString};
 
-use super::coercion::unify;
 use super::comparison::{any, compare, compare_rows, in_list};
+use super::construct::{self, choose};
 use super::operator::Pattern;
 use super::types::{Kind, Typed};
-use super::{Analyzer, scalar, unsupported};
+use super::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
 
-/// Planning cannot be interrupted, and its time grows with the square of an expression's depth or faster.
+/// Limits the depth of an expression. Planning cannot be interrupted, and its time is at least quadratic in the depth.
 const MAX_DEPTH: usize = 256;
-/// BETWEEN and CASE repeat an operand, so nesting them doubles an expression at each step.
+/// Limits the size of an analyzed expression. BETWEEN and CASE repeat an operand, so each level of nesting can double
+/// it.
 const MAX_NODES: usize = 50_000;
 
 fn negate_if(is_negated: bool, condition: Expr) -> Typed {
@@ -89,7 +90,7 @@ impl Analyzer<'_> {
             Sql::IsNotFalse(inner) => Typed::boolean(self.condition(inner)?.is_not_false()),
             Sql::IsUnknown(inner) => Typed::boolean(self.condition(inner)?.is_null()),
             Sql::IsNotUnknown(inner) => Typed::boolean(self.condition(inner)?.is_not_null()),
-            // A row is NULL if all its fields are, and not NULL if none is.
+            // A row IS NULL if all its fields are NULL, and IS NOT NULL if none is.
             Sql::IsNull(inner) => {
                 negate_if(true, any(self.row(inner)?.into_iter().map(|field| field.expr.is_not_null()).collect()))
             }
@@ -135,7 +136,7 @@ impl Analyzer<'_> {
                 self.case(operand.as_deref(), conditions, else_result.as_deref())?
             }
             Sql::Function(call) => self.call(call)?,
-            Sql::Array(ast::Array { elem, named: _ }) => scalar::list(self.exprs(elem)?)?,
+            Sql::Array(ast::Array { elem, named: _ }) => construct::list(self.exprs(elem)?)?,
             Sql::Collate { expr, collation }
                 if ["\"C\"", "\"POSIX\"", "ucs_basic"].contains(&collation.to_string().as_str()) =>
             {
@@ -148,7 +149,7 @@ impl Analyzer<'_> {
         })
     }
 
-    /// The function that a syntax of its own stands for.
+    /// Translates special syntax, such as `EXTRACT(… FROM …)` or `TRIM(LEADING …)`, to a function name and arguments.
     fn special_call(&mut self, written: &ast::Expr) -> Result<(&'static str, Vec<Typed>)> {
         use ast::Expr as Sql;
         let text = |text: &str| Typed::constant(text).with(Kind::Unknown);
@@ -205,13 +206,13 @@ impl Analyzer<'_> {
             Sql::Map(ast::Map { entries }) => {
                 let (keys, values): (Vec<_>, Vec<_>) =
                     entries.iter().map(|ast::MapEntry { key, value }| (&**key, &**value)).unzip();
-                ("map", vec![scalar::list(self.exprs(keys)?)?, scalar::list(self.exprs(values)?)?])
+                ("map", vec![construct::list(self.exprs(keys)?)?, construct::list(self.exprs(values)?)?])
             }
             other => return unsupported(other),
         })
     }
 
-    /// The fields of `(a, b)`, of `ROW(a, b)` or of a subquery. Any other value is a row of one.
+    /// The fields of `(a, b)`, `ROW(a, b)` or a row subquery. Any other expression counts as a row with one field.
     pub fn row(&mut self, written: &ast::Expr) -> Result<Vec<Typed>> {
         match written {
             ast::Expr::Nested(inner) => self.row(inner),
@@ -278,31 +279,13 @@ impl Analyzer<'_> {
     }
 }
 
-/// The result for the first condition that is true. One more result than conditions is the ELSE.
-pub fn choose(conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
-    let results = unify(results)?;
-    let ty = results[0].ty.clone();
-    let (mut branches, mut otherwise) = (Vec::new(), None);
-    for (condition, result) in conditions.into_iter().chain([lit(true)]).zip(results) {
-        if condition == lit(true) {
-            otherwise = Some(result.expr);
-            break;
-        }
-        branches.extend(condition.as_literal().is_none().then(|| (Box::new(condition), Box::new(result.expr))));
-    }
-    Ok(match (branches.is_empty(), otherwise) {
-        (true, Some(expr)) => Typed { expr, ty },
-        (true, None) => Typed::null(&ty),
-        (false, otherwise) => Typed::new(Expr::Case(Case::new(None, branches, otherwise.map(Box::new))), ty),
-    })
-}
-
 fn has_one_column(body: &ast::SetExpr) -> bool {
     use ast::SelectItem::{ExprWithAlias, UnnamedExpr};
     matches!(body, ast::SetExpr::Select(select) if matches!(select.projection[..], [UnnamedExpr(_) | ExprWithAlias { .. }]))
 }
 
-/// A frame's EXCLUDE is not in the tree, so two trees with frames may be equal and still differ.
+/// Whether `written` calls a window function. A frame's EXCLUDE is kept outside the syntax tree, so two such
+/// expressions may compare equal and still differ.
 fn has_frame(written: &ast::Expr) -> bool {
     let is_window = |expr: &ast::Expr| matches!(expr, ast::Expr::Function(call) if call.over.is_some());
     ast::visit_expressions(

@@ -1,4 +1,4 @@
-//! FROM: tables, subqueries and their joins.
+//! The FROM clause: tables, subqueries, table functions and joins.
 
 use std::sync::Arc;
 
@@ -12,19 +12,20 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableFunct
 use super::coercion::unify;
 use super::comparison::compare;
 use super::level::Level;
+use super::relation::{self, Relation, scanned_column};
 use super::scope::{Item, Reach, Scope, same_name};
 use super::types::{Type, Typed};
-use super::{Analyzer, Extension, Output, Table, refuse_any, scalar, unsupported};
+use super::{Analyzer, Extension, Output, Table, construct, refuse_any, unsupported};
+use crate::exec::provider::Provider;
+use crate::exec::table::OpenTable;
 use crate::failure::external;
-use crate::relation::{self, Relation, scanned_column};
-use crate::scan::{OpenTable, Provider};
 use crate::sql::TableName;
 
-/// The rows that a query selects from.
+/// An analyzed FROM clause, or one item of it.
 pub struct Input {
     pub relation: Relation,
     pub scope: Scope,
-    /// That of a subquery that stands alone.
+    /// The ORDER BY of a subquery that is the only item in FROM. Empty otherwise.
     pub order: Vec<SortExpr>,
 }
 
@@ -44,7 +45,7 @@ impl Analyzer<'_> {
         })
     }
 
-    /// `before` is what LATERAL sees of the earlier items.
+    /// Analyzes one comma-separated item of FROM. `before` has the earlier items' columns, which LATERAL may reference.
     fn joined(&mut self, TableWithJoins { relation, joins }: &TableWithJoins, before: &Scope) -> Result<Input> {
         let first = self.table_factor(relation, before)?;
         joins.iter().try_fold(first, |left, join| self.join_to(left, join, before))
@@ -93,7 +94,7 @@ impl Analyzer<'_> {
             condition = condition.and(compare(Operator::Eq, left.value.clone(), right.value.clone())?);
             let mut values = unify(vec![left.value, right.value])?;
             let value = match kind {
-                JoinType::Full => scalar::coalesce(values)?,
+                JoinType::Full => construct::coalesce(values)?,
                 JoinType::Right | JoinType::RightSemi | JoinType::RightAnti => values.remove(1),
                 _ => values.remove(0),
             };
@@ -113,7 +114,8 @@ impl Analyzer<'_> {
         Ok(Input { relation, scope, order: Vec::new() })
     }
 
-    /// A condition with a subquery becomes a filter on the side that is not kept, which then depends on the other.
+    /// Joins on `condition`. If that has a subquery, it becomes a filter: above an inner join, or else on the
+    /// non-preserved side, which is then correlated with the preserved side.
     fn join_on(&self, left: Relation, right: Relation, kind: JoinType, mut condition: Expr) -> Result<Relation> {
         if self.level().subqueries.is_empty() {
             return self.prepare(left, [&mut condition], "ON")?.join(right, kind, condition, &self.names);
@@ -124,7 +126,7 @@ impl Analyzer<'_> {
                 left.join(self.filter(right, condition, "ON")?, kind, lit(true), &self.names)
             }
             JoinType::Full => {
-                // Each subquery must get along with one side.
+                // Both sides are preserved, so attach each subquery to the one side that it references.
                 let (right_columns, mut sides) = (right.columns(), [left, right]);
                 for subquery in &self.level().subqueries {
                     let operands = subquery.operands.iter().flat_map(|(_, expr)| expr.column_refs());
@@ -212,7 +214,8 @@ impl Analyzer<'_> {
         self.table_function(&call.name, arguments, with_ordinality, alias)
     }
 
-    /// A query's result as the input of another. Its constants become columns, which an outer join can make NULL.
+    /// Turns a subquery's result into a FROM item. Its constant outputs become columns, so that an outer join can make
+    /// them NULL.
     pub fn input_of(&self, Table { relation, mut outputs, order }: Table, name: Option<&str>) -> Result<Input> {
         let mut extension = Extension::of(&relation, &self.names);
         for Output { name, value } in &mut outputs {
@@ -279,7 +282,7 @@ impl Analyzer<'_> {
 }
 
 impl Scope {
-    /// The column that USING names. From now on only its table's name reaches it.
+    /// Returns the column that `USING (name)` refers to. From now on it is reachable only as `table.name`.
     fn merge(&mut self, name: &str) -> Result<Item> {
         let Some(item) = self.find(None, name)?.cloned() else {
             return plan_err!("the column {name:?} of USING is not on both sides");

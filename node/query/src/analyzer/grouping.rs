@@ -1,4 +1,4 @@
-//! GROUP BY, with grouping sets, and putting later expressions in terms of the groups.
+//! GROUP BY and grouping sets, and the rewriting of later clauses to refer to the grouping keys.
 
 use std::collections::HashSet;
 
@@ -9,30 +9,31 @@ use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Expr, Operator, lit};
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 
-use super::expr::choose;
+use super::construct::choose;
+use super::relation::{self, Aggregate, Definition, GroupingSets, Relation};
 use super::scope::Scope;
 use super::types::Typed;
 use super::{Analyzer, Extension, arithmetic, unsupported};
-use crate::relation::{self, Aggregate, Definition, GroupingSets, Relation};
 
 const MAX_SETS: usize = 4_096;
 
-/// Each set has positions in the list of keys.
+/// Grouping sets, each as indexes into the list of keys.
 type Sets = Vec<Vec<usize>>;
 
-/// What GROUP BY says.
+/// An analyzed GROUP BY clause.
 pub struct Grouping {
     pub is_written: bool,
     keys: Vec<Typed>,
     sets: Sets,
-    /// Those of the rows that are grouped.
+    /// The columns of the aggregation's input.
     columns: HashSet<Column>,
 }
 
-/// What the groups have in the place of the rows' expressions.
+/// Rewrites expressions over an aggregation's input into expressions over its output.
 pub struct Grouped {
+    /// Each GROUP BY expression, and the output column that replaces it.
     keys: Vec<(Expr, Expr)>,
-    /// The columns that the rows had, and the groups lack.
+    /// The input columns that the output lacks. Referring to one is an error.
     lost: HashSet<Column>,
 }
 
@@ -119,7 +120,7 @@ impl Analyzer<'_> {
                 }
                 Ok(sets)
             }
-            // Within GROUPING SETS, the parser takes these for functions.
+            // Within GROUPING SETS, the parser reads ROLLUP and CUBE as function calls.
             ast::Expr::Function(call)
                 if ["rollup", "cube"].contains(&call.name.to_string().to_lowercase().as_str()) =>
             {
@@ -137,7 +138,7 @@ impl Analyzer<'_> {
         for key in list {
             match key {
                 ast::Expr::Tuple(inner) => positions.extend(self.key_list(inner, keys)?),
-                // A name is FROM's before it is the select list's, and that before an outer query's.
+                // A name resolves to a FROM column first, then to a select alias, then to an outer query's column.
                 ast::Expr::Identifier(name) if self.level().scope.find(None, &name.value)?.is_some() => {
                     positions.push(position_of(self.expr(key)?, keys))
                 }
@@ -150,7 +151,8 @@ impl Analyzer<'_> {
         Ok(positions)
     }
 
-    /// For HAVING and the clauses after it. A name that would be an ungrouped column is an alias, if there is one.
+    /// Analyzes an expression of HAVING or a later clause. If it refers to an ungrouped column, it is analyzed again
+    /// with select aliases taking precedence over FROM columns.
     pub fn in_groups(&mut self, written: &ast::Expr, grouping: &Grouping) -> Result<Typed> {
         let value = self.expr(written)?;
         if !grouping.is_written && self.level().aggregates.is_empty() {
@@ -166,7 +168,7 @@ impl Analyzer<'_> {
         value
     }
 
-    /// `GROUPING(a, b)` has a bit for each key that the row's set lacks.
+    /// `GROUPING(a, b)`: a bit mask, with a 1 for each argument that is not in the row's grouping set.
     pub fn grouping(&mut self, keys: &[&ast::Expr]) -> Result<Typed> {
         keys.iter().try_fold(Typed::constant(0_i64), |bits, key| {
             let key = self.expr(key)?.expr;
@@ -225,19 +227,20 @@ fn position_of(key: Typed, keys: &mut Vec<Typed>) -> usize {
     })
 }
 
-/// An aggregate that is being put together.
+/// Builds an aggregation, with the projections below and above it.
 pub struct Groups<'a> {
-    /// What is computed before it.
+    /// The columns computed before the aggregation.
     pub extension: Extension<'a>,
-    /// Each with a NULL of its type.
+    /// The grouping columns, each with a NULL of its type.
     pub keys: Vec<Definition>,
     pub calls: Vec<Definition>,
-    /// What is computed after it.
+    /// The columns computed after the aggregation.
     pub later: Vec<Definition>,
 }
 
 impl Groups<'_> {
-    /// Groups by `value`. Returns the key, and the column in which the groups have the value.
+    /// Adds `value` as a grouping key. Returns the column that is grouped by, and the output column that holds the
+    /// value. `may_be_left_out` says that some grouping set may omit the key.
     pub fn add_key(&mut self, value: Typed, may_be_left_out: bool) -> Result<(Column, Column)> {
         let (key, names) = (value.clone().key()?, self.extension.names);
         let column = self.extension.column("key", key.expr.clone());
@@ -247,7 +250,7 @@ impl Groups<'_> {
         if key == value {
             return Ok((column.clone(), column));
         }
-        // Values that differ share a key, as '1 day' and '24 hours' do. Any of them stands for the group.
+        // Different values can share a key, as '1 day' and '24 hours' do. Any one of them represents the group.
         let (any, grouped) = (names.column("any"), names.column("grouped"));
         self.calls.push((any.clone(), first_value(value.expr, Vec::new())));
         let any_value = Typed { expr: any.into(), ty: value.ty };
@@ -264,7 +267,7 @@ impl Groups<'_> {
         is_repeatable: bool,
     ) -> Result<Relation> {
         let is_repeatable = is_repeatable && self.later.is_empty();
-        // A hint's column serves only the step right above the scan, so that step computes the arguments too.
+        // Only the plan node directly above a scan can read a hint's column, so compute the arguments there too.
         if !self.extension.definitions.is_empty() {
             for (_, call) in &mut self.calls {
                 let Expr::AggregateFunction(call) = call else { continue };
@@ -279,7 +282,7 @@ impl Groups<'_> {
         let (keys, nulls): (Vec<_>, Vec<_>) = self.keys.into_iter().unzip();
         let relation = relation.extend(self.extension.definitions);
         if keys.is_empty() {
-            // DataFusion has no aggregate of nothing, and no grouping sets without a key.
+            // DataFusion needs at least one key or call in an aggregate, and at least one key for grouping sets.
             self.calls.extend(self.calls.is_empty().then(|| {
                 (self.extension.names.column("rows"), datafusion::functions_aggregate::expr_fn::count(lit(1_i64)))
             }));

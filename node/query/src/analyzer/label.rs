@@ -1,5 +1,5 @@
-//! The name of a result column that has no alias. Programs read rows by these names, so the common shapes keep
-//! DataFusion's: `count(*)`, `sum(logs.bytes)`, `logs.a + Int64(1)`. Others are named by their text.
+//! Names the result columns that have no alias. Clients read rows by these names, so common expressions keep
+//! DataFusion's naming: `count(*)`, `sum(logs.bytes)`, `logs.a + Int64(1)`. Others are named by their SQL text.
 
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 

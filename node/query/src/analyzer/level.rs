@@ -1,4 +1,8 @@
-//! What the expressions of one query stand for beyond its FROM, and adding that to its rows.
+//! The state of one query level, and the operators that compute its placeholder columns.
+//!
+//! Analyzing an expression replaces each subquery, aggregate, window function and set-returning function with a
+//! placeholder column, and records the definition in the [`Level`]. [`Analyzer::prepare`] and the `add_` methods later
+//! add the joins and other operators that produce those columns.
 
 use std::collections::{HashMap, HashSet};
 
@@ -9,34 +13,37 @@ use datafusion::logical_expr::{Expr, SortExpr, lit};
 use sqlparser::ast;
 
 use super::grouping::Grouped;
+use super::relation::{Definition, Operator, Relation};
 use super::scope::Scope;
 use super::subquery::Subquery;
 use super::types::Typed;
 use super::window::Window;
 use super::{Analyzer, Output};
-use crate::optimizer;
-use crate::relation::{Definition, Operator, Relation};
+use crate::expr::simplify;
 
 #[derive(Default)]
 pub struct Level {
     pub scope: Scope,
-    /// The order that FROM's only subquery asked for.
+    /// The ORDER BY of a subquery that is the only item in FROM.
     pub input_order: Vec<SortExpr>,
-    /// The select list, once it is known.
+    /// The select list, once it is analyzed.
     pub aliases: Vec<Output>,
+    /// Whether a select alias hides a FROM column of the same name.
     pub prefers_aliases: bool,
     pub named_windows: Vec<(String, Window)>,
     pub subqueries: Vec<Subquery>,
-    /// An expression with a subquery is analyzed once, so that GROUP BY knows it again.
+    /// Caches the analyzed expressions that hold a subquery. A repeat in GROUP BY then gets the same placeholder
+    /// columns, and so matches the select list.
     pub known: Vec<(ast::Expr, Typed)>,
     pub aggregates: Vec<Definition>,
     pub has_unrepeatable_aggregate: bool,
-    /// The columns that are NULL where the grouping set lacks a key, and those keys.
+    /// For each argument of `GROUPING(…)`: a marker column that is NULL where the grouping set omits the key, and the
+    /// key.
     pub grouping_marks: Vec<Definition>,
     pub windows: Vec<Definition>,
-    /// The elements of lists.
+    /// The set-returning calls: each one's output column, and the list to unnest into it.
     pub elements: Vec<Definition>,
-    /// Set once the rows are groups.
+    /// Set once the aggregation has been added to the relation.
     pub grouped: Option<Grouped>,
 }
 
@@ -45,7 +52,7 @@ impl Level {
         Self { scope, ..Self::default() }
     }
 
-    /// What `column` stands for, if the rows do not have it until some later clause.
+    /// If `column` is a placeholder that a later clause computes, says what it stands for, for error messages.
     fn pending_kind(&self, column: &Column) -> Option<&'static str> {
         let kinds = [
             (&self.aggregates, "an aggregate"),
@@ -76,7 +83,8 @@ impl Analyzer<'_> {
         outcome
     }
 
-    /// The column for `expr` among the definitions that `list` picks from the level at `depth`.
+    /// Records `expr` in the definitions that `list` selects from `levels[depth]`, and returns its placeholder column.
+    /// Equal, non-volatile expressions share one column.
     pub fn define(
         &mut self,
         depth: usize,
@@ -96,7 +104,8 @@ impl Analyzer<'_> {
         }))
     }
 
-    /// Makes `exprs` computable on the rows: puts them in terms of the groups, and joins their subqueries.
+    /// Makes `exprs` computable on the returned relation: rewrites them to use the grouping keys, and joins the
+    /// subqueries that they refer to. `clause` names their place in error messages.
     pub fn prepare<'e>(
         &self,
         mut relation: Relation,
@@ -131,7 +140,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `filter` is the semi or anti join that takes the place of an EXISTS.
+    /// Joins `subquery` to `relation`. With `filter`, the subquery is an EXISTS or a NOT EXISTS condition, and becomes
+    /// that semi or anti join. Otherwise the join adds the subquery's columns.
     fn join_subquery(
         &self,
         relation: Relation,
@@ -159,16 +169,16 @@ impl Analyzer<'_> {
         relation.join(inner, kind, lit(true), &self.names)
     }
 
-    /// The conditions without a subquery go first, so that the subqueries are worked out for fewer rows.
+    /// Filters `relation`. The conjuncts without a subquery go first, so that the subqueries run for fewer rows.
     pub fn filter(&self, mut relation: Relation, condition: Expr, clause: &str) -> Result<Relation> {
         let subqueries = &self.level().subqueries;
         let subquery_of = |column: &Column| subqueries.iter().find(|subquery| subquery.columns.contains(column));
-        // Before it is simplified, since that may take a grouped expression apart.
+        // Substitute the grouping keys first, since simplifying could break up an expression that matches one.
         let condition = match &self.level().grouped {
             Some(grouped) => grouped.rewrite(condition, &self.level().scope)?,
             None => condition,
         };
-        let (later, first): (Vec<_>, Vec<_>) = split_conjunction_owned(optimizer::condition(condition)?)
+        let (later, first): (Vec<_>, Vec<_>) = split_conjunction_owned(simplify::condition(condition)?)
             .into_iter()
             .partition(|part| part.column_refs().into_iter().any(|column| subquery_of(column).is_some()));
         for mut part in conjunction(first).into_iter().chain(later) {
@@ -195,7 +205,8 @@ impl Analyzer<'_> {
         Ok(if calls.is_empty() { relation } else { relation.then(Operator::Window(calls)) })
     }
 
-    /// Lists are unnested side by side, but for those that are elements of others.
+    /// Adds the set-returning calls. Their lists are unnested in lockstep, except that a nested call, as in
+    /// `unnest(unnest(a))`, is unnested before the call around it.
     pub fn add_elements(&self, mut relation: Relation) -> Result<Relation> {
         let mut pending = self.level().elements.clone();
         while !pending.is_empty() {

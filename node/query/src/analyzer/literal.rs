@@ -1,52 +1,22 @@
-//! Constants and parameters.
+//! Literals and query parameters.
 
 use arrow::datatypes::DataType;
-use bigdecimal::BigDecimal;
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
 use serde_json::Value as Json;
 use sqlparser::ast::{self, DateTimeField, DollarQuotedString, Value};
 
+use super::number::number;
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, scalar, unsupported};
-use crate::functions::cast::{invalid, parse_bytes};
-use crate::functions::decimal::{Decimal, MAX_DIGITS};
+use super::{Analyzer, construct, unsupported};
+use crate::functions::cast::parse_bytes;
 use crate::functions::time::{fields, interval};
-
-/// A float keeps any number of so many digits.
-const FLOAT_DIGITS: i32 = f64::DIGITS as i32;
 
 fn unknown(value: ScalarValue) -> Typed {
     Typed::constant(value).with(Kind::Unknown)
 }
 
-/// A `bigint` if it fits one, else a `numeric` if it fits one, else a float.
-pub fn number(text: &str) -> Result<Typed> {
-    let digits = text.replace('_', "").to_ascii_lowercase();
-    let in_radix = |(prefix, radix)| {
-        digits.contains(prefix).then(|| i64::from_str_radix(&digits.replace(prefix, ""), radix).ok())?
-    };
-    if let Some(integer) =
-        digits.parse::<i64>().ok().or_else(|| [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find_map(in_radix))
-    {
-        return Ok(Typed::constant(integer));
-    }
-    let float: f64 = digits.parse().map_err(|_| invalid(text, "number"))?;
-    let is_whole = |exact: &BigDecimal| exact.fractional_digit_count() <= MAX_DIGITS.into();
-    let Some(decimal) = digits.parse::<Decimal>().ok().filter(|_| digits.parse().is_ok_and(|exact| is_whole(&exact)))
-    else {
-        return unknown(digits.into()).to(&Type::DOUBLE);
-    };
-    let (scale, is_kept) = (
-        decimal.scale,
-        decimal.trimmed().digits() <= FLOAT_DIGITS || digits.contains('e') || float.to_string() == digits,
-    );
-    let ty = Type::holding((decimal.digits() - scale).max(0) as u8, scale as u8);
-    let value = ScalarValue::try_from_array(&Decimal::array(vec![Some(decimal.fit(&ty.data)?)], &ty.data), 0)?;
-    Ok(Typed::constant(value).with(if is_kept { Kind::SentAsFloat } else { Kind::Plain }))
-}
-
-/// It is never parsed as SQL.
+/// Converts a parameter's JSON value to a constant. The value is never parsed as SQL.
 fn parameter(value: &Json) -> Result<Typed> {
     Ok(match value {
         Json::Null => unknown(ScalarValue::Null),
@@ -54,7 +24,7 @@ fn parameter(value: &Json) -> Result<Typed> {
         Json::Number(digits) => number(&digits.to_string())?,
         Json::String(text) => unknown(text.as_str().into()),
         Json::Object(_) => unknown(value.to_string().into()),
-        Json::Array(elements) => scalar::list(elements.iter().map(parameter).collect::<Result<_>>()?)?,
+        Json::Array(elements) => construct::list(elements.iter().map(parameter).collect::<Result<_>>()?)?,
     })
 }
 
@@ -82,7 +52,7 @@ impl Analyzer<'_> {
         })
     }
 
-    /// `INTERVAL '90' MINUTE`. The field is the unit of a bare number, and smaller units are cut off.
+    /// `INTERVAL '90' MINUTE`. The field is the unit of a bare number, and the result is truncated to that field.
     pub fn interval(&mut self, written: &ast::Interval) -> Result<Typed> {
         let ast::Interval {
             value,

@@ -1,4 +1,5 @@
-//! Operators other than arithmetic: logic, bits, text, patterns, lists and JSON.
+//! Unary and binary operators: logic, bits, text, patterns, lists and JSON. Arithmetic and comparisons are passed on to
+//! their own modules.
 
 use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
@@ -8,8 +9,9 @@ use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 use super::coercion::unify;
 use super::comparison::{any, compare};
+use super::number::number;
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, access, arithmetic, literal, unsupported};
+use super::{Analyzer, access, arithmetic, construct, unsupported};
 use crate::functions::cast::Cast;
 use crate::functions::json;
 use crate::functions::pattern::{LIKE_PATTERN, MATCHES, REGEX_PATTERN, SIMILAR_PATTERN};
@@ -36,7 +38,7 @@ fn comparison_of(op: &BinaryOperator) -> Option<Operator> {
     })
 }
 
-/// With whether it is negated.
+/// The kind of pattern that `op` matches, and whether the match is negated.
 fn pattern_of(op: &BinaryOperator) -> Option<(Pattern, bool)> {
     Some(match op {
         BinaryOperator::PGLikeMatch => (Pattern::Like, false),
@@ -53,11 +55,11 @@ fn pattern_of(op: &BinaryOperator) -> Option<(Pattern, bool)> {
 
 impl Analyzer<'_> {
     pub fn unary(&mut self, op: &UnaryOperator, operand: &ast::Expr) -> Result<Typed> {
-        // The least bigint has no positive twin.
+        // Parse the sign with the digits: the minimum `bigint` has no positive counterpart to negate.
         if let (UnaryOperator::Minus, ast::Expr::Value(value)) = (op, operand)
             && let ast::Value::Number(digits, false) = &value.value
         {
-            return literal::number(&format!("-{digits}"));
+            return number(&format!("-{digits}"));
         }
         let value = self.expr(operand)?;
         match op {
@@ -84,11 +86,7 @@ impl Analyzer<'_> {
         }
         let (is_json, has_list) = (left.ty.is_json(), left.ty.is_list() || right.ty.is_list());
         let keys = |keys: Typed| {
-            if keys.ty.is_list() {
-                keys.to(&Type::TEXT.list())
-            } else {
-                super::scalar::list(vec![keys.to(&Type::TEXT)?])
-            }
+            if keys.ty.is_list() { keys.to(&Type::TEXT.list()) } else { construct::list(vec![keys.to(&Type::TEXT)?]) }
         };
         match op {
             Sql::And => Ok(Typed::boolean(left.into_boolean()?.expr.and(right.into_boolean()?.expr))),
@@ -140,7 +138,7 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `ALL` is `NOT ANY` of the opposite.
+    /// `left op ANY (right)`, or `ALL` if `is_all`. `x < ALL (…)` is planned as `NOT (x >= ANY (…))`.
     pub fn quantified(
         &mut self,
         left: &ast::Expr,
@@ -200,14 +198,15 @@ impl Analyzer<'_> {
 
     fn join_lists(&mut self, left: Typed, right: Typed) -> Result<Typed> {
         let as_list = |value: Typed| {
-            if value.ty.is_list() || value.ty.is_open() { Ok(value) } else { super::scalar::list(vec![value]) }
+            if value.ty.is_list() || value.ty.is_open() { Ok(value) } else { construct::list(vec![value]) }
         };
         let lists = unify(vec![as_list(left)?, as_list(right)?])?;
         let kind = lists[0].ty.kind;
         Ok(self.stock("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
     }
 
-    /// A NULL element equals nothing, which DataFusion's functions overlook.
+    /// `@>` and `&&` on lists. DataFusion's functions match NULL with NULL, so the NULLs are removed from `whole`
+    /// first.
     fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
         let mut lists = unify(vec![whole, part])?;
         lists[0] = self.stock("array_compact", vec![lists[0].clone()])?;
@@ -220,7 +219,7 @@ fn unnested(expr: &ast::Expr) -> &ast::Expr {
 }
 
 impl Typed {
-    /// For an operator on text.
+    /// Coerces the operand of a text operator. Only text, JSON and untyped literals are accepted.
     pub fn into_text(self) -> Result<Self> {
         if self.ty.is_text() || self.ty.is_open() {
             self.to(&Type::TEXT)
@@ -229,7 +228,8 @@ impl Typed {
         }
     }
 
-    /// For an operator on JSON. A text is taken as it is, so that one that is no JSON has no values.
+    /// Coerces the operand of a JSON operator. An untyped literal is validated. Other text is not, so looking up a key
+    /// in text that is not JSON just gives NULL.
     pub fn into_document(self) -> Result<Self> {
         match self.ty.is_open() {
             true => self.to(&Type::JSON),
@@ -291,7 +291,8 @@ fn bitwise(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     }
 }
 
-/// As in PostgreSQL, the result has the type of the bits, and the count is taken modulo their number.
+/// `<<` and `>>`. The result has the type of `bits`, and `count` is taken modulo that type's width, as PostgreSQL does
+/// for `integer` and `bigint`.
 fn shift(op: Operator, bits: Typed, count: Typed) -> Result<Typed> {
     let (bits, count) = (bits.into_number()?, count.into_integer()?);
     let Some(bytes) = bits.ty.data.primitive_width().filter(|_| bits.ty.data.is_integer()) else {

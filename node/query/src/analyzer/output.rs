@@ -1,4 +1,4 @@
-//! The top of a statement: the rows that DELETE and UPDATE change, and the columns that a client gets.
+//! The top of a statement's plan: the result columns of a query, and the rows that a DELETE or an UPDATE changes.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -12,21 +12,22 @@ use eddyline_storage::arrow_field;
 use sqlparser::ast::TableFactor;
 
 use super::level::Level;
+use super::relation::Operator;
 use super::scope::{Scope, same_name};
 use super::types::{Kind, Type, Typed};
 use super::{Analyzer, Extension, Output, Table};
-use crate::relation::Operator;
-use crate::scan::Provider;
-use crate::sql::ChangeStatement;
+use crate::exec::provider::Provider;
+use crate::sql::DmlStatement;
 
 pub struct Analyzed {
     pub plan: LogicalPlan,
-    /// The names of the plan's columns for a client, and whether each is JSON.
+    /// For each column of the plan: the name that the client sees, and whether it is JSON.
     columns: Vec<(String, bool)>,
 }
 
 impl Analyzed {
-    /// `planned` has the plan's types. A name that comes again gets `_1`, `_2` and so on.
+    /// The schema that the client gets, with the types of `planned`. A repeated name gets the suffix `_1`, `_2` and so
+    /// on.
     pub fn result_schema(&self, planned: &Schema) -> SchemaRef {
         let mut taken: HashSet<_> = self.columns.iter().map(|(name, _)| fold_case(name)).collect();
         let mut seen = HashSet::new();
@@ -46,9 +47,10 @@ impl Analyzed {
 }
 
 impl Analyzer<'_> {
-    /// A DELETE selects its rows' ids. An UPDATE selects all their columns, hidden ones too, and then the new values.
-    pub fn changed_rows(&mut self, change: &ChangeStatement) -> Result<Table> {
-        // As in any FROM, this refuses what is written after the name.
+    /// The query for the rows to change. A DELETE selects their row ids. An UPDATE selects all their columns, including
+    /// the hidden ones, followed by the new values.
+    pub fn changed_rows(&mut self, change: &DmlStatement) -> Result<Table> {
+        // Analyzing the target as a FROM item rejects unsupported clauses after the table's name.
         let visible = self.table_factor(&change.target, &Scope::default())?.scope.0.len();
         self.scans.clear();
         let (relation, mut outputs) = self.scan_table(&change.table, Provider::with_hidden_columns)?;
@@ -81,7 +83,7 @@ impl Analyzer<'_> {
         let (mut extension, mut definitions, mut columns) =
             (Extension::of(&relation, &self.names), Vec::new(), Vec::new());
         for Output { name, value } in outputs {
-            let value = marked_as_json(value.settled()?.as_sent()?)?;
+            let value = marked_as_json(value.settled()?.into_sent_type()?)?;
             let column = value.expr.try_as_col().filter(|column| extension.available.remove(column)).cloned();
             columns.push((name.clone(), value.ty.is_json()));
             definitions.push((column.unwrap_or_else(|| self.names.column(&name)), value.expr));
@@ -90,8 +92,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// A number is rounded to the column's type, and a string is read as SQL reads it. All else is left to the checks of an
-/// append, as is a string that SQL cannot read.
+/// The assignment cast for `SET column = value`: a number is rounded to the column's type, and a string literal is
+/// parsed by SQL's rules. Other values, and strings that do not parse, are left for an append's validation to convert
+/// or reject.
 fn assigned(value: Typed, column: &Type) -> Result<Typed> {
     let is_json_array = column.is_list() && value.literal_text().is_some_and(|text| text.trim_start().starts_with('['));
     let is_read = value.ty.kind == Kind::Unknown && !column.holds_json() && !is_json_array;
@@ -99,7 +102,7 @@ fn assigned(value: Typed, column: &Type) -> Result<Typed> {
         Some(read) if read.is_ok() || column.data == DataType::Binary => return read,
         _ => value,
     };
-    // The checks name the column that an integer does not fit.
+    // Do not narrow the integer here: the append's range check gives a better error, which names the column.
     if column.data.is_integer() && column.data != DataType::UInt64 && value.ty.data.is_numeric() {
         return value.to(&Type::BIGINT);
     }
@@ -119,7 +122,7 @@ fn assigned(value: Typed, column: &Type) -> Result<Typed> {
     }
 }
 
-/// The elements of a list say in its type that they are JSON.
+/// For a list of JSON, marks the element field as JSON in the Arrow type. Other values are unchanged.
 fn marked_as_json(value: Typed) -> Result<Typed> {
     fn marked(data: &DataType) -> Field {
         match data {

@@ -1,4 +1,4 @@
-//! DataFusion's pipe operators, as in `FROM t |> WHERE a > 1 |> SELECT a`. Each is a query on the one before.
+//! Pipe syntax, as in `FROM t |> WHERE a > 1 |> SELECT a`. Each operator is a query over the previous one's result.
 
 use datafusion::error::Result;
 use sqlparser::ast::{

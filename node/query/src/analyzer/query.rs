@@ -1,4 +1,4 @@
-//! A whole query, and VALUES.
+//! The entry point for a query: its WITH list, its body, and its ORDER BY and LIMIT. Also VALUES.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use sqlparser::ast::{self, OrderBy, OrderByKind, SetExpr};
 
 use super::coercion::unify;
 use super::level::Level;
+use super::relation::{Operator, Relation};
 use super::select::Clauses;
 use super::tail::Tail;
 use super::types::Typed;
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
-use crate::relation::{Operator, Relation};
 use crate::sql::TableName;
 
 impl Analyzer<'_> {
@@ -27,7 +27,7 @@ impl Analyzer<'_> {
     }
 
     fn query_with_own_names(&mut self, query: &ast::Query) -> Result<Table> {
-        // SETTINGS was applied, and FORMAT refused, when the statement was parsed.
+        // The parsing stage has already applied SETTINGS and rejected FORMAT.
         let ast::Query {
             with,
             body,

@@ -1,4 +1,9 @@
-//! Scalar functions. Those in which DataFusion differs from PostgreSQL are put together here, by topic.
+//! Resolves calls of scalar functions.
+//!
+//! [`Analyzer::scalar`] offers a call to each topic's `on_…` method in turn. A topic handles the functions that
+//! DataFusion lacks or that differ from PostgreSQL's, and builds them from our own [`functions`](crate::functions) and
+//! from DataFusion's. It returns `None` for other calls. A call that no topic handles goes to the DataFusion function
+//! of that name.
 
 mod collections;
 mod numbers;
@@ -6,22 +11,20 @@ mod patterns;
 mod texts;
 mod times;
 
-use arrow::array::{Array, ListArray};
-use arrow::buffer::OffsetBuffer;
-use arrow::datatypes::{DataType, Field};
-use datafusion::common::{ScalarValue, plan_err};
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
 
 use super::call::no_such_function;
 use super::coercion::unify;
 use super::comparison::compare;
-use super::expr::choose;
-use super::types::{Kind, Type, Typed};
+use super::construct::choose;
+use super::construct::coalesce;
+use super::types::{Type, Typed};
 use super::{Analyzer, unsupported};
-use crate::functions::can_fail;
 use crate::functions::cast::Cast;
-use crate::functions::value::{COALESCE, EXTREME};
+use crate::functions::value::EXTREME;
 
 impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
@@ -49,7 +52,7 @@ impl Analyzer<'_> {
             ("nullif", [value, _]) if value.expr.is_volatile() => self.stock(name, unify(arguments.to_vec())?)?,
             ("nullif", [value, other]) => {
                 let is_kept = compare(Operator::Eq, value.clone(), other.clone())?.is_not_true();
-                // PostgreSQL has no operator for these pairs, so it casts the value.
+                // PostgreSQL has no `=` for these pairs of types, so it casts `value`, and the result has the new type.
                 let is_cast = value.ty.is_open()
                     || other.ty.data.is_floating() && !value.ty.data.is_floating()
                     || value.ty.data.is_integer() && other.ty.data.is_decimal();
@@ -75,7 +78,7 @@ impl Analyzer<'_> {
             ("arrow_cast" | "arrow_try_cast", [value, target]) => {
                 match target.literal_text().map(str::parse::<DataType>) {
                     Some(Ok(data)) => {
-                        let value = value.clone().as_sent()?;
+                        let value = value.clone().into_sent_type()?;
                         let converted = if cast_mode == Cast::Strict {
                             datafusion::logical_expr::cast
                         } else {
@@ -102,46 +105,4 @@ impl Analyzer<'_> {
             _ => return Ok(None),
         }))
     }
-}
-
-/// A later value is computed only for the rows that need it, if that could fail.
-pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
-    let values = unify(values)?;
-    let is_lazy =
-        values[1..].iter().any(|value| can_fail(&value.expr)) && !values.iter().any(|value| value.expr.is_volatile());
-    if is_lazy {
-        return choose(
-            values[..values.len() - 1]
-                .iter()
-                .map(|value| Typed::boolean(value.expr.clone().is_not_null()).expr)
-                .collect(),
-            values,
-        );
-    }
-    let ty = values[0].ty.clone();
-    Ok(Typed { ty, ..Typed::call(&COALESCE, values) })
-}
-
-/// `ARRAY[…]`.
-pub fn list(elements: Vec<Typed>) -> Result<Typed> {
-    let elements = unify(elements)?;
-    let ty = elements.first().map_or(DataType::Null.into(), |first| Type { hints: None, ..first.ty.clone() });
-    let Some(constants) = elements.iter().map(|element| element.literal().cloned()).collect::<Option<Vec<_>>>() else {
-        let call = datafusion::functions_nested::make_array::make_array(
-            elements.into_iter().map(|element| element.expr).collect(),
-        );
-        return Ok(Typed::new(call, ty.list()));
-    };
-    let values = if constants.is_empty() {
-        arrow::array::new_empty_array(&ty.data)
-    } else {
-        ScalarValue::iter_to_array(constants)?
-    };
-    let list = ListArray::try_new(
-        Field::new_list_field(ty.data.clone(), true).into(),
-        OffsetBuffer::from_lengths([values.len()]),
-        values,
-        None,
-    )?;
-    Ok(Typed::constant(ScalarValue::List(list.into())).with(if ty.data.is_null() { Kind::Plain } else { ty.kind }))
 }

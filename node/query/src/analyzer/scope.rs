@@ -1,4 +1,4 @@
-//! The columns that names refer to.
+//! Name resolution: the columns in scope, and the lookup of a name through the enclosing queries.
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
@@ -13,19 +13,20 @@ pub struct Scope(pub Vec<Item>);
 
 #[derive(Clone)]
 pub struct Item {
-    /// The names of its table.
+    /// The table names that may qualify the column.
     pub tables: Vec<String>,
     pub name: String,
     pub value: Typed,
     pub reach: Reach,
 }
 
+/// How a column can be referred to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Everywhere,
-    /// USING has merged it with another.
+    /// Only as `table.name`, because USING has merged it with a column of the other side.
     OnlyQualified,
-    /// A second name of a column, which `*` leaves out.
+    /// By name, but not through `*`, because it is a second name for another column.
     OnlyByName,
 }
 
@@ -54,7 +55,8 @@ impl Scope {
         Self(outputs.into_iter().map(item).collect())
     }
 
-    /// `AS name (a, b)`. A bare FINAL is ClickHouse's keyword or an alias, so the table keeps its name too.
+    /// Applies the alias `AS name (a, b)`. A bare FINAL may be ClickHouse's keyword or an alias, so in that case the
+    /// table also keeps its own name.
     pub fn renamed(mut self, alias: Option<&TableAlias>) -> Result<Self> {
         let Some(alias) = alias else { return Ok(self) };
         let TableAlias { explicit, name, columns, at: None } = alias else { return unsupported(alias) };
@@ -75,7 +77,7 @@ impl Scope {
         Ok(self)
     }
 
-    /// What `*` stands for.
+    /// The columns that `*` expands to.
     pub fn all(&self) -> impl Iterator<Item = &Item> {
         self.0.iter().filter(|item| item.reach == Reach::Everywhere)
     }
@@ -92,7 +94,8 @@ impl Scope {
 }
 
 impl Analyzer<'_> {
-    /// The column that `parts` begin with, and the fields or keys after it. An inner query hides an outer one.
+    /// Resolves the start of a dotted name to a column. Also returns the remaining parts, which are struct fields or
+    /// JSON keys. An inner query's columns hide an outer query's.
     pub fn find_column<'p>(&self, parts: &'p [Ident]) -> Result<Option<(&Item, &'p [Ident])>> {
         let has_schema =
             parts.len() > 2 && ["public", "system"].iter().any(|schema| same_name(schema, &parts[0].value));
@@ -113,7 +116,8 @@ impl Analyzer<'_> {
         Ok(None)
     }
 
-    /// A column, or else an alias of the select list, with the fields or keys that follow it.
+    /// Resolves a dotted name to a column, or failing that to a select alias, and applies the remaining parts as struct
+    /// fields or JSON keys.
     pub fn name(&self, parts: &[Ident]) -> Result<Typed> {
         let level = self.level();
         let alias = level.aliases.iter().find(|alias| same_name(&alias.name, &parts[0].value));

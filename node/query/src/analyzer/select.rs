@@ -1,4 +1,4 @@
-//! One SELECT, in the order in which its clauses take effect.
+//! Analyzes one SELECT, clause by clause in SQL's logical order of evaluation.
 
 use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
@@ -19,10 +19,10 @@ use super::types::Typed;
 use super::{Analyzer, Extension, Output, Table, refuse_any, unsupported};
 use crate::functions::value::PREWHERE;
 
-/// What a SELECT has after its FROM.
+/// The clauses of a SELECT, other than FROM, ORDER BY and the limits.
 #[derive(Default)]
 pub struct Clauses<'a> {
-    /// Whether the input's columns come before `items`.
+    /// Whether the select list starts with an implicit `*`, before `items`.
     pub keeps_input: bool,
     pub items: &'a [SelectItem],
     pub distinct: Option<&'a Distinct>,
@@ -110,10 +110,10 @@ impl Analyzer<'_> {
         })
     }
 
-    /// All that follows WHERE.
+    /// Analyzes everything that is evaluated after WHERE.
     fn select_rows(
         &mut self,
-        mut relation: crate::relation::Relation,
+        mut relation: crate::analyzer::relation::Relation,
         clauses: &Clauses<'_>,
         tail: &Tail<'_>,
     ) -> Result<Table> {
@@ -188,7 +188,7 @@ impl Analyzer<'_> {
         Ok(vec![Output { name: name.unwrap_or_else(|| self.label(written)), value }])
     }
 
-    /// DataFusion's `unnest` of a struct column, which selects its fields.
+    /// Expands `unnest(a_struct)` to one output for each field, as DataFusion does. `None` for any other expression.
     fn unnested_struct(&mut self, written: &ast::Expr) -> Result<Option<Vec<Output>>> {
         let ast::Expr::Function(call) = written else { return Ok(None) };
         if !call.name.to_string().eq_ignore_ascii_case("unnest")

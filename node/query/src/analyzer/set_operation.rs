@@ -9,10 +9,10 @@ use sqlparser::ast::{SetOperator, SetQuantifier};
 
 use super::coercion::unify;
 use super::grouping::Groups;
+use super::relation::{Operator, Relation, substitute};
 use super::scope::same_name;
 use super::types::{Type, Typed};
 use super::{Analyzer, Extension, Output, Table, unsupported};
-use crate::relation::{Operator, Relation, substitute};
 
 impl Analyzer<'_> {
     pub fn set_operation(
@@ -53,7 +53,8 @@ impl Analyzer<'_> {
         Ok(Table { relation: Relation { operator: Operator::Union, inputs }, outputs, order: Vec::new() })
     }
 
-    /// Counts each row on either side, and then keeps it as often as the counts say.
+    /// INTERSECT or EXCEPT. Counts how often each distinct row occurs on each side, and derives from the two counts how
+    /// many times to output it.
     fn by_counts(&self, mut left: Table, mut right: Table, intersects: bool, keeps_repeats: bool) -> Result<Table> {
         let mark = |value: Typed| Output { name: "side".to_owned(), value };
         let (present, absent) = (mark(Typed::constant(true)), mark(Typed::null(&Type::BOOLEAN)));
@@ -88,7 +89,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// `relation` projected to `definitions`. A union gives its branches, so that a long chain stays flat.
+/// Projects `relation` to `definitions`, as input for a union. If it is a union itself, its branches are returned
+/// instead, so that a long chain of UNIONs stays flat.
 fn branches(relation: Relation, definitions: Vec<(Column, Expr)>) -> Result<Vec<Relation>> {
     if !matches!(relation.operator, Operator::Union) {
         return Ok(vec![relation.then(Operator::Project(definitions))]);
@@ -105,7 +107,7 @@ fn branches(relation: Relation, definitions: Vec<(Column, Expr)>) -> Result<Vec<
     relation.inputs.into_iter().map(redefine).collect()
 }
 
-/// Gives both sides the same names in the same order, with NULL for those that a side lacks.
+/// For `UNION BY NAME`: gives both sides the same columns in the same order, with NULL for a column that a side lacks.
 fn align_by_name(left: &mut Vec<Output>, right: &mut Vec<Output>) {
     let null = |name: &str| Output { name: name.to_owned(), value: Typed::null(&DataType::Null.into()) };
     let mut rest = std::mem::take(right);

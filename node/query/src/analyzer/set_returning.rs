@@ -1,4 +1,5 @@
-//! Functions that give rows. Each makes lists, which are then unnested.
+//! Set-returning functions, in the select list and in FROM. A call computes a list for each output column, and the
+//! lists are then unnested.
 
 use arrow::datatypes::DataType;
 use datafusion::catalog::TableFunctionArgs;
@@ -11,18 +12,18 @@ use sqlparser::ast::TableAlias;
 use super::call::no_such_function;
 use super::coercion::unify;
 use super::from::Input;
+use super::relation::{self, Relation};
 use super::scope::{Item, Reach, Scope};
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, Output, scalar};
+use super::{Analyzer, Output, construct};
 use crate::functions::json;
 use crate::functions::series::SERIES;
-use crate::relation::{self, Relation};
 
 /// The name that DataFusion gives to the column of a series.
 const SERIES_COLUMN: &str = "value";
 
 impl Analyzer<'_> {
-    /// The lists, each with the name of its column. `None` if the function returns no set.
+    /// The call's output columns, each as a named list. `None` if `name` is not a set-returning function.
     pub fn set_returning(&self, name: &str, arguments: Vec<Typed>) -> Result<Option<Vec<Output>>> {
         let output = |name: &str, value| Output { name: name.to_owned(), value };
         let members = |documents: &Typed, which: &str| {
@@ -88,7 +89,7 @@ impl Analyzer<'_> {
         Ok(Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) })
     }
 
-    /// A function in FROM. Any other than these gives one row.
+    /// Analyzes a function call in FROM. A scalar function gives one row.
     pub fn table_function(
         &mut self,
         name: &str,
@@ -108,14 +109,14 @@ impl Analyzer<'_> {
             let lists = match self.set_returning(&name.replace("json_object", "jsonb_object"), arguments.clone())? {
                 Some(lists) => lists,
                 None if is_series => one(self.scalar(name, arguments)?),
-                None => one(scalar::list(vec![self.scalar(name, arguments)?])?),
+                None => one(construct::list(vec![self.scalar(name, arguments)?])?),
             };
             self.unnested(relation, lists, with_ordinality)?
         };
         let is_one_column = outputs.len() == 1 + usize::from(with_ordinality);
         let mut scope = Scope::of(Some(name), outputs).renamed(alias)?;
         if is_one_column && alias.is_none_or(|alias| alias.columns.is_empty()) {
-            // PostgreSQL names the column like the table.
+            // PostgreSQL names a lone column after the table's alias. DataFusion's `value` works too.
             let (first, table) = (&mut scope.0[0], alias.map_or(name, |alias| &alias.name.value));
             let own_name = if is_series || first.name == SERIES_COLUMN { SERIES_COLUMN } else { table };
             own_name.clone_into(&mut first.name);
@@ -125,7 +126,7 @@ impl Analyzer<'_> {
         Ok(Input { relation, scope, order: Vec::new() })
     }
 
-    /// Its length has no bound, since it is never a list.
+    /// Scans a series with constant bounds. It is streamed and never built as a list, so its length is unlimited.
     fn streamed_series(&mut self, name: &str, arguments: Vec<Typed>) -> Result<(Relation, Vec<Output>)> {
         let bounds =
             arguments.into_iter().map(|argument| Ok(argument.into_integer()?.expr)).collect::<Result<Vec<_>>>()?;

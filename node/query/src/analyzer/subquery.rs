@@ -1,4 +1,5 @@
-//! Subqueries in expressions. Each kind comes down to two: whether a relation has a row, and its only row.
+//! Subqueries in expressions. Every kind (scalar, EXISTS, IN, ANY, ALL, ARRAY) is reduced to two primitives: whether a
+//! relation has any row, and the values of its only row.
 
 use datafusion::common::{Column, JoinType, ScalarValue, plan_err};
 use datafusion::error::Result;
@@ -9,27 +10,29 @@ use sqlparser::ast::Query;
 use super::aggregate::Aggregation;
 use super::coercion::unify;
 use super::comparison::{compare, compare_rows, operands};
-use super::level::Level;
+use super::relation::{self, Definition, Names, Relation};
 use super::types::{Type, Typed};
-use super::{Analyzer, Table, scalar};
+use super::{Analyzer, Table, construct};
 use crate::functions::value::ONLY_VALUE;
-use crate::relation::{self, Definition, Names, Relation};
 
+/// A subquery that is waiting to be joined to its outer query.
 pub struct Subquery {
-    /// What the outer query's expressions name.
+    /// The placeholder columns through which the outer query refers to the result.
     pub columns: Vec<Column>,
-    /// Values of the outer query, which `relation` names as it would columns.
+    /// Expressions of the outer query, such as the left side of IN. They are computed before the join, and `relation`
+    /// refers to them as correlated columns.
     pub operands: Vec<Definition>,
     pub relation: Relation,
     shape: Shape,
 }
 
 enum Shape {
-    /// The only column is NULL unless the relation has a row.
+    /// The single placeholder column is NULL unless the relation has a row.
     Exists,
-    /// The relation has `columns`, and no more than one row. It lacks that row only for a left join.
+    /// The relation outputs `columns`, and has at most one row. The join is inner if it always has one, else left.
     Row(JoinType),
-    /// The columns are these values of the relation's first row, and then the number of its rows.
+    /// The relation may have several rows. `columns` are these expressions on its first row, followed by its row count,
+    /// which is checked at run time.
     Rows(Vec<Expr>),
 }
 
@@ -38,14 +41,14 @@ impl Subquery {
         matches!(self.shape, Shape::Exists)
     }
 
-    /// `relation` cut down to one row for each row of `outer`, and the join that adds it.
+    /// Reduces `relation` to at most one row for each row of `outer`. Also returns the join type that attaches it.
     pub fn one_row_at_most(&self, relation: Relation, outer: &Relation, names: &Names) -> (Relation, JoinType) {
         let first = |rows: usize, relation: Relation| {
             let is_correlated = outer.columns().iter().any(|column| relation.mentioned().contains(column));
             let limit = relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(rows) };
             if is_correlated { relation } else { relation.then(limit) }
         };
-        // Grouping by a constant gives no row where there is none. So no domain is needed to make one.
+        // Grouping by a constant gives no row for empty input, so decorrelation needs no domain to supply that row.
         let by_constant = |relation: Relation, key: Column, calls| {
             relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
         };
@@ -62,7 +65,7 @@ impl Subquery {
     }
 }
 
-/// The join that adds the relation's only row, if it can have no more.
+/// If `relation` provably has at most one row, the join that attaches it: inner if it always has the row, else left.
 fn single_row_join(relation: &Relation) -> Option<JoinType> {
     use relation::Operator::{Aggregate, Extend, Filter, OneRow, Order, Project, Window};
     match &relation.operator {
@@ -92,7 +95,7 @@ impl Analyzer<'_> {
         Expr::Column(marker).is_not_null()
     }
 
-    /// The values of a subquery's only row, or NULLs if it has none.
+    /// A scalar or row subquery: the values of its only row, or NULLs if it has none.
     pub fn row_subquery(&mut self, query: &Query) -> Result<Vec<Typed>> {
         let Table { relation, outputs, .. } = self.query(query)?;
         let values = outputs.into_iter().map(|output| output.value.settled()).collect::<Result<_>>()?;
@@ -124,14 +127,14 @@ impl Analyzer<'_> {
         results
     }
 
-    /// The aggregates that `calls` makes over all of `relation`.
+    /// Adds a subquery that aggregates all of `relation`, and returns its results. `calls` builds the aggregate calls.
     fn totals<const N: usize>(
         &mut self,
         relation: Relation,
         operands: Vec<Definition>,
         calls: impl FnOnce(&mut Self, &Aggregation) -> Result<[Typed; N]>,
     ) -> Result<[Typed; N]> {
-        let (relation, values) = self.within(Level::default(), |analyzer| {
+        let (relation, values) = self.within(Default::default(), |analyzer| {
             let values = calls(analyzer, &Aggregation::of_level(analyzer.levels.len() - 1))?;
             let level = analyzer.level();
             Ok((relation.group(Vec::new(), level.aggregates.clone(), !level.has_unrepeatable_aggregate), values))
@@ -147,11 +150,12 @@ impl Analyzer<'_> {
         let value = output.value.clone().settled()?;
         let [list] =
             self.totals(relation, Vec::new(), |analyzer, all| Ok([analyzer.collect(all, value, order, false)?]))?;
-        let empty = scalar::list(Vec::new())?.to(&list.ty)?;
-        scalar::coalesce(vec![list, empty])
+        let empty = construct::list(Vec::new())?.to(&list.ty)?;
+        construct::coalesce(vec![list, empty])
     }
 
-    /// `left op ANY (query)`: true if it holds for some row, else NULL if it is NULL for some row, else false.
+    /// `left op ANY (query)`, in three-valued logic: true if the comparison is true for some row, else NULL if it is
+    /// NULL for some row, else false.
     pub fn any_row(&mut self, left: Vec<Typed>, op: Operator, query: &Query) -> Result<Expr> {
         let Table { mut relation, outputs, .. } = self.query(query)?;
         let right = outputs.into_iter().map(|output| output.value.settled()).collect::<Result<Vec<_>>>()?;
@@ -183,11 +187,12 @@ impl Analyzer<'_> {
             };
             (is_true, is_unknown)
         };
-        // In a filter this simplifies to conditions that joins can test.
+        // In a filter, where NULL acts as false, this simplifies to conditions that can become semi and anti joins.
         Ok(is_true.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
 
-    /// An order holds for some value if it holds for the least or for the greatest.
+    /// Plans `<`, `<=`, `>`, `>=` or `<>` with ANY. Each holds for some value exactly if it holds for the minimum or
+    /// the maximum. Returns whether some comparison is true, and whether some comparison is NULL.
     fn any_by_extremes(
         &mut self,
         sought: Typed,
@@ -204,7 +209,7 @@ impl Analyzer<'_> {
         Ok((is_true, meets_null(sought, rows, values)))
     }
 
-    /// Of the rows, and of the values that are not NULL.
+    /// `count(*)` and `count(value)`.
     fn counts(&mut self, all: &Aggregation, value: Typed) -> Result<[Typed; 2]> {
         Ok([self.count(all, Typed::constant(1_i64), false)?, self.count(all, value, false)?])
     }
@@ -226,7 +231,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// Whether some comparison is NULL, given the subquery's counts of rows and of values.
+/// Whether comparing `sought` with some row of the subquery gives NULL. `rows` and `values` are the subquery's
+/// `count(*)` and `count(value)`.
 fn meets_null(sought: Typed, rows: Typed, values: Typed) -> Expr {
     rows.expr.clone().gt(lit(0_i64)).and(sought.expr.is_null().or(values.expr.lt(rows.expr)))
 }

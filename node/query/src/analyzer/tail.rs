@@ -1,4 +1,4 @@
-//! What a query does to its selected rows: DISTINCT, ORDER BY, and the limits.
+//! The *tail* of a query, which applies after the select list: DISTINCT, ORDER BY, LIMIT BY, OFFSET and LIMIT.
 
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
@@ -9,10 +9,10 @@ use sqlparser::ast::{self, Distinct, Fetch, LimitClause, OrderByExpr, OrderByOpt
 
 use super::grouping::{Grouping, Groups};
 use super::level::Level;
+use super::relation::{Operator, deciding};
 use super::scope::same_name;
 use super::types::Typed;
 use super::{Analyzer, Extension, Table, unsupported};
-use crate::relation::{Operator, deciding};
 use crate::sql::{PerGroup, RowLimit};
 
 #[derive(Default)]
@@ -28,9 +28,9 @@ impl Tail<'_> {
     }
 }
 
-/// The values that the tail needs of each row.
+/// The expressions of ORDER BY, DISTINCT ON and LIMIT BY.
 pub struct TailKeys {
-    /// FROM's order, where the query has none of its own.
+    /// The order inherited from a subquery in FROM, if the query has no ORDER BY of its own.
     pub order: Vec<SortExpr>,
     sorted: Vec<(Typed, SortExpr)>,
     distinct_on: Vec<Typed>,
@@ -38,7 +38,7 @@ pub struct TailKeys {
 }
 
 impl TailKeys {
-    /// A constant needs no column.
+    /// The expressions that need a column, which is all but the constants.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let values =
             self.sorted.iter_mut().map(|(value, _)| value).chain(&mut self.distinct_on).chain(&mut self.limit_by);
@@ -59,7 +59,8 @@ fn sort_key(value: &Typed, written: &OrderByExpr) -> Result<SortExpr> {
 }
 
 impl Analyzer<'_> {
-    /// An OFFSET before LIMIT belongs to its first count.
+    /// Merges the LIMIT, OFFSET and FETCH clauses. An OFFSET written before LIMIT applies to the first count, which is
+    /// that of LIMIT BY if there is one.
     pub fn row_limit(&self, clause: Option<&LimitClause>, fetch: Option<&Fetch>) -> Result<RowLimit> {
         let mut limit = match clause {
             None => RowLimit::default(),
@@ -90,7 +91,7 @@ impl Analyzer<'_> {
         Ok(limit)
     }
 
-    /// For an aggregate or a window: each value, and its key.
+    /// Analyzes the ORDER BY of an aggregate or a window. Returns each value with its sort key.
     pub fn sort_values(&mut self, written: &[OrderByExpr]) -> Result<Vec<(Typed, SortExpr)>> {
         let sorted = |written: &OrderByExpr| {
             let value = self.expr(&written.expr)?;
@@ -103,7 +104,7 @@ impl Analyzer<'_> {
         Ok(self.sort_values(written)?.into_iter().map(|(_, key)| key).collect())
     }
 
-    /// The selected value, if `written` is just its name or its position.
+    /// The select-list item that `written` refers to, if `written` is a bare output name or a position.
     pub fn output_named(&self, written: &ast::Expr, clause: &str) -> Result<Option<Typed>> {
         let outputs = &self.level().aliases;
         match written {
@@ -148,7 +149,7 @@ impl Analyzer<'_> {
         Ok(keys)
     }
 
-    /// `table` has the keys as columns.
+    /// Applies the tail. `table` must already have the expressions of `keys` as columns.
     pub fn finish_select(
         &mut self,
         mut table: Table,
@@ -208,13 +209,13 @@ impl Analyzer<'_> {
         table
     }
 
-    /// NULL is no limit.
+    /// Evaluates the count of a LIMIT or an OFFSET. `None` if it is absent or NULL.
     fn row_count(&mut self, written: &Option<ast::Expr>) -> Result<Option<usize>> {
         let Some(written) = written else { return Ok(None) };
         let count = self.within(Level::default(), |analyzer| analyzer.expr(written))?.into_integer()?;
         match count.literal() {
             Some(ScalarValue::Int64(None)) => Ok(None),
-            // No table has more rows, and the sum of two such counts still fits.
+            // No table has more rows than this cap, and OFFSET plus LIMIT cannot overflow.
             Some(ScalarValue::Int64(Some(count @ 0..))) => Ok(Some((*count).min(i64::MAX / 4) as usize)),
             _ => plan_err!("LIMIT and OFFSET take a constant whole number, 0 or more, which {written} is not"),
         }
@@ -237,7 +238,7 @@ impl Analyzer<'_> {
         Ok(Table { relation: groups.apply(relation, None, true)?, outputs, order: Vec::new() })
     }
 
-    /// DISTINCT ON.
+    /// DISTINCT ON: keeps the first row of each group, by `order`.
     fn first_of_each(
         &self,
         Table { relation, mut outputs, .. }: Table,

@@ -1,4 +1,5 @@
-//! The types of expressions. SQL tells more of them apart than Arrow does.
+//! SQL types and typed expressions. SQL distinguishes more types than Arrow does, so a [`Type`] is an Arrow type plus a
+//! [`Kind`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,38 +11,40 @@ use datafusion::logical_expr::{Expr, lit};
 use eddyline_api::ColumnType;
 use eddyline_storage::is_json;
 
+use crate::expr::simplify::simplified;
 use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
 use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
-use crate::optimizer::simplified;
 
-/// With no more digits than these after the point, 38 in all leave room enough before it.
+/// Up to this scale, 38 digits in total leave enough integer digits for a result to stay a `Decimal128`.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Type {
     pub data: DataType,
-    /// For a list, that of its elements.
+    /// For a list, the kind of its elements.
     pub kind: Kind,
-    /// The types of a JSON column's hinted paths.
+    /// For a JSON column, the type of each path that has a hint.
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
 }
 
+/// Distinguishes the SQL types that share an Arrow type. "Sent" refers to the type that a client gets.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
     Plain,
-    /// A string or a NULL as it is written. It takes the type that its place asks for.
+    /// An untyped string literal or NULL. It takes the type that its context requires.
     Unknown,
     Json,
-    /// JSON from a dotted path. It serves as a text or as a number, and is sent as text.
+    /// JSON from a dotted path such as `doc.a.b`. It coerces to text or to a number, and is sent as text.
     Path,
     /// Like a `Path`, but sent as JSON.
     PathValue,
     /// A timestamp without time zone.
     Local,
-    /// A `numeric` that stems from no decimal column or cast. It is sent as an `int64`, or as the nearest `float64`.
+    /// A `numeric` that comes from no decimal column or cast, such as `sum(id)`. It is exact, and sent as an `int64`.
     SentAsInteger,
+    /// Like `SentAsInteger`, but sent as the nearest `float64`, as `avg(id)` and `id * 1.5` are.
     SentAsFloat,
 }
 
@@ -76,13 +79,15 @@ impl Type {
         Self::instant().with(Kind::Local)
     }
 
-    /// A decimal that holds every number with so many digits before and after the point, as far as any does.
+    /// The decimal type with `whole` digits before the point and `scale` after it, or [`NUMERIC`] if that is over 38
+    /// digits.
     pub fn holding(whole: u8, scale: u8) -> Self {
         if whole + scale <= MAX_DIGITS { DataType::Decimal128((whole + scale).max(1), scale as i8) } else { NUMERIC }
             .into()
     }
 
-    /// Like [`Self::holding`], for a result that is checked. It stays within 128 bits where overflow is unlikely.
+    /// Like [`Self::holding`], for a result that is checked for overflow at run time. If the scale is small, it gives
+    /// up integer digits to stay within 128 bits.
     pub fn computing(whole: u8, scale: u8) -> Self {
         Self::holding(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
     }
@@ -103,12 +108,12 @@ impl Type {
         }
     }
 
-    /// What is not a list, at any depth.
+    /// The element type under all levels of list, or this type itself if it is not a list.
     pub fn innermost(&self) -> Self {
         self.element().map_or_else(|| self.clone(), |element| element.innermost())
     }
 
-    /// As many lists as this has, around `innermost`.
+    /// Wraps `innermost` in as many levels of list as this type has.
     pub fn around(&self, innermost: Self) -> Self {
         match self.element() {
             Some(element) => element.around(innermost).list(),
@@ -116,7 +121,7 @@ impl Type {
         }
     }
 
-    /// The most digits before and after the point, for an integer or a decimal.
+    /// For an integer or a decimal: the maximum number of digits before the point, and the scale.
     pub fn digits(&self) -> Option<(u8, u8)> {
         Some(match self.data {
             DataType::Int8 | DataType::UInt8 => (3, 0),
@@ -131,7 +136,7 @@ impl Type {
         })
     }
 
-    /// Whether any type can take its place.
+    /// Whether this is the type of an untyped literal or NULL, which coerces to any type.
     pub fn is_open(&self) -> bool {
         self.kind == Kind::Unknown || self.data.is_null()
     }
@@ -166,7 +171,7 @@ impl Type {
     }
 }
 
-/// In SQL's words, for errors.
+/// The SQL name of the type, for error messages.
 impl fmt::Display for Type {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(element) = self.element() {
@@ -197,6 +202,7 @@ impl fmt::Display for Type {
     }
 }
 
+/// An analyzed expression and its SQL type.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Typed {
     pub expr: Expr,
@@ -204,7 +210,7 @@ pub struct Typed {
 }
 
 impl Typed {
-    /// A constant is folded.
+    /// Folds `expr` if it is constant.
     pub fn new(expr: Expr, ty: Type) -> Self {
         Self { expr: simplified(expr), ty }
     }
@@ -245,12 +251,12 @@ impl Typed {
         i64::try_from(value.cast_to(&DataType::Int64).ok()?).ok()
     }
 
-    /// For a value that was computed, and so may be a NaN with a sign.
+    /// Clears the sign bit of a NaN. Every computed float needs this; see [`float`].
     pub fn with_unsigned_nan(self) -> Self {
         if self.ty.data.is_floating() { Self::call(&float::UNSIGNED_NAN, [self]) } else { self }
     }
 
-    /// NULL where `condition` is not true.
+    /// `CASE WHEN condition THEN self END`.
     pub fn only_if(self, condition: Expr) -> Self {
         let case = datafusion::logical_expr::Case::new(None, vec![(Box::new(condition), Box::new(self.expr))], None);
         Self::new(Expr::Case(case), self.ty)

@@ -1,4 +1,4 @@
-//! Windows, their frames, and the functions that only a window has.
+//! Window definitions, window frames and window functions.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use sqlparser::ast::{self, Ident, NamedWindowDefinition, NamedWindowExpr, Window
 use super::call::{Call, no_such_function};
 use super::coercion::unify;
 use super::comparison::compare;
-use super::expr::choose;
+use super::construct::choose;
 use super::scope::same_name;
 use super::types::{Type, Typed};
 use super::{Analyzer, arithmetic, unsupported};
@@ -23,11 +23,11 @@ use crate::functions::frame::{self, Bound, Evaluation, Exclusion, Frame};
 #[derive(Clone)]
 pub struct Window {
     partitions: Vec<Expr>,
-    /// Each value with its key.
+    /// Each ORDER BY value, with its sort key.
     order: Vec<(Typed, SortExpr)>,
     start: Bound,
     end: Bound,
-    /// What the bounds of a RANGE compare.
+    /// Two expressions for each RANGE bound with an offset: the sort key, and the sort key moved by the offset.
     compared: Vec<Expr>,
     exclusion: Exclusion,
     has_frame: bool,
@@ -49,7 +49,8 @@ impl Default for Window {
 }
 
 impl Window {
-    /// The same frame for DataFusion, whose operator streams, if it is one that DataFusion gets right.
+    /// The equivalent DataFusion frame, if DataFusion evaluates it correctly. That is preferred to [`frame`], since
+    /// DataFusion's operator streams.
     fn stock_frame(&self) -> Option<WindowFrame> {
         let rows = |bound: Bound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
             Bound::Unbounded => Some(unbounded(ScalarValue::UInt64(None))),
@@ -100,7 +101,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `owner` is the name of the window, or of its function.
+    /// `owner` is the name of the window or of its function. The frame's EXCLUDE is looked up by its position in the
+    /// text.
     fn window(&mut self, spec: &WindowSpec, owner: &Ident) -> Result<Window> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
         let mut window = Window::default();
@@ -149,7 +151,7 @@ impl Analyzer<'_> {
         let is_temporal = window.order.first().is_some_and(|(value, _)| value.ty.data.is_temporal());
         let is_range = units == ast::WindowFrameUnits::Range;
         let offset = match &**offset {
-            // The parser takes any string here for an interval.
+            // The parser reads any string literal here as an interval.
             ast::Expr::Interval(interval) if interval.leading_field.is_none() && !(is_range && is_temporal) => {
                 self.expr(&interval.value)?
             }
@@ -186,7 +188,8 @@ impl Analyzer<'_> {
         self.define(self.levels.len() - 1, |level| &mut level.windows, &hint, call.into())
     }
 
-    /// `counts` says which rows the function sees.
+    /// Calls our own window function, [`frame`]. Rows where `counts` is not true are skipped, as for FILTER or IGNORE
+    /// NULLS.
     fn over_frame(
         &mut self,
         window: &Window,
@@ -213,7 +216,7 @@ impl Analyzer<'_> {
         is_distinct: bool,
         result: &Type,
     ) -> Result<Expr> {
-        // Only these can take a row back exactly.
+        // DataFusion slides a frame by retracting rows, which is exact only for these aggregates.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
         let Some(frame) = window.stock_frame().filter(|_| is_exact) else {
@@ -238,7 +241,7 @@ impl Analyzer<'_> {
             "IGNORE NULLS or RESPECT NULLS",
         )])?;
         let mut ranking = |arguments| self.define_window(&window, function.clone(), arguments, |_| {});
-        // No rank is too large for this cast, and lazy reads see a bound through it.
+        // A plain cast is safe, since no rank overflows it, and the lazy-read rules recognize `rank <= n` through it.
         let as_bigint = |rank| Typed::new(cast(rank, Type::BIGINT.data), Type::BIGINT);
         match (name, &arguments[..]) {
             ("row_number" | "rank" | "dense_rank", []) => Ok(as_bigint(ranking(Vec::new()))),
@@ -301,7 +304,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// The value that a key must reach is computed in a type that cannot overflow.
+/// The bound `RANGE offset PRECEDING` or `FOLLOWING`. `key ± offset` is computed in a wider type, so that it does not
+/// overflow the key's.
 fn range_bound(offset: Typed, precedes: bool, window: &mut Window) -> Result<Bound> {
     let [(value, key)] = &window.order[..] else { return plan_err!("RANGE with an offset needs exactly one sort key") };
     let value = match &value.ty {

@@ -1,4 +1,5 @@
-//! WITH. A query is copied to each place that names it, and is computed only once where that could show.
+//! WITH queries, including recursive ones. A WITH query is inlined at each reference. It is materialized instead if it
+//! says `MATERIALIZED`, or if it is referenced more than once and two evaluations could give different rows.
 
 use std::collections::HashMap;
 
@@ -8,12 +9,12 @@ use datafusion::logical_expr::Expr;
 use sqlparser::ast::{self, Cte, CteAsMaterialized, SetExpr, SetOperator, SetQuantifier};
 
 use super::coercion::common_type;
+use super::relation::{MAX_OPERATORS, Operator, Relation, substitute, unchanged};
 use super::scope::{Scope, same_name};
 use super::types::{Type, Typed};
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
-use crate::relation::{MAX_OPERATORS, Operator, Relation, substitute, unchanged};
 
-/// How often a recursive query is analyzed again, with the wider types that its step gave.
+/// The most times that a recursive term is analyzed again, because its output types were wider than the work table's.
 const MAX_WIDENINGS: usize = 3;
 
 pub struct WithQuery {
@@ -53,7 +54,7 @@ impl Analyzer<'_> {
         Ok(())
     }
 
-    /// A copy with columns of its own.
+    /// Inlines the WITH query `name`, if there is one, with fresh names for its output columns.
     pub fn with_query(&mut self, name: &str) -> Result<Option<Table>> {
         let Some(query) = self.with_queries.iter_mut().rfind(|query| same_name(&query.name, name)) else {
             return Ok(None);
@@ -172,7 +173,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// Each step of a sum or a product adds digits, so a decimal that grows at all gets the most.
+/// A column's type for the next round of analysis. Sums and products add digits in every iteration, so a decimal that
+/// grows at all goes straight to the widest type.
 fn widened(known: &Type, step: &Type) -> Result<Type> {
     let common = common_type([known, step].into_iter())?;
     Ok(if common.data.is_decimal() && common.data != known.data {
@@ -186,7 +188,7 @@ fn renamed(outputs: Vec<Output>, alias: &ast::TableAlias) -> Result<Vec<Output>>
     Ok(Scope::of(None, outputs).renamed(Some(alias))?.all().map(super::scope::Item::output).collect())
 }
 
-/// Those of the relation's columns that the outputs and the order name.
+/// The columns of the relation that the outputs or the order refer to.
 fn used_columns(table: &Table) -> Vec<Column> {
     let exprs = table.outputs.iter().map(|output| &output.value.expr).chain(table.order.iter().map(|key| &key.expr));
     let used: std::collections::HashSet<_> = exprs.flat_map(Expr::column_refs).collect();

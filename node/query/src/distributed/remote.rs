@@ -1,4 +1,4 @@
-//! A scan as it travels to another server, which opens the table from the snapshot that comes with it.
+//! Serializes a scan for another server, which reopens the table from the snapshot sent with it.
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,29 +19,34 @@ use datafusion_proto::bytes::Serializeable;
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use eddyline_api::Error;
 use eddyline_catalog::{Read, TableId};
-use eddyline_ingest::View;
 use eddyline_storage::Meter;
+use eddyline_table::Snapshot;
 use futures::{TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use super::Shared;
+use crate::exec::fence::FenceExec;
+use crate::exec::leaf_properties;
+use crate::exec::provider::{Provider, Request, ScanExec};
+use crate::exec::scan::TopN;
+use crate::exec::table::part::ScanPartition;
+use crate::exec::table::{OpenTable, Readers};
 use crate::failure::external;
 use crate::metrics::METRICS;
-use crate::optimizer::FenceExec;
-use crate::scan::{OpenTable, Provider, Readers, Request, ScanExec, Slot, TopN, leaf_properties};
 
-const FIGURES: [&str; 3] = ["stored_bytes", "store_requests", "rows_read"];
+const METRIC_NAMES: [&str; 3] = ["stored_bytes", "store_requests", "rows_read"];
 
-/// Only servers of one release exchange these. Expressions are in DataFusion's encoding.
+/// A serialized scan. The format need not be stable, since only servers of the same release exchange it. Expressions
+/// are in DataFusion's protobuf encoding.
 #[derive(Serialize, Deserialize)]
 struct Message {
     table: (TableId, String),
-    /// An encoded `Read`.
+    /// The table's snapshot, encoded as a `Read`.
     snapshot: Vec<u8>,
-    /// The table's columns and those that the scan returns, both as Arrow IPC.
+    /// The table's visible schema and the scan's output schema, both as Arrow IPC.
     schemas: [Vec<u8>; 2],
-    /// As JSON.
+    /// The `Settings` in force, as JSON.
     settings: String,
     columns: Vec<usize>,
     filters: Vec<Vec<u8>>,
@@ -52,7 +57,7 @@ struct Message {
 
 #[derive(Serialize, Deserialize)]
 struct TopNMessage {
-    /// Each with whether it ascends, and whether NULLs come first.
+    /// `(expression, ascending, nulls_first)` for each sort key.
     keys: Vec<(Vec<u8>, bool, bool)>,
     groups: Vec<Vec<u8>>,
     skip: usize,
@@ -60,7 +65,7 @@ struct TopNMessage {
     drops_skipped: bool,
     is_lazy: bool,
     with_ties: bool,
-    is_spread: bool,
+    is_distributed: bool,
 }
 
 fn internal(error: impl fmt::Display) -> DataFusionError {
@@ -80,17 +85,26 @@ impl Message {
         let Request { provider: Provider { table, top_n, .. }, columns, filters, limit, partitions } =
             scan.request.clone();
         let encode = |expr: &Expr| expr.to_bytes().map(Vec::from);
-        let encode_top_n = |TopN { keys, groups, skip, limit, drops_skipped, is_lazy, with_ties, is_spread }| {
+        let encode_top_n = |TopN { keys, groups, skip, limit, drops_skipped, is_lazy, with_ties, is_distributed }| {
             let keys = keys
                 .iter()
                 .map(|key: &SortExpr| Ok((encode(&key.expr)?, key.asc, key.nulls_first)))
                 .collect::<Result<_>>()?;
             let groups = groups.iter().map(encode).collect::<Result<_>>()?;
-            Result::<_>::Ok(TopNMessage { keys, groups, skip, limit, drops_skipped, is_lazy, with_ties, is_spread })
+            Result::<_>::Ok(TopNMessage {
+                keys,
+                groups,
+                skip,
+                limit,
+                drops_skipped,
+                is_lazy,
+                with_ties,
+                is_distributed,
+            })
         };
         Ok(Self {
             table: (table.layout.table, table.name().to_owned()),
-            snapshot: table.view.to_read(String::new(), 1, 0).encode().map_err(external)?,
+            snapshot: table.snapshot.to_read(String::new(), 1, 0).encode().map_err(external)?,
             schemas: [encode_schema(&table.visible_schema)?, encode_schema(&scan.schema())?],
             settings: serde_json::to_string(&table.settings).map_err(internal)?,
             filters: filters.iter().map(encode).collect::<Result<_>>()?,
@@ -106,17 +120,17 @@ impl Message {
         let table = cluster.catalog.table(name).await.map_err(external)?.filter(|table| table.id == *id);
         let read =
             table.ok_or_else(|| Error::table_not_found(name)).and_then(|table| Read::decode(&self.snapshot, table));
-        let view = View::of_read(&read.map_err(external)?, cluster.membership.pin());
-        let layout = shared.storage.layout(&view.snapshot.table).await.map_err(external)?;
+        let snapshot = Snapshot::of_read(&read.map_err(external)?, cluster.membership.pin());
+        let layout = shared.storage.layout(&snapshot.state.table).await.map_err(external)?;
         let readers = Readers { storage: shared.storage.clone(), meter, conditions: shared.conditions.clone() };
         let settings = serde_json::from_str(&self.settings).map_err(internal)?;
-        Ok(OpenTable::new(view, layout, decode_schema(&self.schemas[0])?, settings, readers, None))
+        Ok(OpenTable::new(snapshot, layout, decode_schema(&self.schemas[0])?, settings, readers, None))
     }
 
     fn request(&self, table: OpenTable, context: &TaskContext) -> Result<Request> {
         let decode = |bytes: &Vec<u8>| Expr::from_bytes_with_ctx(bytes, context);
         let decode_top_n = |message: &TopNMessage| {
-            let TopNMessage { skip, limit, drops_skipped, is_lazy, with_ties, is_spread, .. } = *message;
+            let TopNMessage { skip, limit, drops_skipped, is_lazy, with_ties, is_distributed, .. } = *message;
             let keys = message
                 .keys
                 .iter()
@@ -130,7 +144,7 @@ impl Message {
                 drops_skipped,
                 is_lazy,
                 with_ties,
-                is_spread,
+                is_distributed,
             })
         };
         let top_n = self.top_n.as_ref().map(decode_top_n).transpose()?;
@@ -146,23 +160,24 @@ impl Message {
     }
 }
 
+/// One task's partition of a scan. It opens the table when it is first executed.
 #[derive(Clone)]
 pub struct RemoteScan {
     shared: Arc<Shared>,
     message: Arc<Message>,
-    slot: Slot,
+    share: ScanPartition,
     properties: Arc<PlanProperties>,
     meter: Arc<Meter>,
     opened: Arc<OnceCell<ScanExec>>,
 }
 
 impl RemoteScan {
-    fn new(shared: &Arc<Shared>, message: Message, slot: Slot) -> Result<Self> {
+    fn new(shared: &Arc<Shared>, message: Message, share: ScanPartition) -> Result<Self> {
         let properties = leaf_properties(decode_schema(&message.schemas[1])?, message.partitions);
         Ok(Self {
             shared: shared.clone(),
             message: Arc::new(message),
-            slot,
+            share,
             properties,
             meter: Arc::default(),
             opened: Arc::default(),
@@ -170,24 +185,24 @@ impl RemoteScan {
     }
 
     pub fn of(shared: &Arc<Shared>, scan: &ScanExec) -> Result<Self> {
-        Self::new(shared, Message::of(scan)?, Slot::ONLY)
+        Self::new(shared, Message::of(scan)?, ScanPartition::ONLY)
     }
 
-    pub fn in_slot(&self, slot: Slot) -> Self {
-        Self { slot, meter: Arc::default(), opened: Arc::default(), ..self.clone() }
+    pub fn with_share(&self, share: ScanPartition) -> Self {
+        Self { share, meter: Arc::default(), opened: Arc::default(), ..self.clone() }
     }
 
     async fn open(&self) -> Result<ScanExec> {
         METRICS.distributed_scans.inc();
         let table = self.message.open_table(&self.shared, self.meter.clone()).await?;
         let session = &self.shared.sessions.template;
-        ScanExec::new(self.message.request(table, &session.task_ctx())?, session, self.slot)
+        ScanExec::new(self.message.request(table, &session.task_ctx())?, session, self.share)
     }
 }
 
-/// `metrics` are those of any step.
-pub fn add_figures(metrics: &MetricsSet, meter: &Meter) {
-    let [bytes, requests, rows] = FIGURES.map(|name| metrics.sum_by_name(name).map_or(0, |sum| sum.as_usize()));
+/// Adds the counters that a [`RemoteScan`] reports to `meter`. Other plan nodes lack them, and add nothing.
+pub fn add_metrics(metrics: &MetricsSet, meter: &Meter) {
+    let [bytes, requests, rows] = METRIC_NAMES.map(|name| metrics.sum_by_name(name).map_or(0, |sum| sum.as_usize()));
     meter.add_bytes(bytes as u64);
     meter.add_requests(requests);
     meter.add_rows(rows);
@@ -198,7 +213,7 @@ impl fmt::Debug for RemoteScan {
         write!(
             formatter,
             "RemoteScan: table={}, share {} of {}",
-            self.message.table.1, self.slot.index, self.slot.count
+            self.message.table.1, self.share.index, self.share.count
         )
     }
 }
@@ -234,10 +249,10 @@ impl ExecutionPlan for RemoteScan {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        let (metrics, figures) =
+        let (metrics, values) =
             (ExecutionPlanMetricsSet::new(), [self.meter.bytes(), self.meter.requests(), self.meter.rows()]);
-        for (name, figure) in FIGURES.into_iter().zip(figures) {
-            MetricBuilder::new(&metrics).global_counter(name).add(figure as usize);
+        for (name, value) in METRIC_NAMES.into_iter().zip(values) {
+            MetricBuilder::new(&metrics).global_counter(name).add(value as usize);
         }
         Some(metrics.clone_inner())
     }
@@ -252,6 +267,7 @@ impl ExecutionPlan for RemoteScan {
     }
 }
 
+/// Serializes our plan nodes that can run on another server: scans and fences.
 pub struct Codec(pub Arc<Shared>);
 
 impl fmt::Debug for Codec {
@@ -271,23 +287,23 @@ impl PhysicalExtensionCodec for Codec {
         if let [input] = inputs {
             return Ok(FenceExec::above(input.clone()));
         }
-        let (message, slot) = postcard::from_bytes(bytes).map_err(internal)?;
-        Ok(Arc::new(RemoteScan::new(&self.0, message, slot)?))
+        let (message, share) = postcard::from_bytes(bytes).map_err(internal)?;
+        Ok(Arc::new(RemoteScan::new(&self.0, message, share)?))
     }
 
     fn try_encode(
         &self,
-        step: Arc<dyn ExecutionPlan>,
+        node: Arc<dyn ExecutionPlan>,
         bytes: &mut Vec<u8>,
         _: &dyn PhysicalProtoConverterExtension,
     ) -> Result<()> {
-        let scan = match (step.downcast_ref::<RemoteScan>(), step.downcast_ref::<ScanExec>()) {
+        let scan = match (node.downcast_ref::<RemoteScan>(), node.downcast_ref::<ScanExec>()) {
             (Some(scan), _) => scan.clone(),
             (_, Some(scan)) => RemoteScan::of(&self.0, scan)?,
-            // It is the only step of ours with an input, and has nothing else to say.
-            _ if step.is::<FenceExec>() => return Ok(()),
-            _ => return not_impl_err!("{} cannot run on another server", step.name()),
+            // A fence is encoded as no bytes. `try_decode` recognizes it as the only node that has an input.
+            _ if node.is::<FenceExec>() => return Ok(()),
+            _ => return not_impl_err!("{} cannot run on another server", node.name()),
         };
-        postcard::to_io(&(&*scan.message, scan.slot), bytes).map(drop).map_err(internal)
+        postcard::to_io(&(&*scan.message, scan.share), bytes).map(drop).map_err(internal)
     }
 }

@@ -1,4 +1,4 @@
-//! gRPC between servers, over HTTP connections that were upgraded. So tasks need no port of their own.
+//! Carries gRPC between servers over upgraded HTTP connections, so that tasks need no port of their own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use datafusion::error::Result;
 use datafusion_distributed::grpc::{BoxCloneSyncChannel, create_worker_client};
 use datafusion_distributed::{ChannelResolver, Worker, WorkerChannel};
-use eddyline_ingest::Peers;
+use eddyline_cluster::Peers;
 use hyper::server::conn::http2;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -17,14 +17,15 @@ use tonic::transport::{Channel, Endpoint};
 use url::Url;
 
 const MAX_SERVERS: usize = 1_024;
-/// A server that is paused or cut off fails its tasks after these two together.
+/// Tasks on a paused or unreachable server fail after `PING_INTERVAL + PING_TIMEOUT`.
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-/// As large as can be: streams that wait for their reader must not block those that it waits for.
+/// The HTTP/2 maximum. Otherwise streams that are not being read could fill the connection's window, and block the
+/// stream that their reader is waiting for.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
-/// One connection to each server, made when it is needed and again after it broke.
+/// One connection per server, opened on first use and reopened after a failure.
 #[derive(Clone)]
 pub struct Tunnels {
     peers: Peers,
@@ -62,7 +63,8 @@ impl ChannelResolver for Tunnels {
 pub async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, worker: Worker) {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(PING_TIMEOUT).keep_alive_timeout(PING_TIMEOUT);
-    // The other server bounds its queries, and a stream that had to queue could be one that the running ones wait for.
+    // Do not limit streams: running streams may be waiting for a queued one, which would deadlock. The coordinator
+    // already limits its queries.
     builder.max_concurrent_streams(None).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let service = TowerToHyperService::new(worker.into_worker_server());
     if let Err(error) = builder.serve_connection(TokioIo::new(connection), service).await {

@@ -14,7 +14,7 @@ use super::{Arguments, Function, both, last};
 
 pub const ALL: &[&Function] = &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
 
-// These take two integers of one type, or two decimals and the result's type.
+// The five operators take two integers of the same type, or two decimals and a NULL of the result type.
 pub const ADD: Function = Function::new("add", last, |call| apply(call, numeric::add, Decimal::plus));
 pub const SUBTRACT: Function = Function::new("subtract", last, |call| apply(call, numeric::sub, Decimal::minus));
 pub const MULTIPLY: Function = Function::new("multiply", last, |call| apply(call, numeric::mul, Decimal::times));
@@ -26,7 +26,8 @@ pub const REMAINDER: Function = Function::new("remainder", last, |call| match ca
 pub const WHOLE_QUOTIENT: Function =
     Function::new("whole_quotient", last, |call| by_row(call, Decimal::whole_quotient));
 
-/// Takes a decimal, the digits to keep, `round`, `trunc`, `floor` or `ceil`, and the result's type.
+/// Takes a decimal, the number of decimal places, an option (`round`, `trunc`, `floor` or `ceil`), and a NULL of the
+/// result type.
 pub const ROUND: Function = Function::new("round_decimal", last, |call| {
     let rounding = match call.option(2) {
         "round" => Rounding::HalfAwayFromZero,
@@ -41,7 +42,8 @@ pub const ROUND: Function = Function::new("round_decimal", last, |call| {
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
-/// Arrow's kernels serve for integers, and for decimals that stay within 128 bits.
+/// Uses Arrow's `kernel` for integers, and for decimals that stay within 128 bits. Falls back to `operation`, row by
+/// row.
 fn apply(call: &Arguments, kernel: Kernel, operation: fn(Decimal, Decimal) -> Result<Decimal>) -> Result<ArrayRef> {
     if call.values.iter().any(|values| matches!(values.data_type(), DataType::Decimal256(..))) {
         return by_row(call, operation);

@@ -10,21 +10,17 @@ use arrow::array::{
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 use datafusion::common::{exec_datafusion_err, exec_err};
-use datafusion::error::{DataFusionError, Result};
+use datafusion::error::Result;
 
 use super::decimal::{Decimal, out_of_range};
 use super::time::{self, Interval};
-use super::{Function, last, list, text};
+use super::{Function, invalid, last, list, text};
 
 pub const ALL: &[&Function] = &[&CAST, &TRY_CAST];
 
 pub const CAST: Function = Function::new("cast_as", last, |call| Cast::Strict.apply(&call.array(0)?, &call.returns));
 pub const TRY_CAST: Function =
     Function::new("try_cast_as", last, |call| Cast::Lenient.apply(&call.array(0)?, &call.returns));
-
-pub fn invalid(text: &str, type_name: &str) -> DataFusionError {
-    exec_datafusion_err!("'{text:.100}' is not a valid {type_name}")
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cast {
@@ -117,7 +113,8 @@ impl Cast {
         }
     }
 
-    /// A decimal gets the float's first `digits`, which are those that it is sure to have kept.
+    /// Casts floats to a numeric type. A cast to decimal keeps `digits` significant digits, the number that the
+    /// original float type represents reliably.
     fn apply_to_floats(self, floats: &Float64Array, digits: usize, target: &DataType) -> Result<ArrayRef> {
         if target.is_decimal() {
             let convert = |float: f64| format!("{float:.*e}", digits - 1).parse::<Decimal>()?.fit(target);
@@ -181,7 +178,7 @@ fn parse_bool(text: &str) -> Result<bool> {
 }
 
 fn parse_float<F: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Result<F> {
-    // A NaN never has a sign.
+    // Drop the sign of a NaN, which Arrow would otherwise sort first.
     let digits = if text.trim().eq_ignore_ascii_case("-nan") { "nan" } else { text.trim() };
     let float: F = digits.parse().map_err(|_| invalid(text, "float"))?;
     if float.into().is_infinite() && digits.contains(|digit: char| digit.is_ascii_digit()) {
@@ -190,7 +187,8 @@ fn parse_float<F: std::str::FromStr + Into<f64> + Copy>(text: &str) -> Result<F>
     Ok(float)
 }
 
-/// `\x` begins hexadecimal digits. Otherwise a backslash comes before another, or before three octal digits.
+/// Parses `bytea` input: either `\x` followed by hex digits, or the escape format, with `\\` for a backslash and `\ooo`
+/// for a byte in octal.
 pub fn parse_bytes(text: &str) -> Result<Vec<u8>> {
     let number = |digits: Option<&[u8]>, radix| {
         let digits = digits.and_then(|digits| str::from_utf8(digits).ok());

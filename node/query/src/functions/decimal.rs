@@ -1,4 +1,4 @@
-//! One exact number, with PostgreSQL's rules for rounding and for the digits of a quotient.
+//! Exact arithmetic on single decimal values, with PostgreSQL's rules for rounding and for the scale of a quotient.
 
 use std::fmt;
 use std::str::FromStr;
@@ -11,11 +11,11 @@ use bigdecimal::{BigDecimal, RoundingMode};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 
-/// The most digits before the point, and the most after it.
+/// The maximum number of digits on each side of the decimal point.
 pub const MAX_DIGITS: u8 = 38;
-/// `numeric` without a precision. It holds every other exact type.
+/// The type of `numeric` without a precision. It can hold the values of every other exact type.
 pub const NUMERIC: DataType = DataType::Decimal256(2 * MAX_DIGITS, MAX_DIGITS as i8);
-/// A quotient has at least so many significant digits.
+/// The minimum number of significant digits in a quotient.
 const QUOTIENT_DIGITS: i32 = 16;
 
 /// `unscaled / 10^scale`, where `scale` is from 0 to [`MAX_DIGITS`].
@@ -53,7 +53,7 @@ fn from_big(value: &BigInt) -> Result<i256> {
     Ok(i256::from_le_bytes(bytes.try_into().map_err(|_| out_of_range())?))
 }
 
-/// `left * right / divisor`, with no overflow in between.
+/// `left * right / divisor`, without overflow in the intermediate product.
 fn multiply_divide(left: i256, right: i256, divisor: i256, rounding: Rounding) -> Result<i256> {
     let product = left.checked_mul(right);
     let (quotient, remainder) = match (product, product.and_then(i256::to_i128).zip(divisor.to_i128())) {
@@ -83,7 +83,7 @@ impl Decimal {
         Self { unscaled: i256::from_i128(unscaled), scale }
     }
 
-    /// The values of an array of decimals. Those of [`NUMERIC`] come without trailing zeros.
+    /// Reads an array of decimals. `Decimal256` values, such as those of [`NUMERIC`], lose their trailing zeros.
     pub fn read(values: &ArrayRef) -> Vec<Option<Self>> {
         if let Some(narrow) = values.as_primitive_opt::<Decimal128Type>() {
             return narrow.iter().map(|value| Some(Self::new(value?, narrow.scale().into()))).collect();
@@ -92,7 +92,7 @@ impl Decimal {
         wide.iter().map(|value| Some(Self { unscaled: value?, scale: wide.scale().into() }.trimmed())).collect()
     }
 
-    /// The unscaled value in the decimal type `target`.
+    /// Rounds to the decimal type `target`, and returns the unscaled value. Fails if it exceeds the precision.
     pub fn fit(self, target: &DataType) -> Result<i256> {
         let (DataType::Decimal128(precision, scale) | DataType::Decimal256(precision, scale)) = *target else {
             return exec_err!("{target} is not a decimal");
@@ -101,7 +101,7 @@ impl Decimal {
         (unscaled.wrapping_abs() < power_of_ten(precision.into())?).then_some(unscaled).ok_or_else(out_of_range)
     }
 
-    /// An array of values that were [fitted](Self::fit) to `target`.
+    /// Builds an array of type `target` from the results of [`Self::fit`].
     pub fn array(values: Vec<Option<i256>>, target: &DataType) -> ArrayRef {
         if let DataType::Decimal256(..) = target {
             return Arc::new(Decimal256Array::from(values).with_data_type(target.clone()));
@@ -131,7 +131,7 @@ impl Decimal {
         }
     }
 
-    /// A negative `scale` rounds to tens, hundreds and so on.
+    /// Rounds or pads to `scale` decimal places. A negative `scale` rounds to tens, hundreds and so on.
     pub fn round(self, scale: i32, rounding: Rounding) -> Result<Self> {
         let scale = scale.clamp(-i32::from(MAX_DIGITS), MAX_DIGITS.into());
         let unscaled = match scale - self.scale {
@@ -166,7 +166,8 @@ impl Decimal {
         })
     }
 
-    /// PostgreSQL keeps digits in groups of four, and estimates a quotient's size from the first group of each operand.
+    /// The weight and the value of the leading base-10,000 digit. PostgreSQL stores a `numeric` in that base, and picks
+    /// a quotient's scale from the leading digit of each operand.
     fn first_group(self) -> Result<(i32, i256)> {
         if self.unscaled == i256::ZERO {
             return Ok((0, i256::ZERO));
@@ -208,7 +209,7 @@ impl Decimal {
     /// The nearest float.
     pub fn to_f64(self) -> f64 {
         match self.unscaled.to_i128() {
-            // Both are exact as floats, so the quotient is rounded once.
+            // The numerator and the power of ten are both exact as floats, so the result is rounded only once.
             Some(small) if small.unsigned_abs() < 1 << 53 && self.scale <= 22 => {
                 small as i64 as f64 / 10_i128.pow(self.scale as u32) as f64
             }
@@ -234,9 +235,9 @@ impl FromStr for Decimal {
     type Err = DataFusionError;
 
     fn from_str(text: &str) -> Result<Self> {
-        // The time to parse digits grows with the square of their number.
+        // Limit the length, since parsing takes quadratic time.
         let value = Some(text.trim()).filter(|text| text.len() <= 1_000).and_then(|text| text.parse().ok());
-        Self::from_big(&value.ok_or_else(|| super::cast::invalid(text, "numeric"))?)
+        Self::from_big(&value.ok_or_else(|| super::invalid(text, "numeric"))?)
     }
 }
 

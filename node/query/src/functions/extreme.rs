@@ -1,4 +1,5 @@
-//! `min` and `max` of floats. For groups, DataFusion's own let the next number replace a NaN, and miss the infinities.
+//! `min` and `max` of floats. With GROUP BY, DataFusion's own let the next number replace a NaN, and mishandle the
+//! infinities.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_o
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Extreme {
-    /// How a value compares with the one that it replaces.
+    /// A value replaces the current best if it compares this way with it: `Less` for `min`, `Greater` for `max`.
     wins: Ordering,
     stock: Arc<AggregateUDF>,
 }
 
 impl Extreme {
-    /// What stands in for the function of this name.
+    /// The float replacement for the aggregate `name`, if that is `min` or `max`.
     pub fn instead_of(name: &str) -> Option<Arc<AggregateUDF>> {
         let extreme = match name {
             "min" => Self { wins: Ordering::Less, stock: min_udaf() },

@@ -1,6 +1,8 @@
-//! NaN is greater than every number, and -0.0 equals 0. Arrow orders floats by their bits, so a NaN with its sign set
-//! would be the least, and -0.0 would come before 0. Stored NaNs never have the sign. The analyzer has it cleared on
-//! computed ones, and on the zeros of keys.
+//! Float functions, and PostgreSQL's ordering of floats.
+//!
+//! In PostgreSQL, NaN is greater than every number, and -0.0 equals 0. Arrow orders floats by their bits, so a NaN with
+//! its sign bit set would sort first, and -0.0 before 0. Stored NaNs never have the sign bit. The analyzer clears it on
+//! computed NaNs with [`UNSIGNED_NAN`], and also on zeros in sort and grouping keys with [`SORT_KEY`].
 
 use std::sync::Arc;
 
@@ -19,7 +21,8 @@ pub const ROUND_TO_EVEN: Function = Function::new("round_to_even", first, |call|
     Ok(Arc::new(call.values[0].as_primitive::<Float64Type>().unary::<_, Float64Type>(f64::round_ties_even)))
 });
 
-/// Takes one or two doubles, and the name of a function. An argument for which that is not defined is an error.
+/// A math function such as `sqrt` or `power`. Takes one or two doubles, and the function's name. An argument outside
+/// the function's domain is an error.
 pub const ELEMENTARY: Function = Function::new("elementary", first, |call| {
     let last = call.values.len() - 1;
     let name = call.option(last);
@@ -40,7 +43,7 @@ pub fn is_elementary(name: &str, arguments: usize) -> bool {
     elementary(name, arguments).is_some()
 }
 
-/// A function of one argument ignores the second.
+/// Looks up a math function by name and arity. A unary function ignores its second parameter.
 fn elementary(name: &str, arguments: usize) -> Option<fn(f64, f64) -> f64> {
     Some(match (name, arguments) {
         ("acos", 1) => |x, _| x.acos(),
@@ -71,7 +74,7 @@ fn elementary(name: &str, arguments: usize) -> Option<fn(f64, f64) -> f64> {
     })
 }
 
-/// The column by which `key` sorts, if it does no more than `as_sort_key` to one.
+/// The column that `key` sorts by, if `key` is a plain column under any [`SORT_KEY`] and [`UNSIGNED_NAN`] calls.
 pub fn sorted_column(key: &Expr) -> Option<&Column> {
     match SORT_KEY.arguments(key).or(UNSIGNED_NAN.arguments(key)) {
         Some([inner]) => sorted_column(inner),
@@ -79,12 +82,13 @@ pub fn sorted_column(key: &Expr) -> Option<&Column> {
     }
 }
 
-/// The values with one form for those that tie.
+/// Canonicalizes NaNs and zeros, so that floats that are equal in SQL have the same bits.
 pub fn as_sort_key(values: &ArrayRef) -> ArrayRef {
     clear_signs(values, 0.0)
 }
 
-/// Adding 0.0 turns -0.0 into 0.0, and adding -0.0 changes nothing.
+/// Clears the sign of NaNs, also within lists and structs, and adds `zero` to other floats. Pass 0.0 to turn -0.0 into
+/// 0.0, or -0.0 to leave zeros alone.
 fn clear_signs(values: &ArrayRef, zero: f32) -> ArrayRef {
     if let Some(lists) = values.as_list_opt::<i32>() {
         let (element, offsets, elements, nulls) = lists.clone().into_parts();

@@ -1,7 +1,8 @@
-//! Window functions over any frame, with `EXCLUDE`.
+//! Evaluates window functions over any window frame, including those with `EXCLUDE`.
 //!
-//! DataFusion slides a frame by subtracting the rows that leave it, which loses the digits of floats and keeps their
-//! infinities. Here a frame's aggregate is put together from the states of blocks of rows, and nothing is subtracted.
+//! DataFusion slides a frame by subtracting the rows that leave it. For floats that loses precision, and an infinity
+//! never leaves the sum. Here each frame's aggregate is merged from the partial states in a segment tree, so nothing is
+//! subtracted.
 
 use std::ops::Range;
 use std::sync::{Arc, LazyLock};
@@ -18,11 +19,16 @@ use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFuncti
 use datafusion::physical_expr::expressions::{Column, Literal};
 use serde::{Deserialize, Serialize};
 
-/// How many rows, or states of the level below, make one state.
+/// The segment tree's fan-out: how many rows, or states of the level below, are merged into one state.
 const BLOCK: usize = 32;
 
-/// The call's first argument, as JSON. Then come a NULL of the result's type, whether each row counts, the function's
-/// own arguments, the window's sort keys, and for each [`Bound::Value`] the key and the value that it must reach.
+/// Describes a call of the window function. The call's arguments are, in order:
+/// 1. this struct, as JSON;
+/// 2. a NULL of the result type;
+/// 3. a boolean that says whether the row counts, for FILTER and IGNORE NULLS;
+/// 4. the function's own arguments, `arguments` in number;
+/// 5. the window's sort keys, `keys` in number;
+/// 6. for each [`Bound::Value`], the sort key and the sort key moved by the bound's offset.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Evaluation,
@@ -39,15 +45,15 @@ pub enum Evaluation {
         name: String,
         is_distinct: bool,
     },
-    /// The first argument in the frame's nth row that counts, where the second argument is n.
+    /// `nth_value(value, n)` among the frame's rows that count. Also serves `first_value` and `last_value`.
     Nth {
         from_end: bool,
     },
-    /// The first argument so many rows ahead as the second says. It ignores the frame.
+    /// `lead(value, offset)`, where a negative offset gives `lag`. It ignores the frame.
     Lead,
 }
 
-/// Offsets are negative before the current row.
+/// The start or the end of a frame. An offset is negative for PRECEDING. `Value` is a RANGE bound with an offset.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Bound {
     Unbounded,
@@ -97,7 +103,7 @@ impl WindowUDFImpl for OverFrame {
         let Some(function) = AGGREGATES.iter().find(|function| function.name() == name) else {
             return exec_err!("{name} cannot be a window function");
         };
-        // Some aggregates read their constant arguments from the expression.
+        // Keep literals as they are, since some aggregates read a constant argument from its expression.
         let arguments = call.input_exprs().iter().enumerate().skip(3).take(frame.arguments).map(|(position, expr)| {
             if expr.is::<Literal>() { expr.clone() } else { Arc::new(Column::new("argument", position)) as _ }
         });
@@ -116,14 +122,15 @@ struct Evaluator {
     aggregate: Option<AggregateFunctionExpr>,
 }
 
-/// The rows of a frame that `EXCLUDE` leaves: those before the gap, the current row for `TIES`, and those after.
+/// A frame after `EXCLUDE`, as three row ranges: before the excluded rows, the current row (only for `TIES`), and after
+/// the excluded rows.
 type Pieces = [Range<usize>; 3];
 
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
         let (counts, (arguments, rest)) = (values[2].as_boolean(), values[3..].split_at(self.frame.arguments));
         let counted: Vec<_> = (0..rows).filter(|row| counts.is_valid(*row) && counts.value(*row)).collect();
-        // From here on, a frame is a range of the rows that count.
+        // Convert each frame from row numbers to indexes into `counted`.
         let frames = self.frames(rest, rows)?.into_iter().map(|pieces| {
             pieces.map(|piece| {
                 counted.partition_point(|row| *row < piece.start)..counted.partition_point(|row| *row < piece.end)
@@ -154,13 +161,13 @@ fn nth(pieces: Pieces, skipped: usize, from_end: bool) -> Option<usize> {
 }
 
 impl Evaluator {
-    /// `values` are the sort keys, and what the bounds compare.
+    /// Computes each row's frame. `values` are the sort keys, followed by two columns for each [`Bound::Value`].
     fn frames(&self, values: &[ArrayRef], rows: usize) -> Result<Vec<Pieces>> {
         let (keys, mut compared) = values.split_at(self.frame.keys);
         let groups = if keys.is_empty() { Vec::from_iter(std::iter::once(0..rows)) } else { partition(keys)?.ranges() };
         let in_groups =
             || groups.iter().enumerate().flat_map(|(group, peers)| peers.clone().map(move |row| (group, row)));
-        // An end is the start of the row or the group after it.
+        // Ends are exclusive, so an end bound is the start of the next row or peer group.
         let mut edges = |bound: Bound, is_end: bool| -> Result<Vec<usize>> {
             let moved = |from: usize, by: i64| from.saturating_add(is_end.into()).saturating_add_signed(by as isize);
             Ok(match bound {
@@ -194,7 +201,8 @@ impl Evaluator {
     }
 }
 
-/// A segment tree. Level 0 has the aggregate's arguments, and each further level the states of blocks of the one below.
+/// A segment tree. Level 0 holds the aggregate's arguments, and each higher level holds one partial state for every
+/// [`BLOCK`] entries of the level below.
 struct Blocks<'a> {
     aggregate: &'a AggregateFunctionExpr,
     levels: Vec<Vec<ArrayRef>>,
@@ -215,7 +223,7 @@ impl Blocks<'_> {
         Ok(take(&ScalarValue::iter_to_array(results)?, &UInt64Array::from(positions), None)?)
     }
 
-    /// Adds the entries of one level, in their order.
+    /// Feeds `entries` of `level` to the accumulator in order, using the level above for runs of whole blocks.
     fn add(&mut self, accumulator: &mut dyn Accumulator, level: usize, entries: Range<usize>) -> Result<()> {
         let blocks = entries.start.div_ceil(BLOCK)..entries.end / BLOCK;
         if blocks.len() < 2 {

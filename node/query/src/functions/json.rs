@@ -1,4 +1,8 @@
-//! PostgreSQL's `jsonb` operators, on JSON that is kept as text. Of a key that comes twice, the first counts.
+//! PostgreSQL's `jsonb` operators and functions, on JSON that is stored as text. If an object repeats a key, the first
+//! value counts.
+//!
+//! Lookups such as `->` use [`path`], which scans the text and returns a slice of it. Comparisons and edits parse the
+//! whole document into a [`Json`] value. [`convert`] turns SQL values into JSON.
 
 mod convert;
 mod path;
@@ -35,33 +39,33 @@ pub const GET: Function = Function::new("json_at", text, |call| match call.value
     }),
 });
 
-/// JSON's null becomes NULL.
+/// Turns JSON `null` into SQL NULL.
 pub const PRESENT: Function = Function::new("json_present", text, |call| {
     map::<StringArray, _, _>(call.texts(0), |json| Ok((json != "null").then_some(json)))
 });
 
-/// As `->>` gives a value. It also takes lists.
+/// Converts JSON to text as `->>` does: a string loses its quotes, and `null` becomes NULL. Also maps over lists.
 pub const TEXT: Function = Function::new(
     "json_text",
     |arguments| with_plain_elements(&arguments[0]),
     |call| each_text(&call.array(0)?, as_text),
 );
 
-/// Checks that a text is JSON, and spells it as PostgreSQL does.
+/// Validates JSON text, and reformats it as PostgreSQL prints `jsonb`.
 pub const NORMALIZE: Function = Function::new(
     "json_normalize",
     |arguments| with_plain_elements(&arguments[0]),
     |call| each_text(&call.array(0)?, |json| Ok(Some(Json::parse(json)?.to_string().into()))),
 );
 
-/// A number, also one in a string, as a JSON number. Anything else gives NULL.
+/// The text of a JSON number, or of a JSON string that holds a number. Anything else gives NULL.
 pub const NUMBER: Function = Function::new("json_number", text, |call| {
     map::<StringArray, _, _>(call.texts(0), |json| {
         Ok(Some(json.trim_matches('"')).filter(|digits| path::is_number(digits)))
     })
 });
 
-/// Bytes that compare as the values do.
+/// The sort key of a JSON value: bytes that compare in `jsonb` order.
 pub const KEY: Function = Function::new(
     "json_key",
     |_| DataType::Binary,
@@ -74,7 +78,7 @@ pub const CONTAINS: Function = Function::new("json_includes", boolean, |call| {
     })
 });
 
-/// Takes JSON, a list of keys, and `any` or `all`.
+/// `?`, `?|` and `?&`. Takes JSON, a list of keys, and `any` or `all`.
 pub const HAS_KEYS: Function = Function::new("json_has_keys", boolean, |call| {
     let needs_all = call.option(2) == "all";
     map::<BooleanArray, _, _>(both(call.texts(0), call.lists(1)), |(json, keys)| {
@@ -89,7 +93,7 @@ pub const CONCAT: Function = Function::new("json_concat", first, |call| {
     })
 });
 
-/// Takes JSON, an integer or a list of keys, and `-` or `#-`.
+/// `-` and `#-`. Takes JSON, an array index or a list of keys, and the operator.
 pub const DELETE: Function = Function::new("json_delete", first, |call| {
     if call.values[1].data_type().is_integer() {
         return edit(call, call.integers(1), |json, index| json.remove_at(index));
@@ -120,7 +124,7 @@ pub const LENGTH: Function = Function::new(
     },
 );
 
-/// Takes JSON, and `elements` for an array, or `keys` or `values` for an object.
+/// Lists the members of a JSON value. Takes JSON, and `elements` for an array, or `keys` or `values` for an object.
 pub const MEMBERS: Function = Function::new(
     "json_members",
     |_| list_of(DataType::Utf8),
@@ -138,7 +142,7 @@ pub const MEMBERS: Function = Function::new(
     },
 );
 
-/// Takes any value, and `json` if its texts are JSON already.
+/// `to_jsonb`. Takes any value, and `json` if its strings are already JSON, or else `plain`.
 pub const TO_JSON: Function =
     Function::new("as_json", text, |call| convert::to_json(&call.array(0)?, call.option(1) == "json"));
 

@@ -1,4 +1,5 @@
-//! Functions on lists. An aggregate that needs its rows in order collects them in a list, and finishes here.
+//! Functions on lists. They also finish the ordered aggregates, such as `string_agg` and `percentile_disc`, which first
+//! collect their input with `array_agg`.
 
 use std::sync::Arc;
 
@@ -13,8 +14,7 @@ use arrow::row::{RowConverter, SortField};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
-use super::cast::invalid;
-use super::{Arguments, Function, boolean, both, map, text};
+use super::{Arguments, Function, boolean, both, invalid, map, text};
 
 pub const ALL: &[&Function] = &[&ARRANGE, &ELEMENT, &JOIN_TEXTS, &MODE, &PERCENTILE_CONT, &PERCENTILE_DISC, &QUANTIFY];
 
@@ -29,8 +29,11 @@ fn element_type(arguments: &[DataType]) -> DataType {
     }
 }
 
-/// Takes lists of structs, each a value and then its keys, and a text with a letter for each key. Returns the values
-/// in the keys' order. `a` ascends and `d` descends; a capital puts NULLs first. A final `!` drops repeated keys.
+/// Sorts each list, for an aggregate's ORDER BY. Takes a list of `(value, key, …)` structs and an option with one
+/// letter for each key, and returns the list of values.
+///
+/// `a` is ascending and `d` descending; a capital puts NULLs first. A final `!` keeps one value for each distinct set
+/// of keys.
 pub const ARRANGE: Function = Function::new(
     "arrange",
     |arguments| match element_type(arguments) {
@@ -40,13 +43,13 @@ pub const ARRANGE: Function = Function::new(
     arrange,
 );
 
-/// Takes a list and a position from 1. Any other position gives NULL.
+/// `list[position]`, counted from 1. A position out of range gives NULL.
 pub const ELEMENT: Function = Function::new("element", element_type, |call| {
     let mut positions = call.integers(1);
     pick(call, |_| Ok(positions.next().flatten().and_then(|position| usize::try_from(position.checked_sub(1)?).ok())))
 });
 
-/// Takes lists of structs of a text and the delimiter that goes before it.
+/// Finishes `string_agg`. Takes a list of `(text, delimiter)` structs; each delimiter goes before its text.
 pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
     map::<StringArray, _, _>(call.lists(0), |parts| {
         let [texts, delimiters] = [0, 1].map(|field| parts.as_struct().column(field).as_string::<i32>());
@@ -56,7 +59,7 @@ pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
     })
 });
 
-/// Takes sorted lists without NULLs.
+/// Finishes `mode`. Takes a sorted list without NULLs.
 pub const MODE: Function = Function::new("most_frequent", element_type, |call| {
     pick(call, |values| {
         let Some(values) = values else { return Ok(None) };
@@ -65,7 +68,7 @@ pub const MODE: Function = Function::new("most_frequent", element_type, |call| {
     })
 });
 
-/// Takes sorted lists without NULLs, and a fraction.
+/// Finishes `percentile_disc`. Takes a sorted list without NULLs, and a fraction.
 pub const PERCENTILE_DISC: Function = Function::new("discrete_percentile", element_type, |call| {
     let mut fractions = call.primitives::<Float64Type>(1);
     pick(call, |values| {
@@ -74,7 +77,7 @@ pub const PERCENTILE_DISC: Function = Function::new("discrete_percentile", eleme
     })
 });
 
-/// Takes lists of floats, a fraction, and `asc` or `desc`.
+/// Finishes `percentile_cont`. Takes a list of floats in any order, a fraction, and `asc` or `desc`.
 pub const PERCENTILE_CONT: Function = Function::new("continuous_percentile", element_type, |call| {
     let is_descending = call.option(2) == "desc";
     let order = |left: &f64, right: &f64| if is_descending { right.total_cmp(left) } else { left.total_cmp(right) };
@@ -88,7 +91,7 @@ pub const PERCENTILE_CONT: Function = Function::new("continuous_percentile", ele
     })
 });
 
-/// Takes a value, a list of its type, and a comparison. Says whether that holds for any element, in three-valued logic.
+/// `value op ANY (list)`, in three-valued logic. Takes the value, a list of the same type, and the operator.
 pub const QUANTIFY: Function = Function::new("any_element", boolean, |call| {
     use arrow::compute::kernels::cmp::{eq, gt, gt_eq, lt, lt_eq, neq};
     use arrow::compute::kernels::comparison::{ilike, like, nilike, nlike};
@@ -120,7 +123,8 @@ fn checked_fraction(fraction: f64) -> Result<f64> {
     }
 }
 
-/// One element of each list of the first argument. `choose` is asked for every row, and gives a position from 0.
+/// Picks one element from each list in the first argument. `choose` is called for every row, in order, and returns an
+/// index from 0.
 fn pick(call: &Arguments, mut choose: impl FnMut(Option<ArrayRef>) -> Result<Option<usize>>) -> Result<ArrayRef> {
     let lists = call.array(0)?;
     let lists = lists.as_list::<i32>();
@@ -150,7 +154,7 @@ fn arrange(call: &Arguments) -> Result<ArrayRef> {
     gather(&lists, &values[0], arranged.collect())
 }
 
-/// Lists of the `values` at `positions`, which are NULL where `like` is.
+/// Builds one list for each row from the `values` at its `positions`. A list is NULL where `like` is.
 pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> Result<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(positions.iter().map(Vec::len));
     let values = take(values, &UInt32Array::from(positions.concat()), None)?;
@@ -158,7 +162,7 @@ pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> 
     Ok(Arc::new(ListArray::try_new(element, offsets, values, like.nulls().cloned())?))
 }
 
-/// The same lists, over no values but their own.
+/// Copies `lists`, so that the child array holds no elements from outside them, as it may after slicing.
 pub fn compact(lists: &ListArray) -> Result<ListArray> {
     Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
 }
@@ -169,7 +173,7 @@ pub fn of_texts(lists: Vec<Option<Vec<Option<String>>>>) -> ArrayRef {
     Arc::new(builder.finish())
 }
 
-/// The elements of `{a,"b c",NULL}`, or of `[1, 2]`. A nested list stays text.
+/// Parses an array literal such as `{a,"b c",NULL}` or `[1, 2]` into its elements. A nested array is returned as text.
 pub fn parse(text: &str) -> Result<Vec<Option<String>>> {
     let inner = text.trim().strip_prefix(['{', '[']).and_then(|rest| rest.strip_suffix(['}', ']']));
     let inner = inner.ok_or_else(|| invalid(text, "array"))?.trim();

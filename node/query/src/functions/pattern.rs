@@ -1,4 +1,5 @@
-//! PostgreSQL's patterns, turned into those of Arrow's `LIKE` and of the regex crate.
+//! Translates PostgreSQL's LIKE, SIMILAR TO and regex patterns into those of Arrow's `LIKE` and of the regex crate, and
+//! matches text against the regexes.
 
 use std::rc::Rc;
 
@@ -11,11 +12,12 @@ use super::{Arguments, Function, boolean, both, cached, map, text};
 
 pub const ALL: &[&Function] = &[&LIKE_PATTERN, &SIMILAR_PATTERN, &REGEX_PATTERN, &MATCHES, &MATCHED_PART];
 
-/// Both take a pattern and its escape character.
+/// Translates a LIKE pattern for Arrow. Takes the pattern and its escape character.
 pub const LIKE_PATTERN: Function = Function::new("like_pattern", text, |call| translate(call, like));
+/// Translates a SIMILAR TO pattern into a regex. Takes the pattern and its escape character.
 pub const SIMILAR_PATTERN: Function = Function::new("similar_pattern", text, |call| translate(call, similar));
 
-/// Takes a pattern and its flags.
+/// Translates a PostgreSQL regex for the regex crate. Takes the pattern and its flags.
 pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| {
     map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, flags)| {
         let translated = if flags.contains('q') { regex::escape(pattern) } else { regex(pattern) };
@@ -29,14 +31,14 @@ pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| 
     })
 });
 
-/// Both take a text and a translated pattern.
+/// Whether a text matches a translated regex.
 pub const MATCHES: Function = Function::new("matches", boolean, |call| {
     let mut compiled = cached(compile);
     map::<BooleanArray, _, _>(both(call.texts(0), call.texts(1)), |(text, pattern)| {
         Ok(Some(compiled(pattern)?.is_match(text)))
     })
 });
-/// What the first group matches, or the whole pattern if it has no group.
+/// `substring(text FROM regex)`: the match of the first capture group, or the whole match if there is no group.
 pub const MATCHED_PART: Function = Function::new("matched_part", text, |call| {
     let mut compiled = cached(compile);
     map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(text, pattern)| {
@@ -46,7 +48,7 @@ pub const MATCHED_PART: Function = Function::new("matched_part", text, |call| {
 });
 
 pub fn compile(pattern: &str) -> Result<Rc<Regex>> {
-    // The lines before the last show the translated pattern, which the user did not write.
+    // Keep only the end of the error. The rest shows the translated pattern, which the user did not write.
     let cause = |error: regex::Error| error.to_string().rsplit("error: ").next().unwrap_or_default().to_owned();
     Regex::new(pattern).map(Rc::new).map_err(|error| exec_datafusion_err!("the pattern is not valid: {}", cause(error)))
 }
@@ -88,7 +90,7 @@ fn similar(symbols: Vec<Symbol>) -> String {
     let (mut pattern, mut is_in_class) = ("^(?:".to_owned(), false);
     for symbol in symbols {
         match symbol {
-            // An escaped letter is a class or an anchor, as in a regular expression.
+            // An escaped letter keeps its regex meaning, as a character class or an anchor.
             Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
             Symbol::Escaped(char) => pattern.push(char),
             Symbol::Plain('\\') => pattern.push_str("\\\\"),
@@ -121,7 +123,7 @@ fn inline_flag(flag: char) -> Result<&'static str> {
     })
 }
 
-/// PostgreSQL's anchors get their other names.
+/// Rewrites PostgreSQL's anchors, such as `\y` and `\m`, in the regex crate's syntax.
 fn regex(pattern: &str) -> String {
     let (mut chars, mut translated) = (pattern.chars(), String::new());
     while let Some(char) = chars.next() {

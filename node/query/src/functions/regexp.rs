@@ -1,4 +1,5 @@
-//! PostgreSQL's `regexp_` functions. Each takes a text and a [translated](super::pattern) pattern first.
+//! PostgreSQL's `regexp_` functions. The first two arguments of each are a text and a [translated](super::pattern)
+//! pattern. Positions count characters from 1.
 
 use arrow::array::{Int64Array, StringArray};
 use arrow::datatypes::DataType;
@@ -6,14 +7,14 @@ use datafusion::common::exec_err;
 use datafusion::error::Result;
 use regex::{Captures, Match, Regex};
 
-use super::costly::{MAX_BYTES, too_large};
+use super::limits::{MAX_BYTES, too_large};
 use super::list::{self, list_of};
 use super::pattern::compile;
 use super::{Arguments, Function, both, cached, map, text};
 
 pub const ALL: &[&Function] = &[&COUNT, &GROUPS, &PART, &POSITION, &REPLACE];
 
-/// The groups of the first match, or the whole match if the pattern has none.
+/// `regexp_match`: the capture groups of the first match, or the whole match if the pattern has no groups.
 pub const GROUPS: Function = Function::new(
     "regexp_groups",
     |_| list_of(DataType::Utf8),
@@ -30,7 +31,7 @@ pub const GROUPS: Function = Function::new(
     },
 );
 
-/// Then takes the character to start at.
+/// `regexp_count(text, pattern, start)`.
 pub const COUNT: Function = Function::new(
     "regexp_occurrences",
     |_| DataType::Int64,
@@ -42,13 +43,14 @@ pub const COUNT: Function = Function::new(
     },
 );
 
-/// Then takes the character to start at, the occurrence, and the group.
+/// `regexp_substr`. Takes `(text, pattern, start, occurrence, group)`.
 pub const PART: Function = Function::new("regexp_part", text, |call| {
     let parts = chosen_groups(call)?.into_iter().map(|row| row?.1);
     map::<StringArray, _, _>(parts, |part| Ok(Some(part.as_str())))
 });
 
-/// Like [`PART`], and then takes 0 for the part's start or 1 for its end. It is 0 where there is no such part.
+/// `regexp_instr`. Takes the arguments of [`PART`], and then 0 for the start of the match or 1 for its end. Returns 0
+/// if there is no match.
 pub const POSITION: Function = Function::new(
     "regexp_position",
     |_| DataType::Int64,
@@ -64,7 +66,7 @@ pub const POSITION: Function = Function::new(
     },
 );
 
-/// Then takes the character to start at, the occurrence or 0 for all, and the replacement.
+/// `regexp_replace`. Takes `(text, pattern, start, occurrence, replacement)`. Occurrence 0 replaces all matches.
 pub const REPLACE: Function = Function::new("regexp_replaced", text, |call| {
     let (mut compiled, mut bytes) = (cached(compile), 0);
     let rows = both(searches(call), both(call.integers(3), call.texts(4)));
@@ -95,7 +97,8 @@ fn from_one(number: i64) -> Result<usize> {
     if number < 1 { exec_err!("positions and occurrences count from 1, not {number}") } else { Ok(number as usize - 1) }
 }
 
-/// Unlike in the regex crate, an empty match may follow right after another match.
+/// The matches from position `start` on. Unlike `Regex::find_iter`, it allows an empty match directly after another
+/// match.
 fn occurrences<'a>(regex: &Regex, text: &'a str, start: i64) -> Result<impl Iterator<Item = Match<'a>>> {
     let mut from = text.char_indices().map(|(offset, _)| offset).chain([text.len()]).nth(from_one(start)?);
     Ok(std::iter::from_fn(move || {
@@ -106,7 +109,7 @@ fn occurrences<'a>(regex: &Regex, text: &'a str, start: i64) -> Result<impl Iter
     }))
 }
 
-/// A text, and what a group matched in it.
+/// A text, and the match of the requested capture group in it.
 type Chosen<'a> = (&'a str, Option<Match<'a>>);
 
 fn chosen_groups(call: &Arguments) -> Result<Vec<Option<Chosen<'_>>>> {
@@ -116,7 +119,7 @@ fn chosen_groups(call: &Arguments) -> Result<Vec<Option<Chosen<'_>>>> {
         let Ok(group) = usize::try_from(group) else { return exec_err!("a pattern has no group {group}") };
         let regex = compiled(pattern)?;
         let found = occurrences(&regex, text, start)?.nth(from_one(occurrence)?);
-        // A pattern without groups is its own first group.
+        // If the pattern has no capture groups, group 1 is the whole match.
         let is_whole = group == 0 || group == 1 && regex.captures_len() == 1;
         let part =
             if is_whole { found } else { found.and_then(|found| regex.captures_at(text, found.start())?.get(group)) };
@@ -125,7 +128,7 @@ fn chosen_groups(call: &Arguments) -> Result<Vec<Option<Chosen<'_>>>> {
     rows.collect()
 }
 
-/// The replacement, with the groups in the place of `\1` to `\9` and the whole match in that of `\&`.
+/// Expands a replacement string, piece by piece: `\1` to `\9` are capture groups, and `\&` is the whole match.
 fn pieces<'a>(mut rest: &'a str, groups: Option<&Captures<'a>>) -> impl Iterator<Item = &'a str> {
     let group = move |number: u8| groups.and_then(|groups| groups.get(number.into())).map_or("", |part| part.as_str());
     std::iter::from_fn(move || {

@@ -1,4 +1,5 @@
-//! Finding a value in a list. Each function takes a list and a value of its elements' type, and a NULL finds NULLs.
+//! Searches lists for a value. The first two arguments of each function are a list and a value of its element type. A
+//! NULL value matches NULL elements.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::{Arguments, Function};
 
 pub const ALL: &[&Function] = &[&POSITION, &POSITIONS, &REMOVE, &REPLACE];
 
-/// Then takes the position to start at.
+/// `array_position(list, value, start)`.
 pub const POSITION: Function = Function::new(
     "position_in_list",
     |_| DataType::Int64,
@@ -47,7 +48,7 @@ pub const REMOVE: Function = Function::new("list_without", plain_list, |call| {
     gather(&search.lists, search.lists.values(), (0..call.rows).map(kept).collect())
 });
 
-/// Then takes the replacement.
+/// `array_replace(list, value, replacement)`.
 pub const REPLACE: Function = Function::new("list_replaced", plain_list, |call| {
     let search = Search::of(call)?;
     let elements = search.lists.values();
@@ -62,7 +63,7 @@ fn plain_list(arguments: &[DataType]) -> DataType {
 
 struct Search {
     lists: ListArray,
-    /// Of an element with a row's value.
+    /// Compares an element, by its index in the child array, with the value sought in a row.
     compare: arrow::array::DynComparator,
 }
 
@@ -82,7 +83,7 @@ impl Search {
         (self.compare)(element, row).is_eq()
     }
 
-    /// From 1.
+    /// The positions of the matches in the row's list, counted from 1.
     fn positions(&self, row: usize) -> impl Iterator<Item = i64> {
         (1..)
             .zip(self.elements(row))

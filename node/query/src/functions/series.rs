@@ -12,7 +12,7 @@ use arrow::datatypes::{
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
-use super::costly::{MAX_BYTES, too_large};
+use super::limits::{MAX_BYTES, too_large};
 use super::list::list_of;
 use super::time::shift;
 use super::{Arguments, Function, both};

@@ -1,4 +1,4 @@
-//! Values as PostgreSQL spells them, and the text functions in which DataFusion differs.
+//! PostgreSQL's text format for each type, and the text functions in which DataFusion differs from PostgreSQL.
 
 use std::fmt::{Display, LowerExp};
 
@@ -13,14 +13,14 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
-use eddyline_ingest::{clock_text, interval_text};
+use eddyline_formats::encode::{clock_text, interval_text};
 
 use super::decimal::Decimal;
 use super::{Function, both, map, text, time};
 
 pub const ALL: &[&Function] = &[&BASE64, &BYTE_LENGTH, &OUTPUT_TEXT, &SUBSTRING];
 
-/// In lines of 76 characters, each of which ends with a line feed if it is full.
+/// `encode(bytes, 'base64')`. As in PostgreSQL, a line feed follows each full line of 76 characters.
 pub const BASE64: Function = Function::new("base64_lines", text, |call| {
     let line = |bytes: &[u8]| STANDARD.encode(bytes) + if bytes.len() == 57 { "\n" } else { "" };
     texts(call.array(0)?.as_binary::<i32>(), |bytes| Ok(bytes.chunks(57).map(line).collect()))
@@ -32,7 +32,8 @@ pub const BYTE_LENGTH: Function =
 /// Like a cast to text, but booleans are `t` and `f`, as in `concat` and in arrays.
 pub const OUTPUT_TEXT: Function = Function::new("output_text", text, |call| output_text(&call.array(0)?));
 
-/// Takes a text, a position from 1, and perhaps a count. Positions before the first count too.
+/// `substring(text, start [, count])`, counted from 1. Positions before 1 use up `count`, so `substring('abc', 0, 2)`
+/// is `a`.
 pub const SUBSTRING: Function = Function::new("substring_at", text, |call| {
     let counts: Vec<_> =
         if call.values.len() > 2 { call.integers(2).collect() } else { vec![Some(i64::MAX); call.rows] };
@@ -63,7 +64,7 @@ fn texts<In>(values: impl IntoIterator<Item = Option<In>>, spell: impl Fn(In) ->
     map::<StringArray, _, _>(values.into_iter(), |value| spell(value).map(Some))
 }
 
-/// A cast to text.
+/// Casts `values` to text, in PostgreSQL's formats.
 pub fn spell(values: &ArrayRef) -> Result<ArrayRef> {
     match values.data_type() {
         DataType::Float32 => texts(values.as_primitive::<Float32Type>(), |float| Ok(float_text(float, f32::DIGITS))),
@@ -109,7 +110,8 @@ fn needs_quotes(element: &str) -> bool {
         || element.contains(|char: char| char.is_ascii_whitespace() || "{},\"\\".contains(char))
 }
 
-/// The shortest digits that read back as `float`, with an exponent if it is tiny or has over `digits` before the point.
+/// The shortest text that parses back to `float`. It has an exponent if the magnitude is below 1e-4, or has more than
+/// `digits` digits before the point.
 fn float_text<F: Display + LowerExp>(float: F, digits: u32) -> String {
     let scientific = format!("{float:e}");
     match scientific.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?))) {

@@ -1,5 +1,11 @@
-//! Dates, timestamps and intervals. A timestamp counts microseconds, and the session's zone is UTC, so a day always
-//! has 24 hours.
+//! Dates, timestamps and intervals. A timestamp counts microseconds since 1970. The session's time zone is always UTC,
+//! so a day always has 24 hours.
+//!
+//! An *instant* is a `timestamptz`. A *local* time is a `timestamp` without time zone, held as if it were in UTC.
+//!
+//! This file has date and timestamp arithmetic, and [`interval`] has that of intervals. [`parse`] and [`mod@format`]
+//! cast from and to text, [`template`] handles format patterns, [`fields`] extracts and truncates, and [`zone`]
+//! converts between time zones.
 
 pub mod fields;
 pub mod format;
@@ -52,7 +58,7 @@ pub const SECOND: i64 = 1_000_000;
 pub const MINUTE: i64 = 60 * SECOND;
 pub const HOUR: i64 = 60 * MINUTE;
 pub const DAY: i64 = 24 * HOUR;
-/// The days since 1970 that a value may fall on: from 4714 BC, as in PostgreSQL, to beyond the year 200,000.
+/// The supported range, in days since 1970: from 4714 BC, as in PostgreSQL, to beyond the year 200,000.
 const DAYS: RangeInclusive<i64> = -2_440_588..=73_000_000;
 
 pub const INTERVAL: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
@@ -113,7 +119,7 @@ pub const AGE: Function = Function::new(
     },
 );
 
-/// Takes a timestamp and a number of microseconds. As in PostgreSQL, a half goes away from the year 2000.
+/// Rounds a timestamp to a multiple of the given microseconds. As in PostgreSQL, ties round away from 2000-01-01.
 pub const ROUND: Function = Function::new("round_time", first, |call| {
     call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.integers(1)), |(time, unit)| {
         let half = if time < 10_957 * DAY { (unit - 1) / 2 } else { unit / 2 };
@@ -143,7 +149,7 @@ fn checked(micros: i64) -> Result<i64> {
     if DAYS.contains(&micros.div_euclid(DAY)) { Ok(micros) } else { Err(out_of_range()) }
 }
 
-/// For an array of dates or timestamps. Beyond the range, a value could not even be printed.
+/// Fails if a date or timestamp in `values` is outside [`DAYS`]. Such a value might not even be printable.
 pub fn check_range(values: &ArrayRef) -> Result<()> {
     let extremes = match values.as_primitive_opt::<Date32Type>() {
         Some(dates) => [min(dates), max(dates)].map(|days| days.map(|days| i64::from(days).saturating_mul(DAY))),
@@ -165,7 +171,7 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-/// There is no year 0, so the year before 1 is -1.
+/// Converts an astronomical year to one without a year 0, in which 1 BC is -1.
 fn era_year(year: i32) -> i64 {
     i64::from(year) - i64::from(year <= 0)
 }
@@ -174,7 +180,7 @@ fn micros_of_minute(time: NaiveDateTime) -> i64 {
     i64::from(time.second()) * SECOND + i64::from(time.nanosecond()) / 1_000
 }
 
-/// Adds months first, and keeps to the last day of a shorter month.
+/// Adds an interval to a timestamp. Months are added first, and the day is clamped to the end of a shorter month.
 pub fn shift(mut from: i64, Interval { months, days, micros: time }: Interval) -> Result<i64> {
     if months != 0 {
         let (start, step) = (civil(from)?, Months::new(u32::try_from(months.unsigned_abs()).unwrap_or(u32::MAX)));

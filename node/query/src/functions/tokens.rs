@@ -1,4 +1,4 @@
-//! `has_token`, `has_all_tokens` and `has_any_tokens`.
+//! The text search functions `has_token`, `has_all_tokens` and `has_any_tokens`.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use datafusion::error::Result;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
-use eddyline_storage::ros::Words;
-use eddyline_storage::tokens;
+use eddyline_storage::index::Words;
+use eddyline_storage::index::tokens;
 
 const ONE: &str = "has_token";
 const ALL: &str = "has_all_tokens";
@@ -24,7 +24,7 @@ pub fn functions() -> [ScalarUDF; 3] {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct HasTokens(&'static str, Signature);
 
-/// The distinct tokens of a text or a list of texts, ascending; `None` for NULL.
+/// The tokens to search for in `argument`, a text or a list of texts, sorted and deduplicated. `None` for NULL.
 fn needles(function: &str, argument: &ScalarValue) -> Result<Option<Vec<String>>> {
     let texts = match argument {
         _ if argument.is_null() => return Ok(None),
@@ -91,14 +91,14 @@ impl ScalarUDFImpl for HasTokens {
     }
 }
 
-/// A condition that searches a column for fixed words.
-pub struct Search<'a> {
+/// A call of one of these functions on a column with constant words, which a text index can serve.
+pub struct TokenSearch<'a> {
     pub column: &'a Column,
     needles: Vec<String>,
     needs_all: bool,
 }
 
-impl<'a> Search<'a> {
+impl<'a> TokenSearch<'a> {
     pub fn of(condition: &'a Expr) -> Option<Self> {
         let Expr::ScalarFunction(call) = condition else { return None };
         let ([Expr::Column(column), Expr::Literal(words, _)], ONE | ALL | ANY) = (&call.args[..], call.name()) else {

@@ -16,7 +16,7 @@ use super::{Function, boolean, first, last};
 
 pub const ALL: &[&Function] = &[&COALESCE, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY];
 
-/// Unlike SQL's, it has all its arguments evaluated.
+/// `COALESCE` without short-circuiting: all its arguments are evaluated.
 pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
     (1..call.values.len()).try_fold(call.array(0)?, |found, next| match found.logical_null_count() {
         0 => Ok(found),
@@ -24,7 +24,7 @@ pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
     })
 });
 
-/// Takes values, each followed by its key, and then `greatest` or `least`. It passes over NULLs.
+/// `greatest` and `least`, which skip NULLs. Takes `value, key, value, key, …`, and then the function's name.
 pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
     let last = call.values.len() - 1;
     let beats = if call.option(last) == "greatest" { gt } else { lt };
@@ -38,7 +38,7 @@ pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
     Ok(best)
 });
 
-/// Takes a subquery's first value and its number of rows.
+/// Takes a scalar subquery's first value and its row count. Returns the value, or fails if there were several rows.
 pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
     if call.integers(1).flatten().any(|rows| rows > 1) {
         return exec_err!("a subquery that stands for one value returned more than one row");
@@ -46,10 +46,11 @@ pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
     call.array(0)
 });
 
-/// Returns its condition. A scan tests it before the others.
+/// Marks a PREWHERE condition, so that the scan evaluates it first. It returns its argument unchanged.
 pub const PREWHERE: Function = Function::new("prewhere", boolean, |call| call.array(0));
 
-/// Bytes that are never NULL, and compare as the arguments do in turn. A NULL equals a NULL, and follows all else.
+/// Encodes the arguments as bytes that compare as the tuple of arguments does. The result is never NULL. A NULL
+/// argument equals another NULL, and sorts last.
 pub const ROW_KEY: Function = Function::new(
     "row_key",
     |_| DataType::Binary,
@@ -60,7 +61,7 @@ pub const ROW_KEY: Function = Function::new(
     },
 );
 
-/// Takes a [`ROW_KEY`] and NULLs of its arguments' types. Returns the last of those arguments.
+/// Decodes a [`ROW_KEY`] and returns its last field. Takes the key, and a NULL of each field's type.
 pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| {
     let (keys, nulls) = (call.array(0)?, &call.values[1..]);
     let converter = converter(nulls)?;

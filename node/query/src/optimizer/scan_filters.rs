@@ -1,5 +1,15 @@
-//! Hands a table's own WHERE to its scan in the order written. DataFusion's rule would put function calls last, where
-//! the scan must take them to be guarded by all the other conditions.
+//! Pushes a filter directly above a scan into the scan, keeping its conditions in the order written.
+//!
+//! ```text
+//! SELECT * FROM logs WHERE lower(host) = 'db1' AND level = 'error'
+//!
+//! Before                                            After
+//! Filter lower(host) = 'db1' AND level = 'error'    Scan logs, [lower(host) = 'db1', level = 'error']
+//!   Scan logs
+//! ```
+//!
+//! The order matters because a scan never tests a condition that can fail before the conditions that precede it.
+//! DataFusion's `PushDownFilter` would move function calls to the end, forcing the scan to test them last.
 
 use std::sync::Arc;
 
@@ -9,7 +19,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{Filter, LogicalPlan};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::scan::{Provider, is_row_wise};
+use crate::exec::provider::Provider;
+use crate::expr::is_row_wise;
 
 #[derive(Debug)]
 pub struct ScanFilters;
@@ -29,7 +40,7 @@ impl OptimizerRule for ScanFilters {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() && Provider::of(scan).is_some() => scan.clone(),
             _ => return Ok(Transformed::no(plan)),
         };
-        // A constant is left to the rule that drops the scan.
+        // Leave constant conditions in the filter, where `EliminateFilter` can remove the whole scan.
         let (taken, left): (Vec<_>, Vec<_>) = split_conjunction(&filter.predicate)
             .into_iter()
             .cloned()

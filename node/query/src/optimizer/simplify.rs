@@ -1,19 +1,21 @@
-//! Simplifications that hold in three-valued logic.
+//! Simplifies the conditions of filters, joins and scans.
+//!
+//! ```text
+//! SELECT * FROM a, b WHERE (a.id = b.id AND a.x > 0) OR (a.id = b.id AND b.y > 0)
+//!
+//! Before  Filter (a.id = b.id AND a.x > 0) OR (a.id = b.id AND b.y > 0)
+//! After   Filter a.id = b.id AND (a.x > 0 OR b.y > 0)
+//! ```
+//!
+//! Later rules can then use `a.id = b.id` as a join key.
 
-use std::sync::Arc;
-
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::Schema;
-use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, ScalarValue};
+use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
-use datafusion::execution::context::ExecutionProps;
-use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
-use datafusion::logical_expr::utils::{conjunction, split_conjunction};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, binary_expr, lit};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use datafusion::physical_expr::create_physical_expr;
 
+use crate::expr::simplify::condition;
 use crate::functions::value::ROW_KEY;
 
 #[derive(Debug)]
@@ -28,7 +30,7 @@ impl OptimizerRule for Simplify {
         Some(ApplyOrder::BottomUp)
     }
 
-    /// The analyzer has folded all expressions, but conditions change as they move through projections.
+    /// The analyzer has already folded constants, but pushing a condition through a projection can expose more.
     fn rewrite(&self, mut plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         match &mut plan {
             LogicalPlan::Filter(filter) => {
@@ -47,116 +49,13 @@ impl OptimizerRule for Simplify {
     }
 }
 
-/// The value of `expr`, if its operands are constants. One that fails is left to fail when a row needs it.
-fn fold(expr: Expr) -> Expr {
-    let mut is_constant = !matches!(expr, Expr::Column(_) | Expr::Literal(..)) && !expr.is_volatile_node();
-    drop(expr.apply_children(|operand| {
-        is_constant &= operand.as_literal().is_some();
-        Ok(TreeNodeRecursion::Continue)
-    }));
-    is_constant.then(|| evaluate(&expr).ok()).flatten().map_or(expr, lit)
-}
-
-pub fn evaluate(constant: &Expr) -> Result<ScalarValue> {
-    let physical = create_physical_expr(
-        constant,
-        &DFSchema::empty(),
-        &ExecutionProps::new(),
-        &PhysicalPlanningContext::default(),
-    )?;
-    let row = RecordBatch::try_new_with_options(
-        Arc::new(Schema::empty()),
-        Vec::new(),
-        &RecordBatchOptions::new().with_row_count(Some(1)),
-    )?;
-    ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
-}
-
-/// A simpler expression that is true where `expr` is. It may be false where `expr` is NULL.
-pub fn condition(expr: Expr) -> Result<Expr> {
-    Ok(only_truth(expr.transform_up(|expr| Ok(Transformed::yes(simplified(expr))))?.data))
-}
-
-fn only_truth(expr: Expr) -> Expr {
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
-            simplified(only_truth(*left).and(only_truth(*right)))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            factored(only_truth(*left), only_truth(*right))
-        }
-        Expr::IsTrue(inner) => only_truth(*inner),
-        Expr::Literal(value, _) if value.is_null() => lit(false),
-        other => other,
-    }
-}
-
-/// `(a AND b) OR (a AND c)` as `a AND (b OR c)`, where `a` can be a join's key.
-fn factored(left: Expr, right: Expr) -> Expr {
-    let (left_parts, right_parts) = (split_conjunction(&left), split_conjunction(&right));
-    let common: Vec<_> =
-        left_parts.iter().filter(|part| right_parts.contains(part) && !part.is_volatile()).copied().collect();
-    if common.is_empty() {
-        return simplified(left.or(right));
-    }
-    let rest = |parts: &[&Expr]| {
-        conjunction(parts.iter().filter(|part| !common.contains(part)).copied().cloned()).unwrap_or(lit(true))
-    };
-    let either = simplified(rest(&left_parts).or(rest(&right_parts)));
-    common.into_iter().rev().fold(either, |all, part| simplified(part.clone().and(all)))
-}
-
-/// One step of simplification, for an expression whose operands have had theirs.
-pub fn simplified(expr: Expr) -> Expr {
-    match fold(expr) {
-        Expr::Not(inner) => negated(*inner),
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) => {
-            let (neutral, decisive) = (lit(op == Operator::And), lit(op == Operator::Or));
-            match (*left, *right) {
-                (left, right) if left == decisive || right == decisive => decisive,
-                (left, kept) if left == neutral => kept,
-                (kept, right) if right == neutral => kept,
-                (left, right) => binary_expr(left, op, right),
-            }
-        }
-        // DataFusion compares the bounds on a column rightly only if each has the column first.
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if left.as_literal().is_some() && is_comparison(op) => {
-            binary_expr(*right, op.swap().unwrap_or(op), *left)
-        }
-        other => other,
-    }
-}
-
-fn is_comparison(op: Operator) -> bool {
-    use Operator::{Eq, Gt, GtEq, IsDistinctFrom, IsNotDistinctFrom, Lt, LtEq, NotEq};
-    matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
-}
-
-fn negated(expr: Expr) -> Expr {
-    match expr {
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
-            simplified(negated(*left).or(negated(*right)))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Or, right }) => {
-            simplified(negated(*left).and(negated(*right)))
-        }
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => {
-            binary_expr(*left, op.negate().unwrap_or(op), *right)
-        }
-        Expr::Not(inner) => *inner,
-        Expr::IsNull(inner) => Expr::IsNotNull(inner),
-        Expr::IsNotNull(inner) => Expr::IsNull(inner),
-        Expr::InList(list) => list.expr.in_list(list.list, !list.negated),
-        other => fold(!other),
-    }
-}
-
-/// Above a join, where DataFusion would make the condition that join's.
+/// Applies [`row_keys`] to a filter directly above a join, since DataFusion will move the condition into that join.
 fn with_row_keys(condition: Expr, input: &LogicalPlan) -> Expr {
     if matches!(input, LogicalPlan::Join(_)) { row_keys(condition) } else { condition }
 }
 
-/// `IS NOT DISTINCT FROM` as an equality. As a key of its own kind, it would make the join's other keys match NULLs too.
+/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`. DataFusion sets NULL equality per join, so using
+/// the original as a join key would make the other keys match NULLs too.
 fn row_keys(condition: Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => row_keys(*left).and(row_keys(*right)),

@@ -1,4 +1,4 @@
-//! Our syntax: PostgreSQL's operators and their precedence, with some clauses of ClickHouse and DataFusion.
+//! Our sqlparser dialect: PostgreSQL's operators and precedence, plus some clauses from ClickHouse and DataFusion.
 
 use std::any::TypeId;
 use std::cell::{Cell, RefCell};
@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Location, Token};
 
 use super::{RowLimit, keyword};
 
-/// Parses one statement.
+/// Collects LIMIT clauses while parsing, so each statement needs its own instance.
 #[derive(Debug, Default)]
 pub struct Eddyline {
     pub limits: RefCell<HashMap<Location, RowLimit>>,
@@ -24,7 +24,8 @@ macro_rules! supports {
 }
 
 impl Dialect for Eddyline {
-    /// sqlparser asks for some syntax, such as `E'…'` and `UNNEST`, by the dialect's type.
+    /// Poses as `GenericDialect`, since sqlparser enables some syntax, such as `E'…'` and `UNNEST`, by the dialect's
+    /// type.
     fn dialect(&self) -> TypeId {
         TypeId::of::<GenericDialect>()
     }
@@ -52,7 +53,8 @@ impl Dialect for Eddyline {
         char.is_alphanumeric() || char == '_' || char == '$'
     }
 
-    /// It would turn `'a'` and `'b'` on two lines, which PostgreSQL joins, into a value and its alias.
+    /// Only after AS. Otherwise `'a'` and `'b'` on two lines, which PostgreSQL concatenates, would parse as a value and
+    /// its alias.
     fn supports_string_literal_column_alias(&self, is_explicit: bool) -> bool {
         is_explicit
     }
@@ -97,7 +99,7 @@ impl Dialect for Eddyline {
             return Some(parser.parse_query().map(Expr::Subquery));
         }
         let (op, precedence) = match (&parser.peek_token_ref().token, keyword(parser.peek_token_ref())) {
-            // A sign binds more tightly than `^`, and `NOT EXISTS` no more tightly than any NOT.
+            // As in PostgreSQL, a sign binds more tightly than `^`, and `NOT EXISTS` has the precedence of any NOT.
             (Token::Minus, _) => (UnaryOperator::Minus, self.prec_value(Precedence::AtTz) + 1),
             (Token::Plus, _) => (UnaryOperator::Plus, self.prec_value(Precedence::AtTz) + 1),
             (Token::Tilde, _) => (UnaryOperator::BitwiseNot, self.prec_value(Precedence::PgOther)),
@@ -105,7 +107,7 @@ impl Dialect for Eddyline {
             (Token::PGSquareRoot, _) => (UnaryOperator::PGSquareRoot, self.prec_value(Precedence::PgOther)),
             (Token::PGCubeRoot, _) => (UnaryOperator::PGCubeRoot, self.prec_value(Precedence::PgOther)),
             (_, Keyword::NOT) => (UnaryOperator::Not, self.prec_value(Precedence::UnaryNot)),
-            // The operator `?` comes with the geometric types, whose names are common for columns.
+            // The `?` operator needs `supports_geometric_types`, but these type names are common column names.
             (_, Keyword::BOX | Keyword::CIRCLE | Keyword::LINE | Keyword::PATH | Keyword::POINT | Keyword::POLYGON) => {
                 return Some(parser.parse_identifier().map(Expr::Identifier));
             }
@@ -134,7 +136,7 @@ impl Dialect for Eddyline {
         }))
     }
 
-    /// After a comma, any other word ends the list.
+    /// Whether `word` can be an alias without AS. If not, it also ends the select list after a trailing comma.
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
         let next = parser.peek_token_ref();
         match word {
@@ -149,9 +151,9 @@ impl Dialect for Eddyline {
         }
     }
 
-    /// `FINAL` after an alias is passed over here. Right after a table's name it stands as the alias.
+    /// Also skips a `FINAL` that follows the alias. A `FINAL` directly after the table's name is parsed as the alias.
     fn is_table_factor_alias(&self, is_explicit: bool, word: &Keyword, parser: &mut Parser<'_>) -> bool {
-        // As aliases, these would hide the kind of ClickHouse's join that follows.
+        // Read as aliases, these words would turn ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on into plain joins.
         let is_reserved = RESERVED_FOR_TABLE_ALIAS.contains(word)
             || [Keyword::ANY, Keyword::ALL, Keyword::ASOF, Keyword::ARRAY].contains(word);
         let is_alias = is_explicit || !is_reserved;
@@ -163,7 +165,8 @@ impl Dialect for Eddyline {
 }
 
 impl Eddyline {
-    /// The lower bound of BETWEEN. The tree has `SYMMETRIC` as its prefix.
+    /// Parses `SYMMETRIC low` or `ASYMMETRIC low` after BETWEEN. The tree records SYMMETRIC as a prefix of the lower
+    /// bound.
     fn parse_symmetry(&self, parser: &mut Parser<'_>) -> Result<Option<Expr>, ParserError> {
         let is_symmetric = parser.parse_keyword(Keyword::SYMMETRIC);
         if !is_symmetric && !parser.parse_keyword(Keyword::ASYMMETRIC) {
@@ -185,7 +188,8 @@ impl Eddyline {
     }
 }
 
-/// Whether the next word, which PostgreSQL does not reserve, lacks what would make it a keyword.
+/// Whether the next word is a non-reserved keyword that is used as a column name, judging by the tokens after it. For
+/// example, `interval` in `SELECT interval FROM t`.
 fn names_column(parser: &Parser<'_>) -> bool {
     let after = |distance: usize| parser.peek_nth_token_ref(distance);
     let is_unit = |distance: usize| GenericDialect.is_interval_qualifier(keyword(after(distance)));
@@ -210,7 +214,8 @@ fn names_column(parser: &Parser<'_>) -> bool {
     }
 }
 
-/// As in `((SELECT 1) UNION SELECT 2)` after its first bracket, where sqlparser would take `(SELECT 1)` for a value.
+/// Whether the parser is just inside the first parenthesis of something like `((SELECT 1) UNION SELECT 2)`. sqlparser
+/// would read `(SELECT 1)` there as a scalar subquery.
 fn begins_set_operation(parser: &Parser<'_>) -> bool {
     if parser.get_current_token().token != Token::LParen || parser.peek_token_ref().token != Token::LParen {
         return false;

@@ -1,5 +1,6 @@
-//! The `EXCLUDE` that ends a window's frame. sqlparser neither reads it nor lets a dialect do so, so it is taken from
-//! the tokens. [`references`](super::references) checks that each one belongs to a frame in the tree.
+//! Parses the `EXCLUDE` option of a window frame. sqlparser does not support it and has no dialect hook for it, so it
+//! is removed from the tokens before parsing. [`references`](super::references) then checks that each one belongs to a
+//! frame in the tree.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,8 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 use super::keyword;
 use crate::functions::frame::Exclusion;
 
-/// The other tokens, and each exclusion by where the name of its function or its window stands.
+/// Removes the EXCLUDE clauses from `tokens`. Returns the remaining tokens, and each clause keyed by the position of
+/// its function's or window's name.
 pub fn take(tokens: Vec<TokenWithSpan>) -> (Vec<TokenWithSpan>, HashMap<Location, Exclusion>) {
     let (mut kept, mut exclusions, mut rest) = (Vec::new(), HashMap::new(), &tokens[..]);
     while let [next, after @ ..] = rest {
@@ -32,7 +34,7 @@ pub fn take(tokens: Vec<TokenWithSpan>) -> (Vec<TokenWithSpan>, HashMap<Location
     (kept, exclusions)
 }
 
-/// What `tokens` begin with, if the frame's closing bracket follows, and how many tokens say it.
+/// Parses the option after EXCLUDE, which must be followed by `)`. Returns it with its length in tokens.
 fn exclusion(tokens: &[TokenWithSpan]) -> Option<(Exclusion, usize)> {
     let words: Vec<_> = tokens.iter().take(3).map(|token| token.to_string().to_ascii_lowercase()).collect();
     match Vec::from_iter(words.iter().map(String::as_str))[..] {
@@ -44,7 +46,8 @@ fn exclusion(tokens: &[TokenWithSpan]) -> Option<(Exclusion, usize)> {
     }
 }
 
-/// `tokens` end within the brackets of `name AS (…)`, or of `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)`.
+/// The position of `name`, given tokens that end inside the last parentheses of `name AS (…)` or
+/// `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)`.
 fn owner(tokens: &[TokenWithSpan]) -> Option<Location> {
     let mut before = before_open_bracket(tokens)?;
     loop {
@@ -58,7 +61,7 @@ fn owner(tokens: &[TokenWithSpan]) -> Option<Location> {
     }
 }
 
-/// The tokens before the innermost bracket that is still open at their end.
+/// The tokens before the last unclosed `(`.
 fn before_open_bracket(tokens: &[TokenWithSpan]) -> Option<&[TokenWithSpan]> {
     let mut depth = 0;
     let opening = tokens.iter().rposition(|token| {

@@ -1,4 +1,4 @@
-//! What may follow LIMIT. sqlparser's tree has no room for `WITH TIES` there, nor for a plain limit after `LIMIT BY`.
+//! Parses the LIMIT clause. sqlparser's tree cannot hold `LIMIT … WITH TIES`, nor a plain LIMIT after `LIMIT BY`.
 
 use std::fmt;
 
@@ -24,7 +24,7 @@ pub struct PerGroup {
 }
 
 impl RowLimit {
-    /// The parser stands right after LIMIT.
+    /// Parses the clause. The LIMIT keyword has already been consumed.
     pub(super) fn parse(parser: &mut Parser<'_>) -> Result<Self, ParserError> {
         let mut limit = Self::default();
         limit.parse_count(parser)?;
@@ -58,7 +58,8 @@ impl RowLimit {
     }
 }
 
-/// The tree holds this text, so two subqueries that differ only in their limits do not compare as equal.
+/// The clause's placeholder in the syntax tree holds this text, so that two subqueries that differ only in their limits
+/// do not compare equal.
 impl fmt::Display for RowLimit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts = |count: &Option<Expr>, offset: &Option<Expr>| {

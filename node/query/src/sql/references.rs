@@ -1,4 +1,4 @@
-//! What must be known before a statement can be analyzed: its tables and its settings.
+//! Collects what must be known before a statement can be analyzed: its tables and its settings.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
@@ -14,7 +14,7 @@ use sqlparser::tokenizer::Location;
 use crate::functions::frame::Exclusion;
 
 pub enum TableName<'a> {
-    /// A table, or a WITH query.
+    /// An unqualified name, which refers to a table or to a WITH query.
     Plain(&'a str),
     Public(&'a str),
     System(&'a str),
@@ -78,7 +78,7 @@ pub fn find(
     }
 }
 
-/// How often a FROM within `tree` names `table`.
+/// How many times the FROM clauses within `tree` name `table`.
 pub fn times_named(tree: &impl Visit, table: &str) -> usize {
     let mut times = 0;
     let ControlFlow::<std::convert::Infallible>::Continue(()) = sqlparser::ast::visit_relations(tree, |name| {
@@ -92,15 +92,16 @@ pub fn times_named(tree: &impl Visit, table: &str) -> usize {
 
 struct Finder {
     found: Found,
-    /// One for each query that the visit is in.
+    /// The WITH list of each query that encloses the visited node.
     with_lists: Vec<WithList>,
-    /// Where the names of the functions and windows stand that have a frame.
+    /// The positions of the names of the window functions and named windows that have a frame clause.
     framed: HashSet<Location>,
 }
 
 struct WithList {
     names: Vec<String>,
-    /// How many of them have been visited, and so hide a table. With RECURSIVE, all do from the start.
+    /// How many of `names` are in scope so far, and hide tables of the same name. With RECURSIVE, all are from the
+    /// start.
     visible: usize,
 }
 
@@ -113,7 +114,7 @@ impl Finder {
         }
     }
 
-    /// `TABLE name` is no table factor.
+    /// Adds the tables of `TABLE name` queries, which the visitor does not report as table factors.
     fn add_whole_tables(&mut self, body: &SetExpr) {
         match body {
             SetExpr::Table(table) => {
@@ -152,7 +153,7 @@ impl Visitor for Finder {
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         self.add_whole_tables(&query.body);
         self.with_lists.pop();
-        // The first queries that are visited within another are those of its WITH list.
+        // A query's WITH queries are visited before its other subqueries, so this brings the next one into scope.
         if let Some(outer) = self.with_lists.last_mut() {
             outer.visible += 1;
         }

@@ -1,3 +1,5 @@
+//! Checks that the parser accepts a randomly edited query or rejects it as a client error, and never panics.
+
 use eddyline_api::ErrorCode;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -5,7 +7,7 @@ use serde_json::json;
 
 use super::*;
 
-/// Each of our additions to the syntax, with a space between any two tokens.
+/// Valid queries that cover our syntax extensions. All tokens are separated by spaces, so that they are easy to edit.
 const QUERIES: [&str; 9] = [
     "SELECT a , b AS c FROM t PREWHERE a > 1 WHERE b = $text ORDER BY a DESC LIMIT 2 BY b , 1 LIMIT $n OFFSET 1",
     "SELECT * FROM ( SELECT * FROM t FINAL ORDER BY a LIMIT 1 , 2 WITH TIES ) u SETTINGS use_skip_indexes = 0",

@@ -1,4 +1,4 @@
-//! One request, checked: its caller, its parameters and its body.
+//! A validated request: its authenticated caller, its parameters and its body.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,35 +7,33 @@ use std::time::Duration;
 use axum::body::BodyDataStream;
 use axum::extract::{RawPathParams, Request};
 use axum::http::HeaderName;
-use axum::http::header::CONTENT_LENGTH;
+use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use eddyline_api::{Error, Result, check_stream_name, check_table_name, from_json};
-use eddyline_ingest::Reservation;
+use eddyline_service::{Caller, Peer, Reservation, Service};
 use futures::StreamExt;
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
-use super::operations::{Access, Operation};
-use crate::access::{Caller, check_not_cross_site, presents, unauthenticated};
-use crate::node::Node;
+use super::browser::check_not_cross_site;
+use super::{Access, Front};
 
 const MAX_JSON_BYTES: u64 = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
-/// What a request costs beside its body, so that the budget also bounds their number.
-const REQUEST_BYTES: u64 = 4 << 10;
 
 pub struct Call {
-    pub node: Arc<Node>,
+    pub service: Arc<Service>,
     pub caller: Caller,
     pub head: Parts,
-    /// From the path and the query string.
+    /// The parameters from the path and the query string.
     values: HashMap<String, String>,
     body: Unread,
 }
 
-/// The rest of a body. A client that is still sending would see a broken connection instead of our refusal, so
-/// what nobody reads is discarded.
+/// The unread part of a request body, drained on drop. Otherwise a client that is still sending would see a broken
+/// connection instead of the error reply.
 struct Unread(parking_lot::Mutex<Option<BodyDataStream>>);
 
 impl Drop for Unread {
@@ -50,22 +48,36 @@ impl Drop for Unread {
 }
 
 impl Call {
-    pub fn new(node: Arc<Node>, operation: &Operation, path: Result<RawPathParams>, request: Request) -> Result<Self> {
+    /// Checks `access` before any of the body is read. `parameters` lists the query parameters that the route accepts.
+    pub fn new(
+        front: Front,
+        access: Access,
+        parameters: &[(&str, &str)],
+        path: Result<RawPathParams>,
+        request: Request,
+    ) -> Result<Self> {
         let (head, body) = request.into_parts();
         let body = Unread(Some(body.into_data_stream()).into());
         let values = path?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let mut call = Self { node, caller: Caller::default(), head, values, body };
-        call.authorize(operation.access)?;
+        let mut call = Self { service: front.service, caller: Caller::default(), head, values, body };
+        match access {
+            Access::Anyone => {}
+            Access::Nodes => drop(call.peer()?),
+            Access::Users(needed) => {
+                check_not_cross_site(&call.head.headers, front.only_host.as_deref())?;
+                call.caller = call.service.authenticate(call.bearer_token())?;
+                call.caller.check(needed, call.value("table"))?;
+            }
+        }
         call.value("table").map(check_table_name).transpose()?;
         call.value("stream").map(check_stream_name).transpose()?;
 
         let query = call.head.uri.query().unwrap_or_default();
+        percent_decode_str(query).decode_utf8().map_err(|_| Error::invalid_request("a parameter is not UTF-8"))?;
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
-            let fault = if !operation.parameters.iter().any(|(known, _)| *known == name) {
-                let known: Vec<_> = operation.parameters.iter().map(|(name, _)| *name).collect();
+            let fault = if !parameters.iter().any(|(known, _)| *known == name) {
+                let known: Vec<_> = parameters.iter().map(|(name, _)| *name).collect();
                 format!("is unknown; this route takes [{}]", known.join(", "))
-            } else if value.contains('\u{fffd}') && !query.to_ascii_uppercase().contains("%EF%BF%BD") {
-                "is not UTF-8".to_owned()
             } else if call.values.insert(name.to_string(), value.into_owned()).is_some() {
                 "is given twice".to_owned()
             } else {
@@ -76,26 +88,21 @@ impl Call {
         Ok(call)
     }
 
-    fn authorize(&mut self, access: Access) -> Result<()> {
-        let (node, headers) = (&self.node, &self.head.headers);
-        let needed = match access {
-            Access::Anyone => return Ok(()),
-            Access::Nodes => return presents(headers, &node.secret).then_some(()).ok_or_else(unauthenticated),
-            Access::Users(needed) => needed,
-        };
-        let own_host = node.flags.advertise.as_ref().and_then(|url| url.host_str()).unwrap_or_default();
-        check_not_cross_site(headers, (node.tokens.is_none() && !node.flags.no_auth).then_some(own_host))?;
-        if let Some(tokens) = &node.tokens {
-            self.caller = tokens.get().caller(headers)?;
-        }
-        self.caller.check(needed, self.value("table"))
+    /// Authenticates the caller as another node of the cluster.
+    pub fn peer(&self) -> Result<Peer> {
+        self.service.authenticate_peer(self.bearer_token())
+    }
+
+    fn bearer_token(&self) -> Option<&str> {
+        let (scheme, token) = self.header(AUTHORIZATION)?.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
         self.values.get(name).map(String::as_str)
     }
 
-    /// `expected` says what a valid value is.
+    /// Parses the parameter `name`, if it is present. `expected` describes a valid value, for the error message.
     pub fn parsed<T: std::str::FromStr>(&self, name: &str, expected: &str) -> Result<Option<T>> {
         let parse = |value: &str| {
             value.parse().map_err(|_| Error::invalid_request(format!("{name} takes {expected}, not {value:?}")))
@@ -115,7 +122,7 @@ impl Call {
         self.head.headers.get(name.into())?.to_str().ok()
     }
 
-    /// A body that is not rows.
+    /// Reads a body of at most `MAX_JSON_BYTES`, without charging it to the append budget.
     pub async fn small_body(&self) -> Result<Bytes> {
         self.read(MAX_JSON_BYTES, |_| Ok(())).await
     }
@@ -124,12 +131,9 @@ impl Call {
         parse_json(&self.small_body().await?)
     }
 
-    /// A body of rows, with the memory that it takes from the node's budget.
-    pub async fn rows_body(&self) -> Result<(Bytes, Reservation)> {
-        let mut reservation = self.node.append_memory.reservation();
-        let bytes =
-            self.read(self.node.flags.max_body_bytes, |bytes| reservation.resize(REQUEST_BYTES + bytes)).await?;
-        Ok((bytes, reservation))
+    /// Reads a body of rows, and grows `memory` as it arrives.
+    pub async fn rows_body(&self, limit: u64, memory: &mut Reservation) -> Result<Bytes> {
+        self.read(limit, |bytes| memory.cover_body(bytes)).await
     }
 
     async fn read(&self, limit: u64, mut admit: impl FnMut(u64) -> Result<()>) -> Result<Bytes> {
@@ -139,8 +143,7 @@ impl Call {
             false => Ok(()),
         };
         check(declared)?;
-        // Bytes count once they have come, or clients that only announce large bodies would take all the room.
-        admit(0)?;
+        // Reserve memory only for bytes received, or clients could exhaust the budget just by declaring large bodies.
         let mut bytes = Vec::with_capacity(declared.min(MAX_JSON_BYTES) as usize);
         let deadline = tokio::time::Instant::now() + BODY_TIMEOUT;
         loop {
@@ -160,7 +163,7 @@ impl Call {
     }
 }
 
-/// An empty body is an empty object.
-pub fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+/// Treats an empty body as `{}`.
+fn parse_json<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     from_json(if body.trim_ascii().is_empty() { b"{}" } else { body })
 }

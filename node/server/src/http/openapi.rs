@@ -1,23 +1,21 @@
-//! The OpenAPI document.
+//! Generates the OpenAPI document from the list of operations.
 
-use axum::response::Response;
-use eddyline_api::Result;
 use eddyline_api::wire::{ErrorReply, Format};
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use super::Call;
-use super::operations::{Access, Operation, operations};
+use super::Access;
+use super::operation::{Operation, SchemaOf};
 
-pub async fn document(_: Call) -> Result<Response> {
+pub fn document(operations: &[Operation]) -> Value {
     let settings =
         SchemaSettings::draft2020_12().with(|settings| settings.definitions_path = "/components/schemas".into());
     let (mut schemas, mut paths) = (settings.into_generator(), json!({}));
-    for operation in operations().iter().filter(|operation| operation.access != Access::Nodes) {
+    for operation in operations.iter().filter(|operation| operation.access != Access::Nodes) {
         paths[operation.path][operation.method.as_str().to_ascii_lowercase()] = describe(operation, &mut schemas);
     }
-    super::json(json!({
+    json!({
         "openapi": "3.1.0",
         "info": {"title": "Eddyline", "version": env!("CARGO_PKG_VERSION")},
         "paths": paths,
@@ -25,7 +23,7 @@ pub async fn document(_: Call) -> Result<Response> {
             "schemas": schemas.take_definitions(true),
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
-    }))
+    })
 }
 
 fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
@@ -35,7 +33,7 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     let in_query = (operation.parameters.iter()).map(
         |(name, meaning)| json!({"name": name, "in": "query", "description": meaning, "schema": {"type": "string"}}),
     );
-    let mut content = |has_rows: bool, schema: Option<super::operations::SchemaOf>| {
+    let mut content = |has_rows: bool, schema: Option<SchemaOf>| {
         let rows = Format::ALL.iter().filter(|_| has_rows).map(|format| (format.media_type().to_owned(), json!({})));
         let json = schema.map(|schema| (Format::Json.media_type().to_owned(), json!({"schema": schema(schemas)})));
         rows.chain(json).collect::<Map<_, _>>()

@@ -1,19 +1,21 @@
-//! Routes that write to a stream.
+//! Handlers for appends, flushes and finalizes.
+
+use std::sync::Arc;
 
 use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
-use axum::response::Response;
-use eddyline_api::wire::{FlushRequest, Format};
+use axum::response::{IntoResponse, Response};
+use eddyline_api::wire::{FlushRequest, Format, OWNER_HEADER};
 use eddyline_api::{Error, Result};
-use eddyline_ingest::input::{Compression, ReadOptions};
-use eddyline_ingest::{AppendOptions, Body};
+use eddyline_formats::decode::{Body, Compression, ReadOptions};
+use eddyline_service::{AppendOptions, Reservation, Written};
+use mime::Mime;
+use serde::Serialize;
 
-use super::Call;
-use super::call::parse_json;
-use super::forward::answer_or_forward;
+use super::call::Call;
 
 pub async fn append(call: Call) -> Result<Response> {
-    let body = body(&call).await?;
-    answer_or_forward(&call, call.node.streams.append(call.table(), &body).await?, &body.bytes).await
+    let (rows, memory) = body(&call).await?;
+    call.service.append(&call.caller, call.table(), rows, memory).await.map(respond)
 }
 
 pub async fn append_to_stream(call: Call) -> Result<Response> {
@@ -22,36 +24,39 @@ pub async fn append_to_stream(call: Call) -> Result<Response> {
         checkpoint: call.value("checkpoint").map(str::to_owned),
         pipelined: call.parsed("pipelined", "true or false")?.unwrap_or(false),
     };
-    let body = body(&call).await?;
-    let routed = call.node.streams.append_to(call.table(), call.stream(), body.clone(), options).await?;
-    answer_or_forward(&call, routed, &body.bytes).await
+    let (rows, memory) = body(&call).await?;
+    call.service.append_to_stream(&call.caller, (call.table(), call.stream()), rows, memory, options).await.map(respond)
 }
 
 pub async fn flush(call: Call) -> Result<Response> {
-    let body = call.small_body().await?;
-    let FlushRequest { offset } = parse_json(&body)?;
-    answer_or_forward(&call, call.node.streams.flush(call.table(), call.stream(), offset).await?, &body).await
+    let FlushRequest { offset } = call.json().await?;
+    call.service.flush(&call.caller, call.table(), call.stream(), offset).await.map(respond)
 }
 
 pub async fn finalize(call: Call) -> Result<Response> {
-    let body = call.small_body().await?;
-    if !parse_json::<serde_json::Map<_, _>>(&body)?.is_empty() {
+    if !call.json::<serde_json::Map<_, _>>().await?.is_empty() {
         return Err(Error::invalid_request("finalize takes no body"));
     }
-    answer_or_forward(&call, call.node.streams.finalize(call.table(), call.stream()).await?, &body).await
+    call.service.finalize(&call.caller, call.table(), call.stream()).await.map(respond)
 }
 
-async fn body(call: &Call) -> Result<Body> {
-    let mut options = ReadOptions::of_format(call.header(CONTENT_TYPE).and_then(Format::from_media_type));
-    let parameters =
-        call.header(CONTENT_TYPE).unwrap_or_default().split(';').filter_map(|parameter| parameter.split_once('='));
-    for (_, charset) in parameters.filter(|(name, _)| name.trim().eq_ignore_ascii_case("charset")) {
-        options.set("encoding", charset.trim().trim_matches('"'))?;
+fn respond(Written { reply, server }: Written<impl Serialize>) -> Response {
+    ([(OWNER_HEADER, server)], axum::Json(reply)).into_response()
+}
+
+async fn body(call: &Call) -> Result<(Arc<Body>, Reservation)> {
+    let content_type = call.header(CONTENT_TYPE).and_then(|header| header.parse::<Mime>().ok());
+    let format = content_type.as_ref().and_then(|media_type| Format::from_media_type(media_type.essence_str()));
+    let mut options = ReadOptions::of_format(format);
+    if let Some(charset) = content_type.as_ref().and_then(|media_type| media_type.get_param(mime::CHARSET)) {
+        options.set("encoding", charset.as_str())?;
     }
     for name in ReadOptions::NAMES {
         call.value(name).map(|value| options.set(name, value)).transpose()?;
     }
     options.compression = Compression::of_content_encoding(call.header(CONTENT_ENCODING).unwrap_or("identity"))?;
-    let (bytes, reservation) = call.rows_body().await?;
-    Ok(Body::new(bytes, options, reservation))
+    let max_bytes = call.service.config().max_body_bytes;
+    let mut memory = call.service.admit_append(&call.caller, call.table())?;
+    let bytes = call.rows_body(max_bytes, &mut memory).await?;
+    Ok((Arc::new(Body { bytes, options, max_bytes }), memory))
 }

@@ -1,3 +1,5 @@
+//! Tokens and rights, cross-site protection, and the checks at startup.
+
 use eddyline_api::ErrorCode::{Forbidden, Unauthenticated};
 use eddyline_api::client::{Client, ClientOptions, send};
 use eddyline_api::wire::Format;

@@ -1,7 +1,8 @@
-//! Random queries on random tables, with a random subset of the optimizations against none of them.
+//! Differential test: random queries on random tables must give the same rows with a random subset of the optimizations
+//! as with none.
 //!
-//! For a long run, set `EDDYLINE_DIFFERENTIAL_QUERIES`, and `EDDYLINE_BINARY` to a release build. A seed makes one
-//! set of tables and up to 500 queries; `EDDYLINE_DIFFERENTIAL_SEED` is the first.
+//! For a long run, set `EDDYLINE_DIFFERENTIAL_QUERIES`, and point `EDDYLINE_BINARY` at a release build. Each seed makes
+//! one set of [`tables`] and up to 500 [`queries`]. `EDDYLINE_DIFFERENTIAL_SEED` sets the first seed.
 
 mod queries;
 mod tables;
@@ -16,7 +17,7 @@ use crate::server::{SWITCHES, Server, all_off, number_from};
 
 const QUERIES_PER_SEED: u64 = 500;
 
-/// By the words of its metric, each thing that must happen in a run.
+/// The optimizations that must each fire during a run, identified by substrings of their metric's name and labels.
 const EFFECTS: [&[&str]; 14] = [
     &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],
@@ -67,7 +68,7 @@ async fn no_optimization_changes_an_answer() {
     let mut with_rows = 0;
     for (seed, first) in (first_seed..).zip((0..total).step_by(QUERIES_PER_SEED as usize)) {
         let (server, mut random) = (Server::start().await, Rng::with_seed(seed));
-        // Most seeds have small tables, which find as much in less time.
+        // Most seeds use small tables, which find as many bugs in less time.
         tables::create(&server, &mut random, if seed.is_multiple_of(8) { 5_000 } else { 300 }).await;
         let mut generator = Generator::new(random.fork());
         for number in first..total.min(first + QUERIES_PER_SEED) {
@@ -88,7 +89,7 @@ async fn no_optimization_changes_an_answer() {
                 eager_shapes.remove(&shape);
             }
         }
-        // The server would hide such a failure by running the query alone.
+        // The server hides a failed distributed query by retrying it locally, so check the metric.
         assert_eq!(server.metric(&["distributed_queries_total", "failed"]).await, 0.0, "{}", server.log());
         for effect in unseen_effects.clone() {
             if server.metric(effect).await > 0.0 {

@@ -1,3 +1,5 @@
+//! The HTTP layer: result formats, request errors, memory limits and the OpenAPI document.
+
 use std::io::Write;
 
 use eddyline_api::ErrorCode::{InvalidRequest, MethodNotAllowed, Overloaded, RouteNotFound, TooLarge};

@@ -12,7 +12,8 @@ fn versioned(more: Value) -> Value {
     table
 }
 
-/// Runs `check` after the step, with the step's rows in the log, in an unsettled file, or merged.
+/// Applies each step, then checks that the table shows the expected states. Runs three times: with the rows left in the
+/// log, converted to unsettled files, and merged.
 async fn in_each_place(table: Value, steps: &[(&str, Value)]) {
     let server = Server::start().await;
     for place in ["log", "file", "merged"] {

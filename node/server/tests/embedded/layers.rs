@@ -1,4 +1,4 @@
-//! Bloom indexes, PREWHERE, the condition cache and the key set of FINAL.
+//! Scan pruning: bloom indexes, PREWHERE, the condition cache, and the key set of lazy FINAL.
 
 use std::fmt::Write;
 
@@ -8,7 +8,7 @@ use crate::server::{Server, all_off, noise, spec_with};
 
 const NO_CACHE: &str = "use_query_condition_cache = 0";
 
-/// 30,000 rows in one unsettled file, with tokens that no zone can tell apart. Returns the token of row 777.
+/// Creates 30,000 rows in one unsettled file, with random tokens that zones cannot prune. Also returns row 777's token.
 async fn table(options: serde_json::Value) -> (Server, String) {
     let (server, mut random) = (Server::start().await, fastrand::Rng::with_seed(3));
     server.put("t", spec_with("id string; n int32; token string; body string", options)).await.unwrap();

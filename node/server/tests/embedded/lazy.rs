@@ -1,3 +1,5 @@
+//! Lazy Top-N on a single table, its EXPLAIN output, and the precedence of settings.
+
 use std::fmt::Write;
 
 use serde_json::json;

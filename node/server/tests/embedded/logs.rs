@@ -17,7 +17,7 @@ fn with_features(mut table: Value) -> Value {
     table
 }
 
-/// Nothing but `at` follows the order of the rows.
+/// Log rows as NDJSON. Only `at` correlates with the row order.
 fn log_rows(rows: std::ops::Range<u64>) -> String {
     let (mut random, mut lines) = (fastrand::Rng::with_seed(rows.start), String::new());
     for at in rows {

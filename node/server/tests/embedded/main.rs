@@ -1,4 +1,4 @@
-//! The real `eddyline` process in embedded mode, through HTTP.
+//! End-to-end tests of a real `eddyline` process in embedded mode, through HTTP.
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod access;

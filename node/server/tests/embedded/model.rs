@@ -1,5 +1,5 @@
-//! Random appends, upserts, deletes, updates, merges and crashes, beside a table in memory.
-//! `EDDYLINE_MODEL_SEEDS` makes the run longer.
+//! Model-based test: random appends, upserts, deletes, updates, merges and crashes, compared with an in-memory table.
+//! Set `EDDYLINE_MODEL_SEEDS` for a longer run.
 
 use std::collections::BTreeMap;
 
@@ -27,7 +27,7 @@ struct Row {
 
 struct Model {
     kind: Kind,
-    /// By id, and in a table without a key also by version.
+    /// Keyed by `(id, 0)` if the table has a primary key, and by `(id, version)` otherwise.
     rows: BTreeMap<(u64, u64), Row>,
     appended: u64,
 }
@@ -37,7 +37,7 @@ impl Model {
         let mut sent = Vec::new();
         for _ in 0..random.usize(1..30) {
             self.appended += 1;
-            // Versions arrive out of order, and none twice.
+            // Versions are unique, and arrive out of order.
             let version = (self.appended + random.u64(..200)) * 100_000 + self.appended;
             let value = (self.kind == Kind::Plain || random.u8(..5) > 0).then(|| random.u64(..100));
             let row = Row { id: random.u64(..60), version, value };
@@ -53,7 +53,7 @@ impl Model {
         sent.into()
     }
 
-    /// Returns how many rows it changed.
+    /// Applies `change` to the rows with `value % modulus == 1`, and returns how many there were.
     fn change(&mut self, modulus: u64, change: fn(u64) -> Option<u64>) -> u64 {
         let matching = self.rows.values_mut().filter(|row| row.value.is_some_and(|value| value % modulus == 1));
         matching.map(|row| row.value = row.value.and_then(change)).count() as u64
@@ -66,7 +66,7 @@ impl Model {
 
 async fn run(seed: u64, kind: Kind) {
     let mut random = Rng::with_seed(seed);
-    // With a worker, conversions, merges and collection go on beside every step.
+    // With the role `all`, conversions, merges and garbage collection run concurrently with the steps.
     let role = if seed.is_multiple_of(2) { "all" } else { "stream-server" };
     let flags = ["--role", role, "--fragment-bytes", "2000", "--idle-after", "50ms", "--garbage-grace", "1s"];
     let (mut server, mut model) = (Server::with(&flags, &[]).await, Model { kind, rows: BTreeMap::new(), appended: 0 });

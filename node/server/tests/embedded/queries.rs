@@ -1,10 +1,13 @@
+//! SQL semantics that the optimizations must preserve, and the limits on queries.
+
 use eddyline_api::ErrorCode::{InvalidQuery, QueryLimitExceeded, TableNotFound};
 use eddyline_api::wire::QueryRequest;
 use serde_json::{Value, json};
 
 use crate::server::{Server, arrays, assert_fails, spec};
 
-/// Runs each query with the appends in the log, in separate files, and split between the two. `{t}` is the table.
+/// Checks each query's first column on three tables: with the appends all in the log, each in its own file, and split
+/// between a file and the log. `{t}` stands for the table.
 async fn check(columns: &str, appends: &[&str], queries: &[(&str, Value)]) {
     let server = Server::with(&["--fragment-bytes", "1"], &[]).await;
     let unconverted = Server::start().await;
@@ -70,7 +73,7 @@ async fn text_forms_the_same_groups_with_and_without_a_dictionary() {
 #[tokio::test]
 async fn groups_of_text_survive_partitions_and_spills() {
     let server = Server::start().await;
-    // Too few rows for a second partition, and enough.
+    // `one` has too few rows to be scanned in two partitions; `two` has enough.
     for (table, groups) in [("one", 24_000), ("two", 60_000)] {
         server.put(table, spec("s string")).await.unwrap();
         let lines: String = (0..2 * groups).map(|row| format!("{:x<200}\n", row % groups)).collect();
@@ -80,7 +83,7 @@ async fn groups_of_text_survive_partitions_and_spills() {
     let counts = "SELECT count(*), min(n), max(n), min(length(s)) FROM (SELECT s, count(*) n";
     assert_eq!(server.rows(&format!("{counts} FROM two GROUP BY s)")).await, json!([[60_000, 2, 2, 200]]));
 
-    // With one partition, since one of two may hold the memory that the other needs in order to spill.
+    // Use the one-partition table: with two, one partition may hold the memory that the other needs in order to spill.
     let spilling = format!("{counts} FROM one GROUP BY s) SETTINGS max_memory_usage = 6000000");
     assert_eq!(server.rows(&spilling).await, json!([[24_000, 2, 2, 200]]));
     let plan = server.explain(&format!("ANALYZE {spilling}")).await;
@@ -236,7 +239,7 @@ async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
         let sql = format!("SELECT {call} FROM range(1000)");
         assert_fails(server.client.query(sql.as_str()).await, QueryLimitExceeded, call.split('(').next().unwrap());
     }
-    // Every byte could match, though only one does.
+    // A worst-case size estimate, in which every byte matches, would refuse this call. Only one byte does match.
     let replaced = "replace(repeat('a', 1000) || 'b' || value, 'b', repeat('c', 1000))";
     let sql = format!("SELECT min(length({replaced})), count(DISTINCT {replaced}) FROM range(1000)");
     assert_eq!(server.rows(&sql).await, json!([[2_001, 1_000]]));

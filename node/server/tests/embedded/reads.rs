@@ -11,7 +11,7 @@ async fn open(server: &Server, request: Value) -> Result<ReadInfo> {
     server.client.open_read("t", &serde_json::from_value::<ReadRequest>(request).unwrap()).await
 }
 
-/// Without the header.
+/// The rows of one part as CSV lines, without the header.
 async fn part(server: &Server, read: &ReadInfo, part: u64, offset: u64) -> Result<Vec<String>> {
     let text = server.client.read_part("t", &read.id, part, offset, Format::Csv).await?.text().await.unwrap();
     Ok(text.lines().skip(1).map(str::to_owned).collect())
@@ -43,7 +43,8 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
     server.change("DELETE FROM t WHERE k < 8000").await;
     server.put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
     server.client.optimize("t").await.unwrap();
-    // Once another table's later garbage is gone, only the read keeps this table's.
+    // Wait for newer garbage of another table to be collected. After that, only the read can be keeping `t`'s old
+    // files.
     server.put("other", spec("k int8")).await.unwrap();
     server.post("other/rows", "k\n1\n").await.unwrap();
     server.convert("other").await;

@@ -1,4 +1,4 @@
-//! A server of the test's own, and short ways to talk to it.
+//! The test harness: starts a private server process, and has helpers to talk to it.
 
 use std::fs::{self, File};
 use std::path::PathBuf;
@@ -38,7 +38,7 @@ pub async fn wait_until<T>(what: &str, mut check: impl AsyncFnMut() -> Option<T>
     }
 }
 
-/// From columns written as `name type; name type`.
+/// A table spec, from columns written as `name type; name type`.
 pub fn spec(columns: &str) -> Value {
     let column = |column: &str| column.split_once(' ').map(|(name, kind)| json!({"name": name, "type": kind}));
     json!({"columns": columns.split("; ").map(column).collect::<Vec<_>>()})
@@ -50,7 +50,7 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: ErrorCode, wor
     assert!(error.code == code && error.message.contains(words), "{error:?}");
 }
 
-/// Every optimization that has a switch.
+/// The settings that each switch one optimization on or off.
 pub const SWITCHES: [&str; 11] = [
     "optimize_use_projections",
     "allow_experimental_json_lazy_type_hints",
@@ -69,29 +69,29 @@ pub fn all_off() -> String {
     SWITCHES.map(|switch| format!("{switch} = 0")).join(", ")
 }
 
-/// `spec(columns)` with the keys of `options`.
+/// `spec(columns)`, with the members of `options` added.
 pub fn spec_with(columns: &str, options: Value) -> Value {
     let mut spec = spec(columns);
     options.as_object().unwrap().iter().for_each(|(key, value)| spec[key] = value.clone());
     spec
 }
 
-/// A number from the environment, for a longer run than usual.
+/// The number in the environment variable, or `usual` if it is unset. Used to make a run longer.
 pub fn number_from(variable: &str, usual: u64) -> u64 {
     std::env::var(variable).map_or(usual, |number| number.parse().unwrap())
 }
 
-/// Text that does not compress below half its `length`.
+/// Random hex text, which does not compress below half its `length`.
 pub fn noise(random: &mut fastrand::Rng, length: usize) -> String {
     (0..length / 32).map(|_| format!("{:032x}", random.u128(..))).collect()
 }
 
 pub fn command(directory: &TempDir, flags: &[impl AsRef<str>]) -> Command {
-    // Long runs use a release build.
+    // `EDDYLINE_BINARY` lets long runs use a release build.
     let mut command =
         Command::new(std::env::var_os("EDDYLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_eddyline").into()));
     command.env_clear().current_dir(directory).env("EDDYLINE_LISTEN", "127.0.0.1:0");
-    // With these, the server joins a cluster that another test has started.
+    // `FOR_SERVER_X` is passed on as `X`, so that an outer test can make this server join its cluster.
     command
         .envs(std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("FOR_SERVER_")?.to_owned(), value))));
     command.arg("serve").args(flags.iter().map(AsRef::as_ref));
@@ -111,12 +111,12 @@ async fn spawn(directory: &TempDir, flags: &[String]) -> (Child, String) {
 }
 
 impl Server {
-    /// Rows stay in the log until `optimize`.
+    /// Starts a server without background compaction, so rows stay in the log until `optimize` or `convert`.
     pub async fn start() -> Self {
         Self::with(&["--role", "stream-server"], &[]).await
     }
 
-    /// `files` are written into the server's working directory first.
+    /// Starts a server with `flags`, after writing `files` into its working directory.
     pub async fn with(flags: &[&str], files: &[(&str, &str)]) -> Self {
         let (directory, flags) =
             (TempDir::new().unwrap(), flags.iter().map(|flag| flag.to_string()).collect::<Vec<_>>());
@@ -135,14 +135,14 @@ impl Server {
         self.process.wait().unwrap();
     }
 
-    /// SIGKILL, then a new process on the same directory.
+    /// Kills the server with SIGKILL, and restarts it on the same directory.
     pub async fn crash(&mut self) {
         self.kill();
         (self.process, self.url) = spawn(&self.directory, &self.flags).await;
         self.client = Client::new(&self.url, ClientOptions::default()).unwrap();
     }
 
-    /// Replaces a file at once, as Kubernetes does.
+    /// Replaces a file atomically, as Kubernetes does.
     pub fn replace(&self, name: &str, content: &str) {
         fs::write(self.directory.path().join("new"), content).unwrap();
         fs::rename(self.directory.path().join("new"), self.directory.path().join(name)).unwrap();
@@ -164,7 +164,7 @@ impl Server {
         self.http.request(method, format!("{}{path}", self.url))
     }
 
-    /// `path` is below /v1/tables.
+    /// Sends a request to `/v1/tables/{path}`.
     pub async fn call(&self, method: Method, path: &str, body: impl ToString) -> Result<Value> {
         client::parse(client::send(self.request(method, &format!("/v1/tables/{path}")).body(body.to_string())).await?)
             .await
@@ -178,12 +178,12 @@ impl Server {
         self.call(Method::POST, path, body).await
     }
 
-    /// Each row as an array.
+    /// The query's rows, each as a JSON array.
     pub async fn rows(&self, sql: &str) -> Value {
         arrays(self.client.query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}")))
     }
 
-    /// The values of the first column.
+    /// The values of the query's first column.
     pub async fn column(&self, sql: &str) -> Value {
         self.rows(sql).await.as_array().unwrap().iter().map(|row| row[0].clone()).collect()
     }
@@ -193,7 +193,7 @@ impl Server {
         self.column(sql).await[0].as_u64().unwrap()
     }
 
-    /// Moves the table's logs to files, and neither settles nor merges those.
+    /// Converts the table's logs to files, without settling or merging them.
     pub async fn convert(&self, table: &str) {
         assert_eq!(self.change(&format!("DELETE FROM {table} WHERE false")).await, 0);
     }
@@ -202,14 +202,15 @@ impl Server {
         assert_eq!(self.client.verify(table).await.unwrap().problems, [""; 0]);
     }
 
-    /// The sum of the series whose name and labels hold all these words.
+    /// The sum of all metric series whose name and labels contain every one of `words`.
     pub async fn metric(&self, words: &[&str]) -> f64 {
         let text = self.request(Method::GET, "/metrics").send().await.unwrap().text().await.unwrap();
         let series = text.lines().filter(|line| !line.starts_with('#') && words.iter().all(|word| line.contains(word)));
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
-    /// Checks that `sql` gives some rows, and the same with the settings `off`, for ten times the bytes or more.
+    /// Asserts that `sql` returns the same non-empty rows as with the settings `off`, and reads at most a tenth of the
+    /// bytes.
     pub async fn assert_reads_a_tenth(&self, sql: &str, off: &str) {
         let joint = if sql.contains("SETTINGS") { "," } else { " SETTINGS" };
         let on = self.client.query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));

@@ -1,4 +1,4 @@
-//! Lazy materialization in each shape of query, and its gates.
+//! Lazy materialization for each query shape, and the gates that turn it off.
 
 use std::fmt::Write;
 
@@ -10,7 +10,7 @@ const EAGER: &str = "query_plan_optimize_lazy_materialization = 0";
 const COLUMNS: &str = "id int64; parent int64; votes int32; tag string; a string; b string; c string";
 const ROWS: usize = 12_000;
 
-/// In one file, but for the last rows.
+/// Creates a table with `ROWS` rows in one file, and 10 more in the log.
 async fn add_wide_table(server: &Server, name: &str, options: Value) {
     let mut random = fastrand::Rng::with_seed(name.len() as u64);
     server.put(name, spec_with(COLUMNS, options)).await.unwrap();
@@ -61,7 +61,7 @@ async fn a_lookup_of_many_rows_in_any_order_gives_what_an_eager_read_does() {
     let sql = format!("SELECT count(*), count(DISTINCT a), max(a || b || c) FROM ({joined})");
     assert!(server.explain(&sql).await.contains("Lookup"));
     let eager = server.rows(&format!("{sql} SETTINGS {EAGER}")).await;
-    // With little memory, parts that are fetched from again and again cannot be kept.
+    // Under the low memory limit, the lookup cannot cache the data that it fetches from repeatedly.
     for memory in [0, 25_000_000] {
         assert_eq!(server.rows(&format!("{sql} SETTINGS max_memory_usage = {memory}")).await, eager);
     }

@@ -1,3 +1,5 @@
+//! Streams: offsets, flushes, commits, expiry and crash recovery.
+
 use eddyline_api::ErrorCode::{
     InvalidRows, InvalidStreamState, OffsetAlreadyExists, OffsetOutOfRange, StreamFinalized,
 };

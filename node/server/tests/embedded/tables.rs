@@ -1,3 +1,5 @@
+//! Tables: schema evolution, drops, diverted rows and damaged objects.
+
 use eddyline_api::ErrorCode::{
     DataDamaged, IncompatibleSchema, InvalidRequest, InvalidRows, StreamNotFound, TableNotFound,
 };

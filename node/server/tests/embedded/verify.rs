@@ -1,3 +1,5 @@
+//! The `verify` route and command.
+
 use std::process::Command;
 
 use serde_json::json;

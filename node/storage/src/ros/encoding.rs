@@ -1,4 +1,4 @@
-//! How each column of a new file is encoded, going by a sample of its rows.
+//! Chooses the Parquet encoding and page size for each column of a new file, from a sample of its rows.
 
 use std::collections::HashSet;
 
@@ -16,14 +16,14 @@ use super::GRANULE_ROWS;
 use crate::Layout;
 
 const ZSTD_LEVEL: i32 = 1;
-/// A lazy read decompresses a whole page for one row, and the dictionary with it, so both are small. The writer
-/// closes a page once it has passed its limit, which makes pages of text about half as large again.
+/// Pages and dictionaries are small, because fetching one row decompresses its whole page and the dictionary. The
+/// writer closes a page only after it exceeds the limit, so text pages come out at about 1.5 times the limit.
 const PAGE_BYTES: usize = 8 << 10;
 const SMALL_PAGE_BYTES: usize = 3 << 10;
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// The writer checks a page's size after this many values.
 const VALUES_PER_CHECK: usize = 128;
-/// Text gets small pages if they take at most this much more room.
+/// A text column gets small pages if they multiply its compressed size by at most this factor.
 const MAX_SMALL_PAGE_COST: f64 = 1.1;
 const TEXT_SAMPLE_BYTES: usize = 36 << 10;
 
@@ -59,7 +59,7 @@ pub fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result
     Ok(builder.build())
 }
 
-/// Whether a dictionary would pay for itself.
+/// Whether dictionary encoding is worthwhile: the sample has at most one distinct value per four rows.
 fn repeats_itself(sample: &ArrayRef) -> Result<bool> {
     if sample.data_type().is_nested() {
         return Ok(false);
@@ -69,13 +69,14 @@ fn repeats_itself(sample: &ArrayRef) -> Result<bool> {
     Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
 }
 
-/// The values of a column of text or bytes, end to end.
+/// The concatenated values of a string or binary column; `None` for other types.
 fn value_bytes(array: &ArrayRef) -> Option<&[u8]> {
     let text = array.as_string_opt::<i32>().map(|text| text.value_data());
     text.or_else(|| array.as_binary_opt::<i32>().map(|bytes| bytes.value_data()))
 }
 
-/// Prose loses little in small pages. Lines from a few templates lose much, since each page spells them out anew.
+/// Chooses a text column's page size by compressing a sample both ways. Prose compresses almost as well in small pages.
+/// Templated log lines do not, since every page has to repeat the templates.
 fn page_bytes(values: &[u8]) -> Result<usize> {
     let Some(sample) = values.get(..TEXT_SAMPLE_BYTES) else { return Ok(PAGE_BYTES) };
     let mut compressor = Compressor::new(ZSTD_LEVEL)?;

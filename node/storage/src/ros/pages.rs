@@ -1,4 +1,4 @@
-//! Decoding any subset of a column's pages, without the file's footer.
+//! Decrypts and decodes any subset of a column's pages, without reading the Parquet footer.
 
 use std::cell::RefCell;
 use std::sync::Arc;
@@ -19,34 +19,34 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use zstd::bulk::Decompressor;
 
-use crate::cipher::Cipher;
+use crate::encryption::cipher::Cipher;
 
-/// Skipping the unwanted rows beats decoding all if there are this many rows for each range of wanted ones.
+/// With at most one range of wanted rows per this many rows, skipping the rest is faster than decoding and filtering.
 const ROWS_PER_SKIP: usize = 96;
-/// With this many rows for each wanted one, text is decoded as views, and only the wanted values are copied.
+/// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
 
 /// Some pages of one leaf, each with its header.
 pub struct LeafPages {
     /// The dictionary page first, if there is one.
     pub pages: Vec<Bytes>,
-    /// For each data page, the rows of those before it.
+    /// For each data page, the number of rows in the data pages before it in `pages`.
     pub first_rows: Vec<usize>,
     pub rows: usize,
 }
 
-/// The form in which columns of the type `string` are wanted.
+/// The kind of array to return for `string` columns.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Text {
     Plain,
-    /// A dictionary array, where the pages hold the codes for one.
-    Coded,
+    /// A dictionary array if all the pages read are dictionary-encoded, and otherwise a plain one.
+    DictionaryEncoded,
 }
 
-/// Decodes one leaf of a type. Making one takes longer than decoding a page.
+/// Decodes one leaf of a column type. Decoders are cached, since building one takes longer than decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
-    /// For text, the same leaf as views and as a dictionary array.
+    /// Only for strings: `view_levels` decodes the leaf as `Utf8View`, and `coded_levels` as a dictionary array.
     view_levels: Option<FieldLevels>,
     coded_levels: Option<FieldLevels>,
     metadata: ParquetMetaData,
@@ -66,13 +66,13 @@ impl LeafDecoder {
         let view_levels = text_as(DataType::Utf8View)?;
         let coded_levels = text_as(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
         let (is_nested, levels) = (field.data_type().is_nested(), levels_of(field)?);
-        // It names no compression, so the parquet crate leaves that to `Decompressed`.
+        // This metadata declares no compression, so the parquet crate leaves decompression to `Decompressed`.
         let chunk = ColumnChunkMetaData::builder(parquet_schema.column(leaf)).build()?;
         let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
         Ok(Self { levels, view_levels, coded_levels, metadata, chunk, is_nested })
     }
 
-    /// Returns the field with only this leaf, holding the `wanted` rows of `pages`.
+    /// Decodes the `wanted` rows of `pages`. For a nested column, the array keeps the nesting but has only this leaf.
     pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer, text: Text) -> Result<ArrayRef> {
         let (rows, source) = (pages.rows, Source { decoder: self, pages: Arc::new(pages) });
         let read = |levels, count, selection| {
@@ -80,8 +80,8 @@ impl LeafDecoder {
             let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
             Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
         };
-        if let Some(coded) = self.coded_levels.as_ref().filter(|_| text == Text::Coded)
-            && source.is_all_coded()?
+        if let Some(coded) = self.coded_levels.as_ref().filter(|_| text == Text::DictionaryEncoded)
+            && source.is_dictionary_encoded()?
         {
             return Ok(filter(&read(coded, rows, None)?, &wanted.into())?);
         }
@@ -89,7 +89,8 @@ impl LeafDecoder {
         if count == rows {
             return read(&self.levels, rows, None);
         }
-        // The parquet crate fails to skip 32-bit deltas whose sum wraps around, though it decodes them.
+        // If skipping fails, fall through and decode all rows. The parquet crate cannot skip 32-bit deltas whose sum
+        // wraps around, though it can decode them.
         if !self.is_nested
             && ranges().nth(rows / ROWS_PER_SKIP).is_none()
             && let Ok(array) = read(&self.levels, count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))
@@ -103,8 +104,8 @@ impl LeafDecoder {
     }
 }
 
-/// Joins arrays of one leaf each into one array of `data_type`. Leaves are read apart because their pages end at
-/// different rows.
+/// Assembles one array of `data_type` from arrays of one leaf each. Leaves are decoded separately because their pages
+/// end at different rows.
 pub fn zip(data_type: &DataType, leaves: &mut dyn Iterator<Item = ArrayRef>) -> Result<ArrayRef> {
     let mut leaves = leaves.take(leaf_count(data_type)).peekable();
     let first = leaves.peek().cloned().ok_or_else(|| ParquetError::General("a leaf is missing".into()))?;
@@ -131,8 +132,10 @@ fn leaf_count(data_type: &DataType) -> usize {
     }
 }
 
-/// Undoes Parquet's modular encryption of one page: two modules, header and body, each a length and a ciphertext.
-/// `page` is the page's position in its chunk, or `None` for the dictionary.
+/// Decrypts one page under Parquet modular encryption. A page is two modules, header and body, each stored as a length
+/// and a ciphertext.
+///
+/// `chunk` is `(row group, Parquet column)`. `page` is the page's number in that chunk, or `None` for the dictionary.
 pub fn decrypt(
     cipher: &Cipher,
     file_aad: &[u8],
@@ -153,7 +156,7 @@ pub fn decrypt(
     Some(plain.into())
 }
 
-/// Shows the pages to the parquet crate as a column chunk in which page `n` lies at offset `n`.
+/// Presents the pages to the parquet crate as a fake column chunk, in which page `n` is at byte offset `n`.
 struct Source<'a> {
     decoder: &'a LeafDecoder,
     pages: Arc<LeafPages>,
@@ -162,7 +165,7 @@ struct Source<'a> {
 impl Source<'_> {
     fn stored_pages(&self) -> Result<SerializedPageReader<LeafPages>> {
         let LeafPages { pages, first_rows, rows } = &*self.pages;
-        // The reader takes what lies before the first location for the dictionary.
+        // The reader treats whatever precedes the first location as the dictionary page.
         let locations = first_rows.iter().zip(pages.len() - first_rows.len()..).map(|(first_row, page)| PageLocation {
             offset: page as i64,
             compressed_page_size: 1,
@@ -171,8 +174,9 @@ impl Source<'_> {
         SerializedPageReader::new(self.pages.clone(), &self.decoder.chunk, *rows, Some(locations.collect()))
     }
 
-    /// A writer that has given its dictionary up never returns to it, so the last page tells.
-    fn is_all_coded(&self) -> Result<bool> {
+    /// Whether all the data pages are dictionary-encoded. Checking the last one is enough: a writer that has fallen
+    /// back from its dictionary never returns to it.
+    fn is_dictionary_encoded(&self) -> Result<bool> {
         if self.pages.pages.len() == self.pages.first_rows.len() {
             return Ok(false);
         }
@@ -200,7 +204,7 @@ impl RowGroups for Source<'_> {
     }
 }
 
-/// Decompresses pages with one zstd context for each thread. The parquet crate would make two for each chunk.
+/// Decompresses pages with a thread-local zstd context. The parquet crate would create two contexts per chunk.
 struct Decompressed(SerializedPageReader<LeafPages>);
 
 fn decompress(frame: &[u8]) -> Result<Bytes> {

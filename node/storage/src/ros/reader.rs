@@ -1,4 +1,4 @@
-//! One file, and what its index says.
+//! Opens a file and reads its index: zones, bloom indexes and other sections. `values.rs` reads the column values.
 
 use std::sync::Arc;
 
@@ -7,25 +7,29 @@ use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::bloom::{Probes, Shard};
-use super::index::{Addition, Chunk, Codec, ColumnSummary, Extent, INDEX_HEADER, SUMMARY_OFFSET, Summary};
-use super::{Cached, Files, GRANULE_ROWS, Granules, Zone, Zones};
-use crate::{Column, Layout, Meter, paths};
+use super::{Cached, Files, GRANULE_ROWS, Granules};
+use crate::index::bloom::{Probes, Shard};
+use crate::index::records::{
+    Chunk, Codec, ColumnSummary, Extent, INDEX_HEADER, SUMMARY_OFFSET, SecondaryIndex, Summary,
+};
+use crate::index::{Zone, Zones};
+use crate::store::paths;
+use crate::{Column, Layout, Meter};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
 
-/// One file, read as the table's present columns.
+/// Reads one file as the table's current columns, whatever spec it was written under.
 pub struct FileReader {
-    pub(super) files: Arc<Files>,
-    pub(super) layout: Arc<Layout>,
-    pub(super) meter: Arc<Meter>,
-    pub(super) id: FileId,
-    pub(super) summary: Arc<Summary>,
-    pub(super) caches_pages: bool,
+    pub(crate) files: Arc<Files>,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) meter: Arc<Meter>,
+    pub(crate) id: FileId,
+    pub(crate) summary: Arc<Summary>,
+    pub(crate) caches_pages: bool,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
-    // Records take up to this much more room in memory than encoded.
+    // An estimate: a decoded record takes up to six times its encoded size.
     Cached { value: Arc::new(value), memory_bytes: 128 + 6 * stored_bytes as u64 }
 }
 
@@ -34,7 +38,7 @@ fn unpack<T: Send + Sync + 'static>(cached: Cached) -> Result<Arc<T>> {
 }
 
 impl Files {
-    /// Makes no request to the store.
+    /// Opens a file from its summary in the catalog, without any request to the store.
     pub fn open(self: &Arc<Self>, layout: &Arc<Layout>, file: &File, meter: &Arc<Meter>) -> Result<FileReader> {
         let summary = self.sections.get_or_insert_with(&(file.id, SUMMARY_OFFSET), || {
             let name = format!("the catalog's summary of {}", self.store.name(&paths::parquet(layout.table, file.id)));
@@ -45,7 +49,7 @@ impl Files {
         Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caches_pages: true })
     }
 
-    /// For reading through the file once, which should not push the pages of queries out of the cache.
+    /// Like `open`, but bypasses the page cache, so that a one-time scan does not evict the pages that queries use.
     pub fn open_once(self: &Arc<Self>, layout: &Arc<Layout>, file: &File) -> Result<FileReader> {
         Ok(FileReader { caches_pages: false, ..self.open(layout, file, &Arc::default())? })
     }
@@ -62,7 +66,7 @@ impl FileReader {
         self.row_groups()[..row_group].iter().sum()
     }
 
-    /// Whether the table had the column when the file was written.
+    /// Whether the file stores the column. False if the column or hint was added after the file was written.
     pub fn has(&self, column: &Column) -> bool {
         self.stored(column).is_some()
     }
@@ -75,7 +79,8 @@ impl FileReader {
             && projections.iter().all(|projection| self.projection_blocks(projection).is_some())
     }
 
-    /// The granules that may hold one of the probed values, going by the column's bloom index.
+    /// The granules that may hold one of the probed values, according to the column's bloom index. Without an index,
+    /// all granules.
     pub async fn granules_with(&self, column: &Column, row_group: usize, probes: &Probes) -> Result<Granules> {
         let Some(bloom) = self.bloom(column) else { return Ok(Granules::ALL) };
         let shards = &self.section::<Vec<Vec<Extent>>>(bloom).await?[row_group];
@@ -86,6 +91,8 @@ impl FileReader {
         Ok(Granules(found.into_iter().fold(0, |all, granules| all | granules.0)))
     }
 
+    /// The size of the pages that reading the whole column takes. For a hint column that the file lacks, that is the
+    /// size of its source.
     pub fn stored_bytes(&self, column: &Column) -> u64 {
         self.stored(column)
             .or_else(|| self.stored(&column.hint.as_ref()?.source))
@@ -129,49 +136,53 @@ impl FileReader {
                 self.section::<Vec<Zone>>(chunk.granules).await?;
             }
         }
-        for addition in self.additions() {
+        for addition in self.secondary_indexes() {
             match addition {
-                Addition::Bloom { shards, .. } => {
+                SecondaryIndex::Bloom { shards, .. } => {
                     for shard in self.section::<Vec<Vec<Extent>>>(*shards).await?.iter().flatten() {
                         self.section::<Shard>(*shard).await?;
                     }
                 }
-                Addition::Text { shards, .. } => self.verify_text_index(*shards).await?,
-                Addition::Projection { blocks, .. } => self.verify_projection(*blocks).await?,
-                Addition::Hint { .. } => {}
+                SecondaryIndex::Text { shards, .. } => self.verify_text_index(*shards).await?,
+                SecondaryIndex::Projection { blocks, .. } => self.verify_projection(*blocks).await?,
+                SecondaryIndex::Hint { .. } => {}
             }
         }
         Ok(())
     }
 
-    pub(super) fn additions(&self) -> &[Addition] {
-        &self.summary.additions
+    pub(crate) fn secondary_indexes(&self) -> &[SecondaryIndex] {
+        &self.summary.secondary_indexes
     }
 
     fn bloom(&self, column: &Column) -> Option<Extent> {
         let id = self.with_zones(column)?.id;
-        self.additions().iter().find_map(|addition| match addition {
-            Addition::Bloom { column, shards } if *column == id => Some(*shards),
+        self.secondary_indexes().iter().find_map(|addition| match addition {
+            SecondaryIndex::Bloom { column, shards } if *column == id => Some(*shards),
             _ => None,
         })
     }
 
-    pub(super) fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
+    /// The column's summary; `None` if the file does not store the column. A hint column is found by its source and
+    /// path, since its id varies between files.
+    pub(crate) fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
         let columns = &self.summary.columns;
         let by_id = |id| columns.binary_search_by_key(&id, |stored| stored.id).ok().map(|position| &columns[position]);
         let Some(hint) = &column.hint else { return by_id(column.id) };
-        let stored = self.additions().iter().find_map(|addition| match addition {
-            Addition::Hint { column, source, path } if *source == hint.source.id && *path == hint.path => {
+        let stored = self.secondary_indexes().iter().find_map(|addition| match addition {
+            SecondaryIndex::Hint { column, source, path } if *source == hint.source.id && *path == hint.path => {
                 by_id(*column)
             }
             _ => None,
         });
-        // What did not fit an earlier type may fit this one.
+        // Ignore a hint column stored with another type: values that were NULL because they did not fit that type may
+        // fit the current one.
         stored.filter(|stored| stored.column_type == column.column_type)
     }
 
-    /// The stored column, if its bounds and hashes mean the same in the present type.
-    pub(super) fn with_zones(&self, column: &Column) -> Option<&ColumnSummary> {
+    /// Like `stored`, but `None` if the column's type has changed in a way that invalidates its zone bounds and bloom
+    /// hashes.
+    pub(crate) fn with_zones(&self, column: &Column) -> Option<&ColumnSummary> {
         self.stored(column).filter(|stored| match (&stored.column_type, &column.column_type) {
             (ColumnType::Float32, ColumnType::Float64) => true,
             (ColumnType::Decimal { scale: old, .. }, ColumnType::Decimal { scale: new, .. }) => old == new,
@@ -183,7 +194,7 @@ impl FileReader {
         self.section(stored.chunks).await
     }
 
-    pub(super) async fn section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
+    pub(crate) async fn section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         self.meter.add_sections(self.id, std::iter::once(extent.range()));
         match self.files.sections.get(&(self.id, extent.offset)) {
             Some(cached) => unpack(cached),
@@ -191,8 +202,8 @@ impl FileReader {
         }
     }
 
-    /// Those that are not cached are loaded all at once.
-    pub(super) async fn sections<T>(&self, extents: &[Extent]) -> Result<Vec<Arc<T>>>
+    /// Reads several index sections. Cache misses are loaded concurrently.
+    pub(crate) async fn sections<T>(&self, extents: &[Extent]) -> Result<Vec<Arc<T>>>
     where
         T: DeserializeOwned + Send + Sync + 'static,
     {
@@ -220,11 +231,11 @@ impl FileReader {
         unpack(self.files.sections.get_or_insert_async(&(self.id, extent.offset), load).await?)
     }
 
-    pub(super) fn path(&self) -> String {
+    pub(crate) fn path(&self) -> String {
         paths::parquet(self.layout.table, self.id)
     }
 
-    pub(super) fn damage(&self, fault: impl std::fmt::Display) -> Error {
+    pub(crate) fn damage(&self, fault: impl std::fmt::Display) -> Error {
         Error::damaged(self.files.store.name(&self.path()), fault)
     }
 }

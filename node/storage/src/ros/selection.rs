@@ -1,4 +1,4 @@
-//! Subsets of a row group's rows.
+//! Subsets of a row group: [`Granules`] selects whole granules, and [`Selection`] single rows.
 
 use std::ops::{BitAnd, Range};
 
@@ -9,14 +9,14 @@ use roaring::RoaringBitmap;
 
 use super::GRANULE_ROWS;
 
-/// Granules of a row group, which has at most 32: bit `n` stands for granule `n`.
+/// A set of granules in a row group, which has at most 32. Bit `n` stands for granule `n`.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Granules(pub u32);
 
 impl Granules {
     pub const ALL: Self = Self(u32::MAX);
 
-    /// The rows of every granule in a row group of `rows` rows.
+    /// The row range of each granule in a row group of `rows` rows.
     pub fn ranges(rows: usize) -> impl Iterator<Item = Range<usize>> + Clone {
         (0..rows).step_by(GRANULE_ROWS).map(move |start| start..rows.min(start + GRANULE_ROWS))
     }
@@ -25,7 +25,7 @@ impl Granules {
         self.0 >> granule & 1 == 1
     }
 
-    /// These granules of a row group of `rows` rows.
+    /// Selects all rows of these granules, in a row group of `rows` rows.
     pub fn selection(self, rows: usize) -> Selection {
         Self::ranges(rows).filter(|granule| self.contains(granule.start / GRANULE_ROWS)).collect()
     }
@@ -45,10 +45,10 @@ impl FromIterator<bool> for Granules {
     }
 }
 
-/// Rows of a row group. They are kept as bits, since a filter may leave every other one.
+/// A set of rows in a row group. It is a bitmap rather than a list of ranges, since a filter may keep every other row.
 #[derive(Debug, Clone)]
 pub struct Selection {
-    /// The row of the first bit.
+    /// Bit `n` stands for row `start + n`.
     start: usize,
     bits: BooleanBuffer,
     count: usize,
@@ -68,21 +68,23 @@ impl Selection {
         rows.map(|row| row..row + 1).collect()
     }
 
-    /// Leaves out `hidden`, which counts a row group's first row as `first_row`.
+    /// Removes the rows in `hidden`. That bitmap holds positions in the file, where this row group starts at
+    /// `first_row`.
     #[must_use]
     pub fn without(&self, hidden: &RoaringBitmap, first_row: usize) -> Self {
         self.marked(hidden, first_row)
             .map_or_else(|| self.clone(), |hidden| Self::new(self.start, &self.bits & &!&hidden))
     }
 
-    /// Keeps only `wanted`, which counts a row group's first row as `first_row`.
+    /// Keeps only the rows in `wanted`. That bitmap holds positions in the file, where this row group starts at
+    /// `first_row`.
     #[must_use]
     pub fn only(&self, wanted: &RoaringBitmap, first_row: usize) -> Self {
         self.marked(wanted, first_row)
             .map_or(Self::of_range(0..0), |wanted| Self::new(self.start, &self.bits & &wanted))
     }
 
-    /// For each of the bits, whether `rows` has its row. `None` if it has none of them.
+    /// Converts `rows` to a mask that lines up with `self.bits`. `None` if the mask would have no bit set.
     fn marked(&self, rows: &RoaringBitmap, first_row: usize) -> Option<BooleanBuffer> {
         let first = first_row + self.start;
         let mut rows = rows.range(first as u32..(first + self.bits.len()) as u32).peekable();
@@ -96,13 +98,13 @@ impl Selection {
         Self::new(self.start + bits.start, self.bits.slice(bits.start, bits.len()))
     }
 
-    /// The positions of the bits that stand for any of `rows`.
+    /// The range of `self.bits` that covers `rows`, clamped to its length.
     fn bits_of(&self, rows: &Range<usize>) -> Range<usize> {
         let position = |row: usize| row.saturating_sub(self.start).min(self.bits.len());
         position(rows.start)..position(rows.end)
     }
 
-    /// Keeps the rows whose bit in `kept` is set. It has one for each selected row.
+    /// Applies a filter's result. `kept` has one bit for each selected row, and the rows whose bit is set remain.
     #[must_use]
     pub fn filtered(&self, kept: &BooleanBuffer) -> Self {
         if self.count == self.bits.len() {
@@ -118,22 +120,22 @@ impl Selection {
         Self::new(self.start, BooleanBuffer::new(words.into(), 0, self.bits.len()))
     }
 
-    /// The first selected row that is not before `row`.
-    pub(super) fn first_from(&self, row: usize) -> Option<usize> {
+    /// The first selected row at or after `row`.
+    pub(crate) fn first_from(&self, row: usize) -> Option<usize> {
         let bits = self.bits_of(&(row..usize::MAX));
         let mut set = BitIndexIterator::new(self.bits.values(), self.bits.offset() + bits.start, bits.len());
         Some(self.start + bits.start + set.next()?)
     }
 
-    /// Adds a bit to `mask` for each of `rows`, which says whether it is selected.
-    pub(super) fn append_bits(&self, rows: Range<usize>, mask: &mut BooleanBufferBuilder) {
+    /// Appends one bit to `mask` for each row in `rows`, set if the row is selected.
+    pub(crate) fn append_bits(&self, rows: Range<usize>, mask: &mut BooleanBufferBuilder) {
         let (bits, offset, end) = (self.bits_of(&rows), self.bits.offset(), mask.len() + rows.len());
         mask.append_n(self.start.saturating_sub(rows.start).min(rows.len()), false);
         mask.append_packed_range(offset + bits.start..offset + bits.end, self.bits.values());
         mask.append_n(end - mask.len(), false);
     }
 
-    pub(super) fn to_bitmap(&self) -> RoaringBitmap {
+    pub(crate) fn to_bitmap(&self) -> RoaringBitmap {
         let mut rows = RoaringBitmap::new();
         for range in self.ranges() {
             rows.insert_range(range.start as u32..range.end as u32);
@@ -165,7 +167,7 @@ impl Selection {
     }
 }
 
-/// `length` bits, of which those at `positions` are set.
+/// A bitmap of `length` bits, with the bits at `positions` set.
 pub fn mask_of(positions: impl Iterator<Item = usize>, length: usize) -> BooleanBuffer {
     let mut mask = BooleanBufferBuilder::new(length);
     mask.append_n(length, false);
@@ -173,7 +175,7 @@ pub fn mask_of(positions: impl Iterator<Item = usize>, length: usize) -> Boolean
     mask.finish()
 }
 
-/// Spreads the lowest of `bits` over the set bits of `places`.
+/// Moves the low bits of `bits`, in order, to the positions of the set bits in `places`, like x86's `PDEP`.
 fn deposit(mut bits: u64, mut places: u64) -> u64 {
     if places == u64::MAX {
         return bits;

@@ -1,3 +1,5 @@
+//! Tests of writing and reading Parquet files and their zones.
+
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, UInt64Array};
@@ -9,7 +11,8 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Selection, Text, Zone, Zones};
+use super::{Selection, Text};
+use crate::index::{Zone, Zones};
 use crate::tests::Fixture;
 use crate::{Layout, Meter};
 
@@ -92,7 +95,7 @@ async fn rows_are_found_in_pages_of_every_encoding_whether_few_or_most_are_wante
 async fn text_comes_coded_only_from_pages_that_are_all_stored_so() {
     let fixture = Fixture::on_disk();
     let layout = fixture.layout(json!({"columns": [{"name": "text", "type": "string"}]})).await;
-    // The first rows earn the column a dictionary, and the later ones overflow it.
+    // The first rows repeat, so the column gets a dictionary. The later rows overflow it.
     let text = |k: usize| (!k.is_multiple_of(7)).then(|| format!("value {}", if k < 5_000 { k % 5 } else { k }));
     let row = |k: usize| json!({"text": text(k), "_eddyline_stream": 1, "_eddyline_offset": k});
     let batches = vec![batch_of(&layout, (0..20_000).map(row).collect())];
@@ -100,7 +103,7 @@ async fn text_comes_coded_only_from_pages_that_are_all_stored_so() {
     let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
     for (rows, is_coded) in [(0..1, true), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
         let selection = Selection::of_rows(rows.clone().step_by(3));
-        let values = reader.read_all_as(&[0], 0, &selection, Text::Coded).await.unwrap().remove(0);
+        let values = reader.read_all_as(&[0], 0, &selection, Text::DictionaryEncoded).await.unwrap().remove(0);
         assert_eq!(values.as_any_dictionary_opt().is_some(), is_coded, "{rows:?}");
         let expected = StringArray::from_iter(selection.rows().map(text));
         assert_eq!(cast(&values, expected.data_type()).unwrap().as_string(), &expected, "{rows:?}");

@@ -1,4 +1,4 @@
-//! Reading values from one file. Only the pages that hold the wanted rows are read, for all columns in one go.
+//! Reads column values from a file. Only the pages that hold selected rows are fetched, in one batch for all columns.
 
 use std::sync::Arc;
 
@@ -7,16 +7,16 @@ use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
 use eddyline_api::{ColumnType, Error, Result};
 
-use super::index::{Chunk, ColumnSummary, Extent, PageList};
 use super::pages::{self, LeafDecoder, LeafPages, Text};
 use super::{FileReader, Selection};
+use crate::index::records::{Chunk, ColumnSummary, Extent, PageList};
 use crate::{Column, arrow_field, arrow_type};
 
-/// What a selection needs of one leaf.
+/// The pages of one leaf that hold selected rows, and which of their rows are selected.
 struct Needs {
-    /// Each with its position in the chunk, or `None` for the dictionary.
+    /// Each page's number within the column chunk (`None` for the dictionary page), and its extent.
     pages: Vec<(Option<usize>, Extent)>,
-    /// These two count the rows of those pages only.
+    /// The first row of each data page. Here and in `wanted`, rows are numbered as if `pages` were the only pages.
     first_rows: Vec<usize>,
     wanted: BooleanBuffer,
 }
@@ -43,11 +43,12 @@ impl FileReader {
         Ok(self.read_columns(&[column], row_group, selection, Text::Plain).await?.remove(0))
     }
 
-    /// Likewise for the columns at these positions in the layout.
+    /// Like `read`, for several columns, given by their positions in the layout's `file_columns`.
     pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
         self.read_all_as(columns, row_group, selection, Text::Plain).await
     }
 
+    /// Like `read_all`, with a choice of how string columns are returned.
     pub async fn read_all_as(
         &self,
         columns: &[usize],
@@ -59,7 +60,7 @@ impl FileReader {
         self.read_columns(&columns, row_group, selection, text).await
     }
 
-    /// The selected rows in the layout's `file_columns`.
+    /// The selected rows as a batch with all of the layout's `file_columns`.
     pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
         let arrays =
             self.read_columns(&Vec::from_iter(&self.layout.file_columns), row_group, selection, Text::Plain).await?;
@@ -93,12 +94,13 @@ impl FileReader {
         columns.iter().map(assemble).collect()
     }
 
-    /// The column itself, unless it is a hinted path that the file has only within its JSON.
+    /// The column to read in order to get `column`: the JSON source for a hint column that the file lacks, and
+    /// otherwise `column` itself.
     fn source<'a>(&self, column: &'a Column) -> &'a Column {
         column.hint.as_ref().filter(|_| !self.has(column)).map_or(column, |hint| &hint.source)
     }
 
-    /// An array for each leaf of each column.
+    /// Reads the selected rows as one array for each leaf of each column.
     async fn read_leaves(
         &self,
         columns: &[&ColumnSummary],
@@ -138,7 +140,7 @@ impl FileReader {
         self.files.decoders.get_or_insert_with(&key, make).map_err(Error::internal)
     }
 
-    /// The pages as they are stored, checked.
+    /// Fetches pages and verifies their checksums. The pages are still compressed and, if the table is, encrypted.
     async fn read_pages(&self, extents: &[Extent]) -> Result<Vec<Bytes>> {
         self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
         let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
@@ -152,7 +154,7 @@ impl FileReader {
                 return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
             }
             if let Some(cache) = cache {
-                // A copy, since a slice would keep the whole of a joined range alive.
+                // Cache a copy, since a slice would keep the whole coalesced read alive.
                 cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes));
             }
             pages[page] = Some(bytes);

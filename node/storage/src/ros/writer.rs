@@ -1,4 +1,4 @@
-//! Rows to a sorted Parquet file and its index.
+//! Writes rows as a sorted Parquet file and its index.
 
 use std::sync::Arc;
 
@@ -11,28 +11,32 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 
-use super::additions::Additions;
 use super::encoding::properties;
-use super::index::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
-use super::{Files, GRANULE_ROWS, Granules, Zone};
-use crate::{Column, Layout, batch_bytes, paths};
+use super::{Files, GRANULE_ROWS, Granules};
+use crate::index::Zone;
+use crate::index::records::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
+use crate::index::secondary::SecondaryIndexWriter;
+use crate::store::paths;
+use crate::{Column, Layout, batch_bytes};
 
 const ROW_GROUP_ROWS: usize = 32 * GRANULE_ROWS;
 const ROW_GROUP_BYTES: u64 = 16 << 20;
 
-/// A row, by its batch and its position there.
+/// A row's position: `(batch index, row index)`.
 type RowRef = (usize, usize);
 
 impl Files {
-    /// Stores `batches`, which have the layout's `file_columns`, as one file sorted by `clusterBy`.
+    /// Writes `batches`, which must have the layout's `file_columns`, as one file sorted by `clusterBy`. The file and
+    /// its index are durable on return, but not yet in the catalog.
     pub async fn write(&self, layout: Arc<Layout>, id: FileId, batches: Vec<RecordBatch>) -> Result<File> {
         let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
         let encoding = tokio::task::spawn_blocking(move || {
             let order = sorted_rows(&layout, &batches)?;
-            let (mut index, mut additions) = (IndexWriter::new(Codec::new(&layout, id)), Additions::new(&layout));
-            let add = |row_group: &RecordBatch| additions.add(row_group, &mut index);
+            let (mut index, mut secondary_indexes) =
+                (IndexWriter::new(Codec::new(&layout, id)), SecondaryIndexWriter::new(&layout));
+            let add = |row_group: &RecordBatch| secondary_indexes.add(row_group, &mut index);
             let written = write_parquet(&layout, id, batches, &order, decoded_bytes, add).map_err(Error::internal)?;
-            let (index, summary) = write_index(&layout, &written, index, additions)?;
+            let (index, summary) = write_index(&layout, &written, index, secondary_indexes)?;
             let file = File {
                 stored_bytes: (written.bytes.len() + index.len()) as u64,
                 decoded_bytes,
@@ -52,7 +56,7 @@ impl Files {
 struct Written {
     bytes: Vec<u8>,
     metadata: ParquetMetaData,
-    /// By column, row group and granule.
+    /// Indexed as `zones[column][row_group][granule]`.
     zones: Vec<Vec<Vec<Zone>>>,
     tombstones: RoaringBitmap,
 }
@@ -72,7 +76,8 @@ fn write_parquet(
         rows => rows,
     };
     let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(GRANULE_ROWS)])?;
-    // Room that is never written takes no memory, while a buffer that doubles leaves its old copies behind.
+    // Reserve generously: untouched capacity takes no physical memory, whereas a buffer that grows by doubling leaves
+    // its old allocations behind.
     let buffer = Vec::with_capacity((bytes + bytes / 8) as usize);
     let mut writer =
         ArrowWriter::try_new(buffer, layout.file_schema.clone(), Some(properties(layout, file, &sample)?))?;
@@ -110,11 +115,12 @@ fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>> 
     Ok(order)
 }
 
+/// Returns the bytes of the index object, and the encoded summary.
 fn write_index(
     layout: &Layout,
     written: &Written,
     mut index: IndexWriter,
-    additions: Additions<'_>,
+    secondary_indexes: SecondaryIndexWriter<'_>,
 ) -> Result<(Vec<u8>, Vec<u8>)> {
     let row_group_rows: Vec<_> = written.metadata.row_groups().iter().map(|group| group.num_rows() as usize).collect();
     let (mut columns, mut first_leaf) = (Vec::new(), 0);
@@ -141,8 +147,8 @@ fn write_index(
     let pages_end = pages_end.unwrap_or_default();
     let footer = Extent::of(&written.bytes, pages_end, written.bytes.len() - pages_end);
     let file_aad = if layout.is_encrypted() { file_aad(&written.bytes)? } else { Vec::new() };
-    let additions = additions.finish(&mut index)?;
-    index.finish(&Summary { row_group_rows, footer, file_aad, columns, additions })
+    let secondary_indexes = secondary_indexes.finish(&mut index)?;
+    index.finish(&Summary { row_group_rows, footer, file_aad, columns, secondary_indexes })
 }
 
 fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageList> {
@@ -160,8 +166,9 @@ fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageLis
     Ok(PageList { dictionary, pages: pages.collect() })
 }
 
-/// The parquet crate does not tell the file's random id, so it is read from the start of the footer: in Thrift's
-/// compact form, FileCryptoMetaData, AES_GCM_V1, then the 8 bytes of `aad_file_unique`.
+/// Returns an encrypted file's `aad_file_unique`. The parquet crate does not expose it, so it is parsed from the
+/// footer. In Thrift's compact encoding, the footer opens `FileCryptoMetaData` and `AES_GCM_V1`, and then has these 8
+/// bytes.
 fn file_aad(parquet: &[u8]) -> Result<Vec<u8>> {
     let find = || {
         let (rest, length) = parquet.strip_suffix(b"PARE")?.split_last_chunk()?;

@@ -1,4 +1,4 @@
-//! Objects in S3, GCS or Azure.
+//! The bucket back end: objects in S3, GCS or Azure.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use object_store::{Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt,
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::count_requests;
-use crate::paths::{PROBE, ROS, WOS};
+use super::{Created, count_requests};
+use crate::store::paths::{PROBE, ROS, WOS};
 
 const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(200), Duration::from_millis(800)];
 const MAX_CONCURRENT_READS: usize = 64;
@@ -37,7 +37,7 @@ impl Bucket {
                 &"it holds a password, which messages would show; give credentials in the environment",
             ));
         }
-        // Retries are ours, because the log must know whether an earlier attempt may have landed.
+        // Turn off the client's own retries: a log writer must know whether an earlier attempt may have succeeded.
         let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let objects: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
             "s3" => AmazonS3Builder::from_env().with_url(text).with_retry(once).build().map(|s3| Arc::new(s3) as _),
@@ -90,10 +90,12 @@ impl Bucket {
         }
     }
 
-    /// Fencing rests on create-only PUTs, and some S3-compatible stores ignore the condition.
+    /// Checks that a create-only PUT does not overwrite an object. Fencing depends on that, and some S3-compatible
+    /// stores ignore the condition.
     pub async fn probe(&self) -> Result<()> {
         let content = Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
-        if self.create(PROBE, content.clone()).await? && self.create(PROBE, content).await? {
+        self.create(PROBE, content.clone()).await?;
+        if self.create(PROBE, content).await? == Created::Stored {
             return Err(Error::invalid_request(format!(
                 "the store {} ignores If-None-Match, so two servers could overwrite each other's rows; use a store \
                  with conditional writes",
@@ -103,7 +105,7 @@ impl Bucket {
         Ok(())
     }
 
-    /// A range that passes the end of the object comes back short.
+    /// `None` if the object does not exist. A range that extends past the end of the object is truncated.
     pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let _permit = self.reads.acquire().await.map_err(Error::internal)?;
         let location = self.location(path);
@@ -128,13 +130,14 @@ impl Bucket {
         self.retry("put", path, || self.objects.put(&location, bytes.clone().into())).await.map(drop)
     }
 
-    /// One attempt at a create-only PUT. False means "already exists", which S3 also says of a concurrent PUT that
-    /// then fails. After an error the object may or may not be there.
-    pub async fn create(&self, path: &str, bytes: Bytes) -> Result<bool> {
+    /// Sends a create-only PUT, without retries. After an error, the object may or may not exist.
+    ///
+    /// `Exists` does not prove that the object exists: S3 also answers so during a concurrent PUT, which may yet fail.
+    pub async fn create(&self, path: &str, bytes: Bytes) -> Result<Created> {
         count_requests("put", 1);
         match self.objects.put_opts(&self.location(path), bytes.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(true),
-            Err(StoreError::AlreadyExists { .. }) => Ok(false),
+            Ok(_) => Ok(Created::Stored),
+            Err(StoreError::AlreadyExists { .. }) => Ok(Created::Exists),
             Err(error) => Err(self.failure(path, &error)),
         }
     }

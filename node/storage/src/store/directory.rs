@@ -1,4 +1,4 @@
-//! Objects as files. object_store's local backend does not sync, so this one is our own.
+//! The directory back end: objects as local files. It replaces object_store's local back end, which does not fsync.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -13,11 +13,12 @@ use tokio::sync::Semaphore;
 
 use super::count_requests;
 use super::open_files::OpenFiles;
-use crate::paths::{ROS, WOS};
+use crate::store::paths::{ROS, WOS};
 
+/// A read of more than this yields to other tasks first.
 const BYTES_PER_TURN: u64 = 256 << 10;
-/// Threads that wait for reads which the kernel has started. One for each read would take longer to start than the disk
-/// takes to answer.
+/// The number of blocking threads that wait for reads which the kernel has already started. Starting a thread for each
+/// read would take longer than the read itself.
 const WAITERS: usize = 2;
 
 pub struct Directory {
@@ -26,18 +27,19 @@ pub struct Directory {
     waiters: Arc<Semaphore>,
 }
 
-/// Makes the file's name durable.
+/// Fsyncs the parent directory, which makes the file's creation, renaming or removal durable.
 pub fn sync_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
 }
 
-/// Like `fs::create_dir_all`, and durable.
+/// Like `fs::create_dir_all`, but durable on return.
 pub fn create_directories(path: &Path) -> io::Result<()> {
     if !path.is_dir() {
         path.parent().map_or(Ok(()), create_directories)?;
         fs::create_dir_all(path)?;
     }
-    // Also when it was there: whoever made it may not have synced yet. A parent that we may not read is not ours.
+    // Sync even if the directory existed, since its creator may not have synced yet. Ignore a parent that we have no
+    // permission to read: it is not one that we created.
     sync_parent(path).or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 
@@ -48,7 +50,8 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Fills `bytes` if the kernel has them in memory. That takes less time than waking another thread.
+/// Fills `bytes` from the page cache without blocking, and returns whether that worked. This is faster than handing the
+/// read to another thread.
 #[cfg(target_os = "linux")]
 fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
@@ -63,11 +66,12 @@ fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
     false
 }
 
-/// Returns whether the kernel is now reading the range, beside all others that it was asked for.
+/// Asks the kernel to start reading the range in the background, and returns whether it accepted. Ranges requested this
+/// way are read in parallel.
 #[cfg(target_os = "linux")]
 fn read_ahead(file: &File, offset: u64, length: usize) -> bool {
     use rustix::fs::{Advice, fadvise};
-    // The kernel cuts larger requests to the disk's limit without saying so.
+    // The kernel silently truncates larger requests to the disk's limit.
     const MAX_BYTES: u64 = 64 << 10;
     let length = std::num::NonZero::new(length as u64).filter(|length| length.get() <= MAX_BYTES);
     length.is_some() && fadvise(file, offset, length, Advice::WillNeed).is_ok()
@@ -108,14 +112,15 @@ impl Directory {
         tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
     }
 
-    /// Like `with`, on one of the `WAITERS`.
+    /// Like `with`, but at most `WAITERS` calls run at once.
     async fn with_waiter<T: Send + 'static>(
         &self,
         path: &str,
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (path, waiters) = (self.path(path), self.waiters.clone());
-        // On a task of its own: a scan that reads ahead may not poll this for long, and must hold no place meanwhile.
+        // Spawn a task: a prefetching scan may leave this future unpolled for a long time, and must not hold a permit
+        // meanwhile.
         let waiting = tokio::spawn(async move {
             let _place = waiters.acquire().await;
             tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
@@ -128,11 +133,11 @@ impl Directory {
         self.with(path, |path| if_found(fs::read(path).map(Bytes::from))).await
     }
 
-    /// A range that passes the end of the file comes back short.
+    /// `None` if the file does not exist. A range that extends past the end of the file is truncated.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
         count_requests("get", ranges.len());
-        // A loop over large reads would otherwise keep its thread from every other task. The pause comes first, so
-        // that the caller gets the bytes while the processor's cache has them.
+        // Cached reads never block, so a loop of large ones would starve the thread's other tasks. Yield before
+        // reading, not after, so that the caller gets the bytes while they are still in the CPU cache.
         if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > BYTES_PER_TURN {
             tokio::task::yield_now().await;
         }
@@ -140,8 +145,8 @@ impl Directory {
         let Some((file, length)) = opened.map_err(|error| Self::failure(&self.path(path), error))? else {
             return Ok(None);
         };
-        // All buffers are made on this thread. A freed one goes back to its maker, and a thread that only waits for
-        // the disk allocates so seldom that it would sit on a hundred of them.
+        // Allocate all buffers on this thread. The allocator returns a freed buffer to the thread that allocated it,
+        // and a waiter thread allocates so seldom that it would pile up a hundred of them.
         let (mut parts, mut missing, mut all_started) = (Vec::new(), Vec::new(), true);
         for range in ranges {
             let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];

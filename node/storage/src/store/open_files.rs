@@ -1,4 +1,4 @@
-//! Keeping files open between reads, since opening one takes longer than reading a page of it.
+//! A cache of open files, since opening a file takes longer than reading one page of it.
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
@@ -10,10 +10,10 @@ use std::sync::Arc;
 use quick_cache::sync::Cache;
 
 const MAX_FILES: u64 = 256;
-/// The process may have at least this many descriptors for each that is kept here.
+/// The cache uses at most `1 / DESCRIPTORS_PER_FILE` of the process's file descriptor limit.
 const DESCRIPTORS_PER_FILE: u64 = 4;
 
-/// Changes when a file is renamed, replaced or removed: its links, and the time of its last change.
+/// A file's link count and ctime (seconds, nanoseconds). It changes when the file is renamed, replaced or removed.
 type Stamp = (u64, i64, i64);
 
 pub struct OpenFiles(Cache<OsString, (Arc<File>, Stamp)>);
@@ -28,7 +28,8 @@ impl OpenFiles {
         Self(Cache::new(MAX_FILES.min(descriptors / DESCRIPTORS_PER_FILE) as usize))
     }
 
-    /// The file that has this name now, so that one restored from a backup is read at once, and its length.
+    /// Returns the file at `path` and its length. Reopens the file if it was replaced, so that restoring it from a
+    /// backup takes effect at once.
     pub fn open(&self, path: &Path) -> io::Result<(Arc<File>, u64)> {
         if let Some((file, known)) = self.0.get(path.as_os_str())
             && let Ok(metadata) = file.metadata()
@@ -43,7 +44,7 @@ impl OpenFiles {
         Ok((file, metadata.len()))
     }
 
-    /// Call this for a removed file, which keeps its room on the disk while it is open.
+    /// Call this after deleting a file, since its disk space is not freed while it is open.
     pub fn close(&self, path: &Path) {
         self.0.remove(path.as_os_str());
     }
@@ -63,7 +64,7 @@ mod tests {
         fs::write(&path, "damaged").unwrap();
         assert!(Arc::ptr_eq(&files.open(&path).unwrap().0, &files.open(&path).unwrap().0));
 
-        // The times of files may move only with the kernel's tick.
+        // File timestamps may advance only once per kernel tick.
         std::thread::sleep(Duration::from_millis(20));
         fs::rename(&path, &aside).unwrap();
         fs::write(&path, "restored").unwrap();

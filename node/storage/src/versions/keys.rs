@@ -1,4 +1,4 @@
-//! A set of primary keys, and the granules that may hold one.
+//! A sorted set of primary keys, used to skip the granules that cannot contain any of them.
 
 use std::sync::Arc;
 
@@ -8,18 +8,20 @@ use eddyline_api::Result;
 use futures::future::try_join_all;
 
 use super::convert;
-use crate::ros::{FileReader, Granules, Selection, Zones};
+use crate::index::Zones;
+use crate::ros::{FileReader, Granules, Selection};
 use crate::{Column, Layout, PrimaryKey};
 
 pub struct KeySet {
-    /// Ascending. A key starts with the bytes of its first column.
+    /// Sorted. Each encoded key starts with the encoding of its first column, so it can be compared with that column's
+    /// zone bounds.
     keys: Vec<Arc<[u8]>>,
     first_column: Column,
     converter: RowConverter,
 }
 
 impl KeySet {
-    /// The keys are rows of the layout's `ascending` converter for the key's columns.
+    /// `keys` must be encoded by `layout.ascending(&key.columns)`.
     pub fn new(layout: &Layout, key: &PrimaryKey, mut keys: Vec<Arc<[u8]>>) -> Result<Self> {
         keys.sort_unstable();
         let (first_column, converter) = (layout.columns[key.columns[0]].clone(), layout.ascending(&key.columns[..1])?);
@@ -34,7 +36,7 @@ impl KeySet {
         self.keys.binary_search_by(|known| (**known).cmp(key)).is_ok()
     }
 
-    /// By row group, the file's rows that the zones of the key's first column do not rule out.
+    /// The rows of each row group that may have one of the keys, judging by the zones of the first key column.
     pub async fn rows_in(&self, file: &FileReader) -> Result<Vec<(usize, Selection)>> {
         let column = &self.first_column;
         if self.may_lie_in(&Zones::new(column, [file.zone(column)].into_iter())?)? == [false] {
@@ -48,6 +50,7 @@ impl KeySet {
         try_join_all((0..row_groups.len()).filter(|row_group| row_groups[*row_group]).map(rows_in)).await
     }
 
+    /// For each zone, whether some key's first column lies within the zone's bounds.
     fn may_lie_in(&self, zones: &Zones) -> Result<Vec<bool>> {
         let [min, max] = [&zones.min, &zones.max].map(|bounds| convert(&self.converter, std::slice::from_ref(bounds)));
         let (min, max) = (min?, max?);

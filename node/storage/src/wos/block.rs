@@ -1,4 +1,5 @@
-//! Blocks: an entry's rows as Arrow IPC, compressed, then encrypted.
+//! Encodes and reads log blocks. A block is about 2 MiB of an entry's rows as Arrow IPC, compressed and then, if the
+//! table has a key, encrypted.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,21 +11,23 @@ use eddyline_catalog::StreamletId;
 
 use super::entry::BlockInfo;
 use super::{Entry, Log};
-use crate::cipher::Cipher;
-use crate::layout::{OFFSET_ID, STREAM_ID, from_ipc, to_ipc};
+use crate::encryption::cipher::Cipher;
+use crate::schema::layout::{OFFSET_ID, STREAM_ID, from_ipc, to_ipc};
 use crate::{Column, Layout, Meter, batch_bytes};
 
 const BLOCK_BYTES: u64 = 2 << 20;
 const ZSTD_LEVEL: i32 = 1;
 
-/// Some consecutive rows of one stored block.
+/// A reference to a range of rows in one stored block.
 #[derive(Debug, Clone)]
 pub struct BlockRef {
     entry: Arc<Entry>,
     index: usize,
-    /// The block's first row within the entry, and its first byte within the object.
+    /// The position of the block's first row within the entry.
     first_row: u64,
+    /// The block's byte offset within the object.
     offset: u64,
+    /// The referenced rows, counted from the start of the block.
     rows: Range<usize>,
 }
 
@@ -41,7 +44,7 @@ impl Block {
         Self { batch: whole.slice(origin.rows.start, origin.rows()), origin: origin.clone() }
     }
 
-    /// Any of the layout's `file_columns`.
+    /// The values of `column`, which may be any of the layout's `file_columns`, in the column's current type.
     pub fn column(&self, column: &Column) -> Result<ArrayRef> {
         if let Some(hint) = &column.hint {
             return column.extract(&self.column(&hint.source)?);
@@ -53,7 +56,8 @@ impl Block {
         }
     }
 
-    /// The rows in the layout's `file_columns`, in batches that stay small however large a later column's default is.
+    /// The rows as batches with the layout's `file_columns`. The block is split so that batches stay small even if a
+    /// column added since has a large default.
     pub fn file_rows(self, layout: &Layout) -> impl Iterator<Item = Result<RecordBatch>> {
         let row_bytes: u64 = layout.columns.iter().map(Column::fill_bytes).sum();
         let (rows, step) = (self.batch.num_rows(), (2 * BLOCK_BYTES).div_ceil(row_bytes.max(1)) as usize);
@@ -68,7 +72,8 @@ impl Block {
 }
 
 impl BlockRef {
-    /// The blocks of `entries`. With `offsets`, the entries are one stream's, and only those rows are wanted.
+    /// Lists the blocks of `entries`. If `offsets` is given, the entries must belong to one stream, and the blocks are
+    /// trimmed to the rows at those offsets.
     pub fn within(entries: &[Arc<Entry>], offsets: Option<Range<u64>>) -> Vec<Self> {
         let mut blocks = Vec::new();
         for entry in entries {
@@ -96,7 +101,7 @@ impl BlockRef {
         self.entry.header.blocks[self.index].decoded_bytes
     }
 
-    /// Each row's stream and offset.
+    /// Builds the two columns that identify each row: its stream id and its offset.
     fn identity(&self) -> [ArrayRef; 2] {
         let wanted = self.first_row + self.rows.start as u64..self.first_row + self.rows.end as u64;
         let (mut streams, mut offsets, mut run_start) = (Vec::new(), Vec::new(), 0);
@@ -124,7 +129,7 @@ impl Log {
         Ok(Block::new(&self.blocks.get_or_insert_async(&key, load).await?.1, block))
     }
 
-    /// Reads a block past the cache, since it will not be read again.
+    /// Reads a block without using the cache, for callers that will not read it again.
     pub async fn block_once(&self, layout: &Layout, block: &BlockRef) -> Result<Block> {
         Ok(Block::new(&self.load(layout, block, &Meter::default()).await?, block))
     }
@@ -147,12 +152,12 @@ fn cipher(layout: &Layout, streamlet: StreamletId) -> Option<Cipher> {
     layout.key.as_ref().map(|key| key.derive("log", streamlet.0).cipher())
 }
 
-/// Binds an encrypted block to its place in the log.
+/// The associated data for encryption, which binds a block to its position in the log.
 fn context(entry: u64, block: usize) -> Vec<u8> {
     [entry.to_le_bytes(), (block as u64).to_le_bytes()].concat()
 }
 
-pub(super) fn is_intact(stored: &[u8], info: &BlockInfo) -> bool {
+pub(crate) fn is_intact(stored: &[u8], info: &BlockInfo) -> bool {
     crc32fast::hash(stored).to_le_bytes() == info.checksum
 }
 
@@ -171,8 +176,8 @@ fn decode(
     batch.ok_or("cannot be decoded")
 }
 
-/// Returns each block's description, its stored bytes and its rows.
-pub(super) fn encode(
+/// Splits `batches` into blocks and encodes them. Returns each block's metadata, stored bytes and rows.
+pub(crate) fn encode(
     layout: &Layout,
     streamlet: StreamletId,
     entry: u64,
@@ -199,7 +204,7 @@ pub(super) fn encode(
     Ok(blocks)
 }
 
-/// Regroups the rows into parts of about `BLOCK_BYTES`.
+/// Regroups the rows into blocks of about `BLOCK_BYTES`, each given as a list of batch slices.
 fn split(batches: &[RecordBatch]) -> Vec<Vec<RecordBatch>> {
     let (mut blocks, mut room) = (Vec::<Vec<RecordBatch>>::new(), 0);
     for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {

@@ -1,4 +1,5 @@
-//! The bytes of one entry: a fixed prefix, a header, then blocks.
+//! The format of a log entry: a fixed-size prefix, a header, then the blocks. Prefix and header together are the
+//! *head*.
 
 use std::fmt;
 use std::time::SystemTime;
@@ -14,12 +15,12 @@ use crate::Layout;
 
 pub const MAGIC: &[u8; 4] = b"EDWL";
 const VERSION: u32 = 1;
-/// Magic, version, the header's length, and the checksum of those and the header.
+/// The prefix has four 4-byte fields: magic, version, header length, and a checksum of those three and the header.
 pub const PREFIX_BYTES: usize = 16;
 
 /// Consecutive rows of one stream. A server's default stream has the id of its streamlet.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub struct Run {
+pub struct StreamRows {
     pub stream: StreamId,
     pub first_offset: u64,
     pub rows: u64,
@@ -37,38 +38,40 @@ pub(crate) struct BlockInfo {
 pub struct Header {
     pub streamlet: StreamletId,
     pub number: u64,
-    /// The first entry of this entry's fragment, so that a replay finds the fragments that the writer made.
+    /// The number of the first entry in this entry's fragment. It lets a takeover rebuild the writer's fragments.
     pub fragment: u64,
     pub committed_at_micros: u64,
     pub schema_version: u64,
-    /// A takeover put this in the place of the writer's next entry.
+    /// Marks a seal: an empty entry that a takeover wrote at the writer's next number, to end the log.
     pub seal: bool,
-    /// Where each stream that the entry moves stands after it.
+    /// The new position of each stream that this entry changes.
     pub positions: Vec<(StreamId, Position)>,
-    /// Whose rows the blocks hold, in order.
-    pub runs: Vec<Run>,
+    /// Assigns the rows of the blocks, in order, to their streams.
+    pub runs: Vec<StreamRows>,
     pub(crate) blocks: Vec<BlockInfo>,
 }
 
-/// A stored entry.
+/// A stored entry's header and location. Its blocks are read separately.
 #[derive(Debug)]
 pub struct Entry {
     pub header: Header,
     pub(crate) path: String,
     pub(crate) offset: u64,
+    /// The byte offset of the first block in the object at `path`. The entry itself starts at `offset`.
     pub(crate) body_offset: u64,
 }
 
-/// What the next entry will hold.
+/// The content of an entry that is yet to be written.
 #[derive(Default)]
 pub struct Draft {
     pub positions: Vec<(StreamId, Position)>,
-    pub runs: Vec<Run>,
-    /// The rows of `runs`, in the table's columns. With a primary key, one more column is set in those that delete.
+    pub runs: Vec<StreamRows>,
+    /// The rows of `runs`, in the table's columns. With a primary key there is one extra, last column, which is
+    /// non-NULL in the rows that delete their key.
     pub batches: Vec<RecordBatch>,
 }
 
-/// Why bytes are not the entry that was expected.
+/// Why stored bytes could not be read as the expected entry.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Fault {
     CutShort,
@@ -106,7 +109,7 @@ impl Entry {
         self.end() - self.offset
     }
 
-    /// What converting the entry holds in memory.
+    /// The memory needed to convert the entry's rows to Parquet.
     pub fn decoded_bytes(&self) -> u64 {
         self.header.blocks.iter().map(|block| block.decoded_bytes + block.rows * crate::ROW_OVERHEAD_BYTES).sum()
     }
@@ -115,7 +118,8 @@ impl Entry {
         self.body_offset + self.header.blocks.iter().map(|block| block.stored_bytes).sum::<u64>()
     }
 
-    /// Reads the entry whose first bytes are `head`, found at `offset` in the object `path`.
+    /// Parses an entry from its first bytes, `head`, and checks that it is entry `number` of `log`. `path` and `offset`
+    /// say where it is stored.
     pub(crate) fn parse(head: &[u8], log: LogId, number: u64, path: String, offset: u64) -> Result<Self, Fault> {
         let header = Header::decode(head)?;
         if (header.streamlet, header.number) != (log.streamlet, number) {
@@ -129,7 +133,7 @@ fn word(head: &[u8], index: usize) -> Option<u32> {
     head.get(index * 4..)?.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-/// How many bytes the prefix and the header take, going by the prefix.
+/// The combined length of the prefix and the header, according to the prefix.
 pub(crate) fn head_bytes(head: &[u8]) -> usize {
     PREFIX_BYTES + word(head, 2).unwrap_or(0) as usize
 }
@@ -144,7 +148,6 @@ fn checksum(head: &[u8]) -> u32 {
 impl Header {
     fn new(streamlet: StreamletId, number: u64, fragment: u64) -> Self {
         let committed_at_micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
-        let (positions, runs, blocks) = Default::default();
         Self {
             streamlet,
             number,
@@ -152,9 +155,9 @@ impl Header {
             committed_at_micros,
             schema_version: 0,
             seal: false,
-            positions,
-            runs,
-            blocks,
+            positions: Default::default(),
+            runs: Default::default(),
+            blocks: Default::default(),
         }
     }
 
@@ -186,7 +189,7 @@ pub(crate) fn encode_seal(streamlet: StreamletId, number: u64) -> Result<Bytes> 
 }
 
 impl Draft {
-    /// Also returns the rows of each block.
+    /// Returns the entry's bytes, and each block's rows for the cache.
     pub(crate) fn encode(
         self,
         layout: &Layout,

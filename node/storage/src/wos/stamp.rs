@@ -1,4 +1,4 @@
-//! What a table with a primary key records beside each row: whether it deletes, and when it arrived.
+//! Adds the hidden columns of a table with a primary key to new rows: the tombstone mark and the arrival order.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -11,21 +11,23 @@ use super::Log;
 use crate::Layout;
 use crate::versions::with_tombstones;
 
-/// Orders the rows of all this process's logs, and those of the servers that wrote a table before it.
+/// The counters that order rows by arrival, as `(writer_epoch, sequence)`. The epoch puts this process's rows after
+/// those of the table's earlier writers. The sequence orders the rows across all of this process's logs.
 #[derive(Default)]
 pub struct Arrivals {
-    tenure: AtomicU64,
+    writer_epoch: AtomicU64,
     sequence: AtomicU64,
 }
 
 impl Log {
-    /// `id` must be given out after every other server's streamlet of the table was sealed, and before this
-    /// process writes to it.
-    pub fn begin_tenure(&self, id: u64) {
-        self.arrivals.tenure.fetch_max(id, SeqCst);
+    /// Raises the writer epoch to `id`. Allocate `id` from the catalog after all other servers' streamlets of the table
+    /// are sealed, and call this before writing to the table.
+    pub fn begin_writer_epoch(&self, id: u64) {
+        self.arrivals.writer_epoch.fetch_max(id, SeqCst);
     }
 
-    /// Turns a draft's batch into a block's.
+    /// Converts a draft's batch to the block schema. With a primary key, this turns deletes into tombstones, and adds
+    /// the arrival order if there is no version column.
     pub(super) fn stamp(&self, layout: &Layout, batch: RecordBatch) -> Result<RecordBatch> {
         let Some(key) = &layout.primary_key else { return Ok(batch) };
         let (deletes, values) =
@@ -36,7 +38,7 @@ impl Log {
         if key.order.iter().all(|column| *column > key.deleted_at) {
             let rows = batch.num_rows() as u64;
             let first = self.arrivals.sequence.fetch_add(rows, SeqCst);
-            columns.push(Arc::new(UInt64Array::from_value(self.arrivals.tenure.load(SeqCst), rows as usize)));
+            columns.push(Arc::new(UInt64Array::from_value(self.arrivals.writer_epoch.load(SeqCst), rows as usize)));
             columns.push(Arc::new(UInt64Array::from_iter_values(first..first + rows)));
         }
         RecordBatch::try_new(layout.block_schema(), columns).map_err(Error::internal)

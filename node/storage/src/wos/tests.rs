@@ -1,3 +1,5 @@
+//! Tests of appending to logs, fencing them, and recovering from torn or damaged entries.
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::json;
 
-use super::{Appended, BlockRef, Draft, Entry, LogWriter, Run};
+use super::{Appended, BlockRef, Draft, Entry, LogWriter, StreamRows};
 use crate::tests::Fixture;
 use crate::{Layout, Meter, Storage};
 
@@ -27,7 +29,7 @@ async fn begin(fixture: &Fixture) -> (Arc<Layout>, LogWriter) {
 
 async fn append(writer: &mut LogWriter, layout: &Layout, rows: &[&str], new_fragment: bool) -> Appended {
     let batch = RecordBatch::try_new(layout.schema.clone(), vec![Arc::new(StringArray::from(rows.to_vec()))]).unwrap();
-    let runs = vec![Run { stream: StreamId(3), first_offset: 10, rows: rows.len() as u64 }];
+    let runs = vec![StreamRows { stream: StreamId(3), first_offset: 10, rows: rows.len() as u64 }];
     writer.append(Draft { positions: Vec::new(), runs, batches: vec![batch] }, new_fragment).await.unwrap()
 }
 
@@ -40,7 +42,8 @@ async fn texts(storage: &Storage, layout: &Layout, entries: &[Arc<Entry>]) -> ed
     Ok(texts)
 }
 
-/// A log file with the entries `a`, `b` and `c`, and where the last of them begins.
+/// Writes a log with the entries `a`, `b` and `c`. Returns the layout, the file's path and bytes, and the byte offset
+/// of the last entry.
 async fn three_entries(fixture: &Fixture) -> (Arc<Layout>, PathBuf, Vec<u8>, usize) {
     let (layout, mut writer) = begin(fixture).await;
     let mut last_start = 0;
@@ -104,10 +107,13 @@ async fn a_flipped_bit_before_the_last_entry_is_an_error_that_names_the_file() {
 async fn a_log_is_sealed_however_far_it_is_ahead_of_the_catalog() {
     let fixture = Fixture::in_bucket();
     let (layout, mut writer) = begin(&fixture).await;
-    for _ in 0..=super::objects::MAX_LOST_RACES {
+    for _ in 0..=crate::store::log::objects::MAX_LOST_RACES {
         append(&mut writer, &layout, &["a"], false).await;
     }
-    assert_eq!(fixture.reopened().log.fence(&streamlet(0)).await.unwrap().len(), super::objects::MAX_LOST_RACES + 1);
+    assert_eq!(
+        fixture.reopened().log.fence(&streamlet(0)).await.unwrap().len(),
+        crate::store::log::objects::MAX_LOST_RACES + 1
+    );
 }
 
 #[tokio::test]
@@ -142,8 +148,8 @@ async fn new_blocks_are_cached_only_once_the_log_has_been_read() {
     }
 }
 
-/// What a new process reads from a log file with `bytes` in place of those at `edited`, if the catalog knows `known`
-/// of its three entries.
+/// Writes three entries, replaces the file's bytes at `edited` (start, length) with `bytes`, and returns the rows that
+/// a new process recovers. The catalog knows of `known` entries.
 async fn read_edited(edited: (Index, usize), bytes: Vec<u8>, known: u64) -> eddyline_api::Result<Vec<String>> {
     let fixture = Fixture::on_disk();
     let (layout, path, mut content, _) = three_entries(&fixture).await;

@@ -1,4 +1,4 @@
-//! The writing end of one log.
+//! Appends entries to a log, and tracks the logs that this process is writing.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -7,11 +7,11 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::StreamletId;
 use tokio::sync::Mutex;
 
-use super::{Draft, Entry, Log, LogId, files, objects};
-use crate::store::Backend;
-use crate::{Layout, paths};
+use super::{Draft, Entry, Log, LogId};
+use crate::Layout;
+use crate::store::Created;
 
-/// Once a query has had to decode a block of a log, this many new entries go straight into the cache.
+/// After a cache miss on an open log, the blocks of this many new entries are cached as they are written.
 const ENTRIES_CACHED_PER_MISS: u64 = 256;
 
 #[derive(Default)]
@@ -21,7 +21,8 @@ pub(super) struct OpenLog {
     length: AtomicU64,
     /// The blocks of the entries below this number are cached as they are written.
     cached_until: AtomicU64,
-    /// The log was fenced, or a write has an unknown outcome. Only the store knows its length then.
+    /// Set once the log is fenced or a write has an unknown outcome. From then on, only the store knows the log's
+    /// length.
     stopped: AtomicBool,
 }
 
@@ -48,8 +49,8 @@ pub struct LogWriter {
 }
 
 impl Log {
-    /// Begins a new log. Call this before the catalog hears of the streamlet, so that no reader takes it for one
-    /// whose writer is gone.
+    /// Starts a new log. Call this before registering the streamlet in the catalog. Otherwise a reader could find the
+    /// streamlet without a writer, and treat it as abandoned.
     pub fn writer(self: &Arc<Self>, streamlet: StreamletId, layout: Arc<Layout>) -> LogWriter {
         let open = Arc::new(OpenLog::default());
         self.open.lock().insert(streamlet, open.clone());
@@ -61,18 +62,20 @@ impl Log {
         self.open.lock().contains_key(&streamlet)
     }
 
-    /// A log that is queried while it is written will be queried again, and one that is not should take no cache.
+    /// Starts caching the log's new blocks as they are written. A log that was queried once is likely to be queried
+    /// again, while one that is never queried should use no cache.
     pub(super) fn expect_readers(&self, streamlet: StreamletId) {
         if let Some(open) = self.open.lock().get(&streamlet) {
             open.cached_until.store(open.length.load(SeqCst) + ENTRIES_CACHED_PER_MISS, SeqCst);
         }
     }
 
-    /// The length of a log that this process writes; `None` for any other.
+    /// The number of entries in a log that this process writes. `None` for any other log, or if the writer has stopped.
     pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
         let open = self.open.lock().get(&streamlet).cloned()?;
-        if matches!(self.store.backend, Backend::Bucket(_)) {
-            // A reader that probes the store may have seen the entry in flight, and a later one must see no less.
+        if self.store.is_remote() {
+            // Wait for the write in flight. A reader that probed the store may already have seen that entry, and later
+            // readers must see it too.
             drop(open.writing.lock().await);
         }
         (!open.stopped.load(SeqCst)).then(|| open.length.load(SeqCst))
@@ -91,20 +94,14 @@ impl LogWriter {
         let (bytes, blocks) =
             tokio::task::spawn_blocking(move || draft.encode(&layout, id.streamlet, number, fragment)).await??;
 
-        let (path, offset) = match self.log.store.backend {
-            Backend::Directory(_) => (paths::fragment(id, fragment), end),
-            Backend::Bucket(_) => (paths::entry(id, number), 0),
-        };
-        let entry = Entry::parse(&bytes, id, number, path.clone(), offset).map_err(Error::internal)?;
+        let (path, offset) = self.log.store.entry_place(id, number, fragment, end);
+        let entry = Entry::parse(&bytes, id, number, path, offset).map_err(Error::internal)?;
         let _writing = self.open.writing.lock().await;
         if self.open.stopped.load(SeqCst) {
             return Ok(Appended::Fenced);
         }
-        let stored = match &self.log.store.backend {
-            Backend::Directory(directory) => files::append(directory, &path, offset, bytes).await.map(|()| true),
-            Backend::Bucket(bucket) => objects::append(bucket, &path, bytes).await,
-        };
-        if stored != Ok(true) {
+        let stored = self.log.store.append_entry(&entry, bytes).await;
+        if stored != Ok(Created::Stored) {
             self.open.stopped.store(true, SeqCst);
             return stored.map(|_| Appended::Fenced);
         }

@@ -1,140 +1,219 @@
-//! The Deployment of one role.
+//! Builds the Deployment for one role.
 
 use eddyline_crds::cluster::{Catalog, Opaque};
+use k8s_openapi::api::apps::v1::{Deployment, DeploymentSpec, DeploymentStrategy, RollingUpdateDeployment};
+use k8s_openapi::api::core::v1::{
+    Capabilities, ConfigMapVolumeSource, Container, ContainerPort, EmptyDirVolumeSource, EnvFromSource, EnvVar,
+    EnvVarSource, HTTPGetAction, KeyToPath, LocalObjectReference, ObjectFieldSelector,
+    PersistentVolumeClaimVolumeSource, PodSecurityContext, PodSpec, PodTemplateSpec, Probe, ResourceRequirements,
+    SeccompProfile, SecretEnvSource, SecretKeySelector, SecretVolumeSource, SecurityContext, TopologySpreadConstraint,
+    Volume, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{Plan, labels};
+use super::{PORT_NAME, Plan, labels};
 use crate::cluster::secrets::keys_secret;
 use crate::cluster::{PORT, Role};
 use crate::nodes;
 
-const USER: u32 = 65_532;
-/// Covers the node's shutdown delay, its drain and its farewell to the catalog.
-const TERMINATION_GRACE_SECONDS: u32 = 45;
+const USER: i64 = 65_532;
+/// Long enough for the node's shutdown delay, draining its requests, and leaving the cluster.
+const TERMINATION_GRACE_SECONDS: i64 = 45;
 
-/// A volume's name, its place in the container, and its source.
-type Mount = (&'static str, &'static str, Value);
+/// A volume, and its path in the container.
+type Mount = (Volume, &'static str);
 
 impl Plan<'_> {
-    pub fn deployment(&self, role: Role, replicas: u32) -> Value {
+    /// The typed part of the Deployment. Pass its JSON to [`Self::add_verbatim_fields`] before applying it.
+    pub fn deployment(&self, role: Role, replicas: u32) -> Deployment {
+        let one_by_one = RollingUpdateDeployment {
+            max_unavailable: Some(IntOrString::Int(0)),
+            max_surge: Some(IntOrString::Int(1)),
+        };
         let strategy = match self.spec.is_embedded() {
-            // The volume takes one process at a time.
-            true => json!({"type": "Recreate"}),
-            false => json!({"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}),
+            // Only one process may use the volume at a time.
+            true => DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None },
+            false => DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update: Some(one_by_one) },
         };
-        let template =
-            json!({"metadata": {"labels": labels(&self.cluster.name_any(), role.name())}, "spec": self.pod(role)});
-        let spec = json!({"replicas": replicas, "selector": {"matchLabels": self.selector(role)}, "strategy": strategy, "template": template});
-        self.object("apps/v1", "Deployment", role.deployment_name(self.cluster), role.name(), json!({"spec": spec}))
+        let metadata =
+            ObjectMeta { labels: Some(labels(&self.cluster.name_any(), role.name())), ..ObjectMeta::default() };
+        let spec = DeploymentSpec {
+            replicas: Some(replicas.cast_signed()),
+            selector: self.selector(role),
+            strategy: Some(strategy),
+            template: PodTemplateSpec { metadata: Some(metadata), spec: Some(self.pod(role)) },
+            ..DeploymentSpec::default()
+        };
+        Deployment {
+            metadata: self.metadata(role.deployment_name(self.cluster), role.name()),
+            spec: Some(spec),
+            status: None,
+        }
     }
 
-    fn pod(&self, role: Role) -> Value {
-        let (scheduling, mounts) = (&self.spec.scheduling, self.mounts(role));
-        let spread = match scheduling.topology_spread_constraints.as_slice() {
-            [] => json!([{
-                "maxSkew": 1,
-                "topologyKey": "kubernetes.io/hostname",
-                "whenUnsatisfiable": "ScheduleAnyway",
-                "labelSelector": {"matchLabels": self.selector(role)},
-            }]),
-            given => json!(given),
-        };
-        let pull_secrets = match self.spec.image_pull_secrets.as_slice() {
-            [] => self.flags.image_pull_secret.iter().map(|name| json!({"name": name})).collect(),
-            given => json!(given),
-        };
-        let volume = |(name, _, source): &Mount| {
-            let mut volume = source.clone();
-            volume["name"] = json!(name);
-            volume
-        };
-        json!({
-            "serviceAccountName": self.cluster.name_any(),
-            "automountServiceAccountToken": false,
-            // A Service called `eddyline` would put EDDYLINE_* variables into the environment.
-            "enableServiceLinks": false,
-            "terminationGracePeriodSeconds": TERMINATION_GRACE_SECONDS,
-            "securityContext": {
-                "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
-                "fsGroupChangePolicy": "OnRootMismatch",
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
-            "imagePullSecrets": pull_secrets,
-            "nodeSelector": scheduling.node_selector,
-            "tolerations": scheduling.tolerations,
-            "affinity": scheduling.affinity,
-            "topologySpreadConstraints": spread,
-            "priorityClassName": scheduling.priority_class_name,
-            "containers": [self.container(role, &mounts)],
-            "volumes": mounts.iter().map(volume).collect::<Value>(),
-        })
-    }
-
-    fn container(&self, role: Role, mounts: &[Mount]) -> Value {
-        let scheme = if self.spec.tls.is_some() { "HTTPS" } else { "HTTP" };
-        let probe = |path: &str, period: u32, failures: u32| {
-            let request = json!({"path": path, "port": "http", "scheme": scheme});
-            json!({"httpGet": request, "periodSeconds": period, "failureThreshold": failures, "timeoutSeconds": 5})
-        };
+    /// Copies in the spec fields that use Kubernetes' own schema. They stay raw JSON so that the API server validates
+    /// them: a typed copy would silently drop a misspelled key, or a key from a newer Kubernetes.
+    pub fn add_verbatim_fields(&self, role: Role, deployment: &mut Value) {
+        let (scheduling, pod) = (&self.spec.scheduling, &mut deployment["spec"]["template"]["spec"]);
+        pod["tolerations"] = json!(scheduling.tolerations);
+        pod["affinity"] = json!(scheduling.affinity);
+        if !scheduling.topology_spread_constraints.is_empty() {
+            pod["topologySpreadConstraints"] = json!(scheduling.topology_spread_constraints);
+        }
+        let container = &mut pod["containers"][0];
         let own_resources = match role {
             Role::StreamServer => &self.spec.stream_servers.resources,
             Role::CompactionWorker => &self.spec.compaction_workers.resources,
         };
-        // A node sizes its caches and its query memory by the limit.
-        let default_resources = || json!({"requests": {"cpu": "100m", "memory": "512Mi"}, "limits": {"memory": "2Gi"}});
-        let store_secret = self.spec.store.as_ref().and_then(|store| store.secret_ref.as_ref());
-        json!({
-            "name": "eddyline",
-            "image": self.spec.image.as_ref().unwrap_or(&self.flags.image),
-            "imagePullPolicy": self.spec.image_pull_policy.map_or_else(|| json!(self.flags.image_pull_policy), |policy| json!(policy)),
-            "command": ["eddyline", "serve"],
-            "env": self.environment(role),
-            "envFrom": store_secret.map(|secret| json!([{"secretRef": secret}])),
-            "ports": [{"name": "http", "containerPort": PORT}],
-            "resources": own_resources.as_ref().or(self.spec.resources.as_ref()).map_or_else(default_resources, |given| json!(given)),
-            "startupProbe": probe("/healthz", 1, 600),
-            "livenessProbe": probe("/healthz", 10, 6),
-            "readinessProbe": probe("/readyz", 2, 3),
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
-            "volumeMounts": mounts.iter().map(|(name, path, _)| json!({"name": name, "mountPath": path})).collect::<Value>(),
-        })
+        if let Some(resources) = own_resources.as_ref().or(self.spec.resources.as_ref()) {
+            container["resources"] = json!(resources);
+        }
+        if let Some(variables) = container["env"].as_array_mut() {
+            variables.extend(self.spec.env.iter().cloned().map(Value::Object));
+        }
+    }
+
+    fn pod(&self, role: Role) -> PodSpec {
+        let (scheduling, mounts) = (&self.spec.scheduling, self.mounts(role));
+        let across_nodes = TopologySpreadConstraint {
+            max_skew: 1,
+            topology_key: "kubernetes.io/hostname".into(),
+            when_unsatisfiable: "ScheduleAnyway".into(),
+            label_selector: Some(self.selector(role)),
+            ..TopologySpreadConstraint::default()
+        };
+        let pull_secrets = match self.spec.image_pull_secrets.as_slice() {
+            [] => self.flags.image_pull_secret.clone(),
+            given => given.iter().map(|secret| secret.name.clone()).collect(),
+        };
+        PodSpec {
+            service_account_name: Some(self.cluster.name_any()),
+            automount_service_account_token: Some(false),
+            // Otherwise a Service named `eddyline` would inject EDDYLINE_* variables, which the node reads as flags.
+            enable_service_links: Some(false),
+            termination_grace_period_seconds: Some(TERMINATION_GRACE_SECONDS),
+            security_context: Some(PodSecurityContext {
+                run_as_non_root: Some(true),
+                run_as_user: Some(USER),
+                run_as_group: Some(USER),
+                fs_group: Some(USER),
+                fs_group_change_policy: Some("OnRootMismatch".into()),
+                seccomp_profile: Some(SeccompProfile { type_: "RuntimeDefault".into(), localhost_profile: None }),
+                ..PodSecurityContext::default()
+            }),
+            image_pull_secrets: Some(pull_secrets.into_iter().map(|name| LocalObjectReference { name }).collect()),
+            node_selector: Some(scheduling.node_selector.clone()),
+            topology_spread_constraints: Some(vec![across_nodes]),
+            priority_class_name: scheduling.priority_class_name.clone(),
+            containers: vec![self.container(role, &mounts)],
+            volumes: Some(mounts.into_iter().map(|(volume, _)| volume).collect()),
+            ..PodSpec::default()
+        }
+    }
+
+    fn container(&self, role: Role, mounts: &[Mount]) -> Container {
+        let quantity = |name: &str, amount: &str| (name.to_owned(), Quantity(amount.into()));
+        let store_secret =
+            self.spec.store.as_ref().and_then(|store| store.secret_ref.as_ref()).map(|secret| EnvFromSource {
+                secret_ref: Some(SecretEnvSource { name: secret.name.clone(), optional: None }),
+                ..EnvFromSource::default()
+            });
+        let mount = |(volume, path): &Mount| VolumeMount {
+            name: volume.name.clone(),
+            mount_path: (*path).into(),
+            ..VolumeMount::default()
+        };
+        let pull_policy = self.spec.image_pull_policy.map(|policy| format!("{policy:?}"));
+        Container {
+            name: "eddyline".into(),
+            image: Some(self.spec.image.as_ref().unwrap_or(&self.flags.image).clone()),
+            image_pull_policy: pull_policy.or_else(|| Some(self.flags.image_pull_policy.clone())),
+            command: Some(vec!["eddyline".into(), "serve".into()]),
+            env: Some(self.environment(role)),
+            env_from: store_secret.map(|secret| vec![secret]),
+            ports: Some(vec![ContainerPort {
+                name: Some(PORT_NAME.into()),
+                container_port: PORT.into(),
+                ..ContainerPort::default()
+            }]),
+            // A node sizes its caches and its query memory from the memory limit.
+            resources: Some(ResourceRequirements {
+                requests: Some([quantity("cpu", "100m"), quantity("memory", "512Mi")].into()),
+                limits: Some([quantity("memory", "2Gi")].into()),
+                claims: None,
+            }),
+            startup_probe: Some(self.probe("/healthz", 1, 600)),
+            liveness_probe: Some(self.probe("/healthz", 10, 6)),
+            readiness_probe: Some(self.probe("/readyz", 2, 3)),
+            termination_message_policy: Some("FallbackToLogsOnError".into()),
+            security_context: Some(SecurityContext {
+                allow_privilege_escalation: Some(false),
+                read_only_root_filesystem: Some(true),
+                capabilities: Some(Capabilities { drop: Some(vec!["ALL".into()]), add: None }),
+                ..SecurityContext::default()
+            }),
+            volume_mounts: Some(mounts.iter().map(mount).collect()),
+            ..Container::default()
+        }
+    }
+
+    fn probe(&self, path: &str, period_seconds: i32, failures: i32) -> Probe {
+        let request = HTTPGetAction {
+            path: Some(path.into()),
+            port: IntOrString::String(PORT_NAME.into()),
+            scheme: Some(if self.spec.tls.is_some() { "HTTPS" } else { "HTTP" }.into()),
+            ..HTTPGetAction::default()
+        };
+        Probe {
+            http_get: Some(request),
+            period_seconds: Some(period_seconds),
+            failure_threshold: Some(failures),
+            timeout_seconds: Some(5),
+            ..Probe::default()
+        }
     }
 
     fn mounts(&self, role: Role) -> Vec<Mount> {
-        let keys = keys_secret(&self.cluster.name_any(), self.spec);
+        let named = |name: &str| Volume { name: name.into(), ..Volume::default() };
+        let source = |secret: String| SecretVolumeSource { secret_name: Some(secret), ..SecretVolumeSource::default() };
+        let secret = |name: &str, source| Volume { secret: Some(source), ..named(name) };
+        let keys =
+            SecretVolumeSource { optional: Some(true), ..source(keys_secret(&self.cluster.name_any(), self.spec)) };
         let mut mounts = vec![
-            ("tmp", "/tmp", json!({"emptyDir": {}})),
-            ("keys", "/etc/eddyline/keys", json!({"secret": {"secretName": keys, "optional": true}})),
+            (Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..named("tmp") }, "/tmp"),
+            (secret("keys", keys), "/etc/eddyline/keys"),
         ];
         if role == Role::StreamServer {
-            mounts.push(("config", "/etc/eddyline/config", json!({"configMap": {"name": self.named("config")}})));
-            mounts.push(("tokens", "/etc/eddyline/tokens", json!({"secret": {"secretName": self.named("tokens")}})));
+            let config = ConfigMapVolumeSource { name: self.named("config"), ..ConfigMapVolumeSource::default() };
+            mounts.push((Volume { config_map: Some(config), ..named("config") }, "/etc/eddyline/config"));
+            mounts.push((secret("tokens", source(self.named("tokens"))), "/etc/eddyline/tokens"));
         }
         if let Some(tls) = &self.spec.tls {
-            mounts.push(("tls", "/etc/eddyline/tls", json!({"secret": {"secretName": tls.secret_name}})));
+            mounts.push((secret("tls", source(tls.secret_name.clone())), "/etc/eddyline/tls"));
         }
         match &self.spec.catalog {
-            None => mounts.push((
-                "data",
-                "/var/lib/eddyline",
-                json!({"persistentVolumeClaim": {"claimName": self.named("data")}}),
-            )),
+            None => {
+                let claim = PersistentVolumeClaimVolumeSource { claim_name: self.named("data"), read_only: None };
+                mounts.push((Volume { persistent_volume_claim: Some(claim), ..named("data") }, "/var/lib/eddyline"));
+            }
             Some(Catalog { ca_secret_ref: Some(ca), .. }) => {
-                let source = json!({"secret": {"secretName": ca.name, "items": [{"key": ca.key, "path": "ca.crt"}]}});
-                mounts.push(("catalog-ca", "/etc/eddyline/catalog-ca", source));
+                let items = Some(vec![KeyToPath { key: ca.key.clone(), path: "ca.crt".into(), mode: None }]);
+                mounts.push((
+                    secret("catalog-ca", SecretVolumeSource { items, ..source(ca.name.clone()) }),
+                    "/etc/eddyline/catalog-ca",
+                ));
             }
             Some(_) => {}
         }
         mounts
     }
 
-    /// Flags are given as variables, so that the spec's `env` can replace any of them.
-    fn environment(&self, role: Role) -> Vec<Value> {
+    /// The node's flags, as environment variables so that the spec's `env` can override any of them.
+    fn environment(&self, role: Role) -> Vec<EnvVar> {
         let (spec, is_server) = (self.spec, role == Role::StreamServer);
         let text = |value: &str| Some(value.to_owned());
         let catalog_ca = spec.catalog.as_ref().and_then(|catalog| catalog.ca_secret_ref.as_ref());
@@ -147,7 +226,7 @@ impl Plan<'_> {
             ("EDDYLINE_KEYS", text("/etc/eddyline/keys")),
             ("EDDYLINE_CONFIG", text("/etc/eddyline/config/config.yaml").filter(|_| is_server)),
             ("EDDYLINE_TOKENS", text("/etc/eddyline/tokens/tokens.yaml").filter(|_| is_server)),
-            // Until the Service has stopped sending requests here.
+            // Keep serving until the Service has stopped routing requests to this pod.
             ("EDDYLINE_SHUTDOWN_DELAY", text("5s").filter(|_| is_server && !spec.is_embedded())),
             ("EDDYLINE_TLS_CERT", spec.tls.as_ref().and(text("/etc/eddyline/tls/tls.crt"))),
             ("EDDYLINE_TLS_KEY", spec.tls.as_ref().and(text("/etc/eddyline/tls/tls.key"))),
@@ -156,14 +235,20 @@ impl Plan<'_> {
             ("PGSSLROOTCERT", catalog_ca.and(text("/etc/eddyline/catalog-ca/ca.crt"))),
             ("PGSSLMODE", catalog_ca.and(text("verify-full"))),
         ];
-        let mut variables = vec![json!({"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}})];
-        variables.extend(values.into_iter().filter_map(|(name, value)| Some(json!({"name": name, "value": value?}))));
-        variables.extend(
-            spec.catalog
-                .iter()
-                .map(|catalog| json!({"name": "EDDYLINE_CATALOG", "valueFrom": {"secretKeyRef": catalog.secret_ref}})),
-        );
-        variables.retain(|ours| !spec.env.iter().any(|given: &Opaque| given.get("name") == Some(&ours["name"])));
-        variables.into_iter().chain(spec.env.iter().map(|given| json!(given))).collect()
+        let from = |name: &str, source| EnvVar { name: name.into(), value: None, value_from: Some(source) };
+        let pod_ip = ObjectFieldSelector { field_path: "status.podIP".into(), api_version: None };
+        let mut variables = vec![from("POD_IP", EnvVarSource { field_ref: Some(pod_ip), ..EnvVarSource::default() })];
+        for (name, value) in values.into_iter().filter(|(_, value)| value.is_some()) {
+            variables.push(EnvVar { name: name.into(), value, value_from: None });
+        }
+        if let Some(Catalog { secret_ref, .. }) = &spec.catalog {
+            let url = SecretKeySelector { name: secret_ref.name.clone(), key: secret_ref.key.clone(), optional: None };
+            variables
+                .push(from("EDDYLINE_CATALOG", EnvVarSource { secret_key_ref: Some(url), ..EnvVarSource::default() }));
+        }
+        let is_given =
+            |name: &str| spec.env.iter().any(|given: &Opaque| given.get("name").is_some_and(|it| it == name));
+        variables.retain(|variable| !is_given(&variable.name));
+        variables
     }
 }

@@ -3,10 +3,9 @@
 use datafusion::error::Result;
 use datafusion::logical_expr::lit;
 
-use super::list;
 use crate::analyzer::access::{check_is_no_json_path, json_step};
 use crate::analyzer::coercion::unify;
-use crate::analyzer::expr::choose;
+use crate::analyzer::construct::{self, choose, list};
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Kind, Type, Typed};
 use crate::analyzer::{Analyzer, unsupported};
@@ -29,14 +28,14 @@ impl Analyzer<'_> {
                 length.clone().only_if(length.expr.gt(lit(0_i64)))
             }
             ("array_to_string", [list, rest @ ..]) if list.ty.is_list() => {
-                // Booleans are `t` and `f` only in the text of a whole list.
+                // Cast booleans to `true` and `false` here. Only the text of a whole list uses `t` and `f`.
                 let between = if list.ty.innermost() == Type::BOOLEAN { &Type::TEXT } else { &list.ty };
                 let texts = list.clone().to(between)?.cast(&list.ty.around(Type::TEXT), Cast::Strict)?;
                 self.stock(name, [&[texts], rest].concat())?
             }
             ("array_append", [list, element]) | ("array_prepend", [element, list]) if list.ty.is_list() => {
                 let (mut both, is_first) =
-                    (unify(vec![list.clone(), super::list(vec![element.clone()])?])?, name == "array_prepend");
+                    (unify(vec![list.clone(), construct::list(vec![element.clone()])?])?, name == "array_prepend");
                 both.rotate_left(is_first.into());
                 let kind = both[0].ty.kind;
                 self.stock("array_concat", both.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind)
@@ -77,7 +76,7 @@ impl Analyzer<'_> {
                     }
                     other => Ok(other.cloned().unwrap_or(Typed::constant(if_false))),
                 };
-                // Without a second flag, the first one also says whether NULLs come first.
+                // With a single boolean option, `true` means both DESC and NULLS FIRST.
                 let nulls = usize::from(!matches!(options, [only] if only.ty == Type::BOOLEAN));
                 let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(nulls, "NULLS FIRST", "NULLS LAST")?];
                 self.stock(name, arguments)?
@@ -107,7 +106,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// The list and the values, with one type for its elements and for them.
+/// Coerces the list's elements and `values` to their common type. Returns the list, followed by the values.
 fn searched(list: &Typed, values: &[Typed]) -> Result<Vec<Typed>> {
     let element = Typed::null(&list.ty.element().unwrap_or(Type::TEXT));
     let mut values = unify([&[element], values].concat())?;
@@ -115,7 +114,7 @@ fn searched(list: &Typed, values: &[Typed]) -> Result<Vec<Typed>> {
     check_is_comparable(&values[0]).map(|()| values)
 }
 
-/// Equal intervals, and equal JSON values, may differ in their bytes.
+/// Rejects lists of intervals or JSON: elements are compared by their bytes, which can differ for equal values.
 fn check_is_comparable(list: &Typed) -> Result<()> {
     let innermost = list.ty.innermost();
     if innermost.is_json() || innermost == Type::INTERVAL {

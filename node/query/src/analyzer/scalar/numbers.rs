@@ -6,7 +6,7 @@ use datafusion::logical_expr::Operator;
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::{apply, negate, whole_quotient};
 use crate::analyzer::comparison::compare;
-use crate::analyzer::expr::choose;
+use crate::analyzer::construct::choose;
 use crate::analyzer::types::{Kind, Type, Typed};
 use crate::functions::arithmetic::ROUND;
 use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
@@ -53,7 +53,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// For an integer or a decimal.
+/// `round`, `trunc`, `floor` or `ceil` of an integer or a decimal, to `digits` decimal places.
 fn round(name: &str, value: Typed, digits: Typed) -> Result<Typed> {
     let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
     let value = value.into_decimal()?;

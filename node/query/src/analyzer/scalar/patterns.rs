@@ -1,11 +1,11 @@
-//! The `regexp_` functions, with the defaults of the arguments that are left out.
+//! The `regexp_` functions: fills in the defaults of omitted arguments.
 
 use datafusion::error::Result;
 use datafusion::logical_expr::lit;
 
 use crate::analyzer::Analyzer;
 use crate::analyzer::call::no_such_function;
-use crate::analyzer::expr::choose;
+use crate::analyzer::construct::choose;
 use crate::analyzer::types::Typed;
 use crate::functions::pattern::{MATCHES, REGEX_PATTERN};
 use crate::functions::regexp::{COUNT, GROUPS, PART, POSITION, REPLACE};
@@ -28,7 +28,7 @@ impl Analyzer<'_> {
                 Typed::call(&PART, [text(0)?, regex(text(4)?)?, integer(2, 1)?, integer(3, 1)?, integer(5, 0)?])
             }
             ("regexp_instr", 2..=7) => {
-                // DataFusion's form has no end option.
+                // DataFusion's signature lacks PostgreSQL's `endoption`, and has the flags in its place.
                 let has_option = arguments.get(4).is_none_or(|option| !option.ty.is_text());
                 let (flags, edge) = if has_option { (5, integer(4, 0)?) } else { (4, Typed::constant(0_i64)) };
                 let search = [text(0)?, regex(text(flags)?)?, integer(2, 1)?, integer(3, 1)?, integer(flags + 1, 0)?];

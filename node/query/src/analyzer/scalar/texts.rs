@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Operator, lit};
 
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::apply;
-use crate::analyzer::expr::choose;
+use crate::analyzer::construct::choose;
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Type, Typed};
 use crate::functions::cast::Cast;
@@ -50,7 +50,7 @@ impl Analyzer<'_> {
             ("character_length", 1) if arguments[0].ty.data == DataType::Binary => {
                 Typed::call(&crate::functions::text::BYTE_LENGTH, [arguments[0].clone()])
             }
-            // An integer has eight digits at most, also when it is negative.
+            // A 32-bit integer prints as at most eight hex digits, even when it is negative.
             ("to_hex", 1) if is_narrow(&arguments[0]) => {
                 with(0, Typed::new(integer(0)?.expr & lit(i64::from(u32::MAX)), Type::BIGINT))?
             }

@@ -15,7 +15,7 @@ use crate::functions::time::zone::{FROM_LOCAL, TO_LOCAL};
 use crate::functions::time::{AGE, FROM_MICROS, SECOND, TIME, interval};
 
 impl Typed {
-    /// A date, or a text, becomes a timestamp with time zone.
+    /// Coerces a date or a text to `timestamptz`. A timestamp is unchanged.
     fn into_timestamp(self) -> Result<Self> {
         match self.ty.is_timestamp() {
             true => Ok(self),
@@ -24,7 +24,7 @@ impl Typed {
         }
     }
 
-    /// Like [`Self::into_timestamp`], but an interval or a time of day stays one.
+    /// Like [`Self::into_timestamp`], but also accepts an interval or a time of day, unchanged.
     fn into_temporal(self) -> Result<Self> {
         if self.ty == Type::INTERVAL || self.ty.data == TIME { Ok(self) } else { self.into_timestamp() }
     }
@@ -118,7 +118,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// An instant becomes the zone's local time, and a local time the instant.
+/// `AT TIME ZONE`: converts a `timestamptz` to the zone's local `timestamp`, or the reverse.
 fn at_time_zone(time: Typed, zone: Typed) -> Result<Typed> {
     let time = time.into_timestamp()?;
     let (is_local, kind) = if time.ty.kind == Kind::Local { (true, Kind::Plain) } else { (false, Kind::Local) };
@@ -138,7 +138,8 @@ fn extract(unit: Typed, value: Typed) -> Result<Typed> {
     Ok(Typed::call(&EXTRACT, [value.into_temporal()?, unit.into_text()?, Typed::null(&ty)]).with(ty.kind))
 }
 
-/// From a number of `unit` microseconds since 1970, or from a text with or without patterns.
+/// Converts a number, or a text with optional format patterns, to `timestamptz`. A number counts from 1970, in units of
+/// `unit` microseconds.
 fn to_timestamp(arguments: &[Typed], unit: i64) -> Result<Typed> {
     match arguments {
         [number] if number.ty.data.is_numeric() => {

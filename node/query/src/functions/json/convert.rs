@@ -1,17 +1,18 @@
-//! `to_jsonb`. It differs from the JSON of a result: decimals are numbers, and times and bytes have SQL's spellings.
+//! `to_jsonb`. Unlike the JSON encoding of query results, it writes decimals as numbers, and times and bytes in
+//! PostgreSQL's text formats.
 
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
 use datafusion::error::Result;
-use eddyline_ingest::JsonEncoder;
+use eddyline_formats::encode::JsonEncoder;
 use eddyline_storage::is_json;
 
 use crate::functions::map;
 use crate::functions::text::spell;
 
-/// With `holds_json`, texts are JSON already.
+/// Converts each value to JSON text. With `holds_json`, strings are already JSON, and are not quoted.
 pub fn to_json(values: &ArrayRef, holds_json: bool) -> Result<ArrayRef> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
     let each_spelled = |convert: &dyn Fn(&str) -> String| {

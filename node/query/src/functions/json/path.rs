@@ -1,13 +1,13 @@
-//! Finding a value within JSON text, without building the document.
+//! Finds a value within JSON text, without parsing the document into a tree.
 
 use jiter::{Jiter, Peek};
 
 #[derive(Clone, Copy)]
 pub enum Step<'a> {
     Key(&'a str),
-    /// From 0, or from the end if it is negative.
+    /// An array index from 0, or from the end if it is negative.
     Index(i64),
-    /// A key of an object, or the index into an array that it spells.
+    /// An element of a `#>` path: a key for an object, or parsed as an index for an array.
     Either(&'a str),
 }
 
@@ -36,7 +36,7 @@ pub fn find<'a>(json: &'a str, step: Step<'_>) -> Option<&'a str> {
                 Err(_) => elements.collect::<Vec<_>>().into_iter().nth_back(index.unsigned_abs() as usize - 1),
             }
         }
-        // PostgreSQL keeps a scalar as an array of one.
+        // PostgreSQL stores a scalar as a one-element array, so index 0 or -1 finds it. An object has no indexes.
         (Peek::Object, _) => None,
         (_, Step::Index(0 | -1)) => Some(json),
         _ => None,

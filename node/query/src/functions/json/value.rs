@@ -1,4 +1,4 @@
-//! A JSON value as `jsonb` sees it: numbers are exact, and an object's keys have an order of their own.
+//! A parsed JSON value with `jsonb` semantics: numbers are exact, and object keys are sorted and unique.
 
 use std::fmt;
 
@@ -8,11 +8,11 @@ use datafusion::common::exec_err;
 use datafusion::error::Result;
 use jiter::{Jiter, Peek};
 
-use crate::functions::cast::invalid;
+use crate::functions::invalid;
 
-/// Reading, printing and dropping a value are recursive.
+/// Limits nesting, since parsing, printing and dropping a value are recursive.
 const MAX_DEPTH: usize = 200;
-/// A number with more zeros than this keeps its exponent when it is printed.
+/// A number whose scale is beyond this, in either direction, is printed in scientific notation.
 const MAX_ZEROS: u64 = 400;
 
 #[derive(Debug, PartialEq)]
@@ -22,7 +22,7 @@ pub enum Json {
     Number(BigDecimal),
     Bool(bool),
     Array(Vec<Json>),
-    /// Shorter keys come first, and those of one length in the order of their bytes.
+    /// Sorted by the key's length, and then by its bytes.
     Object(Vec<(String, Json)>),
 }
 
@@ -67,9 +67,10 @@ impl Json {
         !matches!(self, Self::Array(_) | Self::Object(_))
     }
 
-    /// Bytes in the order of the values: null, strings, numbers, booleans, then arrays and objects, each by its size.
+    /// Encodes the value as bytes that sort in `jsonb` order: null, strings, numbers, booleans, arrays, objects. Arrays
+    /// and objects sort by their size first.
     pub fn key(&self) -> Vec<u8> {
-        // By a quirk of PostgreSQL, an empty array at the top comes before all else.
+        // By a quirk of PostgreSQL, a top-level empty array sorts before everything else.
         let mut key = Vec::new();
         if matches!(self, Self::Array(elements) if elements.is_empty()) {
             key.push(0)
@@ -80,7 +81,7 @@ impl Json {
     }
 
     fn write_key(&self, key: &mut Vec<u8>) {
-        // UTF-8 has no byte 255, so adding 1 frees the 0 to end a text.
+        // UTF-8 never has the byte 255, so adding 1 to each byte frees 0 to be the terminator.
         let write_text = |text: &str, key: &mut Vec<u8>| key.extend(text.bytes().map(|byte| byte + 1).chain([0]));
         let write_size =
             |tag: u8, size: usize, key: &mut Vec<u8>| key.extend([tag].into_iter().chain((size as u32).to_be_bytes()));
@@ -114,7 +115,7 @@ impl Json {
         }
     }
 
-    /// `@>`. At the top, an array also contains each of its scalars.
+    /// `@>`. As a special case, a top-level array contains each of its scalar elements.
     pub fn contains(&self, part: &Self) -> bool {
         match self {
             Self::Array(elements) if part.is_scalar() => elements.contains(part),
@@ -134,7 +135,7 @@ impl Json {
         }
     }
 
-    /// `?`, which also finds a string, alone or as an element.
+    /// `?`: whether `key` is a key of this object, a string element of this array, or this string itself.
     pub fn has_key(&self, key: &str) -> bool {
         let is_key = |value: &Self| matches!(value, Self::String(text) if text == key);
         match self {

@@ -17,7 +17,7 @@ use crate::functions::{Function, both, cached, first, last};
 
 /// The Julian day of 1970-01-01.
 pub const JULIAN_EPOCH: i64 = 2_440_588;
-/// The digits that a field with a fraction has after the point.
+/// The scale of an extracted field that can have a fraction, such as `second`.
 pub const FIELD_SCALE: i8 = 6;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -79,7 +79,7 @@ impl FromStr for Unit {
 }
 
 impl Unit {
-    /// The length of a unit that is not counted in months.
+    /// The unit's length in microseconds, for the units from a microsecond to a week.
     pub fn micros(self) -> Option<i64> {
         Some(match self {
             Self::Microsecond => 1,
@@ -114,7 +114,8 @@ fn does_not_apply(name: &str) -> DataFusionError {
     exec_datafusion_err!("the unit '{name}' does not apply to this value")
 }
 
-/// Takes a timestamp, a time or an interval, a unit, and the result's type, whose scale is 0 or [`FIELD_SCALE`].
+/// `extract`. Takes a timestamp, time or interval, a unit, and a NULL of the result type, whose scale is 0 or
+/// [`FIELD_SCALE`].
 pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
     let (mut unit_of, is_whole) = (cached(Unit::from_str), matches!(call.returns, DataType::Decimal128(_, 0)));
     let mut extract = |name, field: &dyn Fn(Unit) -> Option<i128>| {
@@ -136,7 +137,8 @@ pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
     }
 });
 
-/// These three give a field with a fraction in millionths.
+/// Extracts a field from a time of day. Like [`of_timestamp`] and [`of_interval`], it returns millionths if the unit
+/// [has a fraction](Unit::has_fraction).
 fn of_clock(time: i64, unit: Unit) -> Option<i128> {
     Some(i128::from(match unit {
         Unit::Nanosecond | Unit::Millisecond => time % MINUTE * 1_000,
@@ -188,7 +190,7 @@ fn of_interval(Interval { months, days, micros }: Interval, unit: Unit) -> Optio
     }))
 }
 
-/// Takes a timestamp, a time or an interval, and a unit.
+/// `date_trunc`. Takes a timestamp, time or interval, and a unit.
 pub const TRUNCATE: Function = Function::new("truncate_time", first, |call| {
     let mut unit_of = cached(Unit::from_str);
     match call.returns {
@@ -210,7 +212,7 @@ pub const TRUNCATE: Function = Function::new("truncate_time", first, |call| {
 
 fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
     if let Some(length) = unit.micros() {
-        // 1970 began three days after a Monday.
+        // Weeks start on Monday, and 1970-01-01 was three days after one.
         return Ok(Some(time - (time + 3 * DAY).rem_euclid(length)));
     }
     let Some(length) = unit.months() else { return Ok(None) };
@@ -221,7 +223,7 @@ fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
     checked(micros(date.ok_or_else(out_of_range)?.into())).map(Some)
 }
 
-/// Takes a timestamp, the width of a bin, and the start of any bin.
+/// `date_bin`. Takes a timestamp, the width of a bin, and the origin.
 pub const BIN: Function = Function::new("bin_time", first, |call| {
     let rows = both(both(call.timestamps(0), call.intervals(1)), call.timestamps(2));
     call.map_to::<TimestampMicrosecondType, _>(rows, |((time, width), origin)| match width {

@@ -1,8 +1,8 @@
-//! Dates and timestamps as a cast to text spells them.
+//! Formats dates and timestamps for a cast to text.
 
 use chrono::Datelike;
 use datafusion::error::Result;
-use eddyline_ingest::clock_text;
+use eddyline_formats::encode::clock_text;
 
 use super::{DAY, civil, era_year};
 

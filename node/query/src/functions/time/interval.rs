@@ -1,4 +1,4 @@
-//! Intervals: months, days and microseconds, each kept apart as in PostgreSQL.
+//! Interval arithmetic and parsing. As in PostgreSQL, an interval has separate months, days and microseconds.
 
 use std::str::FromStr;
 use std::sync::LazyLock;
@@ -12,10 +12,9 @@ use regex::Regex;
 
 use super::fields::Unit;
 use super::{DAY, HOUR, INTERVAL, MINUTE, SECOND};
-use crate::functions::cast::invalid;
-use crate::functions::{Function, both, first};
+use crate::functions::{Function, both, first, invalid};
 
-/// Where a month has to be counted in days.
+/// The length of a month, wherever months must be converted to days.
 const MONTH_DAYS: i64 = 30;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -30,7 +29,7 @@ pub const ADD: Function = Function::new("add_intervals", first, |call| {
     call.map_to::<IntervalMonthDayNanoType, _>(operands, |(left, right)| left.plus(right).to_arrow())
 });
 
-/// Takes an interval, a float, and `*` or `/`.
+/// Multiplies or divides an interval. Takes the interval, a float, and `*` or `/`.
 pub const SCALE: Function = Function::new("scale_interval", first, |call| {
     let divides = call.option(2) == "/";
     call.map_to::<IntervalMonthDayNanoType, _>(
@@ -40,7 +39,7 @@ pub const SCALE: Function = Function::new("scale_interval", first, |call| {
             match divides {
                 true if by == 0.0 => exec_err!("division by zero"),
                 true => Interval::scaled(parts, |part| part / by)?.to_arrow(),
-                // Negation is exact, also where a float would lose microseconds.
+                // Negate exactly, since going through a float could lose microseconds.
                 false if by == -1.0 => interval.negated().to_arrow(),
                 false => Interval::scaled(parts, |part| part * by)?.to_arrow(),
             }
@@ -48,14 +47,14 @@ pub const SCALE: Function = Function::new("scale_interval", first, |call| {
     )
 });
 
-/// What intervals are compared by.
+/// The key by which intervals are compared: [`Interval::span`].
 pub const SPAN: Function = Function::new(
     "interval_span",
     |_| DataType::Decimal128(38, 0),
     |call| call.map_to::<Decimal128Type, _>(call.intervals(0), |interval| Ok(interval.span())),
 );
 
-/// Takes an interval, and `months`, `days` or `micros`.
+/// One component of an interval. Takes the interval, and `months`, `days` or `micros`.
 pub const PART: Function = Function::new(
     "interval_part",
     |_| DataType::Int64,
@@ -69,7 +68,8 @@ pub const PART: Function = Function::new(
     },
 );
 
-/// Takes months, days and microseconds as whole decimals, and an integer to divide them by.
+/// Finishes `sum` or `avg` of intervals. Takes the total months, days and microseconds as decimals of scale 0, and an
+/// integer divisor.
 pub const FROM_PARTS: Function = Function::new(
     "interval_of_parts",
     |_| INTERVAL,
@@ -128,13 +128,13 @@ impl Interval {
         parts().ok_or_else(out_of_range)
     }
 
-    /// In microseconds.
+    /// The total length in microseconds, with 30-day months.
     pub fn span(self) -> i128 {
         (i128::from(self.months) * i128::from(MONTH_DAYS) + i128::from(self.days)) * i128::from(DAY)
             + i128::from(self.micros)
     }
 
-    /// A part that saturates is out of Arrow's range.
+    /// Saturates on overflow. [`Self::to_arrow`] then rejects the result as out of range.
     fn plus(self, other: Self) -> Self {
         Self {
             months: self.months.saturating_add(other.months),
@@ -151,7 +151,8 @@ impl Interval {
         }
     }
 
-    /// The fraction of a month goes to the days, and that of a day to the time.
+    /// Applies `scale` to the months, days and microseconds. A fraction of a month spills into the days, and a fraction
+    /// of a day into the time.
     fn scaled(parts: [i128; 3], scale: impl Fn(f64) -> f64) -> Result<Self> {
         let [months, days, micros] = parts.map(|part| scale(part as f64));
         if !(months + days + micros).is_finite() {
@@ -167,7 +168,7 @@ impl Interval {
         })
     }
 
-    /// `number` of `unit`, where `number` is written in decimal.
+    /// The interval for a quantity such as `1.5` hours. `number` is its decimal text.
     fn of(number: &str, unit: Unit) -> Option<Self> {
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         let whole = if whole.contains(char::is_numeric) { whole.parse::<i64>().ok()? } else { 0 };
@@ -191,7 +192,7 @@ impl Interval {
         })
     }
 
-    /// `P1Y2M3DT4H5M6S`, without the `P`.
+    /// Parses the ISO 8601 form `P1Y2M3DT4H5M6S`, given in lower case and without the `P`.
     fn from_iso(text: &str) -> Option<Self> {
         let (date, time) = text.split_once('t').unwrap_or((text, ""));
         let parts = |text: &'_ str, m: Unit| {
@@ -204,7 +205,7 @@ impl Interval {
         Some(parts(date, Unit::Month)?.plus(parts(time, Unit::Minute)?)).filter(|_| !text.is_empty())
     }
 
-    /// `1 year 2 mons 3 days 04:05:06 ago`, and the standard's `1-2 3 04:05:06`.
+    /// Parses PostgreSQL's form `1 year 2 mons 3 days 04:05:06 ago`, and the SQL standard's `1-2 3 04:05:06`.
     fn from_words(text: &str) -> Option<Self> {
         static PART: LazyLock<Regex> = LazyLock::new(|| {
             let clock = r"(?<hours>\d+):(?<minutes>[0-5]?\d)(?::(?<seconds>[0-5]?\d(?:\.\d*)?))?";
@@ -239,7 +240,7 @@ impl Interval {
         sum.map(|sum| if is_past { sum.negated() } else { sum })
     }
 
-    /// Without the parts that are smaller than `unit`.
+    /// `date_trunc`: zeroes the components smaller than `unit`. `None` if the unit does not apply to intervals.
     pub fn truncated(self, unit: Unit) -> Option<Self> {
         match (unit.months(), unit.micros()) {
             (Some(months), _) => Some(Self { months: self.months / months * months, ..Self::default() }),

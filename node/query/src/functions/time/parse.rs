@@ -1,4 +1,4 @@
-//! Dates and times from text. Only spellings that cannot be read in two ways are taken.
+//! Parses dates and times from text. Only unambiguous formats are accepted, so `01/02/2024` is not.
 
 use std::sync::LazyLock;
 
@@ -9,7 +9,7 @@ use regex::Regex;
 
 use super::zone::{Zone, offset};
 use super::{DAY, HOUR, MINUTE, SECOND, checked, micros};
-use crate::functions::cast::invalid;
+use crate::functions::invalid;
 
 const CLOCK: &str = r"(?<hour>\d\d?):?(?<minute>\d\d)(?::?(?<second>\d\d)(?<fraction>\.\d*)?)?\s*(?<half>[ap]m\b)?";
 const ZONE: &str = r"(?<zone>[+-]\d[\d:]*|[a-z][\w/+:-]*)??\s*(?<era>\b(?:bc|ad))?";
@@ -25,7 +25,8 @@ pub fn instant(text: &str) -> Result<i64> {
     zone.unwrap_or(Zone::Fixed(0)).instant(checked(midnight + time)?)
 }
 
-/// PostgreSQL would drop an offset, which is seldom what was meant.
+/// Parses a `timestamp` without time zone. A non-zero offset is an error: PostgreSQL ignores it, which is seldom what
+/// the user meant.
 pub fn local(text: &str) -> Result<i64> {
     let Parsed { midnight, time, .. } = timestamp(text).ok_or_else(|| invalid(text, "timestamp"))?;
     if instant(text)? != midnight + time {
@@ -75,7 +76,7 @@ fn timestamp(text: &str) -> Option<Parsed> {
     Some(Parsed { midnight: micros(date.into()), time, zone })
 }
 
-/// The date that `text` begins with, and the rest. The year is written in full.
+/// Parses the date at the start of `text`, and returns it with the rest. Two-digit years are rejected.
 fn split_date(text: &str) -> Option<(NaiveDate, &str)> {
     let digits = text.bytes().take_while(u8::is_ascii_digit).count();
     let formats: &[&str] = match digits {

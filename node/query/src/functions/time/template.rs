@@ -1,4 +1,5 @@
-//! The patterns of `to_char`, `to_timestamp` and `to_date`: PostgreSQL's, or those of `strftime` if there is a `%`.
+//! Format patterns for `to_char`, `to_timestamp` and `to_date`. A pattern with a `%` specifier follows `strftime`, and
+//! any other follows PostgreSQL.
 
 use std::fmt::Write;
 use std::rc::Rc;
@@ -14,7 +15,7 @@ use super::fields::JULIAN_EPOCH;
 use super::{DAY, SECOND, checked, civil, era_year, micros, micros_of_minute, timestamp_type};
 use crate::functions::{Function, both, cached, map, text};
 
-/// Longer names come before those that they begin with.
+/// PostgreSQL's field names. The first match wins, so each name comes before its own prefixes.
 const FIELDS: [&str; 52] = [
     "A.D.", "A.M.", "AD", "AM", "B.C.", "BC", "CC", "DAY", "DDD", "DD", "DY", "D", "FF1", "FF2", "FF3", "FF4", "FF5",
     "FF6", "FX", "HH24", "HH12", "HH", "IDDD", "ID", "IW", "IYYY", "IYY", "IY", "I", "J", "MI", "MM", "MONTH", "MON",
@@ -24,7 +25,7 @@ const FIELDS: [&str; 52] = [
 const SHORT_YEARS: [&str; 2] = ["YY", "Y"];
 const ROMAN_MONTHS: [&str; 12] = ["I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII"];
 
-/// Takes a timestamp, a pattern, and what `TZ` stands for.
+/// `to_char`. Takes a timestamp, a pattern, and the text to print for `TZ`.
 pub const TO_CHAR: Function = Function::new("format_time", text, |call| {
     let (mut template, zone) = (cached(|pattern| Ok(Rc::new(Template::new(pattern)))), call.option(2));
     map::<StringArray, _, _>(both(call.timestamps(0), call.texts(1)), |(time, pattern)| {
@@ -38,7 +39,7 @@ pub const TO_CHAR: Function = Function::new("format_time", text, |call| {
     })
 });
 
-/// Takes a text, and patterns of which the first that fits is used.
+/// `to_timestamp`. Takes a text and one or more patterns, and uses the first pattern that matches.
 pub const READ: Function = Function::new("read_time", timestamp_type, |call| {
     let mut patterns: Vec<_> = (1..call.values.len()).map(|position| call.texts(position)).collect();
     let rows = call.texts(0).map(|text| {
@@ -61,7 +62,7 @@ pub const READ: Function = Function::new("read_time", timestamp_type, |call| {
     })
 });
 
-/// What the pattern leaves out is the first month, the first day, or midnight in UTC.
+/// Parses `text` with one pattern. Missing fields default to January, the first day, midnight and UTC.
 fn read(text: &str, items: &[Item<'_>]) -> Option<i64> {
     let mut parsed = Parsed::new();
     parse(&mut parsed, text.trim(), items.iter()).ok()?;
@@ -84,11 +85,11 @@ enum Part<'a> {
     Literal(char),
     Field {
         name: &'static str,
-        /// Its case is that of a word in the result.
+        /// The name as written in the pattern. Its case sets that of the output: `MON`, `Mon` or `mon`.
         written: &'a str,
-        /// `FM` was not given.
+        /// False if the field has the prefix `FM` or `TM`.
         is_padded: bool,
-        /// `TH` or `th`.
+        /// The suffix `TH` or `th`, if the field has one.
         ordinal: Option<&'a str>,
     },
 }
@@ -100,7 +101,7 @@ impl<'a> Template<'a> {
         if has_field { Self::Strftime(StrftimeItems::new(pattern).collect()) } else { Self::Postgres(parts(pattern)) }
     }
 
-    /// For reading.
+    /// Converts the pattern to chrono's items, for parsing.
     fn into_items(self) -> Result<Vec<Item<'a>>> {
         let parts = match self {
             Self::Strftime(items) => return Ok(items),
@@ -157,7 +158,7 @@ fn parts(mut rest: &str) -> Vec<Part<'_>> {
     parts
 }
 
-/// The field that `text` begins with, and the rest.
+/// Parses the field at the start of `text`, and returns it with the rest.
 fn field(text: &str) -> Option<(Part<'_>, &str)> {
     let unpadded = ["FM", "fm", "TM", "tm"].iter().find_map(|prefix| text.strip_prefix(prefix));
     let text = unpadded.unwrap_or(text);
@@ -210,7 +211,7 @@ impl Part<'_> {
     }
 }
 
-/// With its width.
+/// The value of the numeric field `name`, and the width to pad it to. `None` if the field is not numeric.
 fn number(name: &str, time: NaiveDateTime) -> Option<(i64, usize)> {
     let (year, iso_year) = (era_year(time.year()), era_year(time.iso_week().year()));
     let last_digits = |year: i64| (year.abs() % 10_i64.pow(name.len() as u32), name.len());
@@ -244,7 +245,7 @@ fn number(name: &str, time: NaiveDateTime) -> Option<(i64, usize)> {
     })
 }
 
-/// With its width.
+/// The value of the text field `name`, and the width to pad it to.
 fn word(name: &str, time: NaiveDateTime, zone: &str) -> (String, usize) {
     let dotted = |word: &str| {
         if name.contains('.') { word.chars().flat_map(|letter| [letter, '.']).collect() } else { word.to_owned() }

@@ -11,10 +11,10 @@ use datafusion::error::{DataFusionError, Result};
 use super::{DAY, HOUR, MINUTE, SECOND, checked, civil};
 use crate::functions::{Function, both, cached, first};
 
-/// The zone data lists changes of the clock up to this year. Later years follow the same rules.
+/// The time zone data lists transitions up to this year. Later years follow the same rules.
 const LAST_LISTED_YEAR: i32 = 2099;
 
-/// Each has one offset, in minutes, all year. It takes precedence over a zone of the same name.
+/// Abbreviations with their fixed offsets, in minutes east of UTC. They take precedence over zones of the same name.
 const ABBREVIATIONS: [(&str, i64); 30] = [
     ("Z", 0),
     ("WET", 0),
@@ -48,7 +48,7 @@ const ABBREVIATIONS: [(&str, i64); 30] = [
     ("HST", -600),
 ];
 
-/// Both take a timestamp and the name of a zone.
+/// `timestamptz AT TIME ZONE name`. Takes the timestamp and the zone's name.
 pub const TO_LOCAL: Function = Function::new("to_local", first, |call| {
     let mut zone = cached(Zone::from_str);
     let rows = both(call.timestamps(0), call.texts(1));
@@ -56,6 +56,7 @@ pub const TO_LOCAL: Function = Function::new("to_local", first, |call| {
         checked(instant + zone(name)?.offset_at(instant)?)
     })
 });
+/// `timestamp AT TIME ZONE name`, the inverse of [`TO_LOCAL`].
 pub const FROM_LOCAL: Function = Function::new("from_local", first, |call| {
     let mut zone = cached(Zone::from_str);
     call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.texts(1)), |(local, name)| {
@@ -86,7 +87,7 @@ impl FromStr for Zone {
     }
 }
 
-/// `+2`, `-03:30` or `5:45:10`, in microseconds.
+/// Parses an offset such as `+2`, `-03:30` or `5:45:10` into microseconds.
 pub fn offset(text: &str) -> Option<i64> {
     let parts: Vec<_> = text.strip_prefix(['+', '-']).unwrap_or(text).split(':').collect();
     let units = [(HOUR, 167), (MINUTE, 59), (SECOND, 59)];
@@ -108,14 +109,15 @@ impl Zone {
         }
     }
 
-    /// A time that the clock skips has the offset from before the change, and one that it repeats the offset from after.
+    /// Converts a local time to an instant. A time that a transition skips uses the offset from before the transition,
+    /// and an ambiguous time uses the offset from after it.
     pub fn instant(self, local: i64) -> Result<i64> {
         let (before, after) = (self.offset_at(local - DAY)?, self.offset_at(local + DAY)?);
         checked(local - if self.offset_at(local - after)? == after { after } else { before })
     }
 }
 
-/// The same date in a listed year that has the same calendar.
+/// Moves a time after [`LAST_LISTED_YEAR`] to the same date in the latest listed year with an identical calendar.
 fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
     if time.year() <= LAST_LISTED_YEAR {
         return time;

@@ -1,4 +1,5 @@
-//! Random queries of each shape. Each has one right answer: where rows tie, `id` or nothing that is selected decides.
+//! Generates random queries of each shape. Each query has exactly one right answer: either `id` breaks ties, or tied
+//! rows are identical in the selected columns.
 
 use fastrand::Rng;
 
@@ -25,7 +26,7 @@ pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
     Generator::filtered,
 ];
 
-/// `@` stands for the table's alias.
+/// Sort keys. Here and below, `@` stands for the table's alias.
 const KEYS: [&str; 25] = [
     "@doc.n",
     "@doc.S",
@@ -77,7 +78,7 @@ const PAYLOADS: [&str; 17] = [
 
 pub struct Generator {
     random: Rng,
-    /// Few, so that they repeat and meet the condition cache.
+    /// A small pool, so that filters repeat and hit the condition cache.
     filters: Vec<String>,
 }
 
@@ -142,7 +143,7 @@ impl Generator {
         format!("({})", filter.replace('@', alias))
     }
 
-    /// A table with its filter.
+    /// A random table with a filter, to follow `FROM`.
     fn source(&mut self) -> String {
         let (table, filter) = (self.pick(&TABLES), self.filter(""));
         match self.random.u8(..6) {
@@ -161,7 +162,7 @@ impl Generator {
         keys.collect::<Vec<_>>().join(", ")
     }
 
-    /// `body` and a few more, under names that start with `prefix`.
+    /// A select list of `body` and a few random expressions, with aliases that start with `prefix`.
     fn payload(&mut self, alias: &str, prefix: &str) -> String {
         let more = (0..self.random.u8(1..5))
             .map(|number| format!(", {} AS {prefix}{number}", self.pick(&PAYLOADS).replace('@', alias)));
@@ -181,10 +182,10 @@ impl Generator {
         ordered(format!("SELECT {columns} FROM {} ORDER BY {}, id + 0 {}", self.source(), self.keys(""), self.limit()))
     }
 
-    /// Any of the tied rows may come, but each must be whole.
+    /// A Top-N with ties. Any tied row may be returned, but its columns must all come from the same row.
     fn tied_top_n(&mut self) -> Query {
         let key = self.pick(&KEYS).replace('@', "");
-        // Both zeros tie, so they must look alike.
+        // 0.0 and -0.0 tie, so add 0 to make them print the same.
         let is_float = ["x", "ratio"].contains(&key.as_str()) || key.contains("float");
         let columns =
             format!("{key} {} AS k, starts_with(body, id || ':') AS whole", if is_float { "+ 0" } else { "" });
@@ -229,7 +230,7 @@ impl Generator {
         ordered(format!("{} ORDER BY {}, a.id + 0, b.id + 0 {}", self.joined(), self.keys(side), self.limit()))
     }
 
-    /// The LIMIT is never reached, since any rows would do.
+    /// The LIMIT is too high to be reached. Otherwise any subset of the rows would be a right answer.
     fn join_with_limit(&mut self) -> Query {
         unordered(format!("{} AND (a.id + b.id) % 41 = 0 LIMIT 1000", self.joined()))
     }

@@ -1,9 +1,11 @@
+//! Tests `Selection` against a plain list of rows.
+
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 
 use super::*;
 
-/// Long and short runs, so that words of bits are full, empty and mixed.
+/// Generates long and short runs of rows, so that the bitmap has full, empty and mixed words.
 fn some_rows() -> impl Strategy<Value = Vec<usize>> {
     let length = || prop_oneof![0..4_usize, 0..900_usize];
     vec((length(), length()), 0..20).prop_map(|runs| {
@@ -33,7 +35,7 @@ proptest! {
         prop_assert_eq!(&Vec::from_iter(mask.finish().set_indices().map(|bit| cut.start + bit)), &cut_rows);
         prop_assert_eq!(whole.first_from(cut.start), rows.iter().copied().find(|row| *row >= cut.start));
 
-        // The cut leaves bits that start within a byte.
+        // `within` slices the bitmap, so this also covers bitmaps that do not start on a byte boundary.
         for (selection, rows) in [(whole.within(&cut), cut_rows), (whole, rows)] {
             let others = RoaringBitmap::from_iter(others.iter().map(|row| *row as u32));
             let has = |row: usize| others.contains((first_row + row) as u32);

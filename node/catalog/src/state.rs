@@ -1,0 +1,158 @@
+//! Loads a table's files, fragments and streamlets in one consistent read.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use eddyline_api::{Error, Result, fold_case};
+
+use crate::database::{Row, Transaction, only, values};
+use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
+
+/// A closed range of log entries with rows that are not yet converted to Parquet.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Fragment {
+    pub streamlet: StreamletId,
+    pub entries: Range<u64>,
+    /// The number of rows in the entries, including those outside `offsets`.
+    pub rows: u64,
+    pub stored_bytes: u64,
+    pub decoded_bytes: u64,
+    /// For a buffered or pending stream, the offsets of the rows that are neither converted nor discarded.
+    pub offsets: Option<Range<u64>>,
+    /// The stream whose flush or commit still decides which rows are visible.
+    pub held_by: Option<StreamId>,
+}
+
+/// Where a table's rows are stored. Each row is in exactly one of `files`, `fragments` and the tails of `streamlets`.
+#[derive(Debug)]
+pub struct TableState {
+    pub table: Table,
+    /// The visible files, sorted by id.
+    pub files: Arc<[File]>,
+    pub fragments: Vec<Fragment>,
+    pub streamlets: Vec<Streamlet>,
+    /// The buffered and pending streams that a fragment's `held_by` or a streamlet's `stream` refers to.
+    pub holders: HashMap<StreamId, Stream>,
+    /// Increases with every change to the table or to anything in it.
+    revision: u64,
+    /// Increases with every change to the visible files.
+    files_revision: u64,
+}
+
+impl TableState {
+    /// A fixed state for a bulk read. It has no open logs and no revision.
+    pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
+        Self {
+            table,
+            files,
+            fragments,
+            streamlets: Vec::new(),
+            holders: HashMap::new(),
+            revision: 0,
+            files_revision: 0,
+        }
+    }
+}
+
+impl Fragment {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            streamlet: row.get("streamlet_id")?,
+            entries: row.get("first_entry")?..row.get("end_entry")?,
+            rows: row.get("row_count")?,
+            stored_bytes: row.get("stored_bytes")?,
+            decoded_bytes: row.get("decoded_bytes")?,
+            offsets: row.optional("from_offset")?.zip(row.optional("to_offset")?).map(|(from, to)| from..to),
+            held_by: row.optional("held_by")?,
+        })
+    }
+
+    /// The fragment trimmed to its visible rows, given the `flushed_rows` of the stream that holds it. `None` if no row
+    /// is visible.
+    pub fn visible_part(&self, flushed_rows: u64) -> Option<Self> {
+        let (Some(_), Some(offsets)) = (self.held_by, &self.offsets) else { return Some(self.clone()) };
+        let visible = offsets.start..offsets.end.min(flushed_rows);
+        (!visible.is_empty()).then(|| Self { offsets: Some(visible), held_by: None, ..self.clone() })
+    }
+
+    /// The number of rows within `offsets`, or all rows if `offsets` is `None`.
+    pub fn live_rows(&self) -> u64 {
+        self.offsets.as_ref().map_or(self.rows, |offsets| offsets.end - offsets.start)
+    }
+}
+
+impl Catalog {
+    /// Loads the table's current state; `None` if there is no such table. Files that have not changed since `previous`
+    /// are reused, and if nothing has changed, the call costs one small query.
+    pub async fn table_state(&self, name: &str, previous: Option<Arc<TableState>>) -> Result<Option<Arc<TableState>>> {
+        if let Some(previous) = &previous {
+            let sql = "SELECT id FROM tables WHERE id = $1 AND revision = $2";
+            if !self.database.rows(sql, values![previous.table.id, previous.revision]).await?.is_empty() {
+                return Ok(Some(previous.clone()));
+            }
+        }
+        let mut transaction = self.database.read().await?;
+        let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
+        let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
+        let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
+        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision) {
+            Some(previous) if previous.files_revision == files_revision => previous.files.clone(),
+            Some(previous) => files_since(&mut transaction, &previous).await?,
+            None => {
+                let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
+                select(&mut transaction, sql, table.id, File::from_row).await?.into()
+            }
+        };
+        let sql = "SELECT * FROM fragments WHERE table_id = $1 ORDER BY streamlet_id, first_entry";
+        let fragments = select(&mut transaction, sql, table.id, Fragment::from_row).await?;
+        let sql = "SELECT * FROM streamlets WHERE table_id = $1 ORDER BY id";
+        let streamlets = select(&mut transaction, sql, table.id, Streamlet::from_row).await?;
+        let holders = holders(&mut transaction, table.id).await?;
+        transaction.commit().await?;
+        let revision = row.get("revision")?;
+        Ok(Some(Arc::new(TableState { table, files, fragments, streamlets, holders, revision, files_revision })))
+    }
+}
+
+/// The table's visible files. Loads only those that changed since `previous`, and reuses the rest.
+async fn files_since(transaction: &mut Transaction, previous: &TableState) -> Result<Arc<[File]>> {
+    let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL AND revision > $2";
+    let changed = transaction.rows(sql, values![previous.table.id, previous.files_revision]).await?;
+    let mut known: HashMap<_, _> = previous.files.iter().map(|file| (file.id, file.clone())).collect();
+    for row in &changed {
+        known.insert(row.get("id")?, File::from_row(row)?);
+    }
+    let sql = "SELECT id FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
+    let ids = select(transaction, sql, previous.table.id, |row| row.get::<FileId>("id")).await?;
+    let file = |id: &FileId| known.remove(id).ok_or_else(|| Error::internal(format!("the file {id} has no revision")));
+    ids.iter().map(file).collect()
+}
+
+pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Result<HashMap<StreamId, Stream>> {
+    let sql = "SELECT * FROM streams WHERE id IN (SELECT held_by FROM fragments WHERE table_id = $1 \
+               UNION SELECT stream_id FROM streamlets WHERE table_id = $1)";
+    let streams = select(transaction, sql, table, Stream::from_row).await?;
+    Ok(streams.into_iter().map(|stream| (stream.id, stream)).collect())
+}
+
+pub(crate) async fn select<T>(
+    transaction: &mut Transaction,
+    sql: &str,
+    table: TableId,
+    from_row: fn(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    transaction.rows(sql, values![table]).await?.iter().map(from_row).collect()
+}
+
+/// Increments the table's `files_revision` and returns it. Every file that the transaction adds or changes must get
+/// that revision.
+pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<u64> {
+    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1 RETURNING files_revision";
+    only(transaction.rows(sql, values![table]).await?)?.get("files_revision")
+}
+
+pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {
+    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
+    transaction.execute(sql, values![rows, table]).await.map(drop)
+}

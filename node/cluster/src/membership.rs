@@ -1,0 +1,155 @@
+//! This node's heartbeat, and its list of the live nodes.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+
+use eddyline_api::Result;
+use eddyline_catalog::{Catalog, Heartbeat, Server, ServerId};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::pins::{Pin, Pins};
+
+pub struct Membership {
+    pub id: ServerId,
+    pub url: String,
+    /// A node that sends no heartbeat for this long counts as dead.
+    pub timeout: Duration,
+    catalog: Catalog,
+    takes_streams: AtomicBool,
+    /// Whether a stream server has joined since the last call of `should_shed_streams`.
+    has_newcomer: AtomicBool,
+    servers: Mutex<Vec<Server>>,
+    appended_bytes: AtomicU64,
+    /// The time of the last heartbeat, and the value of `appended_bytes` at that time. The lock is held throughout a
+    /// heartbeat, so that an older heartbeat cannot overwrite a newer one.
+    last_beat: tokio::sync::Mutex<(Instant, u64)>,
+    /// The times of the first and the last heartbeat in the current streak of successful ones. A gap of `timeout / 2`
+    /// starts a new streak.
+    series: Mutex<Option<(Instant, Instant)>>,
+    pins: Pins,
+}
+
+impl Membership {
+    /// Registers this node under a new id. A restarted node is therefore a new node, and its old logs are taken over
+    /// like those of any dead node.
+    pub async fn join(catalog: Catalog, url: String, takes_streams: bool, timeout: Duration) -> Result<Arc<Self>> {
+        let membership = Self {
+            id: ServerId(catalog.new_id().await?),
+            url,
+            timeout,
+            takes_streams: takes_streams.into(),
+            has_newcomer: false.into(),
+            servers: Mutex::default(),
+            appended_bytes: 0.into(),
+            last_beat: (Instant::now(), 0).into(),
+            series: Mutex::default(),
+            pins: Pins::new(catalog.now().await?),
+            catalog,
+        };
+        membership.beat().await?;
+        Ok(Arc::new(membership))
+    }
+
+    /// Adds to the write load that heartbeats report. Stream placement uses that load.
+    pub fn record_load(&self, appended_bytes: u64) {
+        self.appended_bytes.fetch_add(appended_bytes, SeqCst);
+    }
+
+    pub fn beat_interval(&self) -> Duration {
+        (self.timeout / 5).min(Duration::from_secs(1))
+    }
+
+    /// Sends a heartbeat and reloads the live nodes. If this node is steady, also removes long-dead nodes.
+    pub async fn beat(&self) -> Result<()> {
+        let mut last_beat = self.last_beat.lock().await;
+        let (now, bytes) = (Instant::now(), self.appended_bytes.load(SeqCst));
+        let heartbeat = Heartbeat {
+            id: self.id,
+            url: self.url.clone(),
+            takes_streams: self.takes_streams(),
+            bytes_per_second: ((bytes - last_beat.1) as f64 / (now - last_beat.0).as_secs_f64().max(0.1)) as u64,
+            pinned_since: self.pins.oldest(),
+        };
+        self.pins.set_time(self.catalog.heartbeat(&heartbeat).await?);
+        *last_beat = (now, bytes);
+        let series = self.series.lock().filter(|(_, last)| last.elapsed() < self.timeout / 2);
+        *self.series.lock() = Some((series.map_or(now, |(first, _)| first), now));
+        self.refresh().await?;
+        if self.is_steady() {
+            self.catalog.remove_silent_servers(2 * self.timeout).await?;
+        }
+        Ok(())
+    }
+
+    async fn refresh(&self) -> Result<()> {
+        let live = self.catalog.live_servers(self.timeout).await?;
+        let mut known = self.servers.lock();
+        if live.iter().any(|server| server.takes_streams && known.iter().all(|old| old.id != server.id)) {
+            self.has_newcomer.store(true, SeqCst);
+        }
+        *known = live;
+        Ok(())
+    }
+
+    /// Whether this node's own heartbeats have been succeeding for at least `timeout / 2`. Right after a catalog outage
+    /// every node looks dead, so only a steady node may declare another one dead.
+    pub fn is_steady(&self) -> bool {
+        self.series
+            .lock()
+            .is_some_and(|(first, last)| last - first >= self.timeout / 2 && last.elapsed() < self.timeout / 2)
+    }
+
+    /// The server, if it was live at the latest heartbeat.
+    pub fn live(&self, id: ServerId) -> Option<Server> {
+        self.servers.lock().iter().find(|server| server.id == id).cloned()
+    }
+
+    /// The URLs of the live nodes that take streams, which excludes compaction workers and nodes that are shutting
+    /// down.
+    pub fn stream_servers(&self) -> Vec<String> {
+        self.servers.lock().iter().filter(|server| server.takes_streams).map(|server| server.url.clone()).collect()
+    }
+
+    /// Like `live`, but first reloads the live nodes from the catalog if `id` is not among them.
+    pub async fn find(&self, id: ServerId) -> Option<Server> {
+        if self.live(id).is_none() {
+            self.refresh().await.ok()?;
+        }
+        self.live(id)
+    }
+
+    /// Whether the node may be treated as dead. False if this node is not steady, or cannot reach the catalog.
+    pub async fn is_gone(&self, id: ServerId) -> bool {
+        self.is_steady() && self.live(id).is_none() && self.refresh().await.is_ok() && self.live(id).is_none()
+    }
+
+    /// Whether this is the oldest live node.
+    pub fn is_leader(&self) -> bool {
+        self.servers.lock().iter().all(|server| server.id >= self.id)
+    }
+
+    pub fn takes_streams(&self) -> bool {
+        self.takes_streams.load(SeqCst)
+    }
+
+    pub async fn stop_taking_streams(&self) -> Result<()> {
+        self.takes_streams.store(false, SeqCst);
+        self.beat().await
+    }
+
+    /// Whether a stream server has joined since the last call, and this one has more streams than the average, rounded
+    /// up.
+    pub fn should_shed_streams(&self) -> bool {
+        let servers = self.servers.lock();
+        let takers = servers.iter().filter(|server| server.takes_streams);
+        let share = takers.clone().map(|server| server.streams).sum::<u64>().div_ceil(takers.count().max(1) as u64);
+        self.has_newcomer.swap(false, SeqCst)
+            && servers.iter().any(|server| server.id == self.id && server.streams > share)
+    }
+
+    pub fn pin(&self) -> Pin {
+        self.pins.pin()
+    }
+}

@@ -1,0 +1,97 @@
+//! Requests from this node to other stream servers, with their timeouts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Server, StreamletId};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncRead, AsyncWrite};
+
+const TUNNEL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What one node asks of another. The reply is JSON.
+#[derive(Debug, Clone)]
+pub enum PeerRequest {
+    /// Answered with a [`LogLength`].
+    LogLength(StreamletId),
+    /// Asks the streamlet's writer to seal it.
+    Seal(StreamletId),
+    /// An encoded write to a stream that the other node owns.
+    Write(Bytes),
+    /// The node's rows of `system.queries`.
+    Queries,
+}
+
+impl PeerRequest {
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(match self {
+            Self::LogLength(_) => 1,
+            Self::Queries => 2,
+            Self::Seal(_) => 3,
+            Self::Write(_) => 30,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LogLength {
+    /// The number of entries in the log; `None` if the server is not writing that log.
+    pub entries: Option<u64>,
+}
+
+/// A connection that carries the tasks of distributed queries.
+pub trait Tunnel: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Tunnel for T {}
+
+/// Carries requests to the node at `url`. `secret` proves that the caller is a node of the same cluster.
+#[async_trait]
+pub trait Transport: Send + Sync {
+    /// Returns the other node's reply or its error. A network failure is reported as `unavailable`.
+    async fn send(&self, url: &str, secret: &str, request: PeerRequest) -> Result<Bytes>;
+    async fn open_tunnel(&self, url: &str, secret: &str) -> Result<Box<dyn Tunnel>>;
+}
+
+#[derive(Clone)]
+pub struct Peers {
+    transport: Arc<dyn Transport>,
+    secret: String,
+}
+
+impl Peers {
+    pub fn new(transport: Arc<dyn Transport>, secret: String) -> Self {
+        Self { transport, secret }
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, server: &Server, request: PeerRequest) -> Result<T> {
+        let reply = within(request.timeout(), &server.url, self.transport.send(&server.url, &self.secret, request));
+        serde_json::from_slice(&reply.await?).map_err(Error::internal)
+    }
+
+    pub async fn open_tunnel(&self, url: &str) -> Result<Box<dyn Tunnel>> {
+        within(TUNNEL_TIMEOUT, url, self.transport.open_tunnel(url, &self.secret)).await
+    }
+
+    /// Asks the log's owner how many entries the log has. `None` if the owner does not answer or does not know; the
+    /// caller must then probe the store for the end of the log.
+    pub async fn log_length(&self, owner: &Server, streamlet: StreamletId) -> Option<u64> {
+        let reply = self.call::<LogLength>(owner, PeerRequest::LogLength(streamlet)).await;
+        reply.inspect_err(|error| tracing::debug!(%error, "a log's owner is silent")).ok()?.entries
+    }
+
+    /// Asks the owner to seal its log, as a best effort. The caller follows up with a takeover, which is quick if the
+    /// owner did seal it.
+    pub async fn ask_to_seal(&self, owner: &Server, streamlet: StreamletId) {
+        if let Err(error) = self.call::<serde::de::IgnoredAny>(owner, PeerRequest::Seal(streamlet)).await {
+            tracing::info!(streamlet = streamlet.0, %error, "a log's owner did not seal it");
+        }
+    }
+}
+
+async fn within<T>(timeout: Duration, url: &str, call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(timeout, call).await.map_err(|_| Error::unavailable(format!("{url} is silent; retry")))?
+}

@@ -1,0 +1,236 @@
+//! What all compaction jobs share: a job takes a lease, works on its own thread, and publishes in one transaction.
+//!
+//! A *lease* reserves fragments or files in the catalog, or queues for the table's mutation lock. The job renews it
+//! while it works. If the lease is revoked, the job cannot publish, and its outputs become garbage.
+//!
+//! [`convert`], [`settle`], [`expire`] and [`merge`] are the background jobs, and a [`mutation`] is the job behind a
+//! DELETE or an UPDATE. Jobs read files through [`input`] and write them through [`output`].
+
+mod convert;
+pub mod expire;
+pub mod input;
+mod merge;
+pub mod mutation;
+mod output;
+mod settle;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eddyline_api::{Cause, Error, Result};
+use eddyline_catalog::{Catalog, File, FileId, Inputs, JobOutput, Lease, LockState, Table, TableState, Verdict};
+use eddyline_cluster::Pin;
+use eddyline_storage::Layout;
+use eddyline_storage::ros::FileReader;
+use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::metrics::METRICS;
+use crate::{Compactor, JobKind};
+
+const LEASE_TERM: Duration = Duration::from_secs(600);
+/// How long a settle or expire job waits for the mutation lock, so that a slow DELETE does not hold up other tables.
+const WAIT_FOR_LOCK: Duration = Duration::from_secs(1);
+const LONGEST_POLL: Duration = Duration::from_millis(100);
+
+/// Whether a job obtained its lease and ran.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Start {
+    Ran,
+    /// Another job had leased an input, or held the mutation lock for too long.
+    Contended,
+}
+
+/// A lease, and the table state to work with. Dropping the job abandons the lease.
+pub struct Job {
+    pub compactor: Compactor,
+    pub lease: Lease,
+    /// Read after the lease was granted, so its spec has every column of the inputs.
+    pub state: Arc<TableState>,
+    pub layout: Arc<Layout>,
+    guard: Guard,
+}
+
+/// Keeps a lease renewed, and abandons it if dropped early, for example when the client of a DELETE disconnects.
+struct Guard {
+    compactor: Compactor,
+    lease: Option<Lease>,
+    renewing: JoinHandle<()>,
+    _pin: Pin,
+}
+
+impl Guard {
+    async fn abandon(&mut self, pause: Duration) {
+        if let Some(lease) = self.lease.clone() {
+            self.compactor.catalog.clone().keep_abandoning(lease, pause).await;
+        }
+        self.lease = None;
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        self.renewing.abort();
+        if let Some(lease) = self.lease.take() {
+            tokio::spawn(self.compactor.catalog.clone().keep_abandoning(lease, Duration::ZERO));
+        }
+    }
+}
+
+/// The back-off after a failed job. Longer for errors that need an operator, such as damage or a missing key.
+pub fn pause_after(error: &Error) -> Duration {
+    Duration::from_secs(if error.is_retryable() { 1 } else { 30 })
+}
+
+pub fn revoked() -> Error {
+    Error::unavailable("this node seemed to stall, so its work was given up and changed nothing; retry")
+        .caused_by(Cause::LeaseRevoked)
+}
+
+/// Runs CPU-heavy `work` on a dedicated thread, so that it cannot block the threads that serve requests.
+pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+    let runtime = Handle::current();
+    if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
+        // The simulation is single-threaded, and its paused clock would advance without waiting for another thread.
+        return Ok(tokio::spawn(work).await?);
+    }
+    // Not `spawn_blocking`: `work` itself waits for tasks on the blocking pool, and could starve them of threads.
+    let (sender, outcome) = tokio::sync::oneshot::channel();
+    let thread = std::thread::Builder::new().name("compactor".into());
+    thread.spawn(move || drop(sender.send(runtime.block_on(work)))).map_err(Error::internal)?;
+    outcome.await.map_err(|_| Error::internal("a job panicked"))
+}
+
+impl Compactor {
+    /// The table's current state, from the catalog.
+    pub(crate) async fn table_state(&self, name: &str) -> Result<Arc<TableState>> {
+        self.watch.table_state(&self.catalog, name).await
+    }
+
+    /// Leases `inputs`, and runs `work` on a dedicated thread. `work` must end by calling [`Job::finish`].
+    pub(crate) async fn run<F>(
+        &self,
+        kind: JobKind,
+        table: &Table,
+        inputs: Inputs,
+        work: impl FnOnce(Job) -> F + Send + 'static,
+    ) -> Result<Start>
+    where
+        F: Future<Output = Result<Verdict>> + Send,
+    {
+        let _permit = self.permits.permit(kind).await?;
+        let span = tracing::info_span!("job", kind = kind.name(), table = table.name);
+        let timer = METRICS.job_seconds.with_label_values(&[kind.name()]).start_timer();
+        let patience = if inputs == Inputs::MutationLock { WAIT_FOR_LOCK } else { Duration::MAX };
+        let verdict = match self.begin(table, inputs, patience).instrument(span.clone()).await {
+            Ok(Some(job)) => off_thread(async move { work(job).await }.instrument(span.clone())).await?,
+            Ok(None) => {
+                timer.stop_and_discard();
+                return Ok(Start::Contended);
+            }
+            Err(error) => Err(error),
+        };
+        let outcome = match verdict {
+            Ok(Verdict::Applied) => "published",
+            Ok(Verdict::Outdated) => "revoked",
+            Err(_) => "failed",
+        };
+        tracing::debug!(parent: &span, outcome, "a job ended");
+        METRICS.jobs.with_label_values(&[kind.name(), outcome]).inc();
+        verdict.map(|_| Start::Ran)
+    }
+
+    /// Takes the lease. `None` if an input is gone or already leased, or if the mutation lock is not granted within
+    /// `patience`.
+    async fn begin(&self, table: &Table, inputs: Inputs, patience: Duration) -> Result<Option<Job>> {
+        let (compactor, id, is_lock) = (self.clone(), table.id, inputs == Inputs::MutationLock);
+        // Spawned, so that cancelling the caller cannot leak a lease that was granted but has no guard yet.
+        let leasing = tokio::spawn(async move {
+            let _pin = compactor.membership.pin();
+            let lease = compactor.catalog.lease(id, inputs, compactor.membership.id, LEASE_TERM).await?;
+            let renewing = tokio::spawn(keep_renewing(compactor.catalog.clone(), lease.clone()));
+            Result::<_>::Ok(Guard { compactor, lease, renewing, _pin })
+        });
+        let mut guard = leasing.await??;
+        let Some(lease) = guard.lease.clone() else { return Ok(None) };
+        if is_lock && self.wait_for_lock(&lease, patience).await? == LockState::Waiting {
+            guard.abandon(Duration::ZERO).await;
+            return Ok(None);
+        }
+        let prepared = async {
+            let state = Some(self.table_state(&table.name).await?).filter(|state| state.table.id == id);
+            let state = state.ok_or_else(|| Error::table_not_found(&table.name))?;
+            Ok((self.storage.layout(&state.table).await?, state))
+        };
+        match prepared.await {
+            Ok((layout, state)) => Ok(Some(Job { compactor: self.clone(), lease, state, layout, guard })),
+            Err(error) => {
+                guard.abandon(pause_after(&error)).await;
+                Err(error)
+            }
+        }
+    }
+
+    pub(crate) async fn lock_table(&self, table: &Table) -> Result<Job> {
+        self.begin(table, Inputs::MutationLock, Duration::MAX).await?.ok_or_else(|| Error::table_not_found(&table.name))
+    }
+
+    /// Polls until the lease holds the mutation lock. Returns `Waiting` if that takes longer than `patience`.
+    async fn wait_for_lock(&self, lease: &Lease, patience: Duration) -> Result<LockState> {
+        let started = Instant::now();
+        let mut pause = Duration::from_millis(2);
+        loop {
+            match self.catalog.lock_state(lease).await? {
+                LockState::Revoked => return Err(revoked()),
+                LockState::Waiting if started.elapsed() <= patience => tokio::time::sleep(pause).await,
+                state => return Ok(state),
+            }
+            pause = LONGEST_POLL.min(pause * 2);
+        }
+    }
+}
+
+async fn keep_renewing(catalog: Catalog, lease: Option<Lease>) {
+    while let Some(lease) = &lease {
+        tokio::time::sleep(LEASE_TERM / 10).await;
+        if let Err(error) = catalog.renew(lease).await {
+            tracing::warn!(%error, "cannot renew a lease");
+        }
+    }
+}
+
+impl Job {
+    pub fn open(&self, file: &File) -> Result<FileReader> {
+        self.compactor.storage.files.open_once(&self.layout, file)
+    }
+
+    /// Registers a new output file in the catalog before it is written, so that it is garbage-collected if the job
+    /// fails.
+    pub async fn add_output(&mut self) -> Result<FileId> {
+        let file = self.compactor.catalog.add_output(&mut self.lease).await?.ok_or_else(revoked)?;
+        self.guard.lease = Some(self.lease.clone());
+        Ok(file)
+    }
+
+    /// Publishes the output. If `output` is an error or publishing fails, abandons the lease.
+    pub async fn finish(mut self, output: Result<JobOutput>) -> Result<Verdict> {
+        let verdict = match output {
+            Ok(output) => self.compactor.catalog.publish(&self.lease, &output).await,
+            Err(error) if error.cause == Some(Cause::LeaseRevoked) => Ok(Verdict::Outdated),
+            Err(error) => Err(error),
+        };
+        match &verdict {
+            Ok(Verdict::Applied) => self.guard.lease = None,
+            Ok(Verdict::Outdated) => self.guard.abandon(Duration::ZERO).await,
+            Err(error) => self.guard.abandon(pause_after(error)).await,
+        }
+        verdict
+    }
+
+    /// Ends a lease that has nothing to publish.
+    pub async fn release(mut self) {
+        self.guard.abandon(Duration::ZERO).await;
+    }
+}

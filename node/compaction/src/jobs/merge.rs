@@ -1,0 +1,147 @@
+//! The merge job: rewrites several runs as one. It streams, so memory depends on the number of runs, not their size.
+
+use std::collections::{BTreeMap, HashMap};
+
+use arrow::array::RecordBatch;
+use arrow::row::{RowConverter, Rows};
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{File, FileId, Inputs, JobOutput, Table, TableState, Verdict};
+use roaring::{RoaringBitmap, RoaringTreemap};
+
+use super::input::{RunReader, identities, live_rows, rows_at};
+use super::output::FileWriter;
+use super::{Job, revoked};
+use crate::policy::{Effort, Survey};
+use crate::{Compactor, JobKind};
+
+impl Compactor {
+    /// Collects the merge candidates: the table's settled files that `effort` covers.
+    pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<Survey<'a>> {
+        let layout = self.storage.layout(&state.table).await?;
+        let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
+        let files = state.files.iter().filter(|file| file.settled && effort.covers(file));
+        Survey::new(&self.storage, &layout, files, &busy)
+    }
+
+    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
+        self.run(JobKind::Merge, table, Inputs::Files(files), merge).await.map(drop)
+    }
+}
+
+async fn merge(mut job: Job) -> Result<Verdict> {
+    let merged = async {
+        let mut written = rewrite(&mut job).await?;
+        let lock = job.compactor.lock_table(&job.state.table).await?;
+        carry_masks_over(&mut job, &lock.state, &mut written).await?;
+        Ok((lock, JobOutput { written, ..JobOutput::default() }))
+    };
+    match merged.await {
+        Ok((lock, outcome)) => {
+            let published = job.finish(Ok(outcome)).await;
+            lock.release().await;
+            published
+        }
+        Err(error) => job.finish(Err(error)).await,
+    }
+}
+
+async fn rewrite(job: &mut Job) -> Result<Vec<File>> {
+    let (inputs, mut output) = (job.lease.files.clone(), FileWriter::default());
+    let mut runs = BTreeMap::<_, Vec<File>>::new();
+    for file in &inputs {
+        runs.entry(file.run).or_default().push(file.clone());
+    }
+    runs.values_mut().for_each(|run| run.sort_by_key(|file| (file.run_position, file.id)));
+    let is_sorted =
+        job.layout.cluster_by.is_empty() || inputs.iter().all(|file| file.sorted_by == job.layout.sorted_by());
+    if is_sorted && !job.layout.cluster_by.is_empty() {
+        interleave(job, runs.into_values().map(RunReader::new).collect(), &mut output).await?;
+    } else {
+        let mut reader = RunReader::new(runs.into_values().flatten());
+        while let Some(batch) = reader.next(job).await? {
+            output.add(job, [batch]).await?;
+        }
+    }
+    let mut written = output.finish(job).await?;
+    let (first, count) = (written.first().map(|file| file.id), written.len());
+    for (file, position) in written.iter_mut().zip(0..) {
+        file.writes = inputs.iter().map(|input| input.writes + 1).max().unwrap_or(1);
+        file.converted_at = inputs.iter().map(|input| input.converted_at).max().unwrap_or_default();
+        match (&inputs[..], first) {
+            ([input], _) if is_sorted && count == 1 => (file.run, file.run_position) = (input.run, input.run_position),
+            (_, Some(first)) if is_sorted => (file.run, file.run_position) = (first, position),
+            _ => {}
+        }
+    }
+    Ok(written)
+}
+
+/// The merge cursor of one run: its current batch, and that batch's sort keys.
+struct Head {
+    reader: RunReader,
+    batch: RecordBatch,
+    keys: Rows,
+    /// How many of the batch's rows have been output.
+    taken: usize,
+}
+
+impl Head {
+    async fn read(mut reader: RunReader, job: &Job, converter: &RowConverter) -> Result<Option<Self>> {
+        let Some(batch) = reader.next(job).await? else { return Ok(None) };
+        let keys = batch.project(&job.layout.cluster_by).and_then(|keys| converter.convert_columns(keys.columns()));
+        Ok(Some(Self { reader, keys: keys.map_err(Error::internal)?, batch, taken: 0 }))
+    }
+
+    fn last_key(&self) -> &[u8] {
+        self.keys.row(self.batch.num_rows() - 1).data()
+    }
+
+    fn take_up_to(&mut self, bound: &[u8]) -> RecordBatch {
+        let count = (self.taken..self.batch.num_rows()).take_while(|row| self.keys.row(*row).data() <= bound).count();
+        self.taken += count;
+        self.batch.slice(self.taken - count, count)
+    }
+}
+
+/// Merges sorted runs. Each round outputs all buffered rows up to the smallest last key of any batch, since no unread
+/// row can precede those. Rows within a round need no order, because each file is sorted when it is written.
+async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut FileWriter) -> Result<()> {
+    let (converter, mut heads) = (job.layout.ascending(&job.layout.cluster_by)?, Vec::new());
+    loop {
+        for reader in drained {
+            heads.extend(Head::read(reader, job, &converter).await?);
+        }
+        let Some(bound) = heads.iter().map(Head::last_key).min().map(<[u8]>::to_vec) else { return Ok(()) };
+        let rows: Vec<_> = heads.iter_mut().map(|head| head.take_up_to(&bound)).collect();
+        output.add(job, rows).await?;
+        drained = heads.extract_if(.., |head| head.taken == head.batch.num_rows()).map(|head| head.reader).collect();
+    }
+}
+
+/// Masks in `written` the rows that were removed from the inputs while the merge ran. The alternative, restarting the
+/// merge, would let a steady stream of deletes starve it.
+async fn carry_masks_over(job: &mut Job, now: &TableState, written: &mut [File]) -> Result<()> {
+    let (identity, mut removed) = (job.layout.identity(), HashMap::<u64, RoaringTreemap>::new());
+    for (position, leased) in job.lease.files.clone().into_iter().enumerate() {
+        let present = &now.files[now.files.binary_search_by_key(&leased.id, |file| file.id).map_err(|_| revoked())?];
+        let reader = job.open(present)?;
+        for (row_group, rows) in rows_at(&(&present.mask.removed - &leased.mask.removed), &reader) {
+            for (stream, offset) in identities(&reader.read_all(&identity, row_group, &rows).await?) {
+                removed.entry(stream).or_default().insert(offset);
+            }
+        }
+        job.lease.files[position] = present.clone();
+    }
+    for file in written.iter_mut().filter(|_| !removed.is_empty()) {
+        let (reader, mut positions) = (job.open(file)?, RoaringBitmap::new());
+        for (row_group, rows) in live_rows(file, &reader) {
+            let columns = reader.read_all(&identity, row_group, &rows).await?;
+            let numbered = identities(&columns).zip(reader.first_row(row_group) as u32..);
+            let gone = numbered
+                .filter(|((stream, offset), _)| removed.get(stream).is_some_and(|offsets| offsets.contains(*offset)));
+            positions.extend(gone.map(|(_, position)| position));
+        }
+        *file = file.without(&positions);
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! Buffers a job's output rows, and writes them as files of bounded size.
+
+use arrow::array::RecordBatch;
+use eddyline_api::Result;
+use eddyline_catalog::File;
+use eddyline_storage::batch_bytes;
+
+use super::Job;
+use crate::FILE_BYTES;
+use crate::metrics::METRICS;
+
+/// The memory overhead of one column of one batch, on top of its values.
+const ARRAY_BYTES: u64 = 256;
+
+#[derive(Default)]
+pub struct FileWriter {
+    batches: Vec<RecordBatch>,
+    bytes: u64,
+    overhead_bytes: u64,
+    files: Vec<File>,
+}
+
+impl FileWriter {
+    /// Buffers batches that have the layout's `file_columns`. The batches of one call are never split across files.
+    pub async fn add(&mut self, job: &mut Job, batches: impl IntoIterator<Item = RecordBatch>) -> Result<()> {
+        for batch in batches.into_iter().filter(|batch| batch.num_rows() > 0) {
+            self.bytes += batch_bytes(&batch);
+            self.overhead_bytes += ARRAY_BYTES * batch.num_columns() as u64;
+            self.batches.push(batch);
+        }
+        if self.bytes >= FILE_BYTES {
+            return self.flush(job).await;
+        }
+        if self.overhead_bytes >= FILE_BYTES / 4 {
+            let joined = arrow::compute::concat_batches(&job.layout.file_schema, &self.batches);
+            (self.batches, self.overhead_bytes) = (vec![joined.map_err(eddyline_api::Error::internal)?], 0);
+        }
+        Ok(())
+    }
+
+    /// Writes the remaining rows, and returns all files in the order written. Each file is its own run.
+    pub async fn finish(mut self, job: &mut Job) -> Result<Vec<File>> {
+        self.flush(job).await.map(|()| self.files)
+    }
+
+    async fn flush(&mut self, job: &mut Job) -> Result<()> {
+        if self.batches.is_empty() {
+            return Ok(());
+        }
+        let (id, batches) = (job.add_output().await?, std::mem::take(&mut self.batches));
+        let file = job.compactor.storage.files.write(job.layout.clone(), id, batches).await?;
+        METRICS.written_bytes.inc_by(file.stored_bytes);
+        METRICS.written_rows.inc_by(file.rows);
+        self.files.push(file);
+        (self.bytes, self.overhead_bytes) = (0, 0);
+        Ok(())
+    }
+}

@@ -1,0 +1,219 @@
+//! The compaction policy: chooses the inputs of the next convert or merge job.
+//!
+//! Merging is size-tiered. Files whose key ranges overlap form a *group*, and so do small neighbours. Within a group,
+//! the smallest runs merge once `sum(sizes) >= growth * max(sizes)`, where the [`Effort`] sets `growth`. Each rewrite
+//! thus grows a row's run by at least that factor, and rows that arrive in key order are left alone once their files
+//! are large.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use arrow::array::Array;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{File, FileId, Fragment};
+use eddyline_storage::index::Zones;
+use eddyline_storage::{Layout, Storage};
+
+use crate::FILE_BYTES;
+
+const MAX_FRAGMENTS: usize = 64;
+/// Bounds a merge's memory, since it buffers one batch per run.
+const MAX_RUNS: usize = 32;
+const MAX_IDLE_DOUBLINGS: u64 = 5;
+/// Sorts after every encoded key.
+const AFTER_ALL: [u8; 2] = [u8::MAX; 2];
+
+/// How eagerly to merge.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Effort {
+    /// The table is still getting new files, so waiting saves rewrites.
+    Busy,
+    Idle,
+    /// For `optimize`: merge the files converted by the time `horizon` until no overlap or small neighbour is left.
+    /// Files with `id <= last_id` are also rewritten if they have any removed row. Newer files are not, or steady
+    /// deletes would keep the merging from ending.
+    Full {
+        horizon: u64,
+        last_id: u64,
+    },
+}
+
+impl Effort {
+    /// The effort for a table with these files and, if it is `Busy`, the time until it becomes `Idle`.
+    pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
+        let most = |figure: fn(&File) -> u64| files.iter().map(figure).max().unwrap_or_default();
+        // The wait grows with the rewrite count. Otherwise a slow trickle would look idle, and be merged after each
+        // file.
+        let wait = idle_after * (1 << most(|file| file.writes).saturating_sub(2).min(MAX_IDLE_DOUBLINGS));
+        let until_idle = wait.checked_sub(Duration::from_millis(now.saturating_sub(most(|file| file.converted_at))));
+        (if until_idle.is_some() { Self::Busy } else { Self::Idle }, until_idle)
+    }
+
+    pub fn is_full(self) -> bool {
+        matches!(self, Self::Full { .. })
+    }
+
+    pub fn covers(self, file: &File) -> bool {
+        !matches!(self, Self::Full { horizon, .. } if file.converted_at > horizon)
+    }
+
+    fn growth(self) -> f64 {
+        match self {
+            Self::Busy => 12.0,
+            Self::Idle => 1.25,
+            Self::Full { .. } => 1.0,
+        }
+    }
+
+    fn tolerates_removed(self, file: &File) -> bool {
+        let is_strict = matches!(self, Self::Full { last_id, .. } if file.id.0 <= last_id);
+        file.mask.removed.len() <= if is_strict { 0 } else { file.rows / 4 }
+    }
+}
+
+/// The inputs of the next conversion: the oldest fragments with the same `held_by`, so that they become visible
+/// together.
+pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
+    let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
+    let fits = |fragment: &Fragment| {
+        let is_first = bytes == 0;
+        bytes += fragment.decoded_bytes.max(1);
+        is_first || bytes <= FILE_BYTES
+    };
+    Some(
+        fragments
+            .iter()
+            .filter(|fragment| fragment.held_by == held_by)
+            .take(MAX_FRAGMENTS)
+            .cloned()
+            .take_while(fits)
+            .collect(),
+    )
+}
+
+/// A table's merge candidates.
+#[derive(Default)]
+pub struct Survey<'a> {
+    files: Vec<Candidate<'a>>,
+    key_columns: usize,
+}
+
+struct Candidate<'a> {
+    file: &'a File,
+    /// `first` and `last` bound the file's values in the first `clusterBy` column, in Arrow's row encoding.
+    first: Vec<u8>,
+    last: Vec<u8>,
+    is_sorted: bool,
+    has_indexes: bool,
+    is_busy: bool,
+}
+
+impl Candidate<'_> {
+    fn live_bytes(&self) -> u64 {
+        (self.file.decoded_bytes as f64 * self.file.live_rows() as f64 / self.file.rows.max(1) as f64) as u64
+    }
+}
+
+impl<'a> Survey<'a> {
+    /// Skips any file whose summary cannot be read.
+    pub fn new(
+        storage: &Storage,
+        layout: &Arc<Layout>,
+        files: impl Iterator<Item = &'a File>,
+        busy: &HashSet<FileId>,
+    ) -> Result<Self> {
+        let (files, readers): (Vec<_>, Vec<_>) =
+            files.filter_map(|file| Some((file, storage.files.open_once(layout, file).ok()?))).unzip();
+        let sorted_by = layout.sorted_by();
+        let candidate = |(file, reader): (&'a File, &eddyline_storage::ros::FileReader)| Candidate {
+            file,
+            first: Vec::new(),
+            last: Vec::new(),
+            is_sorted: sorted_by.is_empty() || file.sorted_by == sorted_by,
+            has_indexes: reader.has_indexes(),
+            is_busy: busy.contains(&file.id),
+        };
+        let mut files: Vec<_> = files.into_iter().zip(&readers).map(candidate).collect();
+        if let Some(&key) = layout.cluster_by.first() {
+            let (column, converter) = (&layout.columns[key], layout.ascending(&[key])?);
+            let Zones { min, max, nulls } = Zones::new(column, readers.iter().map(|reader| reader.zone(column)))?;
+            let bytes = |bounds| converter.convert_columns(std::slice::from_ref(bounds)).map_err(Error::internal);
+            let (firsts, lasts) = (bytes(&min)?, bytes(&max)?);
+            for (row, (candidate, nulls)) in files.iter_mut().zip(&nulls).enumerate() {
+                candidate.first = match min.is_valid(row) {
+                    true => firsts.row(row).data().into(),
+                    false if nulls == Some(candidate.file.rows) => AFTER_ALL.into(),
+                    false => Vec::new(),
+                };
+                candidate.last =
+                    if max.is_valid(row) && nulls == Some(0) { lasts.row(row).data().into() } else { AFTER_ALL.into() };
+            }
+        }
+        Ok(Self { files, key_columns: layout.cluster_by.len() })
+    }
+
+    /// Whether any candidate is leased, or is in back-off after a failed job.
+    pub fn has_busy_files(&self) -> bool {
+        self.files.iter().any(|file| file.is_busy)
+    }
+
+    fn groups(&self) -> Vec<Vec<&Candidate<'a>>> {
+        let is_small =
+            |group: &[&Candidate<'_>]| group.iter().map(|file| file.live_bytes()).sum::<u64>() < FILE_BYTES / 2;
+        let mut files: Vec<_> = self.files.iter().filter(|file| file.is_sorted).collect();
+        if self.key_columns == 0 {
+            files.retain(|file| is_small(&[file]));
+            return vec![files];
+        }
+        files.sort_by_key(|file| (&file.first, &file.last));
+        let (mut overlapping, mut reach) = (Vec::<Vec<_>>::new(), &Vec::new());
+        for file in files {
+            // Files that share a value of the first key column may overlap in the next.
+            let overlaps = file.first < *reach || (file.first == *reach && self.key_columns > 1);
+            match overlapping.last_mut() {
+                Some(group) if overlaps => group.push(file),
+                _ => overlapping.push(vec![file]),
+            }
+            reach = reach.max(&file.last);
+        }
+        overlapping.chunk_by(|left, right| is_small(left) && is_small(right)).map(<[_]>::concat).collect()
+    }
+}
+
+/// The inputs of the next merge, if one is due. A file is also rewritten by itself if it has too many removed rows, has
+/// an outdated `clusterBy`, or lacks an index.
+pub fn merge(survey: &Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
+    let is_stale = |file: &&Candidate<'_>| {
+        !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
+    };
+    let merges = survey.groups().into_iter().filter_map(|group| runs_to_merge(&group, effort));
+    let smallest = merges.min_by_key(|files| files.iter().map(|file| file.live_bytes()).sum::<u64>());
+    let unsorted = survey.files.iter().filter(is_stale).find(|file| !file.is_sorted);
+    // Under `Full` effort, re-sort files first, so that they can join the merges that follow.
+    let inputs = match unsorted.filter(|_| effort.is_full()) {
+        Some(file) => vec![file],
+        None => smallest.or_else(|| Some(vec![survey.files.iter().find(is_stale)?]))?,
+    };
+    Some(inputs.iter().map(|input| input.file.id).collect())
+}
+
+fn runs_to_merge<'s, 'a>(group: &[&'s Candidate<'a>], effort: Effort) -> Option<Vec<&'s Candidate<'a>>> {
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    group.iter().for_each(|file| runs.entry(file.file.run).or_default().push(*file));
+    let free = runs.into_values().filter(|run| run.iter().all(|file| !file.is_busy));
+    let mut runs: Vec<_> =
+        free.map(|run| (run.iter().map(|file| file.live_bytes().max(1)).sum::<u64>(), run)).collect();
+    runs.sort_by_key(|(bytes, _)| *bytes);
+    // Prefer the most runs, starting from the smallest. If none of those windows grows enough, slide a window of
+    // `MAX_RUNS` towards the larger runs.
+    let window = |end: usize| &runs[end.saturating_sub(MAX_RUNS)..end];
+    let grows_enough = |end: &usize| {
+        window(*end).iter().map(|(bytes, _)| *bytes as f64).sum::<f64>() >= effort.growth() * runs[end - 1].0 as f64
+    };
+    let end = (2..=runs.len().min(MAX_RUNS)).rev().chain(MAX_RUNS + 1..=runs.len()).find(grows_enough)?;
+    Some(window(end).iter().flat_map(|(_, run)| run.iter().copied()).collect())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,94 @@
+//! Tracks which tables are due for a poll, and caches their states.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Catalog, TableState, TableVersion, TablesDigest};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use crate::JobKind;
+
+/// A safety net: every table is listed and polled at least this often, even if the catalog's digest shows no change.
+pub const MAX_BACKOFF: Duration = Duration::from_secs(600);
+
+/// Each poller has its own back-off for each table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Poller {
+    Job(JobKind),
+    /// `Compactor::report_due_work`.
+    Report,
+}
+
+#[derive(Default)]
+pub struct Watch {
+    /// The catalog's digest at the last listing of tables, and when that was. Locked during a listing, so that
+    /// concurrent pollers do not repeat it.
+    listed: tokio::sync::Mutex<Option<(TablesDigest, Instant)>>,
+    tables: Mutex<BTreeMap<String, Watched>>,
+    /// Each table's last known state, so that a poll loads only what has changed.
+    states: Mutex<HashMap<String, Arc<TableState>>>,
+}
+
+struct Watched {
+    version: TableVersion,
+    backoffs: Vec<(Poller, Backoff)>,
+}
+
+struct Backoff {
+    until: Instant,
+    /// If set, the back-off ends as soon as the table's version differs from this one.
+    version: Option<TableVersion>,
+}
+
+impl Watch {
+    /// The tables that `poller` should poll now.
+    pub async fn due(&self, catalog: &Catalog, poller: Poller) -> Result<Vec<(String, TableVersion)>> {
+        self.refresh(catalog).await?;
+        let (now, tables) = (Instant::now(), self.tables.lock());
+        let is_backing_off = |table: &Watched| {
+            let backoff = table.backoffs.iter().find(|(whose, _)| *whose == poller);
+            backoff.is_some_and(|(_, backoff)| {
+                now < backoff.until && backoff.version.is_none_or(|known| known == table.version)
+            })
+        };
+        let due = tables.iter().filter(|(_, table)| !is_backing_off(table));
+        Ok(due.map(|(name, table)| (name.clone(), table.version)).collect())
+    }
+
+    /// Excludes the table from `due` for `pause`. If `version` is given, a change to the table ends the back-off early.
+    pub fn back_off(&self, poller: Poller, name: &str, pause: Duration, version: Option<TableVersion>) {
+        if let Some(table) = self.tables.lock().get_mut(name) {
+            table.backoffs.retain(|(whose, _)| *whose != poller);
+            table.backoffs.push((poller, Backoff { until: Instant::now() + pause, version }));
+        }
+    }
+
+    /// Lists the tables again if the catalog's digest shows that any was created, changed or dropped.
+    pub async fn refresh(&self, catalog: &Catalog) -> Result<()> {
+        let digest = catalog.tables_digest().await?;
+        let mut listed = self.listed.lock().await;
+        if listed.is_some_and(|(known, at)| known == digest && at.elapsed() < MAX_BACKOFF) {
+            return Ok(());
+        }
+        let (present, mut tables) = (catalog.table_versions().await?, self.tables.lock());
+        let mut known = std::mem::take(&mut *tables);
+        for (name, version) in present {
+            let backoffs = known.remove(&name).map(|table| table.backoffs).unwrap_or_default();
+            tables.insert(name, Watched { version, backoffs });
+        }
+        self.states.lock().retain(|name, _| tables.contains_key(name));
+        *listed = Some((digest, Instant::now()));
+        Ok(())
+    }
+
+    /// The table's current state. Loads only what has changed since the cached state.
+    pub async fn table_state(&self, catalog: &Catalog, name: &str) -> Result<Arc<TableState>> {
+        let previous = self.states.lock().get(name).cloned();
+        let state = catalog.table_state(name, previous).await?.ok_or_else(|| Error::table_not_found(name))?;
+        self.states.lock().insert(state.table.name.clone(), state.clone());
+        Ok(state)
+    }
+}

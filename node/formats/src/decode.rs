@@ -1,0 +1,141 @@
+//! Decodes input in any supported format into Arrow batches with a table's schema.
+//!
+//! A format's *reader* splits the input into rows of named values, and the [`RowBuilder`] converts each value to its
+//! column's type. A value therefore means the same in every format. A *bad row* is one that does not fit the table. It
+//! either fails the whole input or is *diverted*: returned separately, with the reason.
+//!
+//! A [`Decoder`] yields one batch at a time, which suits files. An append uses [`Rows`], which decodes everything at
+//! once.
+
+mod body;
+mod column;
+mod columnar;
+mod compression;
+mod csv;
+mod dialect;
+mod header;
+mod infer;
+mod input;
+mod ipc;
+mod json;
+mod lines;
+mod logical;
+mod numbers;
+mod options;
+mod parquet_file;
+mod reader;
+mod rows;
+mod shortcut;
+mod surrogates;
+mod text_format;
+mod time;
+
+use arrow::array::{ArrayRef, RecordBatch};
+pub use body::{Admit, Body, Decoded, Rows};
+pub use compression::{Compression, decompress};
+use eddyline_api::{BadRows, ColumnSpec, ColumnType, Error, Result, TableSpec};
+pub use infer::{column_type_of, infer};
+pub use input::Input;
+pub use options::{DateOrder, InputFormat, ReadOptions};
+use reader::Reader;
+pub use rows::{Rejected, RowBuilder};
+
+/// Decoded rows come in batches of about this size.
+const BATCH_BYTES: u64 = 4 << 20;
+/// Advice added to the errors that plain text causes when it is parsed as CSV or JSON.
+const LINES_ADVICE: &str = "for plain text, set format=lines (--format lines)";
+
+/// One field of a row, before it is converted to its column's type.
+#[derive(Debug, Clone, Copy)]
+pub enum Value<'a> {
+    Null,
+    /// Untyped text, as in CSV.
+    Text(&'a str),
+    /// One well-formed JSON value.
+    Json(&'a str),
+}
+
+/// Receives rows from a reader, one field at a time.
+pub trait Sink {
+    fn field(&mut self, name: &str, value: Value<'_>);
+    /// Marks the current row as bad.
+    fn fail(&mut self, column: Option<&str>, message: String);
+    /// Ends the current row. `raw` returns the row's original text, and is called only if that is needed.
+    fn end_row(&mut self, raw: &mut dyn FnMut() -> String);
+}
+
+/// Whether a reader produced more rows or reached the end of its input.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Step {
+    Read,
+    End,
+}
+
+pub struct Decoder {
+    reader: Reader,
+    builder: RowBuilder,
+}
+
+impl Decoder {
+    /// `max_bytes` limits the decoded size of one row or batch.
+    pub fn new(
+        source: Input,
+        options: &ReadOptions,
+        spec: &TableSpec,
+        bad_rows: BadRows,
+        max_bytes: u64,
+    ) -> Result<Self> {
+        let reader = Reader::open(source, options, Some(spec), max_bytes)?;
+        Ok(Self { reader, builder: RowBuilder::new(spec, options.date_order, bad_rows, max_bytes) })
+    }
+
+    /// The next batch of good rows, and the bad rows diverted from it. `None` at the end of the input.
+    pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
+        // After an undiverted bad row, keep reading only to count the other bad rows and to learn the date order.
+        while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
+            let batch = self.builder.take_batch()?;
+            if self.builder.error().is_none() {
+                return Ok(Some(batch));
+            }
+        }
+        self.builder.error().map_or(Ok(None), Err)
+    }
+
+    /// `Some` if dates were refused as ambiguous, but a later date revealed the day and month order. The caller should
+    /// then decode again with that order.
+    pub fn learned_date_order(&self) -> Option<DateOrder> {
+        self.builder.learned_date_order()
+    }
+}
+
+/// The column's default as a one-element array, or `None` if it has no default.
+pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
+    let Some(default) = &column.default else { return Ok(None) };
+    let mut builder = column::ColumnBuilder::new(&column.column_type, column.epoch_unit);
+    let outcome = builder.append(Value::Json(&default.to_string()), &mut column::Context::new(None, BATCH_BYTES));
+    let value = builder.finish();
+    // An unquoted number was parsed as `f64` along with the spec, so a long one may have lost digits.
+    let is_rounded =
+        default.is_f64() && default.to_string().len() > 16 && matches!(column.column_type, ColumnType::Decimal { .. });
+    let outcome = if is_rounded { Err("write it in quotes, so that it keeps all its digits".into()) } else { outcome };
+    let fault = outcome.err().or((!column.nullable && value.is_null(0)).then(|| "it is NULL".to_owned()));
+    match fault {
+        Some(fault) => {
+            Err(Error::invalid_request(format!("the default of column {:?} does not fit: {fault}", column.name)))
+        }
+        None => Ok(Some(value)),
+    }
+}
+
+fn is_comment(line: &[u8]) -> bool {
+    line.starts_with(b"#") || line.starts_with(b"//")
+}
+
+/// The first 60 bytes of `text`, quoted for an error message.
+fn quoted(text: &str) -> String {
+    let shown = &text[..text.floor_char_boundary(60)];
+    format!("{shown:?}{}", if shown.len() < text.len() { "…" } else { "" })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,130 @@
+//! Detects a CSV's delimiter and header line from a sample. Lines above the header are called *titles*.
+
+use std::collections::HashSet;
+
+use eddyline_api::{Error, Result, TableSpec, fold_case};
+
+use super::Step;
+use super::csv::Record;
+use super::{ReadOptions, header, is_comment};
+
+const DELIMITERS: [u8; 4] = *b",;\t|";
+const SAMPLE_LINES: usize = 30;
+pub const MAX_TITLE_LINES: usize = 10;
+
+pub struct Dialect {
+    pub delimiter: u8,
+    /// The number of non-blank lines above the header.
+    pub title_lines: usize,
+    pub width: usize,
+}
+
+pub struct Line {
+    pub text: String,
+    /// The fields, trimmed and in lower case.
+    pub fields: Vec<String>,
+    pub width: usize,
+    pub filled: usize,
+    pub is_comment: bool,
+    /// Whether any field starts with a digit, as numbers and dates do.
+    has_figures: bool,
+    /// How many fields match a column name of the table.
+    names: usize,
+    /// Whether a space follows each delimiter, as in prose.
+    pub is_spaced: bool,
+    pub is_above_blank: bool,
+}
+
+pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Result<Dialect> {
+    let names: HashSet<_> = spec.iter().flat_map(|spec| &spec.columns).map(|column| fold_case(&column.name)).collect();
+    let has_header = options.header != Some(false);
+    let candidate = |delimiter: u8| {
+        let lines = sample(start, delimiter, options, &names);
+        let title_lines = if has_header { header_line(&lines) } else { 0 };
+        let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
+        let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
+        // Rank by matched names, then by lines of equal width, then by width. A one-column CSV ties on every delimiter.
+        ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
+    };
+    let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
+    let (_, mut dialect, lines) = (others.iter().copied().map(candidate))
+        .fold(candidate(first), |best, other| if other.0 > best.0 { other } else { best });
+    if let Some(spec) = spec {
+        header::check_titles(&lines[..lines.len().min(dialect.title_lines + 1)], spec)?;
+    }
+    if spec.is_none() && has_header {
+        dialect.title_lines += usize::from(starts_with_wide_title(&lines[dialect.title_lines..])?);
+    }
+    if spec.is_none() && options.header.is_none() {
+        header::check(&lines[dialect.title_lines..], options.format.is_none())?;
+    }
+    Ok(dialect)
+}
+
+/// Whether the first line is a title that contains delimiters, and so is as wide as the header below it. That takes two
+/// signs: it is spaced like prose, and a blank line follows it. With only one, the input is refused as ambiguous.
+fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
+    let [first, second, rows @ ..] = lines else { return Ok(false) };
+    let could_be_header = second.width > 1
+        && second.filled == second.width
+        && !second.has_figures
+        && !rows.is_empty()
+        && rows.iter().all(|row| row.has_figures);
+    match (first.is_spaced && !second.is_spaced, first.is_above_blank && !second.is_above_blank) {
+        (is_sentence, is_apart) if !could_be_header || is_sentence == is_apart => Ok(could_be_header && is_apart),
+        _ => Err(Error::invalid_request(
+            "either of the CSV's first two lines could be its header; remove the title, or create the table first",
+        )),
+    }
+}
+
+fn sample(mut start: &[u8], delimiter: u8, options: &ReadOptions, names: &HashSet<String>) -> Vec<Line> {
+    let mut record = Record::new(options);
+    let mut lines = Vec::new();
+    while lines.len() < SAMPLE_LINES && record.read(&mut start, delimiter, u64::MAX) == Ok(Step::Read) {
+        let fields: Vec<_> =
+            record.fields().map(|(field, _)| fold_case(String::from_utf8_lossy(field).trim())).collect();
+        let filled = fields.iter().filter(|field| !field.is_empty()).count();
+        lines.push(Line {
+            text: String::from_utf8_lossy(record.raw()).into_owned(),
+            width: fields.len(),
+            filled,
+            is_comment: is_comment(record.raw()),
+            has_figures: fields
+                .iter()
+                .any(|field| field.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit())),
+            names: fields.iter().filter(|name| names.contains(*name)).count(),
+            is_spaced: fields.len() > 1 && record.fields().skip(1).all(|(field, _)| field.starts_with(b" ")),
+            is_above_blank: start.starts_with(b"\n") || start.starts_with(b"\r"),
+            fields,
+        });
+    }
+    lines
+}
+
+/// The index of the header line. A line is skipped as a title only if it clearly is one, since it might be a row.
+fn header_line(lines: &[Line]) -> usize {
+    let knows_names = lines.iter().take(MAX_TITLE_LINES + 1).any(|line| line.names > 0);
+    let is_header = |position: &usize| {
+        let (titles, header, rows) = (&lines[..*position], &lines[*position], &lines[position + 1..]);
+        let is_above = |title: &Line| {
+            let is_less =
+                title.filled < header.filled && (title.filled <= 1 || title.width < header.width || knows_names);
+            let is_remark = title.is_comment && !header.is_comment && title.names == 0;
+            is_less || is_remark || (title.names == 0 && header.names == header.filled && header.names > 1)
+        };
+        let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
+        // With no column names to match, require the header to look unlike the rows: only the rows have numbers.
+        let is_likely = match knows_names {
+            true => lines.iter().take(MAX_TITLE_LINES + 1).all(|line| line.names <= header.names),
+            false => {
+                fits_rows
+                    && header.filled * 2 > header.width
+                    && !header.has_figures
+                    && rows.iter().any(|row| row.has_figures)
+            }
+        };
+        is_likely && titles.iter().all(is_above)
+    };
+    (0..lines.len().min(MAX_TITLE_LINES + 1)).find(is_header).unwrap_or(0)
+}

@@ -1,0 +1,256 @@
+//! Infers a table spec from input. A column gets a type only if that type holds all its values without loss.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, Field};
+use eddyline_api::{ColumnSpec, ColumnType, Error, MAX_COLUMNS, Result, TableSpec, fold_case};
+use eddyline_storage::is_json;
+
+use super::Step;
+use super::logical::is_uuid;
+use super::reader::Reader;
+use super::{Input, ReadOptions, Sink, Value, json, numbers, time};
+
+/// The column type that holds the values of an Arrow field.
+pub fn column_type_of(field: &Field) -> ColumnType {
+    use DataType as Arrow;
+    match field.data_type() {
+        _ if is_json(field) => ColumnType::Json,
+        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::String,
+        Arrow::Boolean => ColumnType::Bool,
+        Arrow::Int8 => ColumnType::Int8,
+        Arrow::Int16 => ColumnType::Int16,
+        Arrow::Int32 => ColumnType::Int32,
+        Arrow::Int64 => ColumnType::Int64,
+        Arrow::UInt8 => ColumnType::UInt8,
+        Arrow::UInt16 => ColumnType::UInt16,
+        Arrow::UInt32 => ColumnType::UInt32,
+        Arrow::UInt64 => ColumnType::UInt64,
+        Arrow::Float16 | Arrow::Float32 => ColumnType::Float32,
+        Arrow::Float64 => ColumnType::Float64,
+        Arrow::Decimal32(digits, scale)
+        | Arrow::Decimal64(digits, scale)
+        | Arrow::Decimal128(digits, scale)
+        | Arrow::Decimal256(digits, scale)
+            if *digits <= 38 && (0..=digits.cast_signed()).contains(scale) =>
+        {
+            ColumnType::Decimal { precision: *digits, scale: scale.unsigned_abs() }
+        }
+        Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => ColumnType::Bytes,
+        Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
+        Arrow::Timestamp(..) => ColumnType::Timestamp,
+        Arrow::List(element)
+        | Arrow::LargeList(element)
+        | Arrow::ListView(element)
+        | Arrow::LargeListView(element)
+        | Arrow::FixedSizeList(element, _) => ColumnType::List(Box::new(column_type_of(element))),
+        Arrow::Struct(fields) if !fields.is_empty() => {
+            ColumnType::Struct(fields.iter().map(|field| (field.name().clone(), column_type_of(field))).collect())
+        }
+        Arrow::Struct(_) | Arrow::Map(..) | Arrow::Union(..) => ColumnType::Json,
+        Arrow::Dictionary(_, values) => column_type_of(&Field::new("", values.as_ref().clone(), true)),
+        Arrow::RunEndEncoded(_, values) => column_type_of(values),
+        _ => ColumnType::String,
+    }
+}
+
+/// A spec that accepts every row of `sources`. Text input is read in full, not sampled, so no late row can misfit.
+pub fn infer(
+    sources: impl IntoIterator<Item = Result<Input>>,
+    options: &ReadOptions,
+    max_bytes: u64,
+) -> Result<TableSpec> {
+    let mut survey = Survey::default();
+    for source in sources {
+        match Reader::open(source?, options, None, max_bytes)? {
+            Reader::Csv(mut reader) => {
+                for (name, is_unnamed) in reader.names() {
+                    if let Some(column) = survey.column(name) {
+                        column.is_needed |= !is_unnamed;
+                    }
+                }
+                while reader.read_row(&mut survey)? == Step::Read {}
+            }
+            Reader::Json(mut reader) => while reader.read_row(&mut survey)? == Step::Read {},
+            Reader::Lines(reader) => {
+                if let Some(column) = survey.column(&reader.column) {
+                    column.declare(ColumnType::String);
+                }
+            }
+            Reader::Columnar(reader) => {
+                for field in reader.schema.fields() {
+                    survey.field(field.name(), Value::Null);
+                    if let Some(column) = survey.column(field.name())
+                        && !field.data_type().is_null()
+                    {
+                        column.declare(column_type_of(field));
+                    }
+                }
+            }
+        }
+    }
+    survey.columns.retain(|column| column.is_needed && !column.name.eq_ignore_ascii_case(eddyline_api::CHANGE_TYPE));
+    let spec = TableSpec::new(
+        survey.columns.iter().map(|column| ColumnSpec::new(&column.name, column.column_type())).collect(),
+    );
+    match (spec.validate(), survey.first_fault) {
+        (Err(_), Some(fault)) => Err(Error::invalid_request(fault)),
+        (outcome, _) => outcome.map(|()| spec).map_err(|error| error.within("cannot make a table of this input")),
+    }
+}
+
+#[derive(Default)]
+struct Survey {
+    columns: Vec<Evidence>,
+    by_name: HashMap<String, usize>,
+    first_fault: Option<String>,
+}
+
+/// The kinds of value seen in one column.
+#[derive(Default)]
+struct Evidence {
+    name: String,
+    /// False for a CSV column with neither a name nor a value.
+    is_needed: bool,
+    declared: Option<ColumnType>,
+    booleans: bool,
+    numbers: Option<Numbers>,
+    dates: bool,
+    times: bool,
+    text: bool,
+    nested: bool,
+}
+
+#[derive(Default)]
+struct Numbers {
+    min: i128,
+    max: i128,
+    whole_digits: usize,
+    decimal_places: usize,
+    /// An exponent, NaN or an infinity.
+    needs_float: bool,
+    /// Some number has more digits than a float can keep.
+    needs_exact: bool,
+}
+
+impl Survey {
+    fn column(&mut self, name: &str) -> Option<&mut Evidence> {
+        let position = match self.by_name.get(name).or_else(|| self.by_name.get(&fold_case(name.trim()))) {
+            Some(position) => *position,
+            // Keep one column beyond the limit, so that validating the spec fails.
+            None if self.columns.len() > MAX_COLUMNS => return None,
+            None => {
+                self.by_name.insert(fold_case(name.trim()), self.columns.len());
+                self.columns.push(Evidence { name: name.trim().to_owned(), ..Evidence::default() });
+                self.columns.len() - 1
+            }
+        };
+        Some(&mut self.columns[position])
+    }
+}
+
+impl Sink for Survey {
+    fn field(&mut self, name: &str, value: Value<'_>) {
+        let Some(column) = self.column(name) else { return };
+        column.is_needed = true;
+        match value {
+            Value::Null | Value::Json("null") => {}
+            Value::Json(json) if json.starts_with(['{', '[']) => column.nested = true,
+            Value::Json(json) if json.starts_with('"') => column.see_text(&json::unquote(json).unwrap_or_default()),
+            Value::Text(text) if numbers::means_null(text.trim()) => {}
+            Value::Json(text) | Value::Text(text) => column.see_untyped(text.trim()),
+        }
+    }
+
+    fn fail(&mut self, _: Option<&str>, message: String) {
+        self.first_fault.get_or_insert(message);
+    }
+
+    fn end_row(&mut self, _: &mut dyn FnMut() -> String) {}
+}
+
+impl Evidence {
+    fn declare(&mut self, column_type: ColumnType) {
+        self.is_needed = true;
+        if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
+            self.declared = Some(column_type);
+        } else if column_type == ColumnType::Float64 && self.declared == Some(ColumnType::Int64) {
+            // pandas turns an integer column into floats once it holds a missing value.
+            self.declared = Some(column_type);
+        }
+    }
+
+    fn see_untyped(&mut self, text: &str) {
+        let unsigned = text.strip_prefix('-').unwrap_or(text);
+        let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
+        // A leading zero or plus sign suggests a code or a phone number, which must stay text.
+        let is_code = text.starts_with('+')
+            || (whole.starts_with('0') && whole[1..].starts_with(|digit: char| digit.is_ascii_digit()));
+        if text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false") {
+            self.booleans = true;
+        } else if self.text || is_code || numbers::float(text, |text| text.parse().ok()).is_err() {
+            self.see_text(text);
+        } else {
+            let numbers = self.numbers.get_or_insert_default();
+            if unsigned.contains(|letter: char| letter.is_ascii_alphabetic()) {
+                numbers.needs_float = true;
+                return;
+            }
+            let integer =
+                text.parse::<i128>().unwrap_or(if fraction.is_empty() && whole.len() > 38 { i128::MAX } else { 0 });
+            (numbers.min, numbers.max) = (numbers.min.min(integer), numbers.max.max(integer));
+            numbers.whole_digits = numbers.whole_digits.max(whole.len());
+            numbers.decimal_places = numbers.decimal_places.max(fraction.len());
+            // An `f64` keeps any 15 digits. A longer number is safe only if it is the printed form of some `f64`.
+            numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned);
+        }
+    }
+
+    fn see_text(&mut self, text: &str) {
+        match !self.text && time::is_written_time(text.trim()) {
+            true if time::has_time_of_day(text.trim()) => self.times = true,
+            true => self.dates = true,
+            false => self.text = true,
+        }
+    }
+
+    fn column_type(&self) -> ColumnType {
+        if let Some(declared) = &self.declared {
+            return declared.clone();
+        }
+        match (self.booleans, &self.numbers, self.dates || self.times) {
+            _ if self.nested => ColumnType::Json,
+            _ if self.text => ColumnType::String,
+            (true, None, false) => ColumnType::Bool,
+            (false, Some(numbers), false) => numbers.column_type(),
+            (false, None, true) if self.times => ColumnType::Timestamp,
+            (false, None, true) => ColumnType::Date,
+            _ => ColumnType::String,
+        }
+    }
+}
+
+/// Whether `unsigned` is how some `f64` prints: in its shortest form, or with up to 17 digits, as by `%.17g`.
+fn is_a_printed_float(unsigned: &str) -> bool {
+    let Ok(float) = unsigned.parse::<f64>() else { return false };
+    let digits = |text: &str| text.split('e').next().unwrap_or_default().replace('.', "").trim_matches('0').to_owned();
+    let given = digits(unsigned);
+    let places = given.len().clamp(1, 17) - 1;
+    given == digits(&float.to_string()) || given == digits(&format!("{float:.places$e}"))
+}
+
+impl Numbers {
+    fn column_type(&self) -> ColumnType {
+        let holds =
+            |integer: &ColumnType| integer.integer_range().is_some_and(|(min, max)| min <= self.min && self.max <= max);
+        let integer = [ColumnType::Int64, ColumnType::UInt64].into_iter().find(holds);
+        match integer.filter(|_| self.decimal_places == 0) {
+            _ if self.needs_float && self.needs_exact => ColumnType::String,
+            _ if self.needs_float => ColumnType::Float64,
+            Some(integer) => integer,
+            None if !self.needs_exact => ColumnType::Float64,
+            None if self.whole_digits + self.decimal_places > 38 => ColumnType::String,
+            None => ColumnType::Decimal { precision: 38, scale: self.decimal_places as u8 },
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The entry point for appends, flushes and finalizes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eddyline_api::{ErrorCode, Result};
+use eddyline_catalog::{Server, Stream, Table};
+use tokio::time::Instant;
+
+use crate::StreamServer;
+use crate::operation::{Applied, Operation, check_repeat};
+use crate::routing::Route;
+use crate::writer::{Submitted, Writer};
+
+/// How long a pipelined append that arrives out of order waits for its predecessors.
+const PIPELINE_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Clone)]
+pub struct Write {
+    /// `None` for the default stream.
+    pub stream: Option<String>,
+    pub operation: Operation,
+    /// The client did not wait for its earlier appends, so they may arrive after this one.
+    pub pipelined: bool,
+}
+
+/// The outcome of a write. Nothing was stored unless it is `Done`.
+#[derive(Debug)]
+pub enum Routed {
+    Done(Applied),
+    /// Forward the write to this server, which owns the stream or is the table's single writer.
+    Elsewhere(Server),
+    /// The table or its writer has changed. Reload the table and retry.
+    Stale,
+}
+
+impl From<Submitted> for Routed {
+    fn from(submitted: Submitted) -> Self {
+        match submitted {
+            Submitted::Applied(applied) => Self::Done(applied),
+            Submitted::WriterStopped => Self::Stale,
+        }
+    }
+}
+
+impl StreamServer {
+    /// Returns `Done` once the write is durable. After an `unavailable` error, the write may or may not be stored.
+    ///
+    /// An append's batches must have the columns of `table`, which may come from a cache.
+    pub async fn write(&self, table: &Table, write: &Write) -> Result<Routed> {
+        let operation = write.operation.clone();
+        let Some(name) = &write.stream else { return self.write_default(table, operation).await };
+        match self.route(table, name).await? {
+            Route::Here(writer, stream) if write.pipelined => submit_in_order(&writer, stream, operation).await,
+            Route::Here(writer, stream) => writer.submit(Some(stream), operation).await.map(Routed::from),
+            Route::Elsewhere(owner) => Ok(Routed::Elsewhere(owner)),
+            // This path has no writer to detect a stale or dropped `table`, so compare it with the catalog's.
+            Route::Ended(stream) if *self.tables.get(&table.name).await? == *table => {
+                check_repeat(&stream, operation).map(Routed::Done)
+            }
+            Route::Ended(_) | Route::Stale => Ok(Routed::Stale),
+        }
+    }
+
+    async fn write_default(&self, table: &Table, operation: Operation) -> Result<Routed> {
+        if let Some(owner) = self.other_writer(table).await? {
+            return Ok(Routed::Elsewhere(owner));
+        }
+        let Some(writer) = self.writer(table, None).await? else { return Ok(Routed::Stale) };
+        writer.submit(None, operation).await.map(Routed::from)
+    }
+}
+
+/// Submits a pipelined append. If it is ahead of the stream's end, retries after each new entry, for `PIPELINE_WAIT`.
+async fn submit_in_order(writer: &Writer, stream: Arc<Stream>, operation: Operation) -> Result<Routed> {
+    let deadline = Instant::now() + PIPELINE_WAIT;
+    loop {
+        let mut entries = writer.entries_written();
+        let outcome = writer.submit(Some(stream.clone()), operation.clone()).await;
+        let is_early = outcome.as_ref().is_err_and(|error| error.code == ErrorCode::OffsetOutOfRange);
+        if !is_early || Instant::now() > deadline || tokio::time::timeout_at(deadline, entries.changed()).await.is_err()
+        {
+            return outcome.map(Routed::from);
+        }
+    }
+}

@@ -1,0 +1,332 @@
+//! Decorrelation: turns a dependent join, whose right side refers to columns of its left side, into plain joins. Every
+//! subquery and every LATERAL item goes through it.
+//!
+//! The method is that of Neumann and Kemper's "Unnesting Arbitrary Queries". The *outer* columns are the correlated
+//! ones, and the *domain* is the set of their distinct values.
+//!
+//! 1. The domain is pushed down the right side, and cross-joined to the subtrees that have no correlated column.
+//! 2. Each operator above is rewritten to process all domain values at once. Every row carries its domain value in
+//!    extra columns, the *copies*, which aggregates group by and which windows and limits partition by.
+//! 3. The left side is joined to the result on `outer IS NOT DISTINCT FROM copies`. This join drops any extra values,
+//!    so the domain may be a superset of the left side's values.
+//!
+//! ```text
+//! SELECT (SELECT max(y) FROM b WHERE b.k < a.k) FROM a
+//!
+//! a LEFT JOIN (d LEFT JOIN (SELECT d.k, max(y) FROM d, b WHERE b.k < d.k GROUP BY d.k) USING (k)) USING (k)
+//! where d is SELECT DISTINCT k FROM a, and NULL keys match
+//! ```
+
+use std::collections::HashMap;
+
+use datafusion::common::{Column, JoinType, ScalarValue};
+use datafusion::error::Result;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction};
+use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, lit};
+
+use super::{Aggregate, Definition, GroupingSets, Names, Operator, Relation, unchanged};
+use crate::exec::materialize::SharedRows;
+use crate::functions::value::COALESCE;
+
+impl Relation {
+    /// Joins `right` to this relation, decorrelating it if necessary. If `right` is correlated with this relation,
+    /// `kind` must not preserve its unmatched rows: no right or full join.
+    pub fn join(mut self, right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
+        let mentioned = right.mentioned();
+        let outer: Vec<_> = self.columns().into_iter().filter(|column| mentioned.contains(column)).collect();
+        let mut pushdown =
+            Pushdown { left: &mut self, outer: &outer, names, recursions: Vec::new(), materialized: Vec::new() };
+        let (right, mut conditions) = if pushdown.only_filters_depend(&right) {
+            pushdown.pull_filters(right)
+        } else {
+            let Pushed { relation, copies } = pushdown.push(right)?;
+            relation.check_size()?;
+            (relation, vec![same(&outer, &copies)])
+        };
+        conditions.push(condition);
+        Ok(self.plain_join(right, kind, all(conditions)))
+    }
+
+    fn plain_join(self, right: Self, kind: JoinType, condition: Expr) -> Self {
+        Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
+    }
+
+    /// The subtree to compute the domain from. It has every value of `columns` that this relation has, and is
+    /// repeatable, if necessary by being materialized in place.
+    fn source_of(&mut self, columns: &[Column]) -> Self {
+        use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right};
+        let is_repeatable = self.is_repeatable();
+        // Descending below a filter, aggregate or inner join can enlarge the domain, so do it only to avoid
+        // materializing.
+        let sides = match &self.operator {
+            Operator::Extend(_) | Operator::Window(_) | Operator::Join(Left | LeftSemi | LeftAnti, _) => 0..1,
+            _ if is_repeatable => 0..0,
+            Operator::Filter(_) | Operator::Aggregate(Aggregate { sets: None, .. }) => 0..1,
+            Operator::Join(Inner, _) => 0..2,
+            Operator::Join(Right, _) => 1..2,
+            _ => 0..0,
+        };
+        let has_all = |side: &usize| {
+            let available = self.inputs[*side].columns();
+            columns.iter().all(|column| available.contains(column))
+        };
+        if let Some(side) = sides.into_iter().find(has_all) {
+            return self.inputs[side].source_of(columns);
+        }
+        if !is_repeatable {
+            *self = self.clone().materialized();
+        }
+        self.clone()
+    }
+}
+
+fn all(conditions: Vec<Expr>) -> Expr {
+    conjunction(conditions.into_iter().filter(|condition| *condition != lit(true))).unwrap_or(lit(true))
+}
+
+fn same(left: &[Column], right: &[Column]) -> Expr {
+    let operator = datafusion::logical_expr::Operator::IsNotDistinctFrom;
+    all(exprs(left).zip(exprs(right)).map(|(left, right)| binary_expr(left, operator, right)).collect())
+}
+
+fn exprs(columns: &[Column]) -> impl Iterator<Item = Expr> {
+    columns.iter().cloned().map(Expr::Column)
+}
+
+/// A decorrelated subtree, which produces its rows for all domain values at once.
+struct Pushed {
+    relation: Relation,
+    /// For each outer column, the column of `relation` that says which domain value a row belongs to.
+    copies: Vec<Column>,
+}
+
+struct Pushdown<'a> {
+    left: &'a mut Relation,
+    outer: &'a [Column],
+    names: &'a Names,
+    /// The recursive queries that the domain was pushed into. Their work tables carry the copies too.
+    recursions: Vec<Column>,
+    /// Maps each `Materialize` to its decorrelated replacement, so that its clones still share their rows.
+    materialized: Vec<(SharedRows, SharedRows)>,
+}
+
+impl Pushdown<'_> {
+    fn depends(&self, relation: &Relation) -> bool {
+        let mentioned = relation.mentioned();
+        self.outer.iter().chain(&self.recursions).any(|column| mentioned.contains(column))
+    }
+
+    fn names_outer(&self, expr: &Expr) -> bool {
+        expr.column_refs().into_iter().any(|column| self.outer.contains(column))
+    }
+
+    /// Whether correlated columns appear only in filters that can be pulled up into the join condition. If so, no
+    /// domain is needed.
+    fn only_filters_depend(&self, relation: &Relation) -> bool {
+        match &relation.operator {
+            _ if !self.depends(relation) => true,
+            Operator::Filter(_) => self.only_filters_depend(&relation.inputs[0]),
+            Operator::Extend(definitions) => {
+                !definitions.iter().any(|(_, expr)| self.names_outer(expr) || expr.is_volatile())
+                    && self.only_filters_depend(&relation.inputs[0])
+            }
+            _ => false,
+        }
+    }
+
+    fn pull_filters(&self, mut relation: Relation) -> (Relation, Vec<Expr>) {
+        if !self.depends(&relation) {
+            return (relation, Vec::new());
+        }
+        let (input, mut conditions) = self.pull_filters(relation.inputs.remove(0));
+        let Operator::Filter(condition) = relation.operator else { return (input.then(relation.operator), conditions) };
+        let (pulled, kept): (Vec<_>, _) =
+            split_conjunction(&condition).into_iter().cloned().partition(|part| self.names_outer(part));
+        conditions.extend(pulled);
+        (input.filter(all(kept)), conditions)
+    }
+
+    fn new_copies(&self) -> Vec<Column> {
+        self.outer.iter().map(|column| self.names.column(&column.name)).collect()
+    }
+
+    fn domain(&mut self) -> Pushed {
+        let copies = self.new_copies();
+        let values = Operator::Project(copies.iter().cloned().zip(exprs(self.outer)).collect());
+        Pushed {
+            relation: self.left.source_of(self.outer).then(values).group(copies.clone(), Vec::new(), true),
+            copies,
+        }
+    }
+
+    /// Replaces the outer columns in `operator` with `copies`.
+    fn on_copies(&self, mut operator: Operator, copies: &[Column]) -> Result<Operator> {
+        operator.substitute(&HashMap::from_iter(self.outer.iter().cloned().zip(exprs(copies))))?;
+        Ok(operator)
+    }
+
+    fn push(&mut self, relation: Relation) -> Result<Pushed> {
+        if !self.depends(&relation) {
+            let Pushed { relation: domain, copies } = self.domain();
+            return Ok(Pushed { relation: domain.plain_join(relation, JoinType::Inner, lit(true)), copies });
+        }
+        let Relation { operator, mut inputs } = relation;
+        match operator {
+            Operator::Join(kind, condition) => self.push_join(kind, condition, inputs),
+            Operator::Union => self.push_branches(Operator::Union, inputs),
+            Operator::Recursive { ref name, .. } => {
+                self.recursions.push(name.clone());
+                self.push_branches(operator, inputs)
+            }
+            Operator::WorkTable { name, columns } => {
+                let copies = self.new_copies();
+                let columns = [columns, copies.clone()].concat();
+                Ok(Pushed { relation: Relation::leaf(Operator::WorkTable { name, columns }), copies })
+            }
+            Operator::Aggregate(aggregate) => self.push_aggregate(aggregate, inputs.remove(0)),
+            Operator::Filter(ref condition) if !self.depends(&inputs[0]) => match self.equated(condition) {
+                Some(values) => {
+                    let copies = self.new_copies();
+                    let relation = inputs.remove(0).extend(copies.iter().cloned().zip(values).collect());
+                    Ok(Pushed { relation: relation.then(self.on_copies(operator, &copies)?), copies })
+                }
+                None => self.push_unary(operator, inputs.remove(0)),
+            },
+            _ => self.push_unary(operator, inputs.remove(0)),
+        }
+    }
+
+    /// If `condition` equates every outer column with an uncorrelated expression, as in `b.k = a.k`, returns those
+    /// expressions. They can serve as the copies, which saves the join with the domain.
+    fn equated(&self, condition: &Expr) -> Option<Vec<Expr>> {
+        let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
+            Expr::BinaryExpr(BinaryExpr { left, op: datafusion::logical_expr::Operator::Eq, right }) => {
+                vec![(left, right), (right, left)]
+            }
+            _ => Vec::new(),
+        });
+        let sides: Vec<_> = sides.filter(|(_, value)| !self.names_outer(value) && !value.is_volatile()).collect();
+        let value_of = |column| {
+            sides.iter().find(|(side, _)| side.try_as_col() == Some(column)).map(|(_, value)| Expr::clone(value))
+        };
+        self.outer.iter().map(value_of).collect()
+    }
+
+    fn push_unary(&mut self, operator: Operator, input: Relation) -> Result<Pushed> {
+        let Pushed { relation, copies } = self.push(input)?;
+        let relation = match self.on_copies(operator, &copies)? {
+            Operator::Project(mut definitions) => {
+                definitions.extend(copies.iter().map(unchanged));
+                relation.then(Operator::Project(definitions))
+            }
+            Operator::Window(mut calls) => {
+                for (_, call) in &mut calls {
+                    if let Expr::WindowFunction(call) = call {
+                        call.params.partition_by.splice(0..0, exprs(&copies));
+                    }
+                }
+                relation.then(Operator::Window(calls))
+            }
+            Operator::Order { keys, skip, fetch } => {
+                relation.keep_rows(exprs(&copies).collect(), keys, skip, fetch, self.names)
+            }
+            Operator::Materialize(rows) => {
+                let known = self.materialized.iter().find(|(original, _)| *original == rows);
+                let stand_in = known.map(|(_, stand_in)| stand_in.clone()).unwrap_or_default();
+                self.materialized.push((rows, stand_in.clone()));
+                relation.then(Operator::Materialize(stand_in))
+            }
+            other => relation.then(other),
+        };
+        Ok(Pushed { relation, copies })
+    }
+
+    fn push_branches(&mut self, operator: Operator, branches: Vec<Relation>) -> Result<Pushed> {
+        let (copies, mut inputs) = (self.new_copies(), Vec::new());
+        for branch in branches {
+            let own = branch.columns();
+            let pushed = self.push(branch)?;
+            let definitions = own.iter().map(unchanged).chain(copies.iter().cloned().zip(exprs(&pushed.copies)));
+            inputs.push(pushed.relation.then(Operator::Project(definitions.collect())));
+        }
+        Ok(Pushed { relation: Relation { operator, inputs }, copies })
+    }
+
+    /// Pushes the domain into a join. A preserved side gets the domain even if it is uncorrelated, since its unmatched
+    /// rows must appear once for each domain value.
+    fn push_join(&mut self, kind: JoinType, condition: Expr, mut sides: Vec<Relation>) -> Result<Pushed> {
+        use JoinType::{Full, Inner, Right, RightAnti, RightSemi};
+        let leads_right = match kind {
+            Inner => self.depends(&sides[1]) && !self.depends(&sides[0]),
+            _ => matches!(kind, Right | RightSemi | RightAnti),
+        };
+        let Pushed { relation: leading, copies } = self.push(sides.remove(leads_right.into()))?;
+        let (mut other, mut conditions, mut merged) = (sides.remove(0), vec![condition], Vec::<Definition>::new());
+        if kind == Full || self.depends(&other) {
+            let pushed = self.push(other)?;
+            conditions.push(same(&copies, &pushed.copies));
+            other = pushed.relation;
+            if kind == Full {
+                let either =
+                    exprs(&copies).zip(exprs(&pushed.copies)).map(|(left, right)| COALESCE.call(vec![left, right]));
+                merged = self.new_copies().into_iter().zip(either).collect();
+            }
+        }
+        let operator = self.on_copies(Operator::Join(kind, all(conditions)), &copies)?;
+        let inputs = if leads_right { vec![other, leading] } else { vec![leading, other] };
+        let copies = if kind == Full { merged.iter().map(|(column, _)| column.clone()).collect() } else { copies };
+        Ok(Pushed { relation: Relation { operator, inputs }.extend(merged), copies })
+    }
+
+    fn push_aggregate(&mut self, mut aggregate: Aggregate, input: Relation) -> Result<Pushed> {
+        if let Some(GroupingSets { sets, nulls }) = aggregate.sets.take_if(|sets| sets.sets.iter().any(Vec::is_empty)) {
+            return self.push(without_empty_sets(aggregate, sets, nulls, input));
+        }
+        let (Pushed { relation, copies }, is_total) = (self.push(input)?, aggregate.keys.is_empty());
+        aggregate.keys.extend(copies.iter().cloned());
+        aggregate.sets.iter_mut().flat_map(|sets| &mut sets.sets).for_each(|set| set.extend(copies.iter().cloned()));
+        if !is_total {
+            return Ok(Pushed {
+                relation: relation.then(self.on_copies(Operator::Aggregate(aggregate), &copies)?),
+                copies,
+            });
+        }
+        // Without GROUP BY, a domain value that matches nothing still gets a row, with counts of 0 (the "count bug").
+        let mut counts = Vec::new();
+        for (column, call) in &mut aggregate.calls {
+            if let Some(zero) = of_no_rows(call) {
+                let result = std::mem::replace(column, self.names.column(&column.name));
+                counts.push((result, COALESCE.call(vec![Expr::Column(column.clone()), lit(zero)])));
+            }
+        }
+        let (groups, domain) = (relation.then(self.on_copies(Operator::Aggregate(aggregate), &copies)?), self.domain());
+        let relation = domain.relation.plain_join(groups, JoinType::Left, same(&domain.copies, &copies)).extend(counts);
+        Ok(Pushed { relation, copies: domain.copies })
+    }
+}
+
+/// An aggregate's result on empty input, or `None` if that is NULL.
+fn of_no_rows(call: &Expr) -> Option<ScalarValue> {
+    let Expr::AggregateFunction(call) = call else { return None };
+    match call.func.name() {
+        "count" => Some(0_i64.into()),
+        "approx_distinct" | "regr_count" => Some(0_u64.into()),
+        _ => None,
+    }
+}
+
+/// Rewrites an aggregate as a union in which each empty grouping set is a separate aggregate without GROUP BY.
+fn without_empty_sets(aggregate: Aggregate, sets: Vec<Vec<Column>>, nulls: Vec<Expr>, input: Relation) -> Relation {
+    let (empty, others): (Vec<_>, Vec<_>) = sets.into_iter().partition(Vec::is_empty);
+    let input = if input.is_repeatable() { input } else { input.materialized() };
+    let calls = aggregate.calls.iter().map(|(column, _)| unchanged(column));
+    let padded = aggregate.keys.iter().cloned().zip(nulls.clone()).chain(calls.clone()).collect();
+    let total = input.clone().group(Vec::new(), aggregate.calls.clone(), aggregate.is_repeatable);
+    let mut inputs = vec![total.then(Operator::Project(padded)); empty.len()];
+    if !others.is_empty() {
+        let columns = Operator::Project(aggregate.keys.iter().map(unchanged).chain(calls).collect());
+        let sets = Some(GroupingSets { sets: others, nulls });
+        inputs.push(input.then(Operator::Aggregate(Aggregate { sets, ..aggregate.clone() })).then(columns));
+    }
+    Relation { operator: Operator::Union, inputs }
+}

@@ -1,0 +1,239 @@
+//! Lowers a [`Relation`] to a DataFusion logical plan, and prunes unused columns on the way.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use datafusion::catalog::cte_worktable::CteWorkTable;
+use datafusion::common::{Column, JoinConstraint, NullEquality, NullHandling, UnnestOptions};
+use datafusion::datasource::provider_as_source;
+use datafusion::error::Result;
+use datafusion::logical_expr::expr::WindowFunctionParams;
+use datafusion::logical_expr::{
+    Expr, Filter, GroupingSet, Join, LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, Sort, SortExpr,
+    TableScanBuilder, Union, Window, lit,
+};
+
+use super::{Aggregate, Definition, Operator, Relation, scanned_column, unchanged};
+use crate::exec::materialize::Materialize;
+
+type Needed = HashSet<Column>;
+
+impl Relation {
+    pub fn into_plan(self) -> Result<LogicalPlan> {
+        self.check_size()?;
+        Lowering::default().whole(self)
+    }
+}
+
+#[derive(Default)]
+struct Lowering {
+    /// The schema of each work table, by the name of its recursive query.
+    work_tables: HashMap<Column, SchemaRef>,
+}
+
+fn aliased((column, expr): Definition) -> Expr {
+    if expr.try_as_col() == Some(&column) { expr } else { expr.alias_qualified(column.relation, column.name) }
+}
+
+fn project(input: LogicalPlan, definitions: impl IntoIterator<Item = Definition>) -> Result<LogicalPlan> {
+    let exprs: Vec<_> = definitions.into_iter().map(aliased).collect();
+    if exprs.iter().map(Expr::try_as_col).eq(input.schema().columns().iter().map(Some)) {
+        return Ok(input);
+    }
+    Projection::try_new(exprs, Arc::new(input)).map(LogicalPlan::Projection)
+}
+
+fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::from(input).limit(skip, fetch)?.build()
+}
+
+/// Adds a limit that drops nothing, to stop filter pushdown. DataFusion pushes a predicate without columns through
+/// every plan node except a limit. Below an aggregate, it would fail to remove the row that empty input produces. Below
+/// a `Materialize`, it would remove rows for the other readers too.
+fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
+    limit(input, 0, Some(i64::MAX as usize))
+}
+
+/// Removes the sort keys that cannot affect the order: constants and duplicates.
+pub fn deciding(keys: Vec<SortExpr>) -> Vec<SortExpr> {
+    let mut seen = HashSet::new();
+    keys.into_iter().filter(|key| key.expr.as_literal().is_none() && seen.insert(key.expr.clone())).collect()
+}
+
+impl Lowering {
+    /// Lowers `relation` to a plan with exactly its columns, in order.
+    fn whole(&mut self, relation: Relation) -> Result<LogicalPlan> {
+        let columns = relation.columns();
+        project(self.lower(relation, &columns.iter().cloned().collect())?, columns.iter().map(unchanged))
+    }
+
+    /// Lowers a relation to a plan that keeps at least its `needed` columns. `needed` may also list other relations'
+    /// columns.
+    fn lower(&mut self, Relation { mut operator, mut inputs }: Relation, needed: &Needed) -> Result<LogicalPlan> {
+        if let Operator::Project(definitions) | Operator::Extend(definitions) | Operator::Window(definitions) =
+            &mut operator
+        {
+            definitions.retain(|(column, _)| needed.contains(column));
+        }
+        let mut below = match &operator {
+            Operator::Project(_) => Needed::new(),
+            Operator::Aggregate(aggregate) => aggregate.keys.iter().cloned().collect(),
+            Operator::Unnest(lists) => needed.iter().chain(lists).cloned().collect(),
+            _ => needed.clone(),
+        };
+        below.extend(operator.exprs().into_iter().flat_map(Expr::column_refs).cloned());
+        let mut input = |lowering: &mut Self| lowering.lower(inputs.remove(0), &below);
+        Ok(match operator {
+            Operator::Scan { name, source } => {
+                let schema = source.schema();
+                let is_needed =
+                    |position: &usize| needed.contains(&scanned_column(&name, schema.field(*position).name()));
+                let columns = (0..schema.fields().len()).filter(is_needed).collect();
+                let scan = TableScanBuilder::new(datafusion::common::TableReference::bare(name), source);
+                LogicalPlan::TableScan(scan.with_projection(Some(columns)).build()?)
+            }
+            Operator::OneRow => LogicalPlanBuilder::empty(true).build()?,
+            Operator::Project(definitions) => project(input(self)?, definitions)?,
+            Operator::Extend(definitions) if definitions.is_empty() => input(self)?,
+            Operator::Extend(definitions) => {
+                let input = input(self)?;
+                let kept = input.schema().columns().into_iter().filter(|column| needed.contains(column));
+                project(input, kept.map(|column| unchanged(&column)).chain(definitions))?
+            }
+            Operator::Filter(condition) => LogicalPlan::Filter(Filter::try_new(condition, Arc::new(input(self)?))?),
+            Operator::Join(kind, condition) => {
+                let (left, right) = (Arc::new(input(self)?), Arc::new(input(self)?));
+                let (filter, nulls) =
+                    (Some(condition).filter(|condition| *condition != lit(true)), NullEquality::NullEqualsNothing);
+                LogicalPlan::Join(Join::try_new(
+                    left,
+                    right,
+                    Vec::new(),
+                    filter,
+                    kind,
+                    JoinConstraint::On,
+                    nulls,
+                    false,
+                )?)
+            }
+            Operator::Aggregate(aggregate) => lower_aggregate(aggregate, input(self)?)?,
+            Operator::Window(calls) => lower_windows(calls, input(self)?)?,
+            Operator::Order { keys, skip, fetch } => {
+                let (mut plan, expr) = (input(self)?, deciding(keys));
+                if !expr.is_empty() {
+                    plan = LogicalPlan::Sort(Sort { expr, input: Arc::new(plan), fetch: None });
+                }
+                if skip == 0 && fetch.is_none() { plan } else { limit(plan, skip, fetch)? }
+            }
+            Operator::Union => {
+                let branches = inputs.into_iter().map(|branch| self.lower(branch, needed).map(Arc::new));
+                lower_union(branches.collect::<Result<_>>()?)?
+            }
+            Operator::Unnest(lists) => {
+                let options = UnnestOptions { null_handling: NullHandling::Drop, recursions: Vec::new() };
+                LogicalPlanBuilder::from(input(self)?).unnest_columns_with_options(lists, options)?.build()?
+            }
+            Operator::Recursive { name, is_distinct } => {
+                let start = self.whole(inputs.remove(0))?;
+                let fields = start.schema().fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
+                self.work_tables.insert(name.clone(), Arc::new(Schema::new(fields.collect::<Vec<_>>())));
+                let step = self.whole(inputs.remove(0))?;
+                LogicalPlan::RecursiveQuery(RecursiveQuery::try_new(
+                    name.name,
+                    Arc::new(start),
+                    Arc::new(step),
+                    is_distinct,
+                )?)
+            }
+            Operator::WorkTable { name, columns } => {
+                let source =
+                    provider_as_source(Arc::new(CteWorkTable::new(&name.name, self.work_tables[&name].clone())));
+                let scan = LogicalPlanBuilder::scan(name.name, source, None)?.build()?;
+                let scanned = scan.schema().columns().into_iter().map(Expr::Column);
+                project(scan, columns.into_iter().zip(scanned))?
+            }
+            Operator::Materialize(rows) => filter_barrier(Materialize::plan(rows, self.whole(inputs.remove(0))?))?,
+        })
+    }
+}
+
+/// DataFusion's union drops the qualifiers of its columns, so a projection above it restores them.
+fn lower_union(branches: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
+    if let [only] = &branches[..] {
+        return Ok(LogicalPlan::clone(only));
+    }
+    let columns = branches[0].schema().columns();
+    if columns.iter().all(|column| column.relation.is_none()) {
+        return Union::try_new_with_loose_types(branches).map(LogicalPlan::Union);
+    }
+    let plain = || (0..columns.len()).map(|position| Column::new_unqualified(format!("branch${position}")));
+    let rename = |branch| {
+        project(Arc::unwrap_or_clone(branch), plain().zip(columns.iter().cloned().map(Expr::Column))).map(Arc::new)
+    };
+    let union = lower_union(branches.into_iter().map(rename).collect::<Result<_>>()?)?;
+    project(union, columns.iter().cloned().zip(plain().map(Expr::Column)))
+}
+
+fn lower_aggregate(Aggregate { keys, sets, mut calls, .. }: Aggregate, mut input: LogicalPlan) -> Result<LogicalPlan> {
+    let aggregate = |input, keys, calls: Vec<Definition>| {
+        let calls = calls.into_iter().map(aliased).collect();
+        datafusion::logical_expr::Aggregate::try_new(Arc::new(input), keys, calls).map(LogicalPlan::Aggregate)
+    };
+    let exprs = |columns: &[Column]| Vec::from_iter(columns.iter().cloned().map(Expr::Column));
+    if let Some(sets) = sets {
+        let sets = Expr::GroupingSet(GroupingSet::GroupingSets(sets.sets.iter().map(|set| exprs(set)).collect()));
+        return filter_barrier(aggregate(input, vec![sets], calls)?);
+    }
+    if keys.is_empty() {
+        // This limit acts as a `filter_barrier`.
+        return limit(aggregate(input, Vec::new(), calls)?, 0, Some(1));
+    }
+    // Deduplicate with an inner GROUP BY: one hash table is far cheaper than a DISTINCT set for each group.
+    if let Some(column) = only_distinct_column(&calls).filter(|column| !keys.contains(column)) {
+        input = aggregate(input, exprs(&[keys.clone(), vec![column]].concat()), Vec::new())?;
+        for (_, call) in &mut calls {
+            if let Expr::AggregateFunction(call) = call {
+                call.params.distinct = false;
+            }
+        }
+    }
+    aggregate(input, exprs(&keys), calls)
+}
+
+fn only_distinct_column(calls: &[Definition]) -> Option<Column> {
+    let mut columns = calls.iter().map(|(_, call)| match call {
+        Expr::AggregateFunction(call) if call.params.distinct && call.params.filter.is_none() => {
+            match &call.params.args[..] {
+                [Expr::Column(column)] => Some(column),
+                _ => None,
+            }
+        }
+        _ => None,
+    });
+    let first = columns.next()??;
+    columns.all(|column| column == Some(first)).then(|| first.clone())
+}
+
+/// A window's PARTITION BY and ORDER BY.
+type Sorting = (Vec<Expr>, Vec<SortExpr>);
+
+/// Calls with the same PARTITION BY and ORDER BY share one plan node.
+fn lower_windows(calls: Vec<Definition>, input: LogicalPlan) -> Result<LogicalPlan> {
+    let mut steps: Vec<(Sorting, Vec<Expr>)> = Vec::new();
+    for (column, call) in calls {
+        let Expr::WindowFunction(mut call) = call else { continue };
+        let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+        let groups = deciding(partition_by.drain(..).map(|key| key.sort(true, false)).collect());
+        partition_by.extend(groups.into_iter().map(|key| key.expr));
+        *order_by = deciding(std::mem::take(order_by));
+        let (sorting, call) = ((partition_by.clone(), order_by.clone()), aliased((column, Expr::WindowFunction(call))));
+        match steps.iter_mut().find(|(known, _)| *known == sorting) {
+            Some((_, calls)) => calls.push(call),
+            None => steps.push((sorting, vec![call])),
+        }
+    }
+    steps
+        .into_iter()
+        .try_fold(input, |input, (_, calls)| Window::try_new(calls, Arc::new(input)).map(LogicalPlan::Window))
+}

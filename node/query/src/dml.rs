@@ -1,0 +1,131 @@
+//! Applies DELETE and UPDATE. Each runs as a query that returns the ids of the affected rows and, for an UPDATE, their
+//! old and new values.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
+use arrow::compute::{concat_batches, filter_record_batch};
+use arrow::datatypes::{Schema, UInt64Type};
+use eddyline_api::{BadRows, Error, Result, TableSpec, fold_case};
+use eddyline_compaction::Mutation;
+use eddyline_formats::decode::Rows;
+
+use crate::exec::table::OpenTable;
+use crate::exec::table::part::RowId;
+use crate::execution::Execution;
+use crate::sql::DmlStatement;
+
+/// The table that a statement changes.
+pub struct Target {
+    table: Arc<OpenTable>,
+    /// The positions of the columns that an UPDATE sets. Empty for a DELETE.
+    assigned: Vec<usize>,
+}
+
+impl Target {
+    pub fn of(statement: &DmlStatement, tables: &[Arc<OpenTable>]) -> Result<Self> {
+        let table = tables.iter().find(|table| fold_case(table.name()) == fold_case(&statement.table));
+        let table = table.ok_or_else(|| Error::table_not_found(&statement.table))?;
+        Ok(Self { table: table.clone(), assigned: assigned_columns(statement, table)? })
+    }
+}
+
+/// Deletes or updates the rows that `execution` returns, and commits. The result is one row: the number of rows
+/// changed.
+pub async fn apply(
+    Target { table, assigned }: Target,
+    mut mutation: Mutation,
+    mut execution: Execution,
+) -> Result<Execution> {
+    let files = &table.snapshot.state.files;
+    let mut rows = 0;
+    let id_column = if assigned.is_empty() { 0 } else { table.row_id_column() };
+    while let Some(batch) = execution.next_batch().await? {
+        // Skip rows that the mutation does not cover. They arrived after the statement began, so they are ordered after
+        // it.
+        let ids = |batch: &RecordBatch| batch.column(id_column).as_primitive::<UInt64Type>().values().clone();
+        let is_covered = |id: RowId| files.get(id.source()).is_some_and(|file| mutation.covers(file, id.row() as u32));
+        let in_files = BooleanArray::from_iter(ids(&batch).iter().map(|id| is_covered(RowId(*id))));
+        let batch = filter_record_batch(&batch, &in_files).map_err(Error::internal)?;
+        let mut by_file = BTreeMap::<_, Vec<_>>::new();
+        for id in ids(&batch).iter().copied().map(RowId) {
+            by_file.entry(id.source()).or_default().push(id.row() as u32);
+        }
+        for (file, rows) in by_file {
+            if assigned.is_empty() {
+                mutation.delete(&files[file], rows)
+            } else {
+                mutation.replace(&files[file], rows)?
+            }
+        }
+        if !assigned.is_empty() && batch.num_rows() > 0 {
+            mutation.insert(&table.layout, updated_rows(&table, &assigned, &batch)?).await?;
+        }
+        rows += batch.num_rows() as u64;
+    }
+    mutation.commit().await?;
+    // The change is committed, so the deadline must not turn it into a failure now.
+    execution.without_deadline().of_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])
+}
+
+fn assigned_columns(statement: &DmlStatement, table: &OpenTable) -> Result<Vec<usize>> {
+    let (spec, mut columns) = (&table.snapshot.state.table.definition.spec, Vec::new());
+    for (name, _) in &statement.assignments {
+        let fault = match spec.position(name) {
+            None => "is not a column of the table",
+            Some(column) if columns.contains(&column) => "is set twice",
+            Some(column) if spec.key_and_version().contains(&column) => {
+                "belongs to the primary key or is its version; append a new version instead"
+            }
+            Some(column) => {
+                columns.push(column);
+                continue;
+            }
+        };
+        return Err(Error::invalid_query(format!("{name:?} {fault}")));
+    }
+    Ok(columns)
+}
+
+/// Builds the updated rows in the file schema, recomputing hinted paths. `batch` has the old file columns, then the row
+/// id, then the new values.
+fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> Result<RecordBatch> {
+    let spec = &table.snapshot.state.table.definition.spec;
+    let spec = TableSpec::new(assigned.iter().map(|column| spec.columns[*column].clone()).collect());
+    let mut columns = batch.columns()[..table.row_id_column()].to_vec();
+    let first_new = table.row_id_column() + 1;
+    let given = &batch.columns()[first_new..];
+    let fields = batch.schema_ref().fields()[first_new..].iter().zip(&spec.columns);
+    let schema =
+        Schema::new(Vec::from_iter(fields.map(|(field, column)| field.as_ref().clone().with_name(&column.name))));
+    let new_values = RecordBatch::try_new(Arc::new(schema), given.to_vec()).map_err(Error::internal)?;
+    for ((column, values), given) in assigned.iter().zip(checked(&new_values, &spec)?.columns()).zip(given) {
+        // The append decoder turns JSON `null` and words such as `NA` into NULL. An UPDATE must not do so silently.
+        if values.logical_null_count() > given.logical_null_count() {
+            let name = table.layout.schema.field(*column).name();
+            return Err(Error::invalid_query(format!(
+                "a new value of {name:?} could only be stored as NULL; write NULL"
+            )));
+        }
+        columns[*column] = values.clone();
+    }
+    for (column, source, _) in table.layout.hints().filter(|(_, source, _)| assigned.contains(source)) {
+        columns[column] = table.layout.file_columns[column].extract(&columns[source])?;
+    }
+    RecordBatch::try_new(table.layout.file_schema.clone(), columns).map_err(Error::internal)
+}
+
+/// Validates and converts new values as an append would, so that an UPDATE cannot store what an append refuses.
+fn checked(values: &RecordBatch, spec: &TableSpec) -> Result<RecordBatch> {
+    let refused = |error: Error| match error.row_errors.first() {
+        Some(row) => {
+            let column = row.column.as_deref().unwrap_or_default();
+            Error::invalid_query(format!("a new value of {column:?} does not fit: {}", row.message))
+        }
+        None => Error::invalid_query(error),
+    };
+    let batches = values.decode(spec, BadRows::Error, &mut |_| Ok(())).map_err(refused)?.batches;
+    let first = batches.first().ok_or_else(|| Error::internal("the new values are missing"))?;
+    concat_batches(first.schema_ref(), &batches).map_err(Error::internal)
+}

@@ -1,0 +1,98 @@
+//! Runs a planned statement.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::error::DataFusionError;
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::execute_stream;
+use eddyline_api::{Error, Result};
+use eddyline_compaction::Mutation;
+use eddyline_storage::Meter;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::dml::{self, Target};
+use crate::exec::wrapped::PlanNode;
+use crate::execution::Execution;
+use crate::failure::from_datafusion;
+use crate::metrics::METRICS;
+use crate::optimizer::Decision;
+use crate::{distributed, explain};
+
+/// A statement that is ready to run. It holds its tables' snapshots. Dropping it unrun changes no data.
+pub struct Prepared {
+    pub(super) execution: Execution,
+    pub(super) work: Work,
+}
+
+/// What is left to do when the statement runs.
+pub enum Work {
+    /// Nothing: preparing already produced the result, as for EXPLAIN.
+    None,
+    Query(Plan),
+    ExplainAnalyze(Plan),
+    /// A DELETE or an UPDATE. The plan returns the rows to change.
+    Mutate(Plan, Target, Box<Mutation>),
+}
+
+pub struct Plan {
+    pub root: PlanNode,
+    pub decisions: Vec<Decision>,
+    /// The result's schema as the client sees it.
+    pub schema: SchemaRef,
+    pub context: Arc<TaskContext>,
+    pub meter: Arc<Meter>,
+}
+
+impl Prepared {
+    pub(super) fn answered(execution: Execution) -> Self {
+        Self { execution, work: Work::None }
+    }
+
+    /// Starts the statement. A query's rows are computed as the caller pulls them. A DELETE or an UPDATE is durable
+    /// when this returns.
+    pub async fn run(self) -> Result<Execution> {
+        match self.work {
+            Work::None => Ok(self.execution),
+            Work::Query(plan) => plan.start(self.execution),
+            Work::Mutate(plan, target, mutation) => dml::apply(target, *mutation, plan.start(self.execution)?).await,
+            Work::ExplainAnalyze(plan) => {
+                let mut execution = plan.start(self.execution)?;
+                while execution.next_batch().await?.is_some() {}
+                let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, true);
+                execution.of_lines("explain", lines)
+            }
+        }
+    }
+}
+
+impl Plan {
+    fn start(&self, mut execution: Execution) -> Result<Execution> {
+        for decision in &self.decisions {
+            METRICS.lazy_decisions.with_label_values(&[decision.reason()]).inc();
+        }
+        execution.scans = true;
+        let batches = execute_stream(self.root.clone(), self.context.clone());
+        let parts = distributed::distributed_parts(&self.root);
+        if parts.is_empty() {
+            return Ok(
+                execution.of(self.schema.clone(), batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed())
+            );
+        }
+        METRICS.distributed_queries.with_label_values(&["started"]).inc();
+        let meter = self.meter.clone();
+        let collect_metrics = stream::once(async move { distributed::collect_metrics(parts, &meter).await });
+        let batches = batches.map_err(failed_elsewhere)?.map_err(failed_elsewhere);
+        Ok(execution.of(self.schema.clone(), batches.chain(collect_metrics.flat_map(|()| stream::empty())).boxed()))
+    }
+}
+
+/// Reports any failure of a distributed query as retryable. An error's code is lost between servers, so the caller
+/// reruns the query on one server to get the real error.
+pub fn failed_elsewhere(error: DataFusionError) -> Error {
+    METRICS.distributed_queries.with_label_values(&["failed"]).inc();
+    Error::unavailable(format!(
+        "the query failed while it was spread over the servers; retry ({:.2000})",
+        error.strip_backtrace()
+    ))
+}

@@ -1,0 +1,94 @@
+//! Plans bulk reads. A *read* is a query of one table at a fixed snapshot. Each of its *parts* runs that query on one
+//! range of the stored rows, and returns them in storage order.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::LogicalPlan;
+use eddyline_api::wire::{QueryRequest, ReadRequest};
+use eddyline_api::{Error, Result, Settings};
+use eddyline_catalog::Read;
+use eddyline_storage::Meter;
+use eddyline_storage::ros::GRANULE_ROWS;
+use eddyline_table::Snapshot;
+
+use super::prepared::{Prepared, Work};
+use super::{Engine, Query};
+use crate::exec::table::Share;
+use crate::expr::is_row_wise;
+use crate::sql::{Sql, check_is_one_condition};
+
+const MAX_PARTS: u64 = 10_000;
+
+impl Engine {
+    /// Builds the read that `request` describes, on `snapshot`. Its SQL is not analyzed until a part is prepared.
+    pub fn define_read(request: &ReadRequest, snapshot: &Snapshot, opened_at: u64) -> Result<Read> {
+        let table = &snapshot.state.table;
+        let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
+        let known = |name: &String| match table.definition.spec.position(name) {
+            Some(_) => Ok(quoted(name)),
+            None => Err(Error::invalid_request(format!("the table has no column {name:?}"))),
+        };
+        let columns = match request.columns.as_deref() {
+            Some([]) => return Err(Error::invalid_request("columns must name a column; leave it out for all")),
+            Some(names) => names.iter().map(known).collect::<Result<Vec<_>>>()?.join(", "),
+            None => "*".to_owned(),
+        };
+        let filter = request.filter.as_deref().unwrap_or("true");
+        check_is_one_condition(filter).map_err(|error| error.within("filter"))?;
+        let parts = match request.max_parts.unwrap_or(1) {
+            0 => return Err(Error::invalid_request("maxParts must be 1 or more")),
+            most => snapshot.rows().div_ceil(GRANULE_ROWS as u64).clamp(1, most.min(MAX_PARTS)),
+        };
+        Ok(snapshot.to_read(
+            format!("SELECT {columns} FROM {} WHERE (\n{filter}\n)", quoted(&table.name)),
+            parts,
+            opened_at,
+        ))
+    }
+
+    /// Plans one part of `read`, skipping the part's first `offset` rows. `snapshot` must be the read's own.
+    pub async fn prepare_part(
+        &self,
+        read: &Read,
+        snapshot: Snapshot,
+        part: u64,
+        offset: u64,
+        cluster: &Settings,
+        meter: Arc<Meter>,
+    ) -> Result<Prepared> {
+        if part >= read.parts {
+            return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
+        }
+        let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str());
+        let mut query = Query {
+            sql: &Sql::parse(&request)?,
+            cluster,
+            started: Instant::now(),
+            meter,
+            snapshots: vec![snapshot],
+            system_tables: Vec::new(),
+            now: read.opened_at.cast_signed() * 1_000,
+            share: Some(Share { part, parts: read.parts }),
+            may_distribute: &|| false,
+        };
+        let (execution, _) = self.open(&mut query).await?;
+        Ok(Prepared {
+            work: Work::Query(self.plan(&query, &execution.tables, &execution.memory, None).await?),
+            execution,
+        })
+    }
+}
+
+/// Refuses subqueries and volatile functions: to resume at an offset, a part must return the same rows each time.
+pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
+    let check = |node: &LogicalPlan| match node.inputs().len() < 2 && node.expressions().iter().all(is_row_wise) {
+        true => Ok(TreeNodeRecursion::Continue),
+        false => plan_err!(
+            "a read must give the same rows each time, so its filter takes no subquery and no volatile function"
+        ),
+    };
+    plan.apply(check).map(drop)
+}

@@ -1,0 +1,49 @@
+//! Our physical operators, which run in a plan alongside DataFusion's.
+//!
+//! A table is read in *parts*: a part is one row group of a file, or a few log blocks. A *row id* gives a row's
+//! location for the duration of one query, so that its other columns can be read later.
+//!
+//! - [`table`] is one table as one query sees it, and reads the columns of its parts.
+//! - [`scan`] finds the rows of a part that match a filter. It skips what zones and indexes rule out, hides deleted and
+//!   replaced rows, and reads the filter's columns before the rest.
+//! - [`top_k`] is the scan for `ORDER BY … LIMIT`. It visits the most promising parts first, and stops early.
+//! - [`fetch`] reads the deferred columns of the few rows that remain, by row id.
+//! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
+//!
+//! [`materialize`] computes a CTE once for several readers, and [`memory`] enforces memory limits. [`fence`] and
+//! [`wrapped`] let the optimizer correct DataFusion's own operators.
+
+pub mod fence;
+pub mod fetch;
+pub mod materialize;
+pub mod memory;
+pub mod provider;
+pub mod scan;
+pub mod table;
+mod top_k;
+pub mod wrapped;
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::error::{DataFusionError, Result};
+use datafusion::physical_expr::EquivalenceProperties;
+use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
+use datafusion::physical_plan::{Partitioning, PlanProperties};
+
+/// Plan properties for an operator whose output is neither sorted nor partitioned by key.
+pub fn leaf_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperties> {
+    let partitioning = Partitioning::UnknownPartitioning(partitions);
+    Arc::new(PlanProperties::new(
+        EquivalenceProperties::new(schema),
+        partitioning,
+        EmissionType::Incremental,
+        Boundedness::Bounded,
+    ))
+}
+
+/// Runs `work` as a separate task, so that it can use another thread. Dropping the future cancels the task.
+pub async fn in_parallel<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    SpawnedTask::spawn(work).join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
+}

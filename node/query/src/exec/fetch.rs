@@ -1,0 +1,166 @@
+//! Reads columns by row id: the second half of lazy materialization.
+//!
+//! A [`Fetcher`] groups the ids by part, reads each part once per call, and reads many parts concurrently. If it keeps
+//! returning to a part, it reads the columns for the whole part and caches them.
+//!
+//! A top-K scan calls a fetcher directly. [`lookup`] is the operator that calls one higher in a plan, such as above a
+//! join or a window.
+
+pub mod lookup;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, UInt64Array, new_null_array};
+use arrow::compute::interleave;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use eddyline_storage::ros::Selection;
+use futures::{StreamExt, stream};
+
+use super::in_parallel;
+use super::table::OpenTable;
+use super::table::part::{Part, PartRows, RowId};
+
+/// Fetched rows are passed on in batches of this size.
+pub const BATCH_ROWS: usize = 2_048;
+const CONCURRENT_PARTS: usize = 32;
+/// On this many fetches from one part, the part is read whole and cached, which is cheaper than fetching again.
+const FETCHES_BEFORE_KEEPING: usize = 3;
+/// Roughly how many rows of a wide column fit in a page. Used to estimate whether a fetch touches every page.
+const ROWS_PER_PAGE: usize = 32;
+/// The most parts that one fetch reads whole. Bounded because their memory is accounted only after they are read.
+const MAX_WHOLE_READS: usize = 4;
+const MAX_KEPT_BYTES: usize = 256 << 20;
+
+/// The table and columns to fetch from. A UNION ALL has one origin per branch, all with the same column types.
+#[derive(Debug, Clone)]
+pub struct Origin {
+    pub table: Arc<OpenTable>,
+    pub columns: Arc<[usize]>,
+}
+
+pub struct Fetcher {
+    /// Indexed by [`RowId::branch`].
+    origins: Vec<Origin>,
+    /// How often each part was fetched from. Like `kept`, it is keyed by the id of the part's first row.
+    fetches: HashMap<u64, usize>,
+    /// The cache: the columns of parts that were read whole.
+    kept: HashMap<u64, Vec<ArrayRef>>,
+    kept_memory: MemoryReservation,
+    may_keep: bool,
+}
+
+/// The result of one fetch.
+pub struct Fetched {
+    /// The columns, one piece per part. Piece 0 is a single row of NULLs, for NULL ids.
+    pieces: Vec<Vec<ArrayRef>>,
+    /// `(piece, row in that piece)` for each requested id.
+    places: Vec<(usize, usize)>,
+    _memory: MemoryReservation,
+}
+
+impl Fetched {
+    /// The values of `column` for this range of the requested ids.
+    pub fn column(&self, column: usize, ids: Range<usize>) -> Result<ArrayRef> {
+        Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.places[ids])?)
+    }
+}
+
+impl Fetcher {
+    pub fn new(origins: Vec<Origin>, memory: &MemoryReservation) -> Self {
+        Self { origins, fetches: HashMap::new(), kept: HashMap::new(), kept_memory: memory.new_empty(), may_keep: true }
+    }
+
+    /// Reads the columns for `ids`. Ids may repeat, and a NULL id gives NULLs. `more_follow` means that more calls are
+    /// expected, which makes caching worthwhile.
+    pub async fn fetch(&mut self, ids: &UInt64Array, more_follow: bool) -> Result<Fetched> {
+        let mut wanted: Vec<_> =
+            ids.iter().enumerate().filter_map(|(position, id)| Some((RowId(id?), position))).collect();
+        wanted.sort_unstable();
+        let Origin { table, columns } = &self.origins[0];
+        let mut pieces =
+            vec![columns.iter().map(|column| new_null_array(table.schema.field(*column).data_type(), 1)).collect()];
+        let (mut places, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
+        let mut whole_reads = 0;
+        while let Some((first, _)) = rest.first() {
+            let Origin { table, columns } = self.origins[first.branch()].clone();
+            let part = part_of(&table, *first).await?;
+            let start = part.start().0 | RowId::of_branch(first.branch());
+            let (own, later) = rest.split_at(rest.partition_point(|(id, _)| id.0 < start + part.rows() as u64));
+            let fetches = self.fetches.entry(start).and_modify(|fetches| *fetches += 1).or_insert(1);
+            let is_costly =
+                *fetches >= FETCHES_BEFORE_KEEPING || (more_follow && own.len() * ROWS_PER_PAGE >= part.rows());
+            let is_whole =
+                self.kept.contains_key(&start) || (self.may_keep && is_costly && whole_reads < MAX_WHOLE_READS);
+            whole_reads += usize::from(is_whole && !self.kept.contains_key(&start));
+            let (piece, mut rows) = (pieces.len(), Vec::new());
+            for same in own.chunk_by(|(id, _), (next, _)| id == next) {
+                let row = (same[0].0.0 - start) as usize;
+                for (_, position) in same {
+                    places[*position] = (piece, if is_whole { row } else { rows.len() });
+                }
+                rows.push(row);
+            }
+            pieces.push(self.kept.get(&start).cloned().unwrap_or_default());
+            if !self.kept.contains_key(&start) {
+                let selection = if is_whole { part.all_rows() } else { Selection::of_rows(rows.into_iter()) };
+                reads.push(in_parallel(async move {
+                    Ok((
+                        piece,
+                        is_whole.then_some(start),
+                        PartRows::new(&table, &part, selection).arrays(&columns).await?,
+                    ))
+                }));
+            }
+            rest = later;
+        }
+        let (memory, mut reads) = (self.kept_memory.new_empty(), stream::iter(reads).buffered(CONCURRENT_PARTS));
+        while let Some((piece, whole, mut arrays)) = reads.next().await.transpose()? {
+            if let Some(start) = whole.filter(|start| !self.keep(*start, &arrays)) {
+                arrays = cut_to_places(&arrays, piece, &mut places)?;
+                self.fetches.remove(&start);
+            }
+            if !whole.is_some_and(|start| self.kept.contains_key(&start)) {
+                memory.try_grow(bytes_of(&arrays))?;
+            }
+            pieces[piece] = arrays;
+        }
+        Ok(Fetched { pieces, places, _memory: memory })
+    }
+
+    /// Caches a whole part. If there is no room, returns false and caches nothing from then on.
+    fn keep(&mut self, start: u64, arrays: &[ArrayRef]) -> bool {
+        let bytes = bytes_of(arrays);
+        // Cache only while three times the cache's size is free, to leave memory for operators that require it.
+        self.may_keep &= self.kept_memory.size() + bytes <= MAX_KEPT_BYTES
+            && self.kept_memory.new_empty().try_grow(3 * (self.kept_memory.size() + bytes)).is_ok()
+            && self.kept_memory.try_grow(bytes).is_ok();
+        if self.may_keep {
+            self.kept.insert(start, arrays.to_vec());
+        }
+        self.may_keep
+    }
+}
+
+fn bytes_of(arrays: &[ArrayRef]) -> usize {
+    arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or_default()).sum()
+}
+
+/// Shrinks a piece to the rows that `places` refers to, and updates `places` to match.
+fn cut_to_places(arrays: &[ArrayRef], piece: usize, places: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
+    let own = places.iter_mut().filter(|(own, _)| *own == piece).enumerate();
+    let rows = UInt64Array::from_iter_values(own.map(|(position, (_, row))| std::mem::replace(row, position) as u64));
+    Ok(arrow::compute::take_arrays(arrays, &rows, None)?)
+}
+
+async fn part_of(table: &OpenTable, id: RowId) -> Result<Part> {
+    let files = table.files()?;
+    let Some(file) = files.get(id.source()) else {
+        return Ok(table.log_parts().await?[id.source() - files.len()].clone());
+    };
+    let row_group =
+        (1..file.reader.row_groups().len()).take_while(|next| file.reader.first_row(*next) <= id.row()).count();
+    Ok(Part::RowGroup(file.clone(), row_group))
+}

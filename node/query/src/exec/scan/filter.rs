@@ -1,0 +1,163 @@
+//! Narrows a part to its matching rows: first by zones and indexes, then by masks, then by testing each condition.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::catalog::Session;
+use datafusion::common::cast::as_boolean_array;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use eddyline_storage::ros::{Granules, Selection};
+use eddyline_storage::versions::RowsBySource;
+
+use super::expression::{self, Expression};
+use super::index_scan::IndexScans;
+use super::prune::{Pruning, narrow};
+use crate::exec::table::condition_cache::ConditionId;
+use crate::exec::table::part::{OpenFile, Part, PartRows};
+use crate::exec::table::{Layer, OpenTable};
+
+#[derive(Debug, Default)]
+pub struct Filter {
+    /// In evaluation order. Each condition is tested only on the rows that passed the previous ones.
+    pub conditions: Vec<Expression>,
+    /// The number of leading conditions that are tested before the other columns are read (PREWHERE).
+    early_conditions: usize,
+    pub pruning: Pruning,
+    index_scans: IndexScans,
+    /// This filter's key in the condition cache, if it is cached.
+    cached_as: Option<ConditionId>,
+}
+
+impl fmt::Display for Filter {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.conditions.iter().try_for_each(|condition| write!(formatter, ", filter={}", condition.expr))
+    }
+}
+
+impl Filter {
+    pub fn new(table: &OpenTable, session: &dyn Session, filters: &[Expr]) -> Result<Self> {
+        if filters.is_empty() {
+            return Ok(Self::default());
+        }
+        let ((explicit, others), settings) = (expression::split(filters), &table.settings);
+        let mut conditions = expression::by_cost(table, session, &explicit)?;
+        conditions.extend(expression::by_cost(table, session, &others)?);
+        let early_conditions = if settings.optimize_move_to_prewhere { conditions.len() } else { explicit.len() };
+        let names = |conditions: &[Expression]| {
+            Vec::from_iter(
+                conditions.iter().map(|condition| table.column_names(condition.columns.clone()).join(" and ")),
+            )
+        };
+        let (written, moved) = conditions.split_at(explicit.len());
+        if !written.is_empty() {
+            table.annotations.add("optimize_move_to_prewhere", "explicit", names(written).join(", "));
+        }
+        table.annotations.add_switch("optimize_move_to_prewhere", settings.optimize_move_to_prewhere, &names(moved));
+
+        let all = [explicit, others].concat();
+        let cached_as =
+            settings.use_query_condition_cache.then(|| table.readers.conditions.id(&table.layout, &all)).flatten();
+        table.annotations.add_switch(
+            "use_query_condition_cache",
+            settings.use_query_condition_cache,
+            cached_as.map(|_| "").as_slice(),
+        );
+        Ok(Self {
+            conditions,
+            early_conditions,
+            index_scans: IndexScans::new(table, session, &all)?,
+            pruning: Pruning::new(table, session, all)?,
+            cached_as,
+        })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.conditions.is_empty()
+    }
+
+    /// Whether it uses a bloom index, a text index or a projection.
+    pub fn uses_an_index(&self) -> bool {
+        self.pruning.has_probes() || !self.index_scans.is_empty()
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.conditions.iter().flat_map(|condition| condition.columns.iter().copied())
+    }
+
+    /// The granules that zones, bloom indexes and the condition cache do not rule out.
+    async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
+        let granules = self.pruning.granules(table, file, row_group).await?;
+        let Some(condition) = self.cached_as else { return Ok(granules) };
+        let allowed = table.readers.conditions.may_match(condition, file, row_group);
+        Ok(narrow(table, Layer::ConditionCache, file.reader.row_groups()[row_group], granules, allowed))
+    }
+
+    /// The part's rows that no zone, index or cached result rules out.
+    pub async fn candidates(&self, table: &OpenTable, part: &Part) -> Result<Selection> {
+        let Part::RowGroup(file, row_group) = part else { return Ok(part.all_rows()) };
+        let rows = self.granules(table, file, *row_group).await?.selection(part.rows());
+        self.index_scans.narrow(table, file, *row_group, rows).await
+    }
+
+    /// Narrows `rows` to those that match the filter and are neither masked nor `replaced`. `later` lists the columns
+    /// that the caller will read next.
+    ///
+    /// `rows` must hold every candidate of each granule that it touches, because the condition cache records results
+    /// per granule.
+    pub async fn apply(
+        &self,
+        table: &OpenTable,
+        rows: &mut PartRows<'_>,
+        replaced: &RowsBySource,
+        later: &[usize],
+    ) -> Result<()> {
+        let (part, candidates) = (rows.part, rows.selection.count());
+        let (start, granules) = (part.start(), rows.selection.granules());
+        if let Part::RowGroup(file, _) = part {
+            rows.selection =
+                rows.selection.without(&file.mask.removed, start.row()).without(&file.mask.tombstones, start.row());
+        }
+        let unmasked = rows.selection.count();
+        if let Some(replaced) = replaced.get(&start.source()) {
+            rows.selection = rows.selection.without(replaced, start.row());
+        }
+        table.count_skipped(Layer::Masks, candidates - rows.selection.count());
+        if let Some(share) = &table.share {
+            let row_at = |row: u64| row.saturating_sub(part.rows_before()) as usize;
+            rows.selection = rows.selection.within(&(row_at(share.start)..row_at(share.end)));
+        }
+        // Cache the result only if every unmasked row is tested. A row that is replaced in this snapshot, or outside
+        // this bulk read's share, may match in another query.
+        let is_all_tested = rows.selection.count() == unmasked;
+        self.test(table, rows, later).await?;
+        if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {
+            table.readers.conditions.record(condition, file, *row_group, granules, rows.selection.granules());
+        }
+        Ok(())
+    }
+
+    async fn test(&self, table: &OpenTable, rows: &mut PartRows<'_>, later: &[usize]) -> Result<()> {
+        let before = rows.selection.count();
+        table.count_read(before);
+        let (early, late) = self.conditions.split_at(self.early_conditions);
+        test_conditions(early, rows).await?;
+        table.count_skipped(Layer::Prewhere, before - rows.selection.count());
+        if !late.is_empty() {
+            rows.load(&Vec::from_iter(self.columns().chain(later.iter().copied()).collect::<BTreeSet<_>>())).await?;
+        }
+        test_conditions(late, rows).await
+    }
+}
+
+async fn test_conditions(conditions: &[Expression], rows: &mut PartRows<'_>) -> Result<()> {
+    for condition in conditions {
+        if !rows.selection.is_empty() {
+            let mask = cast(&condition.evaluate(rows).await?, &DataType::Boolean)?;
+            rows.retain(as_boolean_array(&mask)?);
+        }
+    }
+    Ok(())
+}

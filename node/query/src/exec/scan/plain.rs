@@ -1,0 +1,127 @@
+//! The ordinary scan: reads the parts in storage order, and returns their matching rows.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use eddyline_storage::versions::RowsBySource;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+
+use super::Scan;
+use super::per_group::GroupHeaps;
+use crate::exec::in_parallel;
+use crate::exec::table::part::{Part, PartRows, ScanPartition};
+
+/// How many parts one partition reads concurrently, to overlap the store's latency with decoding.
+const READ_AHEAD: usize = 3;
+
+/// Polls `work` once, and moves it to its own task if it is not ready.
+///
+/// A read-ahead future is not polled while the consumer is slow. It must still make progress, because other readers may
+/// be waiting for a cache entry that it is loading, or for a store permit that it holds.
+async fn unattended<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let mut work = Box::pin(work);
+    match futures::future::poll_immediate(&mut work).await {
+        Some(outcome) => outcome,
+        None => in_parallel(work).await,
+    }
+}
+
+/// The parts that may hold a matching row, in storage order. If `counts`, pruned rows are counted as skipped.
+pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
+    let share = scan.table.share.clone().unwrap_or(0..u64::MAX);
+    let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;
+    let (mut files, in_logs) =
+        (scan.filter.pruning.files(&scan.table, counts)?, scan.table.log_parts().await?.to_vec());
+    files.retain(|file| is_shared(file.rows_before, file.rows()));
+    let row_groups = stream::iter(files).map(move |file| {
+        let scan = scan.clone();
+        unattended(async move {
+            let may_match = scan.filter.pruning.row_groups(&scan.table, &file, counts).await?.into_iter().enumerate();
+            let parts = may_match
+                .filter(|(_, may_match)| *may_match)
+                .map(move |(index, _)| Ok(Part::RowGroup(file.clone(), index)));
+            Ok(stream::iter(parts))
+        })
+    });
+    let parts = row_groups.buffered(READ_AHEAD).try_flatten().chain(stream::iter(in_logs).map(Ok));
+    Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
+}
+
+/// Streams the batches of one partition. The parts in `share` are dealt round-robin to the `partitions`. `schema` is
+/// the scan's schema, except that text columns may be `Utf8View`.
+pub async fn read(
+    scan: Arc<Scan>,
+    schema: SchemaRef,
+    share: ScanPartition,
+    partition: usize,
+    partitions: usize,
+    memory: MemoryReservation,
+) -> Result<impl Stream<Item = Result<RecordBatch>>> {
+    let replaced = scan.replaced(&memory).await?;
+    // Every partition prunes the same files and row groups, so only one counts them.
+    let parts = parts(scan.clone(), partition == 0).await?.try_filter(move |part| ready(share.owns(part))).enumerate();
+    let own = parts.filter(move |(turn, part)| ready(part.is_err() || turn % partitions == partition));
+    let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
+    let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
+    let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), heaps.clone(), part);
+    let batches = own.map(read).map(unattended).buffered(read_ahead);
+    Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
+}
+
+async fn read_part(
+    scan: Arc<Scan>,
+    schema: SchemaRef,
+    replaced: Arc<RowsBySource>,
+    heaps: Arc<Mutex<GroupHeaps>>,
+    part: Result<Part>,
+) -> Result<RecordBatch> {
+    let (table, part) = (&scan.table, part?);
+    let mut candidates = scan.filter.candidates(table, &part).await?;
+    if let Some(threshold) = scan.threshold.get() {
+        candidates = threshold.prune(table, &part, candidates).await?;
+    }
+    let mut rows = PartRows::new(table, &part, candidates);
+    scan.filter.apply(table, &mut rows, &replaced, &scan.columns).await?;
+    if let Some(threshold) = scan.threshold.get() {
+        threshold.narrow(&mut rows).await?;
+    }
+    if let Some(per_group) = &scan.per_group {
+        per_group.narrow(table, &mut rows, &heaps).await?;
+    }
+    if let Some(limit) = scan.limit {
+        rows.keep(0..limit.min(rows.selection.count()));
+    }
+    // Yield now and then. Parts without a match may never await anything, and the query must stay cancellable.
+    tokio::task::consume_budget().await;
+    rows.batch(&scan.columns, &schema).await
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_read_that_nobody_polls_lets_go_of_what_it_holds() {
+        let shared = Arc::new(tokio::sync::Mutex::new(()));
+        let held = shared.clone().lock_owned().await;
+        let mut parked = Box::pin(unattended(async move {
+            tokio::task::yield_now().await;
+            drop(held);
+            Ok(7)
+        }));
+        assert!((&mut parked).now_or_never().is_none());
+
+        assert!(tokio::time::timeout(Duration::from_secs(60), shared.lock()).await.is_ok());
+        assert_eq!(parked.await.unwrap(), 7);
+    }
+}

@@ -1,0 +1,259 @@
+//! One table as one query sees it: a snapshot, the settings in force, and counts of the rows read and skipped.
+//!
+//! Rows are stored in numbered *sources*: first the snapshot's files, then groups of log blocks. A row id is a source
+//! number and a position in that source. The unit of reading is a [`part`]: one row group of a file, or one group of
+//! log blocks.
+//!
+//! [`annotations`] records for EXPLAIN how each setting affected the scans. [`condition_cache`] remembers across
+//! queries where a filter matched nothing.
+
+pub mod annotations;
+pub mod condition_cache;
+pub mod part;
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::error::Result;
+use eddyline_api::Settings;
+use eddyline_storage::versions::RowsBySource;
+use eddyline_storage::{Column, Layout, Meter, Storage};
+use eddyline_table::Snapshot;
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::sync::OnceCell;
+
+use crate::failure::external;
+use crate::metrics::METRICS;
+use annotations::Annotations;
+use condition_cache::ConditionCache;
+use part::{OpenFile, Part, ROW_ID};
+
+/// A mechanism by which a scan skips rows. EXPLAIN ANALYZE and the metrics count skipped rows per layer.
+#[derive(Debug, Clone, Copy)]
+pub enum Layer {
+    FileZones,
+    RowGroupZones,
+    GranuleZones,
+    Bloom,
+    TextIndex,
+    Projection,
+    ConditionCache,
+    /// The rows are deleted, or a newer version has replaced them.
+    Masks,
+    /// The rows failed the filter, so only the filter's columns were read.
+    Prewhere,
+    TopN,
+}
+
+impl Layer {
+    pub const ALL: [Self; 10] = [
+        Self::FileZones,
+        Self::RowGroupZones,
+        Self::GranuleZones,
+        Self::Bloom,
+        Self::TextIndex,
+        Self::Projection,
+        Self::ConditionCache,
+        Self::Masks,
+        Self::Prewhere,
+        Self::TopN,
+    ];
+
+    pub fn name(self) -> &'static str {
+        [
+            "file_zones",
+            "row_group_zones",
+            "granule_zones",
+            "bloom",
+            "text_index",
+            "projection",
+            "condition_cache",
+            "masks",
+            "prewhere",
+            "top_n",
+        ][self as usize]
+    }
+}
+
+/// The storage, meter and cache that a query's scans read through.
+pub struct Readers {
+    pub storage: Storage,
+    pub meter: Arc<Meter>,
+    pub conditions: Arc<ConditionCache>,
+}
+
+/// The rows of one part of a bulk read: range number `part` of `parts` equal ranges. Rows are counted in storage order:
+/// files by id, then logs.
+#[derive(Debug, Clone, Copy)]
+pub struct Share {
+    pub part: u64,
+    pub parts: u64,
+}
+
+pub struct OpenTable {
+    pub snapshot: Snapshot,
+    pub layout: Arc<Layout>,
+    /// The table's columns, as the query sees them.
+    pub visible_schema: SchemaRef,
+    /// `visible_schema`, then the rest of the layout's `file_columns`, then the row id.
+    pub schema: SchemaRef,
+    pub settings: Settings,
+    pub annotations: Annotations,
+    /// Whether scans of this table may be distributed: it is large enough, and the query allows it.
+    pub is_large: bool,
+    pub readers: Readers,
+    /// For a part of a bulk read, the range of stored rows to scan. `None` means all rows.
+    pub share: Option<Range<u64>>,
+    /// The rows that merge on read hides when it compares all unsettled keys. Shared by the query's scans.
+    pub replaced: OnceCell<Arc<RowsBySource>>,
+    rows: u64,
+    files: OnceLock<eddyline_api::Result<Vec<Arc<OpenFile>>>>,
+    log_parts: OnceCell<Vec<Part>>,
+    rows_read: AtomicU64,
+    skipped_rows: [AtomicU64; Layer::ALL.len()],
+}
+
+impl fmt::Debug for OpenTable {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+impl OpenTable {
+    pub fn new(
+        snapshot: Snapshot,
+        layout: Arc<Layout>,
+        visible_schema: SchemaRef,
+        settings: Settings,
+        readers: Readers,
+        share: Option<Share>,
+    ) -> Self {
+        let hidden = layout.file_schema.fields()[layout.columns.len()..].iter().cloned();
+        let fields =
+            visible_schema
+                .fields()
+                .iter()
+                .cloned()
+                .chain(hidden)
+                .chain([Field::new(ROW_ID, DataType::UInt64, false).into()]);
+        let share = share.map(|Share { part, parts }| {
+            let stored = rows_in_files(&snapshot) + snapshot.log_rows();
+            stored * part / parts..stored * (part + 1) / parts
+        });
+        let (schema, rows) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), snapshot.rows());
+        Self {
+            snapshot,
+            layout,
+            visible_schema,
+            schema,
+            settings,
+            annotations: Annotations::default(),
+            is_large: false,
+            readers,
+            share,
+            replaced: OnceCell::new(),
+            rows,
+            files: OnceLock::new(),
+            log_parts: OnceCell::new(),
+            rows_read: AtomicU64::new(0),
+            skipped_rows: Default::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.snapshot.state.table.name
+    }
+
+    /// An upper bound on the number of visible rows. It is exact if `has_exact_rows`.
+    pub fn rows(&self) -> u64 {
+        self.rows
+    }
+
+    pub fn has_exact_rows(&self) -> bool {
+        self.share.is_none() && self.snapshot.unsettled_rows() == 0
+    }
+
+    pub fn row_id_column(&self) -> usize {
+        self.layout.file_columns.len()
+    }
+
+    /// The average stored bytes per row of `columns` in the files. `None` unless the files hold most of the rows.
+    pub fn row_bytes(&self, columns: impl IntoIterator<Item = usize>) -> Option<f64> {
+        let rows = rows_in_files(&self.snapshot);
+        (rows > self.snapshot.log_rows())
+            .then(|| Some(self.stored_bytes(self.files().ok()?, columns) as f64 / rows as f64))?
+    }
+
+    pub fn stored_bytes(&self, files: &[Arc<OpenFile>], columns: impl IntoIterator<Item = usize>) -> u64 {
+        let columns = columns.into_iter().filter_map(|column| self.layout.file_columns.get(column));
+        columns.flat_map(|column| files.iter().map(|file| file.reader.stored_bytes(column))).sum()
+    }
+
+    pub fn rows_read(&self) -> u64 {
+        self.rows_read.load(Relaxed)
+    }
+
+    pub fn skipped_rows(&self, layer: Layer) -> u64 {
+        self.skipped_rows[layer as usize].load(Relaxed)
+    }
+
+    pub fn count_read(&self, rows: usize) {
+        self.rows_read.fetch_add(rows as u64, Relaxed);
+        self.readers.meter.add_rows(rows);
+    }
+
+    pub fn count_skipped(&self, layer: Layer, rows: usize) {
+        self.skipped_rows[layer as usize].fetch_add(rows as u64, Relaxed);
+    }
+
+    pub fn column(&self, position: usize) -> &Column {
+        &self.layout.file_columns[position]
+    }
+
+    pub fn column_names(&self, columns: impl IntoIterator<Item = usize>) -> Vec<&str> {
+        columns.into_iter().map(|column| self.schema.field(column).name().as_str()).collect()
+    }
+
+    /// The snapshot's files, opened on first use. A file's index here is its source number.
+    pub fn files(&self) -> Result<&[Arc<OpenFile>]> {
+        let open_all = || {
+            let (mut files, mut rows_before) = (Vec::new(), 0);
+            for (source, file) in self.snapshot.state.files.iter().enumerate() {
+                let reader = self.readers.storage.files.open(&self.layout, file, &self.readers.meter)?;
+                let (id, revision, mask) = (file.id, file.revision, file.mask.clone());
+                files.push(Arc::new(OpenFile { reader, id, revision, mask, source, rows_before }));
+                rows_before += file.rows;
+            }
+            Ok(files)
+        };
+        self.files.get_or_init(open_all).as_deref().map_err(|error| external(error.clone()))
+    }
+
+    /// The parts for the visible rows that are still in logs. Their source numbers follow those of the files.
+    pub async fn log_parts(&self) -> Result<&[Part]> {
+        let list = || async {
+            let (Readers { storage, meter, .. }, fragments) = (&self.readers, self.snapshot.fragments.iter());
+            let reads: Vec<_> =
+                fragments.map(|fragment| storage.log.fragment_blocks(self.layout.table, fragment, meter)).collect();
+            let mut blocks: Vec<_> = stream::iter(reads).buffered(4).try_concat().await.map_err(external)?;
+            blocks.extend_from_slice(&self.snapshot.tail);
+            Result::<_>::Ok(Part::of_blocks(&blocks, self.snapshot.state.files.len(), rows_in_files(&self.snapshot)))
+        };
+        Ok(self.log_parts.get_or_try_init(list).await?)
+    }
+}
+
+fn rows_in_files(snapshot: &Snapshot) -> u64 {
+    snapshot.state.files.iter().map(|file| file.rows).sum()
+}
+
+impl Drop for OpenTable {
+    fn drop(&mut self) {
+        for layer in Layer::ALL {
+            METRICS.skipped_rows.with_label_values(&[layer.name()]).inc_by(self.skipped_rows(layer));
+        }
+    }
+}

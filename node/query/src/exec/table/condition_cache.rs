@@ -1,0 +1,67 @@
+//! Remembers the granules in which a filter matched no row, so that later queries can skip them. Files are immutable,
+//! so an entry never goes stale.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use datafusion::logical_expr::Expr;
+use eddyline_catalog::{FileId, TableId};
+use eddyline_storage::Layout;
+use eddyline_storage::ros::Granules;
+use quick_cache::sync::Cache;
+
+use super::part::OpenFile;
+
+const CONDITIONS: usize = 1_000;
+/// A condition whose text is longer than this is not cached.
+const MAX_CONDITION_BYTES: usize = 4 << 10;
+/// The most row groups to remember. Each entry takes about 64 bytes.
+const ROW_GROUPS: usize = 200_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ConditionId(u64);
+
+pub struct ConditionCache {
+    /// Keyed by `(table, schema version, conditions)`. The schema version fixes what the column names mean.
+    ids: Cache<(TableId, u64, Vec<Expr>), ConditionId>,
+    last_id: AtomicU64,
+    /// The granules without a match, keyed by `(condition, file, file revision, row group)`. The revision is included
+    /// because masked rows are not tested, so a result is valid for one mask only.
+    empty: Cache<(ConditionId, FileId, u64, usize), Granules>,
+}
+
+impl Default for ConditionCache {
+    fn default() -> Self {
+        Self { ids: Cache::new(CONDITIONS), last_id: AtomicU64::new(0), empty: Cache::new(ROW_GROUPS) }
+    }
+}
+
+impl ConditionCache {
+    /// The cache's id for `conditions`, or `None` if they are too long to cache. They must not be volatile.
+    pub fn id(&self, layout: &Layout, conditions: &[Expr]) -> Option<ConditionId> {
+        if conditions.iter().map(|condition| condition.to_string().len()).sum::<usize>() > MAX_CONDITION_BYTES {
+            return None;
+        }
+        let new_id = || Result::<_, ()>::Ok(ConditionId(self.last_id.fetch_add(1, Relaxed)));
+        self.ids.get_or_insert_with(&(layout.table, layout.schema_version, conditions.to_vec()), new_id).ok()
+    }
+
+    pub fn may_match(&self, condition: ConditionId, file: &OpenFile, row_group: usize) -> Granules {
+        Granules(!self.empty.get(&(condition, file.id, file.revision, row_group)).unwrap_or_default().0)
+    }
+
+    /// Records that the granules in `tested` but not in `matched` have no match. The caller must have tested every
+    /// unmasked row of `tested`.
+    pub fn record(
+        &self,
+        condition: ConditionId,
+        file: &OpenFile,
+        row_group: usize,
+        tested: Granules,
+        matched: Granules,
+    ) {
+        let (known, found) = (!self.may_match(condition, file, row_group).0, tested.0 & !matched.0);
+        if found & !known != 0 {
+            self.empty.insert((condition, file.id, file.revision, row_group), Granules(known | found));
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The scan for `ORDER BY … LIMIT k`, with lazy materialization.
+//!
+//! A *region* is a file, a row group or a granule. Its *bound* is the best [sort key](keys) that its zones allow.
+//! [`search`] visits regions best bound first. It reads only the *early* columns, those of the filter and the sort
+//! keys, and offers the matching rows to a [`heap`] as *candidates*.
+//!
+//! Once the heap holds k rows, the key of the last is the *threshold*. Regions whose bound cannot beat the threshold
+//! are never read. Finally, the remaining columns are fetched for the k rows.
+
+mod heap;
+pub mod keys;
+mod search;
+
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use datafusion::error::Result;
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::stream::BoxStream;
+use futures::{StreamExt, stream};
+
+use super::fetch::{BATCH_ROWS, Fetcher, Origin};
+use super::scan::Scan;
+use super::table::part::ScanPartition;
+use crate::metrics::METRICS;
+use keys::SortKeys;
+use search::TopKSearch;
+
+/// Returns the top rows of the partition `share`, in order.
+pub async fn scan(
+    scan: Arc<Scan>,
+    keys: Arc<SortKeys>,
+    share: ScanPartition,
+    memory: MemoryReservation,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (table, bytes_before) = (&scan.table, scan.table.readers.meter.bytes());
+    let mut search = TopKSearch::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, share)?;
+    let winners = search.run(&memory).await?.filter(|winners| winners.len() > keys.dropped);
+    let Some(winners) = winners else { return Ok(stream::empty().boxed()) };
+    let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();
+    let rows = winners.len() - keys.dropped;
+    let mut fetcher = Fetcher::new(vec![Origin { table: table.clone(), columns: lazy.clone() }], &memory);
+    let fetched =
+        fetcher.fetch(&winners.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
+    let deferred = table.stored_bytes(&search.files, lazy.iter().copied());
+    METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
+
+    let early = search.early;
+    let batches = (0..rows).step_by(BATCH_ROWS).map(move |start| {
+        let (_held, length) = (&memory, BATCH_ROWS.min(rows - start));
+        let values = |column: &usize| match lazy.iter().position(|lazy| lazy == column) {
+            Some(lazy) => fetched.column(lazy, start..start + length),
+            None => Ok(winners
+                .early(early.iter().take_while(|early| *early != column).count())
+                .slice(keys.dropped + start, length)),
+        };
+        let columns = scan.columns.iter().map(values).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(length));
+        Ok(RecordBatch::try_new_with_options(scan.schema.clone(), columns, &options)?)
+    });
+    Ok(stream::iter(batches).boxed())
+}

@@ -1,0 +1,97 @@
+//! The top-K heap: the best rows found so far, and the threshold that a new row must beat.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
+use arrow::compute::interleave;
+use datafusion::error::Result;
+
+use crate::exec::scan::threshold::SortKey;
+
+/// Candidate rows, stored as columns: the encoded sort key, the first key's value (for [`HeapThreshold::first`]), the
+/// row id, then the early columns.
+pub struct Candidates(pub Vec<ArrayRef>);
+
+impl Candidates {
+    pub fn new([keys, first]: [ArrayRef; 2], ids: ArrayRef, early: &[ArrayRef]) -> Self {
+        Self([&[keys, first, ids], early].concat())
+    }
+
+    pub fn len(&self) -> usize {
+        self.0[0].len()
+    }
+
+    fn key(&self, row: usize) -> &[u8] {
+        self.0[0].as_binary::<i64>().value(row)
+    }
+
+    pub fn ids(&self) -> &UInt64Array {
+        self.0[2].as_primitive()
+    }
+
+    pub fn early(&self, position: usize) -> &ArrayRef {
+        &self.0[3 + position]
+    }
+}
+
+/// What a row must beat to enter a full heap.
+pub struct HeapThreshold {
+    /// A row qualifies only if its encoded key is strictly less than this.
+    pub key: SortKey,
+    /// The Kth row's first sort key, for a vectorized prefilter. NULL unless that key is a number or a time.
+    pub first: ArrayRef,
+}
+
+/// Keeps the best `k` rows. It is not a binary heap: it buffers batches of candidates, and periodically sorts and
+/// truncates them.
+pub struct TopKHeap {
+    k: usize,
+    with_ties: bool,
+    candidates: Vec<Candidates>,
+    pub threshold: Option<Arc<HeapThreshold>>,
+}
+
+impl TopKHeap {
+    pub fn new(k: usize, with_ties: bool) -> Self {
+        Self { k, with_ties, candidates: Vec::new(), threshold: None }
+    }
+
+    pub fn add(&mut self, candidates: Candidates) -> Result<()> {
+        self.candidates.push(candidates);
+        // Amortize the sort: trim only once there are as many new candidates as rows to keep.
+        let kept = self.k.max(self.candidates[0].len());
+        if self.candidates.iter().map(Candidates::len).sum::<usize>() / 2 >= kept { self.trim() } else { Ok(()) }
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.candidates.iter().flat_map(|candidates| &candidates.0).map(|column| column.get_array_memory_size()).sum()
+    }
+
+    /// Sorts the candidates, keeps the best `k` (and their ties, if `with_ties`), and updates the threshold.
+    pub fn trim(&mut self) -> Result<()> {
+        let Some(first) = self.candidates.first() else { return Ok(()) };
+        let rows =
+            self.candidates.iter().enumerate().flat_map(|(index, candidates)| {
+                (0..candidates.len()).map(move |row| (candidates.key(row), index, row))
+            });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_key(|(key, ..)| *key);
+        if let Some((last, index, row)) = rows.get(self.k - 1).copied() {
+            rows.truncate(if self.with_ties { rows.partition_point(|(key, ..)| *key <= last) } else { self.k });
+            // To admit ties, append a zero byte: that makes the smallest key greater than `last`.
+            let key = [last, if self.with_ties { &[0] } else { &[] }].concat();
+            self.threshold = Some(Arc::new(HeapThreshold { key, first: self.candidates[index].0[1].slice(row, 1) }));
+        }
+        let rows: Vec<_> = rows.into_iter().map(|(_, index, row)| (index, row)).collect();
+        let column = |column: usize| {
+            interleave(&self.candidates.iter().map(|candidates| &*candidates.0[column]).collect::<Vec<_>>(), &rows)
+        };
+        self.candidates = vec![Candidates((0..first.0.len()).map(column).collect::<Result<_, _>>()?)];
+        Ok(())
+    }
+
+    /// Takes the final rows, in order. Call `trim` first.
+    pub fn finish(&mut self) -> Option<Candidates> {
+        self.candidates.pop()
+    }
+}

@@ -1,0 +1,209 @@
+//! The sort keys of a top-K scan: evaluates them on rows, and derives bounds on them from zones and projections.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, LargeBinaryArray, NullArray, UInt32Array, new_null_array};
+use arrow::compute::{SortOptions, take};
+use arrow::row::{RowConverter, SortField};
+use datafusion::catalog::Session;
+use datafusion::error::Result;
+use eddyline_storage::Projection;
+use eddyline_storage::index::{ProjectedRows, Zones};
+use eddyline_storage::ros::GRANULE_ROWS;
+use roaring::RoaringBitmap;
+
+use super::heap::HeapThreshold;
+use crate::exec::scan::TopN;
+use crate::exec::scan::expression::Expression;
+use crate::exec::scan::index_scan::{USE_PROJECTIONS, is_worth_reading};
+use crate::exec::scan::threshold::{SortKey, reaches, sort_options};
+use crate::exec::table::OpenTable;
+use crate::exec::table::part::{OpenFile, PartRows};
+use crate::failure::external;
+use crate::functions::float::{as_sort_key, sorted_column};
+
+#[derive(Debug)]
+pub struct SortKeys {
+    expressions: Vec<Expression>,
+    converter: RowConverter,
+    first_options: SortOptions,
+    /// The first sort key, if it is a plain column, whose zones can then guide the search.
+    pub leading: Option<Leading>,
+    /// A projection sorted by the leading column that can find the top rows, as a position in `Layout::projections`.
+    pub projection: Option<usize>,
+    /// K: the number of rows to find, which is `OFFSET + LIMIT` and at least 1.
+    pub wanted: usize,
+    /// How many of the first rows the scan drops for the OFFSET.
+    pub dropped: usize,
+    pub is_lazy: bool,
+    pub with_ties: bool,
+    description: String,
+}
+
+/// A first sort key that is a plain column.
+#[derive(Debug)]
+pub struct Leading {
+    pub column: usize,
+    options: SortOptions,
+    converter: RowConverter,
+}
+
+impl fmt::Display for SortKeys {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let order = if self.leading.is_some() { "best pages first" } else { "all pages" };
+        let ties = if self.with_ties { " with ties" } else { "" };
+        write!(formatter, "top {}{ties} by [{}], {order}", self.wanted, self.description)
+    }
+}
+
+impl SortKeys {
+    pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN, has_filter: bool) -> Result<Self> {
+        let (mut expressions, mut fields, mut leading) = (Vec::new(), Vec::new(), None);
+        for key in &top_n.keys {
+            let expression = Expression::new(table, session, &key.expr)?;
+            let options = sort_options(key);
+            let field = SortField::new_with_options(expression.expr.data_type(&expression.schema)?, options);
+            if expressions.is_empty()
+                && sorted_column(&key.expr).is_some()
+                && table.settings.use_top_k_dynamic_filtering
+            {
+                leading = Some(Leading {
+                    column: expression.columns[0],
+                    options,
+                    converter: RowConverter::new(vec![field.clone()])?,
+                });
+            }
+            expressions.push(expression);
+            fields.push(field);
+        }
+        let ordered_by = table.column_names(leading.iter().map(|leading: &Leading| leading.column));
+        table.annotations.add_switch(
+            "use_top_k_dynamic_filtering",
+            table.settings.use_top_k_dynamic_filtering,
+            &ordered_by,
+        );
+        let (layout, wanted) = (&table.layout, (top_n.skip + top_n.limit).max(1));
+        let first =
+            leading.as_ref().map(|leading| &leading.column).filter(|column| layout.cluster_by.first() != Some(column));
+        let may_serve = table.settings.optimize_use_projections && !has_filter && wanted <= GRANULE_ROWS;
+        let projection =
+            layout.projections.iter().position(|projection| may_serve && projection.columns.first() == first);
+        if let Some(position) = projection {
+            table.annotations.add(USE_PROJECTIONS, "order", &layout.projections[position].name);
+        }
+        Ok(Self {
+            projection,
+            is_lazy: top_n.is_lazy,
+            with_ties: top_n.with_ties,
+            expressions,
+            converter: RowConverter::new(fields)?,
+            first_options: top_n.keys.first().map(sort_options).unwrap_or_default(),
+            leading,
+            wanted,
+            dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
+            description: top_n.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
+        })
+    }
+
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        self.expressions.iter().flat_map(|expression| expression.columns.iter().copied())
+    }
+
+    /// Narrows `rows` to the best `wanted` of those that beat `threshold`, plus ties if `with_ties`. Returns
+    /// `[encoded keys, first key's values]` for the rows kept.
+    pub async fn narrow(&self, rows: &mut PartRows<'_>, threshold: Option<&HeapThreshold>) -> Result<[ArrayRef; 2]> {
+        if let Some(threshold) = threshold.filter(|threshold| threshold.first.logical_null_count() == 0) {
+            let first = self.expressions[0].evaluate(rows).await?;
+            // Compare the first key alone, vectorized. Most rows are dropped here, before their keys are encoded.
+            rows.retain(&reaches(&first, &threshold.first, self.first_options)?);
+        }
+        let mut values = Vec::new();
+        for expression in &self.expressions {
+            values.push(expression.evaluate(rows).await?);
+        }
+        let keys = self.converter.convert_columns(&values)?;
+        let (mut best, mut to_beat) = (Vec::new(), threshold.map(|threshold| threshold.key.as_slice()));
+        let cut = |best: &mut Vec<(_, usize)>| {
+            let (_, (last, _), _) = best.select_nth_unstable(self.wanted - 1);
+            let last = *last;
+            if self.with_ties {
+                best.retain(|(key, _)| *key <= last)
+            } else {
+                best.truncate(self.wanted)
+            }
+            last
+        };
+        for (row, key) in keys.iter().map(|key| key.data()).enumerate() {
+            if to_beat.is_none_or(|to_beat| key < to_beat) {
+                best.push((key, row));
+                // Each truncation tightens `to_beat`, so most rows cost one comparison.
+                to_beat = if best.len() / 2 > self.wanted && !self.with_ties { Some(cut(&mut best)) } else { to_beat };
+            }
+        }
+        if best.len() > self.wanted {
+            cut(&mut best);
+        }
+        best.sort_unstable_by_key(|(_, row)| *row);
+        let positions = UInt32Array::from_iter_values(best.iter().map(|(_, row)| *row as u32));
+        rows.keep(best.iter().map(|(_, row)| *row));
+        let first = match values[0].data_type().is_primitive() {
+            true => take(&values[0], &positions, None)?,
+            false => Arc::new(NullArray::new(positions.len())),
+        };
+        Ok([Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(|(key, _)| key))), first])
+    }
+}
+
+impl Leading {
+    pub fn keys(&self, values: &ArrayRef) -> Result<arrow::row::Rows> {
+        Ok(self.converter.convert_columns(&[as_sort_key(values)])?)
+    }
+
+    /// For each zone, a bound: an encoded key that none of its rows can beat. If the zone gives no information, the
+    /// bound is empty, which sorts first.
+    pub fn bounds(&self, zones: &Zones, rows: impl Iterator<Item = usize>) -> Result<Vec<SortKey>> {
+        let best = if self.options.descending { &zones.max } else { &zones.min };
+        let keys = self.keys(best)?;
+        let null = self.keys(&new_null_array(best.data_type(), 1))?;
+        let bound = |(zone, (nulls, rows)): (usize, (Option<u64>, usize))| match nulls {
+            _ if nulls == Some(rows as u64) || (self.options.nulls_first && nulls != Some(0)) => {
+                null.row(0).data().to_vec()
+            }
+            _ if best.is_null(zone) => SortKey::new(),
+            _ => keys.row(zone).data().to_vec(),
+        };
+        Ok(zones.nulls.iter().zip(rows).enumerate().map(bound).collect())
+    }
+}
+
+/// Uses `projection`, which is sorted by `leading`, to find the positions of the file's top `count` rows and their
+/// ties. Returns `None` if the file lacks the projection, or too much of it would have to be read.
+pub async fn first_rows(
+    file: &OpenFile,
+    projection: &Projection,
+    leading: &Leading,
+    count: usize,
+) -> Result<Option<RoaringBitmap>> {
+    let Some(reader) = file.reader.projection(projection).await.map_err(external)? else { return Ok(None) };
+    let sizes = reader.blocks();
+    let mut blocks: Vec<_> =
+        leading.bounds(&reader.zones(0).map_err(external)?, sizes.iter().copied())?.into_iter().zip(0..).collect();
+    blocks.sort_unstable();
+    let mut best: Vec<(Vec<u8>, u32)> = Vec::new();
+    for (read, (bound, block)) in blocks.into_iter().enumerate() {
+        if best.get(count - 1).is_some_and(|(last, _)| bound > *last) {
+            break;
+        }
+        if !is_worth_reading(read + 1, sizes.len()) {
+            return Ok(None);
+        }
+        let ProjectedRows { keys, positions } = reader.read(block).await.map_err(external)?;
+        best.extend(
+            leading.keys(&keys[0])?.iter().map(|key| key.data().to_vec()).zip(positions.values().iter().copied()),
+        );
+        best.sort();
+    }
+    let end = best.get(count - 1).map_or(best.len(), |(last, _)| best.partition_point(|(key, _)| key <= last));
+    Ok(Some(best[..end].iter().map(|(_, row)| *row).collect()))
+}

@@ -1,0 +1,14 @@
+//! Rewrites of single expressions, shared by the analyzer, the optimizer and the scans.
+//!
+//! [`simplify`] folds constants and simplifies conditions. [`guard`] makes AND and OR short-circuit when their right
+//! operand can fail.
+
+pub mod guard;
+pub mod simplify;
+
+use datafusion::logical_expr::Expr;
+
+/// Whether `expr` depends only on the row's values (it is not volatile), so it may be evaluated at any point.
+pub fn is_row_wise(expr: &Expr) -> bool {
+    !expr.is_volatile()
+}

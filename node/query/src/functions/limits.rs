@@ -1,0 +1,239 @@
+//! Function limits: guards the DataFusion functions whose output or running time can far exceed their input, such as
+//! `repeat`. The query's memory and time limits cannot interrupt a call, so its cost is estimated before it runs.
+
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
+use arrow::compute::kernels::length::length;
+use arrow::compute::{cast, concat};
+use arrow::datatypes::{
+    DataType, FieldRef, Float64Type, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
+};
+use datafusion::error::{DataFusionError, Result};
+use datafusion::logical_expr::{
+    ColumnarValue, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
+};
+use eddyline_api::{Error, ErrorCode};
+
+use crate::failure::external;
+
+/// The most output that one call may produce for one batch of rows.
+pub const MAX_BYTES: f64 = (256 << 20) as f64;
+const MAX_STEPS: f64 = 1e10;
+/// The memory overhead of each element while a list is being built.
+const ELEMENT_BYTES: f64 = 8.0;
+const DAY_NANOS: f64 = 86_400e9;
+
+pub fn too_large(function: &str) -> DataFusionError {
+    over_limit(function, &format!("could make over {} MiB", MAX_BYTES as u64 >> 20))
+}
+
+fn over_limit(function: &str, excess: &str) -> DataFusionError {
+    let message = format!("{function} {excess} for one batch of rows; give it smaller arguments");
+    external(Error::new(ErrorCode::QueryLimitExceeded, message))
+}
+
+/// The measurements of one argument. Each array has an entry for every row, or one entry for all rows.
+struct Measured {
+    /// For a text, its length in bytes. For other types, the mean size of a value.
+    bytes: Float64Array,
+    /// An integer's value, a list's length, or a date, timestamp or interval in nanoseconds. `None` for other types.
+    numbers: Option<Float64Array>,
+}
+
+/// The measured arguments, and a row number. An argument that is NULL or missing counts as 0.
+struct Row<'a>(&'a [Measured], usize);
+
+impl Row<'_> {
+    fn figure(&self, figures: Option<&Float64Array>) -> Option<f64> {
+        let (figures, row) = (figures?, self.1.min(figures?.len() - 1));
+        figures.is_valid(row).then(|| figures.value(row))
+    }
+
+    fn has_null(&self) -> bool {
+        self.0.iter().any(|argument| self.figure(argument.numbers.as_ref()).is_none())
+    }
+
+    fn bytes(&self, argument: usize) -> f64 {
+        self.figure(self.0.get(argument).map(|argument| &argument.bytes)).unwrap_or(0.0)
+    }
+
+    fn number(&self, argument: usize) -> f64 {
+        self.figure(self.0.get(argument).and_then(|argument| argument.numbers.as_ref())).unwrap_or(0.0)
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Cost {
+    /// Roughly an upper bound on the size of one row's result.
+    Bytes(fn(&Row) -> f64),
+    Steps(fn(&Row) -> f64),
+}
+
+fn cost_of(function: &str) -> Option<Cost> {
+    Some(match function {
+        "repeat" => Cost::Bytes(|row| row.bytes(0) * row.number(1)),
+        "lpad" | "rpad" => Cost::Bytes(|row| row.number(1) * row.bytes(2).clamp(1.0, 4.0)),
+        "array_repeat" => Cost::Bytes(|row| (row.bytes(0) + ELEMENT_BYTES) * row.number(1)),
+        "array_resize" => Cost::Bytes(|row| row.number(1) * (row.bytes(2) + ELEMENT_BYTES)),
+        "array_to_string" => Cost::Bytes(|row| row.number(0) * (row.bytes(1) + row.bytes(2))),
+        "array_replace_all" | "array_replace_n" => Cost::Bytes(|row| row.number(0) * row.bytes(2)),
+        "replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
+        "range" | "generate_series" => Cost::Bytes(|row| match row.0.len() {
+            _ if row.has_null() => 0.0,
+            1 => 8.0 * row.number(0),
+            2 => 8.0 * (row.number(1) - row.number(0)),
+            _ if row.number(2) == 0.0 => 0.0,
+            _ if row.number(2).is_nan() => f64::INFINITY,
+            _ => 8.0 * (row.number(1) - row.number(0)) / row.number(2),
+        }),
+        "levenshtein" => Cost::Steps(|row| row.bytes(0) * row.bytes(1)),
+        _ => return None,
+    })
+}
+
+/// The shortest time that `period` can span. NaN if its parts differ in sign, since they could cancel out, and a series
+/// with that step would never end.
+fn shortest_nanos(period: IntervalMonthDayNano) -> f64 {
+    let parts =
+        [f64::from(period.months) * 28.0 * DAY_NANOS, f64::from(period.days) * DAY_NANOS, period.nanoseconds as f64];
+    let is_mixed = parts.iter().any(|part| *part > 0.0) && parts.iter().any(|part| *part < 0.0);
+    if is_mixed { f64::NAN } else { parts.iter().sum() }
+}
+
+fn measure(argument: &ColumnarValue) -> Result<Measured> {
+    let values = match argument {
+        ColumnarValue::Array(values) => values.clone(),
+        ColumnarValue::Scalar(value) => value.to_array()?,
+    };
+    let floats =
+        |values: &ArrayRef| Result::<_>::Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone());
+    let nanos = |unit: f64| Result::<_>::Ok(floats(&cast(&values, &DataType::Int64)?)?.unary(|count| count * unit));
+    let numbers = match values.data_type() {
+        DataType::Interval(IntervalUnit::MonthDayNano) => {
+            Some(values.as_primitive::<IntervalMonthDayNanoType>().unary(shortest_nanos))
+        }
+        DataType::Date32 => Some(nanos(DAY_NANOS)?),
+        DataType::Timestamp(TimeUnit::Second, _) => Some(nanos(1e9)?),
+        DataType::Timestamp(TimeUnit::Millisecond, _) | DataType::Date64 => Some(nanos(1e6)?),
+        DataType::Timestamp(TimeUnit::Microsecond, _) => Some(nanos(1e3)?),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => Some(nanos(1.0)?),
+        DataType::List(_) | DataType::LargeList(_) => Some(floats(&length(&values)?)?),
+        kind => kind.is_integer().then(|| floats(&values)).transpose()?,
+    };
+    let bytes = match values.data_type().is_string() {
+        true => floats(&length(&values)?)?,
+        false => vec![(values.to_data().get_slice_memory_size()? as f64 / values.len() as f64).max(1.0)].into(),
+    };
+    Ok(Measured { bytes, numbers })
+}
+
+/// Wraps `function` in a cost check if [`cost_of`] lists it, and otherwise returns it unchanged.
+pub fn checked(function: Arc<ScalarUDF>) -> Arc<ScalarUDF> {
+    match cost_of(function.name()) {
+        Some(cost) => Arc::new(Checked { function, cost }.into()),
+        None => function,
+    }
+}
+
+#[derive(Debug)]
+struct Checked {
+    function: Arc<ScalarUDF>,
+    cost: Cost,
+}
+
+impl Checked {
+    fn refusal<T>(&self) -> Result<T> {
+        Err(match self.cost {
+            Cost::Bytes(_) => too_large(self.name()),
+            Cost::Steps(_) => over_limit(self.name(), &format!("would take over {MAX_STEPS:e} steps")),
+        })
+    }
+
+    /// Runs `rows` if their estimate is within the limit. The estimate for the `replace` functions assumes a match at
+    /// every position, which is rare. So they run on each half of the rows instead, and the actual output is checked.
+    fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
+        if costs[rows.clone()].iter().sum::<f64>() <= MAX_BYTES {
+            let part = |argument: &ColumnarValue| match argument {
+                ColumnarValue::Array(values) => ColumnarValue::Array(values.slice(rows.start, rows.len())),
+                value => value.clone(),
+            };
+            let part = ScalarFunctionArgs {
+                args: call.args.iter().map(part).collect(),
+                number_rows: rows.len(),
+                ..call.clone()
+            };
+            return self.function.invoke_with_args(part)?.into_array(rows.len());
+        }
+        if rows.len() == 1 || !self.name().contains("replace") {
+            return self.refusal();
+        }
+        let middle = rows.start + rows.len() / 2;
+        let halves = [
+            self.invoke_in_parts(call, costs, rows.start..middle)?,
+            self.invoke_in_parts(call, costs, middle..rows.end)?,
+        ];
+        if halves.iter().map(Array::get_buffer_memory_size).sum::<usize>() as f64 > MAX_BYTES {
+            return self.refusal();
+        }
+        Ok(concat(&[&halves[0], &halves[1]])?)
+    }
+}
+
+impl ScalarUDFImpl for Checked {
+    fn name(&self) -> &str {
+        self.function.name()
+    }
+
+    fn aliases(&self) -> &[String] {
+        self.function.aliases()
+    }
+
+    fn signature(&self) -> &Signature {
+        self.function.signature()
+    }
+
+    fn coerce_types(&self, arguments: &[DataType]) -> Result<Vec<DataType>> {
+        self.function.coerce_types(arguments)
+    }
+
+    fn return_type(&self, arguments: &[DataType]) -> Result<DataType> {
+        self.function.return_type(arguments)
+    }
+
+    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
+        self.function.return_field_from_args(arguments)
+    }
+
+    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+        if call.number_rows == 0 {
+            return self.function.invoke_with_args(call);
+        }
+        let (Cost::Bytes(cost) | Cost::Steps(cost)) = self.cost;
+        let arguments = call.args.iter().map(measure).collect::<Result<Vec<_>>>()?;
+        let costs = Vec::from_iter((0..call.number_rows).map(|row| cost(&Row(&arguments, row)).max(0.0)));
+        match (self.cost, costs.iter().sum::<f64>()) {
+            (Cost::Steps(_), steps) if steps > MAX_STEPS => self.refusal(),
+            (Cost::Bytes(_), bytes) if bytes > MAX_BYTES => {
+                Ok(self.invoke_in_parts(&call, &costs, 0..costs.len())?.into())
+            }
+            _ => self.function.invoke_with_args(call),
+        }
+    }
+}
+
+impl PartialEq for Checked {
+    fn eq(&self, other: &Self) -> bool {
+        self.function == other.function
+    }
+}
+
+impl Eq for Checked {}
+
+impl Hash for Checked {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.function.hash(state);
+    }
+}

@@ -1,0 +1,55 @@
+//! The subcommands, one per file. `serve` and `demo` start a node. The others are HTTP clients of a running node, and
+//! share the [`Connection`] flags.
+
+pub mod apply;
+pub mod demo;
+pub mod load;
+pub mod serve;
+pub mod sql;
+pub mod verify;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use eddyline_api::client::{Client, ClientOptions};
+use eddyline_api::logging::printable;
+
+#[derive(clap::Args)]
+pub struct Connection {
+    /// Any stream server, or a load balancer before them.
+    #[arg(long, env = "EDDYLINE_URL", hide_env_values = true, default_value = "http://127.0.0.1:8740")]
+    url: String,
+    /// A bearer token.
+    #[arg(long, env = "EDDYLINE_TOKEN", hide_env_values = true)]
+    token: Option<String>,
+    /// PEM certificates to trust beside the system's.
+    #[arg(long, env = "EDDYLINE_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+}
+
+impl Connection {
+    /// A client that stops retrying after 2 seconds, for interactive use.
+    pub fn impatient(&self) -> Result<Client> {
+        self.client(Duration::from_secs(2))
+    }
+
+    pub fn patient(&self) -> Result<Client> {
+        self.client(ClientOptions::default().retry_for)
+    }
+
+    fn client(&self, retry_for: Duration) -> Result<Client> {
+        let mut options = ClientOptions::default();
+        (options.token, options.retry_for) = (self.token.clone(), retry_for);
+        options.trusted_pem = self.tls_ca.as_deref().map(read).transpose()?;
+        Ok(Client::new(&self.url, options)?)
+    }
+}
+
+fn read(path: &std::path::Path) -> Result<Vec<u8>> {
+    std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn row_count(rows: u64) -> String {
+    format!("{} row{}", indicatif::HumanCount(rows), if rows == 1 { "" } else { "s" })
+}

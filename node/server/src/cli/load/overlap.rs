@@ -1,0 +1,137 @@
+//! Detects a load that would duplicate rows of an earlier load, for example of a file that has grown since.
+//!
+//! A load stores a *trace* of each file in its stream's checkpoint: a digest of the file's path, and a digest of its
+//! first rows. Traces cover rows, not bytes, because compressed data and footers change when a file grows.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use arrow::array::{Array, RecordBatch};
+use eddyline_api::TableSpec;
+use eddyline_api::wire::StreamInfo;
+use eddyline_formats::encode::JsonEncoder;
+
+use super::input::{Files, digest};
+use crate::cli::printable;
+
+const COMPARED_ROWS: usize = 10;
+const DIGEST_DIGITS: usize = 14;
+/// The number of traces that fit in a checkpoint.
+const MAX_TRACES: usize = 32;
+/// Replaces the path digest for a pipe, which has no path.
+const NO_PATH: &str = "-";
+
+/// The digests of one file's path and first rows.
+pub struct Beginning {
+    name: PathBuf,
+    path_digest: String,
+    /// `row_digests[n]` covers rows `0..=n`.
+    row_digests: Vec<String>,
+}
+
+impl Beginning {
+    /// The digest for the file's trace. It omits the last row read, which may be incomplete in a file still being
+    /// written.
+    fn rows_digest(&self) -> &str {
+        &self.row_digests[self.row_digests.len().saturating_sub(2)]
+    }
+}
+
+/// The `Beginning` of each file that has any rows.
+pub fn beginnings(input: &Files, spec: &TableSpec) -> Result<Vec<Beginning>> {
+    let mut beginnings = Vec::new();
+    for (name, batches) in input.first_rows(spec, COMPARED_ROWS + 1) {
+        let row_digests = row_digests(&batches)?;
+        if !row_digests.is_empty() {
+            beginnings.push(Beginning { name: name.to_owned(), path_digest: path_digest(name), row_digests });
+        }
+    }
+    Ok(beginnings)
+}
+
+/// The checkpoint text: the load's fingerprint, then the traces of its first `MAX_TRACES` files.
+pub fn checkpoint(fingerprint: &str, files: &[Beginning]) -> String {
+    let mut words = vec![fingerprint.to_owned()];
+    for file in files.iter().take(MAX_TRACES) {
+        words.push(format!("{}:{}", file.path_digest, file.rows_digest()));
+    }
+    words.join(" ")
+}
+
+/// The fingerprint of the load that wrote to `stream`, if it wrote anything.
+pub fn fingerprint_of(stream: &StreamInfo) -> Option<&str> {
+    stream.checkpoint.as_deref()?.split(' ').next()
+}
+
+/// Fails if a file starts with the same rows as another of `files`, or as a file of an `earlier` load. A known path
+/// with different first rows gets only a warning, since a program may write each new batch to the same path.
+pub fn check<'a>(files: &[Beginning], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
+    let mut loads_by_path: HashMap<&str, &str> = HashMap::new();
+    let mut loads_by_rows: HashMap<&str, &str> = HashMap::new();
+    for stream in earlier.filter(|stream| stream.name.starts_with("load-") && stream.visible_rows > 0) {
+        let words = stream.checkpoint.as_deref().unwrap_or_default().split(' ');
+        for (path, rows) in words.filter_map(|word| word.split_once(':')) {
+            loads_by_path.insert(path, stream.name.as_str());
+            loads_by_rows.insert(rows, stream.name.as_str());
+        }
+    }
+    let files_by_rows: HashMap<_, _> = files.iter().map(|file| (file.rows_digest(), file)).collect();
+    for file in files {
+        let mut alike = file.row_digests.iter().filter_map(|rows| files_by_rows.get(rows.as_str()));
+        if let Some(other) = alike.find(|other| !std::ptr::eq(**other, file)) {
+            bail!(
+                "nothing was loaded: {} and {} begin with the same rows; leave one out, or give an --id to load both",
+                other.name.display(),
+                file.name.display()
+            );
+        }
+        if let Some(load) = file.row_digests.iter().find_map(|rows| loads_by_rows.get(rows.as_str())) {
+            bail!(
+                "nothing was loaded: {} begins with the same rows as a file of the earlier {load}, and would double \
+                 them; load only the new rows, or give a new --id to load it all",
+                file.name.display()
+            );
+        }
+    }
+    for file in files.iter().filter(|file| file.path_digest != NO_PATH) {
+        if loads_by_path.contains_key(file.path_digest.as_str()) {
+            let name = printable(&file.name.display().to_string());
+            eprintln!("warning: {name} was loaded before and has changed; rows that it had then will be doubled");
+        }
+    }
+    Ok(())
+}
+
+fn short_digest(bytes: &[u8]) -> String {
+    digest(bytes)[..DIGEST_DIGITS].to_owned()
+}
+
+fn path_digest(name: &Path) -> String {
+    match name.canonicalize() {
+        Ok(path) if path.is_file() && name.as_os_str() != "-" => short_digest(path.as_os_str().as_encoded_bytes()),
+        _ => NO_PATH.to_owned(),
+    }
+}
+
+/// The running digest after each row. NULLs are skipped, so that adding a column to the table changes no digest.
+fn row_digests(batches: &[RecordBatch]) -> Result<Vec<String>> {
+    let mut digests: Vec<String> = Vec::new();
+    for batch in batches {
+        let mut rows = vec![Vec::<u8>::new(); batch.num_rows()];
+        for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+            let mut encoder = JsonEncoder::new(field, values.as_ref())?;
+            for (number, row) in rows.iter_mut().enumerate().filter(|(number, _)| values.is_valid(*number)) {
+                row.extend_from_slice(field.name().as_bytes());
+                row.push(b'=');
+                encoder.write(number, row);
+                row.push(b'\n');
+            }
+        }
+        for mut row in rows {
+            row.extend_from_slice(digests.last().map_or("", String::as_str).as_bytes());
+            digests.push(short_digest(&row));
+        }
+    }
+    Ok(digests)
+}

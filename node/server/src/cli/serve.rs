@@ -1,0 +1,221 @@
+//! `eddyline serve`: runs a node until SIGTERM, SIGINT or a fatal error.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use eddyline_api::logging::escaped_fields;
+use eddyline_api::{Period, parse_bytes};
+use eddyline_service::{Config, Location};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use super::read;
+use crate::node::{Network, Node};
+
+const COMPACTION_POLL: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Role {
+    All,
+    StreamServer,
+    CompactionWorker,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Json,
+    Text,
+}
+
+#[derive(Parser)]
+pub struct Flags {
+    /// The address to listen on.
+    #[arg(long, env = "EDDYLINE_LISTEN", default_value = "127.0.0.1:8740")]
+    listen: SocketAddr,
+    /// Holds the catalog and the store, unless --catalog and --store name others.
+    #[arg(long, env = "EDDYLINE_DATA_DIR", default_value = "eddyline-data", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// What this node does.
+    #[arg(long, env = "EDDYLINE_ROLE", default_value = "all")]
+    role: Role,
+    /// A PostgreSQL database, as postgres://user:password@host/database. Needs --store.
+    #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
+    catalog: Option<String>,
+    /// A bucket, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
+    #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
+    store: Option<String>,
+    /// The URL at which other nodes reach this one [default: that of --listen].
+    #[arg(long, env = "EDDYLINE_ADVERTISE", value_name = "URL")]
+    advertise: Option<url::Url>,
+    /// YAML with `settings:`, reloaded when it changes.
+    #[arg(long, env = "EDDYLINE_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// A YAML list of {name, token, rights, tables}, reloaded when it changes.
+    #[arg(long, env = "EDDYLINE_TOKENS", value_name = "FILE")]
+    tokens: Option<PathBuf>,
+    /// Listen beyond loopback without tokens, which gives everyone who can connect all rights.
+    #[arg(long, env = "EDDYLINE_NO_AUTH")]
+    no_auth: bool,
+    /// Encryption keys: one file per key, with 32 bytes in base64.
+    #[arg(long, env = "EDDYLINE_KEYS", value_name = "DIR")]
+    keys: Option<PathBuf>,
+    /// Serve HTTPS with this PEM certificate chain, reloaded when it changes.
+    #[arg(long, env = "EDDYLINE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's PEM private key.
+    #[arg(long, env = "EDDYLINE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// PEM certificates to trust in other nodes, beside the system's.
+    #[arg(long, env = "EDDYLINE_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// The name that other nodes' certificates must have [default: the host that each advertises].
+    #[arg(long, env = "EDDYLINE_TLS_PEER_NAME", value_name = "NAME")]
+    tls_peer_name: Option<String>,
+    /// The form of the log on standard error [default: text on a terminal, otherwise json].
+    #[arg(long, env = "EDDYLINE_LOG_FORMAT")]
+    log_format: Option<LogFormat>,
+    /// Which events to log, as a level or as directives such as info,eddyline_ingest=debug.
+    #[arg(long, env = "EDDYLINE_LOG_LEVEL", default_value = "info", value_name = "FILTER")]
+    log_level: String,
+    /// A fragment closes, and can be converted, at this decoded size.
+    #[arg(long, env = "EDDYLINE_FRAGMENT_BYTES", default_value = "64Mi", value_parser = parse_bytes, value_name = "SIZE")]
+    fragment_bytes: u64,
+    /// A fragment closes at this age.
+    #[arg(long, env = "EDDYLINE_FRAGMENT_AGE", default_value = "10s", value_parser = duration, value_name = "TIME")]
+    fragment_age: Duration,
+    /// A streamlet that is not written for this long is sealed, and a table is then merged more thoroughly.
+    #[arg(long, env = "EDDYLINE_IDLE_AFTER", default_value = "30s", value_parser = duration, value_name = "TIME")]
+    idle_after: Duration,
+    /// A retired object is kept at least this long.
+    #[arg(long, env = "EDDYLINE_GARBAGE_GRACE", default_value = "60s", value_parser = duration_or_zero, value_name = "TIME")]
+    garbage_grace: Duration,
+    /// A node that is silent for this long loses its streams and jobs.
+    #[arg(long, env = "EDDYLINE_SERVER_TIMEOUT", default_value = "5s", value_parser = duration, value_name = "TIME")]
+    server_timeout: Duration,
+    /// After SIGTERM, keep answering for this long, so that load balancers can notice.
+    #[arg(long, env = "EDDYLINE_SHUTDOWN_DELAY", default_value = "0s", value_parser = duration_or_zero, value_name = "TIME")]
+    shutdown_delay: Duration,
+    /// The largest append, before and after decompression.
+    #[arg(long, env = "EDDYLINE_MAX_BODY_BYTES", default_value = "64Mi", value_parser = parse_bytes, value_name = "SIZE")]
+    max_body_bytes: u64,
+    /// Memory for appends that are not acknowledged yet. Beyond it, the server answers 429.
+    #[arg(long, env = "EDDYLINE_APPEND_MEMORY", default_value = "512Mi", value_parser = parse_bytes, value_name = "SIZE")]
+    append_memory: u64,
+    /// Memory for all queries together [default: 40% of the node's].
+    #[arg(long, env = "EDDYLINE_QUERY_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
+    query_memory: Option<u64>,
+    /// Memory for cached log blocks, file indexes and pages of a bucket [default: 10% of the node's, at most 1Gi].
+    #[arg(long, env = "EDDYLINE_CACHE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
+    cache_memory: Option<u64>,
+}
+
+impl Flags {
+    /// Flags for an embedded node in `directory`, on a free port. Environment variables cannot point it at other data.
+    pub fn isolated(directory: &std::path::Path) -> Result<Self> {
+        let flags = Self::try_parse_from(["serve", "--listen", "127.0.0.1:0"])?;
+        Ok(Self {
+            data_dir: directory.into(),
+            role: Role::All,
+            catalog: None,
+            store: None,
+            advertise: None,
+            config: None,
+            tokens: None,
+            tls_cert: None,
+            ..flags
+        })
+    }
+
+    pub async fn start(self) -> Result<Node> {
+        let memory = node_memory();
+        let location = Location::new(self.data_dir, self.catalog, self.store)?;
+        let config = Config {
+            role: match self.role {
+                Role::All => eddyline_service::Role::All,
+                Role::StreamServer => eddyline_service::Role::StreamServer,
+                Role::CompactionWorker => eddyline_service::Role::CompactionWorker,
+            },
+            url: String::new(),
+            settings_file: self.config,
+            tokens_file: self.tokens,
+            keys_directory: self.keys,
+            spill_directory: location.spill_directory()?,
+            fragment_bytes: self.fragment_bytes,
+            fragment_age: self.fragment_age,
+            idle_after: self.idle_after,
+            garbage_grace: self.garbage_grace,
+            server_timeout: self.server_timeout,
+            compaction_poll: COMPACTION_POLL,
+            conversions: conversions(self.role, memory),
+            max_body_bytes: self.max_body_bytes,
+            append_memory: self.append_memory,
+            query_memory: self.query_memory.unwrap_or(memory / 5 * 2),
+            cache_memory: self.cache_memory.unwrap_or((memory / 10).min(1 << 30)),
+        };
+        let network = Network {
+            listen: self.listen,
+            advertise: self.advertise,
+            no_auth: self.no_auth,
+            tls_files: self.tls_cert.zip(self.tls_key).map(Into::into),
+            trusted_pem: self.tls_ca.as_deref().map(read).transpose()?,
+            tls_peer_name: self.tls_peer_name,
+            shutdown_delay: self.shutdown_delay,
+        };
+        Node::start(config, location, network).await
+    }
+}
+
+/// The machine's memory, or the container's limit.
+fn node_memory() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
+}
+
+/// How many conversions may run at once. Each takes a core and up to about 256 MiB. A node that also serves requests
+/// reserves half its cores for them.
+fn conversions(role: Role, memory: u64) -> usize {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = if role == Role::CompactionWorker { cores } else { cores / 2 };
+    share.min((memory >> 30) as usize).clamp(1, 8)
+}
+
+fn duration_or_zero(text: &str) -> Result<Duration, String> {
+    text.parse().map(Period::duration)
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    Some(duration_or_zero(text)?).filter(|duration| !duration.is_zero()).ok_or_else(|| "it must be more than 0".into())
+}
+
+fn start_logging(flags: &Flags) -> Result<()> {
+    let is_terminal = std::io::stderr().is_terminal();
+    // sqlx logs unknown URL parameters with their values, which may be secrets.
+    let filter = EnvFilter::try_new(&flags.log_level)?.add_directive("sqlx_postgres::options=off".parse()?);
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match flags.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {
+        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(is_terminal).fmt_fields(escaped_fields()).init(),
+    }
+    Ok(())
+}
+
+pub async fn run(flags: Flags) -> Result<()> {
+    start_logging(&flags)?;
+    std::panic::set_hook(Box::new(|panic| tracing::error!(%panic, "a task panicked")));
+
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut node = flags.start().await?;
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        fault = node.background.fault() => return Err(fault),
+    }
+    node.stop().await;
+    // Exit directly. The remaining tasks are not needed, and dropping the runtime would only make them panic.
+    std::process::exit(0)
+}

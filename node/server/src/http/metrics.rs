@@ -1,0 +1,28 @@
+//! Prometheus metrics for HTTP requests.
+
+use std::sync::LazyLock;
+
+use prometheus::{HistogramVec, IntCounterVec, exponential_buckets, register_histogram_vec, register_int_counter_vec};
+
+pub struct Metrics {
+    pub requests: IntCounterVec,
+    pub request_seconds: HistogramVec,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
+
+fn register() -> prometheus::Result<Metrics> {
+    Ok(Metrics {
+        requests: register_int_counter_vec!(
+            "eddyline_requests_total",
+            "HTTP requests, by `ok` or the error's code.",
+            &["operation", "code"]
+        )?,
+        request_seconds: register_histogram_vec!(
+            "eddyline_request_seconds",
+            "The time until a reply begins.",
+            &["operation"],
+            exponential_buckets(0.001, 2.0, 16)?
+        )?,
+    })
+}

@@ -1,0 +1,114 @@
+//! The list of all routes.
+
+use axum::http::Method;
+use eddyline_api::Rights::{Admin, Read, Write};
+use eddyline_api::TableSpec;
+use eddyline_api::wire::{
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryRequest, ReadInfo, ReadRequest, RowCount,
+    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
+};
+
+use super::operation::Operation;
+use super::{Access, json, openapi, peers, query, rows, system, tables};
+
+const APPEND_PARAMETERS: [(&str, &str); 3] = [
+    ("offset", "The offset of the first row, counted from 0. Without it, the rows go to the end."),
+    ("checkpoint", "A position in the source, up to 1 KiB, stored atomically with the rows."),
+    ("pipelined", "With `true`, an append that arrives before earlier ones waits a moment for them."),
+];
+
+pub fn operations() -> Vec<Operation> {
+    use Access::{Anyone, Nodes, Users};
+    const TABLE: &str = "/v1/tables/{table}";
+    const STREAM: &str = "/v1/tables/{table}/streams/{stream}";
+    let [get, put, post, delete] =
+        [Method::GET, Method::PUT, Method::POST, Method::DELETE].map(|method| move |path| (method.clone(), path));
+    vec![
+        Operation::new("listTables", get("/v1/tables"), Users(Read), tables::list)
+            .says("List the tables.")
+            .gives::<TableList>(),
+        Operation::new("putTable", put(TABLE), Users(Admin), tables::put)
+            .says("Create or evolve a table. Safe to repeat.")
+            .takes::<TableSpec>()
+            .gives::<TableInfo>(),
+        Operation::new("getTable", get(TABLE), Users(Read), tables::get).says("Describe a table.").gives::<TableInfo>(),
+        Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
+            .says("Delete a table with its rows and streams.")
+            .gives::<TableInfo>(),
+        Operation::new("optimize", post("/v1/tables/{table}/optimize"), Users(Admin), tables::optimize)
+            .says("Return once all visible rows are in merged Parquet files.")
+            .gives::<TableInfo>(),
+        Operation::new("verify", post("/v1/tables/{table}/verify"), Users(Admin), tables::verify)
+            .says("Read a whole table, and report damaged objects and doubled or missing rows.")
+            .gives::<VerifyReply>(),
+        Operation::new("append", post("/v1/tables/{table}/rows"), Users(Write), rows::append)
+            .says("Append to the default stream, at least once.")
+            .takes_rows(&[])
+            .gives::<RowsReply>(),
+        Operation::new("listStreams", get("/v1/tables/{table}/streams"), Users(Read), tables::list_streams)
+            .says("List a table's streams.")
+            .gives::<StreamList>(),
+        Operation::new("putStream", put(STREAM), Users(Write), tables::put_stream)
+            .says("Create a stream. Safe to repeat.")
+            .takes::<StreamSpec>()
+            .gives::<StreamInfo>(),
+        Operation::new("getStream", get(STREAM), Users(Read), tables::get_stream)
+            .says("Describe a stream.")
+            .gives::<StreamInfo>(),
+        Operation::new("deleteStream", delete(STREAM), Users(Write), tables::delete_stream)
+            .says("Delete a stream and those of its rows that are not visible.")
+            .gives::<StreamInfo>(),
+        Operation::new(
+            "appendToStream",
+            post("/v1/tables/{table}/streams/{stream}/rows"),
+            Users(Write),
+            rows::append_to_stream,
+        )
+        .says("Append to a stream; with an offset, exactly once.")
+        .takes_rows(&APPEND_PARAMETERS)
+        .gives::<AppendReply>(),
+        Operation::new("flush", post("/v1/tables/{table}/streams/{stream}/flush"), Users(Write), rows::flush)
+            .says("Make a buffered stream's rows visible up to an offset. Safe to repeat.")
+            .takes::<FlushRequest>()
+            .gives::<FlushReply>(),
+        Operation::new("finalize", post("/v1/tables/{table}/streams/{stream}/finalize"), Users(Write), rows::finalize)
+            .says("End a stream. Safe to repeat.")
+            .gives::<RowCount>(),
+        Operation::new("commit", post("/v1/tables/{table}/commit"), Users(Write), tables::commit)
+            .says("Make finalized pending streams visible together. Safe to repeat.")
+            .takes::<CommitRequest>()
+            .gives::<RowCount>(),
+        Operation::new("query", post("/v1/query"), Users(Read), query::run)
+            .says("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
+            .takes::<QueryRequest>()
+            .gives_rows(),
+        Operation::new("openRead", post("/v1/tables/{table}/reads"), Users(Read), query::open_read)
+            .says("Pin the table's present rows for 6 hours, to be read in parts.")
+            .takes::<ReadRequest>()
+            .gives::<ReadInfo>(),
+        Operation::new("readPart", get("/v1/tables/{table}/reads/{id}/parts/{part}"), Users(Read), query::read_part)
+            .says("The rows of one part, always in the same order. Accept chooses the format.")
+            .with(&[("offset", "How many of the part's rows to leave out.")])
+            .gives_rows(),
+        Operation::new("closeRead", delete("/v1/tables/{table}/reads/{id}"), Users(Read), query::close_read)
+            .says("Let go of a read before it expires. Safe to repeat."),
+        Operation::new("getSettings", get("/v1/settings"), Users(Read), system::settings)
+            .says("The settings in force on this node, and where each comes from.")
+            .with(&[("table", "Include this table's settings.")])
+            .gives::<SettingsReply>(),
+        Operation::new("getCluster", get("/v1/cluster"), Users(Read), system::cluster)
+            .says("The live nodes, their load, and the conversion backlog.")
+            .gives::<ClusterInfo>(),
+        Operation::new("health", get("/healthz"), Anyone, system::health).says("Whether the process is alive."),
+        Operation::new("readiness", get("/readyz"), Anyone, system::readiness)
+            .says("Whether the node should get requests."),
+        Operation::new("metrics", get("/metrics"), Anyone, system::metrics).says("Metrics for Prometheus."),
+        Operation::new("openapi", get("/openapi.json"), Anyone, |_| async { json(openapi::document(&operations())) })
+            .says("This document."),
+        Operation::new("logLength", get(peers::LENGTH_ROUTE), Nodes, peers::log_length),
+        Operation::new("sealLog", post(peers::SEAL_ROUTE), Nodes, peers::seal_log),
+        Operation::new("write", post(peers::WRITE_ROUTE), Nodes, peers::write),
+        Operation::new("runTasks", get(peers::TASKS_ROUTE), Nodes, peers::run_tasks),
+        Operation::new("listQueries", get(peers::QUERIES_ROUTE), Nodes, peers::queries),
+    ]
+}

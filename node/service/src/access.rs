@@ -1,0 +1,95 @@
+//! Authentication and rights checks.
+
+use std::sync::Arc;
+
+use anyhow::ensure;
+use eddyline_api::yaml::from_secret_yaml;
+use eddyline_api::{Error, ErrorCode, Result, Rights, Token, fold_case};
+use subtle::ConstantTimeEq;
+
+use crate::Service;
+
+pub struct Tokens(Vec<Arc<Token>>);
+
+impl Tokens {
+    pub fn parse(contents: &[Vec<u8>]) -> anyhow::Result<Self> {
+        let expected = "a list of entries with name, token, rights (read, write or admin) and perhaps tables";
+        let tokens: Vec<Token> = from_secret_yaml(&contents.concat(), expected)?;
+        for (position, token) in tokens.iter().enumerate() {
+            token.validate()?;
+            let twin = tokens[..position].iter().find(|earlier| earlier.token == token.token);
+            ensure!(twin.is_none(), "{:?} has the same token as an earlier entry", token.name);
+        }
+        Ok(Self(tokens.into_iter().map(Arc::new).collect()))
+    }
+}
+
+impl Service {
+    /// Looks up the caller that holds `token`. On a node without a token file, every caller has all rights.
+    pub fn authenticate(&self, token: Option<&str>) -> Result<Caller> {
+        let Some(tokens) = &self.tokens else { return Ok(Caller(Grant::Everything)) };
+        let known = tokens.get().0.iter().find(|known| is_same_secret(token, &known.token)).cloned();
+        known.map(|token| Caller(Grant::Token(token))).ok_or_else(unauthenticated)
+    }
+}
+
+pub fn unauthenticated() -> Error {
+    Error::new(ErrorCode::Unauthenticated, "send a valid token, as in Authorization: Bearer TOKEN")
+}
+
+/// Compares in constant time, so that timing does not reveal where the two differ.
+pub fn is_same_secret(sent: Option<&str>, known: &str) -> bool {
+    sent.is_some_and(|sent| sent.as_bytes().ct_eq(known.as_bytes()).into())
+}
+
+/// Who made a request. `Caller::default()` is unauthenticated and has no rights.
+#[derive(Clone, Default)]
+pub struct Caller(Grant);
+
+#[derive(Clone, Default)]
+enum Grant {
+    #[default]
+    Nothing,
+    Token(Arc<Token>),
+    Everything,
+}
+
+impl Caller {
+    /// The name of the caller's token, if it has one.
+    pub fn name(&self) -> Option<&str> {
+        if let Grant::Token(token) = &self.0 { Some(&token.name) } else { None }
+    }
+
+    /// A query's text can reveal data of any table, so a caller sees only the queries made under its own token name,
+    /// unless it is an admin of all tables.
+    pub(crate) fn may_see_queries_of(&self, other: Option<&str>) -> bool {
+        match &self.0 {
+            Grant::Nothing => false,
+            Grant::Token(token) => (token.rights == Rights::Admin && token.tables.is_none()) || self.name() == other,
+            Grant::Everything => true,
+        }
+    }
+
+    pub(crate) fn may_see(&self, table: &str) -> bool {
+        self.check(Rights::Read, Some(table)).is_ok()
+    }
+
+    /// Fails unless the caller has the `needed` rights, on `table` if one is given. Every service method calls this. A
+    /// protocol may also call it earlier, to refuse a request before reading its body.
+    pub fn check(&self, needed: Rights, table: Option<&str>) -> Result<()> {
+        let token = match &self.0 {
+            Grant::Nothing => return Err(unauthenticated()),
+            Grant::Token(token) => token,
+            Grant::Everything => return Ok(()),
+        };
+        let covers = |table: &str| {
+            token.tables.as_ref().is_none_or(|tables| tables.iter().any(|name| fold_case(name) == fold_case(table)))
+        };
+        let fault = match table {
+            _ if token.rights < needed => format!("has {} rights, and this needs {needed}", token.rights),
+            Some(table) if !covers(table) => format!("has no rights on table {table:?}"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorCode::Forbidden, format!("the token {:?} {fault}", token.name)))
+    }
+}

@@ -1,0 +1,230 @@
+//! Appends, flushes and finalizes.
+//!
+//! An append first reserves memory from the node's budget. Its rows are decoded against the cached table spec, so that
+//! the usual case needs no catalog request, and `forward` delivers them to the stream's writer. If the writer finds the
+//! spec stale, nothing is stored, and the rows are decoded again against the current spec.
+//!
+//! With `badRows: divert`, an append to the default stream stores its invalid rows through [`rejected`].
+
+mod rejected;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use eddyline_api::wire::{AppendReply, FlushReply, MAX_CHECKPOINT_BYTES, RowCount, RowsReply};
+use eddyline_api::{BadRows, Error, ErrorCode, Result, Rights};
+use eddyline_catalog::Table;
+use eddyline_formats::decode::{Decoded, Rows};
+use eddyline_ingest::{Applied, Operation, Write};
+use eddyline_table::{MAX_ATTEMPTS, keeps_changing};
+use parking_lot::Mutex;
+
+use crate::Service;
+use crate::access::Caller;
+use crate::budget::Reservation;
+use crate::forward::Delivery;
+
+#[derive(Debug, Clone, Default)]
+pub struct AppendOptions {
+    /// The offset at which the first row must land. If `None`, the rows go to the end of the stream.
+    pub offset: Option<u64>,
+    pub checkpoint: Option<String>,
+    /// The client did not wait for its earlier appends, so they may arrive after this one.
+    pub pipelined: bool,
+}
+
+/// The reply to a write.
+#[derive(Debug)]
+pub struct Written<T> {
+    pub reply: T,
+    /// The URL of the server that made the write durable. A client saves a hop by sending its next write there.
+    pub server: String,
+}
+
+impl<T> Written<T> {
+    fn map<U>(self, convert: impl FnOnce(T) -> U) -> Written<U> {
+        Written { reply: convert(self.reply), server: self.server }
+    }
+}
+
+/// The undecoded rows of one append, and their memory reservation.
+#[derive(Clone)]
+struct Admitted {
+    rows: Arc<dyn Rows>,
+    memory: Arc<Mutex<Reservation>>,
+    /// The size of the reservation before decoding. The decoded size is added to it.
+    body_bytes: u64,
+}
+
+/// Where an attempt got its table spec.
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Cache,
+    Catalog,
+}
+
+enum Attempt<T> {
+    Done(T),
+    /// Nothing was stored. Retry with the table reloaded from the catalog.
+    Stale,
+}
+
+impl Admitted {
+    fn new(rows: Arc<dyn Rows>, memory: Reservation) -> Self {
+        Self { rows, body_bytes: memory.bytes(), memory: Arc::new(memory.into()) }
+    }
+
+    async fn decode(&self, table: &Arc<Table>, bad_rows: BadRows) -> Result<Decoded> {
+        let (Self { rows, memory, body_bytes }, table) = (self.clone(), table.clone());
+        let decode = move || {
+            rows.decode(&table.definition.spec, bad_rows, &mut |bytes| memory.lock().resize(body_bytes + bytes))
+        };
+        tokio::task::spawn_blocking(decode).await?
+    }
+}
+
+impl Service {
+    /// Checks the caller's rights and reserves memory for an append. Call this before reading the body, and grow the
+    /// reservation as the body arrives.
+    pub fn admit_append(&self, caller: &Caller, table: &str) -> Result<Reservation> {
+        caller.check(Rights::Write, Some(table))?;
+        self.append_memory.admit()
+    }
+
+    /// Appends to the default stream. The rows are durable on success. After an `unavailable` error, they may or may
+    /// not be stored.
+    pub async fn append(
+        &self,
+        caller: &Caller,
+        table: &str,
+        rows: Arc<dyn Rows>,
+        memory: Reservation,
+    ) -> Result<Written<RowsReply>> {
+        caller.check(Rights::Write, Some(table))?;
+        let (admitted, has_diverted) = (Admitted::new(rows, memory), AtomicBool::new(false));
+        self.with_table(table, |table, origin| self.try_append(table, origin, &admitted, &has_diverted)).await
+    }
+
+    /// Like [`Self::append`], but to a named stream. Safe to repeat if an offset is given.
+    pub async fn append_to_stream(
+        &self,
+        caller: &Caller,
+        (table, stream): (&str, &str),
+        rows: Arc<dyn Rows>,
+        memory: Reservation,
+        AppendOptions { offset, checkpoint, pipelined }: AppendOptions,
+    ) -> Result<Written<AppendReply>> {
+        caller.check(Rights::Write, Some(table))?;
+        if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.len() > MAX_CHECKPOINT_BYTES) {
+            return Err(Error::too_large("the checkpoint", MAX_CHECKPOINT_BYTES as u64, "store a shorter position"));
+        }
+        let (admitted, checkpoint) = (&Admitted::new(rows, memory), &checkpoint);
+        let attempt = |table, _| async move {
+            let batches = admitted.decode(&table, BadRows::Error).await?.batches;
+            let operation = Operation::Append { batches, offset, checkpoint: checkpoint.clone() };
+            self.try_write(&table, Write { stream: Some(stream.to_owned()), operation, pipelined }).await
+        };
+        let reply = |Applied { offset, position }| AppendReply {
+            offset,
+            rows: position.next_offset - offset,
+            next_offset: position.next_offset,
+        };
+        Ok(self.with_table(table, attempt).await?.map(reply))
+    }
+
+    /// Makes a buffered stream's rows visible up to and including `offset`. Safe to repeat.
+    pub async fn flush(&self, caller: &Caller, table: &str, stream: &str, offset: u64) -> Result<Written<FlushReply>> {
+        let written = self.write_without_rows(caller, table, stream, Operation::Flush(offset)).await?;
+        Ok(written.map(|applied| FlushReply { offset: applied.position.flushed_rows - 1 }))
+    }
+
+    /// Closes a stream to further appends. Safe to repeat.
+    pub async fn finalize(&self, caller: &Caller, table: &str, stream: &str) -> Result<Written<RowCount>> {
+        let written = self.write_without_rows(caller, table, stream, Operation::Finalize).await?;
+        Ok(written.map(|applied| RowCount { rows: applied.offset }))
+    }
+
+    async fn write_without_rows(
+        &self,
+        caller: &Caller,
+        table: &str,
+        stream: &str,
+        operation: Operation,
+    ) -> Result<Written<Applied>> {
+        caller.check(Rights::Write, Some(table))?;
+        let write = &Write { stream: Some(stream.to_owned()), operation, pipelined: false };
+        self.with_table(table, |table, _| async move { self.try_write(&table, write.clone()).await }).await
+    }
+
+    /// Runs `attempt` with the cached table. While the table turns out to be stale, reloads it and retries, up to
+    /// `MAX_ATTEMPTS` attempts in all.
+    async fn with_table<T, F>(&self, name: &str, attempt: impl Fn(Arc<Table>, Origin) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<Attempt<T>>>,
+    {
+        let mut cached = self.tables.cached(name);
+        for _ in 0..MAX_ATTEMPTS {
+            let (table, origin) = match cached.take() {
+                Some(table) => (table, Origin::Cache),
+                None => (self.tables.get(name).await?, Origin::Catalog),
+            };
+            match attempt(table.clone(), origin).await {
+                Ok(Attempt::Done(outcome)) => return Ok(outcome),
+                Ok(Attempt::Stale) => {}
+                Err(error)
+                    if origin == Origin::Cache && may_blame_table(&error) && self.tables.get(name).await? != table => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    async fn try_append(
+        &self,
+        table: Arc<Table>,
+        origin: Origin,
+        admitted: &Admitted,
+        has_diverted: &AtomicBool,
+    ) -> Result<Attempt<Written<RowsReply>>> {
+        let bad_rows = table.definition.spec.input.bad_rows;
+        let Decoded { batches, rejected } = admitted.decode(&table, bad_rows).await?;
+        let operation = Operation::Append { batches, offset: None, checkpoint: None };
+        let reply = RowsReply {
+            rows: operation.rows(),
+            rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
+        };
+        // Normally the write detects a stale spec. That is no help if there are no good rows to write, or if bad rows
+        // must be stored first. In those cases, do not trust the cache, unless an open writer proves it current.
+        let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
+        if origin == Origin::Cache && is_unchecked {
+            return Ok(Attempt::Stale);
+        }
+        // Store the bad rows first. If that fails, the client can resend everything without duplicating the good rows.
+        if !rejected.is_empty() && !has_diverted.load(Relaxed) {
+            self.store_rejected(&table, rejected, admitted)
+                .await
+                .map_err(|error| error.within("cannot store the bad rows"))?;
+            has_diverted.store(true, Relaxed);
+        }
+        if reply.rows == 0 {
+            return Ok(Attempt::Done(Written { reply, server: self.config.url.clone() }));
+        }
+        Ok(match self.try_write(&table, Write { stream: None, operation, pipelined: false }).await? {
+            Attempt::Done(written) => Attempt::Done(written.map(|_| reply)),
+            Attempt::Stale => Attempt::Stale,
+        })
+    }
+
+    async fn try_write(&self, table: &Table, write: Write) -> Result<Attempt<Written<Applied>>> {
+        Ok(match self.deliver(table, write, 0).await? {
+            Delivery::Done { applied, server } => Attempt::Done(Written { reply: applied, server }),
+            Delivery::Stale => Attempt::Stale,
+        })
+    }
+}
+
+/// Whether a stale cached table could have caused the error.
+fn may_blame_table(error: &Error) -> bool {
+    use ErrorCode::{InvalidRequest, InvalidRows, KeyUnavailable, StreamNotFound};
+    matches!(error.code, InvalidRows | InvalidRequest | StreamNotFound | KeyUnavailable)
+}

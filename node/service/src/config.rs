@@ -1,0 +1,106 @@
+//! A service's configuration, and the location of its catalog and store.
+
+use std::fs::{self, File, TryLockError};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use eddyline_catalog::Catalog;
+use eddyline_storage::{Store, create_directories, marker};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    All,
+    StreamServer,
+    CompactionWorker,
+}
+
+/// Most fields mirror the `eddyline serve` flags of the same names, which the manual describes.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub role: Role,
+    /// Where other nodes reach this one.
+    pub url: String,
+    pub settings_file: Option<PathBuf>,
+    /// If `None`, every caller has all rights.
+    pub tokens_file: Option<PathBuf>,
+    pub keys_directory: Option<PathBuf>,
+    pub spill_directory: PathBuf,
+    pub fragment_bytes: u64,
+    pub fragment_age: Duration,
+    pub idle_after: Duration,
+    pub garbage_grace: Duration,
+    pub server_timeout: Duration,
+    /// The pause after a round of compaction that found nothing to do.
+    pub compaction_poll: Duration,
+    /// How many conversions may run at once.
+    pub conversions: usize,
+    pub max_body_bytes: u64,
+    pub append_memory: u64,
+    pub query_memory: u64,
+    pub cache_memory: u64,
+}
+
+/// Where the catalog and the store are. Without a catalog URL, the node is *embedded*: it runs alone, with a SQLite
+/// catalog in `data_dir`.
+pub struct Location {
+    data_dir: PathBuf,
+    catalog_url: Option<String>,
+    store_url: Option<String>,
+    /// Keeps other processes out of an embedded node's directory.
+    _lock: Option<File>,
+}
+
+impl Location {
+    /// For an embedded node, locks `data_dir` until the `Location` is dropped.
+    pub fn new(data_dir: PathBuf, catalog_url: Option<String>, store_url: Option<String>) -> Result<Self> {
+        let lock = catalog_url.is_none().then(|| lock_directory(&data_dir)).transpose();
+        let lock = lock.with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
+        Ok(Self { data_dir, catalog_url, store_url, _lock: lock })
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        self.catalog_url.is_none()
+    }
+
+    /// The directory that queries spill to. On an embedded node, this deletes whatever an earlier process left there.
+    pub fn spill_directory(&self) -> Result<PathBuf> {
+        if !self.is_embedded() {
+            return Ok(std::env::temp_dir());
+        }
+        let directory = self.data_dir.join("spill");
+        if directory.exists() {
+            fs::remove_dir_all(&directory)?;
+        }
+        fs::create_dir(&directory)?;
+        Ok(directory)
+    }
+
+    /// Opens the catalog and the store. Fails if the store's marker shows that they do not belong together.
+    pub(crate) async fn open(&self) -> Result<(Catalog, Store)> {
+        let store = match &self.store_url {
+            Some(url) => Store::bucket(url).await?,
+            None => Store::directory(&self.data_dir.join("store"))?,
+        };
+        let catalog = match &self.catalog_url {
+            Some(url) => Catalog::open_postgres(url).await?,
+            None => Catalog::open_sqlite(&self.data_dir.join("catalog.db")).await?,
+        };
+        marker::claim(&store, &catalog).await?;
+        if self.is_embedded() {
+            // This process holds the directory lock, so any server or lease in the catalog belongs to a dead process.
+            catalog.remove_silent_servers(Duration::ZERO).await?;
+            catalog.revoke_stale_leases(Duration::ZERO).await?;
+        }
+        Ok((catalog, store))
+    }
+}
+
+fn lock_directory(directory: &std::path::Path) -> Result<File> {
+    create_directories(&std::path::absolute(directory)?)?;
+    let lock = File::create(directory.join("lock"))?;
+    match lock.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(anyhow!("another eddyline process has locked it")),
+        outcome => Ok(outcome.map(|()| lock)?),
+    }
+}

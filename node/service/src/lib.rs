@@ -1,0 +1,84 @@
+//! A node's operations, independent of any wire protocol.
+//!
+//! A protocol turns its credentials into a [`Caller`] with [`Service::authenticate`], and its requests into calls on
+//! [`Service`]. Each method checks the caller's rights, applies the node's memory and concurrency limits, and retries
+//! or forwards the request where that is safe. A protocol therefore only has to translate.
+//!
+//! | To | See |
+//! |---|---|
+//! | Append, flush, finalize | `appends`, which hands the batches to `eddyline_ingest` or to `forward` |
+//! | Query, DELETE, UPDATE | `queries`, which runs `eddyline_query` and gives the rows to a [`ResultSink`] |
+//! | Read in bulk | `reads` |
+//! | Manage tables and streams | `tables` |
+//! | Describe the node, answer other nodes | `status`, `peers` |
+//!
+//! `lifecycle` builds a service from a [`Config`]. [`Background`] runs the periodic tasks, such as heartbeats and
+//! compaction.
+
+mod access;
+mod appends;
+mod background;
+mod budget;
+mod config;
+mod forward;
+mod lifecycle;
+mod metrics;
+mod peers;
+mod queries;
+mod query_log;
+mod reads;
+mod reload;
+mod status;
+mod system_tables;
+mod tables;
+
+use std::sync::Arc;
+
+pub use access::Caller;
+pub use appends::{AppendOptions, Written};
+pub use background::Background;
+pub use budget::Reservation;
+pub use config::{Config, Location, Role};
+use eddyline_catalog::Catalog;
+pub use eddyline_catalog::StreamletId;
+use eddyline_cluster::{Membership, Peers};
+pub use eddyline_cluster::{PeerRequest, Transport, Tunnel};
+use eddyline_compaction::Compactor;
+use eddyline_ingest::StreamServer;
+use eddyline_query::Engine;
+use eddyline_storage::Storage;
+use eddyline_table::Tables;
+pub use lifecycle::Backends;
+use parking_lot::Mutex;
+pub use peers::Peer;
+pub use queries::ResultSink;
+pub use reload::{Live, Reload};
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+pub struct Service {
+    config: Config,
+    catalog: Catalog,
+    storage: Storage,
+    membership: Arc<Membership>,
+    peers: Peers,
+    /// The shared secret with which this cluster's nodes authenticate to each other.
+    secret: String,
+    tables: Arc<Tables>,
+    streams: StreamServer,
+    compactor: Compactor,
+    engine: Engine,
+    /// Queries have their own threads, so that they cannot delay appends and heartbeats.
+    query_threads: Handle,
+    query_permits: Semaphore,
+    /// A DELETE or an UPDATE needs one of these as well as a query permit. Mutations can wait long for the mutation
+    /// lock, so this smaller limit keeps them from taking all query permits.
+    mutation_permits: Semaphore,
+    query_log: Arc<query_log::QueryLog>,
+    append_memory: Arc<budget::Budget>,
+    settings: Arc<Live<reload::SettingsFile>>,
+    tokens: Option<Arc<Live<access::Tokens>>>,
+    reloaded: Mutex<Vec<Arc<dyn Reload>>>,
+    stopping: CancellationToken,
+}

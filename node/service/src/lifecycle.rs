@@ -1,0 +1,172 @@
+//! Starting a service, and shutting it down.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use eddyline_catalog::Catalog;
+use eddyline_cluster::{Membership, Peers, Transport};
+use eddyline_compaction::Compactor;
+use eddyline_ingest::{Options, StreamServer};
+use eddyline_query::{Cluster, Engine};
+use eddyline_storage::{Keyring, Storage, Store};
+use eddyline_table::Tables;
+use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::Service;
+use crate::access::Tokens;
+use crate::budget::Budget;
+use crate::config::{Config, Location, Role};
+use crate::reload::{Live, Reload, SettingsFile};
+
+const MAX_RUNNING_QUERIES: usize = 64;
+
+/// A service's external dependencies. The simulation passes in ones that inject faults.
+pub struct Backends {
+    pub catalog: Catalog,
+    pub store: Store,
+    pub transport: Arc<dyn Transport>,
+    /// The runtime that runs queries. Its threads need stacks of [`Service::QUERY_STACK_BYTES`].
+    pub query_threads: Handle,
+}
+
+struct Files {
+    settings: Arc<Live<SettingsFile>>,
+    tokens: Option<Arc<Live<Tokens>>>,
+}
+
+impl Files {
+    fn load(config: &Config) -> Result<Self> {
+        Ok(Self {
+            settings: Live::load(Vec::from_iter(config.settings_file.clone()), SettingsFile::parse)?,
+            tokens: config.tokens_file.clone().map(|path| Live::load(vec![path], Tokens::parse)).transpose()?,
+        })
+    }
+}
+
+impl Service {
+    pub const QUERY_STACK_BYTES: usize = Engine::STACK_BYTES;
+
+    /// Opens the catalog and the store at `location`, and joins their cluster. The caller must then start a
+    /// [`Background`](crate::Background).
+    pub async fn open(config: Config, location: &Location, transport: Arc<dyn Transport>) -> Result<Arc<Self>> {
+        let files = Files::load(&config)?;
+        let (catalog, store) = location.open().await?;
+        let backends = Backends { catalog, store, transport, query_threads: query_threads()? };
+        let service = Self::assemble(config, files, backends).await?;
+        // Crash recovery: seal the logs that an earlier process left open. A damaged log affects only its own table.
+        if location.is_embedded()
+            && let Err(error) = service.streams.seal_where(|_| true).await
+        {
+            tracing::error!(%error, "cannot recover a log");
+        }
+        Ok(service)
+    }
+
+    /// Like [`Self::open`], but with a catalog and a store that are already open.
+    pub async fn join(config: Config, backends: Backends) -> Result<Arc<Self>> {
+        let files = Files::load(&config)?;
+        Self::assemble(config, files, backends).await
+    }
+
+    async fn assemble(config: Config, Files { settings, tokens }: Files, backends: Backends) -> Result<Arc<Self>> {
+        let Backends { catalog, store, transport, query_threads } = backends;
+        std::sync::LazyLock::force(&crate::metrics::METRICS);
+        let Config { fragment_bytes, fragment_age, idle_after, .. } = config;
+        let secret = catalog.identity().await?.node_secret;
+        let peers = Peers::new(transport, secret.clone());
+        let takes_streams = config.role != Role::CompactionWorker;
+        let membership =
+            Membership::join(catalog.clone(), config.url.clone(), takes_streams, config.server_timeout).await?;
+        let keys = Keyring::new(config.keys_directory.clone());
+        let storage = Storage::new(store.with_catalog(catalog.clone()), keys, config.cache_memory);
+        let tables = Arc::new(Tables::new(catalog.clone(), storage.clone(), membership.clone(), peers.clone()));
+        let options = Options { fragment_bytes, fragment_age, idle_after };
+        let cluster = Cluster { catalog: catalog.clone(), membership: membership.clone(), peers: peers.clone() };
+        let mut reloaded: Vec<Arc<dyn Reload>> = Vec::new();
+        reloaded.extend(config.settings_file.is_some().then(|| settings.clone() as _));
+        reloaded.extend(tokens.clone().map(|tokens| tokens as _));
+        Ok(Arc::new(Self {
+            streams: StreamServer::new(
+                catalog.clone(),
+                storage.clone(),
+                membership.clone(),
+                peers.clone(),
+                tables.clone(),
+                options,
+            ),
+            compactor: Compactor::new(
+                catalog.clone(),
+                storage.clone(),
+                membership.clone(),
+                config.conversions,
+                idle_after,
+            ),
+            engine: Engine::new(storage.clone(), cluster, config.query_memory, &config.spill_directory)?,
+            query_threads,
+            query_permits: Semaphore::new(MAX_RUNNING_QUERIES),
+            mutation_permits: Semaphore::new(MAX_RUNNING_QUERIES / 2),
+            query_log: Arc::default(),
+            append_memory: Budget::new(config.append_memory),
+            reloaded: reloaded.into(),
+            stopping: CancellationToken::new(),
+            config,
+            catalog,
+            storage,
+            membership,
+            peers,
+            secret,
+            tables,
+            settings,
+            tokens,
+        }))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// This node's server id, which is different after each start.
+    pub fn id(&self) -> u64 {
+        self.membership.id.0
+    }
+
+    /// Adds a protocol's own file, such as a TLS certificate, to the files that the background reloads.
+    pub fn keep_reloading(&self, file: Arc<dyn Reload>) {
+        self.reloaded.lock().push(file);
+    }
+
+    /// Stops starting background compaction jobs. Requests are still served.
+    pub fn begin_stopping(&self) {
+        self.stopping.cancel();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.is_cancelled()
+    }
+
+    /// Seals this node's logs, and releases its streams to other servers. If this fails, other servers take the logs
+    /// over. Safe to repeat.
+    pub async fn hand_over(&self) -> eddyline_api::Result<()> {
+        self.streams.hand_over().await
+    }
+
+    /// Removes this node from the cluster. Stop the background first, or the next heartbeat registers the node again.
+    pub async fn leave(&self) -> eddyline_api::Result<()> {
+        self.catalog.remove_server(self.membership.id).await
+    }
+
+    /// Closes the connections to the catalog.
+    pub async fn close(&self) {
+        self.catalog.close().await;
+    }
+}
+
+fn query_threads() -> Result<Handle> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // These threads also drive the pooled connections that queries open, so they must poll for I/O often.
+    builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
+    // Leaked, because a runtime cannot be dropped from async code.
+    Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())
+}

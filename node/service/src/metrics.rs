@@ -1,0 +1,37 @@
+//! Prometheus metrics for append admission, the compaction backlog and config reloads.
+
+use std::sync::LazyLock;
+
+use prometheus::{Gauge, IntCounter, IntGauge, register_gauge, register_int_counter, register_int_gauge};
+
+pub struct Metrics {
+    pub rejected_rows: IntCounter,
+    pub append_memory_bytes: IntGauge,
+    pub backlog_bytes: IntGauge,
+    pub backlog_age_seconds: Gauge,
+    pub invalid_files: IntGauge,
+}
+
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
+
+fn register() -> prometheus::Result<Metrics> {
+    Ok(Metrics {
+        rejected_rows: register_int_counter!("eddyline_rejected_rows_total", "Bad rows that were diverted.")?,
+        append_memory_bytes: register_int_gauge!(
+            "eddyline_append_memory_bytes",
+            "Memory held by unacknowledged appends."
+        )?,
+        backlog_bytes: register_int_gauge!(
+            "eddyline_backlog_bytes",
+            "The stored size of the fragments and files that wait for a worker or are being worked on, in the whole cluster."
+        )?,
+        backlog_age_seconds: register_gauge!(
+            "eddyline_backlog_age_seconds",
+            "How long the oldest fragment that can be converted has waited."
+        )?,
+        invalid_files: register_int_gauge!(
+            "eddyline_invalid_config_files",
+            "Config, token and TLS files that are not in force."
+        )?,
+    })
+}

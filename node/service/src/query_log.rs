@@ -1,0 +1,114 @@
+//! The query log: this node's running and recent queries, for `system.queries`.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use chrono::{DateTime, Utc};
+use eddyline_api::Error;
+use eddyline_storage::Meter;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+const RECENT_QUERIES: usize = 1_000;
+const MAX_TEXT_BYTES: usize = 4 << 10;
+
+/// A row of `system.queries`. Nodes of different releases exchange these, so the format must stay compatible.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueryRecord {
+    pub node: String,
+    pub caller: Option<String>,
+    pub sql: Option<String>,
+    pub state: String,
+    pub started_at: Option<DateTime<Utc>>,
+    pub elapsed_ms: f64,
+    pub rows_read: u64,
+    pub bytes_read: u64,
+    pub store_requests: u64,
+    pub peak_memory_bytes: Option<u64>,
+    pub error: Option<String>,
+}
+
+#[derive(Default)]
+pub struct QueryLog(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    last_id: u64,
+    running: BTreeMap<u64, Running>,
+    recent: VecDeque<QueryRecord>,
+}
+
+struct Running {
+    record: QueryRecord,
+    started: Instant,
+    meter: Arc<Meter>,
+}
+
+impl Running {
+    fn so_far(&self) -> QueryRecord {
+        QueryRecord {
+            elapsed_ms: self.started.elapsed().as_micros() as f64 / 1_000.0,
+            rows_read: self.meter.rows(),
+            bytes_read: self.meter.bytes(),
+            store_requests: self.meter.requests(),
+            ..self.record.clone()
+        }
+    }
+}
+
+/// A handle on a running query's log record. Dropping it without calling `end` records the query as cancelled.
+pub struct Logged {
+    log: Arc<QueryLog>,
+    id: u64,
+    pub peak_memory_bytes: Option<u64>,
+}
+
+fn shortened(text: &str) -> String {
+    text[..text.floor_char_boundary(MAX_TEXT_BYTES)].to_owned()
+}
+
+impl QueryLog {
+    pub fn begin(self: &Arc<Self>, caller: Option<&str>, sql: &str, meter: Arc<Meter>) -> Logged {
+        let (caller, sql, started_at) = (caller.map(str::to_owned), Some(shortened(sql)), Some(Utc::now()));
+        let record = QueryRecord { caller, sql, started_at, state: "running".into(), ..QueryRecord::default() };
+        let mut state = self.0.lock();
+        state.last_id += 1;
+        let id = state.last_id;
+        state.running.insert(id, Running { record, started: Instant::now(), meter });
+        Logged { log: self.clone(), id, peak_memory_bytes: None }
+    }
+
+    /// The recent and running queries. `node` is left empty, for the caller to fill in.
+    pub fn records(&self) -> Vec<QueryRecord> {
+        let state = self.0.lock();
+        state.recent.iter().cloned().chain(state.running.values().map(Running::so_far)).collect()
+    }
+}
+
+impl Logged {
+    pub fn end(self, error: Option<&Error>) {
+        self.record(if error.is_some() { "failed" } else { "finished" }, error.map(|error| shortened(&error.message)));
+    }
+
+    fn record(&self, outcome: &str, error: Option<String>) {
+        let mut state = self.log.0.lock();
+        let Some(running) = state.running.remove(&self.id) else { return };
+        if state.recent.len() == RECENT_QUERIES {
+            state.recent.pop_front();
+        }
+        state.recent.push_back(QueryRecord {
+            state: outcome.into(),
+            error,
+            peak_memory_bytes: self.peak_memory_bytes,
+            ..running.so_far()
+        });
+    }
+}
+
+impl Drop for Logged {
+    fn drop(&mut self) {
+        self.record("cancelled", None);
+    }
+}

@@ -1,0 +1,80 @@
+//! Bulk reads. A *read* pins a snapshot of a table and splits it into *parts*. Any server can serve any part.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use eddyline_api::wire::{ReadInfo, ReadRequest};
+use eddyline_api::{Error, ErrorCode, Result, Rights};
+use eddyline_query::Engine;
+use eddyline_storage::Meter;
+use eddyline_table::Snapshot;
+
+use crate::Service;
+use crate::access::Caller;
+use crate::queries::ResultSink;
+
+const LIFETIME: Duration = Duration::from_secs(6 * 3_600);
+
+impl Service {
+    pub async fn open_read(self: &Arc<Self>, caller: &Caller, table: &str, request: ReadRequest) -> Result<ReadInfo> {
+        caller.check(Rights::Read, Some(table))?;
+        // Protects the snapshot from garbage collection until the read is recorded in the catalog.
+        let _pin = self.membership.pin();
+        let opened_at = self.catalog.now().await?;
+        let snapshot = self.tables.snapshot(table, &Meter::default()).await?;
+        let service = self.clone();
+        // Plan part 0 now, so that an invalid request fails here instead of in every part.
+        let checked = self.on_query_threads(async move {
+            let read = Engine::define_read(&request, &snapshot, opened_at)?;
+            service.engine.prepare_part(&read, snapshot, 0, 0, &service.cluster_settings(), Arc::default()).await?;
+            Ok(read)
+        });
+        let read = checked.await?;
+        let expires_at = opened_at + LIFETIME.as_millis() as u64;
+        let id = self.catalog.open_read(&read, expires_at).await?;
+        let expires_at = chrono::DateTime::from_timestamp_millis(expires_at.cast_signed()).unwrap_or_default();
+        Ok(ReadInfo {
+            id,
+            parts: read.parts,
+            expires_at: expires_at.to_rfc3339_opts(chrono::SecondsFormat::Millis, true),
+        })
+    }
+
+    /// Writes one part's rows to `sink`, skipping the first `offset`. The order is always the same, so a client can
+    /// resume.
+    pub async fn read_part<S: ResultSink>(
+        self: &Arc<Self>,
+        caller: &Caller,
+        (table, id): (&str, &str),
+        part: u64,
+        offset: u64,
+        mut sink: S,
+    ) -> Result<S> {
+        caller.check(Rights::Read, Some(table))?;
+        let pin = self.membership.pin();
+        let read = self.catalog.read(&*self.tables.get(table).await?, checked_id(id)?).await?;
+        let read =
+            read.ok_or_else(|| Error::new(ErrorCode::ReadExpired, "the read has expired or was closed; open another"))?;
+        let (service, caller) = (self.clone(), caller.clone());
+        self.on_query_threads(async move {
+            let (snapshot, settings) = (Snapshot::of_read(&read, pin), service.cluster_settings());
+            let prepare = |meter| service.engine.prepare_part(&read, snapshot, part, offset, &settings, meter);
+            service
+                .run_logged(&caller, &format!("/* part {part} of a read */ {}", read.sql), prepare, &mut sink)
+                .await?;
+            Ok(sink)
+        })
+        .await
+    }
+
+    /// Safe to repeat.
+    pub async fn close_read(&self, caller: &Caller, table: &str, id: &str) -> Result<()> {
+        caller.check(Rights::Read, Some(table))?;
+        self.catalog.close_read(self.tables.get(table).await?.id, checked_id(id)?).await
+    }
+}
+
+fn checked_id(id: &str) -> Result<&str> {
+    let is_valid = id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if is_valid { Ok(id) } else { Err(Error::invalid_request("that is not the id of a read")) }
+}

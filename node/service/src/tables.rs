@@ -1,0 +1,191 @@
+//! Managing tables and their streams.
+
+use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, TableInfo, TableStatus, VerifyReply};
+use eddyline_api::{BadRows, ColumnSpec, ColumnType, Error, ErrorCode, Result, Rights, TableSpec, check_table_name};
+use eddyline_catalog::Table;
+use eddyline_storage::Meter;
+use eddyline_table::{Defined, MAX_ATTEMPTS, check_spec, keeps_changing};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::Service;
+use crate::access::Caller;
+
+const CONCURRENT_DESCRIPTIONS: usize = 8;
+const REJECTED_COLUMNS: [(&str, ColumnType); 4] = [
+    ("at", ColumnType::Timestamp),
+    ("reason", ColumnType::String),
+    ("column", ColumnType::String),
+    ("raw", ColumnType::String),
+];
+
+/// The name of the table that receives the bad rows of `table`.
+pub fn rejected_table_name(table: &str) -> String {
+    format!("{table}_rejected")
+}
+
+impl Service {
+    /// The names of the tables that the caller may read.
+    pub async fn table_names(&self, caller: &Caller) -> Result<Vec<String>> {
+        caller.check(Rights::Read, None)?;
+        let names = self.catalog.table_versions().await?.into_iter().map(|(name, _)| name);
+        Ok(names.filter(|name| caller.may_see(name)).collect())
+    }
+
+    /// Describes the tables that the caller may read. A damaged table is listed with its error.
+    pub async fn list_tables(&self, caller: &Caller) -> Result<Vec<TableInfo>> {
+        let describe = |name: String| async move {
+            match self.table(caller, &name).await {
+                Err(error) if error.code == ErrorCode::TableNotFound => Ok(None),
+                Err(error) if error.code == ErrorCode::DataDamaged => {
+                    let status = TableStatus { error: Some(error.message), ..TableStatus::default() };
+                    table_info(&*self.tables.get(&name).await?, status).map(Some)
+                }
+                outcome => outcome.map(Some),
+            }
+        };
+        let described = stream::iter(self.table_names(caller).await?).map(describe).buffered(CONCURRENT_DESCRIPTIONS);
+        Ok(described.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+    }
+
+    pub async fn table(&self, caller: &Caller, name: &str) -> Result<TableInfo> {
+        caller.check(Rights::Read, Some(name))?;
+        let snapshot = self.tables.snapshot(name, &Meter::default()).await?;
+        let files = &snapshot.state.files;
+        let status = TableStatus {
+            rows: snapshot.rows(),
+            wos_bytes: snapshot.wos_bytes(),
+            ros_bytes: files.iter().map(|file| file.stored_bytes).sum(),
+            ros_files: files.len() as u64,
+            ..TableStatus::default()
+        };
+        table_info(&snapshot.state.table, status)
+    }
+
+    /// Creates the table, or evolves its spec. Once this returns, no server writes under an earlier spec. Safe to
+    /// repeat.
+    pub async fn put_table(&self, caller: &Caller, name: &str, spec: &TableSpec) -> Result<TableInfo> {
+        let diverts = spec.input.bad_rows == BadRows::Divert;
+        caller.check(Rights::Admin, Some(name))?;
+        if diverts {
+            caller.check(Rights::Admin, Some(&rejected_table_name(name)))?;
+        }
+        check_table_name(name)?;
+        check_spec(spec)?;
+        if diverts {
+            // Check the evolution first, so that a refused spec leaves no `_rejected` table behind.
+            if let Some(old) = self.catalog.table(name).await?.filter(|old| !old.dropping) {
+                old.definition.spec.check_evolves_to(spec)?;
+            }
+            self.define_rejected_table(name, spec).await?;
+        }
+        self.define(name, spec).await?;
+        self.table(caller, name).await
+    }
+
+    /// Deletes the table with its rows and streams.
+    pub async fn drop_table(&self, caller: &Caller, name: &str) -> Result<TableInfo> {
+        caller.check(Rights::Admin, Some(name))?;
+        let table = self.catalog.table(name).await?.ok_or_else(|| Error::table_not_found(name))?;
+        self.catalog.begin_drop(table.id).await?;
+        self.streams.finish_drop(table.id).await?;
+        table_info(&table, TableStatus::default())
+    }
+
+    /// Returns once all rows that are visible now are in merged files.
+    pub async fn optimize(&self, caller: &Caller, name: &str) -> Result<TableInfo> {
+        caller.check(Rights::Admin, Some(name))?;
+        let table = self.tables.get(name).await?;
+        self.seal_logs(&table).await?;
+        self.compactor.optimize(&table).await?;
+        self.table(caller, name).await
+    }
+
+    /// Checks every row that was acknowledged before the call. Damage is listed in the reply's `problems`, not returned
+    /// as an error.
+    pub async fn verify(&self, caller: &Caller, name: &str) -> Result<VerifyReply> {
+        caller.check(Rights::Admin, Some(name))?;
+        let table = self.tables.get(name).await?;
+        let damaged_log = match self.seal_logs(&table).await {
+            Err(error) if error.code == ErrorCode::DataDamaged => Some(error.message),
+            outcome => outcome.map(|()| None)?,
+        };
+        let mut found = self.compactor.verify(&table).await?;
+        found.problems.extend(damaged_log);
+        Ok(found)
+    }
+
+    pub async fn list_streams(&self, caller: &Caller, table: &str) -> Result<Vec<StreamInfo>> {
+        caller.check(Rights::Read, Some(table))?;
+        self.streams.streams(table).await
+    }
+
+    pub async fn stream(&self, caller: &Caller, table: &str, name: &str) -> Result<StreamInfo> {
+        caller.check(Rights::Read, Some(table))?;
+        self.streams.stream(table, name).await
+    }
+
+    /// Safe to repeat.
+    pub async fn put_stream(&self, caller: &Caller, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
+        caller.check(Rights::Write, Some(table))?;
+        self.streams.put_stream(table, name, spec).await
+    }
+
+    /// Deletes the stream, and discards any of its rows that are not visible yet. Returns the stream's last state.
+    pub async fn delete_stream(&self, caller: &Caller, table: &str, name: &str) -> Result<StreamInfo> {
+        caller.check(Rights::Write, Some(table))?;
+        let last_state = self.streams.stream(table, name).await?;
+        self.streams.delete_stream(table, name).await.map(|()| last_state)
+    }
+
+    /// Makes the rows of finalized pending streams visible, atomically. Safe to repeat.
+    pub async fn commit(&self, caller: &Caller, table: &str, streams: Vec<String>) -> Result<RowCount> {
+        caller.check(Rights::Write, Some(table))?;
+        self.streams.commit(table, streams).await
+    }
+
+    /// Seals the table's streamlets on all servers, so that every row appended so far is in a closed fragment or a
+    /// file.
+    pub(crate) async fn seal_logs(&self, table: &Table) -> Result<()> {
+        self.streams.seal_where(|streamlet| streamlet.table == table.id).await
+    }
+
+    /// Creates or updates the `_rejected` table of `table`. It gets the same encryption key as `table`, and keeps any
+    /// columns that a user has added.
+    pub(crate) async fn define_rejected_table(&self, table: &str, table_spec: &TableSpec) -> Result<()> {
+        let name = rejected_table_name(table);
+        check_table_name(&name)?;
+        let needed =
+            TableSpec::new(REJECTED_COLUMNS.map(|(name, column_type)| ColumnSpec::new(name, column_type)).into());
+        let existing = self.catalog.table(&name).await?.filter(|table| !table.dropping);
+        let mut spec = existing.map_or_else(|| needed.clone(), |table| table.definition.spec);
+        let context = format!("badRows: divert needs the table {name:?}");
+        needed.check_evolves_to(&TableSpec::new(spec.columns.clone())).map_err(|error| error.within(&context))?;
+        if table_spec.encryption.is_some() {
+            spec.encryption.clone_from(&table_spec.encryption);
+        }
+        self.define(&name, &spec).await.map_err(|error| error.within(&context))
+    }
+
+    async fn define(&self, name: &str, spec: &TableSpec) -> Result<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            match self.tables.define(name, spec).await? {
+                Defined::Dropping(table) => self.streams.finish_drop(table).await?,
+                Defined::Done(table) => {
+                    return self
+                        .streams
+                        .seal_where(|old| old.table == table.id && old.spec_version < table.spec_version)
+                        .await;
+                }
+            }
+        }
+        Err(keeps_changing())
+    }
+}
+
+fn table_info(table: &Table, status: TableStatus) -> Result<TableInfo> {
+    Ok(TableInfo {
+        name: table.name.clone(),
+        spec: serde_json::to_value(&table.definition.spec).map_err(Error::internal)?,
+        status: TableStatus { schema_version: table.definition.schema_version, ..status },
+    })
+}

@@ -1,0 +1,192 @@
+//! The simulated cluster: starts and replaces nodes, and sends client requests to them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use eddyline_api::{Error, Result, TableSpec};
+use eddyline_service::Role;
+use eddyline_storage::{Store, marker};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::Sabotage;
+use crate::bucket::{Bucket, Client};
+use crate::checker::Checker;
+use crate::faults::{Fault, LONGEST_PAUSE, Line, Weather};
+use crate::node::{Network, Node, TABLE};
+use crate::records::Records;
+
+pub struct Cluster {
+    pub weather: Arc<Weather>,
+    pub bucket: Arc<Bucket>,
+    pub records: Arc<Records>,
+    pub checker: Arc<Checker>,
+    pub features: Features,
+    network: Arc<Network>,
+    /// The role and line of each node that should be running, including nodes that have not joined yet.
+    lines: Mutex<Vec<(Role, Arc<Line>)>>,
+    added_columns: AtomicU64,
+}
+
+/// The table features that one seed uses.
+#[derive(Clone, Copy, Default)]
+pub struct Features {
+    /// A primary key would hide duplicated rows, so most seeds have none.
+    pub has_primary_key: bool,
+    pub has_retention: bool,
+}
+
+impl Features {
+    /// The table's spec. It is clustered so that all files overlap and have to be merged.
+    pub fn spec(self, added_columns: u64) -> TableSpec {
+        let names = ["batch", "number", "value"]
+            .map(String::from)
+            .into_iter()
+            .chain((0..added_columns).map(|added| format!("c{added}")));
+        let numbers = names.map(|name| json!({"name": name, "type": "uint64"}));
+        let columns: Vec<_> = [json!({"name": "at", "type": "timestamp"})].into_iter().chain(numbers).collect();
+        let mut spec = json!({"columns": columns, "clusterBy": ["number"]});
+        if self.has_primary_key {
+            spec["primaryKey"] = json!(["number", "batch"]);
+        }
+        if self.has_retention {
+            spec["retention"] = json!({"column": "at", "period": "1h"});
+        }
+        serde_json::from_value(spec).unwrap()
+    }
+}
+
+impl Cluster {
+    pub async fn start(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+        let cluster = Self::without_nodes(seed, sabotage).await;
+        let (servers, workers) = (cluster.weather.pick(2..4), cluster.weather.pick(1..3));
+        let roles = (0..servers).map(|_| Role::StreamServer).chain((0..workers).map(|_| Role::CompactionWorker));
+        *cluster.lines.lock() = roles.map(|role| (role, cluster.launch(role))).collect();
+        cluster
+    }
+
+    pub async fn without_nodes(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
+        let weather = Weather::new(seed);
+        let records = Records::create(&weather).await;
+        match sabotage {
+            Some(Sabotage::SwapInTwoSteps) => drop(tokio::spawn(records.clone().swap_in_two_steps())),
+            Some(Sabotage::IgnoresPins) => records.ignore_pins().await,
+            _ => {}
+        }
+        let cluster = Arc::new(Self {
+            bucket: Bucket::new(sabotage),
+            records,
+            checker: Arc::default(),
+            features: Features { has_primary_key: weather.pick(0..3) == 0, has_retention: weather.pick(0..4) == 0 },
+            network: Arc::new(Network { owners_are_silent: weather.pick(0..2) == 0, ..Network::default() }),
+            lines: Mutex::default(),
+            added_columns: AtomicU64::new(0),
+            weather,
+        });
+        let founder = cluster.join(Role::CompactionWorker, Line::new(&cluster.weather)).await.unwrap();
+        marker::claim(&cluster.store(&founder.line), &cluster.records.catalog.through(founder.line.clone()))
+            .await
+            .unwrap();
+        founder.service.put_table(&founder.caller, TABLE, &cluster.features.spec(0)).await.unwrap();
+        founder.leave().await;
+        cluster
+    }
+
+    pub fn store(&self, line: &Arc<Line>) -> Store {
+        Store::of_objects(Arc::new(Client { bucket: self.bucket.clone(), line: line.clone() }), "bucket")
+    }
+
+    /// Adds a node that runs no background tasks and gets no client requests.
+    pub async fn join(&self, role: Role, line: Arc<Line>) -> Result<Arc<Node>> {
+        Node::join(&self.records, self.store(&line), &self.network, role, line).await
+    }
+
+    fn launch(self: &Arc<Self>, role: Role) -> Arc<Line> {
+        let (cluster, line) = (self.clone(), Line::new(&self.weather));
+        let joining = line.clone();
+        tokio::spawn(async move {
+            loop {
+                if let Ok(node) = cluster.join(role, joining.clone()).await {
+                    node.start_background(&cluster.checker);
+                    return cluster.network.nodes.lock().push(node);
+                }
+            }
+        });
+        line
+    }
+
+    pub fn replace_lost_nodes(self: &Arc<Self>) {
+        for (role, line) in self.lines.lock().iter_mut().filter(|(_, line)| line.is_cut()) {
+            *line = self.launch(*role);
+        }
+    }
+
+    /// Replaces lost nodes, and may inject a cluster-wide event: a clock jump, a departing server or a schema change.
+    pub fn disturb(self: &Arc<Self>) {
+        self.replace_lost_nodes();
+        if self.weather.strikes(Fault::ClockJump, 0.05) {
+            self.weather.jump_clock();
+        }
+        let Ok(node) = self.any_server() else { return };
+        if self.weather.strikes(Fault::Departure, 0.03) {
+            let cluster = self.clone();
+            tokio::spawn(async move {
+                node.leave().await;
+                cluster.replace_lost_nodes();
+            });
+        } else if self.weather.pick(0..20) == 0 {
+            let spec = self.features.spec(self.added_columns.fetch_add(1, Relaxed) + 1);
+            tokio::spawn(async move { node.service.put_table(&node.caller, TABLE, &spec).await });
+        }
+    }
+
+    fn any_server(&self) -> Result<Arc<Node>> {
+        let nodes = self.network.nodes.lock();
+        let servers: Vec<_> = nodes
+            .iter()
+            .filter(|node| node.service.config().role == Role::StreamServer && !node.line.is_cut())
+            .collect();
+        let server = servers.get(self.weather.pick(0..servers.len().max(1) as u64) as usize);
+        server.map(|server| Arc::clone(server)).ok_or_else(|| Error::unavailable("no server runs"))
+    }
+
+    /// Sends a request to a random server. After a timeout, the request is either cancelled, as by a disconnect, or
+    /// left running.
+    pub async fn call<T, F>(&self, request: impl FnOnce(Arc<Node>) -> F + Send + 'static) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<T>> + Send,
+    {
+        let node = self.any_server()?;
+        let mut answering = tokio::spawn(async move {
+            node.line.running().await;
+            let answer = request(node.clone()).await;
+            node.line.running().await;
+            answer
+        });
+        let patience = if self.weather.pick(0..2) == 0 { LONGEST_PAUSE } else { Duration::from_secs(1) };
+        let Ok(answer) = tokio::time::timeout(patience, &mut answering).await else {
+            if self.weather.pick(0..2) == 0 {
+                answering.abort();
+            }
+            return Err(Error::unavailable("no answer"));
+        };
+        answer?
+    }
+
+    /// Reads and verifies the table on a new node, whose empty cache cannot hide a missing object.
+    pub async fn check_with_new_node(&self) -> Result<(), String> {
+        let due = self.checker.due();
+        let check = async {
+            let node = self.join(Role::CompactionWorker, Line::new(&self.weather)).await?;
+            self.checker.check_read(&due, node.read("true").await?);
+            let problems = node.service.verify(&node.caller, TABLE).await?.problems;
+            problems.into_iter().for_each(|problem| self.checker.fail(problem));
+            node.leave().await;
+            Result::<_>::Ok(())
+        };
+        check.await.map_err(|error| format!("the last read failed: {error}"))?;
+        self.checker.verdict()
+    }
+}

@@ -1,0 +1,234 @@
+//! Fault injection: the kinds of fault, and when they fire.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::time::Duration;
+
+use eddyline_api::{Error, Result};
+use eddyline_catalog::link::{InFlight, Link, Passage};
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+/// Long enough for a takeover, a conversion, and garbage collection of the converted log.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(16);
+const FIRST_MILLISECOND: i64 = 1_800_000_000_000;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    Store,
+    Catalog,
+    Peer,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fault {
+    FailsBefore(Place),
+    FailsAfter(Place),
+    Stall(Place),
+    /// A file read takes longer than it takes to merge that file away and delete it.
+    SlowRead,
+    /// A PUT reports failure but takes effect later, after subsequent requests.
+    LateWrite,
+    /// A create-only PUT is told that the object exists, though it does not.
+    FalseConflict,
+    Crash,
+    Pause,
+    /// A server hands its streams over and leaves.
+    Departure,
+    ClockJump,
+}
+
+impl Fault {
+    pub const ALL: [Self; 16] = [
+        Self::FailsBefore(Place::Store),
+        Self::FailsBefore(Place::Catalog),
+        Self::FailsBefore(Place::Peer),
+        Self::FailsAfter(Place::Store),
+        Self::FailsAfter(Place::Catalog),
+        Self::FailsAfter(Place::Peer),
+        Self::Stall(Place::Store),
+        Self::Stall(Place::Catalog),
+        Self::Stall(Place::Peer),
+        Self::SlowRead,
+        Self::LateWrite,
+        Self::FalseConflict,
+        Self::Crash,
+        Self::Pause,
+        Self::Departure,
+        Self::ClockJump,
+    ];
+}
+
+/// The random number generator, fault rates and clock that all nodes share.
+pub struct Weather {
+    state: Mutex<State>,
+    started: Instant,
+}
+
+struct State {
+    rng: Rng,
+    /// A multiplier on each fault's probability. Empty outside the storm, when no fault fires.
+    harshness: BTreeMap<Fault, f64>,
+    fired: Vec<Fault>,
+    last_pause: Instant,
+    skew_millis: i64,
+    hold: Weak<mpsc::Sender<()>>,
+}
+
+impl Weather {
+    pub fn new(seed: u64) -> Arc<Self> {
+        let started = Instant::now();
+        let state = State {
+            rng: Rng::with_seed(seed),
+            harshness: BTreeMap::new(),
+            fired: Vec::new(),
+            last_pause: started,
+            skew_millis: 0,
+            hold: Weak::new(),
+        };
+        Arc::new(Self { state: Mutex::new(state), started })
+    }
+
+    /// Starts injecting faults. Each seed gets its own mix, since frequent faults of one kind can mask bugs that
+    /// another kind would expose.
+    pub fn begin_storm(&self) {
+        let harshness = Fault::ALL.map(|fault| (fault, [0.0, 0.5, 1.0, 4.0][self.pick(0..4) as usize]));
+        self.state.lock().harshness = harshness.into();
+    }
+
+    pub fn end_storm(&self) {
+        self.state.lock().harshness.clear();
+    }
+
+    pub fn is_stormy(&self) -> bool {
+        !self.state.lock().harshness.is_empty()
+    }
+
+    pub fn pick(&self, range: Range<u64>) -> u64 {
+        self.state.lock().rng.u64(range)
+    }
+
+    pub async fn sleep_millis(&self, range: Range<u64>) {
+        sleep(Duration::from_millis(self.pick(range))).await;
+    }
+
+    pub fn strikes(&self, fault: Fault, chance: f64) -> bool {
+        let mut state = self.state.lock();
+        let strikes = state.rng.f64() < chance * state.harshness.get(&fault).unwrap_or(&0.0);
+        state.fired.extend(strikes.then_some(fault));
+        strikes
+    }
+
+    pub fn fired(&self) -> Vec<Fault> {
+        self.state.lock().fired.clone()
+    }
+
+    pub fn since_last_pause(&self) -> Duration {
+        self.state.lock().last_pause.elapsed()
+    }
+
+    /// Sets the catalog's clock back or forward by seconds, or forward beyond the term of every lease.
+    pub fn jump_clock(&self) {
+        let millis = if self.pick(0..4) == 0 { 700_000 } else { self.pick(0..16_000).cast_signed() - 8_000 };
+        self.state.lock().skew_millis += millis;
+    }
+
+    /// Freezes simulated time until the guard is dropped, so that another thread can work. Relies on Tokio not
+    /// advancing a paused clock while a blocking task runs.
+    pub fn hold_time(&self) -> InFlight {
+        let mut state = self.state.lock();
+        let hold = state.hold.upgrade().unwrap_or_else(|| {
+            let (sender, dropped) = mpsc::channel();
+            tokio::task::spawn_blocking(move || dropped.recv());
+            Arc::new(sender)
+        });
+        state.hold = Arc::downgrade(&hold);
+        Box::new(hold)
+    }
+}
+
+/// A node's only connection to the store, the catalog and its peers. Holding the line simulates a pause of the node,
+/// and cutting it simulates a crash.
+pub struct Line {
+    pub weather: Arc<Weather>,
+    /// The node's server id, set once it has joined.
+    pub server: OnceLock<u64>,
+    /// The end of the current pause. `None` once the line is cut.
+    held_until: Mutex<Option<Instant>>,
+}
+
+impl Line {
+    pub fn new(weather: &Arc<Weather>) -> Arc<Self> {
+        Arc::new(Self {
+            weather: weather.clone(),
+            server: OnceLock::new(),
+            held_until: Mutex::new(Some(Instant::now())),
+        })
+    }
+
+    pub fn cut(&self) {
+        *self.held_until.lock() = None;
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.held_until.lock().is_none()
+    }
+
+    /// Waits until the node is not paused. Never returns after a crash.
+    pub async fn running(&self) {
+        loop {
+            let held_until = *self.held_until.lock();
+            match held_until {
+                Some(until) if until <= Instant::now() => return,
+                Some(until) => sleep_until(until).await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    pub async fn request(&self, place: Place) -> Result<()> {
+        self.travel(place, Fault::FailsBefore(place)).await
+    }
+
+    pub async fn reply(&self, place: Place) -> Result<()> {
+        self.travel(place, Fault::FailsAfter(place)).await
+    }
+
+    /// May pause or crash the node. Called around requests, where stopping does the most harm, and with the highest
+    /// `chance` around writes to the store.
+    pub async fn maybe_stop(&self, chance: f64) {
+        self.running().await;
+        if self.weather.strikes(Fault::Crash, chance / 2.0) {
+            self.cut();
+        } else if self.weather.strikes(Fault::Pause, chance) {
+            let pause = Duration::from_millis(self.weather.pick(500..LONGEST_PAUSE.as_millis() as u64));
+            self.weather.state.lock().last_pause = Instant::now();
+            *self.held_until.lock() = Some(Instant::now() + pause);
+        }
+        self.running().await;
+    }
+
+    async fn travel(&self, place: Place, failure: Fault) -> Result<()> {
+        let stalls = self.weather.strikes(Fault::Stall(place), 0.003);
+        self.weather.sleep_millis(if stalls { 100..4_000 } else { 1..8 }).await;
+        self.maybe_stop(0.0002).await;
+        if self.weather.strikes(failure, 0.015) { Err(Error::unavailable(format!("{failure:?}"))) } else { Ok(()) }
+    }
+}
+
+impl Link for Line {
+    fn send(&self) -> Passage<'_, InFlight> {
+        Box::pin(async { self.request(Place::Catalog).await.map(|()| self.weather.hold_time()) })
+    }
+
+    fn receive(&self) -> Passage<'_, ()> {
+        Box::pin(self.reply(Place::Catalog))
+    }
+
+    fn now(&self) -> u64 {
+        let elapsed = self.weather.started.elapsed().as_millis() as i64;
+        (FIRST_MILLISECOND + elapsed + self.weather.state.lock().skew_millis).cast_unsigned()
+    }
+}

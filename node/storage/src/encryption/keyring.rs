@@ -1,0 +1,64 @@
+//! Loads the user's keys, and uses them to wrap and unwrap the tables' data keys.
+
+use std::path::PathBuf;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_catalog::{Table, TableId};
+
+use crate::encryption::cipher::{KEY_BYTES, Key};
+
+/// A directory with one file per key. A file is read each time it is needed, so changes take effect at once.
+#[derive(Clone, Default)]
+pub struct Keyring {
+    directory: Option<PathBuf>,
+}
+
+fn key_error(name: &str, fault: impl std::fmt::Display) -> Error {
+    Error::new(ErrorCode::KeyUnavailable, format!("the encryption key {name:?} {fault}"))
+}
+
+impl Keyring {
+    pub fn new(directory: Option<PathBuf>) -> Self {
+        Self { directory }
+    }
+
+    /// Generates a data key for `table`, and returns it wrapped by the user's key `name`.
+    pub async fn create(&self, table: TableId, name: &str) -> Result<Vec<u8>> {
+        self.wrap(table, name, &Key::random()?).await
+    }
+
+    /// Unwraps the table's data key, and returns it wrapped by the user's key `name`.
+    pub async fn rewrap(&self, table: &Table, name: &str) -> Result<Vec<u8>> {
+        let data_key = self.data_key(table).await?.ok_or_else(|| Error::internal("the table is not encrypted"))?;
+        self.wrap(table.id, name, &data_key).await
+    }
+
+    pub(crate) async fn data_key(&self, table: &Table) -> Result<Option<Key>> {
+        let Some(encryption) = &table.definition.spec.encryption else { return Ok(None) };
+        let wrapped = table.definition.wrapped_key.as_deref().unwrap_or_default();
+        let plain = self.user_key(&encryption.key).await?.cipher().decrypt(&table.id.0.to_le_bytes(), wrapped);
+        let key = plain.and_then(|plain| plain.try_into().ok()).ok_or_else(|| {
+            key_error(
+                &encryption.key,
+                format!("is not the one that encrypts table {:?}; put that one back", table.name),
+            )
+        })?;
+        Ok(Some(Key(key)))
+    }
+
+    async fn wrap(&self, table: TableId, name: &str, data_key: &Key) -> Result<Vec<u8>> {
+        self.user_key(name).await?.cipher().encrypt(&table.0.to_le_bytes(), &data_key.0)
+    }
+
+    async fn user_key(&self, name: &str) -> Result<Key> {
+        let directory =
+            self.directory.as_ref().ok_or_else(|| key_error(name, "is missing; start the node with --keys"))?;
+        let text = tokio::fs::read(directory.join(name))
+            .await
+            .map_err(|error| key_error(name, format!("cannot be read from the --keys directory: {error}")))?;
+        let key = STANDARD.decode(text.trim_ascii()).ok().and_then(|bytes| bytes.try_into().ok());
+        key.map(Key).ok_or_else(|| key_error(name, format!("must be {KEY_BYTES} bytes in base64")))
+    }
+}

@@ -1,0 +1,150 @@
+//! Text indexes: an inverted index for each row group, from a token's hash to its *postings*, the rows that contain the
+//! token. The dictionary is split into shards by hash, and long postings into blocks, so a search reads little of
+//! either.
+
+use arrow::array::{Array, AsArray};
+use eddyline_api::Result;
+use futures::future::try_join_all;
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use super::records::{Extent, IndexWriter, SecondaryIndex};
+use crate::Column;
+use crate::index::tokens::{self, UNICODE_VERSION};
+use crate::ros::{FileReader, Selection};
+
+const SHARD_TOKENS: usize = 256;
+const INLINE_ROWS: usize = 16;
+const BLOCK_ROWS: usize = 512;
+
+/// One shard of the dictionary: token hashes in ascending order, each with its postings.
+type Shard = Vec<(u64, Postings)>;
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Postings {
+    Inline(Deltas),
+    /// For each block, its last row and the extent of its `Deltas`.
+    Blocks(Vec<(u32, Extent)>),
+}
+
+/// Ascending row numbers, delta-encoded. The first delta is from 0.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Deltas(Vec<u32>);
+
+impl Deltas {
+    fn of(rows: &[u32]) -> Self {
+        Self(rows.iter().zip([0].iter().chain(rows)).map(|(row, before)| row - before).collect())
+    }
+
+    fn rows(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().scan(0, |row, delta| {
+            *row += delta;
+            Some(*row)
+        })
+    }
+}
+
+/// Writes the text index for one column of a row group, and returns the extents of its shards.
+pub(crate) fn write(texts: &dyn Array, index: &mut IndexWriter) -> Result<Vec<Extent>> {
+    // Each occurrence is packed as `hash << 24 | row`: a hash has 40 bits, which leaves 24 for the row.
+    let mut occurrences = Vec::new();
+    for (text, row) in texts.as_string::<i32>().iter().zip(0..) {
+        tokens::for_each(text.unwrap_or_default(), |token| occurrences.push(tokens::hash(token) << 24 | row));
+    }
+    occurrences.sort_unstable();
+    occurrences.dedup();
+    let by_token = || occurrences.chunk_by(|left, right| left >> 24 == right >> 24);
+    let count = by_token().count().div_ceil(SHARD_TOKENS).max(1);
+    let (mut tokens, mut shards) = (by_token().peekable(), Vec::new());
+    for number in 0..count {
+        let mut shard = Shard::new();
+        while let Some(token) = tokens.next_if(|token| shard_of(token[0] >> 24, count) == number) {
+            let rows: Vec<_> = token.iter().map(|occurrence| *occurrence as u32 & 0xFF_FFFF).collect();
+            let block = |rows: &[u32]| Ok((rows[rows.len() - 1], index.add(&Deltas::of(rows))?));
+            let postings = match rows.len() <= INLINE_ROWS {
+                true => Postings::Inline(Deltas::of(&rows)),
+                false => Postings::Blocks(rows.chunks(BLOCK_ROWS).map(block).collect::<Result<_>>()?),
+            };
+            shard.push((token[0] >> 24, postings));
+        }
+        shards.push(index.add(&shard)?);
+    }
+    Ok(shards)
+}
+
+fn shard_of(hash: u64, shards: usize) -> usize {
+    ((u128::from(hash) * shards as u128) >> 40) as usize
+}
+
+/// A search condition, as groups of token hashes. A text matches if it has at least one token from every group.
+#[derive(Debug, Default)]
+pub struct Words(Vec<Vec<u64>>);
+
+impl Words {
+    pub fn require_one_of(&mut self, tokens: &[String]) {
+        self.0.push(tokens.iter().map(|token| tokens::hash(token)).collect());
+    }
+}
+
+impl FileReader {
+    pub(crate) fn text_index(&self, column: &Column) -> Option<Extent> {
+        self.secondary_indexes().iter().find_map(|addition| match addition {
+            SecondaryIndex::Text { column: id, unicode_version: UNICODE_VERSION, shards } if *id == column.id => {
+                Some(*shards)
+            }
+            _ => None,
+        })
+    }
+
+    /// Narrows `rows` to those that may match `words`. Groups are intersected rarest first. If `lazily` is set, a block
+    /// of postings is decoded only if it covers a row that is still a candidate.
+    pub async fn rows_with_words(
+        &self,
+        column: &Column,
+        row_group: usize,
+        rows: Selection,
+        words: &Words,
+        lazily: bool,
+    ) -> Result<Selection> {
+        let Some(index) = self.text_index(column) else { return Ok(rows) };
+        let shards = &self.section::<Vec<Vec<Extent>>>(index).await?[row_group];
+        let look_up = async |hash: &u64| {
+            let shard = self.section::<Shard>(shards[shard_of(*hash, shards.len())]).await?;
+            let found = shard.binary_search_by_key(hash, |(hash, _)| *hash).map(|position| shard[position].1.clone());
+            Result::<_>::Ok(found.unwrap_or(Postings::Inline(Deltas::default())))
+        };
+        let mut groups = try_join_all(words.0.iter().map(|group| try_join_all(group.iter().map(look_up)))).await?;
+        let blocks = |postings: &Postings| if let Postings::Blocks(blocks) = postings { blocks.len() } else { 0 };
+        groups.sort_by_key(|group| group.iter().map(blocks).sum::<usize>());
+        let mut left = rows.to_bitmap();
+        for group in groups {
+            let found =
+                try_join_all(group.iter().map(|postings| self.decode(postings, lazily.then_some(&left)))).await?;
+            left &= found.into_iter().fold(RoaringBitmap::new(), |any, rows| any | rows);
+        }
+        Ok(Selection::of_rows(left.iter().map(|row| row as usize)))
+    }
+
+    /// Decodes postings. If `wanted` is given, skips the blocks whose row range contains no wanted row.
+    async fn decode(&self, postings: &Postings, wanted: Option<&RoaringBitmap>) -> Result<RoaringBitmap> {
+        let blocks = match postings {
+            Postings::Inline(rows) => return Ok(rows.rows().collect()),
+            Postings::Blocks(blocks) => blocks,
+        };
+        let starts = std::iter::once(0).chain(blocks.iter().map(|(last, _)| last + 1));
+        let needed = starts
+            .zip(blocks)
+            .filter(|(first, (last, _))| wanted.is_none_or(|wanted| wanted.range_cardinality(*first..=*last) > 0));
+        let blocks = try_join_all(needed.map(|(_, (_, block))| self.section::<Deltas>(*block))).await?;
+        Ok(blocks.iter().flat_map(|block| block.rows()).collect())
+    }
+
+    pub(crate) async fn verify_text_index(&self, index: Extent) -> Result<()> {
+        for shard in self.section::<Vec<Vec<Extent>>>(index).await?.iter().flatten() {
+            for (_, postings) in self.section::<Shard>(*shard).await?.iter() {
+                self.decode(postings, None).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,12 @@
+//! How a table's columns are stored.
+//!
+//! Each column has an id that never changes. A table's [`Layout`](layout::Layout) lists its current columns, plus the
+//! hidden columns that logs and files add.
+//!
+//! Data written under an earlier spec is read through the current layout: a column added since then gets its *fill*
+//! value, and a narrower type is widened. A *hint* is a typed path into a JSON column, which files store as a separate
+//! column.
+
+pub mod hints;
+pub(crate) mod layout;
+pub(crate) mod types;

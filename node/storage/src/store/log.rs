@@ -1,0 +1,79 @@
+//! Log operations for both back ends. A directory has one append-only file per fragment ([`files`]). A bucket has one
+//! create-only object per entry ([`objects`]).
+//!
+//! The two also fence a writer differently. In a bucket, a *seal* is written at the next entry number, so the writer's
+//! next create-only PUT fails. A directory has no writer in another process, so ending its log is just crash recovery.
+
+mod files;
+pub(crate) mod objects;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use eddyline_api::Result;
+
+use super::paths::{self, LogId};
+use super::{Backend, Created, Store};
+use crate::wos::entry::Entry;
+
+impl Store {
+    /// The path and byte offset at which to store entry `number`. `fragment` is the number of the fragment's first
+    /// entry, and `fragment_bytes` is the size of the fragment so far.
+    pub(crate) fn entry_place(&self, log: LogId, number: u64, fragment: u64, fragment_bytes: u64) -> (String, u64) {
+        match self.backend {
+            Backend::Directory(_) => (paths::fragment(log, fragment), fragment_bytes),
+            Backend::Bucket(_) => (paths::entry(log, number), 0),
+        }
+    }
+
+    /// After an error the entry may or may not be stored.
+    pub(crate) async fn append_entry(&self, entry: &Entry, bytes: Bytes) -> Result<Created> {
+        match &self.backend {
+            Backend::Directory(directory) => {
+                files::append(directory, &entry.path, entry.offset, bytes).await.map(|()| Created::Stored)
+            }
+            Backend::Bucket(bucket) => objects::append(bucket, &entry.path, bytes).await,
+        }
+    }
+
+    /// Reads the headers of the entries in `numbers`. `previous` is the entry just before them; if it is `None`, they
+    /// must start a fragment. A missing entry is an error.
+    pub(crate) async fn read_entries(
+        &self,
+        log: LogId,
+        previous: Option<Arc<Entry>>,
+        numbers: Range<u64>,
+    ) -> Result<Vec<Entry>> {
+        match &self.backend {
+            Backend::Directory(directory) => files::read(directory, log, previous, numbers).await,
+            Backend::Bucket(bucket) => objects::read(self, bucket, log, numbers).await,
+        }
+    }
+
+    /// Looks for an entry that another process may have written. Always `None` in a directory, which no other process
+    /// writes.
+    pub(crate) async fn find_foreign_entry(&self, log: LogId, number: u64) -> Result<Option<Entry>> {
+        match &self.backend {
+            Backend::Directory(_) => Ok(None),
+            Backend::Bucket(bucket) => objects::find(bucket, log, number).await,
+        }
+    }
+
+    /// Ends the log, so that no other process can append to it. `known` is the range of entries that the catalog knows
+    /// of. Returns a suffix of the log that includes every entry after `known`.
+    pub(crate) async fn end_log(&self, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
+        match &self.backend {
+            Backend::Directory(directory) => files::recover(directory, log, known).await,
+            Backend::Bucket(bucket) => objects::seal(bucket, log, known.end).await,
+        }
+    }
+
+    /// Deletes one fragment. `entries` must be the fragment's whole range.
+    pub(crate) async fn delete_entries(&self, log: LogId, entries: Range<u64>) -> Result<()> {
+        match self.backend {
+            Backend::Directory(_) => self.delete(vec![paths::fragment(log, entries.start)]).await,
+            Backend::Bucket(_) => self.delete(entries.map(|number| paths::entry(log, number)).collect()).await,
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A log in a bucket: one create-only object per entry.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::time::Instant;
+
+use crate::store::paths::{self, LogId};
+use crate::store::{Bucket, Created, Store};
+use crate::wos::entry::{Entry, Fault, encode_seal, head_bytes};
+
+/// Enough for nearly every header, so that one request reads it.
+const FIRST_READ_BYTES: u64 = 16 << 10;
+const RETRY_FOR: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+/// How many times `seal` may lose the race for the next entry number. The writer cannot keep winning for long: it stops
+/// once the catalog refuses its next report.
+pub const MAX_LOST_RACES: usize = 1_000;
+
+/// Reads the header of one entry, which may be a seal. `None` if the object does not exist.
+pub async fn find(bucket: &Bucket, log: LogId, number: u64) -> Result<Option<Entry>> {
+    let path = paths::entry(log, number);
+    let Some(mut head) = bucket.get(&path, Some(0..FIRST_READ_BYTES)).await? else { return Ok(None) };
+    if head_bytes(&head) > head.len() && head.len() as u64 == FIRST_READ_BYTES {
+        head = bucket.get(&path, Some(0..head_bytes(&head) as u64)).await?.unwrap_or_default();
+    }
+    Entry::parse(&head, log, number, path.clone(), 0).map(Some).map_err(|fault| fault.error(bucket.name(&path), number))
+}
+
+pub async fn read(store: &Store, bucket: &Bucket, log: LogId, numbers: Range<u64>) -> Result<Vec<Entry>> {
+    let read = |number| async move {
+        let path = paths::entry(log, number);
+        match find(bucket, log, number).await?.filter(|entry| !entry.header.seal) {
+            Some(entry) => Ok(entry),
+            None => Err(store.missing(&path, Fault::CutShort.error(bucket.name(&path), number)).await),
+        }
+    };
+    stream::iter(numbers).map(read).buffered(16).try_collect().await
+}
+
+/// Creates an entry's object, retrying while the outcome is unknown. `Exists` means that another party took this entry
+/// number, and that `bytes` were never stored.
+pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created> {
+    let started = Instant::now();
+    let mut doubt = None;
+    loop {
+        let stored = match bucket.create(path, bytes.clone()).await {
+            Ok(Created::Stored) => return Ok(Created::Stored),
+            Ok(Created::Exists) => bucket.get(path, None).await,
+            Err(error) => Err(error),
+        };
+        match stored {
+            Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
+            // The object is another party's seal. If an earlier attempt had an unknown outcome, return its error: that
+            // attempt may have been stored, converted and garbage-collected before the seal was written.
+            Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
+            Ok(None) => {}
+            Err(error) => doubt = Some(error),
+        }
+        if started.elapsed() > RETRY_FOR {
+            return Err(doubt.unwrap_or_else(|| Error::unavailable(format!("the store keeps refusing {path}"))));
+        }
+        tokio::time::sleep(RETRY_PAUSE).await;
+    }
+}
+
+/// Writes a seal at the first free entry number at or after `from`. Returns the entries from `from` up to the seal.
+pub async fn seal(bucket: &Bucket, log: LogId, from: u64) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let mut lost_races = 0;
+    while lost_races < MAX_LOST_RACES {
+        let number = from + entries.len() as u64;
+        match find(bucket, log, number).await? {
+            Some(entry) if entry.header.seal => return Ok(entries),
+            Some(entry) => entries.push(entry),
+            None if bucket.create(&paths::entry(log, number), encode_seal(log.streamlet, number)?).await?
+                == Created::Stored =>
+            {
+                return Ok(entries);
+            }
+            None => lost_races += 1,
+        }
+    }
+    Err(Error::unavailable(format!("streamlet {} is still being written; retry", log.streamlet)))
+}

@@ -1,0 +1,85 @@
+//! The marker, `eddyline.json`, which ties a store to its catalog. With another catalog, or an older backup of the
+//! right one, a node would reuse ids and delete live objects as garbage.
+
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Catalog, CatalogIdentity};
+use serde::{Deserialize, Serialize};
+
+use crate::Store;
+use crate::store::paths::MARKER;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marker {
+    format: u32,
+    catalog: String,
+    /// The highest id that the catalog had allocated when the marker was written.
+    last_id: u64,
+}
+
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
+fn encode(identity: &CatalogIdentity) -> Result<Bytes> {
+    let marker = Marker { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: identity.last_id };
+    serde_json::to_vec(&marker).map(Bytes::from).map_err(Error::internal)
+}
+
+fn refusal(store: &Store, fault: &str) -> Error {
+    Error::invalid_request(format!("the store {store} {fault}. Nothing was changed or deleted"))
+}
+
+/// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
+pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
+    // Read these before the marker. Another node may be claiming the store right now, but it writes the marker first,
+    // so its data cannot be mistaken for data without a marker.
+    let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
+    if store.get(MARKER).await?.is_none() {
+        if has_data {
+            return Err(refusal(store, "holds data but no eddyline.json; restore that object, or use an empty store"));
+        }
+        if identity.marked_id > 0 {
+            return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
+        }
+        store.create(MARKER, encode(&identity)?).await?;
+    }
+    check(store, catalog).await.map(drop)
+}
+
+/// Fails if the marker names another catalog, or an id that this catalog has not reached.
+async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
+    let name = store.name(MARKER);
+    let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;
+    // A later format may have other keys.
+    if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|marker| marker.format > FORMAT) {
+        return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
+    }
+    let marker: Marker = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&name, error))?;
+    let identity = catalog.identity().await?;
+    if marker.catalog != identity.catalog_id {
+        let fault = "belongs to another catalog, going by its eddyline.json: this one is empty or foreign. Use the \
+                     store's own catalog, or give this one an empty store";
+        return Err(refusal(store, fault));
+    }
+    if marker.last_id > identity.last_id {
+        let fault = "is ahead of its catalog, which was rolled back or restored from an older backup. Restore the \
+                     catalog's latest state, or the store's backup from the same moment";
+        return Err(refusal(store, fault));
+    }
+    Ok(identity)
+}
+
+/// Checks again that store and catalog belong together, then writes the catalog's current `last_id` to the marker.
+pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
+    // The lock covers only this process. A race with another node can move the marker back, but a later call advances
+    // it again.
+    let _lock = store.marker_lock.lock().await;
+    let identity = check(store, catalog).await?;
+    store.put(MARKER, encode(&identity)?).await?;
+    catalog.set_marked_id(identity.last_id).await
+}

@@ -1,0 +1,76 @@
+//! Creating and evolving tables.
+
+use eddyline_api::{Result, TableSpec};
+use eddyline_catalog::{StoredColumn, Table, TableDefinition, TableId};
+use eddyline_formats::decode::default_value;
+use eddyline_storage::encode_fill;
+
+use crate::{MAX_ATTEMPTS, Tables, keeps_changing};
+
+/// The outcome of [`Tables::define`].
+pub enum Defined {
+    /// The table now has the requested spec. Logs that were opened under an earlier spec may still be open.
+    Done(Box<Table>),
+    /// A table of that name is being dropped. Finish the drop, and try again.
+    Dropping(TableId),
+}
+
+/// Validates a spec, including its column defaults. Does not check that an existing table can evolve to it.
+pub fn check_spec(spec: &TableSpec) -> Result<()> {
+    spec.validate()?;
+    spec.columns.iter().try_for_each(|column| default_value(column).map(drop))
+}
+
+impl Tables {
+    /// Creates the table, or evolves it to `spec`. Safe to repeat.
+    pub async fn define(&self, name: &str, spec: &TableSpec) -> Result<Defined> {
+        // A create or update does nothing if a concurrent one came first, so the next iteration reads the result.
+        for _ in 0..MAX_ATTEMPTS {
+            match self.catalog.table(name).await? {
+                Some(table) if table.dropping => return Ok(Defined::Dropping(table.id)),
+                Some(table) if table.definition.spec == *spec => return Ok(Defined::Done(Box::new(table))),
+                Some(table) => {
+                    self.catalog.update_table(&table, &self.evolved(&table, spec.clone()).await?).await?;
+                }
+                None => {
+                    let id = TableId(self.catalog.new_id().await?);
+                    self.catalog.create_table(id, name, &self.first_definition(id, spec.clone()).await?).await?;
+                }
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    async fn first_definition(&self, id: TableId, spec: TableSpec) -> Result<TableDefinition> {
+        let wrapped_key = match &spec.encryption {
+            Some(encryption) => Some(self.storage.keys.create(id, &encryption.key).await?),
+            None => None,
+        };
+        let columns = (0..spec.columns.len() as u32).map(|id| StoredColumn { id, fill: None }).collect();
+        Ok(TableDefinition { spec, columns, schema_version: 1, wrapped_key })
+    }
+
+    async fn evolved(&self, table: &Table, spec: TableSpec) -> Result<TableDefinition> {
+        let old = &table.definition;
+        old.spec.check_evolves_to(&spec)?;
+        // Columns are never removed, so the number of columns is the first unused id.
+        let (mut columns, mut next_id) = (Vec::new(), old.columns.len() as u32);
+        for column in &spec.columns {
+            columns.push(match old.spec.position(&column.name) {
+                Some(position) => old.columns[position].clone(),
+                None => {
+                    next_id += 1;
+                    StoredColumn { id: next_id - 1, fill: default_value(column)?.map(encode_fill).transpose()? }
+                }
+            });
+        }
+        let wrapped_key = match &spec.encryption {
+            Some(new) if spec.encryption != old.spec.encryption => {
+                Some(self.storage.keys.rewrap(table, &new.key).await?)
+            }
+            _ => old.wrapped_key.clone(),
+        };
+        let schema_version = old.schema_version + u64::from(spec.columns != old.spec.columns);
+        Ok(TableDefinition { spec, columns, schema_version, wrapped_key })
+    }
+}
