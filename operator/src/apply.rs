@@ -63,7 +63,7 @@ pub async fn apply_with<K: Namespaced>(
     mut wanted: K,
     complete: impl Fn(&mut Value),
 ) -> Result<K, Fault> {
-    let api = context.scope.beside::<K>(cluster);
+    let api = context.scope.in_namespace_of::<K>(cluster);
     let (kind, name) = (K::kind(&()), wanted.name_any());
     let patch = |wanted: &K| {
         let mut patch = json!(wanted);
@@ -84,7 +84,7 @@ pub async fn apply_with<K: Namespaced>(
         )
     };
     if let Some(live) = api.get_opt(&name).await? {
-        if context.remember(cluster, |memory| memory.applied.get(&key) == Some(&(wanted_hash, version(&live)))) {
+        if context.with_state(cluster, |memory| memory.applied.get(&key) == Some(&(wanted_hash, version(&live)))) {
             return Ok(live);
         }
         let is_ours = live.labels().get(CLUSTER_LABEL) == Some(&cluster.name_any());
@@ -107,6 +107,6 @@ pub async fn apply_with<K: Namespaced>(
         }
     }
     let applied = api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(patch(&wanted))).await?;
-    context.remember(cluster, |memory| memory.applied.insert(key, (wanted_hash, version(&applied))));
+    context.with_state(cluster, |memory| memory.applied.insert(key, (wanted_hash, version(&applied))));
     Ok(applied)
 }

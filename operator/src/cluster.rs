@@ -57,12 +57,12 @@ impl Role {
 }
 
 /// A Deployment's replica counts, and whether any of its pods has an outdated template.
-struct Pods {
+struct RolloutStatus {
     replicas: Replicas,
     are_outdated: bool,
 }
 
-impl Pods {
+impl RolloutStatus {
     fn of(deployment: &Deployment) -> Self {
         let count = |count: Option<i32>| count.unwrap_or(0).unsigned_abs();
         let status = deployment.status.clone().unwrap_or_default();
@@ -81,8 +81,9 @@ impl Reconciler for ClusterSpec {
             (Role::StreamServer, &mut details.stream_servers),
             (Role::CompactionWorker, &mut details.compaction_workers),
         ] {
-            let live = context.scope.beside::<Deployment>(cluster).get_opt(&role.deployment_name(cluster)).await?;
-            *replicas = live.map(|live| Pods::of(&live).replicas);
+            let live =
+                context.scope.in_namespace_of::<Deployment>(cluster).get_opt(&role.deployment_name(cluster)).await?;
+            *replicas = live.map(|live| RolloutStatus::of(&live).replicas);
         }
         Ok(())
     }
@@ -149,7 +150,7 @@ async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> 
     }
     let Some(mut claim) = plan.volume_claim() else { return Ok(None) };
     // A volume cannot shrink, so never request less than the live claim has.
-    let mut live = context.scope.beside::<PersistentVolumeClaim>(cluster).get_opt(&claim.name_any()).await?;
+    let mut live = context.scope.in_namespace_of::<PersistentVolumeClaim>(cluster).get_opt(&claim.name_any()).await?;
     if let Some((live, wanted)) = live.as_mut().and_then(storage).zip(storage(&mut claim))
         && parse_bytes(&live.0).ok() > parse_bytes(&wanted.0).ok()
     {
@@ -171,8 +172,9 @@ async fn run_pods(
     plan: &build::Plan<'_>,
     role: Role,
     load: Option<&ClusterInfo>,
-) -> Result<Pods, Fault> {
-    let live = context.scope.beside::<Deployment>(plan.cluster).get_opt(&role.deployment_name(plan.cluster)).await?;
+) -> Result<RolloutStatus, Fault> {
+    let live =
+        context.scope.in_namespace_of::<Deployment>(plan.cluster).get_opt(&role.deployment_name(plan.cluster)).await?;
     let current = live.as_ref().and_then(|live| live.spec.as_ref()?.replicas).map(i32::unsigned_abs);
     let decision = decide(context, plan, role, current, load).await?;
     let desired = decision.as_ref().map_or(current.unwrap_or(1), |decision| decision.replicas);
@@ -186,9 +188,9 @@ async fn run_pods(
     let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
     if let Some((current, decision)) = current.zip(decision).filter(|(current, _)| *current != desired) {
         let note = format!("{}s from {current} to {desired}: {}", role.name(), decision.reason);
-        context.announce(plan.cluster, EventType::Normal, "Scaled", &note).await;
+        context.publish_event(plan.cluster, EventType::Normal, "Scaled", &note).await;
     }
-    let mut pods = Pods::of(&applied);
+    let mut pods = RolloutStatus::of(&applied);
     // The Deployment's status lags behind a template change, so compare the templates too.
     let template = |deployment: Deployment| deployment.spec.map(|spec| spec.template);
     pods.are_outdated |= live.is_some_and(|live| template(live) != template(applied));
@@ -212,7 +214,7 @@ async fn decide(
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;
             let measured = load.map(|load| load.nodes.iter().map(|node| node.bytes_per_second).sum());
-            context.remember(plan.cluster, |memory| {
+            context.with_state(plan.cluster, |memory| {
                 let measured =
                     measured.map(|sample| memory.servers.average(now, sample, 3 * ClusterSpec::interval(context)));
                 let need = scaling::for_throughput(declared, measured, servers.throughput_per_replica.0, current);
@@ -232,7 +234,7 @@ async fn decide(
                 max: workers.max_replicas,
                 window: workers.stabilization_window.duration(),
             };
-            context.remember(plan.cluster, |memory| memory.workers.stabilize(now, need, current, &bounds))
+            context.with_state(plan.cluster, |memory| memory.workers.stabilize(now, need, current, &bounds))
         }
     }))
 }

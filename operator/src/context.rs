@@ -16,7 +16,7 @@ use crate::cluster::scaling::History;
 use crate::nodes::Connection;
 use crate::run::Flags;
 
-/// Idle [`Memory`] is dropped after this long, which exceeds any interval between reconciliations of a live resource.
+/// Idle [`ResourceState`] is dropped after this long, which exceeds any interval between reconciliations of a live resource.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
 
 /// The Kubernetes client, and the namespaces that the operator works in.
@@ -35,7 +35,7 @@ impl Scope {
     }
 
     /// The API for kind `K` in the namespace of `neighbour`.
-    pub fn beside<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
+    pub fn in_namespace_of<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
         &self,
         neighbour: &impl Resource,
     ) -> Api<K> {
@@ -53,13 +53,13 @@ pub struct Context {
     /// Set while the operator's own or watched namespace is being deleted. No finalizer may be added then.
     pub is_leaving: AtomicBool,
     /// Each resource's memory and when it was last used, by the resource's uid.
-    pub memories: Mutex<HashMap<String, (Instant, Memory)>>,
+    pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,
 }
 
 /// In-memory state kept for one resource between reconciliations. Losing it is harmless: at worst, a write is repeated
 /// or a scale-down delayed.
 #[derive(Default)]
-pub struct Memory {
+pub struct ResourceState {
     pub failures: u32,
     pub status_written: Option<Instant>,
     pub applied: Applied,
@@ -69,18 +69,24 @@ pub struct Memory {
 }
 
 impl Context {
-    pub fn remember<T>(&self, object: &impl Resource, access: impl FnOnce(&mut Memory) -> T) -> T {
+    pub fn with_state<T>(&self, object: &impl Resource, access: impl FnOnce(&mut ResourceState) -> T) -> T {
         let (mut memories, uid) = (self.memories.lock(), object.uid().unwrap_or_default());
         if !memories.contains_key(&uid) {
             memories.retain(|_, (used, _)| used.elapsed() < FORGET_AFTER);
         }
-        let (used, memory) = memories.entry(uid).or_insert_with(|| (Instant::now(), Memory::default()));
+        let (used, memory) = memories.entry(uid).or_insert_with(|| (Instant::now(), ResourceState::default()));
         *used = Instant::now();
         access(memory)
     }
 
     /// Logs an event, and publishes it to Kubernetes. A failure to publish is only logged.
-    pub async fn announce(&self, object: &impl Resource<DynamicType = ()>, type_: EventType, reason: &str, note: &str) {
+    pub async fn publish_event(
+        &self,
+        object: &impl Resource<DynamicType = ()>,
+        type_: EventType,
+        reason: &str,
+        note: &str,
+    ) {
         tracing::info!(namespace = object.namespace(), name = object.name_any(), reason, "{note}");
         let note = Some(note[..note.floor_char_boundary(1_000)].to_owned());
         // The recorder merges events that differ only in their note, so put the note in the action to keep them apart.

@@ -25,7 +25,7 @@ pub async fn set<K: Kind>(scope: &Scope, object: &Object<K>, is_wanted: bool) ->
     let finalizers: Vec<_> = others.chain(is_wanted.then_some(FINALIZER)).collect();
     let patch = json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": finalizers}});
     match scope
-        .beside::<Object<K>>(object)
+        .in_namespace_of::<Object<K>>(object)
         .patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))
         .await
     {

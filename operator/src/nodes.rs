@@ -38,7 +38,7 @@ pub fn connect(
     let url = url(spec, &service_host(cluster));
     let identity = crate::apply::hash((&url, token, ca));
     if let Some((_, client)) =
-        context.remember(cluster, |memory| memory.connection.clone()).filter(|(known, _)| *known == identity)
+        context.with_state(cluster, |memory| memory.connection.clone()).filter(|(known, _)| *known == identity)
     {
         return Ok(client);
     }
@@ -48,7 +48,7 @@ pub fn connect(
     // No retries in the client: the reconciler reports the fault first, and then retries.
     (options.retry_for, options.attempt_timeout) = (Duration::ZERO, ATTEMPT_TIMEOUT);
     let client = Client::new(&url, options)?;
-    context.remember(cluster, |memory| memory.connection = Some((identity, client.clone())));
+    context.with_state(cluster, |memory| memory.connection = Some((identity, client.clone())));
     Ok(client)
 }
 
@@ -67,7 +67,7 @@ pub async fn client(context: &Context, cluster: &Cluster) -> Result<Client, Faul
     if cluster.status().details.stream_servers.is_none_or(|servers| servers.ready == 0) {
         return Err(Fault::waiting(format!("the cluster {} has no ready server", cluster.name_any())));
     }
-    if let Some((_, client)) = context.remember(cluster, |memory| memory.connection.clone()) {
+    if let Some((_, client)) = context.with_state(cluster, |memory| memory.connection.clone()) {
         return Ok(client);
     }
     // No cached client: the cluster is paused, or has not been reconciled since the operator started.

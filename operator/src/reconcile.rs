@@ -83,7 +83,7 @@ pub trait Reconciler: Kind {
     fn interval(context: &Context) -> Duration;
 
     /// `details` without the fields that change continuously, such as row counts. Changes to those are rate-limited.
-    fn without_figures(details: Self::Details) -> Self::Details {
+    fn without_volatile_fields(details: Self::Details) -> Self::Details {
         details
     }
 }
@@ -108,7 +108,7 @@ pub async fn drive<K: Reconciler>(object: Arc<Object<K>>, context: Arc<Context>)
             "cannot reconcile"
         );
     }
-    let failures = context.remember(&*object, |memory| {
+    let failures = context.with_state(&*object, |memory| {
         memory.failures = if fault.is_some() { memory.failures.saturating_add(1) } else { 0 };
         memory.failures
     });

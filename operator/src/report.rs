@@ -16,7 +16,7 @@ use crate::reconcile::{Fault, Reconciler};
 use crate::run::NAME;
 
 /// If only continuously changing fields such as row counts differ, the status is written at most this often.
-pub const FIGURES_INTERVAL: Duration = Duration::from_secs(15);
+pub const VOLATILE_STATUS_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The status being built. It starts as a copy of the current one, so fields that cannot be observed keep their values.
 pub struct Report<K: Kind> {
@@ -58,22 +58,26 @@ pub async fn publish<K: Reconciler>(
     report.set("Ready", fault);
     let old = object.status();
     let new = Status { observed_generation: report.generation, conditions: report.conditions, details: report.details };
-    let essence =
-        |status: &Status<K::Details>| Status { details: K::without_figures(status.details.clone()), ..status.clone() };
-    let written = context.remember(object, |memory| memory.status_written);
-    if new == old || (essence(&new) == essence(&old) && written.is_some_and(|at| at.elapsed() < FIGURES_INTERVAL)) {
+    let essence = |status: &Status<K::Details>| Status {
+        details: K::without_volatile_fields(status.details.clone()),
+        ..status.clone()
+    };
+    let written = context.with_state(object, |memory| memory.status_written);
+    if new == old
+        || (essence(&new) == essence(&old) && written.is_some_and(|at| at.elapsed() < VOLATILE_STATUS_INTERVAL))
+    {
         return Ok(());
     }
     // The resource version is a precondition, so that a status built from a stale copy cannot overwrite a newer one.
     let metadata = json!({"resourceVersion": object.resource_version()});
     let patch =
         json!({"apiVersion": Object::<K>::api_version(&()), "kind": K::KIND, "metadata": metadata, "status": new});
-    let (api, parameters) = (context.scope.beside::<Object<K>>(object), PatchParams::apply(NAME).force());
+    let (api, parameters) = (context.scope.in_namespace_of::<Object<K>>(object), PatchParams::apply(NAME).force());
     match api.patch_status(&object.name_any(), &parameters, &Patch::Apply(without_nulls(patch))).await {
         Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => return Ok(()),
         outcome => outcome?,
     };
-    context.remember(object, |memory| memory.status_written = Some(Instant::now()));
+    context.with_state(object, |memory| memory.status_written = Some(Instant::now()));
 
     let reason = |status: &Status<K::Details>| {
         status.conditions.iter().find(|ready| ready.type_ == "Ready").map(|ready| ready.reason.clone())
@@ -81,10 +85,10 @@ pub async fn publish<K: Reconciler>(
     match fault {
         _ if reason(&new) == reason(&old) => {}
         Some(Fault { reason: reason @ ("Waiting" | "Paused"), message }) => {
-            context.announce(object, EventType::Normal, reason, message).await
+            context.publish_event(object, EventType::Normal, reason, message).await
         }
-        Some(Fault { reason, message }) => context.announce(object, EventType::Warning, reason, message).await,
-        None => context.announce(object, EventType::Normal, "Ready", "the spec is in force").await,
+        Some(Fault { reason, message }) => context.publish_event(object, EventType::Warning, reason, message).await,
+        None => context.publish_event(object, EventType::Normal, "Ready", "the spec is in force").await,
     }
     Ok(())
 }

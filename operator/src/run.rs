@@ -168,7 +168,7 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
 /// behind.
 async fn metrics(State(context): State<Arc<Context>>) -> String {
     static SCRAPING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let _turn = SCRAPING.lock();
+    let _guard = SCRAPING.lock();
     METRICS.replicas.reset();
     for object in context.clusters.state() {
         let (status, namespace, name) =

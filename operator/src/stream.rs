@@ -15,7 +15,7 @@ use kube::runtime::reflector::ObjectRef;
 
 use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
-use crate::report::{FIGURES_INTERVAL, Report};
+use crate::report::{Report, VOLATILE_STATUS_INTERVAL};
 use crate::{finalizer, nodes, table};
 
 impl Reconciler for StreamResourceSpec {
@@ -63,10 +63,10 @@ impl Reconciler for StreamResourceSpec {
     }
 
     fn interval(_: &Context) -> Duration {
-        FIGURES_INTERVAL
+        VOLATILE_STATUS_INTERVAL
     }
 
-    fn without_figures(details: StreamStatus) -> StreamStatus {
+    fn without_volatile_fields(details: StreamStatus) -> StreamStatus {
         StreamStatus { server: None, next_offset: None, ..details }
     }
 }
@@ -86,7 +86,7 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
     if let Some((cluster, table, name)) = place(stream).filter(|_| finalizes && finalizer::is_set(stream))
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
-        let streams = context.scope.beside::<Stream>(stream).list(&ListParams::default()).await?;
+        let streams = context.scope.in_namespace_of::<Stream>(stream).list(&ListParams::default()).await?;
         // Another resource may claim the same stream. If it has no status yet, only its spec shows that.
         let names_it = |other: &Stream| {
             other.spec["table"] == stream.spec["table"]
@@ -95,7 +95,7 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         if !streams.iter().any(|other| !other.is_deleted() && (names_it(other) || place(other) == place(stream))) {
             match nodes::client(context, &cluster).await?.finalize(&table, &name).await {
                 Ok(_) => {
-                    context.announce(stream, EventType::Normal, "Finalized", "the stream takes no more rows").await
+                    context.publish_event(stream, EventType::Normal, "Finalized", "the stream takes no more rows").await
                 }
                 Err(error) if matches!(error.code, TableNotFound | StreamNotFound | InvalidStreamState) => {}
                 Err(error) => return Err(error.into()),

@@ -12,7 +12,7 @@ use kube::runtime::events::EventType;
 
 use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
-use crate::report::{FIGURES_INTERVAL, Report};
+use crate::report::{Report, VOLATILE_STATUS_INTERVAL};
 use crate::{finalizer, nodes};
 
 impl Reconciler for TableResourceSpec {
@@ -59,10 +59,10 @@ impl Reconciler for TableResourceSpec {
     }
 
     fn interval(_: &Context) -> Duration {
-        FIGURES_INTERVAL
+        VOLATILE_STATUS_INTERVAL
     }
 
-    fn without_figures(details: TableStatus) -> TableStatus {
+    fn without_volatile_fields(details: TableStatus) -> TableStatus {
         TableStatus { table: details.table, schema_version: details.schema_version, ..TableStatus::default() }
     }
 }
@@ -93,7 +93,7 @@ async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> 
     let owned = table.status().details.table.filter(|_| finalizer::is_set(table) && drops_table(table));
     if let Some(name) = owned {
         // List from the API server: a stale cache might miss a claimant, or show one that is long gone.
-        let tables = context.scope.beside::<Table>(table).list(&ListParams::default()).await?;
+        let tables = context.scope.in_namespace_of::<Table>(table).list(&ListParams::default()).await?;
         if !tables.iter().any(|other| other.uid() == table.uid() && finalizer::is_set(other)) {
             return Ok(());
         }
@@ -108,7 +108,7 @@ async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> 
                     _ => ("Dropped", format!("the table {name} is dropped")),
                 },
             };
-        context.announce(table, EventType::Normal, reason, &note).await;
+        context.publish_event(table, EventType::Normal, reason, &note).await;
     }
     Ok(finalizer::set(&context.scope, table, false).await?)
 }

@@ -11,3 +11,52 @@ SELECT stddev_pop(DISTINCT k), stddev(DISTINCT g) FROM a;
 SELECT id FROM a WHERE k NOT BETWEEN SYMMETRIC 3 AND g;
 SELECT ((SELECT k FROM a WHERE id = 1) EXCEPT SELECT 7), 2 = ANY ((SELECT 1) UNION (SELECT 2));
 SELECT id, g = 1 OR id / (g - 1) > 1, g <> 1 AND id / (g - 1) > 1, k = 1 OR id / (k - 1) > 1 FROM a;
+
+-- Equal columns of a subquery are separate keys.
+SELECT x, y, grouping(x, y), count(*) FROM (SELECT k AS x, k AS y FROM a) t GROUP BY CUBE (x, y);
+SELECT x, y, count(*) FROM (SELECT 1 AS x, 1 AS y FROM a) t GROUP BY ROLLUP (x, y);
+-- A grouped side of a join does not make its key the key of the join.
+SELECT a.id FROM a JOIN LATERAL (SELECT DISTINCT max(id) FROM a b WHERE b.g <= a.id GROUP BY g, k) t ON true;
+SELECT count(*) FROM (SELECT DISTINCT p.g, top FROM (
+    SELECT d.g, a.k, max(a.id) AS top FROM (SELECT DISTINCT g FROM a) d, a GROUP BY d.g, a.k) p) t;
+-- A function of the join key, in a filter above an outer join.
+SELECT p.id FROM a p LEFT JOIN a q USING (id, k) WHERE -q.k = -2;
+SELECT p.id FROM a p LEFT JOIN a q ON p.k = q.k WHERE CASE WHEN q.k > 1 THEN q.k END + 1 = 3;
+-- Two window calls that differ only in constant sort keys.
+SELECT max(g) OVER (ORDER BY 0.0), max(g) OVER (ORDER BY '{}'::jsonb) FROM a;
+
+-- The hour that comes twice.
+SELECT date_trunc(unit, t, 'America/New_York') FROM (VALUES ('minute'), ('hour'), ('day')) u(unit),
+    (VALUES (timestamptz '2026-11-01 05:30:30'), (timestamptz '2026-11-01 06:30:30')) v(t);
+
+CREATE TABLE wide (id int8, w numeric(38,0), e numeric(38,18), m int2);
+INSERT INTO wide VALUES (1, -7777777777777777777777777777777777777, 1, 1), (2, 3, 3.125, -1),
+    (3, 123456789012345679, 0.25, 16384);
+SELECT w / 2, w / 1024.0, e / 2, id / 8.0 FROM wide;
+SELECT avg(e), avg(w) FROM wide;
+SELECT m << 1, m << 15, m << 17, m >> 17, m << 33 FROM wide;
+
+SELECT interval '1:02.5', interval '-1:02.5', interval '1 1:02.5', interval '1:02', interval '1:02:03.5';
+SELECT t, t SIMILAR TO '[a:]%', t SIMILAR TO '[a^]%', t SIMILAR TO '[]a]_', t SIMILAR TO '[[:alpha:]%]%',
+    t ~ '[a&&b]', t ~ '[a~~b]', t ~ '[[]', t ~ '[^[:alpha:]&]', t ~ '[+--]'
+    FROM (VALUES ('ab'), ('&'), ('~'), ('['), (']x'), ('%'), (',')) v(t);
+-- refused: collating elements
+SELECT 'a' ~ '[[.a.]]';
+-- refused: comparing the elements
+SELECT ARRAY[interval '1 day'] = ARRAY[interval '24 hours'];
+-- refused: comparing the elements
+SELECT ARRAY['1.0'::jsonb] @> ARRAY['1'::jsonb];
+-- refused: aggregate of an outer query
+SELECT (SELECT max((SELECT a.k)) FROM (VALUES (1)) b(y)) FROM a;
+
+-- A volatile value is computed once.
+SELECT count(*) FROM generate_series(1, 1000) g WHERE floor(random() * 2) IN (0, 1);
+SELECT count(*) FROM generate_series(1, 1000) g WHERE (random() * 10)::int <= 10 AND round(random()::numeric, 2) >= 0
+    AND coalesce(random(), 0) < 1 AND abs(random() - 0.5) < 1 AND random() BETWEEN 0 AND 1 AND md5(random()::text) <> ''
+    AND greatest(random(), 0.5) >= 0.5 AND now() - random() * interval '1 day' <= now()
+    AND (ARRAY['a', 'b'])[1 + floor(random() * 2)::int] IS NOT NULL;
+-- refused: volatile
+SELECT count(*) FROM generate_series(1, 1000) g WHERE floor(random() * 2) = ANY (ARRAY[0, 1]);
+WITH w AS (SELECT random() r) SELECT count(DISTINCT r) FROM (TABLE w UNION ALL TABLE w) u;
+WITH RECURSIVE w AS (SELECT random() r),
+    t(n, r) AS (SELECT 0, null::float8 UNION ALL SELECT n + 1, w.r FROM t, w WHERE n < 5) SELECT count(DISTINCT r) FROM t;

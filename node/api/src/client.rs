@@ -28,8 +28,8 @@ use crate::wire::{
 use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
-const FIRST_PAUSE: Duration = Duration::from_millis(20);
-const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+const MIN_BACK_OFF: Duration = Duration::from_millis(20);
+const MAX_BACK_OFF: Duration = Duration::from_millis(500);
 
 /// How a [`Client`] connects.
 #[derive(Clone)]
@@ -106,8 +106,8 @@ pub async fn send(request: RequestBuilder) -> Result<Response> {
     let body = response.bytes().await.map_err(transport_error)?;
     Err(serde_json::from_slice::<ErrorReply>(&body).map(|reply| reply.error).unwrap_or_else(|_| {
         // The body is not an Eddyline error, so it is probably a proxy's error page. Treat 5xx and 429 as transient.
-        let passing = status.is_server_error() || status.as_u16() == 429;
-        let code = if passing { ErrorCode::Unavailable } else { ErrorCode::Unknown };
+        let is_transient = status.is_server_error() || status.as_u16() == 429;
+        let code = if is_transient { ErrorCode::Unavailable } else { ErrorCode::Unknown };
         Error::new(code, format!("the server answered {status}: {:.200}", String::from_utf8_lossy(&body)))
     }))
 }
@@ -275,12 +275,12 @@ impl Client {
 
     async fn retry<T, F: Future<Output = Result<T>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
         let started = Instant::now();
-        let mut pause = FIRST_PAUSE;
+        let mut pause = MIN_BACK_OFF;
         loop {
             match attempt().await {
                 Err(error) if error.is_retryable() && started.elapsed() < self.options.retry_for => {
                     tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
-                    pause = LONGEST_PAUSE.min(pause * 2);
+                    pause = MAX_BACK_OFF.min(pause * 2);
                 }
                 outcome => return outcome,
             }

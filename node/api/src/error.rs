@@ -85,7 +85,7 @@ error_codes! {
     DataDamaged = "data_damaged", 500;
     /// A fault in Eddyline.
     Internal = "internal", 500;
-    /// A passing fault. Retry; resending an append at the same offset is safe.
+    /// A transient fault. Retry; resending an append at the same offset is safe.
     Unavailable = "unavailable", 503;
 }
 

@@ -25,9 +25,9 @@ pub use error::{Cause, Error, ErrorCode, Result, RowError, decode_text, from_jso
 pub use settings::{SettingOverrides, Settings, config_revision};
 pub use spec::{
     BadRows, CHANGE_TYPE, ColumnSpec, Encryption, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS, Projection,
-    Retention, TableSpec, UnknownFields, check_stream_name, check_table_name, fold_case,
+    Retention, TableSpec, UnknownFields, check_stream_name, check_table_name,
 };
-pub use types::ColumnType;
+pub use types::{ColumnType, fold_case};
 pub use units::{Period, Size, parse_bytes};
 
 // Makes the manual's Rust examples doctests. Only doctests include the page, so a build needs no `docs` folder.

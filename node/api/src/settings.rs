@@ -123,11 +123,11 @@ settings! {
     use_query_condition_cache: bool = true;
     /// A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
     use_top_k_dynamic_filtering: bool = true;
-    /// Large scans, and the joins and aggregates above them, spread over the stream servers.
+    /// Large scans, and the joins and aggregates above them, are distributed over the stream servers.
     use_distributed_queries: bool = true;
     /// A scan is large if this many rows are left after skipping what zones and indexes rule out.
     min_rows_for_distributed_query: u64 = 500_000;
-    /// The most bytes of memory for one query, and for each of its tasks if it is spread; 0 means the node's whole query memory.
+    /// The most bytes of memory for one query, or for each task of a distributed one; 0 means the node's query memory.
     max_memory_usage: u64 = 0;
     /// The most seconds for one query; 0 means no limit.
     max_execution_time: u64 = 300;

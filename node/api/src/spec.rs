@@ -11,6 +11,7 @@ pub use options::{Index, IndexType, Projection, Retention};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::fold_case;
 use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
 /// The most columns that a table may have. Each struct field and each hint counts as a column.
@@ -139,11 +140,6 @@ fn yes() -> bool {
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
-}
-
-/// Normalizes a name for case-insensitive comparison.
-pub fn fold_case(name: &str) -> String {
-    name.to_lowercase()
 }
 
 pub fn check_table_name(name: &str) -> Result<()> {

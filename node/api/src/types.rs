@@ -8,8 +8,6 @@ use std::str::FromStr;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::fold_case;
-
 const MAX_NESTING: usize = 16;
 const MAX_DECIMAL_DIGITS: u8 = 38;
 
@@ -258,6 +256,11 @@ impl JsonSchema for ColumnType {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({"type": "string", "examples": ["int64", "decimal(20,9)", "list<string>", "struct<x int32>"]})
     }
+}
+
+/// Normalizes a name for case-insensitive comparison.
+pub fn fold_case(name: &str) -> String {
+    name.to_lowercase()
 }
 
 #[cfg(test)]

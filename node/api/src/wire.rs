@@ -70,7 +70,7 @@ pub struct TableStatus {
     /// The stored size of the Parquet files and their indexes.
     pub ros_bytes: u64,
     pub ros_files: u64,
-    /// In a list of tables, why this one's figures are unknown.
+    /// In a list of tables, why this table's row and byte counts are unknown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }

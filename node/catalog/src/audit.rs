@@ -2,9 +2,9 @@
 
 use eddyline_api::Result;
 
-use crate::database::{Transaction, only, values};
-use crate::state::select;
-use crate::{Catalog, File, Fragment, StreamId, TableId};
+use crate::database::select;
+use crate::database::values;
+use crate::{Catalog, File, Fragment, TableId};
 
 /// A table's row counts and objects, read in one transaction. Rows in fragments that are still open are left out.
 #[derive(Debug)]
@@ -34,11 +34,4 @@ impl Catalog {
         };
         transaction.commit().await.map(|()| Some(audit))
     }
-}
-
-/// Counts the rows in the fragments and files whose `held_by` is `stream`.
-pub(crate) async fn held_rows(transaction: &mut Transaction, stream: StreamId) -> Result<u64> {
-    let sql = "SELECT CAST((SELECT COALESCE(SUM(to_offset - from_offset), 0) FROM fragments WHERE held_by = $1) \
-               + (SELECT COALESCE(SUM(row_count), 0) FROM files WHERE held_by = $1) AS BIGINT) AS held";
-    only(transaction.rows(sql, values![stream]).await?)?.get("held")
 }

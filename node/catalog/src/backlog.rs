@@ -6,7 +6,7 @@ use std::time::Duration;
 use eddyline_api::Result;
 use eddyline_api::wire::StreamType;
 
-use crate::database::{only, values};
+use crate::database::{first_row, values};
 use crate::state::holders;
 use crate::{Catalog, FileId, Fragment, TableId};
 
@@ -21,10 +21,10 @@ pub struct Backlog {
 }
 
 impl Catalog {
-    /// The inputs of a failed job count as unavailable until their back-off ends, unless `even_failed` is set.
-    pub async fn backlog(&self, table: TableId, even_failed: bool) -> Result<Backlog> {
+    /// The inputs of a failed job count as unavailable until their back-off ends, unless `ignore_back_off` is set.
+    pub async fn backlog(&self, table: TableId, ignore_back_off: bool) -> Result<Backlog> {
         let mut transaction = self.database.read().await?;
-        let due = if even_failed { u64::MAX } else { transaction.now().await? };
+        let due = if ignore_back_off { u64::MAX } else { transaction.now().await? };
         let holders = holders(&mut transaction, table).await?;
         let mut backlog = Backlog::default();
         let sql = "SELECT * FROM fragments WHERE table_id = $1 AND lease_id IS NULL AND retry_at <= $2 \
@@ -63,10 +63,10 @@ impl Catalog {
                    FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \
                    AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
         let now = self.database.now().await?;
-        let row = only(self.database.rows(sql, values![now]).await?)?;
+        let row = first_row(self.database.rows(sql, values![now]).await?)?;
         let sql = "SELECT CAST((SELECT COALESCE(SUM(due_bytes), 0) FROM tables) + COALESCE(SUM(stored_bytes), 0) AS BIGINT) \
                    AS bytes FROM files WHERE held_by IS NULL AND (settled = 0 OR lease_id IS NOT NULL)";
-        let in_files: u64 = only(self.database.rows(sql, values![]).await?)?.get("bytes")?;
+        let in_files: u64 = first_row(self.database.rows(sql, values![]).await?)?.get("bytes")?;
         Ok((row.get::<u64>("bytes")? + in_files, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
     }
 }

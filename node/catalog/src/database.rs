@@ -13,8 +13,8 @@ use sqlx::sqlite::SqliteConnectOptions;
 use sqlx::{Any, AnyPool, AssertSqlSafe, ConnectOptions, Row as _};
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::TableId;
 use crate::link::{InFlight, Link};
+use crate::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
 
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
 const TABLE_QUEUES: usize = 61;
@@ -59,7 +59,7 @@ pub(crate) struct Database {
     heartbeats: AnyPool,
     /// In-process locks, striped by table id. Writes to a table wait here first, so that they do not occupy every
     /// connection while they wait for the table's row lock.
-    table_turns: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
+    table_queues: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
     pub link: Option<Arc<dyn Link>>,
 }
@@ -86,8 +86,8 @@ impl Database {
     }
 
     fn new(readers: AnyPool, writers: AnyPool, heartbeats: AnyPool, dialect: &'static Dialect) -> Self {
-        let table_turns = Arc::new(std::array::from_fn(|_| Arc::default()));
-        Self { readers, writers, heartbeats, table_turns, dialect, link: None }
+        let table_queues = Arc::new(std::array::from_fn(|_| Arc::default()));
+        Self { readers, writers, heartbeats, table_queues, dialect, link: None }
     }
 
     pub async fn close(&self) {
@@ -99,14 +99,14 @@ impl Database {
     /// Runs one read-only statement outside a transaction.
     pub async fn rows(&self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
         let request = self.send().await?;
-        let rows = bounded(bind(sql, values).fetch_all(&self.readers)).await?;
+        let rows = with_timeout(bind(sql, values).fetch_all(&self.readers)).await?;
         request.end().await.map(|()| rows.into_iter().map(Row).collect())
     }
 
     pub async fn now(&self) -> Result<u64> {
         match &self.link {
             Some(link) => Ok(link.now()),
-            None => only(self.rows(self.dialect.now, values![]).await?)?.get("now"),
+            None => first_row(self.rows(self.dialect.now, values![]).await?)?.get("now"),
         }
     }
 
@@ -126,10 +126,10 @@ impl Database {
     /// Begins a write transaction that locks the table's row and increments its `revision`. `None` if the table no
     /// longer exists.
     pub async fn write_table(&self, table: TableId) -> Result<Option<Transaction>> {
-        let (request, queue) = (self.send().await?, self.table_turns[table.0 as usize % TABLE_QUEUES].clone());
-        let turn = bounded(async { Ok(queue.lock_owned().await) }).await?;
+        let (request, queue) = (self.send().await?, self.table_queues[table.0 as usize % TABLE_QUEUES].clone());
+        let queue_guard = with_timeout(async { Ok(queue.lock_owned().await) }).await?;
         let mut transaction = self.begin(request, &self.writers, self.dialect.begin_write).await?;
-        transaction.turn = Some(turn);
+        transaction.queue_guard = Some(queue_guard);
         let locked = transaction.execute("UPDATE tables SET revision = revision + 1 WHERE id = $1", values![table]);
         Ok((locked.await? == 1).then_some(transaction))
     }
@@ -142,8 +142,8 @@ impl Database {
     async fn begin(&self, request: Request, pool: &AnyPool, statement: &'static str) -> Result<Transaction> {
         // Begin in a spawned task, so that cancelling the caller cannot leave a half-begun transaction in the pool.
         let pool = pool.clone();
-        let inner = tokio::spawn(async move { bounded(pool.begin_with(statement)).await }).await??;
-        Ok(Transaction { inner, dialect: self.dialect, turn: None, request })
+        let inner = tokio::spawn(async move { with_timeout(pool.begin_with(statement)).await }).await??;
+        Ok(Transaction { inner, dialect: self.dialect, queue_guard: None, request })
     }
 }
 
@@ -178,11 +178,11 @@ async fn pool(url: &str, dialect: &'static Dialect, connections: u32) -> Result<
         .after_connect(|connection, _| {
             Box::pin(async { sqlx::Executor::execute(connection, dialect.on_connect).await.map(drop) })
         });
-    bounded(pool.connect_with(options.disable_statement_logging())).await
+    with_timeout(pool.connect_with(options.disable_statement_logging())).await
 }
 
 /// Applies `STATEMENT_TIMEOUT`, and reports any failure as `unavailable`.
-async fn bounded<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
+async fn with_timeout<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Result<T> {
     let unavailable = |cause: &dyn Display| Error::unavailable(format!("the catalog is unavailable: {cause}"));
     match tokio::time::timeout(STATEMENT_TIMEOUT, operation).await {
         Ok(outcome) => outcome.map_err(|error| unavailable(&error)),
@@ -202,14 +202,14 @@ fn bind(sql: &str, values: Vec<Value>) -> Query<'static, Any, AnyArguments> {
 }
 
 /// The row of a query that must return one.
-pub(crate) fn only(rows: Vec<Row>) -> Result<Row> {
+pub(crate) fn first_row(rows: Vec<Row>) -> Result<Row> {
     rows.into_iter().next().ok_or_else(|| Error::damaged("the catalog", "a row is missing"))
 }
 
 /// Rolls back unless committed.
 pub(crate) struct Transaction {
     inner: sqlx::Transaction<'static, Any>,
-    turn: Option<OwnedMutexGuard<()>>,
+    queue_guard: Option<OwnedMutexGuard<()>>,
     request: Request,
     dialect: &'static Dialect,
 }
@@ -217,15 +217,15 @@ pub(crate) struct Transaction {
 impl Transaction {
     /// Returns the number of rows changed.
     pub async fn execute(&mut self, sql: &str, values: Vec<Value>) -> Result<u64> {
-        Ok(bounded(bind(sql, values).execute(&mut *self.inner)).await?.rows_affected())
+        Ok(with_timeout(bind(sql, values).execute(&mut *self.inner)).await?.rows_affected())
     }
 
     pub async fn script(&mut self, sql: String) -> Result<()> {
-        bounded(sqlx::Executor::execute(&mut *self.inner, AssertSqlSafe(sql))).await.map(drop)
+        with_timeout(sqlx::Executor::execute(&mut *self.inner, AssertSqlSafe(sql))).await.map(drop)
     }
 
     pub async fn rows(&mut self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
-        Ok(bounded(bind(sql, values).fetch_all(&mut *self.inner)).await?.into_iter().map(Row).collect())
+        Ok(with_timeout(bind(sql, values).fetch_all(&mut *self.inner)).await?.into_iter().map(Row).collect())
     }
 
     pub async fn row(&mut self, sql: &str, values: Vec<Value>) -> Result<Option<Row>> {
@@ -235,17 +235,18 @@ impl Transaction {
     pub async fn now(&mut self) -> Result<u64> {
         match &self.request.0 {
             Some((link, _)) => Ok(link.now()),
-            None => only(self.rows(self.dialect.now, values![]).await?)?.get("now"),
+            None => first_row(self.rows(self.dialect.now, values![]).await?)?.get("now"),
         }
     }
 
     pub async fn new_id(&mut self) -> Result<u64> {
-        only(self.rows("UPDATE identity SET last_id = last_id + 1 RETURNING last_id", values![]).await?)?.get("last_id")
+        first_row(self.rows("UPDATE identity SET last_id = last_id + 1 RETURNING last_id", values![]).await?)?
+            .get("last_id")
     }
 
     pub async fn commit(self) -> Result<()> {
-        bounded(self.inner.commit()).await?;
-        drop(self.turn);
+        with_timeout(self.inner.commit()).await?;
+        drop(self.queue_guard);
         self.request.end().await
     }
 }
@@ -342,4 +343,38 @@ impl Column for Vec<u8> {
     fn read(row: &Row, name: &str) -> Result<Option<Self>> {
         row.0.try_get(name).map_err(|error| unreadable(name, error))
     }
+}
+
+/// Lets ids be bound to statements and read from rows.
+macro_rules! id_columns {
+    ($($name:ident),+) => {$(
+        impl From<$name> for Value {
+            fn from(id: $name) -> Self {
+                id.0.into()
+            }
+        }
+
+        impl From<Option<$name>> for Value {
+            fn from(id: Option<$name>) -> Self {
+                id.map(|id| id.0).into()
+            }
+        }
+
+        impl Column for $name {
+            fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+                Ok(u64::read(row, name)?.map(Self))
+            }
+        }
+    )+};
+}
+
+id_columns!(FileId, LeaseId, ServerId, StreamId, StreamletId, TableId);
+
+pub(crate) async fn select<T>(
+    transaction: &mut Transaction,
+    sql: &str,
+    table: TableId,
+    from_row: fn(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    transaction.rows(sql, values![table]).await?.iter().map(from_row).collect()
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use eddyline_api::{Error, Result};
 use roaring::RoaringBitmap;
 
+use crate::TableId;
 use crate::database::{Row, unreadable};
+use crate::database::{Transaction, first_row, values};
 use crate::{FileId, record};
 
 /// A Parquet file.
@@ -120,4 +122,11 @@ impl Mask {
         let rows = |bytes: Vec<u8>| RoaringBitmap::deserialize_from(&*bytes).map_err(|error| unreadable(&name, error));
         Ok(Arc::new(Self { removed: rows(removed)?, tombstones: rows(tombstones)? }))
     }
+}
+
+/// Increments the table's `files_revision` and returns it. Every file that the transaction adds or changes must get
+/// that revision.
+pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<u64> {
+    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1 RETURNING files_revision";
+    first_row(transaction.rows(sql, values![table]).await?)?.get("files_revision")
 }

@@ -4,7 +4,7 @@ use eddyline_api::{Error, Result};
 use uuid::Uuid;
 
 use crate::Catalog;
-use crate::database::{Database, only, values};
+use crate::database::{Database, first_row, values};
 
 /// The catalog's version is the number of migrations that it has run. Never change a released migration.
 const MIGRATIONS: [&str; 2] = [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
@@ -47,7 +47,7 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
 
 impl Catalog {
     pub async fn identity(&self) -> Result<CatalogIdentity> {
-        let row = only(self.database.rows("SELECT * FROM identity", values![]).await?)?;
+        let row = first_row(self.database.rows("SELECT * FROM identity", values![]).await?)?;
         Ok(CatalogIdentity {
             catalog_id: row.get("catalog_id")?,
             node_secret: row.get("node_secret")?,

@@ -2,10 +2,7 @@
 
 use std::fmt;
 
-use eddyline_api::Result;
 use serde::{Deserialize, Serialize};
-
-use crate::database::{Column, Row, Value};
 
 macro_rules! ids {
     ($($name:ident),+) => {$(
@@ -15,24 +12,6 @@ macro_rules! ids {
         impl fmt::Display for $name {
             fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
                 self.0.fmt(formatter)
-            }
-        }
-
-        impl From<$name> for Value {
-            fn from(id: $name) -> Self {
-                id.0.into()
-            }
-        }
-
-        impl From<Option<$name>> for Value {
-            fn from(id: Option<$name>) -> Self {
-                id.map(|id| id.0).into()
-            }
-        }
-
-        impl Column for $name {
-            fn read(row: &Row, name: &str) -> Result<Option<Self>> {
-                Ok(u64::read(row, name)?.map(Self))
             }
         }
     )+};

@@ -120,19 +120,19 @@ impl Catalog {
     }
 
     /// Retries `abandon` until it succeeds, or until the lease would have expired anyway.
-    pub async fn keep_abandoning(self, lease: Lease, pause: Duration) {
+    pub async fn keep_abandoning(self, lease: Lease, back_off: Duration) {
         let started = Instant::now();
-        while self.abandon(&lease, pause).await.is_err() && started.elapsed() < lease.term {
+        while self.abandon(&lease, back_off).await.is_err() && started.elapsed() < lease.term {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
-    /// Ends a lease without publishing: its inputs can be leased again after `pause`, and its outputs become garbage.
+    /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become garbage.
     /// Harmless after a `publish` that reported failure but did commit.
-    pub async fn abandon(&self, lease: &Lease, pause: Duration) -> Result<()> {
+    pub async fn abandon(&self, lease: &Lease, back_off: Duration) -> Result<()> {
         // Retire the last output again: the job may have written it after the lease was revoked and its outputs were
         // garbage-collected.
-        self.end(lease.table, lease.id, lease.outputs.last().copied(), pause).await
+        self.end(lease.table, lease.id, lease.outputs.last().copied(), back_off).await
     }
 
     /// Revokes every lease that has expired, or whose node has sent no heartbeat for `timeout`.
@@ -146,12 +146,12 @@ impl Catalog {
         Ok(())
     }
 
-    async fn end(&self, table: TableId, lease: LeaseId, late_output: Option<FileId>, pause: Duration) -> Result<()> {
+    async fn end(&self, table: TableId, lease: LeaseId, late_output: Option<FileId>, back_off: Duration) -> Result<()> {
         let mut transaction = match self.database.write_table(table).await? {
             Some(transaction) => transaction,
             None => self.database.write().await?,
         };
-        let retry_at = transaction.now().await? + pause.as_millis() as u64;
+        let retry_at = transaction.now().await? + back_off.as_millis() as u64;
         end_lease(&mut transaction, table, lease, retry_at).await?;
         if let Some(file) = late_output {
             retire_unpublished(&mut transaction, table, file).await?;

@@ -10,15 +10,15 @@ use crate::Catalog;
 
 /// A guard that is held while the database works on a request.
 pub type InFlight = Box<dyn Any + Send + Sync>;
-pub type Passage<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
+pub type LinkFuture<'a, T> = Pin<Box<dyn Future<Output = Result<T>> + Send + 'a>>;
 
 /// A simulated connection: it can delay or fail requests, and it replaces the database's clock.
 pub trait Link: Send + Sync {
     /// Called before each transaction or standalone statement. If this fails, the request does not run.
-    fn send(&self) -> Passage<'_, InFlight>;
+    fn send(&self) -> LinkFuture<'_, InFlight>;
 
     /// Called after a request has succeeded. If this fails, the caller gets the error, as if the reply were lost.
-    fn receive(&self) -> Passage<'_, ()>;
+    fn receive(&self) -> LinkFuture<'_, ()>;
 
     /// Milliseconds since 1970.
     fn now(&self) -> u64;

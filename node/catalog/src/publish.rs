@@ -3,9 +3,10 @@
 use eddyline_api::{Error, Result};
 
 use crate::database::{Transaction, values};
+use crate::files::bump_files_revision;
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
-use crate::state::{bump_files_revision, count_removed};
+use crate::tables::count_removed;
 use crate::{Catalog, File, Fragment, Lease, StreamId, TableId, Verdict};
 
 /// The result of a job, ready to publish.
@@ -37,13 +38,13 @@ impl JobOutput {
 }
 
 impl Catalog {
-    /// Atomically retires the lease's inputs, applies `outcome` and ends the lease. Fails if the row counts do not
+    /// Atomically retires the lease's inputs, applies `output` and ends the lease. Fails if the row counts do not
     /// balance.
     ///
     /// Returns `Outdated` if the lease was revoked, or if anything that the job read has changed. The caller must then
     /// call `abandon`.
-    pub async fn publish(&self, lease: &Lease, outcome: &JobOutput) -> Result<Verdict> {
-        outcome.check_balance(lease)?;
+    pub async fn publish(&self, lease: &Lease, output: &JobOutput) -> Result<Verdict> {
+        output.check_balance(lease)?;
         let Some(mut transaction) = self.database.write_table(lease.table).await? else { return Ok(Verdict::Outdated) };
         if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
             return Ok(Verdict::Outdated);
@@ -69,17 +70,17 @@ impl Catalog {
         retire_files(&mut transaction, "lease_id = $1", lease.id.0).await?;
 
         let revision = bump_files_revision(&mut transaction, lease.table).await?;
-        for (before, after) in &outcome.changed {
+        for (before, after) in &output.changed {
             if update(&mut transaction, before, after, revision).await? == Verdict::Outdated {
                 return Ok(Verdict::Outdated);
             }
         }
-        for file in outcome.written.iter().filter(|file| file.live_rows() > 0) {
+        for file in output.written.iter().filter(|file| file.live_rows() > 0) {
             insert(&mut transaction, lease.table, file, held_by, revision).await?;
         }
         // This job may have done the work that `due_bytes` counted. The next `set_due_bytes` reports what is left.
         transaction.execute("UPDATE tables SET due_bytes = 0 WHERE id = $1", values![lease.table]).await?;
-        count_removed(&mut transaction, lease.table, outcome.removed_rows).await?;
+        count_removed(&mut transaction, lease.table, output.removed_rows).await?;
         end_lease(&mut transaction, lease.table, lease.id, 0).await?;
         transaction.commit().await.map(|()| Verdict::Applied)
     }

@@ -7,7 +7,7 @@ use eddyline_api::{Error, ErrorCode, Result, TableSpec};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::database::{only, unreadable, values};
+use crate::database::{first_row, unreadable, values};
 use crate::{Catalog, File, FileId, Fragment, Mask, StoredColumn, StreamletId, Table, TableId, TableState, record};
 
 const MAX_READS_PER_TABLE: u64 = 1_000;
@@ -117,10 +117,10 @@ impl Catalog {
     /// taken after `opened_at`, and the caller must still hold a pin on it.
     pub async fn open_read(&self, read: &Read, expires_at: u64) -> Result<String> {
         let (table, id, record) = (&read.state.table, Uuid::new_v4().simple().to_string(), read.encode()?);
-        let mut transaction = self.write_live_table(table).await?;
+        let mut transaction = self.write_existing_table(table).await?;
         let open =
             transaction.rows("SELECT COUNT(*) AS open FROM reads WHERE table_id = $1", values![table.id]).await?;
-        if only(open)?.get::<u64>("open")? >= MAX_READS_PER_TABLE {
+        if first_row(open)?.get::<u64>("open")? >= MAX_READS_PER_TABLE {
             let message = format!("the table has {MAX_READS_PER_TABLE} open reads; DELETE those that are finished");
             return Err(Error::new(ErrorCode::Overloaded, message));
         }

@@ -1,28 +1,14 @@
 //! Loads a table's files, fragments and streamlets in one consistent read.
 
 use std::collections::HashMap;
-use std::ops::Range;
 use std::sync::Arc;
 
 use eddyline_api::{Error, Result, fold_case};
 
-use crate::database::{Row, Transaction, only, values};
-use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, StreamletId, Table, TableId};
-
-/// A closed range of log entries with rows that are not yet converted to Parquet.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Fragment {
-    pub streamlet: StreamletId,
-    pub entries: Range<u64>,
-    /// The number of rows in the entries, including those outside `offsets`.
-    pub rows: u64,
-    pub stored_bytes: u64,
-    pub decoded_bytes: u64,
-    /// For a buffered or pending stream, the offsets of the rows that are neither converted nor discarded.
-    pub offsets: Option<Range<u64>>,
-    /// The stream whose flush or commit still decides which rows are visible.
-    pub held_by: Option<StreamId>,
-}
+use crate::Fragment;
+use crate::database::select;
+use crate::database::{Transaction, values};
+use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, Table, TableId};
 
 /// Where a table's rows are stored. Each row is in exactly one of `files`, `fragments` and the tails of `streamlets`.
 #[derive(Debug)]
@@ -52,33 +38,6 @@ impl TableState {
             revision: 0,
             files_revision: 0,
         }
-    }
-}
-
-impl Fragment {
-    pub(crate) fn from_row(row: &Row) -> Result<Self> {
-        Ok(Self {
-            streamlet: row.get("streamlet_id")?,
-            entries: row.get("first_entry")?..row.get("end_entry")?,
-            rows: row.get("row_count")?,
-            stored_bytes: row.get("stored_bytes")?,
-            decoded_bytes: row.get("decoded_bytes")?,
-            offsets: row.optional("from_offset")?.zip(row.optional("to_offset")?).map(|(from, to)| from..to),
-            held_by: row.optional("held_by")?,
-        })
-    }
-
-    /// The fragment trimmed to its visible rows, given the `flushed_rows` of the stream that holds it. `None` if no row
-    /// is visible.
-    pub fn visible_part(&self, flushed_rows: u64) -> Option<Self> {
-        let (Some(_), Some(offsets)) = (self.held_by, &self.offsets) else { return Some(self.clone()) };
-        let visible = offsets.start..offsets.end.min(flushed_rows);
-        (!visible.is_empty()).then(|| Self { offsets: Some(visible), held_by: None, ..self.clone() })
-    }
-
-    /// The number of rows within `offsets`, or all rows if `offsets` is `None`.
-    pub fn live_rows(&self) -> u64 {
-        self.offsets.as_ref().map_or(self.rows, |offsets| offsets.end - offsets.start)
     }
 }
 
@@ -134,25 +93,4 @@ pub(crate) async fn holders(transaction: &mut Transaction, table: TableId) -> Re
                UNION SELECT stream_id FROM streamlets WHERE table_id = $1)";
     let streams = select(transaction, sql, table, Stream::from_row).await?;
     Ok(streams.into_iter().map(|stream| (stream.id, stream)).collect())
-}
-
-pub(crate) async fn select<T>(
-    transaction: &mut Transaction,
-    sql: &str,
-    table: TableId,
-    from_row: fn(&Row) -> Result<T>,
-) -> Result<Vec<T>> {
-    transaction.rows(sql, values![table]).await?.iter().map(from_row).collect()
-}
-
-/// Increments the table's `files_revision` and returns it. Every file that the transaction adds or changes must get
-/// that revision.
-pub(crate) async fn bump_files_revision(transaction: &mut Transaction, table: TableId) -> Result<u64> {
-    let sql = "UPDATE tables SET files_revision = files_revision + 1 WHERE id = $1 RETURNING files_revision";
-    only(transaction.rows(sql, values![table]).await?)?.get("files_revision")
-}
-
-pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {
-    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
-    transaction.execute(sql, values![rows, table]).await.map(drop)
 }

@@ -4,10 +4,11 @@ use eddyline_api::wire::{StreamSpec, StreamState, StreamType};
 use eddyline_api::{Error, ErrorCode, Period, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::audit::held_rows;
+use crate::database::first_row;
 use crate::database::{Row, Transaction, unreadable, values};
+use crate::files::bump_files_revision;
 use crate::garbage::{retire_files, retire_fragments};
-use crate::state::{bump_files_revision, count_removed};
+use crate::tables::count_removed;
 use crate::{Catalog, ServerId, StreamId, StreamletId, Table, TableId};
 
 /// A stream's write position. Log entries store this struct, so changing its fields changes the log format.
@@ -88,7 +89,7 @@ const CAN_EXPIRE: &str = "ttl_millis IS NOT NULL AND state IN ('open', 'finalize
 impl Catalog {
     /// Creates the stream. If it exists with the same type, only updates its `ttl`.
     pub async fn put_stream(&self, table: &Table, name: &str, spec: StreamSpec) -> Result<()> {
-        let mut transaction = self.write_live_table(table).await?;
+        let mut transaction = self.write_existing_table(table).await?;
         let ttl = spec.ttl.map(Period::millis);
         match stream_by_name(&mut transaction, table.id, name).await? {
             Some(stream) if stream.stream_type != spec.stream_type => {
@@ -123,7 +124,7 @@ impl Catalog {
 
     /// Atomically makes the rows of finalized pending streams visible, and returns the number of rows.
     pub async fn commit_streams(&self, table: &Table, names: &[String]) -> Result<Attempt<u64>> {
-        let mut transaction = self.write_live_table(table).await?;
+        let mut transaction = self.write_existing_table(table).await?;
         let mut streams = Vec::new();
         for name in names {
             let stream =
@@ -155,7 +156,7 @@ impl Catalog {
 
     /// Deletes the stream, and discards its rows that are not yet visible.
     pub async fn delete_stream(&self, table: &Table, name: &str) -> Result<Attempt<()>> {
-        let mut transaction = self.write_live_table(table).await?;
+        let mut transaction = self.write_existing_table(table).await?;
         let stream = stream_by_name(&mut transaction, table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
         if let Some(streamlet) = stream.streamlet {
             return Ok(Attempt::SealFirst(vec![streamlet]));
@@ -189,7 +190,7 @@ impl Catalog {
     }
 
     /// Like `write_table`, but a missing table is an error.
-    pub(crate) async fn write_live_table(&self, table: &Table) -> Result<Transaction> {
+    pub(crate) async fn write_existing_table(&self, table: &Table) -> Result<Transaction> {
         self.database.write_table(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))
     }
 }
@@ -215,4 +216,11 @@ pub(crate) async fn discard_hidden_rows(transaction: &mut Transaction, stream: &
     count_removed(transaction, stream.table, removed).await?;
     let sql = "UPDATE fragments SET held_by = NULL WHERE table_id = $1 AND held_by = $2";
     transaction.execute(sql, values![stream.table, stream.id]).await.map(drop)
+}
+
+/// Counts the rows in the fragments and files whose `held_by` is `stream`.
+pub(crate) async fn held_rows(transaction: &mut Transaction, stream: StreamId) -> Result<u64> {
+    let sql = "SELECT CAST((SELECT COALESCE(SUM(to_offset - from_offset), 0) FROM fragments WHERE held_by = $1) \
+               + (SELECT COALESCE(SUM(row_count), 0) FROM files WHERE held_by = $1) AS BIGINT) AS held";
+    first_row(transaction.rows(sql, values![stream]).await?)?.get("held")
 }

@@ -3,7 +3,8 @@
 use eddyline_api::{Error, Result, TableSpec, fold_case};
 use serde::{Deserialize, Serialize};
 
-use crate::database::{Row, Value, only, unreadable, values};
+use crate::database::Transaction;
+use crate::database::{Row, Value, first_row, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
 use crate::{Catalog, TableId, Verdict};
@@ -95,7 +96,7 @@ impl Catalog {
     pub async fn tables_digest(&self) -> Result<TablesDigest> {
         let sql = "SELECT CAST(COALESCE(SUM(id), 0) AS BIGINT) AS ids, \
                    CAST(COALESCE(SUM(revision), 0) AS BIGINT) AS revisions FROM tables";
-        let row = only(self.database.rows(sql, values![]).await?)?;
+        let row = first_row(self.database.rows(sql, values![]).await?)?;
         Ok(TablesDigest { ids: row.get("ids")?, revisions: row.get("revisions")? })
     }
 
@@ -151,4 +152,9 @@ impl Catalog {
         transaction.execute("DELETE FROM tables WHERE id = $1", values![table]).await?;
         transaction.commit().await
     }
+}
+
+pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {
+    let sql = "UPDATE tables SET removed_rows = removed_rows + $1 WHERE id = $2";
+    transaction.execute(sql, values![rows, table]).await.map(drop)
 }

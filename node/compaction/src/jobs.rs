@@ -90,7 +90,7 @@ pub fn revoked() -> Error {
 }
 
 /// Runs CPU-heavy `work` on a dedicated thread, so that it cannot block the threads that serve requests.
-pub async fn off_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
+pub async fn on_dedicated_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
     let runtime = Handle::current();
     if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
         // The simulation is single-threaded, and its paused clock would advance without waiting for another thread.
@@ -121,11 +121,11 @@ impl Compactor {
         F: Future<Output = Result<Verdict>> + Send,
     {
         let _permit = self.permits.permit(kind).await?;
-        let span = tracing::info_span!("job", kind = kind.name(), table = table.name);
+        let span = tracing::error_span!("job", kind = kind.name(), table = table.name);
         let timer = METRICS.job_seconds.with_label_values(&[kind.name()]).start_timer();
         let patience = if inputs == Inputs::MutationLock { WAIT_FOR_LOCK } else { Duration::MAX };
         let verdict = match self.begin(table, inputs, patience).instrument(span.clone()).await {
-            Ok(Some(job)) => off_thread(async move { work(job).await }.instrument(span.clone())).await?,
+            Ok(Some(job)) => on_dedicated_thread(async move { work(job).await }.instrument(span.clone())).await?,
             Ok(None) => {
                 timer.stop_and_discard();
                 return Ok(Start::Contended);

@@ -42,7 +42,7 @@ pub enum Effort {
 impl Effort {
     /// The effort for a table with these files and, if it is `Busy`, the time until it becomes `Idle`.
     pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
-        let most = |figure: fn(&File) -> u64| files.iter().map(figure).max().unwrap_or_default();
+        let most = |field: fn(&File) -> u64| files.iter().map(field).max().unwrap_or_default();
         // The wait grows with the rewrite count. Otherwise a slow trickle would look idle, and be merged after each
         // file.
         let wait = idle_after * (1 << most(|file| file.writes).saturating_sub(2).min(MAX_IDLE_DOUBLINGS));
@@ -94,7 +94,7 @@ pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
 
 /// A table's merge candidates.
 #[derive(Default)]
-pub struct Survey<'a> {
+pub struct MergeCandidates<'a> {
     files: Vec<Candidate<'a>>,
     key_columns: usize,
 }
@@ -115,7 +115,7 @@ impl Candidate<'_> {
     }
 }
 
-impl<'a> Survey<'a> {
+impl<'a> MergeCandidates<'a> {
     /// Skips any file whose summary cannot be read.
     pub fn new(
         storage: &Storage,
@@ -183,7 +183,7 @@ impl<'a> Survey<'a> {
 
 /// The inputs of the next merge, if one is due. A file is also rewritten by itself if it has too many removed rows, has
 /// an outdated `clusterBy`, or lacks an index.
-pub fn merge(survey: &Survey<'_>, effort: Effort) -> Option<Vec<FileId>> {
+pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>> {
     let is_stale = |file: &&Candidate<'_>| {
         !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
     };

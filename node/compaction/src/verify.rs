@@ -11,7 +11,7 @@ use eddyline_storage::{Layout, Meter, Storage};
 use roaring::RoaringTreemap;
 
 use crate::jobs::input::{RowIdentity, identities};
-use crate::jobs::off_thread;
+use crate::jobs::on_dedicated_thread;
 use crate::{Compactor, JobKind};
 
 const MAX_PROBLEMS: usize = 100;
@@ -28,7 +28,7 @@ impl Compactor {
         // Use fresh caches, so that every byte is read from the store.
         let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES);
         let layout = storage.layout(table).await?;
-        off_thread(verify(storage, layout, audit)).await?
+        on_dedicated_thread(verify(storage, layout, audit)).await?
     }
 }
 

@@ -50,7 +50,7 @@ impl Ledger {
         self.closed.extend(self.open.take());
     }
 
-    pub fn has_news(&self) -> bool {
+    pub fn has_unreported(&self) -> bool {
         self.entries > self.reported_entries || !self.closed.is_empty()
     }
 

@@ -158,7 +158,7 @@ impl Writer {
                 () = self.fragment_closed.notified() => {}
                 () = tokio::time::sleep(REPORT_INTERVAL) => {}
             }
-            if !self.ledger.lock().has_news() {
+            if !self.ledger.lock().has_unreported() {
                 continue;
             }
             match self.report().await {

@@ -21,6 +21,7 @@
 
 mod access;
 mod aggregate;
+mod apply;
 mod arithmetic;
 mod call;
 mod cast;
@@ -87,6 +88,7 @@ pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
         levels: Vec::new(),
         with_queries: Vec::new(),
         depth: 0,
+        volatile_calls: 0,
         copied_operators: 0,
     };
     let table = match &sql.statement {
@@ -108,6 +110,8 @@ struct Analyzer<'a> {
     with_queries: Vec<with::WithQuery>,
     /// The nesting depth of the expression being analyzed.
     depth: usize,
+    /// The volatile calls in the operands of that expression, so far.
+    volatile_calls: usize,
     /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,
 }
@@ -139,14 +143,14 @@ fn refuse_any<const N: usize>(clauses: [(bool, &str); N]) -> Result<()> {
 }
 
 /// Collects expressions to add to a relation as computed columns, with [`Relation::extend`].
-struct Extension<'a> {
+struct ComputedColumns<'a> {
     names: &'a Names,
     available: HashSet<Column>,
     known: HashMap<Expr, Column>,
     definitions: Vec<Definition>,
 }
 
-impl<'a> Extension<'a> {
+impl<'a> ComputedColumns<'a> {
     fn of(relation: &Relation, names: &'a Names) -> Self {
         Self {
             names,

@@ -46,7 +46,7 @@ use crate::optimizer;
 use crate::session::Sessions;
 
 const MEMORY_HEADER: &str = "eddyline-max-memory";
-const SECRET_HEADER: &str = "eddyline-is-encrypted";
+const ENCRYPTED_HEADER: &str = "eddyline-is-encrypted";
 const WAIT_FOR_METRICS: Duration = Duration::from_secs(5);
 
 /// This node's handles on the cluster: the catalog, the list of servers, and a client for calling them.
@@ -116,7 +116,7 @@ impl Distributor {
         config: &mut SessionConfig,
         servers: Servers,
         memory_limit: usize,
-        is_secret: bool,
+        is_encrypted: bool,
     ) -> Result<()> {
         if let Ok(own_url) = self.shared.cluster.membership.url.parse() {
             config.set_distributed_local_worker_context(self.worker.to_local_worker_context(own_url));
@@ -125,7 +125,7 @@ impl Distributor {
         config.set_distributed_worker_resolver(servers);
         let mut headers = HeaderMap::new();
         headers.insert(MEMORY_HEADER, memory_limit.into());
-        headers.insert(SECRET_HEADER, u16::from(is_secret).into());
+        headers.insert(ENCRYPTED_HEADER, u16::from(is_encrypted).into());
         config.set_distributed_passthrough_headers(headers)
     }
 
@@ -139,7 +139,7 @@ impl Distributor {
 fn task_session(shared: &Shared, task: WorkerQueryContext) -> Result<SessionState> {
     let number = |header| task.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     let memory = Arc::new(QueryMemory::new(shared.memory.clone(), number(MEMORY_HEADER)));
-    let runtime = shared.sessions.runtime(memory, number(SECRET_HEADER) != Some(0));
+    let runtime = shared.sessions.runtime(memory, number(ENCRYPTED_HEADER) != Some(0));
     let template = &shared.sessions.template;
     let builder = task.builder.with_scalar_functions(template.scalar_functions().values().cloned().collect());
     let builder = builder.with_aggregate_functions(template.aggregate_functions().values().cloned().collect());
@@ -234,10 +234,10 @@ pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) 
 }
 
 /// The roots of the distributed subplans in `plan`.
-pub fn distributed_parts(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
+pub fn distributed_subplans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn ExecutionPlan>> {
     match plan.is::<DistributedExec>() {
         true => vec![plan.clone()],
-        false => plan.children().into_iter().flat_map(distributed_parts).collect(),
+        false => plan.children().into_iter().flat_map(distributed_subplans).collect(),
     }
 }
 

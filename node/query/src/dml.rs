@@ -66,7 +66,7 @@ pub async fn apply(
     }
     mutation.commit().await?;
     // The change is committed, so the deadline must not turn it into a failure now.
-    execution.without_deadline().of_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])
+    execution.without_deadline().with_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])
 }
 
 fn assigned_columns(statement: &DmlStatement, table: &OpenTable) -> Result<Vec<usize>> {

@@ -18,7 +18,7 @@ use eddyline_table::Snapshot;
 use futures::TryFutureExt;
 use futures::future::try_join_all;
 pub use prepared::Prepared;
-use prepared::{Plan, Work, failed_elsewhere};
+use prepared::{Plan, Work, distributed_failure};
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::analyzer::{self, Catalog};
@@ -106,14 +106,14 @@ impl Engine {
         };
         let (execution, servers) = self.open(&mut query).await?;
         if let Statement::ShowTables = sql.statement {
-            return execution.of_lines("name", access.names().await?).map(Prepared::answered);
+            return execution.with_lines("name", access.names().await?).map(Prepared::answered);
         }
         if let Statement::Describe = sql.statement {
             let of_table = execution.tables.first().map(|table| explain::columns(&table.layout));
             let columns =
                 of_table.or_else(|| query.system_tables.first().map(|(_, rows)| explain::fields(rows.schema_ref())));
             return execution
-                .of_arrays(columns.ok_or_else(|| Error::internal("DESCRIBE has no table"))?)
+                .with_arrays(columns.ok_or_else(|| Error::internal("DESCRIBE has no table"))?)
                 .map(Prepared::answered);
         }
         let plan = self.plan(&query, &execution.tables, &execution.memory, servers).await?;
@@ -125,7 +125,7 @@ impl Engine {
             (None, Mode::ExplainAnalyze) => Work::ExplainAnalyze(plan),
             (None, Mode::Explain) => {
                 let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, false);
-                return execution.of_lines("explain", lines).map(Prepared::answered);
+                return execution.with_lines("explain", lines).map(Prepared::answered);
             }
         };
         Ok(Prepared { execution, work })
@@ -151,14 +151,14 @@ impl Engine {
             Ok((analyzed.result_schema(&root.schema()), root, decisions))
         };
         let (schema, mut root, decisions) = without_panic(planning.map_err(from_datafusion)).await?;
-        let is_secret = tables.iter().any(|table| table.layout.is_encrypted());
+        let is_encrypted = tables.iter().any(|table| table.layout.is_encrypted());
         if let Some(servers) = servers {
             self.distributor
-                .prepare(state.config_mut(), servers, memory.limit(), is_secret)
-                .map_err(failed_elsewhere)?;
-            root = distributed::distribute(root, &mut state).await.map_err(failed_elsewhere)?;
+                .prepare(state.config_mut(), servers, memory.limit(), is_encrypted)
+                .map_err(distributed_failure)?;
+            root = distributed::distribute(root, &mut state).await.map_err(distributed_failure)?;
         }
-        let context = task_context(&state, sessions.runtime(memory.clone(), is_secret));
+        let context = task_context(&state, sessions.runtime(memory.clone(), is_encrypted));
         Ok(Plan {
             root: optimizer::finish(root).map_err(from_datafusion)?,
             decisions,

@@ -40,18 +40,18 @@ impl Execution {
         self
     }
 
-    pub(crate) fn of(mut self, schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
+    pub(crate) fn with_stream(mut self, schema: SchemaRef, batches: BoxStream<'static, Result<RecordBatch>>) -> Self {
         (self.schema, self.batches) = (schema, batches);
         self
     }
 
-    pub(crate) fn of_arrays<const N: usize>(self, columns: [(&str, ArrayRef); N]) -> Result<Self> {
+    pub(crate) fn with_arrays<const N: usize>(self, columns: [(&str, ArrayRef); N]) -> Result<Self> {
         let batch = RecordBatch::try_from_iter(columns).map_err(Error::internal)?;
-        Ok(self.of(batch.schema(), stream::iter([Ok(batch)]).boxed()))
+        Ok(self.with_stream(batch.schema(), stream::iter([Ok(batch)]).boxed()))
     }
 
-    pub(crate) fn of_lines(self, column: &str, lines: Vec<String>) -> Result<Self> {
-        self.of_arrays([(column, Arc::new(StringArray::from(lines)))])
+    pub(crate) fn with_lines(self, column: &str, lines: Vec<String>) -> Result<Self> {
+        self.with_arrays([(column, Arc::new(StringArray::from(lines)))])
     }
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {

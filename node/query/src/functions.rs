@@ -147,6 +147,11 @@ impl ScalarUDFImpl for Function {
         if call.number_rows == 0 {
             return Ok(arrow::array::new_empty_array(call.return_type()).into());
         }
+        // To learn whether a filter rejects NULLs, DataFusion evaluates it on a column `?` that has no type, which
+        // `evaluate` does not expect. It takes an error for "unknown".
+        if call.arg_fields.iter().any(|field| field.data_type().is_null() && field.name().contains('?')) {
+            return Err(exec_datafusion_err!("{} takes no value without a type", self.name));
+        }
         let is_constant = call.args.iter().all(|argument| matches!(argument, ColumnarValue::Scalar(_)));
         let values = call.args.iter().map(|argument| {
             argument.to_array(match argument {

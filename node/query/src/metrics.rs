@@ -26,14 +26,14 @@ fn register() -> prometheus::Result<Metrics> {
     let lazy_decisions = register_int_counter_vec!("eddyline_lazy_decisions_total", help, &["reason"])?;
     // Create each series at zero, or Prometheus's `rate` would miss its first increment.
     LAZY_REASONS.iter().for_each(|reason| lazy_decisions.with_label_values(&[reason]).reset());
-    let help = "Queries that this server `started` to spread over the others, and attempts that `failed`.";
+    let help = "Queries that this server `started` to distribute over the others, and attempts that `failed`.";
     let distributed_queries = register_int_counter_vec!("eddyline_distributed_queries_total", help, &["outcome"])?;
     ["started", "failed"].iter().for_each(|outcome| distributed_queries.with_label_values(&[outcome]).reset());
     Ok(Metrics {
         distributed_queries,
         distributed_scans: register_int_counter!(
             "eddyline_distributed_scans_total",
-            "Shares of spread scans that ran here."
+            "Partitions of distributed scans that ran here."
         )?,
         distributed_rows: register_int_counter!(
             "eddyline_distributed_rows_total",

@@ -62,10 +62,10 @@ impl Sessions {
         Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
     }
 
-    /// The runtime for one query. `is_secret` means that it reads an encrypted table. Such a query may not spill,
+    /// The runtime for one query. `is_encrypted` means that it reads an encrypted table. Such a query may not spill,
     /// because spill files are not encrypted.
-    pub fn runtime(&self, memory: Arc<QueryMemory>, is_secret: bool) -> Arc<RuntimeEnv> {
-        let shared = if is_secret { &self.without_spilling } else { self.template.runtime_env() };
+    pub fn runtime(&self, memory: Arc<QueryMemory>, is_encrypted: bool) -> Arc<RuntimeEnv> {
+        let shared = if is_encrypted { &self.without_spilling } else { self.template.runtime_env() };
         Arc::new(RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) })
     }
 }

@@ -50,22 +50,22 @@ enum Access {
 
 /// The state that all handlers share.
 #[derive(Clone)]
-pub struct Front {
+pub struct HttpState {
     pub service: Arc<Service>,
     /// Set if the node has no tokens and relies on listening on loopback. The `Host` header must then be this name,
     /// `localhost` or an IP address.
     pub only_host: Option<Arc<str>>,
 }
 
-pub fn router(front: &Front) -> Router {
+pub fn router(state: &HttpState) -> Router {
     let mut router = Router::new();
     let is_served = |operation: &Operation| {
-        front.service.config().role != Role::CompactionWorker || operation.access == Access::Anyone
+        state.service.config().role != Role::CompactionWorker || operation.access == Access::Anyone
     };
     for operation in operations().into_iter().filter(is_served).map(Arc::new) {
-        let (path, front) = (operation.path, front.clone());
+        let (path, state) = (operation.path, state.clone());
         let method = MethodFilter::try_from(operation.method.clone()).expect("every operation has a standard method");
-        router = router.route(path, on(method, move |path, request| handle(front, operation, path, request)));
+        router = router.route(path, on(method, move |path, request| handle(state, operation, path, request)));
     }
     let refuse = |code, fault: &'static str| {
         move |request: Request| async move {
@@ -80,16 +80,16 @@ pub fn router(front: &Front) -> Router {
 }
 
 async fn handle(
-    front: Front,
+    state: HttpState,
     operation: Arc<Operation>,
     path: Result<RawPathParams, RawPathParamsRejection>,
     request: Request,
 ) -> Response {
     let timer = METRICS.request_seconds.with_label_values(&[operation.id]).start_timer();
-    let span = tracing::info_span!("request", operation = operation.id);
+    let span = tracing::error_span!("request", operation = operation.id);
     let outcome = async {
         let answering = (operation.handler)(Call::new(
-            front,
+            state,
             operation.access,
             &operation.parameters,
             path.map_err(Error::invalid_request),
@@ -98,13 +98,13 @@ async fn handle(
         // Spawned handlers finish even if the client disconnects. Only queries and bulk reads are cancelled.
         if operation.gives_rows { answering.await } else { tokio::spawn(answering.in_current_span()).await? }
     };
-    let outcome = outcome.instrument(span).await;
+    let outcome = outcome.instrument(span.clone()).await;
     timer.observe_duration();
     let code = outcome.as_ref().map_or_else(|error| error.code.name(), |_| "ok");
     METRICS.requests.with_label_values(&[operation.id, code]).inc();
     match &outcome {
         Err(error) if error.code.http_status() == 500 => {
-            tracing::error!(operation = operation.id, %error, "a request failed")
+            tracing::error!(parent: &span, operation = operation.id, %error, "a request failed")
         }
         Err(_) => tracing::debug!(operation = operation.id, code, "a request was refused"),
         Ok(_) => {}

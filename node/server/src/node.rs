@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
-use eddyline_service::{Background, Config, Live, Location, Role, Service};
+use anyhow::{Context, Result, bail};
+use eddyline_service::{Background, Config, Location, Reloadable, Role, Service};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::http::{self, Front, HttpTransport};
+use crate::http::{self, HttpState, HttpTransport};
 
 /// During shutdown, how long the requests in flight get to finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How a node listens, and how it connects to its peers. The fields mirror flags of `eddyline serve`.
 pub struct Network {
@@ -44,12 +44,8 @@ impl Node {
         let listen = network.listen;
         let is_unprotected = config.tokens_file.is_none() && !network.no_auth;
         let takes_requests = config.role != Role::CompactionWorker;
-        ensure!(
-            !(is_unprotected && takes_requests) || listen.ip().is_loopback(),
-            "anyone who reaches {listen} could read and drop every table; give --tokens, or --no-auth to allow that"
-        );
         let socket = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let tls = network.tls_files.map(|files| Live::load(files.into(), http::tls_config)).transpose()?;
+        let tls = network.tls_files.map(|files| Reloadable::load(files.into(), http::tls_config)).transpose()?;
         let local_url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
         config.url = match &network.advertise {
             Some(url) if matches!(url.scheme(), "http" | "https") => url.as_str().trim_end_matches('/').to_owned(),
@@ -65,9 +61,9 @@ impl Node {
             service.keep_reloading(tls.clone());
         }
         let own_host = network.advertise.as_ref().and_then(url::Url::host_str).unwrap_or_default();
-        let front = Front { service: service.clone(), only_host: is_unprotected.then(|| own_host.into()) };
+        let state = HttpState { service: service.clone(), only_host: is_unprotected.then(|| own_host.into()) };
         let closing = CancellationToken::new();
-        let server = tokio::spawn(http::serve(socket, http::router(&front), tls, closing.clone()));
+        let server = tokio::spawn(http::serve(socket, http::router(&state), tls, closing.clone()));
         tracing::info!(url = local_url, id = service.id(), version = env!("CARGO_PKG_VERSION"), "listening");
         let background = Background::start(&service, |_| {});
         Ok(Self { service, background, location, server, closing, shutdown_delay: network.shutdown_delay })
@@ -80,7 +76,7 @@ impl Node {
         tracing::info!("stopping");
         service.begin_stopping();
         let hand_over = || async {
-            if tokio::time::timeout(FAREWELL_TIMEOUT, service.hand_over()).await != Ok(Ok(())) {
+            if tokio::time::timeout(LEAVE_TIMEOUT, service.hand_over()).await != Ok(Ok(())) {
                 tracing::warn!("cannot hand the streams over; they will be taken over");
             }
         };
@@ -95,12 +91,12 @@ impl Node {
         // The drained requests may have opened new logs for default streams.
         hand_over().await;
         self.background.stop().await;
-        let farewell = async {
+        let leave = async {
             service.leave().await?;
             service.close().await;
             eddyline_api::Result::<()>::Ok(())
         };
-        if tokio::time::timeout(FAREWELL_TIMEOUT, farewell).await != Ok(Ok(())) {
+        if tokio::time::timeout(LEAVE_TIMEOUT, leave).await != Ok(Ok(())) {
             tracing::warn!("cannot tell the catalog that this node has left");
         }
     }

@@ -19,6 +19,10 @@ impl Tokens {
             token.validate()?;
             let twin = tokens[..position].iter().find(|earlier| earlier.token == token.token);
             ensure!(twin.is_none(), "{:?} has the same token as an earlier entry", token.name);
+            // Tokens of one name see each other's queries, whose text can reveal the data of their tables.
+            let namesake = tokens[..position].iter().find(|earlier| earlier.name == token.name);
+            let covers_the_same = namesake.is_none_or(|earlier| earlier.tables == token.tables);
+            ensure!(covers_the_same, "two tokens are named {:?} and cover different tables; rename one", token.name);
         }
         Ok(Self(tokens.into_iter().map(Arc::new).collect()))
     }

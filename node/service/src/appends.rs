@@ -8,8 +8,8 @@
 
 mod rejected;
 
+use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use eddyline_api::wire::{AppendReply, FlushReply, MAX_CHECKPOINT_BYTES, RowCount, RowsReply};
 use eddyline_api::{BadRows, Error, ErrorCode, Result, Rights};
@@ -101,8 +101,9 @@ impl Service {
         memory: Reservation,
     ) -> Result<Written<RowsReply>> {
         caller.check(Rights::Write, Some(table))?;
-        let (admitted, has_diverted) = (Admitted::new(rows, memory), AtomicBool::new(false));
-        self.with_table(table, |table, origin| self.try_append(table, origin, &admitted, &has_diverted)).await
+        let admitted = Admitted::new(rows, memory);
+        let diverted = Mutex::default();
+        self.with_table(table, |table, origin| self.try_append(table, origin, &admitted, &diverted)).await
     }
 
     /// Like [`Self::append`], but to a named stream. Safe to repeat if an offset is given.
@@ -172,22 +173,25 @@ impl Service {
                 Ok(Attempt::Done(outcome)) => return Ok(outcome),
                 Ok(Attempt::Stale) => {}
                 Err(error)
-                    if origin == Origin::Cache && may_blame_table(&error) && self.tables.get(name).await? != table => {}
+                    if origin == Origin::Cache
+                        && may_be_stale_table(&error)
+                        && self.tables.get(name).await? != table => {}
                 Err(error) => return Err(error),
             }
         }
         Err(keeps_changing())
     }
 
+    /// `diverted` has the positions of the bad rows that earlier attempts stored. A new spec can make more rows bad.
     async fn try_append(
         &self,
         table: Arc<Table>,
         origin: Origin,
         admitted: &Admitted,
-        has_diverted: &AtomicBool,
+        diverted: &Mutex<HashSet<u64>>,
     ) -> Result<Attempt<Written<RowsReply>>> {
         let bad_rows = table.definition.spec.input.bad_rows;
-        let Decoded { batches, rejected } = admitted.decode(&table, bad_rows).await?;
+        let Decoded { batches, mut rejected } = admitted.decode(&table, bad_rows).await?;
         let operation = Operation::Append { batches, offset: None, checkpoint: None };
         let reply = RowsReply {
             rows: operation.rows(),
@@ -200,11 +204,13 @@ impl Service {
             return Ok(Attempt::Stale);
         }
         // Store the bad rows first. If that fails, the client can resend everything without duplicating the good rows.
-        if !rejected.is_empty() && !has_diverted.load(Relaxed) {
+        rejected.retain(|row| !diverted.lock().contains(&row.error.row));
+        if !rejected.is_empty() {
+            let positions: Vec<_> = rejected.iter().map(|row| row.error.row).collect();
             self.store_rejected(&table, rejected, admitted)
                 .await
                 .map_err(|error| error.within("cannot store the bad rows"))?;
-            has_diverted.store(true, Relaxed);
+            diverted.lock().extend(positions);
         }
         if reply.rows == 0 {
             return Ok(Attempt::Done(Written { reply, server: self.config.url.clone() }));
@@ -224,7 +230,7 @@ impl Service {
 }
 
 /// Whether a stale cached table could have caused the error.
-fn may_blame_table(error: &Error) -> bool {
+fn may_be_stale_table(error: &Error) -> bool {
     use ErrorCode::{InvalidRequest, InvalidRows, KeyUnavailable, StreamNotFound};
     matches!(error.code, InvalidRows | InvalidRequest | StreamNotFound | KeyUnavailable)
 }

@@ -52,7 +52,7 @@ pub use lifecycle::Backends;
 use parking_lot::Mutex;
 pub use peers::Peer;
 pub use queries::ResultSink;
-pub use reload::{Live, Reload};
+pub use reload::{Reload, Reloadable};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -77,8 +77,8 @@ pub struct Service {
     mutation_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
     append_memory: Arc<budget::Budget>,
-    settings: Arc<Live<reload::SettingsFile>>,
-    tokens: Option<Arc<Live<access::Tokens>>>,
+    settings: Arc<Reloadable<reload::SettingsFile>>,
+    tokens: Option<Arc<Reloadable<access::Tokens>>>,
     reloaded: Mutex<Vec<Arc<dyn Reload>>>,
     stopping: CancellationToken,
 }

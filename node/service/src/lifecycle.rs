@@ -18,7 +18,7 @@ use crate::Service;
 use crate::access::Tokens;
 use crate::budget::Budget;
 use crate::config::{Config, Location, Role};
-use crate::reload::{Live, Reload, SettingsFile};
+use crate::reload::{Reload, Reloadable, SettingsFile};
 
 const MAX_RUNNING_QUERIES: usize = 64;
 
@@ -32,15 +32,15 @@ pub struct Backends {
 }
 
 struct Files {
-    settings: Arc<Live<SettingsFile>>,
-    tokens: Option<Arc<Live<Tokens>>>,
+    settings: Arc<Reloadable<SettingsFile>>,
+    tokens: Option<Arc<Reloadable<Tokens>>>,
 }
 
 impl Files {
     fn load(config: &Config) -> Result<Self> {
         Ok(Self {
-            settings: Live::load(Vec::from_iter(config.settings_file.clone()), SettingsFile::parse)?,
-            tokens: config.tokens_file.clone().map(|path| Live::load(vec![path], Tokens::parse)).transpose()?,
+            settings: Reloadable::load(Vec::from_iter(config.settings_file.clone()), SettingsFile::parse)?,
+            tokens: config.tokens_file.clone().map(|path| Reloadable::load(vec![path], Tokens::parse)).transpose()?,
         })
     }
 }

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::access::Caller;
-use crate::query_log::Logged;
+use crate::query_log::QueryLogEntry;
 use crate::{Service, system_tables};
 
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(10);
@@ -78,7 +78,7 @@ impl Service {
         request: QueryRequest,
         mut sink: S,
     ) -> Result<S> {
-        caller.check(Rights::Read, None)?;
+        caller.check(if request.changes_rows() { Rights::Write } else { Rights::Read }, None)?;
         let permit = request.changes_rows().then(|| self.mutation_permits.try_acquire()).transpose();
         let _permit =
             permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
@@ -130,7 +130,7 @@ impl Service {
         &self,
         preparing: impl Future<Output = Result<Prepared>>,
         sink: &mut dyn ResultSink,
-        logged: &mut Logged,
+        logged: &mut QueryLogEntry,
     ) -> Result<()> {
         let permit = tokio::time::timeout(WAIT_FOR_PERMIT, self.query_permits.acquire()).await;
         let _permit =

@@ -59,7 +59,7 @@ impl Running {
 }
 
 /// A handle on a running query's log record. Dropping it without calling `end` records the query as cancelled.
-pub struct Logged {
+pub struct QueryLogEntry {
     log: Arc<QueryLog>,
     id: u64,
     pub peak_memory_bytes: Option<u64>,
@@ -70,14 +70,14 @@ fn shortened(text: &str) -> String {
 }
 
 impl QueryLog {
-    pub fn begin(self: &Arc<Self>, caller: Option<&str>, sql: &str, meter: Arc<Meter>) -> Logged {
+    pub fn begin(self: &Arc<Self>, caller: Option<&str>, sql: &str, meter: Arc<Meter>) -> QueryLogEntry {
         let (caller, sql, started_at) = (caller.map(str::to_owned), Some(shortened(sql)), Some(Utc::now()));
         let record = QueryRecord { caller, sql, started_at, state: "running".into(), ..QueryRecord::default() };
         let mut state = self.0.lock();
         state.last_id += 1;
         let id = state.last_id;
         state.running.insert(id, Running { record, started: Instant::now(), meter });
-        Logged { log: self.clone(), id, peak_memory_bytes: None }
+        QueryLogEntry { log: self.clone(), id, peak_memory_bytes: None }
     }
 
     /// The recent and running queries. `node` is left empty, for the caller to fill in.
@@ -87,7 +87,7 @@ impl QueryLog {
     }
 }
 
-impl Logged {
+impl QueryLogEntry {
     pub fn end(self, error: Option<&Error>) {
         self.record(if error.is_some() { "failed" } else { "finished" }, error.map(|error| shortened(&error.message)));
     }
@@ -107,7 +107,7 @@ impl Logged {
     }
 }
 
-impl Drop for Logged {
+impl Drop for QueryLogEntry {
     fn drop(&mut self) {
         self.record("cancelled", None);
     }

@@ -17,7 +17,7 @@ pub trait Reload: Send + Sync {
 }
 
 /// A value that is parsed from some files. If they become invalid, the last valid value stays in force.
-pub struct Live<T> {
+pub struct Reloadable<T> {
     paths: Vec<PathBuf>,
     parse: fn(&[Vec<u8>]) -> Result<T>,
     state: Mutex<State<T>>,
@@ -37,7 +37,7 @@ fn invalid(paths: &[PathBuf]) -> String {
     format!("cannot use {}", paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" and "))
 }
 
-impl<T> Live<T> {
+impl<T> Reloadable<T> {
     /// Reads and parses the files. `parse` receives their contents in the order of `paths`.
     pub fn load(paths: Vec<PathBuf>, parse: fn(&[Vec<u8>]) -> Result<T>) -> Result<Arc<Self>> {
         let contents = read_all(&paths)?;
@@ -50,7 +50,7 @@ impl<T> Live<T> {
     }
 }
 
-impl<T: Send + Sync> Reload for Live<T> {
+impl<T: Send + Sync> Reload for Reloadable<T> {
     fn error(&self) -> Option<String> {
         self.state.lock().error.clone()
     }

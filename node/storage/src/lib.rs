@@ -22,7 +22,7 @@ use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
 pub use encryption::keyring::Keyring;
 pub use schema::hints;
-pub use schema::layout::{Column, Layout, PrimaryKey, Projection, encode_fill};
+pub use schema::layout::{Column, Hint, Layout, PrimaryKey, Projection, encode_fill};
 pub use schema::types::{arrow_field, arrow_type, batch_bytes, is_json};
 pub use store::meter::Meter;
 use store::paths;

@@ -28,7 +28,7 @@ use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
 
 /// The largest request that nearby ranges are coalesced into.
-const MAX_JOINED_BYTES: u64 = 8 << 20;
+const MAX_COALESCED_BYTES: u64 = 8 << 20;
 
 static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
     register_int_counter_vec!("eddyline_store_requests_total", "Requests to the store.", &["operation"])
@@ -197,7 +197,7 @@ fn join(ranges: &[Range<u64>], gap: u64) -> Vec<Range<u64>> {
     let mut joined: Vec<Range<u64>> = Vec::new();
     for range in ranges {
         match joined.last_mut() {
-            Some(last) if range.start <= last.end + gap && range.end - last.start <= MAX_JOINED_BYTES => {
+            Some(last) if range.start <= last.end + gap && range.end - last.start <= MAX_COALESCED_BYTES => {
                 last.end = range.end;
             }
             _ => joined.push(range.clone()),

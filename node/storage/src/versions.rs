@@ -26,7 +26,7 @@ use crate::wos::Block;
 use crate::{Layout, PrimaryKey};
 
 /// The memory overhead of one key in [`Versions`], in addition to the bytes of the key and of its order columns.
-pub const ENTRY_BYTES: usize = 112;
+pub const KEY_OVERHEAD_BYTES: usize = 112;
 
 /// Row positions, by source. A *source* is the caller's number for a file or for a list of log blocks.
 pub type RowsBySource = HashMap<usize, RoaringBitmap>;
@@ -141,13 +141,13 @@ impl<'a> Versions<'a> {
         }
         for (row_group, rows) in candidates(self.unsettled.as_ref(), file, reader).await? {
             let keys = convert(&self.keys, &reader.read_all(&self.key.columns, row_group, &rows).await?)?;
-            let rivals =
+            let unsettled_versions =
                 keys.iter().enumerate().filter_map(|(position, key)| Some((position, self.newest.get(key.data())?)));
-            let (positions, rivals): (Vec<_>, Vec<_>) = rivals.unzip();
+            let (positions, unsettled_versions): (Vec<_>, Vec<_>) = unsettled_versions.unzip();
             let rows = rows.filtered(&mask_of(positions.into_iter(), rows.count()));
             let orders = convert(&self.orders, &reader.read_all(&self.key.order, row_group, &rows).await?)?;
             let first_row = reader.first_row(row_group);
-            for ((row, order), rival) in rows.rows().zip(&orders).zip(rivals) {
+            for ((row, order), rival) in rows.rows().zip(&orders).zip(unsettled_versions) {
                 let (source, row) = match order.data() > &*rival.order {
                     true => (rival.source, rival.row),
                     false => (source, (first_row + row) as u32),
@@ -175,7 +175,7 @@ impl<'a> Versions<'a> {
             }
             let mut version = Version { order: order.data().into(), source, row: row as u32 };
             let Some(newest) = self.newest.get_mut(key) else {
-                self.memory_bytes += ENTRY_BYTES + key.len() + version.order.len();
+                self.memory_bytes += KEY_OVERHEAD_BYTES + key.len() + version.order.len();
                 self.newest.insert(key.into(), version);
                 continue;
             };

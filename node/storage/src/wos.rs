@@ -8,6 +8,7 @@
 //! that its writer can append no more.
 
 pub(crate) mod block;
+mod draft;
 pub(crate) mod entry;
 mod stamp;
 mod writer;
@@ -18,9 +19,10 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 pub use block::{Block, BlockRef};
+pub use draft::Draft;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Fragment, Streamlet, StreamletId, TableId};
-pub use entry::{Draft, Entry, Header, StreamRows};
+pub use entry::{Entry, Header, StreamRows};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;

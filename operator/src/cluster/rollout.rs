@@ -21,7 +21,7 @@ const FILES_ANNOTATION: &str = "eddyline.dev/files";
 /// Each repeated nudge appends a `+` to the annotation. If a pod is still behind after this many, more will not help.
 const MAX_NUDGES: usize = 20;
 
-pub struct Pods {
+pub struct RolloutStatus {
     pub rollout: Rollout,
     /// Why some pods do not have the current settings yet.
     pub lag: Option<Fault>,
@@ -29,8 +29,8 @@ pub struct Pods {
     pub trouble: Option<String>,
 }
 
-pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Result<Pods, Fault> {
-    let api = context.scope.beside::<Pod>(plan.cluster);
+pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Result<RolloutStatus, Fault> {
+    let api = context.scope.in_namespace_of::<Pod>(plan.cluster);
     let mut pods =
         api.list(&ListParams::default().labels(&format!("{CLUSTER_LABEL}={}", plan.cluster.name_any()))).await?.items;
     pods.retain(|pod| pod.metadata.deletion_timestamp.is_none());
@@ -71,7 +71,7 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
         )),
     };
     let rollout = Rollout { revision, pods: replies.len() as u32, pods_in_force: pods_in_force as u32 };
-    Ok(Pods { rollout, lag, trouble: pods.iter().find_map(trouble) })
+    Ok(RolloutStatus { rollout, lag, trouble: pods.iter().find_map(trouble) })
 }
 
 async fn nudge(api: &Api<Pod>, pod: &Pod, value: &str) -> kube::Result<()> {

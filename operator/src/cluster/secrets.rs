@@ -37,7 +37,7 @@ pub fn keys_secret(cluster: &str, spec: &ClusterSpec) -> String {
 
 impl Secrets {
     pub fn new(context: &Context, cluster: &Cluster) -> Self {
-        Self { api: context.scope.beside(cluster), cluster: cluster.name_any() }
+        Self { api: context.scope.in_namespace_of(cluster), cluster: cluster.name_any() }
     }
 
     pub async fn gather(&self, spec: &ClusterSpec) -> Result<Gathered, Fault> {

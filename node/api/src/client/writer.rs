@@ -154,10 +154,25 @@ impl Route {
 }
 
 fn is_local(url: &Url) -> bool {
+    let is_own = |address: std::net::IpAddr| address.is_loopback() || address.is_unspecified();
     match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => is_own(address.into()),
+        Some(url::Host::Ipv6(address)) => is_own(address.to_canonical()),
+        Some(url::Host::Domain(name)) => name.trim_end_matches('.').rsplit('.').next() == Some("localhost"),
         None => true,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_name_of_the_own_machine_is_local() {
+        let is_local = |host: &str| is_local(&format!("http://{host}:8740").parse().unwrap());
+        for host in ["127.0.0.2", "0.0.0.0", "[::1]", "[::ffff:127.0.0.1]", "localhost", "LOCALHOST.", "a.localhost"] {
+            assert!(is_local(host), "{host}");
+        }
+        assert!(!is_local("10.0.0.1") && !is_local("localhost.example"));
     }
 }

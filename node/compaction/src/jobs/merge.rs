@@ -11,16 +11,16 @@ use roaring::{RoaringBitmap, RoaringTreemap};
 use super::input::{RunReader, identities, live_rows, rows_at};
 use super::output::FileWriter;
 use super::{Job, revoked};
-use crate::policy::{Effort, Survey};
+use crate::policy::{Effort, MergeCandidates};
 use crate::{Compactor, JobKind};
 
 impl Compactor {
     /// Collects the merge candidates: the table's settled files that `effort` covers.
-    pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<Survey<'a>> {
+    pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<MergeCandidates<'a>> {
         let layout = self.storage.layout(&state.table).await?;
         let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
         let files = state.files.iter().filter(|file| file.settled && effort.covers(file));
-        Survey::new(&self.storage, &layout, files, &busy)
+        MergeCandidates::new(&self.storage, &layout, files, &busy)
     }
 
     pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
@@ -77,7 +77,7 @@ async fn rewrite(job: &mut Job) -> Result<Vec<File>> {
 }
 
 /// The merge cursor of one run: its current batch, and that batch's sort keys.
-struct Head {
+struct RunCursor {
     reader: RunReader,
     batch: RecordBatch,
     keys: Rows,
@@ -85,7 +85,7 @@ struct Head {
     taken: usize,
 }
 
-impl Head {
+impl RunCursor {
     async fn read(mut reader: RunReader, job: &Job, converter: &RowConverter) -> Result<Option<Self>> {
         let Some(batch) = reader.next(job).await? else { return Ok(None) };
         let keys = batch.project(&job.layout.cluster_by).and_then(|keys| converter.convert_columns(keys.columns()));
@@ -109,9 +109,9 @@ async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut Fil
     let (converter, mut heads) = (job.layout.ascending(&job.layout.cluster_by)?, Vec::new());
     loop {
         for reader in drained {
-            heads.extend(Head::read(reader, job, &converter).await?);
+            heads.extend(RunCursor::read(reader, job, &converter).await?);
         }
-        let Some(bound) = heads.iter().map(Head::last_key).min().map(<[u8]>::to_vec) else { return Ok(()) };
+        let Some(bound) = heads.iter().map(RunCursor::last_key).min().map(<[u8]>::to_vec) else { return Ok(()) };
         let rows: Vec<_> = heads.iter_mut().map(|head| head.take_up_to(&bound)).collect();
         output.add(job, rows).await?;
         drained = heads.extract_if(.., |head| head.taken == head.batch.num_rows()).map(|head| head.reader).collect();

@@ -45,7 +45,7 @@ impl Compactor {
         };
         convert().await?;
         let mut job = self.lock_table(table).await?;
-        let committed = streams_shown_meanwhile(&job).await?;
+        let committed = newly_visible_streams(&job).await?;
         if committed.is_empty() {
             return Ok(Mutation::new(job));
         }
@@ -59,7 +59,7 @@ impl Compactor {
 }
 
 /// The pending or buffered streams with fragments that a commit or a flush has made visible, but that are unconverted.
-async fn streams_shown_meanwhile(job: &Job) -> Result<HashSet<u64>> {
+async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
     let mut streams = HashSet::new();
     for fragment in
         job.state.fragments.iter().filter(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none())

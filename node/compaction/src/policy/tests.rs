@@ -27,7 +27,7 @@ impl Model {
             has_indexes: true,
             is_busy: false,
         });
-        merge(&Survey { files: files.collect(), key_columns: 1 }, effort)
+        merge(&MergeCandidates { files: files.collect(), key_columns: 1 }, effort)
     }
 
     fn merge_all(&mut self, effort: Effort) {

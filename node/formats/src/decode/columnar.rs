@@ -1,5 +1,10 @@
 //! Reads Arrow and Parquet input. Sizes that the input declares are checked before any memory is allocated for them.
 
+mod ipc;
+mod logical;
+mod parquet_file;
+mod shortcut;
+
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,13 +15,15 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use eddyline_api::{ColumnType, Error, Result, fold_case};
 use eddyline_storage::batch_bytes;
+pub use ipc::ARROW_FILE_MAGIC;
+use ipc::IpcReader;
+pub use logical::column_type_of;
 use parquet::file::reader::ChunkReader;
+use parquet_file::ParquetReader;
 
 use super::input::Stream;
-use super::ipc::IpcReader;
-use super::parquet_file::ParquetReader;
 use super::rows::RowBuilder;
-use super::{Sink, Step, Value, column_type_of, logical, quoted, shortcut};
+use super::{Sink, Step, Value, quoted};
 use crate::encode::JsonEncoder;
 
 pub const MAX_BATCH_ROWS: usize = 32_768;

@@ -17,7 +17,7 @@ const SNAPPY_FRAMES_MAGIC: &[u8] = b"\xFF\x06\0\0sNaPpY";
 pub enum Compression {
     /// Detect the codec, if any, from the magic bytes.
     #[default]
-    Evident,
+    Detect,
     /// Deflate in a zlib wrapper, as RFC 9110 defines `deflate`.
     Deflate,
     /// Either the framed format or one raw block.
@@ -27,7 +27,7 @@ pub enum Compression {
 impl Compression {
     pub fn of_content_encoding(encoding: &str) -> Result<Self> {
         match encoding.to_ascii_lowercase().as_str() {
-            "identity" | "gzip" | "x-gzip" | "zstd" | "x-snappy-framed" => Ok(Self::Evident),
+            "identity" | "gzip" | "x-gzip" | "zstd" | "x-snappy-framed" => Ok(Self::Detect),
             "deflate" => Ok(Self::Deflate),
             "snappy" => Ok(Self::Snappy),
             _ => Err(Error::invalid_request(format!(
@@ -64,7 +64,7 @@ pub fn decompress(body: Bytes, declared: Compression, mut admit: impl FnMut(u64)
             admit(snap::raw::decompress_len(&body).map_err(not_snappy)? as u64)?;
             snap::raw::Decoder::new().decompress_vec(&body).map(Bytes::from).map_err(not_snappy)
         }
-        Compression::Snappy | Compression::Evident => match decompressing(Box::new(Cursor::new(body.clone())))? {
+        Compression::Snappy | Compression::Detect => match decompressing(Box::new(Cursor::new(body.clone())))? {
             (mut stream, true) => read_all(&mut stream, read_failure, admit),
             (_, false) => Ok(body),
         },

@@ -2,57 +2,12 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::{DataType, Field};
 use eddyline_api::{ColumnSpec, ColumnType, Error, MAX_COLUMNS, Result, TableSpec, fold_case};
-use eddyline_storage::is_json;
 
 use super::Step;
-use super::logical::is_uuid;
+use super::column_type_of;
 use super::reader::Reader;
 use super::{Input, ReadOptions, Sink, Value, json, numbers, time};
-
-/// The column type that holds the values of an Arrow field.
-pub fn column_type_of(field: &Field) -> ColumnType {
-    use DataType as Arrow;
-    match field.data_type() {
-        _ if is_json(field) => ColumnType::Json,
-        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::String,
-        Arrow::Boolean => ColumnType::Bool,
-        Arrow::Int8 => ColumnType::Int8,
-        Arrow::Int16 => ColumnType::Int16,
-        Arrow::Int32 => ColumnType::Int32,
-        Arrow::Int64 => ColumnType::Int64,
-        Arrow::UInt8 => ColumnType::UInt8,
-        Arrow::UInt16 => ColumnType::UInt16,
-        Arrow::UInt32 => ColumnType::UInt32,
-        Arrow::UInt64 => ColumnType::UInt64,
-        Arrow::Float16 | Arrow::Float32 => ColumnType::Float32,
-        Arrow::Float64 => ColumnType::Float64,
-        Arrow::Decimal32(digits, scale)
-        | Arrow::Decimal64(digits, scale)
-        | Arrow::Decimal128(digits, scale)
-        | Arrow::Decimal256(digits, scale)
-            if *digits <= 38 && (0..=digits.cast_signed()).contains(scale) =>
-        {
-            ColumnType::Decimal { precision: *digits, scale: scale.unsigned_abs() }
-        }
-        Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => ColumnType::Bytes,
-        Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
-        Arrow::Timestamp(..) => ColumnType::Timestamp,
-        Arrow::List(element)
-        | Arrow::LargeList(element)
-        | Arrow::ListView(element)
-        | Arrow::LargeListView(element)
-        | Arrow::FixedSizeList(element, _) => ColumnType::List(Box::new(column_type_of(element))),
-        Arrow::Struct(fields) if !fields.is_empty() => {
-            ColumnType::Struct(fields.iter().map(|field| (field.name().clone(), column_type_of(field))).collect())
-        }
-        Arrow::Struct(_) | Arrow::Map(..) | Arrow::Union(..) => ColumnType::Json,
-        Arrow::Dictionary(_, values) => column_type_of(&Field::new("", values.as_ref().clone(), true)),
-        Arrow::RunEndEncoded(_, values) => column_type_of(values),
-        _ => ColumnType::String,
-    }
-}
 
 /// A spec that accepts every row of `sources`. Text input is read in full, not sampled, so no late row can misfit.
 pub fn infer(

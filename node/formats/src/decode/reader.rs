@@ -7,11 +7,11 @@ use eddyline_api::{Error, Result, TableSpec};
 use encoding_rs::UTF_8;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::columnar::ARROW_FILE_MAGIC;
 use super::columnar::ColumnarReader;
 use super::compression::decompressing;
 use super::csv::CsvReader;
 use super::input::{Input, Stream, peek, read_failure};
-use super::ipc::ARROW_FILE_MAGIC;
 use super::json::JsonReader;
 use super::lines::LineReader;
 use super::rows::RowBuilder;
@@ -84,9 +84,9 @@ impl Reader {
         let stream = builder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true).build(stream);
         let (start, stream) = peek(Box::new(stream), SAMPLE_BYTES)?;
         // UTF-16 without a byte order mark can be valid UTF-8, and would be misread silently.
-        if options.encoding.is_none() && start.iter().take(4).any(|byte| *byte == 0) {
+        if options.encoding.is_none() && is_unmarked_utf16(&start) {
             return Err(Error::invalid_request(
-                "the text begins with NUL bytes; if it is UTF-16, name its encoding, as in encoding=utf-16le",
+                "the first line has NUL bytes; if it is UTF-16, name its encoding, as in encoding=utf-16le",
             ));
         }
         let input = Box::new(BufReader::with_capacity(64 << 10, stream));
@@ -118,4 +118,10 @@ impl Reader {
         }
         Ok(filled)
     }
+}
+
+/// In UTF-16, every ASCII character has a NUL byte. This looks at the first characters and at the first line feed.
+fn is_unmarked_utf16(start: &[u8]) -> bool {
+    let line_end = start.iter().position(|byte| *byte == b'\n').unwrap_or(start.len());
+    start.iter().take(4).chain(start.iter().skip(line_end.saturating_sub(1)).take(3)).any(|byte| *byte == 0)
 }

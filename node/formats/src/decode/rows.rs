@@ -68,7 +68,7 @@ struct Row {
     /// Unknown fields to add to the `keepIn` column, each as `"name":value`.
     kept: Vec<String>,
     /// The row's own value for the `keepIn` column.
-    kept_beside: Option<String>,
+    keep_in_value: Option<String>,
 }
 
 impl RowBuilder {
@@ -207,7 +207,7 @@ impl RowBuilder {
 
     fn append_kept(&mut self, position: usize) {
         let mut members = std::mem::take(&mut self.row.kept);
-        let given = self.row.kept_beside.take();
+        let given = self.row.keep_in_value.take();
         if members.is_empty() {
             return self.append(position, given.as_deref().map(Value::Json));
         }
@@ -250,8 +250,8 @@ impl Sink for RowBuilder {
         match value {
             _ if Some(position) == self.change_type => self.append_change_type(position, value),
             _ if Some(position) != self.keep_in => self.append(position, Some(value)),
-            Value::Null => self.row.kept_beside = Some("null".into()),
-            Value::Text(json) | Value::Json(json) => self.row.kept_beside = Some(json.to_owned()),
+            Value::Null => self.row.keep_in_value = Some("null".into()),
+            Value::Text(json) | Value::Json(json) => self.row.keep_in_value = Some(json.to_owned()),
         }
     }
 

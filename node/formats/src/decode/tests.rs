@@ -311,7 +311,7 @@ fn decompression_stops_as_soon_as_it_is_refused() {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     encoder.write_all(&[0; 1 << 20]).unwrap();
     let (gigabytes, mut largest) = (encoder.finish().unwrap().repeat(2_048), 0);
-    let outcome = decompress(gigabytes.into(), Compression::Evident, |bytes| {
+    let outcome = decompress(gigabytes.into(), Compression::Detect, |bytes| {
         largest = bytes;
         if bytes > 1 << 20 { Err(Error::too_large("it", 1 << 20, "")) } else { Ok(()) }
     });

@@ -3,7 +3,7 @@
 use eddyline_api::{Error, Result};
 use serde::de::IgnoredAny;
 
-use super::dialect::MAX_TITLE_LINES;
+use super::csv::MAX_TITLE_LINES;
 use super::{InputFormat, LINES_ADVICE, is_comment, quoted};
 
 /// `start` is a sample from the beginning of the text. `is_header_unchecked` means that there is neither a table nor a

@@ -7,7 +7,7 @@ use arrow::datatypes::{FieldRef, Schema};
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::json::{JsonEncoder, Spelling, own_spelling};
+use super::json::{Formatter, JsonEncoder, custom_formatter};
 
 pub fn write_header(schema: &Schema, out: &mut Vec<u8>) {
     for (position, field) in schema.fields().iter().enumerate() {
@@ -38,8 +38,8 @@ pub fn write_rows(batch: &RecordBatch, out: &mut Vec<u8>) -> Result<(), ArrowErr
 }
 
 /// The formatter for a column's values. Lists, structs and maps are written as JSON.
-fn spelling<'a>(field: &'a FieldRef, values: &'a dyn Array) -> Result<Spelling<'a>, ArrowError> {
-    if let Some(spelling) = own_spelling(values)? {
+fn spelling<'a>(field: &'a FieldRef, values: &'a dyn Array) -> Result<Formatter<'a>, ArrowError> {
+    if let Some(spelling) = custom_formatter(values)? {
         return Ok(spelling);
     }
     if values.data_type().is_nested() {

@@ -44,10 +44,10 @@ impl<'a> JsonEncoder<'a> {
 }
 
 /// A formatter: appends the text of the value in the given row, which must not be NULL.
-pub type Spelling<'a> = Box<dyn FnMut(usize, &mut String) + 'a>;
+pub type Formatter<'a> = Box<dyn FnMut(usize, &mut String) + 'a>;
 
 /// The formatter for a scalar type that Eddyline formats differently from arrow-json. `None` for other types.
-pub fn own_spelling(values: &dyn Array) -> Result<Option<Spelling<'_>>, ArrowError> {
+pub fn custom_formatter(values: &dyn Array) -> Result<Option<Formatter<'_>>, ArrowError> {
     let formatter = || ArrayFormatter::try_new(values, const { &FormatOptions::new() });
     Ok(Some(match values.data_type() {
         DataType::Binary | DataType::LargeBinary | DataType::BinaryView | DataType::FixedSizeBinary(_) => {
@@ -159,7 +159,7 @@ impl EncoderFactory for Exceptions {
                 }))
             }
             other => {
-                let Some(mut spell) = own_spelling(values)? else { return Ok(None) };
+                let Some(mut spell) = custom_formatter(values)? else { return Ok(None) };
                 let (is_float, mut text) = (other.is_floating(), String::new());
                 Box::new(With(move |row, out: &mut Vec<u8>| {
                     text.clear();

@@ -27,7 +27,7 @@ impl Analyzer<'_> {
     pub fn field(&self, value: Typed, name: &str) -> Result<Typed> {
         let field = match &value.ty.data {
             DataType::Struct(fields) => fields.iter().find(|field| same_name(field.name(), name)).cloned(),
-            DataType::Map(..) => return self.stock("get_field", vec![value, Typed::constant(name)]),
+            DataType::Map(..) => return self.builtin("get_field", vec![value, Typed::constant(name)]),
             _ => None,
         };
         let Some(field) = field else { return plan_err!("a value of type {} has no field {name:?}", value.ty) };
@@ -74,7 +74,7 @@ impl Analyzer<'_> {
                         Ok(if kind == Kind::Json { found } else { Typed::call(&json::PRESENT, [found]).with(kind) })
                     }
                     Some(name) => self.field(value, name),
-                    None if value.ty.data.is_nested() => self.stock("get_field", vec![value, index]),
+                    None if value.ty.data.is_nested() => self.builtin("get_field", vec![value, index]),
                     None => plan_err!("a value of type {} has no elements", value.ty),
                 }
             }
@@ -84,13 +84,13 @@ impl Analyzer<'_> {
                 for (bound, least, open) in [(lower_bound, 1_i64, 1), (upper_bound, 0, i64::from(i32::MAX))] {
                     let bound =
                         bound.as_ref().map_or(Ok(Typed::constant(open)), |bound| self.expr(bound))?.into_integer()?;
-                    arguments.push(construct::choose(
+                    arguments.push(construct::case_when(
                         vec![bound.expr.clone().lt(lit(least))],
                         vec![Typed::constant(least), bound],
                     )?);
                 }
                 arguments.extend(self.exprs(stride)?);
-                Ok(self.stock("array_slice", arguments)?.with(kind))
+                Ok(self.builtin("array_slice", arguments)?.with(kind))
             }
         }
     }

@@ -12,8 +12,8 @@ use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr, lit};
 use sqlparser::ast;
 
 use super::call::{Call, coerced, fields, no_such_function};
-use super::construct::choose;
-use super::relation::deciding;
+use super::construct::case_when;
+use super::relation::effective_sort_keys;
 use super::types::{Kind, Type, Typed};
 use super::window::Window;
 use super::{Analyzer, arithmetic, unsupported};
@@ -23,6 +23,7 @@ use crate::functions::extreme::Extreme;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
 use crate::functions::time::interval;
 use crate::functions::value::{FROM_ROW_KEY, ROW_KEY};
+use datafusion::common::Column;
 
 const OWN: [&str; 4] = ["every", "mode", "percentile_disc", "variance"];
 /// The extra digits that a sum gets over its input type, so that no realistic number of rows overflows it.
@@ -72,7 +73,7 @@ impl Analyzer<'_> {
         let level = if window.is_some() {
             own_level
         } else {
-            self.level_of(values.chain(&filter).chain(order.iter().map(|key| &key.expr)))
+            self.level_of(values.chain(&filter).chain(order.iter().map(|key| &key.expr)))?
         };
         if order.is_empty() && window.is_none() && !call.is_distinct {
             order.clone_from(&self.levels[level].input_order);
@@ -103,14 +104,32 @@ impl Analyzer<'_> {
 
     /// The level that an aggregate of `exprs` belongs to: the innermost query whose columns they reference. In
     /// `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the outer query.
-    fn level_of<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> usize {
-        let (own, columns) = (self.levels.len() - 1, Vec::from_iter(exprs.flat_map(Expr::column_refs)));
-        let level_of = |column| {
+    fn level_of<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> Result<usize> {
+        let own = self.levels.len() - 1;
+        if own == 0 {
+            return Ok(own);
+        }
+        let level_of = |column: &Column| {
             let has_column =
                 |level: &super::Level| level.scope.0.iter().any(|item| item.value.expr.column_refs().contains(column));
-            self.levels.iter().rposition(has_column).unwrap_or(own)
+            self.levels.iter().rposition(has_column)
         };
-        if own == 0 { own } else { columns.into_iter().map(level_of).max().unwrap_or(own) }
+        let (mut level, mut has_subquery) = (None, false);
+        for column in exprs.flat_map(Expr::column_refs) {
+            let subquery = self.level().subqueries.iter().find(|subquery| subquery.columns.contains(column));
+            has_subquery |= subquery.is_some();
+            level = level.max(match subquery {
+                Some(subquery) => {
+                    let compared = subquery.outer_values.iter().flat_map(|(_, value)| value.column_refs());
+                    subquery.relation.referenced_columns().into_iter().chain(compared).filter_map(level_of).max()
+                }
+                None => level_of(column).or(Some(own)),
+            });
+        }
+        match level.unwrap_or(own) {
+            outer if outer < own && has_subquery => unsupported("a subquery in an aggregate of an outer query"),
+            level => Ok(level),
+        }
     }
 
     fn plain_aggregate(
@@ -132,7 +151,7 @@ impl Analyzer<'_> {
             ("sum" | "avg", [value]) => self.total(rows, name == "avg", value.clone(), is_distinct),
             ("min" | "max", [value]) => self.extreme(rows, name, value.clone()),
             ("array_agg", [value]) => {
-                let value = value.clone().settled()?;
+                let value = value.clone().or_text()?;
                 match call.nulls == Some(ast::NullTreatment::IgnoreNulls) {
                     true => self.collect(&rows.with_values(&value), value, order, is_distinct),
                     false => self.collect(rows, value, order, is_distinct),
@@ -145,17 +164,17 @@ impl Analyzer<'_> {
                     order.extend([&text, &delimiter].map(|value| value.expr.clone().sort(true, false)));
                 }
                 let parts =
-                    self.arranged(&rows.with_values(&text), structure(vec![text, delimiter]), order, is_distinct)?;
+                    self.sorted_list(&rows.with_values(&text), structure(vec![text, delimiter]), order, is_distinct)?;
                 Ok(Typed::call(&JOIN_TEXTS, [parts]))
             }
             ("first_value" | "last_value", [value]) if rows.window.is_none() => {
-                let value = value.clone().settled()?;
+                let value = value.clone().or_text()?;
                 let mut function = AggregateFunction::new_udf(
-                    self.stock_aggregate(name)?,
+                    self.builtin_aggregate(name)?,
                     vec![value.expr],
                     false,
                     None,
-                    deciding(order),
+                    effective_sort_keys(order),
                     None,
                 );
                 function.params.null_treatment =
@@ -163,11 +182,11 @@ impl Analyzer<'_> {
                 Ok(Typed { expr: self.define_aggregate(rows, function), ty: value.ty })
             }
             ("nth_value", [value, position]) => {
-                let list = self.collect(rows, value.clone().settled()?, order, is_distinct)?;
-                self.stock("array_element", vec![list, position.clone()])
+                let list = self.collect(rows, value.clone().or_text()?, order, is_distinct)?;
+                self.builtin("array_element", vec![list, position.clone()])
             }
             ("median", [value]) if !value.ty.data.is_decimal() || value.ty.kind != Kind::Plain => {
-                self.apply(rows, self.stock_aggregate(name)?, vec![value.clone().into_double()?], is_distinct)
+                self.apply(rows, self.builtin_aggregate(name)?, vec![value.clone().into_double()?], is_distinct)
             }
             ("stddev" | "stddev_pop", [_]) if is_distinct => {
                 let variance = self.plain_aggregate(rows, call, &name.replace("stddev", "var"), arguments, order)?;
@@ -180,7 +199,7 @@ impl Analyzer<'_> {
                     ["bool_and", "bool_or", "bit_and", "bit_or", "approx_distinct", "any_value"].contains(&name);
                 let takes_distinct = ["var", "var_pop", "median"].contains(&name);
                 call.refuse([(is_distinct && !ignores_repeats && !takes_distinct, "DISTINCT")])?;
-                let function = self.stock_aggregate(name)?;
+                let function = self.builtin_aggregate(name)?;
                 let arguments = coerced(&*function, arguments)?;
                 let value = self.apply(rows, function, arguments, is_distinct && takes_distinct)?;
                 if value.ty.data == DataType::UInt64 && !name.starts_with("bit_") {
@@ -195,15 +214,16 @@ impl Analyzer<'_> {
     /// `corr`, or `regr_r2` if `is_squared`. DataFusion's own lose all precision on values far from zero.
     fn correlation(&mut self, rows: &Aggregation, is_squared: bool, pair: Vec<Typed>) -> Result<Typed> {
         let pair = pair.into_iter().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
-        let mut sum = |name| Result::<_>::Ok(self.apply(rows, self.stock_aggregate(name)?, pair.clone(), false)?.expr);
+        let mut sum =
+            |name| Result::<_>::Ok(self.apply(rows, self.builtin_aggregate(name)?, pair.clone(), false)?.expr);
         let (xx, yy, xy) = (sum("regr_sxx")?, sum("regr_syy")?, sum("regr_sxy")?);
         let double = |expr| Typed::new(expr, Type::DOUBLE).with_unsigned_nan();
         let (x_varies, y_varies) = (xx.clone().not_eq(lit(0.0)), yy.clone().not_eq(lit(0.0)));
         if is_squared {
             let square = double(xy.clone() * xy / (xx * yy));
-            return Ok(choose(vec![y_varies], vec![square, Typed::constant(1.0)])?.only_if(x_varies));
+            return Ok(case_when(vec![y_varies], vec![square, Typed::constant(1.0)])?.only_if(x_varies));
         }
-        let spread = self.stock("sqrt", vec![double(xx * yy)])?;
+        let spread = self.builtin("sqrt", vec![double(xx * yy)])?;
         Ok(double(xy / spread.expr).only_if(x_varies.and(y_varies)))
     }
 
@@ -217,7 +237,7 @@ impl Analyzer<'_> {
         arguments: &[Typed],
     ) -> Result<Typed> {
         let sorted = |analyzer: &mut Self| {
-            let value = value.clone().settled()?;
+            let value = value.clone().or_text()?;
             analyzer.collect(
                 &rows.with_values(&value),
                 value.clone(),
@@ -237,7 +257,7 @@ impl Analyzer<'_> {
                     .with_unsigned_nan())
             }
             ("approx_percentile_cont" | "approx_percentile_cont_with_weight", [_, ..]) => {
-                let (function, mut arguments) = (self.stock_aggregate(name)?, [&[value], arguments].concat());
+                let (function, mut arguments) = (self.builtin_aggregate(name)?, [&[value], arguments].concat());
                 let fraction = 1 + usize::from(name.ends_with("weight"));
                 if let Some(fraction) = arguments.get_mut(fraction).filter(|_| !ascends) {
                     *fraction = arithmetic::apply(Operator::Minus, Typed::constant(1_i64), fraction.clone())?;
@@ -250,7 +270,7 @@ impl Analyzer<'_> {
         }
     }
 
-    fn stock_aggregate(&self, name: &str) -> Result<Arc<AggregateUDF>> {
+    fn builtin_aggregate(&self, name: &str) -> Result<Arc<AggregateUDF>> {
         self.catalog
             .session
             .aggregate_functions()
@@ -300,13 +320,13 @@ impl Analyzer<'_> {
     }
 
     pub fn count(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
-        let value = if is_distinct { value.key()? } else { value.settled()? };
-        self.apply(rows, self.stock_aggregate("count")?, vec![value], is_distinct)
+        let value = if is_distinct { value.key()? } else { value.or_text()? };
+        self.apply(rows, self.builtin_aggregate("count")?, vec![value], is_distinct)
     }
 
     /// `min` or `max`.
     pub fn extreme(&mut self, rows: &Aggregation, name: &str, value: Typed) -> Result<Typed> {
-        let (value, function) = (value.settled()?, self.stock_aggregate(name)?);
+        let (value, function) = (value.or_text()?, self.builtin_aggregate(name)?);
         let (kind, key) = (if value.ty.is_path() { Kind::PathValue } else { value.ty.kind }, value.clone().key()?);
         if key == value || value.ty.data.is_floating() {
             return Ok(self.apply(rows, function, vec![value], false)?.with(kind));
@@ -330,16 +350,21 @@ impl Analyzer<'_> {
         if value.ty.data.is_floating() {
             let (ty, value) = (value.ty.clone(), value.into_double()?);
             let value = if is_distinct { value.key()? } else { value };
-            let total =
-                self.apply(rows, self.stock_aggregate(if is_mean { "avg" } else { "sum" })?, vec![value], is_distinct)?;
+            let total = self.apply(
+                rows,
+                self.builtin_aggregate(if is_mean { "avg" } else { "sum" })?,
+                vec![value],
+                is_distinct,
+            )?;
             return if ty.kind == Kind::SentAsInteger && !is_mean { Ok(total.with(ty.kind)) } else { Ok(total) };
+        }
+        if is_mean {
+            // The sum keeps the scale of its input, which is the least scale of the quotient.
+            let sum = self.wide_sum(rows, value.clone(), is_distinct)?;
+            return arithmetic::apply(Operator::Divide, sum, self.count(rows, value, is_distinct)?);
         }
         let sum = self.exact_sum(rows, value.clone(), is_distinct)?;
         match value.ty.data {
-            _ if is_mean => {
-                let count = self.count(rows, value, is_distinct)?;
-                arithmetic::apply(Operator::Divide, sum, count)
-            }
             DataType::Int64 => Ok(sum),
             DataType::UInt64 => sum.to(&value.ty),
             _ if value.ty.data.is_integer() => sum.to(&Type::BIGINT),
@@ -347,17 +372,25 @@ impl Analyzer<'_> {
         }
     }
 
+    /// [`Self::wide_sum`], cast to one of the decimal types that expressions use.
+    fn exact_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
+        let (whole, scale) = summed_digits(&value.ty);
+        let sum = self.wide_sum(rows, value, is_distinct)?;
+        let ty = Type::checked_decimal(whole + SUM_DIGITS, scale).with(sum.ty.kind);
+        sum.to(&ty)
+    }
+
     /// Sums integers or decimals. DataFusion's `sum` wraps on overflow, so the input is first cast to a decimal that is
     /// wide enough.
-    fn exact_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
+    fn wide_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
-        let (whole, scale) = if value.ty.data.is_integer() { (20, 0) } else { value.ty.digits().unwrap_or_default() };
+        let (whole, scale) = summed_digits(&value.ty);
         let addend = match whole + scale + SUM_DIGITS {
             ..=MAX_DIGITS => DataType::Decimal128(whole + scale, scale as i8),
             digits => DataType::Decimal256(digits.min(2 * MAX_DIGITS) - SUM_DIGITS, scale as i8),
         };
-        let sum = self.apply(rows, self.stock_aggregate("sum")?, vec![value.to(&addend.into())?], is_distinct)?;
-        sum.to(&Type::computing(whole + SUM_DIGITS, scale).with(kind))
+        let sum = self.apply(rows, self.builtin_aggregate("sum")?, vec![value.to(&addend.into())?], is_distinct)?;
+        Ok(sum.with(kind))
     }
 
     fn total_time(&mut self, rows: &Aggregation, is_mean: bool, value: Typed) -> Result<Typed> {
@@ -384,13 +417,19 @@ impl Analyzer<'_> {
         if is_distinct {
             order.push(value.clone().key()?.expr.sort(true, false));
         }
-        self.arranged(rows, value, order, is_distinct)
+        self.sorted_list(rows, value, order, is_distinct)
     }
 
     /// Collects the values into a list sorted by `order`. With `is_distinct`, values that tie on all sort keys are kept
     /// once.
-    fn arranged(&mut self, rows: &Aggregation, value: Typed, order: Vec<SortExpr>, is_distinct: bool) -> Result<Typed> {
-        let (ty, function) = (value.ty.list(), self.stock_aggregate("array_agg")?);
+    fn sorted_list(
+        &mut self,
+        rows: &Aggregation,
+        value: Typed,
+        order: Vec<SortExpr>,
+        is_distinct: bool,
+    ) -> Result<Typed> {
+        let (ty, function) = (value.ty.list(), self.builtin_aggregate("array_agg")?);
         if order.is_empty() {
             return Ok(self.apply(rows, function, vec![value], false)?.with(ty.kind));
         }
@@ -413,4 +452,9 @@ fn structure(values: Vec<Typed>) -> Typed {
     };
     let data = DataType::Struct(values.iter().enumerate().map(field).collect());
     Typed::new(r#struct().call(values.into_iter().map(|value| value.expr).collect()), data.into())
+}
+
+/// The digits before and after the point of a value that is summed.
+fn summed_digits(ty: &Type) -> (u8, u8) {
+    if ty.data.is_integer() { (20, 0) } else { ty.digits().unwrap_or_default() }
 }

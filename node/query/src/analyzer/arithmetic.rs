@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::coercion::{common_integer, common_kind};
 use super::types::{Kind, Type, Typed};
-use crate::functions::arithmetic::{ADD, DIVIDE, MULTIPLY, REMAINDER, SUBTRACT, WHOLE_QUOTIENT};
+use crate::functions::arithmetic::{ADD, DIVIDE, DIVIDE_BY_CONSTANT, MULTIPLY, REMAINDER, SUBTRACT, WHOLE_QUOTIENT};
 use crate::functions::decimal::{Decimal, MAX_DIGITS, NUMERIC};
 use crate::functions::time::{self, INTERVAL, TIME, interval};
 
@@ -18,7 +18,7 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     if left.ty.data.is_temporal() || right.ty.data.is_temporal() {
         return on_times(op, left, right);
     }
-    let (left, right) = match (left.ty.is_open(), right.ty.is_open()) {
+    let (left, right) = match (left.ty.is_untyped(), right.ty.is_untyped()) {
         (true, false) if right.ty.data.is_floating() => (left.to(&right.ty)?, right),
         (false, true) if left.ty.data.is_floating() => (left.clone(), right.to(&left.ty)?),
         _ => (left.into_number()?, right.into_number()?),
@@ -47,15 +47,16 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     };
     let (left, right) = (left.into_decimal()?, right.into_decimal()?);
     if let Some(reciprocal) = reciprocal(&right).filter(|_| op == Operator::Divide) {
-        return Ok(apply(Operator::Multiply, left, reciprocal)?.with(kind));
+        let ty = apply(Operator::Multiply, left.clone(), reciprocal.clone())?.ty;
+        return Ok(Typed::call(&DIVIDE_BY_CONSTANT, [left, right, reciprocal, Typed::null(&ty)]).with(kind));
     }
     let [(left_whole, left_scale), (right_whole, right_scale)] =
         [&left, &right].map(|value| value.ty.digits().unwrap_or_default());
     let ty = match op {
         Operator::Divide => NUMERIC.into(),
-        Operator::Multiply => Type::computing(left_whole + right_whole, left_scale + right_scale),
-        Operator::Modulo => Type::holding(left_whole.min(right_whole), left_scale.max(right_scale)),
-        _ => Type::computing(left_whole.max(right_whole) + 1, left_scale.max(right_scale)),
+        Operator::Multiply => Type::checked_decimal(left_whole + right_whole, left_scale + right_scale),
+        Operator::Modulo => Type::decimal(left_whole.min(right_whole), left_scale.max(right_scale)),
+        _ => Type::checked_decimal(left_whole.max(right_whole) + 1, left_scale.max(right_scale)),
     };
     Ok(Typed::call(function, [left, right, Typed::null(&ty)]).with(kind))
 }
@@ -63,12 +64,11 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
 /// `div(left, right)`: the quotient, truncated toward zero.
 pub fn whole_quotient(left: Typed, right: Typed) -> Result<Typed> {
     let kind = if common_kind(&left.ty, &right.ty) == Kind::Plain { Kind::Plain } else { Kind::SentAsInteger };
-    let ty = Type::holding(MAX_DIGITS, 0);
+    let ty = Type::decimal(MAX_DIGITS, 0);
     Ok(Typed::call(&WHOLE_QUOTIENT, [left.into_decimal()?, right.into_decimal()?, Typed::null(&ty)]).with(kind))
 }
 
-/// `1 / divisor`, if `divisor` is a constant such as 1000.0 whose reciprocal is a short, exact decimal. Multiplying by
-/// it gives the exact quotient, and is far faster than dividing.
+/// `1 / divisor`, if `divisor` is a constant such as 1000.0 whose reciprocal is a short, exact decimal.
 fn reciprocal(divisor: &Typed) -> Option<Typed> {
     let (one, divisor) = (Decimal::new(1, 0), Decimal::read(&divisor.literal()?.to_array().ok()?)[0]?);
     let reciprocal = one.divided_by(divisor).ok()?.trimmed();
@@ -102,7 +102,7 @@ impl Typed {
         let digits = self.literal_integer().map(|integer| (Decimal::new(integer.into(), 0).digits() as u8, 0));
         match digits.or(self.ty.digits()) {
             Some(_) if self.ty.data.is_decimal() => Ok(self),
-            Some((whole, _)) => self.to(&Type::holding(whole, 0)),
+            Some((whole, _)) => self.to(&Type::decimal(whole, 0)),
             None => self.to(&NUMERIC.into()),
         }
     }
@@ -111,7 +111,7 @@ impl Typed {
 fn on_times(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     use DataType::{Date32, Timestamp};
     use Operator::{Divide, Minus, Multiply, Plus};
-    let is_loose = |value: &Typed| value.ty.is_open() || value.ty.is_text();
+    let is_loose = |value: &Typed| value.ty.is_untyped() || value.ty.is_text();
     let scale = |interval, by: Typed| {
         Ok(Typed::call(&interval::SCALE, [interval, by.into_double()?, Typed::constant(op.to_string())]))
     };

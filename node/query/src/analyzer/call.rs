@@ -36,12 +36,12 @@ pub struct Call<'a> {
 impl Call<'_> {
     /// Rejects the clauses that only aggregates and window functions accept.
     pub fn check_is_plain(&self) -> Result<()> {
-        self.check_takes_no_rows()?;
+        self.reject_aggregate_clauses()?;
         self.refuse([(self.nulls.is_some(), "IGNORE NULLS or RESPECT NULLS"), (self.over.is_some(), "OVER")])
     }
 
     /// Rejects the clauses that only aggregates accept.
-    pub fn check_takes_no_rows(&self) -> Result<()> {
+    pub fn reject_aggregate_clauses(&self) -> Result<()> {
         self.refuse([
             (self.is_star, "*"),
             (self.is_distinct, "DISTINCT"),
@@ -71,14 +71,14 @@ impl Analyzer<'_> {
             }
             _ => {}
         }
-        let call = self.take_apart(written)?;
+        let call = self.parse_call(written)?;
         if self.is_aggregate(&call) {
             return self.aggregate(&call);
         }
         if call.over.is_some() {
             return self.window_function(&call);
         }
-        call.check_is_plain().or_else(|refusal| match self.stock_function(&call.name) {
+        call.check_is_plain().or_else(|refusal| match self.builtin_function(&call.name) {
             None => plan_err!("there is no aggregate function {}", call.name),
             Some(_) => Err(refusal),
         })?;
@@ -111,12 +111,12 @@ impl Analyzer<'_> {
     }
 
     pub fn plain_arguments(&mut self, written: &ast::Function) -> Result<Vec<Typed>> {
-        let call = self.take_apart(written)?;
+        let call = self.parse_call(written)?;
         call.check_is_plain()?;
         self.exprs(call.arguments)
     }
 
-    pub fn take_apart<'c>(&self, written: &'c ast::Function) -> Result<Call<'c>> {
+    pub fn parse_call<'c>(&self, written: &'c ast::Function) -> Result<Call<'c>> {
         let ast::Function { name, uses_odbc_syntax: _, parameters, args, within_group, filter, null_treatment, over } =
             written;
         refuse_any([(*parameters != FunctionArguments::None, &format!("a second list of arguments for {name}"))])?;
@@ -189,14 +189,14 @@ impl Analyzer<'_> {
             .map_or_else(|| plan_err!("{function} has no parameter {parameter}"), Ok)
     }
 
-    pub fn stock_function(&self, name: &str) -> Option<&Arc<ScalarUDF>> {
+    pub fn builtin_function(&self, name: &str) -> Option<&Arc<ScalarUDF>> {
         let is_public = |function: &&Arc<ScalarUDF>| !function.inner().is::<Function>() && !name.starts_with('_');
         self.catalog.session.scalar_functions().get(name).filter(is_public)
     }
 
     /// Calls DataFusion's scalar function `name`, bypassing the PostgreSQL overrides in [`Self::scalar`].
-    pub fn stock(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
-        let Some(function) = self.stock_function(name) else { return plan_err!("there is no function {name}") };
+    pub fn builtin(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
+        let Some(function) = self.builtin_function(name) else { return plan_err!("there is no function {name}") };
         let had_unsigned = arguments.iter().any(|argument| argument.ty.innermost().data == DataType::UInt64);
         let arguments = coerced(&**function, arguments)?;
         let constants: Vec<_> = arguments.iter().map(Typed::literal).collect();

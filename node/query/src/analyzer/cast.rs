@@ -68,7 +68,7 @@ impl Typed {
         let (ty, leaves) = (self.ty.clone(), Self::constant(if self.ty.holds_json() { "json" } else { "plain" }));
         let value = match ty.innermost().data {
             _ if ty.is_json() => return Ok(self.with(Kind::Json)),
-            _ if ty.is_open() => self.to(&Type::TEXT)?,
+            _ if ty.is_untyped() => self.to(&Type::TEXT)?,
             _ if ty.kind == Kind::Local => self.convert(&ty.around(NO_ZONE.into()).data, Cast::Strict)?,
             DataType::Struct(fields) if fields.find("c0").is_some() => {
                 return plan_err!("a row needs names to become JSON; use named_struct");

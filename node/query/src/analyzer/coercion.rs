@@ -37,8 +37,8 @@ fn common_of(left: &Type, right: &Type) -> Result<Type> {
     Ok(match (left, right) {
         _ if left == right => left.clone(),
         (null, other) | (other, null) if null.data.is_null() => other.clone(),
-        (open, path) | (path, open) if open.is_open() && path.is_path() => Type::TEXT,
-        (open, other) | (other, open) if open.is_open() => other.clone(),
+        (open, path) | (path, open) if open.is_untyped() && path.is_path() => Type::TEXT,
+        (open, other) | (other, open) if open.is_untyped() => other.clone(),
         _ if all(&Type::is_json) => Type::JSON.with(if left.kind == right.kind { left.kind } else { Kind::Json }),
         _ if all(&|ty| ty.data.is_numeric()) => common_number(left, right),
         _ if all(&Type::is_point_in_time) => match either(&|ty| ty.is_timestamp() && ty.kind == Kind::Plain) {
@@ -60,7 +60,7 @@ fn common_number(left: &Type, right: &Type) -> Type {
         return if is_wide { DataType::Float64 } else { DataType::Float32 }.into();
     };
     common_integer(&left.data, &right.data).map(Type::from).unwrap_or_else(|| {
-        Type::holding(left_whole.max(right_whole), left_scale.max(right_scale)).with(common_kind(left, right))
+        Type::decimal(left_whole.max(right_whole), left_scale.max(right_scale)).with(common_kind(left, right))
     })
 }
 
@@ -96,7 +96,7 @@ impl Typed {
         match self.literal_text().filter(|_| self.ty.kind == Kind::Unknown) {
             Some(digits) => number(digits.trim()),
             None if self.ty.data.is_numeric() => Ok(self),
-            None if self.ty.is_open() => self.to(&Type::BIGINT),
+            None if self.ty.is_untyped() => self.to(&Type::BIGINT),
             None if self.ty.is_text() => self.to(&Type::from(NUMERIC).with(Kind::SentAsFloat)),
             None => plan_err!("a number is needed here, not {}", self.ty),
         }
@@ -112,15 +112,15 @@ impl Typed {
     }
 
     pub fn into_boolean(self) -> Result<Self> {
-        match self.ty.data == DataType::Boolean || self.ty.is_open() || self.ty.is_json() {
+        match self.ty.data == DataType::Boolean || self.ty.is_untyped() || self.ty.is_json() {
             true => self.to(&Type::BOOLEAN),
             false => plan_err!("a condition must be boolean, not {}", self.ty),
         }
     }
 
     /// Gives an untyped literal the type text, for a context that implies no type. Other values are unchanged.
-    pub fn settled(self) -> Result<Self> {
-        if self.ty.is_open() { self.to(&Type::TEXT) } else { Ok(self) }
+    pub fn or_text(self) -> Result<Self> {
+        if self.ty.is_untyped() { self.to(&Type::TEXT) } else { Ok(self) }
     }
 
     /// Casts to the type in which the value is sent to a client or passed to a DataFusion function; see [`Kind`].

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr, lit, when};
 use super::coercion::{common_type, unify};
 use super::number::number;
 use super::types::{Kind, Type, Typed};
+use super::unsupported;
 use crate::expr::simplify::simplified;
 use crate::functions::time::{INTERVAL, interval};
 use crate::functions::value::ROW_KEY;
@@ -29,10 +30,11 @@ impl Typed {
     /// Like [`Self::key`], but leaves floats alone, since the comparison operators already treat -0.0 as 0.
     fn comparable(self) -> Result<Self> {
         Ok(match &self.ty.data {
-            _ if self.ty.is_open() => self.settled()?,
+            _ if self.ty.is_untyped() => self.or_text()?,
             _ if self.ty.is_json() => Self::call(&json::KEY, [self]),
             &INTERVAL => Self::call(&interval::SPAN, [self]),
             data if data.is_nested() => {
+                check_is_comparable(&self.ty)?;
                 let is_present = self.expr.clone().is_not_null();
                 Self::call(&ROW_KEY, [self]).only_if(is_present)
             }
@@ -59,7 +61,7 @@ pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
         data if data.is_numeric() && value.ty.is_json() => Ok(Typed::call(&json::NUMBER, [value]).with(Kind::Json)),
         _ if value.ty.data.is_numeric() && other.ty.is_json() => value.into_json(),
         data if value.ty.is_json() && !other.ty.is_text() && !data.is_null() => value.to(&other.ty),
-        DataType::Float32 if value.ty.is_open() => value.to(&other.ty),
+        DataType::Float32 if value.ty.is_untyped() => value.to(&other.ty),
         data if data.is_floating() && (value.ty.data.is_numeric() || value.ty.is_text()) && value.ty.data != *data => {
             value.to(&Type::DOUBLE)
         }
@@ -75,10 +77,10 @@ pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
 }
 
 pub fn compare(op: Operator, left: Typed, right: Typed) -> Result<Expr> {
-    if left.ty.is_open() && right.ty.is_path() {
+    if left.ty.is_untyped() && right.ty.is_path() {
         return compare(op.swap().unwrap_or(op), right, left);
     }
-    let written = right.literal_text().filter(|_| left.ty.is_path() && right.ty.is_open());
+    let written = right.literal_text().filter(|_| left.ty.is_path() && right.ty.is_untyped());
     let is_order = matches!(op, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
     // `doc.a < '5'` compares as numbers where the JSON value is a number, and as text elsewhere.
     let as_number = match written.and_then(|digits| number(digits).ok()).filter(|_| is_order) {
@@ -151,7 +153,7 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
         }
     }
     for (sought, mut constants) in lists {
-        if constants.len() <= MAX_SHORT_LIST {
+        if constants.len() <= MAX_SHORT_LIST && !sought.expr.is_volatile() {
             others.extend(constants.into_iter().map(|constant| simplified(sought.expr.clone().eq(constant))));
             continue;
         }
@@ -163,4 +165,20 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
         others.push(simplified(sought.expr.in_list(constants, false)));
     }
     Ok(any(others))
+}
+
+/// Refuses a list or struct that holds intervals or JSON. Nested values are compared by their bytes, which can differ
+/// for equal values of those types.
+pub fn check_is_comparable(ty: &Type) -> Result<()> {
+    fn has_interval(data: &DataType) -> bool {
+        match data {
+            DataType::List(element) => has_interval(element.data_type()),
+            DataType::Struct(fields) => fields.iter().any(|field| has_interval(field.data_type())),
+            other => *other == INTERVAL,
+        }
+    }
+    if ty.innermost().is_json() || has_interval(&ty.data) {
+        return unsupported(format!("comparing the elements of {ty}"));
+    }
+    Ok(())
 }

@@ -13,7 +13,7 @@ use crate::functions::can_fail;
 use crate::functions::value::COALESCE;
 
 /// `CASE WHEN conditions[0] THEN results[0] … END`. An extra result at the end is the ELSE.
-pub fn choose(conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
+pub fn case_when(conditions: Vec<Expr>, results: Vec<Typed>) -> Result<Typed> {
     let results = unify(results)?;
     let ty = results[0].ty.clone();
     let (mut branches, mut otherwise) = (Vec::new(), None);
@@ -62,7 +62,7 @@ pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     let is_lazy =
         values[1..].iter().any(|value| can_fail(&value.expr)) && !values.iter().any(|value| value.expr.is_volatile());
     if is_lazy {
-        return choose(
+        return case_when(
             values[..values.len() - 1]
                 .iter()
                 .map(|value| Typed::boolean(value.expr.clone().is_not_null()).expr)

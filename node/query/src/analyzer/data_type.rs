@@ -25,7 +25,7 @@ impl Typed {
             Numeric(ExactNumberInfo::None) | Decimal(ExactNumberInfo::None) | Dec(ExactNumberInfo::None) => {
                 let value =
                     if self.ty.kind == Kind::Unknown && mode == Cast::Strict { self.into_number()? } else { self };
-                let exact = value.ty.digits().map_or(ty, |(whole, scale)| Type::holding(whole, scale));
+                let exact = value.ty.digits().map_or(ty, |(whole, scale)| Type::decimal(whole, scale));
                 value.cast(&exact, mode)
             }
             Varchar(Some(length)) | CharacterVarying(Some(length)) | CharVarying(Some(length)) => {

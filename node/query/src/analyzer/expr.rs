@@ -9,7 +9,7 @@ use datafusion::logical_expr::{Expr, Operator};
 use sqlparser::ast::{self, CaseWhen, CastKind, CeilFloorKind, DateTimeField, InTarget, TrimWhereField, TypedString};
 
 use super::comparison::{any, compare, compare_rows, in_list};
-use super::construct::{self, choose};
+use super::construct::{self, case_when};
 use super::operator::Pattern;
 use super::types::{Kind, Typed};
 use super::{Analyzer, unsupported};
@@ -42,19 +42,29 @@ impl Analyzer<'_> {
             return Ok(known.clone());
         }
         let subqueries = self.level().subqueries.len();
+        let in_siblings = std::mem::take(&mut self.volatile_calls);
         self.depth += 1;
         let value = self.any_expr(written);
         self.depth -= 1;
-        let (value, level) = (value?, self.level_mut());
+        let in_operands = std::mem::replace(&mut self.volatile_calls, in_siblings);
+        let value = value?;
+        let volatile_calls = count_volatile_calls(&value.expr)?;
+        self.volatile_calls += volatile_calls;
+        // Many forms repeat an operand, and each copy of `random()` would give another value. PostgreSQL repeats only
+        // that of BETWEEN.
+        if (1..volatile_calls).contains(&in_operands) && !matches!(written, ast::Expr::Between { .. }) {
+            return plan_err!("{:.200} takes no volatile value; select it under a name first", written.to_string());
+        }
+        let level = self.level_mut();
         let added = &level.subqueries[subqueries..];
         if has_query
             && !added.is_empty()
             && added.iter().all(|added| added.relation.is_deterministic())
-            && !has_frame(written)
+            && !has_window_call(written)
         {
             level.known.push((written.clone(), value.clone()));
         }
-        check_size(&value.expr).map(|()| value)
+        Ok(value)
     }
 
     pub fn exprs<'e>(&mut self, written: impl IntoIterator<Item = &'e ast::Expr>) -> Result<Vec<Typed>> {
@@ -118,7 +128,7 @@ impl Analyzer<'_> {
             Sql::Exists { subquery, negated } => negate_if(*negated, self.exists(subquery)?),
             Sql::Subquery(query) => match <[_; 1]>::try_from(self.row_subquery(query)?) {
                 Ok([value]) => value,
-                Err(values) => return plan_err!("a subquery that stands for one value has {} columns", values.len()),
+                Err(values) => return plan_err!("a scalar subquery has {} columns", values.len()),
             },
             Sql::Like { negated, any, expr, pattern, escape_char } => {
                 self.matches(Pattern::Like, *negated, *any, expr, pattern, escape_char)?
@@ -264,9 +274,6 @@ impl Analyzer<'_> {
         otherwise: Option<&ast::Expr>,
     ) -> Result<Typed> {
         let (operand, mut conditions, mut results) = (self.exprs(operand)?.pop(), Vec::new(), Vec::new());
-        if operand.as_ref().is_some_and(|operand| operand.expr.is_volatile()) && branches.len() > 1 {
-            return plan_err!("CASE takes no volatile value to compare; select it under a name first");
-        }
         for CaseWhen { condition, result } in branches {
             conditions.push(match &operand {
                 Some(operand) => compare(Operator::Eq, operand.clone(), self.expr(condition)?)?,
@@ -275,7 +282,7 @@ impl Analyzer<'_> {
             results.push(self.expr(result)?);
         }
         results.extend(self.exprs(otherwise)?);
-        choose(conditions, results)
+        case_when(conditions, results)
     }
 }
 
@@ -286,7 +293,7 @@ fn has_one_column(body: &ast::SetExpr) -> bool {
 
 /// Whether `written` calls a window function. A frame's EXCLUDE is kept outside the syntax tree, so two such
 /// expressions may compare equal and still differ.
-fn has_frame(written: &ast::Expr) -> bool {
+fn has_window_call(written: &ast::Expr) -> bool {
     let is_window = |expr: &ast::Expr| matches!(expr, ast::Expr::Function(call) if call.over.is_some());
     ast::visit_expressions(
         written,
@@ -295,11 +302,17 @@ fn has_frame(written: &ast::Expr) -> bool {
     .is_break()
 }
 
-fn check_size(expr: &Expr) -> Result<()> {
-    let mut nodes = 0;
+/// Fails if `expr` has over [`MAX_NODES`] nodes.
+fn count_volatile_calls(expr: &Expr) -> Result<usize> {
+    let (mut nodes, mut calls) = (0, 0);
     expr.apply(|node| {
         nodes += usize::from(node.as_literal().is_none());
+        calls += usize::from(node.is_volatile_node());
         Ok(if nodes > MAX_NODES { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     })?;
-    if nodes > MAX_NODES { plan_err!("an expression is too large; select its parts under names first") } else { Ok(()) }
+    if nodes > MAX_NODES {
+        plan_err!("an expression is too large; select its parts under names first")
+    } else {
+        Ok(calls)
+    }
 }

@@ -15,7 +15,7 @@ use super::level::Level;
 use super::relation::{self, Relation, scanned_column};
 use super::scope::{Item, Reach, Scope, same_name};
 use super::types::{Type, Typed};
-use super::{Analyzer, Extension, Output, Table, construct, refuse_any, unsupported};
+use super::{Analyzer, ComputedColumns, Output, Table, construct, refuse_any, unsupported};
 use crate::exec::provider::Provider;
 use crate::exec::table::OpenTable;
 use crate::failure::external;
@@ -129,8 +129,9 @@ impl Analyzer<'_> {
                 // Both sides are preserved, so attach each subquery to the one side that it references.
                 let (right_columns, mut sides) = (right.columns(), [left, right]);
                 for subquery in &self.level().subqueries {
-                    let operands = subquery.operands.iter().flat_map(|(_, expr)| expr.column_refs());
-                    let named: Vec<_> = subquery.relation.mentioned().into_iter().chain(operands).collect();
+                    let outer_values = subquery.outer_values.iter().flat_map(|(_, expr)| expr.column_refs());
+                    let named: Vec<_> =
+                        subquery.relation.referenced_columns().into_iter().chain(outer_values).collect();
                     let is_right = right_columns.iter().any(|column| named.contains(&column));
                     if is_right && sides[0].columns().iter().any(|column| named.contains(&column)) {
                         return unsupported("a subquery on both sides of a FULL JOIN in its condition");
@@ -215,18 +216,24 @@ impl Analyzer<'_> {
     }
 
     /// Turns a subquery's result into a FROM item. Its constant outputs become columns, so that an outer join can make
-    /// them NULL.
+    /// them NULL. Equal outputs get separate columns, so that a grouping set can have one without the other.
     pub fn input_of(&self, Table { relation, mut outputs, order }: Table, name: Option<&str>) -> Result<Input> {
-        let mut extension = Extension::of(&relation, &self.names);
+        let mut extension = ComputedColumns::of(&relation, &self.names);
+        let mut seen = std::collections::HashSet::new();
         for Output { name, value } in &mut outputs {
-            if value.ty.is_open() {
+            if value.ty.is_untyped() {
                 *value = if value.ty.data.is_null() {
                     value.clone().with(super::types::Kind::Plain)
                 } else {
-                    value.clone().settled()?
+                    value.clone().or_text()?
                 };
             }
-            extension.store(name, &mut value.expr);
+            if seen.insert(value.expr.clone()) {
+                extension.store(name, &mut value.expr);
+            } else {
+                let copy = self.names.column(name);
+                extension.definitions.push((copy.clone(), std::mem::replace(&mut value.expr, copy.into())));
+            }
         }
         Ok(Input { relation: relation.extend(extension.definitions), scope: Scope::of(name, outputs), order })
     }

@@ -9,11 +9,11 @@ use datafusion::functions_aggregate::expr_fn::first_value;
 use datafusion::logical_expr::{Expr, Operator, lit};
 use sqlparser::ast::{self, GroupByExpr, GroupByWithModifier};
 
-use super::construct::choose;
+use super::construct::case_when;
 use super::relation::{self, Aggregate, Definition, GroupingSets, Relation};
 use super::scope::Scope;
 use super::types::Typed;
-use super::{Analyzer, Extension, arithmetic, unsupported};
+use super::{Analyzer, ComputedColumns, arithmetic, unsupported};
 
 const MAX_SETS: usize = 4_096;
 
@@ -124,7 +124,7 @@ impl Analyzer<'_> {
             ast::Expr::Function(call)
                 if ["rollup", "cube"].contains(&call.name.to_string().to_lowercase().as_str()) =>
             {
-                let call = self.take_apart(call)?;
+                let call = self.parse_call(call)?;
                 call.check_is_plain()?;
                 let parts = parts(self, &Vec::from_iter(call.arguments.into_iter().map(|part| vec![part.clone()])))?;
                 if call.name == "cube" { cube(&parts) } else { Ok(rollup(&parts)) }
@@ -173,7 +173,7 @@ impl Analyzer<'_> {
         keys.iter().try_fold(Typed::constant(0_i64), |bits, key| {
             let key = self.expr(key)?.expr;
             let mark = self.define(self.levels.len() - 1, |level| &mut level.grouping_marks, "grouping", key);
-            let bit = choose(vec![mark.is_null()], vec![Typed::constant(1_i64), Typed::constant(0_i64)])?;
+            let bit = case_when(vec![mark.is_null()], vec![Typed::constant(1_i64), Typed::constant(0_i64)])?;
             arithmetic::apply(Operator::Plus, arithmetic::apply(Operator::Multiply, bits, Typed::constant(2_i64))?, bit)
         })
     }
@@ -184,11 +184,15 @@ impl Analyzer<'_> {
         Grouping { keys, sets, mut columns, .. }: Grouping,
     ) -> Result<Relation> {
         let (mut values, mut calls) =
-            (keys.iter().cloned().map(Typed::settled).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
+            (keys.iter().cloned().map(Typed::or_text).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
         let relation = self.prepare(relation, values.iter_mut().map(|value| &mut value.expr), "GROUP BY")?;
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "an aggregate")?;
-        let mut groups =
-            Groups { extension: Extension::of(&relation, &self.names), keys: Vec::new(), calls, later: Vec::new() };
+        let mut groups = Groups {
+            extension: ComputedColumns::of(&relation, &self.names),
+            keys: Vec::new(),
+            calls,
+            later: Vec::new(),
+        };
         let (mut replacements, mut columns_of_key) = (Vec::new(), Vec::new());
         for (written, value) in keys.iter().zip(values) {
             let (key, grouped) = groups.add_key(value, sets.len() > 1)?;
@@ -230,7 +234,7 @@ fn position_of(key: Typed, keys: &mut Vec<Typed>) -> usize {
 /// Builds an aggregation, with the projections below and above it.
 pub struct Groups<'a> {
     /// The columns computed before the aggregation.
-    pub extension: Extension<'a>,
+    pub extension: ComputedColumns<'a>,
     /// The grouping columns, each with a NULL of its type.
     pub keys: Vec<Definition>,
     pub calls: Vec<Definition>,

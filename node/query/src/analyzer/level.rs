@@ -12,10 +12,10 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, SortExpr, lit};
 use sqlparser::ast;
 
+use super::apply::Subquery;
 use super::grouping::Grouped;
 use super::relation::{Definition, Operator, Relation};
 use super::scope::Scope;
-use super::subquery::Subquery;
 use super::types::Typed;
 use super::window::Window;
 use super::{Analyzer, Output};
@@ -149,19 +149,19 @@ impl Analyzer<'_> {
         filter: Option<JoinType>,
         clause: &str,
     ) -> Result<Relation> {
-        let (mut operands, mut inner) = (subquery.operands.clone(), subquery.relation.clone());
-        let relation = self.prepare(relation, operands.iter_mut().map(|(_, expr)| expr), clause)?;
+        let (mut outer_values, mut inner) = (subquery.outer_values.clone(), subquery.relation.clone());
+        let relation = self.prepare(relation, outer_values.iter_mut().map(|(_, expr)| expr), clause)?;
         let available: HashSet<_> = relation.columns().into_iter().collect();
-        let operands = operands.into_iter().filter(|(column, _)| !available.contains(column)).collect();
-        let mentioned = inner.mentioned();
-        self.check_computed(mentioned.clone(), &available, clause)?;
+        let outer_values = outer_values.into_iter().filter(|(column, _)| !available.contains(column)).collect();
+        let referenced_columns = inner.referenced_columns();
+        self.check_computed(referenced_columns.clone(), &available, clause)?;
         if let Some(grouped) = &self.level().grouped {
             let in_groups =
                 |column: &Column| Ok((column.clone(), grouped.rewrite(column.clone().into(), &self.level().scope)?));
-            let replacements = mentioned.into_iter().map(in_groups).collect::<Result<HashMap<_, _>>>()?;
+            let replacements = referenced_columns.into_iter().map(in_groups).collect::<Result<HashMap<_, _>>>()?;
             inner.substitute(&replacements)?;
         }
-        let relation = relation.extend(operands);
+        let relation = relation.extend(outer_values);
         let (inner, kind) = match filter {
             Some(kind) => (inner, kind),
             None => subquery.one_row_at_most(inner, &relation, &self.names),

@@ -32,7 +32,7 @@ pub fn number(text: &str) -> Result<Typed> {
         decimal.scale,
         decimal.trimmed().digits() <= FLOAT_DIGITS || digits.contains('e') || float.to_string() == digits,
     );
-    let ty = Type::holding((decimal.digits() - scale).max(0) as u8, scale as u8);
+    let ty = Type::decimal((decimal.digits() - scale).max(0) as u8, scale as u8);
     let value = ScalarValue::try_from_array(&Decimal::array(vec![Some(decimal.fit(&ty.data)?)], &ty.data), 0)?;
     Ok(Typed::constant(value).with(if is_kept { Kind::SentAsFloat } else { Kind::Plain }))
 }

@@ -8,6 +8,7 @@ use datafusion::logical_expr::{Expr, Like, Operator, binary_expr, lit};
 use sqlparser::ast::{self, BinaryOperator, UnaryOperator};
 
 use super::coercion::unify;
+use super::comparison::check_is_comparable;
 use super::comparison::{any, compare};
 use super::number::number;
 use super::types::{Kind, Type, Typed};
@@ -152,7 +153,7 @@ impl Analyzer<'_> {
         }
         let op = comparison_of(op).and_then(|op| if is_all { op.negate() } else { Some(op) });
         let Some(op) = op else { return unsupported("this operator before ANY or ALL") };
-        let any = match unnested(right) {
+        let any = match strip_parens(right) {
             ast::Expr::Subquery(query) => {
                 let left = self.row(left)?;
                 self.any_row(left, op, query)?
@@ -188,7 +189,7 @@ impl Analyzer<'_> {
     }
 
     fn matches_any(&mut self, kind: Pattern, is_negated: bool, text: &ast::Expr, patterns: &ast::Expr) -> Result<Expr> {
-        let ast::Expr::Array(array) = unnested(patterns) else {
+        let ast::Expr::Array(array) = strip_parens(patterns) else {
             return plan_err!("a pattern after ANY or ALL takes ARRAY[…]");
         };
         let (text, patterns) = (self.expr(text)?, self.exprs(&array.elem)?);
@@ -198,30 +199,31 @@ impl Analyzer<'_> {
 
     fn join_lists(&mut self, left: Typed, right: Typed) -> Result<Typed> {
         let as_list = |value: Typed| {
-            if value.ty.is_list() || value.ty.is_open() { Ok(value) } else { construct::list(vec![value]) }
+            if value.ty.is_list() || value.ty.is_untyped() { Ok(value) } else { construct::list(vec![value]) }
         };
         let lists = unify(vec![as_list(left)?, as_list(right)?])?;
         let kind = lists[0].ty.kind;
-        Ok(self.stock("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
+        Ok(self.builtin("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
     }
 
     /// `@>` and `&&` on lists. DataFusion's functions match NULL with NULL, so the NULLs are removed from `whole`
     /// first.
     fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
         let mut lists = unify(vec![whole, part])?;
-        lists[0] = self.stock("array_compact", vec![lists[0].clone()])?;
-        self.stock(function, lists)
+        check_is_comparable(&lists[0].ty)?;
+        lists[0] = self.builtin("array_compact", vec![lists[0].clone()])?;
+        self.builtin(function, lists)
     }
 }
 
-fn unnested(expr: &ast::Expr) -> &ast::Expr {
-    if let ast::Expr::Nested(inner) = expr { unnested(inner) } else { expr }
+fn strip_parens(expr: &ast::Expr) -> &ast::Expr {
+    if let ast::Expr::Nested(inner) = expr { strip_parens(inner) } else { expr }
 }
 
 impl Typed {
     /// Coerces the operand of a text operator. Only text, JSON and untyped literals are accepted.
     pub fn into_text(self) -> Result<Self> {
-        if self.ty.is_text() || self.ty.is_open() {
+        if self.ty.is_text() || self.ty.is_untyped() {
             self.to(&Type::TEXT)
         } else {
             plan_err!("a text is needed here, not {}", self.ty)
@@ -231,7 +233,7 @@ impl Typed {
     /// Coerces the operand of a JSON operator. An untyped literal is validated. Other text is not, so looking up a key
     /// in text that is not JSON just gives NULL.
     pub fn into_document(self) -> Result<Self> {
-        match self.ty.is_open() {
+        match self.ty.is_untyped() {
             true => self.to(&Type::JSON),
             false if self.ty.is_text() => Ok(self.with(Kind::Json)),
             false => plan_err!("JSON is needed here, not {}", self.ty),
@@ -269,7 +271,8 @@ impl Typed {
 
 pub fn concatenate(left: Typed, right: Typed) -> Result<Typed> {
     let takes = |test: &dyn Fn(&Type) -> bool| {
-        [&left, &right].iter().all(|value| test(&value.ty) || value.ty.is_open()) && (test(&left.ty) || test(&right.ty))
+        [&left, &right].iter().all(|value| test(&value.ty) || value.ty.is_untyped())
+            && (test(&left.ty) || test(&right.ty))
     };
     if takes(&|ty| ty.kind == Kind::Json) {
         return Ok(Typed::call(&json::CONCAT, [left.into_document()?, right.into_document()?]).with(Kind::Json));
@@ -291,13 +294,24 @@ fn bitwise(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     }
 }
 
-/// `<<` and `>>`. The result has the type of `bits`, and `count` is taken modulo that type's width, as PostgreSQL does
-/// for `integer` and `bigint`.
+/// `<<` and `>>`. The result has the type of `bits`. As in PostgreSQL, `count` is taken modulo the type's width, and a
+/// narrow type is shifted as 32 bits and then cut.
 fn shift(op: Operator, bits: Typed, count: Typed) -> Result<Typed> {
     let (bits, count) = (bits.into_number()?, count.into_integer()?);
     let Some(bytes) = bits.ty.data.primitive_width().filter(|_| bits.ty.data.is_integer()) else {
         return plan_err!("an operator on bits takes integers");
     };
-    let count = Typed::new(count.expr & lit(8 * bytes as i64 - 1), Type::BIGINT).to(&bits.ty)?;
-    Ok(Typed::new(binary_expr(bits.expr, op, count.expr), bits.ty))
+    let (width, narrow) = (8 * bytes.max(4) as i64, bits.ty.clone());
+    let ty = match narrow.data.is_signed_integer() {
+        _ if bytes >= 4 => narrow.clone(),
+        true => DataType::Int32.into(),
+        false => DataType::UInt32.into(),
+    };
+    let by = |bits: Expr, op, count: Typed| Result::map(count.to(&ty), |count| binary_expr(bits, op, count.expr));
+    let mut shifted = by(bits.to(&ty)?.expr, op, Typed::new(count.expr & lit(width - 1), Type::BIGINT))?;
+    if bytes < 4 {
+        let spare = Typed::constant(width - 8 * bytes as i64);
+        shifted = by(by(shifted, Operator::BitwiseShiftLeft, spare.clone())?, Operator::BitwiseShiftRight, spare)?;
+    }
+    Typed::new(shifted, ty).to(&narrow)
 }

@@ -15,7 +15,7 @@ use super::level::Level;
 use super::relation::Operator;
 use super::scope::{Scope, same_name};
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, Extension, Output, Table};
+use super::{Analyzer, ComputedColumns, Output, Table};
 use crate::exec::provider::Provider;
 use crate::sql::DmlStatement;
 
@@ -81,9 +81,9 @@ impl Analyzer<'_> {
             relation = relation.then(Operator::Order { keys: order, skip: 0, fetch: None });
         }
         let (mut extension, mut definitions, mut columns) =
-            (Extension::of(&relation, &self.names), Vec::new(), Vec::new());
+            (ComputedColumns::of(&relation, &self.names), Vec::new(), Vec::new());
         for Output { name, value } in outputs {
-            let value = marked_as_json(value.settled()?.into_sent_type()?)?;
+            let value = marked_as_json(value.or_text()?.into_sent_type()?)?;
             let column = value.expr.try_as_col().filter(|column| extension.available.remove(column)).cloned();
             columns.push((name.clone(), value.ty.is_json()));
             definitions.push((column.unwrap_or_else(|| self.names.column(&name)), value.expr));

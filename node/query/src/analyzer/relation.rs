@@ -19,7 +19,7 @@ use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, SortExpr, TableSource, WindowFrame, WindowUDF, lit};
 
-pub use self::lower::deciding;
+pub use self::lower::effective_sort_keys;
 use crate::exec::materialize::SharedRows;
 
 /// Limits the size of a relation. WITH queries and decorrelation copy subtrees, so each level of nesting can double it.
@@ -74,7 +74,7 @@ pub enum Operator {
         columns: Vec<Column>,
     },
     /// Computes its input once. All clones of this operator read the same rows.
-    Materialize(SharedRows),
+    MaterializedCte(SharedRows),
 }
 
 #[derive(Clone)]
@@ -206,7 +206,7 @@ impl Relation {
     }
 
     /// Every column that an expression in the tree refers to, plus the names of the tree's work tables.
-    pub fn mentioned(&self) -> HashSet<&Column> {
+    pub fn referenced_columns(&self) -> HashSet<&Column> {
         let mut columns = HashSet::new();
         for Self { operator, .. } in self.parts() {
             operator.exprs().into_iter().for_each(|expr| expr.add_column_refs(&mut columns));
@@ -225,7 +225,7 @@ impl Relation {
     /// Whether running the relation twice is sure to give the same rows.
     pub fn is_repeatable(&self) -> bool {
         let is_repeatable = match &self.operator {
-            Operator::Materialize(_) => return true,
+            Operator::MaterializedCte(_) => return true,
             Operator::Window(_) | Operator::Order { .. } => false,
             Operator::Aggregate(aggregate) => aggregate.is_repeatable,
             _ => true,
@@ -242,7 +242,7 @@ impl Relation {
     }
 
     pub fn materialized(self) -> Self {
-        self.then(Operator::Materialize(SharedRows::default()))
+        self.then(Operator::MaterializedCte(SharedRows::default()))
     }
 
     pub fn check_size(&self) -> Result<()> {

@@ -19,7 +19,7 @@ use datafusion::logical_expr::Operator;
 use super::call::no_such_function;
 use super::coercion::unify;
 use super::comparison::compare;
-use super::construct::choose;
+use super::construct::case_when;
 use super::construct::coalesce;
 use super::types::{Type, Typed};
 use super::{Analyzer, unsupported};
@@ -28,7 +28,7 @@ use crate::functions::value::EXTREME;
 
 impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
-        let name = self.stock_function(name).map_or(name, |function| function.name());
+        let name = self.builtin_function(name).map_or(name, |function| function.name());
         let topics =
             [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_collections];
         for topic in topics {
@@ -36,10 +36,10 @@ impl Analyzer<'_> {
                 return Ok(value);
             }
         }
-        if self.stock_function(name).is_none() {
+        if self.builtin_function(name).is_none() {
             return no_such_function(name, &arguments);
         }
-        self.stock(name, arguments)
+        self.builtin(name, arguments)
     }
 
     fn on_any(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
@@ -47,27 +47,27 @@ impl Analyzer<'_> {
         Ok(Some(match (name, arguments) {
             ("coalesce", [_, ..]) | ("nvl", [_, _]) => coalesce(arguments.to_vec())?,
             ("nvl2", [tested, present, absent]) => {
-                choose(vec![tested.expr.clone().is_not_null()], vec![present.clone(), absent.clone()])?
+                case_when(vec![tested.expr.clone().is_not_null()], vec![present.clone(), absent.clone()])?
             }
-            ("nullif", [value, _]) if value.expr.is_volatile() => self.stock(name, unify(arguments.to_vec())?)?,
+            ("nullif", [value, _]) if value.expr.is_volatile() => self.builtin(name, unify(arguments.to_vec())?)?,
             ("nullif", [value, other]) => {
                 let is_kept = compare(Operator::Eq, value.clone(), other.clone())?.is_not_true();
                 // PostgreSQL has no `=` for these pairs of types, so it casts `value`, and the result has the new type.
-                let is_cast = value.ty.is_open()
+                let is_cast = value.ty.is_untyped()
                     || other.ty.data.is_floating() && !value.ty.data.is_floating()
                     || value.ty.data.is_integer() && other.ty.data.is_decimal();
                 let value = match is_cast {
-                    true if other.ty.data.is_floating() && !value.ty.is_open() => value.clone().into_double()?,
+                    true if other.ty.data.is_floating() && !value.ty.is_untyped() => value.clone().into_double()?,
                     true => unify(arguments.to_vec())?.remove(0),
                     false => value.clone(),
                 };
                 value.only_if(is_kept)
             }
             ("greatest" | "least", [_, ..]) => {
-                let values = unify(arguments.to_vec())?.into_iter().map(Typed::settled).collect::<Result<Vec<_>>>()?;
+                let values = unify(arguments.to_vec())?.into_iter().map(Typed::or_text).collect::<Result<Vec<_>>>()?;
                 let pairs = values.iter().map(|value| Ok([value.clone(), value.clone().key()?]));
                 match values.iter().any(|value| value.expr.is_volatile()) {
-                    true => self.stock(name, values)?,
+                    true => self.builtin(name, values)?,
                     false => Typed::call(
                         &EXTREME,
                         [pairs.collect::<Result<Vec<_>>>()?.concat(), vec![Typed::constant(name)]].concat(),
@@ -93,7 +93,7 @@ impl Analyzer<'_> {
                 }
             }
             ("cast_to_type" | "try_cast_to_type", [value, like]) => {
-                value.clone().cast(&like.clone().settled()?.ty, cast_mode)?
+                value.clone().cast(&like.clone().or_text()?.ty, cast_mode)?
             }
             (
                 "coalesce" | "nvl" | "nvl2" | "arrow_cast" | "arrow_try_cast" | "cast_to_type" | "try_cast_to_type",

@@ -16,7 +16,7 @@ use super::operator::{Pattern, matches};
 use super::scope::{Item, Reach, same_name};
 use super::tail::Tail;
 use super::types::Typed;
-use super::{Analyzer, Extension, Output, Table, refuse_any, unsupported};
+use super::{Analyzer, ComputedColumns, Output, Table, refuse_any, unsupported};
 use crate::functions::value::PREWHERE;
 
 /// The clauses of a SELECT, other than FROM, ORDER BY and the limits.
@@ -144,12 +144,12 @@ impl Analyzer<'_> {
 
         let mut values: Vec<_> = outputs
             .iter_mut()
-            .filter(|output| !output.value.ty.is_open() || output.value.literal().is_none())
+            .filter(|output| !output.value.ty.is_untyped() || output.value.literal().is_none())
             .map(|output| (output.name.as_str(), &mut output.value.expr))
             .collect();
         values.extend(keys.values_mut().map(|value| ("key", value)));
         relation = self.prepare(relation, values.iter_mut().map(|(_, value)| &mut **value), "the select list")?;
-        let mut extension = Extension::of(&relation, &self.names);
+        let mut extension = ComputedColumns::of(&relation, &self.names);
         values.into_iter().for_each(|(name, value)| extension.store(name, value));
         let table = Table { relation: relation.extend(extension.definitions), outputs, order: Vec::new() };
         self.finish_select(table, keys, clauses.distinct, tail)

@@ -12,7 +12,7 @@ use super::grouping::Groups;
 use super::relation::{Operator, Relation, substitute};
 use super::scope::same_name;
 use super::types::{Type, Typed};
-use super::{Analyzer, Extension, Output, Table, unsupported};
+use super::{Analyzer, ComputedColumns, Output, Table, unsupported};
 
 impl Analyzer<'_> {
     pub fn set_operation(
@@ -64,10 +64,14 @@ impl Analyzer<'_> {
         let counts = [self.names.column("left"), self.names.column("right")];
         let marks = outputs.split_off(outputs.len() - 2).into_iter().map(|mark| count(mark.value.expr));
         let calls = counts.iter().cloned().zip(marks).collect();
-        let mut groups =
-            Groups { extension: Extension::of(&relation, &self.names), keys: Vec::new(), calls, later: Vec::new() };
+        let mut groups = Groups {
+            extension: ComputedColumns::of(&relation, &self.names),
+            keys: Vec::new(),
+            calls,
+            later: Vec::new(),
+        };
         for output in &mut outputs {
-            output.value = output.value.clone().settled()?;
+            output.value = output.value.clone().or_text()?;
             output.value.expr = groups.add_key(output.value.clone(), false)?.1.into();
         }
         let (relation, [left, right]) = (groups.apply(relation, None, true)?, counts.map(Expr::Column));

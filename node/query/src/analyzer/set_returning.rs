@@ -143,10 +143,10 @@ impl Analyzer<'_> {
         with_ordinality: bool,
     ) -> Result<(Relation, Vec<Output>)> {
         let (mut definitions, mut outputs) = (Vec::new(), Vec::new());
-        let mut extension = super::Extension::of(&relation, &self.names);
+        let mut extension = super::ComputedColumns::of(&relation, &self.names);
         lists.iter_mut().for_each(|list| extension.store(&list.name, &mut list.value.expr));
         if with_ordinality {
-            let lengths = lists.iter().map(|list| self.stock("array_length", vec![list.value.clone()]));
+            let lengths = lists.iter().map(|list| self.builtin("array_length", vec![list.value.clone()]));
             let longest = self.scalar("greatest", lengths.collect::<Result<_>>()?)?;
             let numbers = self.series(vec![Typed::constant(1_i64), longest])?;
             lists.push(Output { name: "ordinality".to_owned(), value: numbers });

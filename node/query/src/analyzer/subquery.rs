@@ -1,69 +1,19 @@
 //! Subqueries in expressions. Every kind (scalar, EXISTS, IN, ANY, ALL, ARRAY) is reduced to two primitives: whether a
 //! relation has any row, and the values of its only row.
 
-use datafusion::common::{Column, JoinType, ScalarValue, plan_err};
+use datafusion::common::{JoinType, ScalarValue, plan_err};
 use datafusion::error::Result;
-use datafusion::functions_aggregate::expr_fn::{count, first_value};
 use datafusion::logical_expr::{Expr, Operator, lit};
 use sqlparser::ast::Query;
 
 use super::aggregate::Aggregation;
+use super::apply::{Shape, Subquery};
 use super::coercion::unify;
 use super::comparison::{compare, compare_rows, operands};
-use super::relation::{self, Definition, Names, Relation};
+use super::relation::{self, Definition, Relation};
 use super::types::{Type, Typed};
 use super::{Analyzer, Table, construct};
 use crate::functions::value::ONLY_VALUE;
-
-/// A subquery that is waiting to be joined to its outer query.
-pub struct Subquery {
-    /// The placeholder columns through which the outer query refers to the result.
-    pub columns: Vec<Column>,
-    /// Expressions of the outer query, such as the left side of IN. They are computed before the join, and `relation`
-    /// refers to them as correlated columns.
-    pub operands: Vec<Definition>,
-    pub relation: Relation,
-    shape: Shape,
-}
-
-enum Shape {
-    /// The single placeholder column is NULL unless the relation has a row.
-    Exists,
-    /// The relation outputs `columns`, and has at most one row. The join is inner if it always has one, else left.
-    Row(JoinType),
-    /// The relation may have several rows. `columns` are these expressions on its first row, followed by its row count,
-    /// which is checked at run time.
-    Rows(Vec<Expr>),
-}
-
-impl Subquery {
-    pub fn is_exists(&self) -> bool {
-        matches!(self.shape, Shape::Exists)
-    }
-
-    /// Reduces `relation` to at most one row for each row of `outer`. Also returns the join type that attaches it.
-    pub fn one_row_at_most(&self, relation: Relation, outer: &Relation, names: &Names) -> (Relation, JoinType) {
-        let first = |rows: usize, relation: Relation| {
-            let is_correlated = outer.columns().iter().any(|column| relation.mentioned().contains(column));
-            let limit = relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(rows) };
-            if is_correlated { relation } else { relation.then(limit) }
-        };
-        // Grouping by a constant gives no row for empty input, so decorrelation needs no domain to supply that row.
-        let by_constant = |relation: Relation, key: Column, calls| {
-            relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
-        };
-        match &self.shape {
-            Shape::Row(kind) => (relation, *kind),
-            Shape::Exists => (by_constant(first(1, relation), self.columns[0].clone(), Vec::new()), JoinType::Left),
-            Shape::Rows(values) => {
-                let calls =
-                    values.iter().map(|value| first_value(value.clone(), Vec::new())).chain([count(lit(1_i64))]);
-                let calls = self.columns.iter().cloned().zip(calls).collect();
-                (by_constant(first(2, relation), names.column("group"), calls), JoinType::Left)
-            }
-        }
-    }
-}
 
 /// If `relation` provably has at most one row, the join that attaches it: inner if it always has the row, else left.
 fn single_row_join(relation: &Relation) -> Option<JoinType> {
@@ -84,11 +34,11 @@ impl Analyzer<'_> {
         Ok(self.has_row(relation, Vec::new()))
     }
 
-    fn has_row(&mut self, relation: Relation, operands: Vec<Definition>) -> Expr {
+    fn has_row(&mut self, relation: Relation, outer_values: Vec<Definition>) -> Expr {
         let marker = self.names.column("exists");
         self.level_mut().subqueries.push(Subquery {
             columns: vec![marker.clone()],
-            operands,
+            outer_values,
             relation,
             shape: Shape::Exists,
         });
@@ -98,11 +48,11 @@ impl Analyzer<'_> {
     /// A scalar or row subquery: the values of its only row, or NULLs if it has none.
     pub fn row_subquery(&mut self, query: &Query) -> Result<Vec<Typed>> {
         let Table { relation, outputs, .. } = self.query(query)?;
-        let values = outputs.into_iter().map(|output| output.value.settled()).collect::<Result<_>>()?;
+        let values = outputs.into_iter().map(|output| output.value.or_text()).collect::<Result<_>>()?;
         Ok(self.only_row(relation, values, Vec::new()))
     }
 
-    fn only_row(&mut self, relation: Relation, values: Vec<Typed>, operands: Vec<Definition>) -> Vec<Typed> {
+    fn only_row(&mut self, relation: Relation, values: Vec<Typed>, outer_values: Vec<Definition>) -> Vec<Typed> {
         let mut columns: Vec<_> = values.iter().map(|_| self.names.column("subquery")).collect();
         let results = columns
             .iter()
@@ -123,7 +73,7 @@ impl Analyzer<'_> {
                 (relation, Shape::Rows(exprs.collect()))
             }
         };
-        self.level_mut().subqueries.push(Subquery { columns, operands, relation, shape });
+        self.level_mut().subqueries.push(Subquery { columns, outer_values, relation, shape });
         results
     }
 
@@ -131,7 +81,7 @@ impl Analyzer<'_> {
     fn totals<const N: usize>(
         &mut self,
         relation: Relation,
-        operands: Vec<Definition>,
+        outer_values: Vec<Definition>,
         calls: impl FnOnce(&mut Self, &Aggregation) -> Result<[Typed; N]>,
     ) -> Result<[Typed; N]> {
         let (relation, values) = self.within(Default::default(), |analyzer| {
@@ -139,7 +89,7 @@ impl Analyzer<'_> {
             let level = analyzer.level();
             Ok((relation.group(Vec::new(), level.aggregates.clone(), !level.has_unrepeatable_aggregate), values))
         })?;
-        let mut results = self.only_row(relation, values.into(), operands).into_iter();
+        let mut results = self.only_row(relation, values.into(), outer_values).into_iter();
         Ok(std::array::from_fn(|_| results.next().expect("there is one for each value")))
     }
 
@@ -147,7 +97,7 @@ impl Analyzer<'_> {
     pub fn array_subquery(&mut self, query: &Query) -> Result<Typed> {
         let Table { relation, outputs, order } = self.query(query)?;
         let [output] = &outputs[..] else { return plan_err!("ARRAY takes a subquery of one column") };
-        let value = output.value.clone().settled()?;
+        let value = output.value.clone().or_text()?;
         let [list] =
             self.totals(relation, Vec::new(), |analyzer, all| Ok([analyzer.collect(all, value, order, false)?]))?;
         let empty = construct::list(Vec::new())?.to(&list.ty)?;
@@ -158,7 +108,7 @@ impl Analyzer<'_> {
     /// NULL for some row, else false.
     pub fn any_row(&mut self, left: Vec<Typed>, op: Operator, query: &Query) -> Result<Expr> {
         let Table { mut relation, outputs, .. } = self.query(query)?;
-        let right = outputs.into_iter().map(|output| output.value.settled()).collect::<Result<Vec<_>>>()?;
+        let right = outputs.into_iter().map(|output| output.value.or_text()).collect::<Result<Vec<_>>>()?;
         if left.len() != right.len() {
             return plan_err!("{} values cannot be compared with a subquery of {} columns", left.len(), right.len());
         }
@@ -171,19 +121,19 @@ impl Analyzer<'_> {
             if !relation.is_repeatable() {
                 relation = relation.materialized();
             }
-            let (sought, mut operands) = (left[0].clone(), Vec::new());
+            let (sought, mut outer_values) = (left[0].clone(), Vec::new());
             for value in left.iter_mut().filter(|value| value.literal().is_none()) {
                 let column = self.names.column("operand");
-                operands.push((column.clone(), std::mem::replace(&mut value.expr, column.into())));
+                outer_values.push((column.clone(), std::mem::replace(&mut value.expr, column.into())));
             }
             let condition = compare_rows(op, left, right.clone())?;
-            let is_true = self.has_row(relation.clone().filter(condition.clone()), operands.clone());
+            let is_true = self.has_row(relation.clone().filter(condition.clone()), outer_values.clone());
             let is_unknown = if is_simple {
                 let [rows, values] =
                     self.totals(relation, Vec::new(), |analyzer, all| analyzer.counts(all, right[0].clone()))?;
                 meets_null(sought, rows, values)
             } else {
-                self.has_row(relation.filter(condition.is_null()), operands)
+                self.has_row(relation.filter(condition.is_null()), outer_values)
             };
             (is_true, is_unknown)
         };
@@ -216,12 +166,15 @@ impl Analyzer<'_> {
 
     /// `left op ANY (list)`.
     pub fn any_element(&mut self, left: Typed, op: Operator, list: Typed) -> Result<Expr> {
-        let list = if list.ty.is_open() { list.to(&left.clone().settled()?.ty.list())? } else { list };
+        let list = if list.ty.is_untyped() { list.to(&left.clone().or_text()?.ty.list())? } else { list };
         let Some(element) = list.ty.element() else {
             return plan_err!("ANY and ALL take a subquery or an array, not {}", list.ty);
         };
-        let (left, list) =
-            if left.ty.is_open() && element.holds_json() { (left, list.to(&Type::TEXT.list())?) } else { (left, list) };
+        let (left, list) = if left.ty.is_untyped() && element.holds_json() {
+            (left, list.to(&Type::TEXT.list())?)
+        } else {
+            (left, list)
+        };
         let common = unify(vec![left, Typed::null(&list.ty.innermost())])?.remove(0);
         if common.ty.is_json() || common.ty == Type::INTERVAL || common.ty.data.is_nested() || element.is_list() {
             return super::unsupported(format!("ANY or ALL over {}", list.ty));

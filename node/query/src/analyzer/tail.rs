@@ -9,10 +9,10 @@ use sqlparser::ast::{self, Distinct, Fetch, LimitClause, OrderByExpr, OrderByOpt
 
 use super::grouping::{Grouping, Groups};
 use super::level::Level;
-use super::relation::{Operator, deciding};
+use super::relation::{Operator, effective_sort_keys};
 use super::scope::same_name;
 use super::types::Typed;
-use super::{Analyzer, Extension, Table, unsupported};
+use super::{Analyzer, ComputedColumns, Table, unsupported};
 use crate::sql::{PerGroup, RowLimit};
 
 #[derive(Default)]
@@ -159,7 +159,7 @@ impl Analyzer<'_> {
     ) -> Result<Table> {
         let order = |sorted: &[(Typed, SortExpr)]| {
             let keys = sorted.iter().map(|(value, key)| Ok(key.with_expr(value.clone().key()?.expr)));
-            keys.collect::<Result<Vec<_>>>().map(deciding)
+            keys.collect::<Result<Vec<_>>>().map(effective_sort_keys)
         };
         match distinct {
             None | Some(Distinct::All) => {}
@@ -223,7 +223,7 @@ impl Analyzer<'_> {
 
     pub fn distinct(&self, Table { relation, mut outputs, .. }: Table) -> Result<Table> {
         let mut groups = Groups {
-            extension: Extension::of(&relation, &self.names),
+            extension: ComputedColumns::of(&relation, &self.names),
             keys: Vec::new(),
             calls: Vec::new(),
             later: Vec::new(),
@@ -232,7 +232,7 @@ impl Analyzer<'_> {
             return plan_err!("DISTINCT needs a column");
         }
         for output in &mut outputs {
-            output.value = output.value.clone().settled()?;
+            output.value = output.value.clone().or_text()?;
             output.value.expr = groups.add_key(output.value.clone(), false)?.1.into();
         }
         Ok(Table { relation: groups.apply(relation, None, true)?, outputs, order: Vec::new() })
@@ -246,7 +246,7 @@ impl Analyzer<'_> {
         order: Vec<SortExpr>,
         keys: &mut TailKeys,
     ) -> Result<Table> {
-        let (mut extension, mut groups) = (Extension::of(&relation, &self.names), Vec::new());
+        let (mut extension, mut groups) = (ComputedColumns::of(&relation, &self.names), Vec::new());
         let on = on.into_iter().map(|value| Ok(value.key()?.expr)).collect::<Result<Vec<_>>>()?;
         for key in &on {
             let column = extension.column("key", key.clone());

@@ -81,15 +81,15 @@ impl Type {
 
     /// The decimal type with `whole` digits before the point and `scale` after it, or [`NUMERIC`] if that is over 38
     /// digits.
-    pub fn holding(whole: u8, scale: u8) -> Self {
+    pub fn decimal(whole: u8, scale: u8) -> Self {
         if whole + scale <= MAX_DIGITS { DataType::Decimal128((whole + scale).max(1), scale as i8) } else { NUMERIC }
             .into()
     }
 
-    /// Like [`Self::holding`], for a result that is checked for overflow at run time. If the scale is small, it gives
+    /// Like [`Self::decimal`], for a result that is checked for overflow at run time. If the scale is small, it gives
     /// up integer digits to stay within 128 bits.
-    pub fn computing(whole: u8, scale: u8) -> Self {
-        Self::holding(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
+    pub fn checked_decimal(whole: u8, scale: u8) -> Self {
+        Self::decimal(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
     }
 
     pub fn with(self, kind: Kind) -> Self {
@@ -137,7 +137,7 @@ impl Type {
     }
 
     /// Whether this is the type of an untyped literal or NULL, which coerces to any type.
-    pub fn is_open(&self) -> bool {
+    pub fn is_untyped(&self) -> bool {
         self.kind == Kind::Unknown || self.data.is_null()
     }
 
@@ -178,7 +178,7 @@ impl fmt::Display for Type {
             return write!(formatter, "{element}[]");
         }
         formatter.write_str(match &self.data {
-            _ if self.is_open() => "unknown",
+            _ if self.is_untyped() => "unknown",
             _ if self.kind == Kind::Json => "json",
             _ if self.kind == Kind::Local => "timestamp",
             DataType::Boolean => "boolean",

@@ -14,7 +14,7 @@ use sqlparser::ast::{self, Ident, NamedWindowDefinition, NamedWindowExpr, Window
 use super::call::{Call, no_such_function};
 use super::coercion::unify;
 use super::comparison::compare;
-use super::construct::choose;
+use super::construct::case_when;
 use super::scope::same_name;
 use super::types::{Type, Typed};
 use super::{Analyzer, arithmetic, unsupported};
@@ -30,7 +30,7 @@ pub struct Window {
     /// Two expressions for each RANGE bound with an offset: the sort key, and the sort key moved by the offset.
     compared: Vec<Expr>,
     exclusion: Exclusion,
-    has_frame: bool,
+    has_window_call: bool,
 }
 
 impl Default for Window {
@@ -43,7 +43,7 @@ impl Default for Window {
             end,
             compared: Vec::new(),
             exclusion,
-            has_frame: false,
+            has_window_call: false,
         }
     }
 }
@@ -51,7 +51,7 @@ impl Default for Window {
 impl Window {
     /// The equivalent DataFusion frame, if DataFusion evaluates it correctly. That is preferred to [`frame`], since
     /// DataFusion's operator streams.
-    fn stock_frame(&self) -> Option<WindowFrame> {
+    fn builtin_frame(&self) -> Option<WindowFrame> {
         let rows = |bound: Bound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
             Bound::Unbounded => Some(unbounded(ScalarValue::UInt64(None))),
             Bound::Rows(offset @ -1_000_000..0) => Some(WindowFrameBound::Preceding(offset.unsigned_abs().into())),
@@ -108,7 +108,7 @@ impl Analyzer<'_> {
         let mut window = Window::default();
         if let Some(base) = window_name {
             window = self.named_window(base)?;
-            if window.has_frame || !partition_by.is_empty() || !order_by.is_empty() && !window.order.is_empty() {
+            if window.has_window_call || !partition_by.is_empty() || !order_by.is_empty() && !window.order.is_empty() {
                 return plan_err!(
                     "a window that extends {base} can only add an ORDER BY and a frame that {base} lacks"
                 );
@@ -130,7 +130,7 @@ impl Analyzer<'_> {
         }
         window.start = self.bound(*units, start_bound, &mut window)?;
         window.end = self.bound(*units, end_bound, &mut window)?;
-        Ok(Window { exclusion: self.sql.extensions.exclusion(owner), has_frame: true, ..window })
+        Ok(Window { exclusion: self.sql.extensions.exclusion(owner), has_window_call: true, ..window })
     }
 
     fn bound(
@@ -219,7 +219,7 @@ impl Analyzer<'_> {
         // DataFusion slides a frame by retracting rows, which is exact only for these aggregates.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
-        let Some(frame) = window.stock_frame().filter(|_| is_exact) else {
+        let Some(frame) = window.builtin_frame().filter(|_| is_exact) else {
             let function = Evaluation::Aggregate { name: function.name().to_owned(), is_distinct };
             return self.over_frame(window, function, filter.unwrap_or(lit(true)), arguments, result);
         };
@@ -229,7 +229,7 @@ impl Analyzer<'_> {
     }
 
     pub fn window_function(&mut self, call: &Call<'_>) -> Result<Typed> {
-        call.check_takes_no_rows()?;
+        call.reject_aggregate_clauses()?;
         let (name, arguments) = (call.name.as_str(), self.exprs(call.arguments.iter().copied())?);
         let (Some(function), Some(over)) = (self.catalog.session.window_functions().get(name), call.over) else {
             return plan_err!("there is no window function {name}");
@@ -255,7 +255,7 @@ impl Analyzer<'_> {
             },
             ("lag" | "lead", [_] | [_, _] | [_, _, _]) => self.shifted(&window, name, &arguments, ignores_nulls),
             ("first_value" | "last_value", [value]) | ("nth_value", [value, _]) => {
-                let value = value.clone().settled()?;
+                let value = value.clone().or_text()?;
                 let position = arguments.get(1).cloned().unwrap_or(Typed::constant(1_i64)).into_integer()?;
                 let (ty, counts) =
                     (value.ty.clone(), if ignores_nulls { value.expr.clone().is_not_null() } else { lit(true) });
@@ -276,7 +276,7 @@ impl Analyzer<'_> {
     fn shifted(&mut self, window: &Window, name: &str, arguments: &[Typed], ignores_nulls: bool) -> Result<Typed> {
         let offset = arguments.get(1).cloned().unwrap_or(Typed::constant(1_i64)).into_integer()?;
         let values = unify([&arguments[0]].into_iter().chain(arguments.get(2)).cloned().collect())?;
-        let value = values[0].clone().settled()?;
+        let value = values[0].clone().or_text()?;
         let (ty, default) = (value.ty.clone(), values.get(1).cloned().unwrap_or(Typed::null(&value.ty)).to(&value.ty)?);
         if offset.literal_integer().is_some_and(|rows| (1..=i32::MAX.into()).contains(&rows))
             && default.literal().is_some()
@@ -300,7 +300,7 @@ impl Analyzer<'_> {
             self.over_frame(window, Evaluation::Lead, lit(true), vec![value.clone(), ahead.clone()], &value.ty)
         };
         let is_beyond = lead(Typed::constant(true))?.is_null().and(offset.expr.is_not_null());
-        choose(vec![is_beyond], vec![default, Typed { expr: lead(value)?, ty }])
+        case_when(vec![is_beyond], vec![default, Typed { expr: lead(value)?, ty }])
     }
 }
 

@@ -1,5 +1,5 @@
 //! WITH queries, including recursive ones. A WITH query is inlined at each reference. It is materialized instead if it
-//! says `MATERIALIZED`, or if it is referenced more than once and two evaluations could give different rows.
+//! says `MATERIALIZED`, calls a volatile function, or is referenced more than once and could give different rows.
 
 use std::collections::HashMap;
 
@@ -43,6 +43,7 @@ impl Analyzer<'_> {
             let is_once = match materialized {
                 Some(CteAsMaterialized::Materialized) => true,
                 Some(CteAsMaterialized::NotMaterialized) => !table.relation.is_deterministic(),
+                None if !table.relation.is_deterministic() => true,
                 None => !table.relation.is_repeatable() && self.sql.times_named(name) > 1,
             };
             if is_once {
@@ -113,12 +114,15 @@ impl Analyzer<'_> {
             right,
         } = &**body
         else {
-            return plan_err!("the recursive query {} must be a start, UNION, and a step", alias.name);
+            return plan_err!(
+                "the recursive query {} must be a non-recursive term, UNION, and a recursive term",
+                alias.name
+            );
         };
         let start = self.body(left)?;
         let values = renamed(start.outputs, alias)?;
         let mut types =
-            values.iter().map(|output| Ok(output.value.clone().settled()?.ty)).collect::<Result<Vec<_>>>()?;
+            values.iter().map(|output| Ok(output.value.clone().or_text()?.ty)).collect::<Result<Vec<_>>>()?;
         let name = self.names.column("recursive");
         let typed = |columns: &[Column], types: &[Type]| {
             let output = |((Output { name, .. }, column), ty): ((&Output, &Column), &Type)| Output {
@@ -137,7 +141,7 @@ impl Analyzer<'_> {
             let step = self.body(right)?;
             if self.with_queries.pop().is_some_and(|query| query.uses > 1) || step.outputs.len() != types.len() {
                 return plan_err!(
-                    "the step of {} must name it once, and have as many columns as its start",
+                    "the recursive term of {} must name it once, and have as many columns as the first term",
                     alias.name
                 );
             }

@@ -60,7 +60,7 @@ impl Prepared {
                 let mut execution = plan.start(self.execution)?;
                 while execution.next_batch().await?.is_some() {}
                 let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, true);
-                execution.of_lines("explain", lines)
+                execution.with_lines("explain", lines)
             }
         }
     }
@@ -73,26 +73,26 @@ impl Plan {
         }
         execution.scans = true;
         let batches = execute_stream(self.root.clone(), self.context.clone());
-        let parts = distributed::distributed_parts(&self.root);
+        let parts = distributed::distributed_subplans(&self.root);
         if parts.is_empty() {
-            return Ok(
-                execution.of(self.schema.clone(), batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed())
-            );
+            return Ok(execution
+                .with_stream(self.schema.clone(), batches.map_err(from_datafusion)?.map_err(from_datafusion).boxed()));
         }
         METRICS.distributed_queries.with_label_values(&["started"]).inc();
         let meter = self.meter.clone();
         let collect_metrics = stream::once(async move { distributed::collect_metrics(parts, &meter).await });
-        let batches = batches.map_err(failed_elsewhere)?.map_err(failed_elsewhere);
-        Ok(execution.of(self.schema.clone(), batches.chain(collect_metrics.flat_map(|()| stream::empty())).boxed()))
+        let batches = batches.map_err(distributed_failure)?.map_err(distributed_failure);
+        Ok(execution
+            .with_stream(self.schema.clone(), batches.chain(collect_metrics.flat_map(|()| stream::empty())).boxed()))
     }
 }
 
 /// Reports any failure of a distributed query as retryable. An error's code is lost between servers, so the caller
 /// reruns the query on one server to get the real error.
-pub fn failed_elsewhere(error: DataFusionError) -> Error {
+pub fn distributed_failure(error: DataFusionError) -> Error {
     METRICS.distributed_queries.with_label_values(&["failed"]).inc();
     Error::unavailable(format!(
-        "the query failed while it was spread over the servers; retry ({:.2000})",
+        "the query failed while it was distributed over the servers; retry ({:.2000})",
         error.strip_backtrace()
     ))
 }

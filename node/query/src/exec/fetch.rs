@@ -57,14 +57,14 @@ pub struct Fetched {
     /// The columns, one piece per part. Piece 0 is a single row of NULLs, for NULL ids.
     pieces: Vec<Vec<ArrayRef>>,
     /// `(piece, row in that piece)` for each requested id.
-    places: Vec<(usize, usize)>,
+    locations: Vec<(usize, usize)>,
     _memory: MemoryReservation,
 }
 
 impl Fetched {
     /// The values of `column` for this range of the requested ids.
     pub fn column(&self, column: usize, ids: Range<usize>) -> Result<ArrayRef> {
-        Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.places[ids])?)
+        Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.locations[ids])?)
     }
 }
 
@@ -82,7 +82,7 @@ impl Fetcher {
         let Origin { table, columns } = &self.origins[0];
         let mut pieces =
             vec![columns.iter().map(|column| new_null_array(table.schema.field(*column).data_type(), 1)).collect()];
-        let (mut places, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
+        let (mut locations, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
         let mut whole_reads = 0;
         while let Some((first, _)) = rest.first() {
             let Origin { table, columns } = self.origins[first.branch()].clone();
@@ -99,7 +99,7 @@ impl Fetcher {
             for same in own.chunk_by(|(id, _), (next, _)| id == next) {
                 let row = (same[0].0.0 - start) as usize;
                 for (_, position) in same {
-                    places[*position] = (piece, if is_whole { row } else { rows.len() });
+                    locations[*position] = (piece, if is_whole { row } else { rows.len() });
                 }
                 rows.push(row);
             }
@@ -119,7 +119,7 @@ impl Fetcher {
         let (memory, mut reads) = (self.kept_memory.new_empty(), stream::iter(reads).buffered(CONCURRENT_PARTS));
         while let Some((piece, whole, mut arrays)) = reads.next().await.transpose()? {
             if let Some(start) = whole.filter(|start| !self.keep(*start, &arrays)) {
-                arrays = cut_to_places(&arrays, piece, &mut places)?;
+                arrays = shrink_piece(&arrays, piece, &mut locations)?;
                 self.fetches.remove(&start);
             }
             if !whole.is_some_and(|start| self.kept.contains_key(&start)) {
@@ -127,7 +127,7 @@ impl Fetcher {
             }
             pieces[piece] = arrays;
         }
-        Ok(Fetched { pieces, places, _memory: memory })
+        Ok(Fetched { pieces, locations, _memory: memory })
     }
 
     /// Caches a whole part. If there is no room, returns false and caches nothing from then on.
@@ -148,9 +148,9 @@ fn bytes_of(arrays: &[ArrayRef]) -> usize {
     arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or_default()).sum()
 }
 
-/// Shrinks a piece to the rows that `places` refers to, and updates `places` to match.
-fn cut_to_places(arrays: &[ArrayRef], piece: usize, places: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
-    let own = places.iter_mut().filter(|(own, _)| *own == piece).enumerate();
+/// Shrinks a piece to the rows that `locations` refers to, and updates `locations` to match.
+fn shrink_piece(arrays: &[ArrayRef], piece: usize, locations: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
+    let own = locations.iter_mut().filter(|(own, _)| *own == piece).enumerate();
     let rows = UInt64Array::from_iter_values(own.map(|(position, (_, row))| std::mem::replace(row, position) as u64));
     Ok(arrow::compute::take_arrays(arrays, &rows, None)?)
 }

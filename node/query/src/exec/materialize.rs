@@ -62,18 +62,18 @@ impl fmt::Debug for SharedRows {
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Hash)]
-pub struct Materialize {
+pub struct MaterializedCte {
     rows: SharedRows,
     input: LogicalPlan,
 }
 
-impl Materialize {
+impl MaterializedCte {
     pub fn plan(rows: SharedRows, input: LogicalPlan) -> LogicalPlan {
         LogicalPlan::Extension(Extension { node: Arc::new(Self { rows, input }) })
     }
 }
 
-impl UserDefinedLogicalNodeCore for Materialize {
+impl UserDefinedLogicalNodeCore for MaterializedCte {
     fn name(&self) -> &str {
         "Materialize"
     }
@@ -114,7 +114,7 @@ impl ExtensionPlanner for MaterializePlanner {
     ) -> Result<Option<PlanNode>> {
         Ok(node
             .as_any()
-            .downcast_ref::<Materialize>()
+            .downcast_ref::<MaterializedCte>()
             .map(|node| MaterializeExec::above(&node.rows, inputs[0].clone())))
     }
 }

@@ -91,9 +91,10 @@ impl TableProvider for Provider {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let columns = projection.cloned().unwrap_or_else(|| (0..self.schema().fields().len()).collect());
-        let is_alone = self.top_n.as_ref().is_some_and(|top_n| !top_n.is_distributed && top_n.groups.is_empty())
-            || self.table.share.is_some();
-        let most_partitions = if is_alone { 1 } else { session.config().target_partitions() };
+        let is_single_partition =
+            self.top_n.as_ref().is_some_and(|top_n| !top_n.is_distributed && top_n.groups.is_empty())
+                || self.table.share.is_some();
+        let most_partitions = if is_single_partition { 1 } else { session.config().target_partitions() };
         // A large table gets at least two partitions, because a single-partition scan is never distributed.
         let worth =
             (self.table.rows().div_ceil(ROWS_PER_PARTITION) as usize).max(if self.table.is_large { 2 } else { 1 });
@@ -137,7 +138,8 @@ impl ScanExec {
         let per_group = per_group.map(|top_n| PerGroupTopK::new(&table, session, &top_n)).transpose()?;
         let top_n =
             top_n.map(|top_n| SortKeys::new(&table, session, &top_n, !filters.is_empty()).map(Arc::new)).transpose()?;
-        let (strategy, properties) = (Strategy::choose(&table, &filter), leaf_properties(schema.clone(), partitions));
+        let (strategy, properties) =
+            (Strategy::case_when(&table, &filter), leaf_properties(schema.clone(), partitions));
         let scan = Arc::new(Scan {
             table,
             columns,

@@ -35,13 +35,13 @@ pub async fn scan(
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let (table, bytes_before) = (&scan.table, scan.table.readers.meter.bytes());
     let mut search = TopKSearch::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, share)?;
-    let winners = search.run(&memory).await?.filter(|winners| winners.len() > keys.dropped);
-    let Some(winners) = winners else { return Ok(stream::empty().boxed()) };
+    let top_rows = search.run(&memory).await?.filter(|top_rows| top_rows.len() > keys.dropped);
+    let Some(top_rows) = top_rows else { return Ok(stream::empty().boxed()) };
     let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();
-    let rows = winners.len() - keys.dropped;
+    let rows = top_rows.len() - keys.dropped;
     let mut fetcher = Fetcher::new(vec![Origin { table: table.clone(), columns: lazy.clone() }], &memory);
     let fetched =
-        fetcher.fetch(&winners.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
+        fetcher.fetch(&top_rows.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
     let deferred = table.stored_bytes(&search.files, lazy.iter().copied());
     METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
 
@@ -50,7 +50,7 @@ pub async fn scan(
         let (_held, length) = (&memory, BATCH_ROWS.min(rows - start));
         let values = |column: &usize| match lazy.iter().position(|lazy| lazy == column) {
             Some(lazy) => fetched.column(lazy, start..start + length),
-            None => Ok(winners
+            None => Ok(top_rows
                 .early(early.iter().take_while(|early| *early != column).count())
                 .slice(keys.dropped + start, length)),
         };

@@ -12,13 +12,30 @@ use datafusion::error::Result;
 use super::decimal::{Decimal, MAX_DIGITS, Rounding, out_of_range};
 use super::{Arguments, Function, both, last};
 
-pub const ALL: &[&Function] = &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
+pub const ALL: &[&Function] =
+    &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &DIVIDE_BY_CONSTANT, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
 
 // The five operators take two integers of the same type, or two decimals and a NULL of the result type.
 pub const ADD: Function = Function::new("add", last, |call| apply(call, numeric::add, Decimal::plus));
 pub const SUBTRACT: Function = Function::new("subtract", last, |call| apply(call, numeric::sub, Decimal::minus));
 pub const MULTIPLY: Function = Function::new("multiply", last, |call| apply(call, numeric::mul, Decimal::times));
 pub const DIVIDE: Function = Function::new("divide", last, |call| apply(call, numeric::div, Decimal::divided_by));
+/// Takes a decimal, a constant divisor, the divisor's exact reciprocal, and a NULL of the type of their product.
+///
+/// Multiplying is far faster than dividing, but gives every digit, where PostgreSQL rounds a large quotient. So a batch
+/// with a large quotient is divided after all.
+pub const DIVIDE_BY_CONSTANT: Function = Function::new("divide_by_constant", last, |call| {
+    let values = vec![call.values[0].clone(), call.values[2].clone(), call.values[3].clone()];
+    let factors = Arguments { values, rows: call.rows, returns: call.returns.clone() };
+    let is_unrounded = |products: &ArrayRef| {
+        products.as_primitive_opt::<Decimal128Type>().is_some_and(|products| {
+            let digits = Decimal::unrounded_quotient_digits(products.scale().into());
+            products.iter().flatten().all(|product| product.unsigned_abs() < 10_u128.pow(digits))
+        })
+    };
+    let products = apply(&factors, numeric::mul, Decimal::times).ok().filter(is_unrounded);
+    products.map_or_else(|| by_row(call, Decimal::divided_by), Ok)
+});
 pub const REMAINDER: Function = Function::new("remainder", last, |call| match call.returns.is_integer() {
     true => apply(call, numeric::rem, Decimal::remainder),
     false => by_row(call, Decimal::remainder),

@@ -57,7 +57,7 @@ impl Cast {
                     rows.nulls().cloned(),
                 )?))
             }
-            (_, Utf8) => text::spell(values),
+            (_, Utf8) => text::to_text(values),
             (Utf8, _) => self.parse(values, target),
             (Int64, Decimal128(19.., 0)) => {
                 let widened = values.as_primitive::<Int64Type>().unary::<_, Decimal128Type>(i128::from);
@@ -107,7 +107,7 @@ impl Cast {
         let decimals = Decimal::read(values);
         match target {
             DataType::Float64 => Ok(Arc::new(Float64Array::from(self.each(decimals, |value| Ok(value.to_f64()))?))),
-            DataType::Float32 => self.parse(&text::spell(values)?, target),
+            DataType::Float32 => self.parse(&text::to_text(values)?, target),
             _ if target.is_decimal() => Ok(Decimal::array(self.each(decimals, |value| value.fit(target))?, target)),
             _ => self.by_arrow(&self.apply_to_decimals(values, &DataType::Decimal128(38, 0))?, target),
         }

@@ -83,13 +83,14 @@ impl Decimal {
         Self { unscaled: i256::from_i128(unscaled), scale }
     }
 
-    /// Reads an array of decimals. `Decimal256` values, such as those of [`NUMERIC`], lose their trailing zeros.
+    /// Reads an array of decimals. Values of [`NUMERIC`] lose their trailing zeros, since their scale is unknown.
     pub fn read(values: &ArrayRef) -> Vec<Option<Self>> {
         if let Some(narrow) = values.as_primitive_opt::<Decimal128Type>() {
             return narrow.iter().map(|value| Some(Self::new(value?, narrow.scale().into()))).collect();
         }
         let wide = values.as_primitive::<Decimal256Type>();
-        wide.iter().map(|value| Some(Self { unscaled: value?, scale: wide.scale().into() }.trimmed())).collect()
+        let values = wide.iter().map(|value| Some(Self { unscaled: value?, scale: wide.scale().into() }));
+        values.map(|value| if wide.scale() == MAX_DIGITS as i8 { value.map(Self::trimmed) } else { value }).collect()
     }
 
     /// Rounds to the decimal type `target`, and returns the unscaled value. Fails if it exceeds the precision.
@@ -188,6 +189,11 @@ impl Decimal {
             unscaled: multiply_divide(self.unscaled, shift, divisor.unscaled, Rounding::HalfAwayFromZero)?,
             scale,
         })
+    }
+
+    /// [`Self::divided_by`] does not round a quotient of this scale if its unscaled value has at most this many digits.
+    pub fn unrounded_quotient_digits(scale: i32) -> u32 {
+        (4 * ((QUOTIENT_DIGITS - scale).div_euclid(4) + 1) + scale).unsigned_abs()
     }
 
     pub fn whole_quotient(self, divisor: Self) -> Result<Self> {

@@ -138,7 +138,7 @@ impl PartitionEvaluator for Evaluator {
         });
         if let Some(aggregate) = &self.aggregate {
             let arguments = arguments.iter().map(|argument| filter(argument, counts)).collect::<Result<_, _>>()?;
-            return Blocks { aggregate, levels: vec![arguments] }.evaluate(frames);
+            return SegmentTree { aggregate, levels: vec![arguments] }.evaluate(frames);
         }
         let numbers = arguments[1].as_primitive::<Int64Type>();
         let positions = frames.zip(numbers).enumerate().map(|(row, (pieces, number))| {
@@ -203,12 +203,12 @@ impl Evaluator {
 
 /// A segment tree. Level 0 holds the aggregate's arguments, and each higher level holds one partial state for every
 /// [`BLOCK`] entries of the level below.
-struct Blocks<'a> {
+struct SegmentTree<'a> {
     aggregate: &'a AggregateFunctionExpr,
     levels: Vec<Vec<ArrayRef>>,
 }
 
-impl Blocks<'_> {
+impl SegmentTree<'_> {
     fn evaluate(mut self, frames: impl Iterator<Item = Pieces>) -> Result<ArrayRef> {
         let (mut results, mut positions, mut previous) = (Vec::new(), Vec::new(), None);
         for pieces in frames {

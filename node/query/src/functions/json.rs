@@ -159,13 +159,13 @@ fn edit<T>(
 }
 
 fn as_text(json: &str) -> Result<Option<Cow<'_, str>>> {
-    let is_spelled_alike = match json.as_bytes() {
+    let is_canonical = match json.as_bytes() {
         b"null" => return Ok(None),
         [b'"', .., b'"'] if !json.contains('\\') => return Ok(Some(json[1..json.len() - 1].into())),
         b"true" | b"false" => true,
         digits => digits.iter().all(|digit| digit.is_ascii_digit() || *digit == b'.'),
     };
-    if is_spelled_alike {
+    if is_canonical {
         return Ok(Some(json.into()));
     }
     Ok(match Json::parse(json)? {

@@ -47,21 +47,21 @@ struct Measured {
 struct Row<'a>(&'a [Measured], usize);
 
 impl Row<'_> {
-    fn figure(&self, figures: Option<&Float64Array>) -> Option<f64> {
-        let (figures, row) = (figures?, self.1.min(figures?.len() - 1));
-        figures.is_valid(row).then(|| figures.value(row))
+    fn measurement(&self, measurements: Option<&Float64Array>) -> Option<f64> {
+        let (measurements, row) = (measurements?, self.1.min(measurements?.len() - 1));
+        measurements.is_valid(row).then(|| measurements.value(row))
     }
 
     fn has_null(&self) -> bool {
-        self.0.iter().any(|argument| self.figure(argument.numbers.as_ref()).is_none())
+        self.0.iter().any(|argument| self.measurement(argument.numbers.as_ref()).is_none())
     }
 
     fn bytes(&self, argument: usize) -> f64 {
-        self.figure(self.0.get(argument).map(|argument| &argument.bytes)).unwrap_or(0.0)
+        self.measurement(self.0.get(argument).map(|argument| &argument.bytes)).unwrap_or(0.0)
     }
 
     fn number(&self, argument: usize) -> f64 {
-        self.figure(self.0.get(argument).and_then(|argument| argument.numbers.as_ref())).unwrap_or(0.0)
+        self.measurement(self.0.get(argument).and_then(|argument| argument.numbers.as_ref())).unwrap_or(0.0)
     }
 }
 

@@ -13,14 +13,15 @@ use super::{Arguments, Function, boolean, both, cached, map, text};
 pub const ALL: &[&Function] = &[&LIKE_PATTERN, &SIMILAR_PATTERN, &REGEX_PATTERN, &MATCHES, &MATCHED_PART];
 
 /// Translates a LIKE pattern for Arrow. Takes the pattern and its escape character.
-pub const LIKE_PATTERN: Function = Function::new("like_pattern", text, |call| translate(call, like));
+pub const LIKE_PATTERN: Function =
+    Function::new("like_pattern", text, |call| translate(call, |symbols| Ok(like(symbols))));
 /// Translates a SIMILAR TO pattern into a regex. Takes the pattern and its escape character.
 pub const SIMILAR_PATTERN: Function = Function::new("similar_pattern", text, |call| translate(call, similar));
 
 /// Translates a PostgreSQL regex for the regex crate. Takes the pattern and its flags.
 pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| {
     map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, flags)| {
-        let translated = if flags.contains('q') { regex::escape(pattern) } else { regex(pattern) };
+        let translated = if flags.contains('q') { regex::escape(pattern) } else { regex(pattern)? };
         Ok(Some(
             flags
                 .chars()
@@ -58,7 +59,7 @@ enum Symbol {
     Escaped(char),
 }
 
-fn translate(call: &Arguments, rewrite: fn(Vec<Symbol>) -> String) -> Result<ArrayRef> {
+fn translate(call: &Arguments, rewrite: fn(Vec<Symbol>) -> Result<String>) -> Result<ArrayRef> {
     map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, escape)| {
         if escape.chars().count() > 1 {
             return exec_err!("ESCAPE takes one character or none, not '{escape:.20}'");
@@ -71,7 +72,7 @@ fn translate(call: &Arguments, rewrite: fn(Vec<Symbol>) -> String) -> Result<Arr
                 false => Symbol::Plain(char),
             });
         }
-        Ok(Some(rewrite(symbols)))
+        rewrite(symbols).map(Some)
     })
 }
 
@@ -86,18 +87,48 @@ fn like(symbols: Vec<Symbol>) -> String {
     pattern
 }
 
-fn similar(symbols: Vec<Symbol>) -> String {
-    let (mut pattern, mut is_in_class) = ("^(?:".to_owned(), false);
+/// Where a scan of a pattern stands, with regard to a bracket expression such as `[^a-z[:digit:]]`.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    Outside,
+    /// After `[`, where `^` negates and `]` is literal.
+    Opened,
+    /// After `[^`, where `]` is literal.
+    Negated,
+    Inside,
+    /// After an inner `[`, which is literal unless `:` follows.
+    AtBracket,
+    /// Within `[:name:]`.
+    Named,
+}
+
+impl Class {
+    fn after(self, symbol: &Symbol) -> Self {
+        use Symbol::Plain;
+        match (self, symbol) {
+            (Self::Outside, Plain('[')) => Self::Opened,
+            (Self::Outside, _) | (Self::Inside | Self::AtBracket, Plain(']')) => Self::Outside,
+            (Self::Opened, Plain('^')) => Self::Negated,
+            (Self::Named, Plain(']')) => Self::Inside,
+            (Self::Named, _) | (Self::AtBracket, Plain(':')) => Self::Named,
+            (_, Plain('[')) => Self::AtBracket,
+            _ => Self::Inside,
+        }
+    }
+}
+
+fn similar(symbols: Vec<Symbol>) -> Result<String> {
+    let mut pattern = "^(?:".to_owned();
+    let mut class = Class::Outside;
     for symbol in symbols {
+        let was_in_class = class != Class::Outside;
+        class = class.after(&symbol);
         match symbol {
             // An escaped letter keeps its regex meaning, as a character class or an anchor.
             Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
             Symbol::Escaped(char) => pattern.push(char),
             Symbol::Plain('\\') => pattern.push_str("\\\\"),
-            Symbol::Plain(char) if is_in_class || char == '[' => {
-                is_in_class = char != ']' || pattern.ends_with(['[', '^', ':']);
-                pattern.push(char);
-            }
+            Symbol::Plain(char) if was_in_class => pattern.push(char),
             Symbol::Plain('%') => pattern.push_str(".*"),
             Symbol::Plain('_') => pattern.push('.'),
             Symbol::Plain('(') => pattern.push_str("(?:"),
@@ -105,7 +136,7 @@ fn similar(symbols: Vec<Symbol>) -> String {
             Symbol::Plain(char) => pattern.push(char),
         }
     }
-    format!("(?s){}", regex(&(pattern + ")$")))
+    Ok(format!("(?s){}", regex(&(pattern + ")$"))?))
 }
 
 fn inline_flag(flag: char) -> Result<&'static str> {
@@ -123,11 +154,22 @@ fn inline_flag(flag: char) -> Result<&'static str> {
     })
 }
 
-/// Rewrites PostgreSQL's anchors, such as `\y` and `\m`, in the regex crate's syntax.
-fn regex(pattern: &str) -> String {
+/// Rewrites PostgreSQL's anchors, such as `\y` and `\m`, in the regex crate's syntax. Within brackets, it escapes what
+/// that crate would read as a nested class or as an operator on sets.
+fn regex(pattern: &str) -> Result<String> {
     let (mut chars, mut translated) = (pattern.chars(), String::new());
+    let mut class = Class::Outside;
     while let Some(char) = chars.next() {
-        match (char, (char == '\\').then(|| chars.next()).flatten()) {
+        let escaped = (char == '\\').then(|| chars.next()).flatten();
+        let is_in_class = class != Class::Outside;
+        class = class.after(&escaped.map_or(Symbol::Plain(char), Symbol::Escaped));
+        match (char, escaped) {
+            ('&' | '~', _) if is_in_class => translated.extend(['\\', char]),
+            ('[', _) if is_in_class && chars.as_str().starts_with(['.', '=']) => {
+                return exec_err!("collating elements, such as [.a.] and [=a=], are not supported");
+            }
+            ('[', _) if is_in_class && !chars.as_str().starts_with(':') => translated.push_str("\\["),
+            ('-', _) if is_in_class && translated.ends_with('-') => translated.push_str("\\-"),
             (_, Some('y')) => translated.push_str("\\b"),
             (_, Some('Y')) => translated.push_str("\\B"),
             (_, Some('m')) => translated.push_str("\\b{start}"),
@@ -137,5 +179,5 @@ fn regex(pattern: &str) -> String {
             (char, escaped) => translated.extend([char].into_iter().chain(escaped)),
         }
     }
-    translated
+    Ok(translated)
 }

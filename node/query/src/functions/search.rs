@@ -21,7 +21,7 @@ pub const POSITION: Function = Function::new(
     "position_in_list",
     |_| DataType::Int64,
     |call| {
-        let search = Search::of(call)?;
+        let search = ListSearch::of(call)?;
         let positions = call.integers(2).enumerate().map(|(row, start)| match start {
             _ if search.lists.is_null(row) => Ok(None),
             Some(start) => Ok(search.positions(row).find(|position| *position >= start)),
@@ -35,14 +35,14 @@ pub const POSITIONS: Function = Function::new(
     "positions_in_list",
     |_| list_of(DataType::Int64),
     |call| {
-        let search = Search::of(call)?;
+        let search = ListSearch::of(call)?;
         let lists = (0..call.rows).map(|row| search.lists.is_valid(row).then(|| search.positions(row).map(Some)));
         Ok(Arc::new(ListArray::from_iter_primitive::<arrow::datatypes::Int64Type, _, _>(lists)))
     },
 );
 
 pub const REMOVE: Function = Function::new("list_without", plain_list, |call| {
-    let search = Search::of(call)?;
+    let search = ListSearch::of(call)?;
     let kept =
         |row| search.elements(row).filter(|element| !search.is_found(*element, row)).map(|at| at as u32).collect();
     gather(&search.lists, search.lists.values(), (0..call.rows).map(kept).collect())
@@ -50,7 +50,7 @@ pub const REMOVE: Function = Function::new("list_without", plain_list, |call| {
 
 /// `array_replace(list, value, replacement)`.
 pub const REPLACE: Function = Function::new("list_replaced", plain_list, |call| {
-    let search = Search::of(call)?;
+    let search = ListSearch::of(call)?;
     let elements = search.lists.values();
     let source = |element, row| if search.is_found(element, row) { elements.len() + row } else { element } as u32;
     let sources = (0..call.rows).map(|row| search.elements(row).map(|element| source(element, row)).collect());
@@ -61,13 +61,13 @@ fn plain_list(arguments: &[DataType]) -> DataType {
     list_of(arguments[1].clone())
 }
 
-struct Search {
+struct ListSearch {
     lists: ListArray,
     /// Compares an element, by its index in the child array, with the value sought in a row.
     compare: arrow::array::DynComparator,
 }
 
-impl Search {
+impl ListSearch {
     fn of(call: &Arguments) -> Result<Self> {
         let (lists, sought): (ListArray, ArrayRef) = (call.array(0)?.as_list().clone(), call.array(1)?);
         let compare = make_comparator(&as_sort_key(lists.values()), &as_sort_key(&sought), SortOptions::default())?;

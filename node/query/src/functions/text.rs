@@ -56,16 +56,16 @@ pub const SUBSTRING: Function = Function::new("substring_at", text, |call| {
 fn output_text(values: &ArrayRef) -> Result<ArrayRef> {
     match values.as_boolean_opt() {
         Some(flags) => texts(flags, |flag| Ok(if flag { "t" } else { "f" }.to_owned())),
-        None => spell(values),
+        None => to_text(values),
     }
 }
 
-fn texts<In>(values: impl IntoIterator<Item = Option<In>>, spell: impl Fn(In) -> Result<String>) -> Result<ArrayRef> {
-    map::<StringArray, _, _>(values.into_iter(), |value| spell(value).map(Some))
+fn texts<In>(values: impl IntoIterator<Item = Option<In>>, to_text: impl Fn(In) -> Result<String>) -> Result<ArrayRef> {
+    map::<StringArray, _, _>(values.into_iter(), |value| to_text(value).map(Some))
 }
 
 /// Casts `values` to text, in PostgreSQL's formats.
-pub fn spell(values: &ArrayRef) -> Result<ArrayRef> {
+pub fn to_text(values: &ArrayRef) -> Result<ArrayRef> {
     match values.data_type() {
         DataType::Float32 => texts(values.as_primitive::<Float32Type>(), |float| Ok(float_text(float, f32::DIGITS))),
         DataType::Float64 => texts(values.as_primitive::<Float64Type>(), |float| Ok(float_text(float, f64::DIGITS))),

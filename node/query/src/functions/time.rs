@@ -12,6 +12,7 @@ pub mod format;
 pub mod interval;
 pub mod parse;
 pub mod template;
+mod unit;
 pub mod zone;
 
 use std::ops::RangeInclusive;
@@ -28,6 +29,7 @@ use datafusion::error::{DataFusionError, Result};
 use eddyline_api::ColumnType;
 use eddyline_storage::arrow_type;
 pub use interval::Interval;
+pub use unit::Unit;
 
 use super::{Arguments, Function, both, first};
 
@@ -42,6 +44,7 @@ pub const ALL: &[&Function] = &[
     &fields::BIN,
     &fields::EXTRACT,
     &fields::TRUNCATE,
+    &fields::TRUNCATE_IN_ZONE,
     &interval::ADD,
     &interval::FROM_PARTS,
     &interval::JUSTIFY,

@@ -41,7 +41,7 @@ pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
 /// Takes a scalar subquery's first value and its row count. Returns the value, or fails if there were several rows.
 pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
     if call.integers(1).flatten().any(|rows| rows > 1) {
-        return exec_err!("a subquery that stands for one value returned more than one row");
+        return exec_err!("a scalar subquery returned more than one row");
     }
     call.array(0)
 });

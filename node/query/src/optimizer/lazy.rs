@@ -77,7 +77,7 @@ impl Visitor {
             Cut::TopN { skip, limit } => self.visit_top_n(plan, skip, limit, &mut handed_down)?,
             _ => {
                 let plan = match cut::first_ranks(&plan) {
-                    Some(top_n) => top_n::hand_below_window(plan, &top_n, &mut handed_down)?,
+                    Some(top_n) => top_n::push_below_window(plan, &top_n, &mut handed_down)?,
                     None => plan,
                 };
                 self.visit_below(plan)?
@@ -112,7 +112,7 @@ impl Visitor {
         };
         let LogicalPlan::Sort(mut sort) = plan else { return Ok(plan) };
         let top_n = TopN::new(sort.expr.clone(), skip, limit);
-        let (input, is_served) = top_n::hand_down(Arc::unwrap_or_clone(sort.input), top_n, decisions)?;
+        let (input, is_served) = top_n::push_down(Arc::unwrap_or_clone(sort.input), top_n, decisions)?;
         if is_served {
             return self.visit(input);
         }

@@ -80,14 +80,48 @@ pub fn find(
 
 /// How many times the FROM clauses within `tree` name `table`.
 pub fn times_named(tree: &impl Visit, table: &str) -> usize {
-    let mut times = 0;
-    let ControlFlow::<std::convert::Infallible>::Continue(()) = sqlparser::ast::visit_relations(tree, |name| {
-        times += usize::from(
-            matches!(TableName::of(name), Ok(TableName::Plain(name)) if fold_case(name) == fold_case(table)),
-        );
+    let mut counter = NameCounter { folded: fold_case(table), times: 0 };
+    let ControlFlow::Continue(()) = tree.visit(&mut counter);
+    counter.times
+}
+
+struct NameCounter {
+    folded: String,
+    times: usize,
+}
+
+impl NameCounter {
+    fn count(&mut self, name: TableName<'_>) {
+        self.times += usize::from(matches!(name, TableName::Plain(name) if fold_case(name) == self.folded));
+    }
+}
+
+impl Visitor for NameCounter {
+    type Break = std::convert::Infallible;
+
+    fn pre_visit_relation(&mut self, name: &ObjectName) -> ControlFlow<Self::Break> {
+        TableName::of(name).into_iter().for_each(|name| self.count(name));
         ControlFlow::Continue(())
-    });
-    times
+    }
+
+    fn pre_visit_query(&mut self, query: &Query) -> ControlFlow<Self::Break> {
+        whole_tables(&query.body).into_iter().for_each(|name| self.count(name));
+        ControlFlow::Continue(())
+    }
+}
+
+/// The tables of `TABLE name` queries, which sqlparser's visitor does not report.
+fn whole_tables(body: &SetExpr) -> Vec<TableName<'_>> {
+    match body {
+        SetExpr::Table(table) => {
+            let parts = table.schema_name.iter().chain(&table.table_name).map(|part| part.value.as_str());
+            TableName::of_parts(&Vec::from_iter(parts)).into_iter().collect()
+        }
+        SetExpr::SetOperation { left, right, .. } => {
+            [left, right].into_iter().flat_map(|side| whole_tables(side)).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 struct Finder {
@@ -113,21 +147,6 @@ impl Finder {
             self.found.add(name);
         }
     }
-
-    /// Adds the tables of `TABLE name` queries, which the visitor does not report as table factors.
-    fn add_whole_tables(&mut self, body: &SetExpr) {
-        match body {
-            SetExpr::Table(table) => {
-                let parts =
-                    Vec::from_iter(table.schema_name.iter().chain(&table.table_name).map(|part| part.value.as_str()));
-                TableName::of_parts(&parts).into_iter().for_each(|name| self.add(name));
-            }
-            SetExpr::SetOperation { left, right, .. } => {
-                [left, right].iter().for_each(|side| self.add_whole_tables(side))
-            }
-            _ => {}
-        }
-    }
 }
 
 fn flow(outcome: Result<()>) -> ControlFlow<Error> {
@@ -151,7 +170,7 @@ impl Visitor for Finder {
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
-        self.add_whole_tables(&query.body);
+        whole_tables(&query.body).into_iter().for_each(|name| self.add(name));
         self.with_lists.pop();
         // A query's WITH queries are visited before its other subqueries, so this brings the next one into scope.
         if let Some(outer) = self.with_lists.last_mut() {

@@ -72,7 +72,7 @@ pub struct Flags {
     /// dmy or mdy, for dates that end with their year.
     #[arg(long, value_name = "ORDER", alias = "dateOrder")]
     date_order: Option<String>,
-    /// The text's encoding, if it is neither UTF-8 nor UTF-16.
+    /// The text's encoding, if it is not UTF-8 and has no byte order mark.
     #[arg(long)]
     encoding: Option<String>,
     #[command(flatten)]

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use eddyline_api::logging::escaped_fields;
 use eddyline_api::{Period, parse_bytes};
@@ -131,6 +131,12 @@ impl Flags {
     }
 
     pub async fn start(self) -> Result<Node> {
+        let is_protected = self.tokens.is_some() || self.no_auth || self.role == Role::CompactionWorker;
+        ensure!(
+            is_protected || self.listen.ip().is_loopback(),
+            "anyone who reaches {} could read and drop every table; give --tokens, or --no-auth to allow that",
+            self.listen
+        );
         let memory = node_memory();
         let location = Location::new(self.data_dir, self.catalog, self.store)?;
         let config = Config {

@@ -17,7 +17,7 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use super::browser::check_not_cross_site;
-use super::{Access, Front};
+use super::{Access, HttpState};
 
 const MAX_JSON_BYTES: u64 = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -50,7 +50,7 @@ impl Drop for Unread {
 impl Call {
     /// Checks `access` before any of the body is read. `parameters` lists the query parameters that the route accepts.
     pub fn new(
-        front: Front,
+        state: HttpState,
         access: Access,
         parameters: &[(&str, &str)],
         path: Result<RawPathParams>,
@@ -59,12 +59,12 @@ impl Call {
         let (head, body) = request.into_parts();
         let body = Unread(Some(body.into_data_stream()).into());
         let values = path?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let mut call = Self { service: front.service, caller: Caller::default(), head, values, body };
+        let mut call = Self { service: state.service, caller: Caller::default(), head, values, body };
         match access {
             Access::Anyone => {}
             Access::Nodes => drop(call.peer()?),
             Access::Users(needed) => {
-                check_not_cross_site(&call.head.headers, front.only_host.as_deref())?;
+                check_not_cross_site(&call.head.headers, state.only_host.as_deref())?;
                 call.caller = call.service.authenticate(call.bearer_token())?;
                 call.caller.check(needed, call.value("table"))?;
             }

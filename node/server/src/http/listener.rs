@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::Router;
-use eddyline_service::Live;
+use eddyline_service::Reloadable;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -57,7 +57,7 @@ fn connection_limit() -> u64 {
 pub async fn serve(
     socket: TcpListener,
     router: Router,
-    tls: Option<Arc<Live<ServerConfig>>>,
+    tls: Option<Arc<Reloadable<ServerConfig>>>,
     closing: CancellationToken,
 ) {
     let connections = TaskTracker::new();

@@ -35,7 +35,7 @@ const INPUT_PARAMETERS: [(&str, &str); 8] = [
     ("quotes", "Whether CSV fields may stand in quotes; `false` takes every quote as text."),
     ("null", "The unquoted CSV field that means NULL, in place of the empty one."),
     ("dateOrder", "`dmy` or `mdy`, for dates that end with their year."),
-    ("encoding", "The text's encoding, if it is neither UTF-8 nor UTF-16."),
+    ("encoding", "The text's encoding, if it is not UTF-8 and has no byte order mark."),
 ];
 
 impl Operation {
@@ -64,7 +64,7 @@ impl Operation {
         }
     }
 
-    pub fn says(self, summary: &'static str) -> Self {
+    pub fn summary(self, summary: &'static str) -> Self {
         Self { summary, ..self }
     }
 

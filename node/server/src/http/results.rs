@@ -123,7 +123,7 @@ where
         Some(match received.recv().await {
             Some(Chunk::More(bytes)) => (vec![Ok(bytes)], Some((received, task))),
             Some(Chunk::Last(bytes)) => (vec![Ok(bytes)], None),
-            None => (break_off(cause(task).await, format), None),
+            None => (abort_body(cause(task).await, format), None),
         })
     });
     // Yield before each item, so that earlier bytes are flushed before an error closes the connection.
@@ -141,7 +141,7 @@ async fn cause(task: AbortOnDropHandle<Result<()>>) -> Error {
         .unwrap_or_else(|| Error::internal("the result has no end"))
 }
 
-fn break_off(error: Error, format: Format) -> Vec<Result<Bytes>> {
+fn abort_body(error: Error, format: Format) -> Vec<Result<Bytes>> {
     tracing::warn!(%error, "a query failed after its result had begun");
     let reply = serde_json::to_string(&ErrorReply { error: error.clone() }).unwrap_or_default();
     let notice = matches!(format, Format::Json | Format::Ndjson).then(|| Ok(format!("\n{reply}\n").into()));

@@ -25,38 +25,40 @@ pub fn operations() -> Vec<Operation> {
         [Method::GET, Method::PUT, Method::POST, Method::DELETE].map(|method| move |path| (method.clone(), path));
     vec![
         Operation::new("listTables", get("/v1/tables"), Users(Read), tables::list)
-            .says("List the tables.")
+            .summary("List the tables.")
             .gives::<TableList>(),
         Operation::new("putTable", put(TABLE), Users(Admin), tables::put)
-            .says("Create or evolve a table. Safe to repeat.")
+            .summary("Create or evolve a table. Safe to repeat.")
             .takes::<TableSpec>()
             .gives::<TableInfo>(),
-        Operation::new("getTable", get(TABLE), Users(Read), tables::get).says("Describe a table.").gives::<TableInfo>(),
+        Operation::new("getTable", get(TABLE), Users(Read), tables::get)
+            .summary("Describe a table.")
+            .gives::<TableInfo>(),
         Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
-            .says("Delete a table with its rows and streams.")
+            .summary("Delete a table with its rows and streams.")
             .gives::<TableInfo>(),
         Operation::new("optimize", post("/v1/tables/{table}/optimize"), Users(Admin), tables::optimize)
-            .says("Return once all visible rows are in merged Parquet files.")
+            .summary("Return once all visible rows are in merged Parquet files.")
             .gives::<TableInfo>(),
         Operation::new("verify", post("/v1/tables/{table}/verify"), Users(Admin), tables::verify)
-            .says("Read a whole table, and report damaged objects and doubled or missing rows.")
+            .summary("Read a whole table, and report damaged objects and doubled or missing rows.")
             .gives::<VerifyReply>(),
         Operation::new("append", post("/v1/tables/{table}/rows"), Users(Write), rows::append)
-            .says("Append to the default stream, at least once.")
+            .summary("Append to the default stream, at least once.")
             .takes_rows(&[])
             .gives::<RowsReply>(),
         Operation::new("listStreams", get("/v1/tables/{table}/streams"), Users(Read), tables::list_streams)
-            .says("List a table's streams.")
+            .summary("List a table's streams.")
             .gives::<StreamList>(),
         Operation::new("putStream", put(STREAM), Users(Write), tables::put_stream)
-            .says("Create a stream. Safe to repeat.")
+            .summary("Create a stream. Safe to repeat.")
             .takes::<StreamSpec>()
             .gives::<StreamInfo>(),
         Operation::new("getStream", get(STREAM), Users(Read), tables::get_stream)
-            .says("Describe a stream.")
+            .summary("Describe a stream.")
             .gives::<StreamInfo>(),
         Operation::new("deleteStream", delete(STREAM), Users(Write), tables::delete_stream)
-            .says("Delete a stream and those of its rows that are not visible.")
+            .summary("Delete a stream and those of its rows that are not visible.")
             .gives::<StreamInfo>(),
         Operation::new(
             "appendToStream",
@@ -64,47 +66,47 @@ pub fn operations() -> Vec<Operation> {
             Users(Write),
             rows::append_to_stream,
         )
-        .says("Append to a stream; with an offset, exactly once.")
+        .summary("Append to a stream; with an offset, exactly once.")
         .takes_rows(&APPEND_PARAMETERS)
         .gives::<AppendReply>(),
         Operation::new("flush", post("/v1/tables/{table}/streams/{stream}/flush"), Users(Write), rows::flush)
-            .says("Make a buffered stream's rows visible up to an offset. Safe to repeat.")
+            .summary("Make a buffered stream's rows visible up to an offset. Safe to repeat.")
             .takes::<FlushRequest>()
             .gives::<FlushReply>(),
         Operation::new("finalize", post("/v1/tables/{table}/streams/{stream}/finalize"), Users(Write), rows::finalize)
-            .says("End a stream. Safe to repeat.")
+            .summary("End a stream. Safe to repeat.")
             .gives::<RowCount>(),
         Operation::new("commit", post("/v1/tables/{table}/commit"), Users(Write), tables::commit)
-            .says("Make finalized pending streams visible together. Safe to repeat.")
+            .summary("Make finalized pending streams visible together. Safe to repeat.")
             .takes::<CommitRequest>()
             .gives::<RowCount>(),
         Operation::new("query", post("/v1/query"), Users(Read), query::run)
-            .says("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
+            .summary("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
             .takes::<QueryRequest>()
             .gives_rows(),
         Operation::new("openRead", post("/v1/tables/{table}/reads"), Users(Read), query::open_read)
-            .says("Pin the table's present rows for 6 hours, to be read in parts.")
+            .summary("Pin the table's present rows for 6 hours, to be read in parts.")
             .takes::<ReadRequest>()
             .gives::<ReadInfo>(),
         Operation::new("readPart", get("/v1/tables/{table}/reads/{id}/parts/{part}"), Users(Read), query::read_part)
-            .says("The rows of one part, always in the same order. Accept chooses the format.")
+            .summary("The rows of one part, always in the same order. Accept chooses the format.")
             .with(&[("offset", "How many of the part's rows to leave out.")])
             .gives_rows(),
         Operation::new("closeRead", delete("/v1/tables/{table}/reads/{id}"), Users(Read), query::close_read)
-            .says("Let go of a read before it expires. Safe to repeat."),
+            .summary("Let go of a read before it expires. Safe to repeat."),
         Operation::new("getSettings", get("/v1/settings"), Users(Read), system::settings)
-            .says("The settings in force on this node, and where each comes from.")
+            .summary("The settings in force on this node, and where each comes from.")
             .with(&[("table", "Include this table's settings.")])
             .gives::<SettingsReply>(),
         Operation::new("getCluster", get("/v1/cluster"), Users(Read), system::cluster)
-            .says("The live nodes, their load, and the conversion backlog.")
+            .summary("The live nodes, their load, and the conversion backlog.")
             .gives::<ClusterInfo>(),
-        Operation::new("health", get("/healthz"), Anyone, system::health).says("Whether the process is alive."),
+        Operation::new("health", get("/healthz"), Anyone, system::health).summary("Whether the process is alive."),
         Operation::new("readiness", get("/readyz"), Anyone, system::readiness)
-            .says("Whether the node should get requests."),
-        Operation::new("metrics", get("/metrics"), Anyone, system::metrics).says("Metrics for Prometheus."),
+            .summary("Whether the node should get requests."),
+        Operation::new("metrics", get("/metrics"), Anyone, system::metrics).summary("Metrics for Prometheus."),
         Operation::new("openapi", get("/openapi.json"), Anyone, |_| async { json(openapi::document(&operations())) })
-            .says("This document."),
+            .summary("This document."),
         Operation::new("logLength", get(peers::LENGTH_ROUTE), Nodes, peers::log_length),
         Operation::new("sealLog", post(peers::SEAL_ROUTE), Nodes, peers::seal_log),
         Operation::new("write", post(peers::WRITE_ROUTE), Nodes, peers::write),

@@ -124,9 +124,8 @@ async fn the_background_settles_new_versions() {
     for rows in ["1,1,a,\n2,1,b,\n", "1,2,c,\n2,2,,delete\n"] {
         server.post("t/rows", format!("id,lsn,state,_change_type\n{rows}")).await.unwrap();
     }
-    let figures =
-        async || server.rows("SELECT rows, tombstones, removed_rows, unsettled_rows FROM system.tables").await;
-    wait_until("settling", async || (figures().await == json!([[1, 1, 0, 0]])).then_some(())).await;
+    let counts = async || server.rows("SELECT rows, tombstones, removed_rows, unsettled_rows FROM system.tables").await;
+    wait_until("settling", async || (counts().await == json!([[1, 1, 0, 0]])).then_some(())).await;
     assert_eq!(server.client.table("t").await.unwrap().status.rows, 1);
 }
 

@@ -2,9 +2,9 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod access;
-mod bounds;
 mod changes;
 mod differential;
+mod dynamic_filters;
 mod http;
 mod keys;
 mod layers;

@@ -17,7 +17,7 @@ use object_store::{
 use parking_lot::Mutex;
 
 use crate::Sabotage;
-use crate::faults::{Fault, Line, Place};
+use crate::faults::{Fault, NodeLink, Target};
 
 /// The offset of the header within a log entry.
 const PREFIX_BYTES: usize = 16;
@@ -34,7 +34,7 @@ struct History {
     seals: HashSet<Path>,
     deleted: HashSet<Path>,
     /// Objects written after their path was garbage-collected, each with its writer's line (`None` for a late write).
-    revived: HashMap<Path, Option<Arc<Line>>>,
+    revived: HashMap<Path, Option<Arc<NodeLink>>>,
     /// Files requested after they were garbage-collected, each with the id of the requesting node.
     missed: Vec<(Path, u64)>,
 }
@@ -64,7 +64,13 @@ impl Bucket {
         missed.map_or(Ok(()), |(path, server)| Err(format!("{path} {COLLECTED} of the live node {server}")))
     }
 
-    async fn put(&self, path: &Path, payload: PutPayload, mode: PutMode, by: Option<Arc<Line>>) -> Result<PutResult> {
+    async fn put(
+        &self,
+        path: &Path,
+        payload: PutPayload,
+        mode: PutMode,
+        by: Option<Arc<NodeLink>>,
+    ) -> Result<PutResult> {
         let mode = if self.sabotage == Some(Sabotage::NoFencing) { PutMode::Overwrite } else { mode };
         let is_garbled = self.sabotage == Some(Sabotage::GarbledFiles) && path.extension() == Some("parquet");
         let payload = if is_garbled {
@@ -100,7 +106,7 @@ impl Bucket {
         let history = self.history.lock();
         let may_stay = |path: &Path| {
             let name = path.filename().unwrap();
-            let is_stray = |by: &Option<Arc<Line>>| is_entry(path) || by.as_ref().is_none_or(|line| line.is_cut());
+            let is_stray = |by: &Option<Arc<NodeLink>>| is_entry(path) || by.as_ref().is_none_or(|line| line.is_cut());
             name == "eddyline.json"
                 || history.seals.contains(path)
                 || history.revived.get(path).is_some_and(is_stray)
@@ -114,7 +120,7 @@ impl Bucket {
 #[derive(Clone)]
 pub struct Client {
     pub bucket: Arc<Bucket>,
-    pub line: Arc<Line>,
+    pub line: Arc<NodeLink>,
 }
 
 fn failure(error: impl ToString) -> Error {
@@ -123,9 +129,9 @@ fn failure(error: impl ToString) -> Error {
 
 impl Client {
     async fn exchange<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        self.line.request(Place::Store).await.map_err(failure)?;
+        self.line.request(Target::Store).await.map_err(failure)?;
         let outcome = request.await;
-        self.line.reply(Place::Store).await.map_err(failure)?;
+        self.line.reply(Target::Store).await.map_err(failure)?;
         outcome
     }
 }
@@ -135,14 +141,14 @@ impl ObjectStore for Client {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let (Self { bucket, line }, path) = (self.clone(), path.clone());
         line.maybe_stop(0.005).await;
-        if line.weather.strikes(Fault::LateWrite, 0.02) {
+        if line.injector.strikes(Fault::LateWrite, 0.02) {
             tokio::spawn(async move {
-                line.weather.sleep_millis(1..2_000).await;
+                line.injector.sleep_millis(1..2_000).await;
                 bucket.put(&path, payload, options.mode, None).await
             });
             return Err(failure("a time-out"));
         }
-        if options.mode == PutMode::Create && line.weather.strikes(Fault::FalseConflict, 0.02) {
+        if options.mode == PutMode::Create && line.injector.strikes(Fault::FalseConflict, 0.02) {
             return Err(Error::AlreadyExists { path: path.to_string(), source: "a conflict".into() });
         }
         let stored = self.exchange(bucket.put(&path, payload, options.mode, Some(line.clone()))).await;
@@ -152,8 +158,8 @@ impl ObjectStore for Client {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let is_file = matches!(path.extension(), Some("parquet" | "index"));
-        if is_file && self.line.weather.strikes(Fault::SlowRead, 0.03) {
-            self.line.weather.sleep_millis(2_000..8_000).await;
+        if is_file && self.line.injector.strikes(Fault::SlowRead, 0.03) {
+            self.line.injector.sleep_millis(2_000..8_000).await;
         }
         let get = async {
             if is_file && self.bucket.history.lock().deleted.contains(path) {

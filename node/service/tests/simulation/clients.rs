@@ -17,7 +17,7 @@ const EXPIRED: &str = r#", "at": "2001-01-01""#;
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
     let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
     // DELETE, UPDATE and optimize seal every log, so half the seeds have no editor, to let logs grow old.
-    kinds.extend((cluster.weather.pick(0..2) == 0).then_some(Kind::Editor));
+    kinds.extend((cluster.injector.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }
 
@@ -39,13 +39,13 @@ struct Stream {
     end: u64,
 }
 
-fn is_passing(code: ErrorCode) -> bool {
+fn is_transient(code: ErrorCode) -> bool {
     code == ErrorCode::Unavailable
 }
 
 impl Client {
     async fn run(self, kind: Kind) {
-        while self.0.weather.is_stormy() {
+        while self.0.injector.is_stormy() {
             let outcome = match kind {
                 Kind::Default => self.append_once().await,
                 Kind::Committed => self.write_committed().await,
@@ -62,22 +62,22 @@ impl Client {
     }
 
     fn pick(&self, range: Range<u64>) -> u64 {
-        self.0.weather.pick(range)
+        self.0.injector.pick(range)
     }
 
     async fn think(&self) {
-        self.0.weather.sleep_millis(1..800).await;
+        self.0.injector.sleep_millis(1..800).await;
     }
 
     /// Retries the request until the reply is not `unavailable`.
-    async fn insist<T, F>(&self, request: impl Fn(Arc<Node>) -> F + Clone + Send + 'static) -> Result<T>
+    async fn retry<T, F>(&self, request: impl Fn(Arc<Node>) -> F + Clone + Send + 'static) -> Result<T>
     where
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send,
     {
         loop {
             match self.0.call(request.clone()).await {
-                Err(error) if is_passing(error.code) => self.think().await,
+                Err(error) if is_transient(error.code) => self.think().await,
                 answer => return answer,
             }
         }
@@ -86,7 +86,7 @@ impl Client {
     async fn read(&self) -> Result<()> {
         let due = self.0.checker.due();
         match self.0.call(|node| async move { node.read("true").await }).await {
-            Err(error) if is_passing(error.code) => Ok(()),
+            Err(error) if is_transient(error.code) => Ok(()),
             rows => rows.map(|rows| self.0.checker.check_read(&due, rows)),
         }
     }
@@ -120,7 +120,7 @@ impl Client {
             }
         };
         match answer {
-            Err(error) if is_passing(error.code) => Ok(()),
+            Err(error) if is_transient(error.code) => Ok(()),
             answer => answer.map(|event| checker.count(event)),
         }
     }
@@ -142,7 +142,7 @@ impl Client {
             + if is_bad { r#"{"batch": "bad"}"# } else { "" };
         let append = move |node: Arc<Node>| async move { node.append(TABLE, body).await };
         match self.0.call(append).await {
-            Err(error) if is_passing(error.code) || (is_bad && error.code == ErrorCode::InvalidRows) => Ok(()),
+            Err(error) if is_transient(error.code) || (is_bad && error.code == ErrorCode::InvalidRows) => Ok(()),
             answer if is_bad => {
                 answer.map(|()| self.0.checker.fail(format!("batch {batch} was taken with its bad row")))
             }
@@ -158,10 +158,10 @@ impl Client {
             let name = own.clone();
             async move { node.service.put_stream(&node.caller, TABLE, &name, spec).await }
         };
-        self.insist(create).await.map(|_| Stream { name, end: 0 })
+        self.retry(create).await.map(|_| Stream { name, end: 0 })
     }
 
-    /// Like `insist`, for a request that takes the stream's name.
+    /// Like `retry`, for a request that takes the stream's name.
     async fn ask<T, F>(
         &self,
         stream: &Stream,
@@ -172,7 +172,7 @@ impl Client {
         F: Future<Output = Result<T>> + Send,
     {
         let name = stream.name.clone();
-        self.insist(move |node| request(node, name.clone())).await
+        self.retry(move |node| request(node, name.clone())).await
     }
 
     async fn append_at(&self, stream: &Stream, offset: u64, batch: u64, numbers: Range<u64>) -> Result<()> {
@@ -228,7 +228,7 @@ impl Client {
 
     async fn write_committed(&self) -> Result<()> {
         let mut stream = self.create(StreamType::Committed).await?;
-        while self.0.weather.is_stormy() {
+        while self.0.injector.is_stormy() {
             let rows = self.pick(1..6);
             let batch = self.0.checker.new_batch(rows, Fate::Unknown);
             self.append(&mut stream, batch, 0..rows).await?;
@@ -243,7 +243,7 @@ impl Client {
     /// Writes a buffered stream. Flushes lag one batch behind, so the last batch is always discarded.
     async fn write_buffered(&self) -> Result<()> {
         let (mut stream, mut unflushed) = (self.create(StreamType::Buffered).await?, None);
-        while self.0.weather.is_stormy() && self.pick(0..8) > 0 {
+        while self.0.injector.is_stormy() && self.pick(0..8) > 0 {
             let rows = self.pick(1..6);
             let batch = self.0.checker.new_batch(rows, Fate::Hidden);
             self.append(&mut stream, batch, 0..rows).await?;
@@ -284,6 +284,6 @@ impl Client {
             let names = names.clone();
             async move { node.service.commit(&node.caller, TABLE, names).await }
         };
-        self.insist(commit).await.map(|_| self.0.checker.set_fate(batch, Fate::Acknowledged))
+        self.retry(commit).await.map(|_| self.0.checker.set_fate(batch, Fate::Acknowledged))
     }
 }

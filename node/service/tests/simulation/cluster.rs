@@ -13,19 +13,19 @@ use serde_json::json;
 use crate::Sabotage;
 use crate::bucket::{Bucket, Client};
 use crate::checker::Checker;
-use crate::faults::{Fault, LONGEST_PAUSE, Line, Weather};
+use crate::faults::{Fault, FaultInjector, LONGEST_PAUSE, NodeLink};
 use crate::node::{Network, Node, TABLE};
-use crate::records::Records;
+use crate::records::CatalogProbe;
 
 pub struct Cluster {
-    pub weather: Arc<Weather>,
+    pub injector: Arc<FaultInjector>,
     pub bucket: Arc<Bucket>,
-    pub records: Arc<Records>,
+    pub records: Arc<CatalogProbe>,
     pub checker: Arc<Checker>,
     pub features: Features,
     network: Arc<Network>,
     /// The role and line of each node that should be running, including nodes that have not joined yet.
-    lines: Mutex<Vec<(Role, Arc<Line>)>>,
+    lines: Mutex<Vec<(Role, Arc<NodeLink>)>>,
     added_columns: AtomicU64,
 }
 
@@ -60,15 +60,15 @@ impl Features {
 impl Cluster {
     pub async fn start(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
         let cluster = Self::without_nodes(seed, sabotage).await;
-        let (servers, workers) = (cluster.weather.pick(2..4), cluster.weather.pick(1..3));
+        let (servers, workers) = (cluster.injector.pick(2..4), cluster.injector.pick(1..3));
         let roles = (0..servers).map(|_| Role::StreamServer).chain((0..workers).map(|_| Role::CompactionWorker));
         *cluster.lines.lock() = roles.map(|role| (role, cluster.launch(role))).collect();
         cluster
     }
 
     pub async fn without_nodes(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
-        let weather = Weather::new(seed);
-        let records = Records::create(&weather).await;
+        let injector = FaultInjector::new(seed);
+        let records = CatalogProbe::create(&injector).await;
         match sabotage {
             Some(Sabotage::SwapInTwoSteps) => drop(tokio::spawn(records.clone().swap_in_two_steps())),
             Some(Sabotage::IgnoresPins) => records.ignore_pins().await,
@@ -78,13 +78,13 @@ impl Cluster {
             bucket: Bucket::new(sabotage),
             records,
             checker: Arc::default(),
-            features: Features { has_primary_key: weather.pick(0..3) == 0, has_retention: weather.pick(0..4) == 0 },
-            network: Arc::new(Network { owners_are_silent: weather.pick(0..2) == 0, ..Network::default() }),
+            features: Features { has_primary_key: injector.pick(0..3) == 0, has_retention: injector.pick(0..4) == 0 },
+            network: Arc::new(Network { owners_are_silent: injector.pick(0..2) == 0, ..Network::default() }),
             lines: Mutex::default(),
             added_columns: AtomicU64::new(0),
-            weather,
+            injector,
         });
-        let founder = cluster.join(Role::CompactionWorker, Line::new(&cluster.weather)).await.unwrap();
+        let founder = cluster.join(Role::CompactionWorker, NodeLink::new(&cluster.injector)).await.unwrap();
         marker::claim(&cluster.store(&founder.line), &cluster.records.catalog.through(founder.line.clone()))
             .await
             .unwrap();
@@ -93,17 +93,17 @@ impl Cluster {
         cluster
     }
 
-    pub fn store(&self, line: &Arc<Line>) -> Store {
+    pub fn store(&self, line: &Arc<NodeLink>) -> Store {
         Store::of_objects(Arc::new(Client { bucket: self.bucket.clone(), line: line.clone() }), "bucket")
     }
 
     /// Adds a node that runs no background tasks and gets no client requests.
-    pub async fn join(&self, role: Role, line: Arc<Line>) -> Result<Arc<Node>> {
+    pub async fn join(&self, role: Role, line: Arc<NodeLink>) -> Result<Arc<Node>> {
         Node::join(&self.records, self.store(&line), &self.network, role, line).await
     }
 
-    fn launch(self: &Arc<Self>, role: Role) -> Arc<Line> {
-        let (cluster, line) = (self.clone(), Line::new(&self.weather));
+    fn launch(self: &Arc<Self>, role: Role) -> Arc<NodeLink> {
+        let (cluster, line) = (self.clone(), NodeLink::new(&self.injector));
         let joining = line.clone();
         tokio::spawn(async move {
             loop {
@@ -125,17 +125,17 @@ impl Cluster {
     /// Replaces lost nodes, and may inject a cluster-wide event: a clock jump, a departing server or a schema change.
     pub fn disturb(self: &Arc<Self>) {
         self.replace_lost_nodes();
-        if self.weather.strikes(Fault::ClockJump, 0.05) {
-            self.weather.jump_clock();
+        if self.injector.strikes(Fault::ClockJump, 0.05) {
+            self.injector.jump_clock();
         }
         let Ok(node) = self.any_server() else { return };
-        if self.weather.strikes(Fault::Departure, 0.03) {
+        if self.injector.strikes(Fault::Departure, 0.03) {
             let cluster = self.clone();
             tokio::spawn(async move {
                 node.leave().await;
                 cluster.replace_lost_nodes();
             });
-        } else if self.weather.pick(0..20) == 0 {
+        } else if self.injector.pick(0..20) == 0 {
             let spec = self.features.spec(self.added_columns.fetch_add(1, Relaxed) + 1);
             tokio::spawn(async move { node.service.put_table(&node.caller, TABLE, &spec).await });
         }
@@ -147,7 +147,7 @@ impl Cluster {
             .iter()
             .filter(|node| node.service.config().role == Role::StreamServer && !node.line.is_cut())
             .collect();
-        let server = servers.get(self.weather.pick(0..servers.len().max(1) as u64) as usize);
+        let server = servers.get(self.injector.pick(0..servers.len().max(1) as u64) as usize);
         server.map(|server| Arc::clone(server)).ok_or_else(|| Error::unavailable("no server runs"))
     }
 
@@ -165,9 +165,9 @@ impl Cluster {
             node.line.running().await;
             answer
         });
-        let patience = if self.weather.pick(0..2) == 0 { LONGEST_PAUSE } else { Duration::from_secs(1) };
+        let patience = if self.injector.pick(0..2) == 0 { LONGEST_PAUSE } else { Duration::from_secs(1) };
         let Ok(answer) = tokio::time::timeout(patience, &mut answering).await else {
-            if self.weather.pick(0..2) == 0 {
+            if self.injector.pick(0..2) == 0 {
                 answering.abort();
             }
             return Err(Error::unavailable("no answer"));
@@ -179,7 +179,7 @@ impl Cluster {
     pub async fn check_with_new_node(&self) -> Result<(), String> {
         let due = self.checker.due();
         let check = async {
-            let node = self.join(Role::CompactionWorker, Line::new(&self.weather)).await?;
+            let node = self.join(Role::CompactionWorker, NodeLink::new(&self.injector)).await?;
             self.checker.check_read(&due, node.read("true").await?);
             let problems = node.service.verify(&node.caller, TABLE).await?.problems;
             problems.into_iter().for_each(|problem| self.checker.fail(problem));

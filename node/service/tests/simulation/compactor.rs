@@ -6,28 +6,28 @@ use std::time::Duration;
 
 use eddyline_api::ErrorCode;
 use eddyline_catalog::Catalog;
-use eddyline_catalog::link::{InFlight, Link, Passage};
+use eddyline_catalog::link::{InFlight, Link, LinkFuture};
 use eddyline_cluster::Membership;
 use eddyline_compaction::{Compactor, JobKind, Pending};
 use eddyline_service::Role;
 use eddyline_storage::{Keyring, Storage};
 
 use crate::cluster::{Cluster, Features};
-use crate::faults::Line;
+use crate::faults::NodeLink;
 use crate::node::{IDLE_AFTER, SERVER_TIMEOUT, TABLE, lines};
 
 const TABLES: u64 = 5;
 const ROUNDS: u64 = 10;
 
-struct Counting(Arc<Line>, AtomicU64);
+struct Counting(Arc<NodeLink>, AtomicU64);
 
 impl Link for Counting {
-    fn send(&self) -> Passage<'_, InFlight> {
+    fn send(&self) -> LinkFuture<'_, InFlight> {
         self.1.fetch_add(1, Relaxed);
         self.0.send()
     }
 
-    fn receive(&self) -> Passage<'_, ()> {
+    fn receive(&self) -> LinkFuture<'_, ()> {
         self.0.receive()
     }
 
@@ -38,7 +38,7 @@ impl Link for Counting {
 
 /// A compactor that is the cluster's leader, the counter of its catalog requests, and an uncounted catalog handle.
 async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
-    let line = Line::new(&cluster.weather);
+    let line = NodeLink::new(&cluster.injector);
     let (link, catalog) =
         (Arc::new(Counting(line.clone(), AtomicU64::new(0))), cluster.records.catalog.through(line.clone()));
     let membership = Membership::join(catalog.clone(), "compactor".into(), false, SERVER_TIMEOUT).await.unwrap();
@@ -57,7 +57,7 @@ async fn work_off(compactor: &Compactor) {
 async fn idle_tables_cause_no_requests_until_one_changes() {
     let cluster = Cluster::without_nodes(0, None).await;
     let (compactor, link, catalog) = compactor(&cluster).await;
-    let node = cluster.join(Role::StreamServer, Line::new(&cluster.weather)).await.unwrap();
+    let node = cluster.join(Role::StreamServer, NodeLink::new(&cluster.injector)).await.unwrap();
     node.service.drop_table(&node.caller, TABLE).await.unwrap();
     let append = async |name: &str| {
         node.append(name, lines(0, 0..3, 0, "")).await.unwrap();

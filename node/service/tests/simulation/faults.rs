@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::link::{InFlight, Link, Passage};
+use eddyline_catalog::link::{InFlight, Link, LinkFuture};
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -16,7 +16,7 @@ pub const LONGEST_PAUSE: Duration = Duration::from_secs(16);
 const FIRST_MILLISECOND: i64 = 1_800_000_000_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Place {
+pub enum Target {
     Store,
     Catalog,
     Peer,
@@ -24,9 +24,9 @@ pub enum Place {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
-    FailsBefore(Place),
-    FailsAfter(Place),
-    Stall(Place),
+    FailsBefore(Target),
+    FailsAfter(Target),
+    Stall(Target),
     /// A file read takes longer than it takes to merge that file away and delete it.
     SlowRead,
     /// A PUT reports failure but takes effect later, after subsequent requests.
@@ -42,15 +42,15 @@ pub enum Fault {
 
 impl Fault {
     pub const ALL: [Self; 16] = [
-        Self::FailsBefore(Place::Store),
-        Self::FailsBefore(Place::Catalog),
-        Self::FailsBefore(Place::Peer),
-        Self::FailsAfter(Place::Store),
-        Self::FailsAfter(Place::Catalog),
-        Self::FailsAfter(Place::Peer),
-        Self::Stall(Place::Store),
-        Self::Stall(Place::Catalog),
-        Self::Stall(Place::Peer),
+        Self::FailsBefore(Target::Store),
+        Self::FailsBefore(Target::Catalog),
+        Self::FailsBefore(Target::Peer),
+        Self::FailsAfter(Target::Store),
+        Self::FailsAfter(Target::Catalog),
+        Self::FailsAfter(Target::Peer),
+        Self::Stall(Target::Store),
+        Self::Stall(Target::Catalog),
+        Self::Stall(Target::Peer),
         Self::SlowRead,
         Self::LateWrite,
         Self::FalseConflict,
@@ -62,7 +62,7 @@ impl Fault {
 }
 
 /// The random number generator, fault rates and clock that all nodes share.
-pub struct Weather {
+pub struct FaultInjector {
     state: Mutex<State>,
     started: Instant,
 }
@@ -77,7 +77,7 @@ struct State {
     hold: Weak<mpsc::Sender<()>>,
 }
 
-impl Weather {
+impl FaultInjector {
     pub fn new(seed: u64) -> Arc<Self> {
         let started = Instant::now();
         let state = State {
@@ -151,18 +151,18 @@ impl Weather {
 
 /// A node's only connection to the store, the catalog and its peers. Holding the line simulates a pause of the node,
 /// and cutting it simulates a crash.
-pub struct Line {
-    pub weather: Arc<Weather>,
+pub struct NodeLink {
+    pub injector: Arc<FaultInjector>,
     /// The node's server id, set once it has joined.
     pub server: OnceLock<u64>,
     /// The end of the current pause. `None` once the line is cut.
     held_until: Mutex<Option<Instant>>,
 }
 
-impl Line {
-    pub fn new(weather: &Arc<Weather>) -> Arc<Self> {
+impl NodeLink {
+    pub fn new(injector: &Arc<FaultInjector>) -> Arc<Self> {
         Arc::new(Self {
-            weather: weather.clone(),
+            injector: injector.clone(),
             server: OnceLock::new(),
             held_until: Mutex::new(Some(Instant::now())),
         })
@@ -188,11 +188,11 @@ impl Line {
         }
     }
 
-    pub async fn request(&self, place: Place) -> Result<()> {
+    pub async fn request(&self, place: Target) -> Result<()> {
         self.travel(place, Fault::FailsBefore(place)).await
     }
 
-    pub async fn reply(&self, place: Place) -> Result<()> {
+    pub async fn reply(&self, place: Target) -> Result<()> {
         self.travel(place, Fault::FailsAfter(place)).await
     }
 
@@ -200,35 +200,35 @@ impl Line {
     /// `chance` around writes to the store.
     pub async fn maybe_stop(&self, chance: f64) {
         self.running().await;
-        if self.weather.strikes(Fault::Crash, chance / 2.0) {
+        if self.injector.strikes(Fault::Crash, chance / 2.0) {
             self.cut();
-        } else if self.weather.strikes(Fault::Pause, chance) {
-            let pause = Duration::from_millis(self.weather.pick(500..LONGEST_PAUSE.as_millis() as u64));
-            self.weather.state.lock().last_pause = Instant::now();
+        } else if self.injector.strikes(Fault::Pause, chance) {
+            let pause = Duration::from_millis(self.injector.pick(500..LONGEST_PAUSE.as_millis() as u64));
+            self.injector.state.lock().last_pause = Instant::now();
             *self.held_until.lock() = Some(Instant::now() + pause);
         }
         self.running().await;
     }
 
-    async fn travel(&self, place: Place, failure: Fault) -> Result<()> {
-        let stalls = self.weather.strikes(Fault::Stall(place), 0.003);
-        self.weather.sleep_millis(if stalls { 100..4_000 } else { 1..8 }).await;
+    async fn travel(&self, place: Target, failure: Fault) -> Result<()> {
+        let stalls = self.injector.strikes(Fault::Stall(place), 0.003);
+        self.injector.sleep_millis(if stalls { 100..4_000 } else { 1..8 }).await;
         self.maybe_stop(0.0002).await;
-        if self.weather.strikes(failure, 0.015) { Err(Error::unavailable(format!("{failure:?}"))) } else { Ok(()) }
+        if self.injector.strikes(failure, 0.015) { Err(Error::unavailable(format!("{failure:?}"))) } else { Ok(()) }
     }
 }
 
-impl Link for Line {
-    fn send(&self) -> Passage<'_, InFlight> {
-        Box::pin(async { self.request(Place::Catalog).await.map(|()| self.weather.hold_time()) })
+impl Link for NodeLink {
+    fn send(&self) -> LinkFuture<'_, InFlight> {
+        Box::pin(async { self.request(Target::Catalog).await.map(|()| self.injector.hold_time()) })
     }
 
-    fn receive(&self) -> Passage<'_, ()> {
-        Box::pin(self.reply(Place::Catalog))
+    fn receive(&self) -> LinkFuture<'_, ()> {
+        Box::pin(self.reply(Target::Catalog))
     }
 
     fn now(&self) -> u64 {
-        let elapsed = self.weather.started.elapsed().as_millis() as i64;
-        (FIRST_MILLISECOND + elapsed + self.weather.state.lock().skew_millis).cast_unsigned()
+        let elapsed = self.injector.started.elapsed().as_millis() as i64;
+        (FIRST_MILLISECOND + elapsed + self.injector.state.lock().skew_millis).cast_unsigned()
     }
 }

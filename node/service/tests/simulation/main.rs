@@ -59,16 +59,16 @@ struct Tally {
 async fn storm(cluster: &Arc<Cluster>) {
     let started = Instant::now();
     while started.elapsed() < STORM {
-        cluster.weather.sleep_millis(200..1_500).await;
+        cluster.injector.sleep_millis(200..1_500).await;
         cluster.disturb();
     }
-    cluster.weather.end_storm();
+    cluster.injector.end_storm();
     cluster.replace_lost_nodes();
 }
 
 /// Runs one simulation, and returns the first violated guarantee as an error.
 async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
-    cluster.weather.begin_storm();
+    cluster.injector.begin_storm();
     let clients = clients::start(cluster);
     storm(cluster).await;
     let finished = timeout(RECOVERY, join_all(clients)).await;
@@ -76,7 +76,7 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
     finished.map_err(|_| "the clients cannot finish")?.into_iter().for_each(Result::unwrap);
 
     // Requests that their clients gave up on may still be queued in a paused node. Wait until every pause is over.
-    sleep(faults::LONGEST_PAUSE.saturating_sub(cluster.weather.since_last_pause())).await;
+    sleep(faults::LONGEST_PAUSE.saturating_sub(cluster.injector.since_last_pause())).await;
     let deadline = Instant::now() + RECOVERY;
     while let Err(left) = check_settled(cluster).await {
         cluster.checker.verdict()?;
@@ -86,7 +86,7 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
         sleep(Duration::from_secs(1)).await;
     }
     // A jump of the catalog's clock can legitimately end pins early. The reader then retries, which its client checks.
-    if !cluster.weather.fired().contains(&Fault::ClockJump) {
+    if !cluster.injector.fired().contains(&Fault::ClockJump) {
         cluster.bucket.check_pins_held(&cluster.records.lapsed_servers().await)?;
     }
     cluster.check_with_new_node().await
@@ -115,7 +115,7 @@ fn run_here(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Result<
     runtime.block_on(async {
         let cluster = Cluster::start(seed, sabotage).await;
         let outcome = simulate(&cluster).await;
-        cluster.weather.fired().into_iter().for_each(|fault| *tally.faults.entry(fault).or_default() += 1);
+        cluster.injector.fired().into_iter().for_each(|fault| *tally.faults.entry(fault).or_default() += 1);
         for (event, count) in cluster.checker.events().into_iter().chain([("seals", cluster.bucket.seals())]) {
             *tally.events.entry(event).or_default() += count;
         }

@@ -20,8 +20,8 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::checker::{Checker, Row};
-use crate::faults::{Line, Place};
-use crate::records::Records;
+use crate::faults::{NodeLink, Target};
+use crate::records::CatalogProbe;
 
 pub const TABLE: &str = "events";
 pub const IDLE_AFTER: Duration = Duration::from_secs(2);
@@ -30,7 +30,7 @@ pub const FAILED: &str = "failed for good";
 const MAX_BODY_BYTES: u64 = 1 << 20;
 
 pub struct Node {
-    pub line: Arc<Line>,
+    pub line: Arc<NodeLink>,
     pub service: Arc<Service>,
     pub caller: Caller,
     leaving: CancellationToken,
@@ -46,21 +46,21 @@ pub struct Network {
 
 impl Node {
     pub async fn join(
-        records: &Records,
+        records: &CatalogProbe,
         store: Store,
         network: &Arc<Network>,
         role: Role,
-        line: Arc<Line>,
+        line: Arc<NodeLink>,
     ) -> Result<Arc<Self>> {
         let config = Config {
             role,
-            url: format!("node:{}", line.weather.pick(0..u64::MAX)),
+            url: format!("node:{}", line.injector.pick(0..u64::MAX)),
             settings_file: None,
             tokens_file: None,
             keys_directory: None,
             spill_directory: records.directory.path().into(),
             fragment_bytes: 8 << 10,
-            fragment_age: Duration::from_millis(line.weather.pick(500..4_000)),
+            fragment_age: Duration::from_millis(line.injector.pick(500..4_000)),
             idle_after: IDLE_AFTER,
             garbage_grace: Duration::from_secs(1),
             server_timeout: SERVER_TIMEOUT,
@@ -174,13 +174,13 @@ impl ResultSink for Collected {
 /// One node's transport to its peers.
 struct Wire {
     network: Weak<Network>,
-    line: Arc<Line>,
+    line: Arc<NodeLink>,
 }
 
 #[async_trait]
 impl Transport for Wire {
     async fn send(&self, url: &str, secret: &str, request: PeerRequest) -> Result<Bytes> {
-        self.line.request(Place::Peer).await?;
+        self.line.request(Target::Peer).await?;
         let is_write = matches!(request, PeerRequest::Write(_));
         let network = self.network.upgrade().filter(|network| is_write || !network.owners_are_silent);
         let is_wanted = |node: &&Arc<Node>| node.service.config().url == url && !node.line.is_cut();
@@ -195,7 +195,7 @@ impl Transport for Wire {
             reply
         });
         let reply = answering.await?;
-        self.line.reply(Place::Peer).await?;
+        self.line.reply(Target::Peer).await?;
         Ok(reply?.to_string().into())
     }
 

@@ -9,24 +9,24 @@ use sqlx::{AssertSqlSafe, ConnectOptions, SqliteConnection};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
-use crate::faults::Weather;
+use crate::faults::FaultInjector;
 
-pub struct Records {
+pub struct CatalogProbe {
     pub catalog: Catalog,
     connection: Mutex<SqliteConnection>,
-    weather: Arc<Weather>,
+    injector: Arc<FaultInjector>,
     pub directory: TempDir,
 }
 
-impl Records {
-    pub async fn create(weather: &Arc<Weather>) -> Arc<Self> {
-        let _still = weather.hold_time();
+impl CatalogProbe {
+    pub async fn create(injector: &Arc<FaultInjector>) -> Arc<Self> {
+        let _still = injector.hold_time();
         // Use tmpfs if available, since fsyncs would dominate the run time.
         let directory = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
         let path = directory.path().join("catalog.db");
         let catalog = Catalog::open_sqlite(&path).await.unwrap();
         let connection = SqliteConnectOptions::new().filename(path).connect().await.unwrap().into();
-        let records = Arc::new(Self { catalog, connection, weather: weather.clone(), directory });
+        let records = Arc::new(Self { catalog, connection, injector: injector.clone(), directory });
         records.numbers("CREATE TABLE lapsed (id BIGINT)").await;
         records
             .numbers("CREATE TRIGGER lapse AFTER DELETE ON servers BEGIN INSERT INTO lapsed VALUES (OLD.id); END")
@@ -35,7 +35,7 @@ impl Records {
     }
 
     async fn numbers(&self, sql: &str) -> Vec<i64> {
-        let _still = self.weather.hold_time();
+        let _still = self.injector.hold_time();
         sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut *self.connection.lock().await).await.unwrap()
     }
 

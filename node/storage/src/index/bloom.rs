@@ -15,7 +15,7 @@ use crate::ros::{GRANULE_ROWS, Granules};
 
 /// Each filter has 15 bits per distinct value and 8 hash functions, for a false positive rate of about 1 in 1,000.
 const WORDS_PER_VALUE: usize = 15;
-const WORDS_SET: u64 = 8;
+const HASH_FUNCTIONS: u64 = 8;
 const MAX_SHARD_WORDS: usize = 1_024;
 
 /// One shard's 32-bit words, little-endian.
@@ -53,7 +53,7 @@ fn shard_of(hash: u64, shards: usize) -> usize {
 }
 
 fn words_of(hash: u64, words: usize) -> impl Iterator<Item = usize> {
-    (1..=WORDS_SET).map(move |seed| (XxHash64::oneshot(seed, &hash.to_le_bytes()) % words as u64) as usize)
+    (1..=HASH_FUNCTIONS).map(move |seed| (XxHash64::oneshot(seed, &hash.to_le_bytes()) % words as u64) as usize)
 }
 
 impl Probes {

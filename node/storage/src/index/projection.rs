@@ -68,7 +68,7 @@ impl FileReader {
     pub(crate) fn projection_blocks(&self, projection: &Projection) -> Option<Extent> {
         let stored = projection.columns.iter().map(|column| Some(self.with_zones(&self.layout.columns[*column])?.id));
         let ids: Vec<_> = stored.collect::<Option<_>>()?;
-        self.secondary_indexes().iter().find_map(|addition| match addition {
+        self.secondary_indexes().iter().find_map(|secondary_index| match secondary_index {
             SecondaryIndex::Projection { columns, blocks } if *columns == ids => Some(*blocks),
             _ => None,
         })

@@ -88,7 +88,7 @@ impl Words {
 
 impl FileReader {
     pub(crate) fn text_index(&self, column: &Column) -> Option<Extent> {
-        self.secondary_indexes().iter().find_map(|addition| match addition {
+        self.secondary_indexes().iter().find_map(|secondary_index| match secondary_index {
             SecondaryIndex::Text { column: id, unicode_version: UNICODE_VERSION, shards } if *id == column.id => {
                 Some(*shards)
             }

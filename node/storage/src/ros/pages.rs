@@ -46,9 +46,9 @@ pub enum Text {
 /// Decodes one leaf of a column type. Decoders are cached, since building one takes longer than decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
-    /// Only for strings: `view_levels` decodes the leaf as `Utf8View`, and `coded_levels` as a dictionary array.
+    /// Only for strings: `view_levels` decodes the leaf as `Utf8View`, and `dictionary_levels` as a dictionary array.
     view_levels: Option<FieldLevels>,
-    coded_levels: Option<FieldLevels>,
+    dictionary_levels: Option<FieldLevels>,
     metadata: ParquetMetaData,
     chunk: ColumnChunkMetaData,
     is_nested: bool,
@@ -64,12 +64,12 @@ impl LeafDecoder {
         let is_text = *field.data_type() == DataType::Utf8;
         let text_as = |data_type| is_text.then(|| levels_of(field.clone().with_data_type(data_type))).transpose();
         let view_levels = text_as(DataType::Utf8View)?;
-        let coded_levels = text_as(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
+        let dictionary_levels = text_as(DataType::Dictionary(DataType::Int32.into(), DataType::Utf8.into()))?;
         let (is_nested, levels) = (field.data_type().is_nested(), levels_of(field)?);
         // This metadata declares no compression, so the parquet crate leaves decompression to `Decompressed`.
         let chunk = ColumnChunkMetaData::builder(parquet_schema.column(leaf)).build()?;
         let metadata = ParquetMetaData::new(FileMetaData::new(1, 0, None, None, parquet_schema, None), Vec::new());
-        Ok(Self { levels, view_levels, coded_levels, metadata, chunk, is_nested })
+        Ok(Self { levels, view_levels, dictionary_levels, metadata, chunk, is_nested })
     }
 
     /// Decodes the `wanted` rows of `pages`. For a nested column, the array keeps the nesting but has only this leaf.
@@ -80,10 +80,10 @@ impl LeafDecoder {
             let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
             Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
         };
-        if let Some(coded) = self.coded_levels.as_ref().filter(|_| text == Text::DictionaryEncoded)
+        if let Some(dictionary) = self.dictionary_levels.as_ref().filter(|_| text == Text::DictionaryEncoded)
             && source.is_dictionary_encoded()?
         {
-            return Ok(filter(&read(coded, rows, None)?, &wanted.into())?);
+            return Ok(filter(&read(dictionary, rows, None)?, &wanted.into())?);
         }
         let (count, ranges) = (wanted.count_set_bits(), || wanted.set_slices().map(|(start, end)| start..end));
         if count == rows {

@@ -136,8 +136,8 @@ impl FileReader {
                 self.section::<Vec<Zone>>(chunk.granules).await?;
             }
         }
-        for addition in self.secondary_indexes() {
-            match addition {
+        for secondary_index in self.secondary_indexes() {
+            match secondary_index {
                 SecondaryIndex::Bloom { shards, .. } => {
                     for shard in self.section::<Vec<Vec<Extent>>>(*shards).await?.iter().flatten() {
                         self.section::<Shard>(*shard).await?;
@@ -157,7 +157,7 @@ impl FileReader {
 
     fn bloom(&self, column: &Column) -> Option<Extent> {
         let id = self.with_zones(column)?.id;
-        self.secondary_indexes().iter().find_map(|addition| match addition {
+        self.secondary_indexes().iter().find_map(|secondary_index| match secondary_index {
             SecondaryIndex::Bloom { column, shards } if *column == id => Some(*shards),
             _ => None,
         })
@@ -169,7 +169,7 @@ impl FileReader {
         let columns = &self.summary.columns;
         let by_id = |id| columns.binary_search_by_key(&id, |stored| stored.id).ok().map(|position| &columns[position]);
         let Some(hint) = &column.hint else { return by_id(column.id) };
-        let stored = self.secondary_indexes().iter().find_map(|addition| match addition {
+        let stored = self.secondary_indexes().iter().find_map(|secondary_index| match secondary_index {
             SecondaryIndex::Hint { column, source, path } if *source == hint.source.id && *path == hint.path => {
                 by_id(*column)
             }

@@ -92,7 +92,7 @@ async fn rows_are_found_in_pages_of_every_encoding_whether_few_or_most_are_wante
 }
 
 #[tokio::test]
-async fn text_comes_coded_only_from_pages_that_are_all_stored_so() {
+async fn text_comes_dictionary_encoded_only_from_pages_that_are_all_stored_so() {
     let fixture = Fixture::on_disk();
     let layout = fixture.layout(json!({"columns": [{"name": "text", "type": "string"}]})).await;
     // The first rows repeat, so the column gets a dictionary. The later rows overflow it.
@@ -101,10 +101,10 @@ async fn text_comes_coded_only_from_pages_that_are_all_stored_so() {
     let batches = vec![batch_of(&layout, (0..20_000).map(row).collect())];
     let file = fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap();
     let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
-    for (rows, is_coded) in [(0..1, true), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
+    for (rows, is_dictionary) in [(0..1, true), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
         let selection = Selection::of_rows(rows.clone().step_by(3));
         let values = reader.read_all_as(&[0], 0, &selection, Text::DictionaryEncoded).await.unwrap().remove(0);
-        assert_eq!(values.as_any_dictionary_opt().is_some(), is_coded, "{rows:?}");
+        assert_eq!(values.as_any_dictionary_opt().is_some(), is_dictionary, "{rows:?}");
         let expected = StringArray::from_iter(selection.rows().map(text));
         assert_eq!(cast(&values, expected.data_type()).unwrap().as_string(), &expected, "{rows:?}");
     }

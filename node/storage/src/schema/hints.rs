@@ -12,15 +12,7 @@ use arrow::compute::cast;
 use eddyline_api::{ColumnType, Error, Result};
 use jiter::{Jiter, Peek};
 
-use crate::{Column, arrow_type};
-
-/// The JSON column and the path that a hint column is extracted from.
-#[derive(Debug)]
-pub struct Hint {
-    pub source: Column,
-    /// Keys joined by dots. Within an array, a numeric key is an index.
-    pub path: String,
-}
+use crate::arrow_type;
 
 enum Scalar {
     Text(String),

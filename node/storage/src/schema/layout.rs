@@ -16,7 +16,7 @@ use eddyline_catalog::{Table, TableId};
 
 use crate::arrow_field;
 use crate::encryption::cipher::Key;
-use crate::schema::hints::{self, Hint};
+use crate::schema::hints;
 
 /// The ids of the hidden columns, which follow the table's own. Stream id and offset together identify a row.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
@@ -24,7 +24,7 @@ pub(crate) const OFFSET_ID: u32 = u32::MAX - 1;
 /// Only with a primary key: the time of deletion in a tombstone, and NULL in other rows.
 const DELETED_AT_ID: u32 = u32::MAX - 2;
 /// Only with a primary key and no version column: the writer epoch and sequence number, which order rows by arrival.
-const TENURE_ID: u32 = u32::MAX - 3;
+const WRITER_EPOCH_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
 const FIRST_HINT_ID: u32 = 1 << 31;
@@ -39,6 +39,14 @@ pub struct Column {
     /// Set if the column's values are extracted from a JSON column.
     pub hint: Option<Arc<Hint>>,
     fill: Option<ArrayRef>,
+}
+
+/// The JSON column and the path that a hint column is extracted from.
+#[derive(Debug)]
+pub struct Hint {
+    pub source: Column,
+    /// Keys joined by dots. Within an array, a numeric key is an index.
+    pub path: String,
 }
 
 /// Everything needed to read and write a table's data under its current spec. Columns are referred to by their position
@@ -212,7 +220,7 @@ fn with_hidden_columns(spec: &TableSpec, mut columns: Vec<Column>) -> (Vec<Colum
         order: match spec.positions(&spec.version_column).pop() {
             Some(version) => vec![version, stream, offset],
             None => vec![
-                add(TENURE_ID, "_eddyline_tenure", ColumnType::UInt64),
+                add(WRITER_EPOCH_ID, "_eddyline_tenure", ColumnType::UInt64),
                 add(SEQUENCE_ID, "_eddyline_sequence", ColumnType::UInt64),
             ],
         },

@@ -16,7 +16,7 @@ use super::open_files::OpenFiles;
 use crate::store::paths::{ROS, WOS};
 
 /// A read of more than this yields to other tasks first.
-const BYTES_PER_TURN: u64 = 256 << 10;
+const YIELD_ABOVE_BYTES: u64 = 256 << 10;
 /// The number of blocking threads that wait for reads which the kernel has already started. Starting a thread for each
 /// read would take longer than the read itself.
 const WAITERS: usize = 2;
@@ -122,7 +122,7 @@ impl Directory {
         // Spawn a task: a prefetching scan may leave this future unpolled for a long time, and must not hold a permit
         // meanwhile.
         let waiting = tokio::spawn(async move {
-            let _place = waiters.acquire().await;
+            let _permit = waiters.acquire().await;
             tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
         });
         waiting.await?
@@ -138,7 +138,7 @@ impl Directory {
         count_requests("get", ranges.len());
         // Cached reads never block, so a loop of large ones would starve the thread's other tasks. Yield before
         // reading, not after, so that the caller gets the bytes while they are still in the CPU cache.
-        if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > BYTES_PER_TURN {
+        if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > YIELD_ABOVE_BYTES {
             tokio::task::yield_now().await;
         }
         let opened = if_found(self.open_files.open(&self.path(path)));

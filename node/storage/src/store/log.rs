@@ -20,7 +20,7 @@ use crate::wos::entry::Entry;
 impl Store {
     /// The path and byte offset at which to store entry `number`. `fragment` is the number of the fragment's first
     /// entry, and `fragment_bytes` is the size of the fragment so far.
-    pub(crate) fn entry_place(&self, log: LogId, number: u64, fragment: u64, fragment_bytes: u64) -> (String, u64) {
+    pub(crate) fn entry_location(&self, log: LogId, number: u64, fragment: u64, fragment_bytes: u64) -> (String, u64) {
         match self.backend {
             Backend::Directory(_) => (paths::fragment(log, fragment), fragment_bytes),
             Backend::Bucket(_) => (paths::entry(log, number), 0),

@@ -4,14 +4,12 @@
 use std::fmt;
 use std::time::SystemTime;
 
-use arrow::array::RecordBatch;
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Position, StreamId, StreamletId};
 use serde::{Deserialize, Serialize};
 
-use super::{LogId, block};
-use crate::Layout;
+use super::LogId;
 
 pub const MAGIC: &[u8; 4] = b"EDWL";
 const VERSION: u32 = 1;
@@ -59,16 +57,6 @@ pub struct Entry {
     pub(crate) offset: u64,
     /// The byte offset of the first block in the object at `path`. The entry itself starts at `offset`.
     pub(crate) body_offset: u64,
-}
-
-/// The content of an entry that is yet to be written.
-#[derive(Default)]
-pub struct Draft {
-    pub positions: Vec<(StreamId, Position)>,
-    pub runs: Vec<StreamRows>,
-    /// The rows of `runs`, in the table's columns. With a primary key there is one extra, last column, which is
-    /// non-NULL in the rows that delete their key.
-    pub batches: Vec<RecordBatch>,
 }
 
 /// Why stored bytes could not be read as the expected entry.
@@ -146,7 +134,7 @@ fn checksum(head: &[u8]) -> u32 {
 }
 
 impl Header {
-    fn new(streamlet: StreamletId, number: u64, fragment: u64) -> Self {
+    pub(super) fn new(streamlet: StreamletId, number: u64, fragment: u64) -> Self {
         let committed_at_micros = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
         Self {
             streamlet,
@@ -172,7 +160,7 @@ impl Header {
         }
     }
 
-    fn encode(&self, blocks: &[Vec<u8>]) -> Result<Bytes> {
+    pub(super) fn encode(&self, blocks: &[Vec<u8>]) -> Result<Bytes> {
         let header = postcard::to_stdvec(self).map_err(Error::internal)?;
         let length = u32::try_from(header.len()).map_err(Error::internal)?;
         let mut bytes = [MAGIC, &VERSION.to_le_bytes(), &length.to_le_bytes(), &[0; 4], header.as_slice()].concat();
@@ -186,29 +174,4 @@ impl Header {
 
 pub(crate) fn encode_seal(streamlet: StreamletId, number: u64) -> Result<Bytes> {
     Header { seal: true, ..Header::new(streamlet, number, number) }.encode(&[])
-}
-
-impl Draft {
-    /// Returns the entry's bytes, and each block's rows for the cache.
-    pub(crate) fn encode(
-        self,
-        layout: &Layout,
-        streamlet: StreamletId,
-        number: u64,
-        fragment: u64,
-    ) -> Result<(Bytes, Vec<RecordBatch>)> {
-        let (infos, blocks, rows): (Vec<_>, Vec<_>, Vec<_>) =
-            block::encode(layout, streamlet, number, &self.batches)?.into_iter().collect();
-        if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
-            return Err(Error::internal("an entry's runs and blocks disagree"));
-        }
-        let header = Header {
-            schema_version: layout.schema_version,
-            positions: self.positions,
-            runs: self.runs,
-            blocks: infos,
-            ..Header::new(streamlet, number, fragment)
-        };
-        Ok((header.encode(&blocks)?, rows))
-    }
 }

@@ -94,7 +94,7 @@ impl LogWriter {
         let (bytes, blocks) =
             tokio::task::spawn_blocking(move || draft.encode(&layout, id.streamlet, number, fragment)).await??;
 
-        let (path, offset) = self.log.store.entry_place(id, number, fragment, end);
+        let (path, offset) = self.log.store.entry_location(id, number, fragment, end);
         let entry = Entry::parse(&bytes, id, number, path, offset).map_err(Error::internal)?;
         let _writing = self.open.writing.lock().await;
         if self.open.stopped.load(SeqCst) {

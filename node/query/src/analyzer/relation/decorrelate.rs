@@ -6,8 +6,8 @@
 //!
 //! 1. The domain is pushed down the right side, and cross-joined to the subtrees that have no correlated column.
 //! 2. Each operator above is rewritten to process all domain values at once. Every row carries its domain value in
-//!    extra columns, the *copies*, which aggregates group by and which windows and limits partition by.
-//! 3. The left side is joined to the result on `outer IS NOT DISTINCT FROM copies`. This join drops any extra values,
+//!    extra columns, the *domain columns*, which aggregates group by and which windows and limits partition by.
+//! 3. The left side is joined to the result on `outer IS NOT DISTINCT FROM domain_columns`. This join drops any extra values,
 //!    so the domain may be a superset of the left side's values.
 //!
 //! ```text
@@ -32,16 +32,16 @@ impl Relation {
     /// Joins `right` to this relation, decorrelating it if necessary. If `right` is correlated with this relation,
     /// `kind` must not preserve its unmatched rows: no right or full join.
     pub fn join(mut self, right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
-        let mentioned = right.mentioned();
-        let outer: Vec<_> = self.columns().into_iter().filter(|column| mentioned.contains(column)).collect();
+        let referenced_columns = right.referenced_columns();
+        let outer: Vec<_> = self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
         let mut pushdown =
             Pushdown { left: &mut self, outer: &outer, names, recursions: Vec::new(), materialized: Vec::new() };
         let (right, mut conditions) = if pushdown.only_filters_depend(&right) {
             pushdown.pull_filters(right)
         } else {
-            let Pushed { relation, copies } = pushdown.push(right)?;
+            let Pushed { relation, domain_columns } = pushdown.push(right)?;
             relation.check_size()?;
-            (relation, vec![same(&outer, &copies)])
+            (relation, vec![same(&outer, &domain_columns)])
         };
         conditions.push(condition);
         Ok(self.plain_join(right, kind, all(conditions)))
@@ -97,23 +97,23 @@ fn exprs(columns: &[Column]) -> impl Iterator<Item = Expr> {
 struct Pushed {
     relation: Relation,
     /// For each outer column, the column of `relation` that says which domain value a row belongs to.
-    copies: Vec<Column>,
+    domain_columns: Vec<Column>,
 }
 
 struct Pushdown<'a> {
     left: &'a mut Relation,
     outer: &'a [Column],
     names: &'a Names,
-    /// The recursive queries that the domain was pushed into. Their work tables carry the copies too.
+    /// The recursive queries that the domain was pushed into. Their work tables carry the domain columns too.
     recursions: Vec<Column>,
-    /// Maps each `Materialize` to its decorrelated replacement, so that its clones still share their rows.
+    /// Maps each `MaterializedCte` to its decorrelated replacement, so that its clones still share their rows.
     materialized: Vec<(SharedRows, SharedRows)>,
 }
 
 impl Pushdown<'_> {
     fn depends(&self, relation: &Relation) -> bool {
-        let mentioned = relation.mentioned();
-        self.outer.iter().chain(&self.recursions).any(|column| mentioned.contains(column))
+        let referenced_columns = relation.referenced_columns();
+        self.outer.iter().chain(&self.recursions).any(|column| referenced_columns.contains(column))
     }
 
     fn names_outer(&self, expr: &Expr) -> bool {
@@ -146,29 +146,29 @@ impl Pushdown<'_> {
         (input.filter(all(kept)), conditions)
     }
 
-    fn new_copies(&self) -> Vec<Column> {
+    fn new_domain_columns(&self) -> Vec<Column> {
         self.outer.iter().map(|column| self.names.column(&column.name)).collect()
     }
 
     fn domain(&mut self) -> Pushed {
-        let copies = self.new_copies();
-        let values = Operator::Project(copies.iter().cloned().zip(exprs(self.outer)).collect());
+        let domain_columns = self.new_domain_columns();
+        let values = Operator::Project(domain_columns.iter().cloned().zip(exprs(self.outer)).collect());
         Pushed {
-            relation: self.left.source_of(self.outer).then(values).group(copies.clone(), Vec::new(), true),
-            copies,
+            relation: self.left.source_of(self.outer).then(values).group(domain_columns.clone(), Vec::new(), true),
+            domain_columns,
         }
     }
 
-    /// Replaces the outer columns in `operator` with `copies`.
-    fn on_copies(&self, mut operator: Operator, copies: &[Column]) -> Result<Operator> {
-        operator.substitute(&HashMap::from_iter(self.outer.iter().cloned().zip(exprs(copies))))?;
+    /// Replaces the outer columns in `operator` with `domain_columns`.
+    fn on_domain_columns(&self, mut operator: Operator, domain_columns: &[Column]) -> Result<Operator> {
+        operator.substitute(&HashMap::from_iter(self.outer.iter().cloned().zip(exprs(domain_columns))))?;
         Ok(operator)
     }
 
     fn push(&mut self, relation: Relation) -> Result<Pushed> {
         if !self.depends(&relation) {
-            let Pushed { relation: domain, copies } = self.domain();
-            return Ok(Pushed { relation: domain.plain_join(relation, JoinType::Inner, lit(true)), copies });
+            let Pushed { relation: domain, domain_columns } = self.domain();
+            return Ok(Pushed { relation: domain.plain_join(relation, JoinType::Inner, lit(true)), domain_columns });
         }
         let Relation { operator, mut inputs } = relation;
         match operator {
@@ -179,16 +179,19 @@ impl Pushdown<'_> {
                 self.push_branches(operator, inputs)
             }
             Operator::WorkTable { name, columns } => {
-                let copies = self.new_copies();
-                let columns = [columns, copies.clone()].concat();
-                Ok(Pushed { relation: Relation::leaf(Operator::WorkTable { name, columns }), copies })
+                let domain_columns = self.new_domain_columns();
+                let columns = [columns, domain_columns.clone()].concat();
+                Ok(Pushed { relation: Relation::leaf(Operator::WorkTable { name, columns }), domain_columns })
             }
             Operator::Aggregate(aggregate) => self.push_aggregate(aggregate, inputs.remove(0)),
             Operator::Filter(ref condition) if !self.depends(&inputs[0]) => match self.equated(condition) {
                 Some(values) => {
-                    let copies = self.new_copies();
-                    let relation = inputs.remove(0).extend(copies.iter().cloned().zip(values).collect());
-                    Ok(Pushed { relation: relation.then(self.on_copies(operator, &copies)?), copies })
+                    let domain_columns = self.new_domain_columns();
+                    let relation = inputs.remove(0).extend(domain_columns.iter().cloned().zip(values).collect());
+                    Ok(Pushed {
+                        relation: relation.then(self.on_domain_columns(operator, &domain_columns)?),
+                        domain_columns,
+                    })
                 }
                 None => self.push_unary(operator, inputs.remove(0)),
             },
@@ -197,7 +200,7 @@ impl Pushdown<'_> {
     }
 
     /// If `condition` equates every outer column with an uncorrelated expression, as in `b.k = a.k`, returns those
-    /// expressions. They can serve as the copies, which saves the join with the domain.
+    /// expressions. They can serve as the domain columns, which saves the join with the domain.
     fn equated(&self, condition: &Expr) -> Option<Vec<Expr>> {
         let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
             Expr::BinaryExpr(BinaryExpr { left, op: datafusion::logical_expr::Operator::Eq, right }) => {
@@ -213,43 +216,44 @@ impl Pushdown<'_> {
     }
 
     fn push_unary(&mut self, operator: Operator, input: Relation) -> Result<Pushed> {
-        let Pushed { relation, copies } = self.push(input)?;
-        let relation = match self.on_copies(operator, &copies)? {
+        let Pushed { relation, domain_columns } = self.push(input)?;
+        let relation = match self.on_domain_columns(operator, &domain_columns)? {
             Operator::Project(mut definitions) => {
-                definitions.extend(copies.iter().map(unchanged));
+                definitions.extend(domain_columns.iter().map(unchanged));
                 relation.then(Operator::Project(definitions))
             }
             Operator::Window(mut calls) => {
                 for (_, call) in &mut calls {
                     if let Expr::WindowFunction(call) = call {
-                        call.params.partition_by.splice(0..0, exprs(&copies));
+                        call.params.partition_by.splice(0..0, exprs(&domain_columns));
                     }
                 }
                 relation.then(Operator::Window(calls))
             }
             Operator::Order { keys, skip, fetch } => {
-                relation.keep_rows(exprs(&copies).collect(), keys, skip, fetch, self.names)
+                relation.keep_rows(exprs(&domain_columns).collect(), keys, skip, fetch, self.names)
             }
-            Operator::Materialize(rows) => {
+            Operator::MaterializedCte(rows) => {
                 let known = self.materialized.iter().find(|(original, _)| *original == rows);
-                let stand_in = known.map(|(_, stand_in)| stand_in.clone()).unwrap_or_default();
-                self.materialized.push((rows, stand_in.clone()));
-                relation.then(Operator::Materialize(stand_in))
+                let replacement = known.map(|(_, replacement)| replacement.clone()).unwrap_or_default();
+                self.materialized.push((rows, replacement.clone()));
+                relation.then(Operator::MaterializedCte(replacement))
             }
             other => relation.then(other),
         };
-        Ok(Pushed { relation, copies })
+        Ok(Pushed { relation, domain_columns })
     }
 
     fn push_branches(&mut self, operator: Operator, branches: Vec<Relation>) -> Result<Pushed> {
-        let (copies, mut inputs) = (self.new_copies(), Vec::new());
+        let (domain_columns, mut inputs) = (self.new_domain_columns(), Vec::new());
         for branch in branches {
             let own = branch.columns();
             let pushed = self.push(branch)?;
-            let definitions = own.iter().map(unchanged).chain(copies.iter().cloned().zip(exprs(&pushed.copies)));
+            let definitions =
+                own.iter().map(unchanged).chain(domain_columns.iter().cloned().zip(exprs(&pushed.domain_columns)));
             inputs.push(pushed.relation.then(Operator::Project(definitions.collect())));
         }
-        Ok(Pushed { relation: Relation { operator, inputs }, copies })
+        Ok(Pushed { relation: Relation { operator, inputs }, domain_columns })
     }
 
     /// Pushes the domain into a join. A preserved side gets the domain even if it is uncorrelated, since its unmatched
@@ -260,35 +264,41 @@ impl Pushdown<'_> {
             Inner => self.depends(&sides[1]) && !self.depends(&sides[0]),
             _ => matches!(kind, Right | RightSemi | RightAnti),
         };
-        let Pushed { relation: leading, copies } = self.push(sides.remove(leads_right.into()))?;
+        let Pushed { relation: leading, domain_columns } = self.push(sides.remove(leads_right.into()))?;
         let (mut other, mut conditions, mut merged) = (sides.remove(0), vec![condition], Vec::<Definition>::new());
         if kind == Full || self.depends(&other) {
             let pushed = self.push(other)?;
-            conditions.push(same(&copies, &pushed.copies));
+            conditions.push(same(&domain_columns, &pushed.domain_columns));
             other = pushed.relation;
             if kind == Full {
-                let either =
-                    exprs(&copies).zip(exprs(&pushed.copies)).map(|(left, right)| COALESCE.call(vec![left, right]));
-                merged = self.new_copies().into_iter().zip(either).collect();
+                let either = exprs(&domain_columns)
+                    .zip(exprs(&pushed.domain_columns))
+                    .map(|(left, right)| COALESCE.call(vec![left, right]));
+                merged = self.new_domain_columns().into_iter().zip(either).collect();
             }
         }
-        let operator = self.on_copies(Operator::Join(kind, all(conditions)), &copies)?;
+        let operator = self.on_domain_columns(Operator::Join(kind, all(conditions)), &domain_columns)?;
         let inputs = if leads_right { vec![other, leading] } else { vec![leading, other] };
-        let copies = if kind == Full { merged.iter().map(|(column, _)| column.clone()).collect() } else { copies };
-        Ok(Pushed { relation: Relation { operator, inputs }.extend(merged), copies })
+        let domain_columns =
+            if kind == Full { merged.iter().map(|(column, _)| column.clone()).collect() } else { domain_columns };
+        Ok(Pushed { relation: Relation { operator, inputs }.extend(merged), domain_columns })
     }
 
     fn push_aggregate(&mut self, mut aggregate: Aggregate, input: Relation) -> Result<Pushed> {
         if let Some(GroupingSets { sets, nulls }) = aggregate.sets.take_if(|sets| sets.sets.iter().any(Vec::is_empty)) {
             return self.push(without_empty_sets(aggregate, sets, nulls, input));
         }
-        let (Pushed { relation, copies }, is_total) = (self.push(input)?, aggregate.keys.is_empty());
-        aggregate.keys.extend(copies.iter().cloned());
-        aggregate.sets.iter_mut().flat_map(|sets| &mut sets.sets).for_each(|set| set.extend(copies.iter().cloned()));
+        let (Pushed { relation, domain_columns }, is_total) = (self.push(input)?, aggregate.keys.is_empty());
+        aggregate.keys.extend(domain_columns.iter().cloned());
+        aggregate
+            .sets
+            .iter_mut()
+            .flat_map(|sets| &mut sets.sets)
+            .for_each(|set| set.extend(domain_columns.iter().cloned()));
         if !is_total {
             return Ok(Pushed {
-                relation: relation.then(self.on_copies(Operator::Aggregate(aggregate), &copies)?),
-                copies,
+                relation: relation.then(self.on_domain_columns(Operator::Aggregate(aggregate), &domain_columns)?),
+                domain_columns,
             });
         }
         // Without GROUP BY, a domain value that matches nothing still gets a row, with counts of 0 (the "count bug").
@@ -299,9 +309,13 @@ impl Pushdown<'_> {
                 counts.push((result, COALESCE.call(vec![Expr::Column(column.clone()), lit(zero)])));
             }
         }
-        let (groups, domain) = (relation.then(self.on_copies(Operator::Aggregate(aggregate), &copies)?), self.domain());
-        let relation = domain.relation.plain_join(groups, JoinType::Left, same(&domain.copies, &copies)).extend(counts);
-        Ok(Pushed { relation, copies: domain.copies })
+        let (groups, domain) =
+            (relation.then(self.on_domain_columns(Operator::Aggregate(aggregate), &domain_columns)?), self.domain());
+        let relation = domain
+            .relation
+            .plain_join(groups, JoinType::Left, same(&domain.domain_columns, &domain_columns))
+            .extend(counts);
+        Ok(Pushed { relation, domain_columns: domain.domain_columns })
     }
 }
 

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use super::{Aggregate, Definition, Operator, Relation, scanned_column, unchanged};
-use crate::exec::materialize::Materialize;
+use crate::exec::materialize::MaterializedCte;
 
 type Needed = HashSet<Column>;
 
@@ -50,13 +50,13 @@ fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Logica
 
 /// Adds a limit that drops nothing, to stop filter pushdown. DataFusion pushes a predicate without columns through
 /// every plan node except a limit. Below an aggregate, it would fail to remove the row that empty input produces. Below
-/// a `Materialize`, it would remove rows for the other readers too.
+/// a `MaterializedCte`, it would remove rows for the other readers too.
 fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
     limit(input, 0, Some(i64::MAX as usize))
 }
 
 /// Removes the sort keys that cannot affect the order: constants and duplicates.
-pub fn deciding(keys: Vec<SortExpr>) -> Vec<SortExpr> {
+pub fn effective_sort_keys(keys: Vec<SortExpr>) -> Vec<SortExpr> {
     let mut seen = HashSet::new();
     keys.into_iter().filter(|key| key.expr.as_literal().is_none() && seen.insert(key.expr.clone())).collect()
 }
@@ -120,7 +120,7 @@ impl Lowering {
             Operator::Aggregate(aggregate) => lower_aggregate(aggregate, input(self)?)?,
             Operator::Window(calls) => lower_windows(calls, input(self)?)?,
             Operator::Order { keys, skip, fetch } => {
-                let (mut plan, expr) = (input(self)?, deciding(keys));
+                let (mut plan, expr) = (input(self)?, effective_sort_keys(keys));
                 if !expr.is_empty() {
                     plan = LogicalPlan::Sort(Sort { expr, input: Arc::new(plan), fetch: None });
                 }
@@ -153,7 +153,9 @@ impl Lowering {
                 let scanned = scan.schema().columns().into_iter().map(Expr::Column);
                 project(scan, columns.into_iter().zip(scanned))?
             }
-            Operator::Materialize(rows) => filter_barrier(Materialize::plan(rows, self.whole(inputs.remove(0))?))?,
+            Operator::MaterializedCte(rows) => {
+                filter_barrier(MaterializedCte::plan(rows, self.whole(inputs.remove(0))?))?
+            }
         })
     }
 }
@@ -218,22 +220,33 @@ fn only_distinct_column(calls: &[Definition]) -> Option<Column> {
 /// A window's PARTITION BY and ORDER BY.
 type Sorting = (Vec<Expr>, Vec<SortExpr>);
 
-/// Calls with the same PARTITION BY and ORDER BY share one plan node.
+/// Calls with the same PARTITION BY and ORDER BY share one plan node. Equal calls are computed once, because
+/// DataFusion would otherwise move them into a projection, where they cannot run.
 fn lower_windows(calls: Vec<Definition>, input: LogicalPlan) -> Result<LogicalPlan> {
-    let mut steps: Vec<(Sorting, Vec<Expr>)> = Vec::new();
+    let mut nodes: Vec<(Sorting, Vec<Expr>)> = Vec::new();
+    let mut first_columns = HashMap::new();
+    let mut repeats: Vec<Definition> = Vec::new();
     for (column, call) in calls {
         let Expr::WindowFunction(mut call) = call else { continue };
         let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
-        let groups = deciding(partition_by.drain(..).map(|key| key.sort(true, false)).collect());
+        let groups = effective_sort_keys(partition_by.drain(..).map(|key| key.sort(true, false)).collect());
         partition_by.extend(groups.into_iter().map(|key| key.expr));
-        *order_by = deciding(std::mem::take(order_by));
-        let (sorting, call) = ((partition_by.clone(), order_by.clone()), aliased((column, Expr::WindowFunction(call))));
-        match steps.iter_mut().find(|(known, _)| *known == sorting) {
+        *order_by = effective_sort_keys(std::mem::take(order_by));
+        let (sorting, call) = ((partition_by.clone(), order_by.clone()), Expr::WindowFunction(call));
+        let first = first_columns.entry(call.clone()).or_insert(column.clone());
+        if *first != column {
+            repeats.push((column, first.clone().into()));
+            continue;
+        }
+        let call = aliased((column, call));
+        match nodes.iter_mut().find(|(known, _)| *known == sorting) {
             Some((_, calls)) => calls.push(call),
-            None => steps.push((sorting, vec![call])),
+            None => nodes.push((sorting, vec![call])),
         }
     }
-    steps
+    let plan = nodes
         .into_iter()
-        .try_fold(input, |input, (_, calls)| Window::try_new(calls, Arc::new(input)).map(LogicalPlan::Window))
+        .try_fold(input, |input, (_, calls)| Window::try_new(calls, Arc::new(input)).map(LogicalPlan::Window))?;
+    let columns = plan.schema().columns();
+    project(plan, columns.iter().map(unchanged).chain(repeats))
 }

@@ -3,12 +3,13 @@
 use datafusion::error::Result;
 use datafusion::logical_expr::lit;
 
+use crate::analyzer::Analyzer;
 use crate::analyzer::access::{check_is_no_json_path, json_step};
 use crate::analyzer::coercion::unify;
-use crate::analyzer::construct::{self, choose, list};
+use crate::analyzer::comparison::check_is_comparable;
+use crate::analyzer::construct::{self, case_when, list};
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Kind, Type, Typed};
-use crate::analyzer::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
 use crate::functions::list::ELEMENT;
 use crate::functions::{json, search};
@@ -24,21 +25,21 @@ impl Analyzer<'_> {
         Ok(Some(match (name, arguments) {
             ("make_array", _) => list(arguments.to_vec())?,
             ("array_length", [list, dimension]) if list.ty.is_list() => {
-                let length = self.stock(name, vec![list.clone(), dimension.clone()])?;
+                let length = self.builtin(name, vec![list.clone(), dimension.clone()])?;
                 length.clone().only_if(length.expr.gt(lit(0_i64)))
             }
             ("array_to_string", [list, rest @ ..]) if list.ty.is_list() => {
                 // Cast booleans to `true` and `false` here. Only the text of a whole list uses `t` and `f`.
                 let between = if list.ty.innermost() == Type::BOOLEAN { &Type::TEXT } else { &list.ty };
                 let texts = list.clone().to(between)?.cast(&list.ty.around(Type::TEXT), Cast::Strict)?;
-                self.stock(name, [&[texts], rest].concat())?
+                self.builtin(name, [&[texts], rest].concat())?
             }
             ("array_append", [list, element]) | ("array_prepend", [element, list]) if list.ty.is_list() => {
                 let (mut both, is_first) =
                     (unify(vec![list.clone(), construct::list(vec![element.clone()])?])?, name == "array_prepend");
                 both.rotate_left(is_first.into());
                 let kind = both[0].ty.kind;
-                self.stock("array_concat", both.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind)
+                self.builtin("array_concat", both.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind)
             }
             ("array_position", [list, sought] | [list, sought, _]) if list.ty.is_list() => {
                 let start = arguments.get(2).cloned().unwrap_or(Typed::constant(1_i64)).into_integer()?;
@@ -54,8 +55,8 @@ impl Analyzer<'_> {
                 Typed::call(function, values).with(kind)
             }
             ("array_ndims", [list]) if list.ty.is_list() => {
-                let has_elements = self.stock("cardinality", vec![list.clone()])?.expr.gt(lit(0_i64));
-                self.stock(name, vec![list.clone()])?.only_if(has_elements)
+                let has_elements = self.builtin("cardinality", vec![list.clone()])?.expr.gt(lit(0_i64));
+                self.builtin(name, vec![list.clone()])?.only_if(has_elements)
             }
             ("array_dims", [list]) if list.ty.is_list() => {
                 let (mut bounds, mut inner) = (Typed::constant(""), list.clone());
@@ -69,26 +70,26 @@ impl Analyzer<'_> {
                 bounds
             }
             ("array_sort", [list, options @ ..]) if list.ty.is_list() && options.len() <= 2 => {
-                check_is_comparable(list)?;
+                check_is_comparable(&list.ty)?;
                 let word = |position: usize, if_true: &str, if_false: &str| match options.get(position) {
                     Some(flag) if flag.ty == Type::BOOLEAN => {
-                        choose(vec![flag.expr.clone()], [if_true, if_false].map(Typed::constant).into())
+                        case_when(vec![flag.expr.clone()], [if_true, if_false].map(Typed::constant).into())
                     }
                     other => Ok(other.cloned().unwrap_or(Typed::constant(if_false))),
                 };
                 // With a single boolean option, `true` means both DESC and NULLS FIRST.
                 let nulls = usize::from(!matches!(options, [only] if only.ty == Type::BOOLEAN));
                 let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(nulls, "NULLS FIRST", "NULLS LAST")?];
-                self.stock(name, arguments)?
+                self.builtin(name, arguments)?
             }
             ("map", [_, _, _, _, ..]) | ("make_map", [_, _, ..]) if arguments.len().is_multiple_of(2) => {
                 let every_other = |first: usize| list(arguments.iter().skip(first).step_by(2).cloned().collect());
-                self.stock("map", vec![every_other(0)?, every_other(1)?])?
+                self.builtin("map", vec![every_other(0)?, every_other(1)?])?
             }
             ("json_get", [documents, keys @ ..]) => {
                 keys.iter().cloned().try_fold(documents.clone().into_document()?, json_step)?
             }
-            ("json_get_array", _) => self.stock(name, arguments.to_vec())?.with(Kind::PathValue),
+            ("json_get_array", _) => self.builtin(name, arguments.to_vec())?.with(Kind::PathValue),
             ("json_union_to_text", [value]) => value.clone().into_document()?,
             ("to_jsonb" | "to_json" | "json_from_scalar", [value]) => value.clone().into_json()?,
             ("jsonb_typeof" | "json_typeof", [value]) => {
@@ -111,15 +112,5 @@ fn searched(list: &Typed, values: &[Typed]) -> Result<Vec<Typed>> {
     let element = Typed::null(&list.ty.element().unwrap_or(Type::TEXT));
     let mut values = unify([&[element], values].concat())?;
     values[0] = list.clone().to(&values[0].ty.list())?;
-    check_is_comparable(&values[0]).map(|()| values)
-}
-
-/// Rejects lists of intervals or JSON: elements are compared by their bytes, which can differ for equal values.
-fn check_is_comparable(list: &Typed) -> Result<()> {
-    let innermost = list.ty.innermost();
-    if innermost.is_json() || innermost == Type::INTERVAL {
-        unsupported(format!("comparing the elements of {}", list.ty))
-    } else {
-        Ok(())
-    }
+    check_is_comparable(&values[0].ty).map(|()| values)
 }

@@ -6,7 +6,7 @@ use datafusion::logical_expr::Operator;
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::{apply, negate, whole_quotient};
 use crate::analyzer::comparison::compare;
-use crate::analyzer::construct::choose;
+use crate::analyzer::construct::case_when;
 use crate::analyzer::types::{Kind, Type, Typed};
 use crate::functions::arithmetic::ROUND;
 use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
@@ -27,13 +27,13 @@ impl Analyzer<'_> {
                 let is_negative = compare(Operator::Lt, number(0)?, Typed::constant(0_i64))?;
                 match number(0)? {
                     value if value.ty.data.is_unsigned_integer() => value,
-                    value if value.expr.is_volatile() => self.stock(name, vec![value])?,
-                    value => choose(vec![is_negative], vec![negate(value.clone())?, value])?,
+                    value if value.expr.is_volatile() => self.builtin(name, vec![value])?,
+                    value => case_when(vec![is_negative], vec![negate(value.clone())?, value])?,
                 }
             }
             ("signum", 1) if number(0)?.ty.data.is_decimal() => {
-                let sign = self.stock(name, vec![number(0)?.into_double()?])?;
-                sign.to(&Type::holding(1, 0).with(number(0)?.ty.kind))?
+                let sign = self.builtin(name, vec![number(0)?.into_double()?])?;
+                sign.to(&Type::decimal(1, 0).with(number(0)?.ty.kind))?
             }
             ("round" | "trunc" | "floor" | "ceil", 1) if number(0)?.ty.data.is_decimal() => {
                 round(name, number(0)?, Typed::constant(0_i64))?
@@ -42,7 +42,7 @@ impl Analyzer<'_> {
                 round(name, number(0)?, arguments[1].clone().into_integer()?)?
             }
             ("round", 1) => Typed::call(&ROUND_TO_EVEN, [number(0)?.into_double()?]),
-            ("trunc" | "floor" | "ceil" | "signum", 1) => self.stock(name, vec![number(0)?.into_double()?])?,
+            ("trunc" | "floor" | "ceil" | "signum", 1) => self.builtin(name, vec![number(0)?.into_double()?])?,
             ("log", 1) => self.scalar("log10", arguments.to_vec())?,
             (_, count) if float::is_elementary(name, count) => {
                 let doubles = arguments.iter().cloned().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
@@ -59,7 +59,7 @@ fn round(name: &str, value: Typed, digits: Typed) -> Result<Typed> {
     let value = value.into_decimal()?;
     let (whole, _) = value.ty.digits().unwrap_or_default();
     let ty = match digits.literal_integer() {
-        Some(scale) => Type::computing(whole + 1, scale.clamp(0, MAX_DIGITS.into()) as u8),
+        Some(scale) => Type::checked_decimal(whole + 1, scale.clamp(0, MAX_DIGITS.into()) as u8),
         None => NUMERIC.into(),
     };
     Ok(Typed::call(&ROUND, [value, digits, Typed::constant(name), Typed::null(&ty)]).with(kind))

@@ -5,7 +5,7 @@ use datafusion::logical_expr::lit;
 
 use crate::analyzer::Analyzer;
 use crate::analyzer::call::no_such_function;
-use crate::analyzer::construct::choose;
+use crate::analyzer::construct::case_when;
 use crate::analyzer::types::Typed;
 use crate::functions::pattern::{MATCHES, REGEX_PATTERN};
 use crate::functions::regexp::{COUNT, GROUPS, PART, POSITION, REPLACE};
@@ -39,15 +39,15 @@ impl Analyzer<'_> {
                 let (start, flags) =
                     if has_start { (integer(3, 1)?, text(5)?) } else { (Typed::constant(1_i64), text(3)?) };
                 let is_global =
-                    self.stock("strpos", vec![flags.clone(), Typed::constant("g")])?.to(&super::Type::BIGINT)?;
+                    self.builtin("strpos", vec![flags.clone(), Typed::constant("g")])?.to(&super::Type::BIGINT)?;
                 let occurrence = match arguments.len() {
                     5.. => integer(4, 1)?,
-                    _ => choose(
+                    _ => case_when(
                         vec![Typed::boolean(is_global.expr.gt(lit(0_i64))).expr],
                         [0_i64, 1].map(Typed::constant).into(),
                     )?,
                 };
-                let flags = self.stock("replace", vec![flags, Typed::constant("g"), Typed::constant("")])?;
+                let flags = self.builtin("replace", vec![flags, Typed::constant("g"), Typed::constant("")])?;
                 Typed::call(&REPLACE, [text(0)?, regex(flags)?, start, occurrence, text(2)?])
             }
             _ => return no_such_function(name, arguments),

@@ -6,7 +6,7 @@ use datafusion::logical_expr::{Operator, lit};
 
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::apply;
-use crate::analyzer::construct::choose;
+use crate::analyzer::construct::case_when;
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Type, Typed};
 use crate::functions::cast::Cast;
@@ -22,7 +22,7 @@ impl Analyzer<'_> {
         let with = |position: usize, replacement: Typed| {
             let mut arguments = arguments.to_vec();
             arguments[position] = replacement;
-            self.stock(name, arguments)
+            self.builtin(name, arguments)
         };
         Ok(Some(match (name, arguments.len()) {
             ("substr", 2) if arguments[1].ty.is_text() => Typed::call(&MATCHED_PART, [text(0)?, regex(1)?]),
@@ -30,22 +30,22 @@ impl Analyzer<'_> {
             ("substr", 3) => Typed::call(&SUBSTRING, [text(0)?, integer(1)?, integer(2)?]),
             ("overlay", 3 | 4) => {
                 let length =
-                    if arguments.len() == 4 { integer(3)? } else { self.stock("character_length", vec![text(1)?])? };
+                    if arguments.len() == 4 { integer(3)? } else { self.builtin("character_length", vec![text(1)?])? };
                 let before = apply(Operator::Minus, integer(2)?, Typed::constant(1_i64))?;
                 let head = Typed::call(&SUBSTRING, [text(0)?, Typed::constant(1_i64), before]);
                 let tail = Typed::call(&SUBSTRING, [text(0)?, apply(Operator::Plus, integer(2)?, length)?]);
                 concatenate(concatenate(head, text(1)?)?, tail)?
             }
             ("concat" | "concat_ws", _) => {
-                let spell = |value: &Typed| match value.ty.innermost() == Type::BOOLEAN {
+                let to_text = |value: &Typed| match value.ty.innermost() == Type::BOOLEAN {
                     true => Ok(Typed::call(&OUTPUT_TEXT, [value.clone()])),
                     false => value.clone().cast(&Type::TEXT, Cast::Strict),
                 };
-                self.stock(name, arguments.iter().map(spell).collect::<Result<_>>()?)?
+                self.builtin(name, arguments.iter().map(to_text).collect::<Result<_>>()?)?
             }
             // DataFusion panics at a negative length.
             ("lpad" | "rpad", 2 | 3) => {
-                with(1, choose(vec![integer(1)?.expr.lt(lit(0_i64))], vec![Typed::constant(0_i64), integer(1)?])?)?
+                with(1, case_when(vec![integer(1)?.expr.lt(lit(0_i64))], vec![Typed::constant(0_i64), integer(1)?])?)?
             }
             ("character_length", 1) if arguments[0].ty.data == DataType::Binary => {
                 Typed::call(&crate::functions::text::BYTE_LENGTH, [arguments[0].clone()])
@@ -55,7 +55,7 @@ impl Analyzer<'_> {
                 with(0, Typed::new(integer(0)?.expr & lit(i64::from(u32::MAX)), Type::BIGINT))?
             }
             ("encode", 2) if is_base64(&arguments[1]) => {
-                let is_text = arguments[0].ty.is_text() && !arguments[0].ty.is_open();
+                let is_text = arguments[0].ty.is_text() && !arguments[0].ty.is_untyped();
                 let bytes = if is_text {
                     self.scalar("arrow_cast", vec![text(0)?, Typed::constant("Binary")])?
                 } else {
@@ -64,7 +64,7 @@ impl Analyzer<'_> {
                 Typed::call(&BASE64, [bytes.to(&DataType::Binary.into())?])
             }
             ("decode", 2) if arguments[0].ty.is_text() => {
-                with(0, self.stock("translate", vec![text(0)?, Typed::constant(" \t\r\n"), Typed::constant("")])?)?
+                with(0, self.builtin("translate", vec![text(0)?, Typed::constant(" \t\r\n"), Typed::constant("")])?)?
             }
             _ => return Ok(None),
         }))

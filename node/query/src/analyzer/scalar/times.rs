@@ -9,7 +9,8 @@ use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::apply;
 use crate::analyzer::call::no_such_function;
 use crate::analyzer::types::{Kind, Type, Typed};
-use crate::functions::time::fields::{BIN, EXTRACT, FIELD_SCALE, TRUNCATE, Unit};
+use crate::functions::time::Unit;
+use crate::functions::time::fields::{BIN, EXTRACT, FIELD_SCALE, TRUNCATE, TRUNCATE_IN_ZONE};
 use crate::functions::time::template::{READ, TO_CHAR};
 use crate::functions::time::zone::{FROM_LOCAL, TO_LOCAL};
 use crate::functions::time::{AGE, FROM_MICROS, SECOND, TIME, interval};
@@ -19,7 +20,9 @@ impl Typed {
     fn into_timestamp(self) -> Result<Self> {
         match self.ty.is_timestamp() {
             true => Ok(self),
-            false if self.ty.is_point_in_time() || self.ty.is_text() || self.ty.is_open() => self.to(&Type::instant()),
+            false if self.ty.is_point_in_time() || self.ty.is_text() || self.ty.is_untyped() => {
+                self.to(&Type::instant())
+            }
             false => plan_err!("a timestamp is needed here, not {}", self.ty),
         }
     }
@@ -55,8 +58,8 @@ impl Analyzer<'_> {
             }
             ("date_trunc", 2) => keeping_kind(&TRUNCATE, vec![argument(1).into_temporal()?, argument(0).into_text()?]),
             ("date_trunc", 3) => {
-                let local = at_time_zone(argument(1).into_timestamp()?.with(Kind::Plain), argument(2))?;
-                at_time_zone(keeping_kind(&TRUNCATE, vec![local, argument(0).into_text()?]), argument(2))?
+                let instant = argument(1).into_timestamp()?.with(Kind::Plain);
+                Typed::call(&TRUNCATE_IN_ZONE, [instant, argument(0).into_text()?, argument(2).into_text()?])
             }
             ("date_bin", 2 | 3) if argument(1).ty.data == TIME => {
                 let on_first_day = |time: &Typed| {
@@ -131,9 +134,9 @@ fn at_time_zone(time: Typed, zone: Typed) -> Result<Typed> {
 fn extract(unit: Typed, value: Typed) -> Result<Typed> {
     let is_whole = unit.literal_text().map(str::parse::<Unit>).transpose()?.is_some_and(|unit| !unit.has_fraction());
     let ty = if is_whole {
-        Type::holding(12, 0).with(Kind::SentAsInteger)
+        Type::decimal(12, 0).with(Kind::SentAsInteger)
     } else {
-        Type::holding(18, FIELD_SCALE as u8).with(Kind::SentAsFloat)
+        Type::decimal(18, FIELD_SCALE as u8).with(Kind::SentAsFloat)
     };
     Ok(Typed::call(&EXTRACT, [value.into_temporal()?, unit.into_text()?, Typed::null(&ty)]).with(ty.kind))
 }

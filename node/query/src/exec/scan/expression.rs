@@ -122,7 +122,7 @@ pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 /// Orders conditions by the stored size of their columns, smallest first. A condition that can fail stays after all the
 /// conditions written before it, since those may be there to guard it.
 pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Vec<Expression>> {
-    let (mut costed, mut dearest) = (Vec::new(), 0.0_f64);
+    let (mut costed, mut max_cost) = (Vec::new(), 0.0_f64);
     for condition in conditions {
         let expression = Expression::new(table, session, &guard::guarded_condition(condition.clone())?)?;
         let guess = || {
@@ -135,8 +135,8 @@ pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) ->
         };
         let cost =
             (conditions.len() > 1).then(|| table.row_bytes(expression.columns.clone())).flatten().unwrap_or_else(guess);
-        dearest = dearest.max(cost);
-        costed.push((if can_fail(condition) { dearest } else { cost }, expression));
+        max_cost = max_cost.max(cost);
+        costed.push((if can_fail(condition) { max_cost } else { cost }, expression));
     }
     costed.sort_by(|(left, _), (right, _)| left.total_cmp(right));
     Ok(costed.into_iter().map(|(_, expression)| expression).collect())

@@ -17,7 +17,7 @@ use roaring::RoaringBitmap;
 use tokio::sync::OnceCell;
 
 use super::expression::Expression;
-use super::prune::{ZoneTest, prunable};
+use super::prune::{ZoneTest, conjunction_of};
 use crate::exec::table::part::OpenFile;
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
@@ -129,7 +129,7 @@ impl ProjectionSearch {
             };
             conditions.iter().filter(is_on).cloned().collect::<Vec<_>>()
         };
-        let reach = |columns: &[usize]| {
+        let prefix_length = |columns: &[usize]| {
             let named: Vec<_> = on(columns).iter().flat_map(columns_of).collect();
             columns.iter().take_while(|column| named.contains(column)).count()
         };
@@ -138,13 +138,13 @@ impl ProjectionSearch {
             .projections
             .iter()
             .enumerate()
-            .filter(|(_, projection)| reach(&projection.columns) > reach(&layout.cluster_by));
+            .filter(|(_, projection)| prefix_length(&projection.columns) > prefix_length(&layout.cluster_by));
         let Some((projection, Projection { columns, .. })) =
-            projections.max_by_key(|(_, projection)| reach(&projection.columns))
+            projections.max_by_key(|(_, projection)| prefix_length(&projection.columns))
         else {
             return Ok(None);
         };
-        let Some(condition) = prunable(table, session, on(columns))? else { return Ok(None) };
+        let Some(condition) = conjunction_of(table, session, on(columns))? else { return Ok(None) };
         let found = table.snapshot.state.files.iter().map(|_| OnceCell::new()).collect();
         Ok(ZoneTest::new(&condition).map(|zone_test| Self { projection, condition, zone_test, found }))
     }

@@ -21,7 +21,7 @@ use crate::failure::external;
 
 const SETTING: &str = "query_plan_optimize_lazy_final";
 /// The memory overhead of one key in a hash set, on top of the key's bytes.
-const ENTRY_BYTES: usize = 64;
+const KEY_OVERHEAD_BYTES: usize = 64;
 const MAX_PASSES: u32 = 256;
 
 /// Which keys a scan compares.
@@ -36,7 +36,7 @@ pub enum Strategy {
 }
 
 impl Strategy {
-    pub fn choose(table: &OpenTable, filter: &Filter) -> Self {
+    pub fn case_when(table: &OpenTable, filter: &Filter) -> Self {
         let Some(key) = &table.layout.primary_key else { return Self::Masks };
         let is_on_key = |condition: &super::expression::Expression| {
             condition.columns.contains(&key.columns[0])
@@ -88,7 +88,7 @@ async fn compare(
     memory: MemoryReservation,
 ) -> Result<Arc<RowsBySource>> {
     let keys = only.map_or(table.snapshot.unsettled_rows() as usize, KeySet::count);
-    let (bytes, mut passes, mut replaced) = (keys * 2 * versions::ENTRY_BYTES, 1, RowsBySource::new());
+    let (bytes, mut passes, mut replaced) = (keys * 2 * versions::KEY_OVERHEAD_BYTES, 1, RowsBySource::new());
     while passes < MAX_PASSES && memory.try_resize(bytes / passes as usize).is_err() {
         passes *= 2;
     }
@@ -151,7 +151,7 @@ async fn matching_keys(
             return Ok(Err("max_rows"));
         }
         if bytes as u64 > settings.max_bytes_for_lazy_final
-            || memory.try_resize(bytes + keys.len() * ENTRY_BYTES).is_err()
+            || memory.try_resize(bytes + keys.len() * KEY_OVERHEAD_BYTES).is_err()
         {
             return Ok(Err("max_bytes"));
         }

@@ -24,7 +24,7 @@ const READ_AHEAD: usize = 3;
 ///
 /// A read-ahead future is not polled while the consumer is slow. It must still make progress, because other readers may
 /// be waiting for a cache entry that it is loading, or for a store permit that it holds.
-async fn unattended<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let mut work = Box::pin(work);
     match futures::future::poll_immediate(&mut work).await {
         Some(outcome) => outcome,
@@ -41,7 +41,7 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     files.retain(|file| is_shared(file.rows_before, file.rows()));
     let row_groups = stream::iter(files).map(move |file| {
         let scan = scan.clone();
-        unattended(async move {
+        spawn_if_pending(async move {
             let may_match = scan.filter.pruning.row_groups(&scan.table, &file, counts).await?.into_iter().enumerate();
             let parts = may_match
                 .filter(|(_, may_match)| *may_match)
@@ -65,12 +65,15 @@ pub async fn read(
 ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
     let replaced = scan.replaced(&memory).await?;
     // Every partition prunes the same files and row groups, so only one counts them.
-    let parts = parts(scan.clone(), partition == 0).await?.try_filter(move |part| ready(share.owns(part))).enumerate();
-    let own = parts.filter(move |(turn, part)| ready(part.is_err() || turn % partitions == partition));
+    let parts = parts(scan.clone(), partition == 0 && share.index == 0)
+        .await?
+        .try_filter(move |part| ready(share.owns(part)))
+        .enumerate();
+    let own = parts.filter(move |(part_index, part)| ready(part.is_err() || part_index % partitions == partition));
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
     let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
     let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), heaps.clone(), part);
-    let batches = own.map(read).map(unattended).buffered(read_ahead);
+    let batches = own.map(read).map(spawn_if_pending).buffered(read_ahead);
     Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
 }
 
@@ -114,7 +117,7 @@ mod tests {
     async fn a_read_that_nobody_polls_lets_go_of_what_it_holds() {
         let shared = Arc::new(tokio::sync::Mutex::new(()));
         let held = shared.clone().lock_owned().await;
-        let mut parked = Box::pin(unattended(async move {
+        let mut parked = Box::pin(spawn_if_pending(async move {
             tokio::task::yield_now().await;
             drop(held);
             Ok(7)

@@ -38,7 +38,7 @@ pub struct Pruning {
 impl Pruning {
     pub fn new(table: &OpenTable, session: &dyn Session, conditions: Vec<Expr>) -> Result<Self> {
         let mut pruning = Self::default();
-        if let Some(whole) = prunable(table, session, conditions)? {
+        if let Some(whole) = conjunction_of(table, session, conditions)? {
             pruning.probes = if table.settings.use_skip_indexes { probes(table, &whole) } else { Vec::new() };
             pruning.predicate = ZoneTest::new(&whole);
             pruning.columns = if pruning.predicate.is_some() { whole.columns } else { Vec::new() };
@@ -115,7 +115,7 @@ impl Pruning {
 }
 
 /// Combines `conditions` with AND into one expression to test zones against. `None` if there are none.
-pub fn prunable(table: &OpenTable, session: &dyn Session, conditions: Vec<Expr>) -> Result<Option<Expression>> {
+pub fn conjunction_of(table: &OpenTable, session: &dyn Session, conditions: Vec<Expr>) -> Result<Option<Expression>> {
     conjunction(conditions).map(|whole| Expression::new(table, session, &whole)).transpose()
 }
 

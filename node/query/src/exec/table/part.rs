@@ -150,7 +150,7 @@ impl Part {
 /// Casts `array` to `data_type`, decoding it if it is dictionary-encoded.
 fn materialized(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     Ok(match array.as_any_dictionary_opt() {
-        Some(coded) => take(&cast(coded.values(), data_type)?, coded.keys(), None)?,
+        Some(dictionary) => take(&cast(dictionary.values(), data_type)?, dictionary.keys(), None)?,
         None if array.data_type() == data_type => array.clone(),
         None => cast(array, data_type)?,
     })

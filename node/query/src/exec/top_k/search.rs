@@ -90,7 +90,12 @@ impl TopKSearch {
             }
         }
         let unvisited = self.queue.iter().map(|Reverse((_, id))| match &self.regions[*id] {
-            Region::File(file) => file.rows(),
+            Region::File(file) => {
+                let row_groups = file.reader.row_groups().iter().enumerate();
+                let own =
+                    row_groups.filter(|(row_group, _)| self.share.owns(&Part::RowGroup(file.clone(), *row_group)));
+                own.map(|(_, rows)| rows).sum()
+            }
             Region::RowGroup(file, row_group, _) => file.reader.row_groups()[*row_group],
             Region::Rows(_, rows) => rows.count(),
         });
@@ -147,7 +152,9 @@ impl TopKSearch {
     async fn contents(&self, id: usize) -> Result<Vec<(SortKey, Region)>> {
         match &self.regions[id] {
             Region::File(file) => self.row_groups(file).await,
-            Region::RowGroup(file, row_group, winners) => self.granules(file, *row_group, winners.as_deref()).await,
+            Region::RowGroup(file, row_group, projection_rows) => {
+                self.granules(file, *row_group, projection_rows.as_deref()).await
+            }
             Region::Rows(..) => Ok(Vec::new()),
         }
     }
@@ -155,7 +162,7 @@ impl TopKSearch {
     async fn row_groups(&self, file: &Arc<OpenFile>) -> Result<Vec<(SortKey, Region)>> {
         let (Scan { table, filter, .. }, sizes) = (&*self.scan, file.reader.row_groups());
         let may_match = filter.pruning.row_groups(table, file, self.share.index == 0).await?;
-        let (mut bounds, mut winners) = (vec![SortKey::new(); sizes.len()], None);
+        let (mut bounds, mut projection_rows) = (vec![SortKey::new(); sizes.len()], None);
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
@@ -164,7 +171,7 @@ impl TopKSearch {
                 let hidden = file.mask.removed.len()
                     + file.mask.tombstones.len()
                     + self.replaced.get(&file.source).map_or(0, RoaringBitmap::len);
-                winners = first_rows(
+                projection_rows = first_rows(
                     file,
                     &table.layout.projections[projection],
                     leading,
@@ -179,7 +186,7 @@ impl TopKSearch {
         };
         let wanted = bounds.into_iter().zip(0..).filter(is_wanted);
         Ok(wanted
-            .map(|(bound, row_group)| (bound, Region::RowGroup(file.clone(), row_group, winners.clone())))
+            .map(|(bound, row_group)| (bound, Region::RowGroup(file.clone(), row_group, projection_rows.clone())))
             .collect())
     }
 
@@ -187,12 +194,12 @@ impl TopKSearch {
         &self,
         file: &Arc<OpenFile>,
         row_group: usize,
-        winners: Option<&RoaringBitmap>,
+        projection_rows: Option<&RoaringBitmap>,
     ) -> Result<Vec<(SortKey, Region)>> {
         let (Scan { table, filter, .. }, part) = (&*self.scan, Part::RowGroup(file.clone(), row_group));
         let (mut rows, granules) = (filter.candidates(table, &part).await?, Granules::ranges(part.rows()));
-        if let Some(winners) = winners {
-            rows = rows.only(winners, part.start().row());
+        if let Some(projection_rows) = projection_rows {
+            rows = rows.only(projection_rows, part.start().row());
             table.count_skipped(Layer::Projection, part.rows() - rows.count());
         }
         let bounds = match self.keys.leading.as_ref().filter(|_| !rows.is_empty()) {

@@ -10,21 +10,21 @@ use eddyline_formats::encode::JsonEncoder;
 use eddyline_storage::is_json;
 
 use crate::functions::map;
-use crate::functions::text::spell;
+use crate::functions::text::to_text;
 
 /// Converts each value to JSON text. With `holds_json`, strings are already JSON, and are not quoted.
 pub fn to_json(values: &ArrayRef, holds_json: bool) -> Result<ArrayRef> {
     let quoted = |text: &str| serde_json::Value::from(text).to_string();
-    let each_spelled = |convert: &dyn Fn(&str) -> String| {
-        map::<StringArray, _, _>(spell(values)?.as_string::<i32>().iter(), |text| Ok(Some(quoted(&convert(text)))))
+    let each_as_text = |convert: &dyn Fn(&str) -> String| {
+        map::<StringArray, _, _>(to_text(values)?.as_string::<i32>().iter(), |text| Ok(Some(quoted(&convert(text)))))
     };
     let nulls = values.logical_nulls();
     let rows = (0..values.len()).map(|row| nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)).then_some(row));
     match values.data_type() {
         DataType::Utf8 if holds_json => Ok(values.clone()),
-        DataType::Decimal128(..) | DataType::Decimal256(..) => spell(values),
-        DataType::Binary | DataType::Date32 | DataType::Time64(_) => each_spelled(&str::to_owned),
-        DataType::Timestamp(..) => each_spelled(&|time| time.replacen(' ', "T", 1).replace("+00", "+00:00")),
+        DataType::Decimal128(..) | DataType::Decimal256(..) => to_text(values),
+        DataType::Binary | DataType::Date32 | DataType::Time64(_) => each_as_text(&str::to_owned),
+        DataType::Timestamp(..) => each_as_text(&|time| time.replacen(' ', "T", 1).replace("+00", "+00:00")),
         DataType::List(element) => map::<StringArray, _, _>(values.as_list::<i32>().iter(), |elements| {
             let elements = to_json(&elements, holds_json || is_json(element))?;
             let texts: Vec<_> = (0..elements.len()).map(|row| text_at(&elements, row)).collect();

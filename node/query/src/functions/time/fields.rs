@@ -9,6 +9,8 @@ use chrono::{Datelike, NaiveDate};
 use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 
+use super::Unit;
+use super::zone::Zone;
 use super::{
     DAY, HOUR, INTERVAL, Interval, MINUTE, SECOND, TIME, checked, civil, era_year, micros, month_number, out_of_range,
     shift,
@@ -19,96 +21,6 @@ use crate::functions::{Function, both, cached, first, last};
 pub const JULIAN_EPOCH: i64 = 2_440_588;
 /// The scale of an extracted field that can have a fraction, such as `second`.
 pub const FIELD_SCALE: i8 = 6;
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Unit {
-    Nanosecond,
-    Microsecond,
-    Millisecond,
-    Second,
-    Minute,
-    Hour,
-    Day,
-    Week,
-    Month,
-    Quarter,
-    Year,
-    Decade,
-    Century,
-    Millennium,
-    DayOfWeek,
-    IsoDayOfWeek,
-    DayOfYear,
-    IsoYear,
-    Julian,
-    Epoch,
-    Offset,
-}
-
-impl FromStr for Unit {
-    type Err = DataFusionError;
-
-    fn from_str(name: &str) -> Result<Self> {
-        let lower = name.to_ascii_lowercase();
-        let singular = lower.strip_suffix('s').filter(|singular| singular.len() > 1).unwrap_or(&lower);
-        Ok(match singular {
-            "nanosecond" | "ns" => Self::Nanosecond,
-            "microsecond" | "usecond" | "usec" | "us" => Self::Microsecond,
-            "millisecond" | "msecond" | "msec" | "ms" => Self::Millisecond,
-            "second" | "sec" | "s" => Self::Second,
-            "minute" | "min" | "m" => Self::Minute,
-            "hour" | "hr" | "h" => Self::Hour,
-            "day" | "d" => Self::Day,
-            "week" | "w" => Self::Week,
-            "month" | "mon" => Self::Month,
-            "quarter" | "qtr" => Self::Quarter,
-            "year" | "yr" | "y" => Self::Year,
-            "decade" | "dec" => Self::Decade,
-            "century" | "centurie" | "cent" | "c" => Self::Century,
-            "millennium" | "millennia" | "mil" => Self::Millennium,
-            "dow" => Self::DayOfWeek,
-            "isodow" => Self::IsoDayOfWeek,
-            "doy" => Self::DayOfYear,
-            "isoyear" => Self::IsoYear,
-            "julian" => Self::Julian,
-            "epoch" => Self::Epoch,
-            "timezone" | "timezone_hour" | "timezone_minute" => Self::Offset,
-            _ => return exec_err!("'{name:.40}' is not a unit of time"),
-        })
-    }
-}
-
-impl Unit {
-    /// The unit's length in microseconds, for the units from a microsecond to a week.
-    pub fn micros(self) -> Option<i64> {
-        Some(match self {
-            Self::Microsecond => 1,
-            Self::Millisecond => 1_000,
-            Self::Second => SECOND,
-            Self::Minute => MINUTE,
-            Self::Hour => HOUR,
-            Self::Day => DAY,
-            Self::Week => 7 * DAY,
-            _ => return None,
-        })
-    }
-
-    pub fn months(self) -> Option<i64> {
-        Some(match self {
-            Self::Month => 1,
-            Self::Quarter => 3,
-            Self::Year => 12,
-            Self::Decade => 120,
-            Self::Century => 1_200,
-            Self::Millennium => 12_000,
-            _ => return None,
-        })
-    }
-
-    pub fn has_fraction(self) -> bool {
-        matches!(self, Self::Millisecond | Self::Second | Self::Julian | Self::Epoch)
-    }
-}
 
 fn does_not_apply(name: &str) -> DataFusionError {
     exec_datafusion_err!("the unit '{name}' does not apply to this value")
@@ -208,6 +120,19 @@ pub const TRUNCATE: Function = Function::new("truncate_time", first, |call| {
             truncate(time, unit_of(name)?)?.ok_or_else(|| does_not_apply(name))
         }),
     }
+});
+
+/// `date_trunc` in a zone. Takes the timestamp, the unit and the zone's name.
+pub const TRUNCATE_IN_ZONE: Function = Function::new("truncate_in_zone", first, |call| {
+    let (mut unit_of, mut zone_of) = (cached(Unit::from_str), cached(Zone::from_str));
+    let rows = both(call.timestamps(0), both(call.texts(1), call.texts(2)));
+    call.map_to::<TimestampMicrosecondType, _>(rows, |(instant, (name, zone))| {
+        let (unit, zone) = (unit_of(name)?, zone_of(zone)?);
+        let offset = zone.offset_at(instant)?;
+        let local = truncate(checked(instant + offset)?, unit)?.ok_or_else(|| does_not_apply(name))?;
+        // Below a day, the instant keeps its offset, so the two hours that share a local time stay apart.
+        if unit.micros().is_some_and(|length| length < DAY) { checked(local - offset) } else { zone.instant(local) }
+    })
 });
 
 fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {

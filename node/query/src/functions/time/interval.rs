@@ -10,7 +10,7 @@ use datafusion::common::{exec_datafusion_err, exec_err};
 use datafusion::error::{DataFusionError, Result};
 use regex::Regex;
 
-use super::fields::Unit;
+use super::Unit;
 use super::{DAY, HOUR, INTERVAL, MINUTE, SECOND};
 use crate::functions::{Function, both, first, invalid};
 
@@ -209,8 +209,10 @@ impl Interval {
     fn from_words(text: &str) -> Option<Self> {
         static PART: LazyLock<Regex> = LazyLock::new(|| {
             let clock = r"(?<hours>\d+):(?<minutes>[0-5]?\d)(?::(?<seconds>[0-5]?\d(?:\.\d*)?))?";
+            // With a fraction, two fields are minutes and seconds.
+            let lap = r"(?<lap_minutes>[0-5]?\d):(?<lap_seconds>[0-5]?\d\.\d*)";
             let amount = r"(?<number>\d+\.?\d*|\.\d+)\s*(?<unit>[a-z]*)";
-            Regex::new(&format!(r"^(?<sign>[+-]?)\s*(?:{clock}|(?<years>\d+)-(?<months>\d+)|{amount})[\s,]*"))
+            Regex::new(&format!(r"^(?<sign>[+-]?)\s*(?:{lap}|{clock}|(?<years>\d+)-(?<months>\d+)|{amount})[\s,]*"))
                 .expect("it is valid")
         });
         let (mut rest, is_past) = text.strip_suffix("ago").map_or((text, false), |rest| (rest, true));
@@ -221,7 +223,7 @@ impl Interval {
             let named = |name: &str| part.name(name).map_or("", |found| found.as_str());
             let of = |name: &str, unit| Self::of(named(name), unit);
             let unit = match named("unit") {
-                "" if PART.captures(rest).is_some_and(|next| next.name("hours").is_some()) => Unit::Day,
+                "" if PART.captures(rest).is_some_and(|next| next[0].contains(':')) => Unit::Day,
                 "" if rest.is_empty() || named("number").is_empty() => Unit::Second,
                 unit => unit.parse().ok()?,
             };
@@ -229,6 +231,8 @@ impl Interval {
                 ("hours", Unit::Hour),
                 ("minutes", Unit::Minute),
                 ("seconds", Unit::Second),
+                ("lap_minutes", Unit::Minute),
+                ("lap_seconds", Unit::Second),
                 ("years", Unit::Year),
                 ("months", Unit::Month),
                 ("number", unit),

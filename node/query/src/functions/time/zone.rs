@@ -99,7 +99,7 @@ pub fn offset(text: &str) -> Option<i64> {
 }
 
 impl Zone {
-    fn offset_at(self, instant: i64) -> Result<i64> {
+    pub fn offset_at(self, instant: i64) -> Result<i64> {
         match self {
             Self::Fixed(offset) => Ok(offset),
             Self::Named(zone) => {

@@ -72,21 +72,21 @@ impl Cut {
     pub fn lies_on_a_scan(self, plan: &LogicalPlan) -> bool {
         let sort = if let LogicalPlan::Limit(limit) = plan { &limit.input } else { plan };
         let (Self::TopN { .. }, LogicalPlan::Sort(sort)) = (self, sort) else { return false };
-        matches!(below_renames(&sort.input), LogicalPlan::TableScan(scan) if !is_worth_distributing(scan, &sort.expr))
+        matches!(skip_projections(&sort.input), LogicalPlan::TableScan(scan) if !is_worth_distributing(scan, &sort.expr))
     }
 }
 
 /// The first node at or below `plan` that is neither a projection nor an alias.
-fn below_renames(plan: &LogicalPlan) -> &LogicalPlan {
+fn skip_projections(plan: &LogicalPlan) -> &LogicalPlan {
     match plan {
-        LogicalPlan::Projection(projection) => below_renames(&projection.input),
-        LogicalPlan::SubqueryAlias(alias) => below_renames(&alias.input),
+        LogicalPlan::Projection(projection) => skip_projections(&projection.input),
+        LogicalPlan::SubqueryAlias(alias) => skip_projections(&alias.input),
         plan => plan,
     }
 }
 
 fn is_sorted(plan: &LogicalPlan) -> bool {
-    matches!(below_renames(plan), LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
+    matches!(skip_projections(plan), LogicalPlan::Sort(_) | LogicalPlan::Limit(_))
 }
 
 fn has_join(plan: &LogicalPlan) -> Result<bool> {
@@ -138,14 +138,14 @@ fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
 /// the window needs of its input.
 pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
     let LogicalPlan::Filter(filter) = plan else { return None };
-    let (LogicalPlan::Window(window), (limit, call)) = (below_renames(&filter.input), rank_bound(filter)?) else {
+    let (LogicalPlan::Window(window), (limit, call)) = (skip_projections(&filter.input), rank_bound(filter)?) else {
         return None;
     };
     // The rank must be the window's only function, since another might need the rows that the scan would drop.
-    let is_alone = window.window_expr.len() == 1
+    let is_single_partition = window.window_expr.len() == 1
         && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
     let (name, keys, groups) = (call.fun.name(), call.params.order_by.clone(), call.params.partition_by.clone());
-    (is_alone && !keys.is_empty() && name != "dense_rank").then(|| TopN {
+    (is_single_partition && !keys.is_empty() && name != "dense_rank").then(|| TopN {
         groups,
         with_ties: name == "rank",
         ..TopN::new(keys, 0, limit)

@@ -32,19 +32,19 @@ use crate::optimizer::hints::Hinted;
 
 /// Pushes `top_n`, whose expressions refer to `plan`'s output, into the scans below. Also returns whether it is served:
 /// the new plan returns exactly the wanted rows, in order.
-pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
+pub fn push_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
     let schema = plan.schema().clone();
     let mut is_served = false;
     let (replacements, top_n) = match &plan {
         LogicalPlan::TableScan(scan) if !top_n.groups.is_empty() => {
-            return Ok((hand_groups_to_scan(scan, top_n), false));
+            return Ok((push_groups_to_scan(scan, top_n), false));
         }
-        LogicalPlan::TableScan(scan) => return hand_to_scan(scan.clone(), top_n, decisions),
+        LogicalPlan::TableScan(scan) => return push_to_scan(scan.clone(), top_n, decisions),
         LogicalPlan::Projection(projection) => (Some(projection.expr.clone()), top_n),
         LogicalPlan::SubqueryAlias(_) => (None, top_n),
         // Drop this sort, since the Top-N above reorders the rows anyway.
         LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
-            return hand_down(LogicalPlan::clone(&sort.input), top_n, decisions);
+            return push_down(LogicalPlan::clone(&sort.input), top_n, decisions);
         }
         // The overall top rows are among each branch's top `skip + limit`. The OFFSET applies only after the union.
         LogicalPlan::Union(_) => (None, TopN { drops_skipped: false, ..top_n }),
@@ -56,7 +56,7 @@ pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
     let plan = plan.map_children(|input| {
         let by_position = || input.schema().columns().into_iter().map(Expr::Column).collect();
         let replacements = replacements.clone().unwrap_or_else(by_position);
-        let input = hand_down(input, top_n.clone().map(|expr| substitute(expr, &schema, &replacements))?, decisions)?;
+        let input = push_down(input, top_n.clone().map(|expr| substitute(expr, &schema, &replacements))?, decisions)?;
         is_served = input.1;
         Ok(Transformed::yes(input.0))
     })?;
@@ -64,16 +64,16 @@ pub fn hand_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
 }
 
 /// Pushes `top_n` into the input of the first window below `plan`. Its expressions refer to that input.
-pub fn hand_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<Decision>) -> Result<LogicalPlan> {
+pub fn push_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<Decision>) -> Result<LogicalPlan> {
     let is_window = matches!(plan, LogicalPlan::Window(_));
-    let hand_on = |input| match is_window {
-        true => hand_down(input, top_n.clone(), decisions).map(|(input, _)| Transformed::yes(input)),
-        false => hand_below_window(input, top_n, decisions).map(Transformed::yes),
+    let push_on = |input| match is_window {
+        true => push_down(input, top_n.clone(), decisions).map(|(input, _)| Transformed::yes(input)),
+        false => push_below_window(input, top_n, decisions).map(Transformed::yes),
     };
-    Ok(plan.map_children(hand_on)?.data)
+    Ok(plan.map_children(push_on)?.data)
 }
 
-fn hand_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
+fn push_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
     let mut exprs = top_n.keys.iter().map(|key| &key.expr).chain(&top_n.groups);
     let (mut scan, can_rank) = (scan.clone(), scan.fetch.is_none() && exprs.all(is_row_wise));
     // A per-group top-K reads the other columns only for the rows that it keeps, so it counts as a lazy read too.
@@ -86,7 +86,7 @@ fn hand_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
     LogicalPlan::TableScan(scan)
 }
 
-fn hand_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
+fn push_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
     let Some(provider) = Provider::of(&scan) else { return Ok((LogicalPlan::TableScan(scan), false)) };
     let table = &provider.table;
     if let Some(hinted) = Hinted::of(table) {

@@ -23,14 +23,14 @@ const MAX_TRACES: usize = 32;
 const NO_PATH: &str = "-";
 
 /// The digests of one file's path and first rows.
-pub struct Beginning {
+pub struct FilePrefix {
     name: PathBuf,
     path_digest: String,
     /// `row_digests[n]` covers rows `0..=n`.
     row_digests: Vec<String>,
 }
 
-impl Beginning {
+impl FilePrefix {
     /// The digest for the file's trace. It omits the last row read, which may be incomplete in a file still being
     /// written.
     fn rows_digest(&self) -> &str {
@@ -38,20 +38,20 @@ impl Beginning {
     }
 }
 
-/// The `Beginning` of each file that has any rows.
-pub fn beginnings(input: &Files, spec: &TableSpec) -> Result<Vec<Beginning>> {
+/// The `FilePrefix` of each file that has any rows.
+pub fn beginnings(input: &Files, spec: &TableSpec) -> Result<Vec<FilePrefix>> {
     let mut beginnings = Vec::new();
     for (name, batches) in input.first_rows(spec, COMPARED_ROWS + 1) {
         let row_digests = row_digests(&batches)?;
         if !row_digests.is_empty() {
-            beginnings.push(Beginning { name: name.to_owned(), path_digest: path_digest(name), row_digests });
+            beginnings.push(FilePrefix { name: name.to_owned(), path_digest: path_digest(name), row_digests });
         }
     }
     Ok(beginnings)
 }
 
 /// The checkpoint text: the load's fingerprint, then the traces of its first `MAX_TRACES` files.
-pub fn checkpoint(fingerprint: &str, files: &[Beginning]) -> String {
+pub fn checkpoint(fingerprint: &str, files: &[FilePrefix]) -> String {
     let mut words = vec![fingerprint.to_owned()];
     for file in files.iter().take(MAX_TRACES) {
         words.push(format!("{}:{}", file.path_digest, file.rows_digest()));
@@ -66,7 +66,7 @@ pub fn fingerprint_of(stream: &StreamInfo) -> Option<&str> {
 
 /// Fails if a file starts with the same rows as another of `files`, or as a file of an `earlier` load. A known path
 /// with different first rows gets only a warning, since a program may write each new batch to the same path.
-pub fn check<'a>(files: &[Beginning], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
+pub fn check<'a>(files: &[FilePrefix], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
     let mut loads_by_path: HashMap<&str, &str> = HashMap::new();
     let mut loads_by_rows: HashMap<&str, &str> = HashMap::new();
     for stream in earlier.filter(|stream| stream.name.starts_with("load-") && stream.visible_rows > 0) {

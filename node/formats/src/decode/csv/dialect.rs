@@ -4,35 +4,19 @@ use std::collections::HashSet;
 
 use eddyline_api::{Error, Result, TableSpec, fold_case};
 
-use super::Step;
-use super::csv::Record;
-use super::{ReadOptions, header, is_comment};
+use super::header::{self, Line, MAX_TITLE_LINES};
+use super::record::Record;
+use crate::decode::Step;
+use crate::decode::{ReadOptions, is_comment};
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_LINES: usize = 30;
-pub const MAX_TITLE_LINES: usize = 10;
 
 pub struct Dialect {
     pub delimiter: u8,
     /// The number of non-blank lines above the header.
     pub title_lines: usize,
     pub width: usize,
-}
-
-pub struct Line {
-    pub text: String,
-    /// The fields, trimmed and in lower case.
-    pub fields: Vec<String>,
-    pub width: usize,
-    pub filled: usize,
-    pub is_comment: bool,
-    /// Whether any field starts with a digit, as numbers and dates do.
-    has_figures: bool,
-    /// How many fields match a column name of the table.
-    names: usize,
-    /// Whether a space follows each delimiter, as in prose.
-    pub is_spaced: bool,
-    pub is_above_blank: bool,
 }
 
 pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> Result<Dialect> {
@@ -67,9 +51,9 @@ fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     let [first, second, rows @ ..] = lines else { return Ok(false) };
     let could_be_header = second.width > 1
         && second.filled == second.width
-        && !second.has_figures
+        && !second.has_number
         && !rows.is_empty()
-        && rows.iter().all(|row| row.has_figures);
+        && rows.iter().all(|row| row.has_number);
     match (first.is_spaced && !second.is_spaced, first.is_above_blank && !second.is_above_blank) {
         (is_sentence, is_apart) if !could_be_header || is_sentence == is_apart => Ok(could_be_header && is_apart),
         _ => Err(Error::invalid_request(
@@ -90,7 +74,7 @@ fn sample(mut start: &[u8], delimiter: u8, options: &ReadOptions, names: &HashSe
             width: fields.len(),
             filled,
             is_comment: is_comment(record.raw()),
-            has_figures: fields
+            has_number: fields
                 .iter()
                 .any(|field| field.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit())),
             names: fields.iter().filter(|name| names.contains(*name)).count(),
@@ -120,8 +104,8 @@ fn header_line(lines: &[Line]) -> usize {
             false => {
                 fits_rows
                     && header.filled * 2 > header.width
-                    && !header.has_figures
-                    && rows.iter().any(|row| row.has_figures)
+                    && !header.has_number
+                    && rows.iter().any(|row| row.has_number)
             }
         };
         is_likely && titles.iter().all(is_above)

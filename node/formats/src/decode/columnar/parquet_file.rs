@@ -16,9 +16,9 @@ use parquet::file::reader::ChunkReader;
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::columnar::{MAX_BATCH_ROWS, check_is_one_file, malformed, too_large};
 use super::logical::{map_children, marked_json, marked_uuid};
-use super::{BATCH_BYTES, quoted};
+use super::{MAX_BATCH_ROWS, check_is_one_file, malformed, too_large};
+use crate::decode::{BATCH_BYTES, quoted};
 
 pub struct ParquetReader {
     /// The schema of the batches, with UUID and JSON fields marked as in `logical`.

@@ -10,8 +10,8 @@ use arrow::datatypes::{DataType, Decimal128Type, Field, Float32Type, Float64Type
 use eddyline_api::{ColumnSpec, ColumnType};
 use eddyline_storage::arrow_type;
 
-use super::column_type_of;
-use super::time::{DAYS, MICROS};
+use super::logical::column_type_of;
+use crate::decode::time::{DAYS, MICROS};
 
 /// Limits the materialized size, since dictionaries and views can expand to far more bytes than they occupy.
 const MAX_TEXT_BYTES: i64 = 64 << 20;

@@ -12,9 +12,9 @@ use eddyline_api::{ColumnType, Error, Result, fold_case};
 use eddyline_storage::{arrow_field, is_json};
 use uuid::Uuid;
 
-use super::columnar::{malformed, too_large};
-use super::rows::RowBuilder;
-use super::{json, quoted, surrogates};
+use super::{malformed, too_large};
+use crate::decode::rows::RowBuilder;
+use crate::decode::{json, quoted, surrogates};
 
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const UUID_EXTENSION: &str = "arrow.uuid";
@@ -176,4 +176,47 @@ fn compact_json(data: &ArrayData, is_strict: bool, max_bytes: u64) -> Result<Arr
     };
     let compacted: Result<LargeStringArray> = texts.iter().map(|text| text.map(compact).transpose()).collect();
     Ok(compacted?.into_data())
+}
+
+/// The column type that holds the values of an Arrow field.
+pub fn column_type_of(field: &Field) -> ColumnType {
+    use DataType as Arrow;
+    match field.data_type() {
+        _ if is_json(field) => ColumnType::Json,
+        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::String,
+        Arrow::Boolean => ColumnType::Bool,
+        Arrow::Int8 => ColumnType::Int8,
+        Arrow::Int16 => ColumnType::Int16,
+        Arrow::Int32 => ColumnType::Int32,
+        Arrow::Int64 => ColumnType::Int64,
+        Arrow::UInt8 => ColumnType::UInt8,
+        Arrow::UInt16 => ColumnType::UInt16,
+        Arrow::UInt32 => ColumnType::UInt32,
+        Arrow::UInt64 => ColumnType::UInt64,
+        Arrow::Float16 | Arrow::Float32 => ColumnType::Float32,
+        Arrow::Float64 => ColumnType::Float64,
+        Arrow::Decimal32(digits, scale)
+        | Arrow::Decimal64(digits, scale)
+        | Arrow::Decimal128(digits, scale)
+        | Arrow::Decimal256(digits, scale)
+            if *digits <= 38 && (0..=digits.cast_signed()).contains(scale) =>
+        {
+            ColumnType::Decimal { precision: *digits, scale: scale.unsigned_abs() }
+        }
+        Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => ColumnType::Bytes,
+        Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
+        Arrow::Timestamp(..) => ColumnType::Timestamp,
+        Arrow::List(element)
+        | Arrow::LargeList(element)
+        | Arrow::ListView(element)
+        | Arrow::LargeListView(element)
+        | Arrow::FixedSizeList(element, _) => ColumnType::List(Box::new(column_type_of(element))),
+        Arrow::Struct(fields) if !fields.is_empty() => {
+            ColumnType::Struct(fields.iter().map(|field| (field.name().clone(), column_type_of(field))).collect())
+        }
+        Arrow::Struct(_) | Arrow::Map(..) | Arrow::Union(..) => ColumnType::Json,
+        Arrow::Dictionary(_, values) => column_type_of(&Field::new("", values.as_ref().clone(), true)),
+        Arrow::RunEndEncoded(_, values) => column_type_of(values),
+        _ => ColumnType::String,
+    }
 }

@@ -14,8 +14,8 @@ use arrow::ipc::{Block, Message, root_as_footer, root_as_message};
 use eddyline_api::Result;
 use parquet::file::reader::ChunkReader;
 
-use super::columnar::{check_is_one_file, malformed, too_large};
-use super::input::{Stream, read_failure};
+use super::{check_is_one_file, malformed, too_large};
+use crate::decode::input::{Stream, read_failure};
 
 pub const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
 /// A file ends with the length of its footer and the magic number.

@@ -3,9 +3,26 @@
 
 use eddyline_api::{ColumnSpec, ColumnType, Error, Result, TableSpec};
 
-use super::column::{ColumnBuilder, Context};
-use super::dialect::{Line, MAX_TITLE_LINES};
-use super::{BATCH_BYTES, DateOrder, LINES_ADVICE, Value, numbers, quoted, time};
+use crate::decode::column::{ColumnBuilder, Context};
+use crate::decode::{BATCH_BYTES, DateOrder, LINES_ADVICE, Value, numbers, quoted, time};
+
+pub const MAX_TITLE_LINES: usize = 10;
+
+pub struct Line {
+    pub text: String,
+    /// The fields, trimmed and in lower case.
+    pub fields: Vec<String>,
+    pub width: usize,
+    pub filled: usize,
+    pub is_comment: bool,
+    /// Whether any field starts with a digit, as numbers and dates do.
+    pub has_number: bool,
+    /// How many fields match a column name of the table.
+    pub names: usize,
+    /// Whether a space follows each delimiter, as in prose.
+    pub is_spaced: bool,
+    pub is_above_blank: bool,
+}
 
 /// What a field looks like.
 #[derive(Clone, Copy, PartialEq)]

@@ -51,7 +51,7 @@ async fn a_top_n_above_a_join_skips_the_rows_that_cannot_win() {
 }
 
 #[tokio::test]
-async fn a_scan_passes_on_only_the_leaders_of_each_group() {
+async fn a_scan_passes_on_only_the_top_k_of_each_group() {
     let server = start().await;
     let skipped = async || server.metric(&["skipped_rows_total", "top_n"]).await as usize;
     for (window, is_thinned) in [

@@ -1,0 +1,57 @@
+//! An analyzed subquery, in the form in which it is joined to the rows of the query around it.
+
+use datafusion::common::{Column, JoinType};
+use datafusion::functions_aggregate::expr_fn::{count, first_value};
+use datafusion::logical_expr::{Expr, lit};
+
+use super::relation::{self, Definition, Names, Relation};
+
+/// A subquery that is waiting to be joined to its outer query.
+pub struct Subquery {
+    /// The placeholder columns through which the outer query refers to the result.
+    pub columns: Vec<Column>,
+    /// Expressions of the outer query, such as the left side of IN. They are computed before the join, and `relation`
+    /// refers to them as correlated columns.
+    pub outer_values: Vec<Definition>,
+    pub relation: Relation,
+    pub shape: Shape,
+}
+
+pub enum Shape {
+    /// The single placeholder column is NULL unless the relation has a row.
+    Exists,
+    /// The relation outputs `columns`, and has at most one row. The join is inner if it always has one, else left.
+    Row(JoinType),
+    /// The relation may have several rows. `columns` are these expressions on its first row, followed by its row count,
+    /// which is checked at run time.
+    Rows(Vec<Expr>),
+}
+
+impl Subquery {
+    pub fn is_exists(&self) -> bool {
+        matches!(self.shape, Shape::Exists)
+    }
+
+    /// Reduces `relation` to at most one row for each row of `outer`. Also returns the join type that attaches it.
+    pub fn one_row_at_most(&self, relation: Relation, outer: &Relation, names: &Names) -> (Relation, JoinType) {
+        let first = |rows: usize, relation: Relation| {
+            let is_correlated = outer.columns().iter().any(|column| relation.referenced_columns().contains(column));
+            let limit = relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(rows) };
+            if is_correlated { relation } else { relation.then(limit) }
+        };
+        // Grouping by a constant gives no row for empty input, so decorrelation needs no domain to supply that row.
+        let by_constant = |relation: Relation, key: Column, calls| {
+            relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
+        };
+        match &self.shape {
+            Shape::Row(kind) => (relation, *kind),
+            Shape::Exists => (by_constant(first(1, relation), self.columns[0].clone(), Vec::new()), JoinType::Left),
+            Shape::Rows(values) => {
+                let calls =
+                    values.iter().map(|value| first_value(value.clone(), Vec::new())).chain([count(lit(1_i64))]);
+                let calls = self.columns.iter().cloned().zip(calls).collect();
+                (by_constant(first(2, relation), names.column("group"), calls), JoinType::Left)
+            }
+        }
+    }
+}

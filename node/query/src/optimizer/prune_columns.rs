@@ -1,0 +1,49 @@
+//! Removes the columns that nothing reads, with DataFusion's `OptimizeProjections`.
+//!
+//! That rule also removes each grouping key that it believes the other keys determine. Its functional dependencies
+//! are wrong above a join with a grouped side, so groups would be merged. This wrapper hides them from it.
+//!
+//! ```text
+//! SELECT count(*) FROM (SELECT a, b, c FROM t) GROUP BY a
+//!
+//! Before                 After
+//! Aggregate by a         Aggregate by a
+//!   Projection a, b, c     Scan t: a
+//!     Scan t: a, b, c
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::FunctionalDependencies;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+
+#[derive(Debug)]
+pub struct PruneColumns;
+
+impl OptimizerRule for PruneColumns {
+    fn name(&self) -> &str {
+        "prune_columns"
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        plan.transform_up(hide_dependencies)?.transform_data(|plan| OptimizeProjections::new().rewrite(plan, config))
+    }
+}
+
+/// Puts a projection without dependencies below an aggregate. It changes no column, so the rule removes it again.
+fn hide_dependencies(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &mut plan else { return Ok(Transformed::no(plan)) };
+    if aggregate.input.schema().functional_dependencies().is_empty() {
+        return Ok(Transformed::no(plan));
+    }
+    let schema =
+        aggregate.input.schema().as_ref().clone().with_functional_dependencies(FunctionalDependencies::empty())?;
+    let columns = schema.columns().into_iter().map(Expr::Column).collect();
+    let projection = Projection::try_new_with_schema(columns, aggregate.input.clone(), Arc::new(schema))?;
+    aggregate.input = Arc::new(LogicalPlan::Projection(projection));
+    Ok(Transformed::yes(plan))
+}

@@ -1,0 +1,45 @@
+//! An entry that is being put together, and its encoding for the log.
+
+use arrow::array::RecordBatch;
+use bytes::Bytes;
+use eddyline_api::{Error, Result};
+use eddyline_catalog::{Position, StreamId, StreamletId};
+
+use super::block;
+use super::entry::{Header, StreamRows};
+use crate::Layout;
+
+/// The content of an entry that is yet to be written.
+#[derive(Default)]
+pub struct Draft {
+    pub positions: Vec<(StreamId, Position)>,
+    pub runs: Vec<StreamRows>,
+    /// The rows of `runs`, in the table's columns. With a primary key there is one extra, last column, which is
+    /// non-NULL in the rows that delete their key.
+    pub batches: Vec<RecordBatch>,
+}
+
+impl Draft {
+    /// Returns the entry's bytes, and each block's rows for the cache.
+    pub(crate) fn encode(
+        self,
+        layout: &Layout,
+        streamlet: StreamletId,
+        number: u64,
+        fragment: u64,
+    ) -> Result<(Bytes, Vec<RecordBatch>)> {
+        let (infos, blocks, rows): (Vec<_>, Vec<_>, Vec<_>) =
+            block::encode(layout, streamlet, number, &self.batches)?.into_iter().collect();
+        if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
+            return Err(Error::internal("an entry's runs and blocks disagree"));
+        }
+        let header = Header {
+            schema_version: layout.schema_version,
+            positions: self.positions,
+            runs: self.runs,
+            blocks: infos,
+            ..Header::new(streamlet, number, fragment)
+        };
+        Ok((header.encode(&blocks)?, rows))
+    }
+}
