@@ -165,7 +165,7 @@ class Client(Api):
 
 
 class RetryingClient(Api):
-    """Sends each attempt to any one of `urls()`, and retries what the API calls passing faults, and silence."""
+    """Sends each attempt to any one of `urls()`, and retries what the API calls transient faults, and silence."""
 
     def __init__(self, urls: Callable[[], Sequence[str]], attempt_timeout: float = TIMEOUT_SECONDS) -> None:
         # For each attempt that failed: the error's code, or "no reply".

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from harness.client import Api
-from harness.spread import append_arrow
+from harness.distributed import append_arrow
 
 SCALE = 0.1
 TABLES = ("lineitem", "orders", "partsupp", "part", "customer", "supplier", "nation", "region")

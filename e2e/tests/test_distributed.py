@@ -17,9 +17,17 @@ import pytest
 from harness.client import Client, refusal
 from harness.cluster import Cluster
 from harness.credentials import issue_certificate, token_of, write_key, write_tokens
+from harness.distributed import (
+    ALONE,
+    ROW_GROUP_ROWS,
+    SCANS,
+    append_arrow,
+    distributed_over,
+    outcomes,
+    start_three_servers,
+)
 from harness.exchange import Request
 from harness.proxy import Hold, is_file_get
-from harness.spread import ALONE, ROW_GROUP_ROWS, SCANS, append_arrow, outcomes, spread_over, start_three_servers
 from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 # A row group for each server.
@@ -89,7 +97,7 @@ def test_only_large_queries_are_spread(cluster: Cluster, clients: list[Client]) 
         assert (outcomes(clients[0]), cluster.metric(SCANS)) == ((0, 0), 0), sql
 
     for asked in clients:
-        with spread_over(clients, asked):
+        with distributed_over(clients, asked):
             assert asked.query(TOTALS) == totals(values)
 
 
@@ -100,7 +108,7 @@ def test_figures_include_what_the_other_servers_read(clients: list[Client]) -> N
         return clients[0].call("POST", "/v1/query", {"sql": sql})["stats"]
 
     def whole_stats() -> Any:
-        with spread_over(clients, clients[0]):
+        with distributed_over(clients, clients[0]):
             found = stats(TOTALS)
         # A reply leaves out the figures of a server that is slow to report them.
         return found if found["rowsRead"] >= len(KEYS) else None
@@ -132,7 +140,7 @@ def test_files_masks_and_open_logs_are_read_as_one_snapshot(
     assert sum(bool(cluster.streamlets_of(server)) for server in cluster.servers) == (1 if "primaryKey" in spec else 3)
 
     hold = hold_reads_of_last_server(cluster)
-    with spread_over(clients, asked):
+    with distributed_over(clients, asked):
         running = background.submit(asked.query, TOTALS)
         hold.wait_for_request()
         later = values | append(clients[1], scattered(range(190_000, 190_100)))
@@ -143,10 +151,10 @@ def test_files_masks_and_open_logs_are_read_as_one_snapshot(
         hold.release()
         assert running.result() == totals(values)
 
-    with spread_over(clients, clients[1]):
+    with distributed_over(clients, clients[1]):
         assert clients[1].query(TOTALS) == totals(later)
     best = sorted(later, key=lambda k: -later[k])[:5]
-    with spread_over(clients, clients[2]):
+    with distributed_over(clients, clients[2]):
         found = clients[2].query("SELECT k, n, body FROM t ORDER BY n + 1 DESC LIMIT 5")
     assert found == [(k, later[k], f"row {k}") for k in best]
 
@@ -165,7 +173,7 @@ def test_top_n_sends_only_keys_and_row_ids(clients: list[Client]) -> None:
         above, network, below = plan.partition("NetworkCoalesceExec")
         assert network and "Lookup: t=[k, body]" in above, plan
         assert re.findall(r"table=t, columns=\[(.*?)\]", below) == ["n, _eddyline_row"], plan
-        with spread_over(clients, asked):
+        with distributed_over(clients, asked):
             assert asked.query(sql) == [(k, values[k], f"row {k}") for k in keys]
 
 
@@ -187,7 +195,7 @@ def test_query_is_run_again_when_a_server_dies_midway(
 
 def test_query_is_run_again_when_a_server_is_dead_already(cluster: Cluster, clients: list[Client]) -> None:
     values = create(clients[0])
-    with spread_over(clients, clients[0]):
+    with distributed_over(clients, clients[0]):
         assert clients[0].query(TOTALS) == totals(values)
 
     cluster.servers[-1].kill()
@@ -231,7 +239,7 @@ def test_only_nodes_may_send_tasks(cluster: Cluster, tmp_path: Path, has_tokens:
     assert node.send(upgrade).status == 101
 
 
-def test_query_is_spread_over_tls(cluster: Cluster, tmp_path: Path) -> None:
+def test_query_is_distributed_over_tls(cluster: Cluster, tmp_path: Path) -> None:
     certificate = issue_certificate(tmp_path / "tls")
     write_tokens(tmp_path / "tokens.yaml", GRANTS)
     cluster.flags |= {
@@ -246,5 +254,5 @@ def test_query_is_spread_over_tls(cluster: Cluster, tmp_path: Path) -> None:
     clients = [Client(url, token_of("admin"), tls) for url in cluster.urls()]
     values = create(clients[0])
 
-    with spread_over(clients, clients[1]):
+    with distributed_over(clients, clients[1]):
         assert replace(clients[1], token=token_of("reader")).query(TOTALS) == totals(values)

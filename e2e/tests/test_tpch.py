@@ -9,9 +9,9 @@ import pytest
 
 from harness.client import Client
 from harness.cluster import Cluster
+from harness.distributed import ALONE, ROWS, SCANS, distributed_over, start_three_servers
 from harness.minio import Minio
 from harness.postgres import Postgres
-from harness.spread import ALONE, ROWS, SCANS, spread_over, start_three_servers
 from harness.tpch import PARAMETERS, TABLES, Tpch
 
 # Every query reads one of the three tables that are larger.
@@ -50,7 +50,7 @@ def test_three_servers_return_what_one_returns(
     logged = [len(server.log()) for server in loaded.servers]
 
     try:
-        with spread_over(clients, asked, work):
+        with distributed_over(clients, asked, work):
             running_alone = background.submit(asked.query, f"{sql} {ALONE}")
             together, alone = asked.query(sql), running_alone.result()
     finally:

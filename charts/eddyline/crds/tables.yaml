@@ -278,7 +278,7 @@ spec:
                     description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
                   use_distributed_queries:
                     type: boolean
-                    description: Large scans, and the joins and aggregates above them, spread over the stream servers.
+                    description: Large scans, and the joins and aggregates above them, are distributed over the stream servers.
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
@@ -286,7 +286,7 @@ spec:
                   max_memory_usage:
                     type: integer
                     minimum: 0
-                    description: The most bytes of memory for one query, and for each of its tasks if it is spread; 0 means the node's whole query memory.
+                    description: The most bytes of memory for one query, or for each task of a distributed one; 0 means the node's query memory.
                   max_execution_time:
                     type: integer
                     minimum: 0

@@ -19,10 +19,6 @@ impl Tokens {
             token.validate()?;
             let twin = tokens[..position].iter().find(|earlier| earlier.token == token.token);
             ensure!(twin.is_none(), "{:?} has the same token as an earlier entry", token.name);
-            // Tokens of one name see each other's queries, whose text can reveal the data of their tables.
-            let namesake = tokens[..position].iter().find(|earlier| earlier.name == token.name);
-            let covers_the_same = namesake.is_none_or(|earlier| earlier.tables == token.tables);
-            ensure!(covers_the_same, "two tokens are named {:?} and cover different tables; rename one", token.name);
         }
         Ok(Self(tokens.into_iter().map(Arc::new).collect()))
     }
@@ -64,12 +60,20 @@ impl Caller {
         if let Grant::Token(token) = &self.0 { Some(&token.name) } else { None }
     }
 
-    /// A query's text can reveal data of any table, so a caller sees only the queries made under its own token name,
-    /// unless it is an admin of all tables.
-    pub(crate) fn may_see_queries_of(&self, other: Option<&str>) -> bool {
+    /// The tables that the caller's token is limited to, if it is.
+    pub(crate) fn tables(&self) -> Option<&[String]> {
+        if let Grant::Token(token) = &self.0 { token.tables.as_deref() } else { None }
+    }
+
+    /// Whether the caller may see the queries of the token with this `name` and these `tables`. A query's text can
+    /// reveal data, so that takes the same name and rights on all those tables, or an admin of all tables.
+    pub(crate) fn may_see_queries_of(&self, name: Option<&str>, tables: Option<&[String]>) -> bool {
+        let covers = tables.map_or(self.tables().is_none(), |tables| tables.iter().all(|table| self.may_see(table)));
         match &self.0 {
             Grant::Nothing => false,
-            Grant::Token(token) => (token.rights == Rights::Admin && token.tables.is_none()) || self.name() == other,
+            Grant::Token(token) => {
+                (token.rights == Rights::Admin && token.tables.is_none()) || (self.name() == name && covers)
+            }
             Grant::Everything => true,
         }
     }

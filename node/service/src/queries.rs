@@ -120,7 +120,7 @@ impl Service {
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
         let meter = Arc::<Meter>::default();
-        let mut logged = self.query_log.begin(caller.name(), sql, meter.clone());
+        let mut logged = self.query_log.begin(caller, sql, meter.clone());
         let outcome = self.run(prepare(meter), sink, &mut logged).await;
         logged.end(outcome.as_ref().err());
         outcome

@@ -10,6 +10,8 @@ use eddyline_storage::Meter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use crate::access::Caller;
+
 const RECENT_QUERIES: usize = 1_000;
 const MAX_TEXT_BYTES: usize = 4 << 10;
 
@@ -19,6 +21,9 @@ const MAX_TEXT_BYTES: usize = 4 << 10;
 pub struct QueryRecord {
     pub node: String,
     pub caller: Option<String>,
+    /// The tables that the caller was limited to. It decides who sees the row, and is not one of its columns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caller_tables: Option<Vec<String>>,
     pub sql: Option<String>,
     pub state: String,
     pub started_at: Option<DateTime<Utc>>,
@@ -70,9 +75,15 @@ fn shortened(text: &str) -> String {
 }
 
 impl QueryLog {
-    pub fn begin(self: &Arc<Self>, caller: Option<&str>, sql: &str, meter: Arc<Meter>) -> QueryLogEntry {
-        let (caller, sql, started_at) = (caller.map(str::to_owned), Some(shortened(sql)), Some(Utc::now()));
-        let record = QueryRecord { caller, sql, started_at, state: "running".into(), ..QueryRecord::default() };
+    pub fn begin(self: &Arc<Self>, caller: &Caller, sql: &str, meter: Arc<Meter>) -> QueryLogEntry {
+        let record = QueryRecord {
+            caller: caller.name().map(str::to_owned),
+            caller_tables: caller.tables().map(<[_]>::to_vec),
+            sql: Some(shortened(sql)),
+            started_at: Some(Utc::now()),
+            state: "running".into(),
+            ..QueryRecord::default()
+        };
         let mut state = self.0.lock();
         state.last_id += 1;
         let id = state.last_id;

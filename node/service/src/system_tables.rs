@@ -155,8 +155,13 @@ async fn queries(service: &Service, caller: &Caller) -> Result<Vec<Value>> {
     for (server, records) in servers.iter().zip(join_all(servers.iter().map(ask)).await) {
         match records {
             Ok(records) => {
-                let visible = records.into_iter().filter(|record| caller.may_see_queries_of(record.caller.as_deref()));
-                rows.extend(visible.map(|record| json!(QueryRecord { node: server.url.clone(), ..record })));
+                let visible = records.into_iter().filter(|record| {
+                    caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref())
+                });
+                rows.extend(
+                    visible
+                        .map(|record| json!(QueryRecord { node: server.url.clone(), caller_tables: None, ..record })),
+                );
             }
             Err(error) => rows.push(json!({"node": server.url, "state": "unreachable", "error": error.message})),
         }

@@ -2,7 +2,7 @@ import time
 
 import pyarrow as pa
 
-from harness.spread import ALONE, QUERIES, ROW_GROUP_ROWS, ROWS, append_arrow
+from harness.distributed import ALONE, QUERIES, ROW_GROUP_ROWS, ROWS, append_arrow
 from kubernetes.harness.connection import Connection
 from kubernetes.harness.manifests import ID, table
 from kubernetes.harness.namespace import Namespace, eventually

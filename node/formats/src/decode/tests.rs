@@ -178,8 +178,10 @@ fn csv_as_people_save_it_gives_the_same_rows() {
     ] {
         assert_eq!(read("k int8; s string", &body).as_ref(), Ok(&expected), "{:?}", String::from_utf8_lossy(&body));
     }
-    let unmarked = read("k int8; s string", utf16(clean)).unwrap_err();
-    assert!(unmarked.message.contains("encoding"), "{unmarked}");
+    for text in [clean, "名前,k\nx,1\n"] {
+        let unmarked = read("k int8; s string", utf16(text)).unwrap_err();
+        assert!(unmarked.message.contains("encoding=utf-16le"), "{unmarked}");
+    }
     assert_eq!(read_with(&table("k int8; s string"), utf16(clean), &[("encoding", "utf-16le")]), Ok(expected));
     let options =
         [("header", "false"), ("delimiter", ":"), ("null", "-"), ("dateOrder", "dmy"), ("encoding", "latin1")];

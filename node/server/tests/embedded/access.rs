@@ -63,6 +63,19 @@ async fn a_token_has_its_rights_on_its_tables_in_routes_and_in_sql() {
 }
 
 #[tokio::test]
+async fn tokens_of_one_name_see_only_the_queries_on_tables_that_they_cover() {
+    let tokens = "- {name: app, token: a, rights: read, tables: [a]}\n\
+                  - {name: app, token: b, rights: read, tables: [b]}\n\
+                  - {name: app, token: ab, rights: read, tables: [a, b]}\n";
+    let server = Server::with(&["--tokens", "tokens.yaml"], &[("tokens.yaml", tokens)]).await;
+    client(&server, "a").query("SELECT 1").await.unwrap();
+    for (token, count) in [("a", 1), ("b", 0), ("ab", 1)] {
+        let seen = client(&server, token).query("SELECT count(*) FROM system.queries WHERE sql = 'SELECT 1'").await;
+        assert_eq!(arrays(seen.unwrap()), json!([[count]]), "{token}");
+    }
+}
+
+#[tokio::test]
 async fn other_sites_pages_cannot_use_a_local_server() {
     let server = Server::start().await;
     let query =

@@ -1,4 +1,4 @@
-"""Queries that are spread over the stream servers, and the evidence that they were."""
+"""Queries that are distributed over the stream servers, and the evidence that they were."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -35,15 +35,15 @@ def append_arrow(api: Api, table: str, rows: pa.Table) -> None:
 
 
 def outcomes(client: Client) -> tuple[float, float]:
-    """How many queries this server has spread, and how many of those failed."""
+    """How many queries this server has distributed, and how many of those failed."""
     return client.metric(QUERIES, outcome="started"), client.metric(QUERIES, outcome="failed")
 
 
 @contextmanager
-def spread_over(clients: Sequence[Client], asked: Client, work: str = ROWS) -> Iterator[None]:
-    """Within it, `asked` must spread one query, and the metric `work` must rise on every server.
+def distributed_over(clients: Sequence[Client], asked: Client, work: str = ROWS) -> Iterator[None]:
+    """Within it, `asked` must distribute one query, and the metric `work` must rise on every server.
 
-    A query that fails while it is spread is run again on one server, so a right answer alone proves nothing.
+    A query that fails while it is distributed is run again on one server, so a right answer alone proves nothing.
     """
     (started, failed), earlier = outcomes(asked), [client.metric(work) for client in clients]
     yield
