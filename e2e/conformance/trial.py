@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from conformance.generator.statement import statement
 from conformance.generator.tables import tables
-from conformance.judge import Judge
+from conformance.judge import Judge, Verdict
 from conformance.shrinking import shrunk
 from conformance.tally import Finding, Tally, cause
 
@@ -28,7 +28,10 @@ class Trial:
             for index in range(STATEMENTS_PER_SEED):
                 if tally.compared >= queries:
                     return tally
-                tally.add(self.check(seed, index))
+                finding = self.check(seed, index)
+                tally.add(finding)
+                if finding.outcome.verdict in (Verdict.WRONG, Verdict.FAILED):
+                    print(f"{finding.outcome.verdict.capitalize()}: --replay {seed}:{index}", file=sys.stderr)
             if time.monotonic() - reported > SECONDS_BETWEEN_PROGRESS:
                 reported = time.monotonic()
                 print(f"Seed {seed}. {tally.counts()}", file=sys.stderr)

@@ -10,10 +10,13 @@
 //! as garbage, and deleted from the store once no reader can need them.
 //!
 //! Fragments and files are *held* by a buffered or pending stream while its flush or commit still decides which of
-//! their rows are visible.
+//! their rows are visible. That stream is their *holder*.
 //!
-//! Each change is one transaction, durable on return. A change to a table, or to anything in it, first locks the
-//! table's row, so such changes are serialized. After an `unavailable` error, the change may or may not have happened.
+//! A table's *revision* is a counter that rises with each change to it, so one small read shows whether a cached state
+//! is still current.
+//!
+//! Each change is one transaction, durable on return. A change to where a table's rows are first locks the table's
+//! row, so such changes are serialized. After an `unavailable` error, the change may or may not have happened.
 
 mod audit;
 mod backlog;

@@ -1,7 +1,10 @@
 //! The write path of a stream server: makes batches of rows durable, exactly once.
 //!
-//! A *stream* is a sequence of rows, numbered by offset. A *streamlet* is a log with a single writer. A server has one
-//! shared streamlet for each table that it writes, and one more for each buffered or pending stream. An *entry* is one
+//! A *stream* is a sequence of rows, numbered by offset. Its *position* is how far it has got: its next offset, its
+//! flushed rows and its checkpoint.
+//!
+//! A *streamlet* is a log with a single writer. A stream is *attached* to the streamlet that takes its rows. A server has
+//! one shared streamlet for each table that it writes, and one more for each buffered or pending stream. An *entry* is one
 //! atomic record of a log. A *fragment* is a range of consecutive entries that are converted to Parquet together.
 //!
 //! A [`Write`] goes through three steps:

@@ -187,7 +187,7 @@ fn split_scan(
     count: usize,
 ) -> Result<ScaleUpLeafNodeEventResponse> {
     let task = RemoteScan::of(shared, scan)?;
-    let tasks = (0..count).map(|index| Arc::new(task.with_share(ScanPartition { index, count })) as _);
+    let tasks = (0..count).map(|index| Arc::new(task.for_task(ScanPartition { index, count })) as _);
     Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(DistributedLeafExec::try_new(whole.clone(), tasks)?)))
 }
 

@@ -29,7 +29,7 @@ pub struct Execution {
 }
 
 impl Execution {
-    /// Creates an execution with an empty result. The `of*` methods set the real one.
+    /// Creates an execution with an empty result. The `with_*` methods set the real one.
     pub(crate) fn new(deadline: Deadline, meter: Arc<Meter>, memory: QueryMemory, tables: Vec<Arc<OpenTable>>) -> Self {
         let (schema, batches) = (Arc::new(Schema::empty()), stream::empty().boxed());
         Self { schema, batches, deadline, meter, memory: Arc::new(memory), tables, scans: false }

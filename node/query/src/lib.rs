@@ -1,7 +1,7 @@
 //! The query engine: SQL over a table's logs and Parquet files together, on DataFusion.
 //!
-//! The [`Engine`] takes a snapshot of each table that a statement names, and plans the statement in three stages:
-//! 1. [`sql`] parses the text.
+//! The [`Engine`] plans a statement in three stages:
+//! 1. [`sql`] parses the text. The engine then takes a snapshot of each table that it names.
 //! 2. [`analyzer`] resolves names and types by PostgreSQL's rules. Its plans call our [`functions`] wherever
 //!    DataFusion's behave differently.
 //! 3. [`optimizer`] rewrites the plan. Its main rewrite is *lazy materialization*: columns that only the result needs

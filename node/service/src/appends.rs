@@ -1,7 +1,7 @@
 //! Appends, flushes and finalizes.
 //!
 //! An append first reserves memory from the node's budget. Its rows are decoded against the cached table spec, so that
-//! the usual case needs no catalog request, and `forward` delivers them to the stream's writer. If the writer finds the
+//! the usual case needs no catalog request, and `forward` delivers them to the stream's writer. If routing finds the
 //! spec stale, nothing is stored, and the rows are decoded again against the current spec.
 //!
 //! With `badRows: divert`, an append to the default stream stores its invalid rows through [`rejected`].

@@ -4,6 +4,10 @@
 //! [`Service`]. Each method checks the caller's rights, applies the node's memory and concurrency limits, and retries
 //! or forwards the request where that is safe. A protocol therefore only has to translate.
 //!
+//! Two kinds of limit apply. *Admission* reserves memory for an append, or refuses it. A *permit* is one of a fixed
+//! number of places for running queries. Queries run on the *query threads*, a runtime of their own, so that they
+//! cannot delay appends and heartbeats.
+//!
 //! | To | See |
 //! |---|---|
 //! | Append, flush, finalize | `appends`, which hands the batches to `eddyline_ingest` or to `forward` |

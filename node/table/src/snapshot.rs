@@ -65,12 +65,12 @@ impl Snapshot {
         Self { state, fragments, tail: Vec::new(), tail_fragments: Vec::new(), _pin: pin }
     }
 
-    /// The stored size of the fragments and tails that hold visible rows.
+    /// The stored size of the closed fragments with visible rows, plus all tails but those of pending streams.
     pub fn log_bytes(&self) -> u64 {
         self.fragments.iter().chain(&self.tail_fragments).map(|fragment| fragment.stored_bytes).sum()
     }
 
-    /// The stored size of all fragments and tails, including those with hidden rows.
+    /// Like [`Self::log_bytes`], but with the closed fragments whose rows are all hidden.
     pub fn wos_bytes(&self) -> u64 {
         self.state.fragments.iter().chain(&self.tail_fragments).map(|fragment| fragment.stored_bytes).sum()
     }

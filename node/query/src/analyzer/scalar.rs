@@ -1,6 +1,7 @@
 //! Resolves calls of scalar functions.
 //!
-//! [`Analyzer::scalar`] offers a call to each topic's `on_…` method in turn. A topic handles the functions that
+//! Functions are grouped by *topic*, such as numbers or texts, and each topic has an `on_…` method.
+//! [`Analyzer::scalar`] offers a call to each of these methods in turn. A topic handles the functions that
 //! DataFusion lacks or that differ from PostgreSQL's, and builds them from our own [`functions`](crate::functions) and
 //! from DataFusion's. It returns `None` for other calls. A call that no topic handles goes to the DataFusion function
 //! of that name.

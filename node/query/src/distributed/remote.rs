@@ -165,19 +165,19 @@ impl Message {
 pub struct RemoteScan {
     shared: Arc<Shared>,
     message: Arc<Message>,
-    share: ScanPartition,
+    task: ScanPartition,
     properties: Arc<PlanProperties>,
     meter: Arc<Meter>,
     opened: Arc<OnceCell<ScanExec>>,
 }
 
 impl RemoteScan {
-    fn new(shared: &Arc<Shared>, message: Message, share: ScanPartition) -> Result<Self> {
+    fn new(shared: &Arc<Shared>, message: Message, task: ScanPartition) -> Result<Self> {
         let properties = leaf_properties(decode_schema(&message.schemas[1])?, message.partitions);
         Ok(Self {
             shared: shared.clone(),
             message: Arc::new(message),
-            share,
+            task,
             properties,
             meter: Arc::default(),
             opened: Arc::default(),
@@ -188,15 +188,15 @@ impl RemoteScan {
         Self::new(shared, Message::of(scan)?, ScanPartition::ONLY)
     }
 
-    pub fn with_share(&self, share: ScanPartition) -> Self {
-        Self { share, meter: Arc::default(), opened: Arc::default(), ..self.clone() }
+    pub fn for_task(&self, task: ScanPartition) -> Self {
+        Self { task, meter: Arc::default(), opened: Arc::default(), ..self.clone() }
     }
 
     async fn open(&self) -> Result<ScanExec> {
         METRICS.distributed_scans.inc();
         let table = self.message.open_table(&self.shared, self.meter.clone()).await?;
         let session = &self.shared.sessions.template;
-        ScanExec::new(self.message.request(table, &session.task_ctx())?, session, self.share)
+        ScanExec::new(self.message.request(table, &session.task_ctx())?, session, self.task)
     }
 }
 
@@ -213,7 +213,7 @@ impl fmt::Debug for RemoteScan {
         write!(
             formatter,
             "RemoteScan: table={}, share {} of {}",
-            self.message.table.1, self.share.index, self.share.count
+            self.message.table.1, self.task.index, self.task.count
         )
     }
 }
@@ -287,8 +287,8 @@ impl PhysicalExtensionCodec for Codec {
         if let [input] = inputs {
             return Ok(FenceExec::above(input.clone()));
         }
-        let (message, share) = postcard::from_bytes(bytes).map_err(internal)?;
-        Ok(Arc::new(RemoteScan::new(&self.0, message, share)?))
+        let (message, task) = postcard::from_bytes(bytes).map_err(internal)?;
+        Ok(Arc::new(RemoteScan::new(&self.0, message, task)?))
     }
 
     fn try_encode(
@@ -304,6 +304,6 @@ impl PhysicalExtensionCodec for Codec {
             _ if node.is::<FenceExec>() => return Ok(()),
             _ => return not_impl_err!("{} cannot run on another server", node.name()),
         };
-        postcard::to_io(&(&*scan.message, scan.share), bytes).map(drop).map_err(internal)
+        postcard::to_io(&(&*scan.message, scan.task), bytes).map(drop).map_err(internal)
     }
 }

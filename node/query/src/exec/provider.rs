@@ -123,14 +123,14 @@ pub struct Request {
 pub struct ScanExec {
     pub request: Request,
     /// This task's partition of a distributed scan, which `execute` divides among the local partitions.
-    share: ScanPartition,
+    task: ScanPartition,
     scan: Arc<Scan>,
     top_n: Option<Arc<SortKeys>>,
     properties: Arc<PlanProperties>,
 }
 
 impl ScanExec {
-    pub fn new(request: Request, session: &dyn Session, share: ScanPartition) -> Result<Self> {
+    pub fn new(request: Request, session: &dyn Session, task: ScanPartition) -> Result<Self> {
         let Request { provider: Provider { table, mut top_n, .. }, columns, filters, limit, partitions } =
             request.clone();
         let (schema, filter) = (Arc::new(table.schema.project(&columns)?), Filter::new(&table, session, &filters)?);
@@ -138,8 +138,7 @@ impl ScanExec {
         let per_group = per_group.map(|top_n| PerGroupTopK::new(&table, session, &top_n)).transpose()?;
         let top_n =
             top_n.map(|top_n| SortKeys::new(&table, session, &top_n, !filters.is_empty()).map(Arc::new)).transpose()?;
-        let (strategy, properties) =
-            (Strategy::case_when(&table, &filter), leaf_properties(schema.clone(), partitions));
+        let (strategy, properties) = (Strategy::choose(&table, &filter), leaf_properties(schema.clone(), partitions));
         let scan = Arc::new(Scan {
             table,
             columns,
@@ -151,7 +150,7 @@ impl ScanExec {
             strategy,
             replaced: OnceCell::new(),
         });
-        Ok(Self { request, share, scan, top_n, properties })
+        Ok(Self { request, task, scan, top_n, properties })
     }
 
     /// Attaches a dynamic filter on the output column at `position`. The caller feeds the returned threshold, and the
@@ -180,7 +179,7 @@ impl ScanExec {
             });
         let properties = leaf_properties(Arc::new(Schema::new(Fields::from_iter(fields))), self.request.partitions);
         let (request, scan) = (self.request.clone(), self.scan.clone());
-        self.top_n.is_none().then_some(Self { request, share: self.share, scan, top_n: None, properties })
+        self.top_n.is_none().then_some(Self { request, task: self.task, scan, top_n: None, properties })
     }
 
     /// Whether enough rows remain after pruning to make distributing the scan worthwhile.
@@ -242,12 +241,12 @@ impl ExecutionPlan for ScanExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let scan = self.scan.clone();
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
-        let (share, partitions) = (self.share, self.request.partitions);
+        let (task, partitions) = (self.task, self.request.partitions);
         let batches = match self.top_n.clone() {
             Some(keys) => {
-                stream::once(top_k::scan(scan, keys, share.split(partition, partitions), memory)).try_flatten().boxed()
+                stream::once(top_k::scan(scan, keys, task.split(partition, partitions), memory)).try_flatten().boxed()
             }
-            None => stream::once(plain::read(scan, self.schema(), share, partition, partitions, memory))
+            None => stream::once(plain::read(scan, self.schema(), task, partition, partitions, memory))
                 .try_flatten()
                 .boxed(),
         };

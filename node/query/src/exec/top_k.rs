@@ -1,6 +1,8 @@
 //! The scan for `ORDER BY … LIMIT k`, with lazy materialization.
 //!
-//! A *region* is a file, a row group or a granule. Its *bound* is the best [sort key](keys) that its zones allow.
+//! A *region* is a file, a row group, a granule or a part of a log. Its *bound* is the best [sort key](keys) that its
+//! zones allow. Logs have no zones, so they are always visited.
+//!
 //! [`search`] visits regions best bound first. It reads only the *early* columns, those of the filter and the sort
 //! keys, and offers the matching rows to a [`heap`] as *candidates*.
 //!
@@ -26,15 +28,15 @@ use crate::metrics::METRICS;
 use keys::SortKeys;
 use search::TopKSearch;
 
-/// Returns the top rows of the partition `share`, in order.
+/// Returns the top rows of the partition `partition`, in order.
 pub async fn scan(
     scan: Arc<Scan>,
     keys: Arc<SortKeys>,
-    share: ScanPartition,
+    partition: ScanPartition,
     memory: MemoryReservation,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let (table, bytes_before) = (&scan.table, scan.table.readers.meter.bytes());
-    let mut search = TopKSearch::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, share)?;
+    let mut search = TopKSearch::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, partition)?;
     let top_rows = search.run(&memory).await?.filter(|top_rows| top_rows.len() > keys.dropped);
     let Some(top_rows) = top_rows else { return Ok(stream::empty().boxed()) };
     let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();

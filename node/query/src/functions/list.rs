@@ -123,14 +123,14 @@ fn checked_fraction(fraction: f64) -> Result<f64> {
     }
 }
 
-/// Picks one element from each list in the first argument. `case_when` is called for every row, in order, and returns an
+/// Picks one element from each list in the first argument. `choose` is called for every row, in order, and returns an
 /// index from 0.
-fn pick(call: &Arguments, mut case_when: impl FnMut(Option<ArrayRef>) -> Result<Option<usize>>) -> Result<ArrayRef> {
+fn pick(call: &Arguments, mut choose: impl FnMut(Option<ArrayRef>) -> Result<Option<usize>>) -> Result<ArrayRef> {
     let lists = call.array(0)?;
     let lists = lists.as_list::<i32>();
     let positions = lists.iter().zip(lists.offsets().iter()).map(|(list, start)| {
         let length = list.as_ref().map_or(0, |list| list.len());
-        Ok(case_when(list)?.filter(|position| *position < length).map(|position| *start as u32 + position as u32))
+        Ok(choose(list)?.filter(|position| *position < length).map(|position| *start as u32 + position as u32))
     });
     Ok(take(lists.values(), &positions.collect::<Result<UInt32Array>>()?, None)?)
 }
@@ -143,7 +143,7 @@ fn arrange(call: &Arguments) -> Result<ArrayRef> {
         SortField::new_with_options(key.data_type().clone(), options)
     });
     let keys = RowConverter::new(fields.collect())?.convert_columns(keys)?;
-    let sorted_list = lists.offsets().windows(2).map(|bounds| {
+    let arranged = lists.offsets().windows(2).map(|bounds| {
         let mut positions = Vec::from_iter(bounds[0] as u32..bounds[1] as u32);
         positions.sort_by_key(|position| keys.row(*position as usize));
         if letters.ends_with('!') {
@@ -151,7 +151,7 @@ fn arrange(call: &Arguments) -> Result<ArrayRef> {
         }
         positions
     });
-    gather(&lists, &values[0], sorted_list.collect())
+    gather(&lists, &values[0], arranged.collect())
 }
 
 /// Builds one list for each row from the `values` at its `positions`. A list is NULL where `like` is.

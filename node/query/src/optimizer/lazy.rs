@@ -4,9 +4,10 @@
 //! column is *early* if something at or below the cut needs it. Otherwise it is *late*, and can be *deferred*. There
 //! are two rewrites:
 //!
-//! - [`top_n`] pushes an `ORDER BY … LIMIT` into the scans, which then read late columns for the top rows only.
-//! - [`defer`] applies when a join, a window or a UNION ALL lies between the cut and a scan. The scan returns a row id
-//!   instead of its late columns, and a `Lookup` above the cut fetches them.
+//! - [`top_n`] pushes an `ORDER BY … LIMIT` into the scans, also through a UNION ALL. They then read late columns for
+//!   the top rows only.
+//! - [`defer`] makes a scan return a row id instead of its late columns, and a `Lookup` above the cut fetch them. It
+//!   applies where `top_n` cannot, as below a join or a window, and to a scan that is worth distributing.
 //!
 //! ```text
 //! SELECT at, message FROM logs ORDER BY at DESC LIMIT 10

@@ -36,7 +36,7 @@ pub enum Strategy {
 }
 
 impl Strategy {
-    pub fn case_when(table: &OpenTable, filter: &Filter) -> Self {
+    pub fn choose(table: &OpenTable, filter: &Filter) -> Self {
         let Some(key) = &table.layout.primary_key else { return Self::Masks };
         let is_on_key = |condition: &super::expression::Expression| {
             condition.columns.contains(&key.columns[0])

@@ -158,7 +158,7 @@ impl fmt::Display for PerGroupTopK {
 /// The best sort keys that one partition has seen in each group.
 pub struct GroupHeaps {
     positions: HashMap<SortKey, usize>,
-    /// One heap per group position, with the worst key on top.
+    /// Each group's heap, at the index that `positions` gives. The worst key is on top.
     best: Vec<BinaryHeap<SortKey>>,
     bytes: usize,
     memory: MemoryReservation,

@@ -53,21 +53,21 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// Streams the batches of one partition. The parts in `share` are dealt round-robin to the `partitions`. `schema` is
+/// Streams the batches of one partition. The parts in `task` are dealt round-robin to the `partitions`. `schema` is
 /// the scan's schema, except that text columns may be `Utf8View`.
 pub async fn read(
     scan: Arc<Scan>,
     schema: SchemaRef,
-    share: ScanPartition,
+    task: ScanPartition,
     partition: usize,
     partitions: usize,
     memory: MemoryReservation,
 ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
     let replaced = scan.replaced(&memory).await?;
     // Every partition prunes the same files and row groups, so only one counts them.
-    let parts = parts(scan.clone(), partition == 0 && share.index == 0)
+    let parts = parts(scan.clone(), partition == 0 && task.index == 0)
         .await?
-        .try_filter(move |part| ready(share.owns(part)))
+        .try_filter(move |part| ready(task.owns(part)))
         .enumerate();
     let own = parts.filter(move |(part_index, part)| ready(part.is_err() || part_index % partitions == partition));
     let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };

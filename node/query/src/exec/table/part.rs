@@ -162,16 +162,16 @@ pub struct PartRows<'a> {
     pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
-    /// Each loaded column, with the number of `cuts` that it already reflects. The rest are applied only on access,
+    /// Each loaded column, with the number of `filters` that it already reflects. The rest are applied only on access,
     /// because most filter columns are never needed again.
     columns: HashMap<usize, (ArrayRef, usize)>,
     /// The boolean masks that have narrowed the selection, in order.
-    cuts: Vec<BooleanArray>,
+    filters: Vec<BooleanArray>,
 }
 
 impl<'a> PartRows<'a> {
     pub fn new(table: &'a OpenTable, part: &'a Part, selection: Selection) -> Self {
-        Self { table, part, selection, blocks: Vec::new(), columns: HashMap::new(), cuts: Vec::new() }
+        Self { table, part, selection, blocks: Vec::new(), columns: HashMap::new(), filters: Vec::new() }
     }
 
     /// Reads any of `columns` that are not loaded yet, in one call to the reader.
@@ -185,7 +185,7 @@ impl<'a> PartRows<'a> {
             .filter(|column| !self.columns.contains_key(column))
             .partition(|column| *column == self.table.row_id_column());
         if let Some(column) = ids.first() {
-            self.columns.insert(*column, (self.ids(), self.cuts.len()));
+            self.columns.insert(*column, (self.ids(), self.filters.len()));
         }
         if missing.is_empty() {
             return Ok(());
@@ -201,7 +201,7 @@ impl<'a> PartRows<'a> {
                 missing.iter().map(|column| self.read_from_blocks(*column)).collect::<Result<_>>()?
             }
         };
-        self.columns.extend(missing.into_iter().zip(arrays.into_iter().map(|array| (array, self.cuts.len()))));
+        self.columns.extend(missing.into_iter().zip(arrays.into_iter().map(|array| (array, self.filters.len()))));
         Ok(())
     }
 
@@ -227,7 +227,7 @@ impl<'a> PartRows<'a> {
     pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
         self.load(columns).await?;
         let plain = |column: &usize| {
-            let array = self.cut(*column)?;
+            let array = self.filtered(*column)?;
             if array.as_any_dictionary_opt().is_some() {
                 *array = materialized(array, &DataType::Utf8)?;
             }
@@ -239,15 +239,15 @@ impl<'a> PartRows<'a> {
     /// Reads `column`. The result is a dictionary array if the column is stored as one and is not yet materialized.
     pub async fn dictionary_encoded(&mut self, column: usize) -> Result<ArrayRef> {
         self.load_as(&[column], Text::DictionaryEncoded).await?;
-        self.cut(column).cloned()
+        self.filtered(column).cloned()
     }
 
     /// Returns a loaded column, after filtering out the rows that were dropped since it was last accessed.
-    fn cut(&mut self, column: usize) -> Result<&mut ArrayRef> {
+    fn filtered(&mut self, column: usize) -> Result<&mut ArrayRef> {
         let (array, applied) =
             self.columns.get_mut(&column).ok_or_else(|| internal_datafusion_err!("a column is not loaded"))?;
-        for cut in &self.cuts[std::mem::replace(applied, self.cuts.len())..] {
-            *array = filter(array, cut)?;
+        for kept in &self.filters[std::mem::replace(applied, self.filters.len())..] {
+            *array = filter(array, kept)?;
         }
         Ok(array)
     }
@@ -258,7 +258,9 @@ impl<'a> PartRows<'a> {
         let arrays = if schema.fields().iter().any(is_view) {
             self.load_as(columns, Text::DictionaryEncoded).await?;
             let fields = columns.iter().zip(schema.fields());
-            fields.map(|(column, field)| materialized(self.cut(*column)?, field.data_type())).collect::<Result<_>>()?
+            fields
+                .map(|(column, field)| materialized(self.filtered(*column)?, field.data_type()))
+                .collect::<Result<_>>()?
         } else {
             self.arrays(columns).await?
         };
@@ -276,7 +278,7 @@ impl<'a> PartRows<'a> {
         let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
         if kept.count_set_bits() < kept.len() {
             self.selection = self.selection.filtered(&kept);
-            self.cuts.push(kept.into());
+            self.filters.push(kept.into());
         }
     }
 }

@@ -48,7 +48,7 @@ pub struct TopKSearch {
     /// the scan is not lazy.
     pub early: Arc<[usize]>,
     replaced: Arc<RowsBySource>,
-    share: ScanPartition,
+    partition: ScanPartition,
     pub files: Vec<Arc<OpenFile>>,
     regions: Vec<Region>,
     /// `(bound, index into regions)`, best bound first.
@@ -61,13 +61,13 @@ impl TopKSearch {
         scan: Arc<Scan>,
         keys: Arc<SortKeys>,
         replaced: Arc<RowsBySource>,
-        share: ScanPartition,
+        partition: ScanPartition,
     ) -> Result<Self> {
         let needed: Vec<_> = keys.columns().chain(scan.filter.columns()).chain([scan.table.row_id_column()]).collect();
         let early = scan.columns.iter().copied().filter(|column| !keys.is_lazy || needed.contains(column)).collect();
-        let files = scan.filter.pruning.files(&scan.table, share.index == 0)?;
+        let files = scan.filter.pruning.files(&scan.table, partition.index == 0)?;
         let heap = TopKHeap::new(keys.wanted, keys.with_ties);
-        Ok(Self { scan, keys, early, replaced, share, files, regions: Vec::new(), queue: BinaryHeap::new(), heap })
+        Ok(Self { scan, keys, early, replaced, partition, files, regions: Vec::new(), queue: BinaryHeap::new(), heap })
     }
 
     /// Returns the top rows in order, or `None` if no row matches.
@@ -93,7 +93,7 @@ impl TopKSearch {
             Region::File(file) => {
                 let row_groups = file.reader.row_groups().iter().enumerate();
                 let own =
-                    row_groups.filter(|(row_group, _)| self.share.owns(&Part::RowGroup(file.clone(), *row_group)));
+                    row_groups.filter(|(row_group, _)| self.partition.owns(&Part::RowGroup(file.clone(), *row_group)));
                 own.map(|(_, rows)| rows).sum()
             }
             Region::RowGroup(file, row_group, _) => file.reader.row_groups()[*row_group],
@@ -107,7 +107,7 @@ impl TopKSearch {
         let table = self.scan.table.clone();
         // Logs have no zones, so give them the best bound, and they are always visited.
         for part in table.log_parts().await? {
-            if self.share.owns(part) {
+            if self.partition.owns(part) {
                 self.push(SortKey::new(), Region::Rows(part.clone(), part.all_rows()));
             }
         }
@@ -161,7 +161,7 @@ impl TopKSearch {
 
     async fn row_groups(&self, file: &Arc<OpenFile>) -> Result<Vec<(SortKey, Region)>> {
         let (Scan { table, filter, .. }, sizes) = (&*self.scan, file.reader.row_groups());
-        let may_match = filter.pruning.row_groups(table, file, self.share.index == 0).await?;
+        let may_match = filter.pruning.row_groups(table, file, self.partition.index == 0).await?;
         let (mut bounds, mut projection_rows) = (vec![SortKey::new(); sizes.len()], None);
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
@@ -182,7 +182,7 @@ impl TopKSearch {
             }
         }
         let is_wanted = |(_, row_group): &(SortKey, usize)| {
-            may_match[*row_group] && self.share.owns(&Part::RowGroup(file.clone(), *row_group))
+            may_match[*row_group] && self.partition.owns(&Part::RowGroup(file.clone(), *row_group))
         };
         let wanted = bounds.into_iter().zip(0..).filter(is_wanted);
         Ok(wanted

@@ -167,8 +167,8 @@ pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
     (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
 }
 
-/// Whether to distribute a Top-N scan: the table is large, and the search may have to read much of it. That is assumed
-/// if the first key is not a column, or if there is a filter and that key does not lead `clusterBy`.
+/// Whether to distribute a Top-N scan: the table is large, and zones cannot guide the search. Zones can guide it if the
+/// first sort key is a column, and either there is no filter or that column leads `clusterBy`.
 pub fn is_worth_distributing(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;

@@ -127,8 +127,8 @@ impl<'a> Deferral<'a> {
         let provider =
             Provider::of(scan).filter(|provider| is_untouched(provider) && path.joins >= self.cut.fewest_joins());
         let Some(Provider { table, .. }) = provider else { return Ok(None) };
-        // Filter columns are read anyway, so they are early. A scan that may be distributed defers them too, so that
-        // only keys and row ids cross the network.
+        // A local scan returns its filter columns, since it reads them anyway. A scan that may be distributed defers
+        // them, so that only keys and row ids cross the network.
         let filters = scan.filters.iter().filter(|_| !table.is_large);
         let filtered: HashSet<_> = filters.flat_map(Expr::column_refs).map(|column| &column.name).collect();
         let columns = scan.projected_schema.columns().into_iter().zip(Provider::columns_of(scan));
