@@ -42,7 +42,7 @@ pub struct ClientOptions {
     pub server_name: Option<String>,
     /// How long a request keeps being retried after transient errors.
     pub retry_for: Duration,
-    /// How long one attempt may take. Queries, `optimize` and `verify` have no such limit.
+    /// How long one attempt may take. Does not apply to queries, `read_part`, `optimize` or `verify`.
     pub attempt_timeout: Duration,
 }
 
@@ -58,7 +58,7 @@ impl Default for ClientOptions {
 pub struct Rows {
     pub format: Format,
     pub body: Bytes,
-    /// The number of rows in `body`. The writer computes the next offset from it.
+    /// The number of rows in `body`. A [`StreamWriter`] computes the next offset from it.
     pub count: u64,
 }
 
@@ -173,7 +173,8 @@ impl Client {
         Ok(self.call::<StreamList>(Method::GET, &path, None::<&()>).await?.streams)
     }
 
-    /// Deletes the stream and its rows that are not yet visible. Not retried, for the same reason as `drop_table`.
+    /// Deletes the stream, and discards those of its rows that are not yet visible. Not retried, since a repeat could
+    /// hit a new stream of the same name.
     pub async fn delete_stream(&self, table: &str, stream: &str) -> Result<()> {
         self.delete_once(&stream_path(table, stream)?).await
     }
@@ -199,7 +200,7 @@ impl Client {
         self.call(Method::POST, &format!("{}/commit", table_path(table)?), Some(&CommitRequest { streams })).await
     }
 
-    /// Returns once every visible row is in a Parquet file.
+    /// Converts and merges the rows that are visible now, and returns when that is done.
     pub async fn optimize(&self, table: &str) -> Result<TableInfo> {
         self.call_without_timeout(&format!("{}/optimize", table_path(table)?)).await
     }

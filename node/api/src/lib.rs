@@ -30,7 +30,7 @@ pub use spec::{
 pub use types::{ColumnType, fold_case};
 pub use units::{Period, Size, parse_bytes};
 
-// Makes the manual's Rust examples doctests. Only doctests include the page, so a build needs no `docs` folder.
+// Runs the Rust examples in `docs/http.md` as doctests. An ordinary build skips this, so it needs no `docs` folder.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/http.md")]
 struct Manual;

@@ -14,7 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::fold_case;
 use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
-/// The most columns that a table may have. Each struct field and each hint counts as a column.
+/// The most columns that a table may have. A nested column counts once for each scalar inside it, and each hint counts
+/// as one more.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
@@ -223,8 +224,8 @@ impl TableSpec {
         self.positions(self.primary_key.iter().chain(&self.version_column))
     }
 
-    /// Whether only one server at a time may write the table. That is so with a primary key but no version column: the
-    /// versions of a key are then ordered by arrival, which needs a single writer.
+    /// Whether only one server at a time may write the table. With a primary key but no version column, the versions of
+    /// a key are ordered by arrival, which needs a single writer.
     pub fn has_one_writer(&self) -> bool {
         !self.primary_key.is_empty() && self.version_column.is_none()
     }

@@ -11,7 +11,7 @@ pub fn from_yaml<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
 }
 
 /// Like [`from_yaml`], for a file with secrets: the error quotes no input. It gives only the line, the column and
-/// `expected`.
+/// `expected`, which describes a valid file.
 pub fn from_secret_yaml<T: DeserializeOwned>(text: &[u8], expected: &str) -> Result<T> {
     serde_yaml::from_str(&decode_text(text)?).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));

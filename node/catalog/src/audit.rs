@@ -6,7 +6,7 @@ use crate::database::select;
 use crate::database::values;
 use crate::{Catalog, File, Fragment, TableId};
 
-/// A table's row counts and objects, read in one transaction. Rows in fragments that are still open are left out.
+/// A table's row counts and objects, read in one transaction. Rows in the tails of logs are left out.
 #[derive(Debug)]
 pub struct Audit {
     /// All files, including those that a pending stream still hides.

@@ -13,15 +13,16 @@ use crate::{Catalog, FileId, Fragment, TableId};
 /// Which of a table's fragments and files a job may lease.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// The fragments to convert, oldest first. A buffered stream's fragments are trimmed to their flushed rows, so
-    /// `held_by` is set only for a pending stream.
+    /// The fragments to convert, ordered by streamlet and then by entry. Those of a buffered stream are trimmed to
+    /// their flushed rows and have no `held_by`. Those of an uncommitted pending stream are whole, and keep theirs.
     pub fragments: Vec<Fragment>,
     /// The files that cannot be leased now: they are leased already, or in back-off after a failed job.
     pub busy_files: HashSet<FileId>,
 }
 
 impl Catalog {
-    /// The inputs of a failed job count as unavailable until their back-off ends, unless `ignore_back_off` is set.
+    /// Reads the table's backlog. The inputs of a failed job cannot be leased until their back-off ends;
+    /// `ignore_back_off` treats it as over.
     pub async fn backlog(&self, table: TableId, ignore_back_off: bool) -> Result<Backlog> {
         let mut transaction = self.database.read().await?;
         let due = if ignore_back_off { u64::MAX } else { transaction.now().await? };

@@ -27,7 +27,7 @@ pub(crate) struct Dialect {
     begin_write: &'static str,
     now: &'static str,
     pub bytes_type: &'static str,
-    /// Keeps nodes that start together from migrating at once.
+    /// The statement that keeps two nodes from running the migrations at the same time.
     pub lock_migrations: &'static str,
 }
 
@@ -41,7 +41,7 @@ const SQLITE: Dialect = Dialect {
 };
 
 const POSTGRES: Dialect = Dialect {
-    // A node that is paused inside a transaction must not keep its table locked.
+    // The idle timeout frees a table's row lock if the node that holds it is paused in mid-transaction.
     on_connect: "SET idle_in_transaction_session_timeout = '3s'; SET statement_timeout = '15s'; \
                  SET client_min_messages = warning",
     begin_read: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
@@ -55,7 +55,8 @@ const POSTGRES: Dialect = Dialect {
 pub(crate) struct Database {
     readers: AnyPool,
     writers: AnyPool,
-    /// A separate pool on PostgreSQL, because a heartbeat queued behind other writes would make a live node look dead.
+    /// On PostgreSQL, heartbeats have their own pool: one that queued behind other writes would make a live node look
+    /// dead. On SQLite, this is `writers`.
     heartbeats: AnyPool,
     /// In-process locks, striped by table id. Writes to a table wait here first, so that they do not occupy every
     /// connection while they wait for the table's row lock.
@@ -68,7 +69,7 @@ impl Database {
     pub async fn sqlite(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path).map_err(Error::invalid_request)?;
         let path = path.to_str().ok_or_else(|| Error::invalid_request("the data directory's path is not UTF-8"))?;
-        // sqlx percent-encodes the path in the URL, except for `%` itself.
+        // sqlx percent-encodes the path when it builds the URL, but misses `%` itself, so encode that here.
         let url = SqliteConnectOptions::new().filename(path.replace('%', "%25")).create_if_missing(true).to_url_lossy();
         // SQLite has one writer at a time; queueing in the pool is fairer than its busy handler.
         let writers = pool(url.as_str(), &SQLITE, 1).await?;
@@ -147,7 +148,8 @@ impl Database {
     }
 }
 
-/// Tracks one transaction or standalone statement for the simulation's [`Link`]. Holds `None` if there is no link.
+/// Tracks one transaction or standalone statement for the [`Link`] of a simulation test. Holds `None` outside such
+/// tests.
 struct Request(Option<(Arc<dyn Link>, InFlight)>);
 
 impl Request {
@@ -194,7 +196,8 @@ async fn with_timeout<T>(operation: impl Future<Output = sqlx::Result<T>>) -> Re
 fn bind(sql: &str, values: Vec<Value>) -> Query<'static, Any, AnyArguments> {
     values.into_iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, value| match value {
         Value::Integer(integer) => query.bind(integer),
-        // PostgreSQL rejects NUL in text. No stored name has one, so it is enough that the lookup matches nothing.
+        // PostgreSQL rejects NUL in text. No stored name contains one, so such text is only ever a lookup that should
+        // find nothing. Replacing the NUL gives that result without an error.
         Value::Text(text) if text.contains('\0') => query.bind(text.replace('\0', "\u{fffd}")),
         Value::Text(text) => query.bind(text),
         Value::Bytes(bytes) => query.bind(bytes),

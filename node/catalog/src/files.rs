@@ -21,7 +21,8 @@ pub struct File {
     /// The file's statistics and root checksums, encoded by the storage crate.
     pub summary: Arc<[u8]>,
     pub mask: Arc<Mask>,
-    /// Increases whenever `mask` or `settled` changes.
+    /// The table's `files_revision` when the file was added or last changed. It increases whenever `mask` or `settled`
+    /// changes.
     pub revision: u64,
     /// The id of the file's sorted run: a set of files whose rows ascend by `sorted_by` when the files are read in
     /// `run_position` order.
@@ -29,9 +30,11 @@ pub struct File {
     pub run_position: u64,
     /// The ids of the sort columns, joined by commas.
     pub sorted_by: String,
-    /// Rewrite count: 1 after conversion, `max(inputs) + 1` after a merge or another rewrite.
+    /// How often the rows have been written to Parquet: 1 after conversion. A rewrite, such as a merge, adds 1 to the
+    /// highest count among its inputs.
     pub writes: u64,
-    /// When the file's rows were converted from the log, on the catalog's clock. A merge keeps `max(inputs)`.
+    /// When the file's rows were converted from the log, on the catalog's clock. A merged file has the latest time
+    /// among its inputs.
     pub converted_at: u64,
     /// Whether the file's primary keys have been deduplicated. All of a table's settled files together have at most one
     /// live row per key.

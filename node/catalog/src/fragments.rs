@@ -16,7 +16,8 @@ pub struct Fragment {
     pub rows: u64,
     pub stored_bytes: u64,
     pub decoded_bytes: u64,
-    /// For a buffered or pending stream, the offsets of the rows that are neither converted nor discarded.
+    /// The stream offsets of the rows that are neither converted nor discarded. `None` unless the log belongs to a
+    /// buffered or pending stream.
     pub offsets: Option<Range<u64>>,
     /// The stream whose flush or commit still decides which rows are visible.
     pub held_by: Option<StreamId>,

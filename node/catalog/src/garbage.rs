@@ -53,8 +53,8 @@ impl Catalog {
         Ok(!rows.is_empty())
     }
 
-    /// A batch of objects that are safe to delete. Each was retired at least `grace` before now, before every node's
-    /// oldest pin, and before every open bulk read of its table.
+    /// A batch of objects that are safe to delete. Each was retired at least `grace` before the earliest of: the
+    /// present, the oldest pin of any node, and the opening of the table's oldest bulk read.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Retired>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
@@ -62,7 +62,8 @@ impl Catalog {
                    AND NOT EXISTS (SELECT 1 FROM reads WHERE reads.table_id = garbage.table_id \
                    AND pinned_since <= retired_at + $2) \
                    ORDER BY retired_at LIMIT $3";
-        // `grace` applies to pins too, because `retired_at` is taken shortly before the retiring transaction commits.
+        // `grace` applies to pins too. `retired_at` is taken shortly before the retiring transaction commits, so a
+        // reader that began just after `retired_at` may still have seen the object.
         let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64, Retired::BATCH as u64]).await?;
         let mut garbage = Vec::new();
         for row in rows {

@@ -6,7 +6,8 @@ use uuid::Uuid;
 use crate::Catalog;
 use crate::database::{Database, first_row, values};
 
-/// The catalog's version is the number of migrations that it has run. Never change a released migration.
+/// The schema migrations, in order. A catalog's version is the number of them that it has run. Never change a released
+/// one.
 const MIGRATIONS: [&str; 2] = [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
 
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub struct CatalogIdentity {
     pub node_secret: String,
     /// The highest id allocated so far. It only grows, unless the catalog is rolled back.
     pub last_id: u64,
-    /// The value of `last_id` that the store's marker holds.
+    /// The `last_id` that was most recently recorded as written to the store's marker; 0 until then.
     pub marked_id: u64,
 }
 

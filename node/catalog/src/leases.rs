@@ -16,8 +16,8 @@ pub enum Inputs {
     /// Fragments as `backlog` returned them. All must have the same `held_by`.
     Fragments(Vec<Fragment>),
     Files(Vec<FileId>),
-    /// No inputs: the lease queues for the table's mutation lock. Changing a mask or retiring a visible file takes
-    /// that lock, so jobs wait and never conflict.
+    /// No inputs: the lease queues for the table's mutation lock. A job must hold that lock to change a mask or retire
+    /// a visible file, so such jobs take turns instead of conflicting.
     MutationLock,
 }
 
@@ -78,14 +78,15 @@ impl Catalog {
         transaction.execute(sql, values![id, table, server, expires_at, is_lock]).await?;
         let committed = transaction.commit().await;
         if committed.is_err() {
-            // The commit may have succeeded anyway. Release the lease, because no other node revokes a live node's
-            // lease before it expires.
+            // The commit may have succeeded despite the error. Release the lease: while this node is live, the lease
+            // would otherwise block its inputs until it expires.
             tokio::spawn(self.clone().keep_abandoning(lease.clone(), Duration::ZERO));
         }
         committed.map(|()| Some(lease))
     }
 
-    /// Whether a lease on [`Inputs::MutationLock`] holds the lock yet. The lock goes to the lease with the lowest id.
+    /// Whether a lease on [`Inputs::MutationLock`] holds the lock yet. Of the table's leases in the queue, the one with
+    /// the lowest id holds it.
     pub async fn lock_state(&self, lease: &Lease) -> Result<LockState> {
         let sql = "SELECT id FROM leases WHERE table_id = $1 AND is_turn = 1 AND id <= $2 ORDER BY id DESC LIMIT 2";
         let queue = self.database.rows(sql, values![lease.table, lease.id]).await?;
@@ -130,8 +131,8 @@ impl Catalog {
     /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become garbage.
     /// Harmless after a `publish` that reported failure but did commit.
     pub async fn abandon(&self, lease: &Lease, back_off: Duration) -> Result<()> {
-        // Retire the last output again: the job may have written it after the lease was revoked and its outputs were
-        // garbage-collected.
+        // If the lease was revoked, its outputs may already have been garbage-collected while the job was still writing
+        // the last one. Retire that one again, so that it is not left in the store.
         self.end(lease.table, lease.id, lease.outputs.last().copied(), back_off).await
     }
 

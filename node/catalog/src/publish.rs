@@ -56,7 +56,8 @@ impl Catalog {
             let converted_to = fragment.offsets.as_ref().map(|offsets| offsets.end);
             let values = values![converted_to, fragment.streamlet, fragment.entries.start, lease.id];
             let Some(row) = transaction.row(sql, values).await? else { return Ok(Verdict::Outdated) };
-            // A pending stream may have been committed while the job ran.
+            // The new files stay hidden only if the fragments are still held now: their pending stream may have been
+            // committed while the job ran.
             held_by = fragment.held_by.and(row.optional("held_by")?);
         }
         for file in &lease.files {
@@ -78,7 +79,8 @@ impl Catalog {
         for file in output.written.iter().filter(|file| file.live_rows() > 0) {
             insert(&mut transaction, lease.table, file, held_by, revision).await?;
         }
-        // This job may have done the work that `due_bytes` counted. The next `set_due_bytes` reports what is left.
+        // `due_bytes` is the size of the files that wait for a merge or an expiry, which this job may have just done.
+        // Reset it until the next `set_due_bytes` reports what is left.
         transaction.execute("UPDATE tables SET due_bytes = 0 WHERE id = $1", values![lease.table]).await?;
         count_removed(&mut transaction, lease.table, output.removed_rows).await?;
         end_lease(&mut transaction, lease.table, lease.id, 0).await?;

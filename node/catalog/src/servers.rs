@@ -8,7 +8,7 @@ use crate::database::{Transaction, values};
 use crate::streams::stream_by_id;
 use crate::{Catalog, ServerId, Stream};
 
-/// For placement, this much traffic weighs as much as one stream.
+/// When placement compares the loads of servers, this much traffic counts as one more stream.
 const BYTES_PER_SECOND_PER_STREAM: u64 = 1 << 20;
 
 /// The status that a node reports periodically.

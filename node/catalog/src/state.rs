@@ -10,7 +10,8 @@ use crate::database::select;
 use crate::database::{Transaction, values};
 use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, Table, TableId};
 
-/// Where a table's rows are stored. Each row is in exactly one of `files`, `fragments` and the tails of `streamlets`.
+/// Where a table's rows are stored. Each visible row is in exactly one of `files`, `fragments` and the tails of
+/// `streamlets`. Fragments and tails may also hold rows that are not visible yet.
 #[derive(Debug)]
 pub struct TableState {
     pub table: Table,
@@ -27,7 +28,7 @@ pub struct TableState {
 }
 
 impl TableState {
-    /// A fixed state for a bulk read. It has no open logs and no revision.
+    /// A fixed state for a bulk read. It has no open logs, and its revisions are 0.
     pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
         Self {
             table,

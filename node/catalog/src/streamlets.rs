@@ -34,11 +34,11 @@ pub struct ClosedFragment {
     pub rows: u64,
     pub stored_bytes: u64,
     pub decoded_bytes: u64,
-    /// The stream offset of the first row. Used only if the streamlet is dedicated to one stream.
+    /// The stream offset of the first row. Used only if the streamlet is dedicated to one buffered or pending stream.
     pub first_offset: u64,
 }
 
-/// A report of a log's content up to `entries`. Duplicate and late reports are harmless.
+/// A writer's report on the first `entries` entries of its log. Duplicate and late reports are harmless.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Progress {
     pub entries: u64,
@@ -66,8 +66,8 @@ impl Streamlet {
 const BY_ID: &str = "SELECT * FROM streamlets WHERE id = $1";
 
 impl Catalog {
-    /// Registers an empty streamlet. Returns `Outdated` if the table is gone or has a newer spec, or if `alone` is set
-    /// and another server has a streamlet of the table.
+    /// Registers an empty streamlet. Returns `Outdated` if the table has a newer spec, or is dropped or being dropped.
+    /// With `alone`, also returns `Outdated` if another server has a streamlet of the table.
     pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<Verdict> {
         let Streamlet { id, table, server, stream, spec_version, .. } = *streamlet;
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(Verdict::Outdated) };
@@ -82,8 +82,10 @@ impl Catalog {
         transaction.commit().await.map(|()| verdict)
     }
 
-    /// Makes `streamlet` the stream's only writer, and returns the stream. `None` if the streamlet is sealed or being
-    /// taken over, or if the stream is gone, is no longer open, or belongs to another server or streamlet.
+    /// Makes `streamlet` the only log that receives the stream's rows, and returns the stream.
+    ///
+    /// The stream must be open, placed on the streamlet's server, and attached to no other streamlet. The streamlet
+    /// must be neither sealed nor being taken over. Otherwise returns `None`.
     pub async fn attach(&self, stream: StreamId, streamlet: &Streamlet) -> Result<Option<Stream>> {
         let Some(mut transaction) = self.database.write_table(streamlet.table).await? else { return Ok(None) };
         let sql = "UPDATE streams SET streamlet_id = $1 WHERE id = $2 AND server_id = $3 AND state = 'open' \
@@ -121,8 +123,8 @@ impl Catalog {
         row.as_ref().map(Streamlet::from_row).transpose()
     }
 
-    /// Records the streamlet's final progress, deletes it and frees its streams. All its entries must be in closed
-    /// fragments.
+    /// Records the streamlet's final progress and deletes it from the catalog. Its streams can then be placed on any
+    /// server. `progress` must leave no entry outside a closed fragment.
     ///
     /// Returns `Outdated` if the streamlet is already sealed, or if a takeover began after `streamlet` was read.
     pub async fn seal(&self, streamlet: &Streamlet, progress: &Progress) -> Result<Verdict> {
@@ -144,8 +146,8 @@ impl Catalog {
         transaction.commit().await.map(|()| Verdict::Applied)
     }
 
-    /// Applies `progress`, and returns the uncommitted transaction. `None` if the streamlet is sealed, or if its
-    /// `sealing` flag differs from the caller's copy.
+    /// Applies `progress`, and returns the uncommitted transaction. `None` if the streamlet is sealed, or if a takeover
+    /// began after `streamlet` was read.
     async fn record(&self, streamlet: &Streamlet, progress: &Progress) -> Result<Option<Transaction>> {
         let Some(mut transaction) = self.database.write_table(streamlet.table).await? else { return Ok(None) };
         let known =

@@ -96,7 +96,8 @@ impl Catalog {
                 return Err(stream.wrong_state("a stream's type never changes, so delete it or use another name"));
             }
             Some(stream) => {
-                // A changed `ttl` counts from now. Otherwise the stream could expire at once and lose its hidden rows.
+                // A changed `ttl` counts from now. Otherwise the stream could expire at once, and lose its unflushed or
+                // uncommitted rows.
                 let sql = "UPDATE streams SET ttl_millis = $1, active_at = $2 WHERE id = $3 AND COALESCE(ttl_millis, -1) <> COALESCE($1, -1)";
                 let now = transaction.now().await?;
                 transaction.execute(sql, values![ttl, now, stream.id]).await?
@@ -154,7 +155,7 @@ impl Catalog {
         Ok(Attempt::Done(streams.iter().map(|stream| stream.position.next_offset).sum()))
     }
 
-    /// Deletes the stream, and discards its rows that are not yet visible.
+    /// Deletes the stream, and discards those of its rows that are not yet visible.
     pub async fn delete_stream(&self, table: &Table, name: &str) -> Result<Attempt<()>> {
         let mut transaction = self.write_existing_table(table).await?;
         let stream = stream_by_name(&mut transaction, table.id, name).await?.ok_or_else(|| Stream::not_found(name))?;
@@ -172,7 +173,7 @@ impl Catalog {
         self.database.rows(&sql, values![self.database.now().await?]).await?.iter().map(Stream::from_row).collect()
     }
 
-    /// Expires the stream if it is still overdue, and discards its rows that are not yet visible.
+    /// Expires the stream if its `ttl` has still run out, and discards those of its rows that are not yet visible.
     pub async fn expire_stream(&self, stream: &Stream) -> Result<Attempt<()>> {
         let Some(mut transaction) = self.database.write_table(stream.table).await? else {
             return Ok(Attempt::Done(()));

@@ -36,16 +36,18 @@ pub struct Table {
     pub definition: TableDefinition,
     /// Grows with each change of the definition. A streamlet is written under one version.
     pub spec_version: u64,
-    /// A drop has begun. Users no longer see the table, but its name stays taken until its writers are fenced.
+    /// A drop has begun. Users no longer see the table, but its name stays taken until its streamlets are sealed and
+    /// `finish_drop` has run.
     pub dropping: bool,
 }
 
-/// A table's id and revision. It changes with anything in the table, and when the table is dropped and recreated.
+/// A table's id and revision. The pair differs after any change to the table, and after the table is dropped and
+/// recreated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TableVersion(TableId, u64);
 
-/// The sums of all tables' ids and revisions. It changes when any table is created, changed or dropped, unless
-/// creations and drops happen to cancel out.
+/// The sum of all tables' ids, and the sum of their revisions. The digest changes when any table is created, changed or
+/// dropped, unless creations and drops happen to cancel out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct TablesDigest {
     ids: u64,

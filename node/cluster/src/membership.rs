@@ -61,7 +61,8 @@ impl Membership {
         (self.timeout / 5).min(Duration::from_secs(1))
     }
 
-    /// Sends a heartbeat and reloads the live nodes. If this node is steady, also removes long-dead nodes.
+    /// Sends a heartbeat and reloads the live nodes. If `is_steady`, also deregisters the nodes that have been silent
+    /// for twice `timeout`.
     pub async fn beat(&self) -> Result<()> {
         let mut last_beat = self.last_beat.lock().await;
         let (now, bytes) = (Instant::now(), self.appended_bytes.load(SeqCst));
@@ -120,7 +121,8 @@ impl Membership {
         self.live(id)
     }
 
-    /// Whether the node may be treated as dead. False if this node is not steady, or cannot reach the catalog.
+    /// Whether the node `id` may be treated as dead. Always false unless this node `is_steady` and can reach the
+    /// catalog.
     pub async fn is_gone(&self, id: ServerId) -> bool {
         self.is_steady() && self.live(id).is_none() && self.refresh().await.is_ok() && self.live(id).is_none()
     }
@@ -139,8 +141,8 @@ impl Membership {
         self.beat().await
     }
 
-    /// Whether a stream server has joined since the last call, and this one has more streams than the average, rounded
-    /// up.
+    /// Whether this server should hand streams to a new one: a stream server has joined since the last call, and this
+    /// server has more streams than the average, rounded up.
     pub fn should_shed_streams(&self) -> bool {
         let servers = self.servers.lock();
         let takers = servers.iter().filter(|server| server.takes_streams);

@@ -22,7 +22,7 @@ pub enum PeerRequest {
     Seal(StreamletId),
     /// An encoded write to a stream that the other node owns.
     Write(Bytes),
-    /// The node's rows of `system.queries`.
+    /// Asks for the node's rows of `system.queries`.
     Queries,
 }
 
@@ -76,15 +76,15 @@ impl Peers {
         within(TUNNEL_TIMEOUT, url, self.transport.open_tunnel(url, &self.secret)).await
     }
 
-    /// Asks the log's owner how many entries the log has. `None` if the owner does not answer or does not know; the
-    /// caller must then probe the store for the end of the log.
+    /// Asks `owner`, the server that writes the log, how many entries it has. `None` if that server does not answer or
+    /// does not know; the caller must then probe the store for the end of the log.
     pub async fn log_length(&self, owner: &Server, streamlet: StreamletId) -> Option<u64> {
         let reply = self.call::<LogLength>(owner, PeerRequest::LogLength(streamlet)).await;
         reply.inspect_err(|error| tracing::debug!(%error, "a log's owner is silent")).ok()?.entries
     }
 
-    /// Asks the owner to seal its log, as a best effort. The caller follows up with a takeover, which is quick if the
-    /// owner did seal it.
+    /// Asks `owner`, the server that writes the log, to seal it. A failure is only logged: the caller follows up with a
+    /// takeover, which is quick if the log is sealed already.
     pub async fn ask_to_seal(&self, owner: &Server, streamlet: StreamletId) {
         if let Err(error) = self.call::<serde::de::IgnoredAny>(owner, PeerRequest::Seal(streamlet)).await {
             tracing::info!(streamlet = streamlet.0, %error, "a log's owner did not seal it");

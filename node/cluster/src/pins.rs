@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 pub struct Pins(Arc<Mutex<State>>);
 
 struct State {
-    /// The catalog's clock as of the latest heartbeat; new pins get this time. It is never ahead of the catalog's
-    /// clock, even if this node has been paused since.
+    /// The time that new pins get: the catalog's clock as of the latest heartbeat. It can only lag behind that clock,
+    /// even if this node has been paused, so a pin is never dated too late.
     now: u64,
     /// The number of live pins, by the time at which they were taken.
     counts: BTreeMap<u64, usize>,

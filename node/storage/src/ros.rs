@@ -39,7 +39,8 @@ pub struct Files {
     pub(crate) store: Store,
     /// Decoded index sections and summaries, keyed by file and byte offset.
     sections: Cache<(FileId, u64), Cached, BySize>,
-    /// Stored pages, keyed by file and byte offset. `None` for a directory, which the kernel's page cache covers.
+    /// Stored pages, keyed by file and byte offset. `None` if the store is a directory, since the kernel caches its
+    /// files.
     pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
     /// Keyed by column type, nullability and leaf number.
     decoders: Cache<(ColumnType, bool, usize), Arc<LeafDecoder>>,

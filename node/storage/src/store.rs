@@ -102,9 +102,9 @@ impl Store {
         matches!(self.backend, Backend::Bucket(_))
     }
 
-    /// Chooses the error for a missing object. If the catalog still references the object, returns `damage`. Otherwise
-    /// the object was garbage-collected, and the error is retryable. A reader sees that only if its node missed
-    /// heartbeats for so long that its pins lapsed.
+    /// Chooses the error for a missing object. If the catalog shows that the object was retired, it was
+    /// garbage-collected, and the error is retryable. That happens only to a reader whose node missed heartbeats until
+    /// its pins lapsed. If the object is still in use, or the store has no catalog, returns `damage`.
     pub(crate) async fn missing(&self, path: &str, damage: Error) -> Error {
         let Some((catalog, object)) = self.catalog.as_ref().zip(paths::object(path)) else { return damage };
         match catalog.is_in_use(object).await {
@@ -139,7 +139,7 @@ impl Store {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
-        // Reading through a gap of this size takes about as long as one more request.
+        // Reading the unwanted bytes in a gap of this size takes about as long as one more request.
         let gap = if self.is_remote() { 256 << 10 } else { 4 << 10 };
         let joined = join(ranges, gap);
         meter.add_requests(joined.len());
@@ -192,7 +192,7 @@ impl Store {
     }
 }
 
-/// Coalesces ascending ranges that are at most `gap` bytes apart.
+/// Coalesces ascending ranges that are at most `gap` bytes apart, up to `MAX_COALESCED_BYTES` at a time.
 fn join(ranges: &[Range<u64>], gap: u64) -> Vec<Range<u64>> {
     let mut joined: Vec<Range<u64>> = Vec::new();
     for range in ranges {

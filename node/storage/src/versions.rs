@@ -69,7 +69,7 @@ pub struct Versions<'a> {
     pass: (u32, u32),
     /// The newest unsettled version of each key.
     newest: HashMap<Arc<[u8]>, Version>,
-    /// The keys of `newest`, collected by the first call of `check_settled`.
+    /// The keys of `newest`, sorted. Built by the first call of `check_settled`.
     unsettled: Option<KeySet>,
     replaced: RowsBySource,
     memory_bytes: usize,
@@ -102,8 +102,8 @@ impl<'a> Versions<'a> {
         self.memory_bytes
     }
 
-    /// Returns the rows to hide: the replaced versions, plus the tombstones in log blocks, which have no mask to list
-    /// them.
+    /// Returns the rows to hide: the replaced versions, plus the tombstones in log blocks. A file's tombstones are
+    /// already in its mask.
     pub fn finish(self) -> RowsBySource {
         self.replaced
     }
@@ -192,7 +192,7 @@ fn convert(converter: &RowConverter, columns: &[ArrayRef]) -> Result<Rows> {
     converter.convert_columns(columns).map_err(Error::internal)
 }
 
-/// The live rows of each row group that may have one of `keys`, or all live rows if `keys` is `None`.
+/// For each row group, the rows that are not removed and may have one of `keys`. `None` stands for any key.
 async fn candidates(keys: Option<&KeySet>, file: &File, reader: &FileReader) -> Result<Vec<(usize, Selection)>> {
     let row_groups = match keys {
         Some(keys) => keys.rows_in(reader).await?,

@@ -86,8 +86,8 @@ impl Log {
     /// when the writer cannot report the log's length.
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
         if !self.store.is_remote() {
-            // Only this process writes the directory. If it cannot report the length, the log has no working writer, so
-            // fencing is safe.
+            // Only this process writes to a directory store. So if no writer here could report the length, the log has
+            // no working writer at all, and fencing it is safe.
             return self.fence(streamlet).await;
         }
         let log = LogId::from(streamlet);
@@ -110,7 +110,8 @@ impl Log {
     pub async fn fence(&self, streamlet: &Streamlet) -> Result<Vec<Arc<Entry>>> {
         let log = LogId::from(streamlet);
         let own_writer = self.open.lock().get(&streamlet.id).cloned();
-        // A directory has no seal, so stop this process's writer directly. In a bucket, the seal stops it.
+        // In a bucket, `end_log` stops the writer by taking its next entry number. In a directory it does not, so stop
+        // this process's writer directly.
         if let Some(writer) = own_writer.filter(|_| !self.store.is_remote()) {
             writer.stop().await;
         }
@@ -121,7 +122,7 @@ impl Log {
         Ok(entries)
     }
 
-    /// The blocks that hold the fragment's live rows.
+    /// The blocks that hold the fragment's rows, trimmed to its `offsets` if it has any.
     pub async fn fragment_blocks(&self, table: TableId, fragment: &Fragment, meter: &Meter) -> Result<Vec<BlockRef>> {
         let log = LogId { table, streamlet: fragment.streamlet };
         let entries = self.entries(log, fragment.entries.clone(), meter).await?;

@@ -24,7 +24,8 @@ pub fn check_spec(spec: &TableSpec) -> Result<()> {
 impl Tables {
     /// Creates the table, or evolves it to `spec`. Safe to repeat.
     pub async fn define(&self, name: &str, spec: &TableSpec) -> Result<Defined> {
-        // A create or update does nothing if a concurrent one came first, so the next iteration reads the result.
+        // Each write is followed by another pass, which reads the result. That also covers a write that did nothing
+        // because a concurrent one came first.
         for _ in 0..MAX_ATTEMPTS {
             match self.catalog.table(name).await? {
                 Some(table) if table.dropping => return Ok(Defined::Dropping(table.id)),

@@ -35,7 +35,7 @@ pub struct Tables {
     storage: Storage,
     membership: Arc<Membership>,
     peers: Peers,
-    /// This cache and `states` are keyed by the table's name in lower case.
+    /// `tables` and `states` are both keyed by the table's name in lower case.
     tables: Cache<String, Arc<Table>>,
     states: Cache<String, Arc<TableState>>,
 }

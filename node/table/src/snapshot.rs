@@ -15,7 +15,7 @@ use crate::{MAX_ATTEMPTS, Tables, keeps_changing};
 /// The result of reading a tail: the entries of an open log that follow its closed fragments.
 pub enum Tail {
     Entries(Vec<Arc<Entry>>),
-    /// More fragments have closed since the streamlet was read from the catalog. Reload the streamlet and retry.
+    /// The streamlet has closed more fragments, or was sealed, since it was read from the catalog. Reload it and retry.
     Outdated,
 }
 
@@ -34,7 +34,7 @@ pub struct Snapshot {
     pub fragments: Vec<Fragment>,
     /// The visible rows in the tails of all open logs.
     pub tail: Vec<BlockRef>,
-    /// The same rows as `tail`, described as one fragment per open log.
+    /// The tails that `tail` was taken from, each described as a fragment. Its `offsets` leave out unflushed rows.
     tail_fragments: Vec<Fragment>,
     _pin: Pin,
 }
@@ -59,18 +59,20 @@ impl Snapshot {
         Read::new(&self.state, self.fragments.iter().chain(tail).cloned().collect(), sql, parts, opened_at)
     }
 
-    /// The snapshot that a bulk read was opened on. Take `pin` before loading the read from the catalog.
+    /// The snapshot that a bulk read was opened on. Take `pin` before loading the read from the catalog, so that its
+    /// objects stay protected even if the read is closed meanwhile.
     pub fn of_read(read: &Read, pin: Pin) -> Self {
         let (state, fragments) = (read.state.clone(), read.state.fragments.clone());
         Self { state, fragments, tail: Vec::new(), tail_fragments: Vec::new(), _pin: pin }
     }
 
-    /// The stored size of the closed fragments with visible rows, plus all tails but those of pending streams.
+    /// The stored size of the logs that a query may read: the closed fragments that have a visible row, plus the whole
+    /// tails. The tails of pending streams are not counted.
     pub fn log_bytes(&self) -> u64 {
         self.fragments.iter().chain(&self.tail_fragments).map(|fragment| fragment.stored_bytes).sum()
     }
 
-    /// Like [`Self::log_bytes`], but with the closed fragments whose rows are all hidden.
+    /// Like [`Self::log_bytes`], but also counts the closed fragments that have no visible row.
     pub fn wos_bytes(&self) -> u64 {
         self.state.fragments.iter().chain(&self.tail_fragments).map(|fragment| fragment.stored_bytes).sum()
     }
@@ -115,9 +117,9 @@ impl Tables {
             Some(length) => self.storage.log.entries(streamlet.into(), streamlet.closed_entries..length, meter).await,
             None => self.storage.log.probe(streamlet, meter).await,
         };
-        // Entries may have been converted and garbage-collected meanwhile. A probe mistakes that gap for the end of the
-        // log, and a directory read mistakes it for damage. So ask the catalog whether the first missing entry now
-        // belongs to a closed fragment.
+        // Entries may have been converted and garbage-collected since `streamlet` was read. A probe mistakes that gap
+        // for the end of the log, and a read from a directory store mistakes it for damage. So ask the catalog whether
+        // the first missing entry now belongs to a closed fragment.
         let first_missing = match &entries {
             Ok(_) if length.is_some() => return entries.map(Tail::Entries),
             Ok(entries) => streamlet.closed_entries + entries.len() as u64,

@@ -33,7 +33,7 @@ struct Route {
     owner: Mutex<Owner>,
 }
 
-/// The URL of the server that owns the stream. Sending appends straight to it saves a forwarding hop.
+/// What is known about the stream's owner. Sending appends straight to the owner saves a forwarding hop.
 #[derive(Default)]
 struct Owner {
     reachable: Option<Url>,
@@ -104,8 +104,8 @@ impl Route {
             };
             let covered = error.expected_offset.is_some_and(|end| end >= offset + rows.count);
             match error.code {
-                // This is success only if an earlier attempt of ours may have stored the rows. Otherwise another writer
-                // stored the rows at this offset.
+                // The stream already has rows at all these offsets. They count as ours only if an earlier attempt had
+                // an unknown outcome. Otherwise another writer stored them.
                 ErrorCode::OffsetAlreadyExists if covered && maybe_stored.load(Ordering::Relaxed) => Ok(()),
                 // An earlier append in the pipeline has not been stored yet, so retry this one.
                 ErrorCode::OffsetOutOfRange => Err(Error::unavailable(error)),
@@ -141,8 +141,8 @@ impl Route {
     fn learn_owner(&self, response: &reqwest::Response) {
         let named = response.headers().get(OWNER_HEADER).and_then(|url| Url::parse(url.to_str().ok()?).ok());
         let mut owner = self.owner();
-        // Requests carry the token. So a reply must not switch them from HTTPS to HTTP, and a remote server must not
-        // direct them to localhost.
+        // Requests carry the token, so ignore an owner URL that could leak it: one with another scheme (such as HTTP
+        // after HTTPS), or a local address named by a remote server.
         let is_safe =
             |url: &Url| url.scheme() == self.client.url.scheme() && (!is_local(url) || is_local(&self.client.url));
         owner.reachable = named.filter(|url| is_safe(url) && owner.failed.as_ref() != Some(url));

@@ -144,7 +144,8 @@ impl TableSpec {
         self.check_columns("retention.column", [column], is_time, "needs a timestamp or a date")
     }
 
-    /// Checks that `names` are distinct columns whose types pass `suits`. `option` and `rule` go into the error.
+    /// Checks that `names` are distinct columns whose types pass `suits`. An error starts with `option`, and quotes
+    /// `rule` if a type is at fault.
     fn check_columns<'a>(
         &self,
         option: &str,

@@ -13,7 +13,8 @@ use twox_hash::XxHash64;
 use super::zone::with_integer_type;
 use crate::ros::{GRANULE_ROWS, Granules};
 
-/// Each filter has 15 bits per distinct value and 8 hash functions, for a false positive rate of about 1 in 1,000.
+/// A word holds one bit of each filter, so a filter has at least 15 bits per distinct value. With 8 hash functions,
+/// that gives a false positive rate of about 1 in 1,000.
 const WORDS_PER_VALUE: usize = 15;
 const HASH_FUNCTIONS: u64 = 8;
 const MAX_SHARD_WORDS: usize = 1_024;

@@ -95,7 +95,7 @@ impl ProjectionReader<'_> {
         self.blocks.iter().map(|block| block.rows).collect()
     }
 
-    /// Each block's zone for the projection's column number `position`.
+    /// Each block's zone for one column, given by its `position` among the projection's columns.
     pub fn zones(&self, position: usize) -> Result<Zones> {
         Zones::new(self.columns[position], self.blocks.iter().map(|block| &block.zones[position]))
     }

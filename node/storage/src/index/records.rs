@@ -14,7 +14,8 @@ const VERSION: u8 = 1;
 pub const INDEX_HEADER: [u8; 5] = [b'E', b'D', b'I', b'X', VERSION];
 /// A version 2 summary is a version 1 summary followed by the secondary indexes. Both versions can be read.
 const SUMMARY_VERSION: u8 = 2;
-/// A fake offset that stands for the summary in cache keys and in encryption. No real section has it.
+/// Sections are identified by their offset, in cache keys and in encryption. The summary is not in the index object, so
+/// it gets this offset, which no real section has.
 pub const SUMMARY_OFFSET: u64 = u64::MAX;
 
 /// A byte range in an object, with the checksum of those bytes.
@@ -29,7 +30,7 @@ pub struct Extent {
 #[derive(Serialize, Deserialize)]
 pub struct Summary {
     pub row_group_rows: Vec<usize>,
-    /// Everything after the last page in the Parquet file.
+    /// The extent of everything after the last page in the Parquet file.
     pub footer: Extent,
     /// Parquet's `aad_file_unique`, which is needed to decrypt a page. Empty if the file is not encrypted.
     pub file_aad: Vec<u8>,
@@ -72,7 +73,7 @@ pub struct Chunk {
     pub zone: Zone,
     /// Points to a `Vec<Zone>`, with one zone per granule.
     pub granules: Extent,
-    /// For each leaf, the extent of its `PageList`.
+    /// For each leaf (Parquet column) of the column, the extent of its `PageList`.
     pub leaves: Vec<Extent>,
 }
 

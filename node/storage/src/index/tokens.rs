@@ -18,7 +18,8 @@ fn is_in_words(character: char) -> bool {
     character.is_alphanumeric() || is_mark
 }
 
-/// Calls `visit` with each run of letters and digits, in lower case.
+/// Calls `visit` with each token, in lower case: a sequence of letters and digits, or one Chinese or Japanese
+/// character. For example, `GET /a_b` gives `get`, `a` and `b`.
 pub fn for_each(text: &str, mut visit: impl FnMut(&str)) {
     let mut token = String::new();
     let mut end = |token: &mut String| {

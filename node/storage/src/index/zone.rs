@@ -26,8 +26,8 @@ enum Bound {
     Bytes(Vec<u8>),
 }
 
-/// Every value is within `min..=max`, with NaN as the greatest float. A bound need not be a value that occurs, since
-/// long strings are truncated. `None` means unknown.
+/// A column's bounds and NULL count over some rows; `None` means unknown. Every non-NULL value is within `min..=max`,
+/// with NaN as the greatest float. A bound need not be a value that occurs, since long strings are truncated.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Zone {
     min: Option<Bound>,
@@ -43,7 +43,8 @@ pub struct Zones {
     pub nulls: UInt64Array,
 }
 
-/// Calls `$with!(T)` for the Arrow type of a column that is stored as integers.
+/// Matches on `$data_type`. If its values are stored as integers, as dates, timestamps and decimals also are, calls
+/// `$with!(T)` with the Arrow type `T`. Other types go to the remaining arms.
 macro_rules! with_integer_type {
     ($data_type:expr, $with:ident, $($other:pat => $otherwise:expr),+ $(,)?) => {
         downcast_integer! {

@@ -17,13 +17,14 @@ use crate::Layout;
 
 const ZSTD_LEVEL: i32 = 1;
 /// Pages and dictionaries are small, because fetching one row decompresses its whole page and the dictionary. The
-/// writer closes a page only after it exceeds the limit, so text pages come out at about 1.5 times the limit.
+/// Parquet writer closes a page only after the page has exceeded its size limit, so text pages come out at about 1.5
+/// times that limit.
 const PAGE_BYTES: usize = 8 << 10;
 const SMALL_PAGE_BYTES: usize = 3 << 10;
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// The writer checks a page's size after this many values.
 const VALUES_PER_CHECK: usize = 128;
-/// A text column gets small pages if they multiply its compressed size by at most this factor.
+/// A text column gets small pages if they make its compressed size at most this many times larger.
 const MAX_SMALL_PAGE_COST: f64 = 1.1;
 const TEXT_SAMPLE_BYTES: usize = 36 << 10;
 
@@ -75,8 +76,8 @@ fn value_bytes(array: &ArrayRef) -> Option<&[u8]> {
     text.or_else(|| array.as_binary_opt::<i32>().map(|bytes| bytes.value_data()))
 }
 
-/// Chooses a text column's page size by compressing a sample both ways. Prose compresses almost as well in small pages.
-/// Templated log lines do not, since every page has to repeat the templates.
+/// Chooses a text column's page size by compressing a sample in small pages and in normal ones. Prose compresses almost
+/// as well in small pages. Templated log lines do not, since every page has to repeat the templates.
 fn page_bytes(values: &[u8]) -> Result<usize> {
     let Some(sample) = values.get(..TEXT_SAMPLE_BYTES) else { return Ok(PAGE_BYTES) };
     let mut compressor = Compressor::new(ZSTD_LEVEL)?;

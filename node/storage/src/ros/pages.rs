@@ -21,16 +21,17 @@ use zstd::bulk::Decompressor;
 
 use crate::encryption::cipher::Cipher;
 
-/// With at most one range of wanted rows per this many rows, skipping the rest is faster than decoding and filtering.
+/// Skipping unwanted rows is faster than decoding all rows and filtering them, as long as there are at least this many
+/// rows for each range of wanted ones.
 const ROWS_PER_SKIP: usize = 96;
 /// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
 
-/// Some pages of one leaf, each with its header.
+/// Some pages of one leaf (Parquet column), each with its page header.
 pub struct LeafPages {
     /// The dictionary page first, if there is one.
     pub pages: Vec<Bytes>,
-    /// For each data page, the number of rows in the data pages before it in `pages`.
+    /// The first row of each data page. Rows are numbered as if `pages` were the only pages.
     pub first_rows: Vec<usize>,
     pub rows: usize,
 }
@@ -46,7 +47,8 @@ pub enum Text {
 /// Decodes one leaf of a column type. Decoders are cached, since building one takes longer than decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
-    /// Only for strings: `view_levels` decodes the leaf as `Utf8View`, and `dictionary_levels` as a dictionary array.
+    /// `view_levels` decodes the leaf as `Utf8View`, and `dictionary_levels` as a dictionary array. Both are `None`
+    /// unless the column is text.
     view_levels: Option<FieldLevels>,
     dictionary_levels: Option<FieldLevels>,
     metadata: ParquetMetaData,
@@ -89,8 +91,8 @@ impl LeafDecoder {
         if count == rows {
             return read(&self.levels, rows, None);
         }
-        // If skipping fails, fall through and decode all rows. The parquet crate cannot skip 32-bit deltas whose sum
-        // wraps around, though it can decode them.
+        // With few ranges, skip the unwanted rows. If that fails, fall through and decode all rows: the parquet crate
+        // can decode 32-bit deltas whose sum wraps around, but cannot skip them.
         if !self.is_nested
             && ranges().nth(rows / ROWS_PER_SKIP).is_none()
             && let Ok(array) = read(&self.levels, count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))

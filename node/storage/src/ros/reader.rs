@@ -49,7 +49,8 @@ impl Files {
         Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caches_pages: true })
     }
 
-    /// Like `open`, but bypasses the page cache, so that a one-time scan does not evict the pages that queries use.
+    /// Like `open`, but bypasses this node's cache of pages, so that a one-time scan does not evict the pages that
+    /// queries use.
     pub fn open_once(self: &Arc<Self>, layout: &Arc<Layout>, file: &File) -> Result<FileReader> {
         Ok(FileReader { caches_pages: false, ..self.open(layout, file, &Arc::default())? })
     }
@@ -91,8 +92,8 @@ impl FileReader {
         Ok(Granules(found.into_iter().fold(0, |all, granules| all | granules.0)))
     }
 
-    /// The size of the pages that reading the whole column takes. For a hint column that the file lacks, that is the
-    /// size of its source.
+    /// The stored size of all the column's pages. If the file lacks a hint column, this is the size of the JSON column
+    /// that has to be read instead.
     pub fn stored_bytes(&self, column: &Column) -> u64 {
         self.stored(column)
             .or_else(|| self.stored(&column.hint.as_ref()?.source))
@@ -175,8 +176,8 @@ impl FileReader {
             }
             _ => None,
         });
-        // Ignore a hint column stored with another type: values that were NULL because they did not fit that type may
-        // fit the current one.
+        // Ignore a hint column that was stored with another type. It has NULL wherever a value did not fit that type,
+        // although the value may fit the current one.
         stored.filter(|stored| stored.column_type == column.column_type)
     }
 

@@ -84,7 +84,8 @@ impl Selection {
             .map_or(Self::of_range(0..0), |wanted| Self::new(self.start, &self.bits & &wanted))
     }
 
-    /// Converts `rows` to a mask that lines up with `self.bits`. `None` if the mask would have no bit set.
+    /// Converts `rows`, which are positions in the file, to a bitmap that lines up with `self.bits`. `None` if no bit
+    /// would be set.
     fn marked(&self, rows: &RoaringBitmap, first_row: usize) -> Option<BooleanBuffer> {
         let first = first_row + self.start;
         let mut rows = rows.range(first as u32..(first + self.bits.len()) as u32).peekable();

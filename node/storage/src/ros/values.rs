@@ -1,4 +1,4 @@
-//! Reads column values from a file. Only the pages that hold selected rows are fetched, in one batch for all columns.
+//! Reads column values from a file. Only the pages that hold selected rows are fetched, for all columns together.
 
 use std::sync::Arc;
 

@@ -167,8 +167,8 @@ fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageLis
 }
 
 /// Returns an encrypted file's `aad_file_unique`. The parquet crate does not expose it, so it is parsed from the
-/// footer. In Thrift's compact encoding, the footer opens `FileCryptoMetaData` and `AES_GCM_V1`, and then has these 8
-/// bytes.
+/// footer. The footer starts with four bytes of Thrift (the headers of `FileCryptoMetaData`'s algorithm, of
+/// `AES_GCM_V1` and of the field, and the field's length), which are followed by the 8 bytes of the value.
 fn file_aad(parquet: &[u8]) -> Result<Vec<u8>> {
     let find = || {
         let (rest, length) = parquet.strip_suffix(b"PARE")?.split_last_chunk()?;

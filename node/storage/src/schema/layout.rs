@@ -21,9 +21,10 @@ use crate::schema::hints;
 /// The ids of the hidden columns, which follow the table's own. Stream id and offset together identify a row.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
 pub(crate) const OFFSET_ID: u32 = u32::MAX - 1;
-/// Only with a primary key: the time of deletion in a tombstone, and NULL in other rows.
+/// A column that only tables with a primary key have: the time of deletion in a tombstone, and NULL in other rows.
 const DELETED_AT_ID: u32 = u32::MAX - 2;
-/// Only with a primary key and no version column: the writer epoch and sequence number, which order rows by arrival.
+/// The writer epoch and the sequence number order rows by arrival. A table has these columns only if it has a primary
+/// key but no version column.
 const WRITER_EPOCH_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
@@ -79,8 +80,8 @@ pub struct Projection {
 
 pub struct PrimaryKey {
     pub columns: Vec<usize>,
-    /// The columns that order the versions of a key, with the newest greatest: `(version, stream, offset)`, or
-    /// `(writer epoch, sequence)` if there is no version column.
+    /// The columns that order the versions of a key; the greatest is the newest. They are `(version, stream, offset)`,
+    /// or `(writer epoch, sequence)` if there is no version column.
     pub order: Vec<usize>,
     pub deleted_at: usize,
 }

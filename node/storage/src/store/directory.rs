@@ -17,8 +17,8 @@ use crate::store::paths::{ROS, WOS};
 
 /// A read of more than this yields to other tasks first.
 const YIELD_ABOVE_BYTES: u64 = 256 << 10;
-/// The number of blocking threads that wait for reads which the kernel has already started. Starting a thread for each
-/// read would take longer than the read itself.
+/// How many blocking threads may wait for reads that `read_ahead` has started. The kernel runs those reads in parallel
+/// anyway, and starting a thread for each would take longer than the read itself.
 const WAITERS: usize = 2;
 
 pub struct Directory {
@@ -71,7 +71,7 @@ fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
 #[cfg(target_os = "linux")]
 fn read_ahead(file: &File, offset: u64, length: usize) -> bool {
     use rustix::fs::{Advice, fadvise};
-    // The kernel silently truncates larger requests to the disk's limit.
+    // The kernel may silently cut a larger request down to the disk's read-ahead limit.
     const MAX_BYTES: u64 = 64 << 10;
     let length = std::num::NonZero::new(length as u64).filter(|length| length.get() <= MAX_BYTES);
     length.is_some() && fadvise(file, offset, length, Advice::WillNeed).is_ok()
@@ -136,8 +136,8 @@ impl Directory {
     /// `None` if the file does not exist. A range that extends past the end of the file is truncated.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
         count_requests("get", ranges.len());
-        // Cached reads never block, so a loop of large ones would starve the thread's other tasks. Yield before
-        // reading, not after, so that the caller gets the bytes while they are still in the CPU cache.
+        // Reads from the page cache never yield, so a loop of large ones would starve the thread's other tasks. Yield
+        // before reading, not after, so that the caller gets the bytes while they are still in the CPU cache.
         if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > YIELD_ABOVE_BYTES {
             tokio::task::yield_now().await;
         }
@@ -145,8 +145,9 @@ impl Directory {
         let Some((file, length)) = opened.map_err(|error| Self::failure(&self.path(path), error))? else {
             return Ok(None);
         };
-        // Allocate all buffers on this thread. The allocator returns a freed buffer to the thread that allocated it,
-        // and a waiter thread allocates so seldom that it would pile up a hundred of them.
+        // Allocate all buffers here, not on a blocking thread. The allocator hands a freed buffer back to the thread
+        // that allocated it, which reclaims it only on a later allocation. A blocking thread allocates so seldom that a
+        // hundred buffers would pile up.
         let (mut parts, mut missing, mut all_started) = (Vec::new(), Vec::new(), true);
         for range in ranges {
             let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];

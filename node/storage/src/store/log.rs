@@ -27,7 +27,7 @@ impl Store {
         }
     }
 
-    /// After an error the entry may or may not be stored.
+    /// Stores an entry durably. After an error, it may or may not be stored.
     pub(crate) async fn append_entry(&self, entry: &Entry, bytes: Bytes) -> Result<Created> {
         match &self.backend {
             Backend::Directory(directory) => {
@@ -60,8 +60,8 @@ impl Store {
         }
     }
 
-    /// Ends the log, so that no other process can append to it. `known` is the range of entries that the catalog knows
-    /// of. Returns a suffix of the log that includes every entry after `known`.
+    /// Ends the log, so that no other process can append to it. `known` is the part of the tail that was reported to
+    /// the catalog. Returns the log's last entries: all those after `known`, and in a directory `known` as well.
     pub(crate) async fn end_log(&self, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
         match &self.backend {
             Backend::Directory(directory) => files::recover(directory, log, known).await,

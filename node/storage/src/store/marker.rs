@@ -36,8 +36,8 @@ fn refusal(store: &Store, fault: &str) -> Error {
 
 /// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
 pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Read these before the marker. Another node may be claiming the store right now, but it writes the marker first,
-    // so its data cannot be mistaken for data without a marker.
+    // Read `marked_id` and look for data before reading the marker. Another node may be claiming the store right now,
+    // but it writes the marker first. So if we see either sign of use, we also see the marker.
     let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
     if store.get(MARKER).await?.is_none() {
         if has_data {
@@ -55,7 +55,7 @@ pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
 async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
     let name = store.name(MARKER);
     let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;
-    // A later format may have other keys.
+    // Check the format version by itself first, since a later format may not parse as `Marker`.
     if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|marker| marker.format > FORMAT) {
         return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
     }

@@ -13,7 +13,8 @@ const MAX_FILES: u64 = 256;
 /// The cache uses at most `1 / DESCRIPTORS_PER_FILE` of the process's file descriptor limit.
 const DESCRIPTORS_PER_FILE: u64 = 4;
 
-/// A file's link count and ctime (seconds, nanoseconds). It changes when the file is renamed, replaced or removed.
+/// A file's link count and ctime (seconds, nanoseconds). The stamp changes when the file is renamed, replaced or
+/// removed.
 type Stamp = (u64, i64, i64);
 
 pub struct OpenFiles(Cache<OsString, (Arc<File>, Stamp)>);

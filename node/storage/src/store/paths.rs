@@ -19,7 +19,8 @@ impl From<&Streamlet> for LogId {
     }
 }
 
-/// Parses a path into the file or log entry that it names. `None` for a directory's fragment file, and for the marker.
+/// Parses a path into the Parquet file or log entry that it belongs to. `None` for other paths, such as the marker or a
+/// fragment's file in a directory store.
 pub fn object(path: &str) -> Option<Object> {
     let (stem, _) = path.split_once('.')?;
     match stem.split('/').collect::<Vec<_>>()[..] {

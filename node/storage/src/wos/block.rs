@@ -56,8 +56,8 @@ impl Block {
         }
     }
 
-    /// The rows as batches with the layout's `file_columns`. The block is split so that batches stay small even if a
-    /// column added since has a large default.
+    /// The rows as batches with the layout's `file_columns`. A column that was added after the block was written
+    /// repeats its default in every row, so the block is split to keep batches small even if that default is large.
     pub fn file_rows(self, layout: &Layout) -> impl Iterator<Item = Result<RecordBatch>> {
         let row_bytes: u64 = layout.columns.iter().map(Column::fill_bytes).sum();
         let (rows, step) = (self.batch.num_rows(), (2 * BLOCK_BYTES).div_ceil(row_bytes.max(1)) as usize);

@@ -14,8 +14,8 @@ use crate::Layout;
 pub struct Draft {
     pub positions: Vec<(StreamId, Position)>,
     pub runs: Vec<StreamRows>,
-    /// The rows of `runs`, in the table's columns. With a primary key there is one extra, last column, which is
-    /// non-NULL in the rows that delete their key.
+    /// The rows that `runs` describes, in the table's columns. A table with a primary key has one more column at the
+    /// end, which is non-NULL in the rows that delete their key.
     pub batches: Vec<RecordBatch>,
 }
 

@@ -16,7 +16,7 @@ const VERSION: u32 = 1;
 /// The prefix has four 4-byte fields: magic, version, header length, and a checksum of those three and the header.
 pub const PREFIX_BYTES: usize = 16;
 
-/// Consecutive rows of one stream. A server's default stream has the id of its streamlet.
+/// Consecutive rows of one stream. Rows of the default stream use the streamlet's id as their `stream`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct StreamRows {
     pub stream: StreamId,

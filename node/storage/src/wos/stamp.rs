@@ -20,14 +20,15 @@ pub struct Arrivals {
 }
 
 impl Log {
-    /// Raises the writer epoch to `id`. Allocate `id` from the catalog after all other servers' streamlets of the table
-    /// are sealed, and call this before writing to the table.
+    /// Raises the writer epoch to `id`. Call this before writing to a table that has one writer at a time. Allocate
+    /// `id` from the catalog only after the table's streamlets on other servers are sealed, so that it exceeds their
+    /// epochs.
     pub fn begin_writer_epoch(&self, id: u64) {
         self.arrivals.writer_epoch.fetch_max(id, SeqCst);
     }
 
-    /// Converts a draft's batch to the block schema. With a primary key, this turns deletes into tombstones, and adds
-    /// the arrival order if there is no version column.
+    /// Adds the hidden columns to a draft's batch: turns deletes into tombstones and, if there is no version column,
+    /// adds the arrival order. Without a primary key, returns the batch unchanged.
     pub(super) fn stamp(&self, layout: &Layout, batch: RecordBatch) -> Result<RecordBatch> {
         let Some(key) = &layout.primary_key else { return Ok(batch) };
         let (deletes, values) =

@@ -74,8 +74,8 @@ impl Log {
     pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
         let open = self.open.lock().get(&streamlet).cloned()?;
         if self.store.is_remote() {
-            // Wait for the write in flight. A reader that probed the store may already have seen that entry, and later
-            // readers must see it too.
+            // Wait for the write in flight. Another node's reader may already have found that entry by probing the
+            // store, and a later reader must not see fewer rows.
             drop(open.writing.lock().await);
         }
         (!open.stopped.load(SeqCst)).then(|| open.length.load(SeqCst))

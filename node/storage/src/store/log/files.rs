@@ -48,8 +48,8 @@ pub async fn read(
     tokio::task::spawn_blocking(move || numbers.map(|_| cursor.known_entry()).collect()).await?
 }
 
-/// Crash recovery: reads the `known` entries and all that follow, and makes them durable. A torn last write is moved to
-/// a `.torn` file.
+/// Crash recovery: reads the entries in `known`, which were reported to the catalog, and all that follow, and makes
+/// them durable. A torn last write is moved to a `.torn` file.
 pub async fn recover(directory: &Arc<Directory>, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
     let mut cursor = Cursor::new(directory, log, known.start);
     tokio::task::spawn_blocking(move || {
@@ -155,8 +155,8 @@ impl Cursor {
         Ok(true)
     }
 
-    /// Whether a later entry exists, in `rest` or in a later fragment's file. If so, the current entry was once
-    /// complete, and its fault is damage rather than a torn write.
+    /// Whether a later entry exists, either in `rest` (this file's bytes from the cursor on) or in a later fragment's
+    /// file. If so, the current entry was once complete, and its fault is damage rather than a torn write.
     fn is_followed(&self, rest: &[u8]) -> io::Result<bool> {
         let is_later = |header: Header| header.streamlet == self.log.streamlet && header.number > self.number;
         let mut starts = (1..rest.len()).filter(|start| rest[*start..].starts_with(MAGIC));

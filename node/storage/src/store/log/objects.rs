@@ -12,12 +12,12 @@ use crate::store::paths::{self, LogId};
 use crate::store::{Bucket, Created, Store};
 use crate::wos::entry::{Entry, Fault, encode_seal, head_bytes};
 
-/// Enough for nearly every header, so that one request reads it.
+/// How many bytes of an entry to fetch first. Nearly every header fits, so one request is usually enough.
 const FIRST_READ_BYTES: u64 = 16 << 10;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// How many times `seal` may lose the race for the next entry number. The writer cannot keep winning for long: it stops
-/// once the catalog refuses its next report.
+/// How many times `seal` may lose the race with the log's writer for the next entry number. The writer cannot keep
+/// winning for long: it stops once the catalog refuses its next report.
 pub const MAX_LOST_RACES: usize = 1_000;
 
 /// Reads the header of one entry, which may be a seal. `None` if the object does not exist.
@@ -41,8 +41,8 @@ pub async fn read(store: &Store, bucket: &Bucket, log: LogId, numbers: Range<u64
     stream::iter(numbers).map(read).buffered(16).try_collect().await
 }
 
-/// Creates an entry's object, retrying while the outcome is unknown. `Exists` means that another party took this entry
-/// number, and that `bytes` were never stored.
+/// Creates an entry's object, and retries for up to `RETRY_FOR` while the outcome is unknown. `Exists` means that a
+/// takeover wrote its seal at this entry number, and that `bytes` were never stored.
 pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created> {
     let started = Instant::now();
     let mut doubt = None;
@@ -54,8 +54,9 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
         };
         match stored {
             Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
-            // The object is another party's seal. If an earlier attempt had an unknown outcome, return its error: that
-            // attempt may have been stored, converted and garbage-collected before the seal was written.
+            // The object is a takeover's seal. That does not prove that our entry was never stored: an earlier attempt
+            // with an unknown outcome may have been stored, converted and garbage-collected before the seal was
+            // written. After such an attempt, return its error.
             Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
             Ok(None) => {}
             Err(error) => doubt = Some(error),
