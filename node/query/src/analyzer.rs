@@ -6,13 +6,13 @@
 //!
 //! Each query or subquery is analyzed in its own [`Level`], whose *scope* holds the columns of its FROM clause. A
 //! subquery, aggregate, window function or set-returning function inside an expression is replaced by a placeholder
-//! column. The level keeps the column's definition, and [`select`] adds the operator that computes it when it reaches
-//! the right clause.
+//! column. The level keeps the column's definition. When [`select`] reaches the clause that needs the column, it adds
+//! the operator that computes it.
 //!
 //! Terms used throughout:
-//! - An *open* type is that of an untyped literal such as `'5'` or `NULL`, which PostgreSQL calls `unknown`.
+//! - An *untyped* literal, such as `'5'` or `NULL`, takes its type from its context. PostgreSQL calls it `unknown`.
 //! - A value's *key* is a form of it that Arrow sorts and groups as SQL requires; see [`Typed::key`].
-//! - A *stock* function is one that is registered in the DataFusion session, as opposed to a
+//! - A *builtin* function is one that is registered in the DataFusion session, as opposed to a
 //!   [`Function`](crate::functions::Function).
 //! - A relation is *repeatable* if running it twice is sure to give the same rows.
 //!
@@ -103,14 +103,15 @@ struct Analyzer<'a> {
     sql: &'a Sql<'a>,
     catalog: &'a Catalog<'a>,
     names: Names,
-    /// The qualifiers that scans have taken. A second scan of the same table gets a generated one.
+    /// The names that scans already use to qualify their columns. A second scan of the same table gets a generated
+    /// name.
     scans: HashSet<String>,
     /// The queries being analyzed, from the outermost to the innermost.
     levels: Vec<Level>,
     with_queries: Vec<with::WithQuery>,
     /// The nesting depth of the expression being analyzed.
     depth: usize,
-    /// The volatile calls in the operands of that expression, so far.
+    /// How many volatile calls have been found so far in the operands of the expression being analyzed.
     volatile_calls: usize,
     /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,
@@ -160,8 +161,8 @@ impl<'a> ComputedColumns<'a> {
         }
     }
 
-    /// Returns a column that holds `expr`. It reuses a column of the relation, or that of an equal, non-volatile
-    /// expression added earlier.
+    /// Returns a column that holds `expr`. No column is added if `expr` is already a column of the relation, or if it
+    /// is not volatile and was added before.
     fn column(&mut self, hint: &str, expr: Expr) -> Column {
         if let Some(column) =
             expr.try_as_col().filter(|column| self.available.contains(column)).or(self.known.get(&expr))

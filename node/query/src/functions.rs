@@ -42,7 +42,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-/// Every [`Function`], to register by name, so that another server can decode a distributed plan.
+/// Every [`Function`]. They are registered by name, so that a server can decode the plan of a distributed query.
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
     let modules = [
         arithmetic::ALL,
@@ -147,8 +147,8 @@ impl ScalarUDFImpl for Function {
         if call.number_rows == 0 {
             return Ok(arrow::array::new_empty_array(call.return_type()).into());
         }
-        // To learn whether a filter rejects NULLs, DataFusion evaluates it on a column `?` that has no type, which
-        // `evaluate` does not expect. It takes an error for "unknown".
+        // To learn whether a filter rejects NULLs, DataFusion evaluates the filter on an untyped column named `?`. Our
+        // functions rely on their arguments' types, so return an error, which DataFusion reads as "unknown".
         if call.arg_fields.iter().any(|field| field.data_type().is_null() && field.name().contains('?')) {
             return Err(exec_datafusion_err!("{} takes no value without a type", self.name));
         }

@@ -51,7 +51,7 @@ pub struct Sql<'a> {
     pub mode: Mode,
     pub statement: Statement,
     pub extensions: Extensions,
-    /// The tables that the statement names, without duplicates, in the case in which they were first written.
+    /// The user tables that the statement names, without duplicates, each spelled as it was first written.
     pub tables: Vec<String>,
     pub system_tables: Vec<String>,
     /// The request's settings, overridden by any SETTINGS clauses.

@@ -80,7 +80,7 @@ impl Analyzer<'_> {
             }
             Subscript::Slice { lower_bound, upper_bound, stride } => {
                 let mut arguments = vec![value.with(Kind::Plain)];
-                // Clamp the bounds, since DataFusion would count one below 1 from the end of the list.
+                // Clamp the bounds, since DataFusion would count a negative bound from the end of the list.
                 for (bound, least, open) in [(lower_bound, 1_i64, 1), (upper_bound, 0, i64::from(i32::MAX))] {
                     let bound =
                         bound.as_ref().map_or(Ok(Typed::constant(open)), |bound| self.expr(bound))?.into_integer()?;
@@ -114,8 +114,8 @@ fn hinted_path(documents: Expr, keys: &[&str], hinted: &ColumnType) -> Typed {
     )
 }
 
-/// Casts `value`. For `(doc -> 'a')::float8` and `(doc -> 'a')::boolean`, a hint converts the value by the same rules,
-/// so the cast becomes a [`hinted`] call that the optimizer can replace with the hint's column.
+/// Casts `value`. `(doc -> 'a')::float8` and `(doc -> 'a')::boolean` become [`hinted`] calls, which convert by the same
+/// rules as the cast. If the path has such a hint, the optimizer can then read the hint's column instead.
 pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<Typed> {
     let cast = value.clone().cast_as(target, mode)?;
     let hinted = match cast.ty.data {

@@ -211,7 +211,7 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `corr`, or `regr_r2` if `is_squared`. DataFusion's own lose all precision on values far from zero.
+    /// `corr`, or `regr_r2` if `is_squared`. DataFusion's versions lose all precision on values far from zero.
     fn correlation(&mut self, rows: &Aggregation, is_squared: bool, pair: Vec<Typed>) -> Result<Typed> {
         let pair = pair.into_iter().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
         let mut sum =
@@ -359,7 +359,8 @@ impl Analyzer<'_> {
             return if ty.kind == Kind::SentAsInteger && !is_mean { Ok(total.with(ty.kind)) } else { Ok(total) };
         }
         if is_mean {
-            // The sum keeps the scale of its input, which is the least scale of the quotient.
+            // The mean must have at least the input's scale. `wide_sum` keeps that scale, while `exact_sum` may lose
+            // it.
             let sum = self.wide_sum(rows, value.clone(), is_distinct)?;
             return arithmetic::apply(Operator::Divide, sum, self.count(rows, value, is_distinct)?);
         }
@@ -372,7 +373,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// [`Self::wide_sum`], cast to one of the decimal types that expressions use.
+    /// [`Self::wide_sum`], cast to a type that other expressions accept: a `Decimal128`, or else unconstrained
+    /// `numeric`.
     fn exact_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let (whole, scale) = summed_digits(&value.ty);
         let sum = self.wide_sum(rows, value, is_distinct)?;
@@ -435,7 +437,8 @@ impl Analyzer<'_> {
         }
         let letter = |key: &SortExpr| ["d", "D", "a", "A"][2 * usize::from(key.asc) + usize::from(key.nulls_first)];
         let letters: String = order.iter().map(letter).chain(is_distinct.then_some("!")).collect();
-        // The struct needs its fields' types, which a `SortExpr` does not carry, so each sort key is encoded as bytes.
+        // Each value is collected in a struct with its sort keys. The keys are encoded as bytes, since a struct field
+        // needs a type and a `SortExpr` carries none.
         let keys = order.into_iter().map(|key| {
             let is_present = key.expr.clone().is_not_null();
             Typed::new(ROW_KEY.call(vec![key.expr]), DataType::Binary.into()).only_if(is_present)

@@ -20,10 +20,11 @@ pub struct Subquery {
 pub enum Shape {
     /// The single placeholder column is NULL unless the relation has a row.
     Exists,
-    /// The relation outputs `columns`, and has at most one row. The join is inner if it always has one, else left.
+    /// The relation has at most one row, which holds the placeholder columns. The join type is inner if there is always
+    /// a row, and left otherwise.
     Row(JoinType),
-    /// The relation may have several rows. `columns` are these expressions on its first row, followed by its row count,
-    /// which is checked at run time.
+    /// The relation may have several rows. The placeholder columns hold these expressions, evaluated on its first row,
+    /// and then a row count. A count above 1 is an error at run time.
     Rows(Vec<Expr>),
 }
 
@@ -39,7 +40,8 @@ impl Subquery {
             let limit = relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(rows) };
             if is_correlated { relation } else { relation.then(limit) }
         };
-        // Grouping by a constant gives no row for empty input, so decorrelation needs no domain to supply that row.
+        // An aggregate without GROUP BY has a row even for empty input, and decorrelation needs an extra join to supply
+        // that row. Grouping by a constant avoids both.
         let by_constant = |relation: Relation, key: Column, calls| {
             relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
         };

@@ -124,8 +124,8 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
     }
 }
 
-/// Whether DataFusion's own cast matches PostgreSQL's and never fails. It is preferred there, since zone pruning can
-/// see through it.
+/// Whether DataFusion's own cast matches PostgreSQL's and never fails. If so, it is used instead of ours, since zone
+/// pruning can see through it.
 fn keeps_every_value(source: &DataType, target: &DataType) -> bool {
     let width = |data: &DataType| data.primitive_width().unwrap_or_default();
     match (source, target) {

@@ -126,8 +126,8 @@ pub fn any(mut conditions: Vec<Expr>) -> Expr {
     simplified(any(conditions).or(any(second_half)))
 }
 
-/// If an `IN` list has several constants, PostgreSQL casts them to their common type with `value`. That changes the
-/// result only if the type is a float, so only that case is handled.
+/// Casts the constants of an `IN` list to the type that they have in common with `value`, as PostgreSQL does if there
+/// are several. It is done only if that type is a float, since no other such cast changes the result.
 fn with_common_float(value: &Typed, candidates: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_constant = |candidate: &Typed| candidate.literal().is_some();
     let constants: Vec<_> = candidates.iter().filter(|candidate| is_constant(candidate)).map(|it| &it.ty).collect();
@@ -157,7 +157,7 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
             others.extend(constants.into_iter().map(|constant| simplified(sought.expr.clone().eq(constant))));
             continue;
         }
-        // A long list matches floats by their bits, so it needs both 0.0 and -0.0 if it has either.
+        // DataFusion's `IN` compares floats by their bits, so a list with either 0.0 or -0.0 needs both.
         let zeros = [0.0, -0.0].map(|zero| ScalarValue::from(zero).cast_to(&sought.ty.data).map(lit).ok());
         if sought.ty.data.is_floating() && zeros.iter().flatten().any(|zero| constants.contains(zero)) {
             constants.extend(zeros.into_iter().flatten());
@@ -167,8 +167,8 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
     Ok(any(others))
 }
 
-/// Refuses a list or struct that holds intervals or JSON. Nested values are compared by their bytes, which can differ
-/// for equal values of those types.
+/// Refuses a list of JSON, and a list or struct that holds intervals. Nested values are compared by their bytes, which
+/// can differ for equal values of those types.
 pub fn check_is_comparable(ty: &Type) -> Result<()> {
     fn has_interval(data: &DataType) -> bool {
         match data {

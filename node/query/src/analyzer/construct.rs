@@ -55,8 +55,8 @@ pub fn list(elements: Vec<Typed>) -> Result<Typed> {
     Ok(Typed::constant(ScalarValue::List(list.into())).with(if ty.data.is_null() { Kind::Plain } else { ty.kind }))
 }
 
-/// `COALESCE`. If a later argument could fail, it becomes a CASE, so that each argument is evaluated only for the rows
-/// that need it.
+/// `COALESCE`. If an argument after the first could fail, the call becomes a CASE, which evaluates each argument only
+/// for the rows that need it. Volatile arguments rule that out, since the CASE would evaluate them twice.
 pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     let values = unify(values)?;
     let is_lazy =

@@ -18,7 +18,7 @@ use crate::functions::cast::Cast;
 /// Limits the depth of an expression. Planning cannot be interrupted, and its time is at least quadratic in the depth.
 const MAX_DEPTH: usize = 256;
 /// Limits the size of an analyzed expression. BETWEEN and CASE repeat an operand, so each level of nesting can double
-/// it.
+/// the size.
 const MAX_NODES: usize = 50_000;
 
 fn negate_if(is_negated: bool, condition: Expr) -> Typed {
@@ -50,8 +50,8 @@ impl Analyzer<'_> {
         let value = value?;
         let volatile_calls = count_volatile_calls(&value.expr)?;
         self.volatile_calls += volatile_calls;
-        // Many forms repeat an operand, and each copy of `random()` would give another value. PostgreSQL repeats only
-        // that of BETWEEN.
+        // Reject an expression whose plan copies a volatile operand, since each copy of `random()` would give a
+        // different value. BETWEEN is allowed, because PostgreSQL copies its operand too.
         if (1..volatile_calls).contains(&in_operands) && !matches!(written, ast::Expr::Between { .. }) {
             return plan_err!("{:.200} takes no volatile value; select it under a name first", written.to_string());
         }
@@ -291,8 +291,8 @@ fn has_one_column(body: &ast::SetExpr) -> bool {
     matches!(body, ast::SetExpr::Select(select) if matches!(select.projection[..], [UnnamedExpr(_) | ExprWithAlias { .. }]))
 }
 
-/// Whether `written` calls a window function. A frame's EXCLUDE is kept outside the syntax tree, so two such
-/// expressions may compare equal and still differ.
+/// Whether `written` calls a window function. A frame's EXCLUDE is kept outside the syntax tree, so two window calls
+/// with equal trees may still differ.
 fn has_window_call(written: &ast::Expr) -> bool {
     let is_window = |expr: &ast::Expr| matches!(expr, ast::Expr::Function(call) if call.over.is_some());
     ast::visit_expressions(
@@ -302,7 +302,8 @@ fn has_window_call(written: &ast::Expr) -> bool {
     .is_break()
 }
 
-/// Fails if `expr` has over [`MAX_NODES`] nodes.
+/// Counts the volatile calls in `expr`. Also checks its size: it fails at over [`MAX_NODES`] nodes, not counting
+/// literals.
 fn count_volatile_calls(expr: &Expr) -> Result<usize> {
     let (mut nodes, mut calls) = (0, 0);
     expr.apply(|node| {

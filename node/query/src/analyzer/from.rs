@@ -114,8 +114,9 @@ impl Analyzer<'_> {
         Ok(Input { relation, scope, order: Vec::new() })
     }
 
-    /// Joins on `condition`. If that has a subquery, it becomes a filter: above an inner join, or else on the
-    /// non-preserved side, which is then correlated with the preserved side.
+    /// Joins on `condition`. A condition with a subquery becomes a filter, except in a full join. For an inner join,
+    /// the filter goes above the join. For `a LEFT JOIN b` and the like, it goes on `b`, which is then correlated with
+    /// `a`.
     fn join_on(&self, left: Relation, right: Relation, kind: JoinType, mut condition: Expr) -> Result<Relation> {
         if self.level().subqueries.is_empty() {
             return self.prepare(left, [&mut condition], "ON")?.join(right, kind, condition, &self.names);

@@ -271,7 +271,8 @@ impl Groups<'_> {
         is_repeatable: bool,
     ) -> Result<Relation> {
         let is_repeatable = is_repeatable && self.later.is_empty();
-        // Only the plan node directly above a scan can read a hint's column, so compute the arguments there too.
+        // A hint's column can be read only by the plan node directly above the scan. If computed keys put a projection
+        // there, the aggregates' arguments must be computed in that projection too.
         if !self.extension.definitions.is_empty() {
             for (_, call) in &mut self.calls {
                 let Expr::AggregateFunction(call) = call else { continue };

@@ -32,13 +32,13 @@ pub struct Level {
     pub prefers_aliases: bool,
     pub named_windows: Vec<(String, Window)>,
     pub subqueries: Vec<Subquery>,
-    /// Caches the analyzed expressions that hold a subquery. A repeat in GROUP BY then gets the same placeholder
-    /// columns, and so matches the select list.
+    /// Caches the analyzed expressions that hold a subquery. If GROUP BY repeats one from the select list, both get the
+    /// same placeholder columns, and so compare equal.
     pub known: Vec<(ast::Expr, Typed)>,
     pub aggregates: Vec<Definition>,
     pub has_unrepeatable_aggregate: bool,
-    /// For each argument of `GROUPING(…)`: a marker column that is NULL where the grouping set omits the key, and the
-    /// key.
+    /// A `(marker, key)` pair for each argument of `GROUPING(…)`. The marker column is NULL in the rows whose grouping
+    /// set omits the key.
     pub grouping_marks: Vec<Definition>,
     pub windows: Vec<Definition>,
     /// The set-returning calls: each one's output column, and the list to unnest into it.
@@ -83,8 +83,8 @@ impl Analyzer<'_> {
         outcome
     }
 
-    /// Records `expr` in the definitions that `list` selects from `levels[depth]`, and returns its placeholder column.
-    /// Equal, non-volatile expressions share one column.
+    /// Adds `expr` to a list of definitions in `levels[depth]`, and returns its placeholder column. `list` picks the
+    /// list, such as the aggregates. Equal, non-volatile expressions share one column.
     pub fn define(
         &mut self,
         depth: usize,
@@ -140,8 +140,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Joins `subquery` to `relation`. With `filter`, the subquery is an EXISTS or a NOT EXISTS condition, and becomes
-    /// that semi or anti join. Otherwise the join adds the subquery's columns.
+    /// Joins `subquery` to `relation`. For an EXISTS or NOT EXISTS condition, `filter` gives the semi or anti join to
+    /// use. Otherwise the join adds the subquery's columns.
     fn join_subquery(
         &self,
         relation: Relation,

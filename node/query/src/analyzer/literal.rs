@@ -52,7 +52,8 @@ impl Analyzer<'_> {
         })
     }
 
-    /// `INTERVAL '90' MINUTE`. The field is the unit of a bare number, and the result is truncated to that field.
+    /// `INTERVAL '90' MINUTE`. The field, here MINUTE, is the unit of a bare number. A field from YEAR to MINUTE also
+    /// truncates the result to that unit.
     pub fn interval(&mut self, written: &ast::Interval) -> Result<Typed> {
         let ast::Interval {
             value,

@@ -294,8 +294,8 @@ fn bitwise(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     }
 }
 
-/// `<<` and `>>`. The result has the type of `bits`. As in PostgreSQL, `count` is taken modulo the type's width, and a
-/// narrow type is shifted as 32 bits and then cut.
+/// `<<` and `>>`. The result has the type of `bits`. As in PostgreSQL, `count` is taken modulo the type's width, and an
+/// 8- or 16-bit value is shifted as 32 bits and then truncated.
 fn shift(op: Operator, bits: Typed, count: Typed) -> Result<Typed> {
     let (bits, count) = (bits.into_number()?, count.into_integer()?);
     let Some(bytes) = bits.ty.data.primitive_width().filter(|_| bits.ty.data.is_integer()) else {

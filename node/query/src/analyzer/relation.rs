@@ -22,7 +22,8 @@ use datafusion::logical_expr::{Expr, SortExpr, TableSource, WindowFrame, WindowU
 pub use self::lower::effective_sort_keys;
 use crate::exec::materialize::SharedRows;
 
-/// Limits the size of a relation. WITH queries and decorrelation copy subtrees, so each level of nesting can double it.
+/// Limits the size of a relation. WITH queries and decorrelation copy subtrees, so each level of nesting can double the
+/// size.
 pub const MAX_OPERATORS: usize = 20_000;
 
 /// A column, and the expression that computes it.
@@ -98,8 +99,8 @@ pub struct GroupingSets {
 pub struct Names(Cell<usize>);
 
 impl Names {
-    /// A new column, named after `hint` to keep plans readable. Only leading letters and underscores are kept, since
-    /// DataFusion parses some names again.
+    /// A new column, named after `hint` to keep plans readable. Only the leading letters and underscores of `hint` are
+    /// kept, since DataFusion parses some column names as SQL identifiers.
     pub fn column(&self, hint: &str) -> Column {
         self.0.set(self.0.get() + 1);
         let word: String =

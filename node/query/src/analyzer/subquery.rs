@@ -137,7 +137,8 @@ impl Analyzer<'_> {
             };
             (is_true, is_unknown)
         };
-        // In a filter, where NULL acts as false, this simplifies to conditions that can become semi and anti joins.
+        // `is_true OR (is_unknown AND NULL)`. In a filter, where NULL acts as false, this form simplifies to conditions
+        // that can become semi and anti joins.
         Ok(is_true.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
 

@@ -38,7 +38,7 @@ pub struct TailKeys {
 }
 
 impl TailKeys {
-    /// The expressions that need a column, which is all but the constants.
+    /// The expressions that need a column: all except the constants.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let values =
             self.sorted.iter_mut().map(|(value, _)| value).chain(&mut self.distinct_on).chain(&mut self.limit_by);
@@ -59,8 +59,8 @@ fn sort_key(value: &Typed, written: &OrderByExpr) -> Result<SortExpr> {
 }
 
 impl Analyzer<'_> {
-    /// Merges the LIMIT, OFFSET and FETCH clauses. An OFFSET written before LIMIT applies to the first count, which is
-    /// that of LIMIT BY if there is one.
+    /// Merges the LIMIT, OFFSET and FETCH clauses. In `OFFSET 5 LIMIT 2 BY a LIMIT 10`, the leading OFFSET belongs to
+    /// the LIMIT BY.
     pub fn row_limit(&self, clause: Option<&LimitClause>, fetch: Option<&Fetch>) -> Result<RowLimit> {
         let mut limit = match clause {
             None => RowLimit::default(),
@@ -200,7 +200,7 @@ impl Analyzer<'_> {
         }
         table.relation = match (skip, fetch) {
             (0, None) => table.relation,
-            // DataFusion drops the sort below an OFFSET that has no LIMIT.
+            // DataFusion drops the sort below an OFFSET that has no LIMIT, so filter by row number instead.
             (_, None) if !table.order.is_empty() => {
                 table.relation.keep_rows(Vec::new(), table.order.clone(), skip, None, &self.names)
             }
@@ -215,7 +215,7 @@ impl Analyzer<'_> {
         let count = self.within(Level::default(), |analyzer| analyzer.expr(written))?.into_integer()?;
         match count.literal() {
             Some(ScalarValue::Int64(None)) => Ok(None),
-            // No table has more rows than this cap, and OFFSET plus LIMIT cannot overflow.
+            // Cap the count, so that OFFSET plus LIMIT cannot overflow. No table has that many rows.
             Some(ScalarValue::Int64(Some(count @ 0..))) => Ok(Some((*count).min(i64::MAX / 4) as usize)),
             _ => plan_err!("LIMIT and OFFSET take a constant whole number, 0 or more, which {written} is not"),
         }

@@ -17,7 +17,8 @@ use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
 
-/// Up to this scale, 38 digits in total leave enough integer digits for a result to stay a `Decimal128`.
+/// The largest scale at which [`Type::checked_decimal`] gives up integer digits to stay a `Decimal128`. At least 30
+/// integer digits remain.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -42,9 +43,10 @@ pub enum Kind {
     PathValue,
     /// A timestamp without time zone.
     Local,
-    /// A `numeric` that comes from no decimal column or cast, such as `sum(id)`. It is exact, and sent as an `int64`.
+    /// A whole number that is sent as an `int64`, though it is computed in another type. For example, `sum(id)` is
+    /// computed as a `numeric`. A decimal column or an explicit cast is `Plain` instead.
     SentAsInteger,
-    /// Like `SentAsInteger`, but sent as the nearest `float64`, as `avg(id)` and `id * 1.5` are.
+    /// A `numeric` that is computed exactly, but sent as the nearest `float64`, such as `avg(id)` or `id * 1.5`.
     SentAsFloat,
 }
 

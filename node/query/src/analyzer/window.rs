@@ -49,8 +49,8 @@ impl Default for Window {
 }
 
 impl Window {
-    /// The equivalent DataFusion frame, if DataFusion evaluates it correctly. That is preferred to [`frame`], since
-    /// DataFusion's operator streams.
+    /// The equivalent DataFusion frame, if DataFusion evaluates it correctly. It is preferred to our [`frame`]
+    /// function, which needs a whole partition at once, while DataFusion's operator streams.
     fn builtin_frame(&self) -> Option<WindowFrame> {
         let rows = |bound: Bound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
             Bound::Unbounded => Some(unbounded(ScalarValue::UInt64(None))),
@@ -101,8 +101,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `owner` is the name of the window or of its function. The frame's EXCLUDE is looked up by its position in the
-    /// text.
+    /// Analyzes a window definition. `owner` is the name of the window, or of the function that it follows. The
+    /// position of that name in the SQL text is the key for looking up the frame's EXCLUDE.
     fn window(&mut self, spec: &WindowSpec, owner: &Ident) -> Result<Window> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
         let mut window = Window::default();
@@ -241,7 +241,8 @@ impl Analyzer<'_> {
             "IGNORE NULLS or RESPECT NULLS",
         )])?;
         let mut ranking = |arguments| self.define_window(&window, function.clone(), arguments, |_| {});
-        // A plain cast is safe, since no rank overflows it, and the lazy-read rules recognize `rank <= n` through it.
+        // Use DataFusion's cast rather than ours, so that the optimizer's lazy-read rules still recognize `rank <= n`.
+        // No rank can overflow a `bigint`.
         let as_bigint = |rank| Typed::new(cast(rank, Type::BIGINT.data), Type::BIGINT);
         match (name, &arguments[..]) {
             ("row_number" | "rank" | "dense_rank", []) => Ok(as_bigint(ranking(Vec::new()))),
@@ -304,8 +305,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// The bound `RANGE offset PRECEDING` or `FOLLOWING`. `key ± offset` is computed in a wider type, so that it does not
-/// overflow the key's.
+/// The bound `RANGE offset PRECEDING` or `FOLLOWING`. `key ± offset` is computed in a wider type, since it could
+/// overflow the key's own type.
 fn range_bound(offset: Typed, precedes: bool, window: &mut Window) -> Result<Bound> {
     let [(value, key)] = &window.order[..] else { return plan_err!("RANGE with an offset needs exactly one sort key") };
     let value = match &value.ty {

@@ -1,5 +1,6 @@
 //! WITH queries, including recursive ones. A WITH query is inlined at each reference. It is materialized instead if it
-//! says `MATERIALIZED`, calls a volatile function, or is referenced more than once and could give different rows.
+//! says `MATERIALIZED` or calls a volatile function. So is one that is not repeatable and is referenced more than once,
+//! unless it says `NOT MATERIALIZED`.
 
 use std::collections::HashMap;
 
@@ -14,7 +15,8 @@ use super::scope::{Scope, same_name};
 use super::types::{Type, Typed};
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
 
-/// The most times that a recursive term is analyzed again, because its output types were wider than the work table's.
+/// A recursive term is analyzed again whenever its output types come out wider than its input types. This limits how
+/// often.
 const MAX_WIDENINGS: usize = 3;
 
 pub struct WithQuery {
@@ -177,8 +179,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// A column's type for the next round of analysis. Sums and products add digits in every iteration, so a decimal that
-/// grows at all goes straight to the widest type.
+/// The type of a recursive query's column for the next round of analysis, given its type so far and the type that the
+/// recursive term gave it. Sums and products add digits in every iteration, so a decimal that grows at all goes
+/// straight to the widest type.
 fn widened(known: &Type, step: &Type) -> Result<Type> {
     let common = common_type([known, step].into_iter())?;
     Ok(if common.data.is_decimal() && common.data != known.data {

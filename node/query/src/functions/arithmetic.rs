@@ -15,15 +15,16 @@ use super::{Arguments, Function, both, last};
 pub const ALL: &[&Function] =
     &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &DIVIDE_BY_CONSTANT, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
 
-// The five operators take two integers of the same type, or two decimals and a NULL of the result type.
+// `ADD`, `SUBTRACT`, `MULTIPLY`, `DIVIDE` and `REMAINDER` take either two integers of the same type, or two decimals
+// and a NULL of the result type.
 pub const ADD: Function = Function::new("add", last, |call| apply(call, numeric::add, Decimal::plus));
 pub const SUBTRACT: Function = Function::new("subtract", last, |call| apply(call, numeric::sub, Decimal::minus));
 pub const MULTIPLY: Function = Function::new("multiply", last, |call| apply(call, numeric::mul, Decimal::times));
 pub const DIVIDE: Function = Function::new("divide", last, |call| apply(call, numeric::div, Decimal::divided_by));
 /// Takes a decimal, a constant divisor, the divisor's exact reciprocal, and a NULL of the type of their product.
 ///
-/// Multiplying is far faster than dividing, but gives every digit, where PostgreSQL rounds a large quotient. So a batch
-/// with a large quotient is divided after all.
+/// Multiplying by the reciprocal is far faster than dividing. But the product keeps every digit, whereas PostgreSQL
+/// rounds a large quotient. So a batch with a large quotient falls back to division.
 pub const DIVIDE_BY_CONSTANT: Function = Function::new("divide_by_constant", last, |call| {
     let values = vec![call.values[0].clone(), call.values[2].clone(), call.values[3].clone()];
     let factors = Arguments { values, rows: call.rows, returns: call.returns.clone() };

@@ -83,7 +83,8 @@ impl Decimal {
         Self { unscaled: i256::from_i128(unscaled), scale }
     }
 
-    /// Reads an array of decimals. Values of [`NUMERIC`] lose their trailing zeros, since their scale is unknown.
+    /// Reads an array of decimals. Values of [`NUMERIC`] lose their trailing zeros, since that type pads every value to
+    /// 38 places and does not record its original scale.
     pub fn read(values: &ArrayRef) -> Vec<Option<Self>> {
         if let Some(narrow) = values.as_primitive_opt::<Decimal128Type>() {
             return narrow.iter().map(|value| Some(Self::new(value?, narrow.scale().into()))).collect();
@@ -191,7 +192,8 @@ impl Decimal {
         })
     }
 
-    /// [`Self::divided_by`] does not round a quotient of this scale if its unscaled value has at most this many digits.
+    /// The most digits that an exact quotient with `scale` decimal places can have, such that [`Self::divided_by`] is
+    /// sure not to round it.
     pub fn unrounded_quotient_digits(scale: i32) -> u32 {
         (4 * ((QUOTIENT_DIGITS - scale).div_euclid(4) + 1) + scale).unsigned_abs()
     }

@@ -1,4 +1,4 @@
-//! `min` and `max` of floats. With GROUP BY, DataFusion's own let the next number replace a NaN, and mishandle the
+//! `min` and `max` of floats. With GROUP BY, DataFusion's versions let the next number replace a NaN, and mishandle the
 //! infinities.
 
 use std::cmp::Ordering;

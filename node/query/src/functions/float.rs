@@ -1,8 +1,8 @@
 //! Float functions, and PostgreSQL's ordering of floats.
 //!
 //! In PostgreSQL, NaN is greater than every number, and -0.0 equals 0. Arrow orders floats by their bits, so a NaN with
-//! its sign bit set would sort first, and -0.0 before 0. Stored NaNs never have the sign bit. The analyzer clears it on
-//! computed NaNs with [`UNSIGNED_NAN`], and also on zeros in sort and grouping keys with [`SORT_KEY`].
+//! its sign bit set would sort first, and -0.0 before 0. Stored NaNs never have the sign bit. The analyzer clears the
+//! sign of computed NaNs with [`UNSIGNED_NAN`]. In sort and grouping keys, it also turns -0.0 into 0 with [`SORT_KEY`].
 
 use std::sync::Arc;
 
@@ -74,7 +74,7 @@ fn elementary(name: &str, arguments: usize) -> Option<fn(f64, f64) -> f64> {
     })
 }
 
-/// The column that `key` sorts by, if `key` is a plain column under any [`SORT_KEY`] and [`UNSIGNED_NAN`] calls.
+/// The column that `key` sorts by, if `key` is just a column, possibly wrapped in [`SORT_KEY`] and [`UNSIGNED_NAN`].
 pub fn sorted_column(key: &Expr) -> Option<&Column> {
     match SORT_KEY.arguments(key).or(UNSIGNED_NAN.arguments(key)) {
         Some([inner]) => sorted_column(inner),

@@ -45,7 +45,8 @@ pub enum Evaluation {
         name: String,
         is_distinct: bool,
     },
-    /// `nth_value(value, n)` among the frame's rows that count. Also serves `first_value` and `last_value`.
+    /// `nth_value(value, n)` over the frame, less any rows that IGNORE NULLS skips. Also serves `first_value` and
+    /// `last_value`.
     Nth {
         from_end: bool,
     },

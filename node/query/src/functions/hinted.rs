@@ -16,7 +16,7 @@ use eddyline_storage::{arrow_field, hints};
 use super::json;
 use crate::failure::external;
 
-/// The function's name. It takes JSON, a dotted path, and the name of a type.
+/// The name of the function, which takes JSON, a dotted path, and the name of a type.
 pub const FUNCTION: &str = "_eddyline_json_path";
 
 pub fn function() -> ScalarUDF {

@@ -124,7 +124,8 @@ pub const LENGTH: Function = Function::new(
     },
 );
 
-/// Lists the members of a JSON value. Takes JSON, and `elements` for an array, or `keys` or `values` for an object.
+/// Lists the members of a JSON value. Takes JSON and an option: `elements` for an array, and `keys` or `values` for an
+/// object.
 pub const MEMBERS: Function = Function::new(
     "json_members",
     |_| list_of(DataType::Utf8),
@@ -142,7 +143,7 @@ pub const MEMBERS: Function = Function::new(
     },
 );
 
-/// `to_jsonb`. Takes any value, and `json` if its strings are already JSON, or else `plain`.
+/// `to_jsonb`. Takes any value and an option: `json` if the value's strings are already JSON, and `plain` otherwise.
 pub const TO_JSON: Function =
     Function::new("as_json", text, |call| convert::to_json(&call.array(0)?, call.option(1) == "json"));
 

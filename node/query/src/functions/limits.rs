@@ -152,8 +152,9 @@ impl Checked {
         })
     }
 
-    /// Runs `rows` if their estimate is within the limit. The estimate for the `replace` functions assumes a match at
-    /// every position, which is rare. So they run on each half of the rows instead, and the actual output is checked.
+    /// Calls the function on `rows` if their estimated output is within the limit, and otherwise fails. The `replace`
+    /// functions get another chance, since their estimate assumes a match at every position: each half of the rows is
+    /// tried separately, and the size of the actual output is checked.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
         if costs[rows.clone()].iter().sum::<f64>() <= MAX_BYTES {
             let part = |argument: &ColumnarValue| match argument {

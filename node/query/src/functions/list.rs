@@ -162,7 +162,7 @@ pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> 
     Ok(Arc::new(ListArray::try_new(element, offsets, values, like.nulls().cloned())?))
 }
 
-/// Copies `lists`, so that the child array holds no elements from outside them, as it may after slicing.
+/// Copies `lists`, so that the child array holds only their elements. After slicing, it may hold others too.
 pub fn compact(lists: &ListArray) -> Result<ListArray> {
     Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
 }

@@ -87,7 +87,7 @@ fn like(symbols: Vec<Symbol>) -> String {
     pattern
 }
 
-/// Where a scan of a pattern stands, with regard to a bracket expression such as `[^a-z[:digit:]]`.
+/// The parser's state with respect to a bracket expression such as `[^a-z[:digit:]]`.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
     Outside,

@@ -53,8 +53,8 @@ impl Dialect for Eddyline {
         char.is_alphanumeric() || char == '_' || char == '$'
     }
 
-    /// Only after AS. Otherwise `'a'` and `'b'` on two lines, which PostgreSQL concatenates, would parse as a value and
-    /// its alias.
+    /// A string literal can be an alias only after AS. Otherwise `'a'` and `'b'` on two lines, which PostgreSQL
+    /// concatenates, would parse as a value and its alias.
     fn supports_string_literal_column_alias(&self, is_explicit: bool) -> bool {
         is_explicit
     }
@@ -107,7 +107,8 @@ impl Dialect for Eddyline {
             (Token::PGSquareRoot, _) => (UnaryOperator::PGSquareRoot, self.prec_value(Precedence::PgOther)),
             (Token::PGCubeRoot, _) => (UnaryOperator::PGCubeRoot, self.prec_value(Precedence::PgOther)),
             (_, Keyword::NOT) => (UnaryOperator::Not, self.prec_value(Precedence::UnaryNot)),
-            // The `?` operator needs `supports_geometric_types`, but these type names are common column names.
+            // `supports_geometric_types` is on for the sake of the `?` operator. It also makes these words type names,
+            // but they are common column names, so parse them as identifiers.
             (_, Keyword::BOX | Keyword::CIRCLE | Keyword::LINE | Keyword::PATH | Keyword::POINT | Keyword::POLYGON) => {
                 return Some(parser.parse_identifier().map(Expr::Identifier));
             }
@@ -136,7 +137,8 @@ impl Dialect for Eddyline {
         }))
     }
 
-    /// Whether `word` can be an alias without AS. If not, it also ends the select list after a trailing comma.
+    /// Whether `word` can be an alias without AS. sqlparser also asks this after a comma in the select list: a word
+    /// that cannot be an alias ends the list.
     fn is_column_alias(&self, word: &Keyword, parser: &mut Parser<'_>) -> bool {
         let next = parser.peek_token_ref();
         match word {
@@ -151,7 +153,8 @@ impl Dialect for Eddyline {
         }
     }
 
-    /// Also skips a `FINAL` that follows the alias. A `FINAL` directly after the table's name is parsed as the alias.
+    /// Whether `word` is a table's alias. If so, a `FINAL` after it is skipped. A `FINAL` directly after the table's
+    /// name is parsed as the alias.
     fn is_table_factor_alias(&self, is_explicit: bool, word: &Keyword, parser: &mut Parser<'_>) -> bool {
         // Read as aliases, these words would turn ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on into plain joins.
         let is_reserved = RESERVED_FOR_TABLE_ALIAS.contains(word)

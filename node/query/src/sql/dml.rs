@@ -21,7 +21,7 @@ fn unsupported() -> Error {
     Error::invalid_query(format!("the forms are {forms}; name other tables in subqueries"))
 }
 
-/// `of_delete` and `of_update` also return the statement's SETTINGS.
+/// `of_delete` and `of_update` return the statement together with its SETTINGS clause.
 impl DmlStatement {
     pub(super) fn of_delete(delete: Delete) -> Result<(Self, Vec<Setting>)> {
         match delete {

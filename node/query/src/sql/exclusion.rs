@@ -46,8 +46,8 @@ fn exclusion(tokens: &[TokenWithSpan]) -> Option<(Exclusion, usize)> {
     }
 }
 
-/// The position of `name`, given tokens that end inside the last parentheses of `name AS (…)` or
-/// `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)`.
+/// The position of `name` in `name AS (…)` or in `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)`. `tokens` must end
+/// inside the last pair of parentheses.
 fn owner(tokens: &[TokenWithSpan]) -> Option<Location> {
     let mut before = before_open_bracket(tokens)?;
     loop {

@@ -134,8 +134,8 @@ struct Finder {
 
 struct WithList {
     names: Vec<String>,
-    /// How many of `names` are in scope so far, and hide tables of the same name. With RECURSIVE, all are from the
-    /// start.
+    /// How many of `names` are in scope so far. Those hide tables of the same name. With RECURSIVE, all of them are in
+    /// scope from the start.
     visible: usize,
 }
 
@@ -172,7 +172,8 @@ impl Visitor for Finder {
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         whole_tables(&query.body).into_iter().for_each(|name| self.add(name));
         self.with_lists.pop();
-        // A query's WITH queries are visited before its other subqueries, so this brings the next one into scope.
+        // A query's WITH queries are visited before its other subqueries, so if `query` was a WITH query, its name now
+        // comes into scope.
         if let Some(outer) = self.with_lists.last_mut() {
             outer.visible += 1;
         }

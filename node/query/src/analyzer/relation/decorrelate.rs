@@ -7,8 +7,8 @@
 //! 1. The domain is pushed down the right side, and cross-joined to the subtrees that have no correlated column.
 //! 2. Each operator above is rewritten to process all domain values at once. Every row carries its domain value in
 //!    extra columns, the *domain columns*, which aggregates group by and which windows and limits partition by.
-//! 3. The left side is joined to the result on `outer IS NOT DISTINCT FROM domain_columns`. This join drops any extra values,
-//!    so the domain may be a superset of the left side's values.
+//! 3. The left side is joined to the result on `outer IS NOT DISTINCT FROM domain_columns`. This join drops any extra
+//!    values, so the domain may be a superset of the left side's values.
 //!
 //! ```text
 //! SELECT (SELECT max(y) FROM b WHERE b.k < a.k) FROM a
@@ -51,8 +51,8 @@ impl Relation {
         Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
     }
 
-    /// The subtree to compute the domain from. It has every value of `columns` that this relation has, and is
-    /// repeatable, if necessary by being materialized in place.
+    /// Returns the subtree to compute the domain from. It has every value of `columns` that this relation has. The plan
+    /// will run it more than once, so a subtree that is not repeatable is first materialized, within `self` too.
     fn source_of(&mut self, columns: &[Column]) -> Self {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right};
         let is_repeatable = self.is_repeatable();
@@ -200,7 +200,7 @@ impl Pushdown<'_> {
     }
 
     /// If `condition` equates every outer column with an uncorrelated expression, as in `b.k = a.k`, returns those
-    /// expressions. They can serve as the domain columns, which saves the join with the domain.
+    /// expressions. Those can serve as the domain columns, which saves the join with the domain.
     fn equated(&self, condition: &Expr) -> Option<Vec<Expr>> {
         let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
             Expr::BinaryExpr(BinaryExpr { left, op: datafusion::logical_expr::Operator::Eq, right }) => {
@@ -301,7 +301,8 @@ impl Pushdown<'_> {
                 domain_columns,
             });
         }
-        // Without GROUP BY, a domain value that matches nothing still gets a row, with counts of 0 (the "count bug").
+        // An aggregate without GROUP BY must give a row, with counts of 0, even for a domain value that matches
+        // nothing. So left-join the groups to the domain. Omitting this is the well-known "count bug".
         let mut counts = Vec::new();
         for (column, call) in &mut aggregate.calls {
             if let Some(zero) = of_no_rows(call) {

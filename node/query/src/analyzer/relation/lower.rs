@@ -49,8 +49,8 @@ fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Logica
 }
 
 /// Adds a limit that drops nothing, to stop filter pushdown. DataFusion pushes a predicate without columns through
-/// every plan node except a limit. Below an aggregate, it would fail to remove the row that empty input produces. Below
-/// a `MaterializedCte`, it would remove rows for the other readers too.
+/// every plan node except a limit. Pushed below an aggregate, `WHERE false` would fail to remove the row that empty
+/// input produces. Pushed below a `MaterializedCte`, it would remove rows for the other readers too.
 fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
     limit(input, 0, Some(i64::MAX as usize))
 }
@@ -220,8 +220,8 @@ fn only_distinct_column(calls: &[Definition]) -> Option<Column> {
 /// A window's PARTITION BY and ORDER BY.
 type Sorting = (Vec<Expr>, Vec<SortExpr>);
 
-/// Calls with the same PARTITION BY and ORDER BY share one plan node. Equal calls are computed once, because
-/// DataFusion would otherwise move them into a projection, where they cannot run.
+/// Calls with the same PARTITION BY and ORDER BY share one plan node. Equal calls are computed once, because DataFusion
+/// would otherwise move the repeated call into a projection, where a window function cannot run.
 fn lower_windows(calls: Vec<Definition>, input: LogicalPlan) -> Result<LogicalPlan> {
     let mut nodes: Vec<(Sorting, Vec<Expr>)> = Vec::new();
     let mut first_columns = HashMap::new();

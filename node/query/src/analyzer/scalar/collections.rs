@@ -29,7 +29,8 @@ impl Analyzer<'_> {
                 length.clone().only_if(length.expr.gt(lit(0_i64)))
             }
             ("array_to_string", [list, rest @ ..]) if list.ty.is_list() => {
-                // Cast booleans to `true` and `false` here. Only the text of a whole list uses `t` and `f`.
+                // Booleans must print as `t` and `f`, but casting each one gives `true` or `false`. So cast the whole
+                // list to text, as in `{t,f}`, and parse that as a list of texts.
                 let between = if list.ty.innermost() == Type::BOOLEAN { &Type::TEXT } else { &list.ty };
                 let texts = list.clone().to(between)?.cast(&list.ty.around(Type::TEXT), Cast::Strict)?;
                 self.builtin(name, [&[texts], rest].concat())?

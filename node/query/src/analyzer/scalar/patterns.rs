@@ -28,7 +28,8 @@ impl Analyzer<'_> {
                 Typed::call(&PART, [text(0)?, regex(text(4)?)?, integer(2, 1)?, integer(3, 1)?, integer(5, 0)?])
             }
             ("regexp_instr", 2..=7) => {
-                // DataFusion's signature lacks PostgreSQL's `endoption`, and has the flags in its place.
+                // The fifth argument is the integer `endoption` in PostgreSQL, but the flags in DataFusion. Accept
+                // both.
                 let has_option = arguments.get(4).is_none_or(|option| !option.ty.is_text());
                 let (flags, edge) = if has_option { (5, integer(4, 0)?) } else { (4, Typed::constant(0_i64)) };
                 let search = [text(0)?, regex(text(flags)?)?, integer(2, 1)?, integer(3, 1)?, integer(flags + 1, 0)?];

@@ -43,7 +43,7 @@ impl Analyzer<'_> {
                 };
                 self.builtin(name, arguments.iter().map(to_text).collect::<Result<_>>()?)?
             }
-            // DataFusion panics at a negative length.
+            // Treat a negative length as 0, since DataFusion would panic.
             ("lpad" | "rpad", 2 | 3) => {
                 with(1, case_when(vec![integer(1)?.expr.lt(lit(0_i64))], vec![Typed::constant(0_i64), integer(1)?])?)?
             }

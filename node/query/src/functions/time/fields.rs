@@ -130,7 +130,8 @@ pub const TRUNCATE_IN_ZONE: Function = Function::new("truncate_in_zone", first, 
         let (unit, zone) = (unit_of(name)?, zone_of(zone)?);
         let offset = zone.offset_at(instant)?;
         let local = truncate(checked(instant + offset)?, unit)?.ok_or_else(|| does_not_apply(name))?;
-        // Below a day, the instant keeps its offset, so the two hours that share a local time stay apart.
+        // For a unit shorter than a day, keep the instant's UTC offset. When the clocks go back, the two occurrences of
+        // the repeated hour then stay distinct.
         if unit.micros().is_some_and(|length| length < DAY) { checked(local - offset) } else { zone.instant(local) }
     })
 });

@@ -209,7 +209,7 @@ impl Interval {
     fn from_words(text: &str) -> Option<Self> {
         static PART: LazyLock<Regex> = LazyLock::new(|| {
             let clock = r"(?<hours>\d+):(?<minutes>[0-5]?\d)(?::(?<seconds>[0-5]?\d(?:\.\d*)?))?";
-            // With a fraction, two fields are minutes and seconds.
+            // `1:30.5` is minutes and seconds, whereas `1:30` is hours and minutes.
             let lap = r"(?<lap_minutes>[0-5]?\d):(?<lap_seconds>[0-5]?\d\.\d*)";
             let amount = r"(?<number>\d+\.?\d*|\.\d+)\s*(?<unit>[a-z]*)";
             Regex::new(&format!(r"^(?<sign>[+-]?)\s*(?:{lap}|{clock}|(?<years>\d+)-(?<months>\d+)|{amount})[\s,]*"))

@@ -15,7 +15,7 @@ use super::fields::JULIAN_EPOCH;
 use super::{DAY, SECOND, checked, civil, era_year, micros, micros_of_minute, timestamp_type};
 use crate::functions::{Function, both, cached, map, text};
 
-/// PostgreSQL's field names. The first match wins, so each name comes before its own prefixes.
+/// PostgreSQL's field names. The first match wins, so a name such as `DDD` must come before its prefix `DD`.
 const FIELDS: [&str; 52] = [
     "A.D.", "A.M.", "AD", "AM", "B.C.", "BC", "CC", "DAY", "DDD", "DD", "DY", "D", "FF1", "FF2", "FF3", "FF4", "FF5",
     "FF6", "FX", "HH24", "HH12", "HH", "IDDD", "ID", "IW", "IYYY", "IYY", "IY", "I", "J", "MI", "MM", "MONTH", "MON",
