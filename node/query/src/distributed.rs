@@ -88,7 +88,7 @@ impl Distributor {
         });
 
         let mut config = shared.sessions.template.config().clone();
-        // Stages are cut where a plan repartitions or merges partitions, so it needs at least two.
+        // Stages are cut where a plan repartitions or merges partitions, so the plan needs at least two partitions.
         config.options_mut().execution.target_partitions = config.target_partitions().max(2);
         connect(&mut config);
         config.set_distributed_children_isolator_unions(false)?;
@@ -166,8 +166,8 @@ impl DesiredTaskCountHandler for TaskCount {
     async fn handle(&self, event: DesiredTaskCountEvent<'_>) -> Option<Result<DesiredTaskCountEventResponse>> {
         let (scan, servers) =
             (event.plan.downcast_ref::<ScanExec>()?, event.session_config.get_extension::<Servers>()?);
-        // These scans cannot be split. Operators above a single-partition scan assume that they see all its rows, and a
-        // limit applies to the scan as a whole.
+        // A single-partition scan cannot be split, because the operators above it assume that they see all its rows.
+        // Nor can a scan with a limit, which applies to the scan as a whole.
         if scan.request.partitions == 1 || scan.request.limit.is_some() {
             return Some(Ok(DesiredTaskCountEventResponse::maximum(1)));
         }
@@ -191,8 +191,8 @@ fn split_scan(
     Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(DistributedLeafExec::try_new(whole.clone(), tasks)?)))
 }
 
-/// A planner that returns the finished physical plan stored in the session as [`Planned`]. The distributed planner
-/// wraps it, and so distributes our plan instead of making its own.
+/// A planner that does no planning: it returns the physical plan stored in the session as [`Planned`]. The distributed
+/// planner wraps this one, and so distributes our plan instead of making its own.
 #[derive(Debug)]
 struct AlreadyPlanned;
 
@@ -208,10 +208,11 @@ impl QueryPlanner for AlreadyPlanned {
     }
 }
 
-/// Cuts `plan` into stages. A lookup, and every operator above one, stays on the coordinator.
+/// Cuts `plan` into stages. A `Lookup`, and every operator above one, stays on the coordinator.
 pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));
-    // Stages cannot rerun a subplan, as recursion does, or share one's rows, as a materialized CTE does.
+    // These plans stay local. Recursion reruns a subplan, and a materialized CTE shares its rows between readers.
+    // Stages can do neither.
     if plan.exists(|node| Ok(matches!(node.name(), "RecursiveQueryExec" | "MaterializeExec")))? {
         return Ok(plan);
     }
@@ -221,8 +222,8 @@ pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) 
     }
     let mut inputs = Vec::new();
     for input in plan.children().into_iter().cloned() {
-        // A distributed subplan returns a single partition. Only a lookup is known to accept that, so distribute only
-        // the inputs of lookups.
+        // A distributed subplan returns a single partition. A `Lookup` accepts that, but other operators may expect
+        // more. So distribute only the inputs of a `Lookup`, and descend into other inputs only to reach one.
         inputs.push(if plan.is::<LookupExec>() || has_lookup(&input)? {
             Box::pin(distribute(input, state)).await?
         } else {

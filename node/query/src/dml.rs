@@ -42,8 +42,7 @@ pub async fn apply(
     let mut rows = 0;
     let id_column = if assigned.is_empty() { 0 } else { table.row_id_column() };
     while let Some(batch) = execution.next_batch().await? {
-        // Skip rows that the mutation does not cover. They arrived after the statement began, so they are ordered after
-        // it.
+        // Skip the rows that arrived after the mutation began. They count as written after this statement.
         let ids = |batch: &RecordBatch| batch.column(id_column).as_primitive::<UInt64Type>().values().clone();
         let is_covered = |id: RowId| files.get(id.source()).is_some_and(|file| mutation.covers(file, id.row() as u32));
         let in_files = BooleanArray::from_iter(ids(&batch).iter().map(|id| is_covered(RowId(*id))));

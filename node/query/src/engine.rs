@@ -50,7 +50,7 @@ struct Query<'a> {
     system_tables: Vec<(String, RecordBatch)>,
     /// The value of `now()`, in microseconds since the epoch.
     now: i64,
-    /// For a part of a bulk read, the share of the table's rows to scan.
+    /// In a bulk read, which part to scan.
     share: Option<Share>,
     may_distribute: &'a (dyn Fn() -> bool + Sync),
 }
@@ -59,7 +59,7 @@ impl Engine {
     /// The thread stack size needed to plan the largest query that is accepted.
     pub const STACK_BYTES: usize = 256 << 20;
 
-    /// All queries together hold at most `memory_bytes`, and spill into `spill_directory` beyond that.
+    /// `memory_bytes` limits the memory of all queries together. Operators that can spill do so into `spill_directory`.
     pub fn new(storage: Storage, cluster: Cluster, memory_bytes: u64, spill_directory: &Path) -> Result<Self> {
         std::sync::LazyLock::force(&METRICS);
         let (sessions, memory) =
@@ -76,7 +76,7 @@ impl Engine {
     /// Plans a statement, without scanning rows or changing data. A DELETE or an UPDATE takes its table's mutation lock
     /// here, and the returned [`Prepared`] holds it.
     ///
-    /// `cluster` is the cluster-wide settings, which a table's and the query's settings override.
+    /// `cluster` has the cluster-wide settings. A table's settings override them, and the query's override both.
     pub async fn prepare(
         &self,
         request: &QueryRequest,

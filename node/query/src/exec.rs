@@ -1,13 +1,13 @@
 //! Our physical operators, which run in a plan alongside DataFusion's.
 //!
-//! A table is read in *parts*: a part is one row group of a file, or a few log blocks. A *row id* gives a row's
-//! location for the duration of one query, so that its other columns can be read later.
+//! A table is read in *parts*: a part is one row group of a file, or a few log blocks (not the "part" of a bulk read).
+//! A *row id* gives a row's location for the duration of one query, so that its other columns can be read later.
 //!
 //! - [`table`] is one table as one query sees it, and reads the columns of its parts.
 //! - [`scan`] finds the rows of a part that match a filter. It skips what zones and indexes rule out, hides deleted and
 //!   replaced rows, and reads the filter's columns before the rest.
 //! - [`top_k`] is the scan for `ORDER BY … LIMIT`. It visits the most promising parts first, and stops early.
-//! - [`fetch`] reads the deferred columns of the few rows that remain, by row id.
+//! - [`fetch`] reads the remaining columns of the few rows that are left, by row id.
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
 //! [`materialize`] computes a CTE once for several readers, and [`memory`] enforces memory limits. [`fence`] and

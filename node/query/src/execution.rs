@@ -24,7 +24,7 @@ pub struct Execution {
     meter: Arc<Meter>,
     pub(crate) memory: Arc<QueryMemory>,
     pub(crate) tables: Vec<Arc<OpenTable>>,
-    /// Whether the plan was started. False for a plain EXPLAIN, whose scan decisions do not count in the metrics.
+    /// Whether the plan was started. False for a plain EXPLAIN, whose annotations do not count in the metrics.
     pub(crate) scans: bool,
 }
 

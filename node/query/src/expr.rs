@@ -8,7 +8,7 @@ pub mod simplify;
 
 use datafusion::logical_expr::Expr;
 
-/// Whether `expr` depends only on the row's values (it is not volatile), so it may be evaluated at any point.
+/// Whether `expr` depends only on the row's values, unlike `random()`. If so, it may be moved within a plan.
 pub fn is_row_wise(expr: &Expr) -> bool {
     !expr.is_volatile()
 }

@@ -7,7 +7,7 @@ use datafusion::error::DataFusionError;
 use eddyline_api::{Error, ErrorCode, Result};
 use futures::FutureExt;
 
-/// Wraps our error so that it passes through DataFusion, and [`from_datafusion`] recovers it unchanged.
+/// Wraps our error to carry it through DataFusion. [`from_datafusion`] recovers it unchanged.
 pub fn external(error: Error) -> DataFusionError {
     DataFusionError::External(Box::new(error))
 }

@@ -7,9 +7,9 @@
 //! 5. [`finish`] adds dynamic filters, string views and workarounds. These run after distribution, because their
 //!    results cannot be serialized for another server.
 //!
-//! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. None is needed
-//! for subqueries, DISTINCT or type coercion, which the analyzer has already lowered. [`simplify`] replaces
-//! DataFusion's `SimplifyExpressions`, which loses NULLs and guards.
+//! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
+//! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
+//! DataFusion's `SimplifyExpressions`, which loses NULLs and the conditions that protect an operand from failing.
 //!
 //! The plans shown in each rule's file are abridged.
 
@@ -66,7 +66,8 @@ pub fn repeated_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     ]
 }
 
-/// The logical rules that run once. Guards come last, because a CASE hides its conditions from other rules.
+/// The logical rules that run once. [`guard`] comes last, because it turns AND and OR into CASE, which hides their
+/// conditions from other rules.
 fn final_rules(lazy: &LazyMaterialization) -> [&dyn OptimizerRule; 3] {
     [&hints::HintedColumns, lazy, &guard::GuardOperands]
 }
@@ -82,7 +83,8 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     rules
 }
 
-/// The rules of step 5. `dynamic_filter` must stay first: it runs only on the coordinator, so [`finish_task`] skips it.
+/// The rules of step 5. `dynamic_filter` does not apply to distributed tasks. It must stay first, because
+/// [`finish_task`] skips the first rule.
 const FINISHING_RULES: [PhysicalRule; 3] = [
     PhysicalRule("dynamic_filter", dynamic_filter::connect),
     PhysicalRule("string_views", string_views::apply),

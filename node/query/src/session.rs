@@ -29,10 +29,10 @@ impl Sessions {
     pub fn new(spill_directory: &Path) -> Result<Self> {
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
-        // Scans choose their own partition count, and bulk reads and lookups must preserve row order.
+        // Scans choose their own partition count. Repartitioning would also reorder the rows of bulk reads and lookups.
         options.optimizer.enable_round_robin_repartition = false;
-        // This rule puts a limit on each partition's sort. Those sorts share one threshold, so one partition would drop
-        // rows that another needs.
+        // `enable_window_limits` puts a limit on each partition's sort. Those sorts share one threshold, so one
+        // partition would drop rows that another needs.
         options.optimizer.enable_window_limits = false;
         // Top-K aggregation drops groups that a window above still needs, and mistakes a sort key for a group key of
         // the same name.

@@ -200,7 +200,7 @@ impl RemoteScan {
     }
 }
 
-/// Adds the counters that a [`RemoteScan`] reports to `meter`. Other plan nodes lack them, and add nothing.
+/// Adds a [`RemoteScan`]'s byte, request and row counters to `meter`. The metrics of other plan nodes add nothing.
 pub fn add_metrics(metrics: &MetricsSet, meter: &Meter) {
     let [bytes, requests, rows] = METRIC_NAMES.map(|name| metrics.sum_by_name(name).map_or(0, |sum| sum.as_usize()));
     meter.add_bytes(bytes as u64);
@@ -267,7 +267,7 @@ impl ExecutionPlan for RemoteScan {
     }
 }
 
-/// Serializes our plan nodes that can run on another server: scans and fences.
+/// Serializes those of our plan nodes that can run on another server: scans and [`FenceExec`].
 pub struct Codec(pub Arc<Shared>);
 
 impl fmt::Debug for Codec {

@@ -87,8 +87,8 @@ impl Plan {
     }
 }
 
-/// Reports any failure of a distributed query as retryable. An error's code is lost between servers, so the caller
-/// reruns the query on one server to get the real error.
+/// Reports any failure of a distributed query as retryable, because an error loses its code between servers. The retry
+/// runs on one server, where the real error shows.
 pub fn distributed_failure(error: DataFusionError) -> Error {
     METRICS.distributed_queries.with_label_values(&["failed"]).inc();
     Error::unavailable(format!(

@@ -82,7 +82,8 @@ impl Engine {
     }
 }
 
-/// Refuses subqueries and volatile functions: to resume at an offset, a part must return the same rows each time.
+/// Refuses volatile functions and subqueries (which are joins by now). To resume at an offset, a part must return the
+/// same rows each time.
 pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
     let check = |node: &LogicalPlan| match node.inputs().len() < 2 && node.expressions().iter().all(is_row_wise) {
         true => Ok(TreeNodeRecursion::Continue),

@@ -1,9 +1,10 @@
 //! An operator that passes rows through, but hides what DataFusion has inferred about their order and constants.
 //!
-//! DataFusion omits a sort if it infers that the rows are already ordered, or that the key is constant. Some of its
-//! inferences are wrong: that a constant stays constant on the NULL-padded side of an outer join, and that a running
-//! aggregate is ordered although it may begin with NULL. It also pushes a sort below an OFFSET. A fence above each
-//! join, window and limit prevents all three.
+//! DataFusion omits a sort if it infers that the rows are already ordered, or that the key is constant. A fence above
+//! each join, window and limit prevents three of its mistakes:
+//! - It takes a constant to stay constant on the NULL-padded side of an outer join.
+//! - It takes a running aggregate to be ordered, although the first values may be NULL.
+//! - It pushes a sort below an OFFSET.
 
 use std::fmt;
 use std::sync::Arc;
@@ -69,7 +70,7 @@ impl ExecutionPlan for FenceExec {
     }
 
     /// Drops unused columns below the fence, so that a join there does not build them. The projection's expressions
-    /// stay above the fence, since the plan may rely on their inferred properties.
+    /// stay above the fence, since the operators above may rely on what DataFusion inferred from them.
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<PlanNode>> {
         let mut used = Vec::from_iter(projection.expr().iter().flat_map(|output| collect_columns(&output.expr)));
         used.sort_by_key(Column::index);

@@ -1,7 +1,7 @@
 //! Reads columns by row id: the second half of lazy materialization.
 //!
-//! A [`Fetcher`] groups the ids by part, reads each part once per call, and reads many parts concurrently. If it keeps
-//! returning to a part, it reads the columns for the whole part and caches them.
+//! A [`Fetcher`] groups the ids by part (a row group, or a few log blocks). It reads each part once per call, and many
+//! parts concurrently. If a part is needed again and again, it reads the columns for all its rows and caches them.
 //!
 //! A top-K scan calls a fetcher directly. [`lookup`] is the operator that calls one higher in a plan, such as above a
 //! join or a window.
@@ -26,11 +26,11 @@ use super::table::part::{Part, PartRows, RowId};
 /// Fetched rows are passed on in batches of this size.
 pub const BATCH_ROWS: usize = 2_048;
 const CONCURRENT_PARTS: usize = 32;
-/// On this many fetches from one part, the part is read whole and cached, which is cheaper than fetching again.
+/// The fetch from a part that reaches this count reads the part whole and caches it, which is cheaper than going on.
 const FETCHES_BEFORE_KEEPING: usize = 3;
 /// Roughly how many rows of a wide column fit in a page. Used to estimate whether a fetch touches every page.
 const ROWS_PER_PAGE: usize = 32;
-/// The most parts that one fetch reads whole. Bounded because their memory is accounted only after they are read.
+/// The most parts that one fetch reads whole. Kept small, because their memory is reserved only after they are read.
 const MAX_WHOLE_READS: usize = 4;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
@@ -133,7 +133,7 @@ impl Fetcher {
     /// Caches a whole part. If there is no room, returns false and caches nothing from then on.
     fn keep(&mut self, start: u64, arrays: &[ArrayRef]) -> bool {
         let bytes = bytes_of(arrays);
-        // Cache only while three times the cache's size is free, to leave memory for operators that require it.
+        // The cache is optional, so leave memory for other operators: grow only if three times the new size is free.
         self.may_keep &= self.kept_memory.size() + bytes <= MAX_KEPT_BYTES
             && self.kept_memory.new_empty().try_grow(3 * (self.kept_memory.size() + bytes)).is_ok()
             && self.kept_memory.try_grow(bytes).is_ok();

@@ -31,7 +31,8 @@ type Collected = Result<Arc<(Vec<RecordBatch>, MemoryReservation)>, Arc<DataFusi
 
 /// The result that all readers of one CTE share. Equality is by identity, so only clones are equal.
 ///
-/// The first reader to execute supplies the input plan. After that, polling any reader drives the computation.
+/// Each reader has its own copy of the CTE's plan, and only that of the first to execute is run. Polling any reader
+/// drives it.
 #[derive(Clone, Default)]
 pub struct SharedRows(Arc<Mutex<Option<Shared<BoxFuture<'static, Collected>>>>>);
 

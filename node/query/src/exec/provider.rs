@@ -122,7 +122,7 @@ pub struct Request {
 #[derive(Debug)]
 pub struct ScanExec {
     pub request: Request,
-    /// This task's partition of a distributed scan, which `execute` divides among the local partitions.
+    /// This task's share of a distributed scan, or all of a local one. `execute` divides it among the partitions.
     task: ScanPartition,
     scan: Arc<Scan>,
     top_n: Option<Arc<SortKeys>>,
@@ -153,8 +153,9 @@ impl ScanExec {
         Ok(Self { request, task, scan, top_n, properties })
     }
 
-    /// Attaches a dynamic filter on the output column at `position`. The caller feeds the returned threshold, and the
-    /// scan skips rows that cannot be among the best `wanted`. Returns `None` if this scan cannot use one.
+    /// Attaches a dynamic filter on the output column at `position`. The caller passes the values that reach its sort
+    /// to [`Threshold::raise`], and the scan skips rows that cannot be among the best `wanted`. Returns `None` if this
+    /// scan cannot use a dynamic filter.
     pub fn follow(&self, position: usize, options: SortOptions, wanted: usize) -> Option<Arc<Threshold>> {
         let Scan { table, columns, limit: None, per_group: None, threshold, .. } = &*self.scan else { return None };
         if self.top_n.is_some() || !table.settings.use_top_k_dynamic_filtering {

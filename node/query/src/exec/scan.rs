@@ -36,7 +36,7 @@ use super::table::OpenTable;
 #[derive(Debug, Clone)]
 pub struct TopN {
     pub keys: Vec<SortExpr>,
-    /// Grouping keys. If there are any, the limit applies per group, and the scan may return extra rows.
+    /// Grouping keys. If there are any, the limit applies per group, and the scan may return more rows than asked for.
     pub groups: Vec<Expr>,
     pub skip: usize,
     pub limit: usize,

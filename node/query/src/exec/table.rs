@@ -85,8 +85,8 @@ pub struct Readers {
     pub conditions: Arc<ConditionCache>,
 }
 
-/// The rows of one part of a bulk read: range number `part` of `parts` equal ranges. Rows are counted in storage order:
-/// files by id, then logs.
+/// The rows of one part of a bulk read (not a [`Part`]). The table's stored rows are cut into `parts` equal ranges, and
+/// this is number `part`. Rows are counted in storage order: files by id, then logs.
 #[derive(Debug, Clone, Copy)]
 pub struct Share {
     pub part: u64,

@@ -1,13 +1,13 @@
 //! The scan for `ORDER BY … LIMIT k`, with lazy materialization.
 //!
-//! A *region* is a file, a row group, a granule or a part of a log. Its *bound* is the best [sort key](keys) that its
+//! A *region* is a file, a row group, a granule or a few log blocks. Its *bound* is the best [sort key](keys) that its
 //! zones allow. Logs have no zones, so they are always visited.
 //!
 //! [`search`] visits regions best bound first. It reads only the *early* columns, those of the filter and the sort
 //! keys, and offers the matching rows to a [`heap`] as *candidates*.
 //!
-//! Once the heap holds k rows, the key of the last is the *threshold*. Regions whose bound cannot beat the threshold
-//! are never read. Finally, the remaining columns are fetched for the k rows.
+//! Once the heap holds k rows, the worst of their keys is the *threshold*. Regions whose bound cannot beat the
+//! threshold are never read. Finally, the remaining columns are fetched for the k rows.
 
 mod heap;
 pub mod keys;
@@ -28,7 +28,7 @@ use crate::metrics::METRICS;
 use keys::SortKeys;
 use search::TopKSearch;
 
-/// Returns the top rows of the partition `partition`, in order.
+/// Returns this partition's top rows, in order.
 pub async fn scan(
     scan: Arc<Scan>,
     keys: Arc<SortKeys>,

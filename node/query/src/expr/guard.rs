@@ -10,8 +10,8 @@ use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr, li
 
 use crate::functions::can_fail;
 
-/// [`guard`] leaves a larger right operand unguarded. Its CASE contains that operand twice, so the expression would
-/// double in size with each level of nesting.
+/// The most nodes in a right operand that [`guard`] will guard. The CASE contains the operand twice, so without a limit
+/// an expression could double in size with each level of nesting.
 const MAX_REPEATED_NODES: usize = 500;
 
 pub fn guarded(value: Expr) -> Result<Expr> {

@@ -88,7 +88,8 @@ pub fn simplified(expr: Expr) -> Expr {
                 (left, right) => binary_expr(left, op, right),
             }
         }
-        // Put the literal on the right. DataFusion compares two bounds on a column correctly only in that form.
+        // Put the literal on the right: `1 < x` becomes `x > 1`. DataFusion compares two bounds on a column correctly
+        // only in that form.
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if left.as_literal().is_some() && is_comparison(op) => {
             binary_expr(*right, op.swap().unwrap_or(op), *left)
         }

@@ -71,10 +71,10 @@ fn watched(input: PlanNode, (threshold, position): (Arc<Threshold>, usize)) -> P
     })
 }
 
-/// Traces column `position` of `node` down to the scan that produces it unchanged, below at least one join. Returns the
-/// scan and the column's position there.
+/// Traces column `position` of `node` down to the scan that produces it unchanged. Returns the scan and the column's
+/// position there, but only if a join lies on the way. `is_joined` means that one was already passed.
 ///
-/// It passes only through operators where dropping an input row just drops the output rows made from it.
+/// The trace stops at any operator where dropping an input row could affect other rows, such as one with a limit.
 fn origin(node: &dyn ExecutionPlan, position: usize, is_joined: bool) -> Option<(&ScanExec, usize)> {
     if node.fetch().is_some() {
         return None;

@@ -57,8 +57,8 @@ impl<'a> Hinted<'a> {
 
     /// Like `substitute`, but also rewrites `doc ->> 'a' = 'text'` to use a string hint.
     ///
-    /// The two differ for JSON values that are not strings. That is harmless in a filter, where NULL counts as false,
-    /// provided that `'text'` cannot be the text of such a value.
+    /// For a JSON value that is not a string, `->>` gives its text but the hint is NULL. A filter drops the row either
+    /// way, unless the literal could be that text, as `'7'` or `'true'` could. Such literals are left alone.
     fn substitute_in_filter(&self, condition: Expr) -> Result<Transformed<Expr>> {
         if let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = &condition
             && let Some(text) = right.as_literal().and_then(text_of)
@@ -80,7 +80,7 @@ impl<'a> Hinted<'a> {
         let ([digits, _], bound) = (CAST.arguments(exact)?, right.as_literal()?) else { return None };
         let ([value], Ok(bound)) = (json::NUMBER.arguments(digits)?, i64::try_from(bound.clone())) else { return None };
         let (documents, keys) = object_path(value)?;
-        // The hint column may hold a rounded value for a number beyond a float's precision (2^53).
+        // Beyond a float's precision (2^53) the hint column may hold rounded values, so the bound must be smaller.
         let is_exact = bound.unsigned_abs() < 1 << f64::MANTISSA_DIGITS;
         let is_null_safe = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
         let column =
@@ -121,7 +121,7 @@ impl<'a> Hinted<'a> {
     }
 }
 
-/// The rule. It rewrites a scan's filters, and a projection or aggregate directly above a scan.
+/// The rule that substitutes hint columns in a scan's filters, and in a projection or aggregate directly above a scan.
 #[derive(Debug)]
 pub struct HintedColumns;
 

@@ -1,13 +1,13 @@
-//! Lazy materialization: drops most rows first, and only then reads the columns that just the result needs.
+//! Lazy materialization: drops most rows first, and then reads the columns that only the result needs.
 //!
 //! The rule looks for *cuts*: plan nodes that return few of their input rows, such as a sort with a limit ([`cut`]). A
 //! column is *early* if something at or below the cut needs it. Otherwise it is *late*, and can be *deferred*. There
 //! are two rewrites:
 //!
-//! - [`top_n`] pushes an `ORDER BY … LIMIT` into the scans, also through a UNION ALL. They then read late columns for
-//!   the top rows only.
-//! - [`defer`] makes a scan return a row id instead of its late columns, and a `Lookup` above the cut fetch them. It
-//!   applies where `top_n` cannot, as below a join or a window, and to a scan that is worth distributing.
+//! - [`top_n`] pushes an `ORDER BY … LIMIT` into the scans, also through a UNION ALL. The scans then read late columns
+//!   for the top rows only.
+//! - [`defer`] makes a scan return a row id instead of its late columns. A `Lookup` above the cut then fetches them.
+//!   This serves scans that `top_n` cannot reach, as below a join or a window, and scans that are worth distributing.
 //!
 //! ```text
 //! SELECT at, message FROM logs ORDER BY at DESC LIMIT 10
@@ -37,7 +37,7 @@ use parking_lot::Mutex;
 
 use crate::exec::scan::TopN;
 
-/// The rule. Create one per query, since it stores its decisions for EXPLAIN and the metrics.
+/// The optimizer rule. Create one per query, since it stores its decisions for EXPLAIN and the metrics.
 #[derive(Debug, Default)]
 pub struct LazyMaterialization(Mutex<Vec<Decision>>);
 
@@ -99,7 +99,8 @@ impl Visitor {
     }
 
     /// Pushes a Top-N into the scans, and removes the sort if a scan returns exactly the result. `plan` is the sort, or
-    /// the OFFSET above it. Late columns are never fetched for the rows that the OFFSET skips.
+    /// the OFFSET above it. A scan that replaces the sort also applies the OFFSET, and so fetches no late columns for
+    /// the skipped rows.
     fn visit_top_n(
         &mut self,
         plan: LogicalPlan,

@@ -1,7 +1,8 @@
 //! Removes the columns that nothing reads, with DataFusion's `OptimizeProjections`.
 //!
-//! That rule also removes each grouping key that it believes the other keys determine. Its functional dependencies
-//! are wrong above a join with a grouped side, so groups would be merged. This wrapper hides them from it.
+//! That rule also removes each grouping key that it believes the other keys determine. But DataFusion infers wrong
+//! functional dependencies above a join with a grouped side, so distinct groups would be merged. This wrapper hides the
+//! dependencies from the rule.
 //!
 //! ```text
 //! SELECT count(*) FROM (SELECT a, b, c FROM t) GROUP BY a
@@ -34,7 +35,8 @@ impl OptimizerRule for PruneColumns {
     }
 }
 
-/// Puts a projection without dependencies below an aggregate. It changes no column, so the rule removes it again.
+/// Puts a projection that declares no functional dependencies below an aggregate. The projection changes no column, so
+/// `OptimizeProjections` removes it again.
 fn hide_dependencies(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &mut plan else { return Ok(Transformed::no(plan)) };
     if aggregate.input.schema().functional_dependencies().is_empty() {

@@ -1,4 +1,4 @@
-//! Pushes a filter directly above a scan into the scan, keeping its conditions in the order written.
+//! Moves a filter into the scan directly below it, keeping its conditions in the order written.
 //!
 //! ```text
 //! SELECT * FROM logs WHERE lower(host) = 'db1' AND level = 'error'
@@ -8,7 +8,7 @@
 //!   Scan logs
 //! ```
 //!
-//! The order matters because a scan never tests a condition that can fail before the conditions that precede it.
+//! The order matters: if a condition can fail, the scan tests it only after all the conditions that precede it.
 //! DataFusion's `PushDownFilter` would move function calls to the end, forcing the scan to test them last.
 
 use std::sync::Arc;

@@ -49,13 +49,13 @@ impl OptimizerRule for Simplify {
     }
 }
 
-/// Applies [`row_keys`] to a filter directly above a join, since DataFusion will move the condition into that join.
+/// Applies [`row_keys`] to a filter's `condition` if its `input` is a join, into which DataFusion will move it.
 fn with_row_keys(condition: Expr, input: &LogicalPlan) -> Expr {
     if matches!(input, LogicalPlan::Join(_)) { row_keys(condition) } else { condition }
 }
 
-/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`. DataFusion sets NULL equality per join, so using
-/// the original as a join key would make the other keys match NULLs too.
+/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`. In a DataFusion join, NULL equals NULL either for
+/// all keys or for none. So the original, as a join key, would make the other keys match NULLs too.
 fn row_keys(condition: Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => row_keys(*left).and(row_keys(*right)),

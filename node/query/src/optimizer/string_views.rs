@@ -1,6 +1,6 @@
 //! Makes a GROUP BY directly above a scan take its text keys as string views (`Utf8View`).
 //!
-//! Dictionary keys become views without copying the text, and a short view is hashed and compared as one integer.
+//! Dictionary-encoded text becomes views without being copied, and a short view is hashed and compared as one integer.
 //!
 //! ```text
 //! SELECT host, count(*) FROM logs GROUP BY host
@@ -28,7 +28,7 @@ use datafusion_distributed::NetworkBoundaryExt;
 use crate::exec::provider::ScanExec;
 use crate::exec::wrapped::PlanNode;
 
-/// Stops at network boundaries, since each task applies the rule to its own stage.
+/// Rewrites `node` and its inputs, down to any network boundary. A distributed task rewrites its own plan.
 pub fn apply(node: PlanNode) -> Result<PlanNode> {
     if node.is_network_boundary() {
         return Ok(node);

@@ -2,7 +2,8 @@
 //!
 //! - Every join yields regularly, so that it can be cancelled.
 //! - The left input of a nested loop join can be executed twice.
-//! - Each partition of a Top-N sort gets its own threshold, if sharing one would be wrong.
+//! - Each partition of a Top-N sort gets its own threshold (the key that a row must beat), if sharing one would be
+//!   wrong.
 //!
 //! ```text
 //! SELECT * FROM a JOIN b ON a.x < b.y
@@ -27,7 +28,7 @@ use datafusion_distributed::NetworkBoundaryExt;
 
 use crate::exec::wrapped::{PlanNode, wrap};
 
-/// Stops at network boundaries, since each task applies the rule to its own stage.
+/// Rewrites `node` and its inputs, down to any network boundary. A distributed task rewrites its own plan.
 pub fn apply(node: PlanNode) -> Result<PlanNode> {
     if node.is_network_boundary() {
         return Ok(node);
@@ -48,7 +49,8 @@ pub fn apply(node: PlanNode) -> Result<PlanNode> {
     })
 }
 
-/// Lets a single-partition `node` be executed again, by resetting the thresholds and channels of its previous run.
+/// Lets a single-partition `node` be executed again, by resetting what its previous run left behind, such as Top-N
+/// thresholds and repartitioning channels.
 fn repeatable(node: PlanNode) -> PlanNode {
     let has_run = AtomicBool::new(false);
     wrap(node, move |node, partition, context| match has_run.swap(true, Relaxed) {

@@ -1,4 +1,5 @@
-//! The `Lookup` operator, which reads deferred columns by row id. It sits above the plan node that drops most rows.
+//! The `Lookup` operator. It reads *deferred* columns, those for which a scan returned a row id instead. It sits above
+//! the plan node that drops most rows, so it reads them for few rows.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -28,8 +29,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{BATCH_ROWS, Fetcher, Origin};
 
-/// Input is buffered up to this many rows, then fetched at once. That exceeds the default maximum for a lazy LIMIT, so
-/// a Top-N normally takes one fetch.
+/// Input is buffered until it has this many rows, whose columns are then fetched at once. This is above the default of
+/// `query_plan_max_limit_for_lazy_materialization`, so a Top-N normally takes one fetch.
 const WINDOW_ROWS: usize = 16_384;
 
 /// A set of deferred columns, and where to read them.
@@ -53,7 +54,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// What equality and hashing compare. The names of the id columns suffice, since they are unique within a plan.
+    /// What equality and hashing compare. The name of its id column stands for each fetch, being unique within a plan.
     fn identity(&self) -> (Vec<&String>, &LogicalPlan) {
         (self.fetches.iter().map(|fetch| &fetch.id).collect(), &self.input)
     }

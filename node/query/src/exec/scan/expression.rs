@@ -1,4 +1,5 @@
-//! Evaluates expressions on the rows of a part, and chooses the order in which a scan tests its conditions.
+//! Evaluates expressions on the rows of a part (a row group, or a few log blocks), and chooses the order in which a
+//! scan tests its conditions.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -91,8 +92,8 @@ impl Expression {
     }
 }
 
-/// Splits a dictionary array into values and keys, adding NULL as an ordinary value if needed. Returns `None` unless
-/// `column` is a dictionary array with fewer values than rows.
+/// Splits a dictionary array into values and keys. NULL keys are replaced by the key of an added NULL value. Returns
+/// `None` unless `column` is a dictionary array with fewer values than rows.
 fn dictionary(column: &ArrayRef) -> Result<Option<Evaluated>> {
     let Some(column) = column.as_dictionary_opt::<Int32Type>().filter(|column| column.values().len() < column.len())
     else {
@@ -120,7 +121,7 @@ pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 }
 
 /// Orders conditions by the stored size of their columns, smallest first. A condition that can fail stays after all the
-/// conditions written before it, since those may be there to guard it.
+/// conditions written before it, since those may protect it, as in `n <> 0 AND total / n > 1`.
 pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Vec<Expression>> {
     let (mut costed, mut max_cost) = (Vec::new(), 0.0_f64);
     for condition in conditions {

@@ -1,4 +1,5 @@
-//! Narrows a part to its matching rows: first by zones and indexes, then by masks, then by testing each condition.
+//! Narrows a part (a row group, or a few log blocks) to its matching rows. Zones and indexes come first, and the rows
+//! that they leave are *candidates*. Then masks apply, and then each condition is tested.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -78,7 +79,7 @@ impl Filter {
         self.conditions.is_empty()
     }
 
-    /// Whether it uses a bloom index, a text index or a projection.
+    /// Whether the filter uses a bloom index, a text index or a projection.
     pub fn uses_an_index(&self) -> bool {
         self.pruning.has_probes() || !self.index_scans.is_empty()
     }
@@ -129,8 +130,8 @@ impl Filter {
             let row_at = |row: u64| row.saturating_sub(part.rows_before()) as usize;
             rows.selection = rows.selection.within(&(row_at(share.start)..row_at(share.end)));
         }
-        // Cache the result only if every unmasked row is tested. A row that is replaced in this snapshot, or outside
-        // this bulk read's share, may match in another query.
+        // Cache the result only if every unmasked candidate is tested. A row that was left out as replaced, or as
+        // outside a bulk read's range, may match in another query.
         let is_all_tested = rows.selection.count() == unmasked;
         self.test(table, rows, later).await?;
         if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {

@@ -26,7 +26,7 @@ use crate::functions::tokens::TokenSearch;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 
-/// Whether to read `blocks` of a projection's `of` blocks. Beyond about a quarter, it costs more than it saves.
+/// Whether it pays to read `blocks` blocks of a projection that has `of` in all. It does up to about a quarter.
 pub fn is_worth_reading(blocks: usize, of: usize) -> bool {
     blocks <= of.div_ceil(4)
 }
@@ -114,15 +114,15 @@ impl IndexScans {
 }
 
 impl ProjectionSearch {
-    /// Picks the projection with the longest prefix of columns that the conditions use. Returns `None` if `clusterBy`
-    /// has a prefix at least as long.
+    /// Picks the projection that has the most leading columns in the conditions. Returns `None` if they use as many
+    /// leading columns of `clusterBy`, or if zones cannot test them.
     fn best(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Option<Self>> {
         let columns_of = |condition: &Expr| {
             Vec::from_iter(
                 condition.column_refs().into_iter().filter_map(|column| table.schema.index_of(&column.name).ok()),
             )
         };
-        // A projection includes masked rows, so use only conditions that cannot fail.
+        // Use only conditions that cannot fail. A projection includes masked rows, which must not raise an error.
         let on = |columns: &[usize]| {
             let is_on = |condition: &&Expr| {
                 !can_fail(condition) && columns_of(condition).iter().all(|column| columns.contains(column))

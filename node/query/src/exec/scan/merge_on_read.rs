@@ -1,7 +1,7 @@
 //! Merge on read (ClickHouse's FINAL): finds the rows that a newer version of their primary key has replaced.
 //!
-//! Masks cover only settled files. Keys in logs and unsettled files must be compared at query time, with each other and
-//! with the settled files.
+//! A replaced row is masked only once its newer version is settled. So the keys in logs and unsettled files must be
+//! compared at query time, with each other and with the settled files.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -31,7 +31,7 @@ pub enum Strategy {
     Masks,
     /// Every unsettled key.
     AllKeys,
-    /// Only the keys of which some version matches the filter.
+    /// Only the keys that have a version that matches the filter.
     MatchingKeys,
 }
 
@@ -46,7 +46,7 @@ impl Strategy {
             () if table.snapshot.unsettled_rows() == 0 => (Self::Masks, "settled"),
             () if filter.is_empty() => (Self::AllKeys, "no_filter"),
             () if table.settings.query_plan_optimize_lazy_final => (Self::MatchingKeys, "planned"),
-            // Even with the setting off, a lookup by key must not cost a comparison of all keys.
+            // Even with `query_plan_optimize_lazy_final` off, a lookup by key must not compare all keys.
             () if table.settings.use_primary_key && filter.conditions.iter().any(is_on_key) => {
                 (Self::MatchingKeys, "key_condition")
             }
@@ -125,8 +125,8 @@ async fn compare_once(
     Ok(versions.finish())
 }
 
-/// Collects the keys of all versions that match the filter. The inner `Err` gives the reason, for EXPLAIN, to fall back
-/// to comparing all keys.
+/// Collects the keys of all versions that match the filter. An inner `Err` tells the caller to compare all keys
+/// instead, and holds the reason for EXPLAIN.
 async fn matching_keys(
     scan: &Arc<Scan>,
     key: &PrimaryKey,

@@ -30,7 +30,7 @@ const MAX_BYTES: usize = 32 << 20;
 /// The memory overhead of one key in a heap, on top of the key's bytes.
 const KEY_OVERHEAD_BYTES: usize = 64;
 
-/// A run of consecutive rows in the same group: `(group position, rows)`.
+/// Consecutive rows in the same group: `(index of the group's heap, rows)`.
 type GroupRows = (usize, Range<usize>);
 
 /// Evaluates a list of expressions, and encodes their values as byte strings that sort in the same order.
@@ -103,7 +103,7 @@ impl PerGroupTopK {
         }
         rows.load_as(&self.columns(), Text::DictionaryEncoded).await?;
         let (groups, keys) = (self.groups.evaluate(rows).await?, self.keys.evaluate(rows).await?);
-        // Consecutive rows often share a group, so look the group up once per run.
+        // Consecutive rows often share a group, so look the group up once for each such stretch.
         let runs = partition(&Vec::from_iter(groups.iter().map(Evaluated::keys)))?.ranges();
         let (firsts, mut heaps) = (self.groups.encode(&groups, runs.iter().map(|run| run.start))?, heaps.lock());
         let runs = Vec::from_iter(firsts.iter().map(|group| heaps.position(group.data())).zip(runs));
@@ -112,7 +112,7 @@ impl PerGroupTopK {
         let keys = self.keys.encode(&keys, candidates.iter().map(|(_, row)| *row))?;
         let mut admitted = Vec::from_iter(candidates.into_iter().zip(keys.iter().map(|key| key.data())));
         admitted.retain(|((group, _), key)| heaps.admit(*group, key, self));
-        // Drop the rows that later rows of this batch evicted again.
+        // Drop the rows that entered a heap, but were pushed out by later rows of this batch.
         admitted.retain(|((group, _), key)| heaps.best[*group].peek().is_some_and(|last| *key <= last.as_slice()));
         heaps.check_size();
         table.count_skipped(Layer::TopN, rows.selection.count() - admitted.len());
@@ -120,10 +120,10 @@ impl PerGroupTopK {
         Ok(())
     }
 
-    /// A cheap prefilter that avoids encoding most keys. Returns `(group position, row)` for the rows that pass.
+    /// A cheap prefilter that avoids encoding most keys. Returns `(heap index, row)` for the rows that pass.
     ///
-    /// It takes the weakest threshold of the groups in `runs` whose heaps are full, and compares the first sort key
-    /// with it in one vectorized pass. Rows of groups whose heaps are not full always pass.
+    /// A full heap's worst key is its group's threshold. One vectorized pass compares each row's first sort key with
+    /// the weakest threshold among the groups in `runs`. A row whose group has no threshold yet always passes.
     fn candidates(&self, runs: &[GroupRows], keys: &[Evaluated], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
         let weakest = runs.iter().filter_map(|(group, _)| heaps.last(*group, self.wanted)).max();
         let mut reaching = None;
@@ -133,7 +133,7 @@ impl PerGroupTopK {
             let first = keys[0].values()?;
             reaching = threshold.is_valid(0).then(|| reaches(&first, &threshold, self.first_options)).transpose()?;
         }
-        // The bit under a NULL is arbitrary. That is safe: such a row cannot qualify, and `admit` rejects it.
+        // Where `reaching` is NULL its bit is arbitrary, so the row may pass. That is safe: `admit` checks it again.
         let (reaching, mut candidates) = (reaching.as_ref().map(BooleanArray::values), Vec::new());
         for (group, run) in runs {
             match reaching.filter(|_| heaps.last(*group, self.wanted).is_some()) {
@@ -199,7 +199,7 @@ impl GroupHeaps {
 
     /// Frees the heaps and stops filtering if they take too much memory.
     fn check_size(&mut self) {
-        // Continue only while three times the heaps' size is free, to leave memory for the sort, which requires it.
+        // The heaps are optional, so leave memory for the sort: go on only while three times their size is free.
         let has_room = || self.memory.new_empty().try_grow(3 * self.bytes).is_ok();
         if self.bytes > MAX_BYTES || !has_room() || self.memory.try_resize(self.bytes).is_err() {
             *self = Self { has_given_up: true, ..Self::new(self.memory.new_empty()) };

@@ -1,4 +1,4 @@
-//! The ordinary scan: reads the parts in storage order, and returns their matching rows.
+//! The ordinary scan: reads the parts (row groups, then groups of log blocks) in order, and returns the matching rows.
 
 use std::future::ready;
 use std::sync::Arc;
@@ -23,7 +23,7 @@ const READ_AHEAD: usize = 3;
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
 /// A read-ahead future is not polled while the consumer is slow. It must still make progress, because other readers may
-/// be waiting for a cache entry that it is loading, or for a store permit that it holds.
+/// be waiting for a cache entry that it is loading, or for a slot that it holds among the store's concurrent requests.
 async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let mut work = Box::pin(work);
     match futures::future::poll_immediate(&mut work).await {
@@ -53,8 +53,8 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// Streams the batches of one partition. The parts in `task` are dealt round-robin to the `partitions`. `schema` is
-/// the scan's schema, except that text columns may be `Utf8View`.
+/// Streams the batches of partition number `partition`. The parts that `task` owns are dealt round-robin to all
+/// `partitions`. `schema` is the scan's schema, except that text columns may be `Utf8View`.
 pub async fn read(
     scan: Arc<Scan>,
     schema: SchemaRef,
@@ -64,7 +64,7 @@ pub async fn read(
     memory: MemoryReservation,
 ) -> Result<impl Stream<Item = Result<RecordBatch>>> {
     let replaced = scan.replaced(&memory).await?;
-    // Every partition prunes the same files and row groups, so only one counts them.
+    // Every partition prunes the same files and row groups, so only one counts the skipped rows.
     let parts = parts(scan.clone(), partition == 0 && task.index == 0)
         .await?
         .try_filter(move |part| ready(task.owns(part)))

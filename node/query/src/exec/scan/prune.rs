@@ -131,12 +131,12 @@ impl ZoneTest {
         predicate.ok().filter(|predicate| !predicate.always_true()).map(Self)
     }
 
-    /// For each file, row group or granule, whether it may hold a match. `zones` has one entry per column in `columns`,
-    /// and `rows` has the row count of each unit tested.
+    /// For each unit (a file, row group, granule or projection block), whether it may hold a match. `zones` has one
+    /// entry per column in `columns`, and `rows` has each unit's row count.
     pub fn may_match(&self, table: &OpenTable, columns: &[usize], zones: Vec<Zones>, rows: &[usize]) -> Vec<bool> {
         let statistics =
             Statistics { zones: table.column_names(columns.to_vec()).into_iter().zip(zones).collect(), rows };
-        // The condition may raise an error on a bound that is not the value of any visible row. Prune nothing then.
+        // On an error, prune nothing: the minimum or maximum that caused it may belong to no visible row.
         self.0.prune(&statistics).unwrap_or_else(|_| vec![true; rows.len()])
     }
 }

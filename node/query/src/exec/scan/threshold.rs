@@ -1,7 +1,7 @@
 //! The dynamic filter between a Top-N sort and a scan below its joins.
 //!
 //! The sort's input feeds a [`Threshold`], which tracks the Nth best value of the first sort key so far. The scan skips
-//! granules and rows that are worse. The other top-K scans share the comparison helpers here.
+//! granules and rows that are worse. The helpers for comparing sort keys also serve `top_k` and `per_group`.
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar, new_empty_array};
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
@@ -18,8 +18,8 @@ use crate::failure::external;
 /// The largest N to track. Beyond it, keeping the best values sorted would cost more than it saves.
 const MAX_WANTED: usize = 10_000;
 
-/// For each value, whether it sorts before or ties with `threshold`, a single non-NULL value. NULL in the result means
-/// false.
+/// For each value, whether it *reaches* `threshold`: sorts before it or ties with it. `threshold` is a single non-NULL
+/// value. NULL in the result means false.
 pub fn reaches(values: &ArrayRef, threshold: &ArrayRef, options: SortOptions) -> Result<BooleanArray> {
     let reaches = if options.descending { gt_eq } else { lt_eq }(values, &Scalar::new(threshold))?;
     Ok(if options.nulls_first { or_kleene(&reaches, &is_null(values)?)? } else { reaches })

@@ -1,5 +1,5 @@
-//! Remembers the granules in which a filter matched no row, so that later queries can skip them. Files are immutable,
-//! so an entry never goes stale.
+//! Remembers the granules in which a filter matched no row, so that later queries can skip them. An entry never goes
+//! stale, since it is for one immutable file under one mask.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -50,7 +50,7 @@ impl ConditionCache {
     }
 
     /// Records that the granules in `tested` but not in `matched` have no match. The caller must have tested every
-    /// unmasked row of `tested`.
+    /// unmasked row of `tested`, or ruled it out by an index.
     pub fn record(
         &self,
         condition: ConditionId,

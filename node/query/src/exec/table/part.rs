@@ -17,15 +17,15 @@ use serde::{Deserialize, Serialize};
 use super::{OpenTable, Readers};
 use crate::failure::external;
 
-/// Consecutive log blocks are grouped into one part until it reaches `PART_BYTES` decoded, or `PART_BLOCKS`.
+/// Consecutive log blocks are grouped into one part until it has `PART_BYTES` decoded bytes or `PART_BLOCKS` blocks.
 const PART_BYTES: u64 = 2 << 20;
 const PART_BLOCKS: usize = 256;
 
 /// The name of the column that holds each row's `RowId`.
 pub const ROW_ID: &str = "_eddyline_row";
 
-/// A row's location, valid within one query. From the high bits down: 8 for the UNION ALL branch, 24 for the source,
-/// and 32 for the row's position in the source.
+/// A row's location, valid within one query. From the high bits down: 8 for the UNION ALL branch, 24 for the source
+/// (the number of a file, or of a group of log blocks), and 32 for the row's position in the source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowId(pub u64);
 
@@ -50,7 +50,7 @@ impl RowId {
     }
 }
 
-/// Partition `index` of `count` disjoint partitions of a scan's parts. They may be read on different servers.
+/// A scan's parts are divided into `count` partitions, which may be read on different servers. This is number `index`.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ScanPartition {
     pub index: usize,
@@ -162,8 +162,8 @@ pub struct PartRows<'a> {
     pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
-    /// Each loaded column, with the number of `filters` that it already reflects. The rest are applied only on access,
-    /// because most filter columns are never needed again.
+    /// Each loaded column, with the number of `filters` that it already reflects. Later filters are applied only when
+    /// the column is accessed, because most columns that a condition has tested are never needed again.
     columns: HashMap<usize, (ArrayRef, usize)>,
     /// The boolean masks that have narrowed the selection, in order.
     filters: Vec<BooleanArray>,
@@ -179,7 +179,7 @@ impl<'a> PartRows<'a> {
         self.load_as(columns, Text::Plain).await
     }
 
-    /// Like `load`, but can keep text dictionary-encoded. `arrays` then materializes it only for the remaining rows.
+    /// Like `load`, but can keep text dictionary-encoded. `arrays` then decodes it only for the remaining rows.
     pub async fn load_as(&mut self, columns: &[usize], text: Text) -> Result<()> {
         let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
             .filter(|column| !self.columns.contains_key(column))
@@ -236,7 +236,7 @@ impl<'a> PartRows<'a> {
         columns.iter().map(plain).collect()
     }
 
-    /// Reads `column`. The result is a dictionary array if the column is stored as one and is not yet materialized.
+    /// Reads `column`. The result is a dictionary array if the column is stored as one and has not been decoded yet.
     pub async fn dictionary_encoded(&mut self, column: usize) -> Result<ArrayRef> {
         self.load_as(&[column], Text::DictionaryEncoded).await?;
         self.filtered(column).cloned()

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use crate::exec::scan::threshold::SortKey;
 
 /// Candidate rows, stored as columns: the encoded sort key, the first key's value (for [`HeapThreshold::first`]), the
-/// row id, then the early columns.
+/// row id, then the early columns (the output columns that the search has already read).
 pub struct Candidates(pub Vec<ArrayRef>);
 
 impl Candidates {
@@ -58,7 +58,7 @@ impl TopKHeap {
 
     pub fn add(&mut self, candidates: Candidates) -> Result<()> {
         self.candidates.push(candidates);
-        // Amortize the sort: trim only once there are as many new candidates as rows to keep.
+        // Amortize the sort: trim only once the buffer holds twice as many rows as it must keep.
         let kept = self.k.max(self.candidates[0].len());
         if self.candidates.iter().map(Candidates::len).sum::<usize>() / 2 >= kept { self.trim() } else { Ok(()) }
     }

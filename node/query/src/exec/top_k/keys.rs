@@ -28,9 +28,10 @@ pub struct SortKeys {
     expressions: Vec<Expression>,
     converter: RowConverter,
     first_options: SortOptions,
-    /// The first sort key, if it is a plain column, whose zones can then guide the search.
+    /// The first sort key, if its zones can guide the search. That takes a plain column and
+    /// `use_top_k_dynamic_filtering`.
     pub leading: Option<Leading>,
-    /// A projection sorted by the leading column that can find the top rows, as a position in `Layout::projections`.
+    /// The projection to find the top rows with, as a position in `Layout::projections`. It is sorted by `leading`.
     pub projection: Option<usize>,
     /// K: the number of rows to find, which is `OFFSET + LIMIT` and at least 1.
     pub wanted: usize,

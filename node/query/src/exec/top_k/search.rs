@@ -1,7 +1,8 @@
 //! Best-first search for the top K rows.
 //!
-//! Files, row groups and granules wait in one priority queue, ordered by their bounds. A file or row group that is
-//! popped is replaced by its contents, and a granule is read. The search ends when no bound can beat the threshold.
+//! Files, row groups and granules are *regions*. They wait in one priority queue, ordered by *bound*: the best sort key
+//! that a region's zones allow. A popped file or row group is replaced by its contents, and a popped granule is read.
+//! The search ends when no bound can beat the *threshold*, the Kth best key found so far.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -26,8 +27,8 @@ use crate::exec::table::Layer;
 use crate::exec::table::part::{OpenFile, Part, PartRows, RowId, ScanPartition};
 use crate::failure::external;
 
-/// How many regions the first round pops. The width then grows by a factor of `GROWTH`, up to `MAX_WIDTH`, so an easy
-/// query reads little and a hard one makes few round trips.
+/// The search pops regions in rounds, at first up to this many. Each round that reads rows multiplies the number by
+/// `GROWTH`, up to `MAX_WIDTH`. So an easy query reads little, and a hard one makes few round trips.
 const FIRST_WIDTH: usize = 4;
 const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
@@ -37,7 +38,7 @@ enum Region {
     File(Arc<OpenFile>),
     /// A row group. If a projection was used, the bitmap has the only rows of the file that can be in the top K.
     RowGroup(Arc<OpenFile>, usize, Option<Arc<RoaringBitmap>>),
-    /// Rows that are ready to read: one granule's candidates, or a whole log part.
+    /// Rows that are ready to read: what the indexes left of one granule, or a whole group of log blocks.
     Rows(Part, Selection),
 }
 
@@ -79,7 +80,7 @@ impl TopKSearch {
             let (rows, containers): (Vec<_>, Vec<_>) =
                 round.into_iter().partition(|(_, id)| matches!(self.regions[*id], Region::Rows(..)));
             if !containers.is_empty() {
-                // Open files and row groups first, and requeue the rows: the contents may have better bounds.
+                // Put the rows back for now: the files and row groups may hold granules with better bounds.
                 self.queue.extend(rows.into_iter().map(Reverse));
                 self.open(containers.into_iter().map(|(_, id)| id).collect()).await?;
             } else if !rows.is_empty() {
@@ -105,7 +106,7 @@ impl TopKSearch {
 
     async fn begin(&mut self) -> Result<()> {
         let table = self.scan.table.clone();
-        // Logs have no zones, so give them the best bound, and they are always visited.
+        // Logs have no zones, so they must always be visited. The empty bound sorts first, which ensures that.
         for part in table.log_parts().await? {
             if self.partition.owns(part) {
                 self.push(SortKey::new(), Region::Rows(part.clone(), part.all_rows()));

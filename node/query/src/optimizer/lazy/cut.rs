@@ -1,4 +1,5 @@
-//! Recognizes cuts: plan nodes that return few of their input rows, so that deferring columns past them pays off.
+//! Recognizes cuts: plan nodes that return few of their input rows, so that it pays to defer columns: to read them
+//! above the cut, for those rows only.
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
@@ -51,7 +52,7 @@ impl Cut {
         })
     }
 
-    /// The row limit, which the gates compare with their maximums.
+    /// The row limit, to compare with settings such as `query_plan_max_limit_for_lazy_materialization`.
     pub fn limit(self) -> Option<usize> {
         match self {
             Self::TopN { limit, .. } | Self::Limit(limit) | Self::Ranks(limit) => Some(limit),
@@ -134,8 +135,8 @@ fn window_call(plan: &LogicalPlan, position: usize) -> Option<WindowFunction> {
     }
 }
 
-/// If `plan` filters on a window's `row_number` or `rank`, as WITH TIES and LIMIT BY do, returns the Top-N that is all
-/// the window needs of its input.
+/// If `plan` filters on a window's `row_number` or `rank`, as WITH TIES and LIMIT BY do, the window needs only the top
+/// rows of its input. Returns the Top-N that selects them.
 pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
     let LogicalPlan::Filter(filter) = plan else { return None };
     let (LogicalPlan::Window(window), (limit, call)) = (skip_projections(&filter.input), rank_bound(filter)?) else {

@@ -1,4 +1,5 @@
-//! Decides whether a scan is lazy, and records the reason if it is not.
+//! Decides whether a scan is lazy, and records the reason if it is not. A lazy scan *defers* its *late* columns, those
+//! that only the result needs, until a [`Cut`] has dropped most rows.
 
 use std::fmt;
 
@@ -7,7 +8,7 @@ use crate::exec::table::OpenTable;
 
 /// Tables with fewer rows skip the cost check, since they are fast to read either way.
 const SMALL_TABLE_ROWS: u64 = 4_096;
-/// Deferring costs another round trip to the store, so late columns must make up this fraction of the scan's bytes.
+/// Deferring costs another round trip to the store, so late columns must be at least this share of the scan's bytes.
 const MIN_DEFERRED_SHARE: f64 = 0.05;
 /// Without a LIMIT to bound the lookups, the late columns must average at least this many stored bytes per row.
 const MIN_UNBOUNDED_ROW_BYTES: f64 = 32.0;

@@ -1,4 +1,5 @@
-//! Defers columns past a cut: the scan returns a row id instead, and a `Lookup` above the cut fetches the columns.
+//! Defers columns past a *cut*, a plan node that drops most rows. The scan returns a row id instead of these *late*
+//! columns, and a `Lookup` above the cut fetches them.
 //!
 //! ```text
 //! SELECT o.item, o.address, o.note FROM orders o JOIN users u ON o.user_id = u.id ORDER BY o.at LIMIT 10
@@ -93,7 +94,7 @@ impl<'a> Deferral<'a> {
         self.defer(plan, plan.schema().columns().into_iter().collect(), Path::default())
     }
 
-    /// Defers as many of `plan`'s `free` output columns as possible. No node between the cut and `plan` uses them.
+    /// Defers as many as possible of `free`: the output columns of `plan` that no node between it and the cut uses.
     fn defer(&mut self, plan: &LogicalPlan, mut free: HashSet<Column>, path: Path) -> Result<Rewritten> {
         let rewritten = match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, &free, path)?,
@@ -164,8 +165,8 @@ impl<'a> Deferral<'a> {
         Ok(Some((LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?), late)))
     }
 
-    /// Defers through a node that computes `values` from `input`, and also uses the expressions `needed`. A value that
-    /// depends on a single column can be deferred with that column.
+    /// Defers through a node that computes its output `values` from `input`. `needed` has the node's other expressions,
+    /// such as grouping keys. A value that depends on one column, such as `lower(x)`, can be deferred with that column.
     ///
     /// Returns the new input, what was deferred, and the positions of the values that the node must still compute.
     fn compute_late(
@@ -270,8 +271,8 @@ impl<'a> Deferral<'a> {
         }
         let (outputs, decided) = (union.schema.columns(), self.decisions.len());
         let mut positions: Vec<_> = (0..outputs.len()).filter(|position| free.contains(&outputs[*position])).collect();
-        // The first pass finds the columns that all branches can defer. If that is only a subset, the second pass
-        // redoes the rewrite with that subset.
+        // The first pass finds the columns that all branches can defer. If some drop out, the second pass redoes the
+        // rewrite without them.
         for _ in 0..2 {
             let mut branches = Vec::new();
             for input in &union.inputs {

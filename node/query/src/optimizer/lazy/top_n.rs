@@ -76,7 +76,7 @@ pub fn push_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<De
 fn push_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
     let mut exprs = top_n.keys.iter().map(|key| &key.expr).chain(&top_n.groups);
     let (mut scan, can_rank) = (scan.clone(), scan.fetch.is_none() && exprs.all(is_row_wise));
-    // A per-group top-K reads the other columns only for the rows that it keeps, so it counts as a lazy read too.
+    // A per-group top-K reads non-key columns only for the rows that it keeps, so the lazy read setting applies too.
     let is_on =
         |settings: &Settings| settings.use_top_k_dynamic_filtering && settings.query_plan_optimize_lazy_materialization;
     let provider = Provider::of(&scan).filter(|provider| can_rank && is_on(&provider.table.settings));
@@ -112,7 +112,7 @@ fn push_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
     // Even with nothing worth deferring, a top-K scan pays off by visiting the best granules first.
     let is_narrow = matches!(decision, Decision::Eager(Gate::NothingToDefer | Gate::Cost(_)));
     let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
-    // If the scan returns row ids, `Deferral` has already recorded a decision for it.
+    // A scan that returns row ids already has a decision from `Deferral`. Add another only if it is lazy here too.
     decisions.extend((top_n.is_lazy || !provider.returns_ids(&scan)).then_some(decision));
     let is_served = takes_over && top_n.drops_skipped && top_n.limit > 0;
     top_n.drops_skipped = is_served;
