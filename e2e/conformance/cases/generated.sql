@@ -49,14 +49,10 @@ SELECT ARRAY['1.0'::jsonb] @> ARRAY['1'::jsonb];
 -- refused: aggregate of an outer query
 SELECT (SELECT max((SELECT a.k)) FROM (VALUES (1)) b(y)) FROM a;
 
--- A volatile value is computed once.
-SELECT count(*) FROM generate_series(1, 1000) g WHERE floor(random() * 2) IN (0, 1);
-SELECT count(*) FROM generate_series(1, 1000) g WHERE (random() * 10)::int <= 10 AND round(random()::numeric, 2) >= 0
-    AND coalesce(random(), 0) < 1 AND abs(random() - 0.5) < 1 AND random() BETWEEN 0 AND 1 AND md5(random()::text) <> ''
-    AND greatest(random(), 0.5) >= 0.5 AND now() - random() * interval '1 day' <= now()
-    AND (ARRAY['a', 'b'])[1 + floor(random() * 2)::int] IS NOT NULL;
--- refused: volatile
-SELECT count(*) FROM generate_series(1, 1000) g WHERE floor(random() * 2) = ANY (ARRAY[0, 1]);
-WITH w AS (SELECT random() r) SELECT count(DISTINCT r) FROM (TABLE w UNION ALL TABLE w) u;
-WITH RECURSIVE w AS (SELECT random() r),
-    t(n, r) AS (SELECT 0, null::float8 UNION ALL SELECT n + 1, w.r FROM t, w WHERE n < 5) SELECT count(DISTINCT r) FROM t;
+SELECT 'José' ~ '^[[:alpha:]]+$', 'É' ~ '[[:upper:]]', 'é1-' ~ '^[[:alnum:]-]+$', '{"a":1}' ~ '^{', 'aa' ~ '^a{2}$',
+    regexp_replace(E'a\nb-', '[^-x]', 'y', 'gn'), 'foobar' SIMILAR TO '%#"o_b#"%' ESCAPE '#';
+SELECT to_date('2024-01-02 23:00:00-05', 'YYYY-MM-DD HH24:MI:SSOF'), to_char(date '2024-01-10', 'DDSP'),
+    to_timestamp('2024-01-02 03:04:05.123', 'YYYY-MM-DD HH24:MI:SS.US'), sign('NaN'::float8),
+    make_date(-44, 3, 15) - make_date(1, 1, 1);
+-- refused: DISTINCT ON
+SELECT DISTINCT ON (id) id, unnest(ARRAY[1, 2]) FROM a ORDER BY id;

@@ -23,6 +23,7 @@ mod access;
 mod aggregate;
 mod apply;
 mod arithmetic;
+mod branch;
 mod call;
 mod cast;
 mod coercion;
@@ -32,6 +33,7 @@ mod data_type;
 mod expr;
 mod from;
 mod grouping;
+mod join_tree;
 mod label;
 mod level;
 mod literal;
@@ -59,12 +61,13 @@ use arrow::array::RecordBatch;
 use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::{Expr, SortExpr};
+use datafusion::logical_expr::{Expr, SortExpr, lit};
 use level::Level;
 pub use output::Analyzed;
 use types::Typed;
 
 use crate::exec::table::OpenTable;
+use crate::functions::value::TAGGED;
 use crate::sql::{Sql, Statement};
 use relation::{Definition, Names, Relation};
 
@@ -170,10 +173,12 @@ impl<'a> ComputedColumns<'a> {
             return column.clone();
         }
         let column = self.names.column(hint);
-        if !expr.is_volatile() {
+        if expr.is_volatile() {
+            self.definitions.push((column.clone(), TAGGED.call(vec![expr, lit(&column.name)])));
+        } else {
             self.known.insert(expr.clone(), column.clone());
+            self.definitions.push((column.clone(), expr));
         }
-        self.definitions.push((column.clone(), expr));
         column
     }
 

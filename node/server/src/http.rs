@@ -106,7 +106,7 @@ async fn handle(
         Err(error) if error.code.http_status() == 500 => {
             tracing::error!(parent: &span, operation = operation.id, %error, "a request failed")
         }
-        Err(_) => tracing::debug!(operation = operation.id, code, "a request was refused"),
+        Err(_) => tracing::debug!(parent: &span, operation = operation.id, code, "a request was refused"),
         Ok(_) => {}
     }
     outcome.unwrap_or_else(failure)

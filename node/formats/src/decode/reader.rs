@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Cursor};
 
 use eddyline_api::{Error, Result, TableSpec};
-use encoding_rs::UTF_8;
+use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use super::columnar::ARROW_FILE_MAGIC;
@@ -72,16 +72,23 @@ impl Reader {
             (Some(InputFormat::Parquet), Input::File(file)) => {
                 ColumnarReader::parquet(seekable(file, is_compressed, stream)?, u64::MAX)
             }
-            _ => return Self::open_text(stream, options, spec, max_bytes),
+            _ => return Self::open_text(stream, &start, options, spec, max_bytes),
         };
         columnar.map(Self::Columnar)
     }
 
-    fn open_text(stream: Stream, options: &ReadOptions, spec: Option<&TableSpec>, max_bytes: u64) -> Result<Self> {
+    fn open_text(
+        stream: Stream,
+        start: &[u8],
+        options: &ReadOptions,
+        spec: Option<&TableSpec>,
+        max_bytes: u64,
+    ) -> Result<Self> {
         // UTF-8 passes through unchanged, so that a bad byte is an error and not a replacement character.
-        let encoding = options.encoding.filter(|encoding| *encoding != UTF_8);
+        let encoding = Encoding::for_bom(start).map(|(marked, _)| marked).or(options.encoding);
+        let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         let mut builder = DecodeReaderBytesBuilder::new();
-        let stream = builder.encoding(encoding).utf8_passthru(true).strip_bom(true).bom_override(true).build(stream);
+        let stream = builder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(stream);
         let (start, stream) = peek(Box::new(stream), SAMPLE_BYTES)?;
         // UTF-16 without a byte order mark can be valid UTF-8, and would be misread silently.
         if options.encoding.is_none() && is_unmarked_utf16(&start) {

@@ -178,6 +178,9 @@ fn csv_as_people_save_it_gives_the_same_rows() {
     ] {
         assert_eq!(read("k int8; s string", &body).as_ref(), Ok(&expected), "{:?}", String::from_utf8_lossy(&body));
     }
+    for marked in [format!("\u{feff}{clean}").into(), utf16(&format!("\u{feff}{clean}"))] {
+        assert_eq!(read_with(&table("k int8; s string"), marked, &[("encoding", "latin1")]).as_ref(), Ok(&expected));
+    }
     for text in [clean, "名前,k\nx,1\n"] {
         let unmarked = read("k int8; s string", utf16(text)).unwrap_err();
         assert!(unmarked.message.contains("encoding=utf-16le"), "{unmarked}");

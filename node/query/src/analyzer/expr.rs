@@ -13,6 +13,7 @@ use super::construct::{self, case_when};
 use super::operator::Pattern;
 use super::types::{Kind, Typed};
 use super::{Analyzer, unsupported};
+use crate::expr::simplify::simplified;
 use crate::functions::cast::Cast;
 
 /// Limits the depth of an expression. Planning cannot be interrupted, and its time is at least quadratic in the depth.
@@ -30,15 +31,17 @@ impl Analyzer<'_> {
         if self.depth >= MAX_DEPTH {
             return plan_err!("an expression chains over {MAX_DEPTH} operators; use IN, or brackets");
         }
-        let has_query = matches!(
+        let may_have_query = matches!(
             written,
             ast::Expr::Subquery(_)
                 | ast::Expr::Exists { .. }
                 | ast::Expr::In { .. }
                 | ast::Expr::AnyOp { .. }
                 | ast::Expr::AllOp { .. }
+                | ast::Expr::Case { .. }
+                | ast::Expr::BinaryOp { op: ast::BinaryOperator::Or, .. }
         );
-        if let Some((_, known)) = self.level().known.iter().find(|(known, _)| has_query && known == written) {
+        if let Some((_, known)) = self.level().known.iter().find(|(known, _)| may_have_query && known == written) {
             return Ok(known.clone());
         }
         let subqueries = self.level().subqueries.len();
@@ -57,8 +60,9 @@ impl Analyzer<'_> {
         }
         let level = self.level_mut();
         let added = &level.subqueries[subqueries..];
-        if has_query
+        if may_have_query
             && !added.is_empty()
+            && volatile_calls == 0
             && added.iter().all(|added| added.relation.is_deterministic())
             && !has_window_call(written)
         {
@@ -274,14 +278,21 @@ impl Analyzer<'_> {
         otherwise: Option<&ast::Expr>,
     ) -> Result<Typed> {
         let (operand, mut conditions, mut results) = (self.exprs(operand)?.pop(), Vec::new(), Vec::new());
+        let none_holds = |conditions: &[Expr]| any(conditions.to_vec()).is_not_true();
         for CaseWhen { condition, result } in branches {
-            conditions.push(match &operand {
-                Some(operand) => compare(Operator::Eq, operand.clone(), self.expr(condition)?)?,
-                None => self.condition(condition)?,
-            });
-            results.push(self.expr(result)?);
+            let test = |analyzer: &mut Self| match &operand {
+                Some(operand) => compare(Operator::Eq, operand.clone(), analyzer.expr(condition)?).map(Typed::boolean),
+                None => analyzer.expr(condition)?.into_boolean(),
+            };
+            let condition =
+                if conditions.is_empty() { test(self)? } else { self.guarded(|| none_holds(&conditions), test)? }.expr;
+            let is_taken = || simplified(none_holds(&conditions)).and(condition.clone());
+            results.push(self.guarded(is_taken, |analyzer| analyzer.expr(result))?);
+            conditions.push(condition);
         }
-        results.extend(self.exprs(otherwise)?);
+        if let Some(otherwise) = otherwise {
+            results.push(self.guarded(|| none_holds(&conditions), |analyzer| analyzer.expr(otherwise))?);
+        }
         case_when(conditions, results)
     }
 }

@@ -11,6 +11,7 @@ use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableFunct
 
 use super::coercion::unify;
 use super::comparison::compare;
+use super::join_tree::JoinTree;
 use super::level::Level;
 use super::relation::{self, Relation, scanned_column};
 use super::scope::{Item, Reach, Scope, same_name};
@@ -23,7 +24,7 @@ use crate::sql::TableName;
 
 /// An analyzed FROM clause, or one item of it.
 pub struct Input {
-    pub relation: Relation,
+    pub joins: JoinTree,
     pub scope: Scope,
     /// The ORDER BY of a subquery that is the only item in FROM. Empty otherwise.
     pub order: Vec<SortExpr>,
@@ -33,7 +34,7 @@ impl Analyzer<'_> {
     pub fn from(&mut self, items: &[TableWithJoins]) -> Result<Input> {
         let Some((first, rest)) = items.split_first() else {
             return Ok(Input {
-                relation: Relation::leaf(relation::Operator::OneRow),
+                joins: JoinTree::Item(Relation::leaf(relation::Operator::OneRow)),
                 scope: Scope::default(),
                 order: Vec::new(),
             });
@@ -102,25 +103,37 @@ impl Analyzer<'_> {
         }
         let [Scope(left_items), Scope(right_items)] = scopes;
         let both = Scope([&merged[..], &left_items, &right_items].concat());
-        let relation = self.within(Level::of(both.clone()), |analyzer| {
-            let condition = if let JoinConstraint::On(on) = constraint { analyzer.condition(on)? } else { condition };
-            analyzer.join_on(left.relation, right.relation, kind, condition)
+        let joins = self.within(Level::of(both.clone()), |analyzer| {
+            let mut condition =
+                if let JoinConstraint::On(on) = constraint { analyzer.condition(on)? } else { condition };
+            if condition.is_volatile() && kind != JoinType::Inner {
+                return unsupported("a volatile function in the condition of an outer join");
+            }
+            if analyzer.level().subqueries.is_empty() && !condition.is_volatile() {
+                // There is nothing to attach. This only refuses aggregates and window functions.
+                analyzer.prepare(Relation::leaf(relation::Operator::OneRow), [&mut condition], "ON")?;
+                return Ok(JoinTree::Join {
+                    left: Box::new(left.joins),
+                    right: Box::new(right.joins),
+                    kind,
+                    condition,
+                });
+            }
+            let [left, right] = [left.joins, right.joins].map(|side| side.into_relation(&[], &analyzer.names));
+            analyzer.join_on(left?, right?, kind, condition).map(JoinTree::Item)
         })?;
         let scope = match kind {
             JoinType::LeftSemi | JoinType::LeftAnti => Scope([merged, left_items].concat()),
             JoinType::RightSemi | JoinType::RightAnti => Scope([merged, right_items].concat()),
             _ => both,
         };
-        Ok(Input { relation, scope, order: Vec::new() })
+        Ok(Input { joins, scope, order: Vec::new() })
     }
 
     /// Joins on `condition`. A condition with a subquery becomes a filter, except in a full join. For an inner join,
     /// the filter goes above the join. For `a LEFT JOIN b` and the like, it goes on `b`, which is then correlated with
     /// `a`.
-    fn join_on(&self, left: Relation, right: Relation, kind: JoinType, mut condition: Expr) -> Result<Relation> {
-        if self.level().subqueries.is_empty() {
-            return self.prepare(left, [&mut condition], "ON")?.join(right, kind, condition, &self.names);
-        }
+    fn join_on(&self, left: Relation, right: Relation, kind: JoinType, condition: Expr) -> Result<Relation> {
         match kind {
             JoinType::Inner => self.filter(left.join(right, kind, lit(true), &self.names)?, condition, "ON"),
             JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti => {
@@ -236,7 +249,11 @@ impl Analyzer<'_> {
                 extension.definitions.push((copy.clone(), std::mem::replace(&mut value.expr, copy.into())));
             }
         }
-        Ok(Input { relation: relation.extend(extension.definitions), scope: Scope::of(name, outputs), order })
+        Ok(Input {
+            joins: JoinTree::Item(relation.extend(extension.definitions)),
+            scope: Scope::of(name, outputs),
+            order,
+        })
     }
 
     pub fn named(&mut self, name: TableName<'_>) -> Result<Input> {
@@ -259,7 +276,7 @@ impl Analyzer<'_> {
                 )
             }
         };
-        Ok(Input { relation, scope: Scope::of(Some(name), outputs), order: Vec::new() })
+        Ok(Input { joins: JoinTree::Item(relation), scope: Scope::of(Some(name), outputs), order: Vec::new() })
     }
 
     pub fn scan_table(

@@ -187,6 +187,13 @@ impl Analyzer<'_> {
             (keys.iter().cloned().map(Typed::or_text).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
         let relation = self.prepare(relation, values.iter_mut().map(|value| &mut value.expr), "GROUP BY")?;
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "an aggregate")?;
+        // A group needs both its key and the value behind it, so a volatile value is computed beforehand, once.
+        let mut volatile = ComputedColumns::of(&relation, &self.names);
+        values
+            .iter_mut()
+            .filter(|value| value.expr.is_volatile())
+            .for_each(|value| volatile.store("key", &mut value.expr));
+        let relation = relation.extend(volatile.definitions);
         let mut groups = Groups {
             extension: ComputedColumns::of(&relation, &self.names),
             keys: Vec::new(),

@@ -76,10 +76,23 @@ impl Analyzer<'_> {
         }
     }
 
+    /// AND and OR. The right side of an AND needs no guard in a filter, which joins its subqueries last.
+    fn connective(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Expr> {
+        let left = self.condition(left)?;
+        if *op == BinaryOperator::And {
+            return Ok(left.and(self.condition(right)?));
+        }
+        let right = self.guarded(|| left.clone().is_not_true(), |analyzer| analyzer.expr(right))?;
+        Ok(left.or(right.into_boolean()?.expr))
+    }
+
     pub fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
         use BinaryOperator as Sql;
         if let Some(op) = comparison_of(op) {
             return self.comparison(left, op, right).map(Typed::boolean);
+        }
+        if matches!(op, Sql::And | Sql::Or) {
+            return self.connective(left, op, right).map(Typed::boolean);
         }
         let (left, right) = (self.expr(left)?, self.expr(right)?);
         if let Some((kind, is_negated)) = pattern_of(op) {
@@ -90,8 +103,6 @@ impl Analyzer<'_> {
             if keys.ty.is_list() { keys.to(&Type::TEXT.list()) } else { construct::list(vec![keys.to(&Type::TEXT)?]) }
         };
         match op {
-            Sql::And => Ok(Typed::boolean(left.into_boolean()?.expr.and(right.into_boolean()?.expr))),
-            Sql::Or => Ok(Typed::boolean(left.into_boolean()?.expr.or(right.into_boolean()?.expr))),
             Sql::Minus if left.ty.kind == Kind::Json && is_json => {
                 let removed = if right.ty.data.is_integer() { right.into_integer()? } else { keys(right)? };
                 Ok(Typed::call(&json::DELETE, [left, removed, Typed::constant("-")]).with(Kind::Json))
@@ -211,8 +222,10 @@ impl Analyzer<'_> {
     fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
         let mut lists = unify(vec![whole, part])?;
         check_is_comparable(&lists[0].ty)?;
+        // They also overlook a NULL list if the other one is empty.
+        let are_present = lists[0].expr.clone().is_not_null().and(lists[1].expr.clone().is_not_null());
         lists[0] = self.builtin("array_compact", vec![lists[0].clone()])?;
-        self.builtin(function, lists)
+        Ok(self.builtin(function, lists)?.only_if(are_present))
     }
 }
 

@@ -157,10 +157,16 @@ impl Relation {
         keeps: impl Fn(Expr) -> Expr,
         names: &Names,
     ) -> Self {
-        let (rank, mut call) = (names.column("rank"), WindowFunction::new(function, Vec::new()));
+        let rank = names.column("rank");
+        self.ranked(rank.clone(), function, groups, order).filter(keeps(Expr::Column(rank)))
+    }
+
+    /// Adds the column `rank`, computed by the window function `function`.
+    fn ranked(self, rank: Column, function: Arc<WindowUDF>, groups: Vec<Expr>, order: Vec<SortExpr>) -> Self {
+        let mut call = WindowFunction::new(function, Vec::new());
         (call.params.partition_by, call.params.order_by) = (groups, order);
         call.params.window_frame = WindowFrame::new(Some(true));
-        self.then(Operator::Window(vec![(rank.clone(), call.into())])).filter(keeps(Expr::Column(rank)))
+        self.then(Operator::Window(vec![(rank, call.into())]))
     }
 
     /// Applies OFFSET and LIMIT within each group.
@@ -259,7 +265,7 @@ pub fn scanned_column(scan: &str, field: &str) -> Column {
 }
 
 impl Operator {
-    fn exprs(&self) -> Vec<&Expr> {
+    pub fn exprs(&self) -> Vec<&Expr> {
         match self {
             Self::Project(definitions)
             | Self::Extend(definitions)

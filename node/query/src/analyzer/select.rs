@@ -1,8 +1,11 @@
 //! Analyzes one SELECT, clause by clause in SQL's logical order of evaluation.
 
+use std::collections::HashMap;
+
 use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, lit};
 use sqlparser::ast::{
     self, Distinct, ExceptSelectItem, ExcludeSelectItem, GroupByExpr, IlikeSelectItem, NamedWindowDefinition,
@@ -17,7 +20,8 @@ use super::scope::{Item, Reach, same_name};
 use super::tail::Tail;
 use super::types::Typed;
 use super::{Analyzer, ComputedColumns, Output, Table, refuse_any, unsupported};
-use crate::functions::value::PREWHERE;
+use crate::expr::simplify;
+use crate::functions::value::{PREWHERE, TAGGED};
 
 /// The clauses of a SELECT, other than FROM, ORDER BY and the limits.
 #[derive(Default)]
@@ -92,7 +96,7 @@ impl Analyzer<'_> {
 
     pub fn select_from(
         &mut self,
-        Input { relation, scope, order }: Input,
+        Input { joins, scope, order }: Input,
         clauses: &Clauses<'_>,
         tail: &Tail<'_>,
     ) -> Result<Table> {
@@ -101,6 +105,8 @@ impl Analyzer<'_> {
             let first = first
                 .map(|first| if analyzer.level().subqueries.is_empty() { PREWHERE.call(vec![first]) } else { first });
             let condition = clauses.condition.map_or(Ok(lit(true)), |condition| analyzer.condition(condition))?;
+            let simplified = simplify::condition(condition.clone())?;
+            let relation = joins.into_relation(&split_conjunction(&simplified), &analyzer.names)?;
             let relation = analyzer.filter(
                 relation,
                 first.into_iter().rfold(condition, |rest, first| first.and(rest)),
@@ -122,6 +128,7 @@ impl Analyzer<'_> {
         for item in clauses.items {
             outputs.extend(self.select_item(item)?);
         }
+        tag_repeated_draws(&mut outputs);
         self.level_mut().aliases.clone_from(&outputs);
         let grouping = self.group_by(clauses.group_by, &relation)?;
         let after_grouping = |analyzer: &mut Self, condition| {
@@ -140,6 +147,11 @@ impl Analyzer<'_> {
         }
         relation = self.add_windows(relation)?;
         relation = self.filter(relation, qualify.unwrap_or(lit(true)), "QUALIFY")?;
+        let is_distinct_on = matches!(clauses.distinct, Some(Distinct::On(_)));
+        refuse_any([(
+            is_distinct_on && !tail.order.is_empty() && !self.level().elements.is_empty(),
+            "a set-returning function with DISTINCT ON and ORDER BY",
+        )])?;
         relation = self.add_elements(relation)?;
 
         let mut values: Vec<_> = outputs
@@ -150,7 +162,12 @@ impl Analyzer<'_> {
         values.extend(keys.values_mut().map(|value| ("key", value)));
         relation = self.prepare(relation, values.iter_mut().map(|(_, value)| &mut **value), "the select list")?;
         let mut extension = ComputedColumns::of(&relation, &self.names);
-        values.into_iter().for_each(|(name, value)| extension.store(name, value));
+        // A key that equals a select item is that item, even if it is volatile.
+        let mut stored = HashMap::new();
+        for (name, value) in values {
+            *value =
+                stored.entry(value.clone()).or_insert_with(|| extension.column(name, value.clone())).clone().into();
+        }
         let table = Table { relation: relation.extend(extension.definitions), outputs, order: Vec::new() };
         self.finish_select(table, keys, clauses.distinct, tail)
     }
@@ -246,5 +263,15 @@ impl Analyzer<'_> {
             });
         }
         Ok(outputs)
+    }
+}
+
+/// Makes equal volatile select items differ, so that a key such as `ORDER BY 2` matches only the item that it names.
+fn tag_repeated_draws(outputs: &mut [Output]) {
+    for position in 0..outputs.len() {
+        let value = &outputs[position].value.expr;
+        if value.is_volatile() && outputs[..position].iter().any(|earlier| earlier.value.expr == *value) {
+            outputs[position].value.expr = TAGGED.call(vec![value.clone(), lit(position as u64)]);
+        }
     }
 }

@@ -12,6 +12,7 @@ use sqlparser::ast::TableAlias;
 use super::call::no_such_function;
 use super::coercion::unify;
 use super::from::Input;
+use super::join_tree::JoinTree;
 use super::relation::{self, Relation};
 use super::scope::{Item, Reach, Scope};
 use super::types::{Kind, Type, Typed};
@@ -124,7 +125,7 @@ impl Analyzer<'_> {
             let second = Item { name: table.to_owned(), reach: Reach::OnlyByName, ..first.clone() };
             scope.0.push(second);
         }
-        Ok(Input { relation, scope, order: Vec::new() })
+        Ok(Input { joins: JoinTree::Item(relation), scope, order: Vec::new() })
     }
 
     /// Scans a series with constant bounds. It is streamed and never built as a list, so its length is unlimited.

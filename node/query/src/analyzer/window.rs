@@ -30,7 +30,7 @@ pub struct Window {
     /// Two expressions for each RANGE bound with an offset: the sort key, and the sort key moved by the offset.
     compared: Vec<Expr>,
     exclusion: Exclusion,
-    has_window_call: bool,
+    has_frame: bool,
 }
 
 impl Default for Window {
@@ -43,7 +43,7 @@ impl Default for Window {
             end,
             compared: Vec::new(),
             exclusion,
-            has_window_call: false,
+            has_frame: false,
         }
     }
 }
@@ -108,7 +108,7 @@ impl Analyzer<'_> {
         let mut window = Window::default();
         if let Some(base) = window_name {
             window = self.named_window(base)?;
-            if window.has_window_call || !partition_by.is_empty() || !order_by.is_empty() && !window.order.is_empty() {
+            if window.has_frame || !partition_by.is_empty() || !order_by.is_empty() && !window.order.is_empty() {
                 return plan_err!(
                     "a window that extends {base} can only add an ORDER BY and a frame that {base} lacks"
                 );
@@ -130,7 +130,7 @@ impl Analyzer<'_> {
         }
         window.start = self.bound(*units, start_bound, &mut window)?;
         window.end = self.bound(*units, end_bound, &mut window)?;
-        Ok(Window { exclusion: self.sql.extensions.exclusion(owner), has_window_call: true, ..window })
+        Ok(Window { exclusion: self.sql.extensions.exclusion(owner), has_frame: true, ..window })
     }
 
     fn bound(

@@ -22,6 +22,9 @@ use crate::sql::{Sql, check_is_one_condition};
 
 const MAX_PARTS: u64 = 10_000;
 
+const NOT_REPEATABLE: &str =
+    "a read must give the same rows each time, so its filter takes no subquery and no volatile function";
+
 impl Engine {
     /// Builds the read that `request` describes, on `snapshot`. Its SQL is not analyzed until a part is prepared.
     pub fn define_read(request: &ReadRequest, snapshot: &Snapshot, opened_at: u64) -> Result<Read> {
@@ -63,8 +66,12 @@ impl Engine {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
         }
         let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str());
+        let sql = Sql::parse(&request)?;
+        if sql.tables.len() + sql.system_tables.len() > 1 {
+            return Err(Error::invalid_query(NOT_REPEATABLE));
+        }
         let mut query = Query {
-            sql: &Sql::parse(&request)?,
+            sql: &sql,
             cluster,
             started: Instant::now(),
             meter,
@@ -87,9 +94,7 @@ impl Engine {
 pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
     let check = |node: &LogicalPlan| match node.inputs().len() < 2 && node.expressions().iter().all(is_row_wise) {
         true => Ok(TreeNodeRecursion::Continue),
-        false => plan_err!(
-            "a read must give the same rows each time, so its filter takes no subquery and no volatile function"
-        ),
+        false => plan_err!("{NOT_REPEATABLE}"),
     };
     plan.apply(check).map(drop)
 }

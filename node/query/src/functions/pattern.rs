@@ -21,7 +21,8 @@ pub const SIMILAR_PATTERN: Function = Function::new("similar_pattern", text, |ca
 /// Translates a PostgreSQL regex for the regex crate. Takes the pattern and its flags.
 pub const REGEX_PATTERN: Function = Function::new("regex_pattern", text, |call| {
     map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(pattern, flags)| {
-        let translated = if flags.contains('q') { regex::escape(pattern) } else { regex(pattern)? };
+        let translated =
+            if flags.contains('q') { regex::escape(pattern) } else { regex(pattern, flags.contains(['m', 'n', 'p']))? };
         Ok(Some(
             flags
                 .chars()
@@ -124,6 +125,8 @@ fn similar(symbols: Vec<Symbol>) -> Result<String> {
         let was_in_class = class != Class::Outside;
         class = class.after(&symbol);
         match symbol {
+            // These mark the part that `substring` returns. Each part has its own alternatives.
+            Symbol::Escaped('"') if !was_in_class => pattern.push_str(")(?:"),
             // An escaped letter keeps its regex meaning, as a character class or an anchor.
             Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
             Symbol::Escaped(char) => pattern.push(char),
@@ -136,7 +139,7 @@ fn similar(symbols: Vec<Symbol>) -> Result<String> {
             Symbol::Plain(char) => pattern.push(char),
         }
     }
-    Ok(format!("(?s){}", regex(&(pattern + ")$"))?))
+    Ok(format!("(?s){}", regex(&(pattern + ")$"), false)?))
 }
 
 fn inline_flag(flag: char) -> Result<&'static str> {
@@ -156,14 +159,28 @@ fn inline_flag(flag: char) -> Result<&'static str> {
 
 /// Rewrites PostgreSQL's anchors, such as `\y` and `\m`, in the regex crate's syntax. Within brackets, it escapes what
 /// that crate would read as a nested class or as an operator on sets.
-fn regex(pattern: &str) -> Result<String> {
+fn regex(pattern: &str, is_line_sensitive: bool) -> Result<String> {
     let (mut chars, mut translated) = (pattern.chars(), String::new());
     let mut class = Class::Outside;
     while let Some(char) = chars.next() {
         let escaped = (char == '\\').then(|| chars.next()).flatten();
-        let is_in_class = class != Class::Outside;
+        let (is_in_class, is_first) = (class != Class::Outside, matches!(class, Class::Opened | Class::Negated));
+        if let Some((rest, members)) = named_class(chars.as_str()).filter(|_| is_in_class && char == '[') {
+            translated.push_str(members);
+            (chars, class) = (rest.chars(), Class::Inside);
+            continue;
+        }
         class = class.after(&escaped.map_or(Symbol::Plain(char), Symbol::Escaped));
         match (char, escaped) {
+            ('^', _) if class == Class::Negated && is_line_sensitive => translated.push_str("^\\n"),
+            (']' | '-', _) if is_first => translated.extend(['\\', char]),
+            ('{', _) if !is_in_class && !chars.as_str().starts_with(|next: char| next.is_ascii_digit()) => {
+                translated.push_str("\\{")
+            }
+            // The braces of `\p{Greek}` belong to the escape.
+            (_, Some(letter @ ('p' | 'P' | 'x'))) if chars.as_str().starts_with('{') => {
+                translated.extend([char, letter].into_iter().chain(chars.next()))
+            }
             ('&' | '~', _) if is_in_class => translated.extend(['\\', char]),
             ('[', _) if is_in_class && chars.as_str().starts_with(['.', '=']) => {
                 return exec_err!("collating elements, such as [.a.] and [=a=], are not supported");
@@ -180,4 +197,23 @@ fn regex(pattern: &str) -> Result<String> {
         }
     }
     Ok(translated)
+}
+
+/// If `text` starts like `:alpha:]`, the rest of it, and that class for all of Unicode. The regex crate's own named
+/// classes have only ASCII.
+fn named_class(text: &str) -> Option<(&str, &'static str)> {
+    let (name, rest) = text.strip_prefix(':')?.split_once(":]")?;
+    let members = match name {
+        "alpha" => r"\p{Alphabetic}",
+        "alnum" => r"[\p{Alphabetic}0-9]",
+        "word" => r"\w",
+        "upper" => r"\p{Uppercase}",
+        "lower" => r"\p{Lowercase}",
+        "space" => r"\s",
+        "print" => r"\P{Cc}",
+        "graph" => r"[^\s\p{Cc}]",
+        "punct" => r"[^\s\p{Cc}\p{Alphabetic}0-9]",
+        _ => return None,
+    };
+    Some((rest, members))
 }

@@ -52,6 +52,7 @@ pub const ALL: &[&Function] = &[
     &interval::SCALE,
     &interval::SPAN,
     &template::READ,
+    &template::READ_LOCAL,
     &template::TO_CHAR,
     &zone::FROM_LOCAL,
     &zone::TO_LOCAL,

@@ -14,7 +14,7 @@ use datafusion::error::Result;
 use super::float::as_sort_key;
 use super::{Function, boolean, first, last};
 
-pub const ALL: &[&Function] = &[&COALESCE, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY];
+pub const ALL: &[&Function] = &[&COALESCE, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY, &TAGGED];
 
 /// `COALESCE` without short-circuiting: all its arguments are evaluated.
 pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
@@ -48,6 +48,10 @@ pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
 
 /// Marks a PREWHERE condition, so that the scan evaluates it first. It returns its argument unchanged.
 pub const PREWHERE: Function = Function::new("prewhere", boolean, |call| call.array(0));
+
+/// Returns its first argument. The second is a constant that tells two volatile expressions apart: DataFusion would
+/// take two columns of `random()` for equal, and sort by the wrong one.
+pub const TAGGED: Function = Function::new("tagged", first, |call| call.array(0));
 
 /// Encodes the arguments as bytes that compare as the tuple of arguments does. The result is never NULL. A NULL
 /// argument equals another NULL, and sorts last.

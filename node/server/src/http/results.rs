@@ -15,7 +15,7 @@ use futures::{StreamExt, stream};
 use mime::{Mime, MimeIter};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::call::Call;
 
@@ -118,12 +118,12 @@ where
         Some(Chunk::More(first)) => first,
         None => return Err(cause(task).await),
     };
-    let rest = stream::unfold(Some((received, task)), move |running| async move {
-        let (mut received, task) = running?;
+    let rest = stream::unfold(Some((received, task, Span::current())), move |running| async move {
+        let (mut received, task, span) = running?;
         Some(match received.recv().await {
-            Some(Chunk::More(bytes)) => (vec![Ok(bytes)], Some((received, task))),
+            Some(Chunk::More(bytes)) => (vec![Ok(bytes)], Some((received, task, span))),
             Some(Chunk::Last(bytes)) => (vec![Ok(bytes)], None),
-            None => (abort_body(cause(task).await, format), None),
+            None => (abort_body(cause(task).await, format, &span), None),
         })
     });
     // Yield before each item, so that earlier bytes are flushed before an error closes the connection.
@@ -141,8 +141,8 @@ async fn cause(task: AbortOnDropHandle<Result<()>>) -> Error {
         .unwrap_or_else(|| Error::internal("the result has no end"))
 }
 
-fn abort_body(error: Error, format: Format) -> Vec<Result<Bytes>> {
-    tracing::warn!(%error, "a query failed after its result had begun");
+fn abort_body(error: Error, format: Format, request: &Span) -> Vec<Result<Bytes>> {
+    tracing::warn!(parent: request, %error, "a query failed after its result had begun");
     let reply = serde_json::to_string(&ErrorReply { error: error.clone() }).unwrap_or_default();
     let notice = matches!(format, Format::Json | Format::Ndjson).then(|| Ok(format!("\n{reply}\n").into()));
     notice.into_iter().chain([Err(error)]).collect()

@@ -94,8 +94,10 @@ impl Bucket {
     /// stores ignore the condition.
     pub async fn probe(&self) -> Result<()> {
         let content = Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
-        self.create(PROBE, content.clone()).await?;
-        if self.create(PROBE, content).await? == Created::Stored {
+        // Some stores close the connection after they refuse a PUT, which fails the next request on it.
+        let create = || self.retry("put", PROBE, || self.put_if_absent(PROBE, content.clone()));
+        create().await?;
+        if create().await? == Created::Stored {
             return Err(Error::invalid_request(format!(
                 "the store {} ignores If-None-Match, so two servers could overwrite each other's rows; use a store \
                  with conditional writes",
@@ -135,10 +137,14 @@ impl Bucket {
     /// `Exists` does not prove that the object exists: S3 also answers so during a concurrent PUT, which may yet fail.
     pub async fn create(&self, path: &str, bytes: Bytes) -> Result<Created> {
         count_requests("put", 1);
+        self.put_if_absent(path, bytes).await.map_err(|error| self.failure(path, &error))
+    }
+
+    async fn put_if_absent(&self, path: &str, bytes: Bytes) -> object_store::Result<Created> {
         match self.objects.put_opts(&self.location(path), bytes.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(Created::Stored),
             Err(StoreError::AlreadyExists { .. }) => Ok(Created::Exists),
-            Err(error) => Err(self.failure(path, &error)),
+            Err(error) => Err(error),
         }
     }
 

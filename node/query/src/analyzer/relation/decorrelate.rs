@@ -21,6 +21,7 @@ use std::collections::HashMap;
 
 use datafusion::common::{Column, JoinType, ScalarValue};
 use datafusion::error::Result;
+use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, lit};
 
@@ -33,10 +34,18 @@ impl Relation {
     /// `kind` must not preserve its unmatched rows: no right or full join.
     pub fn join(mut self, right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
         let referenced_columns = right.referenced_columns();
-        let outer: Vec<_> = self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
+        let mut outer: Vec<_> =
+            self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
+        // A volatile right side must run once for each row, so number the rows to make their domain values differ.
+        let runs_per_row = !outer.is_empty() && !right.is_deterministic();
+        if runs_per_row {
+            let number = names.column("row");
+            self = self.ranked(number.clone(), row_number_udwf(), Vec::new(), Vec::new());
+            outer.push(number);
+        }
         let mut pushdown =
             Pushdown { left: &mut self, outer: &outer, names, recursions: Vec::new(), materialized: Vec::new() };
-        let (right, mut conditions) = if pushdown.only_filters_depend(&right) {
+        let (right, mut conditions) = if !runs_per_row && pushdown.only_filters_depend(&right) {
             pushdown.pull_filters(right)
         } else {
             let Pushed { relation, domain_columns } = pushdown.push(right)?;

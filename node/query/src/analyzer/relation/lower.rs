@@ -9,6 +9,7 @@ use datafusion::common::{Column, JoinConstraint, NullEquality, NullHandling, Unn
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::expr::WindowFunctionParams;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, Filter, GroupingSet, Join, LogicalPlan, LogicalPlanBuilder, Projection, RecursiveQuery, Sort, SortExpr,
     TableScanBuilder, Union, Window, lit,
@@ -16,6 +17,7 @@ use datafusion::logical_expr::{
 
 use super::{Aggregate, Definition, Operator, Relation, scanned_column, unchanged};
 use crate::exec::materialize::MaterializedCte;
+use crate::functions::can_fail;
 
 type Needed = HashSet<Column>;
 
@@ -53,6 +55,22 @@ fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Logica
 /// input produces. Pushed below a `MaterializedCte`, it would remove rows for the other readers too.
 fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
     limit(input, 0, Some(i64::MAX as usize))
+}
+
+/// A volatile condition, such as `random() < 0.5`, stays above all but a scan. DataFusion would push it below a join or
+/// an aggregate, where it would pick among other rows.
+fn lower_filter(condition: Expr, input: LogicalPlan) -> Result<LogicalPlan> {
+    let filter = |input, condition| Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter);
+    if !condition.is_volatile() || matches!(input, LogicalPlan::TableScan(_)) {
+        return filter(input, condition);
+    }
+    // A condition that can fail keeps its place in the order, since the one before it may be its guard.
+    let mut later = split_conjunction_owned(condition);
+    let first_volatile = later.iter().position(Expr::is_volatile).unwrap_or_default();
+    let mut first: Vec<_> = later.drain(..first_volatile).collect();
+    first.extend(later.extract_if(.., |part| !part.is_volatile() && !can_fail(part)));
+    let input = conjunction(first).into_iter().try_fold(input, filter)?;
+    conjunction(later).into_iter().try_fold(filter_barrier(input)?, filter)
 }
 
 /// Removes the sort keys that cannot affect the order: constants and duplicates.
@@ -101,7 +119,7 @@ impl Lowering {
                 let kept = input.schema().columns().into_iter().filter(|column| needed.contains(column));
                 project(input, kept.map(|column| unchanged(&column)).chain(definitions))?
             }
-            Operator::Filter(condition) => LogicalPlan::Filter(Filter::try_new(condition, Arc::new(input(self)?))?),
+            Operator::Filter(condition) => lower_filter(condition, input(self)?)?,
             Operator::Join(kind, condition) => {
                 let (left, right) = (Arc::new(input(self)?), Arc::new(input(self)?));
                 let (filter, nulls) =

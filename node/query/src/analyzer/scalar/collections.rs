@@ -42,6 +42,12 @@ impl Analyzer<'_> {
                 let kind = both[0].ty.kind;
                 self.builtin("array_concat", both.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind)
             }
+            ("array_concat", _)
+                if arguments.iter().any(|list| list.ty.is_untyped())
+                    && arguments.iter().any(|list| list.ty.is_list()) =>
+            {
+                self.scalar(name, unify(arguments.to_vec())?)?
+            }
             ("array_position", [list, sought] | [list, sought, _]) if list.ty.is_list() => {
                 let start = arguments.get(2).cloned().unwrap_or(Typed::constant(1_i64)).into_integer()?;
                 Typed::call(&search::POSITION, [searched(list, std::slice::from_ref(sought))?, vec![start]].concat())

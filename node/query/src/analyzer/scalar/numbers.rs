@@ -42,7 +42,10 @@ impl Analyzer<'_> {
                 round(name, number(0)?, arguments[1].clone().into_integer()?)?
             }
             ("round", 1) => Typed::call(&ROUND_TO_EVEN, [number(0)?.into_double()?]),
-            ("trunc" | "floor" | "ceil" | "signum", 1) => self.builtin(name, vec![number(0)?.into_double()?])?,
+            ("signum", 1) => {
+                self.builtin("nanvl", vec![self.builtin(name, vec![number(0)?.into_double()?])?, Typed::constant(0.0)])?
+            }
+            ("trunc" | "floor" | "ceil", 1) => self.builtin(name, vec![number(0)?.into_double()?])?,
             ("log", 1) => self.scalar("log10", arguments.to_vec())?,
             (_, count) if float::is_elementary(name, count) => {
                 let doubles = arguments.iter().cloned().map(Typed::into_double).collect::<Result<Vec<_>>>()?;

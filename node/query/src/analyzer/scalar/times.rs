@@ -8,10 +8,12 @@ use datafusion::logical_expr::Operator;
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::apply;
 use crate::analyzer::call::no_such_function;
+use crate::analyzer::comparison::compare;
+use crate::analyzer::construct::case_when;
 use crate::analyzer::types::{Kind, Type, Typed};
 use crate::functions::time::Unit;
 use crate::functions::time::fields::{BIN, EXTRACT, FIELD_SCALE, TRUNCATE, TRUNCATE_IN_ZONE};
-use crate::functions::time::template::{READ, TO_CHAR};
+use crate::functions::time::template::{READ, READ_LOCAL, TO_CHAR};
 use crate::functions::time::zone::{FROM_LOCAL, TO_LOCAL};
 use crate::functions::time::{AGE, FROM_MICROS, SECOND, TIME, interval};
 
@@ -93,7 +95,18 @@ impl Analyzer<'_> {
             ("to_date", 1) if argument(0).ty.data.is_numeric() => {
                 apply(Operator::Plus, Typed::constant(ScalarValue::Date32(Some(0))), argument(0).into_integer()?)?
             }
-            ("to_date", 1..) => to_timestamp(arguments, 1)?.to(&date)?,
+            ("to_date", 1) => to_timestamp(arguments, 1)?.to(&date)?,
+            ("to_date", 2..) => {
+                let texts = arguments.iter().cloned().map(Typed::into_text).collect::<Result<Vec<_>>>()?;
+                Typed::call(&READ_LOCAL, texts).to(&date)?
+            }
+            ("make_date", 3) if argument(0).ty.data.is_signed_integer() && !argument(0).expr.is_volatile() => {
+                // PostgreSQL has no year 0: its year -1 is 1 BC, which DataFusion calls 0.
+                let (year, next) = (argument(0), apply(Operator::Plus, argument(0), Typed::constant(1_i8))?);
+                let year =
+                    case_when(vec![compare(Operator::Lt, year.clone(), Typed::constant(0_i64))?], vec![next, year])?;
+                self.builtin(name, vec![year, argument(1), argument(2)])?
+            }
             ("to_timestamp", 1..) if argument(0).ty.data.is_numeric() => to_timestamp(arguments, SECOND)?,
             ("to_timestamp" | "to_timestamp_micros", 1..) => to_timestamp(arguments, 1)?,
             ("to_timestamp_nanos", 1..) if argument(0).ty.data.is_numeric() => {

@@ -4,7 +4,7 @@
 use std::fmt::Write;
 use std::rc::Rc;
 
-use arrow::array::StringArray;
+use arrow::array::{ArrayRef, StringArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use chrono::format::{Item, Parsed, StrftimeItems, parse};
 use chrono::{Datelike, NaiveDateTime, Timelike};
@@ -13,7 +13,7 @@ use datafusion::error::Result;
 
 use super::fields::JULIAN_EPOCH;
 use super::{DAY, SECOND, checked, civil, era_year, micros, micros_of_minute, timestamp_type};
-use crate::functions::{Function, both, cached, map, text};
+use crate::functions::{Arguments, Function, both, cached, map, text};
 
 /// PostgreSQL's field names. The first match wins, so a name such as `DDD` must come before its prefix `DD`.
 const FIELDS: [&str; 52] = [
@@ -40,7 +40,19 @@ pub const TO_CHAR: Function = Function::new("format_time", text, |call| {
 });
 
 /// `to_timestamp`. Takes a text and one or more patterns, and uses the first pattern that matches.
-pub const READ: Function = Function::new("read_time", timestamp_type, |call| {
+pub const READ: Function = Function::new("read_time", timestamp_type, |call| read_all(call, Offset::Apply));
+/// Like [`READ`], for `to_date`, which takes the date as it is written.
+pub const READ_LOCAL: Function =
+    Function::new("read_local_time", timestamp_type, |call| read_all(call, Offset::Ignore));
+
+/// What to do with a UTC offset in the text.
+#[derive(Clone, Copy, PartialEq)]
+enum Offset {
+    Apply,
+    Ignore,
+}
+
+fn read_all(call: &Arguments, offset: Offset) -> Result<ArrayRef> {
     let mut patterns: Vec<_> = (1..call.values.len()).map(|position| call.texts(position)).collect();
     let rows = call.texts(0).map(|text| {
         text.zip(
@@ -54,16 +66,16 @@ pub const READ: Function = Function::new("read_time", timestamp_type, |call| {
     });
     call.map_to::<TimestampMicrosecondType, _>(rows, |(text, patterns)| {
         for pattern in &patterns {
-            if let Some(time) = read(text, &Template::new(pattern).into_items()?) {
+            if let Some(time) = read(text, &Template::new(pattern).into_items()?, offset) {
                 return checked(time);
             }
         }
         exec_err!("'{text:.100}' does not fit the pattern '{:.100}'", patterns[0])
     })
-});
+}
 
 /// Parses `text` with one pattern. Missing fields default to January, the first day, midnight and UTC.
-fn read(text: &str, items: &[Item<'_>]) -> Option<i64> {
+fn read(text: &str, items: &[Item<'_>], offset: Offset) -> Option<i64> {
     let mut parsed = Parsed::new();
     parse(&mut parsed, text.trim(), items.iter()).ok()?;
     if parsed.timestamp().is_none() {
@@ -72,8 +84,10 @@ fn read(text: &str, items: &[Item<'_>]) -> Option<i64> {
         }
         let _unless_set = (parsed.set_ampm(false), parsed.set_hour12(12), parsed.set_minute(0), parsed.set_second(0));
     }
-    let offset = parsed.offset().unwrap_or_default();
-    Some(micros(parsed.to_naive_datetime_with_offset(offset).ok()?) - i64::from(offset) * SECOND)
+    let seconds_east = parsed.offset().unwrap_or_default();
+    // chrono and PostgreSQL number the years before 1 differently.
+    let local = parsed.to_naive_datetime_with_offset(seconds_east).ok().filter(|local| local.year() > 0)?;
+    Some(micros(local) - if offset == Offset::Apply { i64::from(seconds_east) * SECOND } else { 0 })
 }
 
 enum Template<'a> {
@@ -126,6 +140,13 @@ impl<'a> Template<'a> {
                 Part::Field { name: "AM" | "PM", .. } => "%p",
                 Part::Field { name: "MI", .. } => "%M",
                 Part::Field { name: "SS", .. } => "%S",
+                // After a point, a fraction may have fewer digits than the field.
+                Part::Field { name: "MS" | "FF3" | "US" | "FF6", .. }
+                    if items.last() == Some(&Item::OwnedLiteral(".".into())) =>
+                {
+                    items.pop();
+                    "%.f"
+                }
                 Part::Field { name: "MS" | "FF3", .. } => "%3f",
                 Part::Field { name: "US" | "FF6", .. } => "%6f",
                 Part::Field { name: "OF", .. } => "%#z",
@@ -170,7 +191,9 @@ fn field(text: &str) -> Option<(Part<'_>, &str)> {
     let name = FIELDS.into_iter().chain(SHORT_YEARS).find(is_written)?;
     let (written, rest) = text.split_at(name.len());
     let ordinal = rest.get(..2).filter(|suffix| ["TH", "th"].contains(suffix));
-    Some((Part::Field { name, written, is_padded: unpadded.is_none(), ordinal }, &rest[ordinal.map_or(0, str::len)..]))
+    // PostgreSQL accepts the suffix `SP`, and ignores it.
+    let rest = rest.strip_prefix(ordinal.unwrap_or("SP")).unwrap_or(rest);
+    Some((Part::Field { name, written, is_padded: unpadded.is_none(), ordinal }, rest))
 }
 
 fn capitalized(word: &str) -> String {

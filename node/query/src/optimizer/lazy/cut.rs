@@ -143,10 +143,10 @@ pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
         return None;
     };
     // The rank must be the window's only function, since another might need the rows that the scan would drop.
-    let is_single_partition = window.window_expr.len() == 1
+    let is_only_function = window.window_expr.len() == 1
         && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
     let (name, keys, groups) = (call.fun.name(), call.params.order_by.clone(), call.params.partition_by.clone());
-    (is_single_partition && !keys.is_empty() && name != "dense_rank").then(|| TopN {
+    (is_only_function && !keys.is_empty() && name != "dense_rank").then(|| TopN {
         groups,
         with_ties: name == "rank",
         ..TopN::new(keys, 0, limit)

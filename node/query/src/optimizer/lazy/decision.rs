@@ -119,7 +119,7 @@ impl fmt::Display for Decision {
             }
             Gate::NothingToDefer => formatter.write_str("the sort, the join and the filter need every column"),
             Gate::Cost(cause) => write!(formatter, "nothing is worth deferring, since {cause}"),
-            Gate::Volatile => formatter.write_str("a sort key is volatile or holds a subquery"),
+            Gate::Volatile => formatter.write_str("a sort key is volatile"),
             Gate::Shape(node) => write!(formatter, "{node} lies between the sort and the table"),
         }
     }

@@ -1,0 +1,42 @@
+//! The joins of a FROM clause, which wait until its WHERE is known.
+//!
+//! A LATERAL item runs for the rows on its left. In `FROM t, jsonb_each(doc) WHERE jsonb_typeof(doc) = 'object'`, the
+//! condition must remove rows first, or the function would fail on them.
+
+use datafusion::common::JoinType;
+use datafusion::error::Result;
+use datafusion::logical_expr::Expr;
+use datafusion::logical_expr::utils::conjunction;
+
+use super::relation::{Names, Relation};
+
+pub enum JoinTree {
+    Item(Relation),
+    Join { left: Box<Self>, right: Box<Self>, kind: JoinType, condition: Expr },
+}
+
+impl JoinTree {
+    /// Makes the joins. `filters` are conditions that the caller will apply to the result. Those that can are also
+    /// applied to the left side of each lateral join.
+    pub fn into_relation(self, filters: &[&Expr], names: &Names) -> Result<Relation> {
+        use JoinType::{Inner, Left, LeftAnti, LeftSemi};
+        let (left, right, kind, condition) = match self {
+            Self::Item(relation) => return Ok(relation),
+            Self::Join { left, right, kind, condition } => (left, right, kind, condition),
+        };
+        // Filtering a side that the join pads with NULLs would change the result.
+        let left_filters = if matches!(kind, Inner | Left | LeftSemi | LeftAnti) { filters } else { &[] };
+        let mut left = left.into_relation(left_filters, names)?;
+        let right = right.into_relation(if kind == Inner { filters } else { &[] }, names)?;
+        let (columns, referenced) = (left.columns(), right.referenced_columns());
+        if columns.iter().any(|column| referenced.contains(column)) {
+            let fits = |filter: &Expr| {
+                !filter.is_volatile() && filter.column_refs().into_iter().all(|column| columns.contains(column))
+            };
+            if let Some(filter) = conjunction(left_filters.iter().copied().filter(|filter| fits(filter)).cloned()) {
+                left = left.filter(filter);
+            }
+        }
+        left.join(right, kind, condition, names)
+    }
+}
