@@ -75,7 +75,7 @@ pub async fn apply_with<K: Namespaced>(
     let precondition = wanted.meta_mut().resource_version.take();
     let (key, wanted_hash) = ((kind.to_string(), name.clone()), hash(patch(&wanted).to_string()));
     wanted.meta_mut().resource_version = precondition;
-    // Prefer the generation, where the kind has one, because status updates do not change it.
+    // Detect changes by the generation if the kind has one. Unlike the resource version, it ignores status updates.
     let version = |live: &K| {
         format!(
             "{:?} {:?}",
@@ -97,7 +97,8 @@ pub async fn apply_with<K: Namespaced>(
                 ),
             ));
         }
-        // Adding an owner to an existing object requires the right to delete it, which the operator does not have.
+        // If the live object has no owner, leave it so. Adding one requires the right to delete the object, which the
+        // operator does not have.
         match live.owner_references() {
             [] => wanted.meta_mut().owner_references = None,
             owners

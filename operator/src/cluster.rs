@@ -181,8 +181,8 @@ async fn run_pods(
 
     let mut deployment = plan.deployment(role, desired);
     if decision.is_none() {
-        // An external autoscaler owns `replicas`, but omitting the field would reset it. So re-apply the current value,
-        // with the resource version as a precondition in case the autoscaler has changed it since.
+        // An external autoscaler owns `replicas`, but omitting the field would reset it, so the current value is
+        // applied again. The resource version makes that fail if the autoscaler has changed the value meanwhile.
         deployment.metadata.resource_version = live.as_ref().and_then(ResourceExt::resource_version);
     }
     let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
@@ -209,7 +209,8 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // A new Deployment then starts with one pod, because an autoscaler does not scale up from zero.
+        // With `None`, a new Deployment starts with one pod. It needs one, because an external autoscaler does not
+        // scale up from zero.
         Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;

@@ -16,7 +16,8 @@ use crate::cluster::scaling::History;
 use crate::nodes::Connection;
 use crate::run::Flags;
 
-/// Idle [`ResourceState`] is dropped after this long, which exceeds any interval between reconciliations of a live resource.
+/// An unused [`ResourceState`] is dropped after this long. It must exceed the interval between reconciliations of a
+/// resource that still exists.
 const FORGET_AFTER: Duration = Duration::from_secs(3_600);
 
 /// The Kubernetes client, and the namespaces that the operator works in.
@@ -52,7 +53,7 @@ pub struct Context {
     pub recorder: Recorder,
     /// Set while the operator's own or watched namespace is being deleted. No finalizer may be added then.
     pub is_leaving: AtomicBool,
-    /// Each resource's memory and when it was last used, by the resource's uid.
+    /// Each resource's state and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,
 }
 

@@ -29,7 +29,7 @@ pub async fn install_crds(scope: &Scope) -> Result<()> {
     Ok(())
 }
 
-/// Stops the operator and then removes its finalizers. A running operator would add them back.
+/// Stops the operator, and then removes its finalizers. It stops first because a running operator would add them back.
 pub async fn uninstall(scope: &Scope, deployment: &str) -> Result<()> {
     let deployments: Api<Deployment> = Api::namespaced(scope.kube.clone(), &scope.own_namespace);
     if let Some(live) = deployments.get_opt(deployment).await? {

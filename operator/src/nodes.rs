@@ -15,7 +15,7 @@ use crate::reconcile::Fault;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A hash of a client's URL, token and CA, and that client, which has the admin token.
+/// A cached client that has the admin token. The hash of its URL, token and CA tells when it must be replaced.
 pub type Connection = (u64, Client);
 
 pub fn service_host(cluster: &Cluster) -> String {

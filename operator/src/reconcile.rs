@@ -82,7 +82,8 @@ pub trait Reconciler: Kind {
     /// The time until the next reconciliation, if nothing changes.
     fn interval(context: &Context) -> Duration;
 
-    /// `details` without the fields that change continuously, such as row counts. Changes to those are rate-limited.
+    /// `details` without the fields that change continuously, such as row counts. If only those fields change, the
+    /// status is written less often.
     fn without_volatile_fields(details: Self::Details) -> Self::Details {
         details
     }

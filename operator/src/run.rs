@@ -142,8 +142,8 @@ async fn control<K: Reconciler>(context: &Arc<Context>, controller: Controller<O
         .await;
 }
 
-/// Removes all finalizers as soon as `namespace` starts terminating. Kubernetes empties it a few seconds later, and an
-/// operator that runs in it, or gets its rights from it, can then no longer remove them.
+/// Removes all finalizers as soon as `namespace` starts terminating. A few seconds later Kubernetes empties the
+/// namespace, which may delete the operator or its rights. Nothing could remove the finalizers after that.
 async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
     let own = watcher::Config::default().fields(&format!("metadata.name={namespace}"));
     let mut changes =
@@ -156,7 +156,7 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
                     tracing::warn!(%error, "cannot remove the finalizers");
                 }
             }
-            // A watched namespace may be recreated.
+            // The watched namespace may have been deleted and created again, so allow finalizers again.
             Ok(_) if namespace != context.scope.own_namespace => context.is_leaving.store(false, SeqCst),
             Ok(_) => {}
             Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),

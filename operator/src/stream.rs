@@ -75,7 +75,8 @@ pub fn table_of(context: &Context, stream: &Stream, spec: &StreamResourceSpec) -
     context.tables.get(&ObjectRef::new(&spec.table).within(&stream.namespace().unwrap_or_default()))
 }
 
-/// The `(cluster, table, stream)` names that the resource was last reconciled to.
+/// The `(cluster, table, stream)` names that the resource refers to. The first two come from its status, so this is
+/// `None` until it has been reconciled.
 fn place(stream: &Stream) -> Option<(String, String, String)> {
     let StreamStatus { cluster, table, .. } = stream.status().details;
     Some((cluster?, table?, stream.parse_spec().ok()?.stream_name(&stream.name_any()).ok()?))
@@ -87,7 +88,8 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
         let streams = context.scope.in_namespace_of::<Stream>(stream).list(&ListParams::default()).await?;
-        // Another resource may claim the same stream. If it has no status yet, only its spec shows that.
+        // Do not finalize a stream that another resource also refers to. That resource may have no status yet, so
+        // compare the specs too.
         let names_it = |other: &Stream| {
             other.spec["table"] == stream.spec["table"]
                 && other.spec["name"].as_str().or(other.metadata.name.as_deref()) == Some(&name)

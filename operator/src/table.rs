@@ -41,7 +41,8 @@ impl Reconciler for TableResourceSpec {
         let cluster = cluster.ok_or_else(|| Fault::waiting(format!("there is no EddylineCluster {}", spec.cluster)))?;
         let client = nodes::client(context, &cluster).await?;
 
-        // Skip the PUT only if the resource is ready: a PUT that failed halfway may have stored the spec already.
+        // An equal spec is not enough to skip the PUT: an earlier PUT may have stored the spec and then failed. So the
+        // resource must be ready too.
         let info = match client.table(&name).await {
             Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table) => info,
             Err(error) if error.code != ErrorCode::TableNotFound => return Err(error.into()),
@@ -82,8 +83,8 @@ fn claim(table: &Table) -> (Option<String>, &str, String) {
     (table.namespace(), cluster_name(table), fold_case(&name))
 }
 
-/// The resource that owns the table which `table` names. Among the claimants that are not being deleted, this is the
-/// one whose status already has the table, or else the oldest.
+/// Several Table resources may name the same table as `table` does. Returns the one that owns it: the one whose status
+/// already has the table, or else the oldest. Resources that are being deleted do not count.
 fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a Table> {
     let rivals = all.filter(|other| !other.is_deleted() && claim(other) == claim(table));
     rivals.min_by_key(|other| (other.status().details.table.is_none(), other.creation_timestamp(), other.name_any()))
@@ -92,7 +93,8 @@ fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a 
 async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> {
     let owned = table.status().details.table.filter(|_| finalizer::is_set(table) && drops_table(table));
     if let Some(name) = owned {
-        // List from the API server: a stale cache might miss a claimant, or show one that is long gone.
+        // List from the API server. A stale cache might miss another resource that names this table, or show one that
+        // is long gone.
         let tables = context.scope.in_namespace_of::<Table>(table).list(&ListParams::default()).await?;
         if !tables.iter().any(|other| other.uid() == table.uid() && finalizer::is_set(other)) {
             return Ok(());

@@ -18,7 +18,8 @@ impl Compactor {
         if garbage.is_empty() {
             return Ok(Pending::Nothing);
         }
-        // Advance the store's marker first, so that a catalog backup that needs these objects is refused if restored.
+        // Advance the store's marker before deleting. A catalog that is restored from an older backup may still list
+        // these objects, and the newer marker makes nodes refuse that catalog.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
         for retired in &garbage {

@@ -39,7 +39,7 @@ const LONGEST_POLL: Duration = Duration::from_millis(100);
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Start {
     Ran,
-    /// Another job had leased an input, or held the mutation lock for too long.
+    /// An input was gone or already leased, or another job held the mutation lock for too long.
     Contended,
 }
 
@@ -47,13 +47,13 @@ pub enum Start {
 pub struct Job {
     pub compactor: Compactor,
     pub lease: Lease,
-    /// Read after the lease was granted, so its spec has every column of the inputs.
+    /// The table's state. It is read after the lease is granted, so its spec has every column of the inputs.
     pub state: Arc<TableState>,
     pub layout: Arc<Layout>,
     guard: Guard,
 }
 
-/// Keeps a lease renewed, and abandons it if dropped early, for example when the client of a DELETE disconnects.
+/// Keeps a lease renewed. Dropping the guard abandons an unfinished lease, as when the client of a DELETE disconnects.
 struct Guard {
     compactor: Compactor,
     lease: Option<Lease>,
@@ -79,7 +79,7 @@ impl Drop for Guard {
     }
 }
 
-/// The back-off after a failed job. Longer for errors that need an operator, such as damage or a missing key.
+/// The back-off after a failed job. Longer for errors that a retry will not fix, such as damage or a missing key.
 pub fn pause_after(error: &Error) -> Duration {
     Duration::from_secs(if error.is_retryable() { 1 } else { 30 })
 }

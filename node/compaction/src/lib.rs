@@ -11,8 +11,8 @@
 //! catalog, writes its output files, and swaps inputs for outputs in one transaction. Any number of nodes can therefore
 //! compact at once, and a node that dies or stalls loses only its own work.
 //!
-//! Changing a mask or retiring a file takes the table's *mutation lock*, so jobs wait and never conflict. DELETE and
-//! UPDATE hold that lock through a [`Mutation`].
+//! To change a mask or retire a file, a job must hold the table's *mutation lock*, so jobs wait for each other instead
+//! of conflicting. DELETE and UPDATE hold that lock through a [`Mutation`].
 
 mod garbage;
 mod jobs;
@@ -38,7 +38,7 @@ use scheduler::watch::Watch;
 /// The target decoded size of a file. A whole file is sorted and encoded in memory.
 const FILE_BYTES: u64 = 64 << 20;
 
-/// Whether work may be left after a round.
+/// Whether work may be left after a round of jobs or of garbage collection.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub enum Pending {
     #[default]
@@ -60,7 +60,8 @@ pub struct Compactor {
 }
 
 impl Compactor {
-    /// At most `conversions` conversions run at once, and half as many merges, rounded up.
+    /// At most `conversions` conversions run at once, and half as many merges, rounded up. If `conversions` is 1, a
+    /// second conversion may run in place of the merge.
     pub fn new(
         catalog: Catalog,
         storage: Storage,

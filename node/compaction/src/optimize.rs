@@ -36,7 +36,7 @@ impl Compactor {
         }
     }
 
-    /// Fails if a file's summary is unreadable. Merges skip such a file, so its removed rows may still be stored.
+    /// Fails if a file cannot be opened. Merges skip such a file, so its removed rows may still be stored.
     async fn check_readable(&self, state: &TableState) -> Result<()> {
         let layout = self.storage.layout(&state.table).await?;
         state.files.iter().try_for_each(|file| self.storage.files.open_once(&layout, file).map(drop))
@@ -51,7 +51,8 @@ impl Compactor {
             let visible = fragment.visible_part(fragment.held_by.map_or(0, flushed_rows));
             visible.map_or(0..0, |visible| visible.offsets.unwrap_or(0..visible.rows))
         };
-        // Fix the goal up front. Waiting for rows that close or become visible later might never end.
+        // Decide now which rows to wait for. If rows that arrive or become visible later counted too, the wait might
+        // never end.
         let due: HashMap<_, _> =
             first.fragments.iter().map(|fragment| (key(fragment), visible_rows(fragment).end)).collect();
         let is_due = |fragment: &Fragment| {
@@ -75,8 +76,8 @@ impl Compactor {
         if state.table.id == table.id { Ok(state) } else { Err(Error::table_not_found(&table.name)) }
     }
 
-    /// Whether the files converted by `horizon` are still those in `planned`, and none is leased. If not, sleeps
-    /// briefly before it returns.
+    /// Whether no other job has replaced or leased a file that was converted by the time `horizon`. `planned` is the
+    /// earlier state to compare with. Sleeps briefly before it returns `false`.
     async fn is_quiet(&self, planned: &TableState, horizon: u64) -> Result<bool> {
         let old = |state: &TableState| {
             Vec::from_iter(state.files.iter().filter(|file| file.converted_at <= horizon).map(|file| file.id))

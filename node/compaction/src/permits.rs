@@ -37,8 +37,8 @@ impl Permits {
         self.limits[kind as usize] + usize::from(self.may_borrow(kind))
     }
 
-    /// A single conversion at a time falls behind a busy writer, so with a limit of 1, a second conversion may borrow
-    /// the merge permit. A waiting merge gets that permit next.
+    /// Whether a job of this kind may borrow the merge permit. A conversion may if its limit is 1, because one
+    /// conversion at a time falls behind a busy writer. A waiting merge gets the permit back when the borrower ends.
     fn may_borrow(&self, kind: JobKind) -> bool {
         kind == JobKind::Convert && self.limits[kind as usize] == 1
     }

@@ -1,9 +1,9 @@
 //! The compaction policy: chooses the inputs of the next convert or merge job.
 //!
-//! Merging is size-tiered. Files whose key ranges overlap form a *group*, and so do small neighbours. Within a group,
-//! the smallest runs merge once `sum(sizes) >= growth * max(sizes)`, where the [`Effort`] sets `growth`. Each rewrite
-//! thus grows a row's run by at least that factor, and rows that arrive in key order are left alone once their files
-//! are large.
+//! Merging is size-tiered. Files whose key ranges overlap form a *group*, and small groups that are neighbours in key
+//! order are joined. Within a group, the smallest runs merge once `sum(sizes) >= growth * max(sizes)`, where the
+//! [`Effort`] sets `growth`. Each merge thus grows a row's run by at least that factor. Rows that arrive in key order
+//! overlap nothing, so they are left alone once their files are large.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -30,9 +30,9 @@ pub enum Effort {
     /// The table is still getting new files, so waiting saves rewrites.
     Busy,
     Idle,
-    /// For `optimize`: merge the files converted by the time `horizon` until no overlap or small neighbour is left.
-    /// Files with `id <= last_id` are also rewritten if they have any removed row. Newer files are not, or steady
-    /// deletes would keep the merging from ending.
+    /// For `optimize`: merge the files that were converted by the time `horizon`, until each group is one run. A file
+    /// with `id <= last_id` is also rewritten if it has even one removed row. Newer files are exempt from that rule, so
+    /// that steady deletes cannot keep `optimize` running forever.
     Full {
         horizon: u64,
         last_id: u64,
@@ -43,8 +43,8 @@ impl Effort {
     /// The effort for a table with these files and, if it is `Busy`, the time until it becomes `Idle`.
     pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
         let most = |field: fn(&File) -> u64| files.iter().map(field).max().unwrap_or_default();
-        // The wait grows with the rewrite count. Otherwise a slow trickle would look idle, and be merged after each
-        // file.
+        // The more often rows have been rewritten, the longer the wait. Otherwise a table that gets a slow trickle of
+        // rows would look idle, and be merged after each new file.
         let wait = idle_after * (1 << most(|file| file.writes).saturating_sub(2).min(MAX_IDLE_DOUBLINGS));
         let until_idle = wait.checked_sub(Duration::from_millis(now.saturating_sub(most(|file| file.converted_at))));
         (if until_idle.is_some() { Self::Busy } else { Self::Idle }, until_idle)
@@ -72,8 +72,8 @@ impl Effort {
     }
 }
 
-/// The inputs of the next conversion: the oldest fragments with the same `held_by`, so that they become visible
-/// together.
+/// The inputs of the next conversion: the oldest fragment, and as many later ones as fit. All have the same `held_by`,
+/// because the rows of one file must become visible together.
 pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
     let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
     let fits = |fragment: &Fragment| {
@@ -116,7 +116,7 @@ impl Candidate<'_> {
 }
 
 impl<'a> MergeCandidates<'a> {
-    /// Skips any file whose summary cannot be read.
+    /// Skips any file that cannot be opened.
     pub fn new(
         storage: &Storage,
         layout: &Arc<Layout>,
@@ -169,7 +169,8 @@ impl<'a> MergeCandidates<'a> {
         files.sort_by_key(|file| (&file.first, &file.last));
         let (mut overlapping, mut reach) = (Vec::<Vec<_>>::new(), &Vec::new());
         for file in files {
-            // Files that share a value of the first key column may overlap in the next.
+            // If one file ends on the value of the first key column that the next starts on, their ranges may overlap
+            // in the later key columns.
             let overlaps = file.first < *reach || (file.first == *reach && self.key_columns > 1);
             match overlapping.last_mut() {
                 Some(group) if overlaps => group.push(file),
@@ -205,8 +206,8 @@ fn runs_to_merge<'s, 'a>(group: &[&'s Candidate<'a>], effort: Effort) -> Option<
     let mut runs: Vec<_> =
         free.map(|run| (run.iter().map(|file| file.live_bytes().max(1)).sum::<u64>(), run)).collect();
     runs.sort_by_key(|(bytes, _)| *bytes);
-    // Prefer the most runs, starting from the smallest. If none of those windows grows enough, slide a window of
-    // `MAX_RUNS` towards the larger runs.
+    // Try the `n` smallest runs, for `n` from `MAX_RUNS` down to 2. If no such set grows enough, slide a window of
+    // `MAX_RUNS` runs towards the larger ones.
     let window = |end: usize| &runs[end.saturating_sub(MAX_RUNS)..end];
     let grows_enough = |end: &usize| {
         window(*end).iter().map(|(bytes, _)| *bytes as f64).sum::<f64>() >= effort.growth() * runs[end - 1].0 as f64

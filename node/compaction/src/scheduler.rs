@@ -17,7 +17,8 @@ use crate::jobs::{Start, pause_after};
 use crate::policy::{self, Effort};
 use crate::{Compactor, JobKind, Pending};
 
-/// The poll interval for tables that can get work without changing: rows expire, or a failed job's back-off ends.
+/// The poll interval for a table in which time alone can make work due, as when rows expire or a failed job's back-off
+/// ends.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
 
 /// The outcome of polling every table once.
@@ -57,8 +58,8 @@ impl Compactor {
                 Err(error) if error.code == ErrorCode::TableNotFound => continue,
                 Err(error) => {
                     tracing::error!(table = name, kind = kind.name(), %error, "a compaction job failed");
-                    // The catalog already backs off a failed job's inputs, so a table change may end this back-off
-                    // early.
+                    // After a failed convert or merge, the catalog itself holds back the job's inputs. It is therefore
+                    // safe to poll again as soon as the table changes.
                     let has_inputs = matches!(kind, JobKind::Convert | JobKind::Merge);
                     let pause = pause_after(&error);
                     round.failures.push(error);
@@ -70,8 +71,8 @@ impl Compactor {
         Ok(round)
     }
 
-    /// On the leader, records in the catalog how many bytes of each table are due for a merge or an expiry, so that
-    /// autoscaling starts workers for that work too. Other nodes only evict dropped tables from their cache.
+    /// On the leader, records each table's `due_bytes` in the catalog, so that autoscaling starts workers for merges
+    /// and expiries too. Other nodes only evict dropped tables from their cache.
     pub async fn report_due_work(&self) -> Result<()> {
         let watch = &self.watch;
         if !self.membership.is_leader() {
@@ -87,7 +88,8 @@ impl Compactor {
         Ok(())
     }
 
-    /// The stored size of the files with work due, and how long to back off if the table does not change.
+    /// The stored size of the next merge's inputs and of the first file with expired rows. Also returns how long to
+    /// back off if the table does not change.
     async fn due_bytes(&self, state: &TableState) -> Result<(u64, Duration)> {
         let (mut due, pause) = self.due_merge(state).await?;
         due.extend(self.first_expired(state).await?.map(|file| file.id));
@@ -119,7 +121,7 @@ impl Compactor {
                 self.settle(table).await.map(|()| Polled::Worked)
             }
             JobKind::Expire if self.first_expired(&state).await?.is_some() => {
-                // Rows expire continuously, so pause after each job, or it would rewrite masks nonstop.
+                // Rows expire continuously. Without a pause after each job, masks would be rewritten nonstop.
                 Ok(if self.expire(table).await? == Start::Ran { Polled::Paused(RECHECK_AFTER) } else { Polled::Worked })
             }
             JobKind::Expire if has_retention(&state) => Ok(Polled::Idle(RECHECK_AFTER)),

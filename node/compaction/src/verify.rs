@@ -109,7 +109,8 @@ impl Tally {
                 .push(format!("{acknowledged} rows were acknowledged, but {stored} are stored and {removed} removed"));
         }
         problems.extend(self.damage);
-        // Removed rows leave gaps too, so gaps prove a loss only if they outnumber the removed rows.
+        // Removed rows also leave gaps in a stream's offsets, so gaps prove a loss only if they outnumber the removed
+        // rows.
         let gaps = |met: &RoaringTreemap| met.max().map_or(0, |last| last + 1 - met.len());
         let has_lost = self.streams.values().map(|(met, _)| gaps(met)).sum::<u64>() > removed;
         for (stream, (met, doubled)) in &self.streams {

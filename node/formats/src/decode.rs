@@ -86,7 +86,8 @@ impl Decoder {
 
     /// The next batch of good rows, and the bad rows diverted from it. `None` at the end of the input.
     pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
-        // After an undiverted bad row, keep reading only to count the other bad rows and to learn the date order.
+        // Once a bad row has failed the input, no more batches are returned. Reading goes on only to count the other
+        // bad rows, and to learn the date order.
         while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
             let batch = self.builder.take_batch()?;
             if self.builder.error().is_none() {
@@ -109,7 +110,7 @@ pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
     let mut builder = column::ColumnBuilder::new(&column.column_type, column.epoch_unit);
     let outcome = builder.append(Value::Json(&default.to_string()), &mut column::Context::new(None, BATCH_BYTES));
     let value = builder.finish();
-    // An unquoted number was parsed as `f64` along with the spec, so a long one may have lost digits.
+    // If the spec has the default as an unquoted number, it was parsed as `f64`, so a long one may have lost digits.
     let is_rounded =
         default.is_f64() && default.to_string().len() > 16 && matches!(column.column_type, ColumnType::Decimal { .. });
     let outcome = if is_rounded { Err("write it in quotes, so that it keeps all its digits".into()) } else { outcome };

@@ -31,7 +31,7 @@ const PARQUET_ROW_GROUP_BYTES: usize = 16 << 20;
 const MAX_PENDING_BATCHES: usize = 4;
 
 pub struct ResultWriter {
-    /// Written before the first rows.
+    /// The bytes that precede the rows, such as a CSV header. Empty once they are written.
     preamble: Vec<u8>,
     encoding: Encoding,
     has_rows: bool,

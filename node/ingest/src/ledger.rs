@@ -11,7 +11,8 @@ pub struct Ledger {
     open: Option<ClosedFragment>,
     /// Closed fragments that the catalog has not acknowledged yet.
     closed: Vec<ClosedFragment>,
-    /// Stream positions that the catalog has not acknowledged yet, each with the log's length when it last changed.
+    /// Stream positions that the catalog has not acknowledged yet. With each is the number of entries that the log had
+    /// when the position last changed.
     moved: HashMap<StreamId, (u64, Position)>,
     reported_entries: u64,
 }

@@ -3,9 +3,10 @@
 //! A *stream* is a sequence of rows, numbered by offset. Its *position* is how far it has got: its next offset, its
 //! flushed rows and its checkpoint.
 //!
-//! A *streamlet* is a log with a single writer. A stream is *attached* to the streamlet that takes its rows. A server has
-//! one shared streamlet for each table that it writes, and one more for each buffered or pending stream. An *entry* is one
-//! atomic record of a log. A *fragment* is a range of consecutive entries that are converted to Parquet together.
+//! A *streamlet* is a log with a single writer. A stream is *attached* to the streamlet that takes its rows. A server
+//! has one shared streamlet for each table that it writes, and one more for each buffered or pending stream. An *entry*
+//! is one atomic record of a log. A *fragment* is a range of consecutive entries that are converted to Parquet
+//! together.
 //!
 //! A [`Write`] goes through three steps:
 //! 1. `routing` finds the stream's writer on this server, or names the server that owns the stream.
@@ -15,8 +16,9 @@
 //! To *seal* a streamlet is to close it for good. Normally its writer does that. If the writer cannot, any server can
 //! run a `takeover`: fence the log in the store, and then seal it.
 //!
-//! Correctness depends on neither clocks nor caches. A cached table or route is used only to reach a writer, and any
-//! change that would make it stale seals that writer first.
+//! Correctness depends on neither clocks nor caches. A cached table or route is used only to reach a writer. Any change
+//! that makes the cache stale also seals that writer, so a write that follows a stale route is refused and routed
+//! again.
 
 mod ledger;
 mod metrics;

@@ -92,7 +92,8 @@ impl Operation {
     }
 }
 
-/// Applies an operation to a stream that is no longer open. Only a repeat of an earlier flush or finalize succeeds.
+/// Answers an operation on a stream that is no longer open, and stores nothing. Only a repeat of an earlier flush or
+/// finalize succeeds.
 pub fn check_repeat(stream: &Stream, operation: Operation) -> Result<Applied> {
     if stream.state == StreamState::Expired {
         return Err(stream.wrong_state("delete it and create it again, or use another name"));

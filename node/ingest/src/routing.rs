@@ -62,8 +62,8 @@ impl Route {
 }
 
 impl StreamServer {
-    /// Whether this server has an open writer for `table`'s spec version. If so, a cached `table` is current, with no
-    /// need to ask the catalog: a spec change seals the writers of older versions before it is acknowledged.
+    /// Whether this server has an open writer for `table`'s spec version. If so, a cached `table` is current, because a
+    /// spec change seals the writers of older versions before it is acknowledged.
     pub fn has_open_writer(&self, table: &Table) -> bool {
         let is_current =
             |streamlet: &Streamlet| streamlet.table == table.id && streamlet.spec_version == table.spec_version;
@@ -107,8 +107,8 @@ impl StreamServer {
         Ok(Some(writer))
     }
 
-    /// For a single-writer table, returns the other live server that writes it, if there is one. If that server is
-    /// leaving or gone, seals its streamlets and returns `None`, so that this server may write.
+    /// For a table that only one server may write at a time, returns the other live server that writes it, if any. If
+    /// that server is leaving or gone, seals its streamlets and returns `None`, so that this server may write.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
             return Ok(None);
@@ -155,7 +155,8 @@ impl StreamServer {
             return Ok(Route::Elsewhere(writer));
         }
         let wanted = table.definition.spec.has_one_writer().then_some(self.membership.id);
-        // Placement locks the table in the catalog, so skip it if the stream already has a streamlet on a live server.
+        // `place` chooses the stream's server, and locks the table in the catalog to do so. Skip it if the stream
+        // already has a streamlet on a live server.
         let (stream, owner) = match stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id)) {
             Some(owner) => (stream, Some(owner)),
             None => match self.catalog.place(&stream, wanted, self.membership.timeout).await? {

@@ -24,8 +24,8 @@ impl StreamServer {
         outcomes.collect::<Vec<_>>().await.into_iter().collect()
     }
 
-    /// Asks the writer to seal, then takes over if the streamlet still exists. The writer goes first because, unlike a
-    /// takeover, its seal fails no append and leaves no seal object in the store.
+    /// Asks the writer to seal, then takes over if the streamlet still exists. The writer is asked first because a
+    /// takeover can fail appends in flight, and leaves an object in the store as its fence.
     async fn seal(&self, streamlet: Streamlet) -> Result<()> {
         if streamlet.server == self.membership.id {
             self.seal_own(streamlet.id).await;
@@ -73,7 +73,8 @@ impl StreamServer {
     }
 
     /// Periodic cleanup: takes over streamlets that have lost their writer, finishes interrupted drops, and expires
-    /// streams past their `ttl`. Also releases streams to a newly joined server.
+    /// streams past their `ttl`. If another server has just joined and this one has more than its share of streams,
+    /// also releases some of them.
     pub async fn sweep(&self) -> Result<()> {
         self.writers.forget_stopped();
         if self.membership.should_shed_streams() {

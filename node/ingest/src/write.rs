@@ -54,7 +54,8 @@ impl StreamServer {
             Route::Here(writer, stream) if write.pipelined => submit_in_order(&writer, stream, operation).await,
             Route::Here(writer, stream) => writer.submit(Some(stream), operation).await.map(Routed::from),
             Route::Elsewhere(owner) => Ok(Routed::Elsewhere(owner)),
-            // This path has no writer to detect a stale or dropped `table`, so compare it with the catalog's.
+            // Normally a sealed writer reveals that `table` is stale or dropped. An ended stream has no writer, so
+            // compare `table` with the catalog's instead.
             Route::Ended(stream) if *self.tables.get(&table.name).await? == *table => {
                 check_repeat(&stream, operation).map(Routed::Done)
             }
@@ -71,7 +72,8 @@ impl StreamServer {
     }
 }
 
-/// Submits a pipelined append. If it is ahead of the stream's end, retries after each new entry, for `PIPELINE_WAIT`.
+/// Submits a pipelined append. If its offset is past the stream's end, retries after each new entry, for up to
+/// `PIPELINE_WAIT`.
 async fn submit_in_order(writer: &Writer, stream: Arc<Stream>, operation: Operation) -> Result<Routed> {
     let deadline = Instant::now() + PIPELINE_WAIT;
     loop {

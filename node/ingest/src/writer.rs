@@ -118,12 +118,14 @@ impl Writer {
         drop(self.commands.send(Command { stream, operation, reply }).await);
         let outcome = match replied.await {
             Ok(Reply::Uncertain(error)) => return Err(error),
-            // Report a finalize before replying: the client may commit right away, and a commit reads only the catalog.
+            // Report a finalize to the catalog before replying. The client may commit right away, and a commit reads
+            // only the catalog.
             Ok(Reply::Written(outcome) | Reply::NothingWritten(outcome)) if is_finalize => {
                 (self.report().await? == Verdict::Applied).then_some(outcome)
             }
             Ok(Reply::Written(outcome)) => Some(outcome),
-            // No entry was written, so this writer may be fenced and its positions stale. Check with the catalog.
+            // Only writing an entry would have revealed a fence. This writer may have been taken over, and its
+            // positions may be stale, so check with the catalog.
             Ok(Reply::NothingWritten(outcome)) => {
                 self.catalog.streamlet(self.streamlet.id).await?.filter(|known| !known.sealing).map(|_| outcome)
             }
@@ -150,7 +152,8 @@ impl Writer {
         Ok(verdict)
     }
 
-    /// Runs concurrently with the write loop, so that a slow or unreachable catalog delays no append.
+    /// Reports progress to the catalog until the writer stops. Runs concurrently with the write loop, so that a slow or
+    /// unreachable catalog delays no append.
     async fn keep_reporting(&self) {
         while self.is_open() {
             tokio::select! {

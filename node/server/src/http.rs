@@ -95,7 +95,8 @@ async fn handle(
             path.map_err(Error::invalid_request),
             request,
         )?);
-        // Spawned handlers finish even if the client disconnects. Only queries and bulk reads are cancelled.
+        // A query or a part of a bulk read is cancelled if the client disconnects. Every other handler is spawned, so
+        // that it finishes regardless.
         if operation.gives_rows { answering.await } else { tokio::spawn(answering.in_current_span()).await? }
     };
     let outcome = outcome.instrument(span.clone()).await;

@@ -41,7 +41,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Arguments::parse().command;
-    // The allocator keeps a heap per thread, so an unbounded pool would multiply memory use under load.
+    // Keep the blocking pool small. The allocator keeps a heap per thread, so many threads would multiply memory use
+    // under load.
     let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().max_blocking_threads(blocking_threads).enable_all().build();

@@ -60,13 +60,14 @@ impl Caller {
         if let Grant::Token(token) = &self.0 { Some(&token.name) } else { None }
     }
 
-    /// The tables that the caller's token is limited to, if it is.
+    /// The tables that the caller's token is limited to. `None` if there is no such limit.
     pub(crate) fn tables(&self) -> Option<&[String]> {
         if let Grant::Token(token) = &self.0 { token.tables.as_deref() } else { None }
     }
 
     /// Whether the caller may see the queries of the token with this `name` and these `tables`. A query's text can
-    /// reveal data, so that takes the same name and rights on all those tables, or an admin of all tables.
+    /// reveal data, so the caller needs a token of the same name that covers all those tables. An admin of all tables
+    /// sees every query.
     pub(crate) fn may_see_queries_of(&self, name: Option<&str>, tables: Option<&[String]>) -> bool {
         let covers = tables.map_or(self.tables().is_none(), |tables| tables.iter().all(|table| self.may_see(table)));
         match &self.0 {
@@ -82,8 +83,8 @@ impl Caller {
         self.check(Rights::Read, Some(table)).is_ok()
     }
 
-    /// Fails unless the caller has the `needed` rights, on `table` if one is given. Every service method calls this. A
-    /// protocol may also call it earlier, to refuse a request before reading its body.
+    /// Fails unless the caller has the `needed` rights, on `table` if one is given. The service makes this check for
+    /// every request. A protocol may also make it earlier, to refuse a request before reading its body.
     pub fn check(&self, needed: Rights, table: Option<&str>) -> Result<()> {
         let token = match &self.0 {
             Grant::Nothing => return Err(unauthenticated()),

@@ -182,7 +182,8 @@ impl Service {
         Err(keeps_changing())
     }
 
-    /// `diverted` has the positions of the bad rows that earlier attempts stored. A new spec can make more rows bad.
+    /// One attempt to append to the default stream. `diverted` has the numbers of the bad rows that earlier attempts
+    /// stored. This attempt stores only the other bad rows, which a changed spec may have caused.
     async fn try_append(
         &self,
         table: Arc<Table>,
@@ -197,8 +198,9 @@ impl Service {
             rows: operation.rows(),
             rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
         };
-        // Normally the write detects a stale spec. That is no help if there are no good rows to write, or if bad rows
-        // must be stored first. In those cases, do not trust the cache, unless an open writer proves it current.
+        // Writing the good rows normally reveals a stale spec. With no good rows there is no such write, so reload the
+        // table. Bad rows are stored before that write, so they need a reload too, unless an open writer proves that
+        // the cached spec is current.
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
         if origin == Origin::Cache && is_unchecked {
             return Ok(Attempt::Stale);

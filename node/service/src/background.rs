@@ -74,7 +74,7 @@ impl Background {
 
 impl Task {
     /// Runs the task forever, sleeping for `pause` after each round that leaves no work. Logs a failure only if its
-    /// code differs from the previous round's.
+    /// error code differs from the previous round's.
     async fn repeat(self, service: Arc<Service>, pause: Duration, on_failure: OnFailure) -> anyhow::Error {
         let mut last_failure = None;
         loop {

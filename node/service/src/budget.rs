@@ -45,7 +45,8 @@ impl Reservation {
         self.resize(REQUEST_BYTES + bytes)
     }
 
-    /// Fails at once if the budget is exhausted. Waiting could deadlock, because each waiter already holds memory.
+    /// Sets the reservation to `bytes`. Fails at once if the budget is exhausted: waiting could deadlock, because each
+    /// waiter already holds memory.
     pub(crate) fn resize(&mut self, bytes: u64) -> Result<()> {
         let Budget { limit, used } = &*self.budget;
         if bytes > *limit {

@@ -18,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Service;
 
-/// The second hop covers an owner that has just handed the stream over to another server.
+/// How often one write may be forwarded. The second hop is for an owner that has just handed the stream over to another
+/// server.
 const MAX_HOPS: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +63,7 @@ impl Service {
                 Err(Error::unavailable("the stream is moving between servers; retry"))
             }
             Routed::Elsewhere(owner) => {
-                // `encode` consumes the batches, so the append's reservation now covers the message instead.
+                // `encode` frees the batches, so the memory that was reserved for them now covers the message.
                 let request = PeerRequest::Write(encode(table, write, hops + 1).map_err(Error::internal)?);
                 tokio::select! {
                     delivery = self.peers.call(&owner, request) => delivery,
@@ -96,8 +97,8 @@ impl Service {
         Ok(Delivery::Stale)
     }
 
-    /// Returns once `server` counts as gone, which ends the wait for a hung server that will never answer. Its streams
-    /// then move, so the client's retry reaches their new owner.
+    /// Returns once `server` counts as gone. This ends the wait for a hung server that will never answer. A gone server
+    /// loses its streams, so the client's retry reaches their new owner.
     async fn until_gone(&self, server: &Server) {
         tokio::time::sleep(self.membership.beat_interval()).await;
         while !self.membership.is_gone(server.id).await {

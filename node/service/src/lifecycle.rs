@@ -132,12 +132,12 @@ impl Service {
         self.membership.id.0
     }
 
-    /// Adds a protocol's own file, such as a TLS certificate, to the files that the background reloads.
+    /// Adds a protocol's own file, such as a TLS certificate, to the files that are reloaded when they change.
     pub fn keep_reloading(&self, file: Arc<dyn Reload>) {
         self.reloaded.lock().push(file);
     }
 
-    /// Stops starting background compaction jobs. Requests are still served.
+    /// Begins the shutdown: no new background compaction job starts. Requests are still served.
     pub fn begin_stopping(&self) {
         self.stopping.cancel();
     }
@@ -152,7 +152,8 @@ impl Service {
         self.streams.hand_over().await
     }
 
-    /// Removes this node from the cluster. Stop the background first, or the next heartbeat registers the node again.
+    /// Removes this node from the cluster. Stop the background tasks first, or the next heartbeat registers the node
+    /// again.
     pub async fn leave(&self) -> eddyline_api::Result<()> {
         self.catalog.remove_server(self.membership.id).await
     }
@@ -165,7 +166,8 @@ impl Service {
 
 fn query_threads() -> Result<Handle> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // These threads also drive the pooled connections that queries open, so they must poll for I/O often.
+    // A pooled connection that a query opens is driven by these threads, even when something else uses it later. So
+    // they must poll for I/O often, which `event_interval` sets.
     builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
     // Leaked, because a runtime cannot be dropped from async code.
     Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())

@@ -21,7 +21,7 @@ const MAX_TEXT_BYTES: usize = 4 << 10;
 pub struct QueryRecord {
     pub node: String,
     pub caller: Option<String>,
-    /// The tables that the caller was limited to. It decides who sees the row, and is not one of its columns.
+    /// The tables that the caller's token was limited to. This field decides who may see the row, and is not a column.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub caller_tables: Option<Vec<String>>,
     pub sql: Option<String>,

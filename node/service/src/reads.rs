@@ -67,7 +67,7 @@ impl Service {
         .await
     }
 
-    /// Safe to repeat.
+    /// Closes the read, which unpins its snapshot. Safe to repeat.
     pub async fn close_read(&self, caller: &Caller, table: &str, id: &str) -> Result<()> {
         caller.check(Rights::Read, Some(table))?;
         self.catalog.close_read(self.tables.get(table).await?.id, checked_id(id)?).await

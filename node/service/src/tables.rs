@@ -72,7 +72,8 @@ impl Service {
         check_table_name(name)?;
         check_spec(spec)?;
         if diverts {
-            // Check the evolution first, so that a refused spec leaves no `_rejected` table behind.
+            // Check first that the table can evolve to `spec`, so that a refused spec leaves no `_rejected` table
+            // behind.
             if let Some(old) = self.catalog.table(name).await?.filter(|old| !old.dropping) {
                 old.definition.spec.check_evolves_to(spec)?;
             }
@@ -124,7 +125,7 @@ impl Service {
         self.streams.stream(table, name).await
     }
 
-    /// Safe to repeat.
+    /// Creates a stream. Safe to repeat.
     pub async fn put_stream(&self, caller: &Caller, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
         caller.check(Rights::Write, Some(table))?;
         self.streams.put_stream(table, name, spec).await
@@ -149,8 +150,8 @@ impl Service {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
     }
 
-    /// Creates or updates the `_rejected` table of `table`. It gets the same encryption key as `table`, and keeps any
-    /// columns that a user has added.
+    /// Creates or updates the `_rejected` table of `table`, keeping any columns that a user has added. If `table` is
+    /// encrypted, the `_rejected` table gets the same key.
     pub(crate) async fn define_rejected_table(&self, table: &str, table_spec: &TableSpec) -> Result<()> {
         let name = rejected_table_name(table);
         check_table_name(&name)?;

@@ -116,7 +116,7 @@ impl Plan<'_> {
         self.spec.is_embedded().then_some(PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
     }
 
-    /// Always allows one stream server to be evicted, so that a node drain is never blocked indefinitely.
+    /// Always allows one stream server to be evicted, so that draining a Kubernetes node is never blocked indefinitely.
     pub fn disruption_budget(&self) -> Option<PodDisruptionBudget> {
         let role = Role::StreamServer;
         let spec = PodDisruptionBudgetSpec {

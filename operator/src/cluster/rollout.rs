@@ -18,7 +18,8 @@ use crate::reconcile::Fault;
 /// Changing this annotation *nudges* a pod: the kubelet refreshes its ConfigMap and Secret volumes at once, instead of
 /// after about a minute.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
-/// Each repeated nudge appends a `+` to the annotation. If a pod is still behind after this many, more will not help.
+/// How often a pod that still has old settings is nudged again; more would not help. Each repeat appends a `+` to the
+/// annotation, which also counts the repeats.
 const MAX_NUDGES: usize = 20;
 
 pub struct RolloutStatus {

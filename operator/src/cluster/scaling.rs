@@ -17,7 +17,8 @@ pub struct Bounds {
 
 #[derive(Default)]
 pub struct History {
-    /// Recent replica needs, oldest first and strictly decreasing, so the first is the window's maximum.
+    /// How many replicas were needed at recent times, oldest first. A need is dropped once a later one is as high, so
+    /// the first is the window's maximum.
     needs: VecDeque<(Instant, u32)>,
     samples: VecDeque<(Instant, u64)>,
 }

@@ -17,8 +17,8 @@ use super::mutation::Mutation;
 use crate::{Compactor, JobKind};
 
 const DAY_MILLIS: i64 = 86_400_000;
-/// Extra tombstone retention while the table has an open log, which may hold older versions that the tombstone must
-/// hide.
+/// Tombstones are kept this much longer while the table has an open log. That log may hold older versions of a deleted
+/// key, which the tombstone must still hide.
 const OPEN_LOG_MILLIS: u64 = 600_000;
 
 /// A row has expired if its value in `column` is below `cutoff`.
@@ -42,7 +42,8 @@ impl<'a> Rule<'a> {
         let rows = spec.retention.as_ref().and_then(|retention| {
             Some(Self::new(&layout.columns[spec.position(&retention.column)?], now, retention.period, false))
         });
-        // Tombstones expire only while all rows are settled, or an unsettled older version could resurface.
+        // Tombstones expire only while all rows are settled. Otherwise an unsettled older version of a deleted key
+        // could resurface.
         let is_settled = state.files.iter().all(|file| file.settled)
             && state.fragments.iter().all(|fragment| fragment.held_by.is_some());
         let now = if state.streamlets.is_empty() { now } else { now - OPEN_LOG_MILLIS };
@@ -83,7 +84,7 @@ impl Compactor {
         Ok(self.expired(&state, &self.storage.layout(&state.table).await?, 1).await?.pop().map(|(file, ..)| file))
     }
 
-    /// Removes the expired rows of settled files.
+    /// Masks the expired rows of settled files.
     pub(crate) async fn expire(&self, table: &Table) -> Result<Start> {
         let work = |job| async move {
             let mut mutation = Mutation::new(job);

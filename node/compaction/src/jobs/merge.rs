@@ -103,8 +103,9 @@ impl RunCursor {
     }
 }
 
-/// Merges sorted runs. Each round outputs all buffered rows up to the smallest last key of any batch, since no unread
-/// row can precede those. Rows within a round need no order, because each file is sorted when it is written.
+/// Merges sorted runs, with one batch of each run in memory. In each round, the bound is the smallest of the batches'
+/// last keys. No unread row sorts before that bound, so all rows up to it are output. They need no order among
+/// themselves, because each file is sorted when it is written.
 async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut FileWriter) -> Result<()> {
     let (converter, mut heads) = (job.layout.ascending(&job.layout.cluster_by)?, Vec::new());
     loop {
@@ -118,8 +119,8 @@ async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut Fil
     }
 }
 
-/// Masks in `written` the rows that were removed from the inputs while the merge ran. The alternative, restarting the
-/// merge, would let a steady stream of deletes starve it.
+/// Finds the rows that were removed from the inputs while the merge ran, and masks them in `written` too. Restarting
+/// the merge instead would let a steady stream of deletes starve it.
 async fn carry_masks_over(job: &mut Job, now: &TableState, written: &mut [File]) -> Result<()> {
     let (identity, mut removed) = (job.layout.identity(), HashMap::<u64, RoaringTreemap>::new());
     for (position, leased) in job.lease.files.clone().into_iter().enumerate() {

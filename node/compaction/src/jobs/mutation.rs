@@ -22,7 +22,8 @@ pub struct Mutation {
     job: Job,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
-    /// Rows that are in the job's files but count as appended after the mutation, which must not change them.
+    /// Rows that the mutation must not change. They count as appended after it, and are in the job's files only because
+    /// `begin_mutation` converted them along with the rest of a commit.
     spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
@@ -58,7 +59,7 @@ impl Compactor {
     }
 }
 
-/// The pending or buffered streams with fragments that a commit or a flush has made visible, but that are unconverted.
+/// The pending or buffered streams whose rows a commit or a flush has made visible, but that are not fully converted.
 async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
     let mut streams = HashSet::new();
     for fragment in
@@ -133,8 +134,8 @@ impl Mutation {
 
     pub async fn commit(self) -> Result<()> {
         if self.edits.is_empty() {
-            // No row matched, which is reliable only if the lock was held throughout. Otherwise a merge may have moved
-            // matching rows to files that the mutation does not cover.
+            // No row matched. That result can be trusted only if the lock was held throughout. Otherwise a merge may
+            // have moved matching rows to new files, which the mutation does not cover.
             let lock = self.job.compactor.catalog.lock_state(&self.job.lease).await?;
             self.job.release().await;
             return if lock == LockState::Revoked { Err(revoked()) } else { Ok(()) };
@@ -169,7 +170,7 @@ impl Mutation {
         }
         let sources = || edits.iter().map(|edit| &edit.file);
         let describe = |file| File {
-            // The new rows replace rows of the sources, so they are settled if all sources are.
+            // The new rows replace rows of the edited files, so they are settled if all those files are.
             settled: sources().all(|source| source.settled),
             writes: sources().map(|source| source.writes + 1).max().unwrap_or(1),
             converted_at: sources().map(|source| source.converted_at).max().unwrap_or_default(),

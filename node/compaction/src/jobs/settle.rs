@@ -1,4 +1,5 @@
-//! The settle job: compares the primary keys of new files with all other files, and masks the superseded versions.
+//! The settle job: compares the primary keys of unsettled files with each other and with those of the settled files,
+//! and masks the superseded versions.
 
 use eddyline_api::Result;
 use eddyline_catalog::{File, Inputs, JobOutput, Table};
@@ -35,7 +36,7 @@ async fn settle(job: &Job) -> Result<JobOutput> {
         versions.check_settled(source, file, &job.open(file)?).await?;
     }
     let mut replaced = versions.finish();
-    // Every new file becomes settled, even if none of its rows is superseded.
+    // Every unsettled file that this job took becomes settled, even if none of its rows is superseded.
     for source in new {
         replaced.entry(source).or_default();
     }

@@ -14,7 +14,7 @@ use crate::JobKind;
 /// A safety net: every table is listed and polled at least this often, even if the catalog's digest shows no change.
 pub const MAX_BACKOFF: Duration = Duration::from_secs(600);
 
-/// Each poller has its own back-off for each table.
+/// Something that polls tables. Each poller has its own back-off for each table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Poller {
     Job(JobKind),
@@ -66,7 +66,8 @@ impl Watch {
         }
     }
 
-    /// Lists the tables again if the catalog's digest shows that any was created, changed or dropped.
+    /// Lists the tables again if the catalog's digest shows that any was created, changed or dropped, or if the last
+    /// listing is `MAX_BACKOFF` old.
     pub async fn refresh(&self, catalog: &Catalog) -> Result<()> {
         let digest = catalog.tables_digest().await?;
         let mut listed = self.listed.lock().await;

@@ -15,7 +15,7 @@ const MAX_DECODED_BYTES: u64 = 1 << 30;
 /// The memory overhead of a diverted row, on top of its text.
 const REJECTED_ROW_BYTES: u64 = 256;
 
-/// Called with the memory that decoding holds so far. Returning an error aborts decoding.
+/// Called with the number of bytes that decoding holds so far. Returning an error aborts decoding.
 pub type Admit<'a> = &'a mut dyn FnMut(u64) -> Result<()>;
 
 /// The undecoded rows of an append. They can be decoded repeatedly, in case the table's spec changes before the write.

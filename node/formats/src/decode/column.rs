@@ -44,7 +44,8 @@ pub struct ColumnBuilder {
     values: Values,
 }
 
-/// Narrow types are range-checked, collected in a wide builder, and cast in `finish`.
+/// The builder for a column's values. A narrow type such as `int8` is range-checked, collected in the 64-bit builder,
+/// and cast in `finish`.
 enum Values {
     Bool(BooleanBuilder),
     Signed(Int64Builder),

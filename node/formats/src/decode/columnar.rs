@@ -45,8 +45,11 @@ pub fn too_large(limit: u64) -> Error {
     Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
 }
 
-/// Refuses concatenated files, where the last footer may validly describe the first file and hide the others. Looks for
-/// `seam`, a file's closing magic followed by its opening magic, after `data_end`, the end of the footer's last block.
+/// Refuses several files that were concatenated. The last file's footer may happen to fit the first file's data, and
+/// the other files would then be skipped silently.
+///
+/// Looks for `seam`, which is one file's closing magic followed by the next one's opening magic. The search starts at
+/// `data_end`, the end of the data that the footer describes.
 pub fn check_is_one_file(input: &impl ChunkReader, data_end: u64, seam: &[u8]) -> Result<()> {
     let length = input.len().saturating_sub(data_end).min(MAX_FOOTER_BYTES);
     let tail = input.get_bytes(data_end.min(input.len()), length as usize).map_err(malformed)?;

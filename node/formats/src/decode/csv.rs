@@ -23,7 +23,7 @@ pub struct CsvReader {
     /// Each field's name, and whether that name was generated because the header's was blank.
     names: Vec<(String, bool)>,
     null: String,
-    /// Whether the user declared the format, as opposed to it being detected.
+    /// True if the user declared the format, and false if it was detected.
     is_declared: bool,
     /// True for TSV without a `quotes` option. Some programs quote TSV fields and some do not, so quotes are ambiguous.
     has_doubtful_quotes: bool,

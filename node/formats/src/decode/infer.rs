@@ -1,4 +1,5 @@
-//! Infers a table spec from input. A column gets a type only if that type holds all its values without loss.
+//! Infers a table spec from input. A text column gets a type such as `int64` or `date` only if all its values fit that
+//! type. Arrow and Parquet columns keep the types that they declare.
 
 use std::collections::HashMap;
 
@@ -9,7 +10,7 @@ use super::column_type_of;
 use super::reader::Reader;
 use super::{Input, ReadOptions, Sink, Value, json, numbers, time};
 
-/// A spec that accepts every row of `sources`. Text input is read in full, not sampled, so no late row can misfit.
+/// Infers one spec for all of `sources`. CSV and JSON are read in full, not sampled, so that the last rows fit too.
 pub fn infer(
     sources: impl IntoIterator<Item = Result<Input>>,
     options: &ReadOptions,
@@ -82,7 +83,7 @@ struct Numbers {
     max: i128,
     whole_digits: usize,
     decimal_places: usize,
-    /// An exponent, NaN or an infinity.
+    /// Some number has an exponent, or is NaN or an infinity.
     needs_float: bool,
     /// Some number has more digits than a float can keep.
     needs_exact: bool,
@@ -130,7 +131,8 @@ impl Evidence {
         if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
             self.declared = Some(column_type);
         } else if column_type == ColumnType::Float64 && self.declared == Some(ColumnType::Int64) {
-            // pandas turns an integer column into floats once it holds a missing value.
+            // One file has integers here and another floats. pandas causes that: it turns an integer column into floats
+            // once it holds a missing value.
             self.declared = Some(column_type);
         }
     }

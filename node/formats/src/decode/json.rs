@@ -20,7 +20,7 @@ pub struct JsonReader {
 
 #[derive(PartialEq)]
 enum Framing {
-    /// One row per line. A malformed line is only a bad row.
+    /// One row per line. A malformed line is a bad row, and does not affect the other lines.
     Lines,
     /// Rows are delimited by matching brackets, so unbalanced brackets fail the whole input.
     Values { in_array: bool },

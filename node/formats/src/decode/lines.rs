@@ -27,7 +27,8 @@ impl LineReader {
         max_row_bytes: u64,
     ) -> Result<Self> {
         let column = options.line_column.as_deref().unwrap_or(DEFAULT_COLUMN).trim().to_owned();
-        // Refuse up front: under `unknownFields: ignore`, every row would be stored without its text.
+        // Refuse a missing column now. Under `unknownFields: ignore`, every row would otherwise be stored without its
+        // text.
         if spec.is_some_and(|spec| spec.position(&column).is_none() && spec.input.unknown_fields != UnknownFields::Keep)
         {
             return Err(Error::invalid_request(format!(

@@ -1,4 +1,5 @@
-//! Parses numbers and booleans from text, without silent rounding or overflow.
+//! Parses numbers and booleans from text. Overflow is never silent, and neither is the rounding of an integer or a
+//! decimal.
 
 use super::quoted;
 
@@ -50,7 +51,8 @@ pub fn not_a_number(text: &str) -> String {
     format!("{} is not a number{advice}", quoted(text))
 }
 
-/// Parses a float. `parse` must parse the column's own width, since rounding to `f64` and then to `f32` can differ.
+/// Parses a float. For a `float32` column, `parse` must parse straight to `f32`: rounding to `f64` first can give a
+/// different value.
 pub fn float(text: &str, parse: fn(&str) -> Option<f64>) -> Result<f64, String> {
     match parse(text) {
         None => Err(not_a_number(text)),

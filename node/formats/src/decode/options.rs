@@ -41,7 +41,7 @@ pub struct ReadOptions {
     pub format: Option<InputFormat>,
     pub compression: Compression,
     pub date_order: Option<DateOrder>,
-    /// Whether CSV has a header line. If unset, it is assumed to, but inference refuses a header that looks doubtful.
+    /// Whether CSV has a header line. If unset, a header is assumed, but `infer` refuses one that looks doubtful.
     pub(super) header: Option<bool>,
     pub(super) delimiter: Option<u8>,
     /// Whether CSV fields may be quoted.

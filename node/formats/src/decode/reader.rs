@@ -120,7 +120,8 @@ impl Reader {
     }
 }
 
-/// In UTF-16, every ASCII character has a NUL byte. This looks at the first characters and at the first line feed.
+/// Whether the text looks like UTF-16 without a byte order mark. In UTF-16 every ASCII character has a NUL byte, so
+/// this looks for one in the first four bytes and around the first line feed.
 fn is_unmarked_utf16(start: &[u8]) -> bool {
     let line_end = start.iter().position(|byte| *byte == b'\n').unwrap_or(start.len());
     start.iter().take(4).chain(start.iter().skip(line_end.saturating_sub(1)).take(3)).any(|byte| *byte == 0)

@@ -126,7 +126,8 @@ impl RowBuilder {
         position.map(|position| &self.columns[*position].spec)
     }
 
-    /// Sets a column's values for the whole next batch. They must be valid, and `field` must not be called for it.
+    /// Sets a column's values for the whole next batch. The values must be valid, and `field` must not be called for
+    /// this column in that batch.
     pub(super) fn preset(&mut self, name: &str, values: ArrayRef) {
         if let Some(position) = self.by_name.get(&fold_case(name)) {
             self.context.bytes += values.to_data().get_slice_memory_size().unwrap_or_default() as u64;
@@ -134,7 +135,8 @@ impl RowBuilder {
         }
     }
 
-    /// The good rows and the diverted rows since the last call. Undiverted bad rows are reported only by `error`.
+    /// The good rows and the diverted rows since the last call. If bad rows are not diverted, only `error` reports
+    /// them.
     pub fn take_batch(&mut self) -> Result<(RecordBatch, Vec<Rejected>)> {
         let is_good = self.is_good.finish().into();
         self.context.bytes = 0;
@@ -145,7 +147,7 @@ impl RowBuilder {
         Ok((batch.map_err(Error::internal)?, std::mem::take(&mut self.rejected)))
     }
 
-    /// An error that lists the undiverted bad rows so far, if there are any.
+    /// An error that lists the bad rows so far. `None` if there are none, or if they are diverted.
     pub fn error(&self) -> Option<Error> {
         (self.error_count > 0).then(|| Error::invalid_rows(self.errors.clone(), self.error_count))
     }

@@ -6,8 +6,9 @@ use serde::de::IgnoredAny;
 use super::csv::MAX_TITLE_LINES;
 use super::{InputFormat, LINES_ADVICE, is_comment, quoted};
 
-/// `start` is a sample from the beginning of the text. `is_header_unchecked` means that there is neither a table nor a
-/// `header` option to confirm a CSV header, so a title line above JSON could be mistaken for one.
+/// Detects the format from `start`, a sample from the beginning of the text. `is_header_unchecked` means that neither a
+/// table nor a `header` option can confirm a CSV header. JSON below a title line could then pass for CSV, so it is
+/// refused.
 pub fn detect(start: &[u8], is_header_unchecked: bool) -> Result<InputFormat> {
     let start = start.trim_ascii_start();
     let lines = || start.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
@@ -32,8 +33,8 @@ pub fn detect(start: &[u8], is_header_unchecked: bool) -> Result<InputFormat> {
     Ok(InputFormat::Csv)
 }
 
-/// Whether `start` begins a JSON array. An array of objects counts even if malformed later, so errors are reported by
-/// row.
+/// Whether `start` begins a JSON array. Anything that starts with `[{` counts, even if it is malformed further on, so
+/// that the JSON reader can say which row is bad.
 fn starts_array(start: &[u8]) -> bool {
     let Some(elements) = start.strip_prefix(b"[") else { return false };
     matches!(elements.trim_ascii_start().first(), Some(b'{' | b']'))

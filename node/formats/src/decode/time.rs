@@ -191,7 +191,7 @@ fn time_of_day(text: &str) -> Result<(i64, i64), Problem> {
     Ok((micros.ok_or(Problem::Unreadable)?, zone_offset(zone).ok_or(Problem::Zone)?))
 }
 
-/// chrono reads second 60, which a timestamp cannot hold.
+/// chrono accepts a leap second such as `23:59:60`, which a timestamp cannot hold.
 fn is_not_leap_second(time: &impl Timelike) -> bool {
     time.nanosecond() < 1_000_000_000
 }
@@ -201,7 +201,7 @@ fn zone_offset(zone: &str) -> Option<i64> {
     if offset.is_empty() {
         return Some(0);
     }
-    // Go writes the zone's name after its offset.
+    // Go writes the zone's name after its offset, as in `+0900 JST`. The name is ignored.
     let (offset, name) = offset.split_once(' ').unwrap_or((offset, ""));
     let digits = offset.strip_prefix(['+', '-']).filter(|_| name.bytes().all(|letter| letter.is_ascii_alphabetic()))?;
     let (hours, minutes) = match digits.split_once(':') {

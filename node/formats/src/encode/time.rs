@@ -9,7 +9,7 @@ pub fn clock_text(micros: u64) -> String {
     format!("{:02}:{:02}:{:02}{fraction}", seconds / 3_600, seconds / 60 % 60, seconds % 60)
 }
 
-/// Formats as `1 year 2 mons -3 days +04:05:06`. A part that follows a negative part always has an explicit sign.
+/// Formats as `1 year 2 mons -3 days +04:05:06`. A positive part gets a `+` if it directly follows a negative one.
 pub fn interval_text(IntervalMonthDayNano { months, days, nanoseconds }: IntervalMonthDayNano) -> String {
     let (mut parts, mut plus) = (Vec::new(), "");
     for (count, unit) in [(months / 12, "year"), (months % 12, "mon"), (days, "day")] {

@@ -112,8 +112,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let checkpoint = overlap::checkpoint(&fingerprint, &beginnings);
     let load = Load { client, table: &flags.table, name, fingerprint, checkpoint };
     let earlier = found(load.client.stream(load.table, &load.name).await, ErrorCode::StreamNotFound)?;
-    // No overlap check with `--id`, where the user identifies the load, or with a primary key, where repeats are
-    // harmless.
+    // Skip the overlap check if this load already has visible rows or is done. Also skip it with `--id`, where the user
+    // says which loads are the same, and with a primary key, where repeated rows are harmless.
     let is_begun = earlier.as_ref().is_some_and(|earlier| earlier.visible_rows > 0 || is_done(earlier));
     if !is_begun && flags.id.is_none() && spec.primary_key.is_empty() {
         let streams = load.client.streams(load.table).await?;
@@ -156,8 +156,8 @@ fn is_done(stream: &StreamInfo) -> bool {
     )
 }
 
-/// Infers a spec and creates the table. Checks every row first, because dropping the table after a bad row could
-/// destroy another writer's rows.
+/// Infers a spec and creates the table. Checks every row first, so that a failed load leaves no table behind. Dropping
+/// the table afterwards instead could destroy another writer's rows.
 async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<TableInfo> {
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
@@ -182,12 +182,13 @@ struct Load<'a> {
     name: String,
     /// A digest of the files' content and the read options.
     fingerprint: String,
-    /// Stored with each append: the fingerprint, followed by the traces for [`overlap`].
+    /// Stored with each append: the fingerprint, then the digests by which [`overlap`] recognizes the files later.
     checkpoint: String,
 }
 
 impl Load<'_> {
-    /// Returns the `earlier` run's stream if it can be resumed or has visible rows. Otherwise creates a new stream.
+    /// Returns the `earlier` run's stream if it is done, has visible rows, or can be resumed. Otherwise deletes that
+    /// stream, if there is one, and creates a new one.
     async fn open(&self, earlier: Option<StreamInfo>, stream_type: StreamType) -> Result<StreamInfo> {
         if let Some(earlier) = earlier {
             let is_same =

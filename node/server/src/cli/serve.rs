@@ -182,8 +182,8 @@ fn node_memory() -> u64 {
     system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
 }
 
-/// How many conversions may run at once. Each takes a core and up to about 256 MiB. A node that also serves requests
-/// reserves half its cores for them.
+/// The value for `Config::conversions`. Each conversion takes a core and up to about 256 MiB. A node that also serves
+/// requests keeps half its cores for those requests.
 fn conversions(role: Role, memory: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if role == Role::CompactionWorker { cores } else { cores / 2 };

@@ -4,8 +4,8 @@ use axum::http::HeaderMap;
 use axum::http::header::{HOST, ORIGIN};
 use eddyline_api::{Error, ErrorCode, Result};
 
-/// Refuses a request that comes from another site's page. If `own_host` is given, also refuses any host name other than
-/// that and `localhost`, since a page can make its own name resolve to loopback.
+/// Refuses a request that comes from another site's page. If `own_host` is given, the `Host` header must also be
+/// `own_host`, `localhost` or an IP address, since another site can make its own name resolve to loopback.
 pub fn check_not_cross_site(headers: &HeaderMap, own_host: Option<&str>) -> Result<()> {
     let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_foreign_origin = header(ORIGIN.as_str())

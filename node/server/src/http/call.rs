@@ -122,7 +122,7 @@ impl Call {
         self.head.headers.get(name.into())?.to_str().ok()
     }
 
-    /// Reads a body of at most `MAX_JSON_BYTES`, without charging it to the append budget.
+    /// Reads a body of at most `MAX_JSON_BYTES`, without charging it to the memory budget for appends.
     pub async fn small_body(&self) -> Result<Bytes> {
         self.read(MAX_JSON_BYTES, |_| Ok(())).await
     }

@@ -23,7 +23,8 @@ const MAX_CONNECTIONS: u64 = 10_000;
 /// File descriptors reserved for logs, data files and the catalog.
 const OTHER_DESCRIPTORS: u64 = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Also the idle timeout of a connection, so it must exceed the time for which clients keep idle connections.
+/// How long to wait for a request's headers. This also closes idle connections, so it must exceed the time for which
+/// clients keep them.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection is closed if the client accepts no data for this long.
 #[cfg(target_os = "linux")]

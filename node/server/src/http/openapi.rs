@@ -50,7 +50,7 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     if operation.takes_rows || operation.request.is_some() {
         let mut bodies = content(operation.takes_rows, operation.request);
         if operation.takes_rows {
-            // For `format=lines`.
+            // Plain text is accepted with `format=lines`.
             bodies.insert("text/plain".to_owned(), json!({}));
         }
         description["requestBody"] = json!({"content": bodies});

@@ -11,8 +11,8 @@ pub async fn health(_: Call) -> Result<Response> {
     Ok("ok\n".into_response())
 }
 
-/// A node stays ready even if it cannot reach the catalog: its open streams still take rows, and other nodes would have
-/// the same problem.
+/// Fails only during shutdown. A node that cannot reach the catalog stays ready: its open streams still take rows, and
+/// the other nodes probably cannot reach the catalog either.
 pub async fn readiness(call: Call) -> Result<Response> {
     if call.service.is_stopping() { Err(Error::unavailable("the node is shutting down")) } else { health(call).await }
 }

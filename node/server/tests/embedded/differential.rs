@@ -17,7 +17,8 @@ use crate::server::{SWITCHES, Server, all_off, number_from};
 
 const QUERIES_PER_SEED: u64 = 500;
 
-/// The optimizations that must each fire during a run, identified by substrings of their metric's name and labels.
+/// The optimizations that must each take effect at least once in the test. Each is given as substrings of its metric's
+/// name and labels.
 const EFFECTS: [&[&str]; 14] = [
     &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],

@@ -8,7 +8,8 @@ use crate::server::{Server, all_off, spec};
 
 const ROWS: usize = 48_000;
 
-/// `facts` is one partition of several row groups, in which `v` mostly descends. `kinds` also has a column `v`.
+/// Starts a server with two tables. `facts` has several row groups but is scanned as one partition, and its `v` mostly
+/// descends as `id` ascends. `kinds` is tiny, and has a column `v` too.
 async fn start() -> Server {
     let (server, mut facts) = (Server::start().await, spec("id int64; kind int64; v int64; pad string"));
     (facts["columns"][3]["default"], facts["clusterBy"]) = (json!("x".repeat(1_000)), json!(["id"]));
@@ -59,7 +60,7 @@ async fn a_scan_passes_on_only_the_top_k_of_each_group() {
         ("row_number() OVER (PARTITION BY id / 100, kind ORDER BY v NULLS FIRST, id)", true),
         ("rank() OVER (PARTITION BY kind % 2 ORDER BY v / 10)", true),
         ("dense_rank() OVER (PARTITION BY kind ORDER BY v / 10)", false),
-        // These groups' keys exceed the memory limit of the per-group top-K.
+        // Each of these groups has a key of 1 KB, so together they exceed the memory limit of the per-group top-K.
         ("rank() OVER (PARTITION BY concat(id, pad) ORDER BY v)", false),
     ] {
         let sql = format!("SELECT count(*), sum(id), sum(n) FROM (SELECT id, {window} n FROM facts) WHERE n <= 3");

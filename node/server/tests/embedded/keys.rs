@@ -12,8 +12,8 @@ fn versioned(more: Value) -> Value {
     table
 }
 
-/// Applies each step, then checks that the table shows the expected states. Runs three times: with the rows left in the
-/// log, converted to unsettled files, and merged.
+/// Applies each step, an append or a SQL statement, then checks the values of the `state` column. Runs three times:
+/// with the rows left in the log, converted to unsettled files, and merged.
 async fn in_each_place(table: Value, steps: &[(&str, Value)]) {
     let server = Server::start().await;
     for place in ["log", "file", "merged"] {

@@ -1,4 +1,4 @@
-//! Scan pruning: bloom indexes, PREWHERE, the condition cache, and the key set of lazy FINAL.
+//! Scan pruning: bloom indexes, PREWHERE, the condition cache, and a merge on read that compares only matching keys.
 
 use std::fmt::Write;
 
@@ -8,7 +8,8 @@ use crate::server::{Server, all_off, noise, spec_with};
 
 const NO_CACHE: &str = "use_query_condition_cache = 0";
 
-/// Creates 30,000 rows in one unsettled file, with random tokens that zones cannot prune. Also returns row 777's token.
+/// Creates 30,000 rows in one unsettled file. The `token` column is random, so zones cannot prune on it. Also returns
+/// the `token` of row 777.
 async fn table(options: serde_json::Value) -> (Server, String) {
     let (server, mut random) = (Server::start().await, fastrand::Rng::with_seed(3));
     server.put("t", spec_with("id string; n int32; token string; body string", options)).await.unwrap();
@@ -89,7 +90,7 @@ async fn the_condition_cache_skips_what_matched_nothing_before() {
 #[tokio::test]
 async fn final_compares_only_matching_keys_unless_a_limit_says_otherwise() {
     let (server, _) = table(json!({"primaryKey": ["id"]})).await;
-    // Ten keys match, and each takes 70 bytes.
+    // Ten keys match, and each takes 70 bytes. That gives the boundaries of 10 rows and 700 bytes below.
     let sql = "SELECT id FROM t WHERE n < 10 ORDER BY n SETTINGS query_plan_optimize_lazy_final = 1";
     server.assert_reads_a_tenth(&sql.replace("SELECT id", "SELECT n, body"), &all_off()).await;
     let rows = server.rows(sql).await;

@@ -43,8 +43,8 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
     server.change("DELETE FROM t WHERE k < 8000").await;
     server.put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
     server.client.optimize("t").await.unwrap();
-    // Wait for newer garbage of another table to be collected. After that, only the read can be keeping `t`'s old
-    // files.
+    // Make newer garbage in another table, and wait until it is collected. If `t`'s old files still exist then, only
+    // the read can be keeping them.
     server.put("other", spec("k int8")).await.unwrap();
     server.post("other/rows", "k\n1\n").await.unwrap();
     server.convert("other").await;

@@ -1,4 +1,5 @@
-//! An in-memory bucket, and the fault-injecting client through which each node uses it.
+//! An in-memory bucket, and the fault-injecting client through which each node uses it. A *seal* here is the log entry
+//! that a takeover writes to fence a log.
 
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -33,7 +34,8 @@ pub struct Bucket {
 struct History {
     seals: HashSet<Path>,
     deleted: HashSet<Path>,
-    /// Objects written after their path was garbage-collected, each with its writer's line (`None` for a late write).
+    /// Objects written after their path was garbage-collected, each with its writer's link. The link is `None` if a
+    /// `Fault::LateWrite` wrote the object.
     revived: HashMap<Path, Option<Arc<NodeLink>>>,
     /// Files requested after they were garbage-collected, each with the id of the requesting node.
     missed: Vec<(Path, u64)>,
@@ -98,9 +100,9 @@ impl Bucket {
         self.objects.delete(path).await
     }
 
-    /// Checks that the bucket holds only `files`, the marker, seals, and the strays that `docs/guarantees.md` allows. A
-    /// stray is an object written after its path was garbage-collected, except a file whose writer survived to report
-    /// it.
+    /// Checks that the bucket holds only `files`, the marker, seals and strays. A *stray* is an object that was written
+    /// after its path was garbage-collected, as `docs/guarantees.md` allows. Any stray log entry passes. A stray file
+    /// passes only if its writer could not report it, because the node is gone or the PUT took effect late.
     pub async fn check_only_holds(&self, files: &[i64]) -> Result<(), String> {
         let objects: Vec<_> = self.objects.list(None).try_collect().await.unwrap();
         let history = self.history.lock();

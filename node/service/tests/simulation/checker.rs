@@ -1,4 +1,5 @@
-//! The oracle: checks each read against the replies that writers got. It knows nothing of how rows are stored.
+//! The oracle: checks each read against the replies that writers got. It knows nothing of how rows are stored. It
+//! tracks *batches*: sets of rows that must become visible atomically.
 
 use std::collections::BTreeMap;
 
@@ -60,7 +61,8 @@ struct State {
 
 /// What a read must reflect: the outcome of every operation that finished before the read began.
 pub struct Due {
-    /// The batches that the read must contain, unless their DELETE was requested before the read ended.
+    /// The batches that the read must contain. A batch is excused if it may expire, or if its DELETE was requested
+    /// before the read ended.
     stored: Vec<u64>,
     deleted: Vec<u64>,
     /// For each batch, the lowest value that the read may show.
@@ -78,7 +80,8 @@ impl Checker {
         self.0.lock().batches[batch as usize].fate = fate;
     }
 
-    /// The acknowledged batches that have no DELETE requested and no update of unknown outcome.
+    /// The acknowledged batches that are safe to edit: no DELETE or expiry is pending or done, and every update is
+    /// known to be stored.
     pub fn live_batches(&self) -> Vec<u64> {
         self.0.lock().numbers(|batch| {
             batch.fate == Fate::Acknowledged

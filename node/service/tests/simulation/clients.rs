@@ -1,4 +1,5 @@
-//! The simulated clients: writers for each stream type, an editor and a reader. They run until the storm ends.
+//! The simulated clients: writers for each stream type, a reader, and an *editor* that changes existing rows. They run
+//! for as long as faults are injected.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,7 +17,8 @@ const EXPIRED: &str = r#", "at": "2001-01-01""#;
 
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
     let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
-    // DELETE, UPDATE and optimize seal every log, so half the seeds have no editor, to let logs grow old.
+    // The editor's DELETE, UPDATE and optimize each seal every log. Half the seeds have no editor, so that logs can
+    // grow old.
     kinds.extend((cluster.injector.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }

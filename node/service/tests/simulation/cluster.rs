@@ -24,7 +24,7 @@ pub struct Cluster {
     pub checker: Arc<Checker>,
     pub features: Features,
     network: Arc<Network>,
-    /// The role and line of each node that should be running, including nodes that have not joined yet.
+    /// The role and link of each node that should be running, including nodes that have not joined yet.
     lines: Mutex<Vec<(Role, Arc<NodeLink>)>>,
     added_columns: AtomicU64,
 }

@@ -1,4 +1,4 @@
-//! Fault injection: the kinds of fault, and when they fire.
+//! Fault injection: the kinds of fault, and when they fire. The *storm* is the part of a simulation in which they do.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -149,13 +149,13 @@ impl FaultInjector {
     }
 }
 
-/// A node's only connection to the store, the catalog and its peers. Holding the line simulates a pause of the node,
-/// and cutting it simulates a crash.
+/// A node's only connection to the store, the catalog and its peers, also called its *line*. Holding up all traffic on
+/// it simulates a pause of the node, and cutting it simulates a crash.
 pub struct NodeLink {
     pub injector: Arc<FaultInjector>,
     /// The node's server id, set once it has joined.
     pub server: OnceLock<u64>,
-    /// The end of the current pause. `None` once the line is cut.
+    /// When the latest pause ends or ended. `None` after a crash.
     held_until: Mutex<Option<Instant>>,
 }
 
@@ -196,8 +196,8 @@ impl NodeLink {
         self.travel(place, Fault::FailsAfter(place)).await
     }
 
-    /// May pause or crash the node. Called around requests, where stopping does the most harm, and with the highest
-    /// `chance` around writes to the store.
+    /// May pause or crash the node. Called around requests, where stopping does the most harm. Writes to the store pass
+    /// the highest `chance`.
     pub async fn maybe_stop(&self, chance: f64) {
         self.running().await;
         if self.injector.strikes(Fault::Crash, chance / 2.0) {

@@ -40,7 +40,7 @@ const SEEDS_PER_SABOTAGE: u64 = 500;
 enum Sabotage {
     /// A create-only PUT overwrites.
     NoFencing,
-    /// A takeover's seal is deleted with the entry before it.
+    /// The entry that fences a log is garbage-collected along with the entry before it.
     SealsCollected,
     /// A conversion retires its fragments a moment after it publishes its files.
     SwapInTwoSteps,
@@ -85,7 +85,8 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
         }
         sleep(Duration::from_secs(1)).await;
     }
-    // A jump of the catalog's clock can legitimately end pins early. The reader then retries, which its client checks.
+    // A jump of the catalog's clock can legitimately end pins early, so skip this check after one. The affected query
+    // then retries, and its result is still checked.
     if !cluster.injector.fired().contains(&Fault::ClockJump) {
         cluster.bucket.check_pins_held(&cluster.records.lapsed_servers().await)?;
     }

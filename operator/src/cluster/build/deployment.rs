@@ -28,7 +28,8 @@ const TERMINATION_GRACE_SECONDS: i64 = 45;
 type Mount = (Volume, &'static str);
 
 impl Plan<'_> {
-    /// The typed part of the Deployment. Pass its JSON to [`Self::add_verbatim_fields`] before applying it.
+    /// The Deployment, without the fields that are copied from the spec as raw JSON. Pass its JSON to
+    /// [`Self::add_verbatim_fields`] before applying it.
     pub fn deployment(&self, role: Role, replicas: u32) -> Deployment {
         let one_by_one = RollingUpdateDeployment {
             max_unavailable: Some(IntOrString::Int(0)),
@@ -93,7 +94,8 @@ impl Plan<'_> {
         PodSpec {
             service_account_name: Some(self.cluster.name_any()),
             automount_service_account_token: Some(false),
-            // Otherwise a Service named `eddyline` would inject EDDYLINE_* variables, which the node reads as flags.
+            // With service links, a Service named `eddyline` would inject EDDYLINE_* variables, which the node reads as
+            // flags.
             enable_service_links: Some(false),
             termination_grace_period_seconds: Some(TERMINATION_GRACE_SECONDS),
             security_context: Some(PodSecurityContext {

@@ -51,7 +51,7 @@ impl IpcReader {
         let schema = schema_of(footer.schema())?;
         let blocks: Vec<Block> =
             [footer.dictionaries(), footer.recordBatches()].into_iter().flatten().flatten().copied().collect();
-        // Otherwise a small file could list one block many times, and decode to a huge size.
+        // Without this check, a small file could list one block many times, and decode to a huge size.
         if blocks.iter().map(block_bytes).fold(0, u64::saturating_add) > input.len() {
             return Err(malformed("its footer lists more than the file holds"));
         }
@@ -157,7 +157,8 @@ fn read_block(input: &impl ChunkReader, block: &Block, max_bytes: u64) -> Result
     Ok(Frame { metadata: metadata.to_vec(), body: Buffer::from(body) })
 }
 
-/// The size that the message declares for its decompressed values, counting at least one byte per value.
+/// The size to check against the limit: the decompressed size that the message declares for its compressed buffers, or
+/// the length of its longest array if that is greater.
 fn declared_bytes(message: &Message<'_>, body: &[u8]) -> u64 {
     let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
     let Some(batch) = batch else { return 0 };

@@ -67,8 +67,9 @@ fn has_marked_children(data_type: &DataType) -> bool {
     }
 }
 
-/// Converts the columns that `schema` marks, for the builder's table. A UUID becomes text, unless its target is
-/// `bytes`. JSON stays marked, unless its target is a scalar type, which then parses the text.
+/// Converts the UUID and JSON values of `batch` to suit their targets in the builder's table. `schema` has the marks. A
+/// UUID becomes text, unless its target is `bytes`. JSON loses its mark if its target is a scalar type, and is then
+/// parsed as plain text.
 pub fn resolve(batch: RecordBatch, schema: &Schema, builder: &RowBuilder, max_bytes: u64) -> Result<RecordBatch> {
     if !schema.fields().iter().any(|field| has_marks(field)) {
         return Ok(batch);
@@ -114,8 +115,8 @@ fn resolve_values(
     Ok((if holds_json { marked_json(field) } else { field }, resolved))
 }
 
-/// Resolves a nested array's children. Also returns whether `field` itself must be marked as JSON, because arrow-json
-/// encodes the values of a list or a dictionary using the parent's field.
+/// Resolves a nested array's children. Also returns whether `field` itself must be marked as JSON. That is so for a
+/// list or a dictionary of JSON values, because arrow-json encodes those values using the parent's field.
 fn resolve_children(
     field: &Field,
     data: &ArrayData,
@@ -160,8 +161,8 @@ fn uuid_texts(data: &ArrayData) -> ArrayData {
     texts.collect::<LargeStringArray>().into_data()
 }
 
-/// Compacts each value to one line, because `JsonEncoder` writes anything else as a string. With `is_strict`, invalid
-/// JSON is an error.
+/// Compacts each JSON value to one line, because `JsonEncoder` would write a value of several lines as a string. With
+/// `is_strict`, invalid JSON is an error.
 fn compact_json(data: &ArrayData, is_strict: bool, max_bytes: u64) -> Result<ArrayData> {
     let texts = cast(&make_array(data.clone()), &DataType::Utf8View).map_err(malformed)?;
     let texts = texts.as_string_view();
@@ -170,7 +171,7 @@ fn compact_json(data: &ArrayData, is_strict: bool, max_bytes: u64) -> Result<Arr
     }
     let compact = |text: &str| match json::compact(&surrogates::replace_lone(text)) {
         Ok(json) => Ok(json),
-        // Writers leave empty strings under a NULL parent.
+        // An empty string is not an error, because Arrow writers use it as a placeholder where the parent is NULL.
         Err(_) if text.is_empty() || !is_strict => Ok(text.to_owned()),
         Err(fault) => Err(Error::invalid_request(format!("{}: {fault}", quoted(text)))),
     };

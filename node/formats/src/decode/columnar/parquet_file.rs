@@ -46,7 +46,8 @@ impl ParquetReader {
         let columns = plain.parquet_schema().columns();
         let stored = map_leaves(&with_views(plain.schema()), columns, with_int96_in_micros)?;
         let schema = Arc::new(map_leaves(&stored, columns, with_logical_type)?);
-        // The parquet crate caps the batch size at the footer's total, so a total of 0 would make it read nothing.
+        // Replace the footer's total row count. The parquet crate caps the batch size at that total, so a wrong total
+        // of 0 would make it read nothing.
         let metadata = Arc::new(with_total_rows(plain.metadata(), rows.max(1)));
         let options = ArrowReaderOptions::new().with_schema(Arc::new(stored));
         let metadata = ArrowReaderMetadata::try_new(metadata, options).map_err(malformed)?;

@@ -1,4 +1,5 @@
-//! The fast path for Arrow input: converts a whole column at once, where that equals converting value by value.
+//! The fast path for Arrow and Parquet input: converts a whole column at once, where that gives the same result as
+//! converting value by value.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -13,7 +14,8 @@ use eddyline_storage::arrow_type;
 use super::logical::column_type_of;
 use crate::decode::time::{DAYS, MICROS};
 
-/// Limits the materialized size, since dictionaries and views can expand to far more bytes than they occupy.
+/// The most text or bytes that one column may expand to. Dictionaries and views can expand to far more than they
+/// occupy.
 const MAX_TEXT_BYTES: i64 = 64 << 20;
 
 /// Converts `values` to the column's type. `None` if they must go through the value-by-value path instead.

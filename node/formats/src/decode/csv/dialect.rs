@@ -27,7 +27,8 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
         let title_lines = if has_header { header_line(&lines) } else { 0 };
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
-        // Rank by matched names, then by lines of equal width, then by width. A one-column CSV ties on every delimiter.
+        // Delimiters are ranked by how many header fields name a column, then by how many lines are as wide as the
+        // header, then by that width. A one-column CSV ties on every delimiter, and gets the first.
         ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
     };
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
@@ -45,8 +46,9 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     Ok(dialect)
 }
 
-/// Whether the first line is a title that contains delimiters, and so is as wide as the header below it. That takes two
-/// signs: it is spaced like prose, and a blank line follows it. With only one, the input is refused as ambiguous.
+/// Whether the first line is a title that contains delimiters, such as `Sales, by town`, and so looks like a header.
+/// The second line must look like a header too. The first is then a title if it shows two signs that the second lacks:
+/// a space after each delimiter, and a blank line below it. With only one sign, the input is refused as ambiguous.
 fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     let [first, second, rows @ ..] = lines else { return Ok(false) };
     let could_be_header = second.width > 1
@@ -98,7 +100,8 @@ fn header_line(lines: &[Line]) -> usize {
             is_less || is_remark || (title.names == 0 && header.names == header.filled && header.names > 1)
         };
         let fits_rows = rows.iter().filter(|row| row.width == header.width).count() * 2 > rows.len();
-        // With no column names to match, require the header to look unlike the rows: only the rows have numbers.
+        // Prefer the line that names the most columns of the table. If no line names any, the header must look unlike
+        // the rows: it has no numbers, and some row does.
         let is_likely = match knows_names {
             true => lines.iter().take(MAX_TITLE_LINES + 1).all(|line| line.names <= header.names),
             false => {

@@ -1,5 +1,5 @@
 //! Sanity checks on the line chosen as a CSV's header. A wrong choice would lose rows, or load the real header as a
-//! row, so a doubtful header is refused.
+//! row, so a doubtful header is refused. Lines above the header are called *titles*.
 
 use eddyline_api::{ColumnSpec, ColumnType, Error, Result, TableSpec};
 
@@ -85,11 +85,12 @@ pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
     Err(Error::invalid_request(format!("the line {line} {doubt}; if it is the CSV's header, give --header true")))
 }
 
-/// Whether `header` is really a title, such as headings over groups of columns: a line of words below it has more
-/// fields filled.
+/// Whether `header` is really a title, such as headings over groups of columns. The sign is a line below it that has
+/// only words, and fewer blank fields.
 fn is_title(header: &Line, rows: &[Line]) -> bool {
     let worded = rows.iter().take(MAX_TITLE_LINES).take_while(|row| !has_values(row)).count();
-    // A blank first name is normal for an index column. In that case, require one line of words and then only values.
+    // A real header may leave its first field blank, for an index column. If that is the only blank, ask for more
+    // evidence: exactly one line of words follows, and every later line has a value such as a number.
     let has_gaps = header.fields.iter().skip(1).any(String::is_empty);
     let is_above_values = worded == 1 && rows.len() > 1 && rows[1..].iter().all(has_values);
     (has_gaps || is_above_values)
@@ -104,15 +105,16 @@ fn is_row(header: &Line, rows: &[Line]) -> bool {
             rows.iter().filter(|row| row.fields != header.fields).filter_map(|row| row.fields.get(position));
         match kind {
             Kind::Word => !field.is_empty() && below.any(|value| value == field),
-            // Several years or dates can be real column names, unless the values below them are of the same kind.
+            // A header such as `name,2023,2024` is plausible, unless years or dates also occur in the rows below those
+            // fields.
             Kind::Year | Kind::Time if is_series && !rows.is_empty() => below.any(|value| kind_of(value) == kind),
             Kind::Year | Kind::Time | Kind::Other => true,
         }
     })
 }
 
-/// Whether a column has values but a NULL-like name, which suggests that `header` is a row. A blank first name is
-/// allowed, as for an index column.
+/// Whether a column has values but a name such as `NA` or none at all, which suggests that `header` is a row. The first
+/// name may be blank, as for an index column.
 fn lacks_a_name(header: &Line, rows: &[Line]) -> bool {
     let is_filled = |position: usize| rows.iter().any(|row| row.fields.get(position).is_some_and(|it| !it.is_empty()));
     let is_null = |position: usize, field: &str| numbers::means_null(field) && (position > 0 || !field.is_empty());

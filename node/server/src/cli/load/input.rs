@@ -90,7 +90,8 @@ impl Files {
         self.decode(spec, u64::MAX, |_| Ok(()))
     }
 
-    /// Each file's name and its first `count` rows. An error only cuts the rows short; `decode` reports it later.
+    /// Each file's name and its first `count` rows. A file with an error yields fewer rows, or none; `decode` reports
+    /// the error later.
     pub fn first_rows(&self, spec: &TableSpec, count: usize) -> impl Iterator<Item = (&Path, Vec<RecordBatch>)> {
         self.files
             .iter()
@@ -127,7 +128,8 @@ impl Files {
         packer.flush()
     }
 
-    /// Rows are numbered across all files. Returns the number of the next file's first row.
+    /// Decodes one file into `packer`, and returns the number of the next file's first row. Rows are numbered across
+    /// all files.
     fn decode_file(
         &self,
         file: &InputFile,

@@ -32,7 +32,7 @@ pub struct FilePrefix {
 
 impl FilePrefix {
     /// The digest for the file's trace. It omits the last row read, which may be incomplete in a file still being
-    /// written.
+    /// written. A file's only row is not omitted.
     fn rows_digest(&self) -> &str {
         &self.row_digests[self.row_digests.len().saturating_sub(2)]
     }
