@@ -98,6 +98,11 @@ impl ColumnarReader {
         Self::new(reader.schema.clone(), move || reader.next_batch(), max_bytes)
     }
 
+    /// The next batch, in the input's own types.
+    pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        guarded(|| self.batches.next().transpose())
+    }
+
     /// Feeds the builder one batch, or the first slice of an oversized one.
     pub fn fill(&mut self, builder: &mut RowBuilder, wanted_bytes: u64) -> Result<Step> {
         guarded(|| {

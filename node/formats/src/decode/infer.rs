@@ -3,10 +3,14 @@
 
 use std::collections::HashMap;
 
+use arrow::array::{Array, AsArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
 use eddyline_api::{ColumnSpec, ColumnType, Error, MAX_COLUMNS, Result, TableSpec, fold_case};
 
 use super::Step;
 use super::column_type_of;
+use super::columnar::ColumnarReader;
 use super::reader::Reader;
 use super::{Input, ReadOptions, Sink, Value, json, numbers, time};
 
@@ -17,7 +21,9 @@ pub fn infer(
     max_bytes: u64,
 ) -> Result<TableSpec> {
     let mut survey = Survey::default();
-    for source in sources {
+    let (mut sources, mut has_several) = (sources.into_iter().peekable(), false);
+    while let Some(source) = sources.next() {
+        has_several |= sources.peek().is_some();
         match Reader::open(source?, options, None, max_bytes)? {
             Reader::Csv(mut reader) => {
                 for (name, is_unnamed) in reader.names() {
@@ -41,6 +47,9 @@ pub fn infer(
                     {
                         column.declare(column_type_of(field));
                     }
+                }
+                if has_several {
+                    survey.find_long_numbers(reader)?;
                 }
             }
         }
@@ -103,6 +112,30 @@ impl Survey {
         };
         Some(&mut self.columns[position])
     }
+
+    /// Notes the columns that a float would round. That matters if another file declares the same column as a float.
+    fn find_long_numbers(&mut self, mut reader: ColumnarReader) -> Result<()> {
+        while let Some(batch) = reader.next_batch()? {
+            for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
+                let is_long = match column_type_of(field) {
+                    ColumnType::Int64 | ColumnType::UInt64 => exceeds_float_integers(values),
+                    ColumnType::Decimal { precision, .. } => u32::from(precision) > f64::DIGITS,
+                    _ => false,
+                };
+                if let Some(column) = self.column(field.name()).filter(|_| is_long) {
+                    column.numbers.get_or_insert_default().needs_exact = true;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Whether some value reaches 2^53, above which an `f64` skips integers.
+fn exceeds_float_integers(values: &dyn Array) -> bool {
+    let limit = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    cast(values, &DataType::Float64)
+        .is_ok_and(|floats| floats.as_primitive::<Float64Type>().iter().flatten().any(|float| float.abs() >= limit))
 }
 
 impl Sink for Survey {
@@ -130,10 +163,12 @@ impl Evidence {
         self.is_needed = true;
         if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
             self.declared = Some(column_type);
-        } else if column_type == ColumnType::Float64 && self.declared == Some(ColumnType::Int64) {
+        } else if let (Some(ColumnType::Int64), ColumnType::Float64) = (&self.declared, &column_type) {
             // One file has integers here and another floats. pandas causes that: it turns an integer column into floats
             // once it holds a missing value.
             self.declared = Some(column_type);
+        } else if self.declared == Some(ColumnType::Float32) && !column_type.widens_to(&ColumnType::Float32) {
+            self.declared = Some(ColumnType::Float64);
         }
     }
 
@@ -151,6 +186,8 @@ impl Evidence {
             let numbers = self.numbers.get_or_insert_default();
             if unsigned.contains(|letter: char| letter.is_ascii_alphabetic()) {
                 numbers.needs_float = true;
+                // With an exponent, any number of digits may be a printed float: NumPy writes 19.
+                numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 100);
                 return;
             }
             let integer =
@@ -159,7 +196,7 @@ impl Evidence {
             numbers.whole_digits = numbers.whole_digits.max(whole.len());
             numbers.decimal_places = numbers.decimal_places.max(fraction.len());
             // An `f64` keeps any 15 digits. A longer number is safe only if it is the printed form of some `f64`.
-            numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned);
+            numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 17);
         }
     }
 
@@ -173,7 +210,11 @@ impl Evidence {
 
     fn column_type(&self) -> ColumnType {
         if let Some(declared) = &self.declared {
-            return declared.clone();
+            return match (declared, &self.numbers) {
+                (ColumnType::Float32 | ColumnType::Float64, Some(numbers)) if numbers.needs_exact => ColumnType::String,
+                (ColumnType::Float32, Some(_)) => ColumnType::Float64,
+                _ => declared.clone(),
+            };
         }
         match (self.booleans, &self.numbers, self.dates || self.times) {
             _ if self.nested => ColumnType::Json,
@@ -187,12 +228,13 @@ impl Evidence {
     }
 }
 
-/// Whether `unsigned` is how some `f64` prints: in its shortest form, or with up to 17 digits, as by `%.17g`.
-fn is_a_printed_float(unsigned: &str) -> bool {
+/// Whether `unsigned` is how some `f64` prints: in its shortest form, or with up to `max_digits`, as by `%.17g`.
+fn is_a_printed_float(unsigned: &str, max_digits: usize) -> bool {
     let Ok(float) = unsigned.parse::<f64>() else { return false };
-    let digits = |text: &str| text.split('e').next().unwrap_or_default().replace('.', "").trim_matches('0').to_owned();
+    let digits =
+        |text: &str| text.split(['e', 'E']).next().unwrap_or_default().replace('.', "").trim_matches('0').to_owned();
     let given = digits(unsigned);
-    let places = given.len().clamp(1, 17) - 1;
+    let places = given.len().clamp(1, max_digits) - 1;
     given == digits(&float.to_string()) || given == digits(&format!("{float:.places$e}"))
 }
 

@@ -277,14 +277,33 @@ fn inference_loses_nothing() {
                NA,8,2,1,FALSE,13/04/2024,2024-03-01 12:00,a,\n";
     let expected = "n int64; code string; x float64; wide decimal(38,1); flag bool; day date; at timestamp; mixed string; none string";
     assert_eq!(infer([Ok(source(format!("Title\n{csv}")))], &ReadOptions::default(), MAX_BYTES), Ok(table(expected)));
-    for (number, kind) in
-        [("0.30000000000000004", "float64"), ("0.10000000000000001", "float64"), ("99999999999999.99", "decimal(38,2)")]
-    {
+    for (number, kind) in [
+        ("0.30000000000000004", "float64"),
+        ("0.10000000000000001", "float64"),
+        ("99999999999999.99", "decimal(38,2)"),
+        ("1.000000000000000056e-01", "float64"),
+        ("1.2345678901234567890123E5", "string"),
+    ] {
         let spec = infer([Ok(source(format!("x\n{number}\n")))], &ReadOptions::default(), MAX_BYTES);
         assert_eq!(spec, Ok(table(&format!("x {kind}"))));
     }
     let json = [r#"{"a": "1", "b": 18446744073709551615}"#, r#"{"B": 1, "c": [1]}"#].map(|body| Ok(source(body)));
     assert_eq!(infer(json, &ReadOptions::default(), MAX_BYTES), Ok(table("a string; b uint64; c json")));
+}
+
+#[test]
+fn files_that_disagree_on_a_number_type_get_one_that_rounds_nothing() {
+    let file = |values: ArrayRef| arrow_stream(&RecordBatch::try_from_iter([("v", values)]).unwrap());
+    let floats = file(Arc::new(Float64Array::from(vec![1.5])));
+    for (integer, kind, stored) in [(7, "float64", json!(7.0)), ((1 << 53) + 1, "string", json!("9007199254740993"))] {
+        let integers = file(Arc::new(Int64Array::from(vec![integer])));
+        for files in [[&integers, &floats], [&floats, &integers]] {
+            let spec = infer(files.map(|file| Ok(source(file))), &ReadOptions::default(), MAX_BYTES).unwrap();
+            assert_eq!(spec, table(&format!("v {kind}")));
+            assert_eq!(read_with(&spec, &integers, &[]).unwrap()[0]["v"], stored);
+            assert!(read_with(&spec, &floats, &[]).is_ok());
+        }
+    }
 }
 
 #[test]

@@ -130,9 +130,9 @@ impl Analyzer<'_> {
         Ok(Input { joins, scope, order: Vec::new() })
     }
 
-    /// Joins on `condition`. A condition with a subquery becomes a filter, except in a full join. For an inner join,
-    /// the filter goes above the join. For `a LEFT JOIN b` and the like, it goes on `b`, which is then correlated with
-    /// `a`.
+    /// Joins on a condition that has a subquery or a volatile function. Except in a full join, the condition becomes a
+    /// filter. For an inner join, the filter goes above the join. For `a LEFT JOIN b` and the like, it goes on `b`,
+    /// which is then correlated with `a`.
     fn join_on(&self, left: Relation, right: Relation, kind: JoinType, condition: Expr) -> Result<Relation> {
         match kind {
             JoinType::Inner => self.filter(left.join(right, kind, lit(true), &self.names)?, condition, "ON"),
