@@ -47,3 +47,8 @@ UPDATE meters SET hits = ratio, total = price;
 SELECT 0.1::real IN (0.1, 0.2), 0.1::real NOT IN (0.1, 0.2, 3, 4, 5), 0.1::real IN (0.1);
 -- refused: cannot be cast
 SELECT 258::smallint::bytea;
+
+-- The sum of what PostgreSQL types as `integer` is a `bigint`, which divides without a fraction.
+SELECT 100 * sum(CASE WHEN hits > 9 THEN 1 ELSE 0 END) / 3, sum(1) / 3, sum(-1) / 3, sum(id + 1) / 3 FROM meters;
+SELECT sum(coalesce(id, 0)) / 3, sum(greatest(id, 2)) / 3, sum(abs(id - 2)) / 3, sum(mod(id, 3)) / 3 FROM meters;
+SELECT sum(n) / 4, sum(n::bigint) / 4, sum(n + 3000000000) / 4 FROM (VALUES (1), (2), (NULL)) v(n);

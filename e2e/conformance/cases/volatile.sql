@@ -23,7 +23,7 @@ SELECT count(DISTINCT r) FROM e, LATERAL (SELECT random() r FROM one WHERE one.i
 -- A key is the select item that it names.
 SELECT count(DISTINCT r), sum(n) FROM (SELECT floor(random() * 20) r, count(*) n FROM e GROUP BY r) x;
 SELECT count(DISTINCT r) FROM (SELECT floor(random() * 20) r FROM e GROUP BY floor(random() * 20)) x;
-SELECT max(q) < 0.2, max(p) > 0.2 FROM (SELECT random() p, random() q FROM e ORDER BY q LIMIT 50) x;
+SELECT max(q) < 0.2, max(p) > 0.2 FROM (SELECT 1 - random() p, random() q FROM e ORDER BY q LIMIT 50) x;
 SELECT max(p) < 0.2 FROM (SELECT random() p FROM e ORDER BY random() LIMIT 50) x;
 
 -- An operand is not drawn twice, nor a WITH query.

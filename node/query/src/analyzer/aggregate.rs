@@ -366,7 +366,7 @@ impl Analyzer<'_> {
         }
         let sum = self.exact_sum(rows, value.clone(), is_distinct)?;
         match value.ty.data {
-            DataType::Int64 => Ok(sum),
+            DataType::Int64 if !value.ty.is_widened => Ok(sum),
             DataType::UInt64 => sum.to(&value.ty),
             _ if value.ty.data.is_integer() => sum.to(&Type::BIGINT),
             _ => Ok(sum),

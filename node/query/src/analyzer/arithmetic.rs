@@ -36,7 +36,8 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
         _ => &REMAINDER,
     };
     if let Some(ty) = common_integer(&left.ty.data, &right.ty.data).map(Type::from) {
-        return Ok(Typed::call(function, [left.to(&ty)?, right.to(&ty)?]));
+        let ty = ty.computed_from([&left.ty, &right.ty]);
+        return Ok(Typed { expr: Typed::call(function, [left.to(&ty)?, right.to(&ty)?]).expr, ty });
     }
     if op == Operator::Divide && left.ty.data.is_integer() && right.ty.data.is_integer() {
         return whole_quotient(left, right);
@@ -88,7 +89,7 @@ pub fn negate(value: Typed) -> Result<Typed> {
     let ty = value.ty.clone();
     match &ty.data {
         data if data.is_signed_integer() => {
-            apply(Operator::Minus, Typed::constant(ScalarValue::new_zero(data)?), value)
+            apply(Operator::Minus, Typed { ty: ty.clone(), ..Typed::constant(ScalarValue::new_zero(data)?) }, value)
         }
         data if data.is_integer() => apply(Operator::Minus, Typed::constant(0_i8), value),
         _ => Ok(Typed::new(Expr::Negative(Box::new(value.expr)), ty).with_unsigned_nan()),

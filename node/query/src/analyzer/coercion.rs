@@ -59,9 +59,9 @@ fn common_number(left: &Type, right: &Type) -> Type {
         let is_wide = [left, right].iter().any(|ty| ty.data == DataType::Float64);
         return if is_wide { DataType::Float64 } else { DataType::Float32 }.into();
     };
-    common_integer(&left.data, &right.data).map(Type::from).unwrap_or_else(|| {
-        Type::decimal(left_whole.max(right_whole), left_scale.max(right_scale)).with(common_kind(left, right))
-    })
+    common_integer(&left.data, &right.data).map(|data| Type::from(data).computed_from([left, right])).unwrap_or_else(
+        || Type::decimal(left_whole.max(right_whole), left_scale.max(right_scale)).with(common_kind(left, right)),
+    )
 }
 
 pub fn common_integer(left: &DataType, right: &DataType) -> Option<DataType> {

@@ -20,7 +20,8 @@ pub fn number(text: &str) -> Result<Typed> {
     if let Some(integer) =
         digits.parse::<i64>().ok().or_else(|| [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find_map(in_radix))
     {
-        return Ok(Typed::constant(integer));
+        let ty = Type { is_widened: i32::try_from(integer).is_ok(), ..Type::BIGINT };
+        return Ok(Typed { ty, ..Typed::constant(integer) });
     }
     let float: f64 = digits.parse().map_err(|_| invalid(text, "number"))?;
     let is_whole = |exact: &BigDecimal| exact.fractional_digit_count() <= MAX_DIGITS.into();

@@ -34,7 +34,9 @@ impl Analyzer<'_> {
             [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_collections];
         for topic in topics {
             if let Some(value) = topic(self, name, &arguments)? {
-                return Ok(value);
+                let keeps_type = matches!(name, "abs" | "greatest" | "least" | "mod");
+                let operands = arguments.iter().map(|argument| &argument.ty);
+                return Ok(Typed { ty: if keeps_type { value.ty.computed_from(operands) } else { value.ty }, ..value });
             }
         }
         if self.builtin_function(name).is_none() {

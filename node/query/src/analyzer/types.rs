@@ -28,6 +28,9 @@ pub struct Type {
     pub kind: Kind,
     /// For a JSON column, the type of each path that has a hint.
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
+    /// Marks an `int64` that is an `integer` in PostgreSQL, such as a small constant. Its `sum` is a `bigint`, not a
+    /// `numeric`, and so divides without a fraction.
+    pub is_widened: bool,
 }
 
 /// Distinguishes the SQL types that share an Arrow type. "Sent" refers to the type that a client gets.
@@ -52,17 +55,32 @@ pub enum Kind {
 
 impl From<DataType> for Type {
     fn from(data: DataType) -> Self {
-        Self { data, kind: Kind::Plain, hints: None }
+        Self::of(data, Kind::Plain)
     }
 }
 
 impl Type {
-    pub const BOOLEAN: Self = Self { data: DataType::Boolean, kind: Kind::Plain, hints: None };
-    pub const BIGINT: Self = Self { data: DataType::Int64, kind: Kind::Plain, hints: None };
-    pub const DOUBLE: Self = Self { data: DataType::Float64, kind: Kind::Plain, hints: None };
-    pub const TEXT: Self = Self { data: DataType::Utf8, kind: Kind::Plain, hints: None };
-    pub const JSON: Self = Self { data: DataType::Utf8, kind: Kind::Json, hints: None };
-    pub const INTERVAL: Self = Self { data: INTERVAL, kind: Kind::Plain, hints: None };
+    pub const BOOLEAN: Self = Self::of(DataType::Boolean, Kind::Plain);
+    pub const BIGINT: Self = Self::of(DataType::Int64, Kind::Plain);
+    pub const DOUBLE: Self = Self::of(DataType::Float64, Kind::Plain);
+    pub const TEXT: Self = Self::of(DataType::Utf8, Kind::Plain);
+    pub const JSON: Self = Self::of(DataType::Utf8, Kind::Json);
+    pub const INTERVAL: Self = Self::of(INTERVAL, Kind::Plain);
+
+    const fn of(data: DataType, kind: Kind) -> Self {
+        Self { data, kind, hints: None, is_widened: false }
+    }
+
+    /// Whether PostgreSQL would have an integer of at most 32 bits here.
+    pub fn is_small_integer(&self) -> bool {
+        self.is_widened || (self.data.is_integer() && self.data.primitive_width() < Some(8))
+    }
+
+    /// Marks the type as widened if it is an `int64` that was computed from small integers alone.
+    pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
+        let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
+        Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }
+    }
 
     pub fn of_field(field: &Field) -> Self {
         let kind = match field.data_type() {
