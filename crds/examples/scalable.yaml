@@ -10,7 +10,7 @@ spec:
     url: s3://my-bucket/eddyline
     secretRef: {name: s3}
   tokens:
-    - {name: shipper, rights: write, tables: [app_logs]}
+    - {name: shipper, rights: append, tables: [app_logs]}
   streamServers: {minReplicas: 2, maxReplicas: 10, throughputPerReplica: 50Mi}
   compactionWorkers: {minReplicas: 0, maxReplicas: 8, backlogPerReplica: 1Gi}
   resources:

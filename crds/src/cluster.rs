@@ -148,7 +148,7 @@ pub struct Token {
     pub name: String,
     /// The token. Without it, one is generated into the key `token` of the Secret `{cluster}-token-{name}`.
     pub secret_ref: Option<SecretKeyRef>,
-    /// Each of read, write and admin includes those before it.
+    /// What it may do. `write` includes `append` and `read`, and `admin` includes `write`.
     pub rights: Rights,
     /// The tables that it is limited to, by their names in SQL.
     pub tables: Option<Vec<String>>,
@@ -191,7 +191,7 @@ pub struct CompactionWorkers {
     /// The most pods.
     #[schemars(range(max = 1_000))]
     pub max_replicas: u32,
-    /// The backlog that one pod is meant for. Any backlog at all gets one pod.
+    /// The backlog that one pod is meant for. Any backlog at all gets one pod, and an old one gets more.
     pub backlog_per_replica: Size,
     /// Pods are removed only once they have not been needed for this long.
     pub stabilization_window: Period,

@@ -30,11 +30,14 @@ class Cluster:
     def __init__(self, binary: Path, directory: Path, catalog: Database, bucket: Bucket) -> None:
         self.catalog = catalog
         self.bucket = bucket
+        self.binary = binary
+        # How nodes reach the catalog, which need not be how the test does.
+        self.catalog_url = catalog.url
+        self.environment: dict[str, str] = {}
         self.flags = dict(BRISK)
         self.servers: list[Node] = []
         self.workers: list[Node] = []
         self.proxies: dict[Node, Proxy] = {}
-        self._binary = binary
         self._directory = directory
         self._started = 0
         self._cleanup = ExitStack()
@@ -106,9 +109,9 @@ class Cluster:
     def _add(self, role: str, fault: Fault | None) -> Node:
         self._started += 1
         proxy = None if fault is None else self._cleanup.enter_context(Proxy(self.bucket.minio, fault))
-        flags = {"--role": role, "--catalog": self.catalog.url, "--store": self.bucket.url, **self.flags}
-        environment = aws_environment((proxy or self.bucket.minio).url)
-        node = Node(self._binary, self._directory / f"{role}-{self._started}", *command_line(flags), env=environment)
+        flags = {"--role": role, "--catalog": self.catalog_url, "--store": self.bucket.url, **self.flags}
+        environment = aws_environment((proxy or self.bucket.minio).url) | self.environment
+        node = Node(self.binary, self._directory / f"{role}-{self._started}", *command_line(flags), env=environment)
         if proxy is not None:
             self.proxies[node] = proxy
         return self._cleanup.enter_context(node)

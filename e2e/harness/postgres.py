@@ -5,7 +5,9 @@ import pwd
 import signal
 import subprocess
 import uuid
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from harness.environment import child_environment
@@ -38,6 +40,16 @@ class Database:
         return done.stdout
 
 
+def unprivileged(directory: Path) -> dict[str, Any]:
+    """The options that start a process in `directory`, and not as root, which PostgreSQL and PgBouncer refuse."""
+    options: dict[str, Any] = {"cwd": directory, "env": child_environment(), "stdin": subprocess.DEVNULL}
+    if os.geteuid() == 0:
+        nobody = pwd.getpwnam("nobody")
+        os.chown(directory, nobody.pw_uid, nobody.pw_gid)
+        options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+    return options
+
+
 class Postgres(Service):
     # An immediate shutdown: no checkpoint, and crash recovery at the next start.
     stop_signal = signal.SIGQUIT
@@ -52,13 +64,17 @@ class Postgres(Service):
         Database(f"{self.url}/postgres").sql(f"CREATE DATABASE {name}")
         return Database(f"{self.url}/{name}")
 
+    def restart_with(self, files: Mapping[str, bytes]) -> None:
+        """Puts these files into the server's data directory, such as `standby.signal` or `server.crt`."""
+        with self.down():
+            data = self._directory / "data"
+            for name, content in files.items():
+                (data / name).write_bytes(content)
+                (data / name).chmod(0o600)
+                os.chown(data / name, data.stat().st_uid, data.stat().st_gid)
+
     def _spawn(self, log: int) -> subprocess.Popen[bytes]:
-        options: dict[str, Any] = {"cwd": self._directory, "env": child_environment(), "stdin": subprocess.DEVNULL}
-        if os.geteuid() == 0:
-            # PostgreSQL refuses to run as root.
-            nobody = pwd.getpwnam("nobody")
-            os.chown(self._directory, nobody.pw_uid, nobody.pw_gid)
-            options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        options = unprivileged(self._directory)
         if not (self._directory / "data").exists():
             flags = [f"--username={USER}", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
             subprocess.run([program("initdb"), *flags, "data"], check=True, stdout=subprocess.DEVNULL, **options)

@@ -16,7 +16,19 @@ requirements=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../requirements.txt")
 
 export PYTHONDONTWRITEBYTECODE=1
 
-# Each function records what it installed last of all, so an interrupted or outdated installation is done again.
+# Unpacks the packages $2... into the folder $1. They are not installed, so that no system service gets started.
+unpack_debian_packages() (
+    umask 022
+    mkdir -p "$1"
+    cd "$1" || return
+    ((EUID != 0)) || apt-get update -qq
+    apt-get download -qq -o APT::Sandbox::User=root "${@:2}"
+    for archive in ./*.deb; do
+        dpkg -x "$archive" . && rm "$archive"
+    done
+)
+
+# Each function below records what it installed last of all, so an interrupted or outdated installation is done again.
 
 install_python_packages() {
     cmp --silent "$requirements" "$venv/installed" && return
@@ -26,8 +38,8 @@ install_python_packages() {
 }
 
 install_services() {
-    local packages=(postgresql=18 minio-server openssl zstd)
-    [[ -f $services/installed && $(<"$services/installed") == "${packages[*]}" ]] && return
+    local packages=(postgresql=18 minio-server openssl zstd) debian=(pgbouncer libc-ares2 libevent-2.1-7)
+    [[ -f $services/installed && $(<"$services/installed") == "${packages[*]} ${debian[*]}" ]] && return
     if ! command -v micromamba >/dev/null; then
         echo "The tests install PostgreSQL and MinIO with micromamba. Put it on PATH and run this again." >&2
         return 1
@@ -35,16 +47,14 @@ install_services() {
     rm -rf "$services"
     (umask 022 && micromamba create --quiet --yes --prefix "$services" --override-channels --channel conda-forge \
         "${packages[@]}")
-    echo "${packages[*]}" >"$services/installed"
+    unpack_debian_packages "$services/pgbouncer" "${debian[@]}"
+    echo "${packages[*]} ${debian[*]}" >"$services/installed"
 }
 
 install_prometheus() {
     [[ -e $prometheus/installed ]] && return
     rm -rf "$prometheus"
-    mkdir -p "$prometheus"
-    ((EUID != 0)) || apt-get update -qq
-    # Unpacked, not installed, so that no system service gets started.
-    (cd "$prometheus" && apt-get download -qq -o APT::Sandbox::User=root prometheus && dpkg -x ./*.deb . && rm ./*.deb)
+    unpack_debian_packages "$prometheus" prometheus
     touch "$prometheus/installed"
 }
 

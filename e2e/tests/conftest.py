@@ -8,6 +8,7 @@ import pytest
 from harness.cluster import Cluster
 from harness.commands import Commands
 from harness.minio import Minio
+from harness.pgbouncer import PgBouncer
 from harness.postgres import Postgres
 
 LOG_LINES_IN_REPORT = 30
@@ -31,10 +32,20 @@ def minio() -> Iterator[Minio]:
         yield service
 
 
+@pytest.fixture(scope="session")
+def pgbouncer(postgres: Postgres) -> Iterator[PgBouncer]:
+    with PgBouncer(postgres) as service:
+        yield service
+
+
 @pytest.fixture
-def cluster(binary: Path, tmp_path: Path, postgres: Postgres, minio: Minio) -> Iterator[Cluster]:
+def cluster(
+    request: pytest.FixtureRequest, binary: Path, tmp_path: Path, postgres: Postgres, minio: Minio
+) -> Iterator[Cluster]:
     """An empty catalog and an empty bucket, with no nodes yet."""
     with Cluster(binary, tmp_path, postgres.create_database(), minio.create_bucket()) as empty:
+        if "EDDYLINE_E2E_PGBOUNCER" in os.environ:
+            empty.catalog_url = request.getfixturevalue("pgbouncer").url_of(empty.catalog)
         yield empty
 
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness.client import Client, refusal
+from harness.cluster import STILL, command_line
+from harness.commands import Commands
 from harness.node import Node, StartError
 from harness.waiting import wait_until
 from harness.workload import Workload
@@ -102,3 +104,22 @@ def test_directory_that_lost_its_catalog_is_refused_and_kept(node: Node) -> None
     with pytest.raises(StartError, match="catalog"):
         node.start()
     assert stored() == before
+
+
+def test_torn_entry_shows_in_verify_and_in_a_metric_until_it_is_removed(
+    binary: Path, tmp_path: Path, eddyline: Commands
+) -> None:
+    with Node(binary, tmp_path, *command_line(STILL)) as node:
+        Client(node.url).put_table("t", {"columns": [{"name": "v", "type": "string"}]})
+        Client(node.url).append("t", None, [{"v": "a"}])
+        node.kill()
+        (log,) = node.data_dir.glob("store/wos/*.log")
+        log.write_bytes(log.read_bytes() + log.read_bytes()[:30])
+        node.start()
+
+        client, torn = Client(node.url), log.with_suffix(".log.torn")
+        wait_until(lambda: client.metric("eddyline_torn_entries") == 1, "the metric to rise")
+        assert str(torn) in eddyline.succeed("verify", "--url", node.url, "t").text
+        torn.unlink()
+        wait_until(lambda: client.metric("eddyline_torn_entries") == 0, "the metric to fall")
+        assert "torn" not in eddyline.succeed("verify", "--url", node.url, "t").text

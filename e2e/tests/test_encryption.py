@@ -89,6 +89,35 @@ def test_no_value_is_readable_in_bucket_or_catalog(cluster: Cluster, keys: Path)
         assert kinds_that_show(places, form) == set()
 
 
+def test_defaults_checkpoints_and_filters_are_not_readable(cluster: Cluster, keys: Path) -> None:
+    cluster.start(servers=2, workers=0)
+    client, other = cluster.clients()
+    for table, key, word in (("vault", "first", SECRET), ("control", None, PUBLIC)):
+        client.put_table(table, spec(key))
+        client.put_stream(table, "s")
+        client.append(table, "s", [{"n": 1}], 0, f"{word}-checkpoint")
+        wider = spec(key) | {
+            "columns": [*spec(key)["columns"], {"name": "added", "type": "string", "default": f"{word}-default"}]
+        }
+        assert client.put_table(table, wider)["spec"]["columns"][2]["default"] == f"{word}-default"
+        client.append(table, "s", [{"n": 2}], 1)
+        read = client.open_read(table, filter=f"added <> '{word}-filter'", columns=["added"])
+
+        assert other.column(f"SELECT added FROM {table}") == [f"{word}-default"] * 2
+        assert other.read_part(table, read["id"], 0).count(f"{word}-default".encode()) == 2
+        assert other.stream(table, "s")["checkpoint"] == f"{word}-checkpoint"
+        assert refusal(partial(other.append, table, "s", [{}], 0)).details["checkpoint"] == f"{word}-checkpoint"
+        other.finalize(table, "s")
+        client.optimize(table)
+        assert refusal(partial(other.append, table, "s", [{}], 2)).details["checkpoint"] == f"{word}-checkpoint"
+
+    places = readable_places(cluster)
+    for kind in ("checkpoint", "default", "filter"):
+        assert "catalog" in kinds_that_show(places, f"{PUBLIC}-{kind}".encode()), "the search is blind"
+    assert kinds_that_show(places, SECRET.encode()) == set()
+    assert cluster.catalog.sql('SELECT name FROM tables WHERE stored_columns LIKE \'%"fill":"%\'') == ["control"]
+
+
 def test_rotation_rewrites_no_data_and_frees_the_old_key(cluster: Cluster, keys: Path, client: Client) -> None:
     before = cluster.bucket.objects("ros/"), cluster.bucket.objects("wos/")
     write_key(keys, "second")
@@ -114,12 +143,14 @@ def test_bad_key_is_an_error_that_names_it(
     locked_out = Client(cluster.add_server().url)
     for request in (
         partial(locked_out.query, "SELECT word FROM vault"),
-        partial(locked_out.append, "vault", None, [{"word": "x", "n": 3}]),
         partial(locked_out.optimize, "vault"),
     ):
         error = refusal(request)
         assert (error.status, error.code) == (424, "key_unavailable")
         assert "first" in error.message
+    # The key may yet arrive, and a shipper drops its rows on a 4xx.
+    error = refusal(partial(locked_out.append, "vault", None, [{"word": "x", "n": 3}]))
+    assert (error.status, error.code, "first" in error.message) == (503, "unavailable", True)
     locked_out.append("plain", None, [{"word": PUBLIC}])
     assert locked_out.count("plain") == 1
 

@@ -10,7 +10,7 @@ import pytest
 NODE = Path(__file__).parents[2] / "node"
 # A crate may use only those before it.
 LAYERS = (
-    *("api", "catalog", "storage", "formats", "cluster", "table"),
+    *("api", "memory", "catalog", "storage", "formats", "cluster", "table"),
     *("ingest", "compaction", "query", "service", "server"),
 )
 PROTOCOL_CRATES = {"axum", "clap", "http", "hyper", "hyper-util", "reqwest", "tonic", "tower", "pgwire"}
@@ -38,7 +38,7 @@ def test_queries_and_compaction_do_not_depend_on_ingest() -> None:
 
 
 def test_the_server_reaches_the_node_only_through_the_service() -> None:
-    assert ours("server") == {"api", "formats", "service"}
+    assert ours("server") == {"api", "memory", "formats", "service"}
 
 
 def test_the_service_knows_no_protocol() -> None:

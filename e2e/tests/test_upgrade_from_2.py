@@ -10,6 +10,7 @@ import pytest
 
 from fixtures import format_2 as old
 from harness.client import Client, Row
+from harness.directory import DataDirectory
 from harness.node import Node
 from harness.waiting import wait_until
 
@@ -19,7 +20,8 @@ def node(binary: Path, tmp_path: Path) -> Iterator[Node]:
     with tarfile.open(old.ARCHIVE) as archive:
         archive.extractall(tmp_path, filter="data")
     # A stream server converts nothing by itself, so the first queries read what the old binary left.
-    with Node(binary, tmp_path, "--role", "stream-server", "--keys", str(tmp_path / "keys")) as started:
+    flags = ("--role", "stream-server", "--keys", str(tmp_path / "keys"), "--garbage-grace", "1s")
+    with Node(binary, tmp_path, *flags) as started:
         yield started
 
 
@@ -62,6 +64,26 @@ def test_old_values_of_every_type_are_read_and_old_streams_go_on(node: Node, tab
     client.finalize(table, "pending")
     client.commit(table, ["pending"])
     assert_holds_once_merged(node, table, rows([*keys, *old.UNFLUSHED, *old.PENDING]))
+
+
+def test_values_that_were_stored_in_clear_get_encrypted(node: Node) -> None:
+    client, data = Client(node.url), DataDirectory(node.data_dir)
+    values = [
+        f'"default":"{old.ADDED["default"]}"',
+        '"fill":"',
+        *(old.checkpoint(name, len(keys)) for name, keys in old.STREAMS.items()),
+    ]
+
+    def in_clear() -> list[str]:
+        catalog = b"".join(path.read_bytes() for path in node.data_dir.glob("catalog.db*"))
+        return [value for value in values if value.encode() in catalog]
+
+    # The table without encryption has the same values.
+    assert in_clear() == values
+    client.drop_table("typed")
+    wait_until(lambda: not data.sql("SELECT 1 FROM garbage") and not in_clear(), "the values to go")
+    assert client.table("typed_encrypted")["spec"]["columns"][-1] == old.ADDED
+    assert client.stream("typed_encrypted", "committed")["checkpoint"] == old.checkpoint("committed", 4)
 
 
 @pytest.mark.parametrize("table", old.INDEXED_TABLES)

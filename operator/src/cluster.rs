@@ -228,8 +228,11 @@ async fn decide(
             })
         }
         Role::CompactionWorker => {
-            let need =
-                scaling::for_backlog(load.map(|load| load.backlog_bytes), workers.backlog_per_replica.0, current);
+            let need = scaling::for_backlog(
+                load.map(|load| (load.backlog_bytes, load.backlog_age_seconds)),
+                workers.backlog_per_replica.0,
+                current,
+            );
             let bounds = Bounds {
                 min: workers.min_replicas,
                 max: workers.max_replicas,

@@ -7,16 +7,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, check_table_name};
 
-/// What a token may do. Each includes those before it.
+/// What a token may do.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Rights {
+    /// Append rows and manage streams, but read no row.
+    Append,
     /// Query, and describe tables and streams.
     Read,
-    /// Append, delete and update rows, and manage streams.
+    /// All of `append` and `read`, and delete and update rows.
     Write,
-    /// Create, change, optimize and drop tables.
+    /// All of `write`, and create, change, optimize and drop tables.
     Admin,
+}
+
+impl Rights {
+    pub fn includes(self, needed: Self) -> bool {
+        self >= needed && (self, needed) != (Self::Read, Self::Append)
+    }
 }
 
 impl fmt::Display for Rights {

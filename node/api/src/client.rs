@@ -21,11 +21,11 @@ use url::Url;
 pub use writer::StreamWriter;
 
 use crate::wire::{
-    ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, QueryReply, QueryRequest, ReadInfo,
-    ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
-    VerifyReply,
+    ClusterInfo, CommitRequest, ErrorReply, FlushReply, FlushRequest, Format, KillReply, QueryReply, QueryRequest,
+    ReadInfo, ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo,
+    TableList, VerifyReply,
 };
-use crate::{Error, ErrorCode, Result, TableSpec, check_stream_name, check_table_name};
+use crate::{Error, ErrorCode, Result, TableSpec, check_query_id, check_stream_name, check_table_name};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 const MIN_BACK_OFF: Duration = Duration::from_millis(20);
@@ -139,6 +139,17 @@ impl Client {
 
     pub async fn table(&self, table: &str) -> Result<TableInfo> {
         self.call(Method::GET, &table_path(table)?, None::<&()>).await
+    }
+
+    /// The table's spec. Unlike [`Self::table`], this is open to a token that may only append.
+    pub async fn table_spec(&self, table: &str) -> Result<serde_json::Value> {
+        self.call(Method::GET, &format!("{}/spec", table_path(table)?), None::<&()>).await
+    }
+
+    /// Ends the query that has this id in `system.queries`, on whichever server it runs.
+    pub async fn kill_query(&self, id: &str) -> Result<KillReply> {
+        check_query_id(id)?;
+        self.call(Method::DELETE, &format!("queries/{id}"), None::<&()>).await
     }
 
     pub async fn tables(&self) -> Result<Vec<TableInfo>> {

@@ -51,6 +51,8 @@ error_codes! {
     InvalidQuery = "invalid_query", 400;
     /// The query needed more than `max_memory_usage` or `max_execution_time`.
     QueryLimitExceeded = "query_limit_exceeded", 400;
+    /// `KILL QUERY` ended the query.
+    QueryKilled = "query_killed", 400;
     /// The bearer token is missing or unknown.
     Unauthenticated = "unauthenticated", 401;
     /// The token lacks the right, or the request came from another site.
@@ -59,6 +61,8 @@ error_codes! {
     TableNotFound = "table_not_found", 404;
     /// The table has no stream of that name.
     StreamNotFound = "stream_not_found", 404;
+    /// No query that the caller may see has that id.
+    QueryNotFound = "query_not_found", 404;
     /// No route has that path.
     RouteNotFound = "route_not_found", 404;
     /// The route does not take that method.
@@ -122,6 +126,10 @@ pub enum Cause {
     Collected,
     /// The job lost its lease.
     LeaseRevoked,
+    /// A request to the catalog failed.
+    Catalog,
+    /// The query's rows are too wide for its batches. It should run again with batches of this many rows.
+    WideRows(u32),
 }
 
 /// Why one row was refused.

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Error, ErrorCode, Result};
 
 trait SettingValue: Sized {
     const EXPECTED: &str;
@@ -131,6 +131,25 @@ settings! {
     max_memory_usage: u64 = 0;
     /// The most seconds for one query; 0 means no limit.
     max_execution_time: u64 = 300;
+}
+
+impl SettingOverrides {
+    /// Fails if these settings lift a memory or time limit that `table` sets, or that `cluster` sets and `table` does
+    /// not override.
+    pub fn check_within(&self, cluster: &Self, table: &Self) -> Result<()> {
+        let check = |name: &str, limit: fn(&Self) -> Option<u64>| match (limit(self), limit(table).or(limit(cluster))) {
+            // 0 means no limit.
+            (Some(wanted), Some(ceiling @ 1..)) if !(1..=ceiling).contains(&wanted) => {
+                let owner = if limit(table).is_some() { "table" } else { "cluster" };
+                let message =
+                    format!("the {owner} limits {name} to {ceiling}, and only an admin's query may lift that");
+                Err(Error::new(ErrorCode::Forbidden, message))
+            }
+            _ => Ok(()),
+        };
+        check("max_memory_usage", |settings| settings.max_memory_usage)?;
+        check("max_execution_time", |settings| settings.max_execution_time)
+    }
 }
 
 fn parse<T: SettingValue>(name: &str, value: &Value) -> Result<T> {

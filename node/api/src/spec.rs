@@ -55,6 +55,12 @@ pub struct TableSpec {
     /// Deletes rows once they are old. With a primary key, each leaves a tombstone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
+    /// Deleted, replaced and expired rows leave the store within this time; without it, 7 days.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erase_within: Option<Period>,
+    /// The least time between two writes to a log, up to 10s. It saves requests to a bucket, and delays appends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit_delay: Option<Period>,
     /// Encrypts the table's data. Whether a table is encrypted never changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encryption: Option<Encryption>,
@@ -152,6 +158,16 @@ pub fn check_stream_name(name: &str) -> Result<()> {
     check_file_like_name("stream", name)
 }
 
+pub fn check_query_id(id: &str) -> Result<()> {
+    match !id.is_empty()
+        && id.len() <= MAX_NAME_BYTES
+        && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    {
+        true => Ok(()),
+        false => Err(Error::invalid_request(format!("{id:?} is not a query id; system.queries lists them"))),
+    }
+}
+
 fn check_file_like_name(kind: &str, name: &str) -> Result<()> {
     let starts_well = name.starts_with(|first| first != '.');
     check_name(kind, name, starts_well, "_-.", "letters, digits, '_', '-' and '.', with no '.' first")
@@ -228,6 +244,11 @@ impl TableSpec {
     /// a key are ordered by arrival, which needs a single writer.
     pub fn has_one_writer(&self) -> bool {
         !self.primary_key.is_empty() && self.version_column.is_none()
+    }
+
+    /// `erase_within`, or its default.
+    pub fn erasure_period(&self) -> Period {
+        self.erase_within.unwrap_or(Period::from_millis(7 * 86_400_000))
     }
 
     /// Validates everything except the column defaults, since checking those needs the input parser.

@@ -13,6 +13,8 @@ use crate::{Error, Period, SettingOverrides, Settings};
 pub const MAX_CHECKPOINT_BYTES: usize = 1_024;
 /// The response header that gives the URL of the server that owns the stream.
 pub const OWNER_HEADER: &str = "eddyline-owner";
+/// The response header that gives a query's id.
+pub const QUERY_ID_HEADER: &str = "eddyline-query-id";
 
 /// A format for rows, in appends and in query results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -217,6 +219,11 @@ impl From<&str> for QueryRequest {
 impl QueryRequest {
     /// Whether the statement is a DELETE or an UPDATE, which may not be safe to repeat.
     pub fn changes_rows(&self) -> bool {
+        self.begins_with("delete") || self.begins_with("update")
+    }
+
+    /// Whether the statement begins with `keyword`, in any case and after any comments.
+    pub fn begins_with(&self, keyword: &str) -> bool {
         let (mut rest, mut comments) = (self.sql.as_str(), 0_usize);
         while let Some(next) = rest.chars().next().filter(|next| comments > 0 || !next.is_alphabetic()) {
             let length = match rest.as_bytes() {
@@ -233,7 +240,7 @@ impl QueryRequest {
             };
             rest = &rest[length..];
         }
-        rest.get(..6).is_some_and(|word| word.eq_ignore_ascii_case("delete") || word.eq_ignore_ascii_case("update"))
+        rest.get(..keyword.len()).is_some_and(|word| word.eq_ignore_ascii_case(keyword))
     }
 }
 
@@ -281,7 +288,14 @@ pub struct QueryStats {
     /// The stored bytes that the query needed, indexes included, whether or not a cache had them.
     pub bytes_read: u64,
     pub store_requests: u64,
+    /// The most memory that the query had allocated at one time, on the server that received it.
     pub peak_memory_bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+pub struct KillReply {
+    /// False if the query had ended already.
+    pub killed: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -330,6 +344,9 @@ pub struct VerifyReply {
     pub rows_acknowledged: u64,
     /// The first things that are wrong; empty if the table is intact.
     pub problems: Vec<String>,
+    /// The files in which crash recovery set aside an unfinished write. Their rows are not in the table.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub torn_entries: Vec<String>,
 }
 
 #[cfg(test)]

@@ -20,7 +20,37 @@ pub struct Backlog {
     pub busy_files: HashSet<FileId>,
 }
 
+/// How far a table's conversion and settling are behind its appends.
+#[derive(Debug)]
+pub struct Lag {
+    /// The table's name, in lower case.
+    pub table: String,
+    /// The decoded size of the fragments that can be converted, and of the visible files that are not settled.
+    pub bytes: u64,
+    /// How long the oldest of them has waited.
+    pub age: Duration,
+}
+
+/// Holds for a fragment unless all its rows wait for a flush.
+const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
+
 impl Catalog {
+    /// The lag of each table that has more than `bytes` waiting.
+    pub async fn lags_over(&self, bytes: u64) -> Result<Vec<Lag>> {
+        let sql = format!(
+            "SELECT folded_name, CAST(SUM(bytes) AS BIGINT) AS bytes, MIN(since) AS oldest FROM ( \
+             SELECT table_id, decoded_bytes AS bytes, closed_at AS since FROM fragments WHERE {IS_CONVERTIBLE} UNION ALL \
+             SELECT table_id, decoded_bytes, converted_at FROM files WHERE settled = 0 AND held_by IS NULL \
+             ) AS waiting JOIN tables ON id = table_id GROUP BY folded_name HAVING SUM(bytes) > $1"
+        );
+        let mut lags = Vec::new();
+        for row in self.database.rows(&sql, values![bytes]).await? {
+            let age = Duration::from_millis(self.database.now().await?.saturating_sub(row.get("oldest")?));
+            lags.push(Lag { table: row.get("folded_name")?, bytes: row.get("bytes")?, age });
+        }
+        Ok(lags)
+    }
+
     /// Reads the table's backlog. The inputs of a failed job cannot be leased until their back-off ends;
     /// `ignore_back_off` treats it as over.
     pub async fn backlog(&self, table: TableId, ignore_back_off: bool) -> Result<Backlog> {
@@ -60,11 +90,12 @@ impl Catalog {
     /// Returns, over all tables, the stored bytes that wait for compaction or are being compacted, and the age of the
     /// oldest fragment that can be converted.
     pub async fn total_backlog(&self) -> Result<(u64, Duration)> {
-        let sql = "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
-                   FROM fragments WHERE NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by \
-                   AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
+        let sql = format!(
+            "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
+             FROM fragments WHERE {IS_CONVERTIBLE}"
+        );
         let now = self.database.now().await?;
-        let row = first_row(self.database.rows(sql, values![now]).await?)?;
+        let row = first_row(self.database.rows(&sql, values![now]).await?)?;
         let sql = "SELECT CAST((SELECT COALESCE(SUM(due_bytes), 0) FROM tables) + COALESCE(SUM(stored_bytes), 0) AS BIGINT) \
                    AS bytes FROM files WHERE held_by IS NULL AND (settled = 0 OR lease_id IS NOT NULL)";
         let in_files: u64 = first_row(self.database.rows(sql, values![]).await?)?.get("bytes")?;

@@ -21,6 +21,8 @@ pub struct File {
     /// The file's statistics and root checksums, encoded by the storage crate.
     pub summary: Arc<[u8]>,
     pub mask: Arc<Mask>,
+    /// When the mask first listed a removed row, on the catalog's clock. Meaningless while it lists none.
+    pub removed_at: u64,
     /// The table's `files_revision` when the file was added or last changed. It increases whenever `mask` or `settled`
     /// changes.
     pub revision: u64,
@@ -60,6 +62,7 @@ impl File {
             decoded_bytes: 0,
             summary: summary.into(),
             mask: Arc::default(),
+            removed_at: 0,
             revision: 0,
             run: id,
             run_position: 0,
@@ -76,6 +79,7 @@ impl File {
             stored_bytes: row.get("stored_bytes")?,
             decoded_bytes: row.get("decoded_bytes")?,
             mask: Mask::decode(id, row.optional("mask")?)?,
+            removed_at: row.get("removed_at")?,
             revision: row.get("revision")?,
             run: row.get("run_id")?,
             run_position: row.get("run_position")?,

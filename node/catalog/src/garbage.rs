@@ -9,6 +9,9 @@ use eddyline_api::Result;
 use crate::database::{Transaction, values};
 use crate::{Catalog, FileId, StreamletId, TableId};
 
+/// An object that could not be deleted goes back on the list as if it were retired this much later.
+const POSTPONE_MILLIS: u64 = 10_000;
+
 /// A retired file, or the log entries of a retired fragment.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Garbage {
@@ -32,7 +35,7 @@ pub struct Retired {
 
 impl Retired {
     /// The most items that one call of `collectable` returns.
-    pub const BATCH: usize = 100;
+    pub const BATCH: usize = 1_000;
 }
 
 impl Catalog {
@@ -81,14 +84,24 @@ impl Catalog {
     /// Takes objects off the garbage list once they are deleted from the store. An object that was retired again
     /// meanwhile stays listed, since a stalled job may have written it after the deletion.
     pub async fn collected(&self, garbage: &[Retired]) -> Result<()> {
+        self.change_each("DELETE FROM garbage", garbage).await
+    }
+
+    /// Moves objects that could not be deleted to the end of the list, so that they do not hold up the others.
+    pub async fn postpone(&self, garbage: &[Retired]) -> Result<()> {
+        let later = self.database.now().await? + POSTPONE_MILLIS;
+        self.change_each(&format!("UPDATE garbage SET retired_at = {later}"), garbage).await
+    }
+
+    async fn change_each(&self, statement: &str, garbage: &[Retired]) -> Result<()> {
         let mut transaction = self.database.write().await?;
+        let sql = format!("{statement} WHERE object_id = $1 AND first_entry = $2 AND retired_at = $3");
         for Retired { object, at } in garbage {
             let values = match object {
                 Garbage::File { file, .. } => values![*file, 0_u64, *at],
                 Garbage::Entries { streamlet, entries, .. } => values![*streamlet, entries.start, *at],
             };
-            let sql = "DELETE FROM garbage WHERE object_id = $1 AND first_entry = $2 AND retired_at = $3";
-            transaction.execute(sql, values).await?;
+            transaction.execute(&sql, values).await?;
         }
         transaction.commit().await
     }

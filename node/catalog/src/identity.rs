@@ -4,11 +4,17 @@ use eddyline_api::{Error, Result};
 use uuid::Uuid;
 
 use crate::Catalog;
-use crate::database::{Database, first_row, values};
+use crate::database::{Database, Transaction, first_row, values};
 
 /// The schema migrations, in order. A catalog's version is the number of them that it has run. Never change a released
 /// one.
-const MIGRATIONS: [&str; 2] = [include_str!("../migrations/0001.sql"), include_str!("../migrations/0002.sql")];
+const MIGRATIONS: [&str; 3] = [
+    include_str!("../migrations/0001.sql"),
+    include_str!("../migrations/0002.sql"),
+    include_str!("../migrations/0003.sql"),
+];
+/// Catalogs before this version did not overwrite what they deleted.
+const FIRST_WITH_SECURE_DELETE: usize = 3;
 
 #[derive(Clone)]
 pub struct CatalogIdentity {
@@ -23,10 +29,12 @@ pub struct CatalogIdentity {
 }
 
 pub(crate) async fn migrate(database: &Database) -> Result<()> {
-    let mut transaction = database.write().await?;
-    transaction.script(database.dialect.lock_migrations.to_owned()).await?;
-    transaction.script("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)".to_owned()).await?;
-    let applied = transaction.rows("SELECT version FROM migrations", values![]).await?.len();
+    let (mut transaction, mut applied) = lock_version(database).await?;
+    if database.dialect.is_embedded && (1..FIRST_WITH_SECURE_DELETE).contains(&applied) {
+        transaction.commit().await?;
+        database.maintain("VACUUM").await?;
+        (transaction, applied) = lock_version(database).await?;
+    }
     if applied > MIGRATIONS.len() {
         return Err(Error::invalid_request(format!(
             "the catalog has format version {applied} and this release knows {}; run a newer Eddyline",
@@ -34,7 +42,7 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
         )));
     }
     for (migration, version) in MIGRATIONS.iter().zip(1_u64..).skip(applied) {
-        transaction.script(migration.replace("BYTES", database.dialect.bytes_type)).await?;
+        transaction.execute(&migration.replace("BYTES", database.dialect.bytes_type), values![]).await?;
         transaction.execute("INSERT INTO migrations VALUES ($1)", values![version]).await?;
     }
     if applied == 0 {
@@ -44,6 +52,15 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
             .await?;
     }
     transaction.commit().await
+}
+
+/// Begins a transaction in which no other node migrates. Also returns the catalog's version.
+async fn lock_version(database: &Database) -> Result<(Transaction, usize)> {
+    let mut transaction = database.write().await?;
+    transaction.execute(database.dialect.lock_migrations, values![]).await?;
+    transaction.execute("CREATE TABLE IF NOT EXISTS migrations (version BIGINT PRIMARY KEY)", values![]).await?;
+    let version = transaction.rows("SELECT version FROM migrations", values![]).await?.len();
+    Ok((transaction, version))
 }
 
 impl Catalog {

@@ -21,6 +21,7 @@
 mod audit;
 mod backlog;
 mod database;
+mod encryption;
 mod files;
 mod fragments;
 mod garbage;
@@ -40,9 +41,10 @@ mod tables;
 use std::path::Path;
 
 pub use audit::Audit;
-pub use backlog::Backlog;
-use database::Database;
-use eddyline_api::Result;
+pub use backlog::{Backlog, Lag};
+use database::{Database, first_row};
+use eddyline_api::{Error, Result};
+pub use encryption::{ENCRYPTED_PREFIX, Purpose, TextCipher};
 pub use files::{File, Mask};
 pub use fragments::Fragment;
 pub use garbage::{Garbage, Object, Retired};
@@ -81,12 +83,13 @@ pub struct Catalog {
 impl Catalog {
     /// Opens or creates the SQLite catalog at `path`.
     pub async fn open_sqlite(path: &Path) -> Result<Self> {
-        Self::migrated(Database::sqlite(path).await?).await
+        Self::migrated(Database::sqlite(path)?).await
     }
 
-    /// Connects to PostgreSQL, and creates or upgrades the catalog's tables.
-    pub async fn open_postgres(url: &str) -> Result<Self> {
-        Self::migrated(Database::postgres(url).await?).await
+    /// Connects to PostgreSQL, and creates or upgrades the catalog's tables. The handle uses up to `connections`, but
+    /// needs three.
+    pub async fn open_postgres(url: &str, connections: usize) -> Result<Self> {
+        Self::migrated(Database::postgres(url, connections)?).await
     }
 
     async fn migrated(database: Database) -> Result<Self> {
@@ -97,6 +100,18 @@ impl Catalog {
     /// Milliseconds since 1970 on the database's clock, which is the shared clock of all nodes.
     pub async fn now(&self) -> Result<u64> {
         self.database.now().await
+    }
+
+    /// Empties SQLite's write-ahead log, which still holds the rows that were deleted or changed. Does nothing on
+    /// PostgreSQL.
+    pub async fn scrub(&self) -> Result<()> {
+        if !self.database.dialect.is_embedded {
+            return Ok(());
+        }
+        match first_row(self.database.maintain("PRAGMA wal_checkpoint(TRUNCATE)").await?)?.get("busy")? {
+            true => Err(Error::unavailable("a reader holds on to the catalog's log")),
+            false => Ok(()),
+        }
     }
 
     pub async fn close(&self) {

@@ -91,14 +91,22 @@ impl Catalog {
 /// Stores a file's new `mask` and `settled`, and retires the file if no live row is left. Returns `Outdated` if the
 /// file is gone or has changed.
 async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<Verdict> {
-    let sql = "UPDATE files SET mask = $1, settled = $2, revision = $3 WHERE id = $4 AND revision = $5";
-    let values = values![after.mask.encode()?, after.settled, revision, before.id, before.revision];
+    let sql =
+        "UPDATE files SET mask = $1, settled = $2, revision = $3, removed_at = $4 WHERE id = $5 AND revision = $6";
+    let removed_at =
+        if before.mask.removed.is_empty() { removal_time(transaction, after).await? } else { before.removed_at };
+    let values = values![after.mask.encode()?, after.settled, revision, removed_at, before.id, before.revision];
     let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
     if after.live_rows() == 0 {
         // A file that is being merged is left for the merge to retire.
         retire_files(transaction, "id = $1 AND lease_id IS NULL", after.id.0).await?;
     }
     Ok(verdict)
+}
+
+/// The `removed_at` of a file that had no removed rows before this transaction.
+async fn removal_time(transaction: &mut Transaction, file: &File) -> Result<u64> {
+    if file.mask.removed.is_empty() { Ok(0) } else { transaction.now().await }
 }
 
 async fn insert(
@@ -109,8 +117,8 @@ async fn insert(
     revision: u64,
 ) -> Result<()> {
     let sql = "INSERT INTO files (id, table_id, row_count, stored_bytes, decoded_bytes, held_by, summary, mask, revision, \
-               run_id, run_position, sorted_by, writes, converted_at, settled) \
-               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15)";
+               run_id, run_position, sorted_by, writes, converted_at, settled, removed_at) \
+               VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16)";
     let values = values![
         file.id,
         table,
@@ -127,6 +135,7 @@ async fn insert(
         file.writes,
         file.converted_at,
         file.settled,
+        removal_time(transaction, file).await?,
     ];
     transaction.execute(sql, values).await.map(drop)
 }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use eddyline_api::{Error, ErrorCode, Result, TableSpec};
+use eddyline_api::{Error, ErrorCode, Result};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::database::{first_row, unreadable, values};
+use crate::tables::parse_spec;
 use crate::{Catalog, File, FileId, Fragment, Mask, StoredColumn, StreamletId, Table, TableId, TableState, record};
 
 const MAX_READS_PER_TABLE: u64 = 1_000;
@@ -77,7 +78,7 @@ impl Read {
             sql: self.sql.clone(),
             parts: self.parts,
             opened_at: self.opened_at,
-            spec: serde_json::to_string(&table.definition.spec).map_err(Error::internal)?,
+            spec: table.definition.spec_text()?,
             columns: table.definition.columns.clone(),
             schema_version: table.definition.schema_version,
             files: files.iter().map(file).collect::<Result<_>>()?,
@@ -89,11 +90,11 @@ impl Read {
     /// the key may have been rotated since the read was opened.
     pub fn decode(bytes: &[u8], mut table: Table) -> Result<Self> {
         let record: Record = record::decode(bytes, "a read")?;
-        let mut spec: TableSpec = serde_json::from_str(&record.spec).map_err(|error| unreadable("a read", error))?;
+        let (mut spec, encrypted_defaults) = parse_spec(&record.spec).map_err(|error| unreadable("a read", error))?;
         let definition = &mut table.definition;
         spec.encryption = definition.spec.encryption.take();
-        (definition.spec, definition.columns, definition.schema_version) =
-            (spec, record.columns, record.schema_version);
+        (definition.spec, definition.encrypted_defaults) = (spec, encrypted_defaults);
+        (definition.columns, definition.schema_version) = (record.columns, record.schema_version);
         let file = |FileRecord { id, rows, revision, settled, summary, mask }| {
             Ok(File { revision, settled, mask: Mask::decode(id, mask)?, ..File::new(id, rows, summary) })
         };

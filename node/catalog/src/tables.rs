@@ -19,7 +19,7 @@ pub struct StoredColumn {
 }
 
 /// Everything that a PUT of the table sets.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct TableDefinition {
     pub spec: TableSpec,
     /// One for each of the spec's columns, in the same order.
@@ -27,9 +27,23 @@ pub struct TableDefinition {
     pub schema_version: u64,
     /// The table's data key, encrypted with the user's key.
     pub wrapped_key: Option<Vec<u8>>,
+    /// If set, `spec` has no defaults and `columns` no fills. They are in here instead, encrypted, or this is empty if
+    /// there are none.
+    pub encrypted_defaults: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq)]
+/// The key under which a stored spec holds `encrypted_defaults`. A release that cannot decrypt them does not know this
+/// key either, so it refuses the spec instead of ignoring its defaults.
+const ENCRYPTED_DEFAULTS: &str = "encryptedDefaults";
+
+/// Parses a stored spec. Also returns its `encrypted_defaults`.
+pub(crate) fn parse_spec(text: &str) -> serde_json::Result<(TableSpec, Option<String>)> {
+    let mut members: serde_json::Map<_, _> = serde_json::from_str(text)?;
+    let encrypted_defaults = members.remove(ENCRYPTED_DEFAULTS).map(serde_json::from_value).transpose()?;
+    Ok((serde_json::from_value(members.into())?, encrypted_defaults))
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
     pub name: String,
@@ -57,7 +71,7 @@ pub struct TablesDigest {
 impl Table {
     pub(crate) fn from_row(row: &Row) -> Result<Self> {
         let name: String = row.get("name")?;
-        let spec = serde_json::from_str(&row.get::<String>("spec")?).map_err(|error| {
+        let (spec, encrypted_defaults) = parse_spec(&row.get::<String>("spec")?).map_err(|error| {
             Error::unavailable(format!("table {name:?} has a spec that this release cannot read ({error}); upgrade it"))
         })?;
         let columns = serde_json::from_str(&row.get::<String>("stored_columns")?);
@@ -66,6 +80,7 @@ impl Table {
             columns: columns.map_err(|error| unreadable("stored_columns", error))?,
             schema_version: row.get("schema_version")?,
             wrapped_key: row.optional("wrapped_key")?,
+            encrypted_defaults,
         };
         let (spec_version, dropping) = (row.get("spec_version")?, row.get("dropping")?);
         Ok(Self { id: row.get("id")?, name, definition, spec_version, dropping })
@@ -73,10 +88,18 @@ impl Table {
 }
 
 impl TableDefinition {
+    /// The spec as it is stored.
+    pub(crate) fn spec_text(&self) -> Result<String> {
+        let mut spec = serde_json::to_value(&self.spec).map_err(Error::internal)?;
+        if let Some(defaults) = &self.encrypted_defaults {
+            spec[ENCRYPTED_DEFAULTS] = defaults.as_str().into();
+        }
+        Ok(spec.to_string())
+    }
+
     fn values(&self) -> Result<Vec<Value>> {
-        let spec = serde_json::to_string(&self.spec).map_err(Error::internal)?;
         let columns = serde_json::to_string(&self.columns).map_err(Error::internal)?;
-        Ok(values![spec, columns, self.wrapped_key.clone(), self.schema_version])
+        Ok(values![self.spec_text()?, columns, self.wrapped_key.clone(), self.schema_version])
     }
 }
 
@@ -121,11 +144,7 @@ impl Catalog {
     /// Replaces the definition. Returns `Outdated` if it has changed since `old` was read, or if a drop has begun.
     pub async fn update_table(&self, old: &Table, definition: &TableDefinition) -> Result<Verdict> {
         let Some(mut transaction) = self.database.write_table(old.id).await? else { return Ok(Verdict::Outdated) };
-        let mut values = definition.values()?;
-        values.extend(values![old.id, old.spec_version]);
-        let sql = "UPDATE tables SET spec = $1, stored_columns = $2, wrapped_key = $3, schema_version = $4, \
-                   spec_version = spec_version + 1 WHERE id = $5 AND spec_version = $6 AND dropping = 0";
-        let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
+        let verdict = redefine(&mut transaction, old, definition).await?;
         transaction.commit().await.map(|()| verdict)
     }
 
@@ -154,6 +173,18 @@ impl Catalog {
         transaction.execute("DELETE FROM tables WHERE id = $1", values![table]).await?;
         transaction.commit().await
     }
+}
+
+pub(crate) async fn redefine(
+    transaction: &mut Transaction,
+    old: &Table,
+    definition: &TableDefinition,
+) -> Result<Verdict> {
+    let mut values = definition.values()?;
+    values.extend(values![old.id, old.spec_version]);
+    let sql = "UPDATE tables SET spec = $1, stored_columns = $2, wrapped_key = $3, schema_version = $4, \
+               spec_version = spec_version + 1 WHERE id = $5 AND spec_version = $6 AND dropping = 0";
+    transaction.execute(sql, values).await.map(Verdict::of_rows)
 }
 
 pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {

@@ -64,9 +64,9 @@ suite!(
 async fn fresh_postgres() -> Catalog {
     let server = std::env::var("EDDYLINE_TEST_POSTGRES").expect("EDDYLINE_TEST_POSTGRES is postgres://user@host:port");
     let name = format!("catalog_{}", uuid::Uuid::new_v4().simple());
-    let admin = Database::postgres(&format!("{server}/postgres")).await.unwrap();
+    let admin = Database::postgres(&format!("{server}/postgres"), 3).unwrap();
     admin.rows(&format!("CREATE DATABASE {name}"), values![]).await.unwrap();
-    Catalog::open_postgres(&format!("{server}/{name}")).await.unwrap()
+    Catalog::open_postgres(&format!("{server}/{name}"), 5).await.unwrap()
 }
 
 struct Fixture {
@@ -78,7 +78,8 @@ impl Fixture {
     async fn new(catalog: Catalog) -> Self {
         let spec = TableSpec::new(vec![ColumnSpec::new("k", ColumnType::Int64)]);
         let columns = vec![StoredColumn { id: 1, fill: None }];
-        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key: None };
+        let definition =
+            TableDefinition { spec, columns, schema_version: 1, wrapped_key: None, encrypted_defaults: None };
         assert_eq!(
             catalog.create_table(TableId(catalog.new_id().await.unwrap()), "Events", &definition).await.unwrap(),
             Applied

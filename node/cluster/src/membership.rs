@@ -102,6 +102,16 @@ impl Membership {
             .is_some_and(|(first, last)| last - first >= self.timeout / 2 && last.elapsed() < self.timeout / 2)
     }
 
+    /// Whether this node's last few heartbeats have failed, so that a request to the catalog will probably fail too.
+    pub fn is_cut_off(&self) -> bool {
+        self.series.lock().is_none_or(|(_, last)| last.elapsed() > 3 * self.beat_interval())
+    }
+
+    /// The other nodes that were live and took streams at the latest heartbeat.
+    pub fn other_stream_servers(&self) -> Vec<Server> {
+        self.servers.lock().iter().filter(|server| server.takes_streams && server.id != self.id).cloned().collect()
+    }
+
     /// The server, if it was live at the latest heartbeat.
     pub fn live(&self, id: ServerId) -> Option<Server> {
         self.servers.lock().iter().find(|server| server.id == id).cloned()

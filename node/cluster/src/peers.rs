@@ -24,13 +24,18 @@ pub enum PeerRequest {
     Write(Bytes),
     /// Asks for the node's rows of `system.queries`.
     Queries,
+    /// Kills the node's query with this id. Answered with whether it was running.
+    Kill(String),
+    /// Asks whether the node has an open writer for a table's stream, or for its default stream. Answered with the
+    /// table as that writer knows it, or with null.
+    FindWriter { table: String, stream: Option<String> },
 }
 
 impl PeerRequest {
     fn timeout(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::LogLength(_) => 1,
-            Self::Queries => 2,
+            Self::LogLength(_) | Self::FindWriter { .. } => 1,
+            Self::Queries | Self::Kill(_) => 2,
             Self::Seal(_) => 3,
             Self::Write(_) => 30,
         })

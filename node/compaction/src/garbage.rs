@@ -5,12 +5,16 @@ use std::time::Duration;
 use eddyline_api::Result;
 use eddyline_catalog::Retired;
 use eddyline_storage::marker;
+use futures::{StreamExt, stream};
 
 use crate::metrics::METRICS;
 use crate::{Compactor, Pending};
 
+const CONCURRENT_DELETES: usize = 8;
+
 impl Compactor {
-    /// Deletes one batch of objects that were retired at least `grace` ago and that no reader can still need.
+    /// Deletes one batch of objects that were retired at least `grace` ago and that no reader can still need. An
+    /// object that cannot be deleted is tried again later, and does not hold up the others.
     pub async fn collect_garbage(&self, grace: Duration) -> Result<Pending> {
         self.revoke_stale_leases().await?;
         self.catalog.close_expired_reads().await?;
@@ -22,12 +26,23 @@ impl Compactor {
         // these objects, and the newer marker makes nodes refuse that catalog.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
-        for retired in &garbage {
-            self.storage.delete(&retired.object).await?;
+        let pending = if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing };
+        let delete = |retired: Retired| async move { (self.storage.delete(&retired.object).await, retired) };
+        let outcomes: Vec<_> = stream::iter(garbage).map(delete).buffer_unordered(CONCURRENT_DELETES).collect().await;
+        let (mut deleted, mut failed, mut failure) = (Vec::new(), Vec::new(), Ok(()));
+        for (outcome, retired) in outcomes {
+            if outcome.is_ok() { &mut deleted } else { &mut failed }.push(retired);
+            failure = failure.and(outcome);
         }
-        self.catalog.collected(&garbage).await?;
-        METRICS.collected.inc_by(garbage.len() as u64);
-        Ok(if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing })
+        METRICS.collection_failures.inc_by(failed.len() as u64);
+        if !failed.is_empty() {
+            self.catalog.postpone(&failed).await?;
+        }
+        // The zones of a deleted file may still be in the catalog's log. Until they are gone, the file stays listed.
+        self.catalog.scrub().await?;
+        self.catalog.collected(&deleted).await?;
+        METRICS.collected.inc_by(deleted.len() as u64);
+        failure.map(|()| pending)
     }
 
     pub(crate) async fn revoke_stale_leases(&self) -> Result<()> {

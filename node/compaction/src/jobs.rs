@@ -20,8 +20,8 @@ use std::time::Duration;
 use eddyline_api::{Cause, Error, Result};
 use eddyline_catalog::{Catalog, File, FileId, Inputs, JobOutput, Lease, LockState, Table, TableState, Verdict};
 use eddyline_cluster::Pin;
-use eddyline_storage::Layout;
 use eddyline_storage::ros::FileReader;
+use eddyline_storage::{Layout, patiently};
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
@@ -125,7 +125,10 @@ impl Compactor {
         let timer = METRICS.job_seconds.with_label_values(&[kind.name()]).start_timer();
         let patience = if inputs == Inputs::MutationLock { WAIT_FOR_LOCK } else { Duration::MAX };
         let verdict = match self.begin(table, inputs, patience).instrument(span.clone()).await {
-            Ok(Some(job)) => on_dedicated_thread(async move { work(job).await }.instrument(span.clone())).await?,
+            Ok(Some(job)) => {
+                let working = self.memory.track_job()?.run(patiently(async move { work(job).await }));
+                on_dedicated_thread(working.instrument(span.clone())).await?
+            }
             Ok(None) => {
                 timer.stop_and_discard();
                 return Ok(Start::Contended);

@@ -28,6 +28,7 @@ use std::time::Duration;
 
 use eddyline_catalog::Catalog;
 use eddyline_cluster::Membership;
+use eddyline_memory::Budget;
 use eddyline_storage::Storage;
 pub use jobs::mutation::Mutation;
 pub use permits::JobKind;
@@ -35,7 +36,7 @@ use permits::Permits;
 pub use scheduler::Round;
 use scheduler::watch::Watch;
 
-/// The target decoded size of a file. A whole file is sorted and encoded in memory.
+/// The target decoded size of a file, on a node with memory enough.
 const FILE_BYTES: u64 = 64 << 20;
 
 /// Whether work may be left after a round of jobs or of garbage collection.
@@ -54,6 +55,10 @@ pub struct Compactor {
     storage: Storage,
     membership: Arc<Membership>,
     permits: Arc<Permits>,
+    memory: Arc<Budget>,
+    /// The target decoded size of a file on this node. A whole file is sorted and encoded in memory, so this bounds the
+    /// memory of a job.
+    file_bytes: u64,
     watch: Arc<Watch>,
     /// A table that gets no new file for this long counts as idle, and is merged more thoroughly.
     idle_after: Duration,
@@ -66,6 +71,7 @@ impl Compactor {
         catalog: Catalog,
         storage: Storage,
         membership: Arc<Membership>,
+        memory: Arc<Budget>,
         conversions: usize,
         idle_after: Duration,
     ) -> Self {
@@ -75,6 +81,8 @@ impl Compactor {
             storage,
             membership,
             permits: Arc::new(Permits::new(conversions)),
+            file_bytes: (memory.limits().total / 32).clamp(FILE_BYTES / 16, FILE_BYTES),
+            memory,
             watch: Arc::default(),
             idle_after,
         }

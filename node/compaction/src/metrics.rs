@@ -15,6 +15,7 @@ pub struct Metrics {
     pub written_bytes: IntCounter,
     pub written_rows: IntCounter,
     pub collected: IntCounter,
+    pub collection_failures: IntCounter,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
@@ -42,5 +43,9 @@ fn register() -> prometheus::Result<Metrics> {
             "The rows of the files written."
         )?,
         collected: register_int_counter!("eddyline_garbage_collected_total", "Files and fragments deleted.")?,
+        collection_failures: register_int_counter!(
+            "eddyline_garbage_failures_total",
+            "Failed deletions of a file or a fragment."
+        )?,
     })
 }

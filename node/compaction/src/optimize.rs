@@ -63,7 +63,7 @@ impl Compactor {
             let has_visible = self.state_of(table).await?.fragments.iter().any(is_due);
             let mut free = self.catalog.backlog(table.id, true).await?.fragments;
             free.retain(|fragment| due.contains_key(&key(fragment)));
-            match policy::convert(&free) {
+            match policy::convert(&free, self.file_bytes) {
                 Some(fragments) => self.convert(table, fragments).await?,
                 None if has_visible => self.wait_for_others().await?,
                 None => return Ok(()),

@@ -15,8 +15,6 @@ use eddyline_catalog::{File, FileId, Fragment};
 use eddyline_storage::index::Zones;
 use eddyline_storage::{Layout, Storage};
 
-use crate::FILE_BYTES;
-
 const MAX_FRAGMENTS: usize = 64;
 /// Bounds a merge's memory, since it buffers one batch per run.
 const MAX_RUNS: usize = 32;
@@ -74,12 +72,12 @@ impl Effort {
 
 /// The inputs of the next conversion: the oldest fragment, and as many later ones as fit. All have the same `held_by`,
 /// because the rows of one file must become visible together.
-pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
+pub fn convert(fragments: &[Fragment], file_bytes: u64) -> Option<Vec<Fragment>> {
     let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
     let fits = |fragment: &Fragment| {
         let is_first = bytes == 0;
         bytes += fragment.decoded_bytes.max(1);
-        is_first || bytes <= FILE_BYTES
+        is_first || bytes <= file_bytes
     };
     Some(
         fragments
@@ -93,10 +91,12 @@ pub fn convert(fragments: &[Fragment]) -> Option<Vec<Fragment>> {
 }
 
 /// A table's merge candidates.
-#[derive(Default)]
 pub struct MergeCandidates<'a> {
     files: Vec<Candidate<'a>>,
     key_columns: usize,
+    file_bytes: u64,
+    /// A file that has had removed rows since before this time is due for a rewrite, which erases them.
+    erase_before: u64,
 }
 
 struct Candidate<'a> {
@@ -122,6 +122,8 @@ impl<'a> MergeCandidates<'a> {
         layout: &Arc<Layout>,
         files: impl Iterator<Item = &'a File>,
         busy: &HashSet<FileId>,
+        file_bytes: u64,
+        erase_before: u64,
     ) -> Result<Self> {
         let (files, readers): (Vec<_>, Vec<_>) =
             files.filter_map(|file| Some((file, storage.files.open_once(layout, file).ok()?))).unzip();
@@ -150,7 +152,17 @@ impl<'a> MergeCandidates<'a> {
                     if max.is_valid(row) && nulls == Some(0) { lasts.row(row).data().into() } else { AFTER_ALL.into() };
             }
         }
-        Ok(Self { files, key_columns: layout.cluster_by.len() })
+        Ok(Self { files, key_columns: layout.cluster_by.len(), file_bytes, erase_before })
+    }
+
+    fn with_removed_rows(&self) -> impl Iterator<Item = &Candidate<'a>> {
+        self.files.iter().filter(|candidate| !candidate.is_busy && !candidate.file.mask.removed.is_empty())
+    }
+
+    /// The time until some file's removed rows are due to be erased, if there are any.
+    pub fn until_erasure(&self) -> Option<Duration> {
+        let first = self.with_removed_rows().map(|candidate| candidate.file.removed_at).min()?;
+        Some(Duration::from_millis((first + 1).saturating_sub(self.erase_before)))
     }
 
     /// Whether any candidate is leased, or is in back-off after a failed job.
@@ -160,7 +172,7 @@ impl<'a> MergeCandidates<'a> {
 
     fn groups(&self) -> Vec<Vec<&Candidate<'a>>> {
         let is_small =
-            |group: &[&Candidate<'_>]| group.iter().map(|file| file.live_bytes()).sum::<u64>() < FILE_BYTES / 2;
+            |group: &[&Candidate<'_>]| group.iter().map(|file| file.live_bytes()).sum::<u64>() < self.file_bytes / 2;
         let mut files: Vec<_> = self.files.iter().filter(|file| file.is_sorted).collect();
         if self.key_columns == 0 {
             files.retain(|file| is_small(&[file]));
@@ -182,9 +194,14 @@ impl<'a> MergeCandidates<'a> {
     }
 }
 
-/// The inputs of the next merge, if one is due. A file is also rewritten by itself if it has too many removed rows, has
-/// an outdated `clusterBy`, or lacks an index.
+/// The inputs of the next merge, if one is due. A file is also rewritten by itself if it has too many removed rows or
+/// has had some for too long, has an outdated `clusterBy`, or lacks an index.
 pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>> {
+    // Erasure has a deadline, so it comes before the merges, of which a busy table always has one due.
+    if let Some(overdue) = survey.with_removed_rows().find(|candidate| candidate.file.removed_at < survey.erase_before)
+    {
+        return Some(vec![overdue.file.id]);
+    }
     let is_stale = |file: &&Candidate<'_>| {
         !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
     };

@@ -104,6 +104,7 @@ impl Compactor {
         let pause = if survey.has_busy_files() { RECHECK_AFTER } else { MAX_BACKOFF };
         let until_idle = until_idle.filter(|_| policy::merge(&survey, Effort::Idle).is_some());
         let pause = until_idle.map_or(pause, |until_idle| until_idle.min(RECHECK_AFTER));
+        let pause = survey.until_erasure().map_or(pause, |until_erasure| until_erasure.min(pause));
         Ok((policy::merge(&survey, effort).unwrap_or_default(), pause))
     }
 
@@ -112,7 +113,7 @@ impl Compactor {
         let table = &state.table;
         match kind {
             JobKind::Convert if !state.fragments.is_empty() => {
-                match policy::convert(&self.catalog.backlog(table.id, false).await?.fragments) {
+                match policy::convert(&self.catalog.backlog(table.id, false).await?.fragments, self.file_bytes) {
                     Some(fragments) => self.convert(table, fragments).await.map(|()| Polled::Worked),
                     None => Ok(Polled::Idle(RECHECK_AFTER)),
                 }

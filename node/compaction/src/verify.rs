@@ -28,7 +28,7 @@ impl Compactor {
         // Use fresh caches, so that every byte is read from the store.
         let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES);
         let layout = storage.layout(table).await?;
-        on_dedicated_thread(verify(storage, layout, audit)).await?
+        on_dedicated_thread(self.memory.track_job()?.run(verify(storage, layout, audit))).await?
     }
 }
 
@@ -42,7 +42,9 @@ async fn verify(storage: Storage, layout: Arc<Layout>, audit: Audit) -> Result<V
         let outcome = add_fragment(&storage, &layout, fragment, &mut tally).await;
         tally.note_damage(outcome)?;
     }
+    let torn = storage.store.torn_entries().await?.into_iter().filter(|(table, _)| *table == layout.table);
     Ok(VerifyReply {
+        torn_entries: torn.map(|(_, path)| path).collect(),
         files: audit.files.len() as u64,
         fragments: audit.fragments.len() as u64,
         rows_stored: tally.rows,

@@ -38,6 +38,7 @@ use eddyline_cluster::{Membership, Peers};
 use eddyline_storage::Storage;
 use eddyline_table::Tables;
 pub use operation::{Applied, Operation};
+pub use streams::WithoutKey;
 pub use write::{Routed, Write};
 
 #[derive(Debug, Clone)]

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use eddyline_api::Result;
 use eddyline_api::wire::{StreamState, StreamType};
+use eddyline_api::{Period, Result};
 use eddyline_catalog::{Server, Stream, StreamId, Streamlet, StreamletId, Table, TableId, Verdict};
 use parking_lot::Mutex;
 
@@ -70,6 +70,32 @@ impl StreamServer {
         self.writers.running.lock().values().any(|writer| is_current(&writer.streamlet) && writer.is_open())
     }
 
+    /// Whether a write to `stream`, or to the default stream, reaches an open writer here without the catalog.
+    pub fn is_ready_for(&self, table: &Table, stream: Option<&str>) -> bool {
+        let is_current = |writer: &Writer| writer.is_open() && writer.streamlet.spec_version == table.spec_version;
+        let Some(name) = stream else {
+            let is_shared = |streamlet: &Streamlet| streamlet.table == table.id && streamlet.stream.is_none();
+            return self
+                .writers
+                .running
+                .lock()
+                .values()
+                .any(|writer| is_shared(&writer.streamlet) && is_current(writer));
+        };
+        let routes = self.writers.routes.lock();
+        matches!(routes.get(&(table.id, name.to_owned())), Some(Route::Here(writer, _)) if is_current(writer))
+    }
+
+    /// Decrypts the stream's checkpoint. Needs the table's key only if the stream has one.
+    pub(crate) async fn with_clear_checkpoint(&self, table: &Table, mut stream: Stream) -> Result<Stream> {
+        if stream.position.checkpoint.is_some()
+            && let Some(key) = self.storage.keys.text_key(table).await?
+        {
+            key.decrypt_checkpoint(stream.id, &mut stream.position)?;
+        }
+        Ok(stream)
+    }
+
     /// Returns this server's writer for the table, opening one if needed. `None` if `table` has an outdated spec.
     pub(crate) async fn writer(&self, table: &Table, stream: Option<StreamId>) -> Result<Option<Arc<Writer>>> {
         let cell = self.writers.cells.lock().entry((table.id, stream)).or_default().clone();
@@ -101,7 +127,9 @@ impl StreamServer {
         if alone {
             self.storage.log.begin_writer_epoch(self.catalog.new_id().await?);
         }
-        let writer = Writer::start(self.catalog.clone(), self.membership.clone(), streamlet, log, self.options.clone());
+        let delay = table.definition.spec.commit_delay.map(Period::duration).unwrap_or_default();
+        let writer =
+            Writer::start(self.catalog.clone(), self.membership.clone(), streamlet, log, self.options.clone(), delay);
         self.writers.running.lock().insert(writer.streamlet.id, writer.clone());
         *cell = Some(writer.clone());
         Ok(Some(writer))
@@ -186,7 +214,7 @@ impl StreamServer {
                 // `hand_over` started after the check above, and may have missed this writer.
                 writer.seal().await;
             }
-            return Ok(Route::Here(writer, Arc::new(stream)));
+            return Ok(Route::Here(writer, Arc::new(self.with_clear_checkpoint(table, stream).await?)));
         }
         if self.catalog.streamlet(writer.streamlet.id).await?.is_none_or(|known| known.sealing) {
             writer.seal().await;

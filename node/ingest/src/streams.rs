@@ -3,12 +3,20 @@
 use std::collections::{BTreeSet, HashMap};
 
 use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, StreamState, StreamType};
-use eddyline_api::{Error, Result, check_stream_name};
+use eddyline_api::{Error, ErrorCode, Result, check_stream_name};
 use eddyline_catalog::{Attempt, Position, Stream, StreamId, Table};
 use eddyline_storage::Meter;
 use eddyline_table::{MAX_ATTEMPTS, Tail, keeps_changing};
 
 use crate::StreamServer;
+
+/// What describing the streams of an encrypted table does if this node lacks its key.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WithoutKey {
+    /// For a writer, which would take a missing checkpoint for the start of its source.
+    Fail,
+    OmitCheckpoints,
+}
 
 impl StreamServer {
     pub async fn put_stream(&self, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
@@ -18,11 +26,22 @@ impl StreamServer {
     }
 
     pub async fn stream(&self, table: &str, name: &str) -> Result<StreamInfo> {
-        self.describe(&*self.tables.get(table).await?, Some(name)).await?.pop().ok_or_else(|| Stream::not_found(name))
+        self.streams(table, Some(name), WithoutKey::Fail).await?.pop().ok_or_else(|| Stream::not_found(name))
     }
 
-    pub async fn streams(&self, table: &str) -> Result<Vec<StreamInfo>> {
-        self.describe(&*self.tables.get(table).await?, None).await
+    /// Describes the table's streams, or `only` the named one.
+    pub async fn streams(&self, table: &str, only: Option<&str>, without_key: WithoutKey) -> Result<Vec<StreamInfo>> {
+        let stored = self.catalog.table(table).await?.filter(|table| !table.dropping);
+        let (table, mut described) = (stored.ok_or_else(|| Error::table_not_found(table))?, Vec::new());
+        for stream in self.current_streams(&table, only).await? {
+            described.push(match self.with_clear_checkpoint(&table, stream.clone()).await {
+                Err(error) if error.code == ErrorCode::KeyUnavailable && without_key == WithoutKey::OmitCheckpoints => {
+                    StreamInfo { checkpoint: None, ..self.info(stream) }
+                }
+                stream => self.info(stream?),
+            });
+        }
+        Ok(described)
     }
 
     pub async fn commit(&self, table: &str, names: Vec<String>) -> Result<RowCount> {
@@ -53,9 +72,9 @@ impl StreamServer {
         Err(keeps_changing())
     }
 
-    /// Describes the table's streams, or `only` the named one. The catalog lags behind open logs, so their tails are
-    /// read too, which makes the positions exact.
-    async fn describe(&self, table: &Table, only: Option<&str>) -> Result<Vec<StreamInfo>> {
+    /// The table's streams, or `only` the named one. The catalog lags behind open logs, so their tails are read too,
+    /// which makes the positions exact.
+    async fn current_streams(&self, table: &Table, only: Option<&str>) -> Result<Vec<Stream>> {
         let _pin = self.membership.pin();
         let read = || async {
             match only {
@@ -78,12 +97,17 @@ impl StreamServer {
         if !open.is_empty() {
             streams = read().await?;
         }
-        Ok(streams.into_iter().map(|stream| self.info(logged.remove(&stream.id), stream)).collect())
+        let order = |position: &Position| (position.next_offset, position.flushed_rows, position.finalized);
+        for stream in &mut streams {
+            if let Some(logged) = logged.remove(&stream.id).filter(|logged| order(logged) >= order(&stream.position)) {
+                stream.position = logged;
+            }
+        }
+        Ok(streams)
     }
 
-    fn info(&self, logged: Option<Position>, stream: Stream) -> StreamInfo {
-        let order = |position: &Position| (position.next_offset, position.flushed_rows, position.finalized);
-        let position = logged.filter(|logged| order(logged) >= order(&stream.position)).unwrap_or(stream.position);
+    fn info(&self, stream: Stream) -> StreamInfo {
+        let position = stream.position;
         let state =
             if stream.state == StreamState::Open && position.finalized { StreamState::Finalized } else { stream.state };
         let visible_rows = match (stream.stream_type, state) {

@@ -57,7 +57,7 @@ impl StreamServer {
             // Normally a sealed writer reveals that `table` is stale or dropped. An ended stream has no writer, so
             // compare `table` with the catalog's instead.
             Route::Ended(stream) if *self.tables.get(&table.name).await? == *table => {
-                check_repeat(&stream, operation).map(Routed::Done)
+                check_repeat(&self.with_clear_checkpoint(table, stream).await?, operation).map(Routed::Done)
             }
             Route::Ended(_) | Route::Stale => Ok(Routed::Stale),
         }
@@ -73,9 +73,9 @@ impl StreamServer {
 }
 
 /// Submits a pipelined append. If its offset is past the stream's end, retries after each new entry, for up to
-/// `PIPELINE_WAIT`.
+/// `PIPELINE_WAIT`, plus the commit delays of this append and of the one before it.
 async fn submit_in_order(writer: &Writer, stream: Arc<Stream>, operation: Operation) -> Result<Routed> {
-    let deadline = Instant::now() + PIPELINE_WAIT;
+    let deadline = Instant::now() + PIPELINE_WAIT + 2 * writer.commit_delay;
     loop {
         let mut entries = writer.entries_written();
         let outcome = writer.submit(Some(stream.clone()), operation.clone()).await;

@@ -25,7 +25,7 @@ const MAX_FRAGMENT_ENTRIES: u64 = 1_000;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Command {
-    /// The stream as `Catalog::attach` returned it; `None` for the default stream.
+    /// The stream as `Catalog::attach` returned it, but with its checkpoint in clear. `None` for the default stream.
     stream: Option<Arc<Stream>>,
     operation: Operation,
     reply: oneshot::Sender<Reply>,
@@ -57,6 +57,8 @@ enum LogState {
 
 pub struct Writer {
     pub streamlet: Streamlet,
+    /// The least time from the start of one entry to the start of the next, unless that one is full.
+    pub commit_delay: Duration,
     catalog: Catalog,
     commands: mpsc::Sender<Command>,
     ledger: Mutex<Ledger>,
@@ -74,10 +76,12 @@ impl Writer {
         streamlet: Streamlet,
         log: LogWriter,
         options: Options,
+        commit_delay: Duration,
     ) -> Arc<Self> {
         let (commands, queue) = mpsc::channel(MAX_QUEUED_OPERATIONS);
         let writer = Arc::new(Self {
             streamlet,
+            commit_delay,
             catalog,
             commands,
             ledger: Mutex::new(Ledger::starting_at(0)),
@@ -203,7 +207,7 @@ impl Task {
     async fn keep_writing(&mut self, mut queue: mpsc::Receiver<Command>) -> LogState {
         let stopping = self.writer.stopping.clone();
         let _stopping = stopping.clone().drop_guard();
-        let mut idle_at = Instant::now() + self.options.idle_after;
+        let (mut idle_at, mut commit_at) = (Instant::now() + self.options.idle_after, Instant::now());
         loop {
             let first = tokio::select! {
                 biased;
@@ -220,11 +224,12 @@ impl Task {
             let mut group = vec![first];
             while bytes + rows * eddyline_storage::ROW_OVERHEAD_BYTES < MAX_ENTRY_BYTES
                 && group.len() < MAX_QUEUED_OPERATIONS
-                && let Ok(command) = queue.try_recv()
+                && let Some(command) = next_before(commit_at, &mut queue, &stopping).await
             {
                 (bytes, rows) = (bytes + command.operation.bytes(), rows + command.operation.rows());
                 group.push(command);
             }
+            commit_at = Instant::now() + self.writer.commit_delay;
             if self.commit(group, bytes).await == LogState::Lost {
                 return LogState::Lost;
             }
@@ -299,4 +304,16 @@ impl Task {
         self.writer.ledger.lock().close_fragment();
         self.writer.fragment_closed.notify_one();
     }
+}
+
+/// The next command that is queued already, or that arrives before `deadline` and before the writer is stopped.
+async fn next_before(
+    deadline: Instant,
+    queue: &mut mpsc::Receiver<Command>,
+    stopping: &CancellationToken,
+) -> Option<Command> {
+    if Instant::now() >= deadline {
+        return queue.try_recv().ok();
+    }
+    stopping.run_until_cancelled(tokio::time::timeout_at(deadline, queue.recv())).await?.ok()?
 }

@@ -93,6 +93,7 @@ pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
         depth: 0,
         volatile_calls: 0,
         copied_operators: 0,
+        literal_bytes: 0,
     };
     let table = match &sql.statement {
         Statement::Query(query) => analyzer.query(query)?,
@@ -118,6 +119,8 @@ struct Analyzer<'a> {
     volatile_calls: usize,
     /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,
+    /// The size of the literals in the expressions that have been analyzed.
+    literal_bytes: u64,
 }
 
 /// An analyzed query.

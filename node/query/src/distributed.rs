@@ -30,6 +30,7 @@ use datafusion_distributed::{
 };
 use eddyline_catalog::Catalog;
 use eddyline_cluster::{Membership, Peers};
+use eddyline_memory::Budget;
 use eddyline_storage::{Meter, Storage};
 use http::HeaderMap;
 use remote::{Codec, RemoteScan};
@@ -38,10 +39,11 @@ use tunnel::Tunnels;
 use url::Url;
 
 use crate::exec::fetch::lookup::LookupExec;
-use crate::exec::memory::{Account, QueryMemory};
+use crate::exec::memory::QueryMemory;
 use crate::exec::provider::ScanExec;
 use crate::exec::table::condition_cache::ConditionCache;
 use crate::exec::table::part::ScanPartition;
+use crate::failure::external;
 use crate::optimizer;
 use crate::session::Sessions;
 
@@ -62,7 +64,7 @@ pub struct Shared {
     pub cluster: Cluster,
     pub storage: Storage,
     pub sessions: Sessions,
-    pub memory: Arc<Account>,
+    pub memory: Arc<Budget>,
     pub conditions: Arc<ConditionCache>,
 }
 
@@ -111,21 +113,15 @@ impl Distributor {
 
     /// Configures one query's session with the servers to use, and with the memory limit and encryption flag to send to
     /// its tasks.
-    pub fn prepare(
-        &self,
-        config: &mut SessionConfig,
-        servers: Servers,
-        memory_limit: usize,
-        is_encrypted: bool,
-    ) -> Result<()> {
+    pub fn prepare(&self, config: &mut SessionConfig, servers: Servers, memory: &QueryMemory) -> Result<()> {
         if let Ok(own_url) = self.shared.cluster.membership.url.parse() {
             config.set_distributed_local_worker_context(self.worker.to_local_worker_context(own_url));
         }
         config.set_extension(Arc::new(servers.clone()));
         config.set_distributed_worker_resolver(servers);
         let mut headers = HeaderMap::new();
-        headers.insert(MEMORY_HEADER, memory_limit.into());
-        headers.insert(ENCRYPTED_HEADER, u16::from(is_encrypted).into());
+        headers.insert(MEMORY_HEADER, memory.limit().into());
+        headers.insert(ENCRYPTED_HEADER, u16::from(!memory.may_spill()).into());
         config.set_distributed_passthrough_headers(headers)
     }
 
@@ -138,8 +134,8 @@ impl Distributor {
 /// Builds the session for one task, under the limits that the coordinator sent as headers.
 fn task_session(shared: &Shared, task: WorkerQueryContext) -> Result<SessionState> {
     let number = |header| task.headers.get(header).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-    let memory = Arc::new(QueryMemory::new(shared.memory.clone(), number(MEMORY_HEADER)));
-    let runtime = shared.sessions.runtime(memory, number(ENCRYPTED_HEADER) != Some(0));
+    let (tracker, may_spill) = (shared.memory.track_query().map_err(external)?, number(ENCRYPTED_HEADER) == Some(0));
+    let runtime = shared.sessions.runtime(Arc::new(QueryMemory::new(tracker, number(MEMORY_HEADER), may_spill)));
     let template = &shared.sessions.template;
     let builder = task.builder.with_scalar_functions(template.scalar_functions().values().cloned().collect());
     let builder = builder.with_aggregate_functions(template.aggregate_functions().values().cloned().collect());

@@ -6,13 +6,13 @@
 mod prepared;
 mod read;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use eddyline_api::wire::QueryRequest;
-use eddyline_api::{Error, Result, Settings};
+use eddyline_api::{Error, Result, SettingOverrides, Settings};
+use eddyline_memory::{Budget, Tracker};
 use eddyline_storage::{Meter, Storage};
 use eddyline_table::Snapshot;
 use futures::TryFutureExt;
@@ -24,12 +24,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use crate::analyzer::{self, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
 use crate::dml::Target;
-use crate::exec::memory::{Account, QueryMemory};
+use crate::exec::memory::QueryMemory;
 use crate::exec::table::{OpenTable, Readers, Share};
 use crate::execution::{Deadline, Execution};
 use crate::failure::{from_datafusion, without_panic};
 use crate::metrics::METRICS;
-use crate::session::{Sessions, task_context};
+use crate::session::{Sessions, Spill, fit_to_memory, task_context};
 use crate::sql::{Mode, Sql, Statement};
 use crate::{TableAccess, explain, optimizer};
 
@@ -39,13 +39,37 @@ pub struct Engine {
     distributor: Distributor,
 }
 
+/// What one attempt at a query runs under.
+#[derive(Clone)]
+pub struct Attempt {
+    /// The cluster-wide settings. A table's settings override them, and the query's override both.
+    pub cluster: SettingOverrides,
+    /// Whether the query may lift the memory and time limits that the cluster or a table sets.
+    pub may_lift_limits: bool,
+    /// The caller must run the query under this tracker, and can cancel the query through it.
+    pub tracker: Arc<Tracker>,
+    pub meter: Arc<Meter>,
+    /// The batch size that an earlier attempt asked for, with `Cause::WideRows`.
+    pub batch_rows: Option<usize>,
+    /// Whether the caller will make another attempt if this one fails with that cause.
+    pub may_restart: bool,
+}
+
+impl Attempt {
+    /// The settings of a query on a table that has these.
+    fn settings(&self, of_table: &SettingOverrides, of_query: &SettingOverrides) -> Result<Settings> {
+        if !self.may_lift_limits {
+            of_query.check_within(&self.cluster, of_table)?;
+        }
+        Ok(Settings::default().with(&self.cluster).with(of_table).with(of_query))
+    }
+}
+
 /// A parsed statement, with everything needed to plan it.
 struct Query<'a> {
     sql: &'a Sql<'a>,
-    /// The cluster-wide settings. A table's settings override them, and the query's override both.
-    cluster: &'a Settings,
+    attempt: &'a Attempt,
     started: Instant,
-    meter: Arc<Meter>,
     snapshots: Vec<Snapshot>,
     system_tables: Vec<(String, RecordBatch)>,
     /// The value of `now()`, in microseconds since the epoch.
@@ -59,13 +83,16 @@ impl Engine {
     /// The thread stack size needed to plan the largest query that is accepted.
     pub const STACK_BYTES: usize = 256 << 20;
 
-    /// `memory_bytes` limits the memory of all queries together. Operators that can spill do so into `spill_directory`.
-    pub fn new(storage: Storage, cluster: Cluster, memory_bytes: u64, spill_directory: &Path) -> Result<Self> {
+    pub fn new(storage: Storage, cluster: Cluster, memory: Arc<Budget>, spill: Spill) -> Result<Self> {
         std::sync::LazyLock::force(&METRICS);
-        let (sessions, memory) =
-            (Sessions::new(spill_directory).map_err(Error::internal)?, Arc::new(Account::new(memory_bytes)));
+        let sessions = Sessions::new(spill).map_err(Error::internal)?;
         let shared = Arc::new(Shared { cluster, storage, sessions, memory, conditions: Arc::default() });
         Ok(Self { distributor: Distributor::new(shared.clone()).map_err(Error::internal)?, shared })
+    }
+
+    /// Fits the limit on spilling to the disk's free space. Call this regularly.
+    pub fn fit_spill_to_disk(&self) -> Result<()> {
+        self.shared.sessions.fit_spill_to_disk().map_err(Error::internal)
     }
 
     /// Runs the tasks that another server sends over this connection, until it closes.
@@ -75,29 +102,28 @@ impl Engine {
 
     /// Plans a statement, without scanning rows or changing data. A DELETE or an UPDATE takes its table's mutation lock
     /// here, and the returned [`Prepared`] holds it.
-    ///
-    /// `cluster` has the cluster-wide settings. A table's settings override them, and the query's override both.
     pub async fn prepare(
         &self,
         request: &QueryRequest,
-        cluster: &Settings,
         access: &dyn TableAccess,
-        meter: Arc<Meter>,
+        attempt: &Attempt,
     ) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
-        let deadline = Deadline::new(started, Some(cluster.with(&sql.settings).max_execution_time));
+        // The table's settings are not known yet. They may allow a limit that the cluster's do not.
+        let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
+        let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
+        let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);
         let mutation = match sql.dml() {
             Some(statement) => Some((statement, deadline.bound(access.begin_mutation(&statement.table)).await??)),
             None => None,
         };
-        let snapshots = try_join_all(sql.tables.iter().map(|name| access.snapshot(name, &meter))).await?;
+        let snapshots = try_join_all(sql.tables.iter().map(|name| access.snapshot(name, meter))).await?;
         let system_tables = try_join_all(sql.system_tables.iter().map(|name| access.system_table(name))).await?;
         let mut query = Query {
             sql: &sql,
-            cluster,
+            attempt,
             started,
-            meter,
             snapshots,
             system_tables: sql.system_tables.iter().cloned().zip(system_tables).collect(),
             now: chrono::Utc::now().timestamp_micros(),
@@ -141,6 +167,9 @@ impl Engine {
     ) -> Result<Plan> {
         let sessions = &self.shared.sessions;
         let mut state = if servers.is_some() { &self.distributor.template } else { &sessions.template }.clone();
+        fit_to_memory(&mut state, memory, if servers.is_some() { 2 } else { 1 }, query.attempt.batch_rows);
+        // An error loses its cause between servers.
+        memory.set_may_restart(query.attempt.may_restart && servers.is_none());
         let catalog = Catalog { tables, system_tables: &query.system_tables, session: &state, now: query.now };
         let planning = async {
             let mut analyzed = analyzer::analyze(query.sql, &catalog)?;
@@ -151,48 +180,59 @@ impl Engine {
             Ok((analyzed.result_schema(&root.schema()), root, decisions))
         };
         let (schema, mut root, decisions) = without_panic(planning.map_err(from_datafusion)).await?;
-        let is_encrypted = tables.iter().any(|table| table.layout.is_encrypted());
         if let Some(servers) = servers {
-            self.distributor
-                .prepare(state.config_mut(), servers, memory.limit(), is_encrypted)
-                .map_err(distributed_failure)?;
+            self.distributor.prepare(state.config_mut(), servers, memory).map_err(distributed_failure)?;
             root = distributed::distribute(root, &mut state).await.map_err(distributed_failure)?;
         }
-        let context = task_context(&state, sessions.runtime(memory.clone(), is_encrypted));
+        let context = task_context(&state, sessions.runtime(memory.clone()));
         Ok(Plan {
             root: optimizer::finish(root).map_err(from_datafusion)?,
             decisions,
             schema,
             context,
-            meter: query.meter.clone(),
+            meter: query.attempt.meter.clone(),
         })
     }
 
     /// Opens the query's tables, and works out its time and memory limits. Also returns the servers to run on, if the
     /// query is to be distributed.
     async fn open(&self, query: &mut Query<'_>) -> Result<(Execution, Option<Servers>)> {
-        let mut tables = Vec::new();
+        let (attempt, mut tables) = (query.attempt, Vec::new());
         for snapshot in query.snapshots.drain(..) {
             let table = &snapshot.state.table;
-            let settings = query.cluster.with(&table.definition.spec.settings).with(&query.sql.settings);
+            let settings = attempt.settings(&table.definition.spec.settings, &query.sql.settings)?;
             let layout = self.shared.storage.layout(table).await?;
             let readers = Readers {
                 storage: self.shared.storage.clone(),
-                meter: query.meter.clone(),
+                meter: attempt.meter.clone(),
                 conditions: self.shared.conditions.clone(),
             };
             let schema = layout.schema.clone();
-            tables.push(OpenTable::new(snapshot, layout, schema, settings, readers, query.share));
+            tables.push(OpenTable::new(
+                snapshot,
+                layout,
+                schema,
+                settings,
+                readers,
+                query.share,
+                (query.now / 1_000).cast_unsigned(),
+            ));
         }
         let servers = self.choose_servers(&mut tables, query.may_distribute);
         let tables: Vec<_> = tables.into_iter().map(Arc::new).collect();
         // If the tables' settings disagree on a limit, the strictest applies to the whole query. 0 means no limit.
-        let without_tables = tables.is_empty().then(|| query.cluster.with(&query.sql.settings));
+        let without_tables =
+            tables.is_empty().then(|| attempt.settings(&SettingOverrides::default(), &query.sql.settings));
+        let without_tables = without_tables.transpose()?;
         let settings = || tables.iter().map(|table| &table.settings).chain(&without_tables);
         let strictest = |limit: fn(&Settings) -> u64| settings().map(limit).filter(|limit| *limit > 0).min();
-        let deadline = Deadline::new(query.started, strictest(|settings| settings.max_execution_time));
-        let memory = QueryMemory::new(self.shared.memory.clone(), strictest(|settings| settings.max_memory_usage));
-        Ok((Execution::new(deadline, query.meter.clone(), memory, tables), servers))
+        let deadline =
+            Deadline::new(query.started, strictest(|settings| settings.max_execution_time), &attempt.tracker);
+        // Spill files are not encrypted.
+        let may_spill = !tables.iter().any(|table| table.layout.is_encrypted());
+        let memory =
+            QueryMemory::new(attempt.tracker.clone(), strictest(|settings| settings.max_memory_usage), may_spill);
+        Ok((Execution::new(deadline, attempt.meter.clone(), memory, tables), servers))
     }
 
     /// Returns the servers to distribute the query over, or `None` to run it locally. Sets `is_large` on each table

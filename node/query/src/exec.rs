@@ -10,13 +10,14 @@
 //! - [`fetch`] reads the remaining columns of the few rows that are left, by row id.
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
-//! [`materialize`] computes a CTE once for several readers, and [`memory`] enforces memory limits. [`fence`] and
-//! [`wrapped`] let the optimizer correct DataFusion's own operators.
+//! [`materialize`] computes a CTE once for several readers, [`memory`] tells operators when to spill, and [`metered`]
+//! sizes batches by bytes. [`fence`] and [`wrapped`] let the optimizer correct DataFusion's own operators.
 
 pub mod fence;
 pub mod fetch;
 pub mod materialize;
 pub mod memory;
+pub mod metered;
 pub mod provider;
 pub mod scan;
 pub mod table;

@@ -7,12 +7,14 @@ use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::datatypes::{Schema, SchemaRef};
 use eddyline_api::wire::QueryStats;
 use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_memory::Tracker;
 use eddyline_storage::Meter;
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::exec::memory::QueryMemory;
 use crate::exec::table::OpenTable;
+use crate::expr::size::bytes;
 use crate::failure::without_panic;
 use crate::metrics::METRICS;
 
@@ -36,7 +38,7 @@ impl Execution {
     }
 
     pub(crate) fn without_deadline(mut self) -> Self {
-        self.deadline.limit = None;
+        (self.deadline.limit, self.deadline.tracker) = (None, None);
         self
     }
 
@@ -56,6 +58,12 @@ impl Execution {
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(batch) = self.deadline.bound(without_panic(self.batches.try_next())).await?? else { return Ok(None) };
+        self.memory.set_may_restart(false);
+        // Encoding a huge row takes a multiple of its size.
+        let size = bytes(batch.columns());
+        if size > self.memory.step_bytes() {
+            self.memory.tracker.claim(2 * size)?;
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows())).with_match_field_names(false);
         RecordBatch::try_new_with_options(self.schema.clone(), batch.columns().to_vec(), &options)
             .map(Some)
@@ -68,7 +76,7 @@ impl Execution {
             rows_read: self.meter.rows(),
             bytes_read: self.meter.bytes(),
             store_requests: self.meter.requests(),
-            peak_memory_bytes: self.memory.peak(),
+            peak_memory_bytes: self.memory.tracker.peak(),
         }
     }
 }
@@ -84,21 +92,35 @@ impl Drop for Execution {
     }
 }
 
-/// The time at which a query exceeds `max_execution_time`.
-#[derive(Clone, Copy)]
+/// Ends a query when it exceeds `max_execution_time`, or when it is cancelled through its tracker.
+#[derive(Clone)]
 pub struct Deadline {
     started: Instant,
     limit: Option<Duration>,
+    tracker: Option<Arc<Tracker>>,
 }
 
 impl Deadline {
     /// If `seconds` is `None` or 0, there is no deadline.
-    pub(crate) fn new(started: Instant, seconds: Option<u64>) -> Self {
-        Self { started, limit: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs) }
+    pub(crate) fn new(started: Instant, seconds: Option<u64>, tracker: &Arc<Tracker>) -> Self {
+        Self {
+            started,
+            limit: seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs),
+            tracker: Some(tracker.clone()),
+        }
     }
 
-    /// Runs `work`, or cancels it and fails once the deadline passes.
-    pub async fn bound<T>(self, work: impl Future<Output = T>) -> Result<T> {
+    /// Runs `work`, or drops it and fails once the deadline passes or the query is cancelled.
+    pub async fn bound<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let Some(tracker) = &self.tracker else { return self.in_time(work).await };
+        tokio::select! {
+            biased;
+            reason = tracker.cancelled() => Err(reason),
+            outcome = self.in_time(work) => outcome,
+        }
+    }
+
+    async fn in_time<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         let Some(limit) = self.limit else { return Ok(work.await) };
         let outcome = match limit.checked_sub(self.started.elapsed()) {
             Some(left) => tokio::time::timeout(left, work).await.ok(),

@@ -5,6 +5,7 @@
 
 pub mod guard;
 pub mod simplify;
+pub mod size;
 
 use datafusion::logical_expr::Expr;
 

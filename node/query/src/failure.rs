@@ -1,5 +1,6 @@
 //! Converts between our errors and DataFusion's. Messages for the user speak of SQL, never of Rust types.
 
+use std::io;
 use std::panic::AssertUnwindSafe;
 
 use arrow::error::ArrowError;
@@ -22,7 +23,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
             let message = format!("the query needs too much memory; raise max_memory_usage or narrow it ({fault})");
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
-        DataFusionError::IoError(fault) => Error::unavailable(format!("the query cannot spill to disk: {fault}")),
+        DataFusionError::IoError(fault) => from_io(fault),
         // A DataFusion optimizer rule failed. Its message describes plan internals, so it is not shown.
         fault @ DataFusionError::Plan(_) if matches!(error, DataFusionError::Context(..)) => not_computable(fault),
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
@@ -33,8 +34,18 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
     }
 }
 
+fn from_io(fault: &io::Error) -> Error {
+    // DataFusion reports its limit with this kind, which no error from the kernel has.
+    if fault.kind() == io::ErrorKind::Other {
+        let message = "the node's queries have spilled all that they may; narrow this one, or raise --spill-bytes or free the disk";
+        return Error::new(ErrorCode::QueryLimitExceeded, message);
+    }
+    Error::unavailable(format!("the query cannot spill to disk: {fault}"))
+}
+
 fn from_arrow(fault: &ArrowError) -> Error {
     match fault {
+        ArrowError::IoError(_, fault) => from_io(fault),
         ArrowError::DivideByZero => refusal("division by zero"),
         ArrowError::ArithmeticOverflow(_) => refusal("numeric value out of range"),
         ArrowError::OffsetOverflowError(_) => {

@@ -34,8 +34,10 @@ use eddyline_api::Result;
 use eddyline_compaction::Mutation;
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
-pub use engine::{Engine, Prepared};
+pub use engine::{Attempt, Engine, Prepared};
 pub use execution::{Deadline, Execution};
+pub use session::Spill;
+pub use sql::query_to_kill;
 
 /// The engine's access to tables, on behalf of one caller and with that caller's permissions.
 #[async_trait]

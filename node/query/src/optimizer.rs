@@ -4,8 +4,8 @@
 //! 2. [`final_rules`] run once each: hinted JSON paths, lazy materialization, and short-circuit guards.
 //! 3. DataFusion builds a physical plan, and applies [`physical_rules`].
 //! 4. A large query is [distributed](crate::distributed).
-//! 5. [`finish`] adds dynamic filters, string views and workarounds. These run after distribution, because their
-//!    results cannot be serialized for another server.
+//! 5. [`finish`] adds dynamic filters, string views, workarounds and metering. These run after distribution,
+//!    because their results cannot be serialized for another server.
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
 //! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
@@ -18,6 +18,7 @@ mod fences;
 mod guard;
 mod hints;
 mod lazy;
+mod metering;
 mod prune_columns;
 mod scan_filters;
 mod simplify;
@@ -85,10 +86,11 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 
 /// The rules of step 5. `dynamic_filter` does not apply to distributed tasks. It must stay first, because
 /// [`finish_task`] skips the first rule.
-const FINISHING_RULES: [PhysicalRule; 3] = [
+const FINISHING_RULES: [PhysicalRule; 4] = [
     PhysicalRule("dynamic_filter", dynamic_filter::connect),
     PhysicalRule("string_views", string_views::apply),
     PhysicalRule("workarounds", workarounds::apply),
+    PhysicalRule("metering", metering::apply),
 ];
 
 /// Runs steps 1 to 3. `session` must be configured with [`repeated_rules`] and [`physical_rules`]. Also returns the

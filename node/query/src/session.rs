@@ -1,7 +1,7 @@
 //! Configures DataFusion: its options, optimizer rules, functions and spilling.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use datafusion::error::Result;
@@ -10,23 +10,36 @@ use datafusion::execution::runtime_env::{RuntimeEnv, RuntimeEnvBuilder};
 use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 
-use crate::exec::memory::QueryMemory;
+use crate::exec::memory::{QueryMemory, track_spawned_tasks};
 use crate::functions::extreme::Extreme;
 use crate::functions::{self, frame, hinted, limits, tokens};
 use crate::optimizer;
+
+/// The most spill files that a sort merges at once. It holds a few batches of each.
+const MAX_MERGED_FILES: usize = 12;
+
+/// Where queries spill, and the most that they may have there together.
+#[derive(Debug, Clone)]
+pub struct Spill {
+    pub directory: PathBuf,
+    pub max_bytes: u64,
+}
 
 pub struct Sessions {
     /// The session that each query clones.
     pub template: SessionState,
     without_spilling: Arc<RuntimeEnv>,
+    spill: Spill,
 }
 
 fn runtime(spilling: DiskManagerMode) -> Result<Arc<RuntimeEnv>> {
-    RuntimeEnvBuilder::new().with_disk_manager_builder(DiskManagerBuilder::default().with_mode(spilling)).build_arc()
+    let disk = DiskManagerBuilder::default().with_mode(spilling).with_max_spill_merge_fan_in(MAX_MERGED_FILES);
+    RuntimeEnvBuilder::new().with_disk_manager_builder(disk).build_arc()
 }
 
 impl Sessions {
-    pub fn new(spill_directory: &Path) -> Result<Self> {
+    pub fn new(spill: Spill) -> Result<Self> {
+        track_spawned_tasks();
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
         // Scans choose their own partition count. Repartitioning would also reorder the rows of bulk reads and lookups.
@@ -45,7 +58,7 @@ impl Sessions {
         options.execution.skip_physical_aggregate_schema_check = true;
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
-            .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill_directory.into()]))?)
+            .with_runtime_env(runtime(DiskManagerMode::Directories(vec![spill.directory.clone()]))?)
             .with_default_features()
             .with_optimizer_rules(optimizer::repeated_rules())
             .with_physical_optimizer_rules(optimizer::physical_rules());
@@ -59,14 +72,39 @@ impl Sessions {
             .extend(["min", "max"].into_iter().filter_map(Extreme::instead_of));
         let mut template = builder.build();
         datafusion_functions_json::register_all(&mut template)?;
-        Ok(Self { template, without_spilling: runtime(DiskManagerMode::Disabled)? })
+        let sessions = Self { template, without_spilling: runtime(DiskManagerMode::Disabled)?, spill };
+        sessions.fit_spill_to_disk().map(|()| sessions)
     }
 
-    /// The runtime for one query. `is_encrypted` means that it reads an encrypted table. Such a query may not spill,
-    /// because spill files are not encrypted.
-    pub fn runtime(&self, memory: Arc<QueryMemory>, is_encrypted: bool) -> Arc<RuntimeEnv> {
-        let shared = if is_encrypted { &self.without_spilling } else { self.template.runtime_env() };
+    /// Limits spilling to half of the space that would be free without it, so that it cannot fill the disk under
+    /// appends. Call this regularly, since the free space changes.
+    pub fn fit_spill_to_disk(&self) -> Result<()> {
+        let disk = &self.template.runtime_env().disk_manager;
+        let free = rustix::fs::statvfs(&self.spill.directory).map_or(0, |volume| volume.f_bavail * volume.f_frsize);
+        disk.set_max_temp_directory_size(self.spill.max_bytes.min((free + disk.used_disk_space()) / 2))
+    }
+
+    /// The runtime for one query.
+    pub fn runtime(&self, memory: Arc<QueryMemory>) -> Arc<RuntimeEnv> {
+        let shared = if memory.may_spill() { self.template.runtime_env() } else { &self.without_spilling };
         Arc::new(RuntimeEnv { memory_pool: memory, ..RuntimeEnv::clone(shared) })
+    }
+}
+
+/// Lowers a query's number of partitions, but not below `least_partitions`, and what each of its sorts sets aside, to
+/// what its memory allows.
+pub fn fit_to_memory(
+    state: &mut SessionState,
+    memory: &QueryMemory,
+    least_partitions: usize,
+    batch_rows: Option<usize>,
+) {
+    let options = &mut state.config_mut().options_mut().execution;
+    options.target_partitions = options.target_partitions.min(memory.partitions()).max(least_partitions);
+    let for_merging = (memory.limit() / 4 / options.target_partitions).min(memory.step_bytes() as usize);
+    options.sort_spill_reservation_bytes = options.sort_spill_reservation_bytes.min(for_merging);
+    if let Some(rows) = batch_rows {
+        *state.config_mut() = state.config().clone().with_batch_size(rows);
     }
 }
 

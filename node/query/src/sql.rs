@@ -118,6 +118,24 @@ impl<'a> Sql<'a> {
     }
 }
 
+/// The id in `KILL QUERY 'id'`, which may also be a parameter. `None` for any statement but KILL.
+pub fn query_to_kill(request: &QueryRequest) -> Result<Option<String>> {
+    if !request.begins_with("kill") {
+        return Ok(None);
+    }
+    let tokens = tokenize(&Eddyline::default(), &request.sql)?;
+    let id = match Vec::from_iter(tokens.iter().filter(|token| token.token != Token::SemiColon))[..] {
+        [kill, query, id] if [kill, query].map(keyword) == [Keyword::KILL, Keyword::QUERY] => match &id.token {
+            Token::SingleQuotedString(id) => Some(id.as_str()),
+            Token::Placeholder(name) => request.params.get(name.trim_start_matches('$')).and_then(|id| id.as_str()),
+            _ => None,
+        },
+        _ => None,
+    };
+    let usage = || Error::invalid_query("write KILL QUERY 'id', with an id from system.queries");
+    id.map(|id| Some(id.to_owned())).ok_or_else(usage)
+}
+
 /// Fails unless `text` is exactly one expression, so that it cannot escape the parentheses that a caller puts around
 /// it.
 pub fn check_is_one_condition(text: &str) -> Result<()> {
@@ -224,7 +242,7 @@ fn other_statement(tree: ast::Statement, found: &mut references::Found) -> Resul
         _ => {
             let advice = "change tables and append rows through /v1/tables";
             return Err(Error::invalid_query(format!(
-                "SQL takes SELECT, DELETE, UPDATE, EXPLAIN, DESCRIBE and SHOW TABLES; {advice}"
+                "SQL takes SELECT, DELETE, UPDATE, EXPLAIN, DESCRIBE, SHOW TABLES and KILL QUERY; {advice}"
             )));
         }
     };

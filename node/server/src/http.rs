@@ -28,9 +28,9 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodFilter, on};
 use call::Call;
-use eddyline_api::wire::ErrorReply;
+use eddyline_api::wire::{ErrorReply, QUERY_ID_HEADER};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
-use eddyline_service::{Role, Service};
+use eddyline_service::{QueryId, Role, Service};
 pub use listener::{serve, tls_config};
 use metrics::METRICS;
 use operation::Operation;
@@ -45,6 +45,8 @@ enum Access {
     Anyone,
     /// Callers with these rights, on the table in the path if there is one.
     Users(Rights),
+    /// Callers that may read the table in the path, or append to it.
+    ReadersAndWriters,
     Nodes,
 }
 
@@ -87,9 +89,11 @@ async fn handle(
 ) -> Response {
     let timer = METRICS.request_seconds.with_label_values(&[operation.id]).start_timer();
     let span = tracing::error_span!("request", operation = operation.id);
+    let query_id = QueryId::random();
     let outcome = async {
         let answering = (operation.handler)(Call::new(
             state,
+            query_id,
             operation.access,
             &operation.parameters,
             path.map_err(Error::invalid_request),
@@ -110,7 +114,8 @@ async fn handle(
         Err(_) => tracing::debug!(parent: &span, operation = operation.id, code, "a request was refused"),
         Ok(_) => {}
     }
-    outcome.unwrap_or_else(failure)
+    let id_header = operation.gives_rows.then(|| [(QUERY_ID_HEADER, query_id.to_string())]);
+    (id_header, outcome.unwrap_or_else(failure)).into_response()
 }
 
 fn json(reply: impl Serialize) -> Result<Response> {

@@ -11,9 +11,10 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 use eddyline_api::logging::printable;
+use eddyline_memory::{Allocator, watchdog};
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: Allocator = Allocator;
 
 /// A streaming table store: append rows over HTTP, exactly once, and query them at once.
 #[derive(Parser)]
@@ -44,8 +45,8 @@ fn main() -> ExitCode {
     // Keep the blocking pool small. The allocator keeps a heap per thread, so many threads would multiply memory use
     // under load.
     let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().max_blocking_threads(blocking_threads).enable_all().build();
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    let runtime = builder.max_blocking_threads(blocking_threads).on_thread_park(watchdog::on_idle).enable_all().build();
     report(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))))
 }
 

@@ -13,7 +13,7 @@ pub struct Tokens(Vec<Arc<Token>>);
 
 impl Tokens {
     pub fn parse(contents: &[Vec<u8>]) -> anyhow::Result<Self> {
-        let expected = "a list of entries with name, token, rights (read, write or admin) and perhaps tables";
+        let expected = "a list of entries with name, token, rights (append, read, write or admin) and perhaps tables";
         let tokens: Vec<Token> = from_secret_yaml(&contents.concat(), expected)?;
         for (position, token) in tokens.iter().enumerate() {
             token.validate()?;
@@ -79,6 +79,16 @@ impl Caller {
         }
     }
 
+    pub(crate) fn is_admin(&self) -> bool {
+        self.check(Rights::Admin, None).is_ok()
+    }
+
+    /// Fails unless the caller may read the table or append to it. Either needs to know its spec and its streams.
+    pub fn check_may_use(&self, table: Option<&str>) -> Result<()> {
+        let appends_only = matches!(&self.0, Grant::Token(token) if token.rights == Rights::Append);
+        self.check(if appends_only { Rights::Append } else { Rights::Read }, table)
+    }
+
     pub(crate) fn may_see(&self, table: &str) -> bool {
         self.check(Rights::Read, Some(table)).is_ok()
     }
@@ -95,7 +105,7 @@ impl Caller {
             token.tables.as_ref().is_none_or(|tables| tables.iter().any(|name| fold_case(name) == fold_case(table)))
         };
         let fault = match table {
-            _ if token.rights < needed => format!("has {} rights, and this needs {needed}", token.rights),
+            _ if !token.rights.includes(needed) => format!("has {} rights, and this needs {needed}", token.rights),
             Some(table) if !covers(table) => format!("has no rights on table {table:?}"),
             _ => return Ok(()),
         };

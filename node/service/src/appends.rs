@@ -16,12 +16,12 @@ use eddyline_api::{BadRows, Error, ErrorCode, Result, Rights};
 use eddyline_catalog::Table;
 use eddyline_formats::decode::{Decoded, Rows};
 use eddyline_ingest::{Applied, Operation, Write};
+use eddyline_memory::Reservation;
 use eddyline_table::{MAX_ATTEMPTS, keeps_changing};
 use parking_lot::Mutex;
 
 use crate::Service;
 use crate::access::Caller;
-use crate::budget::Reservation;
 use crate::forward::Delivery;
 
 #[derive(Debug, Clone, Default)]
@@ -84,11 +84,12 @@ impl Admitted {
 }
 
 impl Service {
-    /// Checks the caller's rights and reserves memory for an append. Call this before reading the body, and grow the
-    /// reservation as the body arrives.
+    /// Checks the caller's rights and the table's backlog, and reserves memory for an append. Call this before reading
+    /// the body, and grow the reservation as the body arrives.
     pub fn admit_append(&self, caller: &Caller, table: &str) -> Result<Reservation> {
-        caller.check(Rights::Write, Some(table))?;
-        self.append_memory.admit()
+        caller.check(Rights::Append, Some(table))?;
+        self.back_pressure.admit(table)?;
+        self.memory.admit_append()
     }
 
     /// Appends to the default stream. The rows are durable on success. After an `unavailable` error, they may or may
@@ -100,10 +101,11 @@ impl Service {
         rows: Arc<dyn Rows>,
         memory: Reservation,
     ) -> Result<Written<RowsReply>> {
-        caller.check(Rights::Write, Some(table))?;
+        caller.check(Rights::Append, Some(table))?;
+        self.back_pressure.delay(table).await;
         let admitted = Admitted::new(rows, memory);
         let diverted = Mutex::default();
-        self.with_table(table, |table, origin| self.try_append(table, origin, &admitted, &diverted)).await
+        self.with_table((table, None), |table, origin| self.try_append(table, origin, &admitted, &diverted)).await
     }
 
     /// Like [`Self::append`], but to a named stream. Safe to repeat if an offset is given.
@@ -115,10 +117,11 @@ impl Service {
         memory: Reservation,
         AppendOptions { offset, checkpoint, pipelined }: AppendOptions,
     ) -> Result<Written<AppendReply>> {
-        caller.check(Rights::Write, Some(table))?;
+        caller.check(Rights::Append, Some(table))?;
         if checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.len() > MAX_CHECKPOINT_BYTES) {
             return Err(Error::too_large("the checkpoint", MAX_CHECKPOINT_BYTES as u64, "store a shorter position"));
         }
+        self.back_pressure.delay(table).await;
         let (admitted, checkpoint) = (&Admitted::new(rows, memory), &checkpoint);
         let attempt = |table, _| async move {
             let batches = admitted.decode(&table, BadRows::Error).await?.batches;
@@ -130,7 +133,7 @@ impl Service {
             rows: position.next_offset - offset,
             next_offset: position.next_offset,
         };
-        Ok(self.with_table(table, attempt).await?.map(reply))
+        Ok(self.with_table((table, Some(stream)), attempt).await?.map(reply))
     }
 
     /// Makes a buffered stream's rows visible up to and including `offset`. Safe to repeat.
@@ -152,31 +155,36 @@ impl Service {
         stream: &str,
         operation: Operation,
     ) -> Result<Written<Applied>> {
-        caller.check(Rights::Write, Some(table))?;
+        caller.check(Rights::Append, Some(table))?;
         let write = &Write { stream: Some(stream.to_owned()), operation, pipelined: false };
-        self.with_table(table, |table, _| async move { self.try_write(&table, write.clone()).await }).await
+        self.with_table((table, Some(stream)), |table, _| async move { self.try_write(&table, write.clone()).await })
+            .await
     }
 
     /// Runs `attempt` with the cached table. While the table turns out to be stale, reloads it and retries, up to
     /// `MAX_ATTEMPTS` attempts in all.
-    async fn with_table<T, F>(&self, name: &str, attempt: impl Fn(Arc<Table>, Origin) -> F) -> Result<T>
+    async fn with_table<T, F>(
+        &self,
+        (name, stream): (&str, Option<&str>),
+        attempt: impl Fn(Arc<Table>, Origin) -> F,
+    ) -> Result<T>
     where
         F: Future<Output = Result<Attempt<T>>>,
     {
+        let current = || async {
+            self.or_ask_peers((name, stream), self.tables.get(name), |_, table| table).await.map_err(as_passing)
+        };
         let mut cached = self.tables.cached(name);
         for _ in 0..MAX_ATTEMPTS {
             let (table, origin) = match cached.take() {
                 Some(table) => (table, Origin::Cache),
-                None => (self.tables.get(name).await?, Origin::Catalog),
+                None => (current().await?, Origin::Catalog),
             };
             match attempt(table.clone(), origin).await {
                 Ok(Attempt::Done(outcome)) => return Ok(outcome),
                 Ok(Attempt::Stale) => {}
-                Err(error)
-                    if origin == Origin::Cache
-                        && may_be_stale_table(&error)
-                        && self.tables.get(name).await? != table => {}
-                Err(error) => return Err(error),
+                Err(error) if origin == Origin::Cache && may_be_stale_table(&error) && current().await? != table => {}
+                Err(error) => return Err(as_passing(error)),
             }
         }
         Err(keeps_changing())
@@ -229,6 +237,12 @@ impl Service {
             Delivery::Stale => Attempt::Stale,
         })
     }
+}
+
+/// Reports a missing key to a writer as `unavailable`. The key may not have reached this node yet, and shippers drop
+/// their rows on a 4xx.
+pub(crate) fn as_passing(error: Error) -> Error {
+    if error.code == ErrorCode::KeyUnavailable { Error::unavailable(error.message) } else { error }
 }
 
 /// Whether a stale cached table could have caused the error.

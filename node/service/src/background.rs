@@ -28,6 +28,8 @@ enum Task {
     MeasureBacklog,
     CollectGarbage,
     ReportDueWork,
+    InspectDisk,
+    EncryptClearValues,
     Compact(JobKind),
 }
 
@@ -42,6 +44,8 @@ impl Background {
             (Task::Sweep, beat / 2),
             (Task::ReloadFiles, SECOND),
             (Task::MeasureBacklog, SECOND),
+            (Task::InspectDisk, 2 * SECOND),
+            (Task::EncryptClearValues, 30 * SECOND),
             // These two run in every role, since compaction workers may be scaled to zero.
             (Task::CollectGarbage, SECOND),
             (Task::ReportDueWork, 10 * SECOND),
@@ -99,6 +103,8 @@ impl Task {
             Self::ReloadFiles => reload_files(service).await?,
             Self::MeasureBacklog => measure_backlog(service).await?,
             Self::ReportDueWork => service.compactor.report_due_work().await?,
+            Self::InspectDisk => inspect_disk(service).await?,
+            Self::EncryptClearValues => service.encrypt_clear_values().await?,
             Self::CollectGarbage if service.membership.is_leader() => {
                 return service.compactor.collect_garbage(service.config.garbage_grace).await;
             }
@@ -120,6 +126,8 @@ impl Task {
             Self::MeasureBacklog => "measure the backlog",
             Self::CollectGarbage => "collect garbage",
             Self::ReportDueWork => "look for due work",
+            Self::InspectDisk => "inspect the disk",
+            Self::EncryptClearValues => "encrypt the values that an earlier release stored in clear",
             Self::Compact(_) => "compact",
         }
     }
@@ -139,6 +147,12 @@ async fn measure_backlog(service: &Service) -> Result<()> {
     let (bytes, age) = service.catalog.total_backlog().await?;
     METRICS.backlog_bytes.set(bytes.cast_signed());
     METRICS.backlog_age_seconds.set(age.as_secs_f64());
+    service.measure_pressure().await
+}
+
+async fn inspect_disk(service: &Service) -> Result<()> {
+    service.engine.fit_spill_to_disk()?;
+    METRICS.torn_entries.set(service.storage.store.torn_entries().await?.len() as i64);
     Ok(())
 }
 

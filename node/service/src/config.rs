@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use eddyline_catalog::Catalog;
+use eddyline_memory::Limits;
+use eddyline_query::Spill;
 use eddyline_storage::{Store, create_directories, marker};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -25,7 +27,7 @@ pub struct Config {
     /// If `None`, every caller has all rights.
     pub tokens_file: Option<PathBuf>,
     pub keys_directory: Option<PathBuf>,
-    pub spill_directory: PathBuf,
+    pub spill: Spill,
     pub fragment_bytes: u64,
     pub fragment_age: Duration,
     pub idle_after: Duration,
@@ -36,9 +38,9 @@ pub struct Config {
     /// How many conversions may run at once. With 1, a second may run while no merge does.
     pub conversions: usize,
     pub max_body_bytes: u64,
-    pub append_memory: u64,
-    pub query_memory: u64,
-    pub cache_memory: u64,
+    pub memory: Limits,
+    pub max_backlog: u64,
+    pub backlog_grace: Duration,
 }
 
 /// Where the catalog and the store are. Without a catalog URL, the node is *embedded*: it runs alone, with a SQLite
@@ -46,6 +48,7 @@ pub struct Config {
 pub struct Location {
     data_dir: PathBuf,
     catalog_url: Option<String>,
+    catalog_connections: usize,
     store_url: Option<String>,
     /// Keeps other processes out of an embedded node's directory.
     _lock: Option<File>,
@@ -53,10 +56,15 @@ pub struct Location {
 
 impl Location {
     /// For an embedded node, locks `data_dir` until the `Location` is dropped.
-    pub fn new(data_dir: PathBuf, catalog_url: Option<String>, store_url: Option<String>) -> Result<Self> {
+    pub fn new(
+        data_dir: PathBuf,
+        catalog_url: Option<String>,
+        catalog_connections: usize,
+        store_url: Option<String>,
+    ) -> Result<Self> {
         let lock = catalog_url.is_none().then(|| lock_directory(&data_dir)).transpose();
         let lock = lock.with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
-        Ok(Self { data_dir, catalog_url, store_url, _lock: lock })
+        Ok(Self { data_dir, catalog_url, catalog_connections, store_url, _lock: lock })
     }
 
     pub fn is_embedded(&self) -> bool {
@@ -83,7 +91,7 @@ impl Location {
             None => Store::directory(&self.data_dir.join("store"))?,
         };
         let catalog = match &self.catalog_url {
-            Some(url) => Catalog::open_postgres(url).await?,
+            Some(url) => Catalog::open_postgres(url, self.catalog_connections).await?,
             None => Catalog::open_sqlite(&self.data_dir.join("catalog.db")).await?,
         };
         marker::claim(&store, &catalog).await?;

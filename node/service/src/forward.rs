@@ -3,6 +3,8 @@
 //! The server that receives the client's request checks the rights and decodes the rows. A forwarded message has three
 //! parts: the batches as an Arrow IPC stream, a [`Header`] as JSON, and the header's length as a little-endian `u32`.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use arrow::buffer::Buffer;
 use arrow::error::ArrowError;
@@ -56,7 +58,15 @@ impl Service {
     /// Applies the write here, or forwards it to the stream's owner. `hops` counts how often it has been forwarded
     /// already.
     pub(crate) async fn deliver(&self, table: &Table, write: Write, hops: u8) -> Result<Delivery> {
-        match self.streams.write(table, &write).await? {
+        let (writing, stream) = (self.streams.write(table, &write), write.stream.as_deref());
+        let routed = if hops > 0 || self.streams.is_ready_for(table, stream) {
+            writing.await
+        } else {
+            let instead =
+                |owner, its: Arc<Table>| if *its == *table { Routed::Elsewhere(owner) } else { Routed::Stale };
+            self.or_ask_peers((&table.name, stream), writing, instead).await
+        };
+        match routed? {
             Routed::Done(applied) => Ok(Delivery::Done { applied, server: self.config.url.clone() }),
             Routed::Stale => Ok(Delivery::Stale),
             Routed::Elsewhere(_) if hops >= MAX_HOPS => {

@@ -4,14 +4,16 @@
 //! [`Service`]. Each method checks the caller's rights, applies the node's memory and concurrency limits, and retries
 //! or forwards the request where that is safe. A protocol therefore only has to translate.
 //!
-//! Two kinds of limit apply. *Admission* reserves memory for an append, or refuses it. A *permit* is one of a fixed
+//! Two kinds of limit apply. *Admission* reserves memory for an append, and slows or refuses it under
+//! `back_pressure`. A *permit* is one of a fixed
 //! number of places for running queries. Queries run on the *query threads*, a runtime of their own, so that they
 //! cannot delay appends and heartbeats.
 //!
 //! | To | See |
 //! |---|---|
-//! | Append, flush, finalize | `appends`, which hands the batches to `eddyline_ingest` or to `forward` |
+//! | Append, flush, finalize | `appends`, which hands the batches to `eddyline_ingest` or to `forward`, with `outage` |
 //! | Query, DELETE, UPDATE | `queries`, which runs `eddyline_query` and gives the rows to a [`ResultSink`] |
+//! | End a query | `kill` |
 //! | Read in bulk | `reads` |
 //! | Manage tables and streams | `tables` |
 //! | Describe the node, answer other nodes | `status`, `peers` |
@@ -21,12 +23,14 @@
 
 mod access;
 mod appends;
+mod back_pressure;
 mod background;
-mod budget;
 mod config;
 mod forward;
+mod kill;
 mod lifecycle;
 mod metrics;
+mod outage;
 mod peers;
 mod queries;
 mod query_log;
@@ -41,7 +45,6 @@ use std::sync::Arc;
 pub use access::Caller;
 pub use appends::{AppendOptions, Written};
 pub use background::Background;
-pub use budget::Reservation;
 pub use config::{Config, Location, Role};
 use eddyline_catalog::Catalog;
 pub use eddyline_catalog::StreamletId;
@@ -49,13 +52,17 @@ use eddyline_cluster::{Membership, Peers};
 pub use eddyline_cluster::{PeerRequest, Transport, Tunnel};
 use eddyline_compaction::Compactor;
 use eddyline_ingest::StreamServer;
+use eddyline_memory::Budget;
+pub use eddyline_memory::Reservation;
 use eddyline_query::Engine;
+pub use eddyline_query::Spill;
 use eddyline_storage::Storage;
 use eddyline_table::Tables;
 pub use lifecycle::Backends;
 use parking_lot::Mutex;
 pub use peers::Peer;
 pub use queries::ResultSink;
+pub use query_log::QueryId;
 pub use reload::{Reload, Reloadable};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -80,7 +87,8 @@ pub struct Service {
     /// lock, so this smaller limit keeps them from taking all query permits.
     mutation_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
-    append_memory: Arc<budget::Budget>,
+    memory: Arc<Budget>,
+    back_pressure: back_pressure::BackPressure,
     settings: Arc<Reloadable<reload::SettingsFile>>,
     tokens: Option<Arc<Reloadable<access::Tokens>>>,
     reloaded: Mutex<Vec<Arc<dyn Reload>>>,

@@ -7,6 +7,7 @@ use eddyline_catalog::Catalog;
 use eddyline_cluster::{Membership, Peers, Transport};
 use eddyline_compaction::Compactor;
 use eddyline_ingest::{Options, StreamServer};
+use eddyline_memory::{Budget, watchdog};
 use eddyline_query::{Cluster, Engine};
 use eddyline_storage::{Keyring, Storage, Store};
 use eddyline_table::Tables;
@@ -16,7 +17,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Service;
 use crate::access::Tokens;
-use crate::budget::Budget;
 use crate::config::{Config, Location, Role};
 use crate::reload::{Reload, Reloadable, SettingsFile};
 
@@ -55,6 +55,7 @@ impl Service {
         let (catalog, store) = location.open().await?;
         let backends = Backends { catalog, store, transport, query_threads: query_threads()? };
         let service = Self::assemble(config, files, backends).await?;
+        watchdog::start(&service.memory)?;
         // Crash recovery: seal the logs that an earlier process left open. A damaged log affects only its own table.
         if location.is_embedded()
             && let Err(error) = service.streams.seal_where(|_| true).await
@@ -80,7 +81,8 @@ impl Service {
         let membership =
             Membership::join(catalog.clone(), config.url.clone(), takes_streams, config.server_timeout).await?;
         let keys = Keyring::new(config.keys_directory.clone());
-        let storage = Storage::new(store.with_catalog(catalog.clone()), keys, config.cache_memory);
+        let storage = Storage::new(store.with_catalog(catalog.clone()), keys, config.memory.caches);
+        let memory = Budget::new(config.memory);
         let tables = Arc::new(Tables::new(catalog.clone(), storage.clone(), membership.clone(), peers.clone()));
         let options = Options { fragment_bytes, fragment_age, idle_after };
         let cluster = Cluster { catalog: catalog.clone(), membership: membership.clone(), peers: peers.clone() };
@@ -100,15 +102,17 @@ impl Service {
                 catalog.clone(),
                 storage.clone(),
                 membership.clone(),
+                memory.clone(),
                 config.conversions,
                 idle_after,
             ),
-            engine: Engine::new(storage.clone(), cluster, config.query_memory, &config.spill_directory)?,
+            engine: Engine::new(storage.clone(), cluster, memory.clone(), config.spill.clone())?,
             query_threads,
             query_permits: Semaphore::new(MAX_RUNNING_QUERIES),
             mutation_permits: Semaphore::new(MAX_RUNNING_QUERIES / 2),
             query_log: Arc::default(),
-            append_memory: Budget::new(config.append_memory),
+            memory,
+            back_pressure: Default::default(),
             reloaded: reloaded.into(),
             stopping: CancellationToken::new(),
             config,
@@ -169,6 +173,7 @@ fn query_threads() -> Result<Handle> {
     // A pooled connection that a query opens is driven by these threads, even when something else uses it later. So
     // they must poll for I/O often, which `event_interval` sets.
     builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
+    builder.on_thread_park(watchdog::on_idle);
     // Leaked, because a runtime cannot be dropped from async code.
     Ok(Box::leak(Box::new(builder.enable_all().build()?)).handle().clone())
 }

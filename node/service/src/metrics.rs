@@ -6,7 +6,8 @@ use prometheus::{Gauge, IntCounter, IntGauge, register_gauge, register_int_count
 
 pub struct Metrics {
     pub rejected_rows: IntCounter,
-    pub append_memory_bytes: IntGauge,
+    pub slowed_appends: IntCounter,
+    pub torn_entries: IntGauge,
     pub backlog_bytes: IntGauge,
     pub backlog_age_seconds: Gauge,
     pub invalid_files: IntGauge,
@@ -17,9 +18,10 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the 
 fn register() -> prometheus::Result<Metrics> {
     Ok(Metrics {
         rejected_rows: register_int_counter!("eddyline_rejected_rows_total", "Bad rows that were diverted.")?,
-        append_memory_bytes: register_int_gauge!(
-            "eddyline_append_memory_bytes",
-            "Memory held by unacknowledged appends."
+        slowed_appends: register_int_counter!("eddyline_slowed_appends_total", "Appends that back-pressure delayed.")?,
+        torn_entries: register_int_gauge!(
+            "eddyline_torn_entries",
+            "Unfinished log writes that recovery set aside, and that are still in the store."
         )?,
         backlog_bytes: register_int_gauge!(
             "eddyline_backlog_bytes",

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use eddyline_api::{Error, Result};
 use eddyline_cluster::{LogLength, PeerRequest, Tunnel};
+use eddyline_memory::Reservation;
 use serde_json::{Value, json};
 
 use crate::Service;
 use crate::access::{is_same_secret, unauthenticated};
-use crate::budget::Reservation;
 
 /// Another node, authenticated by the cluster's secret.
 pub struct Peer(Arc<Service>);
@@ -22,7 +22,7 @@ impl Service {
 impl Peer {
     /// Reserves memory for a forwarded write. Grow the reservation as the message arrives, and hold it until the reply.
     pub fn admit_write(&self) -> Result<Reservation> {
-        self.0.append_memory.admit()
+        self.0.memory.admit_append()
     }
 
     pub async fn answer(&self, request: PeerRequest) -> Result<Value> {
@@ -39,6 +39,8 @@ impl Peer {
                 serde_json::to_value(service.deliver_forwarded(message).await?).map_err(Error::internal)?
             }
             PeerRequest::Queries => json!(service.query_log.records()),
+            PeerRequest::Kill(id) => json!(service.query_log.kill(&id)),
+            PeerRequest::FindWriter { table, stream } => json!(service.table_of_writer(&table, stream.as_deref())),
         })
     }
 

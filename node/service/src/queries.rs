@@ -4,23 +4,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
-use arrow::array::RecordBatch;
+use arrow::array::{BooleanArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use eddyline_api::wire::{QueryRequest, QueryStats};
 use eddyline_api::{Cause, Error, ErrorCode, Result, Rights};
 use eddyline_compaction::Mutation;
-use eddyline_query::{Prepared, TableAccess};
+use eddyline_memory::Tracker;
+use eddyline_query::{Attempt, Prepared, TableAccess, query_to_kill};
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::access::Caller;
-use crate::query_log::QueryLogEntry;
+use crate::query_log::QueryId;
 use crate::{Service, system_tables};
 
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(10);
+/// How often a query may start over with smaller batches.
+const MAX_RESTARTS: usize = 3;
 
 /// Receives a query's result, for a protocol to encode and send. Its methods run on the query threads.
 #[async_trait]
@@ -75,16 +78,41 @@ impl Service {
     pub async fn query<S: ResultSink>(
         self: &Arc<Self>,
         caller: &Caller,
+        id: QueryId,
         request: QueryRequest,
         mut sink: S,
     ) -> Result<S> {
         caller.check(if request.changes_rows() { Rights::Write } else { Rights::Read }, None)?;
+        // KILL needs neither a permit nor a query thread, since the queries to be killed may hold them all.
+        if let Some(victim) = query_to_kill(&request)? {
+            let killed = BooleanArray::from(vec![self.kill_query(caller, &victim).await?.killed]);
+            let result = RecordBatch::try_from_iter([("killed", Arc::new(killed) as _)]).map_err(Error::internal)?;
+            sink.begin(result.schema_ref())?;
+            sink.write(result).await?;
+            return sink.finish(&QueryStats::default()).await.map(|()| sink);
+        }
         let permit = request.changes_rows().then(|| self.mutation_permits.try_acquire()).transpose();
         let _permit =
             permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
-        let (service, caller) = (self.clone(), caller.clone());
-        self.on_query_threads(async move { service.run_with_retry(&caller, &request, &mut sink).await.map(|()| sink) })
-            .await
+        let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
+        let (logged, caller) = (self.query_log.begin(caller, id, &request.sql, &attempt), caller.clone());
+        let running = attempt.tracker.clone().run(async move {
+            let outcome = service.run_with_retries(&caller, &request, attempt, &mut sink).await;
+            logged.end(outcome.as_ref().err());
+            outcome.map(|()| sink)
+        });
+        self.on_query_threads(running).await
+    }
+
+    pub(crate) fn first_attempt(&self, caller: &Caller) -> Result<Attempt> {
+        Ok(Attempt {
+            cluster: self.settings.get().settings.clone(),
+            may_lift_limits: caller.is_admin(),
+            tracker: self.memory.track_query()?,
+            meter: Arc::default(),
+            batch_rows: None,
+            may_restart: false,
+        })
     }
 
     /// Runs `work` on the query runtime. Dropping the future cancels `work`.
@@ -95,53 +123,59 @@ impl Service {
         AbortOnDropHandle::new(self.query_threads.spawn(work.in_current_span())).await?
     }
 
-    async fn run_with_retry(&self, caller: &Caller, request: &QueryRequest, sink: &mut dyn ResultSink) -> Result<()> {
-        let tables = &CallersTables { service: self, caller, was_distributed: AtomicBool::new(false) };
-        let prepare =
-            |meter| async move { self.engine.prepare(request, &self.cluster_settings(), tables, meter).await };
-        match self.run_logged(caller, &request.sql, prepare, sink).await {
-            Err(error) if sink.has_sent() => return Err(error),
-            // This node missed heartbeats, so its snapshot's files were garbage-collected. Retry on a new snapshot.
-            Err(error) if error.cause == Some(Cause::Collected) => {}
-            Err(error) if error.code == ErrorCode::Unavailable && tables.was_distributed.load(Relaxed) => {
-                tracing::info!(%error, "running a query again, on this server alone");
-            }
-            outcome => return outcome,
-        }
-        self.run_logged(caller, &request.sql, prepare, sink).await
-    }
-
-    /// Runs one attempt at a query, and records it as one row of `system.queries`.
-    pub(crate) async fn run_logged<F: Future<Output = Result<Prepared>>>(
+    async fn run_with_retries(
         &self,
         caller: &Caller,
-        sql: &str,
-        prepare: impl FnOnce(Arc<Meter>) -> F,
+        request: &QueryRequest,
+        mut attempt: Attempt,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
-        let meter = Arc::<Meter>::default();
-        let mut logged = self.query_log.begin(caller, sql, meter.clone());
-        let outcome = self.run(prepare(meter), sink, &mut logged).await;
-        logged.end(outcome.as_ref().err());
-        outcome
+        let tables = &CallersTables { service: self, caller, was_distributed: AtomicBool::new(false) };
+        let (mut restarts, mut is_retry) = (0, false);
+        loop {
+            attempt.may_restart = restarts < MAX_RESTARTS;
+            let error = match self.run(self.engine.prepare(request, tables, &attempt), &attempt.tracker, sink).await {
+                Err(error) if !sink.has_sent() => error,
+                outcome => return outcome,
+            };
+            match error.cause {
+                Some(Cause::WideRows(rows)) => (attempt.batch_rows, restarts) = (Some(rows as usize), restarts + 1),
+                _ if is_retry => return Err(error),
+                // This node missed heartbeats, so its snapshot's files were garbage-collected. Retry on a new snapshot.
+                Some(Cause::Collected) => is_retry = true,
+                _ if error.code == ErrorCode::Unavailable && tables.was_distributed.load(Relaxed) => {
+                    tracing::info!(%error, "running a query again, on this server alone");
+                    is_retry = true;
+                }
+                _ => return Err(error),
+            }
+        }
     }
 
-    async fn run(
+    /// Makes one attempt at a query.
+    pub(crate) async fn run(
         &self,
         preparing: impl Future<Output = Result<Prepared>>,
+        tracker: &Tracker,
         sink: &mut dyn ResultSink,
-        logged: &mut QueryLogEntry,
     ) -> Result<()> {
-        let permit = tokio::time::timeout(WAIT_FOR_PERMIT, self.query_permits.acquire()).await;
-        let _permit =
-            permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many queries; retry"))?;
-        let mut execution = preparing.await?.run().await?;
+        let admitted = async {
+            let permit = tokio::time::timeout(WAIT_FOR_PERMIT, self.query_permits.acquire()).await;
+            let permit =
+                permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many queries; retry"))?;
+            Result::<_>::Ok((permit, preparing.await?))
+        };
+        // From here on the query watches for its own cancellation, so that a commit is never cut off halfway.
+        let (_permit, prepared) = tokio::select! {
+            biased;
+            reason = tracker.cancelled() => return Err(reason),
+            admitted = admitted => admitted?,
+        };
+        let mut execution = prepared.run().await?;
         sink.begin(&execution.schema)?;
         while let Some(batch) = execution.next_batch().await? {
             execution.deadline.bound(sink.write(batch)).await??;
         }
-        let stats = execution.stats();
-        logged.peak_memory_bytes = Some(stats.peak_memory_bytes);
-        sink.finish(&stats).await
+        sink.finish(&execution.stats()).await
     }
 }

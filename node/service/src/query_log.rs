@@ -1,24 +1,45 @@
 //! The query log: this node's running and recent queries, for `system.queries`.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 use std::sync::Arc;
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
-use eddyline_api::Error;
+use eddyline_api::{Error, ErrorCode};
+use eddyline_memory::Tracker;
+use eddyline_query::Attempt;
 use eddyline_storage::Meter;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::access::Caller;
 
 const RECENT_QUERIES: usize = 1_000;
 const MAX_TEXT_BYTES: usize = 4 << 10;
 
+/// Identifies a query in the whole cluster. A protocol makes one before it runs the query, so that it can tell the client.
+#[derive(Debug, Clone, Copy)]
+pub struct QueryId(Uuid);
+
+impl QueryId {
+    pub fn random() -> Self {
+        Self(Uuid::new_v4())
+    }
+}
+
+impl fmt::Display for QueryId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
 /// A row of `system.queries`. Nodes of different releases exchange these, so the format must stay compatible.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueryRecord {
+    pub id: Option<String>,
     pub node: String,
     pub caller: Option<String>,
     /// The tables that the caller's token was limited to. This field decides who may see the row, and is not a column.
@@ -49,6 +70,7 @@ struct Running {
     record: QueryRecord,
     started: Instant,
     meter: Arc<Meter>,
+    tracker: Arc<Tracker>,
 }
 
 impl Running {
@@ -58,6 +80,7 @@ impl Running {
             rows_read: self.meter.rows(),
             bytes_read: self.meter.bytes(),
             store_requests: self.meter.requests(),
+            peak_memory_bytes: Some(self.tracker.peak()),
             ..self.record.clone()
         }
     }
@@ -67,7 +90,6 @@ impl Running {
 pub struct QueryLogEntry {
     log: Arc<QueryLog>,
     id: u64,
-    pub peak_memory_bytes: Option<u64>,
 }
 
 fn shortened(text: &str) -> String {
@@ -75,8 +97,10 @@ fn shortened(text: &str) -> String {
 }
 
 impl QueryLog {
-    pub fn begin(self: &Arc<Self>, caller: &Caller, sql: &str, meter: Arc<Meter>) -> QueryLogEntry {
+    pub fn begin(self: &Arc<Self>, caller: &Caller, id: QueryId, sql: &str, attempt: &Attempt) -> QueryLogEntry {
+        let (meter, tracker) = (attempt.meter.clone(), attempt.tracker.clone());
         let record = QueryRecord {
+            id: Some(id.to_string()),
             caller: caller.name().map(str::to_owned),
             caller_tables: caller.tables().map(<[_]>::to_vec),
             sql: Some(shortened(sql)),
@@ -87,8 +111,17 @@ impl QueryLog {
         let mut state = self.0.lock();
         state.last_id += 1;
         let id = state.last_id;
-        state.running.insert(id, Running { record, started: Instant::now(), meter });
-        QueryLogEntry { log: self.clone(), id, peak_memory_bytes: None }
+        state.running.insert(id, Running { record, started: Instant::now(), meter, tracker });
+        QueryLogEntry { log: self.clone(), id }
+    }
+
+    /// Cancels the query with this id, and returns whether it was running.
+    pub fn kill(&self, id: &str) -> bool {
+        let state = self.0.lock();
+        let found = state.running.values().find(|running| running.record.id.as_deref() == Some(id));
+        found
+            .inspect(|running| running.tracker.cancel(Error::new(ErrorCode::QueryKilled, "the query was killed")))
+            .is_some()
     }
 
     /// The recent and running queries. `node` is left empty, for the caller to fill in.
@@ -100,7 +133,12 @@ impl QueryLog {
 
 impl QueryLogEntry {
     pub fn end(self, error: Option<&Error>) {
-        self.record(if error.is_some() { "failed" } else { "finished" }, error.map(|error| shortened(&error.message)));
+        let outcome = match error {
+            Some(error) if error.code == ErrorCode::QueryKilled => "cancelled",
+            Some(_) => "failed",
+            None => "finished",
+        };
+        self.record(outcome, error.map(|error| shortened(&error.message)));
     }
 
     fn record(&self, outcome: &str, error: Option<String>) {
@@ -109,12 +147,7 @@ impl QueryLogEntry {
         if state.recent.len() == RECENT_QUERIES {
             state.recent.pop_front();
         }
-        state.recent.push_back(QueryRecord {
-            state: outcome.into(),
-            error,
-            peak_memory_bytes: self.peak_memory_bytes,
-            ..running.so_far()
-        });
+        state.recent.push_back(QueryRecord { state: outcome.into(), error, ..running.so_far() });
     }
 }
 

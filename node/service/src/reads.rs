@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use eddyline_api::wire::{ReadInfo, ReadRequest};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
+use eddyline_catalog::{Purpose, TextCipher};
 use eddyline_query::Engine;
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
@@ -12,6 +13,7 @@ use eddyline_table::Snapshot;
 use crate::Service;
 use crate::access::Caller;
 use crate::queries::ResultSink;
+use crate::query_log::QueryId;
 
 const LIFETIME: Duration = Duration::from_secs(6 * 3_600);
 
@@ -22,14 +24,17 @@ impl Service {
         let _pin = self.membership.pin();
         let opened_at = self.catalog.now().await?;
         let snapshot = self.tables.snapshot(table, &Meter::default()).await?;
-        let service = self.clone();
+        let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
         // Plan part 0 now, so that an invalid request fails here instead of in every part.
-        let checked = self.on_query_threads(async move {
+        let checked = self.on_query_threads(attempt.tracker.clone().run(async move {
             let read = Engine::define_read(&request, &snapshot, opened_at)?;
-            service.engine.prepare_part(&read, snapshot, 0, 0, &service.cluster_settings(), Arc::default()).await?;
+            service.engine.prepare_part(&read, snapshot, 0, 0, &attempt).await?;
             Ok(read)
-        });
-        let read = checked.await?;
+        }));
+        let mut read = checked.await?;
+        if let Some(key) = self.storage.keys.text_key(&read.state.table).await? {
+            read = read.encrypted(&key)?;
+        }
         let expires_at = opened_at + LIFETIME.as_millis() as u64;
         let id = self.catalog.open_read(&read, expires_at).await?;
         let expires_at = chrono::DateTime::from_timestamp_millis(expires_at.cast_signed()).unwrap_or_default();
@@ -45,6 +50,7 @@ impl Service {
     pub async fn read_part<S: ResultSink>(
         self: &Arc<Self>,
         caller: &Caller,
+        query: QueryId,
         (table, id): (&str, &str),
         part: u64,
         offset: u64,
@@ -53,18 +59,21 @@ impl Service {
         caller.check(Rights::Read, Some(table))?;
         let pin = self.membership.pin();
         let read = self.catalog.read(&*self.tables.get(table).await?, checked_id(id)?).await?;
-        let read =
+        let mut read =
             read.ok_or_else(|| Error::new(ErrorCode::ReadExpired, "the read has expired or was closed; open another"))?;
-        let (service, caller) = (self.clone(), caller.clone());
-        self.on_query_threads(async move {
-            let (snapshot, settings) = (Snapshot::of_read(&read, pin), service.cluster_settings());
-            let prepare = |meter| service.engine.prepare_part(&read, snapshot, part, offset, &settings, meter);
-            service
-                .run_logged(&caller, &format!("/* part {part} of a read */ {}", read.sql), prepare, &mut sink)
-                .await?;
-            Ok(sink)
-        })
-        .await
+        if let Some(key) = self.storage.keys.text_key(&read.state.table).await? {
+            read.sql = key.decrypt(Purpose::Read, &read.sql)?;
+        }
+        let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
+        let logged =
+            self.query_log.begin(caller, query, &format!("/* part {part} of a read */ {}", read.sql), &attempt);
+        let running = attempt.tracker.clone().run(async move {
+            let preparing = service.engine.prepare_part(&read, Snapshot::of_read(&read, pin), part, offset, &attempt);
+            let outcome = service.run(preparing, &attempt.tracker, &mut sink).await;
+            logged.end(outcome.as_ref().err());
+            outcome.map(|()| sink)
+        });
+        self.on_query_threads(running).await
     }
 
     /// Closes the read, which unpins its snapshot. Safe to repeat.

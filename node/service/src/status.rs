@@ -9,11 +9,6 @@ use crate::access::Caller;
 use crate::reload::Reload;
 
 impl Service {
-    /// The default settings, overridden by the config file. Table settings and then query settings override these.
-    pub(crate) fn cluster_settings(&self) -> Settings {
-        Settings::default().with(&self.settings.get().settings)
-    }
-
     /// The value and the source of each setting on this node, including the overrides of `table` if one is given.
     pub async fn settings(&self, caller: &Caller, table: Option<&str>) -> Result<SettingsReply> {
         caller.check(Rights::Read, table)?;

@@ -7,11 +7,11 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::datatypes::Schema;
 use arrow::util::display::array_value_to_string;
 use eddyline_api::{ColumnType, Error, ErrorCode, Result, fold_case};
-use eddyline_catalog::{File, Server};
-use eddyline_cluster::PeerRequest;
+use eddyline_catalog::File;
+use eddyline_ingest::WithoutKey;
 use eddyline_storage::index::Zones;
-use eddyline_storage::{Meter, arrow_field};
-use futures::future::join_all;
+use eddyline_storage::ros::FileReader;
+use eddyline_storage::{Expiry, Layout, Meter, arrow_field};
 use serde_json::{Value, json};
 
 use crate::Service;
@@ -26,7 +26,8 @@ const FILES: &str = "table_name string, id uint64, path string, run uint64, stor
 const STREAMS: &str = "table_name string, name string, type string, state string, next_offset uint64, \
                        visible_rows uint64, checkpoint string, server string, ttl string";
 const QUERIES: &str = "node string, caller string, sql string, state string, started_at timestamp, elapsed_ms float64, \
-                       rows_read uint64, bytes_read uint64, store_requests uint64, peak_memory_bytes uint64, error string";
+                       rows_read uint64, bytes_read uint64, store_requests uint64, peak_memory_bytes uint64, error string, \
+                       id string";
 
 pub async fn rows(service: &Service, caller: &Caller, name: &str) -> Result<RecordBatch> {
     let (columns, rows) = match fold_case(name).as_str() {
@@ -94,15 +95,10 @@ async fn describe_files(service: &Service, name: String) -> Result<Vec<Value>> {
     let state = service.catalog.table_state(&name, None).await?.ok_or_else(|| Error::table_not_found(&name))?;
     // If the table's encryption key is unavailable, list the files without `min_key` and `max_key`.
     let layout = service.storage.layout(&state.table).await.ok();
+    let now = service.catalog.now().await?;
     let bounds = |file: &File| {
         let layout = layout.as_ref()?;
-        let (column, reader) =
-            (&layout.columns[*layout.cluster_by.first()?], service.storage.files.open_once(layout, file).ok()?);
-        let zones = Zones::new(column, [reader.zone(column)].into_iter()).ok()?;
-        Some(
-            [zones.min, zones.max]
-                .map(|bound: ArrayRef| array_value_to_string(&bound, 0).ok().filter(|_| bound.is_valid(0))),
-        )
+        key_bounds(layout, file, &service.storage.files.open_once(layout, file).ok()?, now)
     };
     let describe = |file: &File| {
         let [min_key, max_key] = bounds(file).unwrap_or_default();
@@ -126,8 +122,28 @@ async fn describe_files(service: &Service, name: String) -> Result<Vec<Value>> {
     Ok(state.files.iter().map(describe).collect())
 }
 
+/// The file's least and greatest value of the first `clusterBy` column. A bound is left out if it may come from a row
+/// that no query returns, such as a tombstone.
+fn key_bounds(layout: &Layout, file: &File, reader: &FileReader, now: u64) -> Option<[Option<String>; 2]> {
+    if Expiry::of_rows(layout, now).is_some_and(|expiry| reader.has_expired(&expiry).map_or(true, |(some, _)| some)) {
+        return None;
+    }
+    let column = &layout.columns[*layout.cluster_by.first()?];
+    let zones = Zones::new(column, [reader.zone(column)].into_iter()).ok()?;
+    // In a sorted file, the bounds are in the first row and in the last one before the NULLs.
+    let is_sorted = file.sorted_by == layout.sorted_by();
+    let last = zones.nulls.iter().next().flatten().and_then(|nulls| file.rows.checked_sub(nulls + 1));
+    let is_visible =
+        |row: u64| ![&file.mask.removed, &file.mask.tombstones].iter().any(|rows| rows.contains(row as u32));
+    let text = |(bound, row): (ArrayRef, Option<u64>)| {
+        let is_safe = file.visible_rows() == file.rows || (is_sorted && row.is_some_and(is_visible));
+        array_value_to_string(&bound, 0).ok().filter(|_| is_safe && bound.is_valid(0))
+    };
+    Some([(zones.min, Some(0)), (zones.max, last)].map(text))
+}
+
 async fn describe_streams(service: &Service, table: String) -> Result<Vec<Value>> {
-    let streams = service.streams.streams(&table).await?.into_iter().map(|stream| {
+    let streams = service.streams.streams(&table, None, WithoutKey::OmitCheckpoints).await?.into_iter().map(|stream| {
         json!({
             "table_name": table,
             "name": stream.name,
@@ -145,24 +161,11 @@ async fn describe_streams(service: &Service, table: String) -> Result<Vec<Value>
 
 /// Collects the query logs of all stream servers. A server that does not answer gets one row, in state `unreachable`.
 async fn queries(service: &Service, caller: &Caller) -> Result<Vec<Value>> {
-    let ask = async |server: &Server| match server.id == service.membership.id {
-        true => Ok(service.query_log.records()),
-        false => service.peers.call::<Vec<QueryRecord>>(server, PeerRequest::Queries).await,
-    };
-    let mut servers = service.catalog.live_servers(service.membership.timeout).await?;
-    servers.retain(|server| server.takes_streams || server.id == service.membership.id);
     let mut rows = Vec::new();
-    for (server, records) in servers.iter().zip(join_all(servers.iter().map(ask)).await) {
+    for (server, records) in service.visible_queries(caller).await? {
+        let row = |record| json!(QueryRecord { node: server.url.clone(), caller_tables: None, ..record });
         match records {
-            Ok(records) => {
-                let visible = records.into_iter().filter(|record| {
-                    caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref())
-                });
-                rows.extend(
-                    visible
-                        .map(|record| json!(QueryRecord { node: server.url.clone(), caller_tables: None, ..record })),
-                );
-            }
+            Ok(records) => rows.extend(records.into_iter().map(row)),
             Err(error) => rows.push(json!({"node": server.url, "state": "unreachable", "error": error.message})),
         }
     }

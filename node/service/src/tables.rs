@@ -2,13 +2,15 @@
 
 use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, TableInfo, TableStatus, VerifyReply};
 use eddyline_api::{BadRows, ColumnSpec, ColumnType, Error, ErrorCode, Result, Rights, TableSpec, check_table_name};
-use eddyline_catalog::Table;
+use eddyline_catalog::{Stream, Table};
+use eddyline_ingest::WithoutKey;
 use eddyline_storage::Meter;
 use eddyline_table::{Defined, MAX_ATTEMPTS, check_spec, keeps_changing};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::Service;
 use crate::access::Caller;
+use crate::appends::as_passing;
 
 const CONCURRENT_DESCRIPTIONS: usize = 8;
 const REJECTED_COLUMNS: [(&str, ColumnType); 4] = [
@@ -31,14 +33,15 @@ impl Service {
         Ok(names.filter(|name| caller.may_see(name)).collect())
     }
 
-    /// Describes the tables that the caller may read. A damaged table is listed with its error.
+    /// Describes the tables that the caller may read. A table that is damaged, or whose defaults cannot be decrypted,
+    /// is listed with its error.
     pub async fn list_tables(&self, caller: &Caller) -> Result<Vec<TableInfo>> {
         let describe = |name: String| async move {
             match self.table(caller, &name).await {
                 Err(error) if error.code == ErrorCode::TableNotFound => Ok(None),
-                Err(error) if error.code == ErrorCode::DataDamaged => {
+                Err(error) if matches!(error.code, ErrorCode::DataDamaged | ErrorCode::KeyUnavailable) => {
                     let status = TableStatus { error: Some(error.message), ..TableStatus::default() };
-                    table_info(&*self.tables.get(&name).await?, status).map(Some)
+                    self.catalog.table(&name).await?.map(|table| table_info(&table, status)).transpose()
                 }
                 outcome => outcome.map(Some),
             }
@@ -58,7 +61,12 @@ impl Service {
             ros_files: files.len() as u64,
             ..TableStatus::default()
         };
-        table_info(&snapshot.state.table, status)
+        table_info(&self.storage.keys.decrypted(snapshot.state.table.clone()).await?, status)
+    }
+
+    pub async fn table_spec(&self, caller: &Caller, name: &str) -> Result<TableSpec> {
+        caller.check_may_use(Some(name))?;
+        Ok(self.tables.get(name).await.map_err(as_passing)?.definition.spec.clone())
     }
 
     /// Creates the table, or evolves its spec. Once this returns, no server writes under an earlier spec. Safe to
@@ -116,38 +124,56 @@ impl Service {
     }
 
     pub async fn list_streams(&self, caller: &Caller, table: &str) -> Result<Vec<StreamInfo>> {
-        caller.check(Rights::Read, Some(table))?;
-        self.streams.streams(table).await
+        caller.check_may_use(Some(table))?;
+        self.streams.streams(table, None, WithoutKey::Fail).await.map_err(as_passing)
     }
 
     pub async fn stream(&self, caller: &Caller, table: &str, name: &str) -> Result<StreamInfo> {
-        caller.check(Rights::Read, Some(table))?;
-        self.streams.stream(table, name).await
+        caller.check_may_use(Some(table))?;
+        self.streams.stream(table, name).await.map_err(as_passing)
     }
 
     /// Creates a stream. Safe to repeat.
     pub async fn put_stream(&self, caller: &Caller, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
-        caller.check(Rights::Write, Some(table))?;
-        self.streams.put_stream(table, name, spec).await
+        caller.check(Rights::Append, Some(table))?;
+        self.streams.put_stream(table, name, spec).await.map_err(as_passing)
     }
 
     /// Deletes the stream, and discards any of its rows that are not visible yet. Returns the stream's last state.
     pub async fn delete_stream(&self, caller: &Caller, table: &str, name: &str) -> Result<StreamInfo> {
-        caller.check(Rights::Write, Some(table))?;
-        let last_state = self.streams.stream(table, name).await?;
+        caller.check(Rights::Append, Some(table))?;
+        let last_state = self.streams.streams(table, Some(name), WithoutKey::OmitCheckpoints).await?.pop();
+        let last_state = last_state.ok_or_else(|| Stream::not_found(name))?;
         self.streams.delete_stream(table, name).await.map(|()| last_state)
     }
 
     /// Makes the rows of finalized pending streams visible, atomically. Safe to repeat.
     pub async fn commit(&self, caller: &Caller, table: &str, streams: Vec<String>) -> Result<RowCount> {
-        caller.check(Rights::Write, Some(table))?;
-        self.streams.commit(table, streams).await
+        caller.check(Rights::Append, Some(table))?;
+        self.streams.commit(table, streams).await.map_err(as_passing)
     }
 
     /// Seals the table's streamlets on all servers, so that every row appended so far is in a closed fragment or a
     /// file.
     pub(crate) async fn seal_logs(&self, table: &Table) -> Result<()> {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
+    }
+
+    /// Encrypts the defaults, checkpoints and reads that catalog version 2 stored in clear for encrypted tables. A
+    /// table whose key is missing does not hold up the others.
+    pub(crate) async fn encrypt_clear_values(&self) -> Result<()> {
+        let mut first_error = Ok(());
+        for table in self.catalog.tables_with_clear_values().await? {
+            let encrypt = async {
+                let Some(key) = self.storage.keys.text_key(&table).await? else { return Ok(()) };
+                // Sealing moves the checkpoints from the logs to the catalog, and lets the logs be converted.
+                self.seal_logs(&table).await?;
+                self.catalog.encrypt_clear_values(&table, &key).await?;
+                self.catalog.scrub().await
+            };
+            first_error = first_error.and(encrypt.await);
+        }
+        first_error
     }
 
     /// Creates or updates the `_rejected` table of `table`, keeping any columns that a user has added. If `table` is
@@ -158,7 +184,10 @@ impl Service {
         let needed =
             TableSpec::new(REJECTED_COLUMNS.map(|(name, column_type)| ColumnSpec::new(name, column_type)).into());
         let existing = self.catalog.table(&name).await?.filter(|table| !table.dropping);
-        let mut spec = existing.map_or_else(|| needed.clone(), |table| table.definition.spec);
+        let mut spec = match existing {
+            Some(table) => self.storage.keys.decrypted(table).await?.definition.spec,
+            None => needed.clone(),
+        };
         let context = format!("badRows: divert needs the table {name:?}");
         needed.check_evolves_to(&TableSpec::new(spec.columns.clone())).map_err(|error| error.within(&context))?;
         if table_spec.encryption.is_some() {

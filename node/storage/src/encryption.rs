@@ -6,3 +6,4 @@
 
 pub(crate) mod cipher;
 pub(crate) mod keyring;
+pub(crate) mod text;

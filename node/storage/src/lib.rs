@@ -21,13 +21,15 @@ use std::sync::Arc;
 use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
 pub use encryption::keyring::Keyring;
+pub use encryption::text::TextKey;
+pub use schema::expiry::Expiry;
 pub use schema::hints;
 pub use schema::layout::{Column, Hint, Layout, PrimaryKey, Projection, encode_fill};
 pub use schema::types::{arrow_field, arrow_type, batch_bytes, is_json};
 pub use store::meter::Meter;
 use store::paths;
 pub use store::paths::parquet as parquet_path;
-pub use store::{Store, create_directories, marker};
+pub use store::{Store, create_directories, marker, patiently};
 
 /// The memory that converting a row needs in addition to its values: its stream id, its offset and its sort position.
 pub const ROW_OVERHEAD_BYTES: u64 = 32;

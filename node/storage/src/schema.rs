@@ -7,6 +7,7 @@
 //! value, and a narrower type is widened. A *hint* is a typed path into a JSON column, which files store as a separate
 //! column.
 
+pub mod expiry;
 pub mod hints;
 pub(crate) mod layout;
 pub(crate) mod types;

@@ -11,6 +11,7 @@ pub mod marker;
 pub(crate) mod meter;
 mod open_files;
 pub(crate) mod paths;
+mod retry;
 
 use std::fmt;
 use std::ops::Range;
@@ -26,7 +27,11 @@ use eddyline_catalog::Catalog;
 use meter::Meter;
 use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
+pub use retry::patiently;
+use tokio::time::Instant;
 
+/// GCS and R2 allow one write a second to a name.
+const SAME_NAME_PAUSE: std::time::Duration = std::time::Duration::from_millis(1_100);
 /// The largest request that nearby ranges are coalesced into.
 const MAX_COALESCED_BYTES: u64 = 8 << 20;
 
@@ -45,8 +50,9 @@ pub struct Store {
     backend: Backend,
     /// Used to tell whether a missing object was lost or garbage-collected.
     catalog: Option<Catalog>,
-    /// Serializes this process's updates of the marker, which in a directory would share one temporary file.
-    pub(crate) marker_lock: Arc<tokio::sync::Mutex<()>>,
+    /// Serializes this process's updates of the marker, which in a directory would share one temporary file. Holds
+    /// the time of the last one.
+    pub(crate) marker_lock: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 #[derive(Clone)]
@@ -171,7 +177,7 @@ impl Store {
         match &self.backend {
             Backend::Directory(directory) if directory.path(path).exists() => Ok(()),
             Backend::Directory(directory) => directory.put(path, bytes).await,
-            Backend::Bucket(bucket) => bucket.create(path, bytes).await.map(drop),
+            Backend::Bucket(bucket) => bucket.ensure(path, bytes).await.map(drop),
         }
     }
 

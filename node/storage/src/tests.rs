@@ -45,7 +45,7 @@ impl Fixture {
             None => None,
         };
         let columns = (0..spec.columns.len() as u32).map(|id| StoredColumn { id, fill: None }).collect();
-        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key };
+        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key, encrypted_defaults: None };
         Table { id, name: "t".into(), definition, spec_version: 1, dropping: false }
     }
 

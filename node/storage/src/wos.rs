@@ -126,13 +126,21 @@ impl Log {
     pub async fn fragment_blocks(&self, table: TableId, fragment: &Fragment, meter: &Meter) -> Result<Vec<BlockRef>> {
         let log = LogId { table, streamlet: fragment.streamlet };
         let entries = self.entries(log, fragment.entries.clone(), meter).await?;
-        let blocks = BlockRef::within(&entries, fragment.offsets.clone());
-        let (found, expected) = (blocks.iter().map(|block| block.rows() as u64).sum::<u64>(), fragment.live_rows());
-        if found != expected {
-            let name = format!("the log of streamlet {}", fragment.streamlet);
-            return Err(Error::damaged(name, format!("a fragment holds {found} rows instead of {expected}")));
-        }
-        Ok(blocks)
+        complete(fragment, BlockRef::within(&entries, fragment.offsets.clone()))
+    }
+
+    /// Like `fragment_blocks`, for a caller that will read all the blocks. From a bucket, it fetches each entry whole,
+    /// with one request.
+    pub async fn prefetch_fragment(&self, table: TableId, fragment: &Fragment) -> Result<Vec<BlockRef>> {
+        let log = LogId { table, streamlet: fragment.streamlet };
+        let Some(entries) = self.store.read_whole_entries(log, fragment.entries.clone()).await? else {
+            return self.fragment_blocks(table, fragment, &Meter::default()).await;
+        };
+        let blocks = entries.into_iter().flat_map(|(entry, object)| {
+            let blocks = BlockRef::within(&[Arc::new(entry)], fragment.offsets.clone());
+            blocks.into_iter().map(move |block| block.prefetched(&object))
+        });
+        complete(fragment, blocks.collect())
     }
 
     fn remember(&self, entry: Entry) -> Arc<Entry> {
@@ -140,6 +148,16 @@ impl Log {
         self.entries.insert((entry.header.streamlet, entry.header.number), entry.clone());
         entry
     }
+}
+
+/// Returns `blocks` if they hold as many rows as the catalog lists for the fragment.
+fn complete(fragment: &Fragment, blocks: Vec<BlockRef>) -> Result<Vec<BlockRef>> {
+    let (found, expected) = (blocks.iter().map(|block| block.rows() as u64).sum::<u64>(), fragment.live_rows());
+    if found != expected {
+        let name = format!("the log of streamlet {}", fragment.streamlet);
+        return Err(Error::damaged(name, format!("a fragment holds {found} rows instead of {expected}")));
+    }
+    Ok(blocks)
 }
 
 #[cfg(test)]

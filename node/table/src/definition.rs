@@ -27,17 +27,22 @@ impl Tables {
         // Each write is followed by another pass, which reads the result. That also covers a write that did nothing
         // because a concurrent one came first.
         for _ in 0..MAX_ATTEMPTS {
-            match self.catalog.table(name).await? {
-                Some(table) if table.dropping => return Ok(Defined::Dropping(table.id)),
-                Some(table) if table.definition.spec == *spec => return Ok(Defined::Done(Box::new(table))),
-                Some(table) => {
-                    self.catalog.update_table(&table, &self.evolved(&table, spec.clone()).await?).await?;
-                }
-                None => {
-                    let id = TableId(self.catalog.new_id().await?);
-                    self.catalog.create_table(id, name, &self.first_definition(id, spec.clone()).await?).await?;
-                }
+            let keys = &self.storage.keys;
+            let Some(table) = self.catalog.table(name).await? else {
+                let id = TableId(self.catalog.new_id().await?);
+                let definition = keys.encrypted(id, name, self.first_definition(id, spec.clone()).await?).await?;
+                self.catalog.create_table(id, name, &definition).await?;
+                continue;
+            };
+            if table.dropping {
+                return Ok(Defined::Dropping(table.id));
             }
+            let table = keys.decrypted(table).await?;
+            if table.definition.spec == *spec {
+                return Ok(Defined::Done(Box::new(table)));
+            }
+            let definition = keys.encrypted(table.id, name, self.evolved(&table, spec.clone()).await?).await?;
+            self.catalog.update_table(&table, &definition).await?;
         }
         Err(keeps_changing())
     }
@@ -48,7 +53,7 @@ impl Tables {
             None => None,
         };
         let columns = (0..spec.columns.len() as u32).map(|id| StoredColumn { id, fill: None }).collect();
-        Ok(TableDefinition { spec, columns, schema_version: 1, wrapped_key })
+        Ok(TableDefinition { spec, columns, schema_version: 1, wrapped_key, encrypted_defaults: None })
     }
 
     async fn evolved(&self, table: &Table, spec: TableSpec) -> Result<TableDefinition> {
@@ -72,6 +77,6 @@ impl Tables {
             _ => old.wrapped_key.clone(),
         };
         let schema_version = old.schema_version + u64::from(spec.columns != old.spec.columns);
-        Ok(TableDefinition { spec, columns, schema_version, wrapped_key })
+        Ok(TableDefinition { spec, columns, schema_version, wrapped_key, encrypted_defaults: None })
     }
 }

@@ -52,15 +52,21 @@ impl Tables {
         }
     }
 
-    /// Reads the table from the catalog, and caches it. A table that is being dropped counts as not found.
+    /// Reads the table from the catalog, and caches it. Its defaults are in clear. A table that is being dropped counts as
+    /// not found.
     pub async fn get(&self, name: &str) -> Result<Arc<Table>> {
         let Some(table) = self.catalog.table(name).await?.filter(|table| !table.dropping) else {
             self.tables.remove(&fold_case(name));
             return Err(Error::table_not_found(name));
         };
+        Ok(self.remember(self.storage.keys.decrypted(table).await?))
+    }
+
+    /// Caches a table whose defaults are in clear.
+    pub fn remember(&self, table: Table) -> Arc<Table> {
         let table = Arc::new(table);
-        self.tables.insert(fold_case(name), table.clone());
-        Ok(table)
+        self.tables.insert(fold_case(&table.name), table.clone());
+        table
     }
 
     /// The table as [`Self::get`] last returned it, which may be stale.

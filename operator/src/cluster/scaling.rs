@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+const BACKLOG_SECONDS_PER_REPLICA: u64 = 120;
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Decision {
     pub replicas: u32,
@@ -46,8 +48,15 @@ pub fn for_throughput(declared: u64, measured: Option<u64>, per_replica: u64, cu
     Decision { replicas: pods(load, per_replica), reason }
 }
 
-pub fn for_backlog(backlog: Option<u64>, per_replica: u64, current: Option<u32>) -> Decision {
-    let Some(backlog) = backlog else { return keep(current) };
+/// `backlog` is its size in bytes, and its age in seconds. The age counts too, because many small entries take long to
+/// convert although they have few bytes.
+pub fn for_backlog(backlog: Option<(u64, u64)>, per_replica: u64, current: Option<u32>) -> Decision {
+    let Some((backlog, age)) = backlog else { return keep(current) };
+    let by_age = pods(age, BACKLOG_SECONDS_PER_REPLICA);
+    if by_age > pods(backlog, per_replica) {
+        let reason = format!("the backlog is {age} s old, and one is added for each {BACKLOG_SECONDS_PER_REPLICA} s");
+        return Decision { replicas: by_age, reason };
+    }
     Decision {
         replicas: pods(backlog, per_replica),
         reason: format!("the backlog is {backlog} bytes, and one takes {per_replica}"),
@@ -91,7 +100,7 @@ mod tests {
         let (mut history, start) = (History::default(), Instant::now());
         let bounds = Bounds { min: 0, max: 4, window: Duration::from_secs(25) };
         let step = |(step, backlog): (u32, &Option<u64>)| {
-            let need = for_backlog(*backlog, 100, Some(current));
+            let need = for_backlog(backlog.map(|bytes| (bytes, 0)), 100, Some(current));
             current = history.stabilize(start + Duration::from_secs(10) * step, need, Some(current), &bounds).replicas;
             current
         };
@@ -107,6 +116,12 @@ mod tests {
     fn neither_a_restart_nor_an_unknown_load_removes_pods() {
         assert_eq!(workers(3, &[Some(0); 4]), [3, 3, 3, 0]);
         assert_eq!(workers(3, &[None; 5]), [3; 5]);
+    }
+
+    #[test]
+    fn workers_follow_the_larger_of_size_and_age() {
+        let replicas = |bytes, seconds| for_backlog(Some((bytes, seconds)), 100, Some(1)).replicas;
+        assert_eq!([replicas(0, 0), replicas(1, 100), replicas(1, 300), replicas(500, 300)], [0, 1, 3, 5]);
     }
 
     #[test]

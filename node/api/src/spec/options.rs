@@ -10,6 +10,8 @@ use crate::{ColumnType, Period};
 
 pub const MAX_KEY_COLUMNS: usize = 32;
 const MAX_PROJECTIONS: usize = 16;
+/// Well below the time that clients and forwarding servers wait for a reply.
+const MAX_COMMIT_DELAY: Period = Period::from_millis(10_000);
 const HOUR_MILLIS: u64 = 3_600_000;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +70,9 @@ impl TableSpec {
         self.validate_indexes()?;
         self.validate_key()?;
         self.validate_retention()?;
+        if let Some(delay) = self.commit_delay.filter(|delay| delay.millis() > MAX_COMMIT_DELAY.millis()) {
+            return Err(format!("commitDelay is at most {MAX_COMMIT_DELAY}, not {delay}"));
+        }
         match (self.input.unknown_fields, &self.input.keep_in) {
             (UnknownFields::Keep, Some(name)) => {
                 self.check_columns("input.keepIn", [name], |kind| *kind == ColumnType::Json, "needs a json column")

@@ -2,7 +2,6 @@
 
 use eddyline_api::Result;
 use eddyline_catalog::{File, Fragment, Inputs, JobOutput, Table};
-use eddyline_storage::Meter;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Job;
@@ -25,11 +24,13 @@ impl Compactor {
 async fn convert(job: &mut Job) -> Result<JobOutput> {
     let (log, layout, mut output) = (job.compactor.storage.log.clone(), job.layout.clone(), FileWriter::default());
     for fragment in job.lease.fragments.clone() {
-        let blocks = log.fragment_blocks(layout.table, &fragment, &Meter::default()).await?;
-        let reads: Vec<_> = blocks.iter().map(|block| log.block_once(&layout, block)).collect();
+        let (log, layout) = (&log, &layout);
+        let blocks = log.prefetch_fragment(layout.table, &fragment).await?;
+        let reads: Vec<_> =
+            blocks.into_iter().map(|block| async move { log.block_once(layout, &block).await }).collect();
         let mut blocks = stream::iter(reads).buffered(CONCURRENT_READS);
         while let Some(block) = blocks.try_next().await? {
-            for batch in block.file_rows(&layout) {
+            for batch in block.file_rows(layout) {
                 output.add(job, [batch?]).await?;
             }
         }

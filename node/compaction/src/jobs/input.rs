@@ -11,8 +11,8 @@ use roaring::RoaringBitmap;
 
 use super::Job;
 
-/// The approximate decoded size of one batch.
-const BATCH_BYTES: u64 = 2 << 20;
+/// A file of the target size is read in about this many batches.
+const BATCHES_PER_FILE: u64 = 32;
 
 /// A row's stream and offset.
 pub type RowIdentity = (u64, u64);
@@ -66,7 +66,8 @@ impl RunReader {
             let added = job.layout.columns.iter().filter(|column| !reader.has(column));
             let row_bytes =
                 file.decoded_bytes / file.rows.max(1) + added.map(|column| column.fill_bytes()).sum::<u64>();
-            let (step, mut slices) = (BATCH_BYTES.div_ceil(row_bytes.max(1)) as usize, VecDeque::new());
+            let batch_bytes = job.compactor.file_bytes / BATCHES_PER_FILE;
+            let (step, mut slices) = (batch_bytes.div_ceil(row_bytes.max(1)) as usize, VecDeque::new());
             for (row_group, rows) in live_rows(&file, &reader) {
                 let starts = (0..reader.row_groups()[row_group]).step_by(step);
                 slices.extend(

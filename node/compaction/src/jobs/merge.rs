@@ -20,7 +20,10 @@ impl Compactor {
         let layout = self.storage.layout(&state.table).await?;
         let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
         let files = state.files.iter().filter(|file| file.settled && effort.covers(file));
-        MergeCandidates::new(&self.storage, &layout, files, &busy)
+        // Half of the period is left for the rewrite, and for collecting the old file.
+        let wait = state.table.definition.spec.erasure_period().millis() / 2;
+        let erase_before = self.catalog.now().await?.saturating_sub(wait);
+        MergeCandidates::new(&self.storage, &layout, files, &busy, self.file_bytes, erase_before)
     }
 
     pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {

@@ -20,11 +20,19 @@ use crate::Compactor;
 /// mask changes. Dropping it without a commit discards the changes.
 pub struct Mutation {
     job: Job,
+    author: Author,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
     /// Rows that the mutation must not change. They count as appended after it, and are in the job's files only because
     /// `begin_mutation` converted them along with the rest of a commit.
     spared: BTreeMap<FileId, RoaringBitmap>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Author {
+    /// Its tombstones are final: they also hide any later row of the same version.
+    Statement,
+    Retention,
 }
 
 struct Edit {
@@ -48,14 +56,14 @@ impl Compactor {
         let mut job = self.lock_table(table).await?;
         let committed = newly_visible_streams(&job).await?;
         if committed.is_empty() {
-            return Ok(Mutation::new(job));
+            return Ok(Mutation::new(job, Author::Statement));
         }
         // Streams were committed during the wait for the lock, and may be only partly converted. A mutation must cover
         // all rows of a commit or none, so convert the rest. Rows of other streams that get converted too are `spared`.
         convert().await?;
         let earlier = std::mem::replace(&mut job.state, self.state_of(table).await?);
         let spared = new_rows_of_others(&job, &earlier, &committed).await?;
-        Ok(Mutation { spared, ..Mutation::new(job) })
+        Ok(Mutation { spared, ..Mutation::new(job, Author::Statement) })
     }
 }
 
@@ -95,8 +103,8 @@ fn holds(state: &TableState, file: &File) -> bool {
 }
 
 impl Mutation {
-    pub(crate) fn new(job: Job) -> Self {
-        Self { job, output: FileWriter::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
+    pub(crate) fn new(job: Job, author: Author) -> Self {
+        Self { job, author, output: FileWriter::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
     }
 
     pub(crate) fn job(&self) -> &Job {
@@ -197,6 +205,9 @@ impl Mutation {
                 columns[*column] = values;
             }
             columns[key.deleted_at] = with_tombstones(layout, key, &[], &BooleanArray::from(vec![true; count]))?.1;
+            if let Some(is_final) = key.is_final {
+                columns[is_final] = Arc::new(BooleanArray::from(vec![self.author == Author::Statement; count]));
+            }
             let tombstones = RecordBatch::try_new(layout.file_schema.clone(), columns).map_err(Error::internal)?;
             self.output.add(&mut self.job, [tombstones]).await?;
         }

@@ -6,7 +6,6 @@ use eddyline_catalog::File;
 use eddyline_storage::batch_bytes;
 
 use super::Job;
-use crate::FILE_BYTES;
 use crate::metrics::METRICS;
 
 /// The memory overhead of one column of one batch, on top of its values.
@@ -28,10 +27,10 @@ impl FileWriter {
             self.overhead_bytes += ARRAY_BYTES * batch.num_columns() as u64;
             self.batches.push(batch);
         }
-        if self.bytes >= FILE_BYTES {
+        if self.bytes >= job.compactor.file_bytes {
             return self.flush(job).await;
         }
-        if self.overhead_bytes >= FILE_BYTES / 4 {
+        if self.overhead_bytes >= job.compactor.file_bytes / 4 {
             let joined = arrow::compute::concat_batches(&job.layout.file_schema, &self.batches);
             (self.batches, self.overhead_bytes) = (vec![joined.map_err(eddyline_api::Error::internal)?], 0);
         }

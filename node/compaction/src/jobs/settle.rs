@@ -8,9 +8,6 @@ use eddyline_storage::versions::Versions;
 use super::Job;
 use crate::{Compactor, JobKind};
 
-/// A job stops taking unsettled files once their keys use this much memory.
-const KEY_BYTES: usize = 128 << 20;
-
 impl Compactor {
     pub(crate) async fn settle(&self, table: &Table) -> Result<()> {
         self.run(JobKind::Settle, table, Inputs::MutationLock, |job| async move {
@@ -27,7 +24,8 @@ async fn settle(job: &Job) -> Result<JobOutput> {
     let Some(key) = &job.layout.primary_key else { return Ok(outcome) };
     let (mut versions, mut new) = (Versions::new(&job.layout, key, None)?, Vec::new());
     for (source, file) in files.iter().enumerate().filter(|(_, file)| !file.settled) {
-        if versions.memory_bytes() < KEY_BYTES {
+        // The files that are left out wait for the next job.
+        if (versions.memory_bytes() as u64) < 2 * job.compactor.file_bytes {
             versions.add_unsettled(source, file, &job.open(file)?).await?;
             new.push(source);
         }

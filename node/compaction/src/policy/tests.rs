@@ -1,6 +1,7 @@
 //! Tests the merge policy on a model of a table's files.
 
 use super::*;
+use crate::FILE_BYTES;
 
 const FULL: Effort = Effort::Full { horizon: u64::MAX, last_id: u64::MAX };
 
@@ -27,7 +28,10 @@ impl Model {
             has_indexes: true,
             is_busy: false,
         });
-        merge(&MergeCandidates { files: files.collect(), key_columns: 1 }, effort)
+        merge(
+            &MergeCandidates { files: files.collect(), key_columns: 1, file_bytes: FILE_BYTES, erase_before: 0 },
+            effort,
+        )
     }
 
     fn merge_all(&mut self, effort: Effort) {

@@ -22,6 +22,9 @@ const MAX_DEPTH: usize = 256;
 /// the size.
 const MAX_NODES: usize = 50_000;
 
+/// About how many copies of a plan's literals exist at once while it is optimized.
+const PLAN_COPIES: u64 = 8;
+
 fn negate_if(is_negated: bool, condition: Expr) -> Typed {
     Typed::boolean(if is_negated { !condition } else { condition })
 }
@@ -51,6 +54,10 @@ impl Analyzer<'_> {
         self.depth -= 1;
         let in_operands = std::mem::replace(&mut self.volatile_calls, in_siblings);
         let value = value?;
+        if let Some(literal) = value.literal() {
+            self.literal_bytes += (literal.size() - size_of_val(literal)) as u64;
+            eddyline_memory::claim(PLAN_COPIES * self.literal_bytes).map_err(crate::failure::external)?;
+        }
         let volatile_calls = count_volatile_calls(&value.expr)?;
         self.volatile_calls += volatile_calls;
         // Reject an expression whose plan copies a volatile operand, since each copy of `random()` would give a

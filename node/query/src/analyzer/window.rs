@@ -20,6 +20,9 @@ use super::types::{Type, Typed};
 use super::{Analyzer, arithmetic, unsupported};
 use crate::functions::frame::{self, Bound, Evaluation, Exclusion, Frame};
 
+/// The largest default that DataFusion's `lag` and `lead` get, since they repeat it without a look at the memory.
+const MAX_DEFAULT_BYTES: usize = 1 << 10;
+
 #[derive(Clone)]
 pub struct Window {
     partitions: Vec<Expr>,
@@ -219,7 +222,9 @@ impl Analyzer<'_> {
         // DataFusion slides a frame by retracting rows, which is exact only for these aggregates.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
-        let Some(frame) = window.builtin_frame().filter(|_| is_exact) else {
+        // It would also repeat a long text for every row without a look at the memory.
+        let is_small = result.data.is_primitive() || result.data == Type::BOOLEAN.data;
+        let Some(frame) = window.builtin_frame().filter(|_| is_exact && is_small) else {
             let function = Evaluation::Aggregate { name: function.name().to_owned(), is_distinct };
             return self.over_frame(window, function, filter.unwrap_or(lit(true)), arguments, result);
         };
@@ -280,7 +285,7 @@ impl Analyzer<'_> {
         let value = values[0].clone().or_text()?;
         let (ty, default) = (value.ty.clone(), values.get(1).cloned().unwrap_or(Typed::null(&value.ty)).to(&value.ty)?);
         if offset.literal_integer().is_some_and(|rows| (1..=i32::MAX.into()).contains(&rows))
-            && default.literal().is_some()
+            && default.literal().is_some_and(|default| default.size() <= MAX_DEFAULT_BYTES)
         {
             let function = self.catalog.session.window_functions()[name].clone();
             let nulls = |call: &mut WindowFunction| {

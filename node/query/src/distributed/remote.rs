@@ -104,7 +104,7 @@ impl Message {
         };
         Ok(Self {
             table: (table.layout.table, table.name().to_owned()),
-            snapshot: table.snapshot.to_read(String::new(), 1, 0).encode().map_err(external)?,
+            snapshot: table.snapshot.to_read(String::new(), 1, table.now).encode().map_err(external)?,
             schemas: [encode_schema(&table.visible_schema)?, encode_schema(&scan.schema())?],
             settings: serde_json::to_string(&table.settings).map_err(internal)?,
             filters: filters.iter().map(encode).collect::<Result<_>>()?,
@@ -120,11 +120,12 @@ impl Message {
         let table = cluster.catalog.table(name).await.map_err(external)?.filter(|table| table.id == *id);
         let read =
             table.ok_or_else(|| Error::table_not_found(name)).and_then(|table| Read::decode(&self.snapshot, table));
-        let snapshot = Snapshot::of_read(&read.map_err(external)?, cluster.membership.pin());
+        let read = read.map_err(external)?;
+        let snapshot = Snapshot::of_read(&read, cluster.membership.pin());
         let layout = shared.storage.layout(&snapshot.state.table).await.map_err(external)?;
         let readers = Readers { storage: shared.storage.clone(), meter, conditions: shared.conditions.clone() };
         let settings = serde_json::from_str(&self.settings).map_err(internal)?;
-        Ok(OpenTable::new(snapshot, layout, decode_schema(&self.schemas[0])?, settings, readers, None))
+        Ok(OpenTable::new(snapshot, layout, decode_schema(&self.schemas[0])?, settings, readers, None, read.opened_at))
     }
 
     fn request(&self, table: OpenTable, context: &TaskContext) -> Result<Request> {

@@ -12,8 +12,10 @@ use eddyline_storage::Meter;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::dml::{self, Target};
+use crate::exec::metered::{Metered, Use};
 use crate::exec::wrapped::PlanNode;
 use crate::execution::Execution;
+use crate::expr::size::Growth;
 use crate::failure::from_datafusion;
 use crate::metrics::METRICS;
 use crate::optimizer::Decision;
@@ -72,7 +74,11 @@ impl Plan {
             METRICS.lazy_decisions.with_label_values(&[decision.reason()]).inc();
         }
         execution.scans = true;
-        let batches = execute_stream(self.root.clone(), self.context.clone());
+        let metered = |batches| {
+            let batch_rows = self.context.session_config().batch_size();
+            Metered::new(batches, Use::Streams, Growth::of([]), execution.memory.clone(), batch_rows)
+        };
+        let batches = execute_stream(self.root.clone(), self.context.clone()).map(metered);
         let parts = distributed::distributed_subplans(&self.root);
         if parts.is_empty() {
             return Ok(execution

@@ -1,21 +1,19 @@
 //! Plans bulk reads. A *read* is a query of one table at a fixed snapshot. Each of its *parts* runs that query on one
 //! range of the stored rows, and returns them in storage order.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::LogicalPlan;
 use eddyline_api::wire::{QueryRequest, ReadRequest};
-use eddyline_api::{Error, Result, Settings};
+use eddyline_api::{Error, Result};
 use eddyline_catalog::Read;
-use eddyline_storage::Meter;
 use eddyline_storage::ros::GRANULE_ROWS;
 use eddyline_table::Snapshot;
 
 use super::prepared::{Prepared, Work};
-use super::{Engine, Query};
+use super::{Attempt, Engine, Query};
 use crate::exec::table::Share;
 use crate::expr::is_row_wise;
 use crate::sql::{Sql, check_is_one_condition};
@@ -59,8 +57,7 @@ impl Engine {
         snapshot: Snapshot,
         part: u64,
         offset: u64,
-        cluster: &Settings,
-        meter: Arc<Meter>,
+        attempt: &Attempt,
     ) -> Result<Prepared> {
         if part >= read.parts {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
@@ -72,9 +69,8 @@ impl Engine {
         }
         let mut query = Query {
             sql: &sql,
-            cluster,
+            attempt,
             started: Instant::now(),
-            meter,
             snapshots: vec![snapshot],
             system_tables: Vec::new(),
             now: read.opened_at.cast_signed() * 1_000,

@@ -22,9 +22,11 @@ use futures::{StreamExt, stream};
 use super::in_parallel;
 use super::table::OpenTable;
 use super::table::part::{Part, PartRows, RowId};
+use crate::expr::size::widest_row;
 
-/// Fetched rows are passed on in batches of this size.
-pub const BATCH_ROWS: usize = 2_048;
+/// Fetched rows are passed on in batches of up to this many rows and bytes.
+const BATCH_ROWS: u64 = 2_048;
+const BATCH_BYTES: u64 = 32 << 20;
 const CONCURRENT_PARTS: usize = 32;
 /// The fetch from a part that reaches this count reads the part whole and caches it, which is cheaper than going on.
 const FETCHES_BEFORE_KEEPING: usize = 3;
@@ -62,6 +64,11 @@ pub struct Fetched {
 }
 
 impl Fetched {
+    /// A bound on the size of one fetched row.
+    pub fn widest_row(&self) -> u64 {
+        self.pieces.iter().map(widest_row).max().unwrap_or(0)
+    }
+
     /// The values of `column` for this range of the requested ids.
     pub fn column(&self, column: usize, ids: Range<usize>) -> Result<ArrayRef> {
         Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.locations[ids])?)
@@ -142,6 +149,11 @@ impl Fetcher {
         }
         self.may_keep
     }
+}
+
+/// How many rows of this `width` to put in one batch.
+pub fn batch_rows(width: u64) -> usize {
+    (BATCH_BYTES.min(eddyline_memory::available() / 8) / width.max(1)).clamp(1, BATCH_ROWS) as usize
 }
 
 fn bytes_of(arrays: &[ArrayRef]) -> usize {

@@ -1,57 +1,123 @@
-//! Memory accounting. Each reservation counts against both the query's limit and the node's.
+//! One query's memory, as DataFusion's operators see it.
+//!
+//! What a query really holds is measured and limited by its [`Tracker`]. Operators also *reserve* what they mean to keep.
+//! This pool answers those reservations, mainly to tell an operator that can spill when to do so.
 
+use std::any::Any;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use datafusion::common::resources_err;
+use datafusion::common::runtime::{JoinSetTracer, set_join_set_tracer};
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryLimit, MemoryPool, MemoryReservation};
+use eddyline_memory::{Tracker, carry, carry_blocking};
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
 
-/// Bytes in use, and their limit.
-#[derive(Debug)]
-pub struct Account {
-    limit: usize,
-    used: AtomicUsize,
-}
+/// What a query may hold beyond `max_memory_usage`, for the batches on their way between operators. One scan alone can
+/// have several row groups in flight.
+const IN_FLIGHT_BYTES: u64 = 64 << 20;
+/// An operator spills at this fraction of the query's share, since spilling sorts and copies what the operator holds.
+const SPILL_DIVISOR: u64 = 3;
+/// Smaller reservations are not worth a share of their own, or a look at the node's memory.
+const SMALL_BYTES: usize = 256 << 10;
+/// The memory that one more partition needs to be worth running.
+const PARTITION_BYTES: u64 = 64 << 20;
+const MAX_STEP_BYTES: u64 = 64 << 20;
 
-impl Account {
-    pub fn new(limit: u64) -> Self {
-        Self { limit: usize::try_from(limit).unwrap_or(usize::MAX), used: AtomicUsize::new(0) }
-    }
-
-    fn take(&self, bytes: usize) -> bool {
-        self.used
-            .fetch_update(Relaxed, Relaxed, |used| used.checked_add(bytes).filter(|used| *used <= self.limit))
-            .is_ok()
-    }
-}
-
-/// One query's memory pool.
 #[derive(Debug)]
 pub struct QueryMemory {
-    node: Arc<Account>,
-    own: Account,
-    peak: AtomicUsize,
+    pub tracker: Arc<Tracker>,
+    /// `max_memory_usage`.
+    limit: usize,
+    /// What the query could count on when it began.
+    expected: u64,
+    may_spill: bool,
+    may_restart: AtomicBool,
+    reserved: Mutex<Reserved>,
+}
+
+#[derive(Debug, Default)]
+struct Reserved {
+    /// By the id of each operator that can spill.
+    spillable: HashMap<usize, usize>,
+    fixed: usize,
 }
 
 impl QueryMemory {
-    pub fn new(node: Arc<Account>, limit: Option<u64>) -> Self {
-        Self { own: Account::new(limit.unwrap_or(u64::MAX).min(node.limit as u64)), node, peak: AtomicUsize::new(0) }
+    pub fn new(tracker: Arc<Tracker>, limit: Option<u64>, may_spill: bool) -> Self {
+        let limit = limit.unwrap_or(u64::MAX);
+        tracker.set_limit(limit.saturating_add(IN_FLIGHT_BYTES));
+        Self {
+            // Most running queries are small and soon over, so expect to share with no more than eight.
+            expected: tracker.equal_share().max(tracker.ceiling() / 8),
+            tracker,
+            limit: usize::try_from(limit).unwrap_or(usize::MAX),
+            may_spill,
+            may_restart: false.into(),
+            reserved: Mutex::default(),
+        }
+    }
+
+    pub fn of(context: &TaskContext) -> Option<Arc<Self>> {
+        (context.memory_pool().clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
     }
 
     pub fn limit(&self) -> usize {
-        self.own.limit
+        self.limit
     }
 
-    pub fn peak(&self) -> u64 {
-        self.peak.load(Relaxed) as u64
+    pub fn may_spill(&self) -> bool {
+        self.may_spill
+    }
+
+    /// How many partitions the query has memory for, which can be 0.
+    pub fn partitions(&self) -> usize {
+        (self.expected / PARTITION_BYTES) as usize
+    }
+
+    /// The most that an operator should allocate for one batch.
+    pub fn step_bytes(&self) -> u64 {
+        (self.expected / 16).clamp(1 << 20, MAX_STEP_BYTES)
+    }
+
+    /// Whether the query can still be run again from its start, because none of its result has left it.
+    pub fn may_restart(&self) -> bool {
+        self.may_restart.load(Relaxed)
+    }
+
+    pub fn set_may_restart(&self, may_restart: bool) {
+        self.may_restart.store(may_restart, Relaxed);
+    }
+
+    fn can_spill(&self, reservation: &MemoryReservation) -> bool {
+        self.may_spill && reservation.consumer().can_spill()
+    }
+
+    fn change(&self, reservation: &MemoryReservation, change: impl FnOnce(usize) -> usize) {
+        let (mut reserved, id) = (self.reserved.lock(), reservation.consumer().id());
+        if !self.can_spill(reservation) {
+            reserved.fixed = change(reserved.fixed);
+        } else if let bytes @ 1.. = change(reserved.spillable.remove(&id).unwrap_or(0)) {
+            reserved.spillable.insert(id, bytes);
+        }
+    }
+
+    /// What each of the operators that can spill may keep.
+    fn spill_share(&self) -> usize {
+        let holders = self.reserved.lock().spillable.values().filter(|bytes| **bytes > SMALL_BYTES).count();
+        ((self.tracker.fair_share() / SPILL_DIVISOR) as usize).min(self.limit) / holders.max(1)
     }
 }
 
 impl fmt::Display for QueryMemory {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{} of {} bytes", self.reserved(), self.own.limit)
+        write!(formatter, "{} bytes", self.reserved())
     }
 }
 
@@ -60,33 +126,53 @@ impl MemoryPool for QueryMemory {
         "query"
     }
 
-    fn grow(&self, _: &MemoryReservation, bytes: usize) {
-        self.node.used.fetch_add(bytes, Relaxed);
-        self.peak.fetch_max(self.own.used.fetch_add(bytes, Relaxed) + bytes, Relaxed);
+    fn grow(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.change(reservation, |held| held + bytes);
     }
 
-    fn shrink(&self, _: &MemoryReservation, bytes: usize) {
-        self.node.used.fetch_sub(bytes, Relaxed);
-        self.own.used.fetch_sub(bytes, Relaxed);
+    fn shrink(&self, reservation: &MemoryReservation, bytes: usize) {
+        self.change(reservation, |held| held - bytes);
     }
 
-    fn try_grow(&self, _: &MemoryReservation, bytes: usize) -> Result<()> {
-        if !self.own.take(bytes) {
-            return resources_err!("it holds {self} and asks for {bytes} more");
+    fn try_grow(&self, reservation: &MemoryReservation, bytes: usize) -> Result<()> {
+        let (held, fixed) = (reservation.size(), self.reserved.lock().fixed);
+        if !self.can_spill(reservation) && fixed.saturating_add(bytes) > self.limit {
+            return resources_err!("it holds {fixed} of {} bytes and asks for {bytes} more", self.limit);
         }
-        if !self.node.take(bytes) {
-            self.own.used.fetch_sub(bytes, Relaxed);
-            return resources_err!("the node's queries together hold all their {} bytes", self.node.limit);
+        // An operator that holds nothing has nothing to spill, so a refusal would only fail the query.
+        if self.can_spill(reservation) && held > 0 && held + bytes > SMALL_BYTES && held + bytes > self.spill_share() {
+            return resources_err!("an operator holds {held} bytes, which is its share, and asks for {bytes} more");
         }
-        self.peak.fetch_max(self.reserved(), Relaxed);
+        if bytes > SMALL_BYTES && bytes as u64 > self.tracker.available() {
+            return resources_err!("it holds {} bytes, and has no room for {bytes} more", self.tracker.bytes());
+        }
+        self.grow(reservation, bytes);
         Ok(())
     }
 
     fn reserved(&self) -> usize {
-        self.own.used.load(Relaxed)
+        let reserved = self.reserved.lock();
+        reserved.fixed + reserved.spillable.values().sum::<usize>()
     }
 
     fn memory_limit(&self) -> MemoryLimit {
-        MemoryLimit::Finite(self.own.limit)
+        MemoryLimit::Finite(self.limit.min(self.tracker.ceiling() as usize))
     }
+}
+
+/// Charges the tasks that DataFusion spawns to the query that spawns them.
+pub fn track_spawned_tasks() {
+    type Output = Box<dyn Any + Send>;
+    struct Carrier;
+    impl JoinSetTracer for Carrier {
+        fn trace_future(&self, work: BoxFuture<'static, Output>) -> BoxFuture<'static, Output> {
+            carry(work).boxed()
+        }
+
+        fn trace_block(&self, work: Box<dyn FnOnce() -> Output + Send>) -> Box<dyn FnOnce() -> Output + Send> {
+            Box::new(carry_blocking(work))
+        }
+    }
+    // This fails only if an earlier engine in this process has set it.
+    _ = set_join_set_tracer(&Carrier);
 }

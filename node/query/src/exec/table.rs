@@ -20,7 +20,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use eddyline_api::Settings;
 use eddyline_storage::versions::RowsBySource;
-use eddyline_storage::{Column, Layout, Meter, Storage};
+use eddyline_storage::{Column, Expiry, Layout, Meter, Storage};
 use eddyline_table::Snapshot;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
@@ -41,7 +41,7 @@ pub enum Layer {
     TextIndex,
     Projection,
     ConditionCache,
-    /// The rows are deleted, or a newer version has replaced them.
+    /// The rows are deleted or have expired, or a newer version has replaced them.
     Masks,
     /// The rows failed the filter, so only the filter's columns were read.
     Prewhere,
@@ -107,6 +107,9 @@ pub struct OpenTable {
     pub readers: Readers,
     /// For a part of a bulk read, the range of stored rows to scan. `None` means all rows.
     pub share: Option<Range<u64>>,
+    /// When the query or the read began, in milliseconds since 1970. `expiry` is as of then.
+    pub now: u64,
+    expiry: Option<Expiry>,
     /// The rows that merge on read hides when it compares all unsettled keys. Shared by the query's scans.
     pub replaced: OnceCell<Arc<RowsBySource>>,
     rows: u64,
@@ -130,6 +133,7 @@ impl OpenTable {
         settings: Settings,
         readers: Readers,
         share: Option<Share>,
+        now: u64,
     ) -> Self {
         let hidden = layout.file_schema.fields()[layout.columns.len()..].iter().cloned();
         let fields =
@@ -145,6 +149,8 @@ impl OpenTable {
         });
         let (schema, rows) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), snapshot.rows());
         Self {
+            now,
+            expiry: Expiry::of_rows(&layout, now),
             snapshot,
             layout,
             visible_schema,
@@ -173,7 +179,21 @@ impl OpenTable {
     }
 
     pub fn has_exact_rows(&self) -> bool {
-        self.share.is_none() && self.snapshot.unsettled_rows() == 0
+        let has_none_expired = |expiry: &Expiry| {
+            let is_live = |file: &Arc<OpenFile>| file.reader.has_expired(expiry).is_ok_and(|(some, _)| !some);
+            self.snapshot.log_rows() == 0 && self.files().is_ok_and(|files| files.iter().all(is_live))
+        };
+        self.share.is_none() && self.snapshot.unsettled_rows() == 0 && self.expiry.as_ref().is_none_or(has_none_expired)
+    }
+
+    /// The table's rule of expiry, unless zones show that no row of `part` has expired.
+    pub fn expiry_in(&self, part: &Part) -> Result<Option<Expiry>> {
+        Ok(match (self.expiry, part) {
+            (Some(expiry), Part::RowGroup(file, _)) => {
+                file.reader.has_expired(&expiry).map_err(external)?.0.then_some(expiry)
+            }
+            (expiry, _) => expiry,
+        })
     }
 
     pub fn row_id_column(&self) -> usize {

@@ -21,7 +21,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 
-use super::fetch::{BATCH_ROWS, Fetcher, Origin};
+use super::fetch::{Fetcher, Origin, batch_rows};
 use super::scan::Scan;
 use super::table::part::ScanPartition;
 use crate::metrics::METRICS;
@@ -47,9 +47,9 @@ pub async fn scan(
     let deferred = table.stored_bytes(&search.files, lazy.iter().copied());
     METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
 
-    let early = search.early;
-    let batches = (0..rows).step_by(BATCH_ROWS).map(move |start| {
-        let (_held, length) = (&memory, BATCH_ROWS.min(rows - start));
+    let (early, step) = (search.early, batch_rows(fetched.widest_row()));
+    let batches = (0..rows).step_by(step).map(move |start| {
+        let (_held, length) = (&memory, step.min(rows - start));
         let values = |column: &usize| match lazy.iter().position(|lazy| lazy == column) {
             Some(lazy) => fetched.column(lazy, start..start + length),
             None => Ok(top_rows

@@ -1,5 +1,6 @@
 //! Overrides how a physical plan node executes, while keeping its name, properties and EXPLAIN output.
 
+use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
@@ -66,6 +67,11 @@ impl ExecutionPlan for Wrapped {
         let mut children = children.into_iter();
         let node = self.node.clone().map_children(|old| Ok(Transformed::yes(children.next().unwrap_or(old))))?.data;
         Ok(Arc::new(Self { node, execute: self.execute.clone() }))
+    }
+
+    /// A recursive query hands its work table to the node that reads it in this way.
+    fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Arc<dyn ExecutionPlan>> {
+        Some(Arc::new(Self { node: self.node.with_new_state(state)?, execute: self.execute.clone() }))
     }
 
     fn reset_state(self: Arc<Self>) -> Result<Arc<dyn ExecutionPlan>> {

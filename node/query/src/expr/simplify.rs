@@ -13,15 +13,20 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
+/// How often evaluating a constant copies its operands.
+const FOLD_COPIES: u64 = 4;
+
 /// Replaces `expr` by its value if all its operands are literals. If evaluating it fails, `expr` stays, so that the
-/// error is raised only if a row reaches it.
+/// error is raised only if a row reaches it. It also stays if the query has no memory to evaluate it.
 fn fold(expr: Expr) -> Expr {
     let mut is_constant = !matches!(expr, Expr::Column(_) | Expr::Literal(..)) && !expr.is_volatile_node();
+    let mut bytes = 0;
     drop(expr.apply_children(|operand| {
-        is_constant &= operand.as_literal().is_some();
+        is_constant &= operand.as_literal().inspect(|value| bytes += value.size() as u64).is_some();
         Ok(TreeNodeRecursion::Continue)
     }));
-    is_constant.then(|| evaluate(&expr).ok()).flatten().map_or(expr, lit)
+    let claim = is_constant.then(|| eddyline_memory::claim(FOLD_COPIES * bytes).ok()).flatten();
+    claim.and_then(|_claim| evaluate(&expr).ok()).map_or(expr, lit)
 }
 
 pub fn evaluate(constant: &Expr) -> Result<ScalarValue> {

@@ -13,14 +13,21 @@ use arrow::datatypes::{FieldRef, Int64Type, Schema};
 use datafusion::common::{ScalarValue, exec_datafusion_err, exec_err};
 use datafusion::error::Result;
 use datafusion::functions_aggregate::all_default_aggregate_functions;
-use datafusion::logical_expr::function::{PartitionEvaluatorArgs, WindowUDFFieldArgs};
+use datafusion::logical_expr::function::{ExpressionArgs, PartitionEvaluatorArgs, WindowUDFFieldArgs};
 use datafusion::logical_expr::{Accumulator, PartitionEvaluator, Signature, Volatility, WindowUDF, WindowUDFImpl};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::{AggregateExprBuilder, AggregateFunctionExpr};
 use datafusion::physical_expr::expressions::{Column, Literal};
+use eddyline_memory::{check, claim};
 use serde::{Deserialize, Serialize};
+
+use crate::expr::size::{bytes, widest_row};
+use crate::failure::external;
 
 /// The segment tree's fan-out: how many rows, or states of the level below, are merged into one state.
 const BLOCK: usize = 32;
+/// The memory for each row's frame, and for its position in the result.
+const ROW_BYTES: u64 = 96;
 
 /// Describes a call of the window function. The call's arguments are, in order:
 /// 1. this struct, as JSON;
@@ -88,6 +95,12 @@ impl WindowUDFImpl for OverFrame {
         &self.0
     }
 
+    /// Leaves out the frame's JSON, which would otherwise be repeated for every row.
+    fn expressions(&self, call: ExpressionArgs<'_>) -> Vec<Arc<dyn PhysicalExpr>> {
+        let nothing = Arc::new(Literal::new(ScalarValue::Null)) as _;
+        std::iter::once(nothing).chain(call.input_exprs().iter().skip(1).cloned()).collect()
+    }
+
     fn field(&self, call: WindowUDFFieldArgs<'_>) -> Result<FieldRef> {
         Ok(Arc::new(call.input_fields()[1].as_ref().clone().with_name(call.name()).with_nullable(true)))
     }
@@ -129,6 +142,7 @@ type Pieces = [Range<usize>; 3];
 
 impl PartitionEvaluator for Evaluator {
     fn evaluate_all(&mut self, values: &[ArrayRef], rows: usize) -> Result<ArrayRef> {
+        drop(claim(ROW_BYTES * rows as u64).map_err(external)?);
         let (counts, (arguments, rest)) = (values[2].as_boolean(), values[3..].split_at(self.frame.arguments));
         let counted: Vec<_> = (0..rows).filter(|row| counts.is_valid(*row) && counts.value(*row)).collect();
         // Convert each frame from row numbers to indexes into `counted`.
@@ -151,8 +165,16 @@ impl PartitionEvaluator for Evaluator {
             };
             Ok(position.map(|position| position as u64))
         });
-        Ok(take(&arguments[0], &positions.collect::<Result<UInt64Array>>()?, None)?)
+        repeated(&arguments[0], &positions.collect::<Result<UInt64Array>>()?)
     }
+}
+
+/// The `values` at `positions`. A position may occur any number of times, so the result's size is checked first.
+fn repeated(values: &ArrayRef, positions: &UInt64Array) -> Result<ArrayRef> {
+    let exact = || positions.iter().flatten().map(|position| bytes([&values.slice(position as usize, 1)])).sum();
+    let claimed = claim(widest_row([values]).saturating_mul(positions.len() as u64)).or_else(|_| claim(exact()));
+    let _claim = claimed.map_err(external)?;
+    Ok(take(values, positions, None)?)
 }
 
 fn nth(pieces: Pieces, skipped: usize, from_end: bool) -> Option<usize> {
@@ -214,6 +236,7 @@ impl SegmentTree<'_> {
         let (mut results, mut positions, mut previous) = (Vec::new(), Vec::new(), None);
         for pieces in frames {
             if previous.as_ref() != Some(&pieces) {
+                check().map_err(external)?;
                 let mut accumulator = self.aggregate.create_accumulator()?;
                 pieces.iter().try_for_each(|piece| self.add(&mut *accumulator, 0, piece.clone()))?;
                 results.push(accumulator.evaluate()?);
@@ -221,7 +244,7 @@ impl SegmentTree<'_> {
             }
             positions.push(results.len() as u64 - 1);
         }
-        Ok(take(&ScalarValue::iter_to_array(results)?, &UInt64Array::from(positions), None)?)
+        repeated(&ScalarValue::iter_to_array(results)?, &UInt64Array::from(positions))
     }
 
     /// Feeds `entries` of `level` to the accumulator in order, using the level above for runs of whole blocks.

@@ -19,15 +19,19 @@ use eddyline_api::{Error, ErrorCode};
 
 use crate::failure::external;
 
-/// The most output that one call may produce for one batch of rows.
-pub const MAX_BYTES: f64 = (256 << 20) as f64;
+const MAX_BYTES: u64 = 256 << 20;
 const MAX_STEPS: f64 = 1e10;
 /// The memory overhead of each element while a list is being built.
 const ELEMENT_BYTES: f64 = 8.0;
 const DAY_NANOS: f64 = 86_400e9;
 
+/// The most output that one call may produce for one batch of rows, now. Building it can take twice as much.
+pub fn max_bytes() -> usize {
+    (eddyline_memory::available() / 2).clamp(1 << 20, MAX_BYTES) as usize
+}
+
 pub fn too_large(function: &str) -> DataFusionError {
-    over_limit(function, &format!("could make over {} MiB", MAX_BYTES as u64 >> 20))
+    over_limit(function, &format!("could make over {} MiB", max_bytes() >> 20))
 }
 
 fn over_limit(function: &str, excess: &str) -> DataFusionError {
@@ -156,7 +160,7 @@ impl Checked {
     /// functions get another chance, since their estimate assumes a match at every position: each half of the rows is
     /// tried separately, and the size of the actual output is checked.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
-        if costs[rows.clone()].iter().sum::<f64>() <= MAX_BYTES {
+        if costs[rows.clone()].iter().sum::<f64>() <= max_bytes() as f64 {
             let part = |argument: &ColumnarValue| match argument {
                 ColumnarValue::Array(values) => ColumnarValue::Array(values.slice(rows.start, rows.len())),
                 value => value.clone(),
@@ -176,7 +180,7 @@ impl Checked {
             self.invoke_in_parts(call, costs, rows.start..middle)?,
             self.invoke_in_parts(call, costs, middle..rows.end)?,
         ];
-        if halves.iter().map(Array::get_buffer_memory_size).sum::<usize>() as f64 > MAX_BYTES {
+        if halves.iter().map(Array::get_buffer_memory_size).sum::<usize>() > max_bytes() {
             return self.refusal();
         }
         Ok(concat(&[&halves[0], &halves[1]])?)
@@ -217,10 +221,14 @@ impl ScalarUDFImpl for Checked {
         let costs = Vec::from_iter((0..call.number_rows).map(|row| cost(&Row(&arguments, row)).max(0.0)));
         match (self.cost, costs.iter().sum::<f64>()) {
             (Cost::Steps(_), steps) if steps > MAX_STEPS => self.refusal(),
-            (Cost::Bytes(_), bytes) if bytes > MAX_BYTES => {
+            (Cost::Bytes(_), bytes) if bytes > max_bytes() as f64 => {
                 Ok(self.invoke_in_parts(&call, &costs, 0..costs.len())?.into())
             }
-            _ => self.function.invoke_with_args(call),
+            (Cost::Bytes(_), bytes) => {
+                let _claim = eddyline_memory::claim(bytes as u64).map_err(external)?;
+                self.function.invoke_with_args(call)
+            }
+            (Cost::Steps(_), _) => self.function.invoke_with_args(call),
         }
     }
 }

@@ -7,7 +7,7 @@ use datafusion::common::exec_err;
 use datafusion::error::Result;
 use regex::{Captures, Match, Regex};
 
-use super::limits::{MAX_BYTES, too_large};
+use super::limits::{max_bytes, too_large};
 use super::list::{self, list_of};
 use super::pattern::compile;
 use super::{Arguments, Function, both, cached, map, text};
@@ -68,7 +68,7 @@ pub const POSITION: Function = Function::new(
 
 /// `regexp_replace`. Takes `(text, pattern, start, occurrence, replacement)`. Occurrence 0 replaces all matches.
 pub const REPLACE: Function = Function::new("regexp_replaced", text, |call| {
-    let (mut compiled, mut bytes) = (cached(compile), 0);
+    let (mut compiled, mut bytes, most) = (cached(compile), 0, max_bytes());
     let rows = both(searches(call), both(call.integers(3), call.texts(4)));
     map::<StringArray, _, _>(rows, |(((text, pattern), start), (occurrence, replacement))| {
         let (skipped, count) = if occurrence == 0 { (0, usize::MAX) } else { (from_one(occurrence)?, 1) };
@@ -79,7 +79,7 @@ pub const REPLACE: Function = Function::new("regexp_replaced", text, |call| {
             let groups = replacement.contains('\\').then(|| regex.captures_at(text, found.start())).flatten();
             for piece in pieces(replacement, groups.as_ref()) {
                 replaced.push_str(piece);
-                if bytes + replaced.len() > MAX_BYTES as usize {
+                if bytes + replaced.len() > most {
                     return Err(too_large("regexp_replace"));
                 }
             }

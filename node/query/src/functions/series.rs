@@ -12,7 +12,7 @@ use arrow::datatypes::{
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 
-use super::limits::{MAX_BYTES, too_large};
+use super::limits::{max_bytes, too_large};
 use super::list::list_of;
 use super::time::shift;
 use super::{Arguments, Function, both};
@@ -51,7 +51,7 @@ fn lists<T: ArrowPrimitiveType, Step: Copy>(
     direction: impl Fn(Step) -> Ordering,
     next: impl Fn(T::Native, Step) -> Option<T::Native>,
 ) -> Result<ArrayRef> {
-    let (most, mut values) = (MAX_BYTES as usize / size_of::<T::Native>(), Vec::new());
+    let (most, mut values) = (max_bytes() / size_of::<T::Native>(), Vec::new());
     let mut lengths = Vec::new();
     for row in both(both(call.primitives::<T>(0), call.primitives::<T>(1)), steps) {
         let start = values.len();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use eddyline_api::client::Client;
-use eddyline_api::wire::{StreamInfo, StreamSpec, StreamState, StreamType, TableInfo};
+use eddyline_api::wire::{StreamInfo, StreamSpec, StreamState, StreamType};
 use eddyline_api::{Error, ErrorCode, Period, TableSpec, check_stream_name};
 use eddyline_formats::decode::ReadOptions;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -95,17 +95,17 @@ pub async fn run(flags: Flags) -> Result<()> {
         value.as_deref().map(|value| options.set(name, value)).transpose()?;
     }
     // The first request fails fast, to expose a wrong URL or token. Later ones retry, so the load survives an outage.
-    let existing = found(flags.connection.impatient()?.table(&flags.table).await, ErrorCode::TableNotFound)?;
+    let existing = found(flags.connection.impatient()?.table_spec(&flags.table).await, ErrorCode::TableNotFound)?;
     let client = flags.connection.patient()?;
     let input = Arc::new(block_in_place(|| Files::open(&flags.files, options))?);
     let name = format!("load-{}", flags.id.as_ref().unwrap_or(&input.digest));
     check_stream_name(&name).map_err(|error| error.within("--id"))?;
-    let table = match existing {
-        Some(table) => table,
+    let spec = match existing {
+        Some(spec) => spec,
         None => create(&client, &flags, &input).await?,
     };
     let spec: TableSpec =
-        serde_json::from_value(table.spec).map_err(|error| anyhow!("the table needs a newer eddyline: {error}"))?;
+        serde_json::from_value(spec).map_err(|error| anyhow!("the table needs a newer eddyline: {error}"))?;
 
     let fingerprint = fingerprint(&input, &values);
     let beginnings = block_in_place(|| overlap::beginnings(&input, &spec))?;
@@ -134,7 +134,7 @@ pub async fn run(flags: Flags) -> Result<()> {
     if stream.stream_type == StreamType::Pending {
         load.client.commit(load.table, vec![load.name]).await?;
     }
-    println!("Loaded {} into {}.", row_count(rows), table.name);
+    println!("Loaded {} into {}.", row_count(rows), flags.table);
     Ok(())
 }
 
@@ -156,9 +156,9 @@ fn is_done(stream: &StreamInfo) -> bool {
     )
 }
 
-/// Infers a spec and creates the table. Checks every row first, so that a failed load leaves no table behind. Dropping
+/// Infers a spec and creates the table, and returns its spec. Checks every row first, so that a failed load leaves no table behind. Dropping
 /// the table afterwards instead could destroy another writer's rows.
-async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<TableInfo> {
+async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<serde_json::Value> {
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
     spec.cluster_by.clone_from(&flags.cluster_by);
@@ -168,12 +168,12 @@ async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<TableIn
     block_in_place(|| input.check(&spec)).context("nothing was loaded, and no table was created")?;
     // Another client may have created the table during the check. Do not overwrite its spec.
     if let Some(table) = found(client.table(&flags.table).await, ErrorCode::TableNotFound)? {
-        return Ok(table);
+        return Ok(table.spec);
     }
     let table = client.put_table(&flags.table, &spec).await?;
     let columns: Vec<_> = spec.columns.iter().map(|column| format!("{} {}", column.name, column.column_type)).collect();
     eprintln!("Created {} ({}).", table.name, printable(&columns.join(", ")));
-    Ok(table)
+    Ok(table.spec)
 }
 
 struct Load<'a> {

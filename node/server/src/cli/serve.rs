@@ -5,11 +5,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use eddyline_api::logging::escaped_fields;
 use eddyline_api::{Period, parse_bytes};
-use eddyline_service::{Config, Location};
+use eddyline_memory::{Limits, watchdog};
+use eddyline_service::{Config, Location, Spill};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -17,6 +18,9 @@ use super::read;
 use crate::node::{Network, Node};
 
 const COMPACTION_POLL: Duration = Duration::from_millis(200);
+/// Time enough for a compaction worker to start, even on a machine that has to be provisioned first.
+const WORKER_START: Duration = Duration::from_secs(300);
+const MIN_MEMORY: u64 = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Role {
@@ -45,6 +49,9 @@ pub struct Flags {
     /// A PostgreSQL database, as postgres://user:password@host/database. Needs --store.
     #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
     catalog: Option<String>,
+    /// The most connections to that database [default: 5, or 3 on a compaction-worker].
+    #[arg(long, env = "EDDYLINE_CATALOG_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..))]
+    catalog_connections: Option<u8>,
     /// A bucket, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
     #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
     store: Option<String>,
@@ -102,15 +109,28 @@ pub struct Flags {
     /// The largest append, before and after decompression.
     #[arg(long, env = "EDDYLINE_MAX_BODY_BYTES", default_value = "64Mi", value_parser = parse_bytes, value_name = "SIZE")]
     max_body_bytes: u64,
-    /// Memory for appends that are not acknowledged yet. Beyond it, the server answers 429.
-    #[arg(long, env = "EDDYLINE_APPEND_MEMORY", default_value = "512Mi", value_parser = parse_bytes, value_name = "SIZE")]
-    append_memory: u64,
-    /// Memory for all queries together [default: 40% of the node's].
+    /// All the memory that the node may use [default: its container's limit, or else the machine's memory].
+    #[arg(long, env = "EDDYLINE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
+    memory: Option<u64>,
+    /// The most memory for unacknowledged appends; beyond it, 429 [default: a third of the node's, at most 512Mi].
+    #[arg(long, env = "EDDYLINE_APPEND_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
+    append_memory: Option<u64>,
+    /// The most memory for all queries together [default: 40% of the node's].
     #[arg(long, env = "EDDYLINE_QUERY_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     query_memory: Option<u64>,
     /// Memory for cached log blocks, file indexes and pages of a bucket [default: 10% of the node's, at most 1Gi].
     #[arg(long, env = "EDDYLINE_CACHE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     cache_memory: Option<u64>,
+    /// The most that all queries together may spill. They never take over half of the disk's free space.
+    #[arg(long, env = "EDDYLINE_SPILL_BYTES", default_value = "100Gi", value_parser = parse_bytes, value_name = "SIZE")]
+    spill_bytes: u64,
+    /// A table's appends get 429 while this much per stream server waits for conversion or settling, and are slowed
+    /// from half of it [default: 256Mi, and as much again for each conversion that the node can run at once].
+    #[arg(long, env = "EDDYLINE_MAX_BACKLOG", value_parser = parse_bytes, value_name = "SIZE")]
+    max_backlog: Option<u64>,
+    /// A backlog slows no append until it is this old, so that workers can start [default: 5m on a stream-server, or else 0s].
+    #[arg(long, env = "EDDYLINE_BACKLOG_GRACE", value_parser = duration_or_zero, value_name = "TIME")]
+    backlog_grace: Option<Duration>,
 }
 
 impl Flags {
@@ -137,8 +157,12 @@ impl Flags {
             "anyone who reaches {} could read and drop every table; give --tokens, or --no-auth to allow that",
             self.listen
         );
-        let memory = node_memory();
-        let location = Location::new(self.data_dir, self.catalog, self.store)?;
+        let memory =
+            self.memory.map_or_else(watchdog::memory_limit, Ok).context("cannot tell the memory; give --memory")?;
+        ensure!(memory >= MIN_MEMORY, "a node needs {} MiB of memory, and has {} MiB", MIN_MEMORY >> 20, memory >> 20);
+        let connections = self.catalog_connections.unwrap_or(if self.role == Role::CompactionWorker { 3 } else { 5 });
+        let location = Location::new(self.data_dir, self.catalog, connections.into(), self.store)?;
+        let conversions = conversions(self.role, memory);
         let config = Config {
             role: match self.role {
                 Role::All => eddyline_service::Role::All,
@@ -149,18 +173,27 @@ impl Flags {
             settings_file: self.config,
             tokens_file: self.tokens,
             keys_directory: self.keys,
-            spill_directory: location.spill_directory()?,
+            spill: Spill { directory: location.spill_directory()?, max_bytes: self.spill_bytes },
             fragment_bytes: self.fragment_bytes,
             fragment_age: self.fragment_age,
             idle_after: self.idle_after,
             garbage_grace: self.garbage_grace,
             server_timeout: self.server_timeout,
             compaction_poll: COMPACTION_POLL,
-            conversions: conversions(self.role, memory),
+            conversions,
             max_body_bytes: self.max_body_bytes,
-            append_memory: self.append_memory,
-            query_memory: self.query_memory.unwrap_or(memory / 5 * 2),
-            cache_memory: self.cache_memory.unwrap_or((memory / 10).min(1 << 30)),
+            memory: Limits {
+                total: memory,
+                appends: self.append_memory.unwrap_or((memory / 3).min(512 << 20)),
+                queries: self.query_memory.unwrap_or(memory / 5 * 2),
+                caches: self.cache_memory.unwrap_or((memory / 10).min(1 << 30)),
+            },
+            max_backlog: self.max_backlog.unwrap_or((1 + conversions as u64) * (256 << 20)),
+            backlog_grace: self.backlog_grace.unwrap_or(if self.role == Role::StreamServer {
+                WORKER_START
+            } else {
+                Duration::ZERO
+            }),
         };
         let network = Network {
             listen: self.listen,
@@ -173,13 +206,6 @@ impl Flags {
         };
         Node::start(config, location, network).await
     }
-}
-
-/// The machine's memory, or the container's limit.
-fn node_memory() -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory.min(system.total_memory()))
 }
 
 /// The value for `Config::conversions`. Each conversion takes a core and up to about 256 MiB. A node that also serves

@@ -20,6 +20,9 @@ pub async fn run(flags: Flags) -> Result<()> {
         "Files: {}. Fragments: {}. {stored} stored, {removed} removed, {acknowledged} acknowledged.",
         found.files, found.fragments
     );
+    for path in &found.torn_entries {
+        println!("A crash left a write unfinished. Its rows are not in the table, but in {}.", printable(path));
+    }
     found.problems.iter().for_each(|problem| println!("{}", printable(problem)));
     ensure!(found.problems.is_empty(), "the table {} is not intact", flags.table);
     println!("The table is intact.");

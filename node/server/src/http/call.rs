@@ -11,7 +11,7 @@ use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
 use axum::http::request::Parts;
 use bytes::Bytes;
 use eddyline_api::{Error, Result, check_stream_name, check_table_name, from_json};
-use eddyline_service::{Caller, Peer, Reservation, Service};
+use eddyline_service::{Caller, Peer, QueryId, Reservation, Service};
 use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
@@ -26,6 +26,8 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Call {
     pub service: Arc<Service>,
     pub caller: Caller,
+    /// The id for the query that this call runs, if it runs one.
+    pub query_id: QueryId,
     pub head: Parts,
     /// The parameters from the path and the query string.
     values: HashMap<String, String>,
@@ -51,6 +53,7 @@ impl Call {
     /// Checks `access` before any of the body is read. `parameters` lists the query parameters that the route accepts.
     pub fn new(
         state: HttpState,
+        query_id: QueryId,
         access: Access,
         parameters: &[(&str, &str)],
         path: Result<RawPathParams>,
@@ -59,14 +62,17 @@ impl Call {
         let (head, body) = request.into_parts();
         let body = Unread(Some(body.into_data_stream()).into());
         let values = path?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
-        let mut call = Self { service: state.service, caller: Caller::default(), head, values, body };
+        let mut call = Self { service: state.service, caller: Caller::default(), query_id, head, values, body };
         match access {
             Access::Anyone => {}
             Access::Nodes => drop(call.peer()?),
-            Access::Users(needed) => {
+            Access::Users(_) | Access::ReadersAndWriters => {
                 check_not_cross_site(&call.head.headers, state.only_host.as_deref())?;
                 call.caller = call.service.authenticate(call.bearer_token())?;
-                call.caller.check(needed, call.value("table"))?;
+                match access {
+                    Access::Users(needed) => call.caller.check(needed, call.value("table"))?,
+                    _ => call.caller.check_may_use(call.value("table"))?,
+                }
             }
         }
         call.value("table").map(check_table_name).transpose()?;
@@ -155,7 +161,7 @@ impl Call {
                 self.body.0.lock().take();
                 return Ok(bytes.into());
             };
-            let chunk = chunk.map_err(|error| Error::invalid_request(format!("the body was cut off: {error}")))?;
+            let chunk = chunk.map_err(|error| Error::unavailable(format!("the body was cut off: {error}; retry")))?;
             let length = (bytes.len() + chunk.len()) as u64;
             check(length).and_then(|()| admit(length))?;
             bytes.extend_from_slice(&chunk);

@@ -1,5 +1,6 @@
 //! Generates the OpenAPI document from the list of operations.
 
+use eddyline_api::Rights;
 use eddyline_api::wire::{ErrorReply, Format};
 use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
@@ -55,8 +56,12 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
         }
         description["requestBody"] = json!({"content": bodies});
     }
-    if let Access::Users(rights) = operation.access {
-        description["security"] = json!([{"token": [rights]}]);
+    match operation.access {
+        Access::Users(rights) => description["security"] = json!([{"token": [rights]}]),
+        Access::ReadersAndWriters => {
+            description["security"] = json!([{"token": [Rights::Read]}, {"token": [Rights::Append]}])
+        }
+        Access::Anyone | Access::Nodes => {}
     }
     description
 }

@@ -18,6 +18,8 @@ pub const LENGTH_ROUTE: &str = "/internal/v1/streamlets/{id}/length";
 pub const SEAL_ROUTE: &str = "/internal/v1/streamlets/{id}/seal";
 pub const WRITE_ROUTE: &str = "/internal/v1/writes";
 pub const QUERIES_ROUTE: &str = "/internal/v1/queries";
+pub const QUERY_ROUTE: &str = "/internal/v1/queries/{id}";
+pub const WRITER_ROUTE: &str = "/internal/v1/tables/{table}/writer";
 pub const TASKS_ROUTE: &str = "/internal/v1/tasks";
 /// The protocol that a request to `TASKS_ROUTE` upgrades to. Bump the version whenever the meaning of a plan changes.
 const TASKS_PROTOCOL: &str = "eddyline-tasks/2";
@@ -39,6 +41,10 @@ impl Transport for HttpTransport {
             PeerRequest::Seal(id) => self.0.post(of_streamlet(SEAL_ROUTE, id)),
             PeerRequest::Write(message) => self.0.post(format!("{url}{WRITE_ROUTE}")).body(message),
             PeerRequest::Queries => self.0.get(format!("{url}{QUERIES_ROUTE}")),
+            PeerRequest::Kill(id) => self.0.delete(format!("{url}{}", QUERY_ROUTE.replace("{id}", &id))),
+            PeerRequest::FindWriter { table, stream } => {
+                self.0.get(format!("{url}{}", WRITER_ROUTE.replace("{table}", &table))).query(&[("stream", stream)])
+            }
         };
         // These two codes mean that the peer is misconfigured. Passed on unchanged, they would blame the client's
         // request.
@@ -82,6 +88,15 @@ pub async fn write(call: Call) -> Result<Response> {
 
 pub async fn queries(call: Call) -> Result<Response> {
     json(call.peer()?.answer(PeerRequest::Queries).await?)
+}
+
+pub async fn kill(call: Call) -> Result<Response> {
+    json(call.peer()?.answer(PeerRequest::Kill(call.value("id").unwrap_or_default().to_owned())).await?)
+}
+
+pub async fn find_writer(call: Call) -> Result<Response> {
+    let (table, stream) = (call.table().to_owned(), call.value("stream").map(str::to_owned));
+    json(call.peer()?.answer(PeerRequest::FindWriter { table, stream }).await?)
 }
 
 pub async fn run_tasks(mut call: Call) -> Result<Response> {

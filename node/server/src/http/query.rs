@@ -13,7 +13,15 @@ pub async fn run(call: Call) -> Result<Response> {
     let body = call.small_body().await?;
     let text = decode_text(&body)?;
     let request = if text.trim_start().starts_with('{') { from_json(&body)? } else { QueryRequest::from(&*text) };
-    results::respond(call, |call, sink| async move { call.service.query(&call.caller, request, sink).await }).await
+    results::respond(
+        call,
+        |call, sink| async move { call.service.query(&call.caller, call.query_id, request, sink).await },
+    )
+    .await
+}
+
+pub async fn kill(call: Call) -> Result<Response> {
+    json(call.service.kill_query(&call.caller, call.value("id").unwrap_or_default()).await?)
 }
 
 pub async fn open_read(call: Call) -> Result<Response> {
@@ -24,7 +32,7 @@ pub async fn read_part(call: Call) -> Result<Response> {
     let part = call.parsed("part", WHOLE_NUMBER)?.unwrap_or_default();
     let offset = call.parsed("offset", WHOLE_NUMBER)?.unwrap_or_default();
     results::respond(call, |call, sink| async move {
-        call.service.read_part(&call.caller, (call.table(), read_id(&call)), part, offset, sink).await
+        call.service.read_part(&call.caller, call.query_id, (call.table(), read_id(&call)), part, offset, sink).await
     })
     .await
 }

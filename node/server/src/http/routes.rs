@@ -1,11 +1,11 @@
 //! The list of all routes.
 
 use axum::http::Method;
-use eddyline_api::Rights::{Admin, Read, Write};
+use eddyline_api::Rights::{Admin, Append, Read};
 use eddyline_api::TableSpec;
 use eddyline_api::wire::{
-    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, QueryRequest, ReadInfo, ReadRequest, RowCount,
-    RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, QueryRequest, ReadInfo, ReadRequest,
+    RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
 };
 
 use super::operation::Operation;
@@ -18,7 +18,7 @@ const APPEND_PARAMETERS: [(&str, &str); 3] = [
 ];
 
 pub fn operations() -> Vec<Operation> {
-    use Access::{Anyone, Nodes, Users};
+    use Access::{Anyone, Nodes, ReadersAndWriters, Users};
     const TABLE: &str = "/v1/tables/{table}";
     const STREAM: &str = "/v1/tables/{table}/streams/{stream}";
     let [get, put, post, delete] =
@@ -34,6 +34,9 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("getTable", get(TABLE), Users(Read), tables::get)
             .summary("Describe a table.")
             .gives::<TableInfo>(),
+        Operation::new("getSpec", get("/v1/tables/{table}/spec"), ReadersAndWriters, tables::get_spec)
+            .summary("A table's spec alone.")
+            .gives::<TableSpec>(),
         Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
             .summary("Delete a table with its rows and streams.")
             .gives::<TableInfo>(),
@@ -43,40 +46,40 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("verify", post("/v1/tables/{table}/verify"), Users(Admin), tables::verify)
             .summary("Read a whole table, and report damaged objects and doubled or missing rows.")
             .gives::<VerifyReply>(),
-        Operation::new("append", post("/v1/tables/{table}/rows"), Users(Write), rows::append)
+        Operation::new("append", post("/v1/tables/{table}/rows"), Users(Append), rows::append)
             .summary("Append to the default stream, at least once.")
             .takes_rows(&[])
             .gives::<RowsReply>(),
-        Operation::new("listStreams", get("/v1/tables/{table}/streams"), Users(Read), tables::list_streams)
+        Operation::new("listStreams", get("/v1/tables/{table}/streams"), ReadersAndWriters, tables::list_streams)
             .summary("List a table's streams.")
             .gives::<StreamList>(),
-        Operation::new("putStream", put(STREAM), Users(Write), tables::put_stream)
+        Operation::new("putStream", put(STREAM), Users(Append), tables::put_stream)
             .summary("Create a stream. Safe to repeat.")
             .takes::<StreamSpec>()
             .gives::<StreamInfo>(),
-        Operation::new("getStream", get(STREAM), Users(Read), tables::get_stream)
+        Operation::new("getStream", get(STREAM), ReadersAndWriters, tables::get_stream)
             .summary("Describe a stream.")
             .gives::<StreamInfo>(),
-        Operation::new("deleteStream", delete(STREAM), Users(Write), tables::delete_stream)
+        Operation::new("deleteStream", delete(STREAM), Users(Append), tables::delete_stream)
             .summary("Delete a stream and those of its rows that are not visible.")
             .gives::<StreamInfo>(),
         Operation::new(
             "appendToStream",
             post("/v1/tables/{table}/streams/{stream}/rows"),
-            Users(Write),
+            Users(Append),
             rows::append_to_stream,
         )
         .summary("Append to a stream; with an offset, exactly once.")
         .takes_rows(&APPEND_PARAMETERS)
         .gives::<AppendReply>(),
-        Operation::new("flush", post("/v1/tables/{table}/streams/{stream}/flush"), Users(Write), rows::flush)
+        Operation::new("flush", post("/v1/tables/{table}/streams/{stream}/flush"), Users(Append), rows::flush)
             .summary("Make a buffered stream's rows visible up to an offset. Safe to repeat.")
             .takes::<FlushRequest>()
             .gives::<FlushReply>(),
-        Operation::new("finalize", post("/v1/tables/{table}/streams/{stream}/finalize"), Users(Write), rows::finalize)
+        Operation::new("finalize", post("/v1/tables/{table}/streams/{stream}/finalize"), Users(Append), rows::finalize)
             .summary("End a stream. Safe to repeat.")
             .gives::<RowCount>(),
-        Operation::new("commit", post("/v1/tables/{table}/commit"), Users(Write), tables::commit)
+        Operation::new("commit", post("/v1/tables/{table}/commit"), Users(Append), tables::commit)
             .summary("Make finalized pending streams visible together. Safe to repeat.")
             .takes::<CommitRequest>()
             .gives::<RowCount>(),
@@ -84,6 +87,9 @@ pub fn operations() -> Vec<Operation> {
             .summary("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
             .takes::<QueryRequest>()
             .gives_rows(),
+        Operation::new("killQuery", delete("/v1/queries/{id}"), Users(Read), query::kill)
+            .summary("End a query of the caller's, on any server. An admin may end any. Safe to repeat.")
+            .gives::<KillReply>(),
         Operation::new("openRead", post("/v1/tables/{table}/reads"), Users(Read), query::open_read)
             .summary("Pin the table's present rows for 6 hours, to be read in parts.")
             .takes::<ReadRequest>()
@@ -112,5 +118,7 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("write", post(peers::WRITE_ROUTE), Nodes, peers::write),
         Operation::new("runTasks", get(peers::TASKS_ROUTE), Nodes, peers::run_tasks),
         Operation::new("listQueries", get(peers::QUERIES_ROUTE), Nodes, peers::queries),
+        Operation::new("killOwnQuery", delete(peers::QUERY_ROUTE), Nodes, peers::kill),
+        Operation::new("findWriter", get(peers::WRITER_ROUTE), Nodes, peers::find_writer).with(&[("stream", "")]),
     ]
 }

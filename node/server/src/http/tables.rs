@@ -19,6 +19,10 @@ pub async fn get(call: Call) -> Result<Response> {
     json(call.service.table(&call.caller, call.table()).await?)
 }
 
+pub async fn get_spec(call: Call) -> Result<Response> {
+    json(call.service.table_spec(&call.caller, call.table()).await?)
+}
+
 pub async fn delete(call: Call) -> Result<Response> {
     json(call.service.drop_table(&call.caller, call.table()).await?)
 }

@@ -33,7 +33,7 @@ async fn a_token_has_its_rights_on_its_tables_in_routes_and_in_sql() {
     assert_eq!(reader.tables().await.unwrap().len(), 1);
 
     assert_fails(server.client.tables().await, Unauthenticated, "Bearer");
-    assert_fails(reader.append("logs", Format::Csv, "v\na\n".into()).await, Forbidden, "needs write");
+    assert_fails(reader.append("logs", Format::Csv, "v\na\n".into()).await, Forbidden, "needs append");
     assert_fails(writer.append("secrets", Format::Csv, "v\na\n".into()).await, Forbidden, "secrets");
     assert_fails(writer.drop_table("logs").await, Forbidden, "needs admin");
     let diverting =

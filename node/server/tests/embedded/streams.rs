@@ -107,6 +107,9 @@ async fn a_crash_keeps_the_checkpoint_with_its_rows_and_a_torn_write_is_set_asid
     );
     server.post("t/streams/s/rows?offset=2", "v\nc\n").await.unwrap();
     assert_eq!(server.column(ALL).await, json!(["a", "b", "c"]));
+
+    let found = server.client.verify("t").await.unwrap();
+    assert_eq!((found.torn_entries, found.problems), (vec![format!("{}.torn", log.display())], vec![]));
 }
 
 #[tokio::test]

@@ -52,10 +52,10 @@ impl Service {
             self.try_write(&target, Write { stream: None, operation, pipelined: false }).await
         };
         let name = rejected_table_name(&table.name);
-        match self.with_table(&name, attempt).await {
+        match self.with_table((&name, None), attempt).await {
             Err(error) if error.code == ErrorCode::TableNotFound => {
                 self.define_rejected_table(&table.name, &table.definition.spec).await?;
-                self.with_table(&name, attempt).await?
+                self.with_table((&name, None), attempt).await?
             }
             outcome => outcome?,
         };

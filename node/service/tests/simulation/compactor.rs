@@ -9,12 +9,13 @@ use eddyline_catalog::Catalog;
 use eddyline_catalog::link::{InFlight, Link, LinkFuture};
 use eddyline_cluster::Membership;
 use eddyline_compaction::{Compactor, JobKind, Pending};
+use eddyline_memory::Budget;
 use eddyline_service::Role;
 use eddyline_storage::{Keyring, Storage};
 
 use crate::cluster::{Cluster, Features};
 use crate::faults::NodeLink;
-use crate::node::{IDLE_AFTER, SERVER_TIMEOUT, TABLE, lines};
+use crate::node::{IDLE_AFTER, MEMORY, SERVER_TIMEOUT, TABLE, lines};
 
 const TABLES: u64 = 5;
 const ROUNDS: u64 = 10;
@@ -43,7 +44,11 @@ async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
         (Arc::new(Counting(line.clone(), AtomicU64::new(0))), cluster.records.catalog.through(line.clone()));
     let membership = Membership::join(catalog.clone(), "compactor".into(), false, SERVER_TIMEOUT).await.unwrap();
     let storage = Storage::new(cluster.store(&line), Keyring::new(None), 1 << 20);
-    (Compactor::new(catalog.through(link.clone()), storage, membership, 1, IDLE_AFTER), link, catalog)
+    (
+        Compactor::new(catalog.through(link.clone()), storage, membership, Budget::new(MEMORY), 1, IDLE_AFTER),
+        link,
+        catalog,
+    )
 }
 
 async fn work_off(compactor: &Compactor) {

@@ -11,8 +11,10 @@ use bytes::Bytes;
 use eddyline_api::wire::{Format, QueryStats};
 use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_formats::decode::{Body, ReadOptions};
+use eddyline_memory::Limits;
 use eddyline_service::{
-    AppendOptions, Backends, Background, Caller, Config, PeerRequest, ResultSink, Role, Service, Transport, Tunnel,
+    AppendOptions, Backends, Background, Caller, Config, PeerRequest, QueryId, ResultSink, Role, Service, Spill,
+    Transport, Tunnel,
 };
 use eddyline_storage::Store;
 use parking_lot::Mutex;
@@ -26,6 +28,7 @@ use crate::records::CatalogProbe;
 pub const TABLE: &str = "events";
 pub const IDLE_AFTER: Duration = Duration::from_secs(2);
 pub const SERVER_TIMEOUT: Duration = Duration::from_secs(3);
+pub const MEMORY: Limits = Limits { total: 2 << 30, appends: 64 << 20, queries: 256 << 20, caches: 1 << 20 };
 pub const FAILED: &str = "failed for good";
 const MAX_BODY_BYTES: u64 = 1 << 20;
 
@@ -58,7 +61,7 @@ impl Node {
             settings_file: None,
             tokens_file: None,
             keys_directory: None,
-            spill_directory: records.directory.path().into(),
+            spill: Spill { directory: records.directory.path().into(), max_bytes: 1 << 30 },
             fragment_bytes: 8 << 10,
             fragment_age: Duration::from_millis(line.injector.pick(500..4_000)),
             idle_after: IDLE_AFTER,
@@ -67,9 +70,9 @@ impl Node {
             compaction_poll: Duration::from_secs(1),
             conversions: 1,
             max_body_bytes: MAX_BODY_BYTES,
-            append_memory: 64 << 20,
-            query_memory: 256 << 20,
-            cache_memory: 1 << 20,
+            memory: MEMORY,
+            max_backlog: 1 << 30,
+            backlog_grace: Duration::ZERO,
         };
         let backends = Backends {
             catalog: records.catalog.through(line.clone()),
@@ -118,7 +121,7 @@ impl Node {
     }
 
     pub async fn sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        Ok(self.service.query(&self.caller, sql.into(), Collected(Vec::new())).await?.0)
+        Ok(self.service.query(&self.caller, QueryId::random(), sql.into(), Collected(Vec::new())).await?.0)
     }
 
     pub async fn read(&self, condition: &str) -> Result<Vec<Row>> {

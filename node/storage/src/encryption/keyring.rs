@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use eddyline_api::{Error, ErrorCode, Result};
-use eddyline_catalog::{Table, TableId};
+use eddyline_catalog::{Table, TableDefinition, TableId};
 
 use crate::encryption::cipher::{KEY_BYTES, Key};
+use crate::encryption::text::TextKey;
 
 /// A directory with one file per key. A file is read each time it is needed, so changes take effect at once.
 #[derive(Clone, Default)]
@@ -33,6 +34,30 @@ impl Keyring {
     pub async fn rewrap(&self, table: &Table, name: &str) -> Result<Vec<u8>> {
         let data_key = self.data_key(table).await?.ok_or_else(|| Error::internal("the table is not encrypted"))?;
         self.wrap(table.id, name, &data_key).await
+    }
+
+    /// The key for the table's defaults, checkpoints and reads. `None` unless the table is encrypted.
+    pub async fn text_key(&self, table: &Table) -> Result<Option<TextKey>> {
+        Ok(self.data_key(table).await?.map(TextKey))
+    }
+
+    /// The table with its defaults in clear. Needs the table's key only if it has any.
+    pub async fn decrypted(&self, table: Table) -> Result<Table> {
+        let key = if table.definition.needs_key() { self.text_key(&table).await? } else { None };
+        let definition = match key {
+            Some(key) => table.definition.decrypted(&key)?,
+            None => TableDefinition { encrypted_defaults: None, ..table.definition },
+        };
+        Ok(Table { definition, ..table })
+    }
+
+    /// `definition` as the catalog stores it: if the table is encrypted, so are its defaults.
+    pub async fn encrypted(&self, id: TableId, name: &str, definition: TableDefinition) -> Result<TableDefinition> {
+        let table = Table { id, name: name.to_owned(), definition, spec_version: 0, dropping: false };
+        match self.text_key(&table).await? {
+            Some(key) => table.definition.encrypted(&key),
+            None => Ok(table.definition),
+        }
     }
 
     pub(crate) async fn data_key(&self, table: &Table) -> Result<Option<Key>> {

@@ -14,7 +14,7 @@ use crate::index::records::{
 };
 use crate::index::{Zone, Zones};
 use crate::store::paths;
-use crate::{Column, Layout, Meter};
+use crate::{Column, Expiry, Layout, Meter};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
 
@@ -102,6 +102,13 @@ impl FileReader {
 
     pub fn zone(&self, column: &Column) -> &Zone {
         self.with_zones(column).map_or(&UNKNOWN, |stored| &stored.zone)
+    }
+
+    /// Whether some of the file's rows may have expired, and whether all of them have, judging by its zone.
+    pub fn has_expired(&self, expiry: &Expiry) -> Result<(bool, bool)> {
+        let column = &self.layout.file_columns[expiry.column];
+        let zone = Zones::new(column, [self.zone(column)].into_iter())?;
+        Ok(expiry.judge(&zone, [self.row_groups().iter().sum()].into_iter())?[0])
     }
 
     pub async fn row_group_zones(&self, column: &Column) -> Result<Zones> {

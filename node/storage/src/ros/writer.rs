@@ -30,7 +30,7 @@ impl Files {
     /// its index are durable on return, but not yet in the catalog.
     pub async fn write(&self, layout: Arc<Layout>, id: FileId, batches: Vec<RecordBatch>) -> Result<File> {
         let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
-        let encoding = tokio::task::spawn_blocking(move || {
+        let encoding = tokio::task::spawn_blocking(eddyline_memory::carry_blocking(move || {
             let order = sorted_rows(&layout, &batches)?;
             let (mut index, mut secondary_indexes) =
                 (IndexWriter::new(Codec::new(&layout, id)), SecondaryIndexWriter::new(&layout));
@@ -45,7 +45,7 @@ impl Files {
                 ..File::new(id, written.metadata.file_metadata().num_rows() as u64, summary)
             };
             Result::<_>::Ok((file, written.bytes, index))
-        });
+        }));
         let (file, parquet, index) = encoding.await??;
         self.store.put(&paths::parquet(table, id), parquet.into()).await?;
         self.store.put(&paths::index(table, id), index.into()).await?;

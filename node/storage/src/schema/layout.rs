@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::{CastOptions, SortOptions, cast_with_options, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
@@ -11,11 +11,12 @@ use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use arrow::row::{RowConverter, SortField};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use eddyline_api::{ColumnType, Error, IndexType, Result, TableSpec};
+use eddyline_api::{ColumnType, Error, IndexType, Period, Result, TableSpec};
 use eddyline_catalog::{Table, TableId};
 
 use crate::arrow_field;
 use crate::encryption::cipher::Key;
+use crate::encryption::text::TextKey;
 use crate::schema::hints;
 
 /// The ids of the hidden columns, which follow the table's own. Stream id and offset together identify a row.
@@ -27,6 +28,9 @@ const DELETED_AT_ID: u32 = u32::MAX - 2;
 /// key but no version column.
 const WRITER_EPOCH_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
+/// A column that only tables with a version column have: true in the tombstones that DELETE writes. Such a tombstone
+/// outranks other rows of its version, so that sending the deleted row again does not bring it back.
+const IS_FINAL_ID: u32 = u32::MAX - 5;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
 const FIRST_HINT_ID: u32 = 1 << 31;
 
@@ -69,6 +73,8 @@ pub struct Layout {
     pub texts: Vec<usize>,
     pub projections: Vec<Projection>,
     pub primary_key: Option<PrimaryKey>,
+    /// The column and the period of the table's `retention`.
+    pub(crate) retention: Option<(usize, Period)>,
     /// The table's data key, if the table is encrypted.
     pub(crate) key: Option<Key>,
 }
@@ -80,10 +86,12 @@ pub struct Projection {
 
 pub struct PrimaryKey {
     pub columns: Vec<usize>,
-    /// The columns that order the versions of a key; the greatest is the newest. They are `(version, stream, offset)`,
-    /// or `(writer epoch, sequence)` if there is no version column.
+    /// The columns that order the versions of a key; the greatest is the newest. They are
+    /// `(version, is_final, stream, offset)`, or `(writer epoch, sequence)` if there is no version column.
     pub order: Vec<usize>,
     pub deleted_at: usize,
+    /// `None` if there is no version column.
+    pub is_final: Option<usize>,
 }
 
 impl Column {
@@ -116,6 +124,7 @@ impl Column {
 
     /// The column's values for `rows` rows that were written before the column was added.
     pub fn fill(&self, rows: usize) -> Result<ArrayRef> {
+        let _claim = eddyline_memory::claim(self.fill_bytes() * rows as u64)?;
         match &self.fill {
             Some(value) => take(&self.widen(value)?, &UInt32Array::from_value(0, rows), None).map_err(Error::internal),
             None => Ok(new_null_array(self.field.data_type(), rows)),
@@ -125,7 +134,11 @@ impl Column {
 
 impl Layout {
     pub(crate) fn new(table: &Table, key: Option<Key>) -> Result<Self> {
-        let (definition, spec) = (&table.definition, &table.definition.spec);
+        let definition = match key.clone().filter(|_| table.definition.needs_key()) {
+            Some(key) => &table.definition.clone().decrypted(&TextKey(key))?,
+            None => &table.definition,
+        };
+        let spec = &definition.spec;
         let (mut columns, key_and_version) = (Vec::new(), spec.key_and_version());
         for (position, (column, stored)) in spec.columns.iter().zip(&definition.columns).enumerate() {
             let may_be_null = column.nullable || !(key_and_version.is_empty() || key_and_version.contains(&position));
@@ -162,12 +175,17 @@ impl Layout {
             texts: spec.positions(spec.indexed(IndexType::Text)),
             projections: spec.projections.iter().map(projection).collect(),
             primary_key,
+            retention: spec.retention.as_ref().and_then(|kept| Some((spec.position(&kept.column)?, kept.period))),
             key,
         })
     }
 
     pub fn is_encrypted(&self) -> bool {
         self.key.is_some()
+    }
+
+    pub fn text_key(&self) -> Option<TextKey> {
+        self.key.clone().map(TextKey)
     }
 
     /// The positions of the stream id and offset columns.
@@ -196,13 +214,13 @@ impl Layout {
         RowConverter::new(columns.iter().map(field).collect()).map_err(Error::internal)
     }
 
-    /// The schema of a log block. Each field is named by its column id. It has no hint columns, and no stream id or
-    /// offset, since the entry's header gives those.
+    /// The schema of a log block. Each field is named by its column id. It has no hint columns and no `is_final`. Nor
+    /// has it the stream id and offset, since the entry's header gives those.
     pub(crate) fn block_schema(&self) -> SchemaRef {
         let columns = self
             .file_columns
             .iter()
-            .filter(|column| column.hint.is_none() && ![STREAM_ID, OFFSET_ID].contains(&column.id));
+            .filter(|column| column.hint.is_none() && ![STREAM_ID, OFFSET_ID, IS_FINAL_ID].contains(&column.id));
         let field = |column: &Column| column.field.as_ref().clone().with_name(column.id.to_string());
         Arc::new(Schema::new(columns.map(field).collect::<Vec<_>>()))
     }
@@ -210,21 +228,25 @@ impl Layout {
 
 fn with_hidden_columns(spec: &TableSpec, mut columns: Vec<Column>) -> (Vec<Column>, Option<PrimaryKey>) {
     let mut add = |id, name, column_type| {
-        columns.push(Column::new(id, name, column_type, id == DELETED_AT_ID));
+        let fill = (id == IS_FINAL_ID).then(|| Arc::new(BooleanArray::from(vec![false])) as ArrayRef);
+        columns.push(Column { fill, ..Column::new(id, name, column_type, id == DELETED_AT_ID) });
         columns.len() - 1
     };
     let stream = add(STREAM_ID, "_eddyline_stream", ColumnType::UInt64);
     let offset = add(OFFSET_ID, "_eddyline_offset", ColumnType::UInt64);
-    let primary_key = (!spec.primary_key.is_empty()).then(|| PrimaryKey {
-        columns: spec.positions(&spec.primary_key),
-        deleted_at: add(DELETED_AT_ID, "_eddyline_deleted_at", ColumnType::Timestamp),
-        order: match spec.positions(&spec.version_column).pop() {
-            Some(version) => vec![version, stream, offset],
-            None => vec![
-                add(WRITER_EPOCH_ID, "_eddyline_tenure", ColumnType::UInt64),
-                add(SEQUENCE_ID, "_eddyline_sequence", ColumnType::UInt64),
-            ],
-        },
+    let primary_key = (!spec.primary_key.is_empty()).then(|| {
+        let deleted_at = add(DELETED_AT_ID, "_eddyline_deleted_at", ColumnType::Timestamp);
+        let (order, is_final) = match spec.positions(&spec.version_column).pop() {
+            Some(version) => {
+                let is_final = add(IS_FINAL_ID, "_eddyline_final", ColumnType::Bool);
+                (vec![version, is_final, stream, offset], Some(is_final))
+            }
+            None => {
+                let epoch = add(WRITER_EPOCH_ID, "_eddyline_tenure", ColumnType::UInt64);
+                (vec![epoch, add(SEQUENCE_ID, "_eddyline_sequence", ColumnType::UInt64)], None)
+            }
+        };
+        PrimaryKey { columns: spec.positions(&spec.primary_key), order, deleted_at, is_final }
     });
     (columns, primary_key)
 }

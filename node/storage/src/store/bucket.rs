@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
@@ -15,10 +14,14 @@ use object_store::{Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt,
 use tokio::sync::Semaphore;
 use url::Url;
 
-use super::{Created, count_requests};
+use super::retry::{hedged, pauses};
+use super::{Created, SAME_NAME_PAUSE, count_requests};
 use crate::store::paths::{PROBE, ROS, WOS};
 
-const RETRY_PAUSES: [Duration; 3] = [Duration::from_millis(20), Duration::from_millis(200), Duration::from_millis(800)];
+/// What a read of a whole object is assumed to move, when deciding whether it hangs.
+const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
+/// What deleting one object takes as long as. GCS needs a request for each.
+const DELETE_BYTES: u64 = 128 << 10;
 const MAX_CONCURRENT_READS: usize = 64;
 
 pub struct Bucket {
@@ -75,17 +78,22 @@ impl Bucket {
         Error::unavailable(format!("the store is unavailable for {}: {error}", self.name(path)))
     }
 
-    async fn retry<T, F>(&self, operation: &str, path: &str, attempt: impl Fn() -> F) -> Result<T>
+    /// Sends a request that moves about `bytes` until it succeeds. It must be safe to repeat.
+    async fn retry<T, F>(&self, operation: &str, path: &str, bytes: u64, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
     {
-        let mut pauses = RETRY_PAUSES.into_iter();
+        let mut pauses = pauses();
         loop {
-            count_requests(operation, 1);
-            match (attempt().await, pauses.next()) {
+            let (outcome, copies) = hedged(bytes, &attempt).await;
+            count_requests(operation, copies);
+            match (outcome, pauses.next()) {
                 (Ok(value), _) => return Ok(value),
+                // Waiting does not help against a missing permission, or a hold on the object.
+                (Err(error @ StoreError::PermissionDenied { .. }), _) | (Err(error), None) => {
+                    return Err(self.failure(path, &error));
+                }
                 (Err(_), Some(pause)) => tokio::time::sleep(pause).await,
-                (Err(error), None) => return Err(self.failure(path, &error)),
             }
         }
     }
@@ -94,10 +102,11 @@ impl Bucket {
     /// stores ignore the condition.
     pub async fn probe(&self) -> Result<()> {
         let content = Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
-        // Some stores close the connection after they refuse a PUT, which fails the next request on it.
-        let create = || self.retry("put", PROBE, || self.put_if_absent(PROBE, content.clone()));
-        create().await?;
-        if create().await? == Created::Stored {
+        if self.ensure(PROBE, content.clone()).await? == Created::Exists {
+            return Ok(());
+        }
+        tokio::time::sleep(SAME_NAME_PAUSE).await;
+        if self.ensure(PROBE, content).await? == Created::Stored {
             return Err(Error::invalid_request(format!(
                 "the store {} ignores If-None-Match, so two servers could overwrite each other's rows; use a store \
                  with conditional writes",
@@ -111,7 +120,8 @@ impl Bucket {
     pub async fn get(&self, path: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {
         let _permit = self.reads.acquire().await.map_err(Error::internal)?;
         let location = self.location(path);
-        self.retry("get", path, || async {
+        let bytes = range.as_ref().map_or(WHOLE_OBJECT_BYTES, |range| range.end - range.start);
+        self.retry("get", path, bytes, || async {
             match self.objects.get_opts(&location, GetOptions::new().with_range(range.clone())).await {
                 Err(StoreError::NotFound { .. }) => Ok(None),
                 // object_store has no error kind for a range that starts beyond the end.
@@ -129,7 +139,9 @@ impl Bucket {
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         let location = self.location(path);
-        self.retry("put", path, || self.objects.put(&location, bytes.clone().into())).await.map(drop)
+        self.retry("put", path, bytes.len() as u64, || self.objects.put(&location, bytes.clone().into()))
+            .await
+            .map(drop)
     }
 
     /// Sends a create-only PUT, without retries. After an error, the object may or may not exist.
@@ -140,6 +152,11 @@ impl Bucket {
         self.put_if_absent(path, bytes).await.map_err(|error| self.failure(path, &error))
     }
 
+    /// Like `create`, but with retries. So after `Exists`, the object may be one that this call wrote.
+    pub async fn ensure(&self, path: &str, bytes: Bytes) -> Result<Created> {
+        self.retry("put", path, bytes.len() as u64, || self.put_if_absent(path, bytes.clone())).await
+    }
+
     async fn put_if_absent(&self, path: &str, bytes: Bytes) -> object_store::Result<Created> {
         match self.objects.put_opts(&self.location(path), bytes.into(), PutMode::Create.into()).await {
             Ok(_) => Ok(Created::Stored),
@@ -148,16 +165,14 @@ impl Bucket {
         }
     }
 
+    /// Deletes all the objects that it can, even if it fails for some.
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
         let locations: Vec<_> = paths.iter().map(|path| self.location(path)).collect();
-        self.retry("delete", paths.first().map_or("", String::as_str), || async {
-            let mut outcomes = self.objects.delete_stream(stream::iter(locations.clone()).map(Ok).boxed());
-            while let Some(outcome) = outcomes.next().await {
-                if !matches!(outcome, Err(StoreError::NotFound { .. })) {
-                    outcome?;
-                }
-            }
-            Ok(())
+        let (first, bytes) = (paths.first().map_or("", String::as_str), paths.len() as u64 * DELETE_BYTES);
+        self.retry("delete", first, bytes, || async {
+            let outcomes = self.objects.delete_stream(stream::iter(locations.clone()).map(Ok).boxed());
+            let mut failures = outcomes.collect::<Vec<_>>().await.into_iter().filter_map(object_store::Result::err);
+            failures.find(|error| !matches!(error, StoreError::NotFound { .. })).map_or(Ok(()), Err)
         })
         .await
     }
@@ -166,7 +181,7 @@ impl Bucket {
         for folder in [WOS, ROS] {
             let location = self.location(folder);
             if self
-                .retry("list", folder, || async { self.objects.list(Some(&location)).try_next().await })
+                .retry("list", folder, 0, || async { self.objects.list(Some(&location)).try_next().await })
                 .await?
                 .is_some()
             {

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use eddyline_api::Result;
+use eddyline_catalog::TableId;
 
 use super::paths::{self, LogId};
 use super::{Backend, Created, Store};
@@ -48,6 +49,28 @@ impl Store {
         match &self.backend {
             Backend::Directory(directory) => files::read(directory, log, previous, numbers).await,
             Backend::Bucket(bucket) => objects::read(self, bucket, log, numbers).await,
+        }
+    }
+
+    /// Reads the entries in `numbers`, each with all its bytes. `None` in a directory, where reading the blocks one by
+    /// one costs no more.
+    pub(crate) async fn read_whole_entries(
+        &self,
+        log: LogId,
+        numbers: Range<u64>,
+    ) -> Result<Option<Vec<(Entry, Bytes)>>> {
+        match &self.backend {
+            Backend::Directory(_) => Ok(None),
+            Backend::Bucket(bucket) => objects::read_whole(self, bucket, log, numbers).await.map(Some),
+        }
+    }
+
+    /// The files in which recovery has set aside a torn entry, each with its table. A bucket has none, since its writes
+    /// are atomic.
+    pub async fn torn_entries(&self) -> Result<Vec<(TableId, String)>> {
+        match &self.backend {
+            Backend::Directory(directory) => files::torn(directory).await,
+            Backend::Bucket(_) => Ok(Vec::new()),
         }
     }
 

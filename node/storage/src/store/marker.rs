@@ -5,8 +5,10 @@ use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, CatalogIdentity};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use crate::Store;
+use crate::store::SAME_NAME_PAUSE;
 use crate::store::paths::MARKER;
 
 const FORMAT: u32 = 1;
@@ -47,6 +49,7 @@ pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
             return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
         }
         store.create(MARKER, encode(&identity)?).await?;
+        *store.marker_lock.lock().await = Some(Instant::now());
     }
     check(store, catalog).await.map(drop)
 }
@@ -78,8 +81,13 @@ async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
 pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
     // The lock covers only this process. A race with another node can move the marker back, but a later call advances
     // it again.
-    let _lock = store.marker_lock.lock().await;
+    let mut written_at = store.marker_lock.lock().await;
+    if let Some(earlier) = written_at.filter(|_| store.is_remote()) {
+        tokio::time::sleep_until(earlier + SAME_NAME_PAUSE).await;
+    }
     let identity = check(store, catalog).await?;
-    store.put(MARKER, encode(&identity)?).await?;
+    let written = store.put(MARKER, encode(&identity)?).await;
+    *written_at = Some(Instant::now());
+    written?;
     catalog.set_marked_id(identity.last_id).await
 }

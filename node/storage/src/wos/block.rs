@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::concat_batches;
+use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::StreamletId;
 
@@ -29,6 +30,8 @@ pub struct BlockRef {
     offset: u64,
     /// The referenced rows, counted from the start of the block.
     rows: Range<usize>,
+    /// The block's stored bytes, if they were read together with the entry's header.
+    stored: Option<Bytes>,
 }
 
 /// Decoded rows, in the columns that the table had when they were written.
@@ -84,13 +87,24 @@ impl BlockRef {
                 let rows =
                     offsets.as_ref().map_or(0..block.rows as usize, |wanted| row_at(wanted.start)..row_at(wanted.end));
                 if !rows.is_empty() {
-                    blocks.push(Self { entry: entry.clone(), index, first_row, offset, rows });
+                    blocks.push(Self { entry: entry.clone(), index, first_row, offset, rows, stored: None });
                 }
                 first_row += block.rows;
                 offset += block.stored_bytes;
             }
         }
         blocks
+    }
+
+    /// Attaches the block's bytes from `object`, which holds its entry, so that reading it needs no request.
+    pub(super) fn prefetched(self, object: &Bytes) -> Self {
+        let Range { start, end } = self.range();
+        let stored = (end <= object.len() as u64).then(|| object.slice(start as usize..end as usize));
+        Self { stored, ..self }
+    }
+
+    fn range(&self) -> Range<u64> {
+        self.offset..self.offset + self.entry.header.blocks[self.index].stored_bytes
     }
 
     pub fn rows(&self) -> usize {
@@ -136,14 +150,16 @@ impl Log {
 
     async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<RecordBatch> {
         let (entry, index) = (block.entry.clone(), block.index);
-        let range = block.offset..block.offset + entry.header.blocks[index].stored_bytes;
-        let stored = self.store.read(&entry.path, &[range], meter).await?.remove(0);
+        let stored = match &block.stored {
+            Some(stored) => stored.clone(),
+            None => self.store.read(&entry.path, &[block.range()], meter).await?.remove(0),
+        };
         let (name, cipher) = (self.store.name(&entry.path), cipher(layout, entry.header.streamlet));
-        tokio::task::spawn_blocking(move || {
+        tokio::task::spawn_blocking(eddyline_memory::carry_blocking(move || {
             let number = entry.header.number;
             decode(&stored, &entry.header.blocks[index], cipher, context(number, index))
                 .map_err(|fault| Error::damaged(name, format!("block {index} of entry {number} {fault}")))
-        })
+        }))
         .await?
     }
 }

@@ -12,6 +12,7 @@ use crate::Layout;
 /// The content of an entry that is yet to be written.
 #[derive(Default)]
 pub struct Draft {
+    /// Their checkpoints are in clear. In the entry, those of an encrypted table are encrypted.
     pub positions: Vec<(StreamId, Position)>,
     pub runs: Vec<StreamRows>,
     /// The rows that `runs` describes, in the table's columns. A table with a primary key has one more column at the
@@ -22,7 +23,7 @@ pub struct Draft {
 impl Draft {
     /// Returns the entry's bytes, and each block's rows for the cache.
     pub(crate) fn encode(
-        self,
+        mut self,
         layout: &Layout,
         streamlet: StreamletId,
         number: u64,
@@ -32,6 +33,9 @@ impl Draft {
             block::encode(layout, streamlet, number, &self.batches)?.into_iter().collect();
         if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
             return Err(Error::internal("an entry's runs and blocks disagree"));
+        }
+        if let Some(key) = layout.text_key() {
+            self.positions.iter_mut().try_for_each(|(stream, position)| key.encrypt_checkpoint(*stream, position))?;
         }
         let header = Header {
             schema_version: layout.schema_version,

@@ -27,7 +27,8 @@ use datafusion::physical_planner::{ExtensionPlanner, PhysicalPlanner};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::{BATCH_ROWS, Fetcher, Origin};
+use super::{Fetched, Fetcher, Origin, batch_rows};
+use crate::expr::size::{Growth, widest_row};
 
 /// Input is buffered until it has this many rows, whose columns are then fetched at once. This is above the default of
 /// `query_plan_max_limit_for_lazy_materialization`, so a Top-N normally takes one fetch.
@@ -177,8 +178,10 @@ impl Work {
         let fetched =
             try_join_all(fetchers.iter_mut().zip(ids).map(|(fetcher, ids)| fetcher.fetch(ids, rows >= WINDOW_ROWS)))
                 .await?;
-        Ok(Some((0..rows).step_by(BATCH_ROWS).map(move |start| {
-            let end = rows.min(start + BATCH_ROWS);
+        let (growth, fetched_width) = (Growth::of(&self.outputs), fetched.iter().map(Fetched::widest_row).sum::<u64>());
+        let step = batch_rows(growth.per_row + growth.copies * (fetched_width + widest_row(window.columns())));
+        Ok(Some((0..rows).step_by(step).map(move |start| {
+            let end = rows.min(start + step);
             let mut columns = window.slice(start, end - start).columns().to_vec();
             for (fetched, (_, origins)) in fetched.iter().zip(&work.fetches) {
                 columns.extend(

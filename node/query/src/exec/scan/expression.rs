@@ -18,6 +18,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use crate::exec::table::OpenTable;
 use crate::exec::table::part::PartRows;
 use crate::expr::guard;
+use crate::expr::size::Growth;
 use crate::functions::can_fail;
 use crate::functions::value::PREWHERE;
 
@@ -27,6 +28,7 @@ pub struct Expression {
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
+    growth: Growth,
     /// Whether it can be evaluated on a dictionary's values instead of on each row. It must read a single text column,
     /// and must be unable to fail, since the dictionary may hold values that no selected row has.
     suits_dictionary: bool,
@@ -71,7 +73,7 @@ impl Expression {
             guard::guarded(unnormalize_col(expr.clone()))?,
             &DFSchema::try_from(schema.clone())?,
         )?;
-        Ok(Self { columns, schema, expr, suits_dictionary })
+        Ok(Self { columns, schema, growth: Growth::of([&expr]), expr, suits_dictionary })
     }
 
     pub async fn evaluate(&self, rows: &mut PartRows<'_>) -> Result<ArrayRef> {
@@ -88,7 +90,7 @@ impl Expression {
             }
             None => (rows.batch(&self.columns, &self.schema).await?, None),
         };
-        Ok(Evaluated { values: self.expr.evaluate(&batch)?.into_array(batch.num_rows())?, dictionary_keys })
+        Ok(Evaluated { values: self.growth.evaluate(&*self.expr, batch)?, dictionary_keys })
     }
 }
 

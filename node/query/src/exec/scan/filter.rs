@@ -19,6 +19,7 @@ use super::prune::{Pruning, narrow};
 use crate::exec::table::condition_cache::ConditionId;
 use crate::exec::table::part::{OpenFile, Part, PartRows};
 use crate::exec::table::{Layer, OpenTable};
+use crate::failure::external;
 
 #[derive(Debug, Default)]
 pub struct Filter {
@@ -103,8 +104,8 @@ impl Filter {
         self.index_scans.narrow(table, file, *row_group, rows).await
     }
 
-    /// Narrows `rows` to those that match the filter and are neither masked nor `replaced`. `later` lists the columns
-    /// that the caller will read next.
+    /// Narrows `rows` to those that match the filter and are not masked, expired or `replaced`. `later` lists the
+    /// columns that the caller will read next.
     ///
     /// `rows` must hold every candidate of each granule that it touches, because the condition cache records results
     /// per granule.
@@ -130,8 +131,13 @@ impl Filter {
             let row_at = |row: u64| row.saturating_sub(part.rows_before()) as usize;
             rows.selection = rows.selection.within(&(row_at(share.start)..row_at(share.end)));
         }
-        // Cache the result only if every unmasked candidate is tested. A row that was left out as replaced, or as
-        // outside a bulk read's range, may match in another query.
+        if let Some(expiry) = table.expiry_in(part)?.filter(|_| !rows.selection.is_empty()) {
+            let (before, times) = (rows.selection.count(), rows.arrays(&[expiry.column]).await?);
+            rows.retain(&expiry.live(&times[0]).map_err(external)?);
+            table.count_skipped(Layer::Masks, before - rows.selection.count());
+        }
+        // Cache the result only if every unmasked candidate is tested. A row that was left out as replaced, as expired,
+        // or as outside a bulk read's range, may match in another query.
         let is_all_tested = rows.selection.count() == unmasked;
         self.test(table, rows, later).await?;
         if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {

@@ -19,6 +19,8 @@ use crate::exec::table::part::{Part, PartRows, ScanPartition};
 
 /// How many parts one partition reads concurrently, to overlap the store's latency with decoding.
 const READ_AHEAD: usize = 3;
+/// With less memory than this for each partition, parts are read one at a time.
+const READ_AHEAD_BYTES: u64 = 256 << 20;
 
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
@@ -70,7 +72,8 @@ pub async fn read(
         .try_filter(move |part| ready(task.owns(part)))
         .enumerate();
     let own = parts.filter(move |(part_index, part)| ready(part.is_err() || part_index % partitions == partition));
-    let read_ahead = if scan.limit.is_some() { 1 } else { READ_AHEAD };
+    let has_room = eddyline_memory::available() / partitions as u64 > READ_AHEAD_BYTES;
+    let read_ahead = if scan.limit.is_none() && has_room { READ_AHEAD } else { 1 };
     let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
     let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), heaps.clone(), part);
     let batches = own.map(read).map(spawn_if_pending).buffered(read_ahead);

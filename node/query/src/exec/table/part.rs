@@ -190,6 +190,7 @@ impl<'a> PartRows<'a> {
         if missing.is_empty() {
             return Ok(());
         }
+        eddyline_memory::check().map_err(external)?;
         let arrays = match self.part {
             Part::RowGroup(file, row_group) => {
                 file.reader.read_all_as(&missing, *row_group, &self.selection, text).await.map_err(external)?

@@ -9,12 +9,15 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
+use eddyline_catalog::TableId;
 use parking_lot::Mutex;
 
 use crate::store::paths::{self, LogId};
 use crate::store::{Directory, count_requests, sync_parent};
 use crate::wos::block;
 use crate::wos::entry::{Entry, Fault, Header, MAGIC, PREFIX_BYTES, head_bytes};
+
+const TORN: &str = "torn";
 
 /// Keeps two recoveries of one log from moving its torn write aside at the same time. Recoveries are rare, so one lock
 /// serves all logs.
@@ -66,6 +69,18 @@ pub async fn recover(directory: &Arc<Directory>, log: LogId, known: Range<u64>) 
         Ok(entries)
     })
     .await?
+}
+
+/// Lists the `.torn` files, each with its table.
+pub async fn torn(directory: &Directory) -> Result<Vec<(TableId, String)>> {
+    let list = |folder: &Path| {
+        let mut files = fs::read_dir(folder)?.map(|file| Ok(file?.path())).collect::<io::Result<Vec<_>>>()?;
+        files.retain(|path| path.extension().is_some_and(|extension| extension == TORN));
+        files.sort();
+        let table = |path: &Path| path.file_name()?.to_str()?.split_once('-')?.0.parse().ok().map(TableId);
+        Ok(files.iter().filter_map(|path| Some((table(path)?, path.display().to_string()))).collect())
+    };
+    directory.with(paths::WOS, list).await
 }
 
 /// A read position in a log. The next entry is `number`, expected at `offset` in the file `path`.
@@ -181,7 +196,7 @@ impl Cursor {
         }
         let path = self.directory.path(&self.path);
         if !torn.is_empty() {
-            let aside = path.with_added_extension("torn");
+            let aside = path.with_added_extension(TORN);
             let mut file = File::create(&aside)?;
             file.write_all(torn).and_then(|()| file.sync_all())?;
             tracing::warn!(file = %aside.display(), bytes = torn.len(), "set aside a torn write at the end of a log");

@@ -9,11 +9,13 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::Instant;
 
 use crate::store::paths::{self, LogId};
+use crate::store::retry::hedged;
 use crate::store::{Bucket, Created, Store};
 use crate::wos::entry::{Entry, Fault, encode_seal, head_bytes};
 
 /// How many bytes of an entry to fetch first. Nearly every header fits, so one request is usually enough.
 const FIRST_READ_BYTES: u64 = 16 << 10;
+const CONCURRENT_WHOLE_READS: usize = 32;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// How many times `seal` may lose the race with the log's writer for the next entry number. The writer cannot keep
@@ -41,13 +43,36 @@ pub async fn read(store: &Store, bucket: &Bucket, log: LogId, numbers: Range<u64
     stream::iter(numbers).map(read).buffered(16).try_collect().await
 }
 
+pub async fn read_whole(
+    store: &Store,
+    bucket: &Bucket,
+    log: LogId,
+    numbers: Range<u64>,
+) -> Result<Vec<(Entry, Bytes)>> {
+    let read = |number| async move {
+        let path = paths::entry(log, number);
+        let damage = |fault: Fault| fault.error(bucket.name(&path), number);
+        let object = bucket.get(&path, None).await?;
+        let entry = object.as_ref().map(|object| Entry::parse(object, log, number, path.clone(), 0));
+        match entry.transpose().map_err(damage)?.filter(|entry| !entry.header.seal).zip(object) {
+            Some(whole) => Ok(whole),
+            None => Err(store.missing(&path, damage(Fault::CutShort)).await),
+        }
+    };
+    stream::iter(numbers).map(read).buffered(CONCURRENT_WHOLE_READS).try_collect().await
+}
+
 /// Creates an entry's object, and retries for up to `RETRY_FOR` while the outcome is unknown. `Exists` means that a
 /// takeover wrote its seal at this entry number, and that `bytes` were never stored.
 pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created> {
     let started = Instant::now();
     let mut doubt = None;
     loop {
-        let stored = match bucket.create(path, bytes.clone()).await {
+        let (created, attempts) = hedged(bytes.len() as u64, || bucket.create(path, bytes.clone())).await;
+        if attempts > 1 {
+            doubt = Some(Error::unavailable(format!("the store left a write of {} unanswered", bucket.name(path))));
+        }
+        let stored = match created {
             Ok(Created::Stored) => return Ok(Created::Stored),
             Ok(Created::Exists) => bucket.get(path, None).await,
             Err(error) => Err(error),

@@ -1,0 +1,150 @@
+//! The parameters and result rows of statements, and their Rust types.
+
+use std::fmt::Display;
+
+use eddyline_api::{Error, Result};
+use sqlx::postgres::PgRow;
+use sqlx::sqlite::SqliteRow;
+use sqlx::{Decode, Postgres, Row as _, Sqlite, Type};
+
+use crate::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
+
+/// A statement's parameter.
+pub(crate) enum Value {
+    Integer(Option<i64>),
+    Text(String),
+    Bytes(Option<Vec<u8>>),
+}
+
+macro_rules! values {
+    ($($value:expr),* $(,)?) => { vec![$($crate::database::Value::from($value)),*] };
+}
+pub(crate) use values;
+
+impl From<Option<u64>> for Value {
+    fn from(number: Option<u64>) -> Self {
+        Self::Integer(number.map(|number| i64::try_from(number).unwrap_or(i64::MAX)))
+    }
+}
+
+impl From<u64> for Value {
+    fn from(number: u64) -> Self {
+        Some(number).into()
+    }
+}
+
+impl From<bool> for Value {
+    fn from(flag: bool) -> Self {
+        u64::from(flag).into()
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        // PostgreSQL rejects NUL in text. No stored name contains one, so such text is only ever a lookup that should
+        // find nothing. Replacing the NUL gives that result without an error.
+        Self::Text(text.replace('\0', "\u{fffd}"))
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<Option<Vec<u8>>> for Value {
+    fn from(bytes: Option<Vec<u8>>) -> Self {
+        Self::Bytes(bytes)
+    }
+}
+
+pub(crate) enum Row {
+    Sqlite(SqliteRow),
+    Postgres(PgRow),
+}
+
+/// The row of a query that must return one.
+pub(crate) fn first_row(rows: Vec<Row>) -> Result<Row> {
+    rows.into_iter().next().ok_or_else(|| Error::damaged("the catalog", "a row is missing"))
+}
+
+impl Row {
+    fn decode<T>(&self, name: &str) -> Result<Option<T>>
+    where
+        T: Type<Sqlite> + Type<Postgres> + for<'a> Decode<'a, Sqlite> + for<'a> Decode<'a, Postgres>,
+    {
+        let value = match self {
+            Self::Sqlite(row) => row.try_get(name),
+            Self::Postgres(row) => row.try_get(name),
+        };
+        value.map_err(|error| unreadable(name, error))
+    }
+
+    pub fn optional<T: Column>(&self, name: &str) -> Result<Option<T>> {
+        T::read(self, name)
+    }
+
+    pub fn get<T: Column>(&self, name: &str) -> Result<T> {
+        self.optional(name)?.ok_or_else(|| unreadable(name, "it is NULL"))
+    }
+}
+
+/// A type that a result column can be read as.
+pub(crate) trait Column: Sized {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>>;
+}
+
+pub(crate) fn unreadable(column: &str, fault: impl Display) -> Error {
+    Error::damaged("the catalog", format!("cannot read {column}: {fault}"))
+}
+
+impl Column for u64 {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        let number: Option<i64> = row.decode(name)?;
+        number.map(Self::try_from).transpose().map_err(|error| unreadable(name, error))
+    }
+}
+
+impl Column for bool {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        Ok(u64::read(row, name)?.map(|flag| flag != 0))
+    }
+}
+
+impl Column for String {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        row.decode(name)
+    }
+}
+
+impl Column for Vec<u8> {
+    fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+        row.decode(name)
+    }
+}
+
+/// Lets ids be bound to statements and read from rows.
+macro_rules! id_columns {
+    ($($name:ident),+) => {$(
+        impl From<$name> for Value {
+            fn from(id: $name) -> Self {
+                id.0.into()
+            }
+        }
+
+        impl From<Option<$name>> for Value {
+            fn from(id: Option<$name>) -> Self {
+                id.map(|id| id.0).into()
+            }
+        }
+
+        impl Column for $name {
+            fn read(row: &Row, name: &str) -> Result<Option<Self>> {
+                Ok(u64::read(row, name)?.map(Self))
+            }
+        }
+    )+};
+}
+
+id_columns!(FileId, LeaseId, ServerId, StreamId, StreamletId, TableId);

@@ -1,0 +1,81 @@
+//! The last guard: watches what the kernel counts, and cancels the largest query before the kernel kills the process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::Budget;
+use crate::allocator::release_free_memory;
+use crate::metrics::METRICS;
+
+const BUSY_PAUSE: Duration = Duration::from_millis(5);
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
+/// Percentages of the node's memory. Above the first, free memory goes back to the kernel. Above the second, queries
+/// are cancelled one after the other. Above the third, the next is cancelled without waiting for the last to end.
+const RELEASE_ABOVE: u64 = 60;
+const CANCEL_ABOVE: u64 = 85;
+const HURRY_ABOVE: u64 = 92;
+
+static SHOULD_RELEASE: AtomicBool = AtomicBool::new(false);
+
+/// The memory that this process may use: the lowest limit of its cgroups, or else the machine's memory.
+pub fn memory_limit() -> Result<u64, sysinfo::Error> {
+    let mut system = System::new()?;
+    system.refresh_memory();
+    let pid = sysinfo::Pid::from_u32(std::process::id());
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[pid]), false, ProcessRefreshKind::nothing());
+    let limits = system.process(pid).and_then(sysinfo::Process::cgroup_limits);
+    Ok(limits.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
+}
+
+/// The resident memory that the kernel cannot reclaim, which leaves out the pages of the binary.
+#[cfg(target_os = "linux")]
+fn resident_bytes() -> Option<u64> {
+    let pages = procfs::process::Process::myself().ok()?.statm().ok()?;
+    Some(pages.resident.saturating_sub(pages.shared) * procfs::page_size())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn resident_bytes() -> Option<u64> {
+    None
+}
+
+/// Starts the watchdog on a thread of its own, where busy runtimes cannot delay it. It ends when `budget` is dropped.
+pub fn start(budget: &Arc<Budget>) -> std::io::Result<()> {
+    let budget = Arc::downgrade(budget);
+    let watch = move || {
+        while let Some(pause) = budget.upgrade().map(|budget| look(&budget)) {
+            std::thread::sleep(pause);
+        }
+    };
+    std::thread::Builder::new().name("watchdog".into()).spawn(watch).map(drop)
+}
+
+/// Call this when a thread runs out of work. Only the thread itself can give back the free memory of its heap.
+pub fn on_idle() {
+    if SHOULD_RELEASE.load(Relaxed) {
+        release_free_memory();
+    }
+}
+
+/// Returns the time until the next look.
+fn look(budget: &Budget) -> Duration {
+    let percent = || resident_bytes().unwrap_or(0) * 100 / budget.limits.total.max(1);
+    SHOULD_RELEASE.store(percent() > RELEASE_ABOVE, Relaxed);
+    on_idle();
+    let (usage, percent) = (budget.enforce(), percent());
+    METRICS.query_bytes.set((usage.running + usage.leaving).cast_signed());
+    METRICS.job_bytes.set(usage.jobs.cast_signed());
+    let is_strained = percent > CANCEL_ABOVE;
+    if budget.is_strained.swap(is_strained, Relaxed) != is_strained {
+        tracing::debug!(percent, usage.running, usage.leaving, usage.jobs, "resident memory crossed the guard's line");
+    }
+    // Small queries are spared, since cancelling them would free next to nothing.
+    let small = budget.limits.total / 32;
+    if percent > HURRY_ABOVE || (is_strained && usage.leaving < small) {
+        budget.cancel_largest(small, &format!("the node has used {percent}% of its memory"));
+    }
+    if usage.queries == 0 { IDLE_PAUSE } else { BUSY_PAUSE }
+}

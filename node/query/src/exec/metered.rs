@@ -1,0 +1,146 @@
+//! Meters the batches that pass from one operator to the next, so that no single step can exhaust the node's memory.
+//!
+//! DataFusion sizes its batches by rows. Here they are measured in bytes, and cut up if the consumer would allocate too
+//! much for one. A consumer that builds full batches of its own is helped only by a lower batch size, so the query is
+//! then restarted with one.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::SchemaRef;
+use datafusion::error::Result;
+use datafusion::execution::{RecordBatchStream, SendableRecordBatchStream};
+use eddyline_api::{Cause, Error, ErrorCode};
+use eddyline_memory::Claim;
+use futures::{Stream, StreamExt};
+
+use super::memory::QueryMemory;
+use crate::expr::size::{Growth, bytes, widest_row};
+use crate::failure::external;
+
+/// What an operator does with the rows of one input.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Use {
+    /// Works on each batch by itself.
+    Streams,
+    /// Builds batches of the session's batch size, with each row at most once, as a sort does.
+    Regroups,
+    /// May fill such a batch with copies of one row, as a hash join does.
+    Repeats,
+    /// Like `Repeats`, but pairs a row of its other input with a whole batch of this one.
+    Pairs,
+    /// Repeats a row for each element of its lists in these columns.
+    Unnests(Vec<usize>),
+    /// Computes on all its input in one step, as a window over whole partitions does.
+    Collects,
+}
+
+pub struct Metered {
+    input: SendableRecordBatchStream,
+    consumer: Use,
+    growth: Growth,
+    memory: Arc<QueryMemory>,
+    batch_rows: u64,
+    /// What is left of the last input batch, with each slice's cost.
+    slices: std::vec::IntoIter<(RecordBatch, u64)>,
+    seen_rows: u64,
+    seen_bytes: u64,
+    /// Held while the consumer works on the last slice.
+    claim: Option<Claim>,
+}
+
+impl Metered {
+    /// `growth` is that of the consumer's expressions.
+    pub fn new(
+        input: SendableRecordBatchStream,
+        consumer: Use,
+        growth: Growth,
+        memory: Arc<QueryMemory>,
+        batch_rows: usize,
+    ) -> Self {
+        let (slices, batch_rows) = (Vec::new().into_iter(), batch_rows as u64);
+        Self { input, consumer, growth, memory, batch_rows, slices, seen_rows: 0, seen_bytes: 0, claim: None }
+    }
+
+    /// Fails if the consumer cannot safely take `batch`, however it is cut up.
+    fn admit(&mut self, batch: &RecordBatch) -> eddyline_api::Result<()> {
+        let (Growth { per_row, copies }, step) = (self.growth, self.memory.step_bytes());
+        if matches!(self.consumer, Use::Regroups | Use::Collects) {
+            self.seen_rows += batch.num_rows() as u64;
+            self.seen_bytes += bytes(batch.columns());
+        }
+        let (width, rows) = match &self.consumer {
+            Use::Streams => return Ok(()),
+            Use::Regroups if self.seen_bytes <= step => return Ok(()),
+            Use::Regroups => return self.restart_if_over(step, self.seen_bytes / self.seen_rows.max(1)),
+            Use::Collects => (per_row + copies * self.seen_bytes / self.seen_rows.max(1), self.seen_rows),
+            Use::Repeats | Use::Pairs => (per_row + copies * widest_row(batch.columns()), self.batch_rows),
+            Use::Unnests(lists) => {
+                let others = batch.columns().iter().enumerate().filter(|(column, _)| !lists.contains(column));
+                let longest = lists.iter().map(|column| longest_list(batch.column(*column))).max().unwrap_or(0);
+                (widest_row(others.map(|(_, values)| values)), self.batch_rows.max(longest))
+            }
+        };
+        if self.consumer != Use::Collects {
+            self.restart_if_over(4 * step, width)?;
+        }
+        let needed = width.saturating_mul(rows);
+        if needed > step { self.memory.tracker.claim(needed).map(drop) } else { Ok(()) }
+    }
+
+    /// Asks for a restart if a full batch of rows of this `width` is over `tolerated`, and the query still can restart.
+    fn restart_if_over(&self, tolerated: u64, width: u64) -> eddyline_api::Result<()> {
+        if width.saturating_mul(self.batch_rows) <= tolerated || self.batch_rows == 1 || !self.memory.may_restart() {
+            return Ok(());
+        }
+        let rows = (tolerated / 4 / width).max(1) as u32;
+        let error = Error::new(ErrorCode::QueryLimitExceeded, format!("rows of {width} bytes need smaller batches"));
+        Err(error.caused_by(Cause::WideRows(rows)))
+    }
+
+    fn slice(&self, batch: RecordBatch) -> Vec<(RecordBatch, u64)> {
+        let (rows, most, step) = (batch.num_rows(), self.batch_rows as usize, self.memory.step_bytes());
+        if self.consumer != Use::Pairs || rows <= most {
+            return self.growth.split(batch, step);
+        }
+        let slices = (0..rows).step_by(most).map(|start| batch.slice(start, most.min(rows - start)));
+        slices.flat_map(|slice| self.growth.split(slice, step)).collect()
+    }
+
+    fn poll_slice(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
+        self.claim = None;
+        loop {
+            self.memory.tracker.check().map_err(external)?;
+            if let Some((slice, cost)) = self.slices.next() {
+                if cost > self.memory.step_bytes() {
+                    self.claim = Some(self.memory.tracker.claim(cost).map_err(external)?);
+                }
+                return Poll::Ready(Some(Ok(slice)));
+            }
+            let Some(batch) = ready!(self.input.poll_next_unpin(context)?) else { return Poll::Ready(None) };
+            self.admit(&batch).map_err(external)?;
+            self.slices = self.slice(batch).into_iter();
+        }
+    }
+}
+
+fn longest_list(lists: &ArrayRef) -> u64 {
+    lists.as_list_opt::<i32>().and_then(|lists| lists.offsets().lengths().max()).unwrap_or(0) as u64
+}
+
+impl Stream for Metered {
+    type Item = Result<RecordBatch>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        // A task of a distributed query is polled from outside the query's own tasks.
+        self.memory.tracker.clone().enter(|| self.poll_slice(context))
+    }
+}
+
+impl RecordBatchStream for Metered {
+    fn schema(&self) -> SchemaRef {
+        self.input.schema()
+    }
+}

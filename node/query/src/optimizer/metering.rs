@@ -1,0 +1,75 @@
+//! Meters every input of every operator; see [`Metered`]. Schemas, partitioning and EXPLAIN are unchanged.
+//!
+//! ```text
+//! SELECT * FROM a JOIN b USING (id)
+//!
+//! Before      After
+//! HashJoin    HashJoin
+//!   Scan a      metered(Scan a)
+//!   Scan b      metered(Scan b)
+//! ```
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::error::Result;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::unnest::UnnestExec;
+use datafusion_distributed::{DistributedExec, DistributedLeafExec, NetworkBoundaryExt};
+
+use crate::exec::memory::QueryMemory;
+use crate::exec::metered::{Metered, Use};
+use crate::exec::wrapped::{PlanNode, wrap};
+use crate::expr::size::Growth;
+
+/// Rewrites `node` and its inputs, down to any network boundary. A distributed task rewrites its own plan.
+pub fn apply(node: PlanNode) -> Result<PlanNode> {
+    if node.is_network_boundary() || node.children().is_empty() {
+        return Ok(node);
+    }
+    let (growth, mut uses) = (growth(&node)?, (0..).map(|position| use_of(&node, position)));
+    let meter = |input| {
+        let (input, consumer) = (apply(input)?, uses.next().unwrap_or(Use::Streams));
+        Ok(Transformed::yes(if is_found_by_type(&input) { input } else { metered(input, consumer, growth) }))
+    };
+    Ok(node.clone().map_children(meter)?.data)
+}
+
+/// datafusion-distributed looks for these nodes in the plan, and would not see them in a wrapper.
+fn is_found_by_type(node: &PlanNode) -> bool {
+    node.is_network_boundary() || node.is::<DistributedExec>() || node.is::<DistributedLeafExec>()
+}
+
+fn metered(input: PlanNode, consumer: Use, growth: Growth) -> PlanNode {
+    wrap(input, move |input, partition, context| {
+        let Some(memory) = QueryMemory::of(&context) else { return input.execute(partition, context) };
+        let batch_rows = context.session_config().batch_size();
+        let batches = memory.tracker.enter(|| input.execute(partition, context))?;
+        Ok(Box::pin(Metered::new(batches, consumer.clone(), growth, memory, batch_rows)))
+    })
+}
+
+/// What `node` does with its input at `position`. Nodes are known by name, since some are wrapped already.
+fn use_of(node: &PlanNode, position: usize) -> Use {
+    if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
+        return Use::Unnests(unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect());
+    }
+    match node.name() {
+        "CrossJoinExec" | "NestedLoopJoinExec" if position == 1 => Use::Pairs,
+        name if name.ends_with("JoinExec") => Use::Repeats,
+        name if name.starts_with("Sort") => Use::Regroups,
+        "AggregateExec" | "FilterExec" | "RepartitionExec" | "Lookup" => Use::Regroups,
+        "WindowAggExec" => Use::Collects,
+        _ => Use::Streams,
+    }
+}
+
+fn growth(node: &PlanNode) -> Result<Growth> {
+    let mut exprs = Vec::new();
+    node.apply_expressions(&mut |expr| {
+        exprs.push(expr.clone());
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    // Each grouping set takes in the whole batch.
+    let sets = node.downcast_ref::<AggregateExec>().map_or(1, |node| node.group_expr().groups().len().max(1)) as u64;
+    let Growth { per_row, copies } = Growth::of(&exprs);
+    Ok(Growth { per_row: per_row * sets, copies: copies * sets })
+}

@@ -1,0 +1,55 @@
+//! Lists the queries of all stream servers, and kills one.
+
+use eddyline_api::wire::KillReply;
+use eddyline_api::{Error, ErrorCode, Result, Rights, check_query_id};
+use eddyline_catalog::Server;
+use eddyline_cluster::PeerRequest;
+use futures::future::join_all;
+
+use crate::Service;
+use crate::access::Caller;
+use crate::query_log::QueryRecord;
+
+impl Service {
+    /// Each live stream server, with those of its queries that the caller may see, or with the reason for its silence.
+    pub(crate) async fn visible_queries(&self, caller: &Caller) -> Result<Vec<(Server, Result<Vec<QueryRecord>>)>> {
+        let is_visible =
+            |record: &QueryRecord| caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref());
+        let ask = |server: Server| async move {
+            let records = match server.id == self.membership.id {
+                true => Ok(self.query_log.records()),
+                false => self.peers.call::<Vec<QueryRecord>>(&server, PeerRequest::Queries).await,
+            };
+            (server, records.map(|records| records.into_iter().filter(is_visible).collect()))
+        };
+        let mut servers = self.catalog.live_servers(self.membership.timeout).await?;
+        servers.retain(|server| server.takes_streams || server.id == self.membership.id);
+        Ok(join_all(servers.into_iter().map(ask)).await)
+    }
+
+    /// Cancels a query on any server. The caller may kill the queries that it may see. A DELETE or an UPDATE either
+    /// fails and changes nothing, or has begun to commit and succeeds.
+    pub async fn kill_query(&self, caller: &Caller, id: &str) -> Result<KillReply> {
+        caller.check(Rights::Read, None)?;
+        check_query_id(id)?;
+        let is_wanted = |record: &QueryRecord| {
+            record.id.as_deref() == Some(id)
+                && caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref())
+        };
+        // A query on this server can be killed even while the catalog is down.
+        if self.query_log.records().iter().any(is_wanted) {
+            return Ok(KillReply { killed: self.query_log.kill(id) });
+        }
+        let mut failure = Error::new(ErrorCode::QueryNotFound, format!("system.queries has no query {id:?}"));
+        for (server, records) in self.visible_queries(caller).await? {
+            match records {
+                Ok(records) if records.iter().any(is_wanted) => {
+                    return Ok(KillReply { killed: self.peers.call(&server, PeerRequest::Kill(id.to_owned())).await? });
+                }
+                Ok(_) => {}
+                Err(error) => failure = error.within("the query may be on a server that does not answer"),
+            }
+        }
+        Err(failure)
+    }
+}

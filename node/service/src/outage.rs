@@ -1,0 +1,56 @@
+//! Finds a stream's writer while the catalog is down, by asking the other servers.
+//!
+//! An open writer takes rows without the catalog. It also proves that its table's spec is current, because a change of
+//! spec seals the older writers before it is acknowledged. If it has been fenced meanwhile, it stores nothing.
+
+use std::sync::Arc;
+
+use eddyline_api::{Cause, Result};
+use eddyline_catalog::{Server, Table};
+use eddyline_cluster::PeerRequest;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+
+use crate::Service;
+
+impl Service {
+    /// Runs `usual`, which needs the catalog. If the catalog is down and another server has an open writer for the
+    /// stream, returns `instead(that server, its table)`. `stream` is `None` for the default stream.
+    pub(crate) async fn or_ask_peers<T>(
+        &self,
+        (table, stream): (&str, Option<&str>),
+        usual: impl Future<Output = Result<T>>,
+        instead: impl Fn(Server, Arc<Table>) -> T,
+    ) -> Result<T> {
+        let ask = || async { self.find_writer(table, stream).await.map(|(server, table)| instead(server, table)) };
+        // Ask first if the catalog is known to be down, since a request to it can take many seconds to fail.
+        if self.membership.is_cut_off()
+            && let Some(found) = ask().await
+        {
+            return Ok(found);
+        }
+        match usual.await {
+            Err(error) if error.cause == Some(Cause::Catalog) => ask().await.ok_or(error),
+            outcome => outcome,
+        }
+    }
+
+    async fn find_writer(&self, table: &str, stream: Option<&str>) -> Option<(Server, Arc<Table>)> {
+        let ask = |server: Server| async move {
+            let request = PeerRequest::FindWriter { table: table.to_owned(), stream: stream.map(str::to_owned) };
+            let table = self.peers.call::<Option<Table>>(&server, request).await.ok()??;
+            Some((server, table))
+        };
+        let mut answers: FuturesUnordered<_> = self.membership.other_stream_servers().into_iter().map(ask).collect();
+        loop {
+            if let Some((server, table)) = answers.next().await? {
+                return Some((server, self.tables.remember(table)));
+            }
+        }
+    }
+
+    /// This server's answer to `find_writer`.
+    pub(crate) fn table_of_writer(&self, table: &str, stream: Option<&str>) -> Option<Arc<Table>> {
+        self.tables.cached(table).filter(|table| self.streams.is_ready_for(table, stream))
+    }
+}
