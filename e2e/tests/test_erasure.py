@@ -61,6 +61,15 @@ def test_no_query_or_read_returns_an_expired_row(still: Client, in_files: bool, 
     assert still.column("SELECT name FROM t WHERE n < 1") == ["old"]
 
 
+def test_expired_rows_take_no_place_in_a_top_n_through_a_projection(still: Client) -> None:
+    projections = [{"name": "by_n", "clusterBy": ["n"]}]
+    still.put_table("t", {"columns": COLUMNS, "clusterBy": ["name"], "projections": projections} | RETENTION)
+    old, new = ago(hours=2), ago(minutes=1)
+    still.append("t", None, [{"name": str(n * 7 % 100), "at": old if n < 20_000 else new, "n": n} for n in range(40_000)])
+    convert(still)
+    assert still.column("SELECT n FROM t ORDER BY n LIMIT 2") == [20_000, 20_001]
+
+
 def test_expired_version_does_not_uncover_an_older_one(still: Client) -> None:
     still.put_table("t", VERSIONED | RETENTION)
     still.append("t", None, [{"name": "a", "at": ago(minutes=1), "n": 1}, {"name": "a", "at": ago(hours=2), "n": 2}])

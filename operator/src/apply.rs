@@ -17,7 +17,8 @@ use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
 
-/// Maps `(kind, name)` to the hash of the last applied patch, and the object's uid and version after that patch.
+/// What was last applied to each object, by `(kind, name)`: the hash of the patch, and the object's uid and version
+/// after it. If both still match, the patch need not be sent again.
 pub type Applied = HashMap<(String, String), (u64, String)>;
 
 /// A namespaced Kubernetes resource type.
@@ -75,7 +76,8 @@ pub async fn apply_with<K: Namespaced>(
     let precondition = wanted.meta_mut().resource_version.take();
     let (key, wanted_hash) = ((kind.to_string(), name.clone()), hash(patch(&wanted).to_string()));
     wanted.meta_mut().resource_version = precondition;
-    // Detect changes by the generation if the kind has one. Unlike the resource version, it ignores status updates.
+    // Detect changes to the live object by its `generation`, if it has one. Unlike the resource version, that stays the
+    // same when only the status is updated.
     let version = |live: &K| {
         format!(
             "{:?} {:?}",
@@ -97,8 +99,8 @@ pub async fn apply_with<K: Namespaced>(
                 ),
             ));
         }
-        // If the live object has no owner, leave it so. Adding one requires the right to delete the object, which the
-        // operator does not have.
+        // If the live object has no owner reference, do not add one. Kubernetes may require the right to delete the
+        // object for that, and the operator does not have that right.
         match live.owner_references() {
             [] => wanted.meta_mut().owner_references = None,
             owners

@@ -136,7 +136,8 @@ impl Reconciler for ClusterSpec {
 }
 
 /// Applies every object except the Deployments. A failure to update the volume claim, such as a refused resize, must
-/// not keep the pod from running, so that fault is returned as `Ok(Some(fault))`.
+/// not keep the pod from running, so it is returned as `Ok(Some(fault))`. A claim that belongs to something else is
+/// still an `Err`.
 async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> Result<Option<Fault>, Fault> {
     let cluster = plan.cluster;
     apply(context, cluster, plan.service_account()).await?;
@@ -181,8 +182,9 @@ async fn run_pods(
 
     let mut deployment = plan.deployment(role, desired);
     if decision.is_none() {
-        // An external autoscaler owns `replicas`, but omitting the field would reset it, so the current value is
-        // applied again. The resource version makes that fail if the autoscaler has changed the value meanwhile.
+        // An external autoscaler controls `replicas`, but omitting the field would reset it, so the current value is
+        // applied again. Sending the resource version makes the patch fail if the autoscaler has changed the value
+        // since it was read.
         deployment.metadata.resource_version = live.as_ref().and_then(ResourceExt::resource_version);
     }
     let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
@@ -209,8 +211,8 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // With `None`, a new Deployment starts with one pod. It needs one, because an external autoscaler does not
-        // scale up from zero.
+        // For `None`, `run_pods` starts a new Deployment with one pod. Starting with none would not work, because an
+        // external autoscaler does not scale up from zero.
         Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;

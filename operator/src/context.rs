@@ -1,7 +1,6 @@
 //! The state that all reconcilers share.
 
-use std::collections::HashMap;
-use std::sync::atomic::AtomicBool;
+use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use eddyline_crds::{Cluster, Stream, Table};
@@ -51,8 +50,9 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// Set while the operator's own or watched namespace is being deleted. No finalizer may be added then.
-    pub is_leaving: AtomicBool,
+    /// Those of the operator's own and watched namespaces that are being deleted. No finalizer may be added while there
+    /// is one, since the operator may soon be unable to remove it.
+    pub terminating: Mutex<HashSet<String>>,
     /// Each resource's state and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,
 }
@@ -70,6 +70,10 @@ pub struct ResourceState {
 }
 
 impl Context {
+    pub fn is_leaving(&self) -> bool {
+        !self.terminating.lock().is_empty()
+    }
+
     pub fn with_state<T>(&self, object: &impl Resource, access: impl FnOnce(&mut ResourceState) -> T) -> T {
         let (mut memories, uid) = (self.memories.lock(), object.uid().unwrap_or_default());
         if !memories.contains_key(&uid) {
@@ -90,7 +94,8 @@ impl Context {
     ) {
         tracing::info!(namespace = object.namespace(), name = object.name_any(), reason, "{note}");
         let note = Some(note[..note.floor_char_boundary(1_000)].to_owned());
-        // The recorder merges events that differ only in their note, so put the note in the action to keep them apart.
+        // kube's `Recorder` treats events that differ only in `note` as repeats of one event. Put the start of the note
+        // in `action` too, to keep them apart.
         let action = format!("{reason}: {:.80}", note.as_deref().unwrap_or_default());
         let event = Event {
             type_,

@@ -14,7 +14,8 @@ use serde_json::json;
 use crate::context::Scope;
 use crate::finalizer;
 
-/// The hooks write as Helm's field manager. Otherwise Helm's next install or upgrade would hit field conflicts.
+/// The field manager that the hooks write as. It is Helm's own, because Helm's next install or upgrade would conflict
+/// with fields that another manager owns.
 const HELM: &str = "helm";
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -29,7 +30,8 @@ pub async fn install_crds(scope: &Scope) -> Result<()> {
     Ok(())
 }
 
-/// Stops the operator, and then removes its finalizers. It stops first because a running operator would add them back.
+/// Stops the operator, and then removes its finalizers. The order matters, because a running operator would add them
+/// back.
 pub async fn uninstall(scope: &Scope, deployment: &str) -> Result<()> {
     let deployments: Api<Deployment> = Api::namespaced(scope.kube.clone(), &scope.own_namespace);
     if let Some(live) = deployments.get_opt(deployment).await? {

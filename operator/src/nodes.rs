@@ -15,7 +15,8 @@ use crate::reconcile::Fault;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A cached client that has the admin token. The hash of its URL, token and CA tells when it must be replaced.
+/// A cached client that has the admin token, with a hash of its URL, token and CA. The client is replaced when that
+/// hash changes.
 pub type Connection = (u64, Client);
 
 pub fn service_host(cluster: &Cluster) -> String {
@@ -45,7 +46,8 @@ pub fn connect(
     let mut options = ClientOptions::default();
     (options.token, options.trusted_pem) = (Some(token.to_owned()), ca.map(<[u8]>::to_vec));
     options.server_name = spec.tls.as_ref().map(|_| service_host(cluster));
-    // No retries in the client: the reconciler reports the fault first, and then retries.
+    // The client does not retry, so that a failure reaches the resource's status at once. The next reconciliation is
+    // the retry.
     (options.retry_for, options.attempt_timeout) = (Duration::ZERO, ATTEMPT_TIMEOUT);
     let client = Client::new(&url, options)?;
     context.with_state(cluster, |memory| memory.connection = Some((identity, client.clone())));

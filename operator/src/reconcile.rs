@@ -26,7 +26,8 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The reasons that count as errors. The others are caused by the user, or resolve with time.
+    /// The reasons that are logged and counted as errors in the metrics. Any other fault is caused by the user, or
+    /// passes with time.
     const ERRORS: [&str; 2] = ["KubernetesError", "NodeError"];
 
     pub fn new(reason: &'static str, message: impl Display) -> Self {
@@ -122,8 +123,8 @@ async fn attempt<K: Reconciler>(object: &Object<K>, context: &Context, report: &
     if object.annotations().get(PAUSED_ANNOTATION).is_none_or(|value| value != "true") {
         return K::reconcile(object, context, report).await;
     }
-    // A paused resource keeps its finalizer only while its namespace has a cluster. Without one there is no cleanup to
-    // do, and the finalizer could block the namespace's deletion.
+    // Remove a paused resource's finalizer if its namespace has no EddylineCluster. There is then nothing to clean up,
+    // and the finalizer could block the namespace's deletion.
     context.clusters.wait_until_ready().await.map_err(Fault::waiting)?;
     if context.clusters.find(|cluster| cluster.namespace() == object.namespace()).is_none() {
         finalizer::set(&context.scope, object, false).await?;

@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use anyhow::{Result, bail};
 use axum::Router;
@@ -67,7 +66,7 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         clusters: clusters.store(),
         tables: tables.store(),
         streams: streams.store(),
-        is_leaving: false.into(),
+        terminating: Default::default(),
         memories: Default::default(),
         scope,
         flags,
@@ -92,7 +91,8 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         METRICS.leader.set(1);
         tokio::select! {
             () = reconcile_all(&context, clusters, tables, streams) => bail!("the controllers ended"),
-            // Exiting is the only sure way to stop every write in flight.
+            // Another replica may be the leader now. Exit, since that is the only sure way to stop every write in
+            // flight.
             _ = async { is_leader.wait_for(|is_leader| !is_leader).await.map(drop) } => bail!("the lease was lost"),
         }
     };
@@ -120,7 +120,8 @@ async fn reconcile_all(
     tokio::join!(control(context, clusters), control(context, tables), control(context, streams));
 }
 
-/// Maps a changed resource to the resources in its namespace that are not ready, and so may be waiting for it.
+/// Returns a function that maps a changed resource to the resources of `store` to reconcile: those in the same
+/// namespace that are not ready, since they may be waiting for the changed one.
 fn waiting_beside<K: Kind, Other: Resource>(store: Store<Object<K>>) -> impl Fn(Other) -> Vec<ObjectRef<Object<K>>> {
     move |changed| {
         let waiting = store
@@ -150,15 +151,14 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
         watcher(Api::<Namespace>::all(context.scope.kube.clone()), own).default_backoff().applied_objects().boxed();
     while let Some(change) = changes.next().await {
         match change {
-            Ok(namespace) if namespace.metadata.deletion_timestamp.is_some() => {
-                context.is_leaving.store(true, SeqCst);
+            Ok(changed) if changed.metadata.deletion_timestamp.is_some() => {
+                context.terminating.lock().insert(namespace.clone());
                 if let Err(error) = finalizer::remove_all(&context.scope).await {
                     tracing::warn!(%error, "cannot remove the finalizers");
                 }
             }
             // The watched namespace may have been deleted and created again, so allow finalizers again.
-            Ok(_) if namespace != context.scope.own_namespace => context.is_leaving.store(false, SeqCst),
-            Ok(_) => {}
+            Ok(_) => _ = context.terminating.lock().remove(&namespace),
             Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),
         }
     }

@@ -1,7 +1,6 @@
 //! The Stream reconciler: creates a stream, and finalizes it when the spec or the deletion policy asks.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use eddyline_api::ErrorCode::{InvalidStreamState, StreamNotFound, TableNotFound};
@@ -31,8 +30,7 @@ impl Reconciler for StreamResourceSpec {
             table.as_deref().map(table::cluster_name).or(report.details.cluster.as_deref()).unwrap_or_default();
         let cluster = nodes::find_cluster(context, stream, cluster_name).await?;
         let finalizes = spec.deletion_policy == StreamDeletionPolicy::Finalize;
-        finalizer::set(&context.scope, stream, finalizes && cluster.is_some() && !context.is_leaving.load(SeqCst))
-            .await?;
+        finalizer::set(&context.scope, stream, finalizes && cluster.is_some() && !context.is_leaving()).await?;
 
         let table = table.ok_or_else(|| Fault::waiting(format!("there is no Table {}", spec.table)))?;
         let (Some(table), Some(cluster)) = (table.status().details.table, cluster) else {
@@ -75,8 +73,8 @@ pub fn table_of(context: &Context, stream: &Stream, spec: &StreamResourceSpec) -
     context.tables.get(&ObjectRef::new(&spec.table).within(&stream.namespace().unwrap_or_default()))
 }
 
-/// The `(cluster, table, stream)` names that the resource refers to. The first two come from its status, so this is
-/// `None` until it has been reconciled.
+/// The `(cluster, table, stream)` names that the resource refers to. The first two come from its status, so the result
+/// is `None` until the resource has been reconciled.
 fn place(stream: &Stream) -> Option<(String, String, String)> {
     let StreamStatus { cluster, table, .. } = stream.status().details;
     Some((cluster?, table?, stream.parse_spec().ok()?.stream_name(&stream.name_any()).ok()?))
@@ -88,8 +86,8 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
         let streams = context.scope.in_namespace_of::<Stream>(stream).list(&ListParams::default()).await?;
-        // Do not finalize a stream that another resource also refers to. That resource may have no status yet, so
-        // compare the specs too.
+        // Do not finalize a stream that another Stream resource also refers to. `place` needs a status, which the other
+        // resource may not have yet, so compare the specs too.
         let names_it = |other: &Stream| {
             other.spec["table"] == stream.spec["table"]
                 && other.spec["name"].as_str().or(other.metadata.name.as_deref()) == Some(&name)

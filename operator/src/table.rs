@@ -1,6 +1,5 @@
 //! The Table reconciler: creates, adopts and evolves a table, and drops it only under `deletionPolicy: Delete`.
 
-use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use eddyline_api::manifest::{TableDeletionPolicy, TableResourceSpec, default_table_name};
@@ -21,12 +20,7 @@ impl Reconciler for TableResourceSpec {
             return finish_deletion(table, context).await;
         }
         let cluster = nodes::find_cluster(context, table, cluster_name(table)).await?;
-        finalizer::set(
-            &context.scope,
-            table,
-            drops_table(table) && cluster.is_some() && !context.is_leaving.load(SeqCst),
-        )
-        .await?;
+        finalizer::set(&context.scope, table, drops_table(table) && cluster.is_some() && !context.is_leaving()).await?;
 
         let spec = table.parse_spec()?;
         let name = spec.table_name(&table.name_any())?;
@@ -41,8 +35,8 @@ impl Reconciler for TableResourceSpec {
         let cluster = cluster.ok_or_else(|| Fault::waiting(format!("there is no EddylineCluster {}", spec.cluster)))?;
         let client = nodes::client(context, &cluster).await?;
 
-        // An equal spec is not enough to skip the PUT: an earlier PUT may have stored the spec and then failed. So the
-        // resource must be ready too.
+        // Skip the PUT only if the table already has this spec and the resource is `Ready`. An equal spec alone is not
+        // enough, since an earlier PUT may have stored the spec and then failed.
         let info = match client.table(&name).await {
             Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table) => info,
             Err(error) if error.code != ErrorCode::TableNotFound => return Err(error.into()),
@@ -68,7 +62,8 @@ impl Reconciler for TableResourceSpec {
     }
 }
 
-// These functions read single fields of the raw spec, so they work even if the spec as a whole does not parse.
+// `cluster_name`, `drops_table` and `claim` read single fields of the raw spec, so they work even if the spec as a
+// whole does not parse.
 
 pub fn cluster_name(table: &Table) -> &str {
     table.spec["cluster"].as_str().unwrap_or_default()
@@ -83,8 +78,8 @@ fn claim(table: &Table) -> (Option<String>, &str, String) {
     (table.namespace(), cluster_name(table), fold_case(&name))
 }
 
-/// Several Table resources may name the same table as `table` does. Returns the one that owns it: the one whose status
-/// already has the table, or else the oldest. Resources that are being deleted do not count.
+/// Of the Table resources that name the same Eddyline table as `table`, returns the one that owns it: the one whose
+/// status already names the table, or else the oldest. Resources that are being deleted do not count.
 fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a Table> {
     let rivals = all.filter(|other| !other.is_deleted() && claim(other) == claim(table));
     rivals.min_by_key(|other| (other.status().details.table.is_none(), other.creation_timestamp(), other.name_any()))

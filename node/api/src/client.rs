@@ -141,7 +141,7 @@ impl Client {
         self.call(Method::GET, &table_path(table)?, None::<&()>).await
     }
 
-    /// The table's spec. Unlike [`Self::table`], this is open to a token that may only append.
+    /// The table's spec. Unlike [`Self::table`], this also works with a token that has only the `append` right.
     pub async fn table_spec(&self, table: &str) -> Result<serde_json::Value> {
         self.call(Method::GET, &format!("{}/spec", table_path(table)?), None::<&()>).await
     }
@@ -156,7 +156,7 @@ impl Client {
         Ok(self.call::<TableList>(Method::GET, "tables", None::<&()>).await?.tables)
     }
 
-    /// Deletes the table and its rows. Not retried, since a repeat could hit a new table of the same name.
+    /// Deletes the table and its rows. Not retried, since a repeat could delete a new table of the same name.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
         self.delete_once(&table_path(table)?).await
     }
@@ -185,7 +185,7 @@ impl Client {
     }
 
     /// Deletes the stream, and discards those of its rows that are not yet visible. Not retried, since a repeat could
-    /// hit a new stream of the same name.
+    /// delete a new stream of the same name.
     pub async fn delete_stream(&self, table: &str, stream: &str) -> Result<()> {
         self.delete_once(&stream_path(table, stream)?).await
     }
@@ -256,7 +256,7 @@ impl Client {
         self.retry(|| send(self.request(&self.url, Method::GET, &path).header(ACCEPT, format.media_type()))).await
     }
 
-    /// Closes a bulk read, which releases its snapshot before it expires.
+    /// Closes a bulk read, so that its snapshot is released now and not only when the read expires.
     pub async fn close_read(&self, table: &str, read: &str) -> Result<()> {
         self.call::<serde_json::Value>(Method::DELETE, &read_path(table, read)?, None::<&()>).await.map(drop)
     }

@@ -128,7 +128,8 @@ pub enum Cause {
     LeaseRevoked,
     /// A request to the catalog failed.
     Catalog,
-    /// The query's rows are too wide for its batches. It should run again with batches of this many rows.
+    /// The query's rows are so wide that a full batch takes too much memory. The query should run again with batches of
+    /// this many rows.
     WideRows(u32),
 }
 

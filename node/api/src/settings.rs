@@ -55,7 +55,7 @@ macro_rules! settings {
         impl Settings {
             pub const NAMES: &[&str] = &[$(stringify!($name)),+];
 
-            /// These settings with the values that `overrides` gives.
+            /// A copy of these settings, in which each value that `overrides` sets replaces the present one.
             #[must_use]
             pub fn with(&self, overrides: &SettingOverrides) -> Self {
                 Self { $($name: overrides.$name.unwrap_or(self.$name),)+ }
@@ -134,8 +134,8 @@ settings! {
 }
 
 impl SettingOverrides {
-    /// Fails if these settings lift a memory or time limit that `table` sets, or that `cluster` sets and `table` does
-    /// not override.
+    /// Fails if `self`, a query's overrides, raises or removes a memory or time limit. Each limit comes from `table` if
+    /// it is set there, and otherwise from `cluster`.
     pub fn check_within(&self, cluster: &Self, table: &Self) -> Result<()> {
         let check = |name: &str, limit: fn(&Self) -> Option<u64>| match (limit(self), limit(table).or(limit(cluster))) {
             // 0 means no limit.

@@ -235,7 +235,8 @@ impl TableSpec {
         names.into_iter().filter_map(|name| self.position(name)).collect()
     }
 
-    /// The positions of the primary key columns, then of the version column. Even a tombstone has values in these.
+    /// The positions of the primary key columns, then of the version column. Every row has values in these columns,
+    /// even a row that deletes its key.
     pub fn key_and_version(&self) -> Vec<usize> {
         self.positions(self.primary_key.iter().chain(&self.version_column))
     }

@@ -9,10 +9,10 @@ use crate::{Catalog, File, Fragment, TableId};
 /// A table's row counts and objects, read in one transaction. Rows in the tails of logs are left out.
 #[derive(Debug)]
 pub struct Audit {
-    /// All files, including those that a pending stream still hides.
+    /// All files, including those whose rows are not visible because their pending stream is not committed yet.
     pub files: Vec<File>,
     pub fragments: Vec<Fragment>,
-    /// The rows of every fragment that was ever closed.
+    /// The total number of rows in all fragments that the table has ever closed.
     pub acknowledged_rows: u64,
     /// Rows that were masked, or discarded with their stream.
     pub removed_rows: u64,

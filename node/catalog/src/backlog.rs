@@ -13,8 +13,9 @@ use crate::{Catalog, FileId, Fragment, TableId};
 /// Which of a table's fragments and files a job may lease.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// The fragments to convert, ordered by streamlet and then by entry. Those of a buffered stream are trimmed to
-    /// their flushed rows and have no `held_by`. Those of an uncommitted pending stream are whole, and keep theirs.
+    /// The fragments to convert, ordered by streamlet and then by entry. A buffered stream's fragments are trimmed to
+    /// their flushed rows, and their `held_by` is cleared. An uncommitted pending stream's fragments are whole, and
+    /// keep their `held_by`.
     pub fragments: Vec<Fragment>,
     /// The files that cannot be leased now: they are leased already, or in back-off after a failed job.
     pub busy_files: HashSet<FileId>,
@@ -27,15 +28,15 @@ pub struct Lag {
     pub table: String,
     /// The decoded size of the fragments that can be converted, and of the visible files that are not settled.
     pub bytes: u64,
-    /// How long the oldest of them has waited.
+    /// How long the oldest fragment or file that counts towards `bytes` has waited.
     pub age: Duration,
 }
 
-/// Holds for a fragment unless all its rows wait for a flush.
+/// An SQL condition on `fragments`. It excludes the fragments of buffered streams in which no row is flushed yet.
 const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
 
 impl Catalog {
-    /// The lag of each table that has more than `bytes` waiting.
+    /// The [`Lag`] of each table in which more than `bytes` wait to be converted or settled.
     pub async fn lags_over(&self, bytes: u64) -> Result<Vec<Lag>> {
         let sql = format!(
             "SELECT folded_name, CAST(SUM(bytes) AS BIGINT) AS bytes, MIN(since) AS oldest FROM ( \
@@ -51,8 +52,8 @@ impl Catalog {
         Ok(lags)
     }
 
-    /// Reads the table's backlog. The inputs of a failed job cannot be leased until their back-off ends;
-    /// `ignore_back_off` treats it as over.
+    /// Reads the table's backlog. The inputs of a failed job are normally withheld until their back-off ends. With
+    /// `ignore_back_off`, they are offered at once.
     pub async fn backlog(&self, table: TableId, ignore_back_off: bool) -> Result<Backlog> {
         let mut transaction = self.database.read().await?;
         let due = if ignore_back_off { u64::MAX } else { transaction.now().await? };

@@ -1,7 +1,8 @@
 //! Statements and transactions, with one interface for SQLite and PostgreSQL.
 //!
-//! A request takes a session from a [`pool`], which lends it a [`connection`]. [`value`] has the types of its parameters
-//! and rows. No state outlasts a transaction, so a pooler may hand each one to another server process.
+//! A request borrows a [`connection`] from a [`pool`], as a `Session`. [`value`] has the types of parameters and result
+//! rows. No connection state outlasts a transaction, so a pooler such as PgBouncer may run each transaction on a
+//! different server process.
 
 mod connection;
 mod pool;
@@ -29,7 +30,8 @@ pub(crate) struct Dialect {
     pub bytes_type: &'static str,
     /// The statement that keeps two nodes from running the migrations at the same time.
     pub lock_migrations: &'static str,
-    /// Whether the database is a file of this node's, whose free pages and log are ours to clear.
+    /// Whether the database is a local SQLite file. If so, this node must itself erase deleted data from the file's
+    /// free pages and write-ahead log.
     pub is_embedded: bool,
 }
 
@@ -42,7 +44,8 @@ const SQLITE: Dialect = Dialect {
     is_embedded: true,
 };
 
-/// The idle timeout frees a table's row lock if the node that holds it is paused in mid-transaction.
+/// Appends timeouts to a `BEGIN` statement. The idle timeout frees a table's row lock if the node that holds it is
+/// paused in mid-transaction.
 macro_rules! with_timeouts {
     ($begin:literal) => {
         concat!($begin, "; SET LOCAL idle_in_transaction_session_timeout = '3s'; SET LOCAL statement_timeout = '15s'")
@@ -62,8 +65,8 @@ const POSTGRES: Dialect = Dialect {
 pub(crate) struct Database {
     readers: Pool,
     writers: Pool,
-    /// On PostgreSQL, heartbeats have their own pool: one that queued behind other writes would make a live node look
-    /// dead. On SQLite, this is `writers`.
+    /// On PostgreSQL, heartbeats have their own pool, because a heartbeat that queued behind other writes would make a
+    /// live node look dead. On SQLite, this is the same pool as `writers`.
     heartbeats: Pool,
     /// In-process locks, striped by table id. Writes to a table wait here first, so that they do not occupy every
     /// connection while they wait for the table's row lock.
@@ -80,7 +83,8 @@ impl Database {
         Ok(Self::new(Pool::new(&connector, 4)?, writers.clone(), writers, &SQLITE))
     }
 
-    /// One of the `connections` is for heartbeats. Reads and writes get half of the others, and at least one each.
+    /// Splits `connections` among three pools. Heartbeats get one, and reads and writes share the rest equally, with at
+    /// least one each.
     pub fn postgres(url: &str, connections: usize) -> Result<Self> {
         let connector = Connector::new(Address::postgres(url)?);
         let [readers, writers, heartbeats] =
@@ -135,8 +139,8 @@ impl Database {
         self.begin(self.send().await?, &self.heartbeats, self.dialect.begin_write).await
     }
 
-    /// Begins a write transaction that locks the table's row and increments its `revision`. `None` if the table no
-    /// longer exists.
+    /// Begins a write transaction that locks the table's row in `tables` and increments its `revision`. `None` if the
+    /// table no longer exists.
     pub async fn write_table(&self, table: TableId) -> Result<Option<Transaction>> {
         let (request, queue) = (self.send().await?, self.table_queues[table.0 as usize % TABLE_QUEUES].clone());
         let queue_guard = tokio::time::timeout(STATEMENT_TIMEOUT, queue.lock_owned()).await;

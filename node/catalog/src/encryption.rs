@@ -1,4 +1,5 @@
-//! Encrypts the values of an encrypted table that the catalog stores: defaults, checkpoints and the SQL of reads.
+//! Encrypts the user data that the catalog stores for an encrypted table: column defaults, checkpoints and the SQL of
+//! bulk reads.
 
 use std::sync::Arc;
 
@@ -8,10 +9,11 @@ use crate::database::{select, unreadable, values};
 use crate::tables::redefine;
 use crate::{Catalog, Read, Stream, StreamId, Table, TableDefinition, TableState};
 
-/// Marks encrypted text. Catalog version 2 stored these values in clear, so text without it is read as it is.
+/// The prefix of all encrypted text. Text without it is read as plain text, because version 2 of the catalog's format
+/// did not encrypt these values.
 pub const ENCRYPTED_PREFIX: &str = "\u{1}eddyline-encrypted:";
 
-/// What a text is. Each purpose has a key of its own.
+/// The kind of value that is encrypted. Each kind is encrypted with a different key.
 #[derive(Debug, Clone, Copy)]
 pub enum Purpose {
     Defaults,
@@ -27,11 +29,11 @@ pub trait TextCipher: Sync {
     fn decrypt(&self, purpose: Purpose, text: &str) -> Result<String>;
 }
 
-/// Each column's default and fill.
+/// Each column's `ColumnSpec::default` and [`StoredColumn::fill`](crate::StoredColumn::fill).
 type Defaults = Vec<(Option<serde_json::Value>, Option<String>)>;
 
 impl TableDefinition {
-    /// Moves the defaults and fills into `encrypted_defaults`, unless they are there already.
+    /// Moves each column's `default` and `fill` into `encrypted_defaults`. Does nothing if that is already set.
     pub fn encrypted(mut self, cipher: &dyn TextCipher) -> Result<Self> {
         if self.encrypted_defaults.is_none() {
             let columns = self.spec.columns.iter_mut().zip(&mut self.columns);
@@ -47,7 +49,7 @@ impl TableDefinition {
         Ok(self)
     }
 
-    /// Whether the definition is incomplete without [`Self::decrypted`].
+    /// Whether some column's `default` or `fill` is encrypted, so that [`Self::decrypted`] is needed to restore it.
     pub fn needs_key(&self) -> bool {
         self.encrypted_defaults.as_ref().is_some_and(|defaults| !defaults.is_empty())
     }
@@ -76,7 +78,8 @@ impl Read {
 }
 
 impl Catalog {
-    /// The encrypted tables that still have values in clear, as catalog version 2 stored them.
+    /// The encrypted tables whose column defaults or checkpoints are still unencrypted, as version 2 of the catalog's
+    /// format stored them.
     pub async fn tables_with_clear_values(&self) -> Result<Vec<Table>> {
         let sql = "SELECT *, (SELECT COUNT(*) FROM streams WHERE table_id = tables.id \
                    AND substr(last_checkpoint, 1, length($1)) <> $1) AS clear_checkpoints \
@@ -91,11 +94,12 @@ impl Catalog {
         Ok(tables)
     }
 
-    /// Encrypts whichever of the table's values are in clear. Safe to repeat.
+    /// Encrypts those of the table's column defaults, checkpoints and bulk reads that are still unencrypted. Safe to
+    /// repeat.
     pub async fn encrypt_clear_values(&self, table: &Table, cipher: &dyn TextCipher) -> Result<()> {
         let Some(mut transaction) = self.database.write_table(table.id).await? else { return Ok(()) };
         if table.definition.encrypted_defaults.is_none() {
-            // If another change came first, that one encrypted the defaults.
+            // An `Outdated` verdict can be ignored: any other change to the definition encrypts the defaults too.
             redefine(&mut transaction, table, &table.definition.clone().encrypted(cipher)?).await?;
         }
         let sql = "SELECT * FROM streams WHERE table_id = $1";

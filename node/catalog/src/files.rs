@@ -21,7 +21,7 @@ pub struct File {
     /// The file's statistics and root checksums, encoded by the storage crate.
     pub summary: Arc<[u8]>,
     pub mask: Arc<Mask>,
-    /// When the mask first listed a removed row, on the catalog's clock. Meaningless while it lists none.
+    /// When a row of the file was first removed, on the catalog's clock. Meaningless while `mask.removed` is empty.
     pub removed_at: u64,
     /// The table's `files_revision` when the file was added or last changed. It increases whenever `mask` or `settled`
     /// changes.
@@ -32,14 +32,14 @@ pub struct File {
     pub run_position: u64,
     /// The ids of the sort columns, joined by commas.
     pub sorted_by: String,
-    /// How often the rows have been written to Parquet: 1 after conversion. A rewrite, such as a merge, adds 1 to the
-    /// highest count among its inputs.
+    /// How many times the rows have been written to Parquet: 1 after conversion. A rewrite, such as a merge, adds 1 to
+    /// the highest count among its inputs.
     pub writes: u64,
     /// When the file's rows were converted from the log, on the catalog's clock. A merged file has the latest time
     /// among its inputs.
     pub converted_at: u64,
-    /// Whether the file's primary keys have been deduplicated. All of a table's settled files together have at most one
-    /// live row per key.
+    /// Whether the file's primary keys have been deduplicated. Across all of a table's settled files, each key has at
+    /// most one row that is not removed.
     pub settled: bool,
 }
 
@@ -96,7 +96,7 @@ impl File {
         self.rows - self.mask.removed.len()
     }
 
-    /// The number of live rows that are not tombstones.
+    /// The number of rows that are neither removed nor tombstones.
     pub fn visible_rows(&self) -> u64 {
         self.live_rows() - self.mask.tombstones.len()
     }

@@ -19,7 +19,8 @@ pub struct Fragment {
     /// The stream offsets of the rows that are neither converted nor discarded. `None` unless the log belongs to a
     /// buffered or pending stream.
     pub offsets: Option<Range<u64>>,
-    /// The stream whose flush or commit still decides which rows are visible.
+    /// The buffered or pending stream that must still flush or commit to make these rows visible. `None` once
+    /// visibility no longer depends on a stream.
     pub held_by: Option<StreamId>,
 }
 
@@ -36,7 +37,7 @@ impl Fragment {
         })
     }
 
-    /// The fragment trimmed to its visible rows, given the `flushed_rows` of the stream that holds it. `None` if no row
+    /// The fragment trimmed to its visible rows, given the `flushed_rows` of the stream in `held_by`. `None` if no row
     /// is visible.
     pub fn visible_part(&self, flushed_rows: u64) -> Option<Self> {
         let (Some(_), Some(offsets)) = (self.held_by, &self.offsets) else { return Some(self.clone()) };

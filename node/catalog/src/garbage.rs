@@ -9,7 +9,7 @@ use eddyline_api::Result;
 use crate::database::{Transaction, values};
 use crate::{Catalog, FileId, StreamletId, TableId};
 
-/// An object that could not be deleted goes back on the list as if it were retired this much later.
+/// If an object cannot be deleted, its `retired_at` is set this far into the future, which delays the next attempt.
 const POSTPONE_MILLIS: u64 = 10_000;
 
 /// A retired file, or the log entries of a retired fragment.
@@ -26,7 +26,7 @@ pub enum Object {
     Entry(StreamletId, u64),
 }
 
-/// An item of the garbage list, with the retirement time that it had when `collectable` read it.
+/// An item of the garbage list. `at` is its `retired_at` at the time when `collectable` read it.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Retired {
     pub object: Garbage,
@@ -56,8 +56,8 @@ impl Catalog {
         Ok(!rows.is_empty())
     }
 
-    /// A batch of objects that are safe to delete. Each was retired at least `grace` before the earliest of: the
-    /// present, the oldest pin of any node, and the opening of the table's oldest bulk read.
+    /// A batch of objects that are safe to delete. Each was retired at least `grace` ago, and at least `grace` before
+    /// any node's oldest pin was taken or any bulk read of its table was opened.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Retired>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
@@ -107,12 +107,12 @@ impl Catalog {
     }
 }
 
-/// Retires the fragments that meet `condition`, in which `$1` is `id`.
+/// Retires the fragments that meet the SQL `condition`. `id` is bound to its `$1`.
 pub(crate) async fn retire_fragments(transaction: &mut Transaction, condition: &'static str, id: u64) -> Result<()> {
     retire(transaction, "fragments", "streamlet_id, first_entry, end_entry", condition, id).await
 }
 
-/// Retires the files that meet `condition`, in which `$1` is `id`.
+/// Retires the files that meet the SQL `condition`. `id` is bound to its `$1`.
 pub(crate) async fn retire_files(transaction: &mut Transaction, condition: &'static str, id: u64) -> Result<()> {
     retire(transaction, "files", "id, 0, 0", condition, id).await
 }
@@ -124,8 +124,8 @@ async fn retire(transaction: &mut Transaction, from: &str, key: &str, condition:
     transaction.execute(&format!("DELETE FROM {from} WHERE {condition}"), values![id]).await.map(drop)
 }
 
-/// Retires a lease's output file, unless it was published. If the file is listed already, increments its `retired_at`,
-/// so that a concurrent `collected` does not take it off the list.
+/// Retires a lease's output file, unless it was published. If the file is already on the garbage list, increments its
+/// `retired_at`. A concurrent `collected` matches on the old value, and so leaves the file on the list.
 pub(crate) async fn retire_unpublished(transaction: &mut Transaction, table: TableId, file: FileId) -> Result<()> {
     let now = transaction.now().await?;
     let sql = "INSERT INTO garbage SELECT $1, 0, 0, $2, $3 WHERE NOT EXISTS (SELECT 1 FROM files WHERE id = $1) \

@@ -13,7 +13,8 @@ const MIGRATIONS: [&str; 3] = [
     include_str!("../migrations/0002.sql"),
     include_str!("../migrations/0003.sql"),
 ];
-/// Catalogs before this version did not overwrite what they deleted.
+/// The first catalog version that uses SQLite's `secure_delete`. An older SQLite catalog may have deleted data in its
+/// free pages, so `migrate` vacuums it.
 const FIRST_WITH_SECURE_DELETE: usize = 3;
 
 #[derive(Clone)]
@@ -24,7 +25,7 @@ pub struct CatalogIdentity {
     pub node_secret: String,
     /// The highest id allocated so far. It only grows, unless the catalog is rolled back.
     pub last_id: u64,
-    /// The `last_id` that was most recently recorded as written to the store's marker; 0 until then.
+    /// The value of `last_id` that the store's marker is known to hold; 0 until the marker is first written.
     pub marked_id: u64,
 }
 
@@ -54,7 +55,7 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
     transaction.commit().await
 }
 
-/// Begins a transaction in which no other node migrates. Also returns the catalog's version.
+/// Begins a transaction that keeps other nodes from running migrations. Also returns the catalog's version.
 async fn lock_version(database: &Database) -> Result<(Transaction, usize)> {
     let mut transaction = database.write().await?;
     transaction.execute(database.dialect.lock_migrations, values![]).await?;

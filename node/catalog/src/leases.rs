@@ -78,8 +78,8 @@ impl Catalog {
         transaction.execute(sql, values![id, table, server, expires_at, is_lock]).await?;
         let committed = transaction.commit().await;
         if committed.is_err() {
-            // The commit may have succeeded despite the error. Release the lease: while this node is live, the lease
-            // would otherwise block its inputs until it expires.
+            // The commit may have succeeded despite the error, leaving a lease that no job uses. Abandon it, or it
+            // would block its inputs until it expires.
             tokio::spawn(self.clone().keep_abandoning(lease.clone(), Duration::ZERO));
         }
         committed.map(|()| Some(lease))
@@ -128,11 +128,11 @@ impl Catalog {
         }
     }
 
-    /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become garbage.
-    /// Harmless after a `publish` that reported failure but did commit.
+    /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become
+    /// garbage. Safe to call after a failed `publish`, even one that did in fact commit.
     pub async fn abandon(&self, lease: &Lease, back_off: Duration) -> Result<()> {
-        // If the lease was revoked, its outputs may already have been garbage-collected while the job was still writing
-        // the last one. Retire that one again, so that it is not left in the store.
+        // If the lease was revoked, garbage collection may have deleted its outputs before the job finished writing the
+        // last file. Retire that file again, so that it is not left in the store.
         self.end(lease.table, lease.id, lease.outputs.last().copied(), back_off).await
     }
 

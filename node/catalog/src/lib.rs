@@ -15,8 +15,9 @@
 //! A table's *revision* is a counter that rises with each change to it, so one small read shows whether a cached state
 //! is still current.
 //!
-//! Each change is one transaction, durable on return. A change to where a table's rows are first locks the table's
-//! row, so such changes are serialized. After an `unavailable` error, the change may or may not have happened.
+//! Each change is one transaction, durable on return. A change to a table's streamlets, fragments or files first locks
+//! that table's row in `tables`, so such changes are serialized. After an `unavailable` error, the change may or may
+//! not have happened.
 
 mod audit;
 mod backlog;
@@ -86,8 +87,8 @@ impl Catalog {
         Self::migrated(Database::sqlite(path)?).await
     }
 
-    /// Connects to PostgreSQL, and creates or upgrades the catalog's tables. The handle uses up to `connections`, but
-    /// needs three.
+    /// Connects to PostgreSQL, and creates or upgrades the catalog's tables. Opens at most `connections` connections; a
+    /// value below 3 counts as 3.
     pub async fn open_postgres(url: &str, connections: usize) -> Result<Self> {
         Self::migrated(Database::postgres(url, connections)?).await
     }
@@ -102,7 +103,7 @@ impl Catalog {
         self.database.now().await
     }
 
-    /// Empties SQLite's write-ahead log, which still holds the rows that were deleted or changed. Does nothing on
+    /// Empties SQLite's write-ahead log, to erase the old versions of deleted and changed catalog rows. Does nothing on
     /// PostgreSQL.
     pub async fn scrub(&self) -> Result<()> {
         if !self.database.dialect.is_embedded {

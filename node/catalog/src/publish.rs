@@ -56,8 +56,8 @@ impl Catalog {
             let converted_to = fragment.offsets.as_ref().map(|offsets| offsets.end);
             let values = values![converted_to, fragment.streamlet, fragment.entries.start, lease.id];
             let Some(row) = transaction.row(sql, values).await? else { return Ok(Verdict::Outdated) };
-            // The new files stay hidden only if the fragments are still held now: their pending stream may have been
-            // committed while the job ran.
+            // Take `held_by` from the fragment's current row: its pending stream may have been committed while the job
+            // ran, and then the new files must be visible at once.
             held_by = fragment.held_by.and(row.optional("held_by")?);
         }
         for file in &lease.files {
@@ -79,8 +79,8 @@ impl Catalog {
         for file in output.written.iter().filter(|file| file.live_rows() > 0) {
             insert(&mut transaction, lease.table, file, held_by, revision).await?;
         }
-        // `due_bytes` is the size of the files that wait for a merge or an expiry, which this job may have just done.
-        // Reset it until the next `set_due_bytes` reports what is left.
+        // `due_bytes` is the size of the files that wait for a merge or an expiry. This job may have done that work, so
+        // reset the figure until the next `set_due_bytes` reports what is left.
         transaction.execute("UPDATE tables SET due_bytes = 0 WHERE id = $1", values![lease.table]).await?;
         count_removed(&mut transaction, lease.table, output.removed_rows).await?;
         end_lease(&mut transaction, lease.table, lease.id, 0).await?;
@@ -104,7 +104,8 @@ async fn update(transaction: &mut Transaction, before: &File, after: &File, revi
     Ok(verdict)
 }
 
-/// The `removed_at` of a file that had no removed rows before this transaction.
+/// The `removed_at` to store for a file that had no removed rows before this transaction: the current time if it has
+/// some now, otherwise 0.
 async fn removal_time(transaction: &mut Transaction, file: &File) -> Result<u64> {
     if file.mask.removed.is_empty() { Ok(0) } else { transaction.now().await }
 }

@@ -86,8 +86,8 @@ impl Read {
         })
     }
 
-    /// Decodes a read of `table`. The schema comes from the record, but the encryption key comes from `table`, since
-    /// the key may have been rotated since the read was opened.
+    /// Decodes a bulk read of `table`. The schema comes from `bytes`, but the encryption key comes from `table`,
+    /// because the key may have been rotated after the read was opened.
     pub fn decode(bytes: &[u8], mut table: Table) -> Result<Self> {
         let record: Record = record::decode(bytes, "a read")?;
         let (mut spec, encrypted_defaults) = parse_spec(&record.spec).map_err(|error| unreadable("a read", error))?;

@@ -8,7 +8,7 @@ use crate::database::{Transaction, values};
 use crate::streams::stream_by_id;
 use crate::{Catalog, ServerId, Stream};
 
-/// When placement compares the loads of servers, this much traffic counts as one more stream.
+/// When `place` compares the loads of servers, each stream on a server counts as this much extra traffic.
 const BYTES_PER_SECOND_PER_STREAM: u64 = 1 << 20;
 
 /// The status that a node reports periodically.
@@ -71,10 +71,10 @@ impl Catalog {
 
     /// Assigns the stream to a server: `wanted` if that one is live and takes streams, or else the least loaded one.
     ///
-    /// The stream stays where it is if it has a streamlet. It also stays if its server is live and takes streams,
-    /// unless `wanted` names another.
+    /// The stream keeps its current server if it has a streamlet. It also keeps that server if the server is live and
+    /// takes streams, and `wanted` does not name a different one.
     ///
-    /// Returns the updated stream, and its server if that is live. `None` if the stream no longer exists.
+    /// Returns the updated stream, with its server if that server is live. `None` if the stream no longer exists.
     pub async fn place(
         &self,
         stream: &Stream,

@@ -28,7 +28,7 @@ pub struct TableState {
 }
 
 impl TableState {
-    /// A fixed state for a bulk read. It has no open logs, and its revisions are 0.
+    /// A fixed state for a bulk read. It has no streamlets, and `revision` and `files_revision` are 0.
     pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
         Self {
             table,

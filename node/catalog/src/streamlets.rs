@@ -20,9 +20,9 @@ pub struct Streamlet {
     /// Set if the streamlet is dedicated to one buffered or pending stream.
     pub stream: Option<StreamId>,
     pub spec_version: u64,
-    /// A takeover has begun, and the writer's reports are refused.
+    /// Whether a takeover has begun. If so, `report` refuses the writer's progress.
     pub sealing: bool,
-    /// The number of entries as of the writer's last report. The log may hold more.
+    /// The number of log entries that the writer last reported to the catalog. The log may hold more.
     pub entries: u64,
     /// The entries below this number belong to closed fragments.
     pub closed_entries: u64,
@@ -44,7 +44,7 @@ pub struct Progress {
     pub entries: u64,
     /// Closed fragments, in order. Must include all that the catalog does not know yet.
     pub fragments: Vec<ClosedFragment>,
-    /// Stream positions. Must include all that changed since the last accepted report.
+    /// Stream positions. Must include every position that has changed since the last report that the catalog accepted.
     pub streams: BTreeMap<StreamId, Position>,
 }
 
@@ -67,7 +67,8 @@ const BY_ID: &str = "SELECT * FROM streamlets WHERE id = $1";
 
 impl Catalog {
     /// Registers an empty streamlet. Returns `Outdated` if the table has a newer spec, or is dropped or being dropped.
-    /// With `alone`, also returns `Outdated` if another server has a streamlet of the table.
+    /// Set `alone` if only one server may write the table at a time: the result is then also `Outdated` if another
+    /// server has a streamlet of the table.
     pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<Verdict> {
         let Streamlet { id, table, server, stream, spec_version, .. } = *streamlet;
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(Verdict::Outdated) };

@@ -29,14 +29,14 @@ pub struct Stream {
     pub stream_type: StreamType,
     pub state: StreamState,
     pub ttl: Option<Period>,
-    /// Exact if the stream has no streamlet. Otherwise it is as of the streamlet's last report, and may lag.
+    /// Exact if the stream has no streamlet. Otherwise it is the position that the writer last reported, and may lag.
     pub position: Position,
     pub server: Option<ServerId>,
-    /// The streamlet that receives the stream's rows. No other may until this one is sealed.
+    /// The streamlet that receives the stream's rows. The stream cannot move to another until this one is sealed.
     pub streamlet: Option<StreamletId>,
 }
 
-/// The outcome of a change that is allowed only while its streams have no streamlet.
+/// The outcome of committing, deleting or expiring streams, which is allowed only while none of them has a streamlet.
 #[derive(Debug, PartialEq)]
 pub enum Attempt<T> {
     Done(T),
@@ -173,7 +173,8 @@ impl Catalog {
         self.database.rows(&sql, values![self.database.now().await?]).await?.iter().map(Stream::from_row).collect()
     }
 
-    /// Expires the stream if its `ttl` has still run out, and discards those of its rows that are not yet visible.
+    /// Expires the stream, and discards those of its rows that are not yet visible. Checks the `ttl` again first, and
+    /// does nothing if the stream is no longer overdue.
     pub async fn expire_stream(&self, stream: &Stream) -> Result<Attempt<()>> {
         let Some(mut transaction) = self.database.write_table(stream.table).await? else {
             return Ok(Attempt::Done(()));

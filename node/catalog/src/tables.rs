@@ -27,13 +27,13 @@ pub struct TableDefinition {
     pub schema_version: u64,
     /// The table's data key, encrypted with the user's key.
     pub wrapped_key: Option<Vec<u8>>,
-    /// If set, `spec` has no defaults and `columns` no fills. They are in here instead, encrypted, or this is empty if
-    /// there are none.
+    /// The columns' `default` and `fill` values, encrypted. While this is `Some`, those fields are `None` in `spec` and
+    /// `columns`. An empty string means that no column has either value.
     pub encrypted_defaults: Option<String>,
 }
 
-/// The key under which a stored spec holds `encrypted_defaults`. A release that cannot decrypt them does not know this
-/// key either, so it refuses the spec instead of ignoring its defaults.
+/// The JSON member of a stored spec that holds `encrypted_defaults`. A release too old to decrypt them does not know
+/// this member, so it refuses the spec instead of ignoring the defaults.
 const ENCRYPTED_DEFAULTS: &str = "encryptedDefaults";
 
 /// Parses a stored spec. Also returns its `encrypted_defaults`.
@@ -48,7 +48,7 @@ pub struct Table {
     pub id: TableId,
     pub name: String,
     pub definition: TableDefinition,
-    /// Grows with each change of the definition. A streamlet is written under one version.
+    /// Grows with each change of `definition`. All rows of a streamlet are written under the same version.
     pub spec_version: u64,
     /// A drop has begun. Users no longer see the table, but its name stays taken until its streamlets are sealed and
     /// `finish_drop` has run.
@@ -148,7 +148,8 @@ impl Catalog {
         transaction.commit().await.map(|()| verdict)
     }
 
-    /// Hides the table and refuses new streamlets on it. Seal the open ones, then call `finish_drop`.
+    /// Hides the table, and refuses new streamlets for it. The caller must then seal the table's open streamlets and
+    /// call `finish_drop`.
     pub async fn begin_drop(&self, table: TableId) -> Result<()> {
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
         transaction.execute("UPDATE tables SET dropping = 1 WHERE id = $1", values![table]).await?;

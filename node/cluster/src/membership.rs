@@ -61,8 +61,8 @@ impl Membership {
         (self.timeout / 5).min(Duration::from_secs(1))
     }
 
-    /// Sends a heartbeat and reloads the live nodes. If `is_steady`, also deregisters the nodes that have been silent
-    /// for twice `timeout`.
+    /// Sends a heartbeat and reloads the live nodes. If this node [`is_steady`](Self::is_steady), also deregisters the
+    /// nodes that have been silent for twice `timeout`.
     pub async fn beat(&self) -> Result<()> {
         let mut last_beat = self.last_beat.lock().await;
         let (now, bytes) = (Instant::now(), self.appended_bytes.load(SeqCst));
@@ -94,8 +94,8 @@ impl Membership {
         Ok(())
     }
 
-    /// Whether this node's own heartbeats have been succeeding for at least `timeout / 2`. Right after a catalog outage
-    /// every node looks dead, so only a steady node may declare another one dead.
+    /// Whether this node's own heartbeats have been succeeding for at least `timeout / 2`. Only then may it declare
+    /// another node dead, because right after a catalog outage every node looks dead.
     pub fn is_steady(&self) -> bool {
         self.series
             .lock()
@@ -151,8 +151,8 @@ impl Membership {
         self.beat().await
     }
 
-    /// Whether this server should hand streams to a new one: a stream server has joined since the last call, and this
-    /// server has more streams than the average, rounded up.
+    /// Whether this server should hand streams over to a new server. True if a stream server has joined since the last
+    /// call, and this server has more streams than the average, rounded up.
     pub fn should_shed_streams(&self) -> bool {
         let servers = self.servers.lock();
         let takers = servers.iter().filter(|server| server.takes_streams);

@@ -81,8 +81,8 @@ impl Peers {
         within(TUNNEL_TIMEOUT, url, self.transport.open_tunnel(url, &self.secret)).await
     }
 
-    /// Asks `owner`, the server that writes the log, how many entries it has. `None` if that server does not answer or
-    /// does not know; the caller must then probe the store for the end of the log.
+    /// Asks `owner`, the server that writes the log, for the log's number of entries. `None` if that server does not
+    /// answer or is not writing the log; the caller must then probe the store for the end of the log.
     pub async fn log_length(&self, owner: &Server, streamlet: StreamletId) -> Option<u64> {
         let reply = self.call::<LogLength>(owner, PeerRequest::LogLength(streamlet)).await;
         reply.inspect_err(|error| tracing::debug!(%error, "a log's owner is silent")).ok()?.entries

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 pub struct Pins(Arc<Mutex<State>>);
 
 struct State {
-    /// The time that new pins get: the catalog's clock as of the latest heartbeat. It can only lag behind that clock,
-    /// even if this node has been paused, so a pin is never dated too late.
+    /// The time that new pins get: the catalog's clock as of the latest heartbeat. It is never ahead of that clock,
+    /// even if this node has been paused, so a pin may protect more objects than it needs, but never fewer.
     now: u64,
     /// The number of live pins, by the time at which they were taken.
     counts: BTreeMap<u64, usize>,

@@ -22,8 +22,8 @@ impl Compactor {
         if garbage.is_empty() {
             return Ok(Pending::Nothing);
         }
-        // Advance the store's marker before deleting. A catalog that is restored from an older backup may still list
-        // these objects, and the newer marker makes nodes refuse that catalog.
+        // Write a new id to the store's marker before deleting. An older backup of the catalog may still list these
+        // objects as live. If it is restored, nodes see that the marker is ahead of it, and refuse to use it.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
         let pending = if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing };
@@ -38,7 +38,8 @@ impl Compactor {
         if !failed.is_empty() {
             self.catalog.postpone(&failed).await?;
         }
-        // The zones of a deleted file may still be in the catalog's log. Until they are gone, the file stays listed.
+        // SQLite's write-ahead log may still hold a deleted file's zones, which contain column values. Empty that log
+        // first, so that the file stays listed as garbage until those values are erased too.
         self.catalog.scrub().await?;
         self.catalog.collected(&deleted).await?;
         METRICS.collected.inc_by(deleted.len() as u64);

@@ -31,7 +31,8 @@ use crate::metrics::METRICS;
 use crate::{Compactor, JobKind};
 
 const LEASE_TERM: Duration = Duration::from_secs(600);
-/// How long a settle or expire job waits for the mutation lock, so that a slow DELETE does not hold up other tables.
+/// How long a settle or expire job waits for the mutation lock. It then gives up and frees its permit, so that a slow
+/// DELETE on one table does not hold up the jobs of other tables.
 const WAIT_FOR_LOCK: Duration = Duration::from_secs(1);
 const LONGEST_POLL: Duration = Duration::from_millis(100);
 
@@ -53,7 +54,8 @@ pub struct Job {
     guard: Guard,
 }
 
-/// Keeps a lease renewed. Dropping the guard abandons an unfinished lease, as when the client of a DELETE disconnects.
+/// Keeps a lease renewed. If the guard is dropped before the job has finished, as when the client of a DELETE
+/// disconnects, it abandons the lease.
 struct Guard {
     compactor: Compactor,
     lease: Option<Lease>,
@@ -79,7 +81,8 @@ impl Drop for Guard {
     }
 }
 
-/// The back-off after a failed job. Longer for errors that a retry will not fix, such as damage or a missing key.
+/// How long to wait before retrying a failed job. Longer for errors that a retry will not fix, such as damage or a
+/// missing key.
 pub fn pause_after(error: &Error) -> Duration {
     Duration::from_secs(if error.is_retryable() { 1 } else { 30 })
 }
@@ -93,10 +96,12 @@ pub fn revoked() -> Error {
 pub async fn on_dedicated_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
     let runtime = Handle::current();
     if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
-        // The simulation is single-threaded, and its paused clock would advance without waiting for another thread.
+        // Only tests such as the simulation use a single-threaded runtime. Stay on it, because the simulation's paused
+        // clock would jump ahead without waiting for another thread.
         return Ok(tokio::spawn(work).await?);
     }
-    // Not `spawn_blocking`: `work` itself waits for tasks on the blocking pool, and could starve them of threads.
+    // Not `spawn_blocking`: `work` waits for other tasks on the blocking pool, so jobs that filled that pool would
+    // leave no thread for those tasks.
     let (sender, outcome) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().name("compactor".into());
     thread.spawn(move || drop(sender.send(runtime.block_on(work)))).map_err(Error::internal)?;

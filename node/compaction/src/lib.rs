@@ -36,7 +36,7 @@ use permits::Permits;
 pub use scheduler::Round;
 use scheduler::watch::Watch;
 
-/// The target decoded size of a file, on a node with memory enough.
+/// The target decoded size of a file. A node with little memory uses a smaller one.
 const FILE_BYTES: u64 = 64 << 20;
 
 /// Whether work may be left after a round of jobs or of garbage collection.

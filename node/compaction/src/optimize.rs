@@ -13,8 +13,9 @@ use crate::policy::{self, Effort};
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(20);
 
 impl Compactor {
-    /// Converts, settles, expires and fully merges the rows that are in files or closed fragments now, and drops the
-    /// removed ones from storage. Later rows are left to background jobs, so this returns even while appends continue.
+    /// Converts, settles, expires and fully merges the rows that are in files or closed fragments now, and rewrites the
+    /// files that hold removed rows. Rows that arrive later are left to background jobs, so this returns even while
+    /// appends continue.
     pub async fn optimize(&self, table: &Table) -> Result<()> {
         self.convert_all(table).await?;
         let horizon = self.catalog.now().await?;
@@ -76,8 +77,8 @@ impl Compactor {
         if state.table.id == table.id { Ok(state) } else { Err(Error::table_not_found(&table.name)) }
     }
 
-    /// Whether no other job has replaced or leased a file that was converted by the time `horizon`. `planned` is the
-    /// earlier state to compare with. Sleeps briefly before it returns `false`.
+    /// Considers the files that were converted by the time `horizon`. Returns true if they are still the same as in the
+    /// earlier state `planned`, and no job holds one. Otherwise sleeps briefly and returns false.
     async fn is_quiet(&self, planned: &TableState, horizon: u64) -> Result<bool> {
         let old = |state: &TableState| {
             Vec::from_iter(state.files.iter().filter(|file| file.converted_at <= horizon).map(|file| file.id))

@@ -25,12 +25,12 @@ const AFTER_ALL: [u8; 2] = [u8::MAX; 2];
 /// How eagerly to merge.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Effort {
-    /// The table is still getting new files, so waiting saves rewrites.
+    /// The table is still getting new files. Merge late, so that each row is rewritten fewer times.
     Busy,
     Idle,
-    /// For `optimize`: merge the files that were converted by the time `horizon`, until each group is one run. A file
-    /// with `id <= last_id` is also rewritten if it has even one removed row. Newer files are exempt from that rule, so
-    /// that steady deletes cannot keep `optimize` running forever.
+    /// For `optimize`: merge the files that were converted by the time `horizon`, until files with overlapping keys
+    /// form one run. A file with `id <= last_id` is also rewritten if it has even one removed row. Newer files are
+    /// exempt from that rule, so that steady deletes cannot keep `optimize` running forever.
     Full {
         horizon: u64,
         last_id: u64,
@@ -38,7 +38,8 @@ pub enum Effort {
 }
 
 impl Effort {
-    /// The effort for a table with these files and, if it is `Busy`, the time until it becomes `Idle`.
+    /// Returns `Idle` if the table has had no new file for long enough. Otherwise returns `Busy`, with the time left
+    /// until it is `Idle`.
     pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
         let most = |field: fn(&File) -> u64| files.iter().map(field).max().unwrap_or_default();
         // The more often rows have been rewritten, the longer the wait. Otherwise a table that gets a slow trickle of
@@ -70,8 +71,9 @@ impl Effort {
     }
 }
 
-/// The inputs of the next conversion: the oldest fragment, and as many later ones as fit. All have the same `held_by`,
-/// because the rows of one file must become visible together.
+/// The inputs of the next conversion: the oldest fragment, and as many later ones as fit in `file_bytes`. All await the
+/// flush or commit of the same stream (`held_by`), or of none, because the rows of one file must become visible
+/// together.
 pub fn convert(fragments: &[Fragment], file_bytes: u64) -> Option<Vec<Fragment>> {
     let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
     let fits = |fragment: &Fragment| {
@@ -90,7 +92,7 @@ pub fn convert(fragments: &[Fragment], file_bytes: u64) -> Option<Vec<Fragment>>
     )
 }
 
-/// A table's merge candidates.
+/// The files of one table from which [`merge`] picks its inputs.
 pub struct MergeCandidates<'a> {
     files: Vec<Candidate<'a>>,
     key_columns: usize,
@@ -159,13 +161,14 @@ impl<'a> MergeCandidates<'a> {
         self.files.iter().filter(|candidate| !candidate.is_busy && !candidate.file.mask.removed.is_empty())
     }
 
-    /// The time until some file's removed rows are due to be erased, if there are any.
+    /// The time until the next file is due for a rewrite that erases its removed rows. `None` if no file has removed
+    /// rows, apart from busy files.
     pub fn until_erasure(&self) -> Option<Duration> {
         let first = self.with_removed_rows().map(|candidate| candidate.file.removed_at).min()?;
         Some(Duration::from_millis((first + 1).saturating_sub(self.erase_before)))
     }
 
-    /// Whether any candidate is leased, or is in back-off after a failed job.
+    /// Whether any file is leased by a job, or is held back for a while because a job failed on it.
     pub fn has_busy_files(&self) -> bool {
         self.files.iter().any(|file| file.is_busy)
     }
@@ -181,8 +184,8 @@ impl<'a> MergeCandidates<'a> {
         files.sort_by_key(|file| (&file.first, &file.last));
         let (mut overlapping, mut reach) = (Vec::<Vec<_>>::new(), &Vec::new());
         for file in files {
-            // If one file ends on the value of the first key column that the next starts on, their ranges may overlap
-            // in the later key columns.
+            // `first` and `reach` are values of the first key column only. If they are equal and the key has more
+            // columns, the files may still overlap in those.
             let overlaps = file.first < *reach || (file.first == *reach && self.key_columns > 1);
             match overlapping.last_mut() {
                 Some(group) if overlaps => group.push(file),
@@ -194,10 +197,11 @@ impl<'a> MergeCandidates<'a> {
     }
 }
 
-/// The inputs of the next merge, if one is due. A file is also rewritten by itself if it has too many removed rows or
-/// has had some for too long, has an outdated `clusterBy`, or lacks an index.
+/// The inputs of the next merge, if one is due. That may be a single file, which is rewritten if it has too many
+/// removed rows, has held removed rows for too long, is sorted by an outdated `clusterBy`, or lacks an index.
 pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>> {
-    // Erasure has a deadline, so it comes before the merges, of which a busy table always has one due.
+    // Erasing removed rows has a deadline, so check it first. A busy table always has some merge due, which would
+    // otherwise put the erasure off forever.
     if let Some(overdue) = survey.with_removed_rows().find(|candidate| candidate.file.removed_at < survey.erase_before)
     {
         return Some(vec![overdue.file.id]);
@@ -223,8 +227,8 @@ fn runs_to_merge<'s, 'a>(group: &[&'s Candidate<'a>], effort: Effort) -> Option<
     let mut runs: Vec<_> =
         free.map(|run| (run.iter().map(|file| file.live_bytes().max(1)).sum::<u64>(), run)).collect();
     runs.sort_by_key(|(bytes, _)| *bytes);
-    // Try the `n` smallest runs, for `n` from `MAX_RUNS` down to 2. If no such set grows enough, slide a window of
-    // `MAX_RUNS` runs towards the larger ones.
+    // Find runs whose total size is at least `growth` times that of their largest. Try the `n` smallest runs, for `n`
+    // from `MAX_RUNS` down to 2. Then slide a window of `MAX_RUNS` runs towards the larger ones.
     let window = |end: usize| &runs[end.saturating_sub(MAX_RUNS)..end];
     let grows_enough = |end: &usize| {
         window(*end).iter().map(|(bytes, _)| *bytes as f64).sum::<f64>() >= effort.growth() * runs[end - 1].0 as f64

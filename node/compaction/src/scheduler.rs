@@ -17,8 +17,8 @@ use crate::jobs::{Start, pause_after};
 use crate::policy::{self, Effort};
 use crate::{Compactor, JobKind, Pending};
 
-/// The poll interval for a table in which time alone can make work due, as when rows expire or a failed job's back-off
-/// ends.
+/// How often to poll a table in which work can become due without any change to it, as when rows expire or a failed job
+/// may be retried.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
 
 /// The outcome of polling every table once.
@@ -58,8 +58,8 @@ impl Compactor {
                 Err(error) if error.code == ErrorCode::TableNotFound => continue,
                 Err(error) => {
                     tracing::error!(table = name, kind = kind.name(), %error, "a compaction job failed");
-                    // After a failed convert or merge, the catalog itself holds back the job's inputs. It is therefore
-                    // safe to poll again as soon as the table changes.
+                    // After a failed convert or merge, the catalog withholds the job's inputs for a while. The table
+                    // can therefore be polled as soon as it changes, without repeating the failed job.
                     let has_inputs = matches!(kind, JobKind::Convert | JobKind::Merge);
                     let pause = pause_after(&error);
                     round.failures.push(error);
@@ -71,8 +71,8 @@ impl Compactor {
         Ok(round)
     }
 
-    /// On the leader, records each table's `due_bytes` in the catalog, so that autoscaling starts workers for merges
-    /// and expiries too. Other nodes only evict dropped tables from their cache.
+    /// On the leader, records in the catalog how many bytes of each table are due for a merge or an expire job, so that
+    /// autoscaling starts workers for those jobs too. Other nodes only evict dropped tables from their cache.
     pub async fn report_due_work(&self) -> Result<()> {
         let watch = &self.watch;
         if !self.membership.is_leader() {
@@ -88,8 +88,8 @@ impl Compactor {
         Ok(())
     }
 
-    /// The stored size of the next merge's inputs and of the first file with expired rows. Also returns how long to
-    /// back off if the table does not change.
+    /// Returns the total stored size of the next merge's inputs and the first file with expired rows. Also returns how
+    /// long to wait before asking again, if the table does not change.
     async fn due_bytes(&self, state: &TableState) -> Result<(u64, Duration)> {
         let (mut due, pause) = self.due_merge(state).await?;
         due.extend(self.first_expired(state).await?.map(|file| file.id));
@@ -97,7 +97,7 @@ impl Compactor {
         Ok((bytes, if has_retention(state) { pause.min(RECHECK_AFTER) } else { pause }))
     }
 
-    /// The files to merge now, possibly none, and how long to back off if the table does not change.
+    /// The files to merge now, possibly none, and how long to wait before asking again if the table does not change.
     async fn due_merge(&self, state: &TableState) -> Result<(Vec<FileId>, Duration)> {
         let (effort, until_idle) = Effort::of(&state.files, self.catalog.now().await?, self.idle_after);
         let survey = self.survey(state, effort).await?;

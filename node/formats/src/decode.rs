@@ -37,7 +37,7 @@ pub use rows::{Rejected, RowBuilder};
 
 /// Decoded rows come in batches of about this size.
 const BATCH_BYTES: u64 = 4 << 20;
-/// Advice added to the errors that plain text causes when it is parsed as CSV or JSON.
+/// Advice for CSV and JSON errors whose likely cause is that the input is really plain text.
 const LINES_ADVICE: &str = "for plain text, set format=lines (--format lines)";
 
 /// One field of a row, before it is converted to its column's type.
@@ -72,7 +72,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// `max_bytes` limits the decoded size of one row or batch.
+    /// `max_bytes` limits the decoded size of one row or batch. For Parquet in [`Input::Bytes`], it also limits the
+    /// decompressed size of the whole input.
     pub fn new(
         source: Input,
         options: &ReadOptions,
@@ -84,10 +85,11 @@ impl Decoder {
         Ok(Self { reader, builder: RowBuilder::new(spec, options.date_order, bad_rows, max_bytes) })
     }
 
-    /// The next batch of good rows, and the bad rows diverted from it. `None` at the end of the input.
+    /// The next batch of good rows, and under `BadRows::Divert` the bad rows that were left out of it. `None` at the
+    /// end of the input.
     pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
-        // Once a bad row has failed the input, no more batches are returned. Reading goes on only to count the other
-        // bad rows, and to learn the date order.
+        // Unless bad rows are diverted, the first one fails the whole input, so no more batches are returned. Reading
+        // goes on only to count the other bad rows, and to see whether a later date settles `learned_date_order`.
         while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
             let batch = self.builder.take_batch()?;
             if self.builder.error().is_none() {
@@ -97,8 +99,8 @@ impl Decoder {
         self.builder.error().map_or(Ok(None), Err)
     }
 
-    /// `Some` if dates were refused as ambiguous, but a later date revealed the day and month order. The caller should
-    /// then decode again with that order.
+    /// `Some` if a date such as `01/02/2024` was refused as ambiguous, but a later one such as `13/02/2024` showed
+    /// whether the day or the month comes first. The caller should then decode again with that order.
     pub fn learned_date_order(&self) -> Option<DateOrder> {
         self.builder.learned_date_order()
     }
@@ -110,7 +112,8 @@ pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
     let mut builder = column::ColumnBuilder::new(&column.column_type, column.epoch_unit);
     let outcome = builder.append(Value::Json(&default.to_string()), &mut column::Context::new(None, BATCH_BYTES));
     let value = builder.finish();
-    // If the spec has the default as an unquoted number, it was parsed as `f64`, so a long one may have lost digits.
+    // If the spec gives a decimal's default as an unquoted number, that was parsed as `f64`, and may have lost digits
+    // if it is long.
     let is_rounded =
         default.is_f64() && default.to_string().len() > 16 && matches!(column.column_type, ColumnType::Decimal { .. });
     let outcome = if is_rounded { Err("write it in quotes, so that it keeps all its digits".into()) } else { outcome };

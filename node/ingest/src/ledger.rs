@@ -11,8 +11,8 @@ pub struct Ledger {
     open: Option<ClosedFragment>,
     /// Closed fragments that the catalog has not acknowledged yet.
     closed: Vec<ClosedFragment>,
-    /// Stream positions that the catalog has not acknowledged yet. With each is the number of entries that the log had
-    /// when the position last changed.
+    /// Stream positions that the catalog has not acknowledged yet, as `(length of the log, position)`. The length
+    /// counts the entries up to and including the one that set the position.
     moved: HashMap<StreamId, (u64, Position)>,
     reported_entries: u64,
 }

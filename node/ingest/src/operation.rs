@@ -20,7 +20,8 @@ pub enum Operation {
     Finalize,
 }
 
-/// The result of an operation: the stream's length before it (`offset`), and the stream's position after it.
+/// The result of an operation. `offset` is the stream's length before the operation, and `position` is the stream's
+/// position after it.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Applied {
     pub offset: u64,

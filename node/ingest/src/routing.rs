@@ -21,7 +21,8 @@ pub enum Route {
     Stale,
 }
 
-/// `(table, None)` for a table's shared streamlet; `(table, Some(stream))` for a buffered or pending stream's own.
+/// `(table, None)` is the key of the streamlet that a table's default and committed streams share. A buffered or
+/// pending stream has a streamlet of its own, with the key `(table, Some(stream))`.
 type WriterKey = (TableId, Option<StreamId>);
 type WriterCell = Arc<tokio::sync::Mutex<Option<Arc<Writer>>>>;
 
@@ -62,15 +63,16 @@ impl Route {
 }
 
 impl StreamServer {
-    /// Whether this server has an open writer for `table`'s spec version. If so, a cached `table` is current, because a
-    /// spec change seals the writers of older versions before it is acknowledged.
+    /// Whether this server has an open writer for `table`'s spec version. If so, `table` is up to date even if it came
+    /// from a cache, because a spec change is acknowledged only after the writers of older versions are sealed.
     pub fn has_open_writer(&self, table: &Table) -> bool {
         let is_current =
             |streamlet: &Streamlet| streamlet.table == table.id && streamlet.spec_version == table.spec_version;
         self.writers.running.lock().values().any(|writer| is_current(&writer.streamlet) && writer.is_open())
     }
 
-    /// Whether a write to `stream`, or to the default stream, reaches an open writer here without the catalog.
+    /// Whether a write to `stream` can go straight to an open writer on this server, without asking the catalog. `None`
+    /// stands for the default stream.
     pub fn is_ready_for(&self, table: &Table, stream: Option<&str>) -> bool {
         let is_current = |writer: &Writer| writer.is_open() && writer.streamlet.spec_version == table.spec_version;
         let Some(name) = stream else {
@@ -86,7 +88,8 @@ impl StreamServer {
         matches!(routes.get(&(table.id, name.to_owned())), Some(Route::Here(writer, _)) if is_current(writer))
     }
 
-    /// Decrypts the stream's checkpoint. Needs the table's key only if the stream has one.
+    /// Decrypts the stream's checkpoint. For a stream without a checkpoint, this works even if the table's encryption
+    /// key is unavailable.
     pub(crate) async fn with_clear_checkpoint(&self, table: &Table, mut stream: Stream) -> Result<Stream> {
         if stream.position.checkpoint.is_some()
             && let Some(key) = self.storage.keys.text_key(table).await?
@@ -135,7 +138,7 @@ impl StreamServer {
         Ok(Some(writer))
     }
 
-    /// For a table that only one server may write at a time, returns the other live server that writes it, if any. If
+    /// If only one server at a time may write the table, and another live server writes it now, returns that server. If
     /// that server is leaving or gone, seals its streamlets and returns `None`, so that this server may write.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
@@ -211,7 +214,8 @@ impl StreamServer {
         let Some(writer) = self.writer(table, own_streamlet).await? else { return Ok(Route::Stale) };
         if let Some(stream) = self.catalog.attach(stream.id, &writer.streamlet).await? {
             if !self.membership.takes_streams() {
-                // `hand_over` started after the check above, and may have missed this writer.
+                // This server began to leave after the check above. `hand_over` may have missed the new writer, so seal
+                // it here.
                 writer.seal().await;
             }
             return Ok(Route::Here(writer, Arc::new(self.with_clear_checkpoint(table, stream).await?)));

@@ -10,10 +10,11 @@ use eddyline_table::{MAX_ATTEMPTS, Tail, keeps_changing};
 
 use crate::StreamServer;
 
-/// What describing the streams of an encrypted table does if this node lacks its key.
+/// What [`StreamServer::streams`] does if the checkpoints are encrypted and this node lacks the table's key.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WithoutKey {
-    /// For a writer, which would take a missing checkpoint for the start of its source.
+    /// Return an error. A client that resumes from a checkpoint needs this: if it saw none, it would send its source
+    /// again from the start.
     Fail,
     OmitCheckpoints,
 }
@@ -72,8 +73,8 @@ impl StreamServer {
         Err(keeps_changing())
     }
 
-    /// The table's streams, or `only` the named one. The catalog lags behind open logs, so their tails are read too,
-    /// which makes the positions exact.
+    /// The table's streams, or `only` the named one, with exact positions. The catalog's positions lag behind the open
+    /// logs, so this also reads the tails of those logs.
     async fn current_streams(&self, table: &Table, only: Option<&str>) -> Result<Vec<Stream>> {
         let _pin = self.membership.pin();
         let read = || async {

@@ -25,7 +25,7 @@ impl StreamServer {
     }
 
     /// Asks the writer to seal, then takes over if the streamlet still exists. The writer is asked first because a
-    /// takeover can fail appends in flight, and leaves an object in the store as its fence.
+    /// takeover can fail appends in flight, and leaves an extra object in a bucket to fence the log.
     async fn seal(&self, streamlet: Streamlet) -> Result<()> {
         if streamlet.server == self.membership.id {
             self.seal_own(streamlet.id).await;

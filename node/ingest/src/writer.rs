@@ -25,7 +25,7 @@ const MAX_FRAGMENT_ENTRIES: u64 = 1_000;
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Command {
-    /// The stream as `Catalog::attach` returned it, but with its checkpoint in clear. `None` for the default stream.
+    /// The stream as `Catalog::attach` returned it, but with its checkpoint decrypted. `None` for the default stream.
     stream: Option<Arc<Stream>>,
     operation: Operation,
     reply: oneshot::Sender<Reply>,
@@ -57,7 +57,7 @@ enum LogState {
 
 pub struct Writer {
     pub streamlet: Streamlet,
-    /// The least time from the start of one entry to the start of the next, unless that one is full.
+    /// The minimum time between the starts of two log writes. An entry that is full is written without waiting.
     pub commit_delay: Duration,
     catalog: Catalog,
     commands: mpsc::Sender<Command>,
@@ -128,8 +128,8 @@ impl Writer {
                 (self.report().await? == Verdict::Applied).then_some(outcome)
             }
             Ok(Reply::Written(outcome)) => Some(outcome),
-            // Only writing an entry would have revealed a fence. This writer may have been taken over, and its
-            // positions may be stale, so check with the catalog.
+            // A writer learns of a takeover when it tries to write an entry, and this commit wrote none. After a
+            // takeover, `outcome` could rest on stale positions, so ask the catalog whether there was one.
             Ok(Reply::NothingWritten(outcome)) => {
                 self.catalog.streamlet(self.streamlet.id).await?.filter(|known| !known.sealing).map(|_| outcome)
             }
@@ -306,7 +306,8 @@ impl Task {
     }
 }
 
-/// The next command that is queued already, or that arrives before `deadline` and before the writer is stopped.
+/// Returns the next command, waiting for one until `deadline` or until the writer is stopped. After `deadline`, returns
+/// only a command that is already queued.
 async fn next_before(
     deadline: Instant,
     queue: &mut mpsc::Receiver<Command>,

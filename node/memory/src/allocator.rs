@@ -12,15 +12,17 @@ use mimalloc::MiMalloc;
 
 /// The most counters that can be in use at once.
 pub const COUNTERS: usize = 4_096;
-/// A thread adds to the shared count only after this many bytes, so that threads do not contend for it.
+/// A thread sums its allocations locally, and updates the shared `Count` once the sum reaches this many bytes either
+/// way. That keeps threads from contending for the `Count`.
 const UNPUBLISHED_BYTES: usize = 64 << 10;
 
-/// A cell's index, plus a multiple of `COUNTERS` that differs each time the cell is reused. An allocation that outlives
-/// its counter, such as a cache entry, is therefore not refunded to the cell's next user.
+/// Identifies a [`Counter`]. `tag % COUNTERS` is its slot in `COUNTS`, and each reuse of a slot gets a new tag. So
+/// freeing an allocation that has outlived its counter, such as a cache entry, does not lower the count of the slot's
+/// next user.
 type Tag = u32;
 const UNTAGGED: Tag = 0;
 
-/// Aligned, so that each has a cache line of its own.
+/// The state of one [`Counter`]. Aligned, so that each `Count` has a cache line of its own.
 #[repr(align(64))]
 struct Count {
     tag: AtomicU32,
@@ -34,7 +36,7 @@ static COUNTS: [Count; COUNTERS] =
 static NEXT_TAG: AtomicU32 = AtomicU32::new(1);
 
 thread_local! {
-    /// The tag for this thread's allocations, and the bytes that it has not published yet.
+    /// The tag for this thread's allocations, and the bytes that the thread has not yet added to that tag's `Count`.
     static CURRENT: Cell<(Tag, isize)> = const { Cell::new((UNTAGGED, 0)) };
 }
 
@@ -76,7 +78,7 @@ impl Counter {
         Some(Self(tag))
     }
 
-    /// Runs `work`, and charges what this thread allocates meanwhile.
+    /// Runs `work`, and adds to this counter whatever this thread allocates meanwhile.
     pub fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
         struct Restore((Tag, isize));
         impl Drop for Restore {
@@ -112,7 +114,8 @@ fn with_tag(size: usize, align: usize) -> Option<Layout> {
     Some(Layout::from_size_align(size.checked_add(size_of::<Tag>())?, align).ok()?.pad_to_align())
 }
 
-/// Tags and charges a new block, unless it is null.
+/// Writes this thread's tag at the end of a new block, and adds `size` to that tag's count. Does nothing if `block` is
+/// null.
 ///
 /// # Safety
 /// `block` must be null, or be valid for writes of `size` bytes and a tag.
@@ -176,7 +179,8 @@ unsafe impl GlobalAlloc for Allocator {
     }
 }
 
-/// Returns free memory to the kernel now: that of this thread's heap, and that which no thread owns.
+/// Returns free memory to the kernel now. This covers the calling thread's heap and the memory that no thread owns, but
+/// not the heaps of other threads.
 pub fn release_free_memory() {
     // SAFETY: `mi_collect` has no precondition, and frees no live block.
     unsafe { libmimalloc_sys::mi_collect(true) }

@@ -1,4 +1,4 @@
-//! Divides a node's memory, and decides which query gives way when there is too little.
+//! Divides a node's memory, and decides which query to cancel when there is too little.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -10,15 +10,16 @@ use tokio_util::sync::CancellationToken;
 use crate::allocator::Counter;
 use crate::metrics::METRICS;
 
-/// What a node needs while it does nothing.
+/// The memory that an idle node uses.
 const IDLE_BYTES: u64 = 24 << 20;
 
-/// All in bytes.
+/// A node's memory limits, in bytes.
 #[derive(Debug, Clone, Copy)]
 pub struct Limits {
     /// All that the node may use, such as its container's limit.
     pub total: u64,
-    /// The most for appends, and for queries. Both get less while the node has no room.
+    /// The most that all appends may hold together; `queries` is the same for queries. Both get less while the node is
+    /// short of memory.
     pub appends: u64,
     pub queries: u64,
     /// Set aside for the caches.
@@ -26,19 +27,19 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// What appends, queries and jobs share. 15% is left out for stacks, connections and the free memory that the
-    /// allocator keeps.
+    /// The memory that appends, queries and jobs share. It excludes the caches, `IDLE_BYTES`, and 15% of `total` for
+    /// stacks, connections and the free memory that the allocator keeps.
     pub(crate) fn shared(&self) -> u64 {
         (self.total / 100 * 85).saturating_sub(IDLE_BYTES + self.caches)
     }
 
-    /// The allowance that queries keep, however much appends and jobs hold.
+    /// The memory that queries may always use together, however much appends and jobs hold.
     pub(crate) fn least_allowance(&self) -> u64 {
         (self.total / 8).min(self.queries)
     }
 
-    /// The allowance of the queries while appends and jobs hold `others`. It is half of the room that is left, because
-    /// a query can double between two checks, as when a hash table grows or batches are concatenated.
+    /// The memory that all queries may use together while appends and jobs hold `others` bytes. It is only half of what
+    /// is left, because a query can double between two checks, as when a hash table grows or batches are concatenated.
     pub(crate) fn allowance(&self, others: u64) -> u64 {
         (self.shared().saturating_sub(others) / 2).clamp(self.least_allowance(), self.queries)
     }
@@ -60,22 +61,23 @@ pub(crate) struct Account {
 }
 
 impl Account {
-    /// Only the first reason is kept.
+    /// Cancels the work. If it is already cancelled, the earlier reason is kept.
     pub fn cancel(&self, reason: Error) {
         self.failure.get_or_init(|| reason);
         self.cancelled.cancel();
     }
 }
 
-/// What the queries and jobs hold at one moment.
+/// The memory that queries and jobs hold at one moment, in bytes. `allowance` is the most that all queries may hold.
 #[derive(Default)]
 pub(crate) struct Usage {
     pub allowance: u64,
     pub jobs: u64,
-    /// `running` leaves out the queries that were cancelled but have not freed their memory yet, which hold `leaving`.
+    /// `running` is the bytes held by the queries that are not cancelled. `leaving` is the bytes that cancelled queries
+    /// have yet to free.
     pub running: u64,
     pub leaving: u64,
-    /// The number of running queries, and of those that hold over a 64th of the allowance.
+    /// `queries` counts the running queries. `large_queries` counts those of them that hold more than `allowance / 64`.
     pub queries: u64,
     pub large_queries: u64,
 }
@@ -125,7 +127,7 @@ impl Budget {
         usage
     }
 
-    /// Cancels the largest query if the running queries together are over their allowance.
+    /// Cancels the largest query if the running queries together hold more than `Limits::allowance`.
     pub(crate) fn enforce(&self) -> Usage {
         let usage = self.usage();
         if usage.running > usage.allowance {
@@ -135,8 +137,8 @@ impl Budget {
         usage
     }
 
-    /// Cancels the largest running query, if those queries hold more than `tolerated` together. They are counted under
-    /// the lock, so that two threads that see the same excess cancel only one query.
+    /// Cancels the largest running query, if all running queries together hold more than `tolerated` bytes. The sum is
+    /// taken under the `accounts` lock, so that two threads that see the same excess cancel only one query.
     pub(crate) fn cancel_largest(&self, tolerated: u64, fault: &str) {
         let accounts = self.accounts.lock();
         let running = accounts.iter().filter(|account| account.work == Work::Query && account.failure.get().is_none());

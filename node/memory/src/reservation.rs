@@ -25,7 +25,8 @@ impl Budget {
         reservation.cover_body(0).map(|()| reservation)
     }
 
-    /// What appends may hold together now. They come before queries, which shrink to make room, but after jobs.
+    /// The memory that all appends may hold together now. Memory that jobs hold is subtracted. For queries, only
+    /// `least_allowance` is subtracted, because their limit shrinks as appends grow.
     fn room_for_appends(&self) -> u64 {
         let limits = &self.limits;
         let room = limits.shared().saturating_sub(self.usage().jobs + limits.least_allowance());
@@ -44,7 +45,7 @@ impl Reservation {
     }
 
     /// Sets the reservation to `bytes`. Fails at once if there is no room: waiting could deadlock, because each waiter
-    /// already holds memory. An append that is alone always has room, so that one of any allowed size gets through.
+    /// already holds memory. If no other append holds memory, any size up to `Limits::appends` is granted.
     pub fn resize(&mut self, bytes: u64) -> Result<()> {
         let budget = &self.budget;
         if bytes > budget.limits.appends {

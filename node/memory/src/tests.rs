@@ -13,7 +13,7 @@ static ALLOCATOR: Allocator = Allocator;
 
 const MIB: u64 = 1 << 20;
 
-/// Its queries may hold 100 MiB.
+/// A budget in which queries may hold 100 MiB together.
 fn budget() -> Arc<Budget> {
     Budget::new(Limits { total: 400 * MIB, appends: 300 * MIB, queries: 100 * MIB, caches: 16 * MIB })
 }

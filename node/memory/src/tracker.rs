@@ -14,7 +14,8 @@ use tokio_util::sync::CancellationToken;
 use crate::allocator::Counter;
 use crate::budget::{Account, Budget, Work, out_of_memory};
 
-/// Smaller claims are always granted, and a query must grow by this much before a check looks at the whole node.
+/// A claim below this size needs no free room. Also, [`Tracker::check`] enforces the node's limit only after the
+/// query's memory has changed by this much.
 const SMALL_BYTES: u64 = 1 << 20;
 
 thread_local! {
@@ -25,9 +26,9 @@ thread_local! {
 pub struct Tracker {
     budget: Arc<Budget>,
     account: Arc<Account>,
-    /// The query's own limit, apart from the node's.
+    /// The limit for this query alone, in bytes. The node's limit for all queries applies as well.
     limit: AtomicU64,
-    /// What the query held when a check last looked at the whole node.
+    /// The bytes that the query held when [`Tracker::check`] last enforced the node's limit.
     enforced_at: AtomicU64,
 }
 
@@ -36,7 +37,8 @@ impl Budget {
         self.track(Work::Query)
     }
 
-    /// A job is never refused memory or cancelled. What it holds lowers the share of queries and appends.
+    /// Starts measuring a job, which is never refused memory or cancelled. The memory that it holds is taken from what
+    /// queries and appends may use.
     pub fn track_job(self: &Arc<Self>) -> Result<Arc<Tracker>> {
         self.track(Work::Job)
     }
@@ -73,7 +75,8 @@ impl Tracker {
         self.account.counter.charge(work)
     }
 
-    /// Like [`Self::enter`], for each poll of `work`. A task that `work` spawns needs [`carry`].
+    /// Polls `work` with this as the current tracker. A task that `work` spawns is tracked only if it is wrapped in
+    /// [`carry`].
     pub fn run<T>(self: Arc<Self>, work: impl Future<Output = T>) -> impl Future<Output = T> {
         // Boxed, since the futures of jobs are large, and each wrapper around one copies it on the stack.
         let mut work = Box::pin(work);
@@ -97,20 +100,21 @@ impl Tracker {
         self.budget.limits.allowance(0).min(self.limit.load(Relaxed))
     }
 
-    /// What the query can count on if all running queries grow alike.
+    /// The bytes that this query gets if the memory for queries is split evenly among all running queries.
     pub fn equal_share(&self) -> u64 {
         let usage = self.budget.usage();
         (usage.allowance / usage.queries.max(1)).min(self.limit.load(Relaxed))
     }
 
-    /// What the query can count on if the queries that are small now stay so.
+    /// The bytes that this query gets if the memory for queries is split evenly among the large queries only, that is,
+    /// those that hold more than 1/64 of it.
     pub fn fair_share(&self) -> u64 {
         let usage = self.budget.usage();
         (usage.allowance / usage.large_queries.max(1)).min(self.limit.load(Relaxed))
     }
 
-    /// How much more the query may allocate now. It may always grow to its fair share, even if a larger query must be
-    /// cancelled for that.
+    /// How many more bytes the query may allocate now. Even if no memory is free, it may grow to an even share among
+    /// the large queries, at most half of the memory for queries. A larger query is then cancelled to make room.
     pub fn available(&self) -> u64 {
         if self.account.work == Work::Job {
             return u64::MAX;
@@ -133,7 +137,8 @@ impl Tracker {
         self.account.failure.wait().clone()
     }
 
-    /// Fails if the query was cancelled, or has to be now.
+    /// Fails if the query is cancelled. Before that, cancels it if it is over its own limit, or cancels the node's
+    /// largest query if all queries together are over theirs.
     pub fn check(&self) -> Result<()> {
         let bytes = self.bytes();
         if bytes > self.limit.load(Relaxed) {
@@ -165,7 +170,8 @@ impl Tracker {
     }
 }
 
-/// Room for an allocation that is about to be made. Drop it afterwards, since the allocation then counts by itself.
+/// Reserves room for an allocation that is about to be made. Drop the claim once the memory is allocated, or those
+/// bytes count twice.
 pub struct Claim(Option<(Arc<Budget>, u64)>);
 
 impl Drop for Claim {

@@ -1,4 +1,4 @@
-//! The last guard: watches what the kernel counts, and cancels the largest query before the kernel kills the process.
+//! Watches the process's resident memory, and cancels the largest query before the kernel would kill the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,8 +12,9 @@ use crate::metrics::METRICS;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
-/// Percentages of the node's memory. Above the first, free memory goes back to the kernel. Above the second, queries
-/// are cancelled one after the other. Above the third, the next is cancelled without waiting for the last to end.
+/// Thresholds for resident memory, in percent of the node's limit. Above `RELEASE_ABOVE`, free memory goes back to the
+/// kernel. Above `CANCEL_ABOVE`, queries are cancelled one at a time. Above `HURRY_ABOVE`, the next query is cancelled
+/// without waiting for the previous one to free its memory.
 const RELEASE_ABOVE: u64 = 60;
 const CANCEL_ABOVE: u64 = 85;
 const HURRY_ABOVE: u64 = 92;
@@ -60,7 +61,8 @@ pub fn on_idle() {
     }
 }
 
-/// Returns the time until the next look.
+/// Checks the memory once, and releases free memory or cancels a query if needed. Returns the time until the next
+/// check.
 fn look(budget: &Budget) -> Duration {
     let percent = || resident_bytes().unwrap_or(0) * 100 / budget.limits.total.max(1);
     SHOULD_RELEASE.store(percent() > RELEASE_ABOVE, Relaxed);
@@ -72,7 +74,7 @@ fn look(budget: &Budget) -> Duration {
     if budget.is_strained.swap(is_strained, Relaxed) != is_strained {
         tracing::debug!(percent, usage.running, usage.leaving, usage.jobs, "resident memory crossed the guard's line");
     }
-    // Small queries are spared, since cancelling them would free next to nothing.
+    // Cancel no query while all of them together hold at most `small`, since that would free next to nothing.
     let small = budget.limits.total / 32;
     if percent > HURRY_ABOVE || (is_strained && usage.leaving < small) {
         budget.cancel_largest(small, &format!("the node has used {percent}% of its memory"));

@@ -119,7 +119,7 @@ struct Analyzer<'a> {
     volatile_calls: usize,
     /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,
-    /// The size of the literals in the expressions that have been analyzed.
+    /// The total size of the literals analyzed so far. It is checked against the query's memory limit.
     literal_bytes: u64,
 }
 
@@ -167,8 +167,8 @@ impl<'a> ComputedColumns<'a> {
         }
     }
 
-    /// Returns a column that holds `expr`. No column is added if `expr` is already a column of the relation, or if it
-    /// is not volatile and was added before.
+    /// Returns a column that holds `expr`, adding one named after `hint` if necessary. An existing column is reused if
+    /// `expr` is a column of the relation, or if an equal, non-volatile expression was added before.
     fn column(&mut self, hint: &str, expr: Expr) -> Column {
         if let Some(column) =
             expr.try_as_col().filter(|column| self.available.contains(column)).or(self.known.get(&expr))

@@ -90,7 +90,7 @@ impl Distributor {
         });
 
         let mut config = shared.sessions.template.config().clone();
-        // Stages are cut where a plan repartitions or merges partitions, so the plan needs at least two partitions.
+        // A plan is split into stages where it repartitions or merges partitions, so it needs at least two partitions.
         config.options_mut().execution.target_partitions = config.target_partitions().max(2);
         connect(&mut config);
         config.set_distributed_children_isolator_unions(false)?;
@@ -204,11 +204,12 @@ impl QueryPlanner for AlreadyPlanned {
     }
 }
 
-/// Cuts `plan` into stages. A `Lookup`, and every operator above one, stays on the coordinator.
+/// Splits `plan` into stages, which run as tasks on the stream servers. A `Lookup`, and every operator above one, stays
+/// on this server.
 pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));
-    // These plans stay local. Recursion reruns a subplan, and a materialized CTE shares its rows between readers.
-    // Stages can do neither.
+    // Do not distribute a plan with recursion, which reruns a subplan, or with a materialized CTE, which shares its
+    // rows between readers. A distributed plan can do neither.
     if plan.exists(|node| Ok(matches!(node.name(), "RecursiveQueryExec" | "MaterializeExec")))? {
         return Ok(plan);
     }

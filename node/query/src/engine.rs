@@ -39,7 +39,7 @@ pub struct Engine {
     distributor: Distributor,
 }
 
-/// What one attempt at a query runs under.
+/// The settings, limits and accounting for one attempt at running a query.
 #[derive(Clone)]
 pub struct Attempt {
     /// The cluster-wide settings. A table's settings override them, and the query's override both.
@@ -49,14 +49,15 @@ pub struct Attempt {
     /// The caller must run the query under this tracker, and can cancel the query through it.
     pub tracker: Arc<Tracker>,
     pub meter: Arc<Meter>,
-    /// The batch size that an earlier attempt asked for, with `Cause::WideRows`.
+    /// The rows per batch to use, if an earlier attempt failed with `Cause::WideRows` and asked for smaller batches.
     pub batch_rows: Option<usize>,
-    /// Whether the caller will make another attempt if this one fails with that cause.
+    /// Whether the caller will make another attempt if this one fails with `Cause::WideRows`.
     pub may_restart: bool,
 }
 
 impl Attempt {
-    /// The settings of a query on a table that has these.
+    /// The settings in force: the cluster's, overridden by `of_table` and then by `of_query`. Fails if the query lifts
+    /// a limit without `may_lift_limits`.
     fn settings(&self, of_table: &SettingOverrides, of_query: &SettingOverrides) -> Result<Settings> {
         if !self.may_lift_limits {
             of_query.check_within(&self.cluster, of_table)?;
@@ -90,7 +91,7 @@ impl Engine {
         Ok(Self { distributor: Distributor::new(shared.clone()).map_err(Error::internal)?, shared })
     }
 
-    /// Fits the limit on spilling to the disk's free space. Call this regularly.
+    /// Adjusts the limit on spill files to the disk's free space. Call this regularly.
     pub fn fit_spill_to_disk(&self) -> Result<()> {
         self.shared.sessions.fit_spill_to_disk().map_err(Error::internal)
     }
@@ -110,7 +111,8 @@ impl Engine {
     ) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
-        // The table's settings are not known yet. They may allow a limit that the cluster's do not.
+        // The query's settings may exceed the cluster's limits but be allowed by the table's, which are not known yet.
+        // So if they are refused here, use the cluster's settings for this first deadline.
         let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
         let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
         let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);
@@ -168,7 +170,8 @@ impl Engine {
         let sessions = &self.shared.sessions;
         let mut state = if servers.is_some() { &self.distributor.template } else { &sessions.template }.clone();
         fit_to_memory(&mut state, memory, if servers.is_some() { 2 } else { 1 }, query.attempt.batch_rows);
-        // An error loses its cause between servers.
+        // A distributed query cannot ask for a restart, because an error loses its `Cause` when it is sent between
+        // servers.
         memory.set_may_restart(query.attempt.may_restart && servers.is_none());
         let catalog = Catalog { tables, system_tables: &query.system_tables, session: &state, now: query.now };
         let planning = async {
@@ -228,7 +231,7 @@ impl Engine {
         let strictest = |limit: fn(&Settings) -> u64| settings().map(limit).filter(|limit| *limit > 0).min();
         let deadline =
             Deadline::new(query.started, strictest(|settings| settings.max_execution_time), &attempt.tracker);
-        // Spill files are not encrypted.
+        // Spill files are not encrypted, so a query on an encrypted table must not spill.
         let may_spill = !tables.iter().any(|table| table.layout.is_encrypted());
         let memory =
             QueryMemory::new(attempt.tracker.clone(), strictest(|settings| settings.max_memory_usage), may_spill);

@@ -59,7 +59,8 @@ impl Execution {
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(batch) = self.deadline.bound(without_panic(self.batches.try_next())).await?? else { return Ok(None) };
         self.memory.set_may_restart(false);
-        // Encoding a huge row takes a multiple of its size.
+        // Encoding a batch for the client takes a multiple of its size. If it is huge, check that the query has the
+        // memory.
         let size = bytes(batch.columns());
         if size > self.memory.step_bytes() {
             self.memory.tracker.claim(2 * size)?;

@@ -35,7 +35,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
 }
 
 fn from_io(fault: &io::Error) -> Error {
-    // DataFusion reports its limit with this kind, which no error from the kernel has.
+    // DataFusion reports that the limit on spill files is reached with `ErrorKind::Other`, which no OS error has.
     if fault.kind() == io::ErrorKind::Other {
         let message = "the node's queries have spilled all that they may; narrow this one, or raise --spill-bytes or free the disk";
         return Error::new(ErrorCode::QueryLimitExceeded, message);

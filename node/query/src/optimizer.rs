@@ -5,7 +5,7 @@
 //! 3. DataFusion builds a physical plan, and applies [`physical_rules`].
 //! 4. A large query is [distributed](crate::distributed).
 //! 5. [`finish`] adds dynamic filters, string views, workarounds and metering. These run after distribution,
-//!    because their results cannot be serialized for another server.
+//!    because the plan nodes that they add cannot be serialized for another server.
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
 //! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
@@ -67,8 +67,8 @@ pub fn repeated_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     ]
 }
 
-/// The logical rules that run once. [`guard`] comes last, because it turns AND and OR into CASE, which hides their
-/// conditions from other rules.
+/// The logical rules that run once. [`guard`] comes last, because it turns AND and OR into CASE, and the other rules
+/// cannot see the conditions inside a CASE.
 fn final_rules(lazy: &LazyMaterialization) -> [&dyn OptimizerRule; 3] {
     [&hints::HintedColumns, lazy, &guard::GuardOperands]
 }
@@ -84,8 +84,8 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     rules
 }
 
-/// The rules of step 5. `dynamic_filter` does not apply to distributed tasks. It must stay first, because
-/// [`finish_task`] skips the first rule.
+/// The rules that run after a plan is distributed. `dynamic_filter` must stay first: it does not apply to the tasks of
+/// a distributed query, so [`finish_task`] skips the first rule.
 const FINISHING_RULES: [PhysicalRule; 4] = [
     PhysicalRule("dynamic_filter", dynamic_filter::connect),
     PhysicalRule("string_views", string_views::apply),
@@ -93,8 +93,8 @@ const FINISHING_RULES: [PhysicalRule; 4] = [
     PhysicalRule("metering", metering::apply),
 ];
 
-/// Runs steps 1 to 3. `session` must be configured with [`repeated_rules`] and [`physical_rules`]. Also returns the
-/// lazy materialization decision for each scan that was considered.
+/// Optimizes `logical` and builds its physical plan, not yet distributed. Also returns the lazy materialization
+/// decision for each scan that was considered. `session` must have [`repeated_rules`] and [`physical_rules`].
 pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanNode, Vec<Decision>)> {
     let mut logical = session.optimizer().optimize(logical, session, |_, _| {})?;
     let lazy = LazyMaterialization::default();
@@ -106,12 +106,12 @@ pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanN
     Ok((planner.create_physical_plan(&logical, session).await?, lazy.into_decisions()))
 }
 
-/// Runs step 5 on the server that received the query.
+/// Applies [`FINISHING_RULES`] on the server that received the query.
 pub fn finish(plan: PlanNode) -> Result<PlanNode> {
     FINISHING_RULES.iter().try_fold(plan, |plan, rule| rule.1(plan))
 }
 
-/// Runs step 5 on a task of a distributed query.
+/// Applies [`FINISHING_RULES`], except `dynamic_filter`, to a task of a distributed query.
 pub fn finish_task(plan: PlanNode) -> Result<PlanNode> {
     FINISHING_RULES[1..].iter().try_fold(plan, |plan, rule| rule.1(plan))
 }

@@ -18,7 +18,7 @@ use crate::optimizer;
 /// The most spill files that a sort merges at once. It holds a few batches of each.
 const MAX_MERGED_FILES: usize = 12;
 
-/// Where queries spill, and the most that they may have there together.
+/// The directory for spill files, and the limit on their total size for all queries.
 #[derive(Debug, Clone)]
 pub struct Spill {
     pub directory: PathBuf,
@@ -76,7 +76,7 @@ impl Sessions {
         sessions.fit_spill_to_disk().map(|()| sessions)
     }
 
-    /// Limits spilling to half of the space that would be free without it, so that it cannot fill the disk under
+    /// Limits spill files to half of the disk space that would be free without them, so that they leave room for
     /// appends. Call this regularly, since the free space changes.
     pub fn fit_spill_to_disk(&self) -> Result<()> {
         let disk = &self.template.runtime_env().disk_manager;
@@ -91,8 +91,8 @@ impl Sessions {
     }
 }
 
-/// Lowers a query's number of partitions, but not below `least_partitions`, and what each of its sorts sets aside, to
-/// what its memory allows.
+/// Fits a query's session to its memory limit. Lowers the number of partitions, though not below `least_partitions`,
+/// and the memory that each sort reserves for merging. Also sets the batch size, if `batch_rows` is given.
 pub fn fit_to_memory(
     state: &mut SessionState,
     memory: &QueryMemory,

@@ -118,7 +118,7 @@ impl<'a> Sql<'a> {
     }
 }
 
-/// The id in `KILL QUERY 'id'`, which may also be a parameter. `None` for any statement but KILL.
+/// The id in `KILL QUERY 'id'` or `KILL QUERY $parameter`. `None` if the statement is not a KILL.
 pub fn query_to_kill(request: &QueryRequest) -> Result<Option<String>> {
     if !request.begins_with("kill") {
         return Ok(None);

@@ -43,9 +43,9 @@ use tracing::Instrument;
 #[derive(Clone, Copy, PartialEq)]
 enum Access {
     Anyone,
-    /// Callers with these rights, on the table in the path if there is one.
+    /// Callers that have these rights. If the URL names a table, they need the rights on that table.
     Users(Rights),
-    /// Callers that may read the table in the path, or append to it.
+    /// Callers that may either read or append to the table that the URL names.
     ReadersAndWriters,
     Nodes,
 }
@@ -54,8 +54,8 @@ enum Access {
 #[derive(Clone)]
 pub struct HttpState {
     pub service: Arc<Service>,
-    /// Set if the node has no tokens and relies on listening on loopback. The `Host` header must then be this name,
-    /// `localhost` or an IP address.
+    /// Set if the node has neither `--tokens` nor `--no-auth`, so that only listening on loopback protects it. To
+    /// prevent DNS rebinding, the `Host` header must then be this name, `localhost` or an IP address.
     pub only_host: Option<Arc<str>>,
 }
 
@@ -99,8 +99,8 @@ async fn handle(
             path.map_err(Error::invalid_request),
             request,
         )?);
-        // A query or a part of a bulk read is cancelled if the client disconnects. Every other handler is spawned, so
-        // that it finishes regardless.
+        // This future is dropped if the client disconnects, which cancels a query or the reading of a bulk read's part.
+        // Every other handler is spawned, so that it finishes even then.
         if operation.gives_rows { answering.await } else { tokio::spawn(answering.in_current_span()).await? }
     };
     let outcome = outcome.instrument(span.clone()).await;

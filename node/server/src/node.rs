@@ -69,8 +69,8 @@ impl Node {
         Ok(Self { service, background, location, server, closing, shutdown_delay: network.shutdown_delay })
     }
 
-    /// Shuts down gracefully: fails readiness, hands the streams over, drains requests, and leaves the cluster. If a
-    /// step fails, a takeover recovers the logs, so no rows are lost.
+    /// Shuts down gracefully: makes `/readyz` fail, hands the streams over to other servers, lets running requests
+    /// finish, and leaves the cluster. If a step fails, a takeover recovers the logs, so no rows are lost.
     pub async fn stop(mut self) {
         let service = &self.service;
         tracing::info!("stopping");
@@ -88,7 +88,8 @@ impl Node {
         if tokio::time::timeout(DRAIN_TIMEOUT, &mut self.server).await.is_err() {
             tracing::warn!("cutting off the requests that are still running");
         }
-        // The drained requests may have opened new logs for default streams.
+        // Requests that were served during the shutdown may have opened new logs for default streams, so seal those
+        // too.
         hand_over().await;
         self.background.stop().await;
         let leave = async {

@@ -65,9 +65,9 @@ impl Caller {
         if let Grant::Token(token) = &self.0 { token.tables.as_deref() } else { None }
     }
 
-    /// Whether the caller may see the queries of the token with this `name` and these `tables`. A query's text can
-    /// reveal data, so the caller needs a token of the same name that covers all those tables. An admin of all tables
-    /// sees every query.
+    /// Whether the caller may see a query that was sent with a token called `name` and limited to `tables`. A query's
+    /// text can reveal data, so the caller's own token must have the same name and cover all those tables. An admin of
+    /// all tables sees every query.
     pub(crate) fn may_see_queries_of(&self, name: Option<&str>, tables: Option<&[String]>) -> bool {
         let covers = tables.map_or(self.tables().is_none(), |tables| tables.iter().all(|table| self.may_see(table)));
         match &self.0 {
@@ -83,7 +83,8 @@ impl Caller {
         self.check(Rights::Admin, None).is_ok()
     }
 
-    /// Fails unless the caller may read the table or append to it. Either needs to know its spec and its streams.
+    /// Fails unless the caller may read the table or append to it. Readers and appenders both need to see the table's
+    /// spec and streams.
     pub fn check_may_use(&self, table: Option<&str>) -> Result<()> {
         let appends_only = matches!(&self.0, Grant::Token(token) if token.rights == Rights::Append);
         self.check(if appends_only { Rights::Append } else { Rights::Read }, table)
@@ -94,7 +95,7 @@ impl Caller {
     }
 
     /// Fails unless the caller has the `needed` rights, on `table` if one is given. The service makes this check for
-    /// every request. A protocol may also make it earlier, to refuse a request before reading its body.
+    /// every request. A protocol, such as HTTP, may also check earlier, to refuse a request before reading its body.
     pub fn check(&self, needed: Rights, table: Option<&str>) -> Result<()> {
         let token = match &self.0 {
             Grant::Nothing => return Err(unauthenticated()),

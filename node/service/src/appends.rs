@@ -29,7 +29,8 @@ pub struct AppendOptions {
     /// The offset at which the first row must land. If `None`, the rows go to the end of the stream.
     pub offset: Option<u64>,
     pub checkpoint: Option<String>,
-    /// The client did not wait for its earlier appends, so they may arrive after this one.
+    /// Whether the client sent this append without waiting for the replies to its earlier ones. If so, those may arrive
+    /// after it.
     pub pipelined: bool,
 }
 
@@ -52,7 +53,7 @@ impl<T> Written<T> {
 struct Admitted {
     rows: Arc<dyn Rows>,
     memory: Arc<Mutex<Reservation>>,
-    /// The size of the reservation before decoding. The decoded size is added to it.
+    /// The size of `memory` before decoding. Decoding grows `memory` to this plus the size of the decoded rows.
     body_bytes: u64,
 }
 
@@ -190,8 +191,9 @@ impl Service {
         Err(keeps_changing())
     }
 
-    /// One attempt to append to the default stream. `diverted` has the numbers of the bad rows that earlier attempts
-    /// stored. This attempt stores only the other bad rows, which a changed spec may have caused.
+    /// One attempt to append to the default stream. `diverted` has the row numbers of the bad rows that earlier
+    /// attempts stored in the `_rejected` table, so that none is stored twice. A retry can find further bad rows if the
+    /// spec has changed.
     async fn try_append(
         &self,
         table: Arc<Table>,
@@ -206,9 +208,9 @@ impl Service {
             rows: operation.rows(),
             rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
         };
-        // Writing the good rows normally reveals a stale spec. With no good rows there is no such write, so reload the
-        // table. Bad rows are stored before that write, so they need a reload too, unless an open writer proves that
-        // the cached spec is current.
+        // A stale cached spec may have rejected valid rows, and only the write of the good rows would reveal that it is
+        // stale. So reload the table if there are no good rows. Reload it too if there are bad rows, which are stored
+        // before that write, unless an open writer proves that the cached spec is current.
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
         if origin == Origin::Cache && is_unchecked {
             return Ok(Attempt::Stale);
@@ -239,8 +241,8 @@ impl Service {
     }
 }
 
-/// Reports a missing key to a writer as `unavailable`. The key may not have reached this node yet, and shippers drop
-/// their rows on a 4xx.
+/// Turns a missing encryption key into the retryable error `unavailable`. The key may just not have reached this node
+/// yet, and log shippers drop their rows when they get a 4xx status.
 pub(crate) fn as_passing(error: Error) -> Error {
     if error.code == ErrorCode::KeyUnavailable { Error::unavailable(error.message) } else { error }
 }

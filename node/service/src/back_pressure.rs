@@ -1,7 +1,7 @@
 //! Slows appends to a table whose conversion or settling has fallen behind, and then refuses them.
 //!
-//! Every query reads or compares that backlog, so bounding it bounds the cost of a query too. A table's *pressure* is 0
-//! at half of its limit, and 1 at the limit.
+//! Every query must read the unconverted rows and compare the unsettled ones, so a limit on this backlog also limits
+//! the cost of a query. A table's *pressure* is 0 when its backlog is at half of the limit, and 1 at the limit.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -12,10 +12,11 @@ use parking_lot::Mutex;
 use crate::Service;
 use crate::metrics::METRICS;
 
-/// The delay of an append at a pressure of 1.
+/// The longest delay of an append, reached when the table's backlog is at its limit.
 const MAX_DELAY: Duration = Duration::from_secs(1);
 
-/// The tables that are under pressure, by their names in lower case.
+/// The pressure of each table whose appends are slowed, by table name in lower case. Pressure rises from 0, when the
+/// table's backlog is at half of its limit, to 1 at the limit.
 #[derive(Default)]
 pub struct BackPressure(Mutex<HashMap<String, f64>>);
 
@@ -34,7 +35,7 @@ impl BackPressure {
         Err(Error::new(ErrorCode::Overloaded, message))
     }
 
-    /// Waits in proportion to the table's pressure.
+    /// Delays an append by up to `MAX_DELAY`. The closer the table's backlog is to its limit, the longer the delay.
     pub async fn delay(&self, table: &str) {
         let pressure = self.of(table);
         if pressure > 0.0 {
@@ -45,15 +46,16 @@ impl BackPressure {
 }
 
 impl Service {
-    /// Updates each table's pressure from the catalog.
+    /// Reads each table's backlog from the catalog, and updates `back_pressure` to match.
     pub(crate) async fn measure_pressure(&self) -> Result<()> {
-        // Each server has fragments of its own on their way to a worker.
+        // The limit grows with the number of stream servers, because each one closes its own fragments, which then wait
+        // to be converted.
         let limit = self.config.max_backlog * self.membership.stream_servers().len().max(1) as u64;
         let (grace, mut tables) = (self.config.backlog_grace, HashMap::new());
         for lag in self.catalog.lags_over(limit / 2).await?.into_iter().filter(|lag| lag.age >= grace) {
             let by_size = 2.0 * lag.bytes as f64 / limit as f64 - 1.0;
-            // By the end of the grace, the backlog may be far over the limit. Let the pressure rise over a fifth of the
-            // grace, so that appends slow down before they are refused.
+            // A backlog is ignored until it is `grace` old, and by then it may be far over the limit. Raise the
+            // pressure gradually, over a further fifth of `grace`, so that appends slow down before they are refused.
             let by_age = 5.0 * (lag.age - grace).as_secs_f64() / grace.as_secs_f64();
             tables.insert(lag.table, if grace.is_zero() { by_size } else { by_size.min(by_age) });
         }

@@ -46,7 +46,7 @@ impl Background {
             (Task::MeasureBacklog, SECOND),
             (Task::InspectDisk, 2 * SECOND),
             (Task::EncryptClearValues, 30 * SECOND),
-            // These two run in every role, since compaction workers may be scaled to zero.
+            // The next two tasks run on stream servers too, because the cluster may have no compaction worker running.
             (Task::CollectGarbage, SECOND),
             (Task::ReportDueWork, 10 * SECOND),
         ];

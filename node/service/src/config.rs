@@ -35,7 +35,7 @@ pub struct Config {
     pub server_timeout: Duration,
     /// The pause after a round of compaction that found nothing to do.
     pub compaction_poll: Duration,
-    /// How many conversions may run at once. With 1, a second may run while no merge does.
+    /// How many conversions may run at once. If this is 1, a second conversion may run while no merge is running.
     pub conversions: usize,
     pub max_body_bytes: u64,
     pub memory: Limits,

@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Service;
 
-/// How often one write may be forwarded. The second hop is for an owner that has just handed the stream over to another
-/// server.
+/// How many times one write may be forwarded. The second hop is needed when the write reaches a server that has just
+/// handed the stream over to another.
 const MAX_HOPS: u8 = 2;
 
 #[derive(Serialize, Deserialize)]
@@ -55,8 +55,8 @@ enum Kind {
 }
 
 impl Service {
-    /// Applies the write here, or forwards it to the stream's owner. `hops` counts how often it has been forwarded
-    /// already.
+    /// Applies the write here, or forwards it to the stream's owner. `hops` is the number of times that the write has
+    /// already been forwarded.
     pub(crate) async fn deliver(&self, table: &Table, write: Write, hops: u8) -> Result<Delivery> {
         let (writing, stream) = (self.streams.write(table, &write), write.stream.as_deref());
         let routed = if hops > 0 || self.streams.is_ready_for(table, stream) {
@@ -91,7 +91,8 @@ impl Service {
             decode(message).map_err(|error| Error::invalid_request(format!("a forwarded write: {error}")))?;
         let is_meant = |table: &Table| (table.id, table.spec_version) == (header.table_id, header.spec_version);
         let mut cached = self.tables.cached(&header.table).filter(|table| is_meant(table));
-        // If only the writer changed, retry here, so that the sender need not send the rows again.
+        // If delivery returns `Stale` but the spec is unchanged, only the stream's writer has changed. Retry here, so
+        // that the sender need not send the rows again.
         for _ in 0..MAX_ATTEMPTS {
             let table = match cached.take() {
                 Some(table) => table,
@@ -107,8 +108,8 @@ impl Service {
         Ok(Delivery::Stale)
     }
 
-    /// Returns once `server` counts as gone. This ends the wait for a hung server that will never answer. A gone server
-    /// loses its streams, so the client's retry reaches their new owner.
+    /// Returns once `server` counts as dead, so that a forwarded write stops waiting for a server that hangs. A dead
+    /// server loses its streams, so the client's retry reaches their new owner.
     async fn until_gone(&self, server: &Server) {
         tokio::time::sleep(self.membership.beat_interval()).await;
         while !self.membership.is_gone(server.id).await {

@@ -11,7 +11,8 @@ use crate::access::Caller;
 use crate::query_log::QueryRecord;
 
 impl Service {
-    /// Each live stream server, with those of its queries that the caller may see, or with the reason for its silence.
+    /// Asks each live stream server for its queries. Pairs each server with the queries that the caller may see, or
+    /// with an error if it did not answer.
     pub(crate) async fn visible_queries(&self, caller: &Caller) -> Result<Vec<(Server, Result<Vec<QueryRecord>>)>> {
         let is_visible =
             |record: &QueryRecord| caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref());
@@ -27,8 +28,8 @@ impl Service {
         Ok(join_all(servers.into_iter().map(ask)).await)
     }
 
-    /// Cancels a query on any server. The caller may kill the queries that it may see. A DELETE or an UPDATE either
-    /// fails and changes nothing, or has begun to commit and succeeds.
+    /// Cancels a query on any server. The caller may kill the queries that it may see. A killed DELETE or UPDATE fails
+    /// and changes nothing, unless it has already begun to commit, in which case it succeeds.
     pub async fn kill_query(&self, caller: &Caller, id: &str) -> Result<KillReply> {
         caller.check(Rights::Read, None)?;
         check_query_id(id)?;
@@ -36,7 +37,8 @@ impl Service {
             record.id.as_deref() == Some(id)
                 && caller.may_see_queries_of(record.caller.as_deref(), record.caller_tables.as_deref())
         };
-        // A query on this server can be killed even while the catalog is down.
+        // Look on this server first. That needs no list of servers from the catalog, so it works while the catalog is
+        // down.
         if self.query_log.records().iter().any(is_wanted) {
             return Ok(KillReply { killed: self.query_log.kill(id) });
         }

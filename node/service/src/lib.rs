@@ -4,10 +4,9 @@
 //! [`Service`]. Each method checks the caller's rights, applies the node's memory and concurrency limits, and retries
 //! or forwards the request where that is safe. A protocol therefore only has to translate.
 //!
-//! Two kinds of limit apply. *Admission* reserves memory for an append, and slows or refuses it under
-//! `back_pressure`. A *permit* is one of a fixed
-//! number of places for running queries. Queries run on the *query threads*, a runtime of their own, so that they
-//! cannot delay appends and heartbeats.
+//! Two kinds of limit apply. *Admission* reserves memory for an append, and slows or refuses it under `back_pressure`.
+//! A *permit* is one of a fixed number of places for running queries. Queries run on the *query threads*, a runtime of
+//! their own, so that they cannot delay appends and heartbeats.
 //!
 //! | To | See |
 //! |---|---|
@@ -83,8 +82,8 @@ pub struct Service {
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     query_threads: Handle,
     query_permits: Semaphore,
-    /// A DELETE or an UPDATE needs one of these as well as a query permit. Mutations can wait long for the mutation
-    /// lock, so this smaller limit keeps them from taking all query permits.
+    /// A DELETE or an UPDATE needs one of these as well as a query permit. Such statements can wait a long time for a
+    /// table's mutation lock, so there are fewer of these permits, to leave query permits for other queries.
     mutation_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
     memory: Arc<Budget>,

@@ -136,7 +136,7 @@ impl Service {
         self.membership.id.0
     }
 
-    /// Adds a protocol's own file, such as a TLS certificate, to the files that are reloaded when they change.
+    /// Adds a file, such as the HTTP server's TLS certificate, to those that are reloaded when they change.
     pub fn keep_reloading(&self, file: Arc<dyn Reload>) {
         self.reloaded.lock().push(file);
     }
@@ -170,8 +170,8 @@ impl Service {
 
 fn query_threads() -> Result<Handle> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // A pooled connection that a query opens is driven by these threads, even when something else uses it later. So
-    // they must poll for I/O often, which `event_interval` sets.
+    // If a query opens a pooled connection, these threads drive its I/O from then on, even when an append or a
+    // heartbeat reuses it. A low `event_interval` makes them poll for I/O often, even while busy with queries.
     builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
     builder.on_thread_park(watchdog::on_idle);
     // Leaked, because a runtime cannot be dropped from async code.

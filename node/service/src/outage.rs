@@ -1,7 +1,7 @@
 //! Finds a stream's writer while the catalog is down, by asking the other servers.
 //!
-//! An open writer takes rows without the catalog. It also proves that its table's spec is current, because a change of
-//! spec seals the older writers before it is acknowledged. If it has been fenced meanwhile, it stores nothing.
+//! An open writer accepts rows without asking the catalog. The spec that it uses is current, because a change of spec
+//! seals all older writers before the change is acknowledged. A writer that has been fenced meanwhile stores nothing.
 
 use std::sync::Arc;
 
@@ -15,7 +15,8 @@ use crate::Service;
 
 impl Service {
     /// Runs `usual`, which needs the catalog. If the catalog is down and another server has an open writer for the
-    /// stream, returns `instead(that server, its table)`. `stream` is `None` for the default stream.
+    /// stream, returns `instead(server, table)`, with that server and its copy of the table. `stream` is `None` for the
+    /// default stream.
     pub(crate) async fn or_ask_peers<T>(
         &self,
         (table, stream): (&str, Option<&str>),
@@ -23,7 +24,8 @@ impl Service {
         instead: impl Fn(Server, Arc<Table>) -> T,
     ) -> Result<T> {
         let ask = || async { self.find_writer(table, stream).await.map(|(server, table)| instead(server, table)) };
-        // Ask first if the catalog is known to be down, since a request to it can take many seconds to fail.
+        // If the catalog is known to be down, ask the other servers first: a catalog request can take many seconds to
+        // fail.
         if self.membership.is_cut_off()
             && let Some(found) = ask().await
         {
@@ -49,7 +51,8 @@ impl Service {
         }
     }
 
-    /// This server's answer to `find_writer`.
+    /// Answers another server's `find_writer`: returns the cached table if this server has an open writer for the
+    /// stream.
     pub(crate) fn table_of_writer(&self, table: &str, stream: Option<&str>) -> Option<Arc<Table>> {
         self.tables.cached(table).filter(|table| self.streams.is_ready_for(table, stream))
     }

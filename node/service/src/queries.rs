@@ -22,13 +22,14 @@ use crate::query_log::QueryId;
 use crate::{Service, system_tables};
 
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(10);
-/// How often a query may start over with smaller batches.
+/// How many times a query may start over with smaller batches, after finding that its rows are too wide.
 const MAX_RESTARTS: usize = 3;
 
-/// Receives a query's result, for a protocol to encode and send. Its methods run on the query threads.
+/// Receives a query's result. Each protocol implements this to encode the result and send it to the client. The methods
+/// run on the `query_threads` runtime.
 #[async_trait]
 pub trait ResultSink: Send + 'static {
-    /// Called before any rows. Called again if the query is retried, and must then discard the rows so far.
+    /// Called before any rows. If the query is retried, this is called again, and must discard the rows written so far.
     fn begin(&mut self, schema: &SchemaRef) -> Result<()>;
     /// May wait for a slow client. That time counts towards `max_execution_time`.
     async fn write(&mut self, batch: RecordBatch) -> Result<()>;
@@ -83,7 +84,8 @@ impl Service {
         mut sink: S,
     ) -> Result<S> {
         caller.check(if request.changes_rows() { Rights::Write } else { Rights::Read }, None)?;
-        // KILL needs neither a permit nor a query thread, since the queries to be killed may hold them all.
+        // KILL runs without a permit and off the query threads, because the queries to be killed may occupy all of
+        // both.
         if let Some(victim) = query_to_kill(&request)? {
             let killed = BooleanArray::from(vec![self.kill_query(caller, &victim).await?.killed]);
             let result = RecordBatch::try_from_iter([("killed", Arc::new(killed) as _)]).map_err(Error::internal)?;
@@ -141,7 +143,8 @@ impl Service {
             match error.cause {
                 Some(Cause::WideRows(rows)) => (attempt.batch_rows, restarts) = (Some(rows as usize), restarts + 1),
                 _ if is_retry => return Err(error),
-                // This node missed heartbeats, so its snapshot's files were garbage-collected. Retry on a new snapshot.
+                // This node missed heartbeats, so its pins lapsed and the snapshot's files were garbage-collected.
+                // Retry on a new snapshot.
                 Some(Cause::Collected) => is_retry = true,
                 _ if error.code == ErrorCode::Unavailable && tables.was_distributed.load(Relaxed) => {
                     tracing::info!(%error, "running a query again, on this server alone");
@@ -165,7 +168,8 @@ impl Service {
                 permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many queries; retry"))?;
             Result::<_>::Ok((permit, preparing.await?))
         };
-        // From here on the query watches for its own cancellation, so that a commit is never cut off halfway.
+        // Only admission and planning are interrupted here by a cancellation. Once the statement runs, it checks for
+        // cancellation itself, so that a commit is never interrupted halfway.
         let (_permit, prepared) = tokio::select! {
             biased;
             reason = tracker.cancelled() => return Err(reason),

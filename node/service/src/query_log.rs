@@ -19,7 +19,8 @@ use crate::access::Caller;
 const RECENT_QUERIES: usize = 1_000;
 const MAX_TEXT_BYTES: usize = 4 << 10;
 
-/// Identifies a query in the whole cluster. A protocol makes one before it runs the query, so that it can tell the client.
+/// Identifies a query in the whole cluster. The id is made before the query runs, so that the client can be told it at
+/// once.
 #[derive(Debug, Clone, Copy)]
 pub struct QueryId(Uuid);
 

@@ -45,8 +45,8 @@ impl Service {
         })
     }
 
-    /// Writes one part's rows to `sink`, skipping the first `offset`. The order is always the same, so a client can
-    /// resume.
+    /// Writes one part's rows to `sink`, skipping the first `offset` rows. A part's rows always come in the same order,
+    /// so a client can resume an interrupted download.
     pub async fn read_part<S: ResultSink>(
         self: &Arc<Self>,
         caller: &Caller,

@@ -130,7 +130,7 @@ fn key_bounds(layout: &Layout, file: &File, reader: &FileReader, now: u64) -> Op
     }
     let column = &layout.columns[*layout.cluster_by.first()?];
     let zones = Zones::new(column, [reader.zone(column)].into_iter()).ok()?;
-    // In a sorted file, the bounds are in the first row and in the last one before the NULLs.
+    // In a sorted file, the minimum is in the first row, and the maximum is in the last row before the NULLs.
     let is_sorted = file.sorted_by == layout.sorted_by();
     let last = zones.nulls.iter().next().flatten().and_then(|nulls| file.rows.checked_sub(nulls + 1));
     let is_visible =

@@ -159,14 +159,15 @@ impl Service {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
     }
 
-    /// Encrypts the defaults, checkpoints and reads that catalog version 2 stored in clear for encrypted tables. A
-    /// table whose key is missing does not hold up the others.
+    /// Encrypts the column defaults, checkpoints and bulk reads of encrypted tables, where version 2 of the catalog's
+    /// format left them unencrypted. If one table's key is missing, the other tables are still processed.
     pub(crate) async fn encrypt_clear_values(&self) -> Result<()> {
         let mut first_error = Ok(());
         for table in self.catalog.tables_with_clear_values().await? {
             let encrypt = async {
                 let Some(key) = self.storage.keys.text_key(&table).await? else { return Ok(()) };
-                // Sealing moves the checkpoints from the logs to the catalog, and lets the logs be converted.
+                // The logs may hold unencrypted checkpoints too. Sealing copies those to the catalog, where the next
+                // step encrypts them, and lets the logs be converted and then deleted.
                 self.seal_logs(&table).await?;
                 self.catalog.encrypt_clear_values(&table, &key).await?;
                 self.catalog.scrub().await

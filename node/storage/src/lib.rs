@@ -34,7 +34,7 @@ pub use store::{Store, create_directories, marker, patiently};
 /// The memory that converting a row needs in addition to its values: its stream id, its offset and its sort position.
 pub const ROW_OVERHEAD_BYTES: u64 = 32;
 
-/// A store with its keys and caches. Clones share them.
+/// A store with its encryption keys and caches. Clones share them.
 #[derive(Clone)]
 pub struct Storage {
     pub store: Store,

@@ -1,7 +1,7 @@
 //! The read-optimized store: Parquet files with small pages, each with an [index](crate::index) beside it.
 //!
-//! A file is divided into row groups, and a row group into *granules* of 2,048 rows. No page crosses a granule
-//! boundary, so each granule can be read by itself. A *leaf* is one Parquet column: a scalar column has one, and a
+//! A file is divided into row groups, and a row group into *granules* of 2,048 rows. A page holds at most that many
+//! rows, so reading one granule decodes little else. A *leaf* is one Parquet column: a scalar column has one, and a
 //! nested column has one for each scalar inside it.
 //!
 //! [`Files::write`] sorts and encodes batches. A [`FileReader`] reads and decodes only the pages that hold a
@@ -37,12 +37,12 @@ const MAX_DECODERS: usize = 1_024;
 /// All the files of a store. Their indexes and pages never change, so they are cached.
 pub struct Files {
     pub(crate) store: Store,
-    /// Decoded index sections and summaries, keyed by file and byte offset.
+    /// The decoded parts of the files' indexes, keyed by file and byte offset.
     sections: Cache<(FileId, u64), Cached, BySize>,
     /// Stored pages, keyed by file and byte offset. `None` if the store is a directory, since the kernel caches its
     /// files.
     pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
-    /// Keyed by column type, nullability and leaf number.
+    /// Keyed by column type, nullability, and which of the type's Parquet columns (leaves) is decoded.
     decoders: Cache<(ColumnType, bool, usize), Arc<LeafDecoder>>,
 }
 

@@ -30,7 +30,7 @@ use prometheus::{IntCounterVec, register_int_counter_vec};
 pub use retry::patiently;
 use tokio::time::Instant;
 
-/// GCS and R2 allow one write a second to a name.
+/// The pause between two writes to the same object. GCS and R2 allow only one such write a second.
 const SAME_NAME_PAUSE: std::time::Duration = std::time::Duration::from_millis(1_100);
 /// The largest request that nearby ranges are coalesced into.
 const MAX_COALESCED_BYTES: u64 = 8 << 20;
@@ -50,8 +50,8 @@ pub struct Store {
     backend: Backend,
     /// Used to tell whether a missing object was lost or garbage-collected.
     catalog: Option<Catalog>,
-    /// Serializes this process's updates of the marker, which in a directory would share one temporary file. Holds
-    /// the time of the last one.
+    /// Lets this process update the marker only once at a time, since in a directory concurrent updates would share one
+    /// temporary file. Holds the time of the last update.
     pub(crate) marker_lock: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
@@ -109,8 +109,9 @@ impl Store {
     }
 
     /// Chooses the error for a missing object. If the catalog shows that the object was retired, it was
-    /// garbage-collected, and the error is retryable. That happens only to a reader whose node missed heartbeats until
-    /// its pins lapsed. If the object is still in use, or the store has no catalog, returns `damage`.
+    /// garbage-collected, and the error is retryable. That happens only to a reader whose node missed so many
+    /// heartbeats that its pins stopped protecting the object. If the object is still in use, or the store has no
+    /// catalog, returns `damage`.
     pub(crate) async fn missing(&self, path: &str, damage: Error) -> Error {
         let Some((catalog, object)) = self.catalog.as_ref().zip(paths::object(path)) else { return damage };
         match catalog.is_in_use(object).await {

@@ -134,7 +134,8 @@ impl<'a> Versions<'a> {
         Ok(())
     }
 
-    /// Compares a settled file with the unsettled keys. Wherever a key is in both, the older version is replaced.
+    /// Compares a settled file with the unsettled rows. For each key that both have, records the older version as
+    /// replaced.
     pub async fn check_settled(&mut self, source: usize, file: &File, reader: &FileReader) -> Result<()> {
         if self.unsettled.is_none() {
             self.unsettled = Some(KeySet::new(self.layout, self.key, self.newest.keys().cloned().collect())?);
@@ -192,7 +193,8 @@ fn convert(converter: &RowConverter, columns: &[ArrayRef]) -> Result<Rows> {
     converter.convert_columns(columns).map_err(Error::internal)
 }
 
-/// For each row group, the rows that are not removed and may have one of `keys`. `None` stands for any key.
+/// For each row group, the rows that are not removed and may have one of `keys`. If `keys` is `None`, all rows that are
+/// not removed.
 async fn candidates(keys: Option<&KeySet>, file: &File, reader: &FileReader) -> Result<Vec<(usize, Selection)>> {
     let row_groups = match keys {
         Some(keys) => keys.rows_in(reader).await?,

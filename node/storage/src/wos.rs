@@ -82,8 +82,8 @@ impl Log {
         Ok(entries)
     }
 
-    /// Finds the tail of an open log, that is, the entries after its closed fragments, by probing the store. Use this
-    /// when the writer cannot report the log's length.
+    /// Finds the tail of an open log, that is, the entries after its closed fragments, by reading from the store until
+    /// an entry is missing. Use this when the writer cannot report the log's length.
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
         if !self.store.is_remote() {
             // Only this process writes to a directory store. So if no writer here could report the length, the log has
@@ -122,7 +122,8 @@ impl Log {
         Ok(entries)
     }
 
-    /// The blocks that hold the fragment's rows, trimmed to its `offsets` if it has any.
+    /// The blocks that hold the fragment's rows. If `fragment.offsets` is set, they are trimmed to the rows at those
+    /// offsets.
     pub async fn fragment_blocks(&self, table: TableId, fragment: &Fragment, meter: &Meter) -> Result<Vec<BlockRef>> {
         let log = LogId { table, streamlet: fragment.streamlet };
         let entries = self.entries(log, fragment.entries.clone(), meter).await?;

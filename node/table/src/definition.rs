@@ -24,8 +24,8 @@ pub fn check_spec(spec: &TableSpec) -> Result<()> {
 impl Tables {
     /// Creates the table, or evolves it to `spec`. Safe to repeat.
     pub async fn define(&self, name: &str, spec: &TableSpec) -> Result<Defined> {
-        // Each write is followed by another pass, which reads the result. That also covers a write that did nothing
-        // because a concurrent one came first.
+        // After creating or updating the table, loop again to read the result back. If a concurrent change came first
+        // and this one did nothing, the next iteration retries it.
         for _ in 0..MAX_ATTEMPTS {
             let keys = &self.storage.keys;
             let Some(table) = self.catalog.table(name).await? else {

@@ -52,8 +52,8 @@ impl Tables {
         }
     }
 
-    /// Reads the table from the catalog, and caches it. Its defaults are in clear. A table that is being dropped counts as
-    /// not found.
+    /// Reads the table from the catalog, decrypts its column defaults, and caches it. A table that is being dropped
+    /// counts as not found.
     pub async fn get(&self, name: &str) -> Result<Arc<Table>> {
         let Some(table) = self.catalog.table(name).await?.filter(|table| !table.dropping) else {
             self.tables.remove(&fold_case(name));
@@ -62,14 +62,14 @@ impl Tables {
         Ok(self.remember(self.storage.keys.decrypted(table).await?))
     }
 
-    /// Caches a table whose defaults are in clear.
+    /// Caches `table`, whose column defaults must already be decrypted.
     pub fn remember(&self, table: Table) -> Arc<Table> {
         let table = Arc::new(table);
         self.tables.insert(fold_case(&table.name), table.clone());
         table
     }
 
-    /// The table as [`Self::get`] last returned it, which may be stale.
+    /// The table as [`Self::get`] or [`Self::remember`] last cached it, which may be stale.
     pub fn cached(&self, name: &str) -> Option<Arc<Table>> {
         self.tables.get(&fold_case(name))
     }

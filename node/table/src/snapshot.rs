@@ -34,7 +34,8 @@ pub struct Snapshot {
     pub fragments: Vec<Fragment>,
     /// The visible rows in the tails of all open logs.
     pub tail: Vec<BlockRef>,
-    /// The tails that `tail` was taken from, each described as a fragment. Its `offsets` leave out unflushed rows.
+    /// The tail of each open log that was read, described as a `Fragment`. A fragment's `offsets` leave out unflushed
+    /// rows.
     tail_fragments: Vec<Fragment>,
     _pin: Pin,
 }
@@ -45,7 +46,8 @@ impl Snapshot {
         self.state.files.iter().map(File::visible_rows).sum::<u64>() + self.log_rows()
     }
 
-    /// The number of rows not yet compared with the other versions of their primary key; 0 if the table has no key.
+    /// The number of rows not yet compared with the other versions of their primary key; 0 if the table has no primary
+    /// key.
     pub fn unsettled_rows(&self) -> u64 {
         if self.state.table.definition.spec.primary_key.is_empty() {
             return 0;
@@ -59,8 +61,8 @@ impl Snapshot {
         Read::new(&self.state, self.fragments.iter().chain(tail).cloned().collect(), sql, parts, opened_at)
     }
 
-    /// The snapshot that a bulk read was opened on. Take `pin` before loading the read from the catalog, so that its
-    /// objects stay protected even if the read is closed meanwhile.
+    /// The snapshot that a bulk read was opened on. Take `pin` before loading `read` from the catalog, so that the
+    /// files and fragments are not garbage-collected even if the read is closed meanwhile.
     pub fn of_read(read: &Read, pin: Pin) -> Self {
         let (state, fragments) = (read.state.clone(), read.state.fragments.clone());
         Self { state, fragments, tail: Vec::new(), tail_fragments: Vec::new(), _pin: pin }
@@ -106,7 +108,8 @@ impl Tables {
         Err(keeps_changing())
     }
 
-    /// Reads the tail of an open log. Asks the log's writer for the length, and probes the store if it gets no answer.
+    /// Reads the tail of an open log. Asks the log's writer how many entries there are. Without an answer, looks for
+    /// the log's end in the store.
     pub async fn tail(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Tail> {
         let length = match self.membership.live(streamlet.server) {
             _ if streamlet.server == self.membership.id => self.storage.log.length(streamlet.id).await,
@@ -117,7 +120,7 @@ impl Tables {
             Some(length) => self.storage.log.entries(streamlet.into(), streamlet.closed_entries..length, meter).await,
             None => self.storage.log.probe(streamlet, meter).await,
         };
-        // Entries may have been converted and garbage-collected since `streamlet` was read. A probe mistakes that gap
+        // Entries may have been converted and garbage-collected since `streamlet` was read. `probe` mistakes that gap
         // for the end of the log, and a read from a directory store mistakes it for damage. So ask the catalog whether
         // the first missing entry now belongs to a closed fragment.
         let first_missing = match &entries {

@@ -102,8 +102,8 @@ impl Plan<'_> {
         Ok(to_yaml(&self.secrets.tokens)?)
     }
 
-    /// An embedded cluster's volume claim. It has no owner reference, so the data survives the cluster's deletion, and
-    /// a new cluster of the same name picks it up.
+    /// The volume claim, if the cluster is embedded. The claim has no owner reference, so the data survives the
+    /// cluster's deletion, and a new cluster of the same name reuses it.
     pub fn volume_claim(&self) -> Option<PersistentVolumeClaim> {
         let requests = [("storage".to_owned(), Quantity(self.spec.volume.size.into()))].into();
         let spec = PersistentVolumeClaimSpec {

@@ -15,11 +15,11 @@ use crate::context::Context;
 use crate::nodes;
 use crate::reconcile::Fault;
 
-/// Changing this annotation *nudges* a pod: the kubelet refreshes its ConfigMap and Secret volumes at once, instead of
-/// after about a minute.
+/// The pod annotation that `nudge` sets. When it changes, the kubelet refreshes the pod's ConfigMap and Secret volumes
+/// at once, instead of after about a minute.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
-/// How often a pod that still has old settings is nudged again; more would not help. Each repeat appends a `+` to the
-/// annotation, which also counts the repeats.
+/// The most times that `FILES_ANNOTATION` is changed again on a pod that still has old settings, to make the kubelet
+/// refresh its files. Each change appends a `+`, so the annotation itself holds the count.
 const MAX_NUDGES: usize = 20;
 
 pub struct RolloutStatus {
@@ -51,7 +51,8 @@ pub async fn observe(context: &Context, plan: &Plan<'_>, client: &Client) -> Res
     };
     let replies = join_all(pods.iter().filter_map(ready_address).map(ask)).await;
     let revision = config_revision(config.as_bytes());
-    // Nudge lagging pods again: the kubelet may have seen the first nudge before the ConfigMap's change.
+    // Change the annotation again on pods that still have old settings. The kubelet may have reacted to the first
+    // change before it saw the new ConfigMap.
     for (pod, reply) in pods.iter().filter(|pod| ready_address(pod).is_some()).zip(&replies) {
         let nudges = pod.annotations().get(FILES_ANNOTATION).and_then(|noted| noted.strip_prefix(&files));
         let is_behind = reply.as_ref().is_some_and(|reply| reply.revision != revision || reply.error.is_some());

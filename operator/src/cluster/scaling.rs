@@ -19,8 +19,8 @@ pub struct Bounds {
 
 #[derive(Default)]
 pub struct History {
-    /// How many replicas were needed at recent times, oldest first. A need is dropped once a later one is as high, so
-    /// the first is the window's maximum.
+    /// How many replicas were needed at recent times, oldest first. An entry is dropped once a later one is at least as
+    /// high, so the first entry is the maximum over the stabilization window.
     needs: VecDeque<(Instant, u32)>,
     samples: VecDeque<(Instant, u64)>,
 }
@@ -48,8 +48,8 @@ pub fn for_throughput(declared: u64, measured: Option<u64>, per_replica: u64, cu
     Decision { replicas: pods(load, per_replica), reason }
 }
 
-/// `backlog` is its size in bytes, and its age in seconds. The age counts too, because many small entries take long to
-/// convert although they have few bytes.
+/// How many compaction workers the backlog needs. `backlog` is `(size in bytes, age in seconds)`. The age counts too,
+/// because many small log entries take long to convert although they have few bytes.
 pub fn for_backlog(backlog: Option<(u64, u64)>, per_replica: u64, current: Option<u32>) -> Decision {
     let Some((backlog, age)) = backlog else { return keep(current) };
     let by_age = pods(age, BACKLOG_SECONDS_PER_REPLICA);
@@ -77,7 +77,8 @@ impl History {
         self.needs.extend(unknown_past.map(|current| (now, current)));
         self.needs.retain(|(at, replicas)| now - *at < bounds.window && *replicas > need.replicas);
         self.needs.push_back((now, need.replicas));
-        // History can delay a scale-down, but never causes a scale-up.
+        // Keep the most replicas that were needed within the window, but cap that at `current`: a past need may delay a
+        // scale-down, but must never cause a scale-up.
         let held = self.needs[0].1.min(current.unwrap_or(0)).max(need.replicas);
         match held {
             _ if held < bounds.min => {

@@ -37,7 +37,8 @@ struct Route {
 #[derive(Default)]
 struct Owner {
     reachable: Option<Url>,
-    /// An owner URL that failed. It is not tried again, since it may be reachable only from inside the cluster.
+    /// An owner URL at which a request failed. It is not tried again, since it may be an address that works only inside
+    /// the cluster.
     failed: Option<Url>,
 }
 
@@ -58,7 +59,8 @@ impl StreamWriter {
         self.checkpoint.as_deref()
     }
 
-    /// Sends `rows`, first waiting for room in the pipeline. An error may belong to an earlier append.
+    /// Starts sending `rows`, after waiting until fewer than `MAX_APPENDS_IN_FLIGHT` appends are in flight. An error
+    /// may belong to an earlier append.
     pub async fn append(&mut self, rows: Rows, checkpoint: Option<String>) -> Result<()> {
         self.wait_until_at_most(MAX_APPENDS_IN_FLIGHT - 1).await?;
         let (route, offset) = (self.route.clone(), self.next_offset);
@@ -104,8 +106,8 @@ impl Route {
             };
             let covered = error.expected_offset.is_some_and(|end| end >= offset + rows.count);
             match error.code {
-                // The stream already has rows at all these offsets. They count as ours only if an earlier attempt had
-                // an unknown outcome. Otherwise another writer stored them.
+                // The stream already has rows at all these offsets. If an earlier attempt at this append had an unknown
+                // outcome, assume that it stored them. Otherwise another writer did, which is an error.
                 ErrorCode::OffsetAlreadyExists if covered && maybe_stored.load(Ordering::Relaxed) => Ok(()),
                 // An earlier append in the pipeline has not been stored yet, so retry this one.
                 ErrorCode::OffsetOutOfRange => Err(Error::unavailable(error)),
@@ -141,8 +143,8 @@ impl Route {
     fn learn_owner(&self, response: &reqwest::Response) {
         let named = response.headers().get(OWNER_HEADER).and_then(|url| Url::parse(url.to_str().ok()?).ok());
         let mut owner = self.owner();
-        // Requests carry the token, so ignore an owner URL that could leak it: one with another scheme (such as HTTP
-        // after HTTPS), or a local address named by a remote server.
+        // Requests carry the token, so ignore an owner URL that could leak it: a URL whose scheme differs from the
+        // client's (such as HTTP instead of HTTPS), or a loopback address that a remote server named.
         let is_safe =
             |url: &Url| url.scheme() == self.client.url.scheme() && (!is_local(url) || is_local(&self.client.url));
         owner.reachable = named.filter(|url| is_safe(url) && owner.failed.as_ref() != Some(url));

@@ -10,7 +10,8 @@ use crate::{ColumnType, Period};
 
 pub const MAX_KEY_COLUMNS: usize = 32;
 const MAX_PROJECTIONS: usize = 16;
-/// Well below the time that clients and forwarding servers wait for a reply.
+/// An append may wait for the whole `commitDelay`, so this is well below the time after which clients and forwarding
+/// servers give up on a reply.
 const MAX_COMMIT_DELAY: Period = Period::from_millis(10_000);
 const HOUR_MILLIS: u64 = 3_600_000;
 
@@ -149,8 +150,8 @@ impl TableSpec {
         self.check_columns("retention.column", [column], is_time, "needs a timestamp or a date")
     }
 
-    /// Checks that `names` are distinct columns whose types pass `suits`. An error starts with `option`, and quotes
-    /// `rule` if a type is at fault.
+    /// Checks that `names` are distinct columns whose types pass `suits`. `option` and `rule` are for the error
+    /// message: the option's name, and what it requires of a type.
     fn check_columns<'a>(
         &self,
         option: &str,

@@ -10,7 +10,8 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, PgConnection, Sqlite
 
 use super::value::{Row, Value};
 
-/// `secure_delete` overwrites deleted rows, which can hold values from a table, such as its zones.
+/// `secure_delete` overwrites deleted catalog rows. They can contain user data, such as the minimum and maximum in a
+/// file's zones.
 const SQLITE_PRAGMAS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON";
 
@@ -53,8 +54,9 @@ impl Address {
     }
 }
 
-/// The URL cannot turn off the verification that `PGSSLMODE` asks for. And as in libpq, `require` verifies the
-/// certificate if a root certificate is given; sqlx would accept any.
+/// Chooses the TLS mode from the URL and from `PGSSLMODE`. If either asks to verify the server's certificate, it is
+/// verified. As in libpq, `require` also verifies it if a root certificate is given, whereas sqlx would accept any
+/// certificate.
 fn ssl_mode(options: &PgConnectOptions, of_environment: PgSslMode) -> PgSslMode {
     use PgSslMode::{Require, VerifyCa, VerifyFull};
     let has_root = || options.to_url_lossy().query_pairs().any(|(name, _)| name == "sslrootcert");
@@ -96,7 +98,7 @@ impl Connection {
         }
     }
 
-    /// Fails on a standby, which answers reads, but from the past.
+    /// Fails if the server is a standby, whose answers to reads may be out of date.
     pub async fn check_is_primary(&mut self) -> sqlx::Result<()> {
         match self.run("SELECT 1 WHERE pg_is_in_recovery()", Vec::new()).await?.rows.is_empty() {
             true => Ok(()),
@@ -127,10 +129,11 @@ async fn collect<Done, Native>(
     replies.try_fold(Reply::default(), add).await
 }
 
-/// Puts `values` in the place of `$1`, `$2` and so on, for PostgreSQL's simple protocol. sqlx would prepare a statement
-/// in one round trip and run it in the next, and a pooler can switch sessions in between.
+/// Replaces `$1`, `$2` and so on with `values` as literals, so that the statement takes one round trip. With bound
+/// parameters, sqlx would prepare it in one round trip and run it in the next, and a pooler such as PgBouncer can
+/// switch to another server connection in between.
 ///
-/// Text and bytes are written in hexadecimal, so no value can end its literal.
+/// Text and bytes are written in hexadecimal, so no value can close its quotes and inject SQL.
 fn with_literals(sql: &str, values: &[Value]) -> String {
     let literal = |value: &Value| match value {
         Value::Integer(None) => "NULL::bigint".to_owned(),

@@ -1,6 +1,7 @@
-//! Connection pools in which every wait has a time limit, so that a server that vanishes cannot hold them up.
+//! Connection pools in which every wait has a time limit, so that an unreachable database server cannot block a request
+//! forever.
 //!
-//! sqlx's own pool pings each connection that is given back, and waits for the answer without a limit.
+//! sqlx's own pool is not used, because it pings each returned connection and waits for the answer without a limit.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -17,7 +18,7 @@ use super::connection::{Address, Connection, Reply};
 use super::value::Value;
 
 pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(20);
-/// For waiting for a free connection, and again for making a new one.
+/// The limit on waiting for a free connection. Opening a new connection has a separate limit of the same length.
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A connection to PostgreSQL that was not used for this long is tested before its next use.
@@ -31,8 +32,8 @@ pub fn unavailable(cause: impl Display) -> Error {
 #[derive(Clone)]
 pub struct Connector {
     address: Arc<Address>,
-    /// Counts the failures on PostgreSQL. After one, no older connection is used again: the server may have been
-    /// demoted, or its name may lead to another address now.
+    /// Incremented by each failure on PostgreSQL. Connections that were opened before a failure are never reused,
+    /// because the server may have become a standby, or its host name may now resolve to another address.
     generation: Arc<AtomicU64>,
 }
 
@@ -43,7 +44,7 @@ impl Connector {
 }
 
 impl Manager for Connector {
-    /// A connection, and the generation in which it was made.
+    /// A connection, and the value of `generation` when it was opened.
     type Type = (Connection, u64);
     type Error = sqlx::Error;
 
@@ -94,9 +95,9 @@ impl Pool {
     }
 }
 
-/// The use of one pooled connection. Dropping it rolls back whatever is under way.
+/// A connection that is borrowed from a pool. Dropping the session rolls back any open transaction.
 pub struct Session {
-    /// `None` only while the session is dropped.
+    /// Always `Some`, until `drop` takes the connection out.
     connection: Option<Object<Connector>>,
     connector: Connector,
     /// False during a statement or a transaction.
@@ -104,7 +105,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Runs a statement after which a transaction is open.
+    /// Runs a statement that begins or continues a transaction.
     pub async fn run(&mut self, sql: &str, values: Vec<Value>) -> Result<Reply> {
         self.is_at_rest = false;
         let (connection, _) = &mut **self.connection.as_mut().expect("the session is not dropped yet");
@@ -119,7 +120,7 @@ impl Session {
         Err(failure)
     }
 
-    /// Runs a statement after which no transaction is open, and gives the connection back.
+    /// Runs a `COMMIT` or a standalone statement, and returns the connection to the pool.
     pub async fn finish(mut self, sql: &str, values: Vec<Value>) -> Result<Reply> {
         let reply = self.run(sql, values).await?;
         self.is_at_rest = true;
@@ -131,12 +132,13 @@ impl Drop for Session {
     fn drop(&mut self) {
         let Some(mut pooled) = self.connection.take().filter(|_| !self.is_at_rest) else { return };
         let is_stale = pooled.1 != self.connector.generation.load(Relaxed);
-        // Closing a connection rolls its transaction back too.
+        // If the connection is stale, or there is no runtime to send a `ROLLBACK`, close the connection instead. That
+        // rolls its transaction back too.
         let Some(runtime) = Handle::try_current().ok().filter(|_| !is_stale) else { return drop(Object::take(pooled)) };
         runtime.spawn(async move {
             let (connection, _) = &mut *pooled;
             if let Connection::Sqlite(_) = connection {
-                // This fails if no transaction is open, which is as good.
+                // Ignore the error: `ROLLBACK` fails if no transaction is open, and then there is nothing to undo.
                 drop(connection.run("ROLLBACK", Vec::new()).await);
             } else if !matches!(timeout(PING_TIMEOUT, connection.run("ROLLBACK", Vec::new())).await, Ok(Ok(_))) {
                 drop(Object::take(pooled));

@@ -16,10 +16,10 @@ use crate::{Compactor, JobKind};
 /// key, which the tombstone must still hide.
 const OPEN_LOG_MILLIS: u64 = 600_000;
 
-/// The table's rules of expiry, each with whether it is for tombstones.
+/// The table's expiry rules, each with a flag: false for `retention`, and true for `tombstoneRetention`.
 fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = (Expiry, bool)> + use<> {
-    // Tombstones expire only while all rows are settled. Otherwise an unsettled older version of a deleted key could
-    // resurface.
+    // Tombstones expire only while all files are settled and every closed fragment still awaits a flush or commit
+    // (`held_by`). Otherwise an unsettled older version of a deleted key could resurface.
     let is_settled = state.files.iter().all(|file| file.settled)
         && state.fragments.iter().all(|fragment| fragment.held_by.is_some());
     let earlier = if state.streamlets.is_empty() { now } else { now - OPEN_LOG_MILLIS };
@@ -78,7 +78,8 @@ impl Compactor {
         Ok(expired)
     }
 
-    /// The file's rows below the cutoff. Zones decide where they can; only granules that straddle the cutoff are read.
+    /// The positions of the file's rows that have expired under `rule`. A granule is read only if its zone cannot tell
+    /// which of its rows have expired.
     async fn rows_below_cutoff(&self, rule: &Expiry, layout: &Arc<Layout>, file: &File) -> Result<RoaringBitmap> {
         let (reader, mut below) = (self.storage.files.open_once(layout, file)?, RoaringBitmap::new());
         let (column, (some, all)) = (&layout.file_columns[rule.column], reader.has_expired(rule)?);

@@ -11,13 +11,13 @@ use roaring::RoaringBitmap;
 
 use super::Job;
 
-/// A file of the target size is read in about this many batches.
+/// A file of `Compactor::file_bytes` decoded bytes is read in about this many batches.
 const BATCHES_PER_FILE: u64 = 32;
 
 /// A row's stream and offset.
 pub type RowIdentity = (u64, u64);
 
-/// The identity of each row. `columns` must be those of `Layout::identity`: the stream, then the offset.
+/// The stream and offset of each row. `columns` must be those two columns, in the order of `Layout::identity`.
 pub fn identities(columns: &[ArrayRef]) -> impl Iterator<Item = RowIdentity> {
     let [streams, offsets] = [0, 1].map(|column| columns[column].as_primitive::<UInt64Type>().values().iter().copied());
     streams.zip(offsets)
@@ -31,7 +31,8 @@ pub fn live_rows(file: &File, reader: &FileReader) -> Vec<(usize, Selection)> {
     reader.row_groups().iter().enumerate().map(live).collect()
 }
 
-/// Splits file-wide row positions into one selection per row group, skipping row groups with none.
+/// Splits `positions`, which count from the start of the file, into one selection per row group. Leaves out the row
+/// groups in which no row is selected.
 pub fn rows_at(positions: &RoaringBitmap, reader: &FileReader) -> Vec<(usize, Selection)> {
     let within = |(row_group, rows): (usize, &usize)| {
         let first = reader.first_row(row_group);

@@ -15,12 +15,13 @@ use crate::policy::{Effort, MergeCandidates};
 use crate::{Compactor, JobKind};
 
 impl Compactor {
-    /// Collects the merge candidates: the table's settled files that `effort` covers.
+    /// Collects the files that a merge may take: those that are settled and pass [`Effort::covers`].
     pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<MergeCandidates<'a>> {
         let layout = self.storage.layout(&state.table).await?;
         let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
         let files = state.files.iter().filter(|file| file.settled && effort.covers(file));
-        // Half of the period is left for the rewrite, and for collecting the old file.
+        // Removed rows must be erased within the erasure period. Wait only half of it, to leave time for rewriting the
+        // file and deleting the old one.
         let wait = state.table.definition.spec.erasure_period().millis() / 2;
         let erase_before = self.catalog.now().await?.saturating_sub(wait);
         MergeCandidates::new(&self.storage, &layout, files, &busy, self.file_bytes, erase_before)
@@ -106,9 +107,9 @@ impl RunCursor {
     }
 }
 
-/// Merges sorted runs, with one batch of each run in memory. In each round, the bound is the smallest of the batches'
-/// last keys. No unread row sorts before that bound, so all rows up to it are output. They need no order among
-/// themselves, because each file is sorted when it is written.
+/// Merges sorted runs, with one batch of each run in memory. Each round takes the last key of every batch, and uses the
+/// smallest as `bound`. No unread row sorts before `bound`, so all rows up to it are output. Those rows need no sorting
+/// here, because each file is sorted when it is written.
 async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut FileWriter) -> Result<()> {
     let (converter, mut heads) = (job.layout.ascending(&job.layout.cluster_by)?, Vec::new());
     loop {
@@ -122,8 +123,8 @@ async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut Fil
     }
 }
 
-/// Finds the rows that were removed from the inputs while the merge ran, and masks them in `written` too. Restarting
-/// the merge instead would let a steady stream of deletes starve it.
+/// Finds the rows that were removed from the inputs while the merge ran, and masks them in `written` too. If the merge
+/// restarted instead, it might never finish while deletes keep coming.
 async fn carry_masks_over(job: &mut Job, now: &TableState, written: &mut [File]) -> Result<()> {
     let (identity, mut removed) = (job.layout.identity(), HashMap::<u64, RoaringTreemap>::new());
     for (position, leased) in job.lease.files.clone().into_iter().enumerate() {

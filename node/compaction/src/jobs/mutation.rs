@@ -23,14 +23,15 @@ pub struct Mutation {
     author: Author,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
-    /// Rows that the mutation must not change. They count as appended after it, and are in the job's files only because
-    /// `begin_mutation` converted them along with the rest of a commit.
+    /// Rows that the mutation must not change, because they count as appended after it. They are in files only because
+    /// `begin_mutation` had to convert a newly committed stream, and that converted other streams' new rows too.
     spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Author {
-    /// Its tombstones are final: they also hide any later row of the same version.
+    /// A DELETE or an UPDATE. Its tombstones also hide a later row with the same key and the same value in the version
+    /// column.
     Statement,
     Retention,
 }
@@ -45,7 +46,8 @@ struct Edit {
 }
 
 impl Compactor {
-    /// Converts the table's closed fragments, since only files have masks, and then waits for the mutation lock.
+    /// Converts the table's closed fragments, since a row can be masked only in a file. Then waits for the mutation
+    /// lock.
     pub async fn begin_mutation(&self, table: &Table) -> Result<Mutation> {
         // Spawned, so that a client that disconnects does not cancel a conversion halfway.
         let convert = async || {
@@ -58,8 +60,9 @@ impl Compactor {
         if committed.is_empty() {
             return Ok(Mutation::new(job, Author::Statement));
         }
-        // Streams were committed during the wait for the lock, and may be only partly converted. A mutation must cover
-        // all rows of a commit or none, so convert the rest. Rows of other streams that get converted too are `spared`.
+        // The streams in `committed` became visible during the wait for the lock, and may be only partly converted. A
+        // mutation must cover all rows of a commit or none, so convert the rest. That may also convert new rows of
+        // other streams, which go into `spared` so that the mutation leaves them alone.
         convert().await?;
         let earlier = std::mem::replace(&mut job.state, self.state_of(table).await?);
         let spared = new_rows_of_others(&job, &earlier, &committed).await?;
@@ -128,8 +131,8 @@ impl Mutation {
         if are_new { Ok(()) } else { Err(Error::invalid_query("SET gives one row several values")) }
     }
 
-    /// Adds the new values of replaced rows. `rows` must have `layout.file_columns`, and each row must keep the
-    /// identity and the version of the row that it replaces.
+    /// Adds the new values of replaced rows. `rows` must have `layout.file_columns`, and each row must keep the stream,
+    /// the offset and the version of the row that it replaces.
     pub async fn insert(&mut self, layout: &Arc<Layout>, rows: RecordBatch) -> Result<()> {
         self.job.layout = layout.clone();
         self.output.add(&mut self.job, [rows]).await

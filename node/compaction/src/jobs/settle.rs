@@ -24,7 +24,7 @@ async fn settle(job: &Job) -> Result<JobOutput> {
     let Some(key) = &job.layout.primary_key else { return Ok(outcome) };
     let (mut versions, mut new) = (Versions::new(&job.layout, key, None)?, Vec::new());
     for (source, file) in files.iter().enumerate().filter(|(_, file)| !file.settled) {
-        // The files that are left out wait for the next job.
+        // Once `versions` reaches this memory limit, the remaining unsettled files wait for the next job.
         if (versions.memory_bytes() as u64) < 2 * job.compactor.file_bytes {
             versions.add_unsettled(source, file, &job.open(file)?).await?;
             new.push(source);

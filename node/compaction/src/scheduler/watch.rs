@@ -11,21 +11,21 @@ use tokio::time::Instant;
 
 use crate::JobKind;
 
-/// A safety net: every table is listed and polled at least this often, even if the catalog's digest shows no change.
+/// Every table is listed and polled at least this often, in case `Catalog::tables_digest` misses a change.
 pub const MAX_BACKOFF: Duration = Duration::from_secs(600);
 
-/// Something that polls tables. Each poller has its own back-off for each table.
+/// Something that polls tables. Each poller keeps its own [`Backoff`] for each table, which says when to poll it next.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Poller {
     Job(JobKind),
-    /// `Compactor::report_due_work`.
+    /// The poll that `Compactor::report_due_work` makes for autoscaling.
     Report,
 }
 
 #[derive(Default)]
 pub struct Watch {
-    /// The catalog's digest at the last listing of tables, and when that was. Locked during a listing, so that
-    /// concurrent pollers do not repeat it.
+    /// The result of `Catalog::tables_digest` when the tables were last listed, and the time of that listing. Locked
+    /// during a listing, so that concurrent pollers do not repeat it.
     listed: tokio::sync::Mutex<Option<(TablesDigest, Instant)>>,
     tables: Mutex<BTreeMap<String, Watched>>,
     /// Each table's last known state, so that a poll loads only what has changed.
@@ -58,7 +58,8 @@ impl Watch {
         Ok(due.map(|(name, table)| (name.clone(), table.version)).collect())
     }
 
-    /// Excludes the table from `due` for `pause`. If `version` is given, a change to the table ends the back-off early.
+    /// Makes [`Self::due`] leave the table out for the length of `pause`. If `version` is given, the pause ends early
+    /// once the table has another version.
     pub fn back_off(&self, poller: Poller, name: &str, pause: Duration, version: Option<TableVersion>) {
         if let Some(table) = self.tables.lock().get_mut(name) {
             table.backoffs.retain(|(whose, _)| *whose != poller);
@@ -66,8 +67,8 @@ impl Watch {
         }
     }
 
-    /// Lists the tables again if the catalog's digest shows that any was created, changed or dropped, or if the last
-    /// listing is `MAX_BACKOFF` old.
+    /// Lists the tables again if `Catalog::tables_digest` shows that a table was created, changed or dropped, or if the
+    /// last listing is `MAX_BACKOFF` old.
     pub async fn refresh(&self, catalog: &Catalog) -> Result<()> {
         let digest = catalog.tables_digest().await?;
         let mut listed = self.listed.lock().await;

@@ -64,7 +64,8 @@ impl Rows for Body {
     }
 }
 
-/// Columns are matched by name, and their values are checked and converted like those of an Arrow body.
+/// Matches the batch's columns to the table's by name, and checks and converts their values as for an Arrow request
+/// body.
 impl Rows for RecordBatch {
     fn decode(&self, spec: &TableSpec, bad_rows: BadRows, admit: Admit<'_>) -> Result<Decoded> {
         let reader = Reader::Columnar(ColumnarReader::of_batch(self.clone(), MAX_DECODED_BYTES)?);

@@ -45,11 +45,11 @@ pub fn too_large(limit: u64) -> Error {
     Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
 }
 
-/// Refuses several files that were concatenated. The last file's footer may happen to fit the first file's data, and
-/// the other files would then be skipped silently.
+/// Refuses input that is several files joined together. A reader sees only the last file's footer. If that happened to
+/// describe the first file's data too, the other files would be skipped silently.
 ///
-/// Looks for `seam`, which is one file's closing magic followed by the next one's opening magic. The search starts at
-/// `data_end`, the end of the data that the footer describes.
+/// Looks for `seam`, which is one file's closing magic bytes followed by the next file's opening ones. The search
+/// starts at `data_end`, the end of the data that the footer describes.
 pub fn check_is_one_file(input: &impl ChunkReader, data_end: u64, seam: &[u8]) -> Result<()> {
     let length = input.len().saturating_sub(data_end).min(MAX_FOOTER_BYTES);
     let tail = input.get_bytes(data_end.min(input.len()), length as usize).map_err(malformed)?;
@@ -98,12 +98,13 @@ impl ColumnarReader {
         Self::new(reader.schema.clone(), move || reader.next_batch(), max_bytes)
     }
 
-    /// The next batch, in the input's own types.
+    /// The next batch, with the Arrow types that the input declares: it is not converted to a table's column types.
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         guarded(|| self.batches.next().transpose())
     }
 
-    /// Feeds the builder one batch, or the first slice of an oversized one.
+    /// Feeds `builder` the next batch. If that is too large, feeds only its first rows, and keeps the rest for the next
+    /// call.
     pub fn fill(&mut self, builder: &mut RowBuilder, wanted_bytes: u64) -> Result<Step> {
         guarded(|| {
             let batch = match self.rest.take() {
@@ -121,8 +122,8 @@ impl ColumnarReader {
     }
 }
 
-/// Feeds a batch to the builder. Columns that `shortcut` can convert go in whole; the others go value by value, as JSON
-/// or text.
+/// Feeds `batch` to `builder`. A column is converted in one step if `shortcut::convert` can do that. Otherwise each of
+/// its values is turned into JSON or text, which `builder` parses.
 fn assemble(batch: &RecordBatch, builder: &mut RowBuilder) -> Result<()> {
     let mut others = Vec::new();
     for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {

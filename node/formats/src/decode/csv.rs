@@ -25,7 +25,8 @@ pub struct CsvReader {
     null: String,
     /// True if the user declared the format, and false if it was detected.
     is_declared: bool,
-    /// True for TSV without a `quotes` option. Some programs quote TSV fields and some do not, so quotes are ambiguous.
+    /// True for TSV without a `quotes` option. Some programs quote TSV fields and some do not, so a `"` may open a
+    /// quoted field or be plain text.
     has_doubtful_quotes: bool,
     record: Record,
     max_row_bytes: u64,

@@ -113,7 +113,8 @@ impl Survey {
         Some(&mut self.columns[position])
     }
 
-    /// Notes the columns that a float would round. That matters if another file declares the same column as a float.
+    /// Sets `needs_exact` on the columns whose numbers may have too many digits for a float. If another file declares
+    /// such a column as a float, it is then inferred as `string`, so that nothing is rounded.
     fn find_long_numbers(&mut self, mut reader: ColumnarReader) -> Result<()> {
         while let Some(batch) = reader.next_batch()? {
             for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -186,7 +187,8 @@ impl Evidence {
             let numbers = self.numbers.get_or_insert_default();
             if unsigned.contains(|letter: char| letter.is_ascii_alphabetic()) {
                 numbers.needs_float = true;
-                // With an exponent, any number of digits may be a printed float: NumPy writes 19.
+                // A number with an exponent may be a printed `f64` even with more than 17 digits: NumPy writes 19. So
+                // allow up to 100 here.
                 numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 100);
                 return;
             }
@@ -195,7 +197,8 @@ impl Evidence {
             (numbers.min, numbers.max) = (numbers.min.min(integer), numbers.max.max(integer));
             numbers.whole_digits = numbers.whole_digits.max(whole.len());
             numbers.decimal_places = numbers.decimal_places.max(fraction.len());
-            // An `f64` keeps any 15 digits. A longer number is safe only if it is the printed form of some `f64`.
+            // An `f64` keeps any 15 digits. A longer number fits a float column only if it is the printed form of some
+            // `f64`.
             numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 17);
         }
     }

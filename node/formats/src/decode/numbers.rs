@@ -29,7 +29,8 @@ pub fn scaled(text: &str, scale: i32) -> Result<i128, Fault> {
     if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
         return Err(Fault::NotANumber);
     }
-    // Bounds the loop for huge exponents: 40 more digits overflow `i128` for any value but zero.
+    // A huge exponent must not make the loop below run for long. Appending 40 zeros overflows `i128` for any value but
+    // zero, so further rounds could not change the result.
     let most_places = (whole.len() + fraction.len()) as i64 + 40;
     let mut value: i128 = 0;
     for _ in 0..(whole.len() as i64 + i64::from(exponent) + i64::from(scale)).min(most_places) {
@@ -56,7 +57,8 @@ pub fn not_a_number(text: &str) -> String {
 pub fn float(text: &str, parse: fn(&str) -> Option<f64>) -> Result<f64, String> {
     match parse(text) {
         None => Err(not_a_number(text)),
-        // Canonicalize NaN: sorting compares bits, and would put a negative NaN first.
+        // Give every NaN the same bits. Sorting compares bits, and would put a NaN whose sign bit is set before all
+        // numbers.
         Some(value) if value.is_nan() => Ok(f64::NAN),
         Some(value) if value.is_infinite() && text.contains(|digit: char| digit.is_ascii_digit()) => {
             Err(format!("{} is too large for the column's type", quoted(text)))
@@ -77,7 +79,8 @@ pub fn boolean(text: &str) -> Result<bool, String> {
     }
 }
 
-/// Whether `text` is a common spelling of a missing value. Not for string or bytes columns, where it could be data.
+/// Whether `text` is a common spelling of a missing value. Do not apply this to string or bytes columns, where text
+/// such as `NA` could be real data.
 pub fn means_null(text: &str) -> bool {
     text.len() <= 4 && is_one_of(text, &["", "NA", "N/A", "#N/A", "NULL", "None", "\\N"])
 }

@@ -36,7 +36,8 @@ pub enum Reader {
     Columnar(ColumnarReader),
 }
 
-/// A seekable file: `file` itself, or if it is compressed, a temporary copy of its decompressed `content`.
+/// Returns a file in which a reader can seek. That is `file` itself, unless it is compressed. In that case `content`,
+/// its decompressed bytes, is copied to a temporary file.
 fn seekable(file: File, is_compressed: bool, mut content: Stream) -> Result<File> {
     if !is_compressed {
         return Ok(file);
@@ -84,7 +85,8 @@ impl Reader {
         spec: Option<&TableSpec>,
         max_bytes: u64,
     ) -> Result<Self> {
-        // UTF-8 passes through unchanged, so that a bad byte is an error and not a replacement character.
+        // Only other encodings are transcoded. Transcoding UTF-8 would turn an invalid byte into a replacement
+        // character, and it must be an error instead.
         let encoding = Encoding::for_bom(start).map(|(marked, _)| marked).or(options.encoding);
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         let mut builder = DecodeReaderBytesBuilder::new();

@@ -16,7 +16,7 @@ use super::{DateOrder, Sink, Value, quoted};
 
 const MAX_REPORTED_ERRORS: usize = 100;
 
-/// A bad row that was diverted.
+/// A bad row that was left out of its batch under `BadRows::Divert`: why it is bad, and its original text.
 #[derive(Debug, Clone)]
 pub struct Rejected {
     pub error: RowError,
@@ -28,7 +28,8 @@ struct Column {
     /// The column's default value, as JSON text.
     default: Option<String>,
     builder: ColumnBuilder,
-    /// The values for the whole batch, if columnar input allowed converting them in one step.
+    /// The column's values for the whole batch, if Arrow or Parquet input let them be converted in one step. `builder`
+    /// is then not used for that batch.
     preset: Option<ArrayRef>,
     is_given: bool,
     /// Key and version columns are required even in a row that deletes its key. Other columns are not.
@@ -63,7 +64,8 @@ struct Row {
     fields: usize,
     fault: Option<(Option<String>, String)>,
     deletes: bool,
-    /// The error for a missing non-nullable value. It is ignored if the row turns out to be a delete.
+    /// The error for a non-nullable column that got no value. It is ignored if the row deletes its key, since such a
+    /// row needs only the key and the version.
     missing_value: Option<(Option<String>, String)>,
     /// Unknown fields to add to the `keepIn` column, each as `"name":value`.
     kept: Vec<String>,
@@ -135,8 +137,8 @@ impl RowBuilder {
         }
     }
 
-    /// The good rows and the diverted rows since the last call. If bad rows are not diverted, only `error` reports
-    /// them.
+    /// The good rows and the diverted rows since the last call. Bad rows that are not diverted are in neither, so the
+    /// caller must also check [`Self::error`].
     pub fn take_batch(&mut self) -> Result<(RecordBatch, Vec<Rejected>)> {
         let is_good = self.is_good.finish().into();
         self.context.bytes = 0;
@@ -258,7 +260,8 @@ impl Sink for RowBuilder {
     }
 
     fn fail(&mut self, column: Option<&str>, message: String) {
-        // An error about the whole row replaces any field error, since it is the likely cause.
+        // An error about the whole row replaces an earlier error about one field, since a malformed row is the likely
+        // cause of both.
         if column.is_none() || self.row.fault.is_none() {
             self.row.fault = Some((column.map(|name| name[..name.floor_char_boundary(200)].to_owned()), message));
         }

@@ -129,7 +129,7 @@ impl Dates {
     }
 }
 
-/// Whether `text` is a date or a timestamp, in either day and month order, and is not a plain number.
+/// Whether `text` is a date or a timestamp, with either the day or the month first. A plain number does not count.
 pub fn is_written_time(text: &str) -> bool {
     let reads = |order| Dates { order: Some(order), ..Dates::default() }.parse(text).is_ok();
     text.parse::<f64>().is_err() && (reads(DateOrder::DayFirst) || reads(DateOrder::MonthFirst))
@@ -191,7 +191,8 @@ fn time_of_day(text: &str) -> Result<(i64, i64), Problem> {
     Ok((micros.ok_or(Problem::Unreadable)?, zone_offset(zone).ok_or(Problem::Zone)?))
 }
 
-/// chrono accepts a leap second such as `23:59:60`, which a timestamp cannot hold.
+/// chrono parses a leap second such as `23:59:60` as a nanosecond count of a billion or more. A timestamp column cannot
+/// hold such a time.
 fn is_not_leap_second(time: &impl Timelike) -> bool {
     time.nanosecond() < 1_000_000_000
 }

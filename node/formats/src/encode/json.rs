@@ -67,8 +67,8 @@ pub fn custom_formatter(values: &dyn Array) -> Result<Option<Formatter<'_>>, Arr
             let intervals = values.as_primitive::<IntervalMonthDayNanoType>();
             Box::new(move |row, text| text.push_str(&interval_text(intervals.value(row))))
         }
-        // In a query's result, a 256-bit decimal is a computed one. It has the largest scale that it could need, so its
-        // trailing zeros carry no information.
+        // Table columns have at most 38 digits, so a 256-bit decimal in a result was computed by the query. Its scale
+        // is the largest that any value could need, so trailing zeros mean nothing and are dropped.
         DataType::Decimal256(_, 1..) => {
             let formatter = formatter()?;
             Box::new(move |row, text| {
@@ -135,8 +135,8 @@ impl EncoderFactory for Exceptions {
                     text => write_string(text, out),
                 }))
             }
-            // Lists and maps are encoded here, because arrow-json would encode their values using the parent's field.
-            // Only the values' own field says whether they are JSON.
+            // Lists and maps are encoded here, because arrow-json would pass the list's or map's field to the encoder
+            // of its elements. Only the elements' own field says whether they are JSON.
             DataType::List(element) => {
                 let (list, mut elements) =
                     (values.as_list::<i32>(), JsonEncoder::new(element, values.as_list::<i32>().values())?);

@@ -115,7 +115,8 @@ fn hinted_path(documents: Expr, keys: &[&str], hinted: &ColumnType) -> Typed {
 }
 
 /// Casts `value`. `(doc -> 'a')::float8` and `(doc -> 'a')::boolean` become [`hinted`] calls, which convert by the same
-/// rules as the cast. If the path has such a hint, the optimizer can then read the hint's column instead.
+/// rules as the cast. If the table declares a hint of that type for the path, the optimizer can then read the hint's
+/// stored column instead of the JSON.
 pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<Typed> {
     let cast = value.clone().cast_as(target, mode)?;
     let hinted = match cast.ty.data {

@@ -331,7 +331,8 @@ impl Analyzer<'_> {
         if key == value || value.ty.data.is_floating() {
             return Ok(self.apply(rows, function, vec![value], false)?.with(kind));
         }
-        // Aggregate the encoded pair `(key, value)`, which orders by the key, and then decode the winning value.
+        // Arrow cannot order these values directly. So take the `min` or `max` of `(key, value)` pairs, encoded as
+        // bytes that order by the sort key, and then decode the value from the winning pair.
         let (nulls, is_present) = ([Typed::null(&key.ty), Typed::null(&value.ty)], value.expr.clone().is_not_null());
         let best = self.apply(rows, function, vec![Typed::call(&ROW_KEY, [key, value]).only_if(is_present)], false)?;
         Ok(Typed::call(&FROM_ROW_KEY, [best].into_iter().chain(nulls)).with(kind))
@@ -359,8 +360,8 @@ impl Analyzer<'_> {
             return if ty.kind == Kind::SentAsInteger && !is_mean { Ok(total.with(ty.kind)) } else { Ok(total) };
         }
         if is_mean {
-            // The mean must have at least the input's scale. `wide_sum` keeps that scale, while `exact_sum` may lose
-            // it.
+            // The mean must have at least the input's scale. So use `wide_sum`, which keeps that scale, and not
+            // `exact_sum`, whose final cast may lose it.
             let sum = self.wide_sum(rows, value.clone(), is_distinct)?;
             return arithmetic::apply(Operator::Divide, sum, self.count(rows, value, is_distinct)?);
         }
@@ -457,7 +458,7 @@ fn structure(values: Vec<Typed>) -> Typed {
     Typed::new(r#struct().call(values.into_iter().map(|value| value.expr).collect()), data.into())
 }
 
-/// The digits before and after the point of a value that is summed.
+/// How many digits a value of type `ty` may have before and after the point, for choosing the type of its sum.
 fn summed_digits(ty: &Type) -> (u8, u8) {
     if ty.data.is_integer() { (20, 0) } else { ty.digits().unwrap_or_default() }
 }

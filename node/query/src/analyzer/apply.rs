@@ -18,13 +18,14 @@ pub struct Subquery {
 }
 
 pub enum Shape {
-    /// The single placeholder column is NULL unless the relation has a row.
+    /// For EXISTS. The subquery has one placeholder column, which is true if its relation has a row, and NULL
+    /// otherwise.
     Exists,
     /// The relation has at most one row, which holds the placeholder columns. The join type is inner if there is always
     /// a row, and left otherwise.
     Row(JoinType),
-    /// The relation may have several rows. The placeholder columns hold these expressions, evaluated on its first row,
-    /// and then a row count. A count above 1 is an error at run time.
+    /// The relation may have several rows, though a scalar subquery must not. The placeholder columns hold these
+    /// expressions, evaluated on the first row, and then a row count. A count above 1 is an error at run time.
     Rows(Vec<Expr>),
 }
 

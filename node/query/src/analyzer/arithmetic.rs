@@ -11,7 +11,8 @@ use crate::functions::arithmetic::{ADD, DIVIDE, DIVIDE_BY_CONSTANT, MULTIPLY, RE
 use crate::functions::decimal::{Decimal, MAX_DIGITS, NUMERIC};
 use crate::functions::time::{self, INTERVAL, TIME, interval};
 
-/// The largest scale that [`reciprocal`] returns. A larger one would make the product too wide to be fast.
+/// The largest scale that [`reciprocal`] returns. Division by a constant becomes multiplication by its reciprocal, and
+/// a larger scale would make the product too wide to be fast.
 const MAX_RECIPROCAL_SCALE: i32 = 12;
 
 pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
@@ -97,8 +98,8 @@ pub fn negate(value: Typed) -> Result<Typed> {
 }
 
 impl Typed {
-    /// Casts an integer to a decimal type that holds it; a decimal is unchanged. An integer constant gets only as many
-    /// digits as it has.
+    /// Casts an integer to a decimal type that holds it; a decimal is unchanged. For an integer constant, the precision
+    /// is its number of digits, so `100` becomes a `numeric(3, 0)`.
     pub fn into_decimal(self) -> Result<Self> {
         let digits = self.literal_integer().map(|integer| (Decimal::new(integer.into(), 0).digits() as u8, 0));
         match digits.or(self.ty.digits()) {

@@ -23,13 +23,15 @@ use super::level::Level;
 use super::types::Typed;
 use crate::functions::can_fail;
 
-/// Counts the calls whose arguments are computed for all rows, whichever branch the call stands in.
+/// Counts the aggregate, window and set-returning calls in `level`. Their arguments are computed for all rows, even if
+/// the call stands in a CASE branch that is not taken.
 fn calls_over_all_rows(level: &Level) -> usize {
     level.aggregates.len() + level.windows.len() + level.elements.len()
 }
 
 impl Analyzer<'_> {
-    /// Runs `analyze` on a branch whose value is used only where `is_taken` is true.
+    /// Runs `analyze` on a branch, such as a THEN, whose value is used only where `is_taken` is true. On other rows, a
+    /// subquery in the branch gets NULL for the outer query's values, so that those values cannot make it fail.
     pub fn guarded(
         &mut self,
         is_taken: impl FnOnce() -> Expr,
@@ -66,7 +68,8 @@ impl Analyzer<'_> {
             for (_, value) in &mut subquery.outer_values {
                 *value = when(is_taken.clone(), std::mem::take(value)).end()?;
             }
-            // The result is now valid only within the branch, so no later expression may reuse it.
+            // The subquery's result is now valid only where the branch is taken. Drop it from the cache, so that an
+            // equal expression outside the branch does not reuse it.
             if !subquery.outer_values.is_empty() {
                 level.known.truncate(first_cached);
             }

@@ -65,7 +65,7 @@ impl Analyzer<'_> {
             (FunctionArguments::Subquery(query), _) if written.name.to_string().eq_ignore_ascii_case("array") => {
                 return self.array_subquery(query);
             }
-            // The parser takes a column named `user` for a function.
+            // sqlparser reads a bare `user` as a function call. Resolve it as a column name instead.
             (FunctionArguments::None, Some(name)) if name.value.eq_ignore_ascii_case("user") => {
                 return self.name(std::slice::from_ref(name));
             }

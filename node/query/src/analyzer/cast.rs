@@ -23,7 +23,8 @@ impl Typed {
             (Kind::Json, Kind::Plain) if target.innermost().is_text() => {
                 self.with(Kind::Plain).cast(target, Cast::Strict)
             }
-            // A JSON value that is not a boolean gives NULL, as it would if the path had a hint.
+            // A JSON value that is not a boolean gives NULL, as it would if the table had a boolean hint for this JSON
+            // path.
             (Kind::Path | Kind::PathValue, _) if self.ty.is_json() && *target == Type::BOOLEAN => {
                 let text = Self::call(&json::TEXT, [self]).expr;
                 let is_boolean = text.clone().eq(lit("true")).or(text.clone().eq(lit("false")));

@@ -136,8 +136,8 @@ impl Typed {
         self.to(&target)
     }
 
-    /// Casts the result of a DataFusion function to the one Arrow type that we use for its SQL type, such as `Utf8View`
-    /// to `Utf8`.
+    /// Casts the result of a DataFusion function to the one Arrow type that we use for its SQL type. For example,
+    /// `Utf8View` becomes `Utf8`.
     pub fn normalized(self) -> Result<Self> {
         let data = normal_form(&self.ty.data);
         let target = Type { data, ..self.ty.clone() };

@@ -57,7 +57,7 @@ impl Typed {
 /// Coerces both sides of a comparison to one type, which Arrow compares as SQL requires.
 pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
     let side = |value: Typed, other: &Typed| match &other.ty.data {
-        // JSON that is not a number gives NULL, as it would if the path had a hint.
+        // JSON that is not a number gives NULL, as it would if the table had a numeric hint for this JSON path.
         data if data.is_numeric() && value.ty.is_json() => Ok(Typed::call(&json::NUMBER, [value]).with(Kind::Json)),
         _ if value.ty.data.is_numeric() && other.ty.is_json() => value.into_json(),
         data if value.ty.is_json() && !other.ty.is_text() && !data.is_null() => value.to(&other.ty),
@@ -126,8 +126,8 @@ pub fn any(mut conditions: Vec<Expr>) -> Expr {
     simplified(any(conditions).or(any(second_half)))
 }
 
-/// Casts the constants of an `IN` list to the type that they have in common with `value`, as PostgreSQL does if there
-/// are several. It is done only if that type is a float, since no other such cast changes the result.
+/// If an `IN` list has several constants, PostgreSQL casts them to the type that they have in common with `value`. This
+/// does the same when that type is a float. For other types, the cast would not change the result.
 fn with_common_float(value: &Typed, candidates: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_constant = |candidate: &Typed| candidate.literal().is_some();
     let constants: Vec<_> = candidates.iter().filter(|candidate| is_constant(candidate)).map(|it| &it.ty).collect();

@@ -56,7 +56,7 @@ pub fn list(elements: Vec<Typed>) -> Result<Typed> {
 }
 
 /// `COALESCE`. If an argument after the first could fail, the call becomes a CASE, which evaluates each argument only
-/// for the rows that need it. Volatile arguments rule that out, since the CASE would evaluate them twice.
+/// for the rows that need it. But the CASE evaluates an argument twice, so it is not used if any is volatile.
 pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     let values = unify(values)?;
     let is_lazy =

@@ -77,7 +77,7 @@ fn named_type(written: &ast::DataType) -> Result<Type> {
         Sql::Timestamp(_, TimezoneInfo::None | TimezoneInfo::WithoutTimeZone) => return Ok(Type::local()),
         Sql::Interval { fields: None, precision: None } => return Ok(Type::INTERVAL),
         Sql::JSON | Sql::JSONB => return Ok(Type::JSON),
-        // PostgreSQL ignores an array's size too.
+        // The size in `int[3]` is ignored, as in PostgreSQL.
         Sql::Array(ArrayElemTypeDef::SquareBracket(element, _) | ArrayElemTypeDef::AngleBracket(element))
             if !matches!(
                 **element,

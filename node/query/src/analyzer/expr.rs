@@ -60,8 +60,8 @@ impl Analyzer<'_> {
         }
         let volatile_calls = count_volatile_calls(&value.expr)?;
         self.volatile_calls += volatile_calls;
-        // Reject an expression whose plan copies a volatile operand, since each copy of `random()` would give a
-        // different value. BETWEEN is allowed, because PostgreSQL copies its operand too.
+        // If there are more volatile calls now than the operands had, an operand was copied, and each copy of
+        // `random()` would give a different value. Only BETWEEN may do that, because it does so in PostgreSQL too.
         if (1..volatile_calls).contains(&in_operands) && !matches!(written, ast::Expr::Between { .. }) {
             return plan_err!("{:.200} takes no volatile value; select it under a name first", written.to_string());
         }
@@ -309,8 +309,8 @@ fn has_one_column(body: &ast::SetExpr) -> bool {
     matches!(body, ast::SetExpr::Select(select) if matches!(select.projection[..], [UnnamedExpr(_) | ExprWithAlias { .. }]))
 }
 
-/// Whether `written` calls a window function. A frame's EXCLUDE is kept outside the syntax tree, so two window calls
-/// with equal trees may still differ.
+/// Whether `written` calls a window function. Such an expression must not be cached by its syntax tree: a frame's
+/// EXCLUDE is kept outside the tree, so two window calls with equal trees may still differ.
 fn has_window_call(written: &ast::Expr) -> bool {
     let is_window = |expr: &ast::Expr| matches!(expr, ast::Expr::Function(call) if call.over.is_some());
     ast::visit_expressions(

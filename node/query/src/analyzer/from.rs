@@ -110,7 +110,7 @@ impl Analyzer<'_> {
                 return unsupported("a volatile function in the condition of an outer join");
             }
             if analyzer.level().subqueries.is_empty() && !condition.is_volatile() {
-                // There is nothing to attach. This only refuses aggregates and window functions.
+                // With no subquery to join, `prepare` is called only to reject aggregates and window functions in ON.
                 analyzer.prepare(Relation::leaf(relation::Operator::OneRow), [&mut condition], "ON")?;
                 return Ok(JoinTree::Join {
                     left: Box::new(left.joins),
@@ -140,7 +140,8 @@ impl Analyzer<'_> {
                 left.join(self.filter(right, condition, "ON")?, kind, lit(true), &self.names)
             }
             JoinType::Full => {
-                // Both sides are preserved, so attach each subquery to the one side that it references.
+                // A full join keeps the unmatched rows of both sides, so the condition cannot become a filter. Instead,
+                // join each subquery beforehand to the one side that it references.
                 let (right_columns, mut sides) = (right.columns(), [left, right]);
                 for subquery in &self.level().subqueries {
                     let outer_values = subquery.outer_values.iter().flat_map(|(_, expr)| expr.column_refs());
@@ -307,7 +308,7 @@ impl Analyzer<'_> {
 }
 
 impl Scope {
-    /// Returns the column that `USING (name)` refers to. From now on it is reachable only as `table.name`.
+    /// Returns the column that `USING (name)` refers to, and makes that column reachable only as `table.name`.
     fn merge(&mut self, name: &str) -> Result<Item> {
         let Some(item) = self.find(None, name)?.cloned() else {
             return plan_err!("the column {name:?} of USING is not on both sides");

@@ -187,7 +187,8 @@ impl Analyzer<'_> {
             (keys.iter().cloned().map(Typed::or_text).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
         let relation = self.prepare(relation, values.iter_mut().map(|value| &mut value.expr), "GROUP BY")?;
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "an aggregate")?;
-        // A group needs both its key and the value behind it, so a volatile value is computed beforehand, once.
+        // `add_key` may use a value twice: to group by it, and to output it. So compute a volatile value once,
+        // beforehand.
         let mut volatile = ComputedColumns::of(&relation, &self.names);
         values
             .iter_mut()
@@ -261,7 +262,7 @@ impl Groups<'_> {
         if key == value {
             return Ok((column.clone(), column));
         }
-        // Different values can share a key, as '1 day' and '24 hours' do. Any one of them represents the group.
+        // Different values can fall in one group, as '1 day' and '24 hours' do. Output any one of them.
         let (any, grouped) = (names.column("any"), names.column("grouped"));
         self.calls.push((any.clone(), first_value(value.expr, Vec::new())));
         let any_value = Typed { expr: any.into(), ty: value.ty };
@@ -278,8 +279,8 @@ impl Groups<'_> {
         is_repeatable: bool,
     ) -> Result<Relation> {
         let is_repeatable = is_repeatable && self.later.is_empty();
-        // A hint's column can be read only by the plan node directly above the scan. If computed keys put a projection
-        // there, the aggregates' arguments must be computed in that projection too.
+        // The optimizer replaces a JSON path with its hint's stored column only in the plan node directly above the
+        // scan. If computed keys put a projection there, compute the aggregates' arguments in that projection too.
         if !self.extension.definitions.is_empty() {
             for (_, call) in &mut self.calls {
                 let Expr::AggregateFunction(call) = call else { continue };

@@ -1,4 +1,4 @@
-//! The joins of a FROM clause, which wait until its WHERE is known.
+//! The joins of a FROM clause. They are built only after the WHERE clause has been analyzed.
 //!
 //! A LATERAL item runs for the rows on its left. In `FROM t, jsonb_each(doc) WHERE jsonb_typeof(doc) = 'object'`, the
 //! condition must remove rows first, or the function would fail on them.
@@ -16,8 +16,8 @@ pub enum JoinTree {
 }
 
 impl JoinTree {
-    /// Makes the joins. `filters` are conditions that the caller will apply to the result. Those that can are also
-    /// applied to the left side of each lateral join.
+    /// Builds the joins. `filters` are conditions that the caller will apply to the result. Where it is safe, they are
+    /// also applied to the left side of a lateral join, so that its right side does not run on rejected rows.
     pub fn into_relation(self, filters: &[&Expr], names: &Names) -> Result<Relation> {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi};
         let (left, right, kind, condition) = match self {

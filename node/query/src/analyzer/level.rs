@@ -52,7 +52,8 @@ impl Level {
         Self { scope, ..Self::default() }
     }
 
-    /// If `column` is a placeholder that a later clause computes, says what it stands for, for error messages.
+    /// If `column` is the placeholder of an aggregate, a window function or the like, names that kind of call for an
+    /// error message.
     fn pending_kind(&self, column: &Column) -> Option<&'static str> {
         let kinds = [
             (&self.aggregates, "an aggregate"),
@@ -104,8 +105,8 @@ impl Analyzer<'_> {
         }))
     }
 
-    /// Makes `exprs` computable on the returned relation: rewrites them to use the grouping keys, and joins the
-    /// subqueries that they refer to. `clause` names their place in error messages.
+    /// Returns `relation` with the subqueries that `exprs` refer to joined to it. After GROUP BY, also rewrites `exprs`
+    /// to use the grouping keys. `clause`, such as `WHERE`, is for error messages.
     pub fn prepare<'e>(
         &self,
         mut relation: Relation,
@@ -173,7 +174,8 @@ impl Analyzer<'_> {
     pub fn filter(&self, mut relation: Relation, condition: Expr, clause: &str) -> Result<Relation> {
         let subqueries = &self.level().subqueries;
         let subquery_of = |column: &Column| subqueries.iter().find(|subquery| subquery.columns.contains(column));
-        // Substitute the grouping keys first, since simplifying could break up an expression that matches one.
+        // Replace GROUP BY expressions with their columns first. Simplifying could change such an expression, so that
+        // it would no longer be recognized.
         let condition = match &self.level().grouped {
             Some(grouped) => grouped.rewrite(condition, &self.level().scope)?,
             None => condition,

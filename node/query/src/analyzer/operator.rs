@@ -76,7 +76,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// AND and OR. The right side of an AND needs no guard in a filter, which joins its subqueries last.
+    /// AND and OR. Subqueries on the right of an OR are [guarded](Self::guarded) from failing on the rows that the left
+    /// side decides. Those on the right of an AND are not, since a filter applies its conjuncts without subqueries
+    /// first.
     fn connective(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Expr> {
         let left = self.condition(left)?;
         if *op == BinaryOperator::And {
@@ -217,12 +219,12 @@ impl Analyzer<'_> {
         Ok(self.builtin("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
     }
 
-    /// `@>` and `&&` on lists. DataFusion's functions match NULL with NULL, so the NULLs are removed from `whole`
-    /// first.
+    /// `@>` and `&&` on lists. DataFusion's functions match NULL with NULL, which SQL does not, so the NULLs are
+    /// removed from `whole` first.
     fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
         let mut lists = unify(vec![whole, part])?;
         check_is_comparable(&lists[0].ty)?;
-        // They also overlook a NULL list if the other one is empty.
+        // The result must be NULL if either list is. DataFusion's functions miss that when the other list is empty.
         let are_present = lists[0].expr.clone().is_not_null().and(lists[1].expr.clone().is_not_null());
         lists[0] = self.builtin("array_compact", vec![lists[0].clone()])?;
         Ok(self.builtin(function, lists)?.only_if(are_present))

@@ -92,9 +92,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// The assignment cast for `SET column = value`: a number is rounded to the column's type, and a string literal is
-/// parsed by SQL's rules. Other values, and strings that do not parse, may pass unchanged: the new rows are validated
-/// like an append, which converts or rejects them.
+/// Casts the value of `SET column = value`: a number is rounded to the column's type, and a string literal is parsed by
+/// SQL's rules. Other values, and strings that do not parse, may be returned unchanged. They are converted or rejected
+/// later, when the new rows are validated as an append's are.
 fn assigned(value: Typed, column: &Type) -> Result<Typed> {
     let is_json_array = column.is_list() && value.literal_text().is_some_and(|text| text.trim_start().starts_with('['));
     let is_read = value.ty.kind == Kind::Unknown && !column.holds_json() && !is_json_array;

@@ -53,8 +53,8 @@ pub enum Operator {
     Aggregate(Aggregate),
     /// Like `Extend`, for window functions.
     Window(Vec<Definition>),
-    /// Sorts, then applies OFFSET and LIMIT. Operators do not preserve order, so this appears only where it drops rows,
-    /// or at the root.
+    /// Sorts, then applies OFFSET and LIMIT. Other operators do not preserve order, so a sort alone would be useless
+    /// except at the root. Elsewhere, this always has an OFFSET or a LIMIT.
     Order {
         keys: Vec<SortExpr>,
         skip: usize,
@@ -212,7 +212,7 @@ impl Relation {
         std::iter::from_fn(move || pending.pop().inspect(|next| pending.extend(&next.inputs)))
     }
 
-    /// Every column that an expression in the tree refers to, plus the names of the tree's work tables.
+    /// Every column that an expression in the tree refers to, plus the `name` of each `Operator::WorkTable` in it.
     pub fn referenced_columns(&self) -> HashSet<&Column> {
         let mut columns = HashSet::new();
         for Self { operator, .. } in self.parts() {

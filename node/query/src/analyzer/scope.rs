@@ -55,8 +55,8 @@ impl Scope {
         Self(outputs.into_iter().map(item).collect())
     }
 
-    /// Applies the alias `AS name (a, b)`. In `FROM t FINAL`, the word may be ClickHouse's keyword or an alias, so both
-    /// `t` and `final` then name the table.
+    /// Applies the alias `AS name (a, b)`. In `FROM t FINAL`, `FINAL` could be ClickHouse's keyword or an alias, so
+    /// both `t` and `final` then name the table.
     pub fn renamed(mut self, alias: Option<&TableAlias>) -> Result<Self> {
         let Some(alias) = alias else { return Ok(self) };
         let TableAlias { explicit, name, columns, at: None } = alias else { return unsupported(alias) };

@@ -162,7 +162,8 @@ impl Analyzer<'_> {
         values.extend(keys.values_mut().map(|value| ("key", value)));
         relation = self.prepare(relation, values.iter_mut().map(|(_, value)| &mut **value), "the select list")?;
         let mut extension = ComputedColumns::of(&relation, &self.names);
-        // A key that equals a select item is that item, even if it is volatile.
+        // Equal expressions share one column, even if they are volatile. So `SELECT random() … ORDER BY random()` sorts
+        // by the value that it returns.
         let mut stored = HashMap::new();
         for (name, value) in values {
             *value =
@@ -266,7 +267,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// Makes equal volatile select items differ, so that a key such as `ORDER BY 2` matches only the item that it names.
+/// Tags repeated volatile items, as in `SELECT random(), random()`, so that they no longer compare equal. `ORDER BY 2`
+/// then matches only the second.
 fn tag_repeated_draws(outputs: &mut [Output]) {
     for position in 0..outputs.len() {
         let value = &outputs[position].value.expr;

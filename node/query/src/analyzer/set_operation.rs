@@ -93,8 +93,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// Projects `relation` to `definitions`, as input for a union. If it is a union itself, its branches are returned
-/// instead, so that a long chain of UNIONs stays flat.
+/// Projects `relation` to `definitions`, as input for a union. If `relation` is itself a union, each of its branches is
+/// projected and returned, so that a long chain of UNIONs stays flat.
 fn branches(relation: Relation, definitions: Vec<(Column, Expr)>) -> Result<Vec<Relation>> {
     if !matches!(relation.operator, Operator::Union) {
         return Ok(vec![relation.then(Operator::Project(definitions))]);

@@ -117,8 +117,8 @@ impl Analyzer<'_> {
         let is_one_column = outputs.len() == 1 + usize::from(with_ordinality);
         let mut scope = Scope::of(Some(name), outputs).renamed(alias)?;
         if is_one_column && alias.is_none_or(|alias| alias.columns.is_empty()) {
-            // PostgreSQL names a lone column after the table's alias, while DataFusion names that of a series `value`.
-            // Accept both names.
+            // PostgreSQL names a function's only column after the table's alias, while DataFusion names the column of a
+            // series `value`. Accept both names.
             let (first, table) = (&mut scope.0[0], alias.map_or(name, |alias| &alias.name.value));
             let own_name = if is_series || first.name == SERIES_COLUMN { SERIES_COLUMN } else { table };
             own_name.clone_into(&mut first.name);

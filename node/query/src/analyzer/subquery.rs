@@ -15,7 +15,8 @@ use super::types::{Type, Typed};
 use super::{Analyzer, Table, construct};
 use crate::functions::value::ONLY_VALUE;
 
-/// If `relation` provably has at most one row, the join that attaches it: inner if it always has the row, else left.
+/// If `relation` provably has at most one row, returns how to join it to the outer query: with an inner join if it
+/// always has a row, and a left join otherwise. `None` if it may have several rows.
 fn single_row_join(relation: &Relation) -> Option<JoinType> {
     use relation::Operator::{Aggregate, Extend, Filter, OneRow, Order, Project, Window};
     match &relation.operator {
@@ -142,8 +143,9 @@ impl Analyzer<'_> {
         Ok(is_true.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
 
-    /// Plans `<`, `<=`, `>`, `>=` or `<>` with ANY. Each holds for some value exactly if it holds for the minimum or
-    /// the maximum. Returns whether some comparison is true, and whether some comparison is NULL.
+    /// Plans `<`, `<=`, `>`, `>=` or `<>` with ANY. Such a comparison is true for some row exactly if it is true for
+    /// the minimum or the maximum, so only those are compared. Returns two conditions: that some comparison is true,
+    /// and that some comparison is NULL.
     fn any_by_extremes(
         &mut self,
         sought: Typed,

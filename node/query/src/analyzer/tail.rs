@@ -38,7 +38,7 @@ pub struct TailKeys {
 }
 
 impl TailKeys {
-    /// The expressions that need a column: all except the constants.
+    /// The expressions that must be computed into columns before sorting or grouping: all except the constants.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Expr> {
         let values =
             self.sorted.iter_mut().map(|(value, _)| value).chain(&mut self.distinct_on).chain(&mut self.limit_by);
@@ -149,7 +149,8 @@ impl Analyzer<'_> {
         Ok(keys)
     }
 
-    /// Applies the tail. `table` must already have the expressions of `keys` as columns.
+    /// Applies DISTINCT, ORDER BY, LIMIT BY, OFFSET and LIMIT. `table` must already have the expressions of `keys` as
+    /// columns.
     pub fn finish_select(
         &mut self,
         mut table: Table,

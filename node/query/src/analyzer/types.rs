@@ -17,8 +17,8 @@ use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
 
-/// The largest scale at which [`Type::checked_decimal`] gives up integer digits to stay a `Decimal128`. At least 30
-/// integer digits remain.
+/// Up to this scale, [`Type::checked_decimal`] allows fewer digits before the point rather than use a type wider than
+/// `Decimal128`. At least 30 such digits remain.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,8 +28,8 @@ pub struct Type {
     pub kind: Kind,
     /// For a JSON column, the type of each path that has a hint.
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
-    /// Marks an `int64` that is an `integer` in PostgreSQL, such as a small constant. Its `sum` is a `bigint`, not a
-    /// `numeric`, and so divides without a fraction.
+    /// Marks an `int64` that is an `integer` in PostgreSQL, such as a small constant. The `sum` of such values is a
+    /// `bigint`, not a `numeric`, so dividing that sum is integer division.
     pub is_widened: bool,
 }
 
@@ -42,7 +42,7 @@ pub enum Kind {
     Json,
     /// JSON from a dotted path such as `doc.a.b`. It coerces to text or to a number, and is sent as text.
     Path,
-    /// Like a `Path`, but sent as JSON.
+    /// Like a `Path`, but sent to the client as JSON. For example, `max(doc.a)`.
     PathValue,
     /// A timestamp without time zone.
     Local,
@@ -76,7 +76,8 @@ impl Type {
         self.is_widened || (self.data.is_integer() && self.data.primitive_width() < Some(8))
     }
 
-    /// Marks the type as widened if it is an `int64` that was computed from small integers alone.
+    /// Sets `is_widened` if this type is `int64` and each operand is untyped or an integer of at most 32 bits in
+    /// PostgreSQL.
     pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
         let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
         Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }
@@ -106,8 +107,8 @@ impl Type {
             .into()
     }
 
-    /// Like [`Self::decimal`], for a result that is checked for overflow at run time. If the scale is small, it gives
-    /// up integer digits to stay within 128 bits.
+    /// Like [`Self::decimal`], for a result that is checked for overflow at run time. If `scale` is small, `whole` is
+    /// reduced as far as needed to fit a `Decimal128`.
     pub fn checked_decimal(whole: u8, scale: u8) -> Self {
         Self::decimal(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
     }
@@ -271,7 +272,8 @@ impl Typed {
         i64::try_from(value.cast_to(&DataType::Int64).ok()?).ok()
     }
 
-    /// Clears the sign bit of a NaN. Every computed float needs this; see [`float`].
+    /// Clears the sign bit of a NaN, which Arrow would otherwise sort first. Every computed float needs this; see
+    /// [`float`].
     pub fn with_unsigned_nan(self) -> Self {
         if self.ty.data.is_floating() { Self::call(&float::UNSIGNED_NAN, [self]) } else { self }
     }

@@ -20,7 +20,8 @@ use super::types::{Type, Typed};
 use super::{Analyzer, arithmetic, unsupported};
 use crate::functions::frame::{self, Bound, Evaluation, Exclusion, Frame};
 
-/// The largest default that DataFusion's `lag` and `lead` get, since they repeat it without a look at the memory.
+/// The largest default value that is passed to DataFusion's `lag` and `lead`. They copy it for each row without
+/// checking the query's memory limit.
 const MAX_DEFAULT_BYTES: usize = 1 << 10;
 
 #[derive(Clone)]
@@ -52,8 +53,8 @@ impl Default for Window {
 }
 
 impl Window {
-    /// The equivalent DataFusion frame, if DataFusion evaluates it correctly. It is preferred to our [`frame`]
-    /// function, which needs a whole partition at once, while DataFusion's operator streams.
+    /// The equivalent DataFusion frame, or `None` if DataFusion would not evaluate this frame correctly. DataFusion's
+    /// operator is preferred because it streams, while our [`frame`] function needs a whole partition at once.
     fn builtin_frame(&self) -> Option<WindowFrame> {
         let rows = |bound: Bound, unbounded: fn(ScalarValue) -> WindowFrameBound| match bound {
             Bound::Unbounded => Some(unbounded(ScalarValue::UInt64(None))),
@@ -104,8 +105,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Analyzes a window definition. `owner` is the name of the window, or of the function that it follows. The
-    /// position of that name in the SQL text is the key for looking up the frame's EXCLUDE.
+    /// Analyzes a window definition. `owner` is the window's name in a WINDOW clause, or the function's name before
+    /// OVER. The frame's EXCLUDE option is looked up by the position of that name in the SQL text.
     fn window(&mut self, spec: &WindowSpec, owner: &Ident) -> Result<Window> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
         let mut window = Window::default();
@@ -154,7 +155,7 @@ impl Analyzer<'_> {
         let is_temporal = window.order.first().is_some_and(|(value, _)| value.ty.data.is_temporal());
         let is_range = units == ast::WindowFrameUnits::Range;
         let offset = match &**offset {
-            // The parser reads any string literal here as an interval.
+            // sqlparser reads any string literal in a frame bound as an interval. Undo that where a number is needed.
             ast::Expr::Interval(interval) if interval.leading_field.is_none() && !(is_range && is_temporal) => {
                 self.expr(&interval.value)?
             }
@@ -222,7 +223,7 @@ impl Analyzer<'_> {
         // DataFusion slides a frame by retracting rows, which is exact only for these aggregates.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
-        // It would also repeat a long text for every row without a look at the memory.
+        // DataFusion would also copy a long result, such as a text, for every row without checking the memory limit.
         let is_small = result.data.is_primitive() || result.data == Type::BOOLEAN.data;
         let Some(frame) = window.builtin_frame().filter(|_| is_exact && is_small) else {
             let function = Evaluation::Aggregate { name: function.name().to_owned(), is_distinct };

@@ -15,8 +15,8 @@ use super::scope::{Scope, same_name};
 use super::types::{Type, Typed};
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
 
-/// A recursive term is analyzed again whenever its output types come out wider than its input types. This limits how
-/// often.
+/// If the recursive term of a WITH query returns wider types than it read, it is analyzed again with the wider types.
+/// This limits the number of such rounds.
 const MAX_WIDENINGS: usize = 3;
 
 pub struct WithQuery {

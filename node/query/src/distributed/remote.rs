@@ -301,7 +301,8 @@ impl PhysicalExtensionCodec for Codec {
         let scan = match (node.downcast_ref::<RemoteScan>(), node.downcast_ref::<ScanExec>()) {
             (Some(scan), _) => scan.clone(),
             (_, Some(scan)) => RemoteScan::of(&self.0, scan)?,
-            // A fence is encoded as no bytes. `try_decode` recognizes it as the only node that has an input.
+            // A `FenceExec` is encoded as no bytes. `try_decode` recognizes it as the only one of our nodes with an
+            // input.
             _ if node.is::<FenceExec>() => return Ok(()),
             _ => return not_impl_err!("{} cannot run on another server", node.name()),
         };

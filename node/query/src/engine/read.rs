@@ -24,7 +24,7 @@ const NOT_REPEATABLE: &str =
     "a read must give the same rows each time, so its filter takes no subquery and no volatile function";
 
 impl Engine {
-    /// Builds the read that `request` describes, on `snapshot`. Its SQL is not analyzed until a part is prepared.
+    /// Builds the bulk read that `request` describes, on `snapshot`. Its SQL is not analyzed until a part is prepared.
     pub fn define_read(request: &ReadRequest, snapshot: &Snapshot, opened_at: u64) -> Result<Read> {
         let table = &snapshot.state.table;
         let quoted = |name: &String| format!("\"{}\"", name.replace('"', "\"\""));
@@ -50,7 +50,8 @@ impl Engine {
         ))
     }
 
-    /// Plans one part of `read`, skipping the part's first `offset` rows. `snapshot` must be the read's own.
+    /// Plans one part of `read`, skipping the part's first `offset` rows. `snapshot` must be the one that `read` was
+    /// defined on.
     pub async fn prepare_part(
         &self,
         read: &Read,
@@ -85,8 +86,8 @@ impl Engine {
     }
 }
 
-/// Refuses volatile functions and subqueries (which are joins by now). To resume at an offset, a part must return the
-/// same rows each time.
+/// Refuses volatile functions, and subqueries, which appear in `plan` as joins. A part of a bulk read must return the
+/// same rows each time, so that a client can resume it at an offset.
 pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
     let check = |node: &LogicalPlan| match node.inputs().len() < 2 && node.expressions().iter().all(is_row_wise) {
         true => Ok(TreeNodeRecursion::Continue),

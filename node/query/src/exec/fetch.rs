@@ -28,11 +28,13 @@ use crate::expr::size::widest_row;
 const BATCH_ROWS: u64 = 2_048;
 const BATCH_BYTES: u64 = 32 << 20;
 const CONCURRENT_PARTS: usize = 32;
-/// The fetch from a part that reaches this count reads the part whole and caches it, which is cheaper than going on.
+/// On this many fetches from one [`Part`], the columns are read for all its rows and cached, which is cheaper than
+/// further small reads.
 const FETCHES_BEFORE_KEEPING: usize = 3;
 /// Roughly how many rows of a wide column fit in a page. Used to estimate whether a fetch touches every page.
 const ROWS_PER_PAGE: usize = 32;
-/// The most parts that one fetch reads whole. Kept small, because their memory is reserved only after they are read.
+/// How many [`Part`]s one fetch may read in full for the cache. This is small, because their memory is reserved only
+/// after they are read.
 const MAX_WHOLE_READS: usize = 4;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
@@ -46,9 +48,9 @@ pub struct Origin {
 pub struct Fetcher {
     /// Indexed by [`RowId::branch`].
     origins: Vec<Origin>,
-    /// How often each part was fetched from. Like `kept`, it is keyed by the id of the part's first row.
+    /// How many fetches have read from each [`Part`], keyed by the id of its first row.
     fetches: HashMap<u64, usize>,
-    /// The cache: the columns of parts that were read whole.
+    /// The cache: the columns of each [`Part`] that was read in full, keyed by the id of its first row.
     kept: HashMap<u64, Vec<ArrayRef>>,
     kept_memory: MemoryReservation,
     may_keep: bool,
@@ -56,9 +58,10 @@ pub struct Fetcher {
 
 /// The result of one fetch.
 pub struct Fetched {
-    /// The columns, one piece per part. Piece 0 is a single row of NULLs, for NULL ids.
+    /// The fetched columns, with one entry, or *piece*, for each [`Part`] read. Piece 0 is a row of NULLs, for NULL
+    /// ids.
     pieces: Vec<Vec<ArrayRef>>,
-    /// `(piece, row in that piece)` for each requested id.
+    /// For each requested id, `(index into pieces, row in those columns)`.
     locations: Vec<(usize, usize)>,
     _memory: MemoryReservation,
 }
@@ -137,7 +140,8 @@ impl Fetcher {
         Ok(Fetched { pieces, locations, _memory: memory })
     }
 
-    /// Caches a whole part. If there is no room, returns false and caches nothing from then on.
+    /// Caches the columns of the [`Part`] whose first row id is `start`. If there is no room, returns false and caches
+    /// nothing from then on.
     fn keep(&mut self, start: u64, arrays: &[ArrayRef]) -> bool {
         let bytes = bytes_of(arrays);
         // The cache is optional, so leave memory for other operators: grow only if three times the new size is free.
@@ -151,7 +155,7 @@ impl Fetcher {
     }
 }
 
-/// How many rows of this `width` to put in one batch.
+/// How many rows of `width` bytes each to put in one batch.
 pub fn batch_rows(width: u64) -> usize {
     (BATCH_BYTES.min(eddyline_memory::available() / 8) / width.max(1)).clamp(1, BATCH_ROWS) as usize
 }
@@ -160,7 +164,8 @@ fn bytes_of(arrays: &[ArrayRef]) -> usize {
     arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or_default()).sum()
 }
 
-/// Shrinks a piece to the rows that `locations` refers to, and updates `locations` to match.
+/// Returns only the rows of `arrays` that `locations` refers to under the index `piece`, and renumbers those locations
+/// to match.
 fn shrink_piece(arrays: &[ArrayRef], piece: usize, locations: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
     let own = locations.iter_mut().filter(|(own, _)| *own == piece).enumerate();
     let rows = UInt64Array::from_iter_values(own.map(|(position, (_, row))| std::mem::replace(row, position) as u64));

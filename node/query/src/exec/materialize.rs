@@ -31,8 +31,8 @@ type Collected = Result<Arc<(Vec<RecordBatch>, MemoryReservation)>, Arc<DataFusi
 
 /// The result that all readers of one CTE share. Equality is by identity, so only clones are equal.
 ///
-/// Each reader has its own copy of the CTE's plan, and only that of the first to execute is run. Polling any reader
-/// drives it.
+/// Each reader has its own copy of the CTE's plan, but only the reader that executes first runs its copy. Polling any
+/// of the readers advances that one run.
 #[derive(Clone, Default)]
 pub struct SharedRows(Arc<Mutex<Option<Shared<BoxFuture<'static, Collected>>>>>);
 

@@ -1,7 +1,7 @@
 //! One query's memory, as DataFusion's operators see it.
 //!
-//! What a query really holds is measured and limited by its [`Tracker`]. Operators also *reserve* what they mean to keep.
-//! This pool answers those reservations, mainly to tell an operator that can spill when to do so.
+//! A query's [`Tracker`] measures and limits the memory that it really holds. Operators also *reserve* the memory that
+//! they mean to keep. This pool grants or refuses those reservations, mainly so that a refusal makes an operator spill.
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -22,9 +22,11 @@ use parking_lot::Mutex;
 /// What a query may hold beyond `max_memory_usage`, for the batches on their way between operators. One scan alone can
 /// have several row groups in flight.
 const IN_FLIGHT_BYTES: u64 = 64 << 20;
-/// An operator spills at this fraction of the query's share, since spilling sorts and copies what the operator holds.
+/// Operators spill once they hold the query's fair share of memory divided by this. The rest is headroom, since
+/// spilling sorts and copies what an operator holds.
 const SPILL_DIVISOR: u64 = 3;
-/// Smaller reservations are not worth a share of their own, or a look at the node's memory.
+/// A reservation of up to this size is not checked against the node's free memory, and is not counted when memory is
+/// divided among the operators that can spill.
 const SMALL_BYTES: usize = 256 << 10;
 /// The memory that one more partition needs to be worth running.
 const PARTITION_BYTES: u64 = 64 << 20;
@@ -35,7 +37,7 @@ pub struct QueryMemory {
     pub tracker: Arc<Tracker>,
     /// `max_memory_usage`.
     limit: usize,
-    /// What the query could count on when it began.
+    /// The bytes that the query can expect to get, as estimated when it began.
     expected: u64,
     may_spill: bool,
     may_restart: AtomicBool,
@@ -44,7 +46,7 @@ pub struct QueryMemory {
 
 #[derive(Debug, Default)]
 struct Reserved {
-    /// By the id of each operator that can spill.
+    /// The bytes reserved by each operator that can spill, keyed by its consumer id.
     spillable: HashMap<usize, usize>,
     fixed: usize,
 }
@@ -54,7 +56,7 @@ impl QueryMemory {
         let limit = limit.unwrap_or(u64::MAX);
         tracker.set_limit(limit.saturating_add(IN_FLIGHT_BYTES));
         Self {
-            // Most running queries are small and soon over, so expect to share with no more than eight.
+            // Most queries are small and soon over, so expect at least an eighth of what an idle node would allow.
             expected: tracker.equal_share().max(tracker.ceiling() / 8),
             tracker,
             limit: usize::try_from(limit).unwrap_or(usize::MAX),
@@ -86,7 +88,7 @@ impl QueryMemory {
         (self.expected / 16).clamp(1 << 20, MAX_STEP_BYTES)
     }
 
-    /// Whether the query can still be run again from its start, because none of its result has left it.
+    /// Whether the query can still be run again from its start. It cannot once it has returned a batch.
     pub fn may_restart(&self) -> bool {
         self.may_restart.load(Relaxed)
     }
@@ -108,7 +110,7 @@ impl QueryMemory {
         }
     }
 
-    /// What each of the operators that can spill may keep.
+    /// The bytes that one operator may hold before it must spill.
     fn spill_share(&self) -> usize {
         let holders = self.reserved.lock().spillable.values().filter(|bytes| **bytes > SMALL_BYTES).count();
         ((self.tracker.fair_share() / SPILL_DIVISOR) as usize).min(self.limit) / holders.max(1)
@@ -160,7 +162,7 @@ impl MemoryPool for QueryMemory {
     }
 }
 
-/// Charges the tasks that DataFusion spawns to the query that spawns them.
+/// Makes the memory of each task that DataFusion spawns count toward the query that spawned it.
 pub fn track_spawned_tasks() {
     type Output = Box<dyn Any + Send>;
     struct Carrier;
@@ -173,6 +175,6 @@ pub fn track_spawned_tasks() {
             Box::new(carry_blocking(work))
         }
     }
-    // This fails only if an earlier engine in this process has set it.
+    // This fails only if another engine in this process has already set the same tracer.
     _ = set_join_set_tracer(&Carrier);
 }

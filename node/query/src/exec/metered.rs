@@ -1,8 +1,8 @@
 //! Meters the batches that pass from one operator to the next, so that no single step can exhaust the node's memory.
 //!
-//! DataFusion sizes its batches by rows. Here they are measured in bytes, and cut up if the consumer would allocate too
-//! much for one. A consumer that builds full batches of its own is helped only by a lower batch size, so the query is
-//! then restarted with one.
+//! DataFusion sizes its batches by rows. Here they are measured in bytes, and sliced if the *consumer*, the operator
+//! that takes them, would allocate too much for one. Slicing does not help a consumer that builds full batches of its
+//! own, such as a sort. For that, the query is restarted with a lower batch size.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -27,11 +27,11 @@ pub enum Use {
     Streams,
     /// Builds batches of the session's batch size, with each row at most once, as a sort does.
     Regroups,
-    /// May fill such a batch with copies of one row, as a hash join does.
+    /// May fill a batch of the session's batch size with copies of one row, as a hash join does.
     Repeats,
-    /// Like `Repeats`, but pairs a row of its other input with a whole batch of this one.
+    /// Pairs each row of its other input with a whole batch of this input, as a cross join does.
     Pairs,
-    /// Repeats a row for each element of its lists in these columns.
+    /// Repeats a row once for each element of the lists in the columns at these positions.
     Unnests(Vec<usize>),
     /// Computes on all its input in one step, as a window over whole partitions does.
     Collects,
@@ -43,16 +43,17 @@ pub struct Metered {
     growth: Growth,
     memory: Arc<QueryMemory>,
     batch_rows: u64,
-    /// What is left of the last input batch, with each slice's cost.
+    /// The slices of the last input batch that are not passed on yet, each with the bytes that the consumer is expected
+    /// to allocate for it.
     slices: std::vec::IntoIter<(RecordBatch, u64)>,
     seen_rows: u64,
     seen_bytes: u64,
-    /// Held while the consumer works on the last slice.
+    /// Memory that is set aside while the consumer works on the latest slice, if that slice exceeds `step_bytes`.
     claim: Option<Claim>,
 }
 
 impl Metered {
-    /// `growth` is that of the consumer's expressions.
+    /// `consumer` describes the operator that reads this stream, and `growth` is how much its expressions allocate.
     pub fn new(
         input: SendableRecordBatchStream,
         consumer: Use,
@@ -64,7 +65,7 @@ impl Metered {
         Self { input, consumer, growth, memory, batch_rows, slices, seen_rows: 0, seen_bytes: 0, claim: None }
     }
 
-    /// Fails if the consumer cannot safely take `batch`, however it is cut up.
+    /// Fails if the operator that reads `batch` would need too much memory for it, even if the batch is sliced.
     fn admit(&mut self, batch: &RecordBatch) -> eddyline_api::Result<()> {
         let (Growth { per_row, copies }, step) = (self.growth, self.memory.step_bytes());
         if matches!(self.consumer, Use::Regroups | Use::Collects) {
@@ -90,7 +91,8 @@ impl Metered {
         if needed > step { self.memory.tracker.claim(needed).map(drop) } else { Ok(()) }
     }
 
-    /// Asks for a restart if a full batch of rows of this `width` is over `tolerated`, and the query still can restart.
+    /// Fails with `Cause::WideRows`, which restarts the query with smaller batches, if a full batch with `width` bytes
+    /// per row would exceed `tolerated` bytes. Does nothing if the query can no longer restart.
     fn restart_if_over(&self, tolerated: u64, width: u64) -> eddyline_api::Result<()> {
         if width.saturating_mul(self.batch_rows) <= tolerated || self.batch_rows == 1 || !self.memory.may_restart() {
             return Ok(());
@@ -134,7 +136,7 @@ impl Stream for Metered {
     type Item = Result<RecordBatch>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        // A task of a distributed query is polled from outside the query's own tasks.
+        // Make the query's memory tracker current. In a distributed query, the caller may not be running under it.
         self.memory.tracker.clone().enter(|| self.poll_slice(context))
     }
 }

@@ -122,7 +122,8 @@ pub struct Request {
 #[derive(Debug)]
 pub struct ScanExec {
     pub request: Request,
-    /// This task's share of a distributed scan, or all of a local one. `execute` divides it among the partitions.
+    /// The share of the table that this operator reads: one task's if the scan is distributed, and otherwise all.
+    /// `execute` divides it among the partitions.
     task: ScanPartition,
     scan: Arc<Scan>,
     top_n: Option<Arc<SortKeys>>,
@@ -191,7 +192,7 @@ impl ScanExec {
         }
         let parts: Vec<_> = plain::parts(self.scan.clone(), false).await?.try_collect().await?;
         let mut rows = parts.iter().map(|part| part.rows() as f64).sum::<f64>();
-        // Estimate the indexes' selectivity from the first part.
+        // Estimate the indexes' selectivity from the first row group or group of log blocks.
         if let Some(sample) = parts.first().filter(|_| filter.uses_an_index()) {
             rows *= filter.candidates(table, sample).await?.count() as f64 / sample.rows() as f64;
         }

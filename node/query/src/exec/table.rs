@@ -85,8 +85,8 @@ pub struct Readers {
     pub conditions: Arc<ConditionCache>,
 }
 
-/// The rows of one part of a bulk read (not a [`Part`]). The table's stored rows are cut into `parts` equal ranges, and
-/// this is number `part`. Rows are counted in storage order: files by id, then logs.
+/// Selects one part of a bulk read, which is unrelated to the type [`Part`]. The table's stored rows are cut into
+/// `parts` equal ranges, and this is number `part`. Rows are counted in storage order: files by id, then logs.
 #[derive(Debug, Clone, Copy)]
 pub struct Share {
     pub part: u64,
@@ -107,10 +107,11 @@ pub struct OpenTable {
     pub readers: Readers,
     /// For a part of a bulk read, the range of stored rows to scan. `None` means all rows.
     pub share: Option<Range<u64>>,
-    /// When the query or the read began, in milliseconds since 1970. `expiry` is as of then.
+    /// When the query or the bulk read began, in milliseconds since 1970. Rows that had expired by then are hidden.
     pub now: u64,
     expiry: Option<Expiry>,
-    /// The rows that merge on read hides when it compares all unsettled keys. Shared by the query's scans.
+    /// The rows that newer versions of their primary key have replaced, found by comparing all unsettled keys. Computed
+    /// at most once, and shared by the query's scans of this table.
     pub replaced: OnceCell<Arc<RowsBySource>>,
     rows: u64,
     files: OnceLock<eddyline_api::Result<Vec<Arc<OpenFile>>>>,
@@ -179,21 +180,22 @@ impl OpenTable {
     }
 
     pub fn has_exact_rows(&self) -> bool {
-        let has_none_expired = |expiry: &Expiry| {
-            let is_live = |file: &Arc<OpenFile>| file.reader.has_expired(expiry).is_ok_and(|(some, _)| !some);
-            self.snapshot.log_rows() == 0 && self.files().is_ok_and(|files| files.iter().all(is_live))
-        };
-        self.share.is_none() && self.snapshot.unsettled_rows() == 0 && self.expiry.as_ref().is_none_or(has_none_expired)
+        let is_live = |file: &Arc<OpenFile>| matches!(self.expiry_in_file(file), Ok(None));
+        let has_none_expired =
+            || self.snapshot.log_rows() == 0 && self.files().is_ok_and(|files| files.iter().all(is_live));
+        self.share.is_none() && self.snapshot.unsettled_rows() == 0 && (self.expiry.is_none() || has_none_expired())
     }
 
-    /// The table's rule of expiry, unless zones show that no row of `part` has expired.
+    /// The retention cutoff to test the rows of `part` against. `None` if the table has no retention, or the file's
+    /// zone shows that none of its rows has expired.
     pub fn expiry_in(&self, part: &Part) -> Result<Option<Expiry>> {
-        Ok(match (self.expiry, part) {
-            (Some(expiry), Part::RowGroup(file, _)) => {
-                file.reader.has_expired(&expiry).map_err(external)?.0.then_some(expiry)
-            }
-            (expiry, _) => expiry,
-        })
+        if let Part::RowGroup(file, _) = part { self.expiry_in_file(file) } else { Ok(self.expiry) }
+    }
+
+    pub fn expiry_in_file(&self, file: &OpenFile) -> Result<Option<Expiry>> {
+        let Some(expiry) = self.expiry else { return Ok(None) };
+        let (may_have_expired, _) = file.reader.has_expired(&expiry).map_err(external)?;
+        Ok(may_have_expired.then_some(expiry))
     }
 
     pub fn row_id_column(&self) -> usize {
@@ -237,7 +239,7 @@ impl OpenTable {
         columns.into_iter().map(|column| self.schema.field(column).name().as_str()).collect()
     }
 
-    /// The snapshot's files, opened on first use. A file's index here is its source number.
+    /// The snapshot's files, opened on first use. A file's index here is the [`part::RowId::source`] of its rows.
     pub fn files(&self) -> Result<&[Arc<OpenFile>]> {
         let open_all = || {
             let (mut files, mut rows_before) = (Vec::new(), 0);
@@ -252,7 +254,7 @@ impl OpenTable {
         self.files.get_or_init(open_all).as_deref().map_err(|error| external(error.clone()))
     }
 
-    /// The parts for the visible rows that are still in logs. Their source numbers follow those of the files.
+    /// The visible rows that are still in logs, as groups of blocks. Row ids number the groups after the files.
     pub async fn log_parts(&self) -> Result<&[Part]> {
         let list = || async {
             let (Readers { storage, meter, .. }, fragments) = (&self.readers, self.snapshot.fragments.iter());

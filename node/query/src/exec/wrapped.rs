@@ -69,7 +69,7 @@ impl ExecutionPlan for Wrapped {
         Ok(Arc::new(Self { node, execute: self.execute.clone() }))
     }
 
-    /// A recursive query hands its work table to the node that reads it in this way.
+    /// Must be forwarded to `node`, since a recursive query uses it to hand its work table to the node that reads it.
     fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Arc<dyn ExecutionPlan>> {
         Some(Arc::new(Self { node: self.node.with_new_state(state)?, execute: self.execute.clone() }))
     }

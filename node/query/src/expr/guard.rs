@@ -18,8 +18,8 @@ pub fn guarded(value: Expr) -> Result<Expr> {
     Ok(guard(value)?.data)
 }
 
-/// Guards a filter condition. A filter treats NULL as false, so a simpler CASE will do: `a AND b` becomes
-/// `CASE WHEN a THEN b ELSE false END`.
+/// Makes AND and OR in a filter short-circuit if their right operand can fail. A filter treats NULL as false, so a
+/// simpler CASE than that of [`guard`] will do: `a AND b` becomes `CASE WHEN a THEN b ELSE false END`.
 pub fn guarded_condition(condition: Expr) -> Result<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) = condition else {
         return guarded(condition);
@@ -34,8 +34,8 @@ pub fn guarded_condition(condition: Expr) -> Result<Expr> {
     Ok(Expr::Case(Case::new(None, vec![(Box::new(left), Box::new(if_true))], Some(Box::new(otherwise)))))
 }
 
-/// Guards any expression, preserving NULLs: `a OR b` becomes `CASE a WHEN true THEN true WHEN false THEN b ELSE b OR
-/// NULL END`.
+/// Makes AND and OR short-circuit if their right operand can fail. NULL results are preserved: `a OR b` becomes
+/// `CASE a WHEN true THEN true WHEN false THEN b ELSE b OR NULL END`.
 pub fn guard(value: Expr) -> Result<Transformed<Expr>> {
     value.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })

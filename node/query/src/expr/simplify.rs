@@ -13,7 +13,7 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
-/// How often evaluating a constant copies its operands.
+/// About how many copies of its operands are made to evaluate a constant expression. Used to estimate the memory.
 const FOLD_COPIES: u64 = 4;
 
 /// Replaces `expr` by its value if all its operands are literals. If evaluating it fails, `expr` stays, so that the

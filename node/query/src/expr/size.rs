@@ -13,9 +13,9 @@ use eddyline_memory::claim;
 
 use crate::failure::external;
 
-/// What any value in an expression is assumed to take for each row, apart from its text.
+/// The bytes per row that each node of an expression is assumed to allocate, not counting the text of a literal.
 const VALUE_BYTES: u64 = 16;
-/// The most that [`Growth::evaluate`] lets one step allocate.
+/// [`Growth::evaluate`] slices a batch so that each slice allocates at most this, unless it is a single row.
 const STEP_BYTES: u64 = 16 << 20;
 
 /// The size of all the values of an array, and a bound on the size of the largest.
@@ -56,7 +56,8 @@ fn of_columns<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, detail: Detai
     columns.into_iter().map(|column| measure(column, detail)).fold(Size::default(), add)
 }
 
-/// Unlike Arrow's own sizes, this counts only the part of a list's or a view's buffers that a slice uses.
+/// The size of `array`. Unlike Arrow's own sizes, this counts only the part of a list's or a view's buffers that a
+/// slice uses.
 fn measure(array: &dyn Array, detail: Detail) -> Size {
     let variable = match array.data_type() {
         DataType::Utf8 => spans(array.as_string::<i32>().value_offsets(), detail),
@@ -87,13 +88,14 @@ pub fn widest_row<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>) -> u64 {
     of_columns(columns, Detail::Widest).widest
 }
 
-/// How much some expressions allocate, given their input. Functions whose result can be far larger than their arguments
-/// check that for themselves; see `functions::limits`.
+/// Estimates how much memory some expressions allocate when they are evaluated on a batch. Functions whose result can
+/// be far larger than their arguments check their own cost; see `functions::limits`.
 #[derive(Debug, Clone, Copy)]
 pub struct Growth {
-    /// Bytes for each row, mostly for the literals that get repeated.
+    /// The bytes allocated for each row whatever the input, mostly for literals that are expanded into arrays.
     pub per_row: u64,
-    /// How often the most used column may be copied; at least 1.
+    /// How many copies of the input may be made: the number of references to the most used column, or 1 if there are
+    /// none.
     pub copies: u64,
 }
 
@@ -108,7 +110,7 @@ impl Growth {
             }
             let text_bytes = expr.downcast_ref::<Literal>().map_or(0, |it| it.value().size() - size_of_val(it.value()));
             per_row += VALUE_BYTES + text_bytes as u64;
-            // A comparison takes its literals as they are.
+            // A comparison does not expand its literals into arrays, so they cost nothing per row.
             let compares = expr.is::<InListExpr>()
                 || expr.is::<LikeExpr>()
                 || expr.downcast_ref::<BinaryExpr>().is_some_and(|binary| binary.op().supports_propagation());
@@ -121,7 +123,8 @@ impl Growth {
         self.per_row * batch.num_rows() as u64 + self.copies * bytes(batch.columns())
     }
 
-    /// Cuts `batch` into slices that cost at most `step_bytes` or have one row. Returns them in order, with their costs.
+    /// Splits `batch` into slices whose [`Self::cost`] is at most `step_bytes`, or that have one row. Returns them in
+    /// order, with their costs.
     pub fn split(&self, batch: RecordBatch, step_bytes: u64) -> Vec<(RecordBatch, u64)> {
         let (mut pending, mut slices) = (vec![batch], Vec::new());
         while let Some(batch) = pending.pop() {
@@ -135,7 +138,7 @@ impl Growth {
         slices
     }
 
-    /// Evaluates `expr`, which must be the one that this growth describes, in steps of bounded size.
+    /// Evaluates `expr` on `batch` slice by slice, to bound the memory used. `self` must have been built from `expr`.
     pub fn evaluate(&self, expr: &dyn PhysicalExpr, batch: RecordBatch) -> Result<ArrayRef> {
         let mut results = Vec::new();
         for (slice, cost) in self.split(batch, STEP_BYTES) {

@@ -44,8 +44,8 @@ pub const REMAINDER: Function = Function::new("remainder", last, |call| match ca
 pub const WHOLE_QUOTIENT: Function =
     Function::new("whole_quotient", last, |call| by_row(call, Decimal::whole_quotient));
 
-/// Takes a decimal, the number of decimal places, an option (`round`, `trunc`, `floor` or `ceil`), and a NULL of the
-/// result type.
+/// Rounds a decimal. Takes the decimal, the number of decimal places, the mode (`round`, `trunc`, `floor` or `ceil`),
+/// and a NULL of the result type.
 pub const ROUND: Function = Function::new("round_decimal", last, |call| {
     let rounding = match call.option(2) {
         "round" => Rounding::HalfAwayFromZero,

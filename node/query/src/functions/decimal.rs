@@ -192,7 +192,7 @@ impl Decimal {
         })
     }
 
-    /// The most digits that an exact quotient with `scale` decimal places can have, such that [`Self::divided_by`] is
+    /// If an exact quotient has `scale` decimal places and at most this many digits in all, [`Self::divided_by`] is
     /// sure not to round it.
     pub fn unrounded_quotient_digits(scale: i32) -> u32 {
         (4 * ((QUOTIENT_DIGITS - scale).div_euclid(4) + 1) + scale).unsigned_abs()

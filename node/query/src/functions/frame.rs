@@ -26,7 +26,7 @@ use crate::failure::external;
 
 /// The segment tree's fan-out: how many rows, or states of the level below, are merged into one state.
 const BLOCK: usize = 32;
-/// The memory for each row's frame, and for its position in the result.
+/// The bytes needed per row, to hold the bounds of its frame and the position of its result.
 const ROW_BYTES: u64 = 96;
 
 /// Describes a call of the window function. The call's arguments are, in order:
@@ -95,7 +95,7 @@ impl WindowUDFImpl for OverFrame {
         &self.0
     }
 
-    /// Leaves out the frame's JSON, which would otherwise be repeated for every row.
+    /// Replaces the first argument, the [`Frame`] as JSON, with NULL. DataFusion would otherwise copy it for every row.
     fn expressions(&self, call: ExpressionArgs<'_>) -> Vec<Arc<dyn PhysicalExpr>> {
         let nothing = Arc::new(Literal::new(ScalarValue::Null)) as _;
         std::iter::once(nothing).chain(call.input_exprs().iter().skip(1).cloned()).collect()

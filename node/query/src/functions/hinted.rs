@@ -24,7 +24,7 @@ pub fn function() -> ScalarUDF {
 }
 
 /// Splits `doc -> 'a' -> 'b'` into `doc` and its keys. A key that has a dot or is a number is not split off, since it
-/// would mean something else in a hint's path.
+/// would mean something else in the dotted form `a.b` that hints use.
 pub fn object_path(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
     let [inner, key] = json::GET.arguments(expr)? else { return None };
     let is_plain = |key: &&str| !key.contains('.') && key.parse::<usize>().is_err();

@@ -124,8 +124,8 @@ pub const LENGTH: Function = Function::new(
     },
 );
 
-/// Lists the members of a JSON value. Takes JSON and an option: `elements` for an array, and `keys` or `values` for an
-/// object.
+/// Lists the members of a JSON value. Takes JSON and a constant string: `elements` for an array, and `keys` or `values`
+/// for an object.
 pub const MEMBERS: Function = Function::new(
     "json_members",
     |_| list_of(DataType::Utf8),
@@ -143,7 +143,8 @@ pub const MEMBERS: Function = Function::new(
     },
 );
 
-/// `to_jsonb`. Takes any value and an option: `json` if the value's strings are already JSON, and `plain` otherwise.
+/// `to_jsonb`. Takes any value and a constant string: `json` if the value's strings are already JSON, and `plain`
+/// otherwise.
 pub const TO_JSON: Function =
     Function::new("as_json", text, |call| convert::to_json(&call.array(0)?, call.option(1) == "json"));
 

@@ -25,7 +25,8 @@ const MAX_STEPS: f64 = 1e10;
 const ELEMENT_BYTES: f64 = 8.0;
 const DAY_NANOS: f64 = 86_400e9;
 
-/// The most output that one call may produce for one batch of rows, now. Building it can take twice as much.
+/// The most output that one call may produce for one batch of rows. It is about half of the memory that the query has
+/// left, since building the output can take twice its size.
 pub fn max_bytes() -> usize {
     (eddyline_memory::available() / 2).clamp(1 << 20, MAX_BYTES) as usize
 }
@@ -157,8 +158,8 @@ impl Checked {
     }
 
     /// Calls the function on `rows` if their estimated output is within the limit, and otherwise fails. The `replace`
-    /// functions get another chance, since their estimate assumes a match at every position: each half of the rows is
-    /// tried separately, and the size of the actual output is checked.
+    /// functions do not fail at once, since their estimate assumes a match at every position. For them, each half of
+    /// the rows is tried separately, and the size of the actual output is checked.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
         if costs[rows.clone()].iter().sum::<f64>() <= max_bytes() as f64 {
             let part = |argument: &ColumnarValue| match argument {

@@ -29,8 +29,8 @@ fn element_type(arguments: &[DataType]) -> DataType {
     }
 }
 
-/// Sorts each list, for an aggregate's ORDER BY. Takes a list of `(value, key, …)` structs and an option with one
-/// letter for each key, and returns the list of values.
+/// Sorts each list, for an aggregate's ORDER BY. Takes a list of `(value, key, …)` structs and a constant string with
+/// one letter for each key, and returns the list of values.
 ///
 /// `a` is ascending and `d` descending; a capital puts NULLs first. A final `!` keeps one value for each distinct set
 /// of keys.
@@ -49,7 +49,7 @@ pub const ELEMENT: Function = Function::new("element", element_type, |call| {
     pick(call, |_| Ok(positions.next().flatten().and_then(|position| usize::try_from(position.checked_sub(1)?).ok())))
 });
 
-/// Finishes `string_agg`. Takes a list of `(text, delimiter)` structs; each delimiter goes before its text.
+/// Computes `string_agg` from a group's list of `(text, delimiter)` structs. Each delimiter goes before its text.
 pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
     map::<StringArray, _, _>(call.lists(0), |parts| {
         let [texts, delimiters] = [0, 1].map(|field| parts.as_struct().column(field).as_string::<i32>());
@@ -59,7 +59,7 @@ pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
     })
 });
 
-/// Finishes `mode`. Takes a sorted list without NULLs.
+/// Computes `mode` from a group's values. Takes them as a sorted list without NULLs.
 pub const MODE: Function = Function::new("most_frequent", element_type, |call| {
     pick(call, |values| {
         let Some(values) = values else { return Ok(None) };
@@ -68,7 +68,7 @@ pub const MODE: Function = Function::new("most_frequent", element_type, |call| {
     })
 });
 
-/// Finishes `percentile_disc`. Takes a sorted list without NULLs, and a fraction.
+/// Computes `percentile_disc` from a group's values. Takes them as a sorted list without NULLs, and a fraction.
 pub const PERCENTILE_DISC: Function = Function::new("discrete_percentile", element_type, |call| {
     let mut fractions = call.primitives::<Float64Type>(1);
     pick(call, |values| {
@@ -77,7 +77,8 @@ pub const PERCENTILE_DISC: Function = Function::new("discrete_percentile", eleme
     })
 });
 
-/// Finishes `percentile_cont`. Takes a list of floats in any order, a fraction, and `asc` or `desc`.
+/// Computes `percentile_cont` from a group's values. Takes a list of floats in any order, a fraction, and `asc` or
+/// `desc`.
 pub const PERCENTILE_CONT: Function = Function::new("continuous_percentile", element_type, |call| {
     let is_descending = call.option(2) == "desc";
     let order = |left: &f64, right: &f64| if is_descending { right.total_cmp(left) } else { left.total_cmp(right) };
@@ -162,7 +163,7 @@ pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> 
     Ok(Arc::new(ListArray::try_new(element, offsets, values, like.nulls().cloned())?))
 }
 
-/// Copies `lists`, so that the child array holds only their elements. After slicing, it may hold others too.
+/// Copies `lists`, so that the child array holds only their elements. The child of a sliced array may hold others too.
 pub fn compact(lists: &ListArray) -> Result<ListArray> {
     Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
 }

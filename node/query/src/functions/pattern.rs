@@ -125,7 +125,8 @@ fn similar(symbols: Vec<Symbol>) -> Result<String> {
         let was_in_class = class != Class::Outside;
         class = class.after(&symbol);
         match symbol {
-            // These mark the part that `substring` returns. Each part has its own alternatives.
+            // In SIMILAR TO, escaped double quotes surround the part that `substring` returns. A `|` does not reach
+            // across them, so start a new group.
             Symbol::Escaped('"') if !was_in_class => pattern.push_str(")(?:"),
             // An escaped letter keeps its regex meaning, as a character class or an anchor.
             Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
@@ -199,8 +200,8 @@ fn regex(pattern: &str, is_line_sensitive: bool) -> Result<String> {
     Ok(translated)
 }
 
-/// If `text` starts like `:alpha:]`, the rest of it, and that class for all of Unicode. The regex crate's own named
-/// classes have only ASCII.
+/// If `text` starts with a class name such as `:alpha:]`, returns the text after it, and a regex that matches that
+/// class in all of Unicode. The regex crate's own named classes match only ASCII.
 fn named_class(text: &str) -> Option<(&str, &'static str)> {
     let (name, rest) = text.strip_prefix(':')?.split_once(":]")?;
     let members = match name {

@@ -49,8 +49,8 @@ pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
 /// Marks a PREWHERE condition, so that the scan evaluates it first. It returns its argument unchanged.
 pub const PREWHERE: Function = Function::new("prewhere", boolean, |call| call.array(0));
 
-/// Returns its first argument. The second is a constant that tells two volatile expressions apart: DataFusion would
-/// take two columns of `random()` for equal, and sort by the wrong one.
+/// Returns its first argument. The second is a constant that tells two volatile expressions apart. Without it,
+/// DataFusion would treat two columns of `random()` as equal, and sort by the wrong one.
 pub const TAGGED: Function = Function::new("tagged", first, |call| call.array(0));
 
 /// Encodes the arguments as bytes that compare as the tuple of arguments does. The result is never NULL. A NULL

@@ -39,7 +39,8 @@ use crate::exec::wrapped::{PlanNode, wrap};
 
 /// Adds the dynamic filters to a physical plan that is already fully optimized.
 pub fn connect(node: PlanNode) -> Result<PlanNode> {
-    // A threshold cannot be sent to other servers, and would be stale in a subplan that runs more than once.
+    // Do not connect inside these nodes. A dynamic filter cannot be sent to other servers, and in a subplan that runs
+    // more than once, it would keep the previous run's threshold.
     if node.is::<DistributedExec>() || matches!(node.name(), "RecursiveQueryExec" | "NestedLoopJoinExec") {
         return Ok(node);
     }
@@ -51,8 +52,8 @@ pub fn connect(node: PlanNode) -> Result<PlanNode> {
     Ok(node.map_children(connect_input)?.data)
 }
 
-/// Attaches a threshold to the scan that produces `sort`'s first key, if possible. Returns the threshold, and the key's
-/// position in the sort's input.
+/// Attaches a dynamic filter to the scan that produces `sort`'s first key, if possible. Returns the filter's threshold,
+/// and the key's position in the sort's input.
 fn threshold_for(sort: &SortExec) -> Option<(Arc<Threshold>, usize)> {
     let key = sort.expr().first();
     let position = key.expr.downcast_ref::<Column>()?.index();
@@ -60,7 +61,7 @@ fn threshold_for(sort: &SortExec) -> Option<(Arc<Threshold>, usize)> {
     Some((scan.follow(column, key.options, sort.fetch()?)?, position))
 }
 
-/// Wraps a sort's input so that every batch raises the threshold.
+/// Wraps a sort's input so that the values in column `position` of each batch tighten `threshold`.
 fn watched(input: PlanNode, (threshold, position): (Arc<Threshold>, usize)) -> PlanNode {
     wrap(input, move |input, partition, context| {
         let threshold = threshold.clone();
@@ -72,7 +73,7 @@ fn watched(input: PlanNode, (threshold, position): (Arc<Threshold>, usize)) -> P
 }
 
 /// Traces column `position` of `node` down to the scan that produces it unchanged. Returns the scan and the column's
-/// position there, but only if a join lies on the way. `is_joined` means that one was already passed.
+/// position there, but only if a join lies on the way. `is_joined` means that the trace has already passed a join.
 ///
 /// The trace stops at any operator where dropping an input row could affect other rows, such as one with a limit.
 fn origin(node: &dyn ExecutionPlan, position: usize, is_joined: bool) -> Option<(&ScanExec, usize)> {

@@ -23,7 +23,8 @@ pub fn add(plan: PlanNode) -> Result<PlanNode> {
     fenced(plan, true)
 }
 
-/// `is_result` means that only projections and limits lie between `node` and the root, so `node` needs no fence.
+/// Adds a [`FenceExec`] wherever one is needed at or below `node`. `is_result` means that only projections and limits
+/// lie above `node`. No sort above can then be optimized wrongly, so `node` itself needs no fence.
 fn fenced(node: PlanNode, is_result: bool) -> Result<PlanNode> {
     let hands_on =
         node.is::<ProjectionExec>() || node.is::<GlobalLimitExec>() || node.name() == "OutputRequirementExec";

@@ -1,5 +1,5 @@
-//! Makes AND and OR short-circuit, by applying [`guard`](crate::expr::guard) to a plan's expressions. Scans guard their
-//! own filters.
+//! Makes AND and OR short-circuit, by applying [`guard`](crate::expr::guard) to a plan's expressions. The filters of a
+//! scan are left alone, since the scan applies `guard` to them itself.
 //!
 //! ```text
 //! SELECT n = 0 OR total / n > 1 FROM t

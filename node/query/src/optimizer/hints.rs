@@ -40,7 +40,7 @@ pub struct Hinted<'a> {
 }
 
 impl<'a> Hinted<'a> {
-    /// Returns `None` if the table has no hints, or the setting disables them.
+    /// Returns `None` if the table has no hints, or `allow_experimental_json_lazy_type_hints` is off.
     pub fn of(table: &'a OpenTable) -> Option<Self> {
         let hints = table
             .layout
@@ -57,8 +57,9 @@ impl<'a> Hinted<'a> {
 
     /// Like `substitute`, but also rewrites `doc ->> 'a' = 'text'` to use a string hint.
     ///
-    /// For a JSON value that is not a string, `->>` gives its text but the hint is NULL. A filter drops the row either
-    /// way, unless the literal could be that text, as `'7'` or `'true'` could. Such literals are left alone.
+    /// If the JSON value is not a string, `->>` gives its text while the hint column is NULL. The comparison drops the
+    /// row in both cases, unless the literal can be the text of such a value, like `'7'` or `'true'`. A comparison with
+    /// such a literal is not rewritten.
     fn substitute_in_filter(&self, condition: Expr) -> Result<Transformed<Expr>> {
         if let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = &condition
             && let Some(text) = right.as_literal().and_then(text_of)
@@ -73,14 +74,14 @@ impl<'a> Hinted<'a> {
 
     /// Derives `hint > 7 OR hint IS NULL` from `(doc -> 'a')::bigint > 7`, and likewise for other comparisons.
     ///
-    /// The original condition must stay, because the cast also accepts fractions, for which the hint is NULL.
+    /// The original condition must stay, because its cast also accepts fractions, for which the hint column is NULL.
     fn implied_by(&self, condition: &Expr) -> Option<Expr> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
         let ([exact, _], true) = (CAST.arguments(left)?, op.negate().is_some()) else { return None };
         let ([digits, _], bound) = (CAST.arguments(exact)?, right.as_literal()?) else { return None };
         let ([value], Ok(bound)) = (json::NUMBER.arguments(digits)?, i64::try_from(bound.clone())) else { return None };
         let (documents, keys) = object_path(value)?;
-        // Beyond a float's precision (2^53) the hint column may hold rounded values, so the bound must be smaller.
+        // From 2^53 up, floats lose precision and the hint column may hold rounded values, so `bound` must be smaller.
         let is_exact = bound.unsigned_abs() < 1 << f64::MANTISSA_DIGITS;
         let is_null_safe = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
         let column =

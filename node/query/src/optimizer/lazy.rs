@@ -84,10 +84,11 @@ impl Visitor {
                 self.visit_below(plan)?
             }
         };
-        // If deferral already recorded decisions for this cut, do not also report why the Top-N pushdown failed.
+        // If `Deferral` has decided on the scans below this node, EXPLAIN shows those decisions. From the Top-N
+        // pushdown (`handed_down`), add only the lazy ones then, not its reasons for reading eagerly.
         handed_down.retain(|decision| decisions.is_empty() || matches!(decision, Decision::Lazy(_)));
         decisions.extend(handed_down);
-        // Nested cuts hit the same gates, so drop duplicate eager decisions.
+        // A scan below several limits is checked once for each, so report each reason for an eager read only once.
         decisions.retain(|decision| matches!(decision, Decision::Lazy(_)) || !self.decisions.contains(decision));
         self.decisions.extend(decisions);
         Ok(late.look_up_above(plan, schema))
@@ -98,9 +99,8 @@ impl Visitor {
         Ok(plan.map_children(|input| self.visit(input).map(Transformed::yes))?.data)
     }
 
-    /// Pushes a Top-N into the scans, and removes the sort if a scan returns exactly the result. `plan` is the sort, or
-    /// the OFFSET above it. A scan that replaces the sort also applies the OFFSET, and so fetches no late columns for
-    /// the skipped rows.
+    /// Pushes a Top-N into the scans. `plan` is the sort, or the OFFSET above it. If one scan can return exactly the
+    /// result, it replaces both the sort and the OFFSET, so that no columns are fetched for the skipped rows.
     fn visit_top_n(
         &mut self,
         plan: LogicalPlan,

@@ -1,4 +1,5 @@
-//! Meters every input of every operator; see [`Metered`]. Schemas, partitioning and EXPLAIN are unchanged.
+//! Wraps each input of each operator in [`Metered`], which keeps the batches within the query's memory. Schemas,
+//! partitioning and EXPLAIN are unchanged.
 //!
 //! ```text
 //! SELECT * FROM a JOIN b USING (id)
@@ -33,7 +34,7 @@ pub fn apply(node: PlanNode) -> Result<PlanNode> {
     Ok(node.clone().map_children(meter)?.data)
 }
 
-/// datafusion-distributed looks for these nodes in the plan, and would not see them in a wrapper.
+/// Whether datafusion-distributed finds `node` in the plan by its type. A wrapper would hide such a node.
 fn is_found_by_type(node: &PlanNode) -> bool {
     node.is_network_boundary() || node.is::<DistributedExec>() || node.is::<DistributedLeafExec>()
 }
@@ -47,7 +48,8 @@ fn metered(input: PlanNode, consumer: Use, growth: Growth) -> PlanNode {
     })
 }
 
-/// What `node` does with its input at `position`. Nodes are known by name, since some are wrapped already.
+/// What `node` does with its input at `position`. Most nodes are matched by name, because a node that is already
+/// wrapped keeps its name but cannot be downcast.
 fn use_of(node: &PlanNode, position: usize) -> Use {
     if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
         return Use::Unnests(unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect());
@@ -68,7 +70,7 @@ fn growth(node: &PlanNode) -> Result<Growth> {
         exprs.push(expr.clone());
         Ok(TreeNodeRecursion::Continue)
     })?;
-    // Each grouping set takes in the whole batch.
+    // An aggregate processes the whole batch once for each grouping set, so it allocates that many times as much.
     let sets = node.downcast_ref::<AggregateExec>().map_or(1, |node| node.group_expr().groups().len().max(1)) as u64;
     let Growth { per_row, copies } = Growth::of(&exprs);
     Ok(Growth { per_row: per_row * sets, copies: copies * sets })

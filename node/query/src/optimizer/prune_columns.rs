@@ -35,8 +35,8 @@ impl OptimizerRule for PruneColumns {
     }
 }
 
-/// Puts a projection that declares no functional dependencies below an aggregate. The projection changes no column, so
-/// `OptimizeProjections` removes it again.
+/// If `plan` is an aggregate, hides its input's functional dependencies behind a projection that declares none. The
+/// projection changes no column, so `OptimizeProjections` removes it again.
 fn hide_dependencies(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &mut plan else { return Ok(Transformed::no(plan)) };
     if aggregate.input.schema().functional_dependencies().is_empty() {

@@ -49,13 +49,14 @@ impl OptimizerRule for Simplify {
     }
 }
 
-/// Applies [`row_keys`] to a filter's `condition` if its `input` is a join, into which DataFusion will move it.
+/// Applies [`row_keys`] to a filter's `condition` if `input` is a join, since DataFusion will then move the condition
+/// into the join.
 fn with_row_keys(condition: Expr, input: &LogicalPlan) -> Expr {
     if matches!(input, LogicalPlan::Join(_)) { row_keys(condition) } else { condition }
 }
 
 /// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`. In a DataFusion join, NULL equals NULL either for
-/// all keys or for none. So the original, as a join key, would make the other keys match NULLs too.
+/// all keys or for none. So one key that used IS NOT DISTINCT FROM would make the join's `=` keys match NULLs too.
 fn row_keys(condition: Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => row_keys(*left).and(row_keys(*right)),

@@ -61,8 +61,9 @@ fn repeatable(node: PlanNode) -> PlanNode {
 
 /// Whether `sort` is a partitioned Top-N from which DataFusion may have removed a key.
 ///
-/// DataFusion removes a key that is constant within each partition, such as a literal that labels a UNION ALL branch.
-/// But the partitions share one threshold, which then drops rows that would win on the removed key.
+/// DataFusion removes a sort key that is constant within each partition, such as a literal that labels a UNION ALL
+/// branch. But the partitions share one threshold, the key that a row must beat. So one partition's threshold can drop
+/// another's rows that would have won on the removed key.
 fn may_lack_a_key(sort: &SortExec) -> bool {
     let mut constants = sort.input().equivalence_properties().constants().into_iter();
     sort.fetch().is_some()

@@ -12,7 +12,7 @@ use sqlparser::tokenizer::{Location, Token};
 
 use super::{RowLimit, keyword};
 
-/// Collects LIMIT clauses while parsing, so each statement needs its own instance.
+/// Our SQL dialect. It collects LIMIT clauses while parsing, so each statement needs its own instance.
 #[derive(Debug, Default)]
 pub struct Eddyline {
     pub limits: RefCell<HashMap<Location, RowLimit>>,

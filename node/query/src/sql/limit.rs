@@ -58,8 +58,8 @@ impl RowLimit {
     }
 }
 
-/// The clause's placeholder in the syntax tree holds this text, so that two subqueries that differ only in their limits
-/// do not compare equal.
+/// In the syntax tree, a placeholder with this text stands in for the LIMIT clause. So two subqueries that differ only
+/// in their limits do not compare equal.
 impl fmt::Display for RowLimit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts = |count: &Option<Expr>, offset: &Option<Expr>| {

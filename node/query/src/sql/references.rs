@@ -128,7 +128,7 @@ struct Finder {
     found: Found,
     /// The WITH list of each query that encloses the visited node.
     with_lists: Vec<WithList>,
-    /// The positions of the names of the window functions and named windows that have a frame clause.
+    /// For each window that has a frame clause, the position in the text of its name, or of its function's name.
     framed: HashSet<Location>,
 }
 

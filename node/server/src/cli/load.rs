@@ -23,7 +23,8 @@ use super::{Connection, printable, row_count};
 use input::{Files, digest};
 use overlap::fingerprint_of;
 
-/// How long the hidden rows of an abandoned load are kept.
+/// The `ttl` of a load's pending stream. If an interrupted load is not resumed within this time, the stream expires and
+/// its uncommitted rows are discarded.
 const ABANDONED_AFTER: Period = Period::from_millis(7 * 24 * 3_600_000);
 
 #[derive(clap::Args)]
@@ -94,7 +95,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     for (name, value) in ReadOptions::NAMES.into_iter().zip(values) {
         value.as_deref().map(|value| options.set(name, value)).transpose()?;
     }
-    // The first request fails fast, to expose a wrong URL or token. Later ones retry, so the load survives an outage.
+    // The first request gives up quickly, so that a wrong URL is reported at once. Later requests keep retrying, so
+    // that the load survives an outage.
     let existing = found(flags.connection.impatient()?.table_spec(&flags.table).await, ErrorCode::TableNotFound)?;
     let client = flags.connection.patient()?;
     let input = Arc::new(block_in_place(|| Files::open(&flags.files, options))?);
@@ -112,8 +114,9 @@ pub async fn run(flags: Flags) -> Result<()> {
     let checkpoint = overlap::checkpoint(&fingerprint, &beginnings);
     let load = Load { client, table: &flags.table, name, fingerprint, checkpoint };
     let earlier = found(load.client.stream(load.table, &load.name).await, ErrorCode::StreamNotFound)?;
-    // Skip the overlap check if this load already has visible rows or is done. Also skip it with `--id`, where the user
-    // says which loads are the same, and with a primary key, where repeated rows are harmless.
+    // Check that the files would not duplicate rows. That is pointless if this load already has visible rows or is
+    // done. It is also skipped with `--id`, by which the user says which loads are the same, and with a primary key,
+    // which makes repeated rows harmless.
     let is_begun = earlier.as_ref().is_some_and(|earlier| earlier.visible_rows > 0 || is_done(earlier));
     if !is_begun && flags.id.is_none() && spec.primary_key.is_empty() {
         let streams = load.client.streams(load.table).await?;
@@ -138,8 +141,9 @@ pub async fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
-/// A digest of the files' content and the read options. `options` has the values of `ReadOptions::NAMES`, in order.
-/// Options after the fifth count only if one of them is set, so that loads begun by an earlier release still resume.
+/// A digest of the files' content and the read options. `options` has the values of `ReadOptions::NAMES`, in order. If
+/// all options after the fifth are unset, they are left out. The digest then equals that of a release with only five
+/// options, so a load begun by such a release still resumes.
 fn fingerprint(input: &Files, options: &[&Option<String>]) -> String {
     let counted = if options[5..].iter().all(|value| value.is_none()) { &options[..5] } else { options };
     digest(format!("{} {counted:?}", input.digest).as_bytes())
@@ -156,8 +160,9 @@ fn is_done(stream: &StreamInfo) -> bool {
     )
 }
 
-/// Infers a spec and creates the table, and returns its spec. Checks every row first, so that a failed load leaves no table behind. Dropping
-/// the table afterwards instead could destroy another writer's rows.
+/// Creates the table with a spec inferred from the files, and returns the table's spec. Every row is checked first, so
+/// that bad input leaves no table behind. Dropping the table after a failure would not be safe, since another writer
+/// may have added rows by then.
 async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<serde_json::Value> {
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
@@ -182,13 +187,14 @@ struct Load<'a> {
     name: String,
     /// A digest of the files' content and the read options.
     fingerprint: String,
-    /// Stored with each append: the fingerprint, then the digests by which [`overlap`] recognizes the files later.
+    /// The checkpoint sent with each append: `fingerprint`, then digests of each file's path and first rows. A later
+    /// load uses those to detect files that were already loaded ([`overlap`]).
     checkpoint: String,
 }
 
 impl Load<'_> {
-    /// Returns the `earlier` run's stream if it is done, has visible rows, or can be resumed. Otherwise deletes that
-    /// stream, if there is one, and creates a new one.
+    /// Returns the stream for this load. `earlier` is the stream that a previous run left, if any. It is reused if it
+    /// is done, has visible rows, or can be resumed. Otherwise it is deleted, and a new stream is created.
     async fn open(&self, earlier: Option<StreamInfo>, stream_type: StreamType) -> Result<StreamInfo> {
         if let Some(earlier) = earlier {
             let is_same =

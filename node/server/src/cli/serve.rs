@@ -18,7 +18,8 @@ use super::read;
 use crate::node::{Network, Node};
 
 const COMPACTION_POLL: Duration = Duration::from_millis(200);
-/// Time enough for a compaction worker to start, even on a machine that has to be provisioned first.
+/// The default `--backlog-grace` of a stream server: long enough for a compaction worker to start, even on a machine
+/// that has to be provisioned first.
 const WORKER_START: Duration = Duration::from_secs(300);
 const MIN_MEMORY: u64 = 64 << 20;
 
@@ -134,7 +135,8 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Flags for an embedded node in `directory`, on a free port. Environment variables cannot point it at other data.
+    /// Flags for an embedded node in `directory`, on a free port. Variables such as `EDDYLINE_CATALOG` and
+    /// `EDDYLINE_STORE` are overridden, so that the node cannot touch the user's real data.
     pub fn isolated(directory: &std::path::Path) -> Result<Self> {
         let flags = Self::try_parse_from(["serve", "--listen", "127.0.0.1:0"])?;
         Ok(Self {
@@ -208,8 +210,8 @@ impl Flags {
     }
 }
 
-/// The value for `Config::conversions`. Each conversion takes a core and up to about 256 MiB. A node that also serves
-/// requests keeps half its cores for those requests.
+/// How many conversion jobs the node may run at once. Each takes a core and up to about 256 MiB, and one is allowed per
+/// GiB of `memory`. A node that also serves requests keeps half its cores for those requests.
 fn conversions(role: Role, memory: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if role == Role::CompactionWorker { cores } else { cores / 2 };

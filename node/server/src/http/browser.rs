@@ -5,7 +5,8 @@ use axum::http::header::{HOST, ORIGIN};
 use eddyline_api::{Error, ErrorCode, Result};
 
 /// Refuses a request that comes from another site's page. If `own_host` is given, the `Host` header must also be
-/// `own_host`, `localhost` or an IP address, since another site can make its own name resolve to loopback.
+/// `own_host`, `localhost` or an IP address. That stops DNS rebinding, in which another site makes its own name resolve
+/// to loopback, so that its requests look same-origin.
 pub fn check_not_cross_site(headers: &HeaderMap, own_host: Option<&str>) -> Result<()> {
     let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let is_foreign_origin = header(ORIGIN.as_str())

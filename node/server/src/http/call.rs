@@ -34,8 +34,8 @@ pub struct Call {
     body: Unread,
 }
 
-/// The unread part of a request body, drained on drop. Otherwise a client that is still sending would see a broken
-/// connection instead of the error reply.
+/// The unread part of a request body. Dropping this reads and discards the rest, because otherwise a client that is
+/// still sending would see a broken connection instead of the error reply.
 struct Unread(parking_lot::Mutex<Option<BodyDataStream>>);
 
 impl Drop for Unread {
@@ -137,7 +137,7 @@ impl Call {
         parse_json(&self.small_body().await?)
     }
 
-    /// Reads a body of rows, and grows `memory` as it arrives.
+    /// Reads a body of at most `limit` bytes, and grows the reservation `memory` to cover the bytes as they arrive.
     pub async fn rows_body(&self, limit: u64, memory: &mut Reservation) -> Result<Bytes> {
         self.read(limit, |bytes| memory.cover_body(bytes)).await
     }
@@ -149,7 +149,8 @@ impl Call {
             false => Ok(()),
         };
         check(declared)?;
-        // Reserve memory only for bytes received, or clients could exhaust the budget just by declaring large bodies.
+        // Allocate little up front, and call `admit` only for bytes that have arrived. Otherwise clients could use up
+        // the memory for appends just by declaring a large `Content-Length`.
         let mut bytes = Vec::with_capacity(declared.min(MAX_JSON_BYTES) as usize);
         let deadline = tokio::time::Instant::now() + BODY_TIMEOUT;
         loop {

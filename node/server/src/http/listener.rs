@@ -23,8 +23,8 @@ const MAX_CONNECTIONS: u64 = 10_000;
 /// File descriptors reserved for logs, data files and the catalog.
 const OTHER_DESCRIPTORS: u64 = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to wait for a request's headers. This also closes idle connections, so it must exceed the time for which
-/// clients keep them.
+/// How long to wait for a request's headers. An idle connection is closed after this time too, so it must be longer
+/// than clients keep idle connections. Otherwise a client could reuse one just as it is being closed.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection is closed if the client accepts no data for this long.
 #[cfg(target_os = "linux")]
@@ -90,7 +90,7 @@ pub async fn serve(
     connections.wait().await;
 }
 
-/// Serves one connection. Returns `None` if it broke, which is not a server error.
+/// Serves one connection. Returns `None` if the connection broke, which is no fault of the server and is not logged.
 async fn answer(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     router: Router,

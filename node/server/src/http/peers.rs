@@ -21,7 +21,8 @@ pub const QUERIES_ROUTE: &str = "/internal/v1/queries";
 pub const QUERY_ROUTE: &str = "/internal/v1/queries/{id}";
 pub const WRITER_ROUTE: &str = "/internal/v1/tables/{table}/writer";
 pub const TASKS_ROUTE: &str = "/internal/v1/tasks";
-/// The protocol that a request to `TASKS_ROUTE` upgrades to. Bump the version whenever the meaning of a plan changes.
+/// The protocol that a request to `TASKS_ROUTE` upgrades to, which carries the tasks of distributed queries. Raise the
+/// version whenever the meaning of a serialized plan changes, so that servers refuse plans that they would misread.
 const TASKS_PROTOCOL: &str = "eddyline-tasks/2";
 
 pub struct HttpTransport(reqwest::Client);
@@ -46,8 +47,8 @@ impl Transport for HttpTransport {
                 self.0.get(format!("{url}{}", WRITER_ROUTE.replace("{table}", &table))).query(&[("stream", stream)])
             }
         };
-        // These two codes mean that the peer is misconfigured. Passed on unchanged, they would blame the client's
-        // request.
+        // From a peer, these two codes mean that the peer is misconfigured. The client would take them for a fault in
+        // its own request, so report `unavailable` instead.
         let response = client::send(request.bearer_auth(secret)).await.map_err(|error| match error.code {
             ErrorCode::RouteNotFound | ErrorCode::Unauthenticated => {
                 Error::unavailable(format!("{url} is not a stream server of this cluster and release; retry"))

@@ -19,10 +19,11 @@ use tracing::{Instrument, Span};
 
 use super::call::Call;
 
-/// A result is sent in chunks of about this size. A query that fails within the first chunk still gets an error status.
+/// A result is sent in chunks of about this size. The HTTP status goes out with the first chunk, so only a query that
+/// fails before then gets an error status.
 const CHUNK_BYTES: usize = 1 << 20;
-/// The last bytes of each chunk are held back until the next. A failed result then never ends on the boundary of a row
-/// or an Arrow message, where a reader could mistake it for complete.
+/// This many bytes at the end of each chunk are sent only with the next chunk. If the query fails midway, the body then
+/// stops inside a row or an Arrow message, so a reader cannot mistake it for a complete result.
 const HELD_BACK_BYTES: usize = 2;
 const ROWS_PER_WRITE: usize = 1_024;
 
@@ -76,7 +77,8 @@ fn not_begun() -> Error {
     Error::internal("a result has rows before its columns")
 }
 
-/// If the client has disconnected, waits forever: the query is about to be cancelled anyway.
+/// Passes `chunk` to the response. If the client has disconnected, never returns: dropping the response also aborts the
+/// task that calls this.
 async fn send(chunks: &mpsc::Sender<Chunk>, chunk: Chunk) {
     if chunks.send(chunk).await.is_err() {
         std::future::pending::<()>().await;
@@ -126,7 +128,8 @@ where
             None => (abort_body(cause(task).await, format, &span), None),
         })
     });
-    // Yield before each item, so that earlier bytes are flushed before an error closes the connection.
+    // Yield to the runtime before each item, so that hyper flushes the earlier bytes before an error item closes the
+    // connection.
     let rest = rest.flat_map(stream::iter).then(|part| async {
         tokio::task::yield_now().await;
         part

@@ -17,8 +17,8 @@ use crate::server::{SWITCHES, Server, all_off, number_from};
 
 const QUERIES_PER_SEED: u64 = 500;
 
-/// The optimizations that must each take effect at least once in the test. Each is given as substrings of its metric's
-/// name and labels.
+/// One metric per optimization, given as substrings of its name and labels. Each must rise above 0 during the test, to
+/// prove that the optimization was exercised.
 const EFFECTS: [&[&str]; 14] = [
     &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],
@@ -90,7 +90,7 @@ async fn no_optimization_changes_an_answer() {
                 eager_shapes.remove(&shape);
             }
         }
-        // The server hides a failed distributed query by retrying it locally, so check the metric.
+        // The server retries a failed distributed query locally, so only this metric would show such a failure.
         assert_eq!(server.metric(&["distributed_queries_total", "failed"]).await, 0.0, "{}", server.log());
         for effect in unseen_effects.clone() {
             if server.metric(effect).await > 0.0 {

@@ -12,8 +12,8 @@ fn versioned(more: Value) -> Value {
     table
 }
 
-/// Applies each step, an append or a SQL statement, then checks the values of the `state` column. Runs three times:
-/// with the rows left in the log, converted to unsettled files, and merged.
+/// Applies each step, an append or a SQL statement, then checks the values of the `state` column. Does all that three
+/// times: with the rows left in the log, with them converted to unsettled files, and with them merged.
 async fn in_each_place(table: Value, steps: &[(&str, Value)]) {
     let server = Server::start().await;
     for place in ["log", "file", "merged"] {

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use crate::server::{Server, arrays, assert_fails, spec};
 
-/// Checks each query's first column on three tables: with the appends all in the log, each in its own file, and split
-/// between a file and the log. `{t}` stands for the table.
+/// Checks each query's first column on three tables. In the first, all appends stay in the log. In the second, each is
+/// in its own file. In the third, they are split between a file and the log. In a query, `{t}` stands for the table's
+/// name.
 async fn check(columns: &str, appends: &[&str], queries: &[(&str, Value)]) {
     let server = Server::with(&["--fragment-bytes", "1"], &[]).await;
     let unconverted = Server::start().await;
@@ -83,7 +84,8 @@ async fn groups_of_text_survive_partitions_and_spills() {
     let counts = "SELECT count(*), min(n), max(n), min(length(s)) FROM (SELECT s, count(*) n";
     assert_eq!(server.rows(&format!("{counts} FROM two GROUP BY s)")).await, json!([[60_000, 2, 2, 200]]));
 
-    // Use the one-partition table: with two, one partition may hold the memory that the other needs in order to spill.
+    // Use the table `one`, which is scanned in one partition. With two partitions, one might hold the memory that the
+    // other needs in order to spill.
     let spilling = format!("{counts} FROM one GROUP BY s) SETTINGS max_memory_usage = 6000000");
     assert_eq!(server.rows(&spilling).await, json!([[24_000, 2, 2, 200]]));
     let plan = server.explain(&format!("ANALYZE {spilling}")).await;
@@ -239,7 +241,8 @@ async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
         let sql = format!("SELECT {call} FROM range(1000)");
         assert_fails(server.client.query(sql.as_str()).await, QueryLimitExceeded, call.split('(').next().unwrap());
     }
-    // A worst-case size estimate, in which every byte matches, would refuse this call. Only one byte does match.
+    // This call must succeed, since only one byte matches. It would be refused if the size of its result were estimated
+    // as though every byte matched.
     let replaced = "replace(repeat('a', 1000) || 'b' || value, 'b', repeat('c', 1000))";
     let sql = format!("SELECT min(length({replaced})), count(DISTINCT {replaced}) FROM range(1000)");
     assert_eq!(server.rows(&sql).await, json!([[2_001, 1_000]]));

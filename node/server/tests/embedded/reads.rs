@@ -43,8 +43,8 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
     server.change("DELETE FROM t WHERE k < 8000").await;
     server.put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
     server.client.optimize("t").await.unwrap();
-    // Make newer garbage in another table, and wait until it is collected. If `t`'s old files still exist then, only
-    // the read can be keeping them.
+    // Make newer garbage in another table, and wait until it is collected. `t`'s old files were retired earlier, so if
+    // they still exist then, only the open bulk read can be keeping them.
     server.put("other", spec("k int8")).await.unwrap();
     server.post("other/rows", "k\n1\n").await.unwrap();
     server.convert("other").await;

@@ -91,7 +91,8 @@ pub fn command(directory: &TempDir, flags: &[impl AsRef<str>]) -> Command {
     let mut command =
         Command::new(std::env::var_os("EDDYLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_eddyline").into()));
     command.env_clear().current_dir(directory).env("EDDYLINE_LISTEN", "127.0.0.1:0");
-    // `FOR_SERVER_X` is passed on as `X`, so that an outer test can make this server join its cluster.
+    // The variable `FOR_SERVER_X` reaches the server as `X`. Another test suite that runs these tests can thus make the
+    // server join its own cluster.
     command
         .envs(std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("FOR_SERVER_")?.to_owned(), value))));
     command.arg("serve").args(flags.iter().map(AsRef::as_ref));
@@ -193,7 +194,8 @@ impl Server {
         self.column(sql).await[0].as_u64().unwrap()
     }
 
-    /// Converts the table's logs to files, without settling or merging them.
+    /// Converts the table's logs to files, without settling or merging them. Every DELETE does that first, even if it
+    /// matches no row.
     pub async fn convert(&self, table: &str) {
         assert_eq!(self.change(&format!("DELETE FROM {table} WHERE false")).await, 0);
     }
@@ -209,8 +211,8 @@ impl Server {
         series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
     }
 
-    /// Asserts that `sql` returns the same non-empty rows as with the settings `off`, and reads at most a tenth of the
-    /// bytes.
+    /// Runs `sql` as it is, and again with the settings `off`. Asserts that both runs return the same rows, at least
+    /// one, and that the first reads at most a tenth as many bytes as the second.
     pub async fn assert_reads_a_tenth(&self, sql: &str, off: &str) {
         let joint = if sql.contains("SETTINGS") { "," } else { " SETTINGS" };
         let on = self.client.query(sql).await.unwrap_or_else(|error| panic!("{sql}: {error}"));

@@ -20,7 +20,7 @@ struct RejectedRows {
 
 impl Rows for RejectedRows {
     fn decode(&self, spec: &TableSpec, bad_rows: BadRows, admit: Admit<'_>) -> Result<Decoded> {
-        // No size limit: these rows come from an append that has already passed one.
+        // No size limit: these rows come from an append whose size was already checked.
         let mut builder = RowBuilder::new(spec, None, bad_rows, u64::MAX);
         for Rejected { error, raw } in &self.rows {
             builder.field("at", Value::Text(&self.at));
@@ -36,8 +36,8 @@ impl Rows for RejectedRows {
 }
 
 impl Service {
-    /// Appends `rows` to the `_rejected` table of `table`, creating it if needed. Their memory is charged to the
-    /// reservation of the `original` append.
+    /// Appends `rows` to the `_rejected` table of `table`, and creates the `_rejected` table if needed. The rows'
+    /// memory is charged to the reservation of the `original` append.
     pub(super) async fn store_rejected(&self, table: &Table, rows: Vec<Rejected>, original: &Admitted) -> Result<()> {
         let count = rows.len() as u64;
         let body_bytes = original.memory.lock().bytes();

@@ -34,8 +34,8 @@ pub struct Bucket {
 struct History {
     seals: HashSet<Path>,
     deleted: HashSet<Path>,
-    /// Objects written after their path was garbage-collected, each with its writer's link. The link is `None` if a
-    /// `Fault::LateWrite` wrote the object.
+    /// Objects that were written after their path was garbage-collected, each with the `NodeLink` of the node that
+    /// wrote it. That is `None` if a `Fault::LateWrite` wrote the object.
     revived: HashMap<Path, Option<Arc<NodeLink>>>,
     /// Files requested after they were garbage-collected, each with the id of the requesting node.
     missed: Vec<(Path, u64)>,
@@ -100,9 +100,10 @@ impl Bucket {
         self.objects.delete(path).await
     }
 
-    /// Checks that the bucket holds only `files`, the marker, seals and strays. A *stray* is an object that was written
-    /// after its path was garbage-collected, as `docs/guarantees.md` allows. Any stray log entry passes. A stray file
-    /// passes only if its writer could not report it, because the node is gone or the PUT took effect late.
+    /// Checks that the bucket holds only `files`, the marker, the entries that fence logs, and permitted strays. A
+    /// *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). Every
+    /// stray log entry is permitted. A stray file is permitted only if its writer could not retire it again, because
+    /// the node is gone or the PUT took effect late.
     pub async fn check_only_holds(&self, files: &[i64]) -> Result<(), String> {
         let objects: Vec<_> = self.objects.list(None).try_collect().await.unwrap();
         let history = self.history.lock();

@@ -13,7 +13,7 @@ pub struct Row {
     pub batch: u64,
     /// The row's position in its batch.
     pub number: u64,
-    /// How often the batch has been updated.
+    /// How many times the batch has been updated.
     pub value: u64,
 }
 
@@ -37,8 +37,8 @@ enum Removal {
     Done,
 }
 
-/// Rows that become visible atomically. A stream's next batch leaves `Hidden` only after this one is acknowledged, so a
-/// read that passes the checks holds a prefix of each stream.
+/// Rows that become visible atomically. A writer makes a stream's next batch visible only after this one is
+/// acknowledged, so checking each batch also proves that a read holds a prefix of each stream.
 struct Batch {
     rows: u64,
     fate: Fate,
@@ -61,8 +61,8 @@ struct State {
 
 /// What a read must reflect: the outcome of every operation that finished before the read began.
 pub struct Due {
-    /// The batches that the read must contain. A batch is excused if it may expire, or if its DELETE was requested
-    /// before the read ended.
+    /// The batches that the read must contain. A batch may still be missing if it can expire, or if its DELETE was
+    /// requested before the read ended.
     stored: Vec<u64>,
     deleted: Vec<u64>,
     /// For each batch, the lowest value that the read may show.

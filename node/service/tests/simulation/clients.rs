@@ -12,13 +12,14 @@ use crate::checker::Fate;
 use crate::cluster::Cluster;
 use crate::node::{Node, TABLE, lines};
 
-/// A JSON member that dates a row past any retention. Rows without it have no timestamp, and never expire.
+/// A JSON member that makes a row older than the table's retention period. Rows without it have no timestamp, and never
+/// expire.
 const EXPIRED: &str = r#", "at": "2001-01-01""#;
 
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
     let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
-    // The editor's DELETE, UPDATE and optimize each seal every log. Half the seeds have no editor, so that logs can
-    // grow old.
+    // Each DELETE, UPDATE or optimize by `Kind::Editor` seals every log. Half the seeds run without that client, so
+    // that logs can grow old.
     kinds.extend((cluster.injector.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }

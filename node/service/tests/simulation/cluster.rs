@@ -32,7 +32,7 @@ pub struct Cluster {
 /// The table features that one seed uses.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
-    /// A primary key would hide duplicated rows, so most seeds have none.
+    /// Most seeds have no primary key, because its deduplication would hide a bug that doubles rows.
     pub has_primary_key: bool,
     pub has_retention: bool,
 }

@@ -37,7 +37,8 @@ impl Link for Counting {
     }
 }
 
-/// A compactor that is the cluster's leader, the counter of its catalog requests, and an uncounted catalog handle.
+/// Returns a compactor that is the cluster's leader, the link that counts its catalog requests, and a catalog handle
+/// whose requests are not counted.
 async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
     let line = NodeLink::new(&cluster.injector);
     let (link, catalog) =
@@ -80,7 +81,7 @@ async fn idle_tables_cause_no_requests_until_one_changes() {
         tokio::time::sleep(Duration::from_secs(10)).await;
         work_off(&compactor).await;
     }
-    // Per round, each job kind and the due-work report make one request, for the digest of all tables.
+    // In each round, every job kind and `report_due_work` make exactly one request: `tables_digest`.
     assert_eq!(link.1.load(Relaxed), ROUNDS * (JobKind::ALL.len() as u64 + 1));
 
     let files = async || catalog.table_state("t3", None).await.unwrap().unwrap().files.len();

@@ -27,7 +27,7 @@ pub enum Fault {
     FailsBefore(Target),
     FailsAfter(Target),
     Stall(Target),
-    /// A file read takes longer than it takes to merge that file away and delete it.
+    /// A file read is so slow that a merge can replace the file, and garbage collection delete it, in the meantime.
     SlowRead,
     /// A PUT reports failure but takes effect later, after subsequent requests.
     LateWrite,
@@ -69,7 +69,8 @@ pub struct FaultInjector {
 
 struct State {
     rng: Rng,
-    /// A multiplier on each fault's probability. Empty outside the storm, when no fault fires.
+    /// A multiplier on each fault's probability. Empty before `begin_storm` and after `end_storm`, so that no fault
+    /// fires then.
     harshness: BTreeMap<Fault, f64>,
     fired: Vec<Fault>,
     last_pause: Instant,
@@ -196,8 +197,8 @@ impl NodeLink {
         self.travel(place, Fault::FailsAfter(place)).await
     }
 
-    /// May pause or crash the node. Called around requests, where stopping does the most harm. Writes to the store pass
-    /// the highest `chance`.
+    /// May pause or crash the node. Called just before and after requests, where stopping does the most harm. `chance`
+    /// is the base probability of a pause, and is highest for writes to the store.
     pub async fn maybe_stop(&self, chance: f64) {
         self.running().await;
         if self.injector.strikes(Fault::Crash, chance / 2.0) {

@@ -30,7 +30,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 const STORM: Duration = Duration::from_secs(15);
-/// The time allowed after the storm for the clients to finish, and then again for the backlog and the garbage to clear.
+/// The time allowed for the clients to finish once the faults stop. The backlog and the garbage then get as long again
+/// to clear.
 const RECOVERY: Duration = Duration::from_secs(120);
 /// The simulation must notice each sabotage within this many seeds.
 const SEEDS_PER_SABOTAGE: u64 = 500;
@@ -85,8 +86,8 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
         }
         sleep(Duration::from_secs(1)).await;
     }
-    // A jump of the catalog's clock can legitimately end pins early, so skip this check after one. The affected query
-    // then retries, and its result is still checked.
+    // A jump of the catalog's clock can legitimately end pins early, so skip this check if the clock jumped. A query
+    // that loses its pin retries, and its result is still checked.
     if !cluster.injector.fired().contains(&Fault::ClockJump) {
         cluster.bucket.check_pins_held(&cluster.records.lapsed_servers().await)?;
     }

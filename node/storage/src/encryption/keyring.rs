@@ -1,4 +1,4 @@
-//! Loads the user's keys, and uses them to wrap and unwrap the tables' data keys.
+//! Loads the user's keys, and uses them to wrap (encrypt) and unwrap the data key that each encrypted table has.
 
 use std::path::PathBuf;
 
@@ -25,23 +25,25 @@ impl Keyring {
         Self { directory }
     }
 
-    /// Generates a data key for `table`, and returns it wrapped by the user's key `name`.
+    /// Generates the key for `table`'s data, and returns it encrypted with the user's key `name`.
     pub async fn create(&self, table: TableId, name: &str) -> Result<Vec<u8>> {
         self.wrap(table, name, &Key::random()?).await
     }
 
-    /// Unwraps the table's data key, and returns it wrapped by the user's key `name`.
+    /// Decrypts the table's data key with the user's current key, and returns it encrypted with the user's key `name`.
     pub async fn rewrap(&self, table: &Table, name: &str) -> Result<Vec<u8>> {
         let data_key = self.data_key(table).await?.ok_or_else(|| Error::internal("the table is not encrypted"))?;
         self.wrap(table.id, name, &data_key).await
     }
 
-    /// The key for the table's defaults, checkpoints and reads. `None` unless the table is encrypted.
+    /// The key that encrypts the table's column defaults, its streams' checkpoints and the SQL of its bulk reads.
+    /// `None` if the table is not encrypted.
     pub async fn text_key(&self, table: &Table) -> Result<Option<TextKey>> {
         Ok(self.data_key(table).await?.map(TextKey))
     }
 
-    /// The table with its defaults in clear. Needs the table's key only if it has any.
+    /// Returns `table` with its column defaults decrypted. If no column has an encrypted default, this works even when
+    /// the encryption key is unavailable.
     pub async fn decrypted(&self, table: Table) -> Result<Table> {
         let key = if table.definition.needs_key() { self.text_key(&table).await? } else { None };
         let definition = match key {
@@ -51,7 +53,8 @@ impl Keyring {
         Ok(Table { definition, ..table })
     }
 
-    /// `definition` as the catalog stores it: if the table is encrypted, so are its defaults.
+    /// Returns `definition` as the catalog stores it. For an encrypted table, that means with the column defaults
+    /// encrypted.
     pub async fn encrypted(&self, id: TableId, name: &str, definition: TableDefinition) -> Result<TableDefinition> {
         let table = Table { id, name: name.to_owned(), definition, spec_version: 0, dropping: false };
         match self.text_key(&table).await? {

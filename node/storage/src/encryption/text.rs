@@ -1,4 +1,5 @@
-//! Encrypts the short texts that belong to a table but are not rows: defaults, checkpoints and the SQL of reads.
+//! Encrypts the short texts that belong to a table but are not rows: column defaults, checkpoints and the SQL of bulk
+//! reads.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;

@@ -14,8 +14,8 @@ const VERSION: u8 = 1;
 pub const INDEX_HEADER: [u8; 5] = [b'E', b'D', b'I', b'X', VERSION];
 /// A version 2 summary is a version 1 summary followed by the secondary indexes. Both versions can be read.
 const SUMMARY_VERSION: u8 = 2;
-/// Sections are identified by their offset, in cache keys and in encryption. The summary is not in the index object, so
-/// it gets this offset, which no real section has.
+/// Cache keys and encryption identify each part of an index by its byte offset in the index object. The summary is
+/// stored in the catalog instead, so it gets this offset, which no other part has.
 pub const SUMMARY_OFFSET: u64 = u64::MAX;
 
 /// A byte range in an object, with the checksum of those bytes.
@@ -40,7 +40,7 @@ pub struct Summary {
     pub secondary_indexes: Vec<SecondaryIndex>,
 }
 
-/// A secondary index or a hint column that the file has. Columns are given by id.
+/// A secondary index that the file has, or a column that stores a hint's values. Columns are given by id.
 #[derive(Serialize, Deserialize)]
 pub enum SecondaryIndex {
     /// `shards` points to a `Vec<Vec<Extent>>`: for each row group, the extents of its bloom shards.
@@ -58,7 +58,7 @@ pub struct ColumnSummary {
     pub id: u32,
     pub column_type: ColumnType,
     pub nullable: bool,
-    /// The position of the column's first leaf among the file's Parquet columns.
+    /// The position of this column's first Parquet column in the file. A nested column has several Parquet columns.
     pub first_leaf: usize,
     /// The total size of the column's pages.
     pub stored_bytes: u64,

@@ -96,8 +96,8 @@ impl FileReader {
         })
     }
 
-    /// Narrows `rows` to those that may match `words`. Groups are intersected rarest first. If `lazily` is set, a block
-    /// of postings is decoded only if it covers a row that is still a candidate.
+    /// Narrows `rows` to those that may match `words`. The rarest tokens are applied first. If `lazily` is set, a block
+    /// of a token's row list is decoded only if its range covers a row that is still a candidate.
     pub async fn rows_with_words(
         &self,
         column: &Column,
@@ -125,7 +125,8 @@ impl FileReader {
         Ok(Selection::of_rows(left.iter().map(|row| row as usize)))
     }
 
-    /// Decodes postings. If `wanted` is given, skips the blocks whose row range contains no wanted row.
+    /// Decodes the list of rows that contain one token. If `wanted` is given, decodes only the blocks whose row range
+    /// contains a wanted row.
     async fn decode(&self, postings: &Postings, wanted: Option<&RoaringBitmap>) -> Result<RoaringBitmap> {
         let blocks = match postings {
             Postings::Inline(rows) => return Ok(rows.rows().collect()),

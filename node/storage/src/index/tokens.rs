@@ -2,8 +2,8 @@
 
 use twox_hash::XxHash64;
 
-/// The Unicode version decides which characters are letters, and their lower case. A text index built under another
-/// version is ignored and rebuilt.
+/// The Unicode version decides which characters are letters, and how they are lowercased. A text index built under
+/// another version is ignored and rebuilt.
 pub const UNICODE_VERSION: (u8, u8, u8) = char::UNICODE_VERSION;
 
 /// Chinese and Japanese are written without spaces, so each of their characters is a token by itself.

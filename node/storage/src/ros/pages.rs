@@ -21,8 +21,8 @@ use zstd::bulk::Decompressor;
 
 use crate::encryption::cipher::Cipher;
 
-/// Skipping unwanted rows is faster than decoding all rows and filtering them, as long as there are at least this many
-/// rows for each range of wanted ones.
+/// The decoder skips unwanted rows only if `rows / ranges of wanted rows` is at least this. With more ranges, it is
+/// faster to decode all rows and filter them.
 const ROWS_PER_SKIP: usize = 96;
 /// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
@@ -31,7 +31,7 @@ const ROWS_PER_COPY: usize = 4;
 pub struct LeafPages {
     /// The dictionary page first, if there is one.
     pub pages: Vec<Bytes>,
-    /// The first row of each data page. Rows are numbered as if `pages` were the only pages.
+    /// The first row of each data page. Rows are counted from 0 across `pages`, ignoring the pages that were not read.
     pub first_rows: Vec<usize>,
     pub rows: usize,
 }
@@ -44,7 +44,8 @@ pub enum Text {
     DictionaryEncoded,
 }
 
-/// Decodes one leaf of a column type. Decoders are cached, since building one takes longer than decoding a page.
+/// Decodes one leaf (Parquet column) of a column type. Decoders are cached, since building one takes longer than
+/// decoding a page.
 pub struct LeafDecoder {
     levels: FieldLevels,
     /// `view_levels` decodes the leaf as `Utf8View`, and `dictionary_levels` as a dictionary array. Both are `None`
@@ -106,8 +107,8 @@ impl LeafDecoder {
     }
 }
 
-/// Assembles one array of `data_type` from arrays of one leaf each. Leaves are decoded separately because their pages
-/// end at different rows.
+/// Assembles one array of `data_type` from `leaves`, which has one array for each of the type's Parquet columns. Those
+/// are decoded separately because their pages end at different rows.
 pub fn zip(data_type: &DataType, leaves: &mut dyn Iterator<Item = ArrayRef>) -> Result<ArrayRef> {
     let mut leaves = leaves.take(leaf_count(data_type)).peekable();
     let first = leaves.peek().cloned().ok_or_else(|| ParquetError::General("a leaf is missing".into()))?;

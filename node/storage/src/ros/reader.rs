@@ -18,7 +18,7 @@ use crate::{Column, Expiry, Layout, Meter};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
 
-/// Reads one file as the table's current columns, whatever spec it was written under.
+/// Reads one file, and presents its rows in the table's current columns, even if it was written under an older spec.
 pub struct FileReader {
     pub(crate) files: Arc<Files>,
     pub(crate) layout: Arc<Layout>,
@@ -38,7 +38,7 @@ fn unpack<T: Send + Sync + 'static>(cached: Cached) -> Result<Arc<T>> {
 }
 
 impl Files {
-    /// Opens a file from its summary in the catalog, without any request to the store.
+    /// Opens a file without any request to the store, since the catalog holds the root of its index in `file.summary`.
     pub fn open(self: &Arc<Self>, layout: &Arc<Layout>, file: &File, meter: &Arc<Meter>) -> Result<FileReader> {
         let summary = self.sections.get_or_insert_with(&(file.id, SUMMARY_OFFSET), || {
             let name = format!("the catalog's summary of {}", self.store.name(&paths::parquet(layout.table, file.id)));
@@ -80,8 +80,8 @@ impl FileReader {
             && projections.iter().all(|projection| self.projection_blocks(projection).is_some())
     }
 
-    /// The granules that may hold one of the probed values, according to the column's bloom index. Without an index,
-    /// all granules.
+    /// The granules that may hold one of the values in `probes`, according to the column's bloom index. Without an
+    /// index, all granules.
     pub async fn granules_with(&self, column: &Column, row_group: usize, probes: &Probes) -> Result<Granules> {
         let Some(bloom) = self.bloom(column) else { return Ok(Granules::ALL) };
         let shards = &self.section::<Vec<Vec<Extent>>>(bloom).await?[row_group];
@@ -171,8 +171,8 @@ impl FileReader {
         })
     }
 
-    /// The column's summary; `None` if the file does not store the column. A hint column is found by its source and
-    /// path, since its id varies between files.
+    /// The column's summary; `None` if the file does not store the column. A hint's column is looked up by its JSON
+    /// column and JSON path, since its id varies between files.
     pub(crate) fn stored(&self, column: &Column) -> Option<&ColumnSummary> {
         let columns = &self.summary.columns;
         let by_id = |id| columns.binary_search_by_key(&id, |stored| stored.id).ok().map(|position| &columns[position]);
@@ -210,7 +210,7 @@ impl FileReader {
         }
     }
 
-    /// Reads several index sections. Cache misses are loaded concurrently.
+    /// Reads and decodes the parts of the file's index at `extents`. Those that are not cached are loaded concurrently.
     pub(crate) async fn sections<T>(&self, extents: &[Extent]) -> Result<Vec<Arc<T>>>
     where
         T: DeserializeOwned + Send + Sync + 'static,

@@ -12,11 +12,12 @@ use super::{FileReader, Selection};
 use crate::index::records::{Chunk, ColumnSummary, Extent, PageList};
 use crate::{Column, arrow_field, arrow_type};
 
-/// The pages of one leaf that hold selected rows, and which of their rows are selected.
+/// The pages of one Parquet column that hold selected rows, and which of their rows are selected.
 struct Needs {
     /// Each page's number within the column chunk (`None` for the dictionary page), and its extent.
     pages: Vec<(Option<usize>, Extent)>,
-    /// The first row of each data page. Here and in `wanted`, rows are numbered as if `pages` were the only pages.
+    /// The first row of each data page. Here and in `wanted`, rows are counted from 0 across `pages`, ignoring the
+    /// pages that are not needed.
     first_rows: Vec<usize>,
     wanted: BooleanBuffer,
 }
@@ -94,13 +95,13 @@ impl FileReader {
         columns.iter().map(assemble).collect()
     }
 
-    /// The column to read in order to get `column`: the JSON source for a hint column that the file lacks, and
-    /// otherwise `column` itself.
+    /// The column to read in order to get `column`. That is `column` itself, unless it is a hint that the file does not
+    /// store; then it is the JSON column to extract the hint from.
     fn source<'a>(&self, column: &'a Column) -> &'a Column {
         column.hint.as_ref().filter(|_| !self.has(column)).map_or(column, |hint| &hint.source)
     }
 
-    /// Reads the selected rows as one array for each leaf of each column.
+    /// Reads the selected rows as one array per leaf (Parquet column). A nested column has several leaves.
     async fn read_leaves(
         &self,
         columns: &[&ColumnSummary],
@@ -140,7 +141,7 @@ impl FileReader {
         self.files.decoders.get_or_insert_with(&key, make).map_err(Error::internal)
     }
 
-    /// Fetches pages and verifies their checksums. The pages are still compressed and, if the table is, encrypted.
+    /// Fetches pages and verifies their checksums. Does not decrypt or decompress them.
     async fn read_pages(&self, extents: &[Extent]) -> Result<Vec<Bytes>> {
         self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
         let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
@@ -154,7 +155,8 @@ impl FileReader {
                 return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
             }
             if let Some(cache) = cache {
-                // Cache a copy, since a slice would keep the whole coalesced read alive.
+                // Cache a copy. `bytes` may be a slice of a read that covered many pages, and would keep that whole
+                // buffer alive.
                 cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes));
             }
             pages[page] = Some(bytes);

@@ -23,7 +23,7 @@ fn integers(times: &ArrayRef) -> Result<Int64Array> {
 }
 
 impl Expiry {
-    /// For rows that are kept for `period` after their time in `column`. `now` is in milliseconds since 1970.
+    /// The rule that a row expires `period` after the time in its `column`. `now` is in milliseconds since 1970.
     pub fn new(layout: &Layout, column: usize, period: Period, now: u64) -> Self {
         let millis = now.cast_signed() - period.millis().cast_signed();
         // A date expires only once its whole day is past the cutoff.
@@ -31,7 +31,7 @@ impl Expiry {
         Self { column, cutoff: if is_date { millis.div_euclid(DAY_MILLIS) } else { millis * 1_000 } }
     }
 
-    /// By the table's `retention`, if it has one.
+    /// The rule that the table's `retention` sets. `None` if the table has no `retention`.
     pub fn of_rows(layout: &Layout, now: u64) -> Option<Self> {
         layout.retention.map(|(column, period)| Self::new(layout, column, period, now))
     }

@@ -21,7 +21,8 @@ enum Scalar {
     Bool(bool),
 }
 
-/// Extracts `path` from each document as `column_type`. A value that is absent or does not fit the type becomes NULL.
+/// Extracts the value at `path` from each JSON document, as `column_type`. A value that is absent or does not fit the
+/// type becomes NULL.
 pub fn extract(documents: &dyn Array, path: &str, column_type: &ColumnType) -> Result<ArrayRef> {
     let documents = documents.as_string_opt::<i32>().ok_or_else(|| Error::internal("JSON is not text"))?;
     let (values, data_type) = (documents.iter().map(|document| find(document?, path)), arrow_type(column_type));

@@ -29,7 +29,7 @@ const DELETED_AT_ID: u32 = u32::MAX - 2;
 const WRITER_EPOCH_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
 /// A column that only tables with a version column have: true in the tombstones that DELETE writes. Such a tombstone
-/// outranks other rows of its version, so that sending the deleted row again does not bring it back.
+/// wins over a row with the same key and version, so that sending the deleted row again does not bring it back.
 const IS_FINAL_ID: u32 = u32::MAX - 5;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
 const FIRST_HINT_ID: u32 = 1 << 31;
@@ -38,7 +38,8 @@ const FIRST_HINT_ID: u32 = 1 << 31;
 pub struct Column {
     pub id: u32,
     pub column_type: ColumnType,
-    /// Nullability according to the spec. `field` may be nullable even if this is false, because tombstones hold NULLs.
+    /// Whether the spec allows NULL. `field` may be nullable even if this is false, because a tombstone has NULL in all
+    /// columns but the key and the version.
     pub nullable: bool,
     pub field: FieldRef,
     /// Set if the column's values are extracted from a JSON column.
@@ -46,7 +47,7 @@ pub struct Column {
     fill: Option<ArrayRef>,
 }
 
-/// The JSON column and the path that a hint column is extracted from.
+/// The JSON column that a hint's values are extracted from, and the path to them within each document.
 #[derive(Debug)]
 pub struct Hint {
     pub source: Column,
@@ -117,7 +118,7 @@ impl Column {
         hints::extract(documents, self.hint.as_ref().map_or("", |hint| &hint.path), &self.column_type)
     }
 
-    /// How much memory `fill` takes for each row.
+    /// The bytes per row of the array that [`Self::fill`] returns.
     pub fn fill_bytes(&self) -> u64 {
         self.fill.as_ref().and_then(|value| value.to_data().get_slice_memory_size().ok()).unwrap_or(8) as u64
     }
@@ -214,8 +215,8 @@ impl Layout {
         RowConverter::new(columns.iter().map(field).collect()).map_err(Error::internal)
     }
 
-    /// The schema of a log block. Each field is named by its column id. It has no hint columns and no `is_final`. Nor
-    /// has it the stream id and offset, since the entry's header gives those.
+    /// The schema of a log block: `file_columns` without the hint columns, `is_final`, the stream id and the offset.
+    /// The entry's header gives the last two. Each field is named by its column id.
     pub(crate) fn block_schema(&self) -> SchemaRef {
         let columns = self
             .file_columns
@@ -255,7 +256,8 @@ fn schema_of(columns: &[Column]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()))
 }
 
-/// Encodes one value as a column's `fill`.
+/// Encodes the value that a newly added column has in the existing rows, for the catalog to store as the column's
+/// `fill`.
 pub fn encode_fill(value: ArrayRef) -> Result<String> {
     let schema = Schema::new(vec![Field::new("fill", DataType::clone(value.data_type()), true)]);
     let batch = RecordBatch::try_new(Arc::new(schema), vec![value]);

@@ -18,9 +18,10 @@ use super::retry::{hedged, pauses};
 use super::{Created, SAME_NAME_PAUSE, count_requests};
 use crate::store::paths::{PROBE, ROS, WOS};
 
-/// What a read of a whole object is assumed to move, when deciding whether it hangs.
+/// The size assumed for an object that is read whole. It sets how long the request may take before it counts as hung.
 const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
-/// What deleting one object takes as long as. GCS needs a request for each.
+/// When deciding whether a request hangs, deleting one object counts as transferring this many bytes. The time grows
+/// with the number of objects because GCS needs a request for each.
 const DELETE_BYTES: u64 = 128 << 10;
 const MAX_CONCURRENT_READS: usize = 64;
 
@@ -78,7 +79,8 @@ impl Bucket {
         Error::unavailable(format!("the store is unavailable for {}: {error}", self.name(path)))
     }
 
-    /// Sends a request that moves about `bytes` until it succeeds. It must be safe to repeat.
+    /// Sends a request, and retries it a few times if it fails or hangs, so it must be safe to repeat. `bytes` is its
+    /// approximate size, which sets how long it may take.
     async fn retry<T, F>(&self, operation: &str, path: &str, bytes: u64, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,
@@ -89,7 +91,8 @@ impl Bucket {
             count_requests(operation, copies);
             match (outcome, pauses.next()) {
                 (Ok(value), _) => return Ok(value),
-                // Waiting does not help against a missing permission, or a hold on the object.
+                // A denial is not retried: it means a missing permission or a retention lock on the object, and waiting
+                // fixes neither.
                 (Err(error @ StoreError::PermissionDenied { .. }), _) | (Err(error), None) => {
                     return Err(self.failure(path, &error));
                 }
@@ -152,7 +155,8 @@ impl Bucket {
         self.put_if_absent(path, bytes).await.map_err(|error| self.failure(path, &error))
     }
 
-    /// Like `create`, but with retries. So after `Exists`, the object may be one that this call wrote.
+    /// Like `create`, but with retries. `Exists` may therefore mean that an earlier attempt of this same call wrote the
+    /// object.
     pub async fn ensure(&self, path: &str, bytes: Bytes) -> Result<Created> {
         self.retry("put", path, bytes.len() as u64, || self.put_if_absent(path, bytes.clone())).await
     }

@@ -15,7 +15,7 @@ use super::count_requests;
 use super::open_files::OpenFiles;
 use crate::store::paths::{ROS, WOS};
 
-/// A read of more than this yields to other tasks first.
+/// A read of more than this many bytes yields to other tasks before it starts.
 const YIELD_ABOVE_BYTES: u64 = 256 << 10;
 /// How many blocking threads may wait for reads that `read_ahead` has started. The kernel runs those reads in parallel
 /// anyway, and starting a thread for each would take longer than the read itself.
@@ -38,8 +38,8 @@ pub fn create_directories(path: &Path) -> io::Result<()> {
         path.parent().map_or(Ok(()), create_directories)?;
         fs::create_dir_all(path)?;
     }
-    // Sync even if the directory existed, since its creator may not have synced yet. Ignore a parent that we have no
-    // permission to read: it is not one that we created.
+    // Sync even if the directory existed, since its creator may not have synced yet. If we may not read the parent, we
+    // did not create it, so skip the sync.
     sync_parent(path).or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 

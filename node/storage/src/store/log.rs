@@ -65,8 +65,8 @@ impl Store {
         }
     }
 
-    /// The files in which recovery has set aside a torn entry, each with its table. A bucket has none, since its writes
-    /// are atomic.
+    /// The files to which crash recovery has moved a partly written entry, each with its table. A bucket has none,
+    /// since its writes are atomic.
     pub async fn torn_entries(&self) -> Result<Vec<(TableId, String)>> {
         match &self.backend {
             Backend::Directory(directory) => files::torn(directory).await,
@@ -83,8 +83,9 @@ impl Store {
         }
     }
 
-    /// Ends the log, so that no other process can append to it. `known` is the part of the tail that was reported to
-    /// the catalog. Returns the log's last entries: all those after `known`, and in a directory `known` as well.
+    /// Ends the log, so that no other process can append to it. `known` numbers the entries of the tail that the
+    /// catalog knows of. Returns all entries after `known`. In a directory, the result starts with the entries in
+    /// `known`.
     pub(crate) async fn end_log(&self, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
         match &self.backend {
             Backend::Directory(directory) => files::recover(directory, log, known).await,

@@ -38,8 +38,8 @@ fn refusal(store: &Store, fault: &str) -> Error {
 
 /// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
 pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Read `marked_id` and look for data before reading the marker. Another node may be claiming the store right now,
-    // but it writes the marker first. So if we see either sign of use, we also see the marker.
+    // Read `marked_id` and `has_data` before the marker. Another node may be claiming the store right now, and it
+    // writes the marker before it changes either. So if either shows that the store is in use, we also find the marker.
     let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
     if store.get(MARKER).await?.is_none() {
         if has_data {
@@ -54,7 +54,8 @@ pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
     check(store, catalog).await.map(drop)
 }
 
-/// Fails if the marker names another catalog, or an id that this catalog has not reached.
+/// Fails if the marker names another catalog, or if its `last_id` is above the catalog's, which means that the catalog
+/// was rolled back.
 async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
     let name = store.name(MARKER);
     let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use eddyline_catalog::FileId;
 use parking_lot::Mutex;
 
-/// A reader's counters. `bytes` counts the stored bytes that it needed, even on a cache hit. `requests` counts only the
-/// requests that reached the store.
+/// A reader's counters. `bytes` counts the stored bytes that the reader needed, even if a cache supplied them.
+/// `requests` counts only the requests that reached the store.
 #[derive(Debug, Default)]
 pub struct Meter {
     bytes: AtomicU64,
@@ -43,7 +43,8 @@ impl Meter {
         self.requests.fetch_add(requests as u64, Relaxed);
     }
 
-    /// Adds the size of index sections. Each section counts once, however often the reader uses it.
+    /// Adds the sizes of `sections`, which are byte ranges of the file's index. Each range counts once, however often
+    /// the reader uses it.
     pub(crate) fn add_sections(&self, file: FileId, sections: impl Iterator<Item = Range<u64>>) {
         let mut seen = self.sections.lock();
         let new = sections.filter(|section| seen.insert((file, section.start)));

@@ -19,8 +19,8 @@ impl From<&Streamlet> for LogId {
     }
 }
 
-/// Parses a path into the Parquet file or log entry that it belongs to. `None` for other paths, such as the marker or a
-/// fragment's file in a directory store.
+/// The Parquet file or log entry that the object at `path` belongs to. `None` for other objects, such as the marker or
+/// a fragment's file in a directory store.
 pub fn object(path: &str) -> Option<Object> {
     let (stem, _) = path.split_once('.')?;
     match stem.split('/').collect::<Vec<_>>()[..] {

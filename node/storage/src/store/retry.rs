@@ -5,10 +5,11 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-/// The pauses between attempts. A client waits for the first `URGENT_PAUSES` at most.
+/// The pauses between attempts. Only work inside [`patiently`] uses them all. Other requests may have a client waiting,
+/// so they give up after the first `URGENT_PAUSES`.
 const PAUSE_MILLIS: [u64; 7] = [20, 200, 1_200, 2_000, 4_000, 8_000, 16_000];
 const URGENT_PAUSES: usize = 3;
-/// A request counts as hung after this long, plus the time for its bytes at `SLOW_BYTES_PER_SECOND`.
+/// A request counts as hung after this long, plus the time to transfer its bytes at `SLOW_BYTES_PER_SECOND`.
 const HUNG_AFTER: Duration = Duration::from_secs(2);
 const SLOW_BYTES_PER_SECOND: f64 = (8 << 20) as f64;
 const MAX_COPIES: usize = 3;
@@ -17,7 +18,8 @@ tokio::task_local! {
     static PATIENT: ();
 }
 
-/// Runs `work` with about half a minute of retries for each request, as suits a job that would lose all its work.
+/// Runs `work`, retrying each of its failed bucket requests for about half a minute. This is for jobs, which lose all
+/// their work if one request fails.
 pub fn patiently<T>(work: impl Future<Output = T>) -> impl Future<Output = T> {
     PATIENT.scope((), work)
 }
@@ -28,8 +30,9 @@ pub fn pauses() -> impl Iterator<Item = Duration> {
     PAUSE_MILLIS[..count].iter().map(|millis| Duration::from_millis(millis - fastrand::u64(..=millis / 8)))
 }
 
-/// Sends a request that moves `bytes`, and sends it again whenever no copy has been answered for too long. The earlier
-/// copies keep running, since the store may only be slow. Returns the first answer, and the number of copies sent.
+/// Sends a request of about `bytes`. While no answer comes, sends further copies at growing intervals, up to
+/// `MAX_COPIES` in all. The earlier copies keep running, since the store may only be slow. Returns the first answer,
+/// and the number of copies sent.
 pub async fn hedged<F: Future>(bytes: u64, send: impl Fn() -> F) -> (F::Output, usize) {
     let mut patience = HUNG_AFTER + Duration::from_secs_f64(bytes as f64 / SLOW_BYTES_PER_SECOND);
     let mut running = FuturesUnordered::new();

@@ -42,7 +42,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `whole` holds all the rows of the stored block.
+    /// Takes the rows that `origin` refers to out of `whole`, which holds all the rows of the stored block.
     fn new(whole: &RecordBatch, origin: &BlockRef) -> Self {
         Self { batch: whole.slice(origin.rows.start, origin.rows()), origin: origin.clone() }
     }
@@ -60,7 +60,7 @@ impl Block {
     }
 
     /// The rows as batches with the layout's `file_columns`. A column that was added after the block was written
-    /// repeats its default in every row, so the block is split to keep batches small even if that default is large.
+    /// repeats its default in every row. A large default would make one batch huge, so the rows may come in several.
     pub fn file_rows(self, layout: &Layout) -> impl Iterator<Item = Result<RecordBatch>> {
         let row_bytes: u64 = layout.columns.iter().map(Column::fill_bytes).sum();
         let (rows, step) = (self.batch.num_rows(), (2 * BLOCK_BYTES).div_ceil(row_bytes.max(1)) as usize);

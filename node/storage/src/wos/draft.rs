@@ -12,7 +12,8 @@ use crate::Layout;
 /// The content of an entry that is yet to be written.
 #[derive(Default)]
 pub struct Draft {
-    /// Their checkpoints are in clear. In the entry, those of an encrypted table are encrypted.
+    /// The new position of each stream that the entry changes. The checkpoints are plain text here; `encode` encrypts
+    /// them if the table is encrypted.
     pub positions: Vec<(StreamId, Position)>,
     pub runs: Vec<StreamRows>,
     /// The rows that `runs` describes, in the table's columns. A table with a primary key has one more column at the

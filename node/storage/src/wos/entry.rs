@@ -40,7 +40,8 @@ pub struct Header {
     pub fragment: u64,
     pub committed_at_micros: u64,
     pub schema_version: u64,
-    /// Marks a seal: an empty entry that a takeover wrote at the writer's next number, to end the log.
+    /// True for the empty entry with which a takeover ends a log. It takes the entry number that the writer would use
+    /// next.
     pub seal: bool,
     /// The new position of each stream that this entry changes.
     pub positions: Vec<(StreamId, Position)>,

@@ -21,8 +21,8 @@ pub struct Arrivals {
 
 impl Log {
     /// Raises the writer epoch to `id`. Call this before writing to a table that has one writer at a time. Allocate
-    /// `id` from the catalog only after the table's streamlets on other servers are sealed, so that it exceeds their
-    /// epochs.
+    /// `id` from the catalog only after the table's streamlets on other servers are sealed, so that `id` is above the
+    /// epoch of every row that those servers wrote.
     pub fn begin_writer_epoch(&self, id: u64) {
         self.arrivals.writer_epoch.fetch_max(id, SeqCst);
     }

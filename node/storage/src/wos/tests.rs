@@ -15,7 +15,7 @@ use super::{Appended, BlockRef, Draft, Entry, LogWriter, StreamRows};
 use crate::tests::Fixture;
 use crate::{Layout, Meter, Storage};
 
-/// A streamlet of which the catalog knows `entries` entries.
+/// A streamlet whose first `entries` entries were reported to the catalog.
 fn streamlet(entries: u64) -> Streamlet {
     let (id, table, server) = (StreamletId(7), TableId(1), ServerId(2));
     Streamlet { id, table, server, stream: None, spec_version: 1, sealing: true, entries, closed_entries: 0 }

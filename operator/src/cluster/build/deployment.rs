@@ -56,8 +56,9 @@ impl Plan<'_> {
         }
     }
 
-    /// Copies in the spec fields that use Kubernetes' own schema. They stay raw JSON so that the API server validates
-    /// them: a typed copy would silently drop a misspelled key, or a key from a newer Kubernetes.
+    /// Copies into `deployment` the fields of the cluster's spec that use Kubernetes' own schema, such as
+    /// `tolerations`. They stay raw JSON so that the API server validates them: parsing them into Rust types would
+    /// silently drop a misspelled key, or a key from a newer Kubernetes.
     pub fn add_verbatim_fields(&self, role: Role, deployment: &mut Value) {
         let (scheduling, pod) = (&self.spec.scheduling, &mut deployment["spec"]["template"]["spec"]);
         pod["tolerations"] = json!(scheduling.tolerations);

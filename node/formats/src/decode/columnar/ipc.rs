@@ -18,7 +18,7 @@ use super::{check_is_one_file, malformed, too_large};
 use crate::decode::input::{Stream, read_failure};
 
 pub const ARROW_FILE_MAGIC: &[u8] = b"ARROW1\0\0";
-/// A file ends with the length of its footer and the magic number.
+/// The size of a file's trailer, which holds the length of the footer (4 bytes) and then `ARROW1`.
 const TRAILER_BYTES: usize = 10;
 const CONTINUATION_MARKER: &[u8] = &[0xFF; 4];
 
@@ -153,12 +153,12 @@ fn read_block(input: &impl ChunkReader, block: &Block, max_bytes: u64) -> Result
     let (head, body) = bytes.split_at(block.metaDataLength().unsigned_abs() as usize);
     // Skip the continuation marker (written since Arrow 0.15) and the 4-byte length.
     let metadata = head.strip_prefix(CONTINUATION_MARKER).unwrap_or(head).get(4..).unwrap_or_default();
-    // Copying the body into a `Buffer` aligns it.
+    // `Buffer::from` copies the body to aligned memory, which Arrow arrays need.
     Ok(Frame { metadata: metadata.to_vec(), body: Buffer::from(body) })
 }
 
-/// The size to check against the limit: the decompressed size that the message declares for its compressed buffers, or
-/// the length of its longest array if that is greater.
+/// The message's size as it is checked against `max_bytes`: the decompressed size that it declares for its compressed
+/// buffers, or the number of values in its longest array if that is greater.
 fn declared_bytes(message: &Message<'_>, body: &[u8]) -> u64 {
     let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
     let Some(batch) = batch else { return 0 };

@@ -67,9 +67,9 @@ fn has_marked_children(data_type: &DataType) -> bool {
     }
 }
 
-/// Converts the UUID and JSON values of `batch` to suit their targets in the builder's table. `schema` has the marks. A
-/// UUID becomes text, unless its target is `bytes`. JSON loses its mark if its target is a scalar type, and is then
-/// parsed as plain text.
+/// Prepares the UUID and JSON values of `batch` for the columns of the builder's table. The extension names in `schema`
+/// say which fields hold such values. A UUID becomes text, unless the table stores it as `bytes`. A JSON field inside a
+/// list or a struct is treated as plain text if the table has a scalar type in its place.
 pub fn resolve(batch: RecordBatch, schema: &Schema, builder: &RowBuilder, max_bytes: u64) -> Result<RecordBatch> {
     if !schema.fields().iter().any(|field| has_marks(field)) {
         return Ok(batch);
@@ -115,8 +115,9 @@ fn resolve_values(
     Ok((if holds_json { marked_json(field) } else { field }, resolved))
 }
 
-/// Resolves a nested array's children. Also returns whether `field` itself must be marked as JSON. That is so for a
-/// list or a dictionary of JSON values, because arrow-json encodes those values using the parent's field.
+/// Applies `resolve_values` to a nested array's children. Also returns whether `field` itself needs the JSON extension
+/// name. A list or a dictionary of JSON values does, because arrow-json looks at the parent's field when it encodes
+/// those values.
 fn resolve_children(
     field: &Field,
     data: &ArrayData,

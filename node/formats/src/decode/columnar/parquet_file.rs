@@ -21,7 +21,7 @@ use super::{MAX_BATCH_ROWS, check_is_one_file, malformed, too_large};
 use crate::decode::{BATCH_BYTES, quoted};
 
 pub struct ParquetReader {
-    /// The schema of the batches, with UUID and JSON fields marked as in `logical`.
+    /// The schema of the batches, in which UUID and JSON fields have their Arrow extension names.
     pub schema: SchemaRef,
     batches: ParquetRecordBatchReader,
     declared_rows: u64,
@@ -46,8 +46,8 @@ impl ParquetReader {
         let columns = plain.parquet_schema().columns();
         let stored = map_leaves(&with_views(plain.schema()), columns, with_int96_in_micros)?;
         let schema = Arc::new(map_leaves(&stored, columns, with_logical_type)?);
-        // Replace the footer's total row count. The parquet crate caps the batch size at that total, so a wrong total
-        // of 0 would make it read nothing.
+        // Replace the footer's total row count with the sum over the row groups. The parquet crate caps the batch size
+        // at that total, so it would read nothing from a file whose footer wrongly says 0.
         let metadata = Arc::new(with_total_rows(plain.metadata(), rows.max(1)));
         let options = ArrowReaderOptions::new().with_schema(Arc::new(stored));
         let metadata = ArrowReaderMetadata::try_new(metadata, options).map_err(malformed)?;
@@ -98,7 +98,8 @@ fn with_views(schema: &Schema) -> Schema {
 
 type LeafChange = fn(Field, &ColumnDescriptor) -> Field;
 
-/// Applies `change` to each leaf field. In depth-first order, the leaves correspond to Parquet's `columns`.
+/// Applies `change` to each leaf field and its Parquet column. `columns` lists those columns in the depth-first order
+/// of the leaves.
 fn map_leaves(schema: &Schema, columns: &[ColumnDescPtr], change: LeafChange) -> Result<Schema> {
     fn visit(field: &Field, columns: &mut std::slice::Iter<'_, ColumnDescPtr>, change: LeafChange) -> Result<Field> {
         if field.data_type().is_nested() {
@@ -132,7 +133,8 @@ fn with_logical_type(field: Field, column: &ColumnDescriptor) -> Field {
     }
 }
 
-/// Refuses INT96 values that overflow even as microseconds, since they could wrap to a valid time. Returns `input`.
+/// Refuses INT96 timestamps that overflow an `i64` of microseconds, since they could wrap round to a time that looks
+/// valid. Returns `input`.
 fn check_int96_range<R: ChunkReader + 'static>(input: R, metadata: &ParquetMetaData) -> Result<R> {
     let input = Arc::new(input);
     for group in metadata.row_groups() {

@@ -14,11 +14,12 @@ use eddyline_storage::arrow_type;
 use super::logical::column_type_of;
 use crate::decode::time::{DAYS, MICROS};
 
-/// The most text or bytes that one column may expand to. Dictionaries and views can expand to far more than they
-/// occupy.
+/// The most bytes of strings or binary values that one column is converted to in one step. Dictionaries and views store
+/// a repeated value once, so they can expand to far more than they occupy.
 const MAX_TEXT_BYTES: i64 = 64 << 20;
 
-/// Converts `values` to the column's type. `None` if they must go through the value-by-value path instead.
+/// Converts `values` to the column's type in one step. Returns `None` if the caller must convert them one by one
+/// instead.
 pub fn convert(values: &ArrayRef, column: &ColumnSpec) -> Option<ArrayRef> {
     let (from, to) = (column_type_of(&Field::new("", values.data_type().clone(), true)), &column.column_type);
     if !to.is_ordered() || (!column.nullable && values.logical_null_count() > 0) {

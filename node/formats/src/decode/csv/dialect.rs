@@ -27,8 +27,9 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
         let title_lines = if has_header { header_line(&lines) } else { 0 };
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
-        // Delimiters are ranked by how many header fields name a column, then by how many lines are as wide as the
-        // header, then by that width. A one-column CSV ties on every delimiter, and gets the first.
+        // Delimiters are ranked by how many header fields name a column of the table, then by how many lines have as
+        // many fields as the header, then by that number of fields. In a one-column CSV all delimiters tie, and the
+        // comma wins.
         ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
     };
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
@@ -46,9 +47,10 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     Ok(dialect)
 }
 
-/// Whether the first line is a title that contains delimiters, such as `Sales, by town`, and so looks like a header.
-/// The second line must look like a header too. The first is then a title if it shows two signs that the second lacks:
-/// a space after each delimiter, and a blank line below it. With only one sign, the input is refused as ambiguous.
+/// Whether the first line only looks like the header, and is really a title with delimiters in it, such as
+/// `Sales, by town`. That is considered only if the second line could be the header. A title has two signs that the
+/// second line lacks: a space after each delimiter, and a blank line below it. If the first line shows just one of
+/// them, the input is refused as ambiguous.
 fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     let [first, second, rows @ ..] = lines else { return Ok(false) };
     let could_be_header = second.width > 1
@@ -88,7 +90,8 @@ fn sample(mut start: &[u8], delimiter: u8, options: &ReadOptions, names: &HashSe
     lines
 }
 
-/// The index of the header line. A line is skipped as a title only if it clearly is one, since it might be a row.
+/// The index of the header line. The caller skips the lines above it, so a later line is chosen only if those are
+/// clearly titles or comments, and not rows.
 fn header_line(lines: &[Line]) -> usize {
     let knows_names = lines.iter().take(MAX_TITLE_LINES + 1).any(|line| line.names > 0);
     let is_header = |position: &usize| {

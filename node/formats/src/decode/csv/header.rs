@@ -35,8 +35,8 @@ enum Kind {
     Other,
 }
 
-/// Fails if a line above the header could be a row of the table, as when a file was sorted along with its header.
-/// `lines` holds the titles, then the header.
+/// Fails if a line above the header could be a row of the table, as when a file was sorted along with its header. The
+/// last of `lines` is the header.
 pub fn check_titles(lines: &[Line], spec: &TableSpec) -> Result<()> {
     let [titles @ .., header] = lines else { return Ok(()) };
     let could_be_row = |line: &&Line| {
@@ -85,12 +85,12 @@ pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
     Err(Error::invalid_request(format!("the line {line} {doubt}; if it is the CSV's header, give --header true")))
 }
 
-/// Whether `header` is really a title, such as headings over groups of columns. The sign is a line below it that has
-/// only words, and fewer blank fields.
+/// Whether `header` is really a title above the true header, such as a line of headings over groups of columns. The
+/// sign is a line below it that has only words, and fewer blank fields than `header`.
 fn is_title(header: &Line, rows: &[Line]) -> bool {
     let worded = rows.iter().take(MAX_TITLE_LINES).take_while(|row| !has_values(row)).count();
-    // A real header may leave its first field blank, for an index column. If that is the only blank, ask for more
-    // evidence: exactly one line of words follows, and every later line has a value such as a number.
+    // A real header may leave its first field blank, for a column of row labels. So unless another field is blank,
+    // require more evidence: exactly one line of words follows, and every later line has a value such as a number.
     let has_gaps = header.fields.iter().skip(1).any(String::is_empty);
     let is_above_values = worded == 1 && rows.len() > 1 && rows[1..].iter().all(has_values);
     (has_gaps || is_above_values)
@@ -105,16 +105,16 @@ fn is_row(header: &Line, rows: &[Line]) -> bool {
             rows.iter().filter(|row| row.fields != header.fields).filter_map(|row| row.fields.get(position));
         match kind {
             Kind::Word => !field.is_empty() && below.any(|value| value == field),
-            // A header such as `name,2023,2024` is plausible, unless years or dates also occur in the rows below those
-            // fields.
+            // Several years or dates may be column names, as in `name,2023,2024`. They suggest a row only if the same
+            // column has years or dates further down.
             Kind::Year | Kind::Time if is_series && !rows.is_empty() => below.any(|value| kind_of(value) == kind),
             Kind::Year | Kind::Time | Kind::Other => true,
         }
     })
 }
 
-/// Whether a column has values but a name such as `NA` or none at all, which suggests that `header` is a row. The first
-/// name may be blank, as for an index column.
+/// Whether `header` has a blank or a word such as `NA` above a column that has values. That suggests that `header` is a
+/// row with a missing value. A blank first field does not count, since a column of row labels often has no name.
 fn lacks_a_name(header: &Line, rows: &[Line]) -> bool {
     let is_filled = |position: usize| rows.iter().any(|row| row.fields.get(position).is_some_and(|it| !it.is_empty()));
     let is_null = |position: usize, field: &str| numbers::means_null(field) && (position > 0 || !field.is_empty());

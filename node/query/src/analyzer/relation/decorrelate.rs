@@ -30,13 +30,14 @@ use crate::exec::materialize::SharedRows;
 use crate::functions::value::COALESCE;
 
 impl Relation {
-    /// Joins `right` to this relation, decorrelating it if necessary. If `right` is correlated with this relation,
-    /// `kind` must not preserve its unmatched rows: no right or full join.
+    /// Joins `right` to this relation, decorrelating it if necessary. If `right` refers to this relation's columns,
+    /// `kind` must not be a right or a full join.
     pub fn join(mut self, right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
         let referenced_columns = right.referenced_columns();
         let mut outer: Vec<_> =
             self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
-        // A volatile right side must run once for each row, so number the rows to make their domain values differ.
+        // A correlated right side runs once for each distinct value of the `outer` columns. A volatile one must run
+        // once for each row, so add a row number to `outer`.
         let runs_per_row = !outer.is_empty() && !right.is_deterministic();
         if runs_per_row {
             let number = names.column("row");
@@ -60,13 +61,14 @@ impl Relation {
         Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
     }
 
-    /// Returns the subtree to compute the domain from. It has every value of `columns` that this relation has. The plan
-    /// will run it more than once, so a subtree that is not repeatable is first materialized, within `self` too.
+    /// Returns the subtree from which to compute the domain: the distinct values of the correlated `columns`. The
+    /// subtree has at least the values that this relation has. The plan will run it more than once, so if its rows
+    /// could differ between runs, it is first materialized, within `self` too.
     fn source_of(&mut self, columns: &[Column]) -> Self {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right};
         let is_repeatable = self.is_repeatable();
-        // Descending below a filter, aggregate or inner join can enlarge the domain, so do it only to avoid
-        // materializing.
+        // The input of a filter, aggregate or inner join may have more distinct values than its output, which means
+        // more work for the subquery. So descend into it only to avoid materializing.
         let sides = match &self.operator {
             Operator::Extend(_) | Operator::Window(_) | Operator::Join(Left | LeftSemi | LeftAnti, _) => 0..1,
             _ if is_repeatable => 0..0,
@@ -102,10 +104,10 @@ fn exprs(columns: &[Column]) -> impl Iterator<Item = Expr> {
     columns.iter().cloned().map(Expr::Column)
 }
 
-/// A decorrelated subtree, which produces its rows for all domain values at once.
+/// A decorrelated subtree. It produces its rows for all values of the correlated columns (the *domain*) at once.
 struct Pushed {
     relation: Relation,
-    /// For each outer column, the column of `relation` that says which domain value a row belongs to.
+    /// For each correlated column, the column of `relation` that holds the value for which a row was produced.
     domain_columns: Vec<Column>,
 }
 
@@ -113,7 +115,8 @@ struct Pushdown<'a> {
     left: &'a mut Relation,
     outer: &'a [Column],
     names: &'a Names,
-    /// The recursive queries that the domain was pushed into. Their work tables carry the domain columns too.
+    /// The names of the recursive queries that have been decorrelated. Their work tables also carry the extra columns
+    /// of [`Pushed::domain_columns`].
     recursions: Vec<Column>,
     /// Maps each `MaterializedCte` to its decorrelated replacement, so that its clones still share their rows.
     materialized: Vec<(SharedRows, SharedRows)>,
@@ -129,8 +132,8 @@ impl Pushdown<'_> {
         expr.column_refs().into_iter().any(|column| self.outer.contains(column))
     }
 
-    /// Whether correlated columns appear only in filters that can be pulled up into the join condition. If so, no
-    /// domain is needed.
+    /// Whether correlated columns appear only in filters that can be pulled up into the join condition. If so, pulling
+    /// them up is all that decorrelation has to do.
     fn only_filters_depend(&self, relation: &Relation) -> bool {
         match &relation.operator {
             _ if !self.depends(relation) => true,
@@ -168,7 +171,8 @@ impl Pushdown<'_> {
         }
     }
 
-    /// Replaces the outer columns in `operator` with `domain_columns`.
+    /// Replaces the correlated columns in `operator` with `domain_columns`, which hold the same values in its own
+    /// input.
     fn on_domain_columns(&self, mut operator: Operator, domain_columns: &[Column]) -> Result<Operator> {
         operator.substitute(&HashMap::from_iter(self.outer.iter().cloned().zip(exprs(domain_columns))))?;
         Ok(operator)
@@ -208,8 +212,8 @@ impl Pushdown<'_> {
         }
     }
 
-    /// If `condition` equates every outer column with an uncorrelated expression, as in `b.k = a.k`, returns those
-    /// expressions. Those can serve as the domain columns, which saves the join with the domain.
+    /// If `condition` equates every correlated column with an uncorrelated expression, as in `b.k = a.k`, returns those
+    /// expressions. `b.k` can then stand in for `a.k`, which saves a join with the distinct values of `a.k`.
     fn equated(&self, condition: &Expr) -> Option<Vec<Expr>> {
         let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
             Expr::BinaryExpr(BinaryExpr { left, op: datafusion::logical_expr::Operator::Eq, right }) => {
@@ -265,8 +269,9 @@ impl Pushdown<'_> {
         Ok(Pushed { relation: Relation { operator, inputs }, domain_columns })
     }
 
-    /// Pushes the domain into a join. A preserved side gets the domain even if it is uncorrelated, since its unmatched
-    /// rows must appear once for each domain value.
+    /// Decorrelates a join. A side whose unmatched rows the join keeps is cross-joined with the values of the
+    /// correlated columns, even if that side does not refer to them. Its unmatched rows must appear once for each
+    /// value.
     fn push_join(&mut self, kind: JoinType, condition: Expr, mut sides: Vec<Relation>) -> Result<Pushed> {
         use JoinType::{Full, Inner, Right, RightAnti, RightSemi};
         let leads_right = match kind {
@@ -310,8 +315,8 @@ impl Pushdown<'_> {
                 domain_columns,
             });
         }
-        // An aggregate without GROUP BY must give a row, with counts of 0, even for a domain value that matches
-        // nothing. So left-join the groups to the domain. Omitting this is the well-known "count bug".
+        // An aggregate without GROUP BY must give a row, with counts of 0, even for a correlated value that matches
+        // nothing. So left-join the groups to the set of all those values. Omitting this is the well-known "count bug".
         let mut counts = Vec::new();
         for (column, call) in &mut aggregate.calls {
             if let Some(zero) = of_no_rows(call) {

@@ -30,7 +30,7 @@ impl Relation {
 
 #[derive(Default)]
 struct Lowering {
-    /// The schema of each work table, by the name of its recursive query.
+    /// For each recursive query, by name: the schema of its work table, which holds the previous iteration's rows.
     work_tables: HashMap<Column, SchemaRef>,
 }
 
@@ -57,14 +57,14 @@ fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
     limit(input, 0, Some(i64::MAX as usize))
 }
 
-/// A volatile condition, such as `random() < 0.5`, stays above all but a scan. DataFusion would push it below a join or
-/// an aggregate, where it would pick among other rows.
+/// Builds a filter. Unless `input` is a scan, a volatile condition such as `random() < 0.5` gets a [`filter_barrier`]
+/// below it. DataFusion would otherwise push it below a join or an aggregate, where it would sample different rows.
 fn lower_filter(condition: Expr, input: LogicalPlan) -> Result<LogicalPlan> {
     let filter = |input, condition| Filter::try_new(condition, Arc::new(input)).map(LogicalPlan::Filter);
     if !condition.is_volatile() || matches!(input, LogicalPlan::TableScan(_)) {
         return filter(input, condition);
     }
-    // A condition that can fail keeps its place in the order, since the one before it may be its guard.
+    // A conjunct that can fail must not move ahead of earlier ones, which may remove the rows that it would fail on.
     let mut later = split_conjunction_owned(condition);
     let first_volatile = later.iter().position(Expr::is_volatile).unwrap_or_default();
     let mut first: Vec<_> = later.drain(..first_volatile).collect();
@@ -206,7 +206,7 @@ fn lower_aggregate(Aggregate { keys, sets, mut calls, .. }: Aggregate, mut input
         return filter_barrier(aggregate(input, vec![sets], calls)?);
     }
     if keys.is_empty() {
-        // This limit acts as a `filter_barrier`.
+        // The limit drops nothing. It stops DataFusion from pushing a filter below the aggregate; see `filter_barrier`.
         return limit(aggregate(input, Vec::new(), calls)?, 0, Some(1));
     }
     // Deduplicate with an inner GROUP BY: one hash table is far cheaper than a DISTINCT set for each group.

@@ -114,7 +114,7 @@ impl Analyzer<'_> {
     }
 }
 
-/// Coerces the list's elements and `values` to their common type. Returns the list, followed by the values.
+/// Coerces the elements of `list`, and `values`, to their common type. Returns the list, followed by the values.
 fn searched(list: &Typed, values: &[Typed]) -> Result<Vec<Typed>> {
     let element = Typed::null(&list.ty.element().unwrap_or(Type::TEXT));
     let mut values = unify([&[element], values].concat())?;

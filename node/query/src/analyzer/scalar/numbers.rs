@@ -1,4 +1,4 @@
-//! Functions on numbers. Those without an exact result work in `float64`.
+//! Functions on numbers. Those whose result cannot be exact, such as `sqrt`, are computed in `float64`.
 
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;

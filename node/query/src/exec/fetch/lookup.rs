@@ -1,5 +1,5 @@
-//! The `Lookup` operator. It reads *deferred* columns, those for which a scan returned a row id instead. It sits above
-//! the plan node that drops most rows, so it reads them for few rows.
+//! The `Lookup` operator. It fetches the columns in place of which a scan returned a row id. It sits above the plan
+//! node that drops most rows, so it reads those columns for few rows.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -34,7 +34,7 @@ use crate::expr::size::{Growth, widest_row};
 /// `query_plan_max_limit_for_lazy_materialization`, so a Top-N normally takes one fetch.
 const WINDOW_ROWS: usize = 16_384;
 
-/// A set of deferred columns, and where to read them.
+/// Columns to fetch by row id, and where to read them.
 #[derive(Debug, Clone)]
 pub struct Fetch {
     /// The name of the input column that holds the row ids.
@@ -55,7 +55,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// What equality and hashing compare. The name of its id column stands for each fetch, being unique within a plan.
+    /// What equality and hashing compare. A fetch is identified by the name of its id column, unique in a plan.
     fn identity(&self) -> (Vec<&String>, &LogicalPlan) {
         (self.fetches.iter().map(|fetch| &fetch.id).collect(), &self.input)
     }

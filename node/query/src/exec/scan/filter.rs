@@ -97,7 +97,7 @@ impl Filter {
         Ok(narrow(table, Layer::ConditionCache, file.reader.row_groups()[row_group], granules, allowed))
     }
 
-    /// The part's rows that no zone, index or cached result rules out.
+    /// The rows of `part` that no zone, index or condition cache entry rules out.
     pub async fn candidates(&self, table: &OpenTable, part: &Part) -> Result<Selection> {
         let Part::RowGroup(file, row_group) = part else { return Ok(part.all_rows()) };
         let rows = self.granules(table, file, *row_group).await?.selection(part.rows());
@@ -107,8 +107,8 @@ impl Filter {
     /// Narrows `rows` to those that match the filter and are not masked, expired or `replaced`. `later` lists the
     /// columns that the caller will read next.
     ///
-    /// `rows` must hold every candidate of each granule that it touches, because the condition cache records results
-    /// per granule.
+    /// `rows` must start with all that [`Self::candidates`] returned for each granule that it touches. Otherwise the
+    /// condition cache could record that a granule has no match when only some of its rows were tested.
     pub async fn apply(
         &self,
         table: &OpenTable,
@@ -136,8 +136,8 @@ impl Filter {
             rows.retain(&expiry.live(&times[0]).map_err(external)?);
             table.count_skipped(Layer::Masks, before - rows.selection.count());
         }
-        // Cache the result only if every unmasked candidate is tested. A row that was left out as replaced, as expired,
-        // or as outside a bulk read's range, may match in another query.
+        // Cache the result only if nothing but the file's mask has removed rows so far. A row that was left out as
+        // replaced, as expired, or as outside a bulk read's range is not tested, and may match in another query.
         let is_all_tested = rows.selection.count() == unmasked;
         self.test(table, rows, later).await?;
         if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {

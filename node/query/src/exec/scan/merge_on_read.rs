@@ -24,7 +24,7 @@ const SETTING: &str = "query_plan_optimize_lazy_final";
 const KEY_OVERHEAD_BYTES: usize = 64;
 const MAX_PASSES: u32 = 256;
 
-/// Which keys a scan compares.
+/// Which primary keys a scan compares the versions of, to find the replaced rows.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Strategy {
     /// No keys: nothing is unsettled, so the masks already hide every replaced row.
@@ -46,7 +46,8 @@ impl Strategy {
             () if table.snapshot.unsettled_rows() == 0 => (Self::Masks, "settled"),
             () if filter.is_empty() => (Self::AllKeys, "no_filter"),
             () if table.settings.query_plan_optimize_lazy_final => (Self::MatchingKeys, "planned"),
-            // Even with `query_plan_optimize_lazy_final` off, a lookup by key must not compare all keys.
+            // Even with `query_plan_optimize_lazy_final` off, a lookup by primary key compares only the matching keys,
+            // since comparing all of them would cost far more than the lookup.
             () if table.settings.use_primary_key && filter.conditions.iter().any(is_on_key) => {
                 (Self::MatchingKeys, "key_condition")
             }

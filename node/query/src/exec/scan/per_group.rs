@@ -25,7 +25,8 @@ use super::threshold::{SortKey, reaches, sort_options};
 use crate::exec::table::part::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 
-/// The scan stops filtering once its heaps exceed this size. With that many groups it would drop few rows anyway.
+/// Once the heaps of all groups exceed this size, the scan stops applying the per-group limit. With that many groups it
+/// would drop few rows anyway.
 const MAX_BYTES: usize = 32 << 20;
 /// The memory overhead of one key in a heap, on top of the key's bytes.
 const KEY_OVERHEAD_BYTES: usize = 64;
@@ -133,7 +134,7 @@ impl PerGroupTopK {
             let first = keys[0].values()?;
             reaching = threshold.is_valid(0).then(|| reaches(&first, &threshold, self.first_options)).transpose()?;
         }
-        // Where `reaching` is NULL its bit is arbitrary, so the row may pass. That is safe: `admit` checks it again.
+        // A NULL in `reaching` has an arbitrary bit, so a losing row may pass. That is safe: `admit` checks it again.
         let (reaching, mut candidates) = (reaching.as_ref().map(BooleanArray::values), Vec::new());
         for (group, run) in runs {
             match reaching.filter(|_| heaps.last(*group, self.wanted).is_some()) {
@@ -197,7 +198,7 @@ impl GroupHeaps {
         true
     }
 
-    /// Frees the heaps and stops filtering if they take too much memory.
+    /// If the heaps take too much memory, frees them and sets `has_given_up`, so that the scan passes on every row.
     fn check_size(&mut self) {
         // The heaps are optional, so leave memory for the sort: go on only while three times their size is free.
         let has_room = || self.memory.new_empty().try_grow(3 * self.bytes).is_ok();

@@ -17,15 +17,16 @@ use super::per_group::GroupHeaps;
 use crate::exec::in_parallel;
 use crate::exec::table::part::{Part, PartRows, ScanPartition};
 
-/// How many parts one partition reads concurrently, to overlap the store's latency with decoding.
+/// How many row groups or groups of log blocks one partition reads at once, to overlap store latency with decoding.
 const READ_AHEAD: usize = 3;
-/// With less memory than this for each partition, parts are read one at a time.
+/// With less free memory than this for each partition, a scan does not read ahead.
 const READ_AHEAD_BYTES: u64 = 256 << 20;
 
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
-/// A read-ahead future is not polled while the consumer is slow. It must still make progress, because other readers may
-/// be waiting for a cache entry that it is loading, or for a slot that it holds among the store's concurrent requests.
+/// A future that reads ahead is not polled while the scan's consumer is slow. The read must still make progress,
+/// because other readers may be waiting for a cache entry that it is loading, or for its slot among the store's
+/// concurrent requests.
 async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let mut work = Box::pin(work);
     match futures::future::poll_immediate(&mut work).await {
@@ -34,7 +35,8 @@ async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T
     }
 }
 
-/// The parts that may hold a matching row, in storage order. If `counts`, pruned rows are counted as skipped.
+/// The row groups and groups of log blocks that may hold a matching row, in storage order. If `counts`, pruned rows are
+/// counted as skipped.
 pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
     let share = scan.table.share.clone().unwrap_or(0..u64::MAX);
     let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;
@@ -55,8 +57,8 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// Streams the batches of partition number `partition`. The parts that `task` owns are dealt round-robin to all
-/// `partitions`. `schema` is the scan's schema, except that text columns may be `Utf8View`.
+/// Streams the batches of partition number `partition`. The row groups and log blocks that `task` owns are dealt
+/// round-robin to all `partitions`. `schema` is the scan's schema, except that text columns may be `Utf8View`.
 pub async fn read(
     scan: Arc<Scan>,
     schema: SchemaRef,
@@ -103,7 +105,7 @@ async fn read_part(
     if let Some(limit) = scan.limit {
         rows.keep(0..limit.min(rows.selection.count()));
     }
-    // Yield now and then. Parts without a match may never await anything, and the query must stay cancellable.
+    // Yield now and then, so that the query can be cancelled even if every part is ruled out without any I/O.
     tokio::task::consume_budget().await;
     rows.batch(&scan.columns, &schema).await
 }

@@ -124,7 +124,7 @@ pub fn conjunction_of(table: &OpenTable, session: &dyn Session, conditions: Vec<
 pub struct ZoneTest(PruningPredicate);
 
 impl ZoneTest {
-    /// Returns `None` if the condition can never rule out a zone.
+    /// Returns `None` if zones could never show that `condition` matches no row.
     pub fn new(condition: &Expression) -> Option<Self> {
         let predicate =
             PruningPredicateBuilder::new().with_file_schema(condition.schema.clone()).try_build(condition.expr.clone());
@@ -136,7 +136,8 @@ impl ZoneTest {
     pub fn may_match(&self, table: &OpenTable, columns: &[usize], zones: Vec<Zones>, rows: &[usize]) -> Vec<bool> {
         let statistics =
             Statistics { zones: table.column_names(columns.to_vec()).into_iter().zip(zones).collect(), rows };
-        // On an error, prune nothing: the minimum or maximum that caused it may belong to no visible row.
+        // On an error, prune nothing and do not fail: the minimum or maximum that caused it may be that of a removed
+        // row.
         self.0.prune(&statistics).unwrap_or_else(|_| vec![true; rows.len()])
     }
 }

@@ -15,7 +15,7 @@ use crate::exec::table::part::{Part, PartRows};
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
 
-/// The largest N to track. Beyond it, keeping the best values sorted would cost more than it saves.
+/// The largest LIMIT that gets a dynamic filter. Beyond it, keeping the best values sorted costs more than it saves.
 const MAX_WANTED: usize = 10_000;
 
 /// For each value, whether it *reaches* `threshold`: sorts before it or ties with it. `threshold` is a single non-NULL
@@ -46,7 +46,7 @@ impl Threshold {
         })
     }
 
-    /// Tightens the threshold with `values`, which have reached the sort.
+    /// Tightens the threshold with `values`, the first sort key of rows that have arrived at the sort.
     pub fn raise(&self, values: &ArrayRef) -> Result<()> {
         let mut best = self.best.lock();
         *best = sort_limit(&concat(&[&**best, values])?, Some(self.options), Some(self.wanted))?;
@@ -58,7 +58,7 @@ impl Threshold {
         (best.len() == self.wanted && best.is_valid(self.wanted - 1)).then(|| best.slice(self.wanted - 1, 1))
     }
 
-    /// Removes from `rows` the granules whose zones show that no row reaches the threshold.
+    /// Removes from `rows` the granules whose zones show that every row sorts after the threshold.
     pub async fn prune(&self, table: &OpenTable, part: &Part, rows: Selection) -> Result<Selection> {
         let (Some(threshold), Part::RowGroup(file, row_group), false) = (self.threshold(), part, rows.is_empty())
         else {
@@ -76,7 +76,7 @@ impl Threshold {
         Ok(left)
     }
 
-    /// Reads the column, and drops the rows that do not reach the threshold.
+    /// Reads the first sort key's column, and drops the rows that sort after the threshold.
     pub async fn narrow(&self, rows: &mut PartRows<'_>) -> Result<()> {
         let Some(threshold) = self.threshold() else { return Ok(()) };
         let values = rows.arrays(&[self.column]).await?.remove(0);
@@ -86,7 +86,7 @@ impl Threshold {
 }
 
 /// A row's sort keys, encoded so that byte order is the query's order. Within a column, no value's encoding is a prefix
-/// of another's.
+/// of another's, so a comparison of bytes is decided by the first column that differs.
 pub type SortKey = Vec<u8>;
 
 pub fn sort_options(key: &SortExpr) -> SortOptions {

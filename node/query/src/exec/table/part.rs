@@ -50,7 +50,8 @@ impl RowId {
     }
 }
 
-/// A scan's parts are divided into `count` partitions, which may be read on different servers. This is number `index`.
+/// One of the `count` partitions among which a scan's row groups and log blocks are divided. Partitions may be read on
+/// different servers.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct ScanPartition {
     pub index: usize,
@@ -79,7 +80,7 @@ pub struct OpenFile {
     pub revision: u64,
     pub mask: Arc<Mask>,
     pub source: usize,
-    /// The number of stored rows in all earlier sources.
+    /// The number of stored rows in the snapshot's earlier files.
     pub rows_before: u64,
 }
 
@@ -96,7 +97,8 @@ pub enum Part {
 }
 
 impl Part {
-    /// Groups log blocks into parts. `first_source` and `rows_before` apply to the first part, and the rest follow on.
+    /// Groups consecutive log blocks into units of reading. The groups are numbered from `first_source`, and
+    /// `rows_before` is the number of the table's stored rows that precede the first block.
     pub fn of_blocks(blocks: &[BlockRef], first_source: usize, mut rows_before: u64) -> Vec<Self> {
         let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (end, block) in (1..).zip(blocks) {
@@ -156,14 +158,14 @@ fn materialized(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     })
 }
 
-/// A shrinking selection of a part's rows, with the columns read for them so far.
+/// Some rows of one row group or group of log blocks, with the columns read for them so far. Filters narrow the rows.
 pub struct PartRows<'a> {
     table: &'a OpenTable,
     pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
-    /// Each loaded column, with the number of `filters` that it already reflects. Later filters are applied only when
-    /// the column is accessed, because most columns that a condition has tested are never needed again.
+    /// Each loaded column, with how many of `filters` have been applied to it. The rest are applied only when the
+    /// column is next accessed, because most columns that a condition has tested are never needed again.
     columns: HashMap<usize, (ArrayRef, usize)>,
     /// The boolean masks that have narrowed the selection, in order.
     filters: Vec<BooleanArray>,

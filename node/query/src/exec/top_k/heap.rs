@@ -8,8 +8,8 @@ use datafusion::error::Result;
 
 use crate::exec::scan::threshold::SortKey;
 
-/// Candidate rows, stored as columns: the encoded sort key, the first key's value (for [`HeapThreshold::first`]), the
-/// row id, then the early columns (the output columns that the search has already read).
+/// Rows that may be in the top K, stored as columns: the encoded sort key, the first key's value (for
+/// [`HeapThreshold::first`]), the row id, then the output columns that the search has already read.
 pub struct Candidates(pub Vec<ArrayRef>);
 
 impl Candidates {
@@ -38,7 +38,8 @@ impl Candidates {
 pub struct HeapThreshold {
     /// A row qualifies only if its encoded key is strictly less than this.
     pub key: SortKey,
-    /// The Kth row's first sort key, for a vectorized prefilter. NULL unless that key is a number or a time.
+    /// The first sort key of the worst row in the heap, against which a whole column can be compared at once. NULL
+    /// unless that key is a number or a time.
     pub first: ArrayRef,
 }
 
@@ -78,7 +79,8 @@ impl TopKHeap {
         rows.sort_by_key(|(key, ..)| *key);
         if let Some((last, index, row)) = rows.get(self.k - 1).copied() {
             rows.truncate(if self.with_ties { rows.partition_point(|(key, ..)| *key <= last) } else { self.k });
-            // To admit ties, append a zero byte: that makes the smallest key greater than `last`.
+            // A new row must be strictly less than `key`. To admit ties, append a zero byte, which gives the smallest
+            // key that is greater than `last`.
             let key = [last, if self.with_ties { &[0] } else { &[] }].concat();
             self.threshold = Some(Arc::new(HeapThreshold { key, first: self.candidates[index].0[1].slice(row, 1) }));
         }

@@ -1,4 +1,4 @@
-//! The sort keys of a top-K scan: evaluates them on rows, and derives bounds on them from zones and projections.
+//! The sort keys of a top-K scan. Evaluates them on rows, and uses zones and projections to find where the best can be.
 
 use std::fmt;
 use std::sync::Arc;
@@ -28,10 +28,11 @@ pub struct SortKeys {
     expressions: Vec<Expression>,
     converter: RowConverter,
     first_options: SortOptions,
-    /// The first sort key, if its zones can guide the search. That takes a plain column and
-    /// `use_top_k_dynamic_filtering`.
+    /// The first sort key, if it is a plain column and `use_top_k_dynamic_filtering` is on. The search then uses that
+    /// column's zones to read the most promising granules first.
     pub leading: Option<Leading>,
-    /// The projection to find the top rows with, as a position in `Layout::projections`. It is sorted by `leading`.
+    /// The position in `Layout::projections` of a projection that is sorted by `leading`, if one is used to find the
+    /// top rows.
     pub projection: Option<usize>,
     /// K: the number of rows to find, which is `OFFSET + LIMIT` and at least 1.
     pub wanted: usize,

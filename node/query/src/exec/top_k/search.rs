@@ -27,8 +27,9 @@ use crate::exec::table::Layer;
 use crate::exec::table::part::{OpenFile, Part, PartRows, RowId, ScanPartition};
 use crate::failure::external;
 
-/// The search pops regions in rounds, at first up to this many. Each round that reads rows multiplies the number by
-/// `GROWTH`, up to `MAX_WIDTH`. So an easy query reads little, and a hard one makes few round trips.
+/// The search takes files, row groups and granules from its queue in rounds, at first up to this many at a time. Each
+/// round that reads rows multiplies the number by `GROWTH`, up to `MAX_WIDTH`. So an easy query reads little, and a
+/// hard one makes few round trips.
 const FIRST_WIDTH: usize = 4;
 const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
@@ -52,7 +53,7 @@ pub struct TopKSearch {
     partition: ScanPartition,
     pub files: Vec<Arc<OpenFile>>,
     regions: Vec<Region>,
-    /// `(bound, index into regions)`, best bound first.
+    /// The regions still to visit, best first, as `(best sort key that its zones allow, index into regions)`.
     queue: BinaryHeap<Reverse<(SortKey, usize)>>,
     heap: TopKHeap,
 }
@@ -80,7 +81,7 @@ impl TopKSearch {
             let (rows, containers): (Vec<_>, Vec<_>) =
                 round.into_iter().partition(|(_, id)| matches!(self.regions[*id], Region::Rows(..)));
             if !containers.is_empty() {
-                // Put the rows back for now: the files and row groups may hold granules with better bounds.
+                // Put the rows back for now: the files and row groups may hold granules that should be read first.
                 self.queue.extend(rows.into_iter().map(Reverse));
                 self.open(containers.into_iter().map(|(_, id)| id).collect()).await?;
             } else if !rows.is_empty() {
@@ -106,7 +107,7 @@ impl TopKSearch {
 
     async fn begin(&mut self) -> Result<()> {
         let table = self.scan.table.clone();
-        // Logs have no zones, so they must always be visited. The empty bound sorts first, which ensures that.
+        // Logs have no zones, so they must always be read. Queue them under the empty key, which sorts first.
         for part in table.log_parts().await? {
             if self.partition.owns(part) {
                 self.push(SortKey::new(), Region::Rows(part.clone(), part.all_rows()));
@@ -132,10 +133,10 @@ impl TopKSearch {
         self.regions.push(region);
     }
 
-    /// Pops the best region if its bound can beat the threshold.
+    /// Pops the most promising file, row group or granule, if its zones allow a key that beats the Kth best so far.
     ///
-    /// A bound covers only the first sort key. If there are more keys and the first ties, the bound is a prefix of the
-    /// threshold and sorts before it, so the region is still visited.
+    /// The `bound` from the zones covers only the first sort key. If that ties and there are more keys, `bound` is a
+    /// prefix of `threshold.key` and sorts before it, so the region is still popped.
     fn pop_promising(&mut self) -> Option<(SortKey, usize)> {
         let Reverse((bound, _)) = self.queue.peek()?;
         let is_promising = self.heap.threshold.as_ref().is_none_or(|threshold| *bound < threshold.key);
@@ -149,7 +150,8 @@ impl TopKSearch {
         Ok(())
     }
 
-    /// The regions inside a file or row group that the filter does not rule out, each with its bound.
+    /// The row groups of a file, or the granules of a row group, that the filter does not rule out. Each comes with the
+    /// best sort key that its zones allow.
     async fn contents(&self, id: usize) -> Result<Vec<(SortKey, Region)>> {
         match &self.regions[id] {
             Region::File(file) => self.row_groups(file).await,
@@ -167,7 +169,10 @@ impl TopKSearch {
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
-            if let Some(projection) = self.keys.projection {
+            // Expired rows may sort first too, and there is no telling how many they are.
+            if let Some(projection) = self.keys.projection
+                && table.expiry_in_file(file)?.is_none()
+            {
                 // A projection includes masked and replaced rows, which may all sort first, so ask for that many more.
                 let hidden = file.mask.removed.len()
                     + file.mask.tombstones.len()
@@ -221,7 +226,7 @@ impl TopKSearch {
             .collect())
     }
 
-    /// Reads these `Region::Rows`, in one task per part, and adds their candidates to the heap.
+    /// Reads these `Region::Rows`, in one task per [`Part`], and offers their best matching rows to the heap.
     async fn visit(&mut self, regions: impl Iterator<Item = usize>, memory: &MemoryReservation) -> Result<()> {
         let mut by_part: BTreeMap<RowId, (&Part, Vec<Range<usize>>)> = BTreeMap::new();
         for id in regions {

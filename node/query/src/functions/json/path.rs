@@ -36,7 +36,8 @@ pub fn find<'a>(json: &'a str, step: Step<'_>) -> Option<&'a str> {
                 Err(_) => elements.collect::<Vec<_>>().into_iter().nth_back(index.unsigned_abs() as usize - 1),
             }
         }
-        // PostgreSQL stores a scalar as a one-element array, so index 0 or -1 finds it. An object has no indexes.
+        // An object has no indexes. A scalar is found at index 0 or -1, since PostgreSQL stores it as a one-element
+        // array.
         (Peek::Object, _) => None,
         (_, Step::Index(0 | -1)) => Some(json),
         _ => None,

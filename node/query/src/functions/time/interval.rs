@@ -68,8 +68,8 @@ pub const PART: Function = Function::new(
     },
 );
 
-/// Finishes `sum` or `avg` of intervals. Takes the total months, days and microseconds as decimals of scale 0, and an
-/// integer divisor.
+/// Computes `sum` or `avg` of intervals from their totals. Takes the total months, days and microseconds as decimals of
+/// scale 0, and an integer divisor, which is 1 for `sum`.
 pub const FROM_PARTS: Function = Function::new(
     "interval_of_parts",
     |_| INTERVAL,

@@ -41,7 +41,7 @@ pub const TO_CHAR: Function = Function::new("format_time", text, |call| {
 
 /// `to_timestamp`. Takes a text and one or more patterns, and uses the first pattern that matches.
 pub const READ: Function = Function::new("read_time", timestamp_type, |call| read_all(call, Offset::Apply));
-/// Like [`READ`], for `to_date`, which takes the date as it is written.
+/// Like [`READ`], but ignores a UTC offset in the text, so that `to_date` returns the date as it is written.
 pub const READ_LOCAL: Function =
     Function::new("read_local_time", timestamp_type, |call| read_all(call, Offset::Ignore));
 
@@ -85,7 +85,7 @@ fn read(text: &str, items: &[Item<'_>], offset: Offset) -> Option<i64> {
         let _unless_set = (parsed.set_ampm(false), parsed.set_hour12(12), parsed.set_minute(0), parsed.set_second(0));
     }
     let seconds_east = parsed.offset().unwrap_or_default();
-    // chrono and PostgreSQL number the years before 1 differently.
+    // Reject years before 1, which chrono and PostgreSQL number differently.
     let local = parsed.to_naive_datetime_with_offset(seconds_east).ok().filter(|local| local.year() > 0)?;
     Some(micros(local) - if offset == Offset::Apply { i64::from(seconds_east) * SECOND } else { 0 })
 }

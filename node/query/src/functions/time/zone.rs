@@ -109,8 +109,8 @@ impl Zone {
         }
     }
 
-    /// Converts a local time to an instant. A time that a transition skips uses the offset from before the transition,
-    /// and an ambiguous time uses the offset from after it.
+    /// Converts a local time in this zone to UTC. A time that is skipped when the clocks go forward uses the offset
+    /// from before the change. A time that occurs twice when they go back uses the offset from after it.
     pub fn instant(self, local: i64) -> Result<i64> {
         let (before, after) = (self.offset_at(local - DAY)?, self.offset_at(local + DAY)?);
         checked(local - if self.offset_at(local - after)? == after { after } else { before })

@@ -1,5 +1,5 @@
-//! Recognizes cuts: plan nodes that return few of their input rows, so that it pays to defer columns: to read them
-//! above the cut, for those rows only.
+//! Recognizes *cuts*: plan nodes that return few of their input rows, such as a sort with a limit. It pays to *defer*
+//! columns past a cut, that is, to read them only for the rows that it returns.
 
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::TreeNode;
@@ -60,7 +60,7 @@ impl Cut {
         }
     }
 
-    /// The minimum number of joins between this cut and a scan for deferral to pay off.
+    /// How many joins must lie between this node and a scan before a lazy read of that scan pays off.
     pub fn fewest_joins(self) -> usize {
         match self {
             Self::TopN { .. } | Self::Ranks(_) => 0,
@@ -69,7 +69,8 @@ impl Cut {
         }
     }
 
-    /// Whether this cut, found at `plan`, is a Top-N that a single local scan can answer without a `Lookup`.
+    /// Whether `plan`, the node that `self` describes, is a Top-N with only projections between it and a scan that is
+    /// not worth distributing. Such a scan can read lazily by itself, without a `Lookup`.
     pub fn lies_on_a_scan(self, plan: &LogicalPlan) -> bool {
         let sort = if let LogicalPlan::Limit(limit) = plan { &limit.input } else { plan };
         let (Self::TopN { .. }, LogicalPlan::Sort(sort)) = (self, sort) else { return false };
@@ -142,7 +143,7 @@ pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
     let (LogicalPlan::Window(window), (limit, call)) = (skip_projections(&filter.input), rank_bound(filter)?) else {
         return None;
     };
-    // The rank must be the window's only function, since another might need the rows that the scan would drop.
+    // The rank must be the window's only function, since another might need the rows that the Top-N would drop.
     let is_only_function = window.window_expr.len() == 1
         && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
     let (name, keys, groups) = (call.fun.name(), call.params.order_by.clone(), call.params.partition_by.clone());
@@ -168,8 +169,8 @@ pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
     (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
 }
 
-/// Whether to distribute a Top-N scan: the table is large, and zones cannot guide the search. Zones can guide it if the
-/// first sort key is a column, and either there is no filter or that column leads `clusterBy`.
+/// Whether to distribute a Top-N scan. That pays if the table is large and zones cannot show where the top rows are,
+/// which is so if the first sort key is not a column, or if there is a filter and that key does not lead `clusterBy`.
 pub fn is_worth_distributing(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;

@@ -1,5 +1,5 @@
-//! Decides whether a scan is lazy, and records the reason if it is not. A lazy scan *defers* its *late* columns, those
-//! that only the result needs, until a [`Cut`] has dropped most rows.
+//! Decides whether a scan is lazy, and records the reason if it is not. A lazy scan *defers* the columns that only the
+//! result needs: they are read after a plan node such as a limit (a [`Cut`]) has dropped most rows.
 
 use std::fmt;
 
@@ -8,9 +8,11 @@ use crate::exec::table::OpenTable;
 
 /// Tables with fewer rows skip the cost check, since they are fast to read either way.
 const SMALL_TABLE_ROWS: u64 = 4_096;
-/// Deferring costs another round trip to the store, so late columns must be at least this share of the scan's bytes.
+/// A lazy read costs another round trip to the store, so the columns that it leaves for later must be at least this
+/// share of the scan's bytes.
 const MIN_DEFERRED_SHARE: f64 = 0.05;
-/// Without a LIMIT to bound the lookups, the late columns must average at least this many stored bytes per row.
+/// If no LIMIT bounds the number of lookups, columns are read lazily only if together they average at least this many
+/// stored bytes per row.
 const MIN_UNBOUNDED_ROW_BYTES: f64 = 32.0;
 
 /// The reason that a scan is eager, reading all its columns at once.
@@ -30,7 +32,7 @@ pub enum Gate {
         min: u64,
     },
     NothingToDefer,
-    /// Deferring would not pay off. The text says why, for EXPLAIN.
+    /// A lazy read would not pay off. The text says why, for EXPLAIN.
     Cost(&'static str),
     Volatile,
     /// The Top-N cannot be pushed through a plan node. The text names the node, for EXPLAIN.
@@ -39,14 +41,14 @@ pub enum Gate {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Decision {
-    /// The names of the deferred columns.
+    /// The names of the columns that are read lazily.
     Lazy(Vec<String>),
     Eager(Gate),
 }
 
 impl Decision {
-    /// Checks the gates for one scan. `joins` is the number of joins between it and `cut`. It must read the columns
-    /// `early` in any case, and could defer the columns `late`.
+    /// Checks the gates for one scan. `cut` is the plan node above it that drops most rows, and `joins` is the number
+    /// of joins between the two. The scan must read the columns `early` in any case, and could read `late` lazily.
     pub(super) fn new(table: &OpenTable, cut: Cut, joins: usize, early: &[usize], late: &[usize]) -> Self {
         let (settings, limit, columns) = (&table.settings, cut.limit().unwrap_or(0), late.len());
         let is_above = |max: u64| max > 0 && limit as u64 > max;

@@ -35,16 +35,18 @@ use crate::exec::provider::Provider;
 use crate::exec::table::part::RowId;
 use crate::expr::is_row_wise;
 
-/// The columns that were deferred out of a plan node's output. The node returns each fetch's `id` column instead.
+/// The columns that were removed from a plan node's output, for a `Lookup` to fetch later. In their place, the node
+/// returns one row id column for each of `fetches`.
 #[derive(Default)]
 pub struct Late {
-    /// For each deferred output column, the expression that computes it from the fetched columns.
+    /// For each removed column, the expression that computes it from the fetched columns.
     values: HashMap<Column, Expr>,
     fetches: Vec<Fetch>,
 }
 
 impl Late {
-    /// Puts a `Lookup` above `plan` to restore its original `schema`, if any columns were deferred.
+    /// Puts a `Lookup` above `plan` that fetches the removed columns, and so restores `schema`. If no column was
+    /// removed, returns `plan` as it is.
     pub fn look_up_above(mut self, plan: LogicalPlan, schema: DFSchemaRef) -> LogicalPlan {
         if self.fetches.is_empty() {
             return plan;
@@ -66,18 +68,20 @@ impl Late {
     }
 }
 
-/// What lies between the cut and a plan node.
+/// What the rewrite has passed on its way down, from where the `Lookup` will go to the current plan node.
 #[derive(Clone, Copy, Default)]
 struct Path {
     joins: usize,
-    /// Whether the path crosses a UNION ALL or the NULL-padded side of an outer join. If so, only plain columns can be
-    /// deferred: an expression such as `coalesce(x, 0)` could have another value when evaluated at the cut.
+    /// Whether the current node is below a UNION ALL, or on the NULL-padded side of an outer join. If so, the `Lookup`
+    /// may fetch plain columns but not take over expressions: for a padded row, it would compute `coalesce(x, 0)` as 0,
+    /// where the join gives NULL.
     needs_plain_columns: bool,
 }
 
 type Rewritten = (LogicalPlan, Late);
 
-/// The rewrite for one cut.
+/// Rewrites the plan below `cut`, a node that drops most rows, so that scans return row ids in place of the columns
+/// that can be read after it.
 pub struct Deferral<'a> {
     cut: Cut,
     ids: &'a mut usize,
@@ -89,12 +93,14 @@ impl<'a> Deferral<'a> {
         Self { cut, ids, decisions: Vec::new() }
     }
 
-    /// Rewrites `plan`, which is the cut itself, so all its output columns start out free.
+    /// Rewrites `plan`, the node that drops most rows. The `Lookup` goes directly above it, so any of its output
+    /// columns may be left for the `Lookup` to fetch.
     pub fn start(&mut self, plan: &LogicalPlan) -> Result<Rewritten> {
         self.defer(plan, plan.schema().columns().into_iter().collect(), Path::default())
     }
 
-    /// Defers as many as possible of `free`: the output columns of `plan` that no node between it and the cut uses.
+    /// Replaces as many of the columns `free` as possible with row ids. `free` has the output columns of `plan` that no
+    /// node between `plan` and the `Lookup` uses.
     fn defer(&mut self, plan: &LogicalPlan, mut free: HashSet<Column>, path: Path) -> Result<Rewritten> {
         let rewritten = match plan {
             LogicalPlan::TableScan(scan) => self.scan(scan, &free, path)?,
@@ -128,8 +134,8 @@ impl<'a> Deferral<'a> {
         let provider =
             Provider::of(scan).filter(|provider| is_untouched(provider) && path.joins >= self.cut.fewest_joins());
         let Some(Provider { table, .. }) = provider else { return Ok(None) };
-        // A local scan returns its filter columns, since it reads them anyway. A scan that may be distributed defers
-        // them, so that only keys and row ids cross the network.
+        // A local scan has read its filter's columns anyway, so it returns them. A scan that may be distributed leaves
+        // them to the `Lookup`, so that only keys and row ids cross the network.
         let filters = scan.filters.iter().filter(|_| !table.is_large);
         let filtered: HashSet<_> = filters.flat_map(Expr::column_refs).map(|column| &column.name).collect();
         let columns = scan.projected_schema.columns().into_iter().zip(Provider::columns_of(scan));
@@ -165,10 +171,11 @@ impl<'a> Deferral<'a> {
         Ok(Some((LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?), late)))
     }
 
-    /// Defers through a node that computes its output `values` from `input`. `needed` has the node's other expressions,
-    /// such as grouping keys. A value that depends on one column, such as `lower(x)`, can be deferred with that column.
+    /// Rewrites the `input` of a node that computes `values`. A value that depends on one column, such as `lower(x)`,
+    /// can move to the `Lookup` together with that column. `needed` has the node's other expressions, such as grouping
+    /// keys.
     ///
-    /// Returns the new input, what was deferred, and the positions of the values that the node must still compute.
+    /// Returns the new input, what moved to the `Lookup`, and the positions of the values that the node still computes.
     fn compute_late(
         &mut self,
         input: &LogicalPlan,
@@ -244,7 +251,7 @@ impl<'a> Deferral<'a> {
         )))
     }
 
-    /// Defers through DISTINCT ON: takes `first_value` of the row id, instead of `first_value` of each late column.
+    /// Rewrites DISTINCT ON to take `first_value` of the row id, instead of `first_value` of each lazily read column.
     fn first_values(&mut self, aggregate: &Aggregate, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
         let Some(calls) = first_values(aggregate) else { return Ok(None) };
         let outputs = aggregate.schema.columns().split_off(aggregate.group_expr.len());
@@ -264,15 +271,16 @@ impl<'a> Deferral<'a> {
         )))
     }
 
-    /// Defers the columns that every branch can defer. Within a branch, they must all come from one scan.
+    /// Rewrites a UNION ALL. A column is read lazily only if every branch can read it lazily, and within a branch all
+    /// such columns must come from one scan.
     fn union(&mut self, union: &Union, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
         if union.inputs.len() > RowId::BRANCHES {
             return Ok(None);
         }
         let (outputs, decided) = (union.schema.columns(), self.decisions.len());
         let mut positions: Vec<_> = (0..outputs.len()).filter(|position| free.contains(&outputs[*position])).collect();
-        // The first pass finds the columns that all branches can defer. If some drop out, the second pass redoes the
-        // rewrite without them.
+        // The first pass finds the columns that every branch can read lazily. If those are fewer than `positions`, the
+        // second pass rewrites the branches again for just those columns.
         for _ in 0..2 {
             let mut branches = Vec::new();
             for input in &union.inputs {
@@ -339,7 +347,7 @@ impl<'a> Deferral<'a> {
     }
 }
 
-/// Defers `columns` to one fetch by the row id column `id`. `columns` must match each origin's columns, in order.
+/// Describes one fetch of `columns` by the row id column `id`. `columns` must match each origin's columns, in order.
 fn fetched_by(id: String, origins: Vec<Origin>, columns: impl Iterator<Item = Column>) -> Late {
     let names: Vec<_> = (0..origins[0].columns.len()).map(|position| format!("{id}_{position}")).collect();
     Late { values: columns.zip(names.iter().map(ident)).collect(), fetches: vec![Fetch { id, origins, names }] }

@@ -30,8 +30,8 @@ use crate::exec::scan::TopN;
 use crate::expr::is_row_wise;
 use crate::optimizer::hints::Hinted;
 
-/// Pushes `top_n`, whose expressions refer to `plan`'s output, into the scans below. Also returns whether it is served:
-/// the new plan returns exactly the wanted rows, in order.
+/// Pushes `top_n`, whose expressions refer to `plan`'s output, into the scans below. Also returns whether the new plan
+/// gives exactly the wanted rows, in order, so that the caller can remove its sort.
 pub fn push_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) -> Result<(LogicalPlan, bool)> {
     let schema = plan.schema().clone();
     let mut is_served = false;
@@ -63,7 +63,7 @@ pub fn push_down(plan: LogicalPlan, top_n: TopN, decisions: &mut Vec<Decision>) 
     Ok((plan.data, is_served))
 }
 
-/// Pushes `top_n` into the input of the first window below `plan`. Its expressions refer to that input.
+/// Pushes `top_n` into the input of the first window below `plan`. The expressions of `top_n` refer to that input.
 pub fn push_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<Decision>) -> Result<LogicalPlan> {
     let is_window = matches!(plan, LogicalPlan::Window(_));
     let push_on = |input| match is_window {
@@ -76,7 +76,8 @@ pub fn push_below_window(plan: LogicalPlan, top_n: &TopN, decisions: &mut Vec<De
 fn push_groups_to_scan(scan: &TableScan, top_n: TopN) -> LogicalPlan {
     let mut exprs = top_n.keys.iter().map(|key| &key.expr).chain(&top_n.groups);
     let (mut scan, can_rank) = (scan.clone(), scan.fetch.is_none() && exprs.all(is_row_wise));
-    // A per-group top-K reads non-key columns only for the rows that it keeps, so the lazy read setting applies too.
+    // A per-group top-K reads the other columns only for the rows that it keeps. That is a lazy read, so the setting
+    // for lazy materialization must be on too.
     let is_on =
         |settings: &Settings| settings.use_top_k_dynamic_filtering && settings.query_plan_optimize_lazy_materialization;
     let provider = Provider::of(&scan).filter(|provider| can_rank && is_on(&provider.table.settings));
@@ -109,10 +110,11 @@ fn push_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
         decision => decision,
     };
     top_n.is_lazy = matches!(decision, Decision::Lazy(_));
-    // Even with nothing worth deferring, a top-K scan pays off by visiting the best granules first.
+    // Even if no column is worth reading lazily, a top-K scan pays off, since it visits the best granules first.
     let is_narrow = matches!(decision, Decision::Eager(Gate::NothingToDefer | Gate::Cost(_)));
     let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
-    // A scan that returns row ids already has a decision from `Deferral`. Add another only if it is lazy here too.
+    // If the scan returns row ids, `Deferral` has already recorded a decision for it. Record a second one only if the
+    // Top-N reads further columns lazily.
     decisions.extend((top_n.is_lazy || !provider.returns_ids(&scan)).then_some(decision));
     let is_served = takes_over && top_n.drops_skipped && top_n.limit > 0;
     top_n.drops_skipped = is_served;

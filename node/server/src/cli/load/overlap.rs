@@ -17,9 +17,9 @@ use crate::cli::printable;
 
 const COMPARED_ROWS: usize = 10;
 const DIGEST_DIGITS: usize = 14;
-/// The number of traces that fit in a checkpoint.
+/// The most files whose digests fit in a checkpoint.
 const MAX_TRACES: usize = 32;
-/// Replaces the path digest for a pipe, which has no path.
+/// The `path_digest` of a pipe, which has no path.
 const NO_PATH: &str = "-";
 
 /// The digests of one file's path and first rows.
@@ -31,8 +31,8 @@ pub struct FilePrefix {
 }
 
 impl FilePrefix {
-    /// The digest for the file's trace. It omits the last row read, which may be incomplete in a file still being
-    /// written. A file's only row is not omitted.
+    /// The digest of the file's first rows that is stored in the checkpoint. It leaves out the last row read, unless
+    /// that is the only one, because the last row may be incomplete in a file that is still being written.
     fn rows_digest(&self) -> &str {
         &self.row_digests[self.row_digests.len().saturating_sub(2)]
     }
@@ -50,7 +50,8 @@ pub fn beginnings(input: &Files, spec: &TableSpec) -> Result<Vec<FilePrefix>> {
     Ok(beginnings)
 }
 
-/// The checkpoint text: the load's fingerprint, then the traces of its first `MAX_TRACES` files.
+/// The checkpoint text: `fingerprint`, then `path_digest:rows_digest` for each of the first `MAX_TRACES` files,
+/// separated by spaces.
 pub fn checkpoint(fingerprint: &str, files: &[FilePrefix]) -> String {
     let mut words = vec![fingerprint.to_owned()];
     for file in files.iter().take(MAX_TRACES) {
@@ -59,13 +60,15 @@ pub fn checkpoint(fingerprint: &str, files: &[FilePrefix]) -> String {
     words.join(" ")
 }
 
-/// The fingerprint of the load that wrote to `stream`, if it wrote anything.
+/// The first word of the stream's checkpoint: the digest of the files and read options of the load that wrote it.
+/// `None` if the stream has no checkpoint.
 pub fn fingerprint_of(stream: &StreamInfo) -> Option<&str> {
     stream.checkpoint.as_deref()?.split(' ').next()
 }
 
-/// Fails if a file starts with the same rows as another of `files`, or as a file of an `earlier` load. A known path
-/// with different first rows gets only a warning, since a program may write each new batch to the same path.
+/// Fails if a file starts with the same rows as another of `files`, or as a file of an `earlier` load. If a path was
+/// loaded before but now has different first rows, only warns, since a program may write each new batch to the same
+/// path.
 pub fn check<'a>(files: &[FilePrefix], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
     let mut loads_by_path: HashMap<&str, &str> = HashMap::new();
     let mut loads_by_rows: HashMap<&str, &str> = HashMap::new();
@@ -114,7 +117,8 @@ fn path_digest(name: &Path) -> String {
     }
 }
 
-/// The running digest after each row. NULLs are skipped, so that adding a column to the table changes no digest.
+/// One digest per row, covering that row and all before it. NULLs are left out, so that adding a nullable column
+/// without a default to the table changes no digest.
 fn row_digests(batches: &[RecordBatch]) -> Result<Vec<String>> {
     let mut digests: Vec<String> = Vec::new();
     for batch in batches {

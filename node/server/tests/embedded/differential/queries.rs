@@ -26,7 +26,7 @@ pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
     Generator::filtered,
 ];
 
-/// Sort keys. Here and below, `@` stands for the table's alias.
+/// Sort keys. In this list and the following ones, `@` stands for the table's alias.
 const KEYS: [&str; 25] = [
     "@doc.n",
     "@doc.S",
@@ -182,7 +182,8 @@ impl Generator {
         ordered(format!("SELECT {columns} FROM {} ORDER BY {}, id + 0 {}", self.source(), self.keys(""), self.limit()))
     }
 
-    /// A Top-N with ties. Any tied row may be returned, but its columns must all come from the same row.
+    /// A Top-N with ties. Any tied row may be returned, so the query selects only the sort key, and a check that `body`
+    /// and `id` come from the same row.
     fn tied_top_n(&mut self) -> Query {
         let key = self.pick(&KEYS).replace('@', "");
         // 0.0 and -0.0 tie, so add 0 to make them print the same.
@@ -230,7 +231,8 @@ impl Generator {
         ordered(format!("{} ORDER BY {}, a.id + 0, b.id + 0 {}", self.joined(), self.keys(side), self.limit()))
     }
 
-    /// The LIMIT is too high to be reached. Otherwise any subset of the rows would be a right answer.
+    /// A join with a LIMIT and no ORDER BY. The LIMIT is too high to be reached, since otherwise the query would have
+    /// several right answers.
     fn join_with_limit(&mut self) -> Query {
         unordered(format!("{} AND (a.id + b.id) % 41 = 0 LIMIT 1000", self.joined()))
     }

@@ -19,8 +19,8 @@ use crate::wos::entry::{Entry, Fault, Header, MAGIC, PREFIX_BYTES, head_bytes};
 
 const TORN: &str = "torn";
 
-/// Keeps two recoveries of one log from moving its torn write aside at the same time. Recoveries are rare, so one lock
-/// serves all logs.
+/// Keeps two recoveries of one log from both moving its partly written last entry to a `.torn` file. Recoveries are
+/// rare, so one lock serves all logs.
 static RECOVERY: Mutex<()> = Mutex::new(());
 
 /// Writes an entry at `offset` in its fragment's file, and syncs it. Offset 0 creates the file.
@@ -99,7 +99,7 @@ impl Cursor {
         Self { directory: directory.clone(), log, number, path: paths::fragment(log, number), offset: 0, file: None }
     }
 
-    /// Reads the next entry, which is known to exist, so any fault is damage.
+    /// Reads the next entry, which is known to have been written in full. If it cannot be parsed, the log is damaged.
     fn known_entry(&mut self) -> Result<Entry> {
         let entry = self.peek().map_err(|error| self.failure(error))?.map_err(|fault| self.damage(&fault))?;
         Ok(self.pass(entry))
@@ -171,7 +171,8 @@ impl Cursor {
     }
 
     /// Whether a later entry exists, either in `rest` (this file's bytes from the cursor on) or in a later fragment's
-    /// file. If so, the current entry was once complete, and its fault is damage rather than a torn write.
+    /// file. Entries are written one after another, so a later one proves that the current entry was once complete: it
+    /// is damaged, not torn by a crash.
     fn is_followed(&self, rest: &[u8]) -> io::Result<bool> {
         let is_later = |header: Header| header.streamlet == self.log.streamlet && header.number > self.number;
         let mut starts = (1..rest.len()).filter(|start| rest[*start..].starts_with(MAGIC));

@@ -22,7 +22,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// winning for long: it stops once the catalog refuses its next report.
 pub const MAX_LOST_RACES: usize = 1_000;
 
-/// Reads the header of one entry, which may be a seal. `None` if the object does not exist.
+/// Reads the header of one entry, which may be the empty entry (`header.seal`) with which a takeover ends a log. `None`
+/// if the object does not exist.
 pub async fn find(bucket: &Bucket, log: LogId, number: u64) -> Result<Option<Entry>> {
     let path = paths::entry(log, number);
     let Some(mut head) = bucket.get(&path, Some(0..FIRST_READ_BYTES)).await? else { return Ok(None) };
@@ -63,7 +64,7 @@ pub async fn read_whole(
 }
 
 /// Creates an entry's object, and retries for up to `RETRY_FOR` while the outcome is unknown. `Exists` means that a
-/// takeover wrote its seal at this entry number, and that `bytes` were never stored.
+/// takeover ended the log by taking this entry number, and that `bytes` were never stored.
 pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created> {
     let started = Instant::now();
     let mut doubt = None;
@@ -79,9 +80,9 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
         };
         match stored {
             Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
-            // The object is a takeover's seal. That does not prove that our entry was never stored: an earlier attempt
-            // with an unknown outcome may have been stored, converted and garbage-collected before the seal was
-            // written. After such an attempt, return its error.
+            // A takeover wrote this object to end the log. If an earlier attempt had an unknown outcome (`doubt`), our
+            // entry may still have been stored, then converted and garbage-collected before the takeover. In that case
+            // return the attempt's error, because `Exists` promises that nothing was stored.
             Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
             Ok(None) => {}
             Err(error) => doubt = Some(error),
@@ -93,7 +94,8 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
     }
 }
 
-/// Writes a seal at the first free entry number at or after `from`. Returns the entries from `from` up to the seal.
+/// Ends the log by writing a seal, an empty entry, at the first free entry number at or after `from`. Returns the
+/// entries from `from` up to the seal.
 pub async fn seal(bucket: &Bucket, log: LogId, from: u64) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut lost_races = 0;
