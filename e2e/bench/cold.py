@@ -131,7 +131,7 @@ def run(setup: Setup) -> Section:
         "The kernel enforces that per time slice, so a short query may finish within one burst. "
         "Each run has a new server, which has run the query on a small table, and none of the table's files in the "
         "page cache. Lazy is the default settings. Times are medians, and the other figures the most of any run. "
-        "Reserved is `peakMemoryBytes`, and resident is how far the server's memory grew during the query. "
+        "Allocated is `peakMemoryBytes`, and resident is how far the server's memory grew during the query. "
         "The answers agree, up to ties."
     )
     return Section("Cold reads from a throttled disk", markdown, _targets(plain[:2], filtered))
@@ -167,7 +167,7 @@ def _optimizations_off(client: Client) -> dict[str, bool]:
 
 
 def _table(steps: Sequence[Step]) -> str:
-    header = ["Plan", "Runs", "Time", "Gain", "bytesRead", "From the disk", "Disk reads", "Reserved", "Resident"]
+    header = ["Plan", "Runs", "Time", "Gain", "bytesRead", "From the disk", "Disk reads", "Allocated", "Resident"]
     rows = (
         [
             step.name,
@@ -198,7 +198,7 @@ def _targets(plain: Sequence[Step], filtered: Sequence[Step]) -> list[Target]:
         ),
         Target(
             f"The cold top {LIMIT} takes under {MAX_LAZY_MEMORY // MIB} MiB of query memory",
-            f"{mebibytes(lazy.peak_memory_bytes)} reserved, {mebibytes(plain[-1].resident_growth)} resident",
+            f"{mebibytes(lazy.peak_memory_bytes)} allocated, {mebibytes(plain[-1].resident_growth)} resident",
             max(lazy.peak_memory_bytes, plain[-1].resident_growth) < MAX_LAZY_MEMORY,
         ),
         Target(

@@ -1,6 +1,6 @@
 """Nodes that share a PostgreSQL catalog and a bucket."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -31,8 +31,8 @@ class Cluster:
         self.catalog = catalog
         self.bucket = bucket
         self.binary = binary
-        # How nodes reach the catalog, which need not be how the test does.
-        self.catalog_url = catalog.url
+        # The URL by which nodes reach a catalog, which need not be the test's.
+        self.url_of: Callable[[Database], str] = lambda database: database.url
         self.environment: dict[str, str] = {}
         self.flags = dict(BRISK)
         self.servers: list[Node] = []
@@ -109,7 +109,7 @@ class Cluster:
     def _add(self, role: str, fault: Fault | None) -> Node:
         self._started += 1
         proxy = None if fault is None else self._cleanup.enter_context(Proxy(self.bucket.minio, fault))
-        flags = {"--role": role, "--catalog": self.catalog_url, "--store": self.bucket.url, **self.flags}
+        flags = {"--role": role, "--catalog": self.url_of(self.catalog), "--store": self.bucket.url, **self.flags}
         environment = aws_environment((proxy or self.bucket.minio).url) | self.environment
         node = Node(self.binary, self._directory / f"{role}-{self._started}", *command_line(flags), env=environment)
         if proxy is not None:

@@ -117,7 +117,7 @@ class Confined:
         """`peakMemoryBytes` against what the kernel saw, for queries on `rows` rows. Each gets a restarted node."""
         for sql in (
             f"SELECT count(DISTINCT repeat('x', 80) || value), count(*) FROM range({rows})",
-            f"SELECT max(v) FROM (SELECT lag(value) OVER (ORDER BY md5(value::text)) v FROM range({rows})) x",
+            f"SELECT max(v) FROM (SELECT lag(n) OVER (ORDER BY repeat(md5(n::text), 4)) v FROM range({rows}) r(n)) x",
             f"SELECT max(s) FROM (SELECT avg(value) OVER (ORDER BY value DESC) s FROM range({rows // 2})) x",
         ):
             self.node.terminate()

@@ -45,7 +45,7 @@ def cluster(
     """An empty catalog and an empty bucket, with no nodes yet."""
     with Cluster(binary, tmp_path, postgres.create_database(), minio.create_bucket()) as empty:
         if "EDDYLINE_E2E_PGBOUNCER" in os.environ:
-            empty.catalog_url = request.getfixturevalue("pgbouncer").url_of(empty.catalog)
+            empty.url_of = request.getfixturevalue("pgbouncer").url_of
         yield empty
 
 

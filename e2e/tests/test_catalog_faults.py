@@ -37,7 +37,7 @@ def own_cluster(binary: Path, tmp_path: Path, own_postgres: Postgres, minio: Min
 
 
 def test_cluster_works_through_a_pooler_in_transaction_mode(cluster: Cluster, pgbouncer: PgBouncer) -> None:
-    cluster.catalog_url = pgbouncer.url_of(cluster.catalog)
+    cluster.url_of = pgbouncer.url_of
     cluster.start(servers=2, workers=1)
     with Workload(cluster.urls) as workload:
         workload.wait_for_progress()
@@ -47,7 +47,7 @@ def test_cluster_works_through_a_pooler_in_transaction_mode(cluster: Cluster, pg
     workload.check(Client(cluster.urls()[0]))
     Client(cluster.urls()[0]).verify(TABLE)
 
-    pooled = Database(cluster.catalog_url)
+    pooled = Database(pgbouncer.url_of(cluster.catalog))
     assert set(pooled.sql("SHOW statement_timeout;" * 12)) == {"0"}, "a setting leaked into the pooler's sessions"
 
 
@@ -96,7 +96,7 @@ def test_url_cannot_turn_off_the_check_of_the_certificate(
         ("require", {"PGSSLMODE": "verify-full"}),
         ("disable", {"PGSSLMODE": "verify-full"}),
     ):
-        own_cluster.catalog_url = f"{own_cluster.catalog.url}?sslmode={mode}"
+        own_cluster.url_of = lambda catalog, mode=mode: f"{catalog.url}?sslmode={mode}"
         own_cluster.environment = environment | {"PGSSLROOTCERT": str(other.authority)}
         with pytest.raises(StartError, match="certificate"):
             own_cluster.add_server()
@@ -113,7 +113,7 @@ def test_catalog_that_vanishes_and_returns_at_another_address(
     launcher.write_text(f'#!/bin/sh\nexec unshare --map-root-user --mount sh -c {script} "{cluster.binary}" "$@"\n')
     launcher.chmod(0o755)
     cluster.binary = launcher
-    cluster.catalog_url = cluster.catalog.url.replace(f"127.0.0.1:{postgres.port}", f"catalog.test:{port}")
+    cluster.url_of = lambda catalog: catalog.url.replace(f"127.0.0.1:{postgres.port}", f"catalog.test:{port}")
 
     with Relay(("127.0.0.2", port), postgres.port) as old, Relay(("127.0.0.3", port), postgres.port):
         cluster.start(servers=2, workers=1)

@@ -65,7 +65,9 @@ def test_expired_rows_take_no_place_in_a_top_n_through_a_projection(still: Clien
     projections = [{"name": "by_n", "clusterBy": ["n"]}]
     still.put_table("t", {"columns": COLUMNS, "clusterBy": ["name"], "projections": projections} | RETENTION)
     old, new = ago(hours=2), ago(minutes=1)
-    still.append("t", None, [{"name": str(n * 7 % 100), "at": old if n < 20_000 else new, "n": n} for n in range(40_000)])
+    still.append(
+        "t", None, [{"name": str(n * 7 % 100), "at": old if n < 20_000 else new, "n": n} for n in range(40_000)]
+    )
     convert(still)
     assert still.column("SELECT n FROM t ORDER BY n LIMIT 2") == [20_000, 20_001]
 

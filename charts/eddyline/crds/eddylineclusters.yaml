@@ -236,9 +236,10 @@ spec:
                       - name
                       - key
                     rights:
-                      description: Each of read, write and admin includes those before it.
+                      description: What it may do. `write` includes `append` and `read`, and `admin` includes `write`.
                       type: string
                       enum:
+                      - append
                       - read
                       - write
                       - admin
@@ -312,7 +313,7 @@ spec:
                   backlogPerReplica:
                     x-kubernetes-int-or-string: true
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
-                    description: The backlog that one pod is meant for. Any backlog at all gets one pod.
+                    description: The backlog that one pod is meant for. Any backlog at all gets one pod, and an old one gets more.
                     default: 1Gi
                   stabilizationWindow:
                     type: string

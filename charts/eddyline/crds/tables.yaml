@@ -210,6 +210,14 @@ spec:
                 - column
                 - period
                 description: Deletes rows once they are old. With a primary key, each leaves a tombstone.
+              eraseWithin:
+                type: string
+                pattern: ^[0-9]+(ms|s|m|h|d)$
+                description: Deleted, replaced and expired rows leave the store within this time; without it, 7 days.
+              commitDelay:
+                type: string
+                pattern: ^[0-9]+(ms|s|m|h|d)$
+                description: The least time between two writes to a log, up to 10s. It saves requests to a bucket, and delays appends.
               encryption:
                 type: object
                 properties:

@@ -6,8 +6,11 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::ffi::c_long;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicIsize, AtomicU32, Ordering::Relaxed};
 
+use libmimalloc_sys::{mi_collect, mi_option_get, mi_option_set, mi_option_t};
 use mimalloc::MiMalloc;
 
 /// The most counters that can be in use at once.
@@ -183,5 +186,28 @@ unsafe impl GlobalAlloc for Allocator {
 /// not the heaps of other threads.
 pub fn release_free_memory() {
     // SAFETY: `mi_collect` has no precondition, and frees no live block.
-    unsafe { libmimalloc_sys::mi_collect(true) }
+    unsafe { mi_collect(true) }
+}
+
+/// A *frugal* allocator returns each free page to the kernel at once, and takes no huge pages. That is slower, but
+/// otherwise every idle thread can sit on tens of MiB that no other thread can use.
+pub fn set_frugal(is_frugal: bool) {
+    /// `mi_option_purge_delay`, which the bindings leave out.
+    const PURGE_DELAY: mi_option_t = 15;
+    // SAFETY: mimalloc's options are plain integers, which it reads anew at each use.
+    static USUAL_DELAY: LazyLock<c_long> = LazyLock::new(|| unsafe { mi_option_get(PURGE_DELAY) });
+    let usual_delay = *USUAL_DELAY;
+    // Without a delay, mimalloc no longer looks for the pages that were waiting for theirs to pass.
+    release_free_memory();
+    // SAFETY: as above.
+    unsafe { mi_option_set(PURGE_DELAY, if is_frugal { 0 } else { usual_delay }) };
+    #[cfg(target_os = "linux")]
+    {
+        // SAFETY: these requests take only integers, and affect only the size of pages that are yet to be mapped.
+        static WERE_DISABLED: LazyLock<bool> =
+            LazyLock::new(|| unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0_u64, 0_u64, 0_u64, 0_u64) } > 0);
+        let are_disabled = u64::from(*WERE_DISABLED || is_frugal);
+        // SAFETY: as above.
+        unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, are_disabled, 0_u64, 0_u64, 0_u64) };
+    }
 }

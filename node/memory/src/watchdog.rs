@@ -7,18 +7,22 @@ use std::time::Duration;
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::Budget;
-use crate::allocator::release_free_memory;
+use crate::allocator::{release_free_memory, set_frugal};
 use crate::metrics::METRICS;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
-/// Thresholds for resident memory, in percent of the node's limit. Above `RELEASE_ABOVE`, free memory goes back to the
-/// kernel. Above `CANCEL_ABOVE`, queries are cancelled one at a time. Above `HURRY_ABOVE`, the next query is cancelled
-/// without waiting for the previous one to free its memory.
+// These four are thresholds for resident memory, in percent of the node's limit.
+/// Above this, the allocator stops keeping free memory for reuse.
+const FRUGAL_ABOVE: u64 = 30;
+/// Above this, idle threads also give back the free memory that they kept earlier.
 const RELEASE_ABOVE: u64 = 60;
+/// Above this, queries are cancelled one at a time.
 const CANCEL_ABOVE: u64 = 85;
+/// Above this, the next query is cancelled without waiting for the previous one to free its memory.
 const HURRY_ABOVE: u64 = 92;
 
+static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
 static SHOULD_RELEASE: AtomicBool = AtomicBool::new(false);
 
 /// The memory that this process may use: the lowest limit of its cgroups, or else the machine's memory.
@@ -65,7 +69,12 @@ pub fn on_idle() {
 /// check.
 fn look(budget: &Budget) -> Duration {
     let percent = || resident_bytes().unwrap_or(0) * 100 / budget.limits.total.max(1);
-    SHOULD_RELEASE.store(percent() > RELEASE_ABOVE, Relaxed);
+    let used = percent();
+    let is_frugal = used > FRUGAL_ABOVE;
+    if IS_FRUGAL.swap(is_frugal, Relaxed) != is_frugal {
+        set_frugal(is_frugal);
+    }
+    SHOULD_RELEASE.store(used > RELEASE_ABOVE, Relaxed);
     on_idle();
     let (usage, percent) = (budget.enforce(), percent());
     METRICS.query_bytes.set((usage.running + usage.leaving).cast_signed());

@@ -308,12 +308,15 @@ fn files_that_disagree_on_a_number_type_get_one_that_rounds_nothing() {
 
 #[test]
 fn a_header_is_not_taken_for_a_title_when_that_would_cost_a_row() {
-    for (csv, columns) in [
-        (",v\n0,10\n1,20\n", "column1 int64; v int64"),
-        ("id,,\n1,a,b\n2,c,d\n", "id int64; column2 string; column3 string"),
-        ("c\n1e5\n9007199254740993\n", "c string"),
+    let with_gaps = "id,,\n1,a,b\n2,c,d\n";
+    let refusal = infer([Ok(source(with_gaps))], &ReadOptions::default(), MAX_BYTES).unwrap_err();
+    assert!(refusal.message.contains("--header true"), "{refusal}");
+    for (csv, header, columns) in [
+        (",v\n0,10\n1,20\n", None, "column1 int64; v int64"),
+        (with_gaps, Some(true), "id int64; column2 string; column3 string"),
+        ("c\n1e5\n9007199254740993\n", None, "c string"),
     ] {
-        let mut spec = infer([Ok(source(csv))], &ReadOptions::default(), MAX_BYTES).unwrap();
+        let mut spec = infer([Ok(source(csv))], &ReadOptions { header, ..ReadOptions::default() }, MAX_BYTES).unwrap();
         spec.columns.sort_by_key(|column| table(columns).position(&column.name));
         assert_eq!(spec, table(columns));
     }

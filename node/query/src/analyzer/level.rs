@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use datafusion::common::{Column, JoinType, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::expr::WindowFunctionParams;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, SortExpr, lit};
 use sqlparser::ast;
@@ -18,7 +19,7 @@ use super::relation::{Definition, Operator, Relation};
 use super::scope::Scope;
 use super::types::Typed;
 use super::window::Window;
-use super::{Analyzer, Output};
+use super::{Analyzer, ComputedColumns, Output};
 use crate::expr::simplify;
 
 #[derive(Default)]
@@ -204,7 +205,21 @@ impl Analyzer<'_> {
     pub fn add_windows(&self, relation: Relation) -> Result<Relation> {
         let mut calls = self.level().windows.clone();
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "a window function")?;
-        Ok(if calls.is_empty() { relation } else { relation.then(Operator::Window(calls)) })
+        // Compute the keys before the sort. It counts and spills only its input's columns, however wide a key is.
+        let mut computed = ComputedColumns::of(&relation, &self.names);
+        for (_, call) in &mut calls {
+            if let Expr::WindowFunction(call) = call {
+                let WindowFunctionParams { partition_by, order_by, .. } = &mut call.params;
+                let keys = partition_by.iter_mut().chain(order_by.iter_mut().map(|key| &mut key.expr));
+                keys.filter(|key| key.any_column_refs() && key.try_as_col().is_none() && !key.is_volatile())
+                    .for_each(|key| computed.store("key", key));
+            }
+        }
+        Ok(if calls.is_empty() {
+            relation
+        } else {
+            relation.extend(computed.definitions).then(Operator::Window(calls))
+        })
     }
 
     /// Adds the set-returning calls. Their lists are unnested in lockstep, except that a nested call, as in
