@@ -17,8 +17,8 @@ use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
 
-/// What was last applied to each object, by `(kind, name)`: the hash of the patch, and the object's uid and version
-/// after it. If both still match, the patch need not be sent again.
+/// What was last applied to each object, by `(kind, name)`: the hash of the patch, and a string with the uid and
+/// version of the patched object. If neither the hash nor the string has changed, the patch is not sent again.
 pub type Applied = HashMap<(String, String), (u64, String)>;
 
 /// A namespaced Kubernetes resource type.

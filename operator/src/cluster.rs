@@ -199,7 +199,8 @@ async fn run_pods(
     Ok(pods)
 }
 
-/// Chooses the role's replica count. `None` if an external autoscaler controls it.
+/// Chooses the role's replica count. `None` if an external autoscaler controls it, except that the initial count of
+/// stream servers is always chosen here.
 async fn decide(
     context: &Context,
     plan: &build::Plan<'_>,
@@ -211,8 +212,8 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // For `None`, `run_pods` starts a new Deployment with one pod. Starting with none would not work, because an
-        // external autoscaler does not scale up from zero.
+        // If the Deployment does not exist yet, `run_pods` creates it with one pod. The backlog could call for zero
+        // pods, and an external autoscaler does not scale up from zero.
         Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;

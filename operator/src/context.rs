@@ -50,8 +50,8 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// Those of the operator's own and watched namespaces that are being deleted. No finalizer may be added while there
-    /// is one, since the operator may soon be unable to remove it.
+    /// Holds `scope.own_namespace` and `scope.watched`, each only while that namespace is being deleted. Finalizers are
+    /// added only while this set is empty, since otherwise the operator may soon be unable to remove them.
     pub terminating: Mutex<HashSet<String>>,
     /// Each resource's state and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,

@@ -101,7 +101,7 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // Release the lease, so that another replica need not wait for it to expire.
+    // Release the leader-election Lease, so that another replica need not wait for it to expire.
     drop(is_leader);
     holding.await??;
     Ok(())

@@ -134,8 +134,8 @@ settings! {
 }
 
 impl SettingOverrides {
-    /// Fails if `self`, a query's overrides, raises or removes a memory or time limit. Each limit comes from `table` if
-    /// it is set there, and otherwise from `cluster`.
+    /// Fails if `self`, a query's overrides, raises or removes a memory or time limit that `table` or `cluster` sets.
+    /// If both set a limit, the table's counts. If neither does, any value passes.
     pub fn check_within(&self, cluster: &Self, table: &Self) -> Result<()> {
         let check = |name: &str, limit: fn(&Self) -> Option<u64>| match (limit(self), limit(table).or(limit(cluster))) {
             // 0 means no limit.

@@ -32,7 +32,8 @@ pub struct Lag {
     pub age: Duration,
 }
 
-/// An SQL condition on `fragments`. It excludes the fragments of buffered streams in which no row is flushed yet.
+/// An SQL condition on `fragments`. It excludes a buffered stream's fragment if none of the fragment's unconverted rows
+/// is flushed yet.
 const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
 
 impl Catalog {

@@ -1,4 +1,4 @@
-//! The metadata of Parquet files, and the masks that hide their deleted rows.
+//! The metadata of Parquet files, and the masks that hide their removed rows and tombstones.
 
 use std::sync::Arc;
 

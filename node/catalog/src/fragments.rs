@@ -19,8 +19,8 @@ pub struct Fragment {
     /// The stream offsets of the rows that are neither converted nor discarded. `None` unless the log belongs to a
     /// buffered or pending stream.
     pub offsets: Option<Range<u64>>,
-    /// The buffered or pending stream that must still flush or commit to make these rows visible. `None` once
-    /// visibility no longer depends on a stream.
+    /// The buffered or pending stream whose flushes or commit decide which of these rows are visible. It stays set even
+    /// if all of them are flushed. `None` if visibility does not depend on a stream, as after a commit.
     pub held_by: Option<StreamId>,
 }
 

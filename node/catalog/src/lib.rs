@@ -6,8 +6,8 @@
 //! fragments then remain in the catalog.
 //!
 //! A compaction job takes a *lease* on fragments or files, writes Parquet *files*, and *publishes* them in place of its
-//! inputs. Files never change; a file's *mask* lists its deleted rows. Replaced objects are *retired*: they are listed
-//! as garbage, and deleted from the store once no reader can need them.
+//! inputs. Files never change; a file's *mask* lists its removed rows and tombstones. Replaced objects are *retired*:
+//! they are listed as garbage, and deleted from the store once no reader can need them.
 //!
 //! Fragments and files are *held* by a buffered or pending stream while its flush or commit still decides which of
 //! their rows are visible. That stream is their *holder*.

@@ -16,7 +16,7 @@ pub struct JobOutput {
     pub written: Vec<File>,
     /// Existing files whose `mask` or `settled` changes, as `(before, after)`. `before` is the file as the job read it.
     pub changed: Vec<(File, File)>,
-    /// The number of rows that the job removes on purpose.
+    /// The number of rows that the job masks without writing a tombstone or an updated row in their place.
     pub removed_rows: u64,
 }
 
@@ -38,8 +38,8 @@ impl JobOutput {
 }
 
 impl Catalog {
-    /// Atomically retires the lease's inputs, applies `output` and ends the lease. Fails if the row counts do not
-    /// balance.
+    /// Atomically retires the lease's inputs, applies `output` and ends the lease. A fragment that was converted only
+    /// in part is not retired, and keeps its remaining rows. Fails if the row counts do not balance.
     ///
     /// Returns `Outdated` if the lease was revoked, or if anything that the job read has changed. The caller must then
     /// call `abandon`.
@@ -88,8 +88,8 @@ impl Catalog {
     }
 }
 
-/// Stores a file's new `mask` and `settled`, and retires the file if no live row is left. Returns `Outdated` if the
-/// file is gone or has changed.
+/// Stores a file's new `mask` and `settled`, and retires the file if it has no live row left and is not leased. Returns
+/// `Outdated` if the file is gone or has changed.
 async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<Verdict> {
     let sql =
         "UPDATE files SET mask = $1, settled = $2, revision = $3, removed_at = $4 WHERE id = $5 AND revision = $6";

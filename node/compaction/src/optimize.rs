@@ -77,8 +77,8 @@ impl Compactor {
         if state.table.id == table.id { Ok(state) } else { Err(Error::table_not_found(&table.name)) }
     }
 
-    /// Considers the files that were converted by the time `horizon`. Returns true if they are still the same as in the
-    /// earlier state `planned`, and no job holds one. Otherwise sleeps briefly and returns false.
+    /// Whether the set of files converted by the time `horizon` is still the same as in the earlier state `planned`,
+    /// and no job has leased any of them. Sleeps briefly before it returns false.
     async fn is_quiet(&self, planned: &TableState, horizon: u64) -> Result<bool> {
         let old = |state: &TableState| {
             Vec::from_iter(state.files.iter().filter(|file| file.converted_at <= horizon).map(|file| file.id))

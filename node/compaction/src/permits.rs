@@ -1,5 +1,5 @@
-//! Limits how many jobs of each kind run at once. Each kind has its own limit, so a long merge never delays a
-//! conversion.
+//! Limits how many jobs of each kind run at once. Each kind has permits of its own, so long merges cannot keep
+//! conversions from running.
 
 use eddyline_api::{Error, Result};
 use tokio::sync::{Semaphore, SemaphorePermit};

@@ -71,9 +71,8 @@ impl Effort {
     }
 }
 
-/// The inputs of the next conversion: the oldest fragment, and as many later ones as fit in `file_bytes`. All await the
-/// flush or commit of the same stream (`held_by`), or of none, because the rows of one file must become visible
-/// together.
+/// The inputs of the next conversion: the first fragment, and up to `MAX_FRAGMENTS` in all while they fit in
+/// `file_bytes`. All have the same `held_by`, because the rows of one file must become visible together.
 pub fn convert(fragments: &[Fragment], file_bytes: u64) -> Option<Vec<Fragment>> {
     let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
     let fits = |fragment: &Fragment| {
@@ -161,8 +160,8 @@ impl<'a> MergeCandidates<'a> {
         self.files.iter().filter(|candidate| !candidate.is_busy && !candidate.file.mask.removed.is_empty())
     }
 
-    /// The time until the next file is due for a rewrite that erases its removed rows. `None` if no file has removed
-    /// rows, apart from busy files.
+    /// The time until the next file is due for a rewrite that erases its removed rows. Busy files are ignored. `None`
+    /// if no other file has removed rows.
     pub fn until_erasure(&self) -> Option<Duration> {
         let first = self.with_removed_rows().map(|candidate| candidate.file.removed_at).min()?;
         Some(Duration::from_millis((first + 1).saturating_sub(self.erase_before)))

@@ -1,8 +1,8 @@
 //! The scheduler: polls the tables, and runs the compaction jobs that are due.
 //!
 //! A *poll* checks one table for one kind of job, and a *round* polls every table that is due. A poll that finds no
-//! work puts the table into *back-off* for that job kind. [`watch`] ends the back-off early when the table changes, so
-//! idle tables need no requests of their own.
+//! work puts the table into *back-off* for that job kind. [`watch`] detects a change to any table with one catalog
+//! query, and ends that table's back-off early, so an idle table is rarely polled.
 
 pub mod watch;
 
@@ -21,7 +21,7 @@ use crate::{Compactor, JobKind, Pending};
 /// may be retried.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
 
-/// The outcome of polling every table once.
+/// The outcome of polling each table that is due, once.
 #[derive(Default)]
 pub struct Round {
     pub pending: Pending,

@@ -89,7 +89,8 @@ impl Decoder {
     /// end of the input.
     pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
         // Unless bad rows are diverted, the first one fails the whole input, so no more batches are returned. Reading
-        // goes on only to count the other bad rows, and to see whether a later date settles `learned_date_order`.
+        // goes on only to count the other bad rows, and to find a date that shows whether the day or the month comes
+        // first (see `learned_date_order`).
         while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
             let batch = self.builder.take_batch()?;
             if self.builder.error().is_none() {

@@ -60,7 +60,7 @@ impl Ledger {
         Progress { entries: self.entries, fragments: self.closed.clone(), streams }
     }
 
-    /// Drops the fragments and positions in `progress`, now that the catalog has accepted them.
+    /// Notes that the catalog has accepted `progress`, so that later reports leave out its fragments and positions.
     pub fn reported(&mut self, progress: &Progress) {
         let closed_until = progress.fragments.last().map_or(0, |fragment| fragment.entries.end);
         self.closed.retain(|fragment| fragment.entries.end > closed_until);

@@ -1,4 +1,5 @@
-//! The write path of a stream server: makes batches of rows durable, exactly once.
+//! The write path of a stream server: makes batches of rows durable. An append that gives an offset is stored at most
+//! once, however often it is retried.
 //!
 //! A *stream* is a sequence of rows, numbered by offset. Its *position* is how far it has got: its next offset, its
 //! flushed rows and its checkpoint.
@@ -43,7 +44,8 @@ pub use write::{Routed, Write};
 
 #[derive(Debug, Clone)]
 pub struct Options {
-    /// A fragment closes when its decoded size reaches `fragment_bytes` or its age reaches `fragment_age`.
+    /// A fragment closes when its decoded size reaches `fragment_bytes` or its age reaches `fragment_age`, or sooner if
+    /// it has `MAX_FRAGMENT_ENTRIES` entries.
     pub fragment_bytes: u64,
     pub fragment_age: Duration,
     /// A streamlet that is not written for this long is sealed.

@@ -99,7 +99,8 @@ impl StreamServer {
         Ok(stream)
     }
 
-    /// Returns this server's writer for the table, opening one if needed. `None` if `table` has an outdated spec.
+    /// Returns this server's writer for the [`WriterKey`] `(table.id, stream)`, opening one if needed. Returns `None`
+    /// if `table` has an outdated spec, or if the catalog refuses to open a streamlet.
     pub(crate) async fn writer(&self, table: &Table, stream: Option<StreamId>) -> Result<Option<Arc<Writer>>> {
         let cell = self.writers.cells.lock().entry((table.id, stream)).or_default().clone();
         let mut cell = cell.lock().await;
@@ -139,7 +140,8 @@ impl StreamServer {
     }
 
     /// If only one server at a time may write the table, and another live server writes it now, returns that server. If
-    /// that server is leaving or gone, seals its streamlets and returns `None`, so that this server may write.
+    /// that server is leaving or gone, or a takeover of its streamlet has begun, seals its streamlets of the table and
+    /// returns `None`, so that this server may write.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
             return Ok(None);

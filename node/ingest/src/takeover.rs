@@ -72,9 +72,9 @@ impl StreamServer {
         self.catalog.finish_drop(table).await
     }
 
-    /// Periodic cleanup: takes over streamlets that have lost their writer, finishes interrupted drops, and expires
-    /// streams past their `ttl`. If another server has just joined and this one has more than its share of streams,
-    /// also releases some of them.
+    /// Periodic cleanup: takes over streamlets that have lost their writer, finishes interrupted takeovers and drops,
+    /// and expires streams past their `ttl`. If another server has just joined and this one has more than its share of
+    /// streams, also releases some of them.
     pub async fn sweep(&self) -> Result<()> {
         self.writers.forget_stopped();
         if self.membership.should_shed_streams() {

@@ -128,7 +128,7 @@ impl Writer {
                 (self.report().await? == Verdict::Applied).then_some(outcome)
             }
             Ok(Reply::Written(outcome)) => Some(outcome),
-            // A writer learns of a takeover when it tries to write an entry, and this commit wrote none. After a
+            // A writer learns of a takeover when it tries to write an entry, and this group commit wrote none. After a
             // takeover, `outcome` could rest on stale positions, so ask the catalog whether there was one.
             Ok(Reply::NothingWritten(outcome)) => {
                 self.catalog.streamlet(self.streamlet.id).await?.filter(|known| !known.sealing).map(|_| outcome)

@@ -197,7 +197,8 @@ pub fn set_frugal(is_frugal: bool) {
     // SAFETY: mimalloc's options are plain integers, which it reads anew at each use.
     static USUAL_DELAY: LazyLock<c_long> = LazyLock::new(|| unsafe { mi_option_get(PURGE_DELAY) });
     let usual_delay = *USUAL_DELAY;
-    // Without a delay, mimalloc no longer looks for the pages that were waiting for theirs to pass.
+    // Release the pages that are already free first. Once the delay is 0, mimalloc no longer returns the pages whose
+    // release it had postponed.
     release_free_memory();
     // SAFETY: as above.
     unsafe { mi_option_set(PURGE_DELAY, if is_frugal { 0 } else { usual_delay }) };

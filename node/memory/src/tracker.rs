@@ -113,8 +113,9 @@ impl Tracker {
         (usage.allowance / usage.large_queries.max(1)).min(self.limit.load(Relaxed))
     }
 
-    /// How many more bytes the query may allocate now. Even if no memory is free, it may grow to an even share among
-    /// the large queries, at most half of the memory for queries. A larger query is then cancelled to make room.
+    /// How many more bytes the query may allocate now, within its own limit. Even if no memory is free, it may grow to
+    /// an even share among the large queries; that share is at most half of the memory for queries. A larger query is
+    /// then cancelled to make room. A job has no limit.
     pub fn available(&self) -> u64 {
         if self.account.work == Work::Job {
             return u64::MAX;
@@ -137,8 +138,8 @@ impl Tracker {
         self.account.failure.wait().clone()
     }
 
-    /// Fails if the query is cancelled. Before that, cancels it if it is over its own limit, or cancels the node's
-    /// largest query if all queries together are over theirs.
+    /// Enforces the memory limits, and then fails if this query is cancelled. A query over its own limit is cancelled.
+    /// If all queries together are over the node's limit, the largest one is cancelled.
     pub fn check(&self) -> Result<()> {
         let bytes = self.bytes();
         if bytes > self.limit.load(Relaxed) {
@@ -151,7 +152,7 @@ impl Tracker {
     }
 
     /// Fails unless the query has room for `bytes` more. Other queries cannot claim that room until the [`Claim`] is
-    /// dropped.
+    /// dropped. A job's claim, or one below `SMALL_BYTES`, needs no room and reserves none.
     pub fn claim(&self, bytes: u64) -> Result<Claim> {
         self.check()?;
         if bytes < SMALL_BYTES || self.account.work == Work::Job {

@@ -154,7 +154,7 @@ impl WorkerResolver for Servers {
     }
 }
 
-/// Chooses how many tasks run a scan: one per server if the scan is large, otherwise one.
+/// Chooses how many tasks run a scan: one per server if the scan is large and can be split, otherwise one.
 struct TaskCount;
 
 #[async_trait]
@@ -205,7 +205,7 @@ impl QueryPlanner for AlreadyPlanned {
 }
 
 /// Splits `plan` into stages, which run as tasks on the stream servers. A `Lookup`, and every operator above one, stays
-/// on this server.
+/// on this server. So does the whole of a plan with recursion or a materialized CTE.
 pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));
     // Do not distribute a plan with recursion, which reruns a subplan, or with a materialized CTE, which shares its
@@ -220,7 +220,7 @@ pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) 
     let mut inputs = Vec::new();
     for input in plan.children().into_iter().cloned() {
         // A distributed subplan returns a single partition. A `Lookup` accepts that, but other operators may expect
-        // more. So distribute only the inputs of a `Lookup`, and descend into other inputs only to reach one.
+        // more. So under any other operator, leave an input as it is unless it contains a `Lookup`.
         inputs.push(if plan.is::<LookupExec>() || has_lookup(&input)? {
             Box::pin(distribute(input, state)).await?
         } else {

@@ -100,8 +100,8 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
         Schema::new(Vec::from_iter(fields.map(|(field, column)| field.as_ref().clone().with_name(&column.name))));
     let new_values = RecordBatch::try_new(Arc::new(schema), given.to_vec()).map_err(Error::internal)?;
     for ((column, values), given) in assigned.iter().zip(checked(&new_values, &spec)?.columns()).zip(given) {
-        // `checked` decodes as an append does, which turns JSON `null` and words such as `NA` into NULL. An UPDATE must
-        // not do so silently.
+        // `checked` decodes as an append does, which turns JSON `null` and words such as `NA` into NULL. Fail rather
+        // than store a NULL that the UPDATE did not ask for.
         if values.logical_null_count() > given.logical_null_count() {
             let name = table.layout.schema.field(*column).name();
             return Err(Error::invalid_query(format!(

@@ -111,8 +111,9 @@ impl Engine {
     ) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
-        // The query's settings may exceed the cluster's limits but be allowed by the table's, which are not known yet.
-        // So if they are refused here, use the cluster's settings for this first deadline.
+        // This deadline bounds only the wait for `begin_mutation`. The table's settings are not known yet, and may
+        // allow limits that the cluster's do not. So if the query's settings are refused here, use the cluster's rather
+        // than fail. `open` checks the query's settings again.
         let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
         let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
         let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);

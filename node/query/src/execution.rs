@@ -26,7 +26,8 @@ pub struct Execution {
     meter: Arc<Meter>,
     pub(crate) memory: Arc<QueryMemory>,
     pub(crate) tables: Vec<Arc<OpenTable>>,
-    /// Whether the plan was started. False for a plain EXPLAIN, whose annotations do not count in the metrics.
+    /// Whether the plan was started. Only then are the tables' annotations counted in the metrics, so those of a plain
+    /// EXPLAIN are not.
     pub(crate) scans: bool,
 }
 

@@ -35,7 +35,8 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
 }
 
 fn from_io(fault: &io::Error) -> Error {
-    // DataFusion reports that the limit on spill files is reached with `ErrorKind::Other`, which no OS error has.
+    // `ErrorKind::Other` means that the limit on spill files is reached: DataFusion uses that kind for it, and no OS
+    // error has that kind.
     if fault.kind() == io::ErrorKind::Other {
         let message = "the node's queries have spilled all that they may; narrow this one, or raise --spill-bytes or free the disk";
         return Error::new(ErrorCode::QueryLimitExceeded, message);

@@ -9,7 +9,8 @@
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
 //! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
-//! DataFusion's `SimplifyExpressions`, which loses NULLs and the conditions that protect an operand from failing.
+//! DataFusion's `SimplifyExpressions`, which can turn a NULL result into another value, and can drop a condition that
+//! protects an operand from failing.
 //!
 //! The plans shown in each rule's file are abridged.
 

@@ -42,7 +42,8 @@ impl Sessions {
         track_spawned_tasks();
         let mut config = SessionConfig::new().with_create_default_catalog_and_schema(false);
         let options = config.options_mut();
-        // Scans choose their own partition count. Repartitioning would also reorder the rows of bulk reads and lookups.
+        // Scans choose their own partition count, so round-robin repartitioning is not needed. It would also reorder
+        // the rows of bulk reads and lookups.
         options.optimizer.enable_round_robin_repartition = false;
         // `enable_window_limits` puts a limit on each partition's sort. Those sorts share one threshold, so one
         // partition would drop rows that another needs.
@@ -76,8 +77,8 @@ impl Sessions {
         sessions.fit_spill_to_disk().map(|()| sessions)
     }
 
-    /// Limits spill files to half of the disk space that would be free without them, so that they leave room for
-    /// appends. Call this regularly, since the free space changes.
+    /// Limits spill files to `Spill::max_bytes`, and to half of the disk space that would be free without them, so that
+    /// they leave room for appends. Call this regularly, since the free space changes.
     pub fn fit_spill_to_disk(&self) -> Result<()> {
         let disk = &self.template.runtime_env().disk_manager;
         let free = rustix::fs::statvfs(&self.spill.directory).map_or(0, |volume| volume.f_bavail * volume.f_frsize);

@@ -101,7 +101,7 @@ impl<'a> Sql<'a> {
         Ok(Self { request, mode, statement, extensions, tables, system_tables, settings })
     }
 
-    /// How many times the statement's FROM clauses name `table`.
+    /// How many times the statement's FROM clauses and `TABLE` queries name `table` without a schema.
     pub fn times_named(&self, table: &str) -> usize {
         match &self.statement {
             Statement::Query(query) => times_named(query, table),

@@ -208,9 +208,9 @@ impl Service {
             rows: operation.rows(),
             rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
         };
-        // A stale cached spec may have rejected valid rows, and only the write of the good rows would reveal that it is
-        // stale. So reload the table if there are no good rows. Reload it too if there are bad rows, which are stored
-        // before that write, unless an open writer proves that the cached spec is current.
+        // A stale cached spec may have rejected valid rows. Writing the good rows would detect a stale spec, but that
+        // is not enough in two cases, so reload the table in those. One: there are no good rows to write. Two: there
+        // are bad rows, which are stored first, and no open writer proves that the cached spec is current.
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
         if origin == Origin::Cache && is_unchecked {
             return Ok(Attempt::Stale);

@@ -56,7 +56,8 @@ impl Service {
         let backends = Backends { catalog, store, transport, query_threads: query_threads()? };
         let service = Self::assemble(config, files, backends).await?;
         watchdog::start(&service.memory)?;
-        // Crash recovery: seal the logs that an earlier process left open. A damaged log affects only its own table.
+        // Crash recovery: seal the logs that an earlier process left open. A failure does not stop the node, because a
+        // damaged log affects only its own table.
         if location.is_embedded()
             && let Err(error) = service.streams.seal_where(|_| true).await
         {

@@ -84,8 +84,8 @@ impl Service {
         mut sink: S,
     ) -> Result<S> {
         caller.check(if request.changes_rows() { Rights::Write } else { Rights::Read }, None)?;
-        // KILL runs without a permit and off the query threads, because the queries to be killed may occupy all of
-        // both.
+        // KILL runs without a permit and off the query threads, because the queries to be killed may hold every permit
+        // and keep every query thread busy.
         if let Some(victim) = query_to_kill(&request)? {
             let killed = BooleanArray::from(vec![self.kill_query(caller, &victim).await?.killed]);
             let result = RecordBatch::try_from_iter([("killed", Arc::new(killed) as _)]).map_err(Error::internal)?;

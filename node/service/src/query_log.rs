@@ -125,7 +125,7 @@ impl QueryLog {
             .is_some()
     }
 
-    /// The recent and running queries. `node` is left empty, for the caller to fill in.
+    /// The recent and running queries. Their `node` field is left empty.
     pub fn records(&self) -> Vec<QueryRecord> {
         let state = self.0.lock();
         state.recent.iter().cloned().chain(state.running.values().map(Running::so_far)).collect()

@@ -50,8 +50,8 @@ pub struct Store {
     backend: Backend,
     /// Used to tell whether a missing object was lost or garbage-collected.
     catalog: Option<Catalog>,
-    /// Lets this process update the marker only once at a time, since in a directory concurrent updates would share one
-    /// temporary file. Holds the time of the last update.
+    /// Makes this process's updates of the marker run one at a time, since in a directory concurrent updates would
+    /// share one temporary file. Holds the time of the last update.
     pub(crate) marker_lock: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 

@@ -65,7 +65,7 @@ pub struct Versions<'a> {
     orders: RowConverter,
     /// If set, only these keys are compared.
     only: Option<&'a KeySet>,
-    /// `(index, count)`: this pass handles only the keys with `hash % count == index`.
+    /// `(pass, passes)`: only the keys with `hash % passes == pass` are compared.
     pass: (u32, u32),
     /// The newest unsettled version of each key.
     newest: HashMap<Arc<[u8]>, Version>,

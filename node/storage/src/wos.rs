@@ -82,8 +82,9 @@ impl Log {
         Ok(entries)
     }
 
-    /// Finds the tail of an open log, that is, the entries after its closed fragments, by reading from the store until
-    /// an entry is missing. Use this when the writer cannot report the log's length.
+    /// Finds the tail of an open log, that is, the entries after its closed fragments. Use this when the writer cannot
+    /// report the log's length. In a bucket, it reads until an entry is missing or is a takeover's seal. In a
+    /// directory, it fences the log.
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
         if !self.store.is_remote() {
             // Only this process writes to a directory store. So if no writer here could report the length, the log has

@@ -116,7 +116,8 @@ impl Plan<'_> {
         self.spec.is_embedded().then_some(PersistentVolumeClaim { metadata, spec: Some(spec), status: None })
     }
 
-    /// Always allows one stream server to be evicted, so that draining a Kubernetes node is never blocked indefinitely.
+    /// Lets stream servers be evicted one at a time. Even a lone server may be evicted, so that it cannot block the
+    /// draining of a Kubernetes node. `None` for an embedded cluster.
     pub fn disruption_budget(&self) -> Option<PodDisruptionBudget> {
         let role = Role::StreamServer;
         let spec = PodDisruptionBudgetSpec {

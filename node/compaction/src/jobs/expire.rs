@@ -18,8 +18,9 @@ const OPEN_LOG_MILLIS: u64 = 600_000;
 
 /// The table's expiry rules, each with a flag: false for `retention`, and true for `tombstoneRetention`.
 fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = (Expiry, bool)> + use<> {
-    // Tombstones expire only while all files are settled and every closed fragment still awaits a flush or commit
-    // (`held_by`). Otherwise an unsettled older version of a deleted key could resurface.
+    // A tombstone must hide older versions of its key until they are settled. So no tombstone expires while the table
+    // has an unsettled file or a closed fragment. A fragment that a buffered or pending stream holds (`held_by`) does
+    // not count.
     let is_settled = state.files.iter().all(|file| file.settled)
         && state.fragments.iter().all(|fragment| fragment.held_by.is_some());
     let earlier = if state.streamlets.is_empty() { now } else { now - OPEN_LOG_MILLIS };

@@ -70,7 +70,7 @@ impl Compactor {
     }
 }
 
-/// The pending or buffered streams whose rows a commit or a flush has made visible, but that are not fully converted.
+/// The committed pending streams, and the buffered streams that have ended, that still have fragments to convert.
 async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
     let mut streams = HashSet::new();
     for fragment in

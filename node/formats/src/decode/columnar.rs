@@ -45,8 +45,9 @@ pub fn too_large(limit: u64) -> Error {
     Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
 }
 
-/// Refuses input that is several files joined together. A reader sees only the last file's footer. If that happened to
-/// describe the first file's data too, the other files would be skipped silently.
+/// Refuses input that is several files joined together. A reader sees only the last file's footer, but counts that
+/// footer's offsets from the start of the input. If the files are laid out alike, it would read the first file and
+/// silently skip the others.
 ///
 /// Looks for `seam`, which is one file's closing magic bytes followed by the next file's opening ones. The search
 /// starts at `data_end`, the end of the data that the footer describes.

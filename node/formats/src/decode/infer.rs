@@ -114,7 +114,7 @@ impl Survey {
     }
 
     /// Sets `needs_exact` on the columns whose numbers may have too many digits for a float. If another file declares
-    /// such a column as a float, it is then inferred as `string`, so that nothing is rounded.
+    /// such a column as a float, the column is inferred as `string`, so that nothing is rounded.
     fn find_long_numbers(&mut self, mut reader: ColumnarReader) -> Result<()> {
         while let Some(batch) = reader.next_batch()? {
             for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -165,8 +165,8 @@ impl Evidence {
         if self.declared.as_ref().is_none_or(|earlier| earlier.widens_to(&column_type)) {
             self.declared = Some(column_type);
         } else if let (Some(ColumnType::Int64), ColumnType::Float64) = (&self.declared, &column_type) {
-            // One file has integers here and another floats. pandas causes that: it turns an integer column into floats
-            // once it holds a missing value.
+            // An earlier file has integers in this column and this file has floats, so use floats. pandas writes such
+            // files: it turns an integer column into floats once the column holds a missing value.
             self.declared = Some(column_type);
         } else if self.declared == Some(ColumnType::Float32) && !column_type.widens_to(&ColumnType::Float32) {
             self.declared = Some(ColumnType::Float64);

@@ -85,8 +85,8 @@ impl Reader {
         spec: Option<&TableSpec>,
         max_bytes: u64,
     ) -> Result<Self> {
-        // Only other encodings are transcoded. Transcoding UTF-8 would turn an invalid byte into a replacement
-        // character, and it must be an error instead.
+        // UTF-8 is not passed through the transcoder, which would turn an invalid byte into a replacement character.
+        // Such a byte must be an error.
         let encoding = Encoding::for_bom(start).map(|(marked, _)| marked).or(options.encoding);
         let encoding = encoding.filter(|encoding| *encoding != UTF_8);
         let mut builder = DecodeReaderBytesBuilder::new();

@@ -191,8 +191,8 @@ fn time_of_day(text: &str) -> Result<(i64, i64), Problem> {
     Ok((micros.ok_or(Problem::Unreadable)?, zone_offset(zone).ok_or(Problem::Zone)?))
 }
 
-/// chrono parses a leap second such as `23:59:60` as a nanosecond count of a billion or more. A timestamp column cannot
-/// hold such a time.
+/// False for a leap second such as `23:59:60`, which a timestamp column cannot hold. chrono represents one by a
+/// nanosecond count of a billion or more.
 fn is_not_leap_second(time: &impl Timelike) -> bool {
     time.nanosecond() < 1_000_000_000
 }

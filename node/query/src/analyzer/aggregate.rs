@@ -102,8 +102,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// The level that an aggregate of `exprs` belongs to: the innermost query whose columns they reference. In
-    /// `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the outer query.
+    /// The level that an aggregate of `exprs` belongs to: the innermost query whose columns they reference, or the
+    /// current query if they reference none. In `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the outer
+    /// query.
     fn level_of<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> Result<usize> {
         let own = self.levels.len() - 1;
         if own == 0 {
@@ -438,8 +439,8 @@ impl Analyzer<'_> {
         }
         let letter = |key: &SortExpr| ["d", "D", "a", "A"][2 * usize::from(key.asc) + usize::from(key.nulls_first)];
         let letters: String = order.iter().map(letter).chain(is_distinct.then_some("!")).collect();
-        // Each value is collected in a struct with its sort keys. The keys are encoded as bytes, since a struct field
-        // needs a type and a `SortExpr` carries none.
+        // Each value is collected in a struct with its sort keys. Building the struct takes each field's type, which a
+        // `SortExpr` does not carry. So every key is encoded as bytes, which makes its type `Binary`.
         let keys = order.into_iter().map(|key| {
             let is_present = key.expr.clone().is_not_null();
             Typed::new(ROW_KEY.call(vec![key.expr]), DataType::Binary.into()).only_if(is_present)

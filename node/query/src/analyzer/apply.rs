@@ -24,8 +24,8 @@ pub enum Shape {
     /// The relation has at most one row, which holds the placeholder columns. The join type is inner if there is always
     /// a row, and left otherwise.
     Row(JoinType),
-    /// The relation may have several rows, though a scalar subquery must not. The placeholder columns hold these
-    /// expressions, evaluated on the first row, and then a row count. A count above 1 is an error at run time.
+    /// The relation may have several rows. The last placeholder column holds their count, and the others hold these
+    /// expressions, evaluated on the first row. A count above 1 is an error at run time.
     Rows(Vec<Expr>),
 }
 
@@ -42,7 +42,7 @@ impl Subquery {
             if is_correlated { relation } else { relation.then(limit) }
         };
         // An aggregate without GROUP BY has a row even for empty input, and decorrelation needs an extra join to supply
-        // that row. Grouping by a constant avoids both.
+        // that row. An aggregate grouped by a constant has no such row, so it needs no extra join.
         let by_constant = |relation: Relation, key: Column, calls| {
             relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
         };

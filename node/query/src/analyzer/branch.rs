@@ -1,8 +1,8 @@
 //! Keeps a subquery from failing on the rows that do not reach it.
 //!
 //! A subquery is joined to all rows of its outer query, even if it stands in one branch of a CASE or on the right of an
-//! OR. So where the branch is not taken, the subquery gets NULL for each value of the outer query. Its result for those
-//! rows is never used.
+//! OR. So a subquery that could fail is *guarded*: on the rows where the branch is not taken, it gets NULL for each
+//! value of the outer query, and its result is not used. [`Analyzer::guarded`] lists the exceptions.
 //!
 //! ```text
 //! CASE WHEN n <> 0 THEN (SELECT max(x / n) FROM b) END
@@ -31,7 +31,10 @@ fn calls_over_all_rows(level: &Level) -> usize {
 
 impl Analyzer<'_> {
     /// Runs `analyze` on a branch, such as a THEN, whose value is used only where `is_taken` is true. On other rows, a
-    /// subquery in the branch gets NULL for the outer query's values, so that those values cannot make it fail.
+    /// subquery in the branch that could fail gets NULL for the outer query's values.
+    ///
+    /// No subquery is guarded if the branch adds an aggregate, window or set-returning call, whose arguments are needed
+    /// on all rows. Nor is any if `is_taken` is volatile, since the guard's copy of it could give another answer.
     pub fn guarded(
         &mut self,
         is_taken: impl FnOnce() -> Expr,

@@ -80,7 +80,8 @@ impl Typed {
         Ok(value.with(Kind::Json))
     }
 
-    /// Evaluates the cast of an untyped literal now, so that `'x'::int` is an error even if no row needs it.
+    /// Evaluates this cast now if its operand, of kind `written_as`, was an untyped literal. So `'x'::int` is an error
+    /// even if no row needs it.
     fn checked(self, written_as: Kind) -> Result<Self> {
         if written_as != Kind::Unknown || self.literal().is_some() {
             return Ok(self);

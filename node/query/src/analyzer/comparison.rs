@@ -42,8 +42,8 @@ impl Typed {
         })
     }
 
-    /// Casts this constant to the type of `other`, if the cast is lossless. `other` then needs no cast, so zones and
-    /// indexes still apply to the comparison.
+    /// If this is an integer, decimal, date or timestamp constant, casts it to the type of `other` where that is
+    /// lossless. `other` then needs no cast, so zones and indexes still apply to the comparison.
     fn fitted_to(self, other: &Self) -> Self {
         let is_exact = |ty: &Type| ty.digits().is_some() || ty.is_point_in_time();
         if self.literal().is_none() || !is_exact(&self.ty) || !is_exact(&other.ty) {

@@ -142,8 +142,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Joins `subquery` to `relation`. For an EXISTS or NOT EXISTS condition, `filter` gives the semi or anti join to
-    /// use. Otherwise the join adds the subquery's columns.
+    /// Joins `subquery` to `relation`. If the subquery is an EXISTS or NOT EXISTS that only filters rows, `filter`
+    /// gives the semi or anti join to use. If `filter` is `None`, the join adds the subquery's columns.
     fn join_subquery(
         &self,
         relation: Relation,
@@ -205,7 +205,8 @@ impl Analyzer<'_> {
     pub fn add_windows(&self, relation: Relation) -> Result<Relation> {
         let mut calls = self.level().windows.clone();
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "a window function")?;
-        // Compute the keys before the sort. It counts and spills only its input's columns, however wide a key is.
+        // Compute the keys as columns before the window's sort. The sort counts only its input's columns against the
+        // memory limit, so a wide key that it computed itself would go uncounted.
         let mut computed = ComputedColumns::of(&relation, &self.names);
         for (_, call) in &mut calls {
             if let Expr::WindowFunction(call) = call {

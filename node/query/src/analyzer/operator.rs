@@ -76,9 +76,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// AND and OR. Subqueries on the right of an OR are [guarded](Self::guarded) from failing on the rows that the left
-    /// side decides. Those on the right of an AND are not, since a filter applies its conjuncts without subqueries
-    /// first.
+    /// AND and OR. Subqueries on the right of an OR are [guarded](Self::guarded) from failing on the rows where the
+    /// left side is true. Those on the right of an AND are not guarded. They rely on [`Self::filter`], which applies
+    /// the conjuncts without a subquery first, and so removes rows before any subquery sees them.
     fn connective(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Expr> {
         let left = self.condition(left)?;
         if *op == BinaryOperator::And {

@@ -53,8 +53,8 @@ pub enum Operator {
     Aggregate(Aggregate),
     /// Like `Extend`, for window functions.
     Window(Vec<Definition>),
-    /// Sorts, then applies OFFSET and LIMIT. Other operators do not preserve order, so a sort alone would be useless
-    /// except at the root. Elsewhere, this always has an OFFSET or a LIMIT.
+    /// Sorts, then applies OFFSET and LIMIT. Only the root of the tree may sort without an OFFSET or a LIMIT. Below the
+    /// root, such a sort would be useless, since other operators do not preserve order.
     Order {
         keys: Vec<SortExpr>,
         skip: usize,

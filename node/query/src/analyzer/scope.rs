@@ -116,8 +116,8 @@ impl Analyzer<'_> {
         Ok(None)
     }
 
-    /// Resolves a dotted name to a column, or failing that to a select alias, and applies the remaining parts as struct
-    /// fields or JSON keys.
+    /// Resolves a dotted name to a column or a select alias, and applies the remaining parts as struct fields or JSON
+    /// keys. If both exist, the column wins, unless the level's `prefers_aliases` is set.
     pub fn name(&self, parts: &[Ident]) -> Result<Typed> {
         let level = self.level();
         let alias = level.aliases.iter().find(|alias| same_name(&alias.name, &parts[0].value));

@@ -1,4 +1,5 @@
-//! The *tail* of a query, which applies after the select list: DISTINCT, ORDER BY, LIMIT BY, OFFSET and LIMIT.
+//! The clauses that apply after the select list: DISTINCT, ORDER BY, LIMIT BY, OFFSET and LIMIT. The analyzer calls
+//! them the query's *tail*, which has nothing to do with the tail of a log.
 
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;

@@ -17,8 +17,8 @@ use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
 
-/// Up to this scale, [`Type::checked_decimal`] allows fewer digits before the point rather than use a type wider than
-/// `Decimal128`. At least 30 such digits remain.
+/// For a scale up to this, [`Type::checked_decimal`] gives up digits before the point so that the type still fits a
+/// `Decimal128`. That leaves at least 30 digits before the point.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -76,8 +76,8 @@ impl Type {
         self.is_widened || (self.data.is_integer() && self.data.primitive_width() < Some(8))
     }
 
-    /// Sets `is_widened` if this type is `int64` and each operand is untyped or an integer of at most 32 bits in
-    /// PostgreSQL.
+    /// Sets `is_widened` to whether this type is `int64` and every operand is either untyped or a [small
+    /// integer](Self::is_small_integer).
     pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
         let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
         Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }

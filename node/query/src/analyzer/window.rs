@@ -220,7 +220,8 @@ impl Analyzer<'_> {
         is_distinct: bool,
         result: &Type,
     ) -> Result<Expr> {
-        // DataFusion slides a frame by retracting rows, which is exact only for these aggregates.
+        // DataFusion slides a frame by retracting rows. That is exact only for these aggregates, and only without
+        // floats or DISTINCT.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
         // DataFusion would also copy a long result, such as a text, for every row without checking the memory limit.

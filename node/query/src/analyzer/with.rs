@@ -1,6 +1,7 @@
-//! WITH queries, including recursive ones. A WITH query is inlined at each reference. It is materialized instead if it
-//! says `MATERIALIZED` or calls a volatile function. So is one that is not repeatable and is referenced more than once,
-//! unless it says `NOT MATERIALIZED`.
+//! WITH queries, including recursive ones. A WITH query is inlined at each reference, but is materialized instead if:
+//! - it says `MATERIALIZED`;
+//! - it calls a volatile function; or
+//! - it is not repeatable, is referenced more than once, and does not say `NOT MATERIALIZED`.
 
 use std::collections::HashMap;
 

@@ -69,9 +69,9 @@ impl ExecutionPlan for FenceExec {
         Ok(Self::above(children.swap_remove(0)))
     }
 
-    /// Drops the columns that `projection` does not use below this node, so that a join there does not build them. The
-    /// projection's expressions stay above it: this node would hide what DataFusion inferred from them, and the
-    /// operators above may already rely on that.
+    /// Pushes only the choice of columns below this node, so that a join there does not build the columns that
+    /// `projection` does not use. The expressions of `projection` stay above this node. Below it, what DataFusion
+    /// inferred from them would be hidden, and the operators above may already rely on that.
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<PlanNode>> {
         let mut used = Vec::from_iter(projection.expr().iter().flat_map(|output| collect_columns(&output.expr)));
         used.sort_by_key(Column::index);

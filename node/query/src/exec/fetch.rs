@@ -28,8 +28,8 @@ use crate::expr::size::widest_row;
 const BATCH_ROWS: u64 = 2_048;
 const BATCH_BYTES: u64 = 32 << 20;
 const CONCURRENT_PARTS: usize = 32;
-/// On this many fetches from one [`Part`], the columns are read for all its rows and cached, which is cheaper than
-/// further small reads.
+/// Once this many fetches have needed the same [`Part`], the columns are read for all its rows and cached, which is
+/// cheaper than further small reads.
 const FETCHES_BEFORE_KEEPING: usize = 3;
 /// Roughly how many rows of a wide column fit in a page. Used to estimate whether a fetch touches every page.
 const ROWS_PER_PAGE: usize = 32;
@@ -144,7 +144,7 @@ impl Fetcher {
     /// nothing from then on.
     fn keep(&mut self, start: u64, arrays: &[ArrayRef]) -> bool {
         let bytes = bytes_of(arrays);
-        // The cache is optional, so leave memory for other operators: grow only if three times the new size is free.
+        // The cache is optional, so leave memory for other operators: grow it only if three times its new size is free.
         self.may_keep &= self.kept_memory.size() + bytes <= MAX_KEPT_BYTES
             && self.kept_memory.new_empty().try_grow(3 * (self.kept_memory.size() + bytes)).is_ok()
             && self.kept_memory.try_grow(bytes).is_ok();

@@ -22,11 +22,11 @@ use parking_lot::Mutex;
 /// What a query may hold beyond `max_memory_usage`, for the batches on their way between operators. One scan alone can
 /// have several row groups in flight.
 const IN_FLIGHT_BYTES: u64 = 64 << 20;
-/// Operators spill once they hold the query's fair share of memory divided by this. The rest is headroom, since
-/// spilling sorts and copies what an operator holds.
+/// The operators that can spill may together hold the query's fair share of memory divided by this. The rest is
+/// headroom, since spilling sorts and copies what an operator holds.
 const SPILL_DIVISOR: u64 = 3;
-/// A reservation of up to this size is not checked against the node's free memory, and is not counted when memory is
-/// divided among the operators that can spill.
+/// A request for up to this many bytes is not checked against the free memory. An operator that holds no more than this
+/// is not made to spill, and is not counted when memory is divided among the operators that can spill.
 const SMALL_BYTES: usize = 256 << 10;
 /// The memory that one more partition needs to be worth running.
 const PARTITION_BYTES: u64 = 64 << 20;
@@ -56,7 +56,8 @@ impl QueryMemory {
         let limit = limit.unwrap_or(u64::MAX);
         tracker.set_limit(limit.saturating_add(IN_FLIGHT_BYTES));
         Self {
-            // Most queries are small and soon over, so expect at least an eighth of what an idle node would allow.
+            // An equal share is too pessimistic, since most of the other queries are small and soon over. So expect at
+            // least an eighth of what an idle node would allow.
             expected: tracker.equal_share().max(tracker.ceiling() / 8),
             tracker,
             limit: usize::try_from(limit).unwrap_or(usize::MAX),
@@ -141,7 +142,7 @@ impl MemoryPool for QueryMemory {
         if !self.can_spill(reservation) && fixed.saturating_add(bytes) > self.limit {
             return resources_err!("it holds {fixed} of {} bytes and asks for {bytes} more", self.limit);
         }
-        // An operator that holds nothing has nothing to spill, so a refusal would only fail the query.
+        // Check the operator's share only if `held > 0`. With nothing to spill, a refusal would only fail the query.
         if self.can_spill(reservation) && held > 0 && held + bytes > SMALL_BYTES && held + bytes > self.spill_share() {
             return resources_err!("an operator holds {held} bytes, which is its share, and asks for {bytes} more");
         }

@@ -65,7 +65,8 @@ impl Metered {
         Self { input, consumer, growth, memory, batch_rows, slices, seen_rows: 0, seen_bytes: 0, claim: None }
     }
 
-    /// Fails if the operator that reads `batch` would need too much memory for it, even if the batch is sliced.
+    /// Fails if the operator that reads `batch` would need too much memory for it, in a way that slicing cannot
+    /// prevent. If a lower batch size would help, the error restarts the query.
     fn admit(&mut self, batch: &RecordBatch) -> eddyline_api::Result<()> {
         let (Growth { per_row, copies }, step) = (self.growth, self.memory.step_bytes());
         if matches!(self.consumer, Use::Regroups | Use::Collects) {
@@ -92,7 +93,8 @@ impl Metered {
     }
 
     /// Fails with `Cause::WideRows`, which restarts the query with smaller batches, if a full batch with `width` bytes
-    /// per row would exceed `tolerated` bytes. Does nothing if the query can no longer restart.
+    /// per row would exceed `tolerated` bytes. Does nothing if the batch size is already 1, or the query can no longer
+    /// restart.
     fn restart_if_over(&self, tolerated: u64, width: u64) -> eddyline_api::Result<()> {
         if width.saturating_mul(self.batch_rows) <= tolerated || self.batch_rows == 1 || !self.memory.may_restart() {
             return Ok(());

@@ -40,7 +40,7 @@ pub struct Provider {
     pub table: Arc<OpenTable>,
     /// A Top-N that the optimizer has pushed into the scan.
     pub top_n: Option<TopN>,
-    /// Whether the schema also has the hidden columns: those that only files store, and the row id.
+    /// Whether the schema also has the hidden columns: those that files store but queries do not see, and the row id.
     pub has_hidden_columns: bool,
 }
 
@@ -122,8 +122,8 @@ pub struct Request {
 #[derive(Debug)]
 pub struct ScanExec {
     pub request: Request,
-    /// The share of the table that this operator reads: one task's if the scan is distributed, and otherwise all.
-    /// `execute` divides it among the partitions.
+    /// Which row groups and log blocks this operator reads: those of one task if the scan is distributed, and otherwise
+    /// all of them. `execute` divides them among the partitions.
     task: ScanPartition,
     scan: Arc<Scan>,
     top_n: Option<Arc<SortKeys>>,
@@ -192,7 +192,7 @@ impl ScanExec {
         }
         let parts: Vec<_> = plain::parts(self.scan.clone(), false).await?.try_collect().await?;
         let mut rows = parts.iter().map(|part| part.rows() as f64).sum::<f64>();
-        // Estimate the indexes' selectivity from the first row group or group of log blocks.
+        // Assume that the indexes leave the same fraction of all rows as they do of the first `Part`.
         if let Some(sample) = parts.first().filter(|_| filter.uses_an_index()) {
             rows *= filter.candidates(table, sample).await?.count() as f64 / sample.rows() as f64;
         }
@@ -258,7 +258,8 @@ impl ExecutionPlan for ScanExec {
     fn statistics_from_inputs(&self, _: &[Arc<Statistics>], args: &StatisticsArgs) -> Result<Arc<Statistics>> {
         let limit = self.top_n.as_ref().map(|keys| keys.wanted).or(self.scan.limit);
         let rows = (self.scan.table.rows() as usize).min(limit.unwrap_or(usize::MAX));
-        // DataFusion answers `count(*)` from an exact row count, without scanning.
+        // DataFusion answers `count(*)` from an exact row count without scanning, so claim one only if this scan
+        // returns every row of the table.
         let is_exact = self.scan.table.has_exact_rows()
             && self.scan.filter.is_empty()
             && self.scan.per_group.is_none()

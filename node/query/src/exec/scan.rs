@@ -46,7 +46,8 @@ pub struct TopN {
     pub is_lazy: bool,
     /// Whether rows that tie with the last row are returned too.
     pub with_ties: bool,
-    /// Whether the scan has several partitions, each of which returns its own top rows for a sort above to merge.
+    /// Whether the scan may be split into partitions, each of which returns its own top rows for a sort above to merge.
+    /// A scan with `groups` may be split in any case.
     pub is_distributed: bool,
 }
 

@@ -186,8 +186,8 @@ impl OpenTable {
         self.share.is_none() && self.snapshot.unsettled_rows() == 0 && (self.expiry.is_none() || has_none_expired())
     }
 
-    /// The retention cutoff to test the rows of `part` against. `None` if the table has no retention, or the file's
-    /// zone shows that none of its rows has expired.
+    /// The retention cutoff to test the rows of `part` against. `None` if the table has no retention, or `part` is in a
+    /// file whose zone shows that no row has expired.
     pub fn expiry_in(&self, part: &Part) -> Result<Option<Expiry>> {
         if let Part::RowGroup(file, _) = part { self.expiry_in_file(file) } else { Ok(self.expiry) }
     }
@@ -254,7 +254,7 @@ impl OpenTable {
         self.files.get_or_init(open_all).as_deref().map_err(|error| external(error.clone()))
     }
 
-    /// The visible rows that are still in logs, as groups of blocks. Row ids number the groups after the files.
+    /// The snapshot's rows that are still in logs, as groups of blocks. Their source numbers follow those of the files.
     pub async fn log_parts(&self) -> Result<&[Part]> {
         let list = || async {
             let (Readers { storage, meter, .. }, fragments) = (&self.readers, self.snapshot.fragments.iter());

@@ -34,8 +34,8 @@ pub fn guarded_condition(condition: Expr) -> Result<Expr> {
     Ok(Expr::Case(Case::new(None, vec![(Box::new(left), Box::new(if_true))], Some(Box::new(otherwise)))))
 }
 
-/// Makes AND and OR short-circuit if their right operand can fail. NULL results are preserved: `a OR b` becomes
-/// `CASE a WHEN true THEN true WHEN false THEN b ELSE b OR NULL END`.
+/// Makes AND and OR short-circuit if their right operand can fail and has at most [`MAX_REPEATED_NODES`] nodes. NULL
+/// results are preserved: `a OR b` becomes `CASE a WHEN true THEN true WHEN false THEN b ELSE b OR NULL END`.
 pub fn guard(value: Expr) -> Result<Transformed<Expr>> {
     value.transform_up(|expr| match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })

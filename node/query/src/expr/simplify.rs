@@ -16,8 +16,9 @@ use datafusion::physical_expr::create_physical_expr;
 /// About how many copies of its operands are made to evaluate a constant expression. Used to estimate the memory.
 const FOLD_COPIES: u64 = 4;
 
-/// Replaces `expr` by its value if all its operands are literals. If evaluating it fails, `expr` stays, so that the
-/// error is raised only if a row reaches it. It also stays if the query has no memory to evaluate it.
+/// Replaces `expr` by its value if it is not volatile and all its operands are literals. If evaluating it fails, `expr`
+/// stays, so that the error is raised only if a row reaches it. It also stays if the query has no memory to evaluate
+/// it.
 fn fold(expr: Expr) -> Expr {
     let mut is_constant = !matches!(expr, Expr::Column(_) | Expr::Literal(..)) && !expr.is_volatile_node();
     let mut bytes = 0;

@@ -25,7 +25,7 @@ pub struct Size {
     pub widest: u64,
 }
 
-/// Whether to find `Size::widest`, which takes a pass over the array. Otherwise it is not meaningful.
+/// Whether to find `Size::widest`, which takes a pass over the array. With `Total`, that field is not meaningful.
 #[derive(Clone, Copy, PartialEq)]
 enum Detail {
     Total,
@@ -94,8 +94,8 @@ pub fn widest_row<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>) -> u64 {
 pub struct Growth {
     /// The bytes allocated for each row whatever the input, mostly for literals that are expanded into arrays.
     pub per_row: u64,
-    /// How many copies of the input may be made: the number of references to the most used column, or 1 if there are
-    /// none.
+    /// How many copies of the input may be made: the number of references to the most used column, or 1 if the
+    /// expressions use no column.
     pub copies: u64,
 }
 

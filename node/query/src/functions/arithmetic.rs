@@ -60,8 +60,8 @@ pub const ROUND: Function = Function::new("round_decimal", last, |call| {
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
-/// Uses Arrow's `kernel` for integers, and for decimals that stay within 128 bits. Falls back to `operation`, row by
-/// row.
+/// Uses Arrow's `kernel` for integers, and for decimals that stay within 128 bits. For wider decimals, applies
+/// `operation` row by row.
 fn apply(call: &Arguments, kernel: Kernel, operation: fn(Decimal, Decimal) -> Result<Decimal>) -> Result<ArrayRef> {
     if call.values.iter().any(|values| matches!(values.data_type(), DataType::Decimal256(..))) {
         return by_row(call, operation);

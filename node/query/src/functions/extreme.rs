@@ -1,5 +1,5 @@
-//! `min` and `max` of floats. With GROUP BY, DataFusion's versions let the next number replace a NaN, and mishandle the
-//! infinities.
+//! `min` and `max` of floats. With GROUP BY, DataFusion's versions forget a NaN as soon as a number follows it, and
+//! mishandle the infinities.
 
 use std::cmp::Ordering;
 use std::sync::Arc;

@@ -52,8 +52,8 @@ pub enum Evaluation {
         name: String,
         is_distinct: bool,
     },
-    /// `nth_value(value, n)` over the frame, less any rows that IGNORE NULLS skips. Also serves `first_value` and
-    /// `last_value`.
+    /// `nth_value(value, n)` over the frame, not counting the rows that IGNORE NULLS skips. With `n` = 1 it is
+    /// `first_value`, or `last_value` if `from_end` is set.
     Nth {
         from_end: bool,
     },
@@ -61,7 +61,9 @@ pub enum Evaluation {
     Lead,
 }
 
-/// The start or the end of a frame. An offset is negative for PRECEDING. `Value` is a RANGE bound with an offset.
+/// The start or the end of a frame. `Rows` and `Groups` hold an offset from the current row or its peer group, which is
+/// negative for PRECEDING. `Value` is for `RANGE n PRECEDING` or `RANGE n FOLLOWING`. It holds only the sort order,
+/// since the call's arguments include the sort key already moved by `n`; see [`Frame`].
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Bound {
     Unbounded,

@@ -25,8 +25,8 @@ const MAX_STEPS: f64 = 1e10;
 const ELEMENT_BYTES: f64 = 8.0;
 const DAY_NANOS: f64 = 86_400e9;
 
-/// The most output that one call may produce for one batch of rows. It is about half of the memory that the query has
-/// left, since building the output can take twice its size.
+/// The most output that one call may produce for one batch of rows: half of the memory that the query has left, since
+/// building the output can take twice its size, but at least 1 MiB and at most [`MAX_BYTES`].
 pub fn max_bytes() -> usize {
     (eddyline_memory::available() / 2).clamp(1 << 20, MAX_BYTES) as usize
 }

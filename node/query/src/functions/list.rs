@@ -1,5 +1,5 @@
-//! Functions on lists. They also finish the ordered aggregates, such as `string_agg` and `percentile_disc`, which first
-//! collect their input with `array_agg`.
+//! Functions on lists. Some compute the result of an ordered aggregate, such as `string_agg` or `percentile_disc`, from
+//! the list that `array_agg` has collected for each group.
 
 use std::sync::Arc;
 
@@ -49,7 +49,8 @@ pub const ELEMENT: Function = Function::new("element", element_type, |call| {
     pick(call, |_| Ok(positions.next().flatten().and_then(|position| usize::try_from(position.checked_sub(1)?).ok())))
 });
 
-/// Computes `string_agg` from a group's list of `(text, delimiter)` structs. Each delimiter goes before its text.
+/// Computes `string_agg` from a group's list of `(text, delimiter)` structs. NULL texts are skipped. Each text but the
+/// first is preceded by its own delimiter.
 pub const JOIN_TEXTS: Function = Function::new("join_texts", text, |call| {
     map::<StringArray, _, _>(call.lists(0), |parts| {
         let [texts, delimiters] = [0, 1].map(|field| parts.as_struct().column(field).as_string::<i32>());
@@ -155,7 +156,8 @@ fn arrange(call: &Arguments) -> Result<ArrayRef> {
     gather(&lists, &values[0], arranged.collect())
 }
 
-/// Builds one list for each row from the `values` at its `positions`. A list is NULL where `like` is.
+/// Builds one list for each row from the `values` at that row's `positions`. A row that is NULL in `like` is NULL in
+/// the result.
 pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> Result<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(positions.iter().map(Vec::len));
     let values = take(values, &UInt32Array::from(positions.concat()), None)?;

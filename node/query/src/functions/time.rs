@@ -175,7 +175,7 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-/// Converts an astronomical year to one without a year 0, in which 1 BC is -1.
+/// Converts an astronomical year, in which 1 BC is 0, to the numbering that has no year 0, in which 1 BC is -1.
 fn era_year(year: i32) -> i64 {
     i64::from(year) - i64::from(year <= 0)
 }

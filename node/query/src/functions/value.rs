@@ -24,7 +24,8 @@ pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
     })
 });
 
-/// `greatest` and `least`, which skip NULLs. Takes `value, key, value, key, …`, and then the function's name.
+/// `greatest` and `least`, which skip NULLs. Takes `value, key, value, key, …`, and then the function's name. Compares
+/// the keys, and returns the value whose key wins.
 pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
     let last = call.values.len() - 1;
     let beats = if call.option(last) == "greatest" { gt } else { lt };

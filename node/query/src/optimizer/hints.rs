@@ -57,9 +57,9 @@ impl<'a> Hinted<'a> {
 
     /// Like `substitute`, but also rewrites `doc ->> 'a' = 'text'` to use a string hint.
     ///
-    /// If the JSON value is not a string, `->>` gives its text while the hint column is NULL. The comparison drops the
-    /// row in both cases, unless the literal can be the text of such a value, like `'7'` or `'true'`. A comparison with
-    /// such a literal is not rewritten.
+    /// If the JSON value is not a string, `->>` gives its text while the hint column is NULL. Either way the row fails
+    /// the comparison, unless the literal could be the text of a non-string value, like `'7'` or `'true'`. So a
+    /// comparison with such a literal is not rewritten.
     fn substitute_in_filter(&self, condition: Expr) -> Result<Transformed<Expr>> {
         if let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = &condition
             && let Some(text) = right.as_literal().and_then(text_of)
@@ -81,7 +81,8 @@ impl<'a> Hinted<'a> {
         let ([digits, _], bound) = (CAST.arguments(exact)?, right.as_literal()?) else { return None };
         let ([value], Ok(bound)) = (json::NUMBER.arguments(digits)?, i64::try_from(bound.clone())) else { return None };
         let (documents, keys) = object_path(value)?;
-        // From 2^53 up, floats lose precision and the hint column may hold rounded values, so `bound` must be smaller.
+        // From 2^53 up, floats lose precision and the hint column may hold rounded values. So derive a condition only
+        // if the magnitude of `bound` is below 2^53.
         let is_exact = bound.unsigned_abs() < 1 << f64::MANTISSA_DIGITS;
         let is_null_safe = matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom);
         let column =

@@ -84,8 +84,8 @@ impl Visitor {
                 self.visit_below(plan)?
             }
         };
-        // If `Deferral` has decided on the scans below this node, EXPLAIN shows those decisions. From the Top-N
-        // pushdown (`handed_down`), add only the lazy ones then, not its reasons for reading eagerly.
+        // `decisions` come from `Deferral`, and `handed_down` from the Top-N pushdown. If `Deferral` made any, they
+        // already explain the scans below, so leave out the pushdown's reasons for reading eagerly.
         handed_down.retain(|decision| decisions.is_empty() || matches!(decision, Decision::Lazy(_)));
         decisions.extend(handed_down);
         // A scan below several limits is checked once for each, so report each reason for an eager read only once.

@@ -40,7 +40,7 @@ impl OptimizerRule for ScanFilters {
             LogicalPlan::TableScan(scan) if scan.fetch.is_none() && Provider::of(scan).is_some() => scan.clone(),
             _ => return Ok(Transformed::no(plan)),
         };
-        // Leave constant conditions in the filter, where `EliminateFilter` can remove the whole scan.
+        // Leave literal conditions in the filter: if one is false, `EliminateFilter` can then remove the whole scan.
         let (taken, left): (Vec<_>, Vec<_>) = split_conjunction(&filter.predicate)
             .into_iter()
             .cloned()

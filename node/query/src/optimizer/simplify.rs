@@ -55,8 +55,9 @@ fn with_row_keys(condition: Expr, input: &LogicalPlan) -> Expr {
     if matches!(input, LogicalPlan::Join(_)) { row_keys(condition) } else { condition }
 }
 
-/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`. In a DataFusion join, NULL equals NULL either for
-/// all keys or for none. So one key that used IS NOT DISTINCT FROM would make the join's `=` keys match NULLs too.
+/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`, unless `b` is a literal. In a DataFusion join,
+/// NULL equals NULL either for all keys or for none. So one key that used IS NOT DISTINCT FROM would make the join's
+/// `=` keys match NULLs too.
 fn row_keys(condition: Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => row_keys(*left).and(row_keys(*right)),

@@ -153,10 +153,11 @@ impl Dialect for Eddyline {
         }
     }
 
-    /// Whether `word` is a table's alias. If so, a `FINAL` after it is skipped. A `FINAL` directly after the table's
-    /// name is parsed as the alias.
+    /// Whether `word` is a table's alias. If so, a `FINAL` after it is skipped. In `t FINAL`, which has no alias,
+    /// `FINAL` itself is parsed as the alias.
     fn is_table_factor_alias(&self, is_explicit: bool, word: &Keyword, parser: &mut Parser<'_>) -> bool {
-        // Read as aliases, these words would turn ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on into plain joins.
+        // Also reserve the first words of ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on. If they were read as aliases,
+        // those joins would silently become plain ones.
         let is_reserved = RESERVED_FOR_TABLE_ALIAS.contains(word)
             || [Keyword::ANY, Keyword::ALL, Keyword::ASOF, Keyword::ARRAY].contains(word);
         let is_alias = is_explicit || !is_reserved;

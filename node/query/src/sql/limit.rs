@@ -58,8 +58,8 @@ impl RowLimit {
     }
 }
 
-/// In the syntax tree, a placeholder with this text stands in for the LIMIT clause. So two subqueries that differ only
-/// in their limits do not compare equal.
+/// The text of the placeholder that stands in for the LIMIT clause in the syntax tree. It spells out the whole clause,
+/// so that two subqueries that differ only in their limits do not compare equal.
 impl fmt::Display for RowLimit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counts = |count: &Option<Expr>, offset: &Option<Expr>| {

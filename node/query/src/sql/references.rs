@@ -78,7 +78,7 @@ pub fn find(
     }
 }
 
-/// How many times the FROM clauses within `tree` name `table`.
+/// How many times the FROM clauses and `TABLE` queries within `tree` name `table` without a schema.
 pub fn times_named(tree: &impl Visit, table: &str) -> usize {
     let mut counter = NameCounter { folded: fold_case(table), times: 0 };
     let ControlFlow::Continue(()) = tree.visit(&mut counter);

@@ -114,9 +114,8 @@ pub async fn run(flags: Flags) -> Result<()> {
     let checkpoint = overlap::checkpoint(&fingerprint, &beginnings);
     let load = Load { client, table: &flags.table, name, fingerprint, checkpoint };
     let earlier = found(load.client.stream(load.table, &load.name).await, ErrorCode::StreamNotFound)?;
-    // Check that the files would not duplicate rows. That is pointless if this load already has visible rows or is
-    // done. It is also skipped with `--id`, by which the user says which loads are the same, and with a primary key,
-    // which makes repeated rows harmless.
+    // Check that the files would not duplicate rows. The check is skipped if this load already has visible rows or is
+    // done, if the user says with `--id` which loads are the same, or if a primary key makes repeated rows harmless.
     let is_begun = earlier.as_ref().is_some_and(|earlier| earlier.visible_rows > 0 || is_done(earlier));
     if !is_begun && flags.id.is_none() && spec.primary_key.is_empty() {
         let streams = load.client.streams(load.table).await?;

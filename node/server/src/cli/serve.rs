@@ -210,8 +210,8 @@ impl Flags {
     }
 }
 
-/// How many conversion jobs the node may run at once. Each takes a core and up to about 256 MiB, and one is allowed per
-/// GiB of `memory`. A node that also serves requests keeps half its cores for those requests.
+/// How many conversion jobs the node may run at once, from 1 to 8. A job takes a core and up to about 256 MiB, so there
+/// is at most one per core and one per GiB of `memory`. A node that also serves requests counts only half its cores.
 fn conversions(role: Role, memory: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if role == Role::CompactionWorker { cores } else { cores / 2 };

@@ -50,7 +50,8 @@ impl Drop for Unread {
 }
 
 impl Call {
-    /// Checks `access` before any of the body is read. `parameters` lists the query parameters that the route accepts.
+    /// Checks that the caller has `access`, before any of the body is read. `parameters` lists the query parameters
+    /// that the route accepts.
     pub fn new(
         state: HttpState,
         query_id: QueryId,

@@ -47,8 +47,8 @@ impl Transport for HttpTransport {
                 self.0.get(format!("{url}{}", WRITER_ROUTE.replace("{table}", &table))).query(&[("stream", stream)])
             }
         };
-        // From a peer, these two codes mean that the peer is misconfigured. The client would take them for a fault in
-        // its own request, so report `unavailable` instead.
+        // `route_not_found` or `unauthenticated` from a peer means that the peer is misconfigured. The user would take
+        // either code for a fault in their own request, so report `unavailable` instead.
         let response = client::send(request.bearer_auth(secret)).await.map_err(|error| match error.code {
             ErrorCode::RouteNotFound | ErrorCode::Unauthenticated => {
                 Error::unavailable(format!("{url} is not a stream server of this cluster and release; retry"))

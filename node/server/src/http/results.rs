@@ -85,8 +85,8 @@ async fn send(chunks: &mpsc::Sender<Chunk>, chunk: Chunk) {
     }
 }
 
-/// The supported format with the highest `q` in the `Accept` header. If the header names no supported format but has a
-/// wildcard such as `*/*`, the result is JSON.
+/// The supported format with the highest `q` in the `Accept` header. The result is JSON if the header is absent or
+/// blank, or if it names no supported format but has `*/*` or `application/*`.
 fn accepted_format(accept: Option<&str>) -> Result<Format> {
     let weight = |item: &Mime| item.get_param("q").and_then(|weight| weight.as_str().parse().ok()).unwrap_or(1.0_f32);
     let accept = accept.filter(|accept| !accept.trim().is_empty()).unwrap_or("*/*").replace(' ', "");

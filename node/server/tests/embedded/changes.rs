@@ -121,8 +121,8 @@ async fn retention_drops_whole_files_unread_and_spares_null_times() {
         })
         .await;
     }
-    // Empty the file whose rows are all expired. Retention must drop it without reading it, or the damage would make
-    // the job fail.
+    // Truncate the file whose rows are all expired. The `expire` job then succeeds only if it drops that file without
+    // reading it.
     let oldest = server.column("SELECT path FROM system.files ORDER BY id").await[0].as_str().unwrap().to_owned();
     std::fs::write(&server.objects(&oldest)[0], "").unwrap();
 

@@ -14,8 +14,8 @@ const VERSION: u8 = 1;
 pub const INDEX_HEADER: [u8; 5] = [b'E', b'D', b'I', b'X', VERSION];
 /// A version 2 summary is a version 1 summary followed by the secondary indexes. Both versions can be read.
 const SUMMARY_VERSION: u8 = 2;
-/// Cache keys and encryption identify each part of an index by its byte offset in the index object. The summary is
-/// stored in the catalog instead, so it gets this offset, which no other part has.
+/// A stand-in offset for the summary, which is stored in the catalog rather than in the index object. Cache keys and
+/// encryption identify each part of an index by its byte offset, and no other part has this one.
 pub const SUMMARY_OFFSET: u64 = u64::MAX;
 
 /// A byte range in an object, with the checksum of those bytes.

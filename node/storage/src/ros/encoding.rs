@@ -24,7 +24,8 @@ const SMALL_PAGE_BYTES: usize = 3 << 10;
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// The writer checks a page's size after this many values.
 const VALUES_PER_CHECK: usize = 128;
-/// A text column gets small pages if they make its compressed size at most this many times larger.
+/// A text column gets small pages if its compressed size with them is at most this multiple of its size with normal
+/// pages.
 const MAX_SMALL_PAGE_COST: f64 = 1.1;
 const TEXT_SAMPLE_BYTES: usize = 36 << 10;
 

@@ -21,8 +21,8 @@ use zstd::bulk::Decompressor;
 
 use crate::encryption::cipher::Cipher;
 
-/// The decoder skips unwanted rows only if `rows / ranges of wanted rows` is at least this. With more ranges, it is
-/// faster to decode all rows and filter them.
+/// The decoder skips unwanted rows only if the pages hold at least this many rows for each range of wanted rows. With
+/// more ranges, it is faster to decode all rows and filter them.
 const ROWS_PER_SKIP: usize = 96;
 /// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
@@ -177,8 +177,8 @@ impl Source<'_> {
         SerializedPageReader::new(self.pages.clone(), &self.decoder.chunk, *rows, Some(locations.collect()))
     }
 
-    /// Whether all the data pages are dictionary-encoded. Checking the last one is enough: a writer that has fallen
-    /// back from its dictionary never returns to it.
+    /// Whether all the data pages are dictionary-encoded. Checking the last one is enough: once the Parquet writer
+    /// stops using a chunk's dictionary, no later page uses it.
     fn is_dictionary_encoded(&self) -> Result<bool> {
         if self.pages.pages.len() == self.pages.first_rows.len() {
             return Ok(false);

@@ -48,7 +48,7 @@ impl FromIterator<bool> for Granules {
 /// A set of rows in a row group. It is a bitmap rather than a list of ranges, since a filter may keep every other row.
 #[derive(Debug, Clone)]
 pub struct Selection {
-    /// Bit `n` stands for row `start + n`.
+    /// The row that the first bit of `bits` stands for.
     start: usize,
     bits: BooleanBuffer,
     count: usize,

@@ -42,7 +42,7 @@ impl Expiry {
     }
 
     /// Returns `(some, all)` for each zone: whether some of its rows may have expired, and whether all of them have.
-    /// `rows` gives the size of each zone.
+    /// `rows` gives the number of rows that each zone covers.
     pub fn judge(&self, zones: &Zones, rows: impl Iterator<Item = usize>) -> Result<Vec<(bool, bool)>> {
         let (min, max) = (integers(&zones.min)?, integers(&zones.max)?);
         let is_below = |bounds: &Int64Array, zone| bounds.is_valid(zone).then(|| bounds.value(zone) < self.cutoff);

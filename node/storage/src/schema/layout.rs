@@ -19,7 +19,7 @@ use crate::encryption::cipher::Key;
 use crate::encryption::text::TextKey;
 use crate::schema::hints;
 
-/// The ids of the hidden columns, which follow the table's own. Stream id and offset together identify a row.
+/// The ids of the two hidden columns that identify a row: its stream id and its offset.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
 pub(crate) const OFFSET_ID: u32 = u32::MAX - 1;
 /// A column that only tables with a primary key have: the time of deletion in a tombstone, and NULL in other rows.
@@ -39,7 +39,7 @@ pub struct Column {
     pub id: u32,
     pub column_type: ColumnType,
     /// Whether the spec allows NULL. `field` may be nullable even if this is false, because a tombstone has NULL in all
-    /// columns but the key and the version.
+    /// of the table's columns but the primary key and the version.
     pub nullable: bool,
     pub field: FieldRef,
     /// Set if the column's values are extracted from a JSON column.
@@ -215,8 +215,8 @@ impl Layout {
         RowConverter::new(columns.iter().map(field).collect()).map_err(Error::internal)
     }
 
-    /// The schema of a log block: `file_columns` without the hint columns, `is_final`, the stream id and the offset.
-    /// The entry's header gives the last two. Each field is named by its column id.
+    /// The schema of a log block: `file_columns` without the hint columns, `is_final`, the stream id and the offset. A
+    /// row's stream id and offset come from the entry's header instead. Each field is named by its column id.
     pub(crate) fn block_schema(&self) -> SchemaRef {
         let columns = self
             .file_columns

@@ -79,8 +79,8 @@ impl Bucket {
         Error::unavailable(format!("the store is unavailable for {}: {error}", self.name(path)))
     }
 
-    /// Sends a request, and retries it a few times if it fails or hangs, so it must be safe to repeat. `bytes` is its
-    /// approximate size, which sets how long it may take.
+    /// Sends a request, and retries it a few times if it fails or hangs. The request must be safe to repeat. `bytes` is
+    /// its approximate size, which sets how long it may take.
     async fn retry<T, F>(&self, operation: &str, path: &str, bytes: u64, attempt: impl Fn() -> F) -> Result<T>
     where
         F: Future<Output = object_store::Result<T>>,

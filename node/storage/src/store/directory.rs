@@ -38,8 +38,8 @@ pub fn create_directories(path: &Path) -> io::Result<()> {
         path.parent().map_or(Ok(()), create_directories)?;
         fs::create_dir_all(path)?;
     }
-    // Sync even if the directory existed, since its creator may not have synced yet. If we may not read the parent, we
-    // did not create it, so skip the sync.
+    // Sync even if the directory existed, since its creator may not have synced yet. Ignore a parent that this process
+    // may not read: such a parent was set up by someone else.
     sync_parent(path).or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 
@@ -71,7 +71,7 @@ fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
 #[cfg(target_os = "linux")]
 fn read_ahead(file: &File, offset: u64, length: usize) -> bool {
     use rustix::fs::{Advice, fadvise};
-    // The kernel may silently cut a larger request down to the disk's read-ahead limit.
+    // A longer range is refused, since the kernel might silently read only as much as the disk's read-ahead limit.
     const MAX_BYTES: u64 = 64 << 10;
     let length = std::num::NonZero::new(length as u64).filter(|length| length.get() <= MAX_BYTES);
     length.is_some() && fadvise(file, offset, length, Advice::WillNeed).is_ok()
@@ -119,8 +119,8 @@ impl Directory {
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (path, waiters) = (self.path(path), self.waiters.clone());
-        // Spawn a task: a prefetching scan may leave this future unpolled for a long time, and must not hold a permit
-        // meanwhile.
+        // Hold the `waiters` semaphore in a spawned task, which finishes by itself. A prefetching scan may leave this
+        // future unpolled for a long time, and would block other reads if the future held the semaphore.
         let waiting = tokio::spawn(async move {
             let _permit = waiters.acquire().await;
             tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?

@@ -83,9 +83,9 @@ impl Store {
         }
     }
 
-    /// Ends the log, so that no other process can append to it. `known` numbers the entries of the tail that the
-    /// catalog knows of. Returns all entries after `known`. In a directory, the result starts with the entries in
-    /// `known`.
+    /// Ends the log, so that no other process can append to it. `known` is the range of entry numbers that follow the
+    /// closed fragments and were reported to the catalog. In a bucket, returns the entries after `known`. In a
+    /// directory, returns those in `known` as well.
     pub(crate) async fn end_log(&self, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
         match &self.backend {
             Backend::Directory(directory) => files::recover(directory, log, known).await,

@@ -38,8 +38,8 @@ fn refusal(store: &Store, fault: &str) -> Error {
 
 /// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
 pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Read `marked_id` and `has_data` before the marker. Another node may be claiming the store right now, and it
-    // writes the marker before it changes either. So if either shows that the store is in use, we also find the marker.
+    // Read `identity.marked_id` and `has_data` before the marker. A node that is claiming the store right now writes
+    // the marker before it changes either value. In this order, we cannot see such a change yet miss the marker.
     let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
     if store.get(MARKER).await?.is_none() {
         if has_data {

@@ -1,4 +1,5 @@
-//! Adds the hidden columns of a table with a primary key to new rows: the tombstone mark and the arrival order.
+//! Adds the hidden columns of a table with a primary key to new rows: a tombstone's `deleted_at`, and the arrival
+//! order.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};

@@ -21,7 +21,7 @@ use crate::cluster::{PORT, Role};
 use crate::nodes;
 
 const USER: i64 = 65_532;
-/// Long enough for the node's shutdown delay, draining its requests, and leaving the cluster.
+/// Long enough for a node to wait out its shutdown delay, finish its requests, and leave the cluster.
 const TERMINATION_GRACE_SECONDS: i64 = 45;
 
 /// A volume, and its path in the container.
@@ -143,7 +143,7 @@ impl Plan<'_> {
                 container_port: PORT.into(),
                 ..ContainerPort::default()
             }]),
-            // A node sizes its caches and its query memory from the memory limit.
+            // The defaults include a memory limit, because a node sizes its caches and its query memory from it.
             resources: Some(ResourceRequirements {
                 requests: Some([quantity("cpu", "100m"), quantity("memory", "512Mi")].into()),
                 limits: Some([quantity("memory", "2Gi")].into()),

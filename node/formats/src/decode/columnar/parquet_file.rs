@@ -47,7 +47,7 @@ impl ParquetReader {
         let stored = map_leaves(&with_views(plain.schema()), columns, with_int96_in_micros)?;
         let schema = Arc::new(map_leaves(&stored, columns, with_logical_type)?);
         // Replace the footer's total row count with the sum over the row groups. The parquet crate caps the batch size
-        // at that total, so it would read nothing from a file whose footer wrongly says 0.
+        // at the footer's total, so it would read nothing from a file whose footer wrongly says 0.
         let metadata = Arc::new(with_total_rows(plain.metadata(), rows.max(1)));
         let options = ArrowReaderOptions::new().with_schema(Arc::new(stored));
         let metadata = ArrowReaderMetadata::try_new(metadata, options).map_err(malformed)?;

@@ -47,10 +47,10 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     Ok(dialect)
 }
 
-/// Whether the first line only looks like the header, and is really a title with delimiters in it, such as
-/// `Sales, by town`. That is considered only if the second line could be the header. A title has two signs that the
-/// second line lacks: a space after each delimiter, and a blank line below it. If the first line shows just one of
-/// them, the input is refused as ambiguous.
+/// Whether the first line is a title with delimiters in it, such as `Sales, by town`, and so only looks like the
+/// header. Always false unless the second line could be the header. There are two signs of a title: a space after each
+/// delimiter, and a blank line below. A sign counts if the first line has it and the second does not. Two signs mean a
+/// title, and with just one the input is refused as ambiguous.
 fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     let [first, second, rows @ ..] = lines else { return Ok(false) };
     let could_be_header = second.width > 1

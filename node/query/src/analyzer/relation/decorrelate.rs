@@ -61,9 +61,10 @@ impl Relation {
         Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
     }
 
-    /// Returns the subtree from which to compute the domain: the distinct values of the correlated `columns`. The
-    /// subtree has at least the values that this relation has. The plan will run it more than once, so if its rows
-    /// could differ between runs, it is first materialized, within `self` too.
+    /// Returns the subtree of this relation from which to compute the domain, which is the distinct values of the
+    /// correlated `columns`. The subtree has at least the values that this relation has. The plan will run it more than
+    /// once. So if its rows could differ between runs, it is materialized, and `self` is changed to read the same
+    /// materialized rows.
     fn source_of(&mut self, columns: &[Column]) -> Self {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right};
         let is_repeatable = self.is_repeatable();
@@ -269,9 +270,8 @@ impl Pushdown<'_> {
         Ok(Pushed { relation: Relation { operator, inputs }, domain_columns })
     }
 
-    /// Decorrelates a join. A side whose unmatched rows the join keeps is cross-joined with the values of the
-    /// correlated columns, even if that side does not refer to them. Its unmatched rows must appear once for each
-    /// value.
+    /// Decorrelates a join. If the join keeps a side's unmatched rows, they must appear once for each value of the
+    /// correlated columns. So such a side is cross-joined with those values even if it does not refer to the columns.
     fn push_join(&mut self, kind: JoinType, condition: Expr, mut sides: Vec<Relation>) -> Result<Pushed> {
         use JoinType::{Full, Inner, Right, RightAnti, RightSemi};
         let leads_right = match kind {

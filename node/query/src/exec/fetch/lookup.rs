@@ -1,5 +1,5 @@
-//! The `Lookup` operator. It fetches the columns in place of which a scan returned a row id. It sits above the plan
-//! node that drops most rows, so it reads those columns for few rows.
+//! The `Lookup` operator. A scan below it returns a row id in place of some columns, and this operator fetches those
+//! columns. It sits above the plan node that drops most rows, so it reads them for few rows.
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -104,11 +104,12 @@ impl Filter {
         self.index_scans.narrow(table, file, *row_group, rows).await
     }
 
-    /// Narrows `rows` to those that match the filter and are not masked, expired or `replaced`. `later` lists the
-    /// columns that the caller will read next.
+    /// Narrows `rows` to those that match the filter and are not masked, expired, `replaced` or outside a bulk read's
+    /// range. `later` lists the columns that the caller will read next.
     ///
-    /// `rows` must start with all that [`Self::candidates`] returned for each granule that it touches. Otherwise the
-    /// condition cache could record that a granule has no match when only some of its rows were tested.
+    /// If `rows` includes any row of a granule, it must include all that [`Self::candidates`] returned for that
+    /// granule. Otherwise the condition cache could record that a granule has no match when only some of its rows were
+    /// tested.
     pub async fn apply(
         &self,
         table: &OpenTable,

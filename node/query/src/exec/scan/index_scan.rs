@@ -26,7 +26,7 @@ use crate::functions::tokens::TokenSearch;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 
-/// Whether it pays to read `blocks` of a projection's `of` blocks: true for up to about a quarter of them.
+/// Whether it pays to read `blocks` blocks of a projection that has `of` in all: true for up to about a quarter.
 pub fn is_worth_reading(blocks: usize, of: usize) -> bool {
     blocks <= of.div_ceil(4)
 }
@@ -114,8 +114,8 @@ impl IndexScans {
 }
 
 impl ProjectionSearch {
-    /// Picks the projection with the longest prefix of columns that `conditions` use. Returns `None` unless that prefix
-    /// is longer than the prefix of `clusterBy` that they use, and zones can test the conditions.
+    /// Picks the projection whose leading columns `conditions` use the most of. Returns `None` if they use at least as
+    /// many leading columns of `clusterBy`, or if zones cannot test them.
     fn best(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Option<Self>> {
         let columns_of = |condition: &Expr| {
             Vec::from_iter(

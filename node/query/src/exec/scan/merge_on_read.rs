@@ -126,8 +126,8 @@ async fn compare_once(
     Ok(versions.finish())
 }
 
-/// Collects the keys of all versions that match the filter. An inner `Err` tells the caller to compare all keys
-/// instead, and holds the reason for EXPLAIN.
+/// Collects the primary key of each row that matches the filter, even if that row has been replaced. An inner `Err`
+/// tells the caller to compare all unsettled keys instead, and holds the reason for EXPLAIN.
 async fn matching_keys(
     scan: &Arc<Scan>,
     key: &PrimaryKey,

@@ -124,7 +124,8 @@ impl PerGroupTopK {
     /// A cheap prefilter that avoids encoding most keys. Returns `(heap index, row)` for the rows that pass.
     ///
     /// A full heap's worst key is its group's threshold. One vectorized pass compares each row's first sort key with
-    /// the weakest threshold among the groups in `runs`. A row whose group has no threshold yet always passes.
+    /// the threshold that is easiest to beat among the groups in `runs`. A row whose group has no threshold yet always
+    /// passes, and so does every row unless all sort keys have primitive types.
     fn candidates(&self, runs: &[GroupRows], keys: &[Evaluated], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
         let weakest = runs.iter().filter_map(|(group, _)| heaps.last(*group, self.wanted)).max();
         let mut reaching = None;

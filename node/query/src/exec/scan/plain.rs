@@ -24,9 +24,9 @@ const READ_AHEAD_BYTES: u64 = 256 << 20;
 
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
-/// A future that reads ahead is not polled while the scan's consumer is slow. The read must still make progress,
-/// because other readers may be waiting for a cache entry that it is loading, or for its slot among the store's
-/// concurrent requests.
+/// While the scan's consumer is slow, nothing polls a future that reads ahead. In its own task the read still finishes,
+/// which matters because other readers may be waiting for a cache entry that it is loading, or for its slot among the
+/// store's concurrent requests.
 async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let mut work = Box::pin(work);
     match futures::future::poll_immediate(&mut work).await {

@@ -136,8 +136,8 @@ impl ZoneTest {
     pub fn may_match(&self, table: &OpenTable, columns: &[usize], zones: Vec<Zones>, rows: &[usize]) -> Vec<bool> {
         let statistics =
             Statistics { zones: table.column_names(columns.to_vec()).into_iter().zip(zones).collect(), rows };
-        // On an error, prune nothing and do not fail: the minimum or maximum that caused it may be that of a removed
-        // row.
+        // On an error, prune nothing. The minimum or maximum that caused the error may belong to a removed row, which
+        // must not fail the query.
         self.0.prune(&statistics).unwrap_or_else(|_| vec![true; rows.len()])
     }
 }

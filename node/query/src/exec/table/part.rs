@@ -167,7 +167,7 @@ pub struct PartRows<'a> {
     /// Each loaded column, with how many of `filters` have been applied to it. The rest are applied only when the
     /// column is next accessed, because most columns that a condition has tested are never needed again.
     columns: HashMap<usize, (ArrayRef, usize)>,
-    /// The boolean masks that have narrowed the selection, in order.
+    /// The boolean arrays by which `retain` has narrowed the selection, in order.
     filters: Vec<BooleanArray>,
 }
 

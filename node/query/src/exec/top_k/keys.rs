@@ -1,4 +1,5 @@
-//! The sort keys of a top-K scan. Evaluates them on rows, and uses zones and projections to find where the best can be.
+//! The sort keys of a top-K scan. Evaluates them on rows, and uses zones and projections to find where the best rows
+//! can be.
 
 use std::fmt;
 use std::sync::Arc;

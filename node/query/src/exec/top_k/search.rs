@@ -28,8 +28,8 @@ use crate::exec::table::part::{OpenFile, Part, PartRows, RowId, ScanPartition};
 use crate::failure::external;
 
 /// The search takes files, row groups and granules from its queue in rounds, at first up to this many at a time. Each
-/// round that reads rows multiplies the number by `GROWTH`, up to `MAX_WIDTH`. So an easy query reads little, and a
-/// hard one makes few round trips.
+/// round that reads rows multiplies the number by `GROWTH`, up to `MAX_WIDTH`. So a search that finds its top rows
+/// early reads little, and a long one makes few round trips.
 const FIRST_WIDTH: usize = 4;
 const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
@@ -135,8 +135,8 @@ impl TopKSearch {
 
     /// Pops the most promising file, row group or granule, if its zones allow a key that beats the Kth best so far.
     ///
-    /// The `bound` from the zones covers only the first sort key. If that ties and there are more keys, `bound` is a
-    /// prefix of `threshold.key` and sorts before it, so the region is still popped.
+    /// The `bound` from the zones covers only the first sort key. If it ties with the threshold on that key and there
+    /// are more sort keys, `bound` is a prefix of `threshold.key` and sorts before it, so the region is still popped.
     fn pop_promising(&mut self) -> Option<(SortKey, usize)> {
         let Reverse((bound, _)) = self.queue.peek()?;
         let is_promising = self.heap.threshold.as_ref().is_none_or(|threshold| *bound < threshold.key);
@@ -169,7 +169,8 @@ impl TopKSearch {
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
-            // Expired rows may sort first too, and there is no telling how many they are.
+            // The projection must be asked for extra rows to make up for those that the scan hides. The number of
+            // expired rows is unknown, so do not use it if the file may have any.
             if let Some(projection) = self.keys.projection
                 && table.expiry_in_file(file)?.is_none()
             {

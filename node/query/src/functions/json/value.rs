@@ -12,7 +12,7 @@ use crate::functions::invalid;
 
 /// Limits nesting, since parsing, printing and dropping a value are recursive.
 const MAX_DEPTH: usize = 200;
-/// A number whose scale is beyond this, in either direction, is printed in scientific notation.
+/// A number whose scale is above this, or below its negative, is printed in scientific notation.
 const MAX_ZEROS: u64 = 400;
 
 #[derive(Debug, PartialEq)]

@@ -138,7 +138,8 @@ pub const TRUNCATE_IN_ZONE: Function = Function::new("truncate_in_zone", first, 
 
 fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
     if let Some(length) = unit.micros() {
-        // Weeks start on Monday, and 1970-01-01 was three days after one.
+        // Weeks start on Monday, so count from Monday 1969-12-29, three days before the epoch. Shorter units divide a
+        // day evenly, so the shift does not affect them.
         return Ok(Some(time - (time + 3 * DAY).rem_euclid(length)));
     }
     let Some(length) = unit.months() else { return Ok(None) };

@@ -25,8 +25,8 @@ pub fn instant(text: &str) -> Result<i64> {
     zone.unwrap_or(Zone::Fixed(0)).instant(checked(midnight + time)?)
 }
 
-/// Parses a `timestamp` without time zone. A non-zero offset is an error: PostgreSQL ignores it, which is seldom what
-/// the user meant.
+/// Parses a `timestamp` without time zone. A non-zero UTC offset in the text is an error here. PostgreSQL ignores the
+/// offset, which is seldom what the user meant.
 pub fn local(text: &str) -> Result<i64> {
     let Parsed { midnight, time, .. } = timestamp(text).ok_or_else(|| invalid(text, "timestamp"))?;
     if instant(text)? != midnight + time {

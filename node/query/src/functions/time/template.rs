@@ -140,7 +140,7 @@ impl<'a> Template<'a> {
                 Part::Field { name: "AM" | "PM", .. } => "%p",
                 Part::Field { name: "MI", .. } => "%M",
                 Part::Field { name: "SS", .. } => "%S",
-                // After a point, a fraction may have fewer digits than the field.
+                // After a decimal point, accept any number of digits, so that `SS.MS` reads `01.5` as 1.5 seconds.
                 Part::Field { name: "MS" | "FF3" | "US" | "FF6", .. }
                     if items.last() == Some(&Item::OwnedLiteral(".".into())) =>
                 {

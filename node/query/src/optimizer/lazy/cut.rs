@@ -169,8 +169,9 @@ pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
     (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
 }
 
-/// Whether to distribute a Top-N scan. That pays if the table is large and zones cannot show where the top rows are,
-/// which is so if the first sort key is not a column, or if there is a filter and that key does not lead `clusterBy`.
+/// Whether to distribute a Top-N scan. That pays if the table is large and zones cannot show where the top rows are.
+/// They cannot in two cases: the first sort key is not a column, or the scan has a filter and that key is not the first
+/// `clusterBy` column.
 pub fn is_worth_distributing(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;

@@ -11,8 +11,8 @@ const SMALL_TABLE_ROWS: u64 = 4_096;
 /// A lazy read costs another round trip to the store, so the columns that it leaves for later must be at least this
 /// share of the scan's bytes.
 const MIN_DEFERRED_SHARE: f64 = 0.05;
-/// If no LIMIT bounds the number of lookups, columns are read lazily only if together they average at least this many
-/// stored bytes per row.
+/// If no LIMIT bounds the number of rows to fetch, columns are read lazily only if together they average at least this
+/// many stored bytes per row.
 const MIN_UNBOUNDED_ROW_BYTES: f64 = 32.0;
 
 /// The reason that a scan is eager, reading all its columns at once.

@@ -68,7 +68,7 @@ impl Late {
     }
 }
 
-/// What the rewrite has passed on its way down, from where the `Lookup` will go to the current plan node.
+/// Describes the plan nodes that lie between the place where the `Lookup` will go and the current node.
 #[derive(Clone, Copy, Default)]
 struct Path {
     joins: usize,
@@ -347,7 +347,8 @@ impl<'a> Deferral<'a> {
     }
 }
 
-/// Describes one fetch of `columns` by the row id column `id`. `columns` must match each origin's columns, in order.
+/// Describes one fetch of `columns` by the row id column `id`. The nth of `columns` is read from the nth column of each
+/// origin.
 fn fetched_by(id: String, origins: Vec<Origin>, columns: impl Iterator<Item = Column>) -> Late {
     let names: Vec<_> = (0..origins[0].columns.len()).map(|position| format!("{id}_{position}")).collect();
     Late { values: columns.zip(names.iter().map(ident)).collect(), fetches: vec![Fetch { id, origins, names }] }

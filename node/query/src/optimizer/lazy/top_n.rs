@@ -113,8 +113,8 @@ fn push_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
     // Even if no column is worth reading lazily, a top-K scan pays off, since it visits the best granules first.
     let is_narrow = matches!(decision, Decision::Eager(Gate::NothingToDefer | Gate::Cost(_)));
     let takes_over = top_n.is_lazy || (is_narrow && table.settings.use_top_k_dynamic_filtering);
-    // If the scan returns row ids, `Deferral` has already recorded a decision for it. Record a second one only if the
-    // Top-N reads further columns lazily.
+    // If the scan returns row ids, `Deferral` has already recorded a decision for it. In that case, record a second one
+    // only if the Top-N reads further columns lazily.
     decisions.extend((top_n.is_lazy || !provider.returns_ids(&scan)).then_some(decision));
     let is_served = takes_over && top_n.drops_skipped && top_n.limit > 0;
     top_n.drops_skipped = is_served;

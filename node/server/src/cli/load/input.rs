@@ -157,7 +157,8 @@ impl Files {
     }
 }
 
-/// Packs batches into appends of about `APPEND_BYTES`. Skips rows numbered below `taken`, which were already sent.
+/// Packs batches into appends of about `APPEND_BYTES`. Skips rows numbered below `taken`, which are already packed or
+/// were stored by an earlier run.
 struct Packer<F> {
     send: F,
     taken: u64,

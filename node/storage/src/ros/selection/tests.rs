@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::*;
 
-/// Generates long and short runs of rows, so that the bitmap has full, empty and mixed words.
+/// Generates long and short ranges of rows, so that the bitmap has full, empty and mixed words.
 fn some_rows() -> impl Strategy<Value = Vec<usize>> {
     let length = || prop_oneof![0..4_usize, 0..900_usize];
     vec((length(), length()), 0..20).prop_map(|runs| {

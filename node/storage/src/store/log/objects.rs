@@ -80,9 +80,9 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
         };
         match stored {
             Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
-            // A takeover wrote this object to end the log. If an earlier attempt had an unknown outcome (`doubt`), our
-            // entry may still have been stored, then converted and garbage-collected before the takeover. In that case
-            // return the attempt's error, because `Exists` promises that nothing was stored.
+            // A takeover wrote this object to end the log. If an earlier attempt had an unknown outcome (`doubt`), it
+            // may have stored our entry, which was then converted and garbage-collected, freeing its number for the
+            // takeover. In that case return the attempt's error, because `Exists` promises that nothing was stored.
             Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
             Ok(None) => {}
             Err(error) => doubt = Some(error),
