@@ -41,11 +41,12 @@ def convert(client: Client) -> None:
 @pytest.mark.parametrize("key", [{}, {"primaryKey": ["name"]}], ids=["plain", "keyed"])
 def test_no_query_or_read_returns_an_expired_row(still: Client, in_files: bool, key: dict[str, Any]) -> None:
     spec = {"columns": COLUMNS, "clusterBy": ["at"], **key}
-    still.put_table("t", spec | RETENTION)
+    still.put_table("t", spec)
     still.append("t", None, [{"name": "old", "at": ago(hours=2), "n": 0}, {"name": "timeless", "n": 2}])
     still.append("t", None, [{"name": "new", "at": ago(minutes=1), "n": 1}])
     if in_files:
         convert(still)
+    still.put_table("t", spec | RETENTION)
 
     assert still.count("t") == 2
     assert still.column("SELECT name FROM t ORDER BY at LIMIT 1") == ["new"]
@@ -54,21 +55,41 @@ def test_no_query_or_read_returns_an_expired_row(still: Client, in_files: bool, 
     assert still.column("SELECT min_key FROM system.files") == [None] * in_files
     part = pyarrow.ipc.open_stream(still.read_part("t", still.open_read("t")["id"], 0)).read_all()
     assert sorted(part["name"].to_pylist()) == ["new", "timeless"]
-    assert still.change("UPDATE t SET at = now() WHERE name = 'old'") == 0
 
     # The row was only hidden so far, and no cache may go on hiding it.
     still.put_table("t", spec)
     assert still.column("SELECT name FROM t WHERE n < 1") == ["old"]
 
 
+@pytest.mark.parametrize("key", [{}, {"primaryKey": ["name"]}], ids=["plain", "keyed"])
+@pytest.mark.parametrize("sql", ["DELETE FROM t WHERE n < 2", "UPDATE t SET n = 9 WHERE n < 2"])
+def test_expired_row_that_a_change_passed_over_never_returns(still: Client, key: dict[str, Any], sql: str) -> None:
+    spec = {"columns": COLUMNS, **key}
+    still.put_table("t", spec | RETENTION)
+    still.append("t", None, [{"name": str(n), "at": ago(hours=0 if n else 2), "n": n} for n in range(3)])
+    assert still.change(sql) == 1
+    still.put_table("t", spec)
+    assert still.column("SELECT n FROM t WHERE n < 9") == [2]
+
+
+def test_expired_row_takes_no_later_row_of_the_same_version_with_it(still: Client) -> None:
+    still.put_table("t", VERSIONED | RETENTION)
+    for at in (ago(hours=2), ago(minutes=1)):
+        still.append("t", None, [{"name": "a", "at": at, "n": 1}, {"name": "b", "n": 1}])
+        still.change("DELETE FROM t WHERE name = 'b'")
+    assert still.column("SELECT name FROM t") == ["a"]
+
+
 def test_expired_rows_take_no_place_in_a_top_n_through_a_projection(still: Client) -> None:
     projections = [{"name": "by_n", "clusterBy": ["n"]}]
-    still.put_table("t", {"columns": COLUMNS, "clusterBy": ["name"], "projections": projections} | RETENTION)
+    spec = {"columns": COLUMNS, "clusterBy": ["name"], "projections": projections}
+    still.put_table("t", spec)
     old, new = ago(hours=2), ago(minutes=1)
     still.append(
         "t", None, [{"name": str(n * 7 % 100), "at": old if n < 20_000 else new, "n": n} for n in range(40_000)]
     )
     convert(still)
+    still.put_table("t", spec | RETENTION)
     assert still.column("SELECT n FROM t ORDER BY n LIMIT 2") == [20_000, 20_001]
 
 

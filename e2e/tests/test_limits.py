@@ -49,9 +49,14 @@ def flags() -> tuple[str, ...]:
 
 
 @pytest.fixture
-def node(binary: Path, tmp_path: Path, flags: tuple[str, ...]) -> Iterator[Node]:
+def query_memory() -> str:
+    return "64Mi"
+
+
+@pytest.fixture
+def node(binary: Path, tmp_path: Path, flags: tuple[str, ...], query_memory: str) -> Iterator[Node]:
     """Has the table `t`, and must still take a row after the test."""
-    with capped_node(binary, tmp_path, HEADROOM_BYTES, "--query-memory", "64Mi", *flags) as capped:
+    with capped_node(binary, tmp_path, HEADROOM_BYTES, "--query-memory", query_memory, *flags) as capped:
         client = Client(capped.url)
         client.put_table("t", SPEC)
         yield capped
@@ -310,6 +315,13 @@ def test_appends_go_on_while_queries_hold_all_their_threads(node: Node, client: 
     assert all(map(is_silent, queries))
 
 
+def test_join_that_finds_no_pair_ends_at_its_time_limit(client: Client) -> None:
+    # Comparing the left side with one full batch of the right would take many minutes.
+    sql = "SELECT count(*) FROM range(3000000) a(x), range(9000000) b(y) WHERE x + y < 0"
+    error = refusal(partial(client.query, f"{sql} SETTINGS max_execution_time = 3"))
+    assert "max_execution_time" in error.message, error
+
+
 def test_client_that_stops_reading_loses_its_query(client: Client, connect: Connect) -> None:
     # On a busy machine, the time may be up before the result begins.
     for seconds in (1, 5, 25):
@@ -322,6 +334,8 @@ def test_client_that_stops_reading_loses_its_query(client: Client, connect: Conn
         reply.read()
 
 
+# Each stalled result holds a few MiB, and the slots must run out before the memory does.
+@pytest.mark.parametrize("query_memory", ["1Gi"])
 def test_query_beyond_the_last_slot_is_refused_and_appends_are_not(client: Client, connect: Connect) -> None:
     readers = [connect(query_request(ENDLESS_RESULT)) for _ in range(MAX_RUNNING_QUERIES)]
     assert {reader.recv(12) for reader in readers} == {b"HTTP/1.1 200"}

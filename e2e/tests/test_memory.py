@@ -48,6 +48,19 @@ def test_join_on_wide_rows_is_answered_in_small_batches(confined: Confined) -> N
     assert confined.client.column(sql) == [8200 * 500_001]
 
 
+def test_sort_of_wide_rows_finishes(confined: Confined) -> None:
+    rows = "SELECT repeat(value::text, 150) AS v FROM range(100000, 500000)"
+    assert confined.client.column(f"SELECT sum(length(v)) FROM ({rows} ORDER BY v OFFSET 1) x") == [399_999 * 900]
+
+
+def test_function_that_needs_far_more_than_its_result_is_refused_in_time(confined: Confined) -> None:
+    with confined.watched("array_distinct"):
+        sql = "SELECT cardinality(array_distinct(range(value, 8000000))) FROM range(1)"
+        assert refusal(partial(confined.client.query, sql)).code == "query_limit_exceeded"
+    sql = "SELECT sum(cardinality(array_distinct(array_repeat(value, 300)))) FROM range(8192)"
+    assert confined.client.column(sql) == [8192]
+
+
 def test_spill_has_a_limit(binary: Path, tmp_path: Path) -> None:
     with Node(binary, tmp_path / "roomy") as node:
         assert Client(node.url).column(LARGE_SORT) == [100_000]

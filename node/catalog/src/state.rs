@@ -28,6 +28,12 @@ pub struct TableState {
 }
 
 impl TableState {
+    /// `fragment` trimmed to the rows that this state shows as flushed or committed. `None` if there are none.
+    pub fn visible_part(&self, fragment: &Fragment) -> Option<Fragment> {
+        let holder = fragment.held_by.and_then(|stream| self.holders.get(&stream));
+        fragment.visible_part(holder.map_or(0, |stream| stream.position.flushed_rows))
+    }
+
     /// A fixed state for a bulk read. It has no streamlets, and `revision` and `files_revision` are 0.
     pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
         Self {

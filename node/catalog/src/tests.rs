@@ -294,9 +294,12 @@ async fn pending_files_stay_hidden_until_every_stream_commits(fixture: Fixture) 
 async fn a_buffered_stream_converts_only_flushed_rows(fixture: Fixture) {
     let (stream, streamlet) = fixture.writing("s", StreamType::Buffered).await;
     fixture.catalog.report(&streamlet, &progress(stream, 1, 4, false)).await.unwrap();
+    let state = fixture.table_state().await;
+    assert_eq!(state.visible_part(&state.fragments[0]).unwrap().offsets, Some(0..4));
     assert_eq!(fixture.publish(&fixture.lease_backlog(HOUR).await).await, Applied);
     let state = fixture.table_state().await;
     assert_eq!((state.files[0].rows, state.fragments[0].offsets.clone()), (4, Some(4..10)));
+    assert!(state.visible_part(&state.fragments[0]).is_none());
 
     let mut last = progress(stream, 2, 7, true);
     last.fragments.push(ClosedFragment { entries: 1..2, rows: 0, stored_bytes: 5, decoded_bytes: 0, first_offset: 10 });

@@ -47,10 +47,8 @@ impl Compactor {
     pub(crate) async fn convert_all(&self, table: &Table) -> Result<()> {
         let (first, key) =
             (self.state_of(table).await?, |fragment: &Fragment| (fragment.streamlet, fragment.entries.start));
-        let flushed_rows = |stream| first.holders.get(&stream).map_or(0, |stream| stream.position.flushed_rows);
         let visible_rows = |fragment: &Fragment| {
-            let visible = fragment.visible_part(fragment.held_by.map_or(0, flushed_rows));
-            visible.map_or(0..0, |visible| visible.offsets.unwrap_or(0..visible.rows))
+            first.visible_part(fragment).map_or(0..0, |visible| visible.offsets.unwrap_or(0..visible.rows))
         };
         // Decide now which rows to wait for. If rows that arrive or become visible later counted too, the wait might
         // never end.

@@ -63,6 +63,7 @@ pub async fn apply(
         }
         rows += batch.num_rows() as u64;
     }
+    mutation.remove_expired(&table.layout, files, table.now).await?;
     mutation.commit().await?;
     // The change is committed, so the deadline must not turn it into a failure now.
     execution.without_deadline().with_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])

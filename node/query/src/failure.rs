@@ -20,7 +20,9 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
     }
     match error.find_root() {
         DataFusionError::ResourcesExhausted(fault) => {
-            let message = format!("the query needs too much memory; raise max_memory_usage or narrow it ({fault})");
+            let advice = "narrow it, or raise max_memory_usage or the node's memory";
+            let fault = fault.replace("DiskManager is disabled", "this query may not spill to disk");
+            let message = format!("the query needs too much memory; {advice} ({fault})");
             Error::new(ErrorCode::QueryLimitExceeded, message)
         }
         DataFusionError::IoError(fault) => from_io(fault),

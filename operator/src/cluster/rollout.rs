@@ -92,7 +92,8 @@ fn ready_address(pod: &Pod) -> Option<&str> {
 }
 
 fn trouble(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
+    // A ready pod may still carry the last words of a container that has since been restarted.
+    let status = pod.status.as_ref().filter(|_| ready_address(pod).is_none())?;
     let container = status.container_statuses.iter().flatten().next();
     let last_words = container
         .and_then(|container| container.last_state.as_ref()?.terminated.as_ref()?.message.as_deref()?.lines().last());

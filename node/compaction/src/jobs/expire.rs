@@ -9,7 +9,7 @@ use eddyline_storage::{Expiry, Layout};
 use roaring::RoaringBitmap;
 
 use super::Start;
-use super::mutation::{Author, Mutation};
+use super::mutation::Mutation;
 use crate::{Compactor, JobKind};
 
 /// Tombstones are kept this much longer while the table has an open log. That log may hold older versions of a deleted
@@ -19,10 +19,9 @@ const OPEN_LOG_MILLIS: u64 = 600_000;
 /// The table's expiry rules, each with a flag: false for `retention`, and true for `tombstoneRetention`.
 fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = (Expiry, bool)> + use<> {
     // A tombstone must hide older versions of its key until they are settled. So no tombstone expires while the table
-    // has an unsettled file or a closed fragment. A fragment that a buffered or pending stream holds (`held_by`) does
-    // not count.
+    // has an unsettled file or a closed fragment with visible rows.
     let is_settled = state.files.iter().all(|file| file.settled)
-        && state.fragments.iter().all(|fragment| fragment.held_by.is_some());
+        && state.fragments.iter().all(|fragment| state.visible_part(fragment).is_none());
     let earlier = if state.streamlets.is_empty() { now } else { now - OPEN_LOG_MILLIS };
     let tombstones = state.table.definition.spec.tombstone_retention.zip(layout.primary_key.as_ref());
     let tombstones = tombstones.filter(|_| is_settled);
@@ -48,10 +47,10 @@ impl Compactor {
     /// Masks the expired rows of settled files.
     pub(crate) async fn expire(&self, table: &Table) -> Result<Start> {
         let work = |job| async move {
-            let mut mutation = Mutation::new(job, Author::Retention);
+            let mut mutation = Mutation::new(job);
             let job = mutation.job();
             for (file, rows, are_tombstones) in job.compactor.expired(&job.state, &job.layout, usize::MAX).await? {
-                if are_tombstones { mutation.drop_rows(&file, rows) } else { mutation.delete(&file, rows) }
+                if are_tombstones { mutation.drop_rows(&file, rows) } else { mutation.expire(&file, rows) }
             }
             mutation.publish().await
         };
@@ -81,7 +80,12 @@ impl Compactor {
 
     /// The positions of the file's rows that have expired under `rule`. A granule is read only if its zone cannot tell
     /// which of its rows have expired.
-    async fn rows_below_cutoff(&self, rule: &Expiry, layout: &Arc<Layout>, file: &File) -> Result<RoaringBitmap> {
+    pub(super) async fn rows_below_cutoff(
+        &self,
+        rule: &Expiry,
+        layout: &Arc<Layout>,
+        file: &File,
+    ) -> Result<RoaringBitmap> {
         let (reader, mut below) = (self.storage.files.open_once(layout, file)?, RoaringBitmap::new());
         let (column, (some, all)) = (&layout.file_columns[rule.column], reader.has_expired(rule)?);
         if all {

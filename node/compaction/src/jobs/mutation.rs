@@ -8,7 +8,7 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::{File, FileId, JobOutput, LockState, Table, TableState, Verdict};
 use eddyline_storage::versions::with_tombstones;
 use eddyline_storage::wos::LogId;
-use eddyline_storage::{Layout, Meter, PrimaryKey};
+use eddyline_storage::{Expiry, Layout, Meter, PrimaryKey};
 use roaring::RoaringBitmap;
 
 use super::input::{identities, live_rows, rows_at};
@@ -20,7 +20,6 @@ use crate::Compactor;
 /// mask changes. Dropping it without a commit discards the changes.
 pub struct Mutation {
     job: Job,
-    author: Author,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
     /// Rows that the mutation must not change, because they count as appended after it. They are in files only because
@@ -28,18 +27,12 @@ pub struct Mutation {
     spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Author {
-    /// A DELETE or an UPDATE. Its tombstones also hide a later row with the same key and the same value in the version
-    /// column.
-    Statement,
-    Retention,
-}
-
 struct Edit {
     file: File,
     /// Deleted rows. With a primary key, each leaves a tombstone, so that an older version cannot resurface.
     deleted: RoaringBitmap,
+    /// Like `deleted`, but these tombstones do not hide a later row with the same value in the version column.
+    expired: RoaringBitmap,
     /// Rows removed without a tombstone.
     dropped: RoaringBitmap,
     replaced: RoaringBitmap,
@@ -58,7 +51,7 @@ impl Compactor {
         let mut job = self.lock_table(table).await?;
         let committed = newly_visible_streams(&job).await?;
         if committed.is_empty() {
-            return Ok(Mutation::new(job, Author::Statement));
+            return Ok(Mutation::new(job));
         }
         // The streams in `committed` became visible during the wait for the lock, and may be only partly converted. A
         // mutation must cover all rows of a commit or none, so convert the rest. That may also convert new rows of
@@ -66,7 +59,7 @@ impl Compactor {
         convert().await?;
         let earlier = std::mem::replace(&mut job.state, self.state_of(table).await?);
         let spared = new_rows_of_others(&job, &earlier, &committed).await?;
-        Ok(Mutation { spared, ..Mutation::new(job, Author::Statement) })
+        Ok(Mutation { spared, ..Mutation::new(job) })
     }
 }
 
@@ -106,8 +99,8 @@ fn holds(state: &TableState, file: &File) -> bool {
 }
 
 impl Mutation {
-    pub(crate) fn new(job: Job, author: Author) -> Self {
-        Self { job, author, output: FileWriter::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
+    pub(crate) fn new(job: Job) -> Self {
+        Self { job, output: FileWriter::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
     }
 
     pub(crate) fn job(&self) -> &Job {
@@ -138,6 +131,25 @@ impl Mutation {
         self.output.add(&mut self.job, [rows]).await
     }
 
+    /// Also removes the rows of `files` that had expired at `now`. The statement could not see them, so they would
+    /// return unchanged if the retention were lengthened. `files` must come from the statement's snapshot.
+    pub async fn remove_expired(&mut self, layout: &Arc<Layout>, files: &[File], now: u64) -> Result<()> {
+        let Some(rule) = Expiry::of_rows(layout, now) else { return Ok(()) };
+        for file in files {
+            if holds(&self.job.state, file) {
+                let rows = self.job.compactor.rows_below_cutoff(&rule, layout, file).await?;
+                self.expire(file, rows - &file.mask.removed - &file.mask.tombstones);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn expire(&mut self, file: &File, rows: RoaringBitmap) {
+        if !rows.is_empty() {
+            self.edit(file).expired |= rows;
+        }
+    }
+
     /// Removes rows without leaving tombstones.
     pub(crate) fn drop_rows(&mut self, file: &File, rows: RoaringBitmap) {
         self.edit(file).dropped |= rows;
@@ -163,6 +175,7 @@ impl Mutation {
         self.edits.entry(file.id).or_insert_with(|| Edit {
             file: file.clone(),
             deleted: RoaringBitmap::new(),
+            expired: RoaringBitmap::new(),
             dropped: RoaringBitmap::new(),
             replaced: RoaringBitmap::new(),
         })
@@ -171,13 +184,15 @@ impl Mutation {
     async fn outcome(&mut self) -> Result<JobOutput> {
         let (layout, mut outcome) = (self.job.layout.clone(), JobOutput::default());
         let edits = Vec::from_iter(std::mem::take(&mut self.edits).into_values());
-        for Edit { file, deleted, dropped, replaced } in &edits {
+        for Edit { file, deleted, expired, dropped, replaced } in &edits {
             match &layout.primary_key {
-                Some(key) => self.write_tombstones(&layout, key, file, deleted).await?,
-                None => outcome.removed_rows += deleted.len(),
+                Some(key) => {
+                    self.write_tombstones(&layout, key, file, &(deleted | expired), deleted).await?;
+                }
+                None => outcome.removed_rows += deleted.len() + expired.len(),
             }
             outcome.removed_rows += dropped.len();
-            outcome.changed.push((file.clone(), file.without(&(deleted | dropped | replaced))));
+            outcome.changed.push((file.clone(), file.without(&(deleted | expired | dropped | replaced))));
         }
         let sources = || edits.iter().map(|edit| &edit.file);
         let describe = |file| File {
@@ -192,12 +207,14 @@ impl Mutation {
         Ok(outcome)
     }
 
+    /// Writes a tombstone for each of `rows`. Those in `deleted` are marked as final.
     async fn write_tombstones(
         &mut self,
         layout: &Layout,
         key: &PrimaryKey,
         file: &File,
         rows: &RoaringBitmap,
+        deleted: &RoaringBitmap,
     ) -> Result<()> {
         let reader = self.job.open(file)?;
         let kept = [&key.columns[..], &key.order, &layout.identity()].concat();
@@ -209,7 +226,8 @@ impl Mutation {
             }
             columns[key.deleted_at] = with_tombstones(layout, key, &[], &BooleanArray::from(vec![true; count]))?.1;
             if let Some(is_final) = key.is_final {
-                columns[is_final] = Arc::new(BooleanArray::from(vec![self.author == Author::Statement; count]));
+                let positions = rows.rows().map(|row| (reader.first_row(row_group) + row) as u32);
+                columns[is_final] = Arc::new(BooleanArray::from_iter(positions.map(|row| Some(deleted.contains(row)))));
             }
             let tombstones = RecordBatch::try_new(layout.file_schema.clone(), columns).map_err(Error::internal)?;
             self.output.add(&mut self.job, [tombstones]).await?;

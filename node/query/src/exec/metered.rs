@@ -6,7 +6,9 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::SchemaRef;
@@ -20,17 +22,26 @@ use super::memory::QueryMemory;
 use crate::expr::size::{Growth, bytes, widest_row};
 use crate::failure::external;
 
+/// The most pairs of rows that a join gets to compare in one step. It cannot be interrupted while no pair matches.
+const MAX_PAIRS: u64 = 32 << 20;
+/// A stream that has been ready for this long yields, so that other queries run and its own deadline can fire.
+const TIME_SLICE: Duration = Duration::from_millis(20);
+
 /// What an operator does with the rows of one input.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone)]
 pub enum Use {
     /// Works on each batch by itself.
     Streams,
-    /// Builds batches of the session's batch size, with each row at most once, as a sort does.
+    /// Builds batches of the session's batch size, with each row at most once, as an aggregate does.
     Regroups,
+    /// Like `Regroups`, but holds several batches of each spill file at once, when it merges those files.
+    Sorts,
     /// May fill a batch of the session's batch size with copies of one row, as a hash join does.
     Repeats,
-    /// Pairs each row of its other input with a whole batch of this input, as a cross join does.
-    Pairs,
+    /// Like `Repeats`, for the left input of a cross or nested-loop join. Its rows are counted here.
+    Loops(Arc<AtomicU64>),
+    /// Pairs each row of the left input, whose count is given, with a whole batch of this input.
+    Pairs(Arc<AtomicU64>),
     /// Repeats a row once for each element of the lists in the columns at these positions.
     Unnests(Vec<usize>),
     /// Computes on all its input in one step, as a window over whole partitions does.
@@ -50,6 +61,8 @@ pub struct Metered {
     seen_bytes: u64,
     /// Memory that is set aside while the consumer works on the latest slice, if that slice exceeds `step_bytes`.
     claim: Option<Claim>,
+    /// When the stream was first polled after it last returned `Pending`.
+    busy_since: Option<Instant>,
 }
 
 impl Metered {
@@ -62,30 +75,47 @@ impl Metered {
         batch_rows: usize,
     ) -> Self {
         let (slices, batch_rows) = (Vec::new().into_iter(), batch_rows as u64);
-        Self { input, consumer, growth, memory, batch_rows, slices, seen_rows: 0, seen_bytes: 0, claim: None }
+        Self {
+            input,
+            consumer,
+            growth,
+            memory,
+            batch_rows,
+            slices,
+            seen_rows: 0,
+            seen_bytes: 0,
+            claim: None,
+            busy_since: None,
+        }
     }
 
     /// Fails if the operator that reads `batch` would need too much memory for it, in a way that slicing cannot
     /// prevent. If a lower batch size would help, the error restarts the query.
     fn admit(&mut self, batch: &RecordBatch) -> eddyline_api::Result<()> {
         let (Growth { per_row, copies }, step) = (self.growth, self.memory.step_bytes());
-        if matches!(self.consumer, Use::Regroups | Use::Collects) {
+        if let Use::Loops(left_rows) = &self.consumer {
+            left_rows.fetch_add(batch.num_rows() as u64, Relaxed);
+        }
+        if matches!(self.consumer, Use::Regroups | Use::Sorts | Use::Collects) {
             self.seen_rows += batch.num_rows() as u64;
             self.seen_bytes += bytes(batch.columns());
         }
         let (width, rows) = match &self.consumer {
             Use::Streams => return Ok(()),
-            Use::Regroups if self.seen_bytes <= step => return Ok(()),
+            Use::Regroups | Use::Sorts if self.seen_bytes <= step => return Ok(()),
             Use::Regroups => return self.restart_if_over(step, self.seen_bytes / self.seen_rows.max(1)),
+            Use::Sorts => return self.restart_if_over(step / 6, self.seen_bytes / self.seen_rows.max(1)),
             Use::Collects => (per_row + copies * self.seen_bytes / self.seen_rows.max(1), self.seen_rows),
-            Use::Repeats | Use::Pairs => (per_row + copies * widest_row(batch.columns()), self.batch_rows),
+            Use::Repeats | Use::Loops(_) | Use::Pairs(_) => {
+                (per_row + copies * widest_row(batch.columns()), self.batch_rows)
+            }
             Use::Unnests(lists) => {
                 let others = batch.columns().iter().enumerate().filter(|(column, _)| !lists.contains(column));
                 let longest = lists.iter().map(|column| longest_list(batch.column(*column))).max().unwrap_or(0);
                 (widest_row(others.map(|(_, values)| values)), self.batch_rows.max(longest))
             }
         };
-        if self.consumer != Use::Collects {
+        if !matches!(self.consumer, Use::Collects) {
             self.restart_if_over(4 * step, width)?;
         }
         let needed = width.saturating_mul(rows);
@@ -105,16 +135,19 @@ impl Metered {
     }
 
     fn slice(&self, batch: RecordBatch) -> Vec<(RecordBatch, u64)> {
-        let (rows, most, step) = (batch.num_rows(), self.batch_rows as usize, self.memory.step_bytes());
-        if self.consumer != Use::Pairs || rows <= most {
-            return self.growth.split(batch, step);
-        }
+        let (rows, step) = (batch.num_rows(), self.memory.step_bytes());
+        let Use::Pairs(left_rows) = &self.consumer else { return self.growth.split(batch, step) };
+        let most = (MAX_PAIRS / left_rows.load(Relaxed).max(1)).clamp(1, self.batch_rows) as usize;
         let slices = (0..rows).step_by(most).map(|start| batch.slice(start, most.min(rows - start)));
         slices.flat_map(|slice| self.growth.split(slice, step)).collect()
     }
 
     fn poll_slice(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<RecordBatch>>> {
         self.claim = None;
+        if self.busy_since.get_or_insert_with(Instant::now).elapsed() > TIME_SLICE {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         loop {
             self.memory.tracker.check().map_err(external)?;
             if let Some((slice, cost)) = self.slices.next() {
@@ -139,7 +172,11 @@ impl Stream for Metered {
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         // Make the query's memory tracker current. In a distributed query, the caller may not be running under it.
-        self.memory.tracker.clone().enter(|| self.poll_slice(context))
+        let polled = self.memory.tracker.clone().enter(|| self.poll_slice(context));
+        if polled.is_pending() {
+            self.busy_since = None;
+        }
+        polled
     }
 }
 

@@ -23,6 +23,8 @@ const MAX_BYTES: u64 = 256 << 20;
 const MAX_STEPS: f64 = 1e10;
 /// The memory overhead of each element while a list is being built.
 const ELEMENT_BYTES: f64 = 8.0;
+/// The memory that each element takes while a list is sorted or hashed.
+const SET_ENTRY_BYTES: f64 = 96.0;
 const DAY_NANOS: f64 = 86_400e9;
 
 /// The most output that one call may produce for one batch of rows: half of the memory that the query has left, since
@@ -74,6 +76,8 @@ impl Row<'_> {
 enum Cost {
     /// Roughly an upper bound on the size of one row's result.
     Bytes(fn(&Row) -> f64),
+    /// Like `Bytes`, but the result is usually far smaller, so a batch over the limit is tried in parts.
+    PeakBytes(fn(&Row) -> f64),
     Steps(fn(&Row) -> f64),
 }
 
@@ -84,8 +88,8 @@ fn cost_of(function: &str) -> Option<Cost> {
         "array_repeat" => Cost::Bytes(|row| (row.bytes(0) + ELEMENT_BYTES) * row.number(1)),
         "array_resize" => Cost::Bytes(|row| row.number(1) * (row.bytes(2) + ELEMENT_BYTES)),
         "array_to_string" => Cost::Bytes(|row| row.number(0) * (row.bytes(1) + row.bytes(2))),
-        "array_replace_all" | "array_replace_n" => Cost::Bytes(|row| row.number(0) * row.bytes(2)),
-        "replace" => Cost::Bytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
+        "array_replace_all" | "array_replace_n" => Cost::PeakBytes(|row| row.number(0) * row.bytes(2)),
+        "replace" => Cost::PeakBytes(|row| (row.bytes(0) + 1.0) / row.bytes(1).max(1.0) * row.bytes(2)),
         "range" | "generate_series" => Cost::Bytes(|row| match row.0.len() {
             _ if row.has_null() => 0.0,
             1 => 8.0 * row.number(0),
@@ -94,6 +98,11 @@ fn cost_of(function: &str) -> Option<Cost> {
             _ if row.number(2).is_nan() => f64::INFINITY,
             _ => 8.0 * (row.number(1) - row.number(0)) / row.number(2),
         }),
+        "array_distinct" | "array_sort" | "array_union" | "array_intersect" | "array_except" => {
+            Cost::PeakBytes(|row| SET_ENTRY_BYTES * (row.number(0) + row.number(1)))
+        }
+        // Comparing two elements takes about four times as long as comparing two bytes.
+        "array_has_any" | "array_has_all" => Cost::Steps(|row| 4.0 * row.number(0) * row.number(1)),
         "levenshtein" => Cost::Steps(|row| row.bytes(0) * row.bytes(1)),
         _ => return None,
     })
@@ -152,14 +161,13 @@ struct Checked {
 impl Checked {
     fn refusal<T>(&self) -> Result<T> {
         Err(match self.cost {
-            Cost::Bytes(_) => too_large(self.name()),
+            Cost::Bytes(_) | Cost::PeakBytes(_) => too_large(self.name()),
             Cost::Steps(_) => over_limit(self.name(), &format!("would take over {MAX_STEPS:e} steps")),
         })
     }
 
-    /// Calls the function on `rows` if their estimated output is within the limit, and otherwise fails. The `replace`
-    /// functions do not fail at once, since their estimate assumes a match at every position. For them, each half of
-    /// the rows is tried separately, and the size of the actual output is checked.
+    /// Calls the function on `rows` if their estimated output is within the limit, and otherwise fails. With
+    /// `Cost::PeakBytes`, each half of the rows is first tried separately, and the size of the actual output is checked.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
         if costs[rows.clone()].iter().sum::<f64>() <= max_bytes() as f64 {
             let part = |argument: &ColumnarValue| match argument {
@@ -173,7 +181,7 @@ impl Checked {
             };
             return self.function.invoke_with_args(part)?.into_array(rows.len());
         }
-        if rows.len() == 1 || !self.name().contains("replace") {
+        if rows.len() == 1 || !matches!(self.cost, Cost::PeakBytes(_)) {
             return self.refusal();
         }
         let middle = rows.start + rows.len() / 2;
@@ -217,15 +225,15 @@ impl ScalarUDFImpl for Checked {
         if call.number_rows == 0 {
             return self.function.invoke_with_args(call);
         }
-        let (Cost::Bytes(cost) | Cost::Steps(cost)) = self.cost;
+        let (Cost::Bytes(cost) | Cost::PeakBytes(cost) | Cost::Steps(cost)) = self.cost;
         let arguments = call.args.iter().map(measure).collect::<Result<Vec<_>>>()?;
         let costs = Vec::from_iter((0..call.number_rows).map(|row| cost(&Row(&arguments, row)).max(0.0)));
         match (self.cost, costs.iter().sum::<f64>()) {
             (Cost::Steps(_), steps) if steps > MAX_STEPS => self.refusal(),
-            (Cost::Bytes(_), bytes) if bytes > max_bytes() as f64 => {
+            (Cost::Bytes(_) | Cost::PeakBytes(_), bytes) if bytes > max_bytes() as f64 => {
                 Ok(self.invoke_in_parts(&call, &costs, 0..costs.len())?.into())
             }
-            (Cost::Bytes(_), bytes) => {
+            (Cost::Bytes(_) | Cost::PeakBytes(_), bytes) => {
                 let _claim = eddyline_memory::claim(bytes as u64).map_err(external)?;
                 self.function.invoke_with_args(call)
             }

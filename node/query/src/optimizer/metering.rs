@@ -10,6 +10,9 @@
 //!   Scan b      metered(Scan b)
 //! ```
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -26,7 +29,8 @@ pub fn apply(node: PlanNode) -> Result<PlanNode> {
     if node.is_network_boundary() || node.children().is_empty() {
         return Ok(node);
     }
-    let (growth, mut uses) = (growth(&node)?, (0..).map(|position| use_of(&node, position)));
+    let left_rows = Arc::default();
+    let (growth, mut uses) = (growth(&node)?, (0..).map(|position| use_of(&node, position, &left_rows)));
     let meter = |input| {
         let (input, consumer) = (apply(input)?, uses.next().unwrap_or(Use::Streams));
         Ok(Transformed::yes(if is_found_by_type(&input) { input } else { metered(input, consumer, growth) }))
@@ -42,6 +46,10 @@ fn is_found_by_type(node: &PlanNode) -> bool {
 fn metered(input: PlanNode, consumer: Use, growth: Growth) -> PlanNode {
     wrap(input, move |input, partition, context| {
         let Some(memory) = QueryMemory::of(&context) else { return input.execute(partition, context) };
+        if let Use::Loops(left_rows) = &consumer {
+            // A recursive query runs the same join again and again.
+            left_rows.store(0, Relaxed);
+        }
         let batch_rows = context.session_config().batch_size();
         let batches = memory.tracker.enter(|| input.execute(partition, context))?;
         Ok(Box::pin(Metered::new(batches, consumer.clone(), growth, memory, batch_rows)))
@@ -50,13 +58,15 @@ fn metered(input: PlanNode, consumer: Use, growth: Growth) -> PlanNode {
 
 /// What `node` does with its input at `position`. Most nodes are matched by name, because a node that is already
 /// wrapped keeps its name but cannot be downcast.
-fn use_of(node: &PlanNode, position: usize) -> Use {
+fn use_of(node: &PlanNode, position: usize, left_rows: &Arc<AtomicU64>) -> Use {
     if let Some(unnest) = node.downcast_ref::<UnnestExec>() {
         return Use::Unnests(unnest.list_column_indices().iter().map(|list| list.index_in_input_schema).collect());
     }
     match node.name() {
-        "CrossJoinExec" | "NestedLoopJoinExec" if position == 1 => Use::Pairs,
+        "CrossJoinExec" | "NestedLoopJoinExec" if position == 0 => Use::Loops(left_rows.clone()),
+        "CrossJoinExec" | "NestedLoopJoinExec" => Use::Pairs(left_rows.clone()),
         name if name.ends_with("JoinExec") => Use::Repeats,
+        "SortExec" => Use::Sorts,
         name if name.starts_with("Sort") => Use::Regroups,
         "AggregateExec" | "FilterExec" | "RepartitionExec" | "Lookup" => Use::Regroups,
         "WindowAggExec" => Use::Collects,
