@@ -237,7 +237,11 @@ impl ScalarUDFImpl for Checked {
                 let _claim = eddyline_memory::claim(bytes as u64).map_err(external)?;
                 self.function.invoke_with_args(call)
             }
-            (Cost::Steps(_), _) => self.function.invoke_with_args(call),
+            (Cost::Steps(_), _) => {
+                // One expression may make many such calls, and a query that was killed must not go on to the next.
+                eddyline_memory::check().map_err(external)?;
+                self.function.invoke_with_args(call)
+            }
         }
     }
 }
