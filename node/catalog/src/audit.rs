@@ -14,7 +14,8 @@ pub struct Audit {
     pub fragments: Vec<Fragment>,
     /// The total number of rows in all fragments that the table has ever closed.
     pub acknowledged_rows: u64,
-    /// Rows that were discarded with their stream, or masked with no tombstone or updated row written in their place.
+    /// Rows that were masked, or discarded with their stream. A masked row does not count if a tombstone or an updated
+    /// row replaced it.
     pub removed_rows: u64,
 }
 

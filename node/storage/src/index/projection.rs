@@ -21,7 +21,8 @@ pub(crate) struct ProjectionBlock {
     rows: usize,
     /// One zone for each of the projection's columns.
     zones: Vec<Zone>,
-    /// Points to a `Vec<u8>`: a zstd frame of Arrow IPC, with the columns followed by the row positions.
+    /// Where the block's rows are in the index object. That section is a serialized `Vec<u8>` of zstd-compressed Arrow
+    /// IPC: the projection's columns, then each row's position in the file.
     content: Extent,
 }
 

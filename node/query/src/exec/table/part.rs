@@ -97,8 +97,8 @@ pub enum Part {
 }
 
 impl Part {
-    /// Groups consecutive log blocks into units of reading. The groups are numbered from `first_source`, and
-    /// `rows_before` is the number of the table's stored rows that precede the first block.
+    /// Groups consecutive log blocks into parts. Each part gets its own [`RowId::source`], counting up from
+    /// `first_source`. `rows_before` is the number of the table's stored rows that precede the first block.
     pub fn of_blocks(blocks: &[BlockRef], first_source: usize, mut rows_before: u64) -> Vec<Self> {
         let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (end, block) in (1..).zip(blocks) {
