@@ -41,3 +41,7 @@ SELECT id FROM stock WHERE weight + 45 = (SELECT percentile_cont(0.95) WITHIN GR
 
 -- The column that a full join merges comes from whichever side has it.
 SELECT item FROM stock FULL JOIN sold USING (item);
+
+-- Windows that have the same keys, split otherwise between PARTITION BY and ORDER BY.
+SELECT id, rank() OVER (PARTITION BY item), rank() OVER (ORDER BY item) FROM stock WHERE item IS NOT NULL;
+SELECT id, row_number() OVER (PARTITION BY item ORDER BY id), row_number() OVER (PARTITION BY item, id) FROM stock;

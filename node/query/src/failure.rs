@@ -29,6 +29,10 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         // A DataFusion optimizer rule failed. Its message describes plan internals, so it is not shown.
         fault @ DataFusionError::Plan(_) if matches!(error, DataFusionError::Context(..)) => not_computable(fault),
         DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
+        // DataFusion's planner met an expression that it cannot run, and its message dumps that expression.
+        fault @ DataFusionError::NotImplemented(message) if message.starts_with("Physical plan") => {
+            not_computable(fault)
+        }
         DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
         DataFusionError::ArrowError(fault, _) => from_arrow(fault),
         DataFusionError::External(fault) => refusal(&fault.to_string()),

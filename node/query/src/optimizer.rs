@@ -22,6 +22,7 @@ mod lazy;
 mod metering;
 mod prune_columns;
 mod scan_filters;
+mod share_expressions;
 mod simplify;
 mod string_views;
 mod workarounds;
@@ -33,7 +34,6 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
@@ -63,7 +63,7 @@ pub fn repeated_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
         Arc::new(PushDownFilter::new()),
-        Arc::new(CommonSubexprEliminate::new()),
+        Arc::new(share_expressions::ShareExpressions),
         Arc::new(prune_columns::PruneColumns),
     ]
 }
