@@ -61,6 +61,12 @@ def test_function_that_needs_far_more_than_its_result_is_refused_in_time(confine
     assert confined.client.column(sql) == [8192]
 
 
+def test_long_constant_list_stays_out_of_the_plan(confined: Confined) -> None:
+    sql = "SELECT count(*) FROM (SELECT unnest(range(1000000))) x"
+    assert sum(map(len, confined.client.column(f"EXPLAIN {sql}"))) < 10_000
+    assert confined.client.column(sql) == [1_000_000]
+
+
 def test_spill_has_a_limit(binary: Path, tmp_path: Path) -> None:
     with Node(binary, tmp_path / "roomy") as node:
         assert Client(node.url).column(LARGE_SORT) == [100_000]

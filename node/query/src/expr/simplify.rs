@@ -15,6 +15,9 @@ use datafusion::physical_expr::create_physical_expr;
 
 /// About how many copies of its operands are made to evaluate a constant expression. Used to estimate the memory.
 const FOLD_COPIES: u64 = 4;
+/// The largest list or struct that is folded. DataFusion prints and hashes each element of a literal many times while
+/// it plans, and planning cannot be interrupted.
+const MAX_NESTED_BYTES: usize = 4 << 20;
 
 /// Replaces `expr` by its value if it is not volatile and all its operands are literals. If evaluating it fails, `expr`
 /// stays, so that the error is raised only if a row reaches it. It also stays if the query has no memory to evaluate
@@ -27,7 +30,8 @@ fn fold(expr: Expr) -> Expr {
         Ok(TreeNodeRecursion::Continue)
     }));
     let claim = is_constant.then(|| eddyline_memory::claim(FOLD_COPIES * bytes).ok()).flatten();
-    claim.and_then(|_claim| evaluate(&expr).ok()).map_or(expr, lit)
+    let value = claim.and_then(|_claim| evaluate(&expr).ok());
+    value.filter(|value| !value.data_type().is_nested() || value.size() <= MAX_NESTED_BYTES).map_or(expr, lit)
 }
 
 pub fn evaluate(constant: &Expr) -> Result<ScalarValue> {
