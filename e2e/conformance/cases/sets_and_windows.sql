@@ -45,3 +45,9 @@ SELECT item FROM stock FULL JOIN sold USING (item);
 -- Windows that have the same keys, split otherwise between PARTITION BY and ORDER BY.
 SELECT id, rank() OVER (PARTITION BY item), rank() OVER (ORDER BY item) FROM stock WHERE item IS NOT NULL;
 SELECT id, row_number() OVER (PARTITION BY item ORDER BY id), row_number() OVER (PARTITION BY item, id) FROM stock;
+
+-- A join key that is computed from two tables.
+SELECT count(*) FROM stock a JOIN (stock b CROSS JOIN stock c) ON a.id = b.id + c.id;
+SELECT count(*) FROM stock a CROSS JOIN stock b CROSS JOIN stock c JOIN stock d ON d.id = b.id + c.id AND d.id = a.id;
+SELECT count(*) FROM stock a LEFT JOIN stock b
+  ON CASE WHEN (SELECT true FROM sold GROUP BY ()) THEN NULL ELSE b.item END = (SELECT a.item FROM sold LIMIT 1);

@@ -21,8 +21,8 @@ mod hints;
 mod lazy;
 mod metering;
 mod prune_columns;
+mod restricted;
 mod scan_filters;
-mod share_expressions;
 mod simplify;
 mod string_views;
 mod workarounds;
@@ -34,7 +34,6 @@ use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::OptimizerRule;
-use datafusion::optimizer::eliminate_cross_join::EliminateCrossJoin;
 use datafusion::optimizer::eliminate_filter::EliminateFilter;
 use datafusion::optimizer::eliminate_limit::EliminateLimit;
 use datafusion::optimizer::eliminate_outer_join::EliminateOuterJoin;
@@ -58,12 +57,12 @@ pub fn repeated_rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
         Arc::new(scan_filters::ScanFilters),
         Arc::new(ExtractEquijoinPredicate::new()),
         Arc::new(EliminateFilter::new()),
-        Arc::new(EliminateCrossJoin::new()),
+        Arc::new(restricted::reorder_joins()),
         Arc::new(EliminateLimit::new()),
         Arc::new(EliminateOuterJoin::new()),
         Arc::new(PushDownLimit::new()),
         Arc::new(PushDownFilter::new()),
-        Arc::new(share_expressions::ShareExpressions),
+        Arc::new(restricted::share_expressions()),
         Arc::new(prune_columns::PruneColumns),
     ]
 }

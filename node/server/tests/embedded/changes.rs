@@ -230,9 +230,10 @@ async fn a_slow_delete_holds_up_no_other_table_and_spares_no_half_of_a_commit() 
 #[tokio::test]
 async fn work_on_files_counts_as_backlog_so_that_a_worker_is_started() {
     let server = Server::start().await;
-    server.put("t", spec_with("at timestamp", json!({"retention": {"column": "at", "period": "1d"}}))).await.unwrap();
+    server.put("t", spec_with("at timestamp", json!({}))).await.unwrap();
     server.post("t/rows", "at\n2001-01-01\n").await.unwrap();
     server.convert("t").await;
+    server.put("t", spec_with("at timestamp", json!({"retention": {"column": "at", "period": "1d"}}))).await.unwrap();
     let backlog = async || server.client.cluster().await.unwrap().backlog_bytes;
     wait_until("a backlog", async || (backlog().await > 0).then_some(())).await;
     server.client.optimize("t").await.unwrap();
