@@ -14,8 +14,8 @@ pub struct Audit {
     pub fragments: Vec<Fragment>,
     /// The total number of rows in all fragments that the table has ever closed.
     pub acknowledged_rows: u64,
-    /// Rows that were masked, or discarded with their stream. A masked row does not count if a tombstone or an updated
-    /// row replaced it.
+    /// The total number of rows that were masked, or discarded with their stream. If a job masked a row and wrote a
+    /// tombstone or an updated row in its place, that row is not counted.
     pub removed_rows: u64,
 }
 

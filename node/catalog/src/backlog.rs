@@ -14,8 +14,8 @@ use crate::{Catalog, FileId, Fragment, TableId};
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// The fragments to convert, ordered by streamlet and then by entry. A buffered stream's fragments are trimmed to
-    /// their flushed rows, and their `held_by` is cleared. An uncommitted pending stream's fragments are whole, and
-    /// keep their `held_by`.
+    /// their flushed rows, which are visible, so their `held_by` is cleared. An uncommitted pending stream's fragments
+    /// are whole, and keep their `held_by` so that the converted files stay hidden.
     pub fragments: Vec<Fragment>,
     /// The files that cannot be leased now: they are leased already, or in back-off after a failed job.
     pub busy_files: HashSet<FileId>,
@@ -32,8 +32,8 @@ pub struct Lag {
     pub age: Duration,
 }
 
-/// An SQL condition on `fragments`. It excludes a buffered stream's fragment if none of the fragment's unconverted rows
-/// is flushed yet.
+/// An SQL condition that selects the rows of `fragments` that can be converted. A buffered stream's fragment qualifies
+/// once its first unconverted row is flushed. Every other fragment always qualifies.
 const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
 
 impl Catalog {
@@ -89,8 +89,8 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Returns, over all tables, the stored bytes that wait for compaction or are being compacted, and the age of the
-    /// oldest fragment that can be converted.
+    /// Returns two figures that cover all tables. The first is the stored size of the fragments and files that await or
+    /// undergo a compaction job. The second is the age of the oldest fragment that can be converted.
     pub async fn total_backlog(&self) -> Result<(u64, Duration)> {
         let sql = format!(
             "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \

@@ -68,8 +68,8 @@ pub(crate) struct Database {
     /// On PostgreSQL, heartbeats have their own pool, because a heartbeat that queued behind other writes would make a
     /// live node look dead. On SQLite, this is the same pool as `writers`.
     heartbeats: Pool,
-    /// In-process locks, striped by table id. Writes to a table wait here first, so that they do not occupy every
-    /// connection while they wait for the table's row lock.
+    /// In-process locks, indexed by table id modulo `TABLE_QUEUES`. A write to a table takes its lock before it takes a
+    /// connection. Otherwise the writes that wait for one table's row lock could occupy every connection.
     table_queues: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
     pub link: Option<Arc<dyn Link>>,
@@ -78,7 +78,8 @@ pub(crate) struct Database {
 impl Database {
     pub fn sqlite(path: &Path) -> Result<Self> {
         let connector = Connector::new(Address::sqlite(path)?);
-        // SQLite has one writer at a time; queueing in the pool is fairer than its busy handler.
+        // SQLite allows one writer at a time, so the write pool has one connection. Writers then queue in the pool,
+        // which is fairer than letting SQLite's busy handler retry them.
         let writers = Pool::new(&connector, 1)?;
         Ok(Self::new(Pool::new(&connector, 4)?, writers.clone(), writers, &SQLITE))
     }
@@ -175,7 +176,7 @@ impl Request {
     }
 }
 
-/// Rolls back unless committed.
+/// A database transaction. Dropping it without calling `commit` rolls it back.
 pub(crate) struct Transaction {
     session: Session,
     queue_guard: Option<OwnedMutexGuard<()>>,

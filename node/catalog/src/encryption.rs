@@ -33,7 +33,8 @@ pub trait TextCipher: Sync {
 type Defaults = Vec<(Option<serde_json::Value>, Option<String>)>;
 
 impl TableDefinition {
-    /// Moves each column's `default` and `fill` into `encrypted_defaults`. Does nothing if that is already set.
+    /// Encrypts each column's `default` and `fill`, and moves them into `encrypted_defaults`. Does nothing if
+    /// `encrypted_defaults` is already set.
     pub fn encrypted(mut self, cipher: &dyn TextCipher) -> Result<Self> {
         if self.encrypted_defaults.is_none() {
             let columns = self.spec.columns.iter_mut().zip(&mut self.columns);
@@ -99,7 +100,8 @@ impl Catalog {
     pub async fn encrypt_clear_values(&self, table: &Table, cipher: &dyn TextCipher) -> Result<()> {
         let Some(mut transaction) = self.database.write_table(table.id).await? else { return Ok(()) };
         if table.definition.encrypted_defaults.is_none() {
-            // An `Outdated` verdict can be ignored: any other change to the definition encrypts the defaults too.
+            // `redefine` returns `Outdated` if someone else has changed the definition meanwhile. That result can be
+            // ignored, because every change to the definition also encrypts the defaults.
             redefine(&mut transaction, table, &table.definition.clone().encrypted(cipher)?).await?;
         }
         let sql = "SELECT * FROM streams WHERE table_id = $1";

@@ -12,15 +12,17 @@ use crate::{StreamId, StreamletId};
 pub struct Fragment {
     pub streamlet: StreamletId,
     pub entries: Range<u64>,
-    /// The number of rows in the entries, including those outside `offsets`.
+    /// The number of rows in `entries`, including any that are already converted or discarded. [`Self::live_rows`]
+    /// leaves those out.
     pub rows: u64,
     pub stored_bytes: u64,
     pub decoded_bytes: u64,
-    /// The stream offsets of the rows that are neither converted nor discarded. `None` unless the log belongs to a
-    /// buffered or pending stream.
+    /// The stream offsets of the fragment's remaining rows: those not yet converted or discarded. This is `Some` only
+    /// if the log belongs to a buffered or pending stream.
     pub offsets: Option<Range<u64>>,
-    /// The buffered or pending stream whose flushes or commit decide which of these rows are visible. It stays set even
-    /// if all of them are flushed. `None` if visibility does not depend on a stream, as after a commit.
+    /// The buffered or pending stream whose flushes or commit decide which of the fragment's rows are visible. The
+    /// field stays set even when all those rows are flushed. It is `None` if visibility does not depend on a stream,
+    /// for example after a pending stream's commit.
     pub held_by: Option<StreamId>,
 }
 

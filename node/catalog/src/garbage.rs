@@ -19,7 +19,8 @@ pub enum Garbage {
     Entries { table: TableId, streamlet: StreamletId, entries: Range<u64> },
 }
 
-/// A file or a log entry that a reader may find missing from the store.
+/// Names a file or a log entry for [`Catalog::is_in_use`]. A reader that finds an object missing from the store calls
+/// that method to learn whether the object was retired or is lost.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Object {
     File(FileId),
@@ -56,8 +57,8 @@ impl Catalog {
         Ok(!rows.is_empty())
     }
 
-    /// A batch of objects that are safe to delete. Each was retired at least `grace` ago, and at least `grace` before
-    /// any node's oldest pin was taken or any bulk read of its table was opened.
+    /// Returns a batch of objects that are safe to delete. An object is safe once it was retired at least `grace`
+    /// before each of these times: now, every node's oldest pin, and the opening of every open bulk read of its table.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Retired>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
@@ -65,8 +66,9 @@ impl Catalog {
                    AND NOT EXISTS (SELECT 1 FROM reads WHERE reads.table_id = garbage.table_id \
                    AND pinned_since <= retired_at + $2) \
                    ORDER BY retired_at LIMIT $3";
-        // `grace` applies to pins too. `retired_at` is taken shortly before the retiring transaction commits, so a
-        // reader that began just after `retired_at` may still have seen the object.
+        // The query adds `grace` (`$2`) to `retired_at` when it compares that time with a pin. The margin is needed
+        // because `retired_at` is set shortly before the retiring transaction commits. A reader that began just after
+        // `retired_at` may therefore still have seen the object.
         let rows = self.database.rows(sql, values![cutoff, grace.as_millis() as u64, Retired::BATCH as u64]).await?;
         let mut garbage = Vec::new();
         for row in rows {
@@ -81,8 +83,9 @@ impl Catalog {
         Ok(garbage)
     }
 
-    /// Takes objects off the garbage list once they are deleted from the store. An object that was retired again
-    /// meanwhile stays listed, since a stalled job may have written it after the deletion.
+    /// Takes objects off the garbage list once they are deleted from the store. An object stays listed if it was
+    /// retired again after `collectable` returned it. That happens when a stalled job finishes writing the file late,
+    /// possibly after the deletion, so the file must be deleted once more.
     pub async fn collected(&self, garbage: &[Retired]) -> Result<()> {
         self.change_each("DELETE FROM garbage", garbage).await
     }
@@ -124,8 +127,11 @@ async fn retire(transaction: &mut Transaction, from: &str, key: &str, condition:
     transaction.execute(&format!("DELETE FROM {from} WHERE {condition}"), values![id]).await.map(drop)
 }
 
-/// Retires a lease's output file, unless it was published. If the file is already on the garbage list, increments its
-/// `retired_at`. A concurrent `collected` matches on the old value, and so leaves the file on the list.
+/// Retires a lease's output file, unless it was published.
+///
+/// If the file is already on the garbage list, a collector may be deleting it right now, while the job's late write
+/// creates it again. So this increments the file's `retired_at`. [`Catalog::collected`] removes only the items whose
+/// `retired_at` is unchanged, so the file stays listed and is deleted once more.
 pub(crate) async fn retire_unpublished(transaction: &mut Transaction, table: TableId, file: FileId) -> Result<()> {
     let now = transaction.now().await?;
     let sql = "INSERT INTO garbage SELECT $1, 0, 0, $2, $3 WHERE NOT EXISTS (SELECT 1 FROM files WHERE id = $1) \

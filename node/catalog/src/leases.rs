@@ -10,7 +10,7 @@ use crate::database::{Transaction, values};
 use crate::garbage::retire_unpublished;
 use crate::{Catalog, File, FileId, Fragment, LeaseId, ServerId, TableId};
 
-/// What to take a lease on.
+/// The fragments, files or lock that a job asks to lease.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Inputs {
     /// Fragments as `backlog` returned them. All must have the same `held_by`.
@@ -131,8 +131,9 @@ impl Catalog {
     /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become
     /// garbage. Safe to call after a failed `publish`, even one that did in fact commit.
     pub async fn abandon(&self, lease: &Lease, back_off: Duration) -> Result<()> {
-        // If the lease was revoked, garbage collection may have deleted its outputs before the job finished writing the
-        // last file. Retire that file again, so that it is not left in the store.
+        // A revoked lease's outputs are garbage already. The collector may have processed the last output while the job
+        // was still writing it, and the finished file would then stay in the store forever. So retire the last output
+        // again.
         self.end(lease.table, lease.id, lease.outputs.last().copied(), back_off).await
     }
 

@@ -16,7 +16,8 @@ pub struct JobOutput {
     pub written: Vec<File>,
     /// Existing files whose `mask` or `settled` changes, as `(before, after)`. `before` is the file as the job read it.
     pub changed: Vec<(File, File)>,
-    /// The number of rows that the job masks without writing a tombstone or an updated row in their place.
+    /// The number of rows that the job removes from the table. If the job masks a row and writes a tombstone or an
+    /// updated row in its place, that row is not counted.
     pub removed_rows: u64,
 }
 
@@ -104,8 +105,8 @@ async fn update(transaction: &mut Transaction, before: &File, after: &File, revi
     Ok(verdict)
 }
 
-/// The `removed_at` to store for a file that had no removed rows before this transaction: the current time if it has
-/// some now, otherwise 0.
+/// Returns the current time if `file` has removed rows, and 0 otherwise. Use this as the `removed_at` of a file that
+/// had no removed rows before this transaction.
 async fn removal_time(transaction: &mut Transaction, file: &File) -> Result<u64> {
     if file.mask.removed.is_empty() { Ok(0) } else { transaction.now().await }
 }

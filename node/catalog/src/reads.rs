@@ -116,8 +116,8 @@ impl Read {
 impl Catalog {
     /// Saves the read, pins its objects until `expires_at`, and returns its id.
     ///
-    /// The saved pin dates from `read.opened_at`, so the snapshot must have been taken after that time. The caller must
-    /// hold its own pin on the snapshot until this returns.
+    /// The saved read protects only the objects that are retired after `read.opened_at`, so the caller must take the
+    /// snapshot after that time. The caller must also hold its own pin on the snapshot until this returns.
     pub async fn open_read(&self, read: &Read, expires_at: u64) -> Result<String> {
         let (table, id, record) = (&read.state.table, Uuid::new_v4().simple().to_string(), read.encode()?);
         let mut transaction = self.write_existing_table(table).await?;

@@ -19,8 +19,8 @@ pub struct Heartbeat {
     /// False for compaction workers, and for servers that are shutting down.
     pub takes_streams: bool,
     pub bytes_per_second: u64,
-    /// A lower bound on when the node's running readers began, on the catalog's clock. Garbage collection keeps the
-    /// objects retired since then.
+    /// A time on the catalog's clock that is no later than the start of the node's oldest running reader. Garbage
+    /// collection keeps the objects that were retired after this time.
     pub pinned_since: u64,
 }
 
@@ -61,7 +61,8 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Deregisters the nodes that sent no heartbeat for `timeout`. Their pins lapse.
+    /// Deregisters the nodes that sent no heartbeat for `timeout`. Garbage collection then stops keeping objects for
+    /// those nodes' readers.
     pub async fn remove_silent_servers(&self, timeout: Duration) -> Result<()> {
         let mut transaction = self.database.write_heartbeat().await?;
         let cutoff = transaction.now().await?.saturating_sub(timeout.as_millis() as u64);
@@ -71,8 +72,8 @@ impl Catalog {
 
     /// Assigns the stream to a server: `wanted` if that one is live and takes streams, or else the least loaded one.
     ///
-    /// The stream keeps its current server if it has a streamlet. It also keeps that server if the server is live and
-    /// takes streams, and `wanted` does not name a different one.
+    /// A stream that has a streamlet always keeps its current server. A stream without one keeps its server if that
+    /// server is live and takes streams, unless `wanted` names another server.
     ///
     /// Returns the updated stream, with its server if that server is live. `None` if the stream no longer exists.
     pub async fn place(

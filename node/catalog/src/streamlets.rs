@@ -67,8 +67,9 @@ const BY_ID: &str = "SELECT * FROM streamlets WHERE id = $1";
 
 impl Catalog {
     /// Registers an empty streamlet. Returns `Outdated` if the table has a newer spec, or is dropped or being dropped.
-    /// Set `alone` if only one server may write the table at a time: the result is then also `Outdated` if another
-    /// server has a streamlet of the table.
+    ///
+    /// Set `alone` if only one server at a time may write the table. With `alone`, the call also returns `Outdated` if
+    /// another server has a streamlet of the table.
     pub async fn open_streamlet(&self, streamlet: &Streamlet, alone: bool) -> Result<Verdict> {
         let Streamlet { id, table, server, stream, spec_version, .. } = *streamlet;
         let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(Verdict::Outdated) };

@@ -36,7 +36,8 @@ pub struct Stream {
     pub streamlet: Option<StreamletId>,
 }
 
-/// The outcome of committing, deleting or expiring streams, which is allowed only while none of them has a streamlet.
+/// The outcome of an attempt to commit, delete or expire streams. These changes are refused while any of the streams is
+/// still attached to a streamlet.
 #[derive(Debug, PartialEq)]
 pub enum Attempt<T> {
     Done(T),

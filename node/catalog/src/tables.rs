@@ -32,8 +32,9 @@ pub struct TableDefinition {
     pub encrypted_defaults: Option<String>,
 }
 
-/// The JSON member of a stored spec that holds `encrypted_defaults`. A release too old to decrypt them does not know
-/// this member, so it refuses the spec instead of ignoring the defaults.
+/// The JSON member of a stored spec that holds `encrypted_defaults`. An older release that cannot decrypt the defaults
+/// does not know this member, and so refuses the whole spec. That is intended: otherwise it would use the table without
+/// its defaults.
 const ENCRYPTED_DEFAULTS: &str = "encryptedDefaults";
 
 /// Parses a stored spec. Also returns its `encrypted_defaults`.

@@ -94,8 +94,9 @@ impl Membership {
         Ok(())
     }
 
-    /// Whether this node's own heartbeats have been succeeding for at least `timeout / 2`. Only then may it declare
-    /// another node dead, because right after a catalog outage every node looks dead.
+    /// Whether this node's own heartbeats have been succeeding for at least `timeout / 2`. A node must be steady before
+    /// it declares another node dead. Right after a catalog outage, every node's last heartbeat is old, so live nodes
+    /// look dead until they have had time to send a new one.
     pub fn is_steady(&self) -> bool {
         self.series
             .lock()

@@ -26,8 +26,8 @@ pub enum PeerRequest {
     Queries,
     /// Kills the node's query with this id. Answered with whether it was running.
     Kill(String),
-    /// Asks whether the node has an open writer for a table's stream, or for its default stream. Answered with the
-    /// table as that writer knows it, or with null.
+    /// Asks whether the node has an open writer for `stream` of `table`. `None` stands for the default stream. The
+    /// answer is the node's cached copy of the table if it has such a writer, and null otherwise.
     FindWriter { table: String, stream: Option<String> },
 }
 

@@ -9,8 +9,9 @@ use parking_lot::Mutex;
 pub struct Pins(Arc<Mutex<State>>);
 
 struct State {
-    /// The time that new pins get: the catalog's clock as of the latest heartbeat. It is never ahead of that clock,
-    /// even if this node has been paused, so a pin may protect more objects than it needs, but never fewer.
+    /// The time that new pins get: the catalog's clock as of the latest heartbeat. This value can lag behind that
+    /// clock, for example if the node was paused, but is never ahead of it. Lagging is safe, because a pin with an
+    /// earlier time only protects more objects.
     now: u64,
     /// The number of live pins, by the time at which they were taken.
     counts: BTreeMap<u64, usize>,
@@ -38,7 +39,7 @@ impl Pins {
         Pin { pins: self.clone(), since }
     }
 
-    /// A lower bound on the time of every live pin, and of every future one.
+    /// Returns the time of the oldest live pin, or the time that a new pin would get, whichever is earlier.
     pub fn oldest(&self) -> u64 {
         let state = self.0.lock();
         state.counts.keys().next().map_or(state.now, |oldest| state.now.min(*oldest))

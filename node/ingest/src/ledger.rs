@@ -11,8 +11,8 @@ pub struct Ledger {
     open: Option<ClosedFragment>,
     /// Closed fragments that the catalog has not acknowledged yet.
     closed: Vec<ClosedFragment>,
-    /// Stream positions that the catalog has not acknowledged yet, as `(length of the log, position)`. The length
-    /// counts the entries up to and including the one that set the position.
+    /// Each stream's latest position, if the catalog has not acknowledged it yet. The `u64` is the number of entries
+    /// that the log had once the position was written. A report on at least that many entries includes the position.
     moved: HashMap<StreamId, (u64, Position)>,
     reported_entries: u64,
 }

@@ -88,8 +88,8 @@ impl StreamServer {
         matches!(routes.get(&(table.id, name.to_owned())), Some(Route::Here(writer, _)) if is_current(writer))
     }
 
-    /// Decrypts the stream's checkpoint. For a stream without a checkpoint, this works even if the table's encryption
-    /// key is unavailable.
+    /// Returns `stream` with its checkpoint decrypted. The table's encryption key is needed only if the stream has a
+    /// checkpoint.
     pub(crate) async fn with_clear_checkpoint(&self, table: &Table, mut stream: Stream) -> Result<Stream> {
         if stream.position.checkpoint.is_some()
             && let Some(key) = self.storage.keys.text_key(table).await?
@@ -139,9 +139,12 @@ impl StreamServer {
         Ok(Some(writer))
     }
 
-    /// If only one server at a time may write the table, and another live server writes it now, returns that server. If
-    /// that server is leaving or gone, or a takeover of its streamlet has begun, seals its streamlets of the table and
-    /// returns `None`, so that this server may write.
+    /// Returns the other server to which writes to `table` must be forwarded, or `None` if this server may write. Such
+    /// a server exists only if the table allows one writing server at a time (`has_one_writer`), and another server has
+    /// a streamlet of the table.
+    ///
+    /// If the other server is leaving or gone, or a takeover of its streamlet has begun, this seals its streamlets of
+    /// the table and returns `None`.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
             return Ok(None);

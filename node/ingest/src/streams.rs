@@ -13,8 +13,8 @@ use crate::StreamServer;
 /// What [`StreamServer::streams`] does if the checkpoints are encrypted and this node lacks the table's key.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WithoutKey {
-    /// Return an error. A client that resumes from a checkpoint needs this: if it saw none, it would send its source
-    /// again from the start.
+    /// Return an error. Use this for a client that resumes from a checkpoint: if the checkpoint were omitted, the
+    /// client would send all its data again from the start.
     Fail,
     OmitCheckpoints,
 }

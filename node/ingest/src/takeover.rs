@@ -24,8 +24,9 @@ impl StreamServer {
         outcomes.collect::<Vec<_>>().await.into_iter().collect()
     }
 
-    /// Asks the writer to seal, then takes over if the streamlet still exists. The writer is asked first because a
-    /// takeover can fail appends in flight, and leaves an extra object in a bucket to fence the log.
+    /// Asks the streamlet's writer to seal it, and then takes the streamlet over if it is still unsealed. The writer is
+    /// asked first because a takeover has two costs: appends in flight can fail, and the object that fences the log
+    /// stays in the bucket.
     async fn seal(&self, streamlet: Streamlet) -> Result<()> {
         if streamlet.server == self.membership.id {
             self.seal_own(streamlet.id).await;

@@ -54,8 +54,9 @@ impl StreamServer {
             Route::Here(writer, stream) if write.pipelined => submit_in_order(&writer, stream, operation).await,
             Route::Here(writer, stream) => writer.submit(Some(stream), operation).await.map(Routed::from),
             Route::Elsewhere(owner) => Ok(Routed::Elsewhere(owner)),
-            // `table` may come from a cache. Normally a stale or dropped table is noticed because its writer is sealed.
-            // An ended stream has no writer, so compare `table` with the catalog's copy instead.
+            // `table` may come from a cache, and so be stale or dropped. A write normally discovers that when it finds
+            // the stream's writer sealed. An ended stream has no writer, so compare `table` with the catalog's copy
+            // instead.
             Route::Ended(stream) if *self.tables.get(&table.name).await? == *table => {
                 check_repeat(&self.with_clear_checkpoint(table, stream).await?, operation).map(Routed::Done)
             }
@@ -72,9 +73,9 @@ impl StreamServer {
     }
 }
 
-/// Submits a pipelined append. If its offset is past the stream's end, earlier appends may still be on their way, so it
-/// is retried after each new entry. The wait is at most `PIPELINE_WAIT` plus two commit delays: one for this append,
-/// and one for the append before it.
+/// Submits a pipelined append. If its offset is past the stream's end, earlier appends may still be on their way, so
+/// the append is retried each time the writer writes an entry. The retries stop after `PIPELINE_WAIT` plus twice the
+/// writer's `commit_delay`: one delay for the preceding append, and one for this append.
 async fn submit_in_order(writer: &Writer, stream: Arc<Stream>, operation: Operation) -> Result<Routed> {
     let deadline = Instant::now() + PIPELINE_WAIT + 2 * writer.commit_delay;
     loop {

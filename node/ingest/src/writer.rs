@@ -51,7 +51,8 @@ pub enum Submitted {
 enum LogState {
     /// The ledger has recorded every entry of the log.
     Known,
-    /// The log was fenced, or a write has an unknown outcome. Only a takeover can find its end.
+    /// A takeover has fenced the log, or a write has an unknown outcome. The writer no longer knows where the log ends,
+    /// so only a takeover can seal it.
     Lost,
 }
 
@@ -100,7 +101,8 @@ impl Writer {
         !self.stopping.is_cancelled()
     }
 
-    /// Stops the writer and waits for it. If the writer cannot record the seal in the catalog, a later takeover does.
+    /// Stops the writer, and waits until it has stopped. The writer seals its streamlet in the catalog as it stops. If
+    /// that fails, a later takeover seals the streamlet.
     pub async fn seal(&self) {
         self.stopping.cancel();
         self.stopped.cancelled().await;
@@ -128,8 +130,9 @@ impl Writer {
                 (self.report().await? == Verdict::Applied).then_some(outcome)
             }
             Ok(Reply::Written(outcome)) => Some(outcome),
-            // A writer learns of a takeover when it tries to write an entry, and this group commit wrote none. After a
-            // takeover, `outcome` could rest on stale positions, so ask the catalog whether there was one.
+            // This group commit wrote no entry, so it could not notice that a takeover has fenced the log. After a
+            // takeover, another writer may have advanced the stream, which would make `outcome` wrong. So ask the
+            // catalog whether this streamlet was taken over.
             Ok(Reply::NothingWritten(outcome)) => {
                 self.catalog.streamlet(self.streamlet.id).await?.filter(|known| !known.sealing).map(|_| outcome)
             }
@@ -237,8 +240,9 @@ impl Task {
         }
     }
 
-    /// Group commit: applies the commands, and writes at most one entry. Dropping a `reply` tells the submitter that
-    /// its operation was not stored.
+    /// Applies the commands in `group`, and writes their combined effect as at most one entry. If the log turns out to
+    /// be fenced, each command's `reply` channel is dropped unanswered, which tells [`Writer::submit`] that nothing was
+    /// stored.
     async fn commit(&mut self, group: Vec<Command>, bytes: u64) -> LogState {
         let default_stream = StreamId(self.writer.streamlet.id.0);
         let (mut draft, mut moved, mut replies) = (Draft::default(), HashMap::new(), Vec::new());

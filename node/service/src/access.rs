@@ -37,7 +37,7 @@ pub fn unauthenticated() -> Error {
     Error::new(ErrorCode::Unauthenticated, "send a valid token, as in Authorization: Bearer TOKEN")
 }
 
-/// Compares in constant time, so that timing does not reveal where the two differ.
+/// Compares in constant time, so that timing does not reveal where `sent` differs from `known`.
 pub fn is_same_secret(sent: Option<&str>, known: &str) -> bool {
     sent.is_some_and(|sent| sent.as_bytes().ct_eq(known.as_bytes()).into())
 }
@@ -65,9 +65,11 @@ impl Caller {
         if let Grant::Token(token) = &self.0 { token.tables.as_deref() } else { None }
     }
 
-    /// Whether the caller may see a query that was sent with a token called `name` and limited to `tables`. A query's
-    /// text can reveal data, so the caller's own token must have the same name and cover all those tables. An admin of
-    /// all tables sees every query.
+    /// Whether the caller may see a given query. `name` is the name of the token that sent the query, and `tables` are
+    /// the tables that this token was limited to.
+    ///
+    /// A query's text can reveal data, so the caller's own token must have the same name, and must be allowed to read
+    /// all of `tables`. An admin of all tables sees every query.
     pub(crate) fn may_see_queries_of(&self, name: Option<&str>, tables: Option<&[String]>) -> bool {
         let covers = tables.map_or(self.tables().is_none(), |tables| tables.iter().all(|table| self.may_see(table)));
         match &self.0 {

@@ -29,8 +29,8 @@ pub struct AppendOptions {
     /// The offset at which the first row must land. If `None`, the rows go to the end of the stream.
     pub offset: Option<u64>,
     pub checkpoint: Option<String>,
-    /// Whether the client sent this append without waiting for the replies to its earlier ones. If so, those may arrive
-    /// after it.
+    /// Whether the client sent this append without waiting for the replies to its earlier appends. If so, the earlier
+    /// appends may arrive after this one.
     pub pipelined: bool,
 }
 
@@ -53,11 +53,12 @@ impl<T> Written<T> {
 struct Admitted {
     rows: Arc<dyn Rows>,
     memory: Arc<Mutex<Reservation>>,
-    /// The size of `memory` before decoding. Decoding grows `memory` to this plus the size of the decoded rows.
+    /// The bytes that `memory` had reserved before decoding. Decoding resizes the reservation to `body_bytes` plus the
+    /// size of the decoded rows.
     body_bytes: u64,
 }
 
-/// Where an attempt got its table spec.
+/// Where an attempt to write got its copy of the table: from this node's cache, or freshly from the catalog.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
     Cache,
@@ -208,9 +209,11 @@ impl Service {
             rows: operation.rows(),
             rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
         };
-        // A stale cached spec may have rejected valid rows. Writing the good rows would detect a stale spec, but that
-        // is not enough in two cases, so reload the table in those. One: there are no good rows to write. Two: there
-        // are bad rows, which are stored first, and no open writer proves that the cached spec is current.
+        // If the cached spec is stale, decoding may have rejected valid rows. Normally the write of the good rows
+        // detects a stale spec. That write is no help in two cases, so reload the table in those:
+        // 1. There are no good rows, so nothing is written.
+        // 2. There are bad rows, which are stored before that write. No reload is needed if this server has an open
+        //    writer for the cached spec, since that proves the spec current.
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
         if origin == Origin::Cache && is_unchecked {
             return Ok(Attempt::Stale);
@@ -241,8 +244,9 @@ impl Service {
     }
 }
 
-/// Turns a missing encryption key into the retryable error `unavailable`. The key may just not have reached this node
-/// yet, and log shippers drop their rows when they get a 4xx status.
+/// Turns a `KeyUnavailable` error into the retryable error `unavailable`, and leaves other errors unchanged. The
+/// encryption key may just not have reached this node yet, so the client should retry. `KeyUnavailable` has a 4xx
+/// status, on which log shippers drop their rows instead.
 pub(crate) fn as_passing(error: Error) -> Error {
     if error.code == ErrorCode::KeyUnavailable { Error::unavailable(error.message) } else { error }
 }

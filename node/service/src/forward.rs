@@ -73,7 +73,8 @@ impl Service {
                 Err(Error::unavailable("the stream is moving between servers; retry"))
             }
             Routed::Elsewhere(owner) => {
-                // `encode` frees the batches, so the memory that was reserved for them now covers the message.
+                // The message needs no memory reservation of its own: `encode` frees the batches, so the message can
+                // use the memory that was reserved for them.
                 let request = PeerRequest::Write(encode(table, write, hops + 1).map_err(Error::internal)?);
                 tokio::select! {
                     delivery = self.peers.call(&owner, request) => delivery,

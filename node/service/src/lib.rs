@@ -82,8 +82,9 @@ pub struct Service {
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     query_threads: Handle,
     query_permits: Semaphore,
-    /// A DELETE or an UPDATE needs one of these as well as a query permit. Such statements can wait a long time for a
-    /// table's mutation lock, so there are fewer of these permits, to leave query permits for other queries.
+    /// A DELETE or an UPDATE needs a mutation permit as well as a query permit. Such a statement can hold its query
+    /// permit for a long time while it waits for a table's mutation lock. There are fewer mutation permits than query
+    /// permits, so some query permits always remain for other queries.
     mutation_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
     memory: Arc<Budget>,

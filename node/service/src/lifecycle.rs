@@ -171,8 +171,9 @@ impl Service {
 
 fn query_threads() -> Result<Handle> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // If a query opens a pooled connection, these threads drive its I/O from then on, even when an append or a
-    // heartbeat reuses it. A low `event_interval` makes them poll for I/O often, even while busy with queries.
+    // A pooled network connection is driven by the runtime that opened it. So an append or a heartbeat that reuses a
+    // query's connection depends on the query threads for its I/O. A low `event_interval` makes these threads poll for
+    // I/O often, even while they are busy with queries.
     builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
     builder.on_thread_park(watchdog::on_idle);
     // Leaked, because a runtime cannot be dropped from async code.

@@ -14,9 +14,11 @@ use futures::stream::FuturesUnordered;
 use crate::Service;
 
 impl Service {
-    /// Runs `usual`, which needs the catalog. If the catalog is down and another server has an open writer for the
-    /// stream, returns `instead(server, table)`, with that server and its copy of the table. `stream` is `None` for the
-    /// default stream.
+    /// Returns the result of `usual`, a future that needs the catalog.
+    ///
+    /// If the catalog is down, this asks the other servers which of them has an open writer for `stream` (`None` is the
+    /// default stream). If one has, this passes that server and its copy of the table to `instead`, and returns what
+    /// `instead` returns.
     pub(crate) async fn or_ask_peers<T>(
         &self,
         (table, stream): (&str, Option<&str>),

@@ -29,7 +29,8 @@ const MAX_RESTARTS: usize = 3;
 /// run on the `query_threads` runtime.
 #[async_trait]
 pub trait ResultSink: Send + 'static {
-    /// Called before any rows. If the query is retried, this is called again, and must discard the rows written so far.
+    /// Called before any rows. If the query is retried, this is called again, and the sink must then discard the rows
+    /// that it has received so far.
     fn begin(&mut self, schema: &SchemaRef) -> Result<()>;
     /// May wait for a slow client. That time counts towards `max_execution_time`.
     async fn write(&mut self, batch: RecordBatch) -> Result<()>;
@@ -168,8 +169,8 @@ impl Service {
                 permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many queries; retry"))?;
             Result::<_>::Ok((permit, preparing.await?))
         };
-        // Only admission and planning are interrupted here by a cancellation. Once the statement runs, it checks for
-        // cancellation itself, so that a commit is never interrupted halfway.
+        // This `select!` lets a cancellation interrupt only the wait for a permit and the planning. A running statement
+        // checks for cancellation itself, so that its commit is never interrupted halfway.
         let (_permit, prepared) = tokio::select! {
             biased;
             reason = tracker.cancelled() => return Err(reason),

@@ -36,7 +36,8 @@ impl fmt::Display for QueryId {
     }
 }
 
-/// A row of `system.queries`. Nodes of different releases exchange these, so the format must stay compatible.
+/// A row of `system.queries`. Nodes of different releases send these records to each other, so the serialized format
+/// must stay compatible.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueryRecord {

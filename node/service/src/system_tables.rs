@@ -122,8 +122,8 @@ async fn describe_files(service: &Service, name: String) -> Result<Vec<Value>> {
     Ok(state.files.iter().map(describe).collect())
 }
 
-/// The file's least and greatest value of the first `clusterBy` column. A bound is left out if it may come from a row
-/// that no query returns, such as a tombstone.
+/// Returns the file's least and greatest value of the first `clusterBy` column. Either value is left out if it might
+/// come from a row that queries must not see: a removed row, an expired row or a tombstone.
 fn key_bounds(layout: &Layout, file: &File, reader: &FileReader, now: u64) -> Option<[Option<String>; 2]> {
     if Expiry::of_rows(layout, now).is_some_and(|expiry| reader.has_expired(&expiry).map_or(true, |(some, _)| some)) {
         return None;

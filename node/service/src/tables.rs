@@ -159,15 +159,17 @@ impl Service {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
     }
 
-    /// Encrypts the column defaults, checkpoints and bulk reads of encrypted tables, where version 2 of the catalog's
-    /// format left them unencrypted. If one table's key is missing, the other tables are still processed.
+    /// Version 2 of the catalog's format stored an encrypted table's column defaults, checkpoints and bulk reads as
+    /// plain text. This encrypts any such values that remain. If one table's key is missing, the other tables are still
+    /// processed.
     pub(crate) async fn encrypt_clear_values(&self) -> Result<()> {
         let mut first_error = Ok(());
         for table in self.catalog.tables_with_clear_values().await? {
             let encrypt = async {
                 let Some(key) = self.storage.keys.text_key(&table).await? else { return Ok(()) };
-                // The logs may hold unencrypted checkpoints too. Sealing copies those to the catalog, where the next
-                // step encrypts them, and lets the logs be converted and then deleted.
+                // The table's logs may hold unencrypted checkpoints too, so seal the logs first. Sealing copies the
+                // checkpoints to the catalog, where the next line encrypts them. It also lets the logs be converted and
+                // then deleted.
                 self.seal_logs(&table).await?;
                 self.catalog.encrypt_clear_values(&table, &key).await?;
                 self.catalog.scrub().await

@@ -10,8 +10,8 @@ use sqlx::{AssertSqlSafe, ConnectOptions, Either, Executor, PgConnection, Sqlite
 
 use super::value::{Row, Value};
 
-/// `secure_delete` overwrites deleted catalog rows. They can contain user data, such as the minimum and maximum in a
-/// file's zones.
+/// The settings of every SQLite connection. `secure_delete` makes SQLite overwrite deleted catalog rows, because those
+/// rows can contain user data, such as a column's minimum and maximum in a file.
 const SQLITE_PRAGMAS: &str =
     "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON";
 
@@ -54,9 +54,9 @@ impl Address {
     }
 }
 
-/// Chooses the TLS mode from the URL and from `PGSSLMODE`. If either asks to verify the server's certificate, it is
-/// verified. As in libpq, `require` also verifies it if a root certificate is given, whereas sqlx would accept any
-/// certificate.
+/// Chooses the TLS mode from the URL and from `PGSSLMODE`. The server's certificate is verified if either source asks
+/// for verification. It is also verified if the mode is `require` and a root certificate is given. That second rule
+/// follows libpq; sqlx by itself would accept any certificate under `require`.
 fn ssl_mode(options: &PgConnectOptions, of_environment: PgSslMode) -> PgSslMode {
     use PgSslMode::{Require, VerifyCa, VerifyFull};
     let has_root = || options.to_url_lossy().query_pairs().any(|(name, _)| name == "sslrootcert");
@@ -130,8 +130,8 @@ async fn collect<Done, Native>(
 }
 
 /// Replaces `$1`, `$2` and so on with `values` as literals, so that the statement takes one round trip. With bound
-/// parameters, sqlx would prepare it in one round trip and run it in the next, and a pooler such as PgBouncer can
-/// switch to another server connection in between.
+/// parameters, sqlx would need two round trips: one to prepare the statement and one to run it. Between the two, a
+/// pooler such as PgBouncer can switch to a server connection on which the statement was never prepared.
 ///
 /// Text and bytes are written in hexadecimal, so no value can close its quotes and inject SQL.
 fn with_literals(sql: &str, values: &[Value]) -> String {

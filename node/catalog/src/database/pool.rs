@@ -100,7 +100,8 @@ pub struct Session {
     /// Always `Some`, until `drop` takes the connection out.
     connection: Option<Object<Connector>>,
     connector: Connector,
-    /// False during a statement or a transaction.
+    /// Whether the connection can go back to the pool without a rollback. False while a statement runs or a transaction
+    /// is open.
     is_at_rest: bool,
 }
 
@@ -132,8 +133,8 @@ impl Drop for Session {
     fn drop(&mut self) {
         let Some(mut pooled) = self.connection.take().filter(|_| !self.is_at_rest) else { return };
         let is_stale = pooled.1 != self.connector.generation.load(Relaxed);
-        // If the connection is stale, or there is no runtime to send a `ROLLBACK`, close the connection instead. That
-        // rolls its transaction back too.
+        // Close the connection instead of sending `ROLLBACK` if it was opened before the latest failure (`is_stale`),
+        // or if there is no runtime to send from. Closing rolls the transaction back too.
         let Some(runtime) = Handle::try_current().ok().filter(|_| !is_stale) else { return drop(Object::take(pooled)) };
         runtime.spawn(async move {
             let (connection, _) = &mut *pooled;

@@ -41,8 +41,8 @@ impl From<bool> for Value {
 
 impl From<String> for Value {
     fn from(text: String) -> Self {
-        // PostgreSQL rejects NUL in text. No stored name contains one, so such text is only ever a lookup that should
-        // find nothing. Replacing the NUL gives that result without an error.
+        // PostgreSQL rejects text that contains NUL, so replace each NUL with U+FFFD. No stored name contains a NUL, so
+        // such text can only be a name that is being looked up. The lookup then finds nothing instead of failing.
         Self::Text(text.replace('\0', "\u{fffd}"))
     }
 }
@@ -64,7 +64,8 @@ pub(crate) enum Row {
     Postgres(PgRow),
 }
 
-/// The row of a query that must return one.
+/// Returns the first of `rows`. Use this for a query that always returns a row: an empty result is reported as damage
+/// to the catalog.
 pub(crate) fn first_row(rows: Vec<Row>) -> Result<Row> {
     rows.into_iter().next().ok_or_else(|| Error::damaged("the catalog", "a row is missing"))
 }

@@ -34,8 +34,8 @@ pub struct Bucket {
 struct History {
     seals: HashSet<Path>,
     deleted: HashSet<Path>,
-    /// Objects that were written after their path was garbage-collected, each with the `NodeLink` of the node that
-    /// wrote it. That is `None` if a `Fault::LateWrite` wrote the object.
+    /// Objects that were written after their path was garbage-collected. The value is the `NodeLink` of the node that
+    /// wrote the object, or `None` if the write was a `Fault::LateWrite`.
     revived: HashMap<Path, Option<Arc<NodeLink>>>,
     /// Files requested after they were garbage-collected, each with the id of the requesting node.
     missed: Vec<(Path, u64)>,
@@ -100,10 +100,11 @@ impl Bucket {
         self.objects.delete(path).await
     }
 
-    /// Checks that the bucket holds only `files`, the marker, the entries that fence logs, and permitted strays. A
-    /// *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). Every
-    /// stray log entry is permitted. A stray file is permitted only if its writer could not retire it again, because
-    /// the node is gone or the PUT took effect late.
+    /// Checks that the bucket holds only `files`, the marker, the entries that fence logs, and permitted strays.
+    ///
+    /// A *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). Every
+    /// stray log entry is permitted. The node that writes a stray file must put it back on the garbage list, so a stray
+    /// file is permitted only where the node could not: the node is gone, or the write was a `Fault::LateWrite`.
     pub async fn check_only_holds(&self, files: &[i64]) -> Result<(), String> {
         let objects: Vec<_> = self.objects.list(None).try_collect().await.unwrap();
         let history = self.history.lock();

@@ -37,15 +37,16 @@ enum Removal {
     Done,
 }
 
-/// Rows that become visible atomically. A writer makes a stream's next batch visible only after this one is
-/// acknowledged, so checking each batch also proves that a read holds a prefix of each stream.
+/// A set of rows that must become visible atomically. A writer makes each batch of a stream visible only after the
+/// previous batch is acknowledged. So a read that passes the checks on every batch also has no gap in any stream.
 struct Batch {
     rows: u64,
     fate: Fate,
     was_read: bool,
     removal: Removal,
-    /// `asked_value` is the highest value that an update has requested; `known_value` the highest known to be stored.
+    /// The highest `Row::value` that an update has requested for this batch.
     asked_value: u64,
+    /// The highest `Row::value` that is known to be stored for this batch.
     known_value: u64,
 }
 
@@ -80,8 +81,8 @@ impl Checker {
         self.0.lock().batches[batch as usize].fate = fate;
     }
 
-    /// The acknowledged batches that are safe to edit: no DELETE or expiry is pending or done, and every update is
-    /// known to be stored.
+    /// The acknowledged batches that are safe to edit. A batch is left out if its DELETE was requested, if it can
+    /// expire, or if the outcome of its latest update is unknown.
     pub fn live_batches(&self) -> Vec<u64> {
         self.0.lock().numbers(|batch| {
             batch.fate == Fate::Acknowledged

@@ -18,8 +18,8 @@ const EXPIRED: &str = r#", "at": "2001-01-01""#;
 
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
     let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
-    // Each DELETE, UPDATE or optimize by `Kind::Editor` seals every log. Half the seeds run without that client, so
-    // that logs can grow old.
+    // Half the seeds run without `Kind::Editor`. Each of its DELETE, UPDATE and optimize requests seals every log, so
+    // logs stay open for long only when it is absent.
     kinds.extend((cluster.injector.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }
@@ -198,7 +198,8 @@ impl Client {
     }
 
     async fn append_beyond_the_end(&self, stream: &Stream) -> Result<()> {
-        // Far past the end, so that the offset is still invalid if a delayed copy of this request arrives later.
+        // The offset lies far past the stream's end. The stream keeps growing, and a delayed copy of this request must
+        // still be refused when it arrives.
         let (batch, offset) = (self.0.checker.new_batch(1, Fate::Refused), stream.end + 1_000);
         match self.append_at(stream, offset, batch, 0..1).await {
             Err(error) if error.code == ErrorCode::OffsetOutOfRange && error.expected_offset == Some(stream.end) => {

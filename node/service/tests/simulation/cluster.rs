@@ -32,13 +32,15 @@ pub struct Cluster {
 /// The table features that one seed uses.
 #[derive(Clone, Copy, Default)]
 pub struct Features {
-    /// Most seeds have no primary key, because its deduplication would hide a bug that doubles rows.
+    /// Whether the table has a primary key. This is false for most seeds, because deduplication by key would hide a bug
+    /// that doubles rows.
     pub has_primary_key: bool,
     pub has_retention: bool,
 }
 
 impl Features {
-    /// The table's spec. It is clustered so that all files overlap and have to be merged.
+    /// The table's spec. It clusters by `number`, which starts at 0 in every batch, so the files' key ranges overlap
+    /// and the compactor has to merge them.
     pub fn spec(self, added_columns: u64) -> TableSpec {
         let names = ["batch", "number", "value"]
             .map(String::from)

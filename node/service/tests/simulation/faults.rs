@@ -1,4 +1,5 @@
-//! Fault injection: the kinds of fault, and when they fire. The *storm* is the part of a simulation in which they do.
+//! Fault injection: the kinds of fault, and when they fire. Faults fire only during the phase of a simulation that is
+//! called the *storm*.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -92,8 +93,8 @@ impl FaultInjector {
         Arc::new(Self { state: Mutex::new(state), started })
     }
 
-    /// Starts injecting faults. Each seed gets its own mix, since frequent faults of one kind can mask bugs that
-    /// another kind would expose.
+    /// Starts injecting faults. Each seed picks its own rate for each kind of fault, because frequent faults of one
+    /// kind can hide bugs that another kind would expose.
     pub fn begin_storm(&self) {
         let harshness = Fault::ALL.map(|fault| (fault, [0.0, 0.5, 1.0, 4.0][self.pick(0..4) as usize]));
         self.state.lock().harshness = harshness.into();
@@ -136,8 +137,9 @@ impl FaultInjector {
         self.state.lock().skew_millis += millis;
     }
 
-    /// Freezes simulated time until the guard is dropped, so that another thread can work. Relies on Tokio not
-    /// advancing a paused clock while a blocking task runs.
+    /// Freezes simulated time until the returned guard is dropped, so that no timeout fires while SQLite works on its
+    /// own thread. The guard keeps a blocking task alive, and Tokio does not advance a paused clock while such a task
+    /// runs.
     pub fn hold_time(&self) -> InFlight {
         let mut state = self.state.lock();
         let hold = state.hold.upgrade().unwrap_or_else(|| {

@@ -30,8 +30,8 @@ use futures::future::join_all;
 use tokio::time::{Instant, sleep, timeout};
 
 const STORM: Duration = Duration::from_secs(15);
-/// The time allowed for the clients to finish once the faults stop. The backlog and the garbage then get as long again
-/// to clear.
+/// The time limit for each of two phases after the faults stop. First the clients must finish. Then the compaction
+/// backlog and the garbage must clear.
 const RECOVERY: Duration = Duration::from_secs(120);
 /// The simulation must notice each sabotage within this many seeds.
 const SEEDS_PER_SABOTAGE: u64 = 500;
@@ -39,7 +39,7 @@ const SEEDS_PER_SABOTAGE: u64 = 500;
 /// A deliberate bug that the simulation must detect.
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Sabotage {
-    /// A create-only PUT overwrites.
+    /// A create-only PUT overwrites an existing object instead of failing, so a takeover cannot fence a log.
     NoFencing,
     /// The entry that fences a log is garbage-collected along with the entry before it.
     SealsCollected,
@@ -86,8 +86,9 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
         }
         sleep(Duration::from_secs(1)).await;
     }
-    // A jump of the catalog's clock can legitimately end pins early, so skip this check if the clock jumped. A query
-    // that loses its pin retries, and its result is still checked.
+    // Check that no pinned file was deleted. Skip the check if the catalog's clock jumped, because a jump can
+    // legitimately end pins early. The queries' results are checked either way, since a query that loses its pin
+    // retries.
     if !cluster.injector.fired().contains(&Fault::ClockJump) {
         cluster.bucket.check_pins_held(&cluster.records.lapsed_servers().await)?;
     }

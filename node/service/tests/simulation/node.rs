@@ -43,7 +43,8 @@ pub struct Node {
 #[derive(Default)]
 pub struct Network {
     pub nodes: Mutex<Vec<Arc<Node>>>,
-    /// If set, peer requests other than forwarded writes fail, so nodes must read or fence a log through the store.
+    /// If set, every request between nodes fails, except a forwarded write. A node then cannot ask a log's owner for
+    /// the log's length or to seal it, and must probe or fence the log in the store instead.
     pub owners_are_silent: bool,
 }
 
