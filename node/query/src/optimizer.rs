@@ -9,8 +9,8 @@
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
 //! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
-//! DataFusion's `SimplifyExpressions`, which can turn a NULL result into another value, and can drop a condition that
-//! protects an operand from failing.
+//! DataFusion's `SimplifyExpressions`, which has two faults. It can turn a NULL result into another value, and it can
+//! drop a condition that keeps another from failing, such as a check for zero before a division.
 //!
 //! The plans shown in each rule's file are abridged.
 

@@ -69,9 +69,11 @@ impl ExecutionPlan for FenceExec {
         Ok(Self::above(children.swap_remove(0)))
     }
 
-    /// Pushes only the choice of columns below this node, so that a join there does not build the columns that
-    /// `projection` does not use. The expressions of `projection` stay above this node. Below it, what DataFusion
-    /// inferred from them would be hidden, and the operators above may already rely on that.
+    /// Adds a projection below this fence that keeps only the columns that `projection` uses. A join below the fence
+    /// then does not build the other columns.
+    ///
+    /// The expressions of `projection` stay above the fence. Operators higher up may already rely on the order and
+    /// constants that DataFusion inferred from those expressions, and the fence would hide both.
     fn try_swapping_with_projection(&self, projection: &ProjectionExec) -> Result<Option<PlanNode>> {
         let mut used = Vec::from_iter(projection.expr().iter().flat_map(|output| collect_columns(&output.expr)));
         used.sort_by_key(Column::index);

@@ -28,13 +28,13 @@ use crate::expr::size::widest_row;
 const BATCH_ROWS: u64 = 2_048;
 const BATCH_BYTES: u64 = 32 << 20;
 const CONCURRENT_PARTS: usize = 32;
-/// Once this many fetches have needed the same [`Part`], the columns are read for all its rows and cached, which is
-/// cheaper than further small reads.
+/// Once this many fetches have needed the same [`Part`], the fetcher reads the columns for all the part's rows and
+/// caches them. That is cheaper than further small reads.
 const FETCHES_BEFORE_KEEPING: usize = 3;
 /// Roughly how many rows of a wide column fit in a page. Used to estimate whether a fetch touches every page.
 const ROWS_PER_PAGE: usize = 32;
-/// How many [`Part`]s one fetch may read in full for the cache. This is small, because their memory is reserved only
-/// after they are read.
+/// The most [`Part`]s that one fetch may read in full in order to cache them. The limit is low because a part's memory
+/// is reserved only after the part has been read.
 const MAX_WHOLE_READS: usize = 4;
 const MAX_KEPT_BYTES: usize = 256 << 20;
 
@@ -58,10 +58,10 @@ pub struct Fetcher {
 
 /// The result of one fetch.
 pub struct Fetched {
-    /// The fetched columns, with one entry, or *piece*, for each [`Part`] read. Piece 0 is a row of NULLs, for NULL
-    /// ids.
+    /// The fetched columns. Each [`Part`] that was read gives one *piece*, which has an array for each column. Piece 0
+    /// is special: it holds a single row of NULLs, which is the result for a NULL id.
     pieces: Vec<Vec<ArrayRef>>,
-    /// For each requested id, `(index into pieces, row in those columns)`.
+    /// Where each requested id's row is, as `(index into pieces, row within that piece)`.
     locations: Vec<(usize, usize)>,
     _memory: MemoryReservation,
 }
@@ -72,7 +72,8 @@ impl Fetched {
         self.pieces.iter().map(widest_row).max().unwrap_or(0)
     }
 
-    /// The values of `column` for this range of the requested ids.
+    /// Returns the values of `column` for some of the fetched rows. `ids` is a range of positions in the array of ids
+    /// that was passed to [`Fetcher::fetch`].
     pub fn column(&self, column: usize, ids: Range<usize>) -> Result<ArrayRef> {
         Ok(interleave(&self.pieces.iter().map(|piece| &*piece[column]).collect::<Vec<_>>(), &self.locations[ids])?)
     }
@@ -164,8 +165,8 @@ fn bytes_of(arrays: &[ArrayRef]) -> usize {
     arrays.iter().map(|array| array.to_data().get_slice_memory_size().unwrap_or_default()).sum()
 }
 
-/// Returns only the rows of `arrays` that `locations` refers to under the index `piece`, and renumbers those locations
-/// to match.
+/// Shrinks `arrays`, the columns of a part that was read in full, to the rows that were requested. Those rows are given
+/// by the entries `(piece, row)` of `locations`. Updates each such entry to the row's new position.
 fn shrink_piece(arrays: &[ArrayRef], piece: usize, locations: &mut [(usize, usize)]) -> Result<Vec<ArrayRef>> {
     let own = locations.iter_mut().filter(|(own, _)| *own == piece).enumerate();
     let rows = UInt64Array::from_iter_values(own.map(|(position, (_, row))| std::mem::replace(row, position) as u64));

@@ -22,20 +22,20 @@ use parking_lot::Mutex;
 /// What a query may hold beyond `max_memory_usage`, for the batches on their way between operators. One scan alone can
 /// have several row groups in flight.
 const IN_FLIGHT_BYTES: u64 = 64 << 20;
-/// The operators that can spill may together hold the query's fair share of memory divided by this. The rest is
-/// headroom, since spilling sorts and copies what an operator holds.
+/// Limits the operators that can spill: together they may hold `Tracker::fair_share() / SPILL_DIVISOR` bytes. The rest
+/// of the share stays free, because an operator needs extra memory to sort and copy its rows as it spills.
 const SPILL_DIVISOR: u64 = 3;
-/// A request for up to this many bytes is not checked against the free memory. An operator that holds no more than this
-/// is not made to spill, and is not counted when memory is divided among the operators that can spill.
+/// The size up to which memory is treated as negligible. A request this small is not checked against the free memory.
+/// An operator that holds this little is never made to spill, and does not reduce the other operators' shares.
 const SMALL_BYTES: usize = 256 << 10;
-/// The memory that one more partition needs to be worth running.
+/// The memory that a query should have for each partition that it runs in parallel.
 const PARTITION_BYTES: u64 = 64 << 20;
 const MAX_STEP_BYTES: u64 = 64 << 20;
 
 #[derive(Debug)]
 pub struct QueryMemory {
     pub tracker: Arc<Tracker>,
-    /// `max_memory_usage`.
+    /// The setting `max_memory_usage`, in bytes.
     limit: usize,
     /// The bytes that the query can expect to get, as estimated when it began.
     expected: u64,
@@ -56,8 +56,8 @@ impl QueryMemory {
         let limit = limit.unwrap_or(u64::MAX);
         tracker.set_limit(limit.saturating_add(IN_FLIGHT_BYTES));
         Self {
-            // An equal share is too pessimistic, since most of the other queries are small and soon over. So expect at
-            // least an eighth of what an idle node would allow.
+            // Dividing the memory equally among all running queries is too pessimistic, since most of them are small
+            // and end soon. So expect at least an eighth of what this query could hold on an idle node.
             expected: tracker.equal_share().max(tracker.ceiling() / 8),
             tracker,
             limit: usize::try_from(limit).unwrap_or(usize::MAX),
@@ -142,7 +142,8 @@ impl MemoryPool for QueryMemory {
         if !self.can_spill(reservation) && fixed.saturating_add(bytes) > self.limit {
             return resources_err!("it holds {fixed} of {} bytes and asks for {bytes} more", self.limit);
         }
-        // Check the operator's share only if `held > 0`. With nothing to spill, a refusal would only fail the query.
+        // Refuse an operator that would exceed its share, so that it spills. Make an exception if it holds nothing: it
+        // then has nothing to spill, and a refusal would only fail the query.
         if self.can_spill(reservation) && held > 0 && held + bytes > SMALL_BYTES && held + bytes > self.spill_share() {
             return resources_err!("an operator holds {held} bytes, which is its share, and asks for {bytes} more");
         }

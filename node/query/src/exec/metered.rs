@@ -1,8 +1,8 @@
 //! Meters the batches that pass from one operator to the next, so that no single step can exhaust the node's memory.
 //!
-//! DataFusion sizes its batches by rows. Here they are measured in bytes, and sliced if the *consumer*, the operator
-//! that takes them, would allocate too much for one. Slicing does not help a consumer that builds full batches of its
-//! own, such as a sort. For that, the query is restarted with a lower batch size.
+//! DataFusion sizes its batches by rows. This module measures them in bytes, and slices a batch if its *consumer*, the
+//! operator that reads it, would allocate too much for it. Some consumers, such as a sort, build full batches of their
+//! own, so slicing does not help them. If their batches would be too large, the query restarts with a lower batch size.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -22,29 +22,36 @@ use super::memory::QueryMemory;
 use crate::expr::size::{Growth, bytes, widest_row};
 use crate::failure::external;
 
-/// The most pairs of rows that a join gets to compare in one step. It cannot be interrupted while no pair matches.
+/// The most pairs of rows that a cross or nested-loop join may compare for one input batch. Such a join cannot be
+/// interrupted until it finds a match, so this limit keeps the query cancellable.
 const MAX_PAIRS: u64 = 32 << 20;
-/// A stream that has been ready for this long yields, so that other queries run and its own deadline can fire.
+/// A stream yields after running for this long without having to wait. That lets other queries run, and lets its own
+/// query's deadline fire.
 const TIME_SLICE: Duration = Duration::from_millis(20);
 
 /// What an operator does with the rows of one input.
 #[derive(Debug, Clone)]
 pub enum Use {
-    /// Works on each batch by itself.
+    /// The operator processes each batch separately.
     Streams,
-    /// Builds batches of the session's batch size, with each row at most once, as an aggregate does.
+    /// The operator builds new batches of the session's batch size, and uses each input row at most once. An aggregate
+    /// does this.
     Regroups,
-    /// Like `Regroups`, but holds several batches of each spill file at once, when it merges those files.
+    /// Like `Regroups`, but the operator needs more memory: while it merges its spill files, it holds several batches
+    /// from each file.
     Sorts,
     /// May fill a batch of the session's batch size with copies of one row, as a hash join does.
     Repeats,
-    /// Like `Repeats`, for the left input of a cross or nested-loop join. Its rows are counted here.
+    /// Like `Repeats`, for the left input of a cross or nested-loop join. The counter adds up that input's rows, and is
+    /// shared with `Pairs`.
     Loops(Arc<AtomicU64>),
-    /// Pairs each row of the left input, whose count is given, with a whole batch of this input.
+    /// This is the right input of a cross or nested-loop join, which pairs each batch with every row of its left input.
+    /// The counter holds the number of left rows.
     Pairs(Arc<AtomicU64>),
     /// Repeats a row once for each element of the lists in the columns at these positions.
     Unnests(Vec<usize>),
-    /// Computes on all its input in one step, as a window over whole partitions does.
+    /// The operator collects all its input, and then processes it in one step. A window over whole partitions does
+    /// this.
     Collects,
 }
 
@@ -59,9 +66,10 @@ pub struct Metered {
     slices: std::vec::IntoIter<(RecordBatch, u64)>,
     seen_rows: u64,
     seen_bytes: u64,
-    /// Memory that is set aside while the consumer works on the latest slice, if that slice exceeds `step_bytes`.
+    /// Memory that is set aside while the consumer works on the latest slice. It is claimed only if the consumer is
+    /// expected to allocate more than [`QueryMemory::step_bytes`] for that slice.
     claim: Option<Claim>,
-    /// When the stream was first polled after it last returned `Pending`.
+    /// When the stream's current stretch of work began. Returning `Pending` ends the stretch.
     busy_since: Option<Instant>,
 }
 
@@ -89,8 +97,9 @@ impl Metered {
         }
     }
 
-    /// Fails if the operator that reads `batch` would need too much memory for it, in a way that slicing cannot
-    /// prevent. If a lower batch size would help, the error restarts the query.
+    /// Checks that there is enough memory for the batches that the consumer builds itself from the rows of `batch`.
+    /// Slicing `batch` would not make those any smaller. If a lower batch size would help, the error makes the query
+    /// restart with smaller batches.
     fn admit(&mut self, batch: &RecordBatch) -> eddyline_api::Result<()> {
         let (Growth { per_row, copies }, step) = (self.growth, self.memory.step_bytes());
         if let Use::Loops(left_rows) = &self.consumer {
@@ -122,9 +131,9 @@ impl Metered {
         if needed > step { self.memory.tracker.claim(needed).map(drop) } else { Ok(()) }
     }
 
-    /// Fails with `Cause::WideRows`, which restarts the query with smaller batches, if a full batch with `width` bytes
-    /// per row would exceed `tolerated` bytes. Does nothing if the batch size is already 1, or the query can no longer
-    /// restart.
+    /// Checks that a full batch, at `width` bytes per row, takes at most `tolerated` bytes. Otherwise fails with
+    /// `Cause::WideRows`, which restarts the query with smaller batches. The check is skipped if the batch size is
+    /// already 1, or if the query can no longer restart.
     fn restart_if_over(&self, tolerated: u64, width: u64) -> eddyline_api::Result<()> {
         if width.saturating_mul(self.batch_rows) <= tolerated || self.batch_rows == 1 || !self.memory.may_restart() {
             return Ok(());

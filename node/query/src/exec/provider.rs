@@ -154,9 +154,11 @@ impl ScanExec {
         Ok(Self { request, task, scan, top_n, properties })
     }
 
-    /// Attaches a dynamic filter on the output column at `position`. The caller passes the values that reach its sort
-    /// to [`Threshold::raise`], and the scan skips rows that cannot be among the best `wanted`. Returns `None` if this
-    /// scan cannot use a dynamic filter.
+    /// Makes this scan skip rows that cannot be among the first `wanted` rows of a sort above it. The sort's first key
+    /// is the scan's output column at `position`.
+    ///
+    /// The caller must pass the key values that arrive at the sort to [`Threshold::raise`] on the returned threshold.
+    /// Returns `None` if this scan cannot use such a dynamic filter.
     pub fn follow(&self, position: usize, options: SortOptions, wanted: usize) -> Option<Arc<Threshold>> {
         let Scan { table, columns, limit: None, per_group: None, threshold, .. } = &*self.scan else { return None };
         if self.top_n.is_some() || !table.settings.use_top_k_dynamic_filtering {
@@ -192,7 +194,8 @@ impl ScanExec {
         }
         let parts: Vec<_> = plain::parts(self.scan.clone(), false).await?.try_collect().await?;
         let mut rows = parts.iter().map(|part| part.rows() as f64).sum::<f64>();
-        // Assume that the indexes leave the same fraction of all rows as they do of the first `Part`.
+        // Estimate from a sample: find the fraction of the first part's rows that the indexes do not rule out, and
+        // assume that it holds for every part.
         if let Some(sample) = parts.first().filter(|_| filter.uses_an_index()) {
             rows *= filter.candidates(table, sample).await?.count() as f64 / sample.rows() as f64;
         }

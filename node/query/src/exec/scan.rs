@@ -42,12 +42,13 @@ pub struct TopN {
     pub limit: usize,
     /// Whether the scan itself drops the first `skip` rows. Otherwise it returns them, for an OFFSET above to drop.
     pub drops_skipped: bool,
-    /// Whether columns that neither the keys nor the filter need are fetched last, for the result rows only.
+    /// Whether the scan fetches some columns last, and only for the result rows. This applies to the columns that
+    /// neither the sort keys nor the filter need.
     pub is_lazy: bool,
     /// Whether rows that tie with the last row are returned too.
     pub with_ties: bool,
-    /// Whether the scan may be split into partitions, each of which returns its own top rows for a sort above to merge.
-    /// A scan with `groups` may be split in any case.
+    /// Whether the scan may be split into partitions. Each partition then returns its own top rows, and a sort above
+    /// merges them. A scan with `groups` may be split even if this is false.
     pub is_distributed: bool,
 }
 
@@ -84,7 +85,7 @@ pub struct Scan {
     /// A pushed-down LIMIT: the scan need not return more rows than this.
     pub limit: Option<usize>,
     pub per_group: Option<PerGroupTopK>,
-    /// The dynamic filter, if the optimizer attached one.
+    /// A bound from a Top-N sort above, if the optimizer attached one. The scan skips rows that sort after the bound.
     pub threshold: OnceLock<Arc<Threshold>>,
     /// How to find the rows that a newer version of their primary key has replaced.
     pub strategy: Strategy,

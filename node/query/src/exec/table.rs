@@ -85,8 +85,8 @@ pub struct Readers {
     pub conditions: Arc<ConditionCache>,
 }
 
-/// Selects one part of a bulk read, which is unrelated to the type [`Part`]. The table's stored rows are cut into
-/// `parts` equal ranges, and this is number `part`. Rows are counted in storage order: files by id, then logs.
+/// Selects one part of a bulk read. The table's stored rows, taken in storage order (files by id, then logs), are cut
+/// into `parts` equal ranges, and this selects range number `part`. Such a part is unrelated to the type [`Part`].
 #[derive(Debug, Clone, Copy)]
 pub struct Share {
     pub part: u64,
@@ -98,7 +98,8 @@ pub struct OpenTable {
     pub layout: Arc<Layout>,
     /// The table's columns, as the query sees them.
     pub visible_schema: SchemaRef,
-    /// `visible_schema`, then the rest of the layout's `file_columns`, then the row id.
+    /// Every column that a scan can return: those of `visible_schema`, then the hidden columns that only files store,
+    /// then the row id.
     pub schema: SchemaRef,
     pub settings: Settings,
     pub annotations: Annotations,
@@ -202,7 +203,8 @@ impl OpenTable {
         self.layout.file_columns.len()
     }
 
-    /// The average stored bytes per row of `columns` in the files. `None` unless the files hold most of the rows.
+    /// The average number of bytes that `columns` take per row in the table's files. Returns `None` if the logs hold at
+    /// least half of the table's rows.
     pub fn row_bytes(&self, columns: impl IntoIterator<Item = usize>) -> Option<f64> {
         let rows = rows_in_files(&self.snapshot);
         (rows > self.snapshot.log_rows())

@@ -39,8 +39,9 @@ use crate::exec::wrapped::{PlanNode, wrap};
 
 /// Adds the dynamic filters to a physical plan that is already fully optimized.
 pub fn connect(node: PlanNode) -> Result<PlanNode> {
-    // Do not connect inside these nodes. A dynamic filter cannot be sent to other servers, and in a subplan that runs
-    // more than once, it would keep the previous run's threshold.
+    // Add no dynamic filters below these nodes. A filter cannot be sent to the other servers of a distributed plan. A
+    // recursive query or a nested loop join may run its input again, and the filter would then still have the previous
+    // run's threshold.
     if node.is::<DistributedExec>() || matches!(node.name(), "RecursiveQueryExec" | "NestedLoopJoinExec") {
         return Ok(node);
     }
@@ -73,7 +74,8 @@ fn watched(input: PlanNode, (threshold, position): (Arc<Threshold>, usize)) -> P
 }
 
 /// Traces column `position` of `node` down to the scan that produces it unchanged. Returns the scan and the column's
-/// position there, but only if a join lies on the way. `is_joined` means that the trace has already passed a join.
+/// position there. Returns `None` if no join lies between the sort and the scan. `is_joined` says whether the trace has
+/// passed a join so far.
 ///
 /// The trace stops at any operator where dropping an input row could affect other rows, such as one with a limit.
 fn origin(node: &dyn ExecutionPlan, position: usize, is_joined: bool) -> Option<(&ScanExec, usize)> {

@@ -24,7 +24,7 @@ pub fn add(plan: PlanNode) -> Result<PlanNode> {
 }
 
 /// Adds a [`FenceExec`] wherever one is needed at or below `node`. `is_result` means that only projections and limits
-/// lie above `node`. No sort above can then be optimized wrongly, so `node` itself needs no fence.
+/// lie above `node`. In that case `node` itself needs no fence, since there is no sort above it to protect.
 fn fenced(node: PlanNode, is_result: bool) -> Result<PlanNode> {
     let hands_on =
         node.is::<ProjectionExec>() || node.is::<GlobalLimitExec>() || node.name() == "OutputRequirementExec";

@@ -57,9 +57,10 @@ impl<'a> Hinted<'a> {
 
     /// Like `substitute`, but also rewrites `doc ->> 'a' = 'text'` to use a string hint.
     ///
-    /// If the JSON value is not a string, `->>` gives its text while the hint column is NULL. Either way the row fails
-    /// the comparison, unless the literal could be the text of a non-string value, like `'7'` or `'true'`. So a
-    /// comparison with such a literal is not rewritten.
+    /// `->>` and the hint column differ only where the JSON value is not a string. There, `->>` gives text such as `7`
+    /// or `true`, while the hint column is NULL. Neither equals an ordinary word like `'text'`, so the filter drops the
+    /// row either way. A comparison with a literal like `'7'` or `'true'` could change its result, so it is not
+    /// rewritten.
     fn substitute_in_filter(&self, condition: Expr) -> Result<Transformed<Expr>> {
         if let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) = &condition
             && let Some(text) = right.as_literal().and_then(text_of)
@@ -72,9 +73,11 @@ impl<'a> Hinted<'a> {
         self.substitute(condition)
     }
 
-    /// Derives `hint > 7 OR hint IS NULL` from `(doc -> 'a')::bigint > 7`, and likewise for other comparisons.
+    /// Derives an extra condition on a hint column from a comparison that casts the hinted path. For example,
+    /// `(doc -> 'a')::bigint > 7` gives `hint > 7 OR hint IS NULL`.
     ///
-    /// The original condition must stay, because its cast also accepts fractions, for which the hint column is NULL.
+    /// The caller must keep the original condition too. The cast accepts a fraction such as 8.5, for which the hint
+    /// column is NULL, so only the original can decide such a row.
     fn implied_by(&self, condition: &Expr) -> Option<Expr> {
         let Expr::BinaryExpr(BinaryExpr { left, op, right }) = condition else { return None };
         let ([exact, _], true) = (CAST.arguments(left)?, op.negate().is_some()) else { return None };

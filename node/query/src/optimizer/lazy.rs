@@ -84,8 +84,9 @@ impl Visitor {
                 self.visit_below(plan)?
             }
         };
-        // `decisions` come from `Deferral`, and `handed_down` from the Top-N pushdown. If `Deferral` made any, they
-        // already explain the scans below, so leave out the pushdown's reasons for reading eagerly.
+        // Two rewrites may have judged the same scans: `Deferral` (in `decisions`) and the Top-N pushdown (in
+        // `handed_down`). If `Deferral` made any decision, EXPLAIN needs no second reason for an eager read, so keep
+        // only the pushdown's `Lazy` decisions.
         handed_down.retain(|decision| decisions.is_empty() || matches!(decision, Decision::Lazy(_)));
         decisions.extend(handed_down);
         // A scan below several limits is checked once for each, so report each reason for an eager read only once.
@@ -99,8 +100,9 @@ impl Visitor {
         Ok(plan.map_children(|input| self.visit(input).map(Transformed::yes))?.data)
     }
 
-    /// Pushes a Top-N into the scans. `plan` is the sort, or the OFFSET above it. If one scan can return exactly the
-    /// result, it replaces both the sort and the OFFSET, so that no columns are fetched for the skipped rows.
+    /// Pushes a Top-N into the scans. `plan` is the sort, or the OFFSET above the sort. If a single scan can return
+    /// exactly the result, the sort and the OFFSET are removed. That scan then applies the OFFSET itself, and fetches
+    /// no columns for the skipped rows.
     fn visit_top_n(
         &mut self,
         plan: LogicalPlan,

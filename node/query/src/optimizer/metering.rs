@@ -47,7 +47,7 @@ fn metered(input: PlanNode, consumer: Use, growth: Growth) -> PlanNode {
     wrap(input, move |input, partition, context| {
         let Some(memory) = QueryMemory::of(&context) else { return input.execute(partition, context) };
         if let Use::Loops(left_rows) = &consumer {
-            // A recursive query runs the same join again and again.
+            // Reset the count of left rows, because a recursive query runs the same join many times.
             left_rows.store(0, Relaxed);
         }
         let batch_rows = context.session_config().batch_size();

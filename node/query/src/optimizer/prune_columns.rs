@@ -1,8 +1,8 @@
 //! Removes the columns that nothing reads, with DataFusion's `OptimizeProjections`.
 //!
-//! That rule also removes each grouping key that it believes the other keys determine. But above a join with an
-//! aggregate as one input, DataFusion infers wrong functional dependencies, so distinct groups would be merged. This
-//! wrapper hides the dependencies from the rule.
+//! That rule also removes a grouping key if the plan's *functional dependencies* say that the other keys determine its
+//! value. DataFusion infers wrong dependencies above a join that has an aggregate as one input, so the rule would merge
+//! distinct groups. This wrapper therefore hides the dependencies from the rule.
 //!
 //! ```text
 //! SELECT count(*) FROM (SELECT a, b, c FROM t) GROUP BY a

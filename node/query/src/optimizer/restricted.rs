@@ -1,4 +1,5 @@
-//! DataFusion's rules that get some plans wrong. Each is skipped for a plan that has such a shape anywhere.
+//! Wraps two of DataFusion's rules that rewrite certain plan shapes wrongly. If such a shape occurs anywhere in a plan,
+//! the rule is skipped for the whole plan.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
@@ -9,13 +10,15 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 
 #[derive(Debug)]
 pub struct Restricted<Rule> {
-    /// It must walk the plan itself, which means that its `apply_order` is `None`.
+    /// The wrapped rule. `Restricted` calls it only on the root of the plan, so it must be a rule that walks the plan
+    /// itself: one whose `apply_order` is `None`.
     rule: Rule,
     is_unsafe: fn(&LogicalPlan) -> bool,
 }
 
-/// Computes a repeated expression once. If one window reads straight from another, the rule compares their calls, and
-/// takes `rank() OVER (PARTITION BY a)` and `rank() OVER (ORDER BY a)` for the same call.
+/// Returns DataFusion's rule that computes a repeated expression only once. The rule is skipped if one window node
+/// reads directly from another. In such a plan, it would mistake `rank() OVER (PARTITION BY a)` and
+/// `rank() OVER (ORDER BY a)` for the same call.
 pub fn share_expressions() -> Restricted<CommonSubexprEliminate> {
     fn is_window(node: &LogicalPlan) -> bool {
         matches!(node, LogicalPlan::Window(_))
@@ -24,8 +27,9 @@ pub fn share_expressions() -> Restricted<CommonSubexprEliminate> {
     Restricted { rule: CommonSubexprEliminate::new(), is_unsafe }
 }
 
-/// Reorders inner joins so that each has a key. The rule drops a key such as `a.x = b.y + c.z` if its new order does
-/// not join `b` and `c` first.
+/// Returns DataFusion's rule that reorders inner joins so that each has a join key. The rule is skipped if one side of
+/// a key may span several tables, as in `a.x = b.y + c.z`. It would lose that key if its new order did not join `b` and
+/// `c` first.
 pub fn reorder_joins() -> Restricted<EliminateCrossJoin> {
     fn inner_join(node: &LogicalPlan) -> Option<&Join> {
         if let LogicalPlan::Join(join) = node { (join.join_type == JoinType::Inner).then_some(join) } else { None }

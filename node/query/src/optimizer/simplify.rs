@@ -30,7 +30,8 @@ impl OptimizerRule for Simplify {
         Some(ApplyOrder::BottomUp)
     }
 
-    /// The analyzer has already folded constants, but pushing a condition through a projection can expose more.
+    /// Simplifies the conditions of one plan node. The analyzer has already folded constants once, but pushing a
+    /// condition through a projection can expose more constants to fold.
     fn rewrite(&self, mut plan: LogicalPlan, _: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
         match &mut plan {
             LogicalPlan::Filter(filter) => {
@@ -55,9 +56,11 @@ fn with_row_keys(condition: Expr, input: &LogicalPlan) -> Expr {
     if matches!(input, LogicalPlan::Join(_)) { row_keys(condition) } else { condition }
 }
 
-/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`, unless `b` is a literal. In a DataFusion join,
-/// NULL equals NULL either for all keys or for none. So one key that used IS NOT DISTINCT FROM would make the join's
-/// `=` keys match NULLs too.
+/// Rewrites `a IS NOT DISTINCT FROM b` as `row_key(a) = row_key(b)`, unless `b` is a literal. The two are equivalent,
+/// because `row_key` encodes NULL as an ordinary value.
+///
+/// A DataFusion join has one switch for whether NULL equals NULL, which applies to all its keys. Without this rewrite,
+/// one IS NOT DISTINCT FROM key would make the join's `=` keys match NULLs too.
 fn row_keys(condition: Expr) -> Expr {
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => row_keys(*left).and(row_keys(*right)),

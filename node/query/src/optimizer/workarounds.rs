@@ -2,8 +2,8 @@
 //!
 //! - Every join yields regularly, so that it can be cancelled.
 //! - The left input of a nested loop join can be executed twice.
-//! - Each partition of a Top-N sort gets its own threshold (the key that a row must beat), if sharing one would be
-//!   wrong.
+//! - The partitions of a Top-N sort normally share one threshold, the key that a row must beat. Where that could drop
+//!   rows of the result, each partition gets its own threshold.
 //!
 //! ```text
 //! SELECT * FROM a JOIN b ON a.x < b.y
@@ -62,8 +62,9 @@ fn repeatable(node: PlanNode) -> PlanNode {
 /// Whether `sort` is a partitioned Top-N from which DataFusion may have removed a key.
 ///
 /// DataFusion removes a sort key that is constant within each partition, such as a literal that labels a UNION ALL
-/// branch. But the partitions share one threshold, the key that a row must beat. So one partition's threshold can drop
-/// another's rows that would have won on the removed key.
+/// branch. But the partitions share one threshold, the key that a row must beat, and it then lacks the removed key too.
+/// A threshold set by one partition can therefore drop rows of another partition that the removed key would have sorted
+/// first.
 fn may_lack_a_key(sort: &SortExec) -> bool {
     let mut constants = sort.input().equivalence_properties().constants().into_iter();
     sort.fetch().is_some()

@@ -30,8 +30,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{Fetched, Fetcher, Origin, batch_rows};
 use crate::expr::size::{Growth, widest_row};
 
-/// Input is buffered until it has this many rows, whose columns are then fetched at once. This is above the default of
-/// `query_plan_max_limit_for_lazy_materialization`, so a Top-N normally takes one fetch.
+/// The operator buffers this many input rows, and then fetches their columns in one go. The number is above the default
+/// of `query_plan_max_limit_for_lazy_materialization`, so a Top-N normally needs only one fetch.
 const WINDOW_ROWS: usize = 16_384;
 
 /// Columns to fetch by row id, and where to read them.
@@ -39,7 +39,7 @@ const WINDOW_ROWS: usize = 16_384;
 pub struct Fetch {
     /// The name of the input column that holds the row ids.
     pub id: String,
-    /// Indexed by the UNION ALL branch in the row id.
+    /// The table and columns to read, with one entry for each UNION ALL branch. A row id holds its branch's index.
     pub origins: Vec<Origin>,
     /// The names by which [`Lookup::outputs`] refers to the fetched columns.
     pub names: Vec<String>,
@@ -55,7 +55,8 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    /// What equality and hashing compare. A fetch is identified by the name of its id column, unique in a plan.
+    /// The fields that equality and hashing compare. Each fetch is represented by the name of its row id column, since
+    /// that name is unique within a plan.
     fn identity(&self) -> (Vec<&String>, &LogicalPlan) {
         (self.fetches.iter().map(|fetch| &fetch.id).collect(), &self.input)
     }
@@ -261,7 +262,7 @@ impl ExecutionPlan for LookupExec {
         let fetchers: Vec<_> =
             self.work.fetches.iter().map(|(_, origins)| Fetcher::new(origins.clone(), &memory)).collect();
         let input = self.input.execute(partition, context)?;
-        // Fused, because `next_window` polls the input again after it has ended.
+        // Fuse the input, because `next_window` polls it again after it has ended.
         let input: SendableRecordBatchStream = Box::pin(RecordBatchStreamAdapter::new(input.schema(), input.fuse()));
         let windows =
             stream::try_unfold((self.work.clone(), input, fetchers), |(work, mut input, mut fetchers)| async move {

@@ -46,7 +46,8 @@ impl Evaluated {
         self.values.data_type()
     }
 
-    /// One key per row: its dictionary key, or else its value. Equal keys imply equal values, but not the reverse.
+    /// Returns one key per row: the row's dictionary key, or its value if the result is not dictionary-encoded. Rows
+    /// with equal keys have equal values, but rows with different keys may have equal values too.
     pub fn keys(&self) -> ArrayRef {
         self.dictionary_keys.as_ref().unwrap_or(&self.values).clone()
     }
@@ -94,8 +95,8 @@ impl Expression {
     }
 }
 
-/// Splits a dictionary array into values and keys. NULL keys are replaced by the key of an added NULL value. Returns
-/// `None` unless `column` is a dictionary array with fewer values than rows.
+/// Splits a dictionary array into values and keys. If any key is NULL, a NULL is appended to the values, and those keys
+/// are changed to point to it. Returns `None` unless `column` is a dictionary array with fewer values than rows.
 fn dictionary(column: &ArrayRef) -> Result<Option<Evaluated>> {
     let Some(column) = column.as_dictionary_opt::<Int32Type>().filter(|column| column.values().len() < column.len())
     else {

@@ -1,5 +1,6 @@
-//! Narrows a part (a row group, or a few log blocks) to its matching rows. Zones and indexes come first, and the rows
-//! that they leave are *candidates*. Then masks apply, and then each condition is tested.
+//! Narrows a part (a row group, or a few log blocks) to its matching rows. First, zones and indexes rule out rows
+//! without reading them. The remaining rows are *candidates*. Next, the masked candidates are dropped. Finally, each
+//! condition is tested on the rest.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -104,12 +105,12 @@ impl Filter {
         self.index_scans.narrow(table, file, *row_group, rows).await
     }
 
-    /// Narrows `rows` to those that match the filter and are not masked, expired, `replaced` or outside a bulk read's
-    /// range. `later` lists the columns that the caller will read next.
+    /// Narrows `rows` to those that match the filter. Also drops the rows that are masked, expired, listed in
+    /// `replaced`, or outside a bulk read's range. `later` lists the columns that the caller will read next.
     ///
-    /// If `rows` includes any row of a granule, it must include all that [`Self::candidates`] returned for that
-    /// granule. Otherwise the condition cache could record that a granule has no match when only some of its rows were
-    /// tested.
+    /// The caller must not split a granule's [candidates](Self::candidates) over several calls: `rows` must hold all of
+    /// them or none. Otherwise the condition cache could record that a granule has no match when only some of its rows
+    /// were tested.
     pub async fn apply(
         &self,
         table: &OpenTable,
@@ -137,8 +138,8 @@ impl Filter {
             rows.retain(&expiry.live(&times[0]).map_err(external)?);
             table.count_skipped(Layer::Masks, before - rows.selection.count());
         }
-        // Cache the result only if nothing but the file's mask has removed rows so far. A row that was left out as
-        // replaced, as expired, or as outside a bulk read's range is not tested, and may match in another query.
+        // Cache the result only if every unmasked candidate gets tested. A row that was dropped above as replaced, as
+        // expired, or as outside a bulk read's range is not tested, yet it may match in another query.
         let is_all_tested = rows.selection.count() == unmasked;
         self.test(table, rows, later).await?;
         if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {

@@ -26,7 +26,8 @@ use crate::functions::tokens::TokenSearch;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 
-/// Whether it pays to read `blocks` blocks of a projection that has `of` in all: true for up to about a quarter.
+/// Whether a projection is worth using, if `blocks` of its blocks must be read and `of` is its total number of blocks.
+/// It is worth using if at most about a quarter must be read.
 pub fn is_worth_reading(blocks: usize, of: usize) -> bool {
     blocks <= of.div_ceil(4)
 }
@@ -114,8 +115,11 @@ impl IndexScans {
 }
 
 impl ProjectionSearch {
-    /// Picks the projection whose leading columns `conditions` use the most of. Returns `None` if they use at least as
-    /// many leading columns of `clusterBy`, or if zones cannot test them.
+    /// Picks the projection that suits `conditions` best. A sort order scores one point for each of its leading columns
+    /// that the conditions use: with conditions on `a` and `c`, the order `(a, b, c)` scores 1.
+    ///
+    /// Returns `None` if no projection scores higher than the table's own `clusterBy` order, or if zones cannot test
+    /// the conditions.
     fn best(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Option<Self>> {
         let columns_of = |condition: &Expr| {
             Vec::from_iter(

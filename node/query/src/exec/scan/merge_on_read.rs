@@ -1,7 +1,8 @@
 //! Merge on read (ClickHouse's FINAL): finds the rows that a newer version of their primary key has replaced.
 //!
-//! A replaced row is masked only once its newer version is settled. So the keys in logs and unsettled files must be
-//! compared at query time, with each other and with the settled files.
+//! A background job *settles* new rows: it masks the older versions that they replace. Until then, no mask hides those
+//! older versions. So a query must compare the keys in logs and unsettled files with each other, and with the keys in
+//! settled files.
 
 use std::collections::HashSet;
 use std::pin::pin;
@@ -24,14 +25,14 @@ const SETTING: &str = "query_plan_optimize_lazy_final";
 const KEY_OVERHEAD_BYTES: usize = 64;
 const MAX_PASSES: u32 = 256;
 
-/// Which primary keys a scan compares the versions of, to find the replaced rows.
+/// A scan finds replaced rows by comparing the versions of primary keys. This says which keys it compares.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Strategy {
-    /// No keys: nothing is unsettled, so the masks already hide every replaced row.
+    /// Compare no keys. All rows are settled, so the masks already hide every replaced row.
     Masks,
-    /// Every unsettled key.
+    /// Compare every key that occurs in a log or in an unsettled file.
     AllKeys,
-    /// Only the keys that have a version that matches the filter.
+    /// Compare a key only if one of its versions matches the filter.
     MatchingKeys,
 }
 
@@ -142,7 +143,8 @@ async fn matching_keys(
         match scan.filter.apply(table, &mut rows, &RowsBySource::new(), &key.columns).await {
             Ok(()) => {}
             Err(error @ DataFusionError::External(_)) => return Err(error),
-            // The filter may have failed on a replaced version, which must not fail the query.
+            // The row that caused the error may be a replaced version, which must not fail the query. So fall back to
+            // comparing all keys, which hides replaced rows before the filter sees them.
             Err(_) => return Ok(Err("filter_failed")),
         }
         for found in &converter.convert_columns(&rows.arrays(&key.columns).await?)? {

@@ -1,7 +1,8 @@
 //! Per-group top-K inside a scan, for `LIMIT BY` or a bound on `row_number` or `rank`.
 //!
 //! The scan keeps a heap of the best K sort keys seen in each group, and returns only rows that enter their group's
-//! heap. That is a superset of the answer, so the window above still ranks them.
+//! heap. A better row may arrive after a row has been returned, so the scan can return too many rows. The window
+//! function above the scan therefore still ranks them.
 
 use std::collections::BinaryHeap;
 use std::fmt;
@@ -121,11 +122,12 @@ impl PerGroupTopK {
         Ok(())
     }
 
-    /// A cheap prefilter that avoids encoding most keys. Returns `(heap index, row)` for the rows that pass.
+    /// Cheaply drops rows that cannot enter their group's heap, so that most sort keys never have to be encoded.
+    /// Returns `(heap index, row)` for the rows that pass.
     ///
-    /// A full heap's worst key is its group's threshold. One vectorized pass compares each row's first sort key with
-    /// the threshold that is easiest to beat among the groups in `runs`. A row whose group has no threshold yet always
-    /// passes, and so does every row unless all sort keys have primitive types.
+    /// A group's *threshold* is the worst key in its heap, once the heap is full. This takes the loosest threshold
+    /// among the groups in `runs`, and compares every row's first sort key with it in one vectorized pass. A row always
+    /// passes if its group has no threshold yet. All rows pass if any sort key has a non-primitive type, such as text.
     fn candidates(&self, runs: &[GroupRows], keys: &[Evaluated], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
         let weakest = runs.iter().filter_map(|(group, _)| heaps.last(*group, self.wanted)).max();
         let mut reaching = None;
@@ -135,7 +137,8 @@ impl PerGroupTopK {
             let first = keys[0].values()?;
             reaching = threshold.is_valid(0).then(|| reaches(&first, &threshold, self.first_options)).transpose()?;
         }
-        // A NULL in `reaching` has an arbitrary bit, so a losing row may pass. That is safe: `admit` checks it again.
+        // Use the bits of `reaching` and ignore its NULLs. The bit under a NULL is arbitrary, so a row that is worse
+        // than the threshold may pass. That is safe, because `admit` checks each row again.
         let (reaching, mut candidates) = (reaching.as_ref().map(BooleanArray::values), Vec::new());
         for (group, run) in runs {
             match reaching.filter(|_| heaps.last(*group, self.wanted).is_some()) {

@@ -24,9 +24,9 @@ const READ_AHEAD_BYTES: u64 = 256 << 20;
 
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
-/// While the scan's consumer is slow, nothing polls a future that reads ahead. In its own task the read still finishes,
-/// which matters because other readers may be waiting for a cache entry that it is loading, or for its slot among the
-/// store's concurrent requests.
+/// This is for reading ahead. While the scan's consumer is busy, nothing polls the read-ahead futures, so they would
+/// stall. A stalled read can block other readers, which may be waiting for the cache entry that it is loading, or for
+/// its slot among the store's concurrent requests. In its own task, the read always finishes.
 async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let mut work = Box::pin(work);
     match futures::future::poll_immediate(&mut work).await {
@@ -35,8 +35,8 @@ async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T
     }
 }
 
-/// The row groups and groups of log blocks that may hold a matching row, in storage order. If `counts`, pruned rows are
-/// counted as skipped.
+/// Returns the row groups and groups of log blocks that may hold a matching row, in storage order. If `counts` is true,
+/// the rows that were ruled out are added to the table's count of skipped rows.
 pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
     let share = scan.table.share.clone().unwrap_or(0..u64::MAX);
     let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;

@@ -61,7 +61,8 @@ impl Pruning {
         !self.probes.is_empty()
     }
 
-    /// The table's files that may hold a matching row. If `counts`, the rows of the others are counted as skipped.
+    /// Returns the table's files that may hold a matching row. If `counts` is true, the rows of the files that were
+    /// ruled out are added to the table's count of skipped rows.
     pub fn files(&self, table: &OpenTable, counts: bool) -> Result<Vec<Arc<OpenFile>>> {
         let files = table.files()?;
         let zones = self.columns.iter().map(|column| table.column(*column));

@@ -1,7 +1,8 @@
 //! The dynamic filter between a Top-N sort and a scan below its joins.
 //!
-//! The sort's input feeds a [`Threshold`], which tracks the Nth best value of the first sort key so far. The scan skips
-//! granules and rows that are worse. The helpers for comparing sort keys also serve `top_k` and `per_group`.
+//! A [`Threshold`] watches the rows that arrive at the sort, and tracks the Nth best value of the first sort key so
+//! far. The scan skips granules and rows that sort after that value. This file also has helpers for comparing sort
+//! keys, which `top_k` and `per_group` use too.
 
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar, new_empty_array};
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};

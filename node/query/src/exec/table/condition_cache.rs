@@ -1,5 +1,5 @@
 //! Remembers the granules in which a filter matched no row, so that later queries can skip them. An entry never goes
-//! stale, since it is for one immutable file under one mask.
+//! stale: files are immutable, and the entry's key changes whenever the file's mask of removed rows changes.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -24,8 +24,8 @@ pub struct ConditionCache {
     /// Keyed by `(table, schema version, conditions)`. The schema version fixes what the column names mean.
     ids: Cache<(TableId, u64, Vec<Expr>), ConditionId>,
     last_id: AtomicU64,
-    /// The granules without a match, keyed by `(condition, file, file revision, row group)`. The revision is included
-    /// because masked rows are not tested, so a result is valid for one mask only.
+    /// The granules without a match, keyed by `(condition, file, file revision, row group)`. Masked rows are never
+    /// tested, so a result is valid only for the mask that the file had then. The revision identifies that mask.
     empty: Cache<(ConditionId, FileId, u64, usize), Granules>,
 }
 
@@ -49,8 +49,8 @@ impl ConditionCache {
         Granules(!self.empty.get(&(condition, file.id, file.revision, row_group)).unwrap_or_default().0)
     }
 
-    /// Records that the granules in `tested` but not in `matched` have no match. The caller must have tested every
-    /// unmasked row of `tested`, or ruled it out by an index.
+    /// Records that `condition` matches no row in the granules that are in `tested` but not in `matched`. Each unmasked
+    /// row in `tested` must have been either tested or ruled out by an index.
     pub fn record(
         &self,
         condition: ConditionId,

@@ -1,4 +1,4 @@
-//! Parts, and reading their columns. A part is the unit of reading: one row group of a file, or a few log blocks.
+//! Defines parts, and reads their columns. A part is the unit of reading: one row group of a file, or a few log blocks.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -24,8 +24,8 @@ const PART_BLOCKS: usize = 256;
 /// The name of the column that holds each row's `RowId`.
 pub const ROW_ID: &str = "_eddyline_row";
 
-/// A row's location, valid within one query. From the high bits down: 8 for the UNION ALL branch, 24 for the source
-/// (the number of a file, or of a group of log blocks), and 32 for the row's position in the source.
+/// A row's location, valid within one query. The top 8 bits are the UNION ALL branch. The next 24 are the *source*: the
+/// number of a file, or of a group of log blocks. The low 32 are the row's position in that source.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RowId(pub u64);
 
@@ -68,7 +68,7 @@ impl ScanPartition {
         (part.start().source() + row_group) % self.count == self.index
     }
 
-    /// Divides this partition into `count`, and returns the one at `index`.
+    /// Divides this partition into `count` smaller partitions, and returns number `index` of them.
     pub fn split(self, index: usize, count: usize) -> Self {
         Self { index: self.index + index * self.count, count: self.count * count }
     }
@@ -164,8 +164,9 @@ pub struct PartRows<'a> {
     pub part: &'a Part,
     pub selection: Selection,
     blocks: Vec<Block>,
-    /// Each loaded column, with how many of `filters` have been applied to it. The rest are applied only when the
-    /// column is next accessed, because most columns that a condition has tested are never needed again.
+    /// Maps each loaded column to `(values, number of filters applied to them)`. The remaining `filters` are applied
+    /// only when the column is next accessed. That saves work, because most columns are never needed again once a
+    /// condition has tested them.
     columns: HashMap<usize, (ArrayRef, usize)>,
     /// The boolean arrays by which `retain` has narrowed the selection, in order.
     filters: Vec<BooleanArray>,
@@ -181,7 +182,8 @@ impl<'a> PartRows<'a> {
         self.load_as(columns, Text::Plain).await
     }
 
-    /// Like `load`, but can keep text dictionary-encoded. `arrays` then decodes it only for the remaining rows.
+    /// Like `load`, but `text` can ask for text columns to stay dictionary-encoded. A later call to `arrays` then
+    /// decodes only the rows that are still selected.
     pub async fn load_as(&mut self, columns: &[usize], text: Text) -> Result<()> {
         let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
             .filter(|column| !self.columns.contains_key(column))

@@ -8,8 +8,8 @@ use datafusion::error::Result;
 
 use crate::exec::scan::threshold::SortKey;
 
-/// Rows that may be in the top K, stored as columns: the encoded sort key, the first key's value (for
-/// [`HeapThreshold::first`]), the row id, then the output columns that the search has already read.
+/// Rows that may be in the top K, stored as columns. Column 0 is the encoded sort key, column 1 is the plain value of
+/// the first sort key, and column 2 is the row id. The rest are the output columns that the search has already read.
 pub struct Candidates(pub Vec<ArrayRef>);
 
 impl Candidates {
@@ -38,8 +38,8 @@ impl Candidates {
 pub struct HeapThreshold {
     /// A row qualifies only if its encoded key is strictly less than this.
     pub key: SortKey,
-    /// The first sort key of the worst row in the heap, against which a whole column can be compared at once. NULL
-    /// unless that key is a number or a time.
+    /// The value of the first sort key in the heap's worst row. It is not encoded, so a whole column can be compared
+    /// with it at once. It is NULL if that key is neither a number nor a time.
     pub first: ArrayRef,
 }
 

@@ -32,8 +32,8 @@ pub struct SortKeys {
     /// The first sort key, if it is a plain column and `use_top_k_dynamic_filtering` is on. The search then uses that
     /// column's zones to read the most promising granules first.
     pub leading: Option<Leading>,
-    /// The position in `Layout::projections` of a projection that is sorted by `leading`, if one is used to find the
-    /// top rows.
+    /// The projection that the search uses to find the top rows, if any, as a position in `Layout::projections`. That
+    /// projection is sorted by the column `leading`.
     pub projection: Option<usize>,
     /// K: the number of rows to find, which is `OFFSET + LIMIT` and at least 1.
     pub wanted: usize,
@@ -113,8 +113,9 @@ impl SortKeys {
         self.expressions.iter().flat_map(|expression| expression.columns.iter().copied())
     }
 
-    /// Narrows `rows` to the best `wanted` of those that beat `threshold`, plus ties if `with_ties`. Returns
-    /// `[encoded keys, first key's values]` for the rows kept.
+    /// Drops the `rows` that do not beat `threshold`, and keeps the best `wanted` of the rest. If `with_ties` is set,
+    /// it also keeps the rows that tie with the last of these. Returns `[encoded keys, first key's values]` for the
+    /// rows kept.
     pub async fn narrow(&self, rows: &mut PartRows<'_>, threshold: Option<&HeapThreshold>) -> Result<[ArrayRef; 2]> {
         if let Some(threshold) = threshold.filter(|threshold| threshold.first.logical_null_count() == 0) {
             let first = self.expressions[0].evaluate(rows).await?;
@@ -140,7 +141,8 @@ impl SortKeys {
         for (row, key) in keys.iter().map(|key| key.data()).enumerate() {
             if to_beat.is_none_or(|to_beat| key < to_beat) {
                 best.push((key, row));
-                // Each truncation tightens `to_beat`, so most rows cost one comparison.
+                // Now and then, cut `best` back to `wanted` rows and make the worst of them the key to beat. Most later
+                // rows are then rejected with a single comparison.
                 to_beat = if best.len() / 2 > self.wanted && !self.with_ties { Some(cut(&mut best)) } else { to_beat };
             }
         }
@@ -163,8 +165,8 @@ impl Leading {
         Ok(self.converter.convert_columns(&[as_sort_key(values)])?)
     }
 
-    /// For each zone, a bound: an encoded key that none of its rows can beat. If the zone gives no information, the
-    /// bound is empty, which sorts first.
+    /// Returns a bound for each of `zones`: an encoded key such that no row in the zone sorts before it. `rows` gives
+    /// each zone's row count. If nothing is known about a zone's values, its bound is the empty key, which sorts first.
     pub fn bounds(&self, zones: &Zones, rows: impl Iterator<Item = usize>) -> Result<Vec<SortKey>> {
         let best = if self.options.descending { &zones.max } else { &zones.min };
         let keys = self.keys(best)?;

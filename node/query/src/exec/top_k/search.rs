@@ -27,9 +27,9 @@ use crate::exec::table::Layer;
 use crate::exec::table::part::{OpenFile, Part, PartRows, RowId, ScanPartition};
 use crate::failure::external;
 
-/// The search takes files, row groups and granules from its queue in rounds, at first up to this many at a time. Each
-/// round that reads rows multiplies the number by `GROWTH`, up to `MAX_WIDTH`. So a search that finds its top rows
-/// early reads little, and a long one makes few round trips.
+/// How many regions (files, row groups or granules) the search takes from its queue in the first round. After each
+/// round that reads rows, the number is multiplied by `GROWTH`, up to `MAX_WIDTH`. Starting small keeps a short search
+/// from reading too much, and growing keeps a long search from making many round trips.
 const FIRST_WIDTH: usize = 4;
 const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
@@ -37,9 +37,10 @@ const CONCURRENT_PARTS: usize = 16;
 
 enum Region {
     File(Arc<OpenFile>),
-    /// A row group. If a projection was used, the bitmap has the only rows of the file that can be in the top K.
+    /// A row group. The bitmap is present if a projection was used, and lists the file's rows that can be in the top K.
     RowGroup(Arc<OpenFile>, usize, Option<Arc<RoaringBitmap>>),
-    /// Rows that are ready to read: what the indexes left of one granule, or a whole group of log blocks.
+    /// Rows that are ready to read. They are either the rows of one granule that no index has ruled out, or a whole
+    /// group of log blocks.
     Rows(Part, Selection),
 }
 
@@ -81,7 +82,8 @@ impl TopKSearch {
             let (rows, containers): (Vec<_>, Vec<_>) =
                 round.into_iter().partition(|(_, id)| matches!(self.regions[*id], Region::Rows(..)));
             if !containers.is_empty() {
-                // Put the rows back for now: the files and row groups may hold granules that should be read first.
+                // Open the files and row groups first, and put the `Region::Rows` back in the queue. Opening may reveal
+                // granules with better bounds, which should be read sooner.
                 self.queue.extend(rows.into_iter().map(Reverse));
                 self.open(containers.into_iter().map(|(_, id)| id).collect()).await?;
             } else if !rows.is_empty() {
@@ -135,8 +137,9 @@ impl TopKSearch {
 
     /// Pops the most promising file, row group or granule, if its zones allow a key that beats the Kth best so far.
     ///
-    /// The `bound` from the zones covers only the first sort key. If it ties with the threshold on that key and there
-    /// are more sort keys, `bound` is a prefix of `threshold.key` and sorts before it, so the region is still popped.
+    /// `bound` encodes only the first sort key, while `threshold.key` encodes all of them. A region that ties on the
+    /// first key may still win on a later key, so it must be popped. The byte comparison ensures this: `bound` is then
+    /// a prefix of `threshold.key`, and so is less.
     fn pop_promising(&mut self) -> Option<(SortKey, usize)> {
         let Reverse((bound, _)) = self.queue.peek()?;
         let is_promising = self.heap.threshold.as_ref().is_none_or(|threshold| *bound < threshold.key);
@@ -169,12 +172,13 @@ impl TopKSearch {
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
-            // The projection must be asked for extra rows to make up for those that the scan hides. The number of
-            // expired rows is unknown, so do not use it if the file may have any.
+            // A projection also lists rows that the scan hides, so the search must know how many of those there are. It
+            // cannot know how many rows have expired, so it skips the projection if the file may have any.
             if let Some(projection) = self.keys.projection
                 && table.expiry_in_file(file)?.is_none()
             {
-                // A projection includes masked and replaced rows, which may all sort first, so ask for that many more.
+                // The projection's first rows may all be masked or replaced. So ask for one extra row for each masked
+                // or replaced row in the file.
                 let hidden = file.mask.removed.len()
                     + file.mask.tombstones.len()
                     + self.replaced.get(&file.source).map_or(0, RoaringBitmap::len);

@@ -20,7 +20,8 @@ pub enum Cut {
     TopN { skip: usize, limit: usize },
     /// A LIMIT without ORDER BY, above a join.
     Limit(usize),
-    /// A bound on a rank: the first N rows of each group (LIMIT BY, DISTINCT ON), or the first N rows with ties.
+    /// A node that keeps only the first N rows of each group (LIMIT BY, DISTINCT ON), or the first N rows and their
+    /// ties.
     Ranks(usize),
     /// Two or more joins, with a filter or a limit somewhere below.
     Joins,
@@ -69,8 +70,9 @@ impl Cut {
         }
     }
 
-    /// Whether `plan`, the node that `self` describes, is a Top-N with only projections between it and a scan that is
-    /// not worth distributing. Such a scan can read lazily by itself, without a `Lookup`.
+    /// Whether the scan below this cut can read lazily by itself, without a `Lookup`. `plan` is the cut's plan node.
+    /// This holds if the cut is a Top-N, only projections lie between it and the scan, and the scan is not worth
+    /// distributing.
     pub fn lies_on_a_scan(self, plan: &LogicalPlan) -> bool {
         let sort = if let LogicalPlan::Limit(limit) = plan { &limit.input } else { plan };
         let (Self::TopN { .. }, LogicalPlan::Sort(sort)) = (self, sort) else { return false };
@@ -143,7 +145,7 @@ pub fn first_ranks(plan: &LogicalPlan) -> Option<TopN> {
     let (LogicalPlan::Window(window), (limit, call)) = (skip_projections(&filter.input), rank_bound(filter)?) else {
         return None;
     };
-    // The rank must be the window's only function, since another might need the rows that the Top-N would drop.
+    // The rank must be the window's only function. Another function might need the rows that the Top-N would drop.
     let is_only_function = window.window_expr.len() == 1
         && window.window_expr[0].clone().unalias_nested().data == Expr::from(call.clone());
     let (name, keys, groups) = (call.fun.name(), call.params.order_by.clone(), call.params.partition_by.clone());
@@ -169,9 +171,9 @@ pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
     (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
 }
 
-/// Whether to distribute a Top-N scan. That pays if the table is large and zones cannot show where the top rows are.
-/// They cannot in two cases: the first sort key is not a column, or the scan has a filter and that key is not the first
-/// `clusterBy` column.
+/// Whether to distribute a Top-N scan. That pays if the table is large and the scan may have to read much of it,
+/// because zones do not lead it to the top rows. Zones are no help if the first sort key is not a plain column. They
+/// are also no help if the scan has a filter, unless the first sort key is the first `clusterBy` column.
 pub fn is_worth_distributing(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;

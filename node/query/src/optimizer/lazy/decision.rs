@@ -6,13 +6,13 @@ use std::fmt;
 use super::cut::Cut;
 use crate::exec::table::OpenTable;
 
-/// Tables with fewer rows skip the cost check, since they are fast to read either way.
+/// A table with fewer rows than this is not checked for whether a lazy read pays off. It is fast to read either way.
 const SMALL_TABLE_ROWS: u64 = 4_096;
-/// A lazy read costs another round trip to the store, so the columns that it leaves for later must be at least this
-/// share of the scan's bytes.
+/// A scan is lazy only if the columns that it would read later make up at least this share of its bytes. A smaller
+/// saving is not worth the extra round trip to the store.
 const MIN_DEFERRED_SHARE: f64 = 0.05;
-/// If no LIMIT bounds the number of rows to fetch, columns are read lazily only if together they average at least this
-/// many stored bytes per row.
+/// This minimum applies when no LIMIT bounds the number of rows to fetch. The scan is then lazy only if the columns
+/// that it would read later together average at least this many stored bytes per row.
 const MIN_UNBOUNDED_ROW_BYTES: f64 = 32.0;
 
 /// The reason that a scan is eager, reading all its columns at once.
@@ -47,8 +47,9 @@ pub enum Decision {
 }
 
 impl Decision {
-    /// Checks the gates for one scan. `cut` is the plan node above it that drops most rows, and `joins` is the number
-    /// of joins between the two. The scan must read the columns `early` in any case, and could read `late` lazily.
+    /// Decides whether one scan is lazy. `cut` is the plan node above the scan that drops most rows, and `joins` is the
+    /// number of joins between `cut` and the scan. `early` lists the columns that the scan must read in any case, and
+    /// `late` lists those that it could read lazily.
     pub(super) fn new(table: &OpenTable, cut: Cut, joins: usize, early: &[usize], late: &[usize]) -> Self {
         let (settings, limit, columns) = (&table.settings, cut.limit().unwrap_or(0), late.len());
         let is_above = |max: u64| max > 0 && limit as u64 > max;

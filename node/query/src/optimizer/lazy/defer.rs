@@ -13,7 +13,8 @@
 //! ```
 //!
 //! The rewrite walks down from the cut, tracking the *free* columns: those that no node on the way uses. Each scan
-//! defers its free columns if the gates allow. On the way back up, each node is rebuilt to pass the row ids through.
+//! defers its free columns, unless a setting or a cost check forbids it (see [`Decision`]). On the way back up, each
+//! node is rebuilt to pass the row ids through.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -72,16 +73,16 @@ impl Late {
 #[derive(Clone, Copy, Default)]
 struct Path {
     joins: usize,
-    /// Whether the current node is below a UNION ALL, or on the NULL-padded side of an outer join. If so, the `Lookup`
-    /// may fetch plain columns but not take over expressions: for a padded row, it would compute `coalesce(x, 0)` as 0,
-    /// where the join gives NULL.
+    /// Whether the `Lookup` may only fetch columns, and must not compute expressions on them. This is set below a UNION
+    /// ALL, and on the NULL-padded side of an outer join. For example, `coalesce(x, 0)` below the join is NULL in a
+    /// padded row, but would be 0 if the `Lookup` computed it above the join.
     needs_plain_columns: bool,
 }
 
 type Rewritten = (LogicalPlan, Late);
 
-/// Rewrites the plan below `cut`, a node that drops most rows, so that scans return row ids in place of the columns
-/// that can be read after it.
+/// Rewrites the plan below `cut`, a node that drops most rows. Each scan then returns a row id in place of the columns
+/// that are needed only above `cut`.
 pub struct Deferral<'a> {
     cut: Cut,
     ids: &'a mut usize,
@@ -171,9 +172,9 @@ impl<'a> Deferral<'a> {
         Ok(Some((LogicalPlan::Projection(Projection::try_new(kept, Arc::new(input))?), late)))
     }
 
-    /// Rewrites the `input` of a node that computes `values`. A value that depends on one column, such as `lower(x)`,
-    /// can move to the `Lookup` together with that column. `needed` has the node's other expressions, such as grouping
-    /// keys.
+    /// Moves as many of a node's `values` as possible to the `Lookup`, and rewrites the node's `input` to match. A
+    /// value can move if it depends on just one column, as `lower(x)` does, and that column can be fetched late.
+    /// `needed` has the node's other expressions, such as grouping keys, whose columns must stay.
     ///
     /// Returns the new input, what moved to the `Lookup`, and the positions of the values that the node still computes.
     fn compute_late(
@@ -271,16 +272,16 @@ impl<'a> Deferral<'a> {
         )))
     }
 
-    /// Rewrites a UNION ALL. A column is read lazily only if every branch can read it lazily, and within a branch all
-    /// such columns must come from one scan.
+    /// Rewrites a UNION ALL. A column is read lazily only if every branch can read it lazily. Within each branch, all
+    /// the lazily read columns must come from the same scan.
     fn union(&mut self, union: &Union, free: &HashSet<Column>, path: Path) -> Result<Option<Rewritten>> {
         if union.inputs.len() > RowId::BRANCHES {
             return Ok(None);
         }
         let (outputs, decided) = (union.schema.columns(), self.decisions.len());
         let mut positions: Vec<_> = (0..outputs.len()).filter(|position| free.contains(&outputs[*position])).collect();
-        // The first pass finds the columns that every branch can read lazily. If those are fewer than `positions`, the
-        // second pass rewrites the branches again for just those columns.
+        // The first pass tries to defer all of `positions`, and keeps only those that every branch could defer. If that
+        // removed any, a second pass rewrites the branches again for the remaining positions.
         for _ in 0..2 {
             let mut branches = Vec::new();
             for input in &union.inputs {

@@ -101,7 +101,8 @@ fn push_to_scan(mut scan: TableScan, mut top_n: TopN, decisions: &mut Vec<Decisi
 
     top_n.is_distributed = provider.returns_ids(&scan) && is_worth_distributing(&scan, &top_n.keys);
     top_n.drops_skipped &= !top_n.is_distributed;
-    // If the scan cannot apply the OFFSET itself, it fetches the skipped rows too, so they count toward the limit.
+    // `limit` is the number of rows whose columns the scan would fetch. If the scan does not apply the OFFSET itself,
+    // that number includes the skipped rows.
     let limit = if top_n.drops_skipped { top_n.limit } else { top_n.skip + top_n.limit };
     let decision = match Decision::new(table, Cut::TopN { skip: 0, limit }, 0, &early, &late) {
         closed @ Decision::Eager(Gate::Disabled | Gate::Limit { .. }) => closed,
