@@ -17,8 +17,9 @@ use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
 
-/// What was last applied to each object, by `(kind, name)`: the hash of the patch, and a string with the uid and
-/// version of the patched object. If neither the hash nor the string has changed, the patch is not sent again.
+/// Records the last patch applied to each object, keyed by the object's `(kind, name)`. The value is
+/// `(hash of the patch, uid and version of the object after the patch)`. If both are still the same at the next
+/// reconciliation, the patch is not sent again.
 pub type Applied = HashMap<(String, String), (u64, String)>;
 
 /// A namespaced Kubernetes resource type.
@@ -72,12 +73,13 @@ pub async fn apply_with<K: Namespaced>(
         without_nulls(patch)
     };
 
-    // The resource version is a precondition, not desired state, so keep it out of the hash.
+    // Keep the resource version out of the hash. It is not part of the desired state: it only makes the patch fail if
+    // the object has changed since it was read.
     let precondition = wanted.meta_mut().resource_version.take();
     let (key, wanted_hash) = ((kind.to_string(), name.clone()), hash(patch(&wanted).to_string()));
     wanted.meta_mut().resource_version = precondition;
-    // Detect changes to the live object by its `generation`, if it has one. Unlike the resource version, that stays the
-    // same when only the status is updated.
+    // Detect changes to the live object by its `generation`, or by its resource version if it has no `generation`.
+    // `generation` is preferred because a mere status update does not change it.
     let version = |live: &K| {
         format!(
             "{:?} {:?}",
@@ -99,8 +101,8 @@ pub async fn apply_with<K: Namespaced>(
                 ),
             ));
         }
-        // If the live object has no owner reference, do not add one. Kubernetes may require the right to delete the
-        // object for that, and the operator does not have that right.
+        // If the live object has no owner reference, do not add one. Kubernetes may let only those who can delete an
+        // object change its owners, and the operator has no right to delete it.
         match live.owner_references() {
             [] => wanted.meta_mut().owner_references = None,
             owners

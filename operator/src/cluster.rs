@@ -135,9 +135,11 @@ impl Reconciler for ClusterSpec {
     }
 }
 
-/// Applies every object except the Deployments. A failure to update the volume claim, such as a refused resize, must
-/// not keep the pod from running, so it is returned as `Ok(Some(fault))`. A claim that belongs to something else is
-/// still an `Err`.
+/// Applies all of the cluster's objects except the Deployments.
+///
+/// If the volume claim cannot be applied, for example because a resize is refused, this returns `Ok(Some(fault))`, so
+/// that the caller still runs the pod. If a claim of that name exists but is not this cluster's, this returns `Err`, as
+/// it does for every other failure.
 async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> Result<Option<Fault>, Fault> {
     let cluster = plan.cluster;
     apply(context, cluster, plan.service_account()).await?;
@@ -182,9 +184,9 @@ async fn run_pods(
 
     let mut deployment = plan.deployment(role, desired);
     if decision.is_none() {
-        // An external autoscaler controls `replicas`, but omitting the field would reset it, so the current value is
-        // applied again. Sending the resource version makes the patch fail if the autoscaler has changed the value
-        // since it was read.
+        // An external autoscaler controls `replicas`. The patch still repeats the current count, because omitting the
+        // field would reset it. To avoid undoing a change that the autoscaler has just made, send the resource version:
+        // the patch then fails if the Deployment has changed since it was read.
         deployment.metadata.resource_version = live.as_ref().and_then(ResourceExt::resource_version);
     }
     let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
@@ -193,14 +195,15 @@ async fn run_pods(
         context.publish_event(plan.cluster, EventType::Normal, "Scaled", &note).await;
     }
     let mut pods = RolloutStatus::of(&applied);
-    // The Deployment's status lags behind a template change, so compare the templates too.
+    // If this patch changed the pod template, the pods are outdated, although the Deployment's status does not show
+    // that yet. So also compare the templates before and after the patch.
     let template = |deployment: Deployment| deployment.spec.map(|spec| spec.template);
     pods.are_outdated |= live.is_some_and(|live| template(live) != template(applied));
     Ok(pods)
 }
 
-/// Chooses the role's replica count. `None` if an external autoscaler controls it, except that the initial count of
-/// stream servers is always chosen here.
+/// Chooses the role's replica count, or returns `None` if an external autoscaler controls it. Even with such an
+/// autoscaler, this chooses the number of stream servers if their Deployment does not exist yet.
 async fn decide(
     context: &Context,
     plan: &build::Plan<'_>,
@@ -212,8 +215,8 @@ async fn decide(
     Ok(Some(match role {
         _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
         Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // If the Deployment does not exist yet, `run_pods` creates it with one pod. The backlog could call for zero
-        // pods, and an external autoscaler does not scale up from zero.
+        // Return `None` even if the Deployment does not exist yet, so that `run_pods` creates it with one pod. A count
+        // based on the backlog could be zero, and an external autoscaler does not scale up from zero.
         Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
         Role::StreamServer => {
             let declared = declared_throughput(context, plan.cluster).await?;

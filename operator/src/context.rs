@@ -50,8 +50,9 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// Holds `scope.own_namespace` and `scope.watched`, each only while that namespace is being deleted. Finalizers are
-    /// added only while this set is empty, since otherwise the operator may soon be unable to remove them.
+    /// The namespaces that are being deleted, out of `scope.own_namespace` and `scope.watched`. Deleting either
+    /// namespace can take away the operator or its rights, which would leave nobody to remove finalizers. So the
+    /// operator adds no finalizers while this set has a member.
     pub terminating: Mutex<HashSet<String>>,
     /// Each resource's state and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,

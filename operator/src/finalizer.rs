@@ -1,5 +1,5 @@
-//! The operator's one finalizer. A Table or Stream has it only while its deletion policy requires cleanup and its
-//! cluster exists.
+//! Adds and removes the operator's only finalizer. A Table or Stream carries the finalizer only if its `deletionPolicy`
+//! is `Delete` or `Finalize`, and only while its cluster exists.
 
 use eddyline_api::manifest::{StreamResourceSpec, TableResourceSpec};
 use eddyline_crds::{Kind, Object};

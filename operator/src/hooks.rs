@@ -14,8 +14,8 @@ use serde_json::json;
 use crate::context::Scope;
 use crate::finalizer;
 
-/// The field manager that the hooks write as. It is Helm's own, because Helm's next install or upgrade would conflict
-/// with fields that another manager owns.
+/// The name under which the hooks write to Kubernetes objects (their *field manager*). The hooks use Helm's name,
+/// because Helm's next install or upgrade would report a conflict on any field that was written under another name.
 const HELM: &str = "helm";
 const STOP_TIMEOUT: Duration = Duration::from_secs(60);
 

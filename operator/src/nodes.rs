@@ -15,8 +15,8 @@ use crate::reconcile::Fault;
 
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A cached client that has the admin token, with a hash of its URL, token and CA. The client is replaced when that
-/// hash changes.
+/// A cached admin client for one cluster, as `(hash, client)`. The hash covers the URL, admin token and CA that the
+/// client was built with. `connect` builds a new client when the hash changes.
 pub type Connection = (u64, Client);
 
 pub fn service_host(cluster: &Cluster) -> String {
@@ -72,7 +72,8 @@ pub async fn client(context: &Context, cluster: &Cluster) -> Result<Client, Faul
     if let Some((_, client)) = context.with_state(cluster, |memory| memory.connection.clone()) {
         return Ok(client);
     }
-    // No cached client: the cluster is paused, or has not been reconciled since the operator started.
+    // Build a client, since none is cached. That happens if the cluster is paused, or has not been reconciled since the
+    // operator started.
     let spec = cluster.parse_spec()?;
     let secrets = crate::cluster::secrets::Secrets::new(context, cluster);
     connect(context, cluster, &spec, &secrets.admin_token().await?, secrets.ca(&spec).await?.as_deref())

@@ -26,8 +26,8 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// The reasons that are logged and counted as errors in the metrics. Any other fault is caused by the user, or
-    /// passes with time.
+    /// The values of `reason` that count as errors: such a fault is logged, and counted as `error` in the metrics.
+    /// Faults with other reasons are caused by the user, or clear up by themselves.
     const ERRORS: [&str; 2] = ["KubernetesError", "NodeError"];
 
     pub fn new(reason: &'static str, message: impl Display) -> Self {

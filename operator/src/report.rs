@@ -15,7 +15,7 @@ use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
 use crate::run::NAME;
 
-/// If only continuously changing fields such as row counts differ, the status is written at most this often.
+/// The least time between two writes of a status in which only volatile fields, such as row counts, have changed.
 pub const VOLATILE_STATUS_INTERVAL: Duration = Duration::from_secs(15);
 
 /// The status being built. It starts as a copy of the current one, so fields that cannot be observed keep their values.
@@ -68,7 +68,8 @@ pub async fn publish<K: Reconciler>(
     {
         return Ok(());
     }
-    // The resource version is a precondition, so that a status built from a stale copy cannot overwrite a newer one.
+    // Send the resource version, so that the patch fails if the resource has changed since it was read. A status built
+    // from a stale copy then cannot overwrite a newer status.
     let metadata = json!({"resourceVersion": object.resource_version()});
     let patch =
         json!({"apiVersion": Object::<K>::api_version(&()), "kind": K::KIND, "metadata": metadata, "status": new});

@@ -120,8 +120,9 @@ async fn reconcile_all(
     tokio::join!(control(context, clusters), control(context, tables), control(context, streams));
 }
 
-/// Returns a function that maps a changed resource to the resources of `store` to reconcile: those in the same
-/// namespace that are not ready, since they may be waiting for the changed one.
+/// Returns a watch mapper, which picks the resources to reconcile when a resource of kind `Other` changes. It picks
+/// those in `store` that are in the same namespace and are not ready, since they may be waiting for the changed
+/// resource. For example, a Table may be waiting for its EddylineCluster.
 fn waiting_beside<K: Kind, Other: Resource>(store: Store<Object<K>>) -> impl Fn(Other) -> Vec<ObjectRef<Object<K>>> {
     move |changed| {
         let waiting = store
@@ -157,7 +158,8 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
                     tracing::warn!(%error, "cannot remove the finalizers");
                 }
             }
-            // The watched namespace may have been deleted and created again, so allow finalizers again.
+            // The namespace is not being deleted. It may have been deleted earlier and created anew, so take it out of
+            // `terminating`, which allows finalizers again.
             Ok(_) => _ = context.terminating.lock().remove(&namespace),
             Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),
         }

@@ -73,8 +73,8 @@ pub fn table_of(context: &Context, stream: &Stream, spec: &StreamResourceSpec) -
     context.tables.get(&ObjectRef::new(&spec.table).within(&stream.namespace().unwrap_or_default()))
 }
 
-/// The `(cluster, table, stream)` names that the resource refers to. The first two come from its status, so the result
-/// is `None` until the resource has been reconciled.
+/// The names of the `(cluster, table, stream)` that the Stream resource refers to. The cluster and the table come from
+/// the resource's status, so this is `None` until the resource has been reconciled.
 fn place(stream: &Stream) -> Option<(String, String, String)> {
     let StreamStatus { cluster, table, .. } = stream.status().details;
     Some((cluster?, table?, stream.parse_spec().ok()?.stream_name(&stream.name_any()).ok()?))
@@ -86,8 +86,9 @@ async fn finish_deletion(stream: &Stream, context: &Context) -> Result<(), Fault
         && let Some(cluster) = nodes::find_cluster(context, stream, &cluster).await?
     {
         let streams = context.scope.in_namespace_of::<Stream>(stream).list(&ListParams::default()).await?;
-        // Do not finalize a stream that another Stream resource also refers to. `place` needs a status, which the other
-        // resource may not have yet, so compare the specs too.
+        // Do not finalize a stream that another Stream resource also refers to. Comparing `place` is not enough to find
+        // such a resource, because `place` is `None` until a resource has a status. So `names_it` compares the specs
+        // too.
         let names_it = |other: &Stream| {
             other.spec["table"] == stream.spec["table"]
                 && other.spec["name"].as_str().or(other.metadata.name.as_deref()) == Some(&name)

@@ -35,8 +35,9 @@ impl Reconciler for TableResourceSpec {
         let cluster = cluster.ok_or_else(|| Fault::waiting(format!("there is no EddylineCluster {}", spec.cluster)))?;
         let client = nodes::client(context, &cluster).await?;
 
-        // Skip the PUT only if the table already has this spec and the resource is `Ready`. An equal spec alone is not
-        // enough, since an earlier PUT may have stored the spec and then failed.
+        // Skip the PUT only if the table already has this spec and the resource is `Ready`. If the resource is not
+        // `Ready`, an earlier PUT may have stored the spec and then failed at a later step, so the PUT must be
+        // repeated.
         let info = match client.table(&name).await {
             Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table) => info,
             Err(error) if error.code != ErrorCode::TableNotFound => return Err(error.into()),
@@ -78,8 +79,9 @@ fn claim(table: &Table) -> (Option<String>, &str, String) {
     (table.namespace(), cluster_name(table), fold_case(&name))
 }
 
-/// Of the Table resources that name the same Eddyline table as `table`, returns the one that owns it: the one whose
-/// status already names the table, or else the oldest. Resources that are being deleted do not count.
+/// Returns the Table resource that owns the Eddyline table which `table` names. Several resources in `all` may name
+/// that table. The owner is the resource whose status already records the table, or else the oldest resource. Resources
+/// that are being deleted do not count.
 fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a Table> {
     let rivals = all.filter(|other| !other.is_deleted() && claim(other) == claim(table));
     rivals.min_by_key(|other| (other.status().details.table.is_none(), other.creation_timestamp(), other.name_any()))
@@ -88,8 +90,8 @@ fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a 
 async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> {
     let owned = table.status().details.table.filter(|_| finalizer::is_set(table) && drops_table(table));
     if let Some(name) = owned {
-        // List from the API server. A stale cache might miss another resource that names this table, or show one that
-        // is long gone.
+        // List the Tables from the API server, not from the cache. A stale cache could miss another Table resource that
+        // names the same table, or could still show a resource that has been deleted.
         let tables = context.scope.in_namespace_of::<Table>(table).list(&ListParams::default()).await?;
         if !tables.iter().any(|other| other.uid() == table.uid() && finalizer::is_set(other)) {
             return Ok(());

@@ -62,7 +62,7 @@ pub struct Rows {
     pub count: u64,
 }
 
-/// A connection pool to one server or load balancer. Clones share it.
+/// A client for one server or load balancer. Its clones share one connection pool.
 #[derive(Clone)]
 pub struct Client {
     http: reqwest::Client,
@@ -70,7 +70,8 @@ pub struct Client {
     options: ClientOptions,
 }
 
-/// A builder for an HTTP client that does not follow redirects. The arguments mean the same as in [`ClientOptions`].
+/// Returns a builder for an HTTP client that does not follow redirects. For `trusted_pem` and `server_name`, see the
+/// fields of [`ClientOptions`].
 pub fn http_client(trusted_pem: Option<&[u8]>, server_name: Option<&str>) -> Result<reqwest::ClientBuilder> {
     let builder = reqwest::Client::builder().connect_timeout(CONNECT_TIMEOUT);
     let builder = builder.redirect(reqwest::redirect::Policy::none());
@@ -190,7 +191,8 @@ impl Client {
         self.delete_once(&stream_path(table, stream)?).await
     }
 
-    /// A writer that continues the stream at its end. A stream must have one writer at a time.
+    /// Returns a writer that appends at the stream's current end. The caller must ensure that nothing else appends to
+    /// the stream while the writer is in use.
     pub async fn writer(&self, table: &str, stream: &str) -> Result<StreamWriter> {
         let info = self.stream(table, stream).await?;
         Ok(StreamWriter::new(self.clone(), stream_path(table, stream)?, info))

@@ -122,9 +122,10 @@ pub struct Error {
 #[doc(hidden)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
-    /// Garbage collection deleted the object, which is possible only if the reader's pin had lapsed.
+    /// A reader needed a stored object that garbage collection had already deleted. This happens only if the reader's
+    /// pin on its snapshot lapsed because its node missed heartbeats.
     Collected,
-    /// The job lost its lease.
+    /// A compaction job's lease on its inputs was revoked, so the job cannot publish its outputs.
     LeaseRevoked,
     /// A request to the catalog failed.
     Catalog,

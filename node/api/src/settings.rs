@@ -134,8 +134,9 @@ settings! {
 }
 
 impl SettingOverrides {
-    /// Fails if `self`, a query's overrides, raises or removes a memory or time limit that `table` or `cluster` sets.
-    /// If both set a limit, the table's counts. If neither does, any value passes.
+    /// Checks that a query's overrides (`self`) do not raise or remove a limit on `max_memory_usage` or
+    /// `max_execution_time`. The limit is the value in `table`, or else the value in `cluster`. If neither has a value,
+    /// the query may choose any.
     pub fn check_within(&self, cluster: &Self, table: &Self) -> Result<()> {
         let check = |name: &str, limit: fn(&Self) -> Option<u64>| match (limit(self), limit(table).or(limit(cluster))) {
             // 0 means no limit.

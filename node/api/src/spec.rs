@@ -14,8 +14,8 @@ use serde::{Deserialize, Serialize};
 use crate::fold_case;
 use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
 
-/// The most columns that a table may have. A nested column counts once for each scalar inside it, and each hint counts
-/// as one more.
+/// The most columns that a table may have. A list or struct column counts once for each scalar type inside it. Each
+/// type hint on a `json` column counts as one more column.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
@@ -241,13 +241,13 @@ impl TableSpec {
         self.positions(self.primary_key.iter().chain(&self.version_column))
     }
 
-    /// Whether only one server at a time may write the table. With a primary key but no version column, the versions of
-    /// a key are ordered by arrival, which needs a single writer.
+    /// Whether only one server at a time may write the table. This is so if the table has a primary key but no version
+    /// column: the last row to arrive for a key then wins, and only a single writer can tell which row came last.
     pub fn has_one_writer(&self) -> bool {
         !self.primary_key.is_empty() && self.version_column.is_none()
     }
 
-    /// `erase_within`, or its default.
+    /// The time within which deleted, replaced and expired rows must leave the store: `erase_within`, or else 7 days.
     pub fn erasure_period(&self) -> Period {
         self.erase_within.unwrap_or(Period::from_millis(7 * 86_400_000))
     }

@@ -10,8 +10,8 @@ pub fn from_yaml<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     serde_yaml::from_str(&decode_text(text)?).map_err(Error::invalid_request)
 }
 
-/// Like [`from_yaml`], for a file with secrets: the error quotes no input. It gives only the line, the column and
-/// `expected`, which describes a valid file.
+/// Like [`from_yaml`], but for a file that holds secrets, so the error never quotes the input. The error gives only the
+/// line, the column and the text `expected`, which should say what a valid file looks like.
 pub fn from_secret_yaml<T: DeserializeOwned>(text: &[u8], expected: &str) -> Result<T> {
     serde_yaml::from_str(&decode_text(text)?).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));

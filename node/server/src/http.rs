@@ -54,8 +54,9 @@ enum Access {
 #[derive(Clone)]
 pub struct HttpState {
     pub service: Arc<Service>,
-    /// Set if the node has neither `--tokens` nor `--no-auth`, so that only listening on loopback protects it. To
-    /// prevent DNS rebinding, the `Host` header must then be this name, `localhost` or an IP address.
+    /// The node's advertised host name (empty without `--advertise`). It is `Some` only if the node has neither
+    /// `--tokens` nor `--no-auth`, and so relies on listening on loopback for protection. To prevent DNS rebinding,
+    /// such a node requires the `Host` header to be this name, `localhost` or an IP address.
     pub only_host: Option<Arc<str>>,
 }
 
@@ -99,8 +100,9 @@ async fn handle(
             path.map_err(Error::invalid_request),
             request,
         )?);
-        // This future is dropped if the client disconnects, which cancels a query or the reading of a bulk read's part.
-        // Every other handler is spawned, so that it finishes even then.
+        // If the client disconnects, this future is dropped. A handler that returns rows (a query, or a part of a bulk
+        // read) is awaited here, so a disconnect cancels it. Every other handler is spawned, so that it runs to its end
+        // even after a disconnect.
         if operation.gives_rows { answering.await } else { tokio::spawn(answering.in_current_span()).await? }
     };
     let outcome = outcome.instrument(span.clone()).await;

@@ -63,7 +63,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
 
 fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    // A reader such as `head` closed the pipe because it had enough. That is not an error.
+    // A broken pipe is not a failure: it means that the reader of the output, such as `head`, has read enough.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }

@@ -18,8 +18,9 @@ use crate::reconcile::Fault;
 /// The pod annotation that `nudge` sets. When it changes, the kubelet refreshes the pod's ConfigMap and Secret volumes
 /// at once, instead of after about a minute.
 const FILES_ANNOTATION: &str = "eddyline.dev/files";
-/// The most times that `FILES_ANNOTATION` is changed again on a pod that still has old settings, to make the kubelet
-/// refresh its files. Each change appends a `+`, so the annotation itself holds the count.
+/// The most extra nudges that a pod gets while it still has old settings. A nudge changes the pod's `FILES_ANNOTATION`,
+/// which makes the kubelet refresh the pod's files. Each extra nudge appends a `+` to the annotation, so the number of
+/// `+` signs is the count so far.
 const MAX_NUDGES: usize = 20;
 
 pub struct RolloutStatus {
@@ -92,7 +93,8 @@ fn ready_address(pod: &Pod) -> Option<&str> {
 }
 
 fn trouble(pod: &Pod) -> Option<String> {
-    // A ready pod may still carry the last words of a container that has since been restarted.
+    // Ignore a ready pod. Its status may still hold the termination message of an earlier crash, from which it has
+    // recovered.
     let status = pod.status.as_ref().filter(|_| ready_address(pod).is_none())?;
     let container = status.container_statuses.iter().flatten().next();
     let last_words = container

@@ -72,7 +72,8 @@ impl History {
     }
 
     pub fn stabilize(&mut self, now: Instant, need: Decision, current: Option<u32>, bounds: &Bounds) -> Decision {
-        // After an operator restart there is no history, so assume that the current replicas were needed until now.
+        // After an operator restart there is no history. Record the current replica count as a need, so that no
+        // scale-down happens until a whole stabilization window has passed.
         let unknown_past = current.filter(|current| self.needs.is_empty() && *current > bounds.min);
         self.needs.extend(unknown_past.map(|current| (now, current)));
         self.needs.retain(|(at, replicas)| now - *at < bounds.window && *replicas > need.replicas);

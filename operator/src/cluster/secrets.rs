@@ -1,5 +1,5 @@
-//! Reads a cluster's Secrets, and generates any missing tokens. A generated Secret has no owner reference, so it
-//! outlives the cluster, like the data.
+//! Reads a cluster's Secrets, and generates a Secret for each missing token. A generated Secret has no owner reference,
+//! so it survives the cluster's deletion, just as the cluster's data does.
 
 use eddyline_api::{Rights, Token};
 use eddyline_crds::Cluster;
@@ -19,7 +19,7 @@ const TOKEN_KEY: &str = "token";
 pub struct Gathered {
     pub admin_token: String,
     pub tokens: Vec<Token>,
-    /// If one of the spec's tokens was left out of `tokens`, the reason. The other tokens still work.
+    /// Why one of the spec's tokens is missing from `tokens`, or `None` if all are there. The other tokens still work.
     pub unusable_token: Option<String>,
     pub ca: Option<Vec<u8>>,
     /// The resource version of the Secret that holds the encryption keys.

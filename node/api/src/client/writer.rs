@@ -37,8 +37,8 @@ struct Route {
 #[derive(Default)]
 struct Owner {
     reachable: Option<Url>,
-    /// An owner URL at which a request failed. It is not tried again, since it may be an address that works only inside
-    /// the cluster.
+    /// The owner URL at which a direct request last failed. Appends are not sent there again, since the address may
+    /// work only inside the cluster.
     failed: Option<Url>,
 }
 
@@ -59,8 +59,8 @@ impl StreamWriter {
         self.checkpoint.as_deref()
     }
 
-    /// Starts sending `rows`, after waiting until fewer than `MAX_APPENDS_IN_FLIGHT` appends are in flight. An error
-    /// may belong to an earlier append.
+    /// Waits until fewer than `MAX_APPENDS_IN_FLIGHT` appends are in flight, and then starts sending `rows` in the
+    /// background. If this returns an error, an earlier append failed and `rows` was not sent.
     pub async fn append(&mut self, rows: Rows, checkpoint: Option<String>) -> Result<()> {
         self.wait_until_at_most(MAX_APPENDS_IN_FLIGHT - 1).await?;
         let (route, offset) = (self.route.clone(), self.next_offset);
@@ -106,8 +106,9 @@ impl Route {
             };
             let covered = error.expected_offset.is_some_and(|end| end >= offset + rows.count);
             match error.code {
-                // The stream already has rows at all these offsets. If an earlier attempt at this append had an unknown
-                // outcome, assume that it stored them. Otherwise another writer did, which is an error.
+                // The stream already has rows at every offset of this append. If an earlier attempt ended with an
+                // unknown outcome, assume that it stored those rows, and report success. Without such an attempt, the
+                // rows must be another writer's, and the last arm returns the error.
                 ErrorCode::OffsetAlreadyExists if covered && maybe_stored.load(Ordering::Relaxed) => Ok(()),
                 // An earlier append in the pipeline has not been stored yet, so retry this one.
                 ErrorCode::OffsetOutOfRange => Err(Error::unavailable(error)),
@@ -143,8 +144,9 @@ impl Route {
     fn learn_owner(&self, response: &reqwest::Response) {
         let named = response.headers().get(OWNER_HEADER).and_then(|url| Url::parse(url.to_str().ok()?).ok());
         let mut owner = self.owner();
-        // Requests carry the token, so ignore an owner URL that could leak it: a URL whose scheme differs from the
-        // client's (such as HTTP instead of HTTPS), or a loopback address that a remote server named.
+        // Requests carry the bearer token, so do not send them to an owner URL that could leak it. A URL is unsafe if
+        // its scheme differs from the client's (such as HTTP instead of HTTPS), or if it is a loopback address that
+        // came from a remote server.
         let is_safe =
             |url: &Url| url.scheme() == self.client.url.scheme() && (!is_local(url) || is_local(&self.client.url));
         owner.reachable = named.filter(|url| is_safe(url) && owner.failed.as_ref() != Some(url));

@@ -10,8 +10,8 @@ use crate::{ColumnType, Period};
 
 pub const MAX_KEY_COLUMNS: usize = 32;
 const MAX_PROJECTIONS: usize = 16;
-/// An append may wait for the whole `commitDelay`, so this is well below the time after which clients and forwarding
-/// servers give up on a reply.
+/// The largest `commitDelay` that a spec may set. An append can wait that long for its reply, so the limit must stay
+/// well below the timeouts of clients and of servers that forward appends.
 const MAX_COMMIT_DELAY: Period = Period::from_millis(10_000);
 const HOUR_MILLIS: u64 = 3_600_000;
 
@@ -55,7 +55,9 @@ pub struct Retention {
     pub period: Period,
 }
 
-/// Whether the type is a scalar whose values are equal exactly when their bits are. Keys and bloom indexes need that.
+/// Whether the type is a scalar whose values are equal if and only if their bits are equal. Floats fail this test,
+/// since `0.0 == -0.0`. The columns of a primary key, a version column and a column with a bloom index must all pass
+/// it.
 fn is_exact(column_type: &ColumnType) -> bool {
     column_type.is_ordered() && !matches!(column_type, ColumnType::Float32 | ColumnType::Float64)
 }

@@ -36,7 +36,7 @@ struct Metadata {
 
 #[derive(Default)]
 struct Resources {
-    /// Both lists hold `(resource name, table or stream name, spec)`.
+    /// Each item is `(resource name, table name, spec)`. The items of `streams` are alike, but with the stream's name.
     tables: Vec<(String, String, TableResourceSpec)>,
     streams: Vec<(String, String, StreamResourceSpec)>,
 }

@@ -1,7 +1,8 @@
 //! `eddyline load`: loads files into a table, exactly once.
 //!
-//! A load writes to a stream named `load-{digest of the files}`, or `load-{--id}`, so running the command again resumes
-//! at that stream's offset. The stream is pending and committed at the end, unless `--no-atomic` is given.
+//! A load writes to a stream named `load-{digest of the files}`, or `load-{--id}`. Running the command again thus finds
+//! the same stream, and resumes at its end. The stream has the type `pending`, so its rows become visible together when
+//! the load commits it. With `--no-atomic`, rows are visible as they arrive.
 //!
 //! [`input`] decodes the files into Arrow appends. [`overlap`] refuses files that would repeat an earlier load's rows.
 
@@ -114,8 +115,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     let checkpoint = overlap::checkpoint(&fingerprint, &beginnings);
     let load = Load { client, table: &flags.table, name, fingerprint, checkpoint };
     let earlier = found(load.client.stream(load.table, &load.name).await, ErrorCode::StreamNotFound)?;
-    // Check that the files would not duplicate rows. The check is skipped if this load already has visible rows or is
-    // done, if the user says with `--id` which loads are the same, or if a primary key makes repeated rows harmless.
+    // Check that the files do not repeat each other's rows, or those of an earlier load. Skip the check in three cases:
+    // - An earlier run of this load has finished, or has already made rows visible.
+    // - The user gave `--id`, and so decides which loads count as the same.
+    // - The table has a primary key, which makes repeated rows harmless.
     let is_begun = earlier.as_ref().is_some_and(|earlier| earlier.visible_rows > 0 || is_done(earlier));
     if !is_begun && flags.id.is_none() && spec.primary_key.is_empty() {
         let streams = load.client.streams(load.table).await?;
@@ -140,9 +143,10 @@ pub async fn run(flags: Flags) -> Result<()> {
     Ok(())
 }
 
-/// A digest of the files' content and the read options. `options` has the values of `ReadOptions::NAMES`, in order. If
-/// all options after the fifth are unset, they are left out. The digest then equals that of a release with only five
-/// options, so a load begun by such a release still resumes.
+/// A digest of the files' content and the read options. `options` has the values of `ReadOptions::NAMES`, in order.
+///
+/// Older releases have only the first five options. If none of the later options is set, the digest covers only those
+/// five. It then matches the digest of an older release, so a load that such a release began can be resumed.
 fn fingerprint(input: &Files, options: &[&Option<String>]) -> String {
     let counted = if options[5..].iter().all(|value| value.is_none()) { &options[..5] } else { options };
     digest(format!("{} {counted:?}", input.digest).as_bytes())
@@ -159,9 +163,9 @@ fn is_done(stream: &StreamInfo) -> bool {
     )
 }
 
-/// Creates the table with a spec inferred from the files, and returns the table's spec. Every row is checked first, so
-/// that bad input leaves no table behind. Dropping the table after a failure would not be safe, since another writer
-/// may have added rows by then.
+/// Creates the table with a spec inferred from the files, and returns the table's spec. Every row is checked before the
+/// table is created, so that bad input leaves no table behind. The alternative, to create the table first and drop it
+/// on failure, could destroy rows that another writer had added meanwhile.
 async fn create(client: &Client, flags: &Flags, input: &Files) -> Result<serde_json::Value> {
     anyhow::ensure!(flags.create, "there is no table {:?}; --create makes it from the files", flags.table);
     let mut spec = block_in_place(|| input.infer())?;
@@ -192,8 +196,10 @@ struct Load<'a> {
 }
 
 impl Load<'_> {
-    /// Returns the stream for this load. `earlier` is the stream that a previous run left, if any. It is reused if it
-    /// is done, has visible rows, or can be resumed. Otherwise it is deleted, and a new stream is created.
+    /// Returns the stream for this load. `earlier` is the stream that a previous run left, if any.
+    ///
+    /// `earlier` is reused if its load is done, or if it has visible rows. It is also reused if it has not expired and
+    /// was begun with the same files, options and `stream_type`. Otherwise it is deleted, and a new stream is created.
     async fn open(&self, earlier: Option<StreamInfo>, stream_type: StreamType) -> Result<StreamInfo> {
         if let Some(earlier) = earlier {
             let is_same =

@@ -210,8 +210,9 @@ impl Flags {
     }
 }
 
-/// How many conversion jobs the node may run at once, from 1 to 8. A job takes a core and up to about 256 MiB, so there
-/// is at most one per core and one per GiB of `memory`. A node that also serves requests counts only half its cores.
+/// How many conversion jobs the node may run at once, from 1 to 8. A job uses one core and up to about 256 MiB. The
+/// node gets at most one job per core, and at most one job per GiB of `memory`. If the node also serves requests, only
+/// half of its cores count.
 fn conversions(role: Role, memory: u64) -> usize {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let share = if role == Role::CompactionWorker { cores } else { cores / 2 };
@@ -228,7 +229,8 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 fn start_logging(flags: &Flags) -> Result<()> {
     let is_terminal = std::io::stderr().is_terminal();
-    // sqlx logs unknown URL parameters with their values, which may be secrets.
+    // Turn off `sqlx_postgres::options`: it logs unknown parameters of the catalog URL with their values, which may be
+    // secrets.
     let filter = EnvFilter::try_new(&flags.log_level)?.add_directive("sqlx_postgres::options=off".parse()?);
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match flags.log_format.unwrap_or(if is_terminal { LogFormat::Text } else { LogFormat::Json }) {

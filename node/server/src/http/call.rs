@@ -34,8 +34,8 @@ pub struct Call {
     body: Unread,
 }
 
-/// The unread part of a request body. Dropping this reads and discards the rest, because otherwise a client that is
-/// still sending would see a broken connection instead of the error reply.
+/// The part of a request body that has not been read yet. Dropping an `Unread` reads that part and discards it.
+/// Otherwise a client that is still sending would see a broken connection instead of the error reply.
 struct Unread(parking_lot::Mutex<Option<BodyDataStream>>);
 
 impl Drop for Unread {

@@ -81,8 +81,8 @@ pub async fn seal_log(call: Call) -> Result<Response> {
 pub async fn write(call: Call) -> Result<Response> {
     let peer = call.peer()?;
     let mut memory = peer.admit_write()?;
-    // The forwarding server has already enforced the body size limit, so only the memory budget for appends bounds the
-    // message.
+    // Read with no size limit (`u64::MAX`), because the server that forwarded this write has already checked its size.
+    // The memory budget for appends still applies.
     let message = call.rows_body(u64::MAX, &mut memory).await?;
     json(peer.answer(PeerRequest::Write(message)).await?)
 }

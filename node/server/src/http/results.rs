@@ -19,11 +19,11 @@ use tracing::{Instrument, Span};
 
 use super::call::Call;
 
-/// A result is sent in chunks of about this size. The HTTP status goes out with the first chunk, so only a query that
-/// fails before then gets an error status.
+/// A result is sent in chunks of about this size. The status 200 goes out with the first chunk, so a query that fails
+/// after that chunk can no longer get an error status.
 const CHUNK_BYTES: usize = 1 << 20;
-/// This many bytes at the end of each chunk are sent only with the next chunk. If the query fails midway, the body then
-/// stops inside a row or an Arrow message, so a reader cannot mistake it for a complete result.
+/// How many bytes at the end of each chunk are held back, to be sent with the next chunk. If the query fails midway,
+/// the body therefore ends inside a row or an Arrow message, and a reader cannot mistake it for a complete result.
 const HELD_BACK_BYTES: usize = 2;
 const ROWS_PER_WRITE: usize = 1_024;
 
@@ -77,8 +77,8 @@ fn not_begun() -> Error {
     Error::internal("a result has rows before its columns")
 }
 
-/// Passes `chunk` to the response. If the client has disconnected, never returns: dropping the response also aborts the
-/// task that calls this.
+/// Passes `chunk` to the response. If the client has disconnected, this never returns. It does not hang for good,
+/// because a disconnect drops the response, and that aborts the calling task.
 async fn send(chunks: &mpsc::Sender<Chunk>, chunk: Chunk) {
     if chunks.send(chunk).await.is_err() {
         std::future::pending::<()>().await;
@@ -107,7 +107,8 @@ where
     let format = accepted_format(call.header(ACCEPT))?;
     let (chunks, mut received) = mpsc::channel(1);
     let running = query(call, ChunkSink { format, writer: None, unsent: Vec::new(), chunks, has_sent: false });
-    // Send the last chunk only after the query has ended, so that the client's next query sees this one as finished.
+    // Send the last chunk only after the query has ended. A client that has the whole result, and then looks at
+    // `system.queries`, must find this query finished.
     let producing = async move {
         let sink = running.await?;
         send(&sink.chunks, Chunk::Last(sink.unsent.into())).await;
@@ -128,8 +129,8 @@ where
             None => (abort_body(cause(task).await, format, &span), None),
         })
     });
-    // Yield to the runtime before each item, so that hyper flushes the earlier bytes before an error item closes the
-    // connection.
+    // An `Err` in the body stream makes hyper close the connection. Yield to the runtime before each item, so that
+    // hyper first flushes the bytes that came before the error.
     let rest = rest.flat_map(stream::iter).then(|part| async {
         tokio::task::yield_now().await;
         part

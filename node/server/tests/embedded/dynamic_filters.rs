@@ -60,7 +60,8 @@ async fn a_scan_passes_on_only_the_top_k_of_each_group() {
         ("row_number() OVER (PARTITION BY id / 100, kind ORDER BY v NULLS FIRST, id)", true),
         ("rank() OVER (PARTITION BY kind % 2 ORDER BY v / 10)", true),
         ("dense_rank() OVER (PARTITION BY kind ORDER BY v / 10)", false),
-        // Each of these groups has a key of 1 KB, so together they exceed the memory limit of the per-group top-K.
+        // Here each group has a key of 1 KB. Together the keys exceed the memory limit of the scan's per-group top-K,
+        // so the scan skips few rows.
         ("rank() OVER (PARTITION BY concat(id, pad) ORDER BY v)", false),
     ] {
         let sql = format!("SELECT count(*), sum(id), sum(n) FROM (SELECT id, {window} n FROM facts) WHERE n <= 3");

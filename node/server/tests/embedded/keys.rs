@@ -12,8 +12,9 @@ fn versioned(more: Value) -> Value {
     table
 }
 
-/// Applies each step, an append or a SQL statement, then checks the values of the `state` column. Does all that three
-/// times: with the rows left in the log, with them converted to unsettled files, and with them merged.
+/// Runs `steps` on a table with the spec `table`. A step is an append or a SQL statement, paired with the values that
+/// the `state` column must have afterwards. The whole sequence runs three times: with the rows left in the log,
+/// converted to unsettled files after each step, and merged after each step.
 async fn in_each_place(table: Value, steps: &[(&str, Value)]) {
     let server = Server::start().await;
     for place in ["log", "file", "merged"] {

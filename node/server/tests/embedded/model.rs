@@ -21,7 +21,7 @@ enum Kind {
 struct Row {
     id: u64,
     version: u64,
-    /// `None` in a tombstone.
+    /// `None` if the row was deleted.
     value: Option<u64>,
 }
 

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use crate::server::{Server, arrays, assert_fails, spec};
 
-/// Checks each query's first column on three tables. In the first, all appends stay in the log. In the second, each is
-/// in its own file. In the third, they are split between a file and the log. In a query, `{t}` stands for the table's
-/// name.
+/// Sends `appends` to three tables, and checks that each query gives its expected first column on all three. The table
+/// `wos` keeps all appends in the log, `ros` has a file for each append, and `split` has the first append in a file and
+/// the rest in the log. In a query, `{t}` stands for the table's name.
 async fn check(columns: &str, appends: &[&str], queries: &[(&str, Value)]) {
     let server = Server::with(&["--fragment-bytes", "1"], &[]).await;
     let unconverted = Server::start().await;
@@ -84,8 +84,8 @@ async fn groups_of_text_survive_partitions_and_spills() {
     let counts = "SELECT count(*), min(n), max(n), min(length(s)) FROM (SELECT s, count(*) n";
     assert_eq!(server.rows(&format!("{counts} FROM two GROUP BY s)")).await, json!([[60_000, 2, 2, 200]]));
 
-    // Use the table `one`, which is scanned in one partition. With two partitions, one might hold the memory that the
-    // other needs in order to spill.
+    // Test spilling on the table `one`, which is scanned in a single partition. With two partitions, either might hold
+    // the memory that the other needs in order to spill.
     let spilling = format!("{counts} FROM one GROUP BY s) SETTINGS max_memory_usage = 6000000");
     assert_eq!(server.rows(&spilling).await, json!([[24_000, 2, 2, 200]]));
     let plan = server.explain(&format!("ANALYZE {spilling}")).await;
@@ -241,8 +241,8 @@ async fn a_call_is_refused_if_it_would_make_too_much_and_only_then() {
         let sql = format!("SELECT {call} FROM range(1000)");
         assert_fails(server.client.query(sql.as_str()).await, QueryLimitExceeded, call.split('(').next().unwrap());
     }
-    // This call must succeed, since only one byte matches. It would be refused if the size of its result were estimated
-    // as though every byte matched.
+    // This `replace` must stay within the limit: each input has only one `'b'`, so each result is about 2 KB. A size
+    // estimate that assumed that every byte is replaced would wrongly refuse the query.
     let replaced = "replace(repeat('a', 1000) || 'b' || value, 'b', repeat('c', 1000))";
     let sql = format!("SELECT min(length({replaced})), count(DISTINCT {replaced}) FROM range(1000)");
     assert_eq!(server.rows(&sql).await, json!([[2_001, 1_000]]));

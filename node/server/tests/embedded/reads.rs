@@ -43,8 +43,9 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
     server.change("DELETE FROM t WHERE k < 8000").await;
     server.put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
     server.client.optimize("t").await.unwrap();
-    // Make newer garbage in another table, and wait until it is collected. `t`'s old files were retired earlier, so if
-    // they still exist then, only the open bulk read can be keeping them.
+    // Prove that garbage collection has had its chance to delete `t`'s old files: drop another table, and wait until
+    // its file is deleted. `t`'s old files became garbage before that file did, so only the open bulk read can still be
+    // keeping them.
     server.put("other", spec("k int8")).await.unwrap();
     server.post("other/rows", "k\n1\n").await.unwrap();
     server.convert("other").await;

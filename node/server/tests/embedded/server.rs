@@ -76,7 +76,8 @@ pub fn spec_with(columns: &str, options: Value) -> Value {
     spec
 }
 
-/// The number in the environment variable, or `usual` if it is unset. Used to make a run longer.
+/// The number in the environment variable `variable`, or `usual` if it is unset. Tests read their sizes this way, so
+/// that a developer can ask for a longer run.
 pub fn number_from(variable: &str, usual: u64) -> u64 {
     std::env::var(variable).map_or(usual, |number| number.parse().unwrap())
 }
@@ -91,8 +92,8 @@ pub fn command(directory: &TempDir, flags: &[impl AsRef<str>]) -> Command {
     let mut command =
         Command::new(std::env::var_os("EDDYLINE_BINARY").unwrap_or(env!("CARGO_BIN_EXE_eddyline").into()));
     command.env_clear().current_dir(directory).env("EDDYLINE_LISTEN", "127.0.0.1:0");
-    // The variable `FOR_SERVER_X` reaches the server as `X`. Another test suite that runs these tests can thus make the
-    // server join its own cluster.
+    // Pass each variable `FOR_SERVER_X` to the server as `X`. The end-to-end suite uses this to make the server join a
+    // cluster that the suite has started.
     command
         .envs(std::env::vars().filter_map(|(name, value)| Some((name.strip_prefix("FOR_SERVER_")?.to_owned(), value))));
     command.arg("serve").args(flags.iter().map(AsRef::as_ref));
@@ -194,8 +195,8 @@ impl Server {
         self.column(sql).await[0].as_u64().unwrap()
     }
 
-    /// Converts the table's logs to files, without settling or merging them. Every DELETE does that first, even if it
-    /// matches no row.
+    /// Converts the table's logs to files, without settling or merging them. It runs a DELETE that matches no row,
+    /// because every DELETE begins by converting the logs.
     pub async fn convert(&self, table: &str) {
         assert_eq!(self.change(&format!("DELETE FROM {table} WHERE false")).await, 0);
     }

@@ -61,7 +61,8 @@ async fn a_lookup_of_many_rows_in_any_order_gives_what_an_eager_read_does() {
     let sql = format!("SELECT count(*), count(DISTINCT a), max(a || b || c) FROM ({joined})");
     assert!(server.explain(&sql).await.contains("Lookup"));
     let eager = server.rows(&format!("{sql} SETTINGS {EAGER}")).await;
-    // 0 means no limit. Under the low limit, the `Lookup` has no room to cache data that it needs more than once.
+    // Run with the default memory limit (0), and then with a limit of 25 MB. The 25 MB leave the `Lookup` no room to
+    // cache data that it needs more than once.
     for memory in [0, 25_000_000] {
         assert_eq!(server.rows(&format!("{sql} SETTINGS max_memory_usage = {memory}")).await, eager);
     }

@@ -28,15 +28,15 @@ const TERMINATION_GRACE_SECONDS: i64 = 45;
 type Mount = (Volume, &'static str);
 
 impl Plan<'_> {
-    /// The Deployment, without the fields that are copied from the spec as raw JSON. Pass its JSON to
-    /// [`Self::add_verbatim_fields`] before applying it.
+    /// Builds the role's Deployment, except for fields such as `tolerations` that are copied from the cluster's spec as
+    /// raw JSON. Before applying the Deployment, add those fields to its JSON with [`Self::add_verbatim_fields`].
     pub fn deployment(&self, role: Role, replicas: u32) -> Deployment {
         let one_by_one = RollingUpdateDeployment {
             max_unavailable: Some(IntOrString::Int(0)),
             max_surge: Some(IntOrString::Int(1)),
         };
         let strategy = match self.spec.is_embedded() {
-            // Only one process may use the volume at a time.
+            // Stop the old pod before starting the new one, because only one process may use the volume at a time.
             true => DeploymentStrategy { type_: Some("Recreate".into()), rolling_update: None },
             false => DeploymentStrategy { type_: Some("RollingUpdate".into()), rolling_update: Some(one_by_one) },
         };
@@ -95,8 +95,8 @@ impl Plan<'_> {
         PodSpec {
             service_account_name: Some(self.cluster.name_any()),
             automount_service_account_token: Some(false),
-            // With service links, a Service named `eddyline` would inject EDDYLINE_* variables, which the node reads as
-            // flags.
+            // Turn service links off. With them, a Service named `eddyline` would make Kubernetes set `EDDYLINE_*`
+            // variables in the pod, and the node would read those as flags.
             enable_service_links: Some(false),
             termination_grace_period_seconds: Some(TERMINATION_GRACE_SECONDS),
             security_context: Some(PodSecurityContext {

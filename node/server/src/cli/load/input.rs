@@ -29,7 +29,8 @@ pub struct Files {
 
 struct InputFile {
     name: PathBuf,
-    /// Input is read more than once, so a pipe is copied to this temporary file.
+    /// A temporary copy of the input, if the input is a pipe. A load reads its input several times, and a pipe can be
+    /// read only once.
     copy: Option<NamedTempFile>,
 }
 

@@ -1,7 +1,9 @@
-//! Detects a load that would duplicate rows of an earlier load, for example of a file that has grown since.
+//! Detects a load that would duplicate rows of an earlier load. For example, a file was loaded, has grown since, and is
+//! now loaded again in full.
 //!
 //! A load stores a *trace* of each file in its stream's checkpoint: a digest of the file's path, and a digest of its
-//! first rows. Traces cover rows, not bytes, because compressed data and footers change when a file grows.
+//! first rows. The second digest is taken of decoded rows rather than of the file's bytes, because compressed data and
+//! footers change when a file grows.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -26,13 +28,13 @@ const NO_PATH: &str = "-";
 pub struct FilePrefix {
     name: PathBuf,
     path_digest: String,
-    /// `row_digests[n]` covers rows `0..=n`.
+    /// `row_digests[n]` is the digest of the file's rows `0..=n` together.
     row_digests: Vec<String>,
 }
 
 impl FilePrefix {
-    /// The digest of the file's first rows that is stored in the checkpoint. It leaves out the last row read, unless
-    /// that is the only one, because the last row may be incomplete in a file that is still being written.
+    /// The digest that represents the file's first rows in the checkpoint. It covers the sampled rows except the last,
+    /// which may be incomplete if the file is still being written. If the file has only one row, it covers that row.
     fn rows_digest(&self) -> &str {
         &self.row_digests[self.row_digests.len().saturating_sub(2)]
     }
@@ -66,9 +68,11 @@ pub fn fingerprint_of(stream: &StreamInfo) -> Option<&str> {
     stream.checkpoint.as_deref()?.split(' ').next()
 }
 
-/// Fails if a file starts with the same rows as another of `files`, or as a file of an `earlier` load. If a path was
-/// loaded before but now has different first rows, only warns, since a program may write each new batch to the same
-/// path.
+/// Fails if two of `files` start with the same rows, or if one of them starts with the same rows as a file of an
+/// `earlier` load.
+///
+/// A file whose path was loaded before, but whose first rows now differ, gets only a warning. It may well hold only new
+/// rows, since some programs write each new batch to the same path.
 pub fn check<'a>(files: &[FilePrefix], earlier: impl Iterator<Item = &'a StreamInfo>) -> Result<()> {
     let mut loads_by_path: HashMap<&str, &str> = HashMap::new();
     let mut loads_by_rows: HashMap<&str, &str> = HashMap::new();
@@ -117,8 +121,8 @@ fn path_digest(name: &Path) -> String {
     }
 }
 
-/// One digest per row, covering that row and all before it. NULLs are left out, so that adding a nullable column
-/// without a default to the table changes no digest.
+/// Returns one digest per row, which covers that row and all rows before it. NULL values are not hashed, so the digests
+/// stay the same if the table gains a column that is NULL in these rows.
 fn row_digests(batches: &[RecordBatch]) -> Result<Vec<String>> {
     let mut digests: Vec<String> = Vec::new();
     for batch in batches {

@@ -1,5 +1,5 @@
-//! Generates random queries of each shape. Each query has exactly one right answer: either `id` breaks ties, or tied
-//! rows are identical in the selected columns.
+//! Generates random queries, of the kinds listed in [`SHAPES`]. Each query has exactly one right answer: either `id`
+//! breaks ties, or tied rows are identical in the selected columns.
 
 use fastrand::Rng;
 
@@ -78,7 +78,7 @@ const PAYLOADS: [&str; 17] = [
 
 pub struct Generator {
     random: Rng,
-    /// A small pool, so that filters repeat and hit the condition cache.
+    /// The filters that queries choose from. There are few, so that they repeat and hit the condition cache.
     filters: Vec<String>,
 }
 
@@ -162,7 +162,8 @@ impl Generator {
         keys.collect::<Vec<_>>().join(", ")
     }
 
-    /// A select list of `body` and a few random expressions, with aliases that start with `prefix`.
+    /// A select list with the column `body` and a few random expressions. `alias` qualifies the columns, as in `a.`,
+    /// and each output name starts with `prefix`.
     fn payload(&mut self, alias: &str, prefix: &str) -> String {
         let more = (0..self.random.u8(1..5))
             .map(|number| format!(", {} AS {prefix}{number}", self.pick(&PAYLOADS).replace('@', alias)));
@@ -182,8 +183,8 @@ impl Generator {
         ordered(format!("SELECT {columns} FROM {} ORDER BY {}, id + 0 {}", self.source(), self.keys(""), self.limit()))
     }
 
-    /// A Top-N with ties. Any tied row may be returned, so the query selects only the sort key, and a check that `body`
-    /// and `id` come from the same row.
+    /// A Top-N query whose sort key has ties. Any of the tied rows may be returned, so the query selects only values
+    /// that they all share: the sort key, and `whole`. `whole` is true if `body` and `id` were read from the same row.
     fn tied_top_n(&mut self) -> Query {
         let key = self.pick(&KEYS).replace('@', "");
         // 0.0 and -0.0 tie, so add 0 to make them print the same.
@@ -231,8 +232,8 @@ impl Generator {
         ordered(format!("{} ORDER BY {}, a.id + 0, b.id + 0 {}", self.joined(), self.keys(side), self.limit()))
     }
 
-    /// A join with a LIMIT and no ORDER BY. The LIMIT is too high to be reached, since otherwise the query would have
-    /// several right answers.
+    /// A join with a LIMIT and no ORDER BY. The LIMIT is higher than the number of rows that the join returns. A lower
+    /// LIMIT could keep any of the rows, so the query would have several right answers.
     fn join_with_limit(&mut self) -> Query {
         unordered(format!("{} AND (a.id + b.id) % 41 = 0 LIMIT 1000", self.joined()))
     }

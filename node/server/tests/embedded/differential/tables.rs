@@ -10,7 +10,8 @@ const COLUMNS: &str = "id int64; v int64; link int32; small int8; medium int16; 
     count uint32; big uint64; ratio float32; x float64; price decimal(12,2); flag bool; tag string; long string; \
     raw bytes; day date; at timestamp; doc json; list list<int32>; pair struct<n int32, s string>; body string; words string";
 
-/// A random JSON value. Most values mismatch at least one of the type hints.
+/// A random JSON value for the column `doc`. The values are of many types, so that they often do not fit the type that
+/// a hint declares for their path.
 fn json_value(random: &mut Rng) -> Value {
     let odd = json!([null, true, "true", "7", "-0", " 7", "text", "é\n", "NaN", 7.0, 2.5, -3, 300, 1e19, u64::MAX, [7], {"n": 7}]);
     if random.bool() { json!(random.u8(..9)) } else { odd[random.usize(..17)].clone() }
