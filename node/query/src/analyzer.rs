@@ -107,15 +107,16 @@ struct Analyzer<'a> {
     sql: &'a Sql<'a>,
     catalog: &'a Catalog<'a>,
     names: Names,
-    /// The names that scans already use to qualify their columns. A second scan of the same table gets a generated
-    /// name.
+    /// The table names that scans already use to qualify their columns, such as `logs` in `logs.bytes`. A second scan
+    /// of the same table qualifies its columns with a generated name instead.
     scans: HashSet<String>,
     /// The queries being analyzed, from the outermost to the innermost.
     levels: Vec<Level>,
     with_queries: Vec<with::WithQuery>,
     /// The nesting depth of the expression being analyzed.
     depth: usize,
-    /// How many volatile calls have been found so far in the operands of the expression being analyzed.
+    /// How many calls of volatile functions, such as `random()`, have been found so far in the operands of the
+    /// expression being analyzed.
     volatile_calls: usize,
     /// How many operators have been copied so far to inline WITH queries.
     copied_operators: usize,

@@ -28,8 +28,8 @@ use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
 
 use crate::functions::frame::Exclusion;
 
-/// Limits the operator tokens in a statement. Each can deepen the syntax tree by a level, and even dropping the tree is
-/// recursive.
+/// Limits the number of operator tokens in a statement, to prevent a stack overflow. Each operator can make the syntax
+/// tree one level deeper, and code that walks the tree is recursive, as is Rust's `Drop` for it.
 const MAX_OPERATORS: usize = 5_000;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -66,7 +66,8 @@ pub struct Extensions {
 }
 
 impl Extensions {
-    /// The full LIMIT clause that the placeholder `stand_in` represents in the tree.
+    /// Returns the full LIMIT clause for `stand_in`, the placeholder that the parser left in the syntax tree as the
+    /// LIMIT's count.
     pub fn limit(&self, stand_in: &ast::Expr) -> Option<&RowLimit> {
         if let ast::Expr::Value(value) = stand_in { self.limits.get(&value.span.start) } else { None }
     }
@@ -136,8 +137,8 @@ pub fn query_to_kill(request: &QueryRequest) -> Result<Option<String>> {
     id.map(|id| Some(id.to_owned())).ok_or_else(usage)
 }
 
-/// Fails unless `text` is exactly one expression, so that it cannot escape the parentheses that a caller puts around
-/// it.
+/// Fails unless `text` is exactly one expression. A caller can then safely paste `(text)` into a query: input such as
+/// `a) OR (b`, which would break out of the parentheses, is rejected.
 pub fn check_is_one_condition(text: &str) -> Result<()> {
     let dialect = Eddyline::default();
     let mut parser = Parser::new(&dialect).with_tokens_with_locations(tokenize(&dialect, text)?);

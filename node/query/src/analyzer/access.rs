@@ -31,7 +31,7 @@ impl Analyzer<'_> {
             _ => None,
         };
         let Some(field) = field else { return plan_err!("a value of type {} has no field {name:?}", value.ty) };
-        // The child arrays of a NULL struct may still hold values, which must read as NULL.
+        // A field of a NULL struct must be NULL, but Arrow may still hold a value for it. So test the struct itself.
         let is_present = value.expr.clone().is_not_null();
         let inner = datafusion::functions::core::get_field().call(vec![value.expr, lit(field.name())]);
         Typed::new(inner, Type::of_field(&field)).only_if(is_present).normalized()
@@ -114,9 +114,9 @@ fn hinted_path(documents: Expr, keys: &[&str], hinted: &ColumnType) -> Typed {
     )
 }
 
-/// Casts `value`. `(doc -> 'a')::float8` and `(doc -> 'a')::boolean` become [`hinted`] calls, which convert by the same
-/// rules as the cast. If the table declares a hint of that type for the path, the optimizer can then read the hint's
-/// stored column instead of the JSON.
+/// Casts `value` to `target`, in a form that can use a *hint*: a JSON path that the table stores as a typed column. The
+/// casts `(doc -> 'a')::float8` and `(doc -> 'a')::boolean` become [`hinted`] calls, which give the same results. If
+/// the table has a hint of that type for the path, the optimizer can then read the stored column instead of the JSON.
 pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<Typed> {
     let cast = value.clone().cast_as(target, mode)?;
     let hinted = match cast.ty.data {
@@ -128,7 +128,8 @@ pub fn through_hint(value: Typed, target: &ast::DataType, mode: Cast) -> Result<
         .map_or(cast, |(documents, keys)| hinted_path(documents.clone(), &keys, &hinted)))
 }
 
-/// `documents -> step` if `step` is a text or an integer, and `documents #> step` if it is a list.
+/// Looks up `step` in the JSON `documents`. A text or an integer is one key or index, as in `documents -> step`. A list
+/// is a whole path, as in `documents #> step`.
 pub fn json_step(documents: Typed, step: Typed) -> Result<Typed> {
     check_is_no_json_path(&step)?;
     let step = match &step.ty {

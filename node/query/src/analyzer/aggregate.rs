@@ -1,5 +1,6 @@
-//! Aggregate calls, with GROUP BY or with OVER. Each is built from the DataFusion aggregates that agree with
-//! PostgreSQL: for example, `avg` of integers is an exact `sum` divided by a `count`.
+//! Analyzes aggregate calls, with GROUP BY or with OVER. Where DataFusion's aggregate would give a different result
+//! than PostgreSQL's, the call is built from other DataFusion aggregates. For example, `avg` of integers becomes an
+//! exact `sum` divided by a `count`.
 
 use std::sync::Arc;
 
@@ -102,9 +103,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// The level that an aggregate of `exprs` belongs to: the innermost query whose columns they reference, or the
-    /// current query if they reference none. In `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the outer
-    /// query.
+    /// Finds the query that an aggregate of `exprs` belongs to, and returns its index in `self.levels`. It is the
+    /// innermost query whose columns `exprs` refer to, or the current query if they refer to no column. For example, in
+    /// `SELECT (SELECT max(a.x) FROM b) FROM a`, `max` aggregates the rows of the outer query.
     fn level_of<'e>(&self, exprs: impl Iterator<Item = &'e Expr>) -> Result<usize> {
         let own = self.levels.len() - 1;
         if own == 0 {
@@ -212,7 +213,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// `corr`, or `regr_r2` if `is_squared`. DataFusion's versions lose all precision on values far from zero.
+    /// Computes `corr`, or `regr_r2` if `is_squared`, from `regr_sxx`, `regr_syy` and `regr_sxy`. DataFusion's own
+    /// `corr` and `regr_r2` are not used, because they lose all precision on values far from zero.
     fn correlation(&mut self, rows: &Aggregation, is_squared: bool, pair: Vec<Typed>) -> Result<Typed> {
         let pair = pair.into_iter().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
         let mut sum =
@@ -289,7 +291,8 @@ impl Analyzer<'_> {
         is_distinct: bool,
     ) -> Result<Typed> {
         let ty = Type::from(function.return_field(&fields(&arguments))?.data_type().clone());
-        // DataFusion evaluates the arguments before FILTER, so guard any that could fail on a rejected row.
+        // DataFusion evaluates the arguments before FILTER, so `sum(1 / n) FILTER (WHERE n <> 0)` would divide by zero.
+        // To prevent that, wrap each argument that can fail in `CASE WHEN filter THEN argument END`.
         let guard = |argument: Typed| match rows.filter.as_ref().filter(|_| can_fail(&argument.expr)) {
             Some(filter) => argument.only_if(filter.clone()),
             None => argument,
@@ -361,8 +364,8 @@ impl Analyzer<'_> {
             return if ty.kind == Kind::SentAsInteger && !is_mean { Ok(total.with(ty.kind)) } else { Ok(total) };
         }
         if is_mean {
-            // The mean must have at least the input's scale. So use `wide_sum`, which keeps that scale, and not
-            // `exact_sum`, whose final cast may lose it.
+            // The mean needs at least as many digits after the point as the input has. `wide_sum` keeps all those
+            // digits, while the final cast in `exact_sum` may drop some.
             let sum = self.wide_sum(rows, value.clone(), is_distinct)?;
             return arithmetic::apply(Operator::Divide, sum, self.count(rows, value, is_distinct)?);
         }
@@ -375,8 +378,8 @@ impl Analyzer<'_> {
         }
     }
 
-    /// [`Self::wide_sum`], cast to a type that other expressions accept: a `Decimal128`, or else unconstrained
-    /// `numeric`.
+    /// Sums integers or decimals with [`Self::wide_sum`], and casts the sum to a type that other expressions accept.
+    /// That type is a `Decimal128` where possible, and otherwise `numeric` without a precision.
     fn exact_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let (whole, scale) = summed_digits(&value.ty);
         let sum = self.wide_sum(rows, value, is_distinct)?;
@@ -439,8 +442,8 @@ impl Analyzer<'_> {
         }
         let letter = |key: &SortExpr| ["d", "D", "a", "A"][2 * usize::from(key.asc) + usize::from(key.nulls_first)];
         let letters: String = order.iter().map(letter).chain(is_distinct.then_some("!")).collect();
-        // Each value is collected in a struct with its sort keys. Building the struct takes each field's type, which a
-        // `SortExpr` does not carry. So every key is encoded as bytes, which makes its type `Binary`.
+        // Each value is collected in a struct together with its sort keys. The struct needs a type for each field, but
+        // a `SortExpr` does not carry its type. So every sort key is encoded as bytes, whose type is known: `Binary`.
         let keys = order.into_iter().map(|key| {
             let is_present = key.expr.clone().is_not_null();
             Typed::new(ROW_KEY.call(vec![key.expr]), DataType::Binary.into()).only_if(is_present)

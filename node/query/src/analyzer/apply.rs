@@ -21,11 +21,12 @@ pub enum Shape {
     /// For EXISTS. The subquery has one placeholder column, which is true if its relation has a row, and NULL
     /// otherwise.
     Exists,
-    /// The relation has at most one row, which holds the placeholder columns. The join type is inner if there is always
-    /// a row, and left otherwise.
+    /// The subquery's relation has at most one row, whose columns are the placeholder columns. It is joined to the
+    /// outer query with an inner join if it always has a row, and with a left join otherwise.
     Row(JoinType),
-    /// The relation may have several rows. The last placeholder column holds their count, and the others hold these
-    /// expressions, evaluated on the first row. A count above 1 is an error at run time.
+    /// For a scalar or row subquery that may return several rows, which is an error at run time. The subquery's last
+    /// placeholder column holds the row count, to detect that error. Its other placeholder columns hold the values of
+    /// these expressions on the first row.
     Rows(Vec<Expr>),
 }
 
@@ -34,15 +35,16 @@ impl Subquery {
         matches!(self.shape, Shape::Exists)
     }
 
-    /// Reduces `relation` to at most one row for each row of `outer`. Also returns the join type that attaches it.
+    /// Reduces the subquery's `relation` to at most one row for each row of `outer`. Returns the reduced relation, and
+    /// the type of join with which to join it to `outer`.
     pub fn one_row_at_most(&self, relation: Relation, outer: &Relation, names: &Names) -> (Relation, JoinType) {
         let first = |rows: usize, relation: Relation| {
             let is_correlated = outer.columns().iter().any(|column| relation.referenced_columns().contains(column));
             let limit = relation::Operator::Order { keys: Vec::new(), skip: 0, fetch: Some(rows) };
             if is_correlated { relation } else { relation.then(limit) }
         };
-        // An aggregate without GROUP BY has a row even for empty input, and decorrelation needs an extra join to supply
-        // that row. An aggregate grouped by a constant has no such row, so it needs no extra join.
+        // Aggregate with GROUP BY on a constant, which gives no row for empty input. Without GROUP BY, an aggregate
+        // gives one row even for empty input, and decorrelation would need an extra join to supply that row.
         let by_constant = |relation: Relation, key: Column, calls| {
             relation.extend(vec![(key.clone(), lit(true))]).group(vec![key], calls, true)
         };

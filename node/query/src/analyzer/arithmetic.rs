@@ -11,8 +11,8 @@ use crate::functions::arithmetic::{ADD, DIVIDE, DIVIDE_BY_CONSTANT, MULTIPLY, RE
 use crate::functions::decimal::{Decimal, MAX_DIGITS, NUMERIC};
 use crate::functions::time::{self, INTERVAL, TIME, interval};
 
-/// The largest scale that [`reciprocal`] returns. Division by a constant becomes multiplication by its reciprocal, and
-/// a larger scale would make the product too wide to be fast.
+/// Division by a constant becomes multiplication by its [`reciprocal`] only if the reciprocal has at most this many
+/// digits after the point. With more digits, the product would need a decimal type that is too wide to be fast.
 const MAX_RECIPROCAL_SCALE: i32 = 12;
 
 pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {

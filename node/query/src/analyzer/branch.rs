@@ -30,11 +30,15 @@ fn calls_over_all_rows(level: &Level) -> usize {
 }
 
 impl Analyzer<'_> {
-    /// Runs `analyze` on a branch, such as a THEN, whose value is used only where `is_taken` is true. On other rows, a
-    /// subquery in the branch that could fail gets NULL for the outer query's values.
+    /// Runs `analyze` on a branch, such as a THEN, whose value is used only on the rows where `is_taken` is true. Each
+    /// subquery in the branch that could fail is then *guarded*: on all other rows, it gets NULL in place of the outer
+    /// query's values.
     ///
-    /// No subquery is guarded if the branch adds an aggregate, window or set-returning call, whose arguments are needed
-    /// on all rows. Nor is any if `is_taken` is volatile, since the guard's copy of it could give another answer.
+    /// The subqueries stay unguarded in two cases:
+    ///
+    /// - The branch adds an aggregate, window or set-returning call. The arguments of such a call are needed on all
+    ///   rows.
+    /// - `is_taken` is volatile. The guard would evaluate it a second time, and could get a different answer.
     pub fn guarded(
         &mut self,
         is_taken: impl FnOnce() -> Expr,

@@ -208,7 +208,7 @@ impl Analyzer<'_> {
             function.call(arguments.into_iter().map(|argument| argument.expr).collect()),
             Type::of_field(&result),
         );
-        // DataFusion returns counts as unsigned. Make them signed, so that subtracting from one can go below zero.
+        // DataFusion returns counts as unsigned integers. Make them signed, so that `count - 1` can be negative.
         if value.ty.data == DataType::UInt64 && !had_unsigned {
             value.to(&Type::BIGINT)
         } else {

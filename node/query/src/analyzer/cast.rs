@@ -16,15 +16,15 @@ use crate::functions::time::{INTERVAL, TIME};
 const NO_ZONE: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 impl Typed {
-    /// An implicit cast, as operators and functions apply to their arguments. Unlike an explicit cast, it turns JSON
-    /// into text without normalizing it.
+    /// Casts implicitly, as operators and functions do with their arguments. JSON that is cast to text this way keeps
+    /// its spelling, whereas an explicit cast normalizes it.
     pub fn to(self, target: &Type) -> Result<Self> {
         match (self.ty.kind, target.kind) {
             (Kind::Json, Kind::Plain) if target.innermost().is_text() => {
                 self.with(Kind::Plain).cast(target, Cast::Strict)
             }
-            // A JSON value that is not a boolean gives NULL, as it would if the table had a boolean hint for this JSON
-            // path.
+            // A JSON value that is not a boolean gives NULL. A boolean hint, which stores the JSON path as a column,
+            // gives NULL there too. So the result is the same with or without a hint.
             (Kind::Path | Kind::PathValue, _) if self.ty.is_json() && *target == Type::BOOLEAN => {
                 let text = Self::call(&json::TEXT, [self]).expr;
                 let is_boolean = text.clone().eq(lit("true")).or(text.clone().eq(lit("false")));
@@ -80,8 +80,8 @@ impl Typed {
         Ok(value.with(Kind::Json))
     }
 
-    /// Evaluates this cast now if its operand, of kind `written_as`, was an untyped literal. So `'x'::int` is an error
-    /// even if no row needs it.
+    /// Evaluates `self`, which is a cast, during analysis if its operand was an untyped literal. That makes `'x'::int`
+    /// an error even in a query that has no rows. `written_as` is the operand's kind before the cast.
     fn checked(self, written_as: Kind) -> Result<Self> {
         if written_as != Kind::Unknown || self.literal().is_some() {
             return Ok(self);
@@ -126,8 +126,9 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
     }
 }
 
-/// Whether DataFusion's own cast matches PostgreSQL's and never fails. If so, it is used instead of ours, since zone
-/// pruning can see through it.
+/// Whether DataFusion's cast from `source` to `target` never fails and gives the same results as PostgreSQL's. Such a
+/// cast is used instead of our own cast function, because a filter that contains it can still skip rows by their zones
+/// (stored minimums and maximums).
 fn keeps_every_value(source: &DataType, target: &DataType) -> bool {
     let width = |data: &DataType| data.primitive_width().unwrap_or_default();
     match (source, target) {

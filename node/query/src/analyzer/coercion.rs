@@ -79,7 +79,8 @@ pub fn common_integer(left: &DataType, right: &DataType) -> Option<DataType> {
     types.into_iter().find(|data| data.primitive_width() == bytes(left).max(bytes(right)))
 }
 
-/// The [`Kind`] of a `numeric` computed from `left` and `right`, which decides the type that a client gets.
+/// The [`Kind`] of a `numeric` that is computed from operands of the types `left` and `right`. The kind decides whether
+/// the client gets the result as an integer, a float or a decimal.
 pub fn common_kind(left: &Type, right: &Type) -> Kind {
     let kind =
         |ty: &Type| if ty.data.is_integer() && ty.data != DataType::UInt64 { Kind::SentAsInteger } else { ty.kind };

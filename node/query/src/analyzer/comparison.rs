@@ -18,8 +18,9 @@ use crate::functions::{float, json};
 const MAX_SHORT_LIST: usize = 3;
 
 impl Typed {
-    /// The value's *key*: an expression that Arrow sorts and groups the way SQL does the value itself. For example,
-    /// `'1 day'` and `'24 hours'` have the same key. The key is NULL exactly where the value is.
+    /// Returns the value's *key*, which is the expression to sort or group by in place of the value. Arrow orders the
+    /// keys as SQL orders the values. For example, the intervals `'1 day'` and `'24 hours'` are equal in SQL, so they
+    /// have the same key. The key is NULL exactly where the value is NULL.
     pub fn key(self) -> Result<Self> {
         match &self.ty.data {
             data if data.is_floating() => Ok(Self::call(&float::SORT_KEY, [self])),
@@ -42,8 +43,9 @@ impl Typed {
         })
     }
 
-    /// If this is an integer, decimal, date or timestamp constant, casts it to the type of `other` where that is
-    /// lossless. `other` then needs no cast, so zones and indexes still apply to the comparison.
+    /// Casts a constant to the type of `other`, the value that it is compared with. `other` then needs no cast, so a
+    /// scan can still use its zones and indexes. `self` is returned unchanged unless the cast is lossless, and both
+    /// types are integers, decimals, dates or timestamps.
     fn fitted_to(self, other: &Self) -> Self {
         let is_exact = |ty: &Type| ty.digits().is_some() || ty.is_point_in_time();
         if self.literal().is_none() || !is_exact(&self.ty) || !is_exact(&other.ty) {
@@ -57,7 +59,8 @@ impl Typed {
 /// Coerces both sides of a comparison to one type, which Arrow compares as SQL requires.
 pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
     let side = |value: Typed, other: &Typed| match &other.ty.data {
-        // JSON that is not a number gives NULL, as it would if the table had a numeric hint for this JSON path.
+        // JSON that is not a number gives NULL. A numeric hint, which stores the JSON path as a column, gives NULL
+        // there too. So the result is the same with or without a hint.
         data if data.is_numeric() && value.ty.is_json() => Ok(Typed::call(&json::NUMBER, [value]).with(Kind::Json)),
         _ if value.ty.data.is_numeric() && other.ty.is_json() => value.into_json(),
         data if value.ty.is_json() && !other.ty.is_text() && !data.is_null() => value.to(&other.ty),
@@ -126,8 +129,9 @@ pub fn any(mut conditions: Vec<Expr>) -> Expr {
     simplified(any(conditions).or(any(second_half)))
 }
 
-/// If an `IN` list has several constants, PostgreSQL casts them to the type that they have in common with `value`. This
-/// does the same when that type is a float. For other types, the cast would not change the result.
+/// Prepares the list of `value IN (candidates)`. If the list has several constants, PostgreSQL casts them to the type
+/// that they have in common with `value`. This function makes that cast only when the common type is a float, since a
+/// cast to any other type would not change the result.
 fn with_common_float(value: &Typed, candidates: Vec<Typed>) -> Result<Vec<Typed>> {
     let is_constant = |candidate: &Typed| candidate.literal().is_some();
     let constants: Vec<_> = candidates.iter().filter(|candidate| is_constant(candidate)).map(|it| &it.ty).collect();
@@ -167,8 +171,8 @@ pub fn in_list(value: &Typed, candidates: Vec<Typed>) -> Result<Expr> {
     Ok(any(others))
 }
 
-/// Refuses a list of JSON, and a list or struct that holds intervals. Nested values are compared by their bytes, which
-/// can differ for equal values of those types.
+/// Fails if `ty` is a list of JSON, or a list or struct that holds intervals. Lists and structs are compared by their
+/// bytes, but two equal JSON values or intervals, such as `'1 day'` and `'24 hours'`, can have different bytes.
 pub fn check_is_comparable(ty: &Type) -> Result<()> {
     fn has_interval(data: &DataType) -> bool {
         match data {

@@ -55,8 +55,9 @@ pub fn list(elements: Vec<Typed>) -> Result<Typed> {
     Ok(Typed::constant(ScalarValue::List(list.into())).with(if ty.data.is_null() { Kind::Plain } else { ty.kind }))
 }
 
-/// `COALESCE`. If an argument after the first could fail, the call becomes a CASE, which evaluates each argument only
-/// for the rows that need it. But the CASE evaluates an argument twice, so it is not used if any is volatile.
+/// Builds `COALESCE(values)`. If an argument after the first could fail, as `1 / n` can, a CASE is built instead,
+/// because a CASE evaluates each argument only on the rows that need it. The exception is a call with a volatile
+/// argument: the CASE would evaluate that argument twice, once to test it for NULL and once to return it.
 pub fn coalesce(values: Vec<Typed>) -> Result<Typed> {
     let values = unify(values)?;
     let is_lazy =

@@ -21,7 +21,7 @@ impl Typed {
         use ast::DataType::{CharVarying, CharacterVarying, Dec, Decimal, Numeric, Timestamp, Varchar};
         let ty = named_type(target)?;
         match target {
-            // A cast to `numeric` without a precision keeps the scale of an exact value.
+            // A cast of an integer or a decimal to plain `numeric` keeps the number of digits after the point.
             Numeric(ExactNumberInfo::None) | Decimal(ExactNumberInfo::None) | Dec(ExactNumberInfo::None) => {
                 let value =
                     if self.ty.kind == Kind::Unknown && mode == Cast::Strict { self.into_number()? } else { self };

@@ -60,8 +60,9 @@ impl Analyzer<'_> {
         }
         let volatile_calls = count_volatile_calls(&value.expr)?;
         self.volatile_calls += volatile_calls;
-        // If the operands had volatile calls and the result has more, an operand was copied, and each copy of
-        // `random()` would give a different value. Only BETWEEN may do that, because it does so in PostgreSQL too.
+        // Some expressions are planned by copying an operand. That is wrong for a volatile operand, since each copy of
+        // `random()` gives a different value. Such copying shows as more volatile calls in the result than in the
+        // operands. BETWEEN is exempt, because it evaluates its operand twice in PostgreSQL too.
         if (1..volatile_calls).contains(&in_operands) && !matches!(written, ast::Expr::Between { .. }) {
             return plan_err!("{:.200} takes no volatile value; select it under a name first", written.to_string());
         }

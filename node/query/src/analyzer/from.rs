@@ -130,9 +130,12 @@ impl Analyzer<'_> {
         Ok(Input { joins, scope, order: Vec::new() })
     }
 
-    /// Joins on a condition that has a subquery or a volatile function. Except in a full join, the condition becomes a
-    /// filter. For an inner join, the filter goes above the join. For `a LEFT JOIN b` and the like, it goes on `b`,
-    /// which is then correlated with `a`.
+    /// Builds a join whose ON `condition` has a subquery or a volatile function.
+    ///
+    /// - An inner join becomes a cross join, with the condition as a filter above it.
+    /// - In `a LEFT JOIN b`, or a left semi or anti join, the condition becomes a filter on `b` that refers to the
+    ///   columns of `a`, as in a LATERAL join. The right joins are the mirror image.
+    /// - A full join keeps the condition as its join condition.
     fn join_on(&self, left: Relation, right: Relation, kind: JoinType, condition: Expr) -> Result<Relation> {
         match kind {
             JoinType::Inner => self.filter(left.join(right, kind, lit(true), &self.names)?, condition, "ON"),
@@ -230,8 +233,9 @@ impl Analyzer<'_> {
         self.table_function(&call.name, arguments, with_ordinality, alias)
     }
 
-    /// Turns a subquery's result into a FROM item. Its constant outputs become columns, so that an outer join can make
-    /// them NULL. Equal outputs get separate columns, so that a grouping set can have one without the other.
+    /// Turns a subquery's result into a FROM item, in which every output has a column of its own. A constant output
+    /// needs a column so that an outer join can make it NULL. Equal outputs, as in `SELECT x AS a, x AS b`, need
+    /// separate columns so that a grouping set can include `a` and omit `b`.
     pub fn input_of(&self, Table { relation, mut outputs, order }: Table, name: Option<&str>) -> Result<Input> {
         let mut extension = ComputedColumns::of(&relation, &self.names);
         let mut seen = std::collections::HashSet::new();

@@ -151,8 +151,9 @@ impl Analyzer<'_> {
         Ok(positions)
     }
 
-    /// Analyzes an expression of HAVING or a later clause. If it refers to an ungrouped column, it is analyzed again
-    /// with select aliases taking precedence over FROM columns.
+    /// Analyzes an expression of HAVING or a later clause. A name normally means a FROM column rather than a select
+    /// alias. If the expression then refers to a column that is neither grouped nor aggregated, it is analyzed again
+    /// with aliases taking precedence. So in `SELECT sum(x) AS x … HAVING x > 1`, the last `x` means the sum.
     pub fn in_groups(&mut self, written: &ast::Expr, grouping: &Grouping) -> Result<Typed> {
         let value = self.expr(written)?;
         if !grouping.is_written && self.level().aggregates.is_empty() {
@@ -251,8 +252,9 @@ pub struct Groups<'a> {
 }
 
 impl Groups<'_> {
-    /// Adds `value` as a grouping key. Returns the column that is grouped by, and the output column that holds the
-    /// value. `may_be_left_out` says that some grouping set may omit the key.
+    /// Adds `value` as a grouping key. Returns two columns: the one to group by, and the one that holds `value` in the
+    /// output. They differ if `value` is grouped by another form of itself; see [`Typed::key`]. `may_be_left_out` says
+    /// that some grouping set may omit this key.
     pub fn add_key(&mut self, value: Typed, may_be_left_out: bool) -> Result<(Column, Column)> {
         let (key, names) = (value.clone().key()?, self.extension.names);
         let column = self.extension.column("key", key.expr.clone());
@@ -279,8 +281,9 @@ impl Groups<'_> {
         is_repeatable: bool,
     ) -> Result<Relation> {
         let is_repeatable = is_repeatable && self.later.is_empty();
-        // The optimizer replaces a JSON path with its hint's stored column only in the plan node directly above the
-        // scan. If computed keys put a projection there, compute the aggregates' arguments in that projection too.
+        // The optimizer can read a hinted JSON path from its stored column, but only if the path appears in the plan
+        // node directly above the scan. When there are grouping keys to compute, that node is the projection that
+        // computes them. So move the aggregates' arguments into that projection too.
         if !self.extension.definitions.is_empty() {
             for (_, call) in &mut self.calls {
                 let Expr::AggregateFunction(call) = call else { continue };

@@ -1,7 +1,8 @@
 //! The joins of a FROM clause. They are built only after the WHERE clause has been analyzed.
 //!
-//! A LATERAL item runs for the rows on its left. In `FROM t, jsonb_each(doc) WHERE jsonb_typeof(doc) = 'object'`, the
-//! condition must remove rows first, or the function would fail on them.
+//! The reason is that a LATERAL item runs for each row on its left, so WHERE may have to remove some of those rows
+//! first. In `FROM t, jsonb_each(doc) WHERE jsonb_typeof(doc) = 'object'`, `jsonb_each` would otherwise fail on the
+//! rows whose `doc` is not an object.
 
 use datafusion::common::JoinType;
 use datafusion::error::Result;

@@ -33,8 +33,9 @@ pub struct Level {
     pub prefers_aliases: bool,
     pub named_windows: Vec<(String, Window)>,
     pub subqueries: Vec<Subquery>,
-    /// Caches the analyzed expressions that hold a subquery. If GROUP BY repeats one from the select list, both get the
-    /// same placeholder columns, and so compare equal.
+    /// Caches the expressions that contain a subquery, by their syntax tree. When such an expression appears both in
+    /// the select list and in GROUP BY, the cache gives both the same analyzed form, so the select item is recognized
+    /// as a grouping key.
     pub known: Vec<(ast::Expr, Typed)>,
     pub aggregates: Vec<Definition>,
     pub has_unrepeatable_aggregate: bool,
@@ -53,8 +54,8 @@ impl Level {
         Self { scope, ..Self::default() }
     }
 
-    /// If `column` is the placeholder of an aggregate, a window function or the like, names that kind of call for an
-    /// error message.
+    /// If `column` stands for the result of a call such as an aggregate or a window function, returns the words for
+    /// that kind of call, to use in an error message.
     fn pending_kind(&self, column: &Column) -> Option<&'static str> {
         let kinds = [
             (&self.aggregates, "an aggregate"),
@@ -106,8 +107,9 @@ impl Analyzer<'_> {
         }))
     }
 
-    /// Returns `relation` with the subqueries that `exprs` refer to joined to it. After GROUP BY, also rewrites `exprs`
-    /// to use the grouping keys. `clause`, such as `WHERE`, is for error messages.
+    /// Makes `exprs` computable on the rows of `relation`, by joining to it the subqueries that `exprs` use. If the
+    /// query has already been grouped, `exprs` are also rewritten to refer to the grouping keys. `clause` is the name
+    /// of their clause, such as `WHERE`, for error messages.
     pub fn prepare<'e>(
         &self,
         mut relation: Relation,
@@ -142,8 +144,9 @@ impl Analyzer<'_> {
         }
     }
 
-    /// Joins `subquery` to `relation`. If the subquery is an EXISTS or NOT EXISTS that only filters rows, `filter`
-    /// gives the semi or anti join to use. If `filter` is `None`, the join adds the subquery's columns.
+    /// Joins `subquery` to `relation`. If `filter` is `None`, the join adds the subquery's result columns. Otherwise
+    /// the subquery is an EXISTS or NOT EXISTS that only filters rows, and `filter` is the semi or anti join to use for
+    /// it.
     fn join_subquery(
         &self,
         relation: Relation,
@@ -175,8 +178,8 @@ impl Analyzer<'_> {
     pub fn filter(&self, mut relation: Relation, condition: Expr, clause: &str) -> Result<Relation> {
         let subqueries = &self.level().subqueries;
         let subquery_of = |column: &Column| subqueries.iter().find(|subquery| subquery.columns.contains(column));
-        // Replace GROUP BY expressions with their columns first. Simplifying could change such an expression, so that
-        // it would no longer be recognized.
+        // Replace the GROUP BY expressions in `condition` with their columns before simplifying it. Once simplified,
+        // such an expression might no longer match the one in GROUP BY.
         let condition = match &self.level().grouped {
             Some(grouped) => grouped.rewrite(condition, &self.level().scope)?,
             None => condition,
@@ -205,8 +208,9 @@ impl Analyzer<'_> {
     pub fn add_windows(&self, relation: Relation) -> Result<Relation> {
         let mut calls = self.level().windows.clone();
         let relation = self.prepare(relation, calls.iter_mut().map(|(_, call)| call), "a window function")?;
-        // Compute the keys as columns before the window's sort. The sort counts only its input's columns against the
-        // memory limit, so a wide key that it computed itself would go uncounted.
+        // Compute the PARTITION BY and ORDER BY expressions as columns, below the window's sort. The sort counts only
+        // its input columns against the memory limit. If the sort computed a large key itself, that memory would go
+        // uncounted.
         let mut computed = ComputedColumns::of(&relation, &self.names);
         for (_, call) in &mut calls {
             if let Expr::WindowFunction(call) = call {
@@ -223,8 +227,9 @@ impl Analyzer<'_> {
         })
     }
 
-    /// Adds the set-returning calls. Their lists are unnested in lockstep, except that a nested call, as in
-    /// `unnest(unnest(a))`, is unnested before the call around it.
+    /// Adds the operators that turn the list of each set-returning call into rows. The lists are unnested side by side:
+    /// the n-th row gets the n-th element of each list. In a nested call such as `unnest(unnest(a))`, the inner list is
+    /// unnested first.
     pub fn add_elements(&self, mut relation: Relation) -> Result<Relation> {
         let mut pending = self.level().elements.clone();
         while !pending.is_empty() {

@@ -52,8 +52,9 @@ impl Analyzer<'_> {
         })
     }
 
-    /// `INTERVAL '90' MINUTE`. The field, here MINUTE, is the unit of a bare number. A field from YEAR to MINUTE also
-    /// truncates the result to that unit.
+    /// Analyzes an interval literal such as `INTERVAL '90' MINUTE`. The trailing field, here MINUTE, gives the unit if
+    /// the value is only a number. YEAR, MONTH, DAY, HOUR and MINUTE also truncate the result to that unit, so
+    /// `INTERVAL '1.5' HOUR` is one hour.
     pub fn interval(&mut self, written: &ast::Interval) -> Result<Typed> {
         let ast::Interval {
             value,

@@ -76,9 +76,10 @@ impl Analyzer<'_> {
         }
     }
 
-    /// AND and OR. Subqueries on the right of an OR are [guarded](Self::guarded) from failing on the rows where the
-    /// left side is true. Those on the right of an AND are not guarded. They rely on [`Self::filter`], which applies
-    /// the conjuncts without a subquery first, and so removes rows before any subquery sees them.
+    /// Analyzes AND or OR. A subquery on the right of an OR is [guarded](Self::guarded), so that it does not fail on
+    /// the rows where the left side is already true. A subquery on the right of an AND gets no guard. Instead,
+    /// [`Self::filter`] applies the conjuncts that have no subquery first, so the rows that they reject never reach the
+    /// subquery.
     fn connective(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Expr> {
         let left = self.condition(left)?;
         if *op == BinaryOperator::And {
@@ -224,7 +225,8 @@ impl Analyzer<'_> {
     fn holds_elements(&mut self, function: &str, whole: Typed, part: Typed) -> Result<Typed> {
         let mut lists = unify(vec![whole, part])?;
         check_is_comparable(&lists[0].ty)?;
-        // The result must be NULL if either list is. DataFusion's functions miss that when the other list is empty.
+        // The result must be NULL if either list is NULL. DataFusion's functions do not return NULL when one list is
+        // NULL and the other is empty.
         let are_present = lists[0].expr.clone().is_not_null().and(lists[1].expr.clone().is_not_null());
         lists[0] = self.builtin("array_compact", vec![lists[0].clone()])?;
         Ok(self.builtin(function, lists)?.only_if(are_present))
@@ -245,8 +247,8 @@ impl Typed {
         }
     }
 
-    /// Coerces the operand of a JSON operator. An untyped literal is validated. Other text is not, so looking up a key
-    /// in text that is not JSON just gives NULL.
+    /// Coerces the operand of a JSON operator to JSON. An untyped literal must be valid JSON. Any other text is
+    /// accepted unchecked: if it is not JSON, looking up a key in it gives NULL.
     pub fn into_document(self) -> Result<Self> {
         match self.ty.is_untyped() {
             true => self.to(&Type::JSON),

@@ -92,9 +92,10 @@ impl Analyzer<'_> {
     }
 }
 
-/// Casts the value of `SET column = value`: a number is rounded to the column's type, and a string literal is parsed by
-/// SQL's rules. Other values, and strings that do not parse, may be returned unchanged. They are converted or rejected
-/// later, when the new rows are validated as an append's are.
+/// Casts the value of `SET column = value` toward the column's type. For example, a number is rounded to that type, and
+/// a string literal is parsed by SQL's rules. A value that is not converted here, such as a string that does not parse,
+/// is returned unchanged. The updated rows later pass the same validation as appended rows, which converts or rejects
+/// such a value.
 fn assigned(value: Typed, column: &Type) -> Result<Typed> {
     let is_json_array = column.is_list() && value.literal_text().is_some_and(|text| text.trim_start().starts_with('['));
     let is_read = value.ty.kind == Kind::Unknown && !column.holds_json() && !is_json_array;
@@ -102,7 +103,8 @@ fn assigned(value: Typed, column: &Type) -> Result<Typed> {
         Some(read) if read.is_ok() || column.data == DataType::Binary => return read,
         _ => value,
     };
-    // Do not narrow the integer here: the append's range check gives a better error, which names the column.
+    // Cast to `bigint` even if the column is a smaller integer. The updated rows are range-checked later, like appended
+    // rows, and that check gives a better error than a cast would: it names the column.
     if column.data.is_integer() && column.data != DataType::UInt64 && value.ty.data.is_numeric() {
         return value.to(&Type::BIGINT);
     }

@@ -44,7 +44,8 @@ pub enum Operator {
     },
     /// One row without columns.
     OneRow,
-    /// Outputs only these columns. That hides the input's names, so a copy of a relation can be joined to the original.
+    /// Outputs only these columns, and none of the input's. With fresh column names, a copy of a relation can thus be
+    /// joined to the original without a clash of names.
     Project(Vec<Definition>),
     /// Outputs the input's columns, followed by these.
     Extend(Vec<Definition>),
@@ -62,10 +63,10 @@ pub enum Operator {
     },
     /// UNION ALL. Every input is a projection to the same columns.
     Union,
-    /// Replaces these list columns with their elements, unnested in lockstep.
+    /// Replaces these list columns with their elements, side by side: the n-th row gets the n-th element of each list.
     Unnest(Vec<Column>),
-    /// A recursive query. Its inputs are the non-recursive term and the recursive term, projected as for `Union`. The
-    /// recursive term reads the previous iteration's rows from the `WorkTable` with the same `name`.
+    /// A recursive query. Its two inputs are the non-recursive term and the recursive term, each a projection to the
+    /// same columns. The recursive term reads the previous iteration's rows from the `WorkTable` with the same `name`.
     Recursive {
         name: Column,
         is_distinct: bool,
@@ -242,8 +243,8 @@ impl Relation {
             && self.inputs.iter().all(Self::is_repeatable)
     }
 
-    /// Whether the tree is free of volatile functions. Unlike [`Self::is_repeatable`], this ignores the effects of row
-    /// order.
+    /// Whether the tree is free of volatile functions. This is weaker than [`Self::is_repeatable`]: a deterministic
+    /// relation may still give different rows on each run if it depends on row order, as a LIMIT does.
     pub fn is_deterministic(&self) -> bool {
         !self.parts().flat_map(|part| part.operator.exprs()).any(Expr::is_volatile)
     }

@@ -55,8 +55,8 @@ impl Analyzer<'_> {
             ("nullif", [value, _]) if value.expr.is_volatile() => self.builtin(name, unify(arguments.to_vec())?)?,
             ("nullif", [value, other]) => {
                 let is_kept = compare(Operator::Eq, value.clone(), other.clone())?.is_not_true();
-                // For some pairs of types, such as an integer and a decimal, PostgreSQL casts `value` in order to
-                // compare it. The result then has the type of that cast.
+                // The result usually has the type of `value`. But for some pairs of types, such as an integer and a
+                // decimal, PostgreSQL casts `value` to compare it with `other`, and returns the cast value.
                 let is_cast = value.ty.is_untyped()
                     || other.ty.data.is_floating() && !value.ty.data.is_floating()
                     || value.ty.data.is_integer() && other.ty.data.is_decimal();

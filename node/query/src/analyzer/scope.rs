@@ -24,9 +24,11 @@ pub struct Item {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Everywhere,
-    /// Only as `table.name`, because USING has merged it with a column of the other side.
+    /// The column can be referred to only as `table.name`. A join's USING has merged it with the other table's column,
+    /// and the bare name now means the merged column.
     OnlyQualified,
-    /// By name, but not through `*`, because it is a second name for another column.
+    /// The column can be referred to by name, but `*` leaves it out, because it is only a second name for another
+    /// column.
     OnlyByName,
 }
 
@@ -116,8 +118,9 @@ impl Analyzer<'_> {
         Ok(None)
     }
 
-    /// Resolves a dotted name to a column or a select alias, and applies the remaining parts as struct fields or JSON
-    /// keys. If both exist, the column wins, unless the level's `prefers_aliases` is set.
+    /// Resolves a dotted name such as `doc.a.b`. Its start names a column or a select alias, and its remaining parts
+    /// are struct fields or JSON keys. If a column and an alias have the same name, the column wins, unless
+    /// [`prefers_aliases`](super::Level::prefers_aliases) is set.
     pub fn name(&self, parts: &[Ident]) -> Result<Typed> {
         let level = self.level();
         let alias = level.aliases.iter().find(|alias| same_name(&alias.name, &parts[0].value));

@@ -267,8 +267,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// Tags repeated volatile items, as in `SELECT random(), random()`, so that they no longer compare equal. `ORDER BY 2`
-/// then matches only the second.
+/// Makes repeated volatile items of the select list, as in `SELECT random(), random()`, differ from each other, by
+/// wrapping each repeat in a call that holds its position. Each item then gets its own value, and `ORDER BY 2` sorts by
+/// the second item's value.
 fn tag_repeated_draws(outputs: &mut [Output]) {
     for position in 0..outputs.len() {
         let value = &outputs[position].value.expr;

@@ -24,7 +24,8 @@ use crate::functions::series::SERIES;
 const SERIES_COLUMN: &str = "value";
 
 impl Analyzer<'_> {
-    /// The call's output columns, each as a named list. `None` if `name` is not a set-returning function.
+    /// Analyzes a call of the set-returning function `name`. Returns one list for each column that the function
+    /// outputs, whose elements are that column's values. Returns `None` if `name` is not a set-returning function.
     pub fn set_returning(&self, name: &str, arguments: Vec<Typed>) -> Result<Option<Vec<Output>>> {
         let output = |name: &str, value| Output { name: name.to_owned(), value };
         let members = |documents: &Typed, which: &str| {

@@ -138,14 +138,16 @@ impl Analyzer<'_> {
             };
             (is_true, is_unknown)
         };
-        // `is_true OR (is_unknown AND NULL)`. In a filter, where NULL acts as false, this form simplifies to conditions
-        // that can become semi and anti joins.
+        // `is_true OR (is_unknown AND NULL)` is true if `is_true`, else NULL if `is_unknown`, else false. It is written
+        // with AND and OR because in a filter, where NULL acts as false, that form simplifies to conditions that can
+        // become semi and anti joins.
         Ok(is_true.or(is_unknown.and(lit(ScalarValue::Boolean(None)))))
     }
 
-    /// Plans `<`, `<=`, `>`, `>=` or `<>` with ANY. Such a comparison is true for some row exactly if it is true for
-    /// the minimum or the maximum, so only those are compared. Returns two conditions: that some comparison is true,
-    /// and that some comparison is NULL.
+    /// Plans `sought op ANY (subquery)`, where `op` is `<`, `<=`, `>`, `>=` or `<>`. Such a comparison is true for some
+    /// row exactly if it is true for the subquery's minimum or maximum, so `sought` is compared with only those two
+    /// values. Returns two conditions: whether the comparison is true for some row, and whether it is NULL for some
+    /// row.
     fn any_by_extremes(
         &mut self,
         sought: Typed,

@@ -60,8 +60,8 @@ fn sort_key(value: &Typed, written: &OrderByExpr) -> Result<SortExpr> {
 }
 
 impl Analyzer<'_> {
-    /// Merges the LIMIT, OFFSET and FETCH clauses. In `OFFSET 5 LIMIT 2 BY a LIMIT 10`, the leading OFFSET belongs to
-    /// the LIMIT BY.
+    /// Combines the LIMIT, OFFSET and FETCH clauses into one [`RowLimit`]. An OFFSET that is written before a LIMIT BY
+    /// applies within each group: `OFFSET 5 LIMIT 2 BY a LIMIT 10` skips 5 rows for each value of `a`.
     pub fn row_limit(&self, clause: Option<&LimitClause>, fetch: Option<&Fetch>) -> Result<RowLimit> {
         let mut limit = match clause {
             None => RowLimit::default(),

@@ -17,8 +17,8 @@ use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
 
-/// For a scale up to this, [`Type::checked_decimal`] gives up digits before the point so that the type still fits a
-/// `Decimal128`. That leaves at least 30 digits before the point.
+/// [`Type::checked_decimal`] keeps a type within a `Decimal128` if it has at most this many digits after the point. It
+/// does so by allowing fewer digits before the point, but always has room for 30 of them.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -28,8 +28,8 @@ pub struct Type {
     pub kind: Kind,
     /// For a JSON column, the type of each path that has a hint.
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
-    /// Marks an `int64` that is an `integer` in PostgreSQL, such as a small constant. The `sum` of such values is a
-    /// `bigint`, not a `numeric`, so dividing that sum is integer division.
+    /// Whether this `int64` would be a 32-bit `integer` in PostgreSQL, as the constant `1` would. This matters to
+    /// `sum`: the sum of `integer` values is a `bigint` rather than a `numeric`, so `sum(1) / 2` is integer division.
     pub is_widened: bool,
 }
 
@@ -42,12 +42,14 @@ pub enum Kind {
     Json,
     /// JSON from a dotted path such as `doc.a.b`. It coerces to text or to a number, and is sent as text.
     Path,
-    /// Like a `Path`, but sent to the client as JSON. For example, `max(doc.a)`.
+    /// JSON that coerces to text or to a number, as a `Path` does, but is sent to the client as JSON. For example,
+    /// `max(doc.a)` has this kind.
     PathValue,
     /// A timestamp without time zone.
     Local,
-    /// A whole number that is sent as an `int64`, though it is computed in another type. For example, `sum(id)` is
-    /// computed as a `numeric`. A decimal column or an explicit cast is `Plain` instead.
+    /// A whole number that is sent to the client as an `int64`, though it is computed in another type. For example,
+    /// `sum(id)` is computed as a `numeric`. A `numeric` that comes from a decimal column or an explicit cast never has
+    /// this kind: it is `Plain`, and is sent as a decimal.
     SentAsInteger,
     /// A `numeric` that is computed exactly, but sent as the nearest `float64`, such as `avg(id)` or `id * 1.5`.
     SentAsFloat,
@@ -76,8 +78,9 @@ impl Type {
         self.is_widened || (self.data.is_integer() && self.data.primitive_width() < Some(8))
     }
 
-    /// Sets `is_widened` to whether this type is `int64` and every operand is either untyped or a [small
-    /// integer](Self::is_small_integer).
+    /// Returns this type as the result type of an operation on `operands`. An `int64` result is marked `is_widened`,
+    /// meaning that PostgreSQL would have a 32-bit `integer`, if every operand is untyped or a
+    /// [small integer](Self::is_small_integer).
     pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
         let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
         Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }
@@ -107,8 +110,9 @@ impl Type {
             .into()
     }
 
-    /// Like [`Self::decimal`], for a result that is checked for overflow at run time. If `scale` is small, `whole` is
-    /// reduced as far as needed to fit a `Decimal128`.
+    /// Like [`Self::decimal`], for a result that is checked for overflow at run time, so that its type need not hold
+    /// every possible value. If `scale` is at most [`MAX_NARROW_SCALE`], `whole` is reduced as far as needed to fit a
+    /// `Decimal128`.
     pub fn checked_decimal(whole: u8, scale: u8) -> Self {
         Self::decimal(if scale <= MAX_NARROW_SCALE { whole.min(MAX_DIGITS - scale) } else { whole }, scale)
     }
@@ -231,7 +235,7 @@ pub struct Typed {
 }
 
 impl Typed {
-    /// Folds `expr` if it is constant.
+    /// Pairs `expr` with its type, and simplifies it. A constant expression becomes a literal.
     pub fn new(expr: Expr, ty: Type) -> Self {
         Self { expr: simplified(expr), ty }
     }

@@ -20,8 +20,8 @@ use super::types::{Type, Typed};
 use super::{Analyzer, arithmetic, unsupported};
 use crate::functions::frame::{self, Bound, Evaluation, Exclusion, Frame};
 
-/// The largest default value that is passed to DataFusion's `lag` and `lead`. They copy it for each row without
-/// checking the query's memory limit.
+/// The size limit for the `default` in `lag(value, offset, default)` and `lead`, above which DataFusion's versions are
+/// not used. They copy the default for each row without checking the query's memory limit.
 const MAX_DEFAULT_BYTES: usize = 1 << 10;
 
 #[derive(Clone)]
@@ -106,7 +106,8 @@ impl Analyzer<'_> {
     }
 
     /// Analyzes a window definition. `owner` is the window's name in a WINDOW clause, or the function's name before
-    /// OVER. The frame's EXCLUDE option is looked up by the position of that name in the SQL text.
+    /// OVER. The frame's EXCLUDE option is not in the syntax tree, so it is looked up by the position of `owner` in the
+    /// SQL text.
     fn window(&mut self, spec: &WindowSpec, owner: &Ident) -> Result<Window> {
         let WindowSpec { window_name, partition_by, order_by, window_frame } = spec;
         let mut window = Window::default();
@@ -192,8 +193,8 @@ impl Analyzer<'_> {
         self.define(self.levels.len() - 1, |level| &mut level.windows, &hint, call.into())
     }
 
-    /// Calls our own window function, [`frame`]. Rows where `counts` is not true are skipped, as for FILTER or IGNORE
-    /// NULLS.
+    /// Evaluates `function` over `window` with our own [`frame`] implementation rather than DataFusion's. `counts` is a
+    /// condition that says which rows take part, as FILTER or IGNORE NULLS requires.
     fn over_frame(
         &mut self,
         window: &Window,
@@ -220,11 +221,12 @@ impl Analyzer<'_> {
         is_distinct: bool,
         result: &Type,
     ) -> Result<Expr> {
-        // DataFusion slides a frame by retracting rows. That is exact only for these aggregates, and only without
-        // floats or DISTINCT.
+        // As a frame slides, DataFusion updates the aggregate by taking out the rows that leave the frame. The result
+        // is exact only for the aggregates below, and only without floats or DISTINCT.
         let is_exact =
             ["count", "sum", "min", "max"].contains(&function.name()) && !result.data.is_floating() && !is_distinct;
-        // DataFusion would also copy a long result, such as a text, for every row without checking the memory limit.
+        // Use DataFusion only for results of a fixed size. It would copy a long result, such as a text, for every row
+        // without checking the memory limit.
         let is_small = result.data.is_primitive() || result.data == Type::BOOLEAN.data;
         let Some(frame) = window.builtin_frame().filter(|_| is_exact && is_small) else {
             let function = Evaluation::Aggregate { name: function.name().to_owned(), is_distinct };
@@ -248,8 +250,9 @@ impl Analyzer<'_> {
             "IGNORE NULLS or RESPECT NULLS",
         )])?;
         let mut ranking = |arguments| self.define_window(&window, function.clone(), arguments, |_| {});
-        // Use DataFusion's cast rather than ours, so that the optimizer's lazy-read rules still recognize `rank <= n`.
-        // No rank can overflow a `bigint`.
+        // Cast a rank to `bigint` with DataFusion's cast rather than our own cast function. The optimizer looks for
+        // filters such as `rank <= n` to plan lazy reads, and it recognizes only DataFusion's cast in them. The cast
+        // cannot fail, since no rank overflows a `bigint`.
         let as_bigint = |rank| Typed::new(cast(rank, Type::BIGINT.data), Type::BIGINT);
         match (name, &arguments[..]) {
             ("row_number" | "rank" | "dense_rank", []) => Ok(as_bigint(ranking(Vec::new()))),
@@ -312,8 +315,8 @@ impl Analyzer<'_> {
     }
 }
 
-/// The bound `RANGE offset PRECEDING` or `FOLLOWING`. `key ± offset` is computed in a wider type, since it could
-/// overflow the key's own type.
+/// Builds the frame bound `RANGE offset PRECEDING` or `RANGE offset FOLLOWING`. The bound lies at the ORDER BY value
+/// plus or minus `offset`. That sum is computed in a wider type, since it could overflow the value's own type.
 fn range_bound(offset: Typed, precedes: bool, window: &mut Window) -> Result<Bound> {
     let [(value, key)] = &window.order[..] else { return plan_err!("RANGE with an offset needs exactly one sort key") };
     let value = match &value.ty {

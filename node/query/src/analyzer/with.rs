@@ -16,8 +16,9 @@ use super::scope::{Scope, same_name};
 use super::types::{Type, Typed};
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
 
-/// If the recursive term of a WITH query returns wider types than it read, it is analyzed again with the wider types.
-/// This limits the number of such rounds.
+/// Limits how often the recursive term of a WITH query is analyzed again. The term reads its own output, so whenever it
+/// returns a wider type than it read, such as a `bigint` for an `integer`, it is analyzed again with the wider type as
+/// input.
 const MAX_WIDENINGS: usize = 3;
 
 pub struct WithQuery {
@@ -180,9 +181,9 @@ impl Analyzer<'_> {
     }
 }
 
-/// The type of a recursive query's column for the next round of analysis, given its type so far and the type that the
-/// recursive term gave it. Sums and products add digits in every iteration, so a decimal that grows at all goes
-/// straight to the widest type.
+/// Returns the type to give a recursive query's column when its recursive term is analyzed again. `known` is the type
+/// that the term read, and `step` is the type that it returned. A decimal that has grown goes straight to the widest
+/// decimal type, because a sum or a product would add more digits on every further analysis.
 fn widened(known: &Type, step: &Type) -> Result<Type> {
     let common = common_type([known, step].into_iter())?;
     Ok(if common.data.is_decimal() && common.data != known.data {

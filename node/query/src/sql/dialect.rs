@@ -107,8 +107,9 @@ impl Dialect for Eddyline {
             (Token::PGSquareRoot, _) => (UnaryOperator::PGSquareRoot, self.prec_value(Precedence::PgOther)),
             (Token::PGCubeRoot, _) => (UnaryOperator::PGCubeRoot, self.prec_value(Precedence::PgOther)),
             (_, Keyword::NOT) => (UnaryOperator::Not, self.prec_value(Precedence::UnaryNot)),
-            // `supports_geometric_types` is on for the sake of the `?` operator. It also makes these words type names,
-            // but they are common column names, so parse them as identifiers.
+            // This dialect turns on `supports_geometric_types` only to get the `?` operator. As a side effect,
+            // sqlparser takes the words below for type names. They are common column names, so parse them as
+            // identifiers.
             (_, Keyword::BOX | Keyword::CIRCLE | Keyword::LINE | Keyword::PATH | Keyword::POINT | Keyword::POLYGON) => {
                 return Some(parser.parse_identifier().map(Expr::Identifier));
             }
@@ -153,8 +154,8 @@ impl Dialect for Eddyline {
         }
     }
 
-    /// Whether `word` is a table's alias. If so, a `FINAL` after it is skipped. In `t FINAL`, which has no alias,
-    /// `FINAL` itself is parsed as the alias.
+    /// Whether `word`, which follows a table in FROM, is the table's alias. Also skips ClickHouse's keyword `FINAL`
+    /// after an alias, as in `t AS u FINAL`. In `t FINAL`, the word `FINAL` is itself parsed as the alias.
     fn is_table_factor_alias(&self, is_explicit: bool, word: &Keyword, parser: &mut Parser<'_>) -> bool {
         // Also reserve the first words of ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on. If they were read as aliases,
         // those joins would silently become plain ones.

@@ -1,6 +1,6 @@
-//! Parses the `EXCLUDE` option of a window frame. sqlparser does not support it and has no dialect hook for it, so it
-//! is removed from the tokens before parsing. [`references`](super::references) then checks that each one belongs to a
-//! frame in the tree.
+//! Parses the `EXCLUDE` option of a window frame. sqlparser does not support the option and has no dialect hook for it,
+//! so it is removed from the tokens before parsing. [`references`](super::references) later checks that each removed
+//! option belongs to a window frame in the syntax tree.
 
 use std::collections::HashMap;
 
@@ -46,8 +46,9 @@ fn exclusion(tokens: &[TokenWithSpan]) -> Option<(Exclusion, usize)> {
     }
 }
 
-/// The position of `name` in `name AS (…)` or in `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)`. `tokens` must end
-/// inside the last pair of parentheses.
+/// Finds the window function or named window whose definition `tokens` end inside, and returns the position of its
+/// name. That is `name` in `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)` or in `name AS (…)`, where `tokens` end
+/// within the last pair of parentheses.
 fn owner(tokens: &[TokenWithSpan]) -> Option<Location> {
     let mut before = before_open_bracket(tokens)?;
     loop {

@@ -134,8 +134,8 @@ struct Finder {
 
 struct WithList {
     names: Vec<String>,
-    /// How many of `names` are in scope so far. Those hide tables of the same name. With RECURSIVE, all of them are in
-    /// scope from the start.
+    /// How many of `names`, from the first, are in scope so far. A WITH query that is in scope hides any table of the
+    /// same name. With RECURSIVE, all of `names` are in scope from the start.
     visible: usize,
 }
 
@@ -172,8 +172,9 @@ impl Visitor for Finder {
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<Error> {
         whole_tables(&query.body).into_iter().for_each(|name| self.add(name));
         self.with_lists.pop();
-        // A query's WITH queries are visited before its other subqueries, so if `query` was a WITH query, its name now
-        // comes into scope.
+        // If `query` was a WITH query of the enclosing query, its name now comes into scope. Counting every subquery
+        // this way is harmless: the WITH queries are visited first, so by the time of any other subquery, all the names
+        // are already in scope.
         if let Some(outer) = self.with_lists.last_mut() {
             outer.visible += 1;
         }

@@ -1,8 +1,8 @@
 //! Decorrelation: turns a dependent join, whose right side refers to columns of its left side, into plain joins. Every
 //! subquery and every LATERAL item goes through it.
 //!
-//! The method is that of Neumann and Kemper's "Unnesting Arbitrary Queries". The *outer* columns are the correlated
-//! ones, and the *domain* is the set of their distinct values.
+//! The method is that of Neumann and Kemper's "Unnesting Arbitrary Queries". The *outer*, or correlated, columns are
+//! the left side's columns that the right side refers to. The *domain* is the set of their distinct values.
 //!
 //! 1. The domain is pushed down the right side, and cross-joined to the subtrees that have no correlated column.
 //! 2. Each operator above is rewritten to process all domain values at once. Every row carries its domain value in
@@ -36,8 +36,9 @@ impl Relation {
         let referenced_columns = right.referenced_columns();
         let mut outer: Vec<_> =
             self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
-        // A correlated right side runs once for each distinct value of the `outer` columns. A volatile one must run
-        // once for each row, so add a row number to `outer`.
+        // A correlated right side normally runs once for each distinct value of the `outer` columns. If it calls a
+        // volatile function, it must run once for each left row instead. Adding a row number to `outer` makes every
+        // left row distinct.
         let runs_per_row = !outer.is_empty() && !right.is_deterministic();
         if runs_per_row {
             let number = names.column("row");
@@ -61,15 +62,17 @@ impl Relation {
         Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
     }
 
-    /// Returns the subtree of this relation from which to compute the domain, which is the distinct values of the
-    /// correlated `columns`. The subtree has at least the values that this relation has. The plan will run it more than
-    /// once. So if its rows could differ between runs, it is materialized, and `self` is changed to read the same
-    /// materialized rows.
+    /// Returns a subtree of this relation that has every value of the correlated `columns` that this relation has, and
+    /// perhaps more. The caller computes the distinct values of `columns` from it.
+    ///
+    /// The plan thus runs the subtree more than once: within `self`, and for those values. If the subtree could give
+    /// different rows on each run, it is materialized, and `self` is changed to read the materialized rows too.
     fn source_of(&mut self, columns: &[Column]) -> Self {
         use JoinType::{Inner, Left, LeftAnti, LeftSemi, Right};
         let is_repeatable = self.is_repeatable();
-        // The input of a filter, aggregate or inner join may have more distinct values than its output, which means
-        // more work for the subquery. So descend into it only to avoid materializing.
+        // Choose the inputs in which to look for a smaller subtree. The input of a filter, aggregate or inner join may
+        // have more distinct values than its output, and each extra value is more work for the subquery. So look in
+        // such an input only if `self` is not repeatable, and would otherwise have to be materialized.
         let sides = match &self.operator {
             Operator::Extend(_) | Operator::Window(_) | Operator::Join(Left | LeftSemi | LeftAnti, _) => 0..1,
             _ if is_repeatable => 0..0,
@@ -108,7 +111,8 @@ fn exprs(columns: &[Column]) -> impl Iterator<Item = Expr> {
 /// A decorrelated subtree. It produces its rows for all values of the correlated columns (the *domain*) at once.
 struct Pushed {
     relation: Relation,
-    /// For each correlated column, the column of `relation` that holds the value for which a row was produced.
+    /// Each row of `relation` was produced for one value of the correlated columns. These columns of `relation` hold
+    /// that value. There is one for each correlated column.
     domain_columns: Vec<Column>,
 }
 
@@ -116,8 +120,8 @@ struct Pushdown<'a> {
     left: &'a mut Relation,
     outer: &'a [Column],
     names: &'a Names,
-    /// The names of the recursive queries that have been decorrelated. Their work tables also carry the extra columns
-    /// of [`Pushed::domain_columns`].
+    /// The names of the recursive queries that decorrelation has reached. The work table of each, which holds the
+    /// previous iteration's rows, must also get [`Pushed::domain_columns`].
     recursions: Vec<Column>,
     /// Maps each `MaterializedCte` to its decorrelated replacement, so that its clones still share their rows.
     materialized: Vec<(SharedRows, SharedRows)>,
@@ -172,8 +176,8 @@ impl Pushdown<'_> {
         }
     }
 
-    /// Replaces the correlated columns in `operator` with `domain_columns`, which hold the same values in its own
-    /// input.
+    /// Rewrites `operator` to refer to `domain_columns` instead of the correlated columns. `domain_columns` are columns
+    /// of the operator's own input, which hold the values of the correlated columns.
     fn on_domain_columns(&self, mut operator: Operator, domain_columns: &[Column]) -> Result<Operator> {
         operator.substitute(&HashMap::from_iter(self.outer.iter().cloned().zip(exprs(domain_columns))))?;
         Ok(operator)
@@ -213,8 +217,9 @@ impl Pushdown<'_> {
         }
     }
 
-    /// If `condition` equates every correlated column with an uncorrelated expression, as in `b.k = a.k`, returns those
-    /// expressions. `b.k` can then stand in for `a.k`, which saves a join with the distinct values of `a.k`.
+    /// If `condition` equates every correlated column with an uncorrelated expression, returns those expressions. For
+    /// example, if `a.k` is the correlated column, `b.k = a.k` gives `b.k`. The subquery can then use `b.k` in place of
+    /// `a.k`, and needs no join with the distinct values of `a.k`.
     fn equated(&self, condition: &Expr) -> Option<Vec<Expr>> {
         let sides = split_conjunction(condition).into_iter().flat_map(|part| match part {
             Expr::BinaryExpr(BinaryExpr { left, op: datafusion::logical_expr::Operator::Eq, right }) => {
@@ -270,8 +275,9 @@ impl Pushdown<'_> {
         Ok(Pushed { relation: Relation { operator, inputs }, domain_columns })
     }
 
-    /// Decorrelates a join. If the join keeps a side's unmatched rows, they must appear once for each value of the
-    /// correlated columns. So such a side is cross-joined with those values even if it does not refer to the columns.
+    /// Decorrelates a join within the subquery. An outer join keeps the unmatched rows of a side, and those rows must
+    /// appear once for each value of the correlated columns. So that side is cross-joined with those values even if it
+    /// refers to no correlated column.
     fn push_join(&mut self, kind: JoinType, condition: Expr, mut sides: Vec<Relation>) -> Result<Pushed> {
         use JoinType::{Full, Inner, Right, RightAnti, RightSemi};
         let leads_right = match kind {
@@ -315,8 +321,9 @@ impl Pushdown<'_> {
                 domain_columns,
             });
         }
-        // An aggregate without GROUP BY must give a row, with counts of 0, even for a correlated value that matches
-        // nothing. So left-join the groups to the set of all those values. Omitting this is the well-known "count bug".
+        // An aggregate without GROUP BY must give a row, with counts of 0, even if no input row matches the value of
+        // the correlated columns. Such a value has no group. So start from all values of the correlated columns, and
+        // left-join the groups to them. Leaving this join out is known as the "count bug".
         let mut counts = Vec::new();
         for (column, call) in &mut aggregate.calls {
             if let Some(zero) = of_no_rows(call) {

@@ -50,9 +50,12 @@ fn limit(input: LogicalPlan, skip: usize, fetch: Option<usize>) -> Result<Logica
     LogicalPlanBuilder::from(input).limit(skip, fetch)?.build()
 }
 
-/// Adds a limit that drops nothing, to stop filter pushdown. DataFusion pushes a predicate without columns through
-/// every plan node except a limit. Pushed below an aggregate, `WHERE false` would fail to remove the row that empty
-/// input produces. Pushed below a `MaterializedCte`, it would remove rows for the other readers too.
+/// Adds a limit that drops no rows, to keep DataFusion from pushing a filter down into `input`. A limit is the only
+/// plan node that stops a predicate without columns, such as `WHERE false`.
+///
+/// Pushing such a predicate down can be wrong. Below an aggregate, `WHERE false` would not remove the row that the
+/// aggregate gives for empty input. Below a `MaterializedCte`, it would remove the rows for the CTE's other readers
+/// too.
 fn filter_barrier(input: LogicalPlan) -> Result<LogicalPlan> {
     limit(input, 0, Some(i64::MAX as usize))
 }
@@ -64,7 +67,9 @@ fn lower_filter(condition: Expr, input: LogicalPlan) -> Result<LogicalPlan> {
     if !condition.is_volatile() || matches!(input, LogicalPlan::TableScan(_)) {
         return filter(input, condition);
     }
-    // A conjunct that can fail must not move ahead of earlier ones, which may remove the rows that it would fail on.
+    // The non-volatile conjuncts go below the barrier, so that DataFusion can still push them down. The exception is a
+    // conjunct that can fail and follows a volatile conjunct. It stays above the barrier, because the volatile conjunct
+    // may remove the rows on which it would fail.
     let mut later = split_conjunction_owned(condition);
     let first_volatile = later.iter().position(Expr::is_volatile).unwrap_or_default();
     let mut first: Vec<_> = later.drain(..first_volatile).collect();
@@ -178,7 +183,8 @@ impl Lowering {
     }
 }
 
-/// DataFusion's union drops the qualifiers of its columns, so a projection above it restores them.
+/// Builds the UNION ALL of `branches`. DataFusion's union drops the table qualifier from a column such as `t.a`, so a
+/// projection above the union restores the qualifiers.
 fn lower_union(branches: Vec<Arc<LogicalPlan>>) -> Result<LogicalPlan> {
     if let [only] = &branches[..] {
         return Ok(LogicalPlan::clone(only));
@@ -209,7 +215,8 @@ fn lower_aggregate(Aggregate { keys, sets, mut calls, .. }: Aggregate, mut input
         // The limit drops nothing. It stops DataFusion from pushing a filter below the aggregate; see `filter_barrier`.
         return limit(aggregate(input, Vec::new(), calls)?, 0, Some(1));
     }
-    // Deduplicate with an inner GROUP BY: one hash table is far cheaper than a DISTINCT set for each group.
+    // If every call is a DISTINCT aggregate of the same column, remove the duplicates first, by grouping on the keys
+    // and that column. This takes one hash table, which is far cheaper than a set of seen values for each group.
     if let Some(column) = only_distinct_column(&calls).filter(|column| !keys.contains(column)) {
         input = aggregate(input, exprs(&[keys.clone(), vec![column]].concat()), Vec::new())?;
         for (_, call) in &mut calls {
@@ -238,8 +245,9 @@ fn only_distinct_column(calls: &[Definition]) -> Option<Column> {
 /// A window's PARTITION BY and ORDER BY.
 type Sorting = (Vec<Expr>, Vec<SortExpr>);
 
-/// Calls with the same PARTITION BY and ORDER BY share one plan node. Equal calls are computed once, because DataFusion
-/// would otherwise move the repeated call into a projection, where a window function cannot run.
+/// Builds the plan nodes for window `calls`. Calls with the same PARTITION BY and ORDER BY share one node. Equal calls
+/// are computed only once. Given the same call twice, DataFusion would move it into a projection as a common
+/// subexpression, and a window function cannot run in a projection.
 fn lower_windows(calls: Vec<Definition>, input: LogicalPlan) -> Result<LogicalPlan> {
     let mut nodes: Vec<(Sorting, Vec<Expr>)> = Vec::new();
     let mut first_columns = HashMap::new();

@@ -1,4 +1,4 @@
-//! The `regexp_` functions: fills in the defaults of omitted arguments.
+//! Analyzes calls of the `regexp_` functions, and fills in the defaults of omitted arguments.
 
 use datafusion::error::Result;
 use datafusion::logical_expr::lit;
