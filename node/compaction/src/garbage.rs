@@ -22,8 +22,9 @@ impl Compactor {
         if garbage.is_empty() {
             return Ok(Pending::Nothing);
         }
-        // Write a new id to the store's marker before deleting. An older backup of the catalog may still list these
-        // objects as live. If it is restored, nodes see that the marker is ahead of it, and refuse to use it.
+        // An older backup of the catalog may still list these objects as live. So before deleting them, allocate a new
+        // id and write it to the store's marker. If that backup is ever restored, nodes see that the marker's id is
+        // higher than any in the catalog, and refuse to use the catalog.
         self.catalog.new_id().await?;
         marker::advance(&self.storage.store, &self.catalog).await?;
         let pending = if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing };
@@ -38,8 +39,9 @@ impl Compactor {
         if !failed.is_empty() {
             self.catalog.postpone(&failed).await?;
         }
-        // SQLite's write-ahead log may still hold a deleted file's zones, which contain column values. Empty that log
-        // first, so that the file stays listed as garbage until those values are erased too.
+        // SQLite's write-ahead log may still hold a deleted file's zones, which contain column values. `scrub` empties
+        // that log. It runs before `collected`, so that the file stays listed as garbage until those values are erased
+        // too.
         self.catalog.scrub().await?;
         self.catalog.collected(&deleted).await?;
         METRICS.collected.inc_by(deleted.len() as u64);

@@ -44,11 +44,12 @@ pub enum Start {
     Contended,
 }
 
-/// A lease, and the table state to work with. Dropping the job abandons the lease.
+/// A running job: its lease, and the table state that it works on. Dropping the job abandons the lease.
 pub struct Job {
     pub compactor: Compactor,
     pub lease: Lease,
-    /// The table's state. It is read after the lease is granted, so its spec has every column of the inputs.
+    /// The table's state. It is read after the lease is granted, so its spec is at least as new as the job's inputs,
+    /// and lists every column that they contain.
     pub state: Arc<TableState>,
     pub layout: Arc<Layout>,
     guard: Guard,
@@ -81,8 +82,8 @@ impl Drop for Guard {
     }
 }
 
-/// How long to wait before retrying a failed job. Longer for errors that a retry will not fix, such as damage or a
-/// missing key.
+/// How long to wait before retrying a failed job. The pause is longer if a retry is unlikely to help, as when data is
+/// damaged or an encryption key is missing.
 pub fn pause_after(error: &Error) -> Duration {
     Duration::from_secs(if error.is_retryable() { 1 } else { 30 })
 }
@@ -96,12 +97,12 @@ pub fn revoked() -> Error {
 pub async fn on_dedicated_thread<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> Result<T> {
     let runtime = Handle::current();
     if runtime.runtime_flavor() == RuntimeFlavor::CurrentThread {
-        // Only tests such as the simulation use a single-threaded runtime. Stay on it, because the simulation's paused
-        // clock would jump ahead without waiting for another thread.
+        // Only tests use a single-threaded runtime. Run `work` on that runtime's own thread, because the simulation
+        // tests pause Tokio's clock, and a paused clock jumps ahead without waiting for other threads.
         return Ok(tokio::spawn(work).await?);
     }
-    // Not `spawn_blocking`: `work` waits for other tasks on the blocking pool, so jobs that filled that pool would
-    // leave no thread for those tasks.
+    // Start a new thread instead of using `spawn_blocking`. `work` itself waits for tasks on Tokio's blocking pool, so
+    // it would deadlock if jobs occupied all of that pool's threads.
     let (sender, outcome) = tokio::sync::oneshot::channel();
     let thread = std::thread::Builder::new().name("compactor".into());
     thread.spawn(move || drop(sender.send(runtime.block_on(work)))).map_err(Error::internal)?;
@@ -154,7 +155,8 @@ impl Compactor {
     /// `patience`.
     async fn begin(&self, table: &Table, inputs: Inputs, patience: Duration) -> Result<Option<Job>> {
         let (compactor, id, is_lock) = (self.clone(), table.id, inputs == Inputs::MutationLock);
-        // Spawned, so that cancelling the caller cannot leak a lease that was granted but has no guard yet.
+        // Take the lease in a spawned task. Otherwise, if the caller were cancelled after the lease was granted but
+        // before its `Guard` existed, nothing would abandon the lease.
         let leasing = tokio::spawn(async move {
             let _pin = compactor.membership.pin();
             let lease = compactor.catalog.lease(id, inputs, compactor.membership.id, LEASE_TERM).await?;

@@ -65,8 +65,8 @@ pub struct Compactor {
 }
 
 impl Compactor {
-    /// At most `conversions` conversions run at once, and half as many merges, rounded up. If `conversions` is 1, a
-    /// second conversion may run in place of the merge.
+    /// Creates a compactor that runs at most `conversions` convert jobs at once, and half as many merge jobs, rounded
+    /// up. If `conversions` is 1, a second convert job may run while no merge job does.
     pub fn new(
         catalog: Catalog,
         storage: Storage,

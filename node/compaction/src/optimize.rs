@@ -13,9 +13,9 @@ use crate::policy::{self, Effort};
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(20);
 
 impl Compactor {
-    /// Converts, settles, expires and fully merges the rows that are in files or closed fragments now, and rewrites the
-    /// files that hold removed rows. Rows that arrive later are left to background jobs, so this returns even while
-    /// appends continue.
+    /// Compacts the rows that are in files or closed fragments now: converts, settles, expires and fully merges them.
+    /// Also rewrites each file that holds removed rows. Rows that arrive later are left to background jobs, so this
+    /// returns even while appends continue.
     pub async fn optimize(&self, table: &Table) -> Result<()> {
         self.convert_all(table).await?;
         let horizon = self.catalog.now().await?;
@@ -37,7 +37,8 @@ impl Compactor {
         }
     }
 
-    /// Fails if a file cannot be opened. Merges skip such a file, so its removed rows may still be stored.
+    /// Fails if a file cannot be opened. Merges silently skip such a file, so without this check `optimize` would
+    /// report success while the file's removed rows are still stored.
     async fn check_readable(&self, state: &TableState) -> Result<()> {
         let layout = self.storage.layout(&state.table).await?;
         state.files.iter().try_for_each(|file| self.storage.files.open_once(&layout, file).map(drop))
@@ -75,8 +76,9 @@ impl Compactor {
         if state.table.id == table.id { Ok(state) } else { Err(Error::table_not_found(&table.name)) }
     }
 
-    /// Whether the set of files converted by the time `horizon` is still the same as in the earlier state `planned`,
-    /// and no job has leased any of them. Sleeps briefly before it returns false.
+    /// Whether other jobs have left the old files alone. A file is old if `converted_at <= horizon`. Returns true if
+    /// the table has the same old files as in the earlier state `planned`, and none of them is leased. Otherwise sleeps
+    /// briefly and returns false.
     async fn is_quiet(&self, planned: &TableState, horizon: u64) -> Result<bool> {
         let old = |state: &TableState| {
             Vec::from_iter(state.files.iter().filter(|file| file.converted_at <= horizon).map(|file| file.id))

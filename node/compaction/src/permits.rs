@@ -37,9 +37,9 @@ impl Permits {
         self.limits[kind as usize] + usize::from(self.may_borrow(kind))
     }
 
-    /// Whether a job of this kind may borrow the merge permit. Conversions may if they have only one permit of their
-    /// own, because one at a time cannot keep up with a busy writer. A waiting merge gets the permit back when the
-    /// borrower ends.
+    /// Whether a job of this kind may borrow the merge permit. Only conversions may, and only if they have a single
+    /// permit of their own, because one conversion at a time cannot keep up with a busy writer. A waiting merge gets
+    /// the permit back when the conversion that borrowed it ends.
     fn may_borrow(&self, kind: JobKind) -> bool {
         kind == JobKind::Convert && self.limits[kind as usize] == 1
     }

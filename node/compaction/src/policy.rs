@@ -2,8 +2,8 @@
 //!
 //! Merging is size-tiered. Files whose key ranges overlap form a *group*, and small groups that are neighbours in key
 //! order are joined. Within a group, the smallest runs merge once `sum(sizes) >= growth * max(sizes)`, where the
-//! [`Effort`] sets `growth`. Each merge thus grows a row's run by at least that factor. Rows that arrive in key order
-//! overlap nothing, so they are left alone once their files are large.
+//! [`Effort`] sets `growth`. So each merge moves a row into a run that is at least `growth` times as large. If rows
+//! arrive in key order, their files do not overlap, and are left alone once they are large.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use eddyline_storage::index::Zones;
 use eddyline_storage::{Layout, Storage};
 
 const MAX_FRAGMENTS: usize = 64;
-/// Bounds a merge's memory, since it buffers one batch per run.
+/// The most runs that one merge takes. This bounds the merge's memory, since it buffers one batch per run.
 const MAX_RUNS: usize = 32;
 const MAX_IDLE_DOUBLINGS: u64 = 5;
 /// Sorts after every encoded key.
@@ -28,9 +28,9 @@ pub enum Effort {
     /// The table is still getting new files. Merge late, so that each row is rewritten fewer times.
     Busy,
     Idle,
-    /// For `optimize`: merge the files that were converted by the time `horizon`, until files with overlapping keys
-    /// form one run. A file with `id <= last_id` is also rewritten if it has even one removed row. Newer files are
-    /// exempt from that rule, so that steady deletes cannot keep `optimize` running forever.
+    /// The effort of `optimize`. It merges the files with `converted_at <= horizon`, until files with overlapping keys
+    /// form one run. A file with `id <= last_id` is also rewritten if it has even one removed row. Files with higher
+    /// ids are exempt from that rule, so that steady deletes cannot keep `optimize` running forever.
     Full {
         horizon: u64,
         last_id: u64,
@@ -42,8 +42,8 @@ impl Effort {
     /// until it is `Idle`.
     pub fn of(files: &[File], now: u64, idle_after: Duration) -> (Self, Option<Duration>) {
         let most = |field: fn(&File) -> u64| files.iter().map(field).max().unwrap_or_default();
-        // The more often rows have been rewritten, the longer the wait. Otherwise a table that gets a slow trickle of
-        // rows would look idle, and be merged after each new file.
+        // The more often the table's rows have been rewritten, the longer it must go without a new file to count as
+        // idle. Otherwise a table that gets a slow trickle of rows would look idle, and be merged after each new file.
         let wait = idle_after * (1 << most(|file| file.writes).saturating_sub(2).min(MAX_IDLE_DOUBLINGS));
         let until_idle = wait.checked_sub(Duration::from_millis(now.saturating_sub(most(|file| file.converted_at))));
         (if until_idle.is_some() { Self::Busy } else { Self::Idle }, until_idle)
@@ -71,8 +71,9 @@ impl Effort {
     }
 }
 
-/// The inputs of the next conversion: the first fragment, and up to `MAX_FRAGMENTS` in all while they fit in
-/// `file_bytes`. All have the same `held_by`, because the rows of one file must become visible together.
+/// Chooses the inputs of the next conversion. Always takes the first fragment, and adds more while the total stays
+/// within `file_bytes` and `MAX_FRAGMENTS`. Only fragments with the same `held_by` (the stream that decides when their
+/// rows become visible) are combined, because the rows of one file must become visible together.
 pub fn convert(fragments: &[Fragment], file_bytes: u64) -> Option<Vec<Fragment>> {
     let (held_by, mut bytes) = (fragments.first()?.held_by, 0);
     let fits = |fragment: &Fragment| {
@@ -160,8 +161,8 @@ impl<'a> MergeCandidates<'a> {
         self.files.iter().filter(|candidate| !candidate.is_busy && !candidate.file.mask.removed.is_empty())
     }
 
-    /// The time until the next file is due for a rewrite that erases its removed rows. Busy files are ignored. `None`
-    /// if no other file has removed rows.
+    /// The time until the next file is due for a rewrite that erases its removed rows. Only files that a merge could
+    /// lease now count. `None` if none of them has removed rows.
     pub fn until_erasure(&self) -> Option<Duration> {
         let first = self.with_removed_rows().map(|candidate| candidate.file.removed_at).min()?;
         Some(Duration::from_millis((first + 1).saturating_sub(self.erase_before)))
@@ -183,8 +184,8 @@ impl<'a> MergeCandidates<'a> {
         files.sort_by_key(|file| (&file.first, &file.last));
         let (mut overlapping, mut reach) = (Vec::<Vec<_>>::new(), &Vec::new());
         for file in files {
-            // `first` and `reach` are values of the first key column only. If they are equal and the key has more
-            // columns, the files may still overlap in those.
+            // `reach` is the greatest `last` of the files so far. Both it and `file.first` are values of the first key
+            // column only. So if they are equal and the key has more columns, the files may still overlap.
             let overlaps = file.first < *reach || (file.first == *reach && self.key_columns > 1);
             match overlapping.last_mut() {
                 Some(group) if overlaps => group.push(file),
@@ -199,8 +200,8 @@ impl<'a> MergeCandidates<'a> {
 /// The inputs of the next merge, if one is due. That may be a single file, which is rewritten if it has too many
 /// removed rows, has held removed rows for too long, is sorted by an outdated `clusterBy`, or lacks an index.
 pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>> {
-    // Erasing removed rows has a deadline, so check it first. A busy table always has some merge due, which would
-    // otherwise put the erasure off forever.
+    // Erasing removed rows has a deadline, so an overdue file comes before any other merge. Otherwise it might never be
+    // rewritten, because a busy table always has some other merge due.
     if let Some(overdue) = survey.with_removed_rows().find(|candidate| candidate.file.removed_at < survey.erase_before)
     {
         return Some(vec![overdue.file.id]);

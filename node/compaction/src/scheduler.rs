@@ -17,8 +17,8 @@ use crate::jobs::{Start, pause_after};
 use crate::policy::{self, Effort};
 use crate::{Compactor, JobKind, Pending};
 
-/// How often to poll a table in which work can become due without any change to it, as when rows expire or a failed job
-/// may be retried.
+/// How often to poll a table that may need a job even though it has not changed. For example, its rows may expire, or
+/// the pause after a failed job may end.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
 
 /// The outcome of polling each table that is due, once.
@@ -88,8 +88,9 @@ impl Compactor {
         Ok(())
     }
 
-    /// Returns the total stored size of the next merge's inputs and the first file with expired rows. Also returns how
-    /// long to wait before asking again, if the table does not change.
+    /// Returns `(bytes, pause)`. `bytes` is the stored size of the files that are due for a job: the next merge's
+    /// inputs, and the first file with expired rows. `pause` is how long to wait before asking again, if the table does
+    /// not change.
     async fn due_bytes(&self, state: &TableState) -> Result<(u64, Duration)> {
         let (mut due, pause) = self.due_merge(state).await?;
         due.extend(self.first_expired(state).await?.map(|file| file.id));

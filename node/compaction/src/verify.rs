@@ -111,8 +111,8 @@ impl Tally {
                 .push(format!("{acknowledged} rows were acknowledged, but {stored} are stored and {removed} removed"));
         }
         problems.extend(self.damage);
-        // Removed rows also leave gaps in a stream's offsets, so gaps prove a loss only if they outnumber the removed
-        // rows.
+        // Both lost rows and removed rows leave gaps in a stream's offsets. So rows were certainly lost only if more
+        // offsets are missing than rows were removed.
         let gaps = |met: &RoaringTreemap| met.max().map_or(0, |last| last + 1 - met.len());
         let has_lost = self.streams.values().map(|(met, _)| gaps(met)).sum::<u64>() > removed;
         for (stream, (met, doubled)) in &self.streams {

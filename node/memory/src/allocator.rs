@@ -1,7 +1,7 @@
 //! The global allocator: mimalloc, plus a count of the live bytes of each query and job.
 //!
-//! Every allocation ends with a *tag*, which names the [`Counter`] that it was charged to. So it is refunded to the same
-//! counter, whichever thread frees it.
+//! The last bytes of every allocation are a *tag*, which names the [`Counter`] that the allocation was added to.
+//! Freeing the allocation subtracts it from that same counter, whichever thread frees it.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout};
@@ -15,13 +15,13 @@ use mimalloc::MiMalloc;
 
 /// The most counters that can be in use at once.
 pub const COUNTERS: usize = 4_096;
-/// A thread sums its allocations locally, and updates the shared `Count` once the sum reaches this many bytes either
-/// way. That keeps threads from contending for the `Count`.
+/// A thread keeps a local total of the bytes that it has allocated minus those it has freed. It adds that total to the
+/// shared `Count` only once it reaches plus or minus this many bytes, so that threads seldom contend for the `Count`.
 const UNPUBLISHED_BYTES: usize = 64 << 10;
 
-/// Identifies a [`Counter`]. `tag % COUNTERS` is its slot in `COUNTS`, and each reuse of a slot gets a new tag. So
-/// freeing an allocation that has outlived its counter, such as a cache entry, does not lower the count of the slot's
-/// next user.
+/// Identifies a [`Counter`], whose slot in `COUNTS` is `tag % COUNTERS`. Each new counter gets a new tag, even if it
+/// reuses a slot. This matters when an allocation, such as a cache entry, outlives its counter: the tags differ, so
+/// freeing the allocation does not lower the count of the slot's next counter.
 type Tag = u32;
 const UNTAGGED: Tag = 0;
 
@@ -155,7 +155,7 @@ unsafe impl GlobalAlloc for Allocator {
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         let Some(whole) = with_tag(layout.size(), layout.align()) else { return std::ptr::null_mut() };
-        // SAFETY: as in `alloc`.
+        // SAFETY: `whole` is not empty, and has room for the tag.
         unsafe { charged(MiMalloc.alloc_zeroed(whole), layout.size()) }
     }
 
@@ -189,8 +189,8 @@ pub fn release_free_memory() {
     unsafe { mi_collect(true) }
 }
 
-/// A *frugal* allocator returns each free page to the kernel at once, and takes no huge pages. That is slower, but
-/// otherwise every idle thread can sit on tens of MiB that no other thread can use.
+/// Turns frugal mode on or off. In that mode the allocator returns each free page to the kernel at once, and uses no
+/// huge pages. This is slower, but keeps each idle thread from holding tens of MiB that no other thread can use.
 pub fn set_frugal(is_frugal: bool) {
     /// `mi_option_purge_delay`, which the bindings leave out.
     const PURGE_DELAY: mi_option_t = 15;
@@ -200,7 +200,7 @@ pub fn set_frugal(is_frugal: bool) {
     // Release the pages that are already free first. Once the delay is 0, mimalloc no longer returns the pages whose
     // release it had postponed.
     release_free_memory();
-    // SAFETY: as above.
+    // SAFETY: this only sets an integer option, which mimalloc reads anew at each use.
     unsafe { mi_option_set(PURGE_DELAY, if is_frugal { 0 } else { usual_delay }) };
     #[cfg(target_os = "linux")]
     {
@@ -208,7 +208,7 @@ pub fn set_frugal(is_frugal: bool) {
         static WERE_DISABLED: LazyLock<bool> =
             LazyLock::new(|| unsafe { libc::prctl(libc::PR_GET_THP_DISABLE, 0_u64, 0_u64, 0_u64, 0_u64) } > 0);
         let are_disabled = u64::from(*WERE_DISABLED || is_frugal);
-        // SAFETY: as above.
+        // SAFETY: this request takes only integers, and affects only the size of pages that are yet to be mapped.
         unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, are_disabled, 0_u64, 0_u64, 0_u64) };
     }
 }

@@ -18,8 +18,8 @@ const IDLE_BYTES: u64 = 24 << 20;
 pub struct Limits {
     /// All that the node may use, such as its container's limit.
     pub total: u64,
-    /// `appends` is the most that all appends may hold together, and `queries` the most that all queries may. The
-    /// limits in force are lower while the node is short of memory.
+    /// `appends` limits the memory of all appends together, and `queries` limits the memory of all queries together.
+    /// While the node is short of memory, it applies lower limits than these.
     pub appends: u64,
     pub queries: u64,
     /// Set aside for the caches.
@@ -38,9 +38,9 @@ impl Limits {
         (self.total / 8).min(self.queries)
     }
 
-    /// The memory that all queries may use together while appends and jobs hold `others` bytes: half of what is left,
-    /// but at least `least_allowance` and at most `queries`. The other half is kept free because a query can double
-    /// between two checks, as when a hash table grows or batches are concatenated.
+    /// The memory that all queries may use together while appends and jobs hold `others` bytes. It is half of
+    /// `shared() - others`, but at least `least_allowance()` and at most `queries`. The other half is kept free because
+    /// a query's memory can double between two checks, as when a hash table grows or batches are concatenated.
     pub(crate) fn allowance(&self, others: u64) -> u64 {
         (self.shared().saturating_sub(others) / 2).clamp(self.least_allowance(), self.queries)
     }

@@ -25,9 +25,10 @@ impl Budget {
         reservation.cover_body(0).map(|()| reservation)
     }
 
-    /// The memory that all appends may hold together now. It leaves room for what jobs hold, but only `least_allowance`
-    /// for queries, because the queries' limit shrinks as appends grow. While the process is close to its memory limit,
-    /// appends get a quarter of the usual room.
+    /// The memory that all appends may hold together now. It is the shared memory, minus what jobs hold, minus the
+    /// `least_allowance` that queries are guaranteed. What queries hold beyond that is not subtracted, because their
+    /// limit shrinks as appends grow. While the process is close to its memory limit, appends get only a quarter of the
+    /// result.
     fn room_for_appends(&self) -> u64 {
         let limits = &self.limits;
         let room = limits.shared().saturating_sub(self.usage().jobs + limits.least_allowance());
@@ -45,8 +46,9 @@ impl Reservation {
         self.resize(REQUEST_BYTES + bytes)
     }
 
-    /// Sets the reservation to `bytes`. Fails at once if there is no room to grow: appends that waited for room while
-    /// holding memory could deadlock. If no other append holds memory, any size up to `Limits::appends` is granted.
+    /// Sets the reservation to `bytes`. If there is no room to grow, this fails instead of waiting, because appends
+    /// that each hold memory and wait for more could deadlock. If no other append holds memory, any size up to
+    /// `Limits::appends` is granted.
     pub fn resize(&mut self, bytes: u64) -> Result<()> {
         let budget = &self.budget;
         if bytes > budget.limits.appends {

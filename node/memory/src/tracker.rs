@@ -1,7 +1,8 @@
 //! Measures and limits the memory of one query or job.
 //!
-//! While a thread runs tracked work, that work's tracker is the thread's *current* one. The free functions here act on
-//! it, so that code deep inside a query needs no handle. Without a current tracker, they limit nothing.
+//! While a thread runs a query or a job, the [`Tracker`] of that query or job is the thread's *current* tracker.
+//! Functions such as [`check`] and [`claim`] use the current tracker, so that it need not be passed to code deep inside
+//! a query. On a thread without a current tracker, those functions limit nothing.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -14,8 +15,9 @@ use tokio_util::sync::CancellationToken;
 use crate::allocator::Counter;
 use crate::budget::{Account, Budget, Work, out_of_memory};
 
-/// A claim below this size needs no free room. Also, [`Tracker::check`] enforces the node's limit only after the
-/// query's memory has changed by this much.
+/// An amount of memory that is too small to be worth checking. [`Tracker::claim`] grants a smaller request without
+/// looking for free room. [`Tracker::check`] enforces the node's limit only after the query's memory has changed by
+/// this much.
 const SMALL_BYTES: u64 = 1 << 20;
 
 thread_local! {
@@ -78,7 +80,7 @@ impl Tracker {
     /// Polls `work` with this as the current tracker. A task that `work` spawns is tracked only if it is wrapped in
     /// [`carry`].
     pub fn run<T>(self: Arc<Self>, work: impl Future<Output = T>) -> impl Future<Output = T> {
-        // Boxed, since the futures of jobs are large, and each wrapper around one copies it on the stack.
+        // Box the future, since a job's future is large, and each future that wraps it would copy it on the stack.
         let mut work = Box::pin(work);
         poll_fn(move |context| self.enter(|| work.as_mut().poll(context)))
     }
@@ -106,16 +108,18 @@ impl Tracker {
         (usage.allowance / usage.queries.max(1)).min(self.limit.load(Relaxed))
     }
 
-    /// The bytes that this query gets if the memory for queries is split evenly among the large queries only, that is,
-    /// those that hold more than 1/64 of it.
+    /// The bytes that this query gets if the memory for queries is split evenly among the large queries only. A query
+    /// is large if it holds more than 1/64 of the memory for queries.
     pub fn fair_share(&self) -> u64 {
         let usage = self.budget.usage();
         (usage.allowance / usage.large_queries.max(1)).min(self.limit.load(Relaxed))
     }
 
-    /// How many more bytes the query may allocate now, within its own limit. Even if no memory is free, it may grow to
-    /// an even share among the large queries; that share is at most half of the memory for queries. A larger query is
-    /// then cancelled to make room. A job has no limit.
+    /// How many more bytes the query may allocate now. A job has no limit.
+    ///
+    /// The query may take all the memory for queries that is free. Even if none is free, it may grow to its share, and
+    /// a larger query is then cancelled to make room. Its share is the memory for queries divided by the number of
+    /// large queries, counting this one, but at most half of that memory. The query's own limit applies in either case.
     pub fn available(&self) -> u64 {
         if self.account.work == Work::Job {
             return u64::MAX;
@@ -127,7 +131,8 @@ impl Tracker {
         free.max(share.saturating_sub(own)).min(self.limit.load(Relaxed).saturating_sub(own))
     }
 
-    /// Makes every later check fail with `reason`, unless the query was cancelled before.
+    /// Cancels the query, so that every later [`Self::check`] fails with `reason`. If the query is already cancelled,
+    /// the earlier reason is kept.
     pub fn cancel(&self, reason: Error) {
         self.account.cancel(reason);
     }
@@ -151,8 +156,9 @@ impl Tracker {
         self.account.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Fails unless the query has room for `bytes` more. Other queries cannot claim that room until the [`Claim`] is
-    /// dropped. A job's claim, or one below `SMALL_BYTES`, needs no room and reserves none.
+    /// Reserves room for the query to allocate `bytes` more, or fails if there is too little. Other queries cannot
+    /// claim that room until the [`Claim`] is dropped. For a job, or if `bytes` is below `SMALL_BYTES`, no room is
+    /// required or reserved.
     pub fn claim(&self, bytes: u64) -> Result<Claim> {
         self.check()?;
         if bytes < SMALL_BYTES || self.account.work == Work::Job {

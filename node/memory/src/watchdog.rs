@@ -12,14 +12,14 @@ use crate::metrics::METRICS;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
-// These four are thresholds for resident memory, in percent of the node's limit.
-/// Above this, the allocator stops keeping free memory for reuse.
+/// When resident memory is above this percentage of the node's limit, the allocator stops keeping free memory.
 const FRUGAL_ABOVE: u64 = 30;
-/// Above this, idle threads also give back the free memory that they kept earlier.
+/// When resident memory is above this percentage of the node's limit, idle threads return free memory to the kernel.
 const RELEASE_ABOVE: u64 = 60;
-/// Above this, queries are cancelled one at a time.
+/// When resident memory is above this percentage of the node's limit, queries are cancelled one at a time.
 const CANCEL_ABOVE: u64 = 85;
-/// Above this, the next query is cancelled without waiting for the previous one to free its memory.
+/// When resident memory is above this percentage of the node's limit, the watchdog cancels another query without
+/// waiting for the queries that it cancelled before to free their memory.
 const HURRY_ABOVE: u64 = 92;
 
 static IS_FRUGAL: AtomicBool = AtomicBool::new(false);
@@ -35,7 +35,7 @@ pub fn memory_limit() -> Result<u64, sysinfo::Error> {
     Ok(limits.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
 }
 
-/// The resident memory that the kernel cannot reclaim, which leaves out the pages of the binary.
+/// The process's resident memory, without the pages that the kernel can reclaim, such as those of the executable.
 #[cfg(target_os = "linux")]
 fn resident_bytes() -> Option<u64> {
     let pages = procfs::process::Process::myself().ok()?.statm().ok()?;
@@ -83,7 +83,8 @@ fn look(budget: &Budget) -> Duration {
     if budget.is_strained.swap(is_strained, Relaxed) != is_strained {
         tracing::debug!(percent, usage.running, usage.leaving, usage.jobs, "resident memory crossed the guard's line");
     }
-    // Cancel no query while all of them together hold at most `small`, since that would free next to nothing.
+    // If all running queries together hold at most `small` bytes, none is cancelled, since that would free next to
+    // nothing.
     let small = budget.limits.total / 32;
     if percent > HURRY_ABOVE || (is_strained && usage.leaving < small) {
         budget.cancel_largest(small, &format!("the node has used {percent}% of its memory"));

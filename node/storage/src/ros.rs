@@ -42,7 +42,8 @@ pub struct Files {
     /// Stored pages, keyed by file and byte offset. `None` if the store is a directory, since the kernel caches its
     /// files.
     pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
-    /// Keyed by column type, nullability, and which of the type's Parquet columns (leaves) is decoded.
+    /// The page decoders, keyed by `(column type, is nullable, leaf)`. `leaf` says which of the type's Parquet columns
+    /// the decoder reads.
     decoders: Cache<(ColumnType, bool, usize), Arc<LeafDecoder>>,
 }
 

@@ -48,10 +48,10 @@ pub(crate) fn count_requests(operation: &str, requests: usize) {
 #[derive(Clone)]
 pub struct Store {
     backend: Backend,
-    /// Used to tell whether a missing object was lost or garbage-collected.
+    /// When an object is missing, the catalog tells whether it was lost or garbage-collected.
     catalog: Option<Catalog>,
-    /// Makes this process's updates of the marker run one at a time, since in a directory concurrent updates would
-    /// share one temporary file. Holds the time of the last update.
+    /// Held while this process updates the marker, since in a directory store two concurrent updates would write to the
+    /// same temporary file. The value inside is the time of the last update.
     pub(crate) marker_lock: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
@@ -108,10 +108,9 @@ impl Store {
         matches!(self.backend, Backend::Bucket(_))
     }
 
-    /// Chooses the error for a missing object. If the catalog shows that the object was retired, it was
-    /// garbage-collected, and the error is retryable. That happens only to a reader whose node missed so many
-    /// heartbeats that its pins stopped protecting the object. If the object is still in use, or the store has no
-    /// catalog, returns `damage`.
+    /// Chooses the error for a missing object. Returns `damage` if the catalog still lists the object as in use, or if
+    /// the store has no catalog. Otherwise the object was garbage-collected, and the error is retryable. A reader meets
+    /// a collected object only if its node missed so many heartbeats that its pins stopped protecting the object.
     pub(crate) async fn missing(&self, path: &str, damage: Error) -> Error {
         let Some((catalog, object)) = self.catalog.as_ref().zip(paths::object(path)) else { return damage };
         match catalog.is_in_use(object).await {
@@ -146,7 +145,8 @@ impl Store {
         if ranges.is_empty() {
             return Ok(Vec::new());
         }
-        // Reading the unwanted bytes in a gap of this size takes about as long as one more request.
+        // Ranges that are at most `gap` bytes apart are read with one request. Reading that many unwanted bytes takes
+        // about as long as making another request.
         let gap = if self.is_remote() { 256 << 10 } else { 4 << 10 };
         let joined = join(ranges, gap);
         meter.add_requests(joined.len());

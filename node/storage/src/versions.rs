@@ -102,13 +102,13 @@ impl<'a> Versions<'a> {
         self.memory_bytes
     }
 
-    /// Returns the rows to hide: the replaced versions, plus the tombstones in log blocks. A file's tombstones are
-    /// already in its mask.
+    /// Returns the rows to hide: the replaced versions, plus the tombstones in log blocks. The tombstones in files need
+    /// not be added, because each file's mask already lists them.
     pub fn finish(self) -> RowsBySource {
         self.replaced
     }
 
-    /// Adds unsettled rows from a log. Row positions run consecutively across `blocks`.
+    /// Adds unsettled rows from a log. The rows are numbered from 0 through all of `blocks`, not within each block.
     pub fn add_blocks(&mut self, source: usize, blocks: &[Block]) -> Result<()> {
         let (layout, mut first_row) = (self.layout, 0);
         for block in blocks {

@@ -83,8 +83,8 @@ impl Log {
     }
 
     /// Finds the tail of an open log, that is, the entries after its closed fragments. Use this when the writer cannot
-    /// report the log's length. In a bucket, it reads until an entry is missing or is a takeover's seal. In a
-    /// directory, it fences the log.
+    /// report the log's length. In a bucket, it reads entries until one is missing, or is the seal that a takeover
+    /// wrote to end the log. In a directory, it ends the log for good by calling [`Self::fence`].
     pub async fn probe(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Vec<Arc<Entry>>> {
         if !self.store.is_remote() {
             // Only this process writes to a directory store. So if no writer here could report the length, the log has
@@ -111,8 +111,8 @@ impl Log {
     pub async fn fence(&self, streamlet: &Streamlet) -> Result<Vec<Arc<Entry>>> {
         let log = LogId::from(streamlet);
         let own_writer = self.open.lock().get(&streamlet.id).cloned();
-        // In a bucket, `end_log` stops the writer by taking its next entry number. In a directory it does not, so stop
-        // this process's writer directly.
+        // In a bucket, `end_log` stops the writer by writing a seal at the writer's next entry number. In a directory,
+        // `end_log` writes no seal, so this process's writer has to be stopped here.
         if let Some(writer) = own_writer.filter(|_| !self.store.is_remote()) {
             writer.stop().await;
         }

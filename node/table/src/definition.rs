@@ -24,8 +24,8 @@ pub fn check_spec(spec: &TableSpec) -> Result<()> {
 impl Tables {
     /// Creates the table, or evolves it to `spec`. Safe to repeat.
     pub async fn define(&self, name: &str, spec: &TableSpec) -> Result<Defined> {
-        // After creating or updating the table, loop again to read the result back. If a concurrent change came first
-        // and this one did nothing, the next iteration retries it.
+        // After creating or updating the table, loop again to read the result back. The write does nothing if another
+        // request changed the table first, and in that case the next iteration tries again.
         for _ in 0..MAX_ATTEMPTS {
             let keys = &self.storage.keys;
             let Some(table) = self.catalog.table(name).await? else {

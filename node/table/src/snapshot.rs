@@ -15,7 +15,8 @@ use crate::{MAX_ATTEMPTS, Tables, keeps_changing};
 /// The result of reading a tail: the entries of an open log that follow its closed fragments.
 pub enum Tail {
     Entries(Vec<Arc<Entry>>),
-    /// The streamlet has closed more fragments, or was sealed, since it was read from the catalog. Reload it and retry.
+    /// The caller's copy of the `Streamlet` is stale: the log has since closed more fragments, or was sealed. Read the
+    /// streamlet from the catalog again, and retry.
     Outdated,
 }
 
@@ -34,8 +35,8 @@ pub struct Snapshot {
     pub fragments: Vec<Fragment>,
     /// The visible rows in the tails of all open logs.
     pub tail: Vec<BlockRef>,
-    /// The tail of each open log that was read, described as a `Fragment`. A fragment's `offsets` leave out unflushed
-    /// rows.
+    /// The same tails as in `tail`, with each log's tail described as one `Fragment`. For a buffered stream, the
+    /// fragment's `offsets` cover only the flushed rows.
     tail_fragments: Vec<Fragment>,
     _pin: Pin,
 }
@@ -120,9 +121,10 @@ impl Tables {
             Some(length) => self.storage.log.entries(streamlet.into(), streamlet.closed_entries..length, meter).await,
             None => self.storage.log.probe(streamlet, meter).await,
         };
-        // Entries may have been converted and garbage-collected since `streamlet` was read. `probe` mistakes that gap
-        // for the end of the log, and a read from a directory store mistakes it for damage. So ask the catalog whether
-        // the first missing entry now belongs to a closed fragment.
+        // Entries may have been converted and garbage-collected since `streamlet` was read from the catalog. `probe`
+        // mistakes a collected entry for the end of the log, and a read from a directory store reports it as damage. So
+        // ask the catalog whether the first missing entry now belongs to a closed fragment. If it does, `streamlet` is
+        // outdated.
         let first_missing = match &entries {
             Ok(_) if length.is_some() => return entries.map(Tail::Entries),
             Ok(entries) => streamlet.closed_entries + entries.len() as u64,

@@ -16,7 +16,8 @@ use crate::{Compactor, JobKind};
 /// key, which the tombstone must still hide.
 const OPEN_LOG_MILLIS: u64 = 600_000;
 
-/// The table's expiry rules, each with a flag: false for `retention`, and true for `tombstoneRetention`.
+/// The table's expiry rules, as `(rule, is_for_tombstones)`. The flag is false for the rule that `retention` sets, and
+/// true for the rule that `tombstoneRetention` sets.
 fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = (Expiry, bool)> + use<> {
     // A tombstone must hide older versions of its key until they are settled. So no tombstone expires while the table
     // has an unsettled file or a closed fragment with visible rows.

@@ -107,9 +107,9 @@ impl RunCursor {
     }
 }
 
-/// Merges sorted runs, with one batch of each run in memory. Each round takes the last key of every batch, and uses the
-/// smallest as `bound`. No unread row sorts before `bound`, so all rows up to it are output. Those rows need no sorting
-/// here, because each file is sorted when it is written.
+/// Merges sorted runs, with one batch of each run in memory. In each round, `bound` is the smallest of the batches'
+/// last keys. No unread row sorts before `bound`, so the round outputs all rows up to `bound`. It need not sort those
+/// rows, because `output` sorts each file when it writes it.
 async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut FileWriter) -> Result<()> {
     let (converter, mut heads) = (job.layout.ascending(&job.layout.cluster_by)?, Vec::new());
     loop {
@@ -123,8 +123,8 @@ async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut Fil
     }
 }
 
-/// Finds the rows that were removed from the inputs while the merge ran, and masks them in `written` too. If the merge
-/// restarted instead, it might never finish while deletes keep coming.
+/// Finds the rows that were removed from the input files while the merge ran, and masks them in the merge's output
+/// files, `written`. The alternative is to restart the merge, but then it might never finish while deletes keep coming.
 async fn carry_masks_over(job: &mut Job, now: &TableState, written: &mut [File]) -> Result<()> {
     let (identity, mut removed) = (job.layout.identity(), HashMap::<u64, RoaringTreemap>::new());
     for (position, leased) in job.lease.files.clone().into_iter().enumerate() {

@@ -22,8 +22,9 @@ pub struct Mutation {
     job: Job,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
-    /// Rows that the mutation must not change, because they count as appended after it. They are in files only because
-    /// `begin_mutation` had to convert a newly committed stream, and that converted other streams' new rows too.
+    /// The positions, in each file, of rows that count as appended after the mutation began, and so must not be
+    /// changed. Such rows are normally still in logs. They reach a file when `begin_mutation` converts a newly
+    /// committed stream, because that also converts the new rows of other streams.
     spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
@@ -31,7 +32,8 @@ struct Edit {
     file: File,
     /// Deleted rows. With a primary key, each leaves a tombstone, so that an older version cannot resurface.
     deleted: RoaringBitmap,
-    /// Like `deleted`, but these tombstones do not hide a later row with the same value in the version column.
+    /// Expired rows. With a primary key, each leaves a tombstone. A row that arrives later with the same key and
+    /// version can replace that tombstone, whereas it cannot replace the tombstone of a `deleted` row.
     expired: RoaringBitmap,
     /// Rows removed without a tombstone.
     dropped: RoaringBitmap,
@@ -42,7 +44,7 @@ impl Compactor {
     /// Converts the table's closed fragments, since a row can be masked only in a file. Then waits for the mutation
     /// lock.
     pub async fn begin_mutation(&self, table: &Table) -> Result<Mutation> {
-        // Spawned, so that a client that disconnects does not cancel a conversion halfway.
+        // Convert in a spawned task, so that a client that disconnects does not cancel the conversion halfway.
         let convert = async || {
             let (compactor, table) = (self.clone(), table.clone());
             tokio::spawn(async move { compactor.convert_all(&table).await }).await?
@@ -63,7 +65,8 @@ impl Compactor {
     }
 }
 
-/// The committed pending streams, and the buffered streams that have ended, that still have fragments to convert.
+/// The ids of the streams that still have fragments to convert, and are either committed pending streams or buffered
+/// streams that have ended.
 async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
     let mut streams = HashSet::new();
     for fragment in
@@ -131,8 +134,9 @@ impl Mutation {
         self.output.add(&mut self.job, [rows]).await
     }
 
-    /// Also removes the rows of `files` that had expired at `now`. The statement could not see them, so they would
-    /// return unchanged if the retention were lengthened. `files` must come from the statement's snapshot.
+    /// Makes the mutation also remove the rows of `files` that had expired at `now`. The DELETE or UPDATE could not see
+    /// those rows. If they stayed, lengthening the retention would bring them back without the statement's changes.
+    /// `files` must come from the statement's snapshot.
     pub async fn remove_expired(&mut self, layout: &Arc<Layout>, files: &[File], now: u64) -> Result<()> {
         let Some(rule) = Expiry::of_rows(layout, now) else { return Ok(()) };
         for file in files {
@@ -207,7 +211,8 @@ impl Mutation {
         Ok(outcome)
     }
 
-    /// Writes a tombstone for each of `rows`. Those in `deleted` are marked as final.
+    /// Writes a tombstone for each of `rows`. If the row is also in `deleted`, sets the tombstone's `is_final` column,
+    /// which makes the tombstone win over a row with the same key and version.
     async fn write_tombstones(
         &mut self,
         layout: &Layout,

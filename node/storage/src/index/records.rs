@@ -12,10 +12,12 @@ use crate::encryption::cipher::Cipher;
 
 const VERSION: u8 = 1;
 pub const INDEX_HEADER: [u8; 5] = [b'E', b'D', b'I', b'X', VERSION];
-/// A version 2 summary is a version 1 summary followed by the secondary indexes. Both versions can be read.
+/// The format version of the summaries that are written now. A version 2 summary is a version 1 summary followed by the
+/// list of secondary indexes. Both versions can be read.
 const SUMMARY_VERSION: u8 = 2;
-/// A stand-in offset for the summary, which is stored in the catalog rather than in the index object. Cache keys and
-/// encryption identify each part of an index by its byte offset, and no other part has this one.
+/// A made-up byte offset for the summary. The cache and the encryption identify each part of an index by its offset in
+/// the index object. The summary has no real offset, because it is stored in the catalog, so it uses a value that no
+/// other part can have.
 pub const SUMMARY_OFFSET: u64 = u64::MAX;
 
 /// A byte range in an object, with the checksum of those bytes.

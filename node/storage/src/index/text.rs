@@ -1,6 +1,6 @@
-//! Text indexes: an inverted index for each row group, from a token's hash to its *postings*, the rows that contain the
-//! token. The dictionary is split into shards by hash, and long postings into blocks, so a search reads little of
-//! either.
+//! Text indexes: an inverted index for each row group. Its *dictionary* maps a token's hash to the token's *postings*,
+//! the list of rows that contain the token. The dictionary is split into shards by hash, and long postings are split
+//! into blocks, so that a search reads only the shards and blocks that it needs.
 
 use arrow::array::{Array, AsArray};
 use eddyline_api::Result;

@@ -12,7 +12,7 @@ fn stands_alone(character: char) -> bool {
 }
 
 fn is_in_words(character: char) -> bool {
-    // Combining accents, and the signs that join the letters of Indic scripts.
+    // Combining accents, and the signs that join the letters of Indic scripts, count as part of a word.
     let is_mark = matches!(character, '\u{300}'..='\u{36f}')
         || (matches!(character, '\u{900}'..='\u{d7f}') && matches!(character as u32 & 0x7F, 0x3C | 0x4D));
     character.is_alphanumeric() || is_mark

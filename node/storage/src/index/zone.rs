@@ -43,8 +43,8 @@ pub struct Zones {
     pub nulls: UInt64Array,
 }
 
-/// Matches on `$data_type`. If its values are stored as integers, as dates, timestamps and decimals also are, calls
-/// `$with!(T)` with the Arrow type `T`. Other types go to the remaining arms.
+/// A `match` on `$data_type` that handles every type stored as integers: the integer types, dates, timestamps and
+/// decimals. For those, it calls `$with!(T)`, where `T` is the Arrow type. The caller gives the arms for other types.
 macro_rules! with_integer_type {
     ($data_type:expr, $with:ident, $($other:pat => $otherwise:expr),+ $(,)?) => {
         downcast_integer! {

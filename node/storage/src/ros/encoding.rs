@@ -16,16 +16,16 @@ use super::GRANULE_ROWS;
 use crate::Layout;
 
 const ZSTD_LEVEL: i32 = 1;
-/// Pages and dictionaries are small, because fetching one row decompresses its whole page and the dictionary. The
-/// Parquet writer closes a page only after the page has exceeded its size limit, so text pages come out at about 1.5
-/// times that limit.
+/// The normal size limit of a page. Pages and dictionaries are kept small, because fetching one row decompresses its
+/// whole page and the dictionary. The Parquet writer closes a page only after it has exceeded the limit, so pages of
+/// text end up at about 1.5 times the limit.
 const PAGE_BYTES: usize = 8 << 10;
 const SMALL_PAGE_BYTES: usize = 3 << 10;
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// The writer checks a page's size after this many values.
 const VALUES_PER_CHECK: usize = 128;
-/// A text column gets small pages if its compressed size with them is at most this multiple of its size with normal
-/// pages.
+/// A text column gets small pages only if `compressed size in small pages / compressed size in normal pages` is at most
+/// this.
 const MAX_SMALL_PAGE_COST: f64 = 1.1;
 const TEXT_SAMPLE_BYTES: usize = 36 << 10;
 
@@ -41,7 +41,8 @@ pub fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result
     for (field, array) in sample.schema_ref().fields().iter().zip(sample.columns()) {
         let path = ColumnPath::new(vec![field.name().clone()]);
         if field.data_type().is_floating() {
-            // Parquet's statistics leave NaN out, which makes other readers skip rows that match.
+            // Write no statistics for floats. Parquet's minimum and maximum ignore NaN, so other programs that read the
+            // file could wrongly skip rows that hold NaN.
             builder = builder.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
         if repeats_itself(array)? {

@@ -21,8 +21,9 @@ use zstd::bulk::Decompressor;
 
 use crate::encryption::cipher::Cipher;
 
-/// The decoder skips unwanted rows only if the pages hold at least this many rows for each range of wanted rows. With
-/// more ranges, it is faster to decode all rows and filter them.
+/// Decides between two ways to decode some of the rows in a set of pages. If the wanted rows form at most
+/// `rows / ROWS_PER_SKIP` ranges, the decoder skips the rows between them. With more ranges, it is faster to decode all
+/// rows and then filter them.
 const ROWS_PER_SKIP: usize = 96;
 /// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
@@ -92,8 +93,9 @@ impl LeafDecoder {
         if count == rows {
             return read(&self.levels, rows, None);
         }
-        // With few ranges, skip the unwanted rows. If that fails, fall through and decode all rows: the parquet crate
-        // can decode 32-bit deltas whose sum wraps around, but cannot skip them.
+        // If the wanted rows form few ranges, skip the rows between them. Skipping fails in the parquet crate on
+        // delta-encoded 32-bit integers whose running sum overflows. Decoding those works, so after a failure fall
+        // through and decode all rows.
         if !self.is_nested
             && ranges().nth(rows / ROWS_PER_SKIP).is_none()
             && let Ok(array) = read(&self.levels, count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))
@@ -207,7 +209,8 @@ impl RowGroups for Source<'_> {
     }
 }
 
-/// Decompresses pages with a thread-local zstd context. The parquet crate would create two contexts per chunk.
+/// Decompresses pages with one reusable zstd context per thread. If the parquet crate decompressed them, it would
+/// create two new contexts for every column chunk that is read.
 struct Decompressed(SerializedPageReader<LeafPages>);
 
 fn decompress(frame: &[u8]) -> Result<Bytes> {

@@ -126,7 +126,8 @@ impl FileReader {
         Zones::new(column, self.section::<Vec<Zone>>(granules).await?.iter())
     }
 
-    /// Checks what `file_rows` does not read: the Parquet header and footer, and the rest of the index.
+    /// Checks the parts of the file that [`Self::file_rows`] never reads: the Parquet header and footer, the index's
+    /// header, the granules' zones and the secondary indexes.
     pub async fn verify_metadata(&self) -> Result<()> {
         let magic: &[u8] = if self.layout.is_encrypted() { b"PARE" } else { b"PAR1" };
         for (path, header) in [(self.path(), magic), (paths::index(self.layout.table, self.id), &INDEX_HEADER)] {
@@ -183,8 +184,8 @@ impl FileReader {
             }
             _ => None,
         });
-        // Ignore a hint column that was stored with another type. It has NULL wherever a value did not fit that type,
-        // although the value may fit the current one.
+        // Ignore a hint column that was stored when the hint had another type. The column has NULL wherever a JSON
+        // value did not fit that old type, although the value may fit the hint's current type.
         stored.filter(|stored| stored.column_type == column.column_type)
     }
 

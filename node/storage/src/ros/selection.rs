@@ -68,16 +68,16 @@ impl Selection {
         rows.map(|row| row..row + 1).collect()
     }
 
-    /// Removes the rows in `hidden`. That bitmap holds positions in the file, where this row group starts at
-    /// `first_row`.
+    /// Removes the rows in `hidden`, which counts rows from the start of the file. `first_row` is the position in the
+    /// file of this row group's first row.
     #[must_use]
     pub fn without(&self, hidden: &RoaringBitmap, first_row: usize) -> Self {
         self.marked(hidden, first_row)
             .map_or_else(|| self.clone(), |hidden| Self::new(self.start, &self.bits & &!&hidden))
     }
 
-    /// Keeps only the rows in `wanted`. That bitmap holds positions in the file, where this row group starts at
-    /// `first_row`.
+    /// Keeps only the rows in `wanted`, which counts rows from the start of the file. `first_row` is the position in
+    /// the file of this row group's first row.
     #[must_use]
     pub fn only(&self, wanted: &RoaringBitmap, first_row: usize) -> Self {
         self.marked(wanted, first_row)

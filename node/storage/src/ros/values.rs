@@ -95,8 +95,8 @@ impl FileReader {
         columns.iter().map(assemble).collect()
     }
 
-    /// The column to read in order to get `column`. That is `column` itself, unless it is a hint that the file does not
-    /// store; then it is the JSON column to extract the hint from.
+    /// The column to read in order to get `column`'s values. This is normally `column` itself. For a hint that the file
+    /// does not store, it is the JSON column from which the hint's values are extracted.
     fn source<'a>(&self, column: &'a Column) -> &'a Column {
         column.hint.as_ref().filter(|_| !self.has(column)).map_or(column, |hint| &hint.source)
     }

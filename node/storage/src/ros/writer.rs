@@ -166,9 +166,10 @@ fn page_list(written: &Written, row_group: usize, leaf: usize) -> Result<PageLis
     Ok(PageList { dictionary, pages: pages.collect() })
 }
 
-/// Returns an encrypted file's `aad_file_unique`. The parquet crate does not expose it, so it is parsed from the
-/// footer. The footer starts with four bytes of Thrift (the headers of `FileCryptoMetaData`'s algorithm, of
-/// `AES_GCM_V1` and of the field, and the field's length), which are followed by the 8 bytes of the value.
+/// Returns an encrypted file's `aad_file_unique`, the 8-byte id that is needed to decrypt its pages. The parquet crate
+/// does not expose the id, so it is parsed from the footer, where it follows four fixed bytes of Thrift. The first
+/// three are the field headers of `FileCryptoMetaData`'s algorithm, of `AES_GCM_V1` and of `aad_file_unique`. The
+/// fourth is the id's length.
 fn file_aad(parquet: &[u8]) -> Result<Vec<u8>> {
     let find = || {
         let (rest, length) = parquet.strip_suffix(b"PARE")?.split_last_chunk()?;

@@ -22,14 +22,17 @@ use crate::schema::hints;
 /// The ids of the two hidden columns that identify a row: its stream id and its offset.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
 pub(crate) const OFFSET_ID: u32 = u32::MAX - 1;
-/// A column that only tables with a primary key have: the time of deletion in a tombstone, and NULL in other rows.
+/// The id of the hidden column `deleted_at`, which holds the time of deletion in a tombstone, and NULL in other rows.
+/// Only tables with a primary key have it.
 const DELETED_AT_ID: u32 = u32::MAX - 2;
-/// The writer epoch and the sequence number order rows by arrival. A table has these columns only if it has a primary
-/// key but no version column.
+/// The ids of the two hidden columns that order rows by arrival. The writer epoch grows when the table gets a new
+/// writer, and the sequence number grows with each row of one writer. A table has these columns only if it has a
+/// primary key but no version column.
 const WRITER_EPOCH_ID: u32 = u32::MAX - 3;
 const SEQUENCE_ID: u32 = u32::MAX - 4;
-/// A column that only tables with a version column have: true in the tombstones that DELETE writes. Such a tombstone
-/// wins over a row with the same key and version, so that sending the deleted row again does not bring it back.
+/// The id of the hidden column `is_final`, which is true in the tombstones that DELETE writes. Such a tombstone wins
+/// over a row with the same key and version, so that sending the deleted row again does not bring it back. Only tables
+/// with a version column have this column.
 const IS_FINAL_ID: u32 = u32::MAX - 5;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
 const FIRST_HINT_ID: u32 = 1 << 31;
@@ -38,8 +41,8 @@ const FIRST_HINT_ID: u32 = 1 << 31;
 pub struct Column {
     pub id: u32,
     pub column_type: ColumnType,
-    /// Whether the spec allows NULL. `field` may be nullable even if this is false, because a tombstone has NULL in all
-    /// of the table's columns but the primary key and the version.
+    /// Whether the spec allows NULL. `field` may be nullable even if this is false, because a tombstone has NULL in
+    /// every column of the spec except the primary key and the version column.
     pub nullable: bool,
     pub field: FieldRef,
     /// Set if the column's values are extracted from a JSON column.

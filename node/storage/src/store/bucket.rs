@@ -20,8 +20,8 @@ use crate::store::paths::{PROBE, ROS, WOS};
 
 /// The size assumed for an object that is read whole. It sets how long the request may take before it counts as hung.
 const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
-/// When deciding whether a request hangs, deleting one object counts as transferring this many bytes. The time grows
-/// with the number of objects because GCS needs a request for each.
+/// A request's timeout grows with its size in bytes, and for a delete request each object counts as this many bytes.
+/// Deleting more objects takes longer because GCS needs a separate request for each.
 const DELETE_BYTES: u64 = 128 << 10;
 const MAX_CONCURRENT_READS: usize = 64;
 
@@ -149,7 +149,8 @@ impl Bucket {
 
     /// Sends a create-only PUT, without retries. After an error, the object may or may not exist.
     ///
-    /// `Exists` does not prove that the object exists: S3 also answers so during a concurrent PUT, which may yet fail.
+    /// `Created::Exists` does not prove that the object exists. S3 gives the same answer while another PUT of the
+    /// object is in progress, and that PUT may yet fail.
     pub async fn create(&self, path: &str, bytes: Bytes) -> Result<Created> {
         count_requests("put", 1);
         self.put_if_absent(path, bytes).await.map_err(|error| self.failure(path, &error))

@@ -38,8 +38,8 @@ pub fn create_directories(path: &Path) -> io::Result<()> {
         path.parent().map_or(Ok(()), create_directories)?;
         fs::create_dir_all(path)?;
     }
-    // Sync even if the directory existed, since its creator may not have synced yet. Ignore a parent that this process
-    // may not read: such a parent was set up by someone else.
+    // Sync the parent even if the directory already existed, since whoever created it may not have synced yet. If this
+    // process may not read the parent, skip the sync: someone else set that parent up.
     sync_parent(path).or_else(|error| if error.kind() == ErrorKind::PermissionDenied { Ok(()) } else { Err(error) })
 }
 
@@ -71,7 +71,8 @@ fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
 #[cfg(target_os = "linux")]
 fn read_ahead(file: &File, offset: u64, length: usize) -> bool {
     use rustix::fs::{Advice, fadvise};
-    // A longer range is refused, since the kernel might silently read only as much as the disk's read-ahead limit.
+    // Make no request for a range longer than this, since the kernel might silently read only the part that fits the
+    // disk's read-ahead limit.
     const MAX_BYTES: u64 = 64 << 10;
     let length = std::num::NonZero::new(length as u64).filter(|length| length.get() <= MAX_BYTES);
     length.is_some() && fadvise(file, offset, length, Advice::WillNeed).is_ok()
@@ -119,8 +120,9 @@ impl Directory {
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Result<T> {
         let (path, waiters) = (self.path(path), self.waiters.clone());
-        // Hold the `waiters` semaphore in a spawned task, which finishes by itself. A prefetching scan may leave this
-        // future unpolled for a long time, and would block other reads if the future held the semaphore.
+        // Hold the `waiters` permit in a spawned task, which finishes even if nobody polls this future. A scan that
+        // prefetches may leave this future unpolled for a long time. If the future itself held the permit, other reads
+        // would be blocked meanwhile.
         let waiting = tokio::spawn(async move {
             let _permit = waiters.acquire().await;
             tokio::task::spawn_blocking(move || work(&path).map_err(|error| Self::failure(&path, error))).await?
@@ -145,9 +147,9 @@ impl Directory {
         let Some((file, length)) = opened.map_err(|error| Self::failure(&self.path(path), error))? else {
             return Ok(None);
         };
-        // Allocate all buffers here, not on a blocking thread. The allocator hands a freed buffer back to the thread
-        // that allocated it, which reclaims it only on a later allocation. A blocking thread allocates so seldom that a
-        // hundred buffers would pile up.
+        // Allocate all buffers here, not on a blocking thread. A freed buffer goes back to the thread that allocated
+        // it, and its memory is reclaimed only when that thread allocates again. Blocking threads allocate so seldom
+        // that a hundred freed buffers would pile up on them.
         let (mut parts, mut missing, mut all_started) = (Vec::new(), Vec::new(), true);
         for range in ranges {
             let mut bytes = vec![0; range.end.min(length).saturating_sub(range.start) as usize];

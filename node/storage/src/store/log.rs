@@ -1,8 +1,9 @@
 //! Log operations for both back ends. A directory has one append-only file per fragment ([`files`]). A bucket has one
 //! create-only object per entry ([`objects`]).
 //!
-//! The two also fence a writer differently. In a bucket, a *seal* is written at the next entry number, so the writer's
-//! next create-only PUT fails. A directory has no writer in another process, so ending its log is just crash recovery.
+//! The back ends also differ in how they fence a log, that is, end it so that its writer can add nothing more. In a
+//! bucket, an empty entry called a *seal* is written at the next entry number, so the writer's next create-only PUT
+//! fails. No other process writes to a directory, so ending a log there only has to recover it from a crash.
 
 mod files;
 pub(crate) mod objects;
@@ -52,8 +53,8 @@ impl Store {
         }
     }
 
-    /// Reads the entries in `numbers`, each with all its bytes. `None` in a directory, where reading the blocks one by
-    /// one costs no more.
+    /// Reads the entries in `numbers`, each with all its bytes, to save requests to a bucket. Returns `None` for a
+    /// directory, where it is just as cheap to read the blocks one by one.
     pub(crate) async fn read_whole_entries(
         &self,
         log: LogId,
@@ -83,9 +84,9 @@ impl Store {
         }
     }
 
-    /// Ends the log, so that no other process can append to it. `known` is the range of entry numbers that follow the
-    /// closed fragments and were reported to the catalog. In a bucket, returns the entries after `known`. In a
-    /// directory, returns those in `known` as well.
+    /// Ends the log, so that no other process can append to it. `known` is the range of the entries that the catalog
+    /// knows of but that are in no closed fragment. For a bucket, returns only the entries after `known`. For a
+    /// directory, returns the entries in `known` and those after it.
     pub(crate) async fn end_log(&self, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
         match &self.backend {
             Backend::Directory(directory) => files::recover(directory, log, known).await,

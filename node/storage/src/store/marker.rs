@@ -1,5 +1,5 @@
-//! The marker, `eddyline.json`, which ties a store to its catalog. With another catalog, or an older backup of the
-//! right one, a node would reuse ids and delete live objects as garbage.
+//! The marker, `eddyline.json`, which ties a store to its catalog. It keeps a node from using the store with the wrong
+//! catalog, or with an older backup of the right one. Such a node would reuse ids and delete live objects as garbage.
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
@@ -38,8 +38,9 @@ fn refusal(store: &Store, fault: &str) -> Error {
 
 /// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
 pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Read `identity.marked_id` and `has_data` before the marker. A node that is claiming the store right now writes
-    // the marker before it changes either value. In this order, we cannot see such a change yet miss the marker.
+    // Another node may be claiming the store right now. It writes the marker first, and only later sets `marked_id` or
+    // writes data. So read `identity` and `has_data` first, and the marker last. In the opposite order, we could find
+    // no marker, then see that node's changes, and wrongly refuse the store.
     let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
     if store.get(MARKER).await?.is_none() {
         if has_data {
@@ -80,8 +81,8 @@ async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
 
 /// Checks again that store and catalog belong together, then writes the catalog's current `last_id` to the marker.
 pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
-    // The lock covers only this process. A race with another node can move the marker back, but a later call advances
-    // it again.
+    // The lock covers only this process. If another node writes the marker at the same time, the lower `last_id` may be
+    // written last. That is tolerated, since a later call raises it again.
     let mut written_at = store.marker_lock.lock().await;
     if let Some(earlier) = written_at.filter(|_| store.is_remote()) {
         tokio::time::sleep_until(earlier + SAME_NAME_PAUSE).await;

@@ -1,4 +1,4 @@
-//! A cache of open files, since opening a file takes longer than reading one page of it.
+//! A cache of open files. It exists because opening a file takes longer than reading one page of it.
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
@@ -65,7 +65,7 @@ mod tests {
         fs::write(&path, "damaged").unwrap();
         assert!(Arc::ptr_eq(&files.open(&path).unwrap().0, &files.open(&path).unwrap().0));
 
-        // File timestamps may advance only once per kernel tick.
+        // Wait, so that the rename changes the file's ctime: file timestamps may advance only once per kernel tick.
         std::thread::sleep(Duration::from_millis(20));
         fs::rename(&path, &aside).unwrap();
         fs::write(&path, "restored").unwrap();

@@ -5,8 +5,9 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 
-/// The pauses between attempts. Only work inside [`patiently`] uses them all. Other requests may have a client waiting,
-/// so they give up after the first `URGENT_PAUSES`.
+/// The pauses between the attempts of a failing request. Only a request made inside [`patiently`] goes through all of
+/// them. Any other request may have a client waiting for it, so it uses only the first `URGENT_PAUSES` pauses and then
+/// gives up.
 const PAUSE_MILLIS: [u64; 7] = [20, 200, 1_200, 2_000, 4_000, 8_000, 16_000];
 const URGENT_PAUSES: usize = 3;
 /// A request counts as hung after this long, plus the time to transfer its bytes at `SLOW_BYTES_PER_SECOND`.

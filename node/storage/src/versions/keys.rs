@@ -13,8 +13,8 @@ use crate::ros::{FileReader, Granules, Selection};
 use crate::{Column, Layout, PrimaryKey};
 
 pub struct KeySet {
-    /// Sorted. Each encoded key starts with the encoding of its first column, so it can be compared with that column's
-    /// zone bounds.
+    /// The encoded keys, in ascending order. Each starts with the encoding of the key's first column, so it can be
+    /// compared with that column's zone bounds.
     keys: Vec<Arc<[u8]>>,
     first_column: Column,
     converter: RowConverter,

@@ -59,9 +59,9 @@ impl Block {
         }
     }
 
-    /// The rows as batches with the layout's `file_columns`. A column that was added after the block was written
-    /// repeats its fill value in every row. A large value would make one batch huge, so the rows may be split into
-    /// several batches.
+    /// The rows as batches with the layout's `file_columns`. A column that was added after the block was written has
+    /// its default value repeated in every row. A large default would make a single batch huge, so the rows may be
+    /// split into several batches.
     pub fn file_rows(self, layout: &Layout) -> impl Iterator<Item = Result<RecordBatch>> {
         let row_bytes: u64 = layout.columns.iter().map(Column::fill_bytes).sum();
         let (rows, step) = (self.batch.num_rows(), (2 * BLOCK_BYTES).div_ceil(row_bytes.max(1)) as usize);

@@ -45,7 +45,8 @@ pub struct Header {
     pub seal: bool,
     /// The new position of each stream that this entry changes.
     pub positions: Vec<(StreamId, Position)>,
-    /// Assigns the rows of the blocks, in order, to their streams.
+    /// Which stream each of the entry's rows belongs to. The first element describes the first `runs[0].rows` rows, the
+    /// second element the rows after those, and so on.
     pub runs: Vec<StreamRows>,
     pub(crate) blocks: Vec<BlockInfo>,
 }

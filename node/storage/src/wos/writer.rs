@@ -11,7 +11,8 @@ use super::{Draft, Entry, Log, LogId};
 use crate::Layout;
 use crate::store::Created;
 
-/// After a cache miss on an open log, the blocks of this many new entries are cached as they are written.
+/// When a reader misses the block cache on a log that this process writes, the writer starts to cache new blocks as it
+/// writes them. It does so for this many entries.
 const ENTRIES_CACHED_PER_MISS: u64 = 256;
 
 #[derive(Default)]
@@ -74,8 +75,8 @@ impl Log {
     pub async fn length(&self, streamlet: StreamletId) -> Option<u64> {
         let open = self.open.lock().get(&streamlet).cloned()?;
         if self.store.is_remote() {
-            // Wait for the write in flight. Another node's reader may already have found that entry by probing the
-            // store, and a later reader must not see fewer rows.
+            // Wait for the entry that is being written, so that the length includes it. A reader on another node may
+            // already have found that entry in the bucket, and a later reader must not see fewer rows.
             drop(open.writing.lock().await);
         }
         (!open.stopped.load(SeqCst)).then(|| open.length.load(SeqCst))

@@ -51,8 +51,8 @@ pub async fn read(
     tokio::task::spawn_blocking(move || numbers.map(|_| cursor.known_entry()).collect()).await?
 }
 
-/// Crash recovery: reads the entries in `known`, which were reported to the catalog, and all that follow, and makes
-/// them durable. A torn last write is moved to a `.torn` file.
+/// Recovers a log after a crash. Reads the entries in `known`, which were reported to the catalog, and all later
+/// entries, and makes them durable. If the last entry was only partly written, moves its bytes to a `.torn` file.
 pub async fn recover(directory: &Arc<Directory>, log: LogId, known: Range<u64>) -> Result<Vec<Entry>> {
     let mut cursor = Cursor::new(directory, log, known.start);
     tokio::task::spawn_blocking(move || {
@@ -170,9 +170,9 @@ impl Cursor {
         Ok(true)
     }
 
-    /// Whether a later entry exists, either in `rest` (this file's bytes from the cursor on) or in a later fragment's
-    /// file. Entries are written one after another, so a later one proves that the current entry was once complete: it
-    /// is damaged, not torn by a crash.
+    /// Whether the log has an entry after the unreadable one at the cursor. Looks in `rest`, which is this file's bytes
+    /// from the cursor on, and for the file of a later fragment. An entry is written only after the previous one is
+    /// complete. So a later entry proves that the unreadable one was damaged afterwards, and not cut short by a crash.
     fn is_followed(&self, rest: &[u8]) -> io::Result<bool> {
         let is_later = |header: Header| header.streamlet == self.log.streamlet && header.number > self.number;
         let mut starts = (1..rest.len()).filter(|start| rest[*start..].starts_with(MAGIC));

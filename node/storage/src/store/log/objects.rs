@@ -18,12 +18,12 @@ const FIRST_READ_BYTES: u64 = 16 << 10;
 const CONCURRENT_WHOLE_READS: usize = 32;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// How many times `seal` may lose the race with the log's writer for the next entry number. The writer cannot keep
-/// winning for long: it stops once the catalog refuses its next report.
+/// How many times `seal` may find that the log's writer took the next entry number first, before `seal` gives up. The
+/// writer cannot do that for long: it stops when it next reports its entries to the catalog and is refused.
 pub const MAX_LOST_RACES: usize = 1_000;
 
-/// Reads the header of one entry, which may be the empty entry (`header.seal`) with which a takeover ends a log. `None`
-/// if the object does not exist.
+/// Reads the header of one entry. `None` if its object does not exist. The entry may be a seal (`header.seal`), the
+/// empty entry that a takeover writes to end a log.
 pub async fn find(bucket: &Bucket, log: LogId, number: u64) -> Result<Option<Entry>> {
     let path = paths::entry(log, number);
     let Some(mut head) = bucket.get(&path, Some(0..FIRST_READ_BYTES)).await? else { return Ok(None) };
@@ -80,9 +80,10 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
         };
         match stored {
             Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
-            // A takeover wrote this object to end the log. If an earlier attempt had an unknown outcome (`doubt`), it
-            // may have stored our entry, which was then converted and garbage-collected, freeing its number for the
-            // takeover. In that case return the attempt's error, because `Exists` promises that nothing was stored.
+            // The object is not our entry, so it is the seal with which a takeover ended the log. Returning `Exists`
+            // promises that our entry was never stored. That is uncertain if an earlier attempt had an unknown outcome,
+            // so then return that attempt's error, `doubt`. The attempt may have stored the entry, and the entry may
+            // have been converted and garbage-collected before the seal took its number.
             Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
             Ok(None) => {}
             Err(error) => doubt = Some(error),
