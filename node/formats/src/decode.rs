@@ -85,12 +85,12 @@ impl Decoder {
         Ok(Self { reader, builder: RowBuilder::new(spec, options.date_order, bad_rows, max_bytes) })
     }
 
-    /// The next batch of good rows, and under `BadRows::Divert` the bad rows that were left out of it. `None` at the
-    /// end of the input.
+    /// Returns the next batch of good rows, or `None` at the end of the input. Under `BadRows::Divert`, the batch comes
+    /// with the bad rows that were left out of it.
     pub fn next_batch(&mut self) -> Result<Option<(RecordBatch, Vec<Rejected>)>> {
-        // Unless bad rows are diverted, the first one fails the whole input, so no more batches are returned. Reading
-        // goes on only to count the other bad rows, and to find a date that shows whether the day or the month comes
-        // first (see `learned_date_order`).
+        // Under `BadRows::Error`, the first bad row fails the whole input, so no more batches are returned. Reading
+        // still goes on, for two reasons. The error counts all bad rows. And a later date may show whether the day or
+        // the month comes first (see `learned_date_order`).
         while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
             let batch = self.builder.take_batch()?;
             if self.builder.error().is_none() {
@@ -113,8 +113,8 @@ pub fn default_value(column: &ColumnSpec) -> Result<Option<ArrayRef>> {
     let mut builder = column::ColumnBuilder::new(&column.column_type, column.epoch_unit);
     let outcome = builder.append(Value::Json(&default.to_string()), &mut column::Context::new(None, BATCH_BYTES));
     let value = builder.finish();
-    // If the spec gives a decimal's default as an unquoted number, that was parsed as `f64`, and may have lost digits
-    // if it is long.
+    // An unquoted number in the spec was parsed as `f64`, so a long one may have lost digits. Refuse such a number as
+    // the default of a decimal column.
     let is_rounded =
         default.is_f64() && default.to_string().len() > 16 && matches!(column.column_type, ColumnType::Decimal { .. });
     let outcome = if is_rounded { Err("write it in quotes, so that it keeps all its digits".into()) } else { outcome };

@@ -57,7 +57,8 @@ fn unwritable(error: impl std::fmt::Display) -> Error {
     Error::invalid_query(format!("the result cannot be written in this format; cast its columns ({error})"))
 }
 
-/// The type to report for a result column. Unlike `column_type_of`, allows computed decimals wider than 38 digits.
+/// The type to report for a result column. Unlike `column_type_of`, this reports a decimal of more than 38 digits as a
+/// decimal. No table can hold such a value, but a query can compute one.
 fn result_type(field: &Field) -> ColumnType {
     match field.data_type() {
         DataType::Decimal256(precision, scale) => {

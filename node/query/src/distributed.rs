@@ -111,8 +111,8 @@ impl Distributor {
         (urls.len() > 1).then_some(Servers(urls))
     }
 
-    /// Configures one query's session with the servers to use, and with the memory limit and encryption flag to send to
-    /// its tasks.
+    /// Tells one query's session which servers to use. Also sets the headers that give each task the query's memory
+    /// limit, and say whether the query reads an encrypted table and so must not spill.
     pub fn prepare(&self, config: &mut SessionConfig, servers: Servers, memory: &QueryMemory) -> Result<()> {
         if let Ok(own_url) = self.shared.cluster.membership.url.parse() {
             config.set_distributed_local_worker_context(self.worker.to_local_worker_context(own_url));
@@ -162,8 +162,8 @@ impl DesiredTaskCountHandler for TaskCount {
     async fn handle(&self, event: DesiredTaskCountEvent<'_>) -> Option<Result<DesiredTaskCountEventResponse>> {
         let (scan, servers) =
             (event.plan.downcast_ref::<ScanExec>()?, event.session_config.get_extension::<Servers>()?);
-        // A single-partition scan cannot be split, because the operators above it assume that they see all its rows.
-        // Nor can a scan with a limit, which applies to the scan as a whole.
+        // Two kinds of scan must run as one task. If a scan has a single partition, the operators above it assume that
+        // they see all its rows. If a scan has a limit, the limit must count the rows of the whole scan.
         if scan.request.partitions == 1 || scan.request.limit.is_some() {
             return Some(Ok(DesiredTaskCountEventResponse::maximum(1)));
         }
@@ -187,8 +187,9 @@ fn split_scan(
     Ok(ScaleUpLeafNodeEventResponse::new(Arc::new(DistributedLeafExec::try_new(whole.clone(), tasks)?)))
 }
 
-/// A planner that does no planning: it returns the physical plan stored in the session as [`Planned`]. The distributed
-/// planner wraps this one, and so distributes our plan instead of making its own.
+/// A planner that does no planning: it returns the physical plan stored in the session as [`Planned`]. The planner of
+/// datafusion-distributed asks this planner for a plan to distribute, and so gets the plan that our optimizer has
+/// already made.
 #[derive(Debug)]
 struct AlreadyPlanned;
 
@@ -204,8 +205,8 @@ impl QueryPlanner for AlreadyPlanned {
     }
 }
 
-/// Splits `plan` into stages, which run as tasks on the stream servers. A `Lookup`, and every operator above one, stays
-/// on this server. So does the whole of a plan with recursion or a materialized CTE.
+/// Splits `plan` into stages, which run as tasks on the stream servers. Each `Lookup` stays on this server, along with
+/// the operators above it. A plan with recursion or a materialized CTE is not distributed at all.
 pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));
     // Do not distribute a plan with recursion, which reruns a subplan, or with a materialized CTE, which shares its
@@ -219,8 +220,9 @@ pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) 
     }
     let mut inputs = Vec::new();
     for input in plan.children().into_iter().cloned() {
-        // A distributed subplan returns a single partition. A `Lookup` accepts that, but other operators may expect
-        // more. So under any other operator, leave an input as it is unless it contains a `Lookup`.
+        // A distributed subplan returns a single partition. A `Lookup` accepts a single partition, so its inputs can be
+        // distributed. Other operators may expect several partitions, so for them, recurse only into an input that
+        // contains a `Lookup`.
         inputs.push(if plan.is::<LookupExec>() || has_lookup(&input)? {
             Box::pin(distribute(input, state)).await?
         } else {
@@ -239,8 +241,8 @@ pub fn distributed_subplans(plan: &Arc<dyn ExecutionPlan>) -> Vec<Arc<dyn Execut
     }
 }
 
-/// Adds the bytes, requests and rows that the tasks read to `meter`. A subplan whose metrics do not arrive within
-/// `WAIT_FOR_METRICS` is left out.
+/// Adds the tasks' counts of bytes read, store requests and rows read to `meter`. A subplan whose metrics do not arrive
+/// within `WAIT_FOR_METRICS` is left out.
 pub async fn collect_metrics(parts: Vec<Arc<dyn ExecutionPlan>>, meter: &Meter) {
     for part in parts {
         let measured = rewrite_distributed_plan_with_metrics(part, DistributedMetricsFormat::Aggregated);

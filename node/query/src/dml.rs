@@ -88,8 +88,9 @@ fn assigned_columns(statement: &DmlStatement, table: &OpenTable) -> Result<Vec<u
     Ok(columns)
 }
 
-/// Builds the updated rows in the file schema, recomputing hinted paths. `batch` has the old file columns, then the row
-/// id, then the new values.
+/// Builds the updated rows, with the columns that the table's files have. If a `json` column was assigned, the columns
+/// of its hints are recomputed. The columns of `batch` are the old row's file columns, then its row id, then one new
+/// value for each of `assigned`.
 fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> Result<RecordBatch> {
     let spec = &table.snapshot.state.table.definition.spec;
     let spec = TableSpec::new(assigned.iter().map(|column| spec.columns[*column].clone()).collect());

@@ -42,7 +42,7 @@ pub struct Engine {
 /// The settings, limits and accounting for one attempt at running a query.
 #[derive(Clone)]
 pub struct Attempt {
-    /// The cluster-wide settings. A table's settings override them, and the query's override both.
+    /// The cluster-wide settings. A table's settings override these, and the query's own settings override the table's.
     pub cluster: SettingOverrides,
     /// Whether the query may lift the memory and time limits that the cluster or a table sets.
     pub may_lift_limits: bool,
@@ -56,8 +56,8 @@ pub struct Attempt {
 }
 
 impl Attempt {
-    /// The settings in force: the cluster's, overridden by `of_table` and then by `of_query`. Fails if the query lifts
-    /// a limit without `may_lift_limits`.
+    /// Returns the settings in force: the cluster's, overridden by `of_table` and then by `of_query`. Fails if
+    /// `of_query` raises or removes a memory or time limit, unless `may_lift_limits` is set.
     fn settings(&self, of_table: &SettingOverrides, of_query: &SettingOverrides) -> Result<Settings> {
         if !self.may_lift_limits {
             of_query.check_within(&self.cluster, of_table)?;
@@ -111,9 +111,9 @@ impl Engine {
     ) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
-        // This deadline bounds only the wait for `begin_mutation`. The table's settings are not known yet, and may
-        // allow limits that the cluster's do not. So if the query's settings are refused here, use the cluster's rather
-        // than fail. `open` checks the query's settings again.
+        // Work out a deadline for `begin_mutation` alone. The table's settings are not known yet, so the query's
+        // settings can be checked only against the cluster's limits. If that check fails, the table may still allow
+        // them, so fall back to the cluster's settings for now. `open` makes the full check later.
         let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
         let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
         let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);

@@ -26,8 +26,8 @@ pub struct Execution {
     meter: Arc<Meter>,
     pub(crate) memory: Arc<QueryMemory>,
     pub(crate) tables: Vec<Arc<OpenTable>>,
-    /// Whether the plan was started. Only then are the tables' annotations counted in the metrics, so those of a plain
-    /// EXPLAIN are not.
+    /// Whether the plan was started. If so, dropping the execution counts the tables' annotations in the metrics. A
+    /// plain EXPLAIN never starts its plan, and so is not counted.
     pub(crate) scans: bool,
 }
 
@@ -60,8 +60,8 @@ impl Execution {
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
         let Some(batch) = self.deadline.bound(without_panic(self.batches.try_next())).await?? else { return Ok(None) };
         self.memory.set_may_restart(false);
-        // Encoding a batch for the client takes a multiple of its size. If it is huge, check that the query has the
-        // memory.
+        // Encoding a batch for the client needs more memory than the batch itself. So for a huge batch, check that the
+        // query has room for twice the batch's size.
         let size = bytes(batch.columns());
         if size > self.memory.step_bytes() {
             self.memory.tracker.claim(2 * size)?;

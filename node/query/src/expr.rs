@@ -1,7 +1,7 @@
 //! Rewrites of single expressions, shared by the analyzer, the optimizer and the scans.
 //!
 //! [`simplify`] folds constants and simplifies conditions. [`guard`] makes AND and OR short-circuit when their right
-//! operand can fail.
+//! operand can fail. [`size`] estimates the memory that evaluating an expression takes.
 
 pub mod guard;
 pub mod simplify;

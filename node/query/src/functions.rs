@@ -1,7 +1,8 @@
 //! Run-time implementations of the functions that DataFusion lacks, or in which it differs from PostgreSQL.
 //!
-//! Most are a [`Function`]: an internal scalar function that SQL cannot call by name. The analyzer picks it and casts
-//! its arguments, so the implementation may rely on their types. It gets one batch at a time, as [`Arguments`].
+//! Most of them are written as a [`Function`]: an internal scalar function that SQL cannot call by name. The analyzer
+//! chooses the `Function` and casts its arguments, so the implementation may rely on their types. The implementation
+//! gets one batch at a time, as [`Arguments`].
 //!
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
@@ -42,7 +43,8 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-/// Every [`Function`]. They are registered by name, so that a server can decode the plan of a distributed query.
+/// Returns every [`Function`], for the session to register. A server that receives the plan of a distributed query
+/// looks the plan's functions up by name.
 pub fn all() -> impl Iterator<Item = ScalarUDF> {
     let modules = [
         arithmetic::ALL,
@@ -231,7 +233,8 @@ impl Arguments {
         self.values[position].as_string::<i32>().value(0)
     }
 
-    /// Like [`map`], for a primitive result, which gets the call's return type.
+    /// Applies `compute` to each non-NULL value, and collects the results into a primitive array of the call's return
+    /// type. NULLs stay NULL.
     fn map_to<T: ArrowPrimitiveType, In>(
         &self,
         values: impl Iterator<Item = Option<In>>,

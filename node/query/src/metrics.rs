@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 
 use prometheus::{IntCounter, IntCounterVec, register_int_counter, register_int_counter_vec};
 
-/// Every value of `Decision::reason`: `lazy`, and each gate that can keep a scan eager.
+/// Every value of `Decision::reason`. `lazy` means that the scan reads lazily. Each other value names the condition
+/// that kept a scan from doing so.
 const LAZY_REASONS: [&str; 9] =
     ["lazy", "disabled", "limit", "join_limit", "join_columns", "nothing_to_defer", "cost", "volatile", "shape"];
 

@@ -15,7 +15,8 @@ use crate::functions::extreme::Extreme;
 use crate::functions::{self, frame, hinted, limits, tokens};
 use crate::optimizer;
 
-/// The most spill files that a sort merges at once. It holds a few batches of each.
+/// The most spill files that a sort merges at once. The limit bounds the sort's memory, since the sort holds a few
+/// batches of each file.
 const MAX_MERGED_FILES: usize = 12;
 
 /// The directory for spill files, and the limit on their total size for all queries.
@@ -45,17 +46,18 @@ impl Sessions {
         // Scans choose their own partition count, so round-robin repartitioning is not needed. It would also reorder
         // the rows of bulk reads and lookups.
         options.optimizer.enable_round_robin_repartition = false;
-        // `enable_window_limits` puts a limit on each partition's sort. Those sorts share one threshold, so one
-        // partition would drop rows that another needs.
+        // `enable_window_limits` would push a LIMIT below a window, into the sort of each partition. Those sorts share
+        // one top-K threshold, so the threshold from one partition would drop rows that another partition needs.
         options.optimizer.enable_window_limits = false;
-        // Top-K aggregation drops groups that a window above still needs, and mistakes a sort key for a group key of
-        // the same name.
+        // DataFusion's top-K aggregation gives wrong results in two ways. It drops groups that a window function above
+        // it still needs. And it mistakes a sort key for a group key of the same name.
         options.optimizer.enable_topk_aggregation = false;
         options.optimizer.enable_distinct_aggregation_soft_limit = false;
         // DataFusion's dynamic filters match columns by name, which is ambiguous. `optimizer::dynamic_filter` replaces
         // them.
         options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
-        // DataFusion's logical and physical planners disagree on nullability, and nothing here relies on it.
+        // Skip the check that an aggregate's logical and physical input schemas match. DataFusion's two planners can
+        // disagree on whether a column is nullable, and Eddyline does not rely on their answer.
         options.execution.skip_physical_aggregate_schema_check = true;
         let mut builder = SessionStateBuilder::new()
             .with_config(config)
@@ -77,8 +79,9 @@ impl Sessions {
         sessions.fit_spill_to_disk().map(|()| sessions)
     }
 
-    /// Limits spill files to `Spill::max_bytes`, and to half of the disk space that would be free without them, so that
-    /// they leave room for appends. Call this regularly, since the free space changes.
+    /// Sets the limit on the total size of spill files. They may take half of the disk space that would be free without
+    /// them, which leaves room for appends, but never more than `Spill::max_bytes`. Call this regularly, since the free
+    /// space changes.
     pub fn fit_spill_to_disk(&self) -> Result<()> {
         let disk = &self.template.runtime_env().disk_manager;
         let free = rustix::fs::statvfs(&self.spill.directory).map_or(0, |volume| volume.f_bavail * volume.f_frsize);
@@ -92,8 +95,9 @@ impl Sessions {
     }
 }
 
-/// Fits a query's session to its memory limit. Lowers the number of partitions, though not below `least_partitions`,
-/// and the memory that each sort reserves for merging. Also sets the batch size, if `batch_rows` is given.
+/// Fits a query's session to its memory limit, by lowering the number of partitions and the memory that each sort
+/// reserves for merging. At least `least_partitions` partitions remain. Also sets the batch size, if `batch_rows` is
+/// given.
 pub fn fit_to_memory(
     state: &mut SessionState,
     memory: &QueryMemory,

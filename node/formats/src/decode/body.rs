@@ -38,7 +38,7 @@ pub struct Body {
 }
 
 impl Body {
-    /// The limit on the decoded rows, given a body size limit of `max_bytes`.
+    /// The most bytes that the rows may take once decoded, if the body itself is limited to `max_bytes`.
     pub fn max_decoded_bytes(max_bytes: u64) -> u64 {
         max_bytes.saturating_mul(MAX_GROWTH).min(MAX_DECODED_BYTES)
     }
@@ -64,8 +64,8 @@ impl Rows for Body {
     }
 }
 
-/// Matches the batch's columns to the table's by name, and checks and converts their values as for an Arrow request
-/// body.
+/// Decodes a batch like an Arrow request body: its columns are matched to the table's by name, and their values are
+/// checked and converted.
 impl Rows for RecordBatch {
     fn decode(&self, spec: &TableSpec, bad_rows: BadRows, admit: Admit<'_>) -> Result<Decoded> {
         let reader = Reader::Columnar(ColumnarReader::of_batch(self.clone(), MAX_DECODED_BYTES)?);

@@ -45,9 +45,9 @@ pub fn too_large(limit: u64) -> Error {
     Error::too_large("the decompressed size of the input", limit, "send it in smaller parts")
 }
 
-/// Refuses input that is several files joined together. A reader sees only the last file's footer, but counts that
-/// footer's offsets from the start of the input. If the files are laid out alike, it would read the first file and
-/// silently skip the others.
+/// Refuses input that is several files joined together. A reader would find only the last file's footer, and would
+/// apply that footer's offsets to the first file. If the files are laid out alike, the reader would return the first
+/// file's rows and silently skip the other files.
 ///
 /// Looks for `seam`, which is one file's closing magic bytes followed by the next file's opening ones. The search
 /// starts at `data_end`, the end of the data that the footer describes.
@@ -104,8 +104,8 @@ impl ColumnarReader {
         guarded(|| self.batches.next().transpose())
     }
 
-    /// Feeds `builder` the next batch. If that is too large, feeds only its first rows, and keeps the rest for the next
-    /// call.
+    /// Feeds the next batch to `builder`. If the batch is too large, only its first rows are fed, and the rest are kept
+    /// for the next call.
     pub fn fill(&mut self, builder: &mut RowBuilder, wanted_bytes: u64) -> Result<Step> {
         guarded(|| {
             let batch = match self.rest.take() {

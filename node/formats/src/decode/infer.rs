@@ -75,7 +75,7 @@ struct Survey {
 #[derive(Default)]
 struct Evidence {
     name: String,
-    /// False for a CSV column with neither a name nor a value.
+    /// Whether the column belongs in the inferred spec. A CSV column that has no name and no values is left out.
     is_needed: bool,
     declared: Option<ColumnType>,
     booleans: bool,
@@ -113,8 +113,9 @@ impl Survey {
         Some(&mut self.columns[position])
     }
 
-    /// Sets `needs_exact` on the columns whose numbers may have too many digits for a float. If another file declares
-    /// such a column as a float, the column is inferred as `string`, so that nothing is rounded.
+    /// Sets `needs_exact` on the columns whose numbers may have too many digits for a float. The flag matters if
+    /// another file declares the same column as a float: the column is then inferred as `string`, so that nothing is
+    /// rounded.
     fn find_long_numbers(&mut self, mut reader: ColumnarReader) -> Result<()> {
         while let Some(batch) = reader.next_batch()? {
             for (field, values) in batch.schema_ref().fields().iter().zip(batch.columns()) {
@@ -187,8 +188,8 @@ impl Evidence {
             let numbers = self.numbers.get_or_insert_default();
             if unsigned.contains(|letter: char| letter.is_ascii_alphabetic()) {
                 numbers.needs_float = true;
-                // A number with an exponent may be a printed `f64` even with more than 17 digits: NumPy writes 19. So
-                // allow up to 100 here.
+                // An `f64` is usually printed with at most 17 digits, but in exponent notation it may have more: NumPy
+                // writes 19. So a number of up to 100 digits counts as a float here, if some `f64` prints that way.
                 numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 100);
                 return;
             }
@@ -231,7 +232,8 @@ impl Evidence {
     }
 }
 
-/// Whether `unsigned` is how some `f64` prints: in its shortest form, or with up to `max_digits`, as by `%.17g`.
+/// Whether printing some `f64` gives the digits of `unsigned`. The float may be printed in its shortest form, or
+/// rounded to at most `max_digits` significant digits, as C's `%.17g` does for 17.
 fn is_a_printed_float(unsigned: &str, max_digits: usize) -> bool {
     let Ok(float) = unsigned.parse::<f64>() else { return false };
     let digits =

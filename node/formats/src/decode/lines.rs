@@ -12,7 +12,7 @@ const DEFAULT_COLUMN: &str = "line";
 pub struct LineReader {
     pub column: String,
     input: Box<dyn BufRead + Send>,
-    /// `\n`, or `\r` if the sample from the start of the input has `\r` but no `\n`.
+    /// The byte that ends a line. It is `\n`, unless the start of the input contains `\r` and no `\n`; then it is `\r`.
     line_end: u8,
     line: Vec<u8>,
     max_row_bytes: u64,
@@ -27,8 +27,8 @@ impl LineReader {
         max_row_bytes: u64,
     ) -> Result<Self> {
         let column = options.line_column.as_deref().unwrap_or(DEFAULT_COLUMN).trim().to_owned();
-        // Refuse a missing column now. Under `unknownFields: ignore`, every row would otherwise be stored without its
-        // text.
+        // Fail now if the table has no column for the lines. Otherwise, under `unknownFields: ignore`, every row would
+        // be stored without its text.
         if spec.is_some_and(|spec| spec.position(&column).is_none() && spec.input.unknown_fields != UnknownFields::Keep)
         {
             return Err(Error::invalid_request(format!(

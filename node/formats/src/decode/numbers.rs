@@ -1,5 +1,5 @@
-//! Parses numbers and booleans from text. Overflow is never silent, and neither is the rounding of an integer or a
-//! decimal.
+//! Parses numbers and booleans from text. The caller is always told if a number overflows, or if an integer or a
+//! decimal would have to be rounded.
 
 use super::quoted;
 
@@ -29,8 +29,9 @@ pub fn scaled(text: &str, scale: i32) -> Result<i128, Fault> {
     if whole.len() + fraction.len() == 0 || !digits.clone().all(|digit| digit.is_ascii_digit()) {
         return Err(Fault::NotANumber);
     }
-    // A huge exponent must not make the loop below run for long. Appending 40 zeros overflows `i128` for any value but
-    // zero, so further rounds could not change the result.
+    // Cap the rounds of the loop below, so that a huge exponent cannot keep it running for long. Once the digits run
+    // out, each round appends a zero. After 40 zeros the value has either overflowed `i128` or is 0, so more rounds
+    // would change nothing.
     let most_places = (whole.len() + fraction.len()) as i64 + 40;
     let mut value: i128 = 0;
     for _ in 0..(whole.len() as i64 + i64::from(exponent) + i64::from(scale)).min(most_places) {

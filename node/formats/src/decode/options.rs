@@ -6,7 +6,7 @@ use encoding_rs::Encoding;
 
 use super::Compression;
 
-/// Each wire [`Format`], plus plain lines.
+/// The formats that input may have: each [`Format`] of the API, and plain text with one row per line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum InputFormat {
     Json,
@@ -85,7 +85,7 @@ impl ReadOptions {
             ("null", _) => self.null = Some(value.to_owned()),
             ("dateOrder", "dmy") => self.date_order = Some(DateOrder::DayFirst),
             ("dateOrder", "mdy") => self.date_order = Some(DateOrder::MonthFirst),
-            // A date that starts with its year is never ambiguous.
+            // `ymd` needs no `DateOrder`, because a date that starts with its year is never ambiguous.
             ("dateOrder", "ymd") => self.date_order = None,
             ("dateOrder", _) => return Err(invalid("dmy, mdy or ymd")),
             ("encoding", label) => {

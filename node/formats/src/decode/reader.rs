@@ -36,8 +36,8 @@ pub enum Reader {
     Columnar(ColumnarReader),
 }
 
-/// Returns a file in which a reader can seek. That is `file` itself, unless it is compressed. In that case `content`,
-/// its decompressed bytes, is copied to a temporary file.
+/// Returns a file in which a reader can seek. An uncompressed `file` is returned as it is. For a compressed one,
+/// `content` must yield the decompressed bytes, which are copied to a temporary file.
 fn seekable(file: File, is_compressed: bool, mut content: Stream) -> Result<File> {
     if !is_compressed {
         return Ok(file);

@@ -32,7 +32,8 @@ struct Column {
     /// is then not used for that batch.
     preset: Option<ArrayRef>,
     is_given: bool,
-    /// Key and version columns are required even in a row that deletes its key. Other columns are not.
+    /// Whether the column is part of the primary key or is the version column. Only these columns need a value in a row
+    /// that deletes its key.
     is_key_or_version: bool,
 }
 
@@ -42,7 +43,8 @@ pub struct RowBuilder {
     schema: SchemaRef,
     columns: Vec<Column>,
     by_name: HashMap<String, usize>,
-    /// The previous row's field names and their column positions. Saves lookups, since rows usually repeat the order.
+    /// The previous row's field names, in order, each with the position of its column. Rows usually list their fields
+    /// in the same order, so this saves looking each name up in `by_name`.
     last_names: Vec<(String, Option<usize>)>,
     unknown_fields: UnknownFields,
     keep_in: Option<usize>,
@@ -137,8 +139,8 @@ impl RowBuilder {
         }
     }
 
-    /// The good rows and the diverted rows since the last call. Bad rows that are not diverted are in neither, so the
-    /// caller must also check [`Self::error`].
+    /// Returns the good rows and the diverted rows added since the last call. Under `BadRows::Error` the bad rows are
+    /// simply missing from the result, so the caller must also check [`Self::error`].
     pub fn take_batch(&mut self) -> Result<(RecordBatch, Vec<Rejected>)> {
         let is_good = self.is_good.finish().into();
         self.context.bytes = 0;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-/// The length of `\ud83d`.
+/// The length of one JSON Unicode escape, such as `\ud83d`.
 const ESCAPE_BYTES: usize = 6;
 
 /// Replaces each lone surrogate escape with `\ufffd`, in both keys and values.

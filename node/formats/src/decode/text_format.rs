@@ -6,9 +6,11 @@ use serde::de::IgnoredAny;
 use super::csv::MAX_TITLE_LINES;
 use super::{InputFormat, LINES_ADVICE, is_comment, quoted};
 
-/// Detects the format from `start`, a sample from the beginning of the text. `is_header_unchecked` means that there is
-/// neither a table nor a `header` option to confirm that the first line is a CSV header. JSON below a title line could
-/// then pass for CSV, so such input is refused.
+/// Detects the format from `start`, a sample from the beginning of the text.
+///
+/// JSON below a title line looks like CSV with the title as its header. Set `is_header_unchecked` if there is no table
+/// and no `header` option to confirm the header. Text with a JSON object among its first lines is then refused instead
+/// of being read as CSV.
 pub fn detect(start: &[u8], is_header_unchecked: bool) -> Result<InputFormat> {
     let start = start.trim_ascii_start();
     let lines = || start.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());

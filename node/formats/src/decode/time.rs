@@ -14,10 +14,11 @@ pub const MICROS_PER_DAY: i64 = 86_400_000_000;
 pub const DAYS: RangeInclusive<i64> = -719_162..=2_932_896;
 pub const MICROS: RangeInclusive<i64> = *DAYS.start() * MICROS_PER_DAY..=(*DAYS.end() + 1) * MICROS_PER_DAY - 1;
 
-/// Parses the dates of one input, and remembers their day and month order.
+/// Parses the dates of one input, and remembers whether they put the day or the month first.
 #[derive(Debug, Default)]
 pub struct Dates {
-    /// Set by the user, or learned from the first date that is valid in only one order.
+    /// Whether the day or the month comes first. The user sets this, or it is learned from the first date that can be
+    /// read in only one way, such as `13/02/2024`.
     pub order: Option<DateOrder>,
     pub refused_as_ambiguous: bool,
 }

@@ -67,8 +67,8 @@ pub fn custom_formatter(values: &dyn Array) -> Result<Option<Formatter<'_>>, Arr
             let intervals = values.as_primitive::<IntervalMonthDayNanoType>();
             Box::new(move |row, text| text.push_str(&interval_text(intervals.value(row))))
         }
-        // Table columns have at most 38 digits, so a 256-bit decimal in a result was computed by the query. Its scale
-        // is the largest that any value could need, so trailing zeros mean nothing and are dropped.
+        // Drop the trailing zeros of a 256-bit decimal. Only a query can compute one, since table columns have at most
+        // 38 digits. Its type has the largest scale that any value could need, so the zeros are only padding.
         DataType::Decimal256(_, 1..) => {
             let formatter = formatter()?;
             Box::new(move |row, text| {

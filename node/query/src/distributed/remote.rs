@@ -44,7 +44,7 @@ struct Message {
     table: (TableId, String),
     /// The table's snapshot, encoded as a `Read`.
     snapshot: Vec<u8>,
-    /// The table's visible schema and the scan's output schema, both as Arrow IPC.
+    /// Two schemas, each as Arrow IPC: first the table's columns as the query sees them, then the scan's output.
     schemas: [Vec<u8>; 2],
     /// The `Settings` in force, as JSON.
     settings: String,
@@ -301,8 +301,8 @@ impl PhysicalExtensionCodec for Codec {
         let scan = match (node.downcast_ref::<RemoteScan>(), node.downcast_ref::<ScanExec>()) {
             (Some(scan), _) => scan.clone(),
             (_, Some(scan)) => RemoteScan::of(&self.0, scan)?,
-            // A `FenceExec` is encoded as no bytes. `try_decode` recognizes it as the only one of our nodes with an
-            // input.
+            // A `FenceExec` is encoded as zero bytes. Scans have no input, so `try_decode` can take any node that has
+            // an input to be a `FenceExec`.
             _ if node.is::<FenceExec>() => return Ok(()),
             _ => return not_impl_err!("{} cannot run on another server", node.name()),
         };

@@ -21,8 +21,8 @@ const MAX_SERVERS: usize = 1_024;
 const PING_INTERVAL: Duration = Duration::from_secs(1);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 const STREAM_WINDOW_BYTES: u32 = 2 << 20;
-/// The HTTP/2 maximum. A smaller window could fill up with the data of HTTP/2 streams that are not being read yet, and
-/// block the one that the query is waiting for.
+/// The flow-control window of a whole connection, set to the HTTP/2 maximum. A smaller window could fill up with data
+/// for HTTP/2 streams that nobody reads yet. That would block the stream that the query is waiting for.
 const CONNECTION_WINDOW_BYTES: u32 = i32::MAX as u32;
 
 /// One connection per server, opened on first use and reopened after a failure.
@@ -63,8 +63,9 @@ impl ChannelResolver for Tunnels {
 pub async fn serve(connection: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, worker: Worker) {
     let mut builder = http2::Builder::new(TokioExecutor::new());
     builder.timer(TokioTimer::new()).keep_alive_interval(PING_TIMEOUT).keep_alive_timeout(PING_TIMEOUT);
-    // A limit on HTTP/2 streams could deadlock, since the running ones may be waiting for a queued one. No limit is
-    // needed: each coordinator already limits how many queries it runs.
+    // Do not limit the number of HTTP/2 streams. A limit could cause a deadlock, since the open streams may be waiting
+    // for a stream that the limit holds back. The load is bounded anyway, because each server limits how many queries
+    // it starts.
     builder.max_concurrent_streams(None).initial_connection_window_size(CONNECTION_WINDOW_BYTES);
     let service = TowerToHyperService::new(worker.into_worker_server());
     if let Err(error) = builder.serve_connection(TokioIo::new(connection), service).await {

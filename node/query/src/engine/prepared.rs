@@ -93,8 +93,9 @@ impl Plan {
     }
 }
 
-/// Reports any failure of a distributed query as retryable, because an error loses its code between servers. The retry
-/// runs on one server, where the real error shows.
+/// Reports any failure of a distributed query as retryable. The true kind of failure is unknown, because an error loses
+/// its code when it is sent between servers. The retry runs on one server, so a lasting error is then reported with its
+/// proper code.
 pub fn distributed_failure(error: DataFusionError) -> Error {
     METRICS.distributed_queries.with_label_values(&["failed"]).inc();
     Error::unavailable(format!(

@@ -86,8 +86,8 @@ impl Engine {
     }
 }
 
-/// Refuses volatile functions, and subqueries, which appear in `plan` as joins. A part of a bulk read must return the
-/// same rows each time, so that a client can resume it at an offset.
+/// Fails if `plan` has a volatile function or a subquery. (A subquery appears in `plan` as a join.) Either could make a
+/// part of a bulk read return different rows each time, and a client could then not resume the part at an offset.
 pub fn check_repeatable(plan: &LogicalPlan) -> datafusion::error::Result<()> {
     let check = |node: &LogicalPlan| match node.inputs().len() < 2 && node.expressions().iter().all(is_row_wise) {
         true => Ok(TreeNodeRecursion::Continue),

@@ -10,8 +10,9 @@ use datafusion::logical_expr::{BinaryExpr, Case, Expr, Operator, binary_expr, li
 
 use crate::functions::can_fail;
 
-/// The most nodes in a right operand that [`guard`] will guard. The CASE contains the operand twice, so without a limit
-/// an expression could double in size with each level of nesting.
+/// [`guard`] leaves an AND or an OR alone if its right operand has more expression nodes than this. The CASE that
+/// `guard` builds contains that operand twice, so without a limit an expression could double in size with each level of
+/// nesting.
 const MAX_REPEATED_NODES: usize = 500;
 
 pub fn guarded(value: Expr) -> Result<Expr> {

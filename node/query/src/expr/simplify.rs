@@ -13,10 +13,11 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
-/// About how many copies of its operands are made to evaluate a constant expression. Used to estimate the memory.
+/// Evaluating a constant expression is assumed to take this many times the size of its operands in memory.
 const FOLD_COPIES: u64 = 4;
-/// The largest list or struct that is folded. DataFusion prints and hashes each element of a literal many times while
-/// it plans, and planning cannot be interrupted.
+/// An expression is not folded into a literal if its value is a list or a struct of more bytes than this. Such a
+/// literal would make planning slow, since DataFusion prints and hashes each element many times, and planning cannot be
+/// interrupted.
 const MAX_NESTED_BYTES: usize = 4 << 20;
 
 /// Replaces `expr` by its value if it is not volatile and all its operands are literals. If evaluating it fails, `expr`
@@ -54,7 +55,7 @@ pub fn condition(expr: Expr) -> Result<Expr> {
     Ok(only_truth(expr.transform_up(|expr| Ok(Transformed::yes(simplified(expr))))?.data))
 }
 
-/// Applies the rewrites that are valid only where NULL counts as false.
+/// Simplifies `expr` by treating NULL as false, as a filter does. For example, `x IS TRUE` becomes `x`.
 fn only_truth(expr: Expr) -> Expr {
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And, right }) => {
@@ -98,8 +99,8 @@ pub fn simplified(expr: Expr) -> Expr {
                 (left, right) => binary_expr(left, op, right),
             }
         }
-        // Put the literal on the right: `1 < x` becomes `x > 1`. DataFusion compares two bounds on a column correctly
-        // only in that form.
+        // Put the literal on the right: `1 < x` becomes `x > 1`. When a column has two bounds, as in `x > 1 AND x > 2`,
+        // DataFusion compares the bounds correctly only if both are written this way.
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if left.as_literal().is_some() && is_comparison(op) => {
             binary_expr(*right, op.swap().unwrap_or(op), *left)
         }

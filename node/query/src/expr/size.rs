@@ -15,7 +15,8 @@ use crate::failure::external;
 
 /// The bytes per row that each node of an expression is assumed to allocate, not counting the text of a literal.
 const VALUE_BYTES: u64 = 16;
-/// [`Growth::evaluate`] slices a batch so that each slice allocates at most this, unless it is a single row.
+/// The most bytes that [`Growth::evaluate`] aims to allocate for one slice of a batch. A slice of a single row may need
+/// more.
 const STEP_BYTES: u64 = 16 << 20;
 
 /// The size of all the values of an array, and a bound on the size of the largest.
@@ -25,14 +26,16 @@ pub struct Size {
     pub widest: u64,
 }
 
-/// Whether to find `Size::widest`, which takes a pass over the array. With `Total`, that field is not meaningful.
+/// What to measure. `Total` finds only `Size::total`, and leaves `Size::widest` meaningless. `Widest` finds both, which
+/// takes a pass over the array.
 #[derive(Clone, Copy, PartialEq)]
 enum Detail {
     Total,
     Widest,
 }
 
-/// The number of elements that `offsets` span, and the most in one row.
+/// Counts the elements that `offsets` cover: `total` is the count for all rows, and `widest` is the count for the
+/// longest row.
 fn spans<O: OffsetSizeTrait>(offsets: &[O], detail: Detail) -> Size {
     let length = |first: O, last: O| (last - first).as_usize() as u64;
     let rows = offsets.windows(2).take(if detail == Detail::Widest { usize::MAX } else { 0 });
@@ -56,8 +59,8 @@ fn of_columns<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>, detail: Detai
     columns.into_iter().map(|column| measure(column, detail)).fold(Size::default(), add)
 }
 
-/// The size of `array`. Unlike Arrow's own sizes, this counts only the part of a list's or a view's buffers that a
-/// slice uses.
+/// The size of `array`. If `array` is a slice of a list or view array, only the values in the slice count. Arrow's own
+/// size functions would also count the rest of the shared buffers.
 fn measure(array: &dyn Array, detail: Detail) -> Size {
     let variable = match array.data_type() {
         DataType::Utf8 => spans(array.as_string::<i32>().value_offsets(), detail),
@@ -92,7 +95,8 @@ pub fn widest_row<'a>(columns: impl IntoIterator<Item = &'a ArrayRef>) -> u64 {
 /// be far larger than their arguments check their own cost; see `functions::limits`.
 #[derive(Debug, Clone, Copy)]
 pub struct Growth {
-    /// The bytes allocated for each row whatever the input, mostly for literals that are expanded into arrays.
+    /// The bytes allocated for each row, regardless of the row's values. Most of them go to literals, which DataFusion
+    /// repeats for every row.
     pub per_row: u64,
     /// How many copies of the input may be made: the number of references to the most used column, or 1 if the
     /// expressions use no column.
@@ -123,8 +127,8 @@ impl Growth {
         self.per_row * batch.num_rows() as u64 + self.copies * bytes(batch.columns())
     }
 
-    /// Splits `batch` into slices whose [`Self::cost`] is at most `step_bytes`, or that have one row. Returns them in
-    /// order, with their costs.
+    /// Splits `batch` into slices, and returns them in order, each with its [`Self::cost`]. A slice costs at most
+    /// `step_bytes`, unless it is a single row.
     pub fn split(&self, batch: RecordBatch, step_bytes: u64) -> Vec<(RecordBatch, u64)> {
         let (mut pending, mut slices) = (vec![batch], Vec::new());
         while let Some(batch) = pending.pop() {

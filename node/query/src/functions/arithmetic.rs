@@ -21,10 +21,12 @@ pub const ADD: Function = Function::new("add", last, |call| apply(call, numeric:
 pub const SUBTRACT: Function = Function::new("subtract", last, |call| apply(call, numeric::sub, Decimal::minus));
 pub const MULTIPLY: Function = Function::new("multiply", last, |call| apply(call, numeric::mul, Decimal::times));
 pub const DIVIDE: Function = Function::new("divide", last, |call| apply(call, numeric::div, Decimal::divided_by));
-/// Takes a decimal, a constant divisor, the divisor's exact reciprocal, and a NULL of the type of their product.
+/// Divides a decimal by a constant. Takes the decimal, the divisor, the divisor's exact reciprocal, and a NULL of the
+/// result type, which is the type of `decimal * reciprocal`.
 ///
-/// Multiplying by the reciprocal is far faster than dividing. But the product keeps every digit, whereas PostgreSQL
-/// rounds a large quotient. So a batch with a large quotient falls back to division.
+/// Multiplying by the reciprocal is far faster than dividing, so it is tried first. But the product keeps every digit,
+/// whereas PostgreSQL rounds a large quotient. So if any product in the batch is large, the whole batch is divided
+/// instead.
 pub const DIVIDE_BY_CONSTANT: Function = Function::new("divide_by_constant", last, |call| {
     let values = vec![call.values[0].clone(), call.values[2].clone(), call.values[3].clone()];
     let factors = Arguments { values, rows: call.rows, returns: call.returns.clone() };

@@ -113,8 +113,8 @@ impl Cast {
         }
     }
 
-    /// Casts floats to a numeric type. A cast to decimal keeps `digits` significant digits, the number that the
-    /// original float type represents reliably.
+    /// Casts floats to a numeric type. A cast to decimal keeps only `digits` significant digits. The caller passes the
+    /// reliable precision of the original type: 6 for `f32`, and 15 for `f64`.
     fn apply_to_floats(self, floats: &Float64Array, digits: usize, target: &DataType) -> Result<ArrayRef> {
         if target.is_decimal() {
             let convert = |float: f64| format!("{float:.*e}", digits - 1).parse::<Decimal>()?.fit(target);

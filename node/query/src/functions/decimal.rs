@@ -168,8 +168,9 @@ impl Decimal {
         })
     }
 
-    /// The weight and the value of the leading base-10,000 digit. PostgreSQL stores a `numeric` in that base, and picks
-    /// a quotient's scale from the leading digit of each operand.
+    /// Writes the number in base 10,000, and returns the leading digit as `(power of 10,000, value)`. For example,
+    /// 54321 gives `(1, 5)`. PostgreSQL stores a `numeric` in that base, and picks a quotient's scale from the leading
+    /// digit of each operand.
     fn first_group(self) -> Result<(i32, i256)> {
         if self.unscaled == i256::ZERO {
             return Ok((0, i256::ZERO));
@@ -192,8 +193,8 @@ impl Decimal {
         })
     }
 
-    /// If an exact quotient has `scale` decimal places and at most this many digits in all, [`Self::divided_by`] is
-    /// sure not to round it.
+    /// Returns a limit on the total digits of a quotient that has `scale` decimal places. [`Self::divided_by`] never
+    /// rounds a quotient within that limit.
     pub fn unrounded_quotient_digits(scale: i32) -> u32 {
         (4 * ((QUOTIENT_DIGITS - scale).div_euclid(4) + 1) + scale).unsigned_abs()
     }
@@ -217,7 +218,8 @@ impl Decimal {
     /// The nearest float.
     pub fn to_f64(self) -> f64 {
         match self.unscaled.to_i128() {
-            // The numerator and the power of ten are both exact as floats, so the result is rounded only once.
+            // Here `unscaled` and `10^scale` both convert to floats exactly. Only the division rounds, so it gives the
+            // nearest float.
             Some(small) if small.unsigned_abs() < 1 << 53 && self.scale <= 22 => {
                 small as i64 as f64 / 10_i128.pow(self.scale as u32) as f64
             }

@@ -14,13 +14,13 @@ use datafusion_functions_aggregate_common::aggregate::groups_accumulator::prim_o
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Extreme {
-    /// A value replaces the current best if it compares this way with it: `Less` for `min`, `Greater` for `max`.
+    /// A value replaces the best so far if `value.compare(best)` equals this: `Less` for `min`, `Greater` for `max`.
     wins: Ordering,
     stock: Arc<AggregateUDF>,
 }
 
 impl Extreme {
-    /// The float replacement for the aggregate `name`, if that is `min` or `max`.
+    /// Returns the aggregate to use on floats in place of DataFusion's `min` or `max`. `None` for any other `name`.
     pub fn instead_of(name: &str) -> Option<Arc<AggregateUDF>> {
         let extreme = match name {
             "min" => Self { wins: Ordering::Less, stock: min_udaf() },

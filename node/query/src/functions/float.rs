@@ -87,8 +87,8 @@ pub fn as_sort_key(values: &ArrayRef) -> ArrayRef {
     clear_signs(values, 0.0)
 }
 
-/// Clears the sign of NaNs, also within lists and structs, and adds `zero` to other floats. Pass 0.0 to turn -0.0 into
-/// 0.0, or -0.0 to leave zeros alone.
+/// Clears the sign of each NaN, and adds `zero` to every other float, also within lists and structs. Adding 0.0 turns
+/// -0.0 into 0.0, whereas adding -0.0 changes nothing.
 fn clear_signs(values: &ArrayRef, zero: f32) -> ArrayRef {
     if let Some(lists) = values.as_list_opt::<i32>() {
         let (element, offsets, elements, nulls) = lists.clone().into_parts();

@@ -35,7 +35,7 @@ const ROW_BYTES: u64 = 96;
 /// 3. a boolean that says whether the row counts, for FILTER and IGNORE NULLS;
 /// 4. the function's own arguments, `arguments` in number;
 /// 5. the window's sort keys, `keys` in number;
-/// 6. for each [`Bound::Value`], the sort key and the sort key moved by the bound's offset.
+/// 6. two arguments for each [`Bound::Value`]: the sort key, and the bound itself, such as `key - 5` for `5 PRECEDING`.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Frame {
     pub function: Evaluation,
@@ -52,8 +52,8 @@ pub enum Evaluation {
         name: String,
         is_distinct: bool,
     },
-    /// `nth_value(value, n)` over the frame, not counting the rows that IGNORE NULLS skips. With `n` = 1 it is
-    /// `first_value`, or `last_value` if `from_end` is set.
+    /// `nth_value(value, n)` over the frame. The count starts at the frame's end if `from_end` is set, and leaves out
+    /// the rows that IGNORE NULLS skips. `first_value` and `last_value` are both evaluated this way, with `n` = 1.
     Nth {
         from_end: bool,
     },
@@ -61,9 +61,11 @@ pub enum Evaluation {
     Lead,
 }
 
-/// The start or the end of a frame. `Rows` and `Groups` hold an offset from the current row or its peer group, which is
-/// negative for PRECEDING. `Value` is for `RANGE n PRECEDING` or `RANGE n FOLLOWING`. It holds only the sort order,
-/// since the call's arguments include the sort key already moved by `n`; see [`Frame`].
+/// The start or the end of a frame. `Rows(n)` lies `n` rows after the current row, and `Groups(n)` lies `n` peer groups
+/// after the current row's group. A negative `n` means PRECEDING.
+///
+/// `Value` stands for `RANGE n PRECEDING` or `RANGE n FOLLOWING`. It holds the sort order but not `n`, because the call
+/// gets a value such as `key - n` as an argument; see [`Frame`].
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Bound {
     Unbounded,
@@ -119,7 +121,8 @@ impl WindowUDFImpl for OverFrame {
         let Some(function) = AGGREGATES.iter().find(|function| function.name() == name) else {
             return exec_err!("{name} cannot be a window function");
         };
-        // Keep literals as they are, since some aggregates read a constant argument from its expression.
+        // Give the aggregate a column reference in place of each argument, except for literals. Some aggregates look
+        // for a literal expression to read a constant argument from.
         let arguments = call.input_exprs().iter().enumerate().skip(3).take(frame.arguments).map(|(position, expr)| {
             if expr.is::<Literal>() { expr.clone() } else { Arc::new(Column::new("argument", position)) as _ }
         });
@@ -138,8 +141,9 @@ struct Evaluator {
     aggregate: Option<AggregateFunctionExpr>,
 }
 
-/// A frame after `EXCLUDE`, as three row ranges: before the excluded rows, the current row (only for `TIES`), and after
-/// the excluded rows.
+/// The rows that remain in a frame after `EXCLUDE`, as three ranges: the rows before the excluded ones, the current
+/// row, and the rows after the excluded ones. The middle range is used only for `EXCLUDE TIES`, which removes the
+/// current row's peers but keeps the row itself.
 type Pieces = [Range<usize>; 3];
 
 impl PartitionEvaluator for Evaluator {
@@ -147,7 +151,8 @@ impl PartitionEvaluator for Evaluator {
         drop(claim(ROW_BYTES * rows as u64).map_err(external)?);
         let (counts, (arguments, rest)) = (values[2].as_boolean(), values[3..].split_at(self.frame.arguments));
         let counted: Vec<_> = (0..rows).filter(|row| counts.is_valid(*row) && counts.value(*row)).collect();
-        // Convert each frame from row numbers to indexes into `counted`.
+        // `counted` lists the rows that FILTER and IGNORE NULLS keep. Convert each frame from row numbers to indexes
+        // into that list.
         let frames = self.frames(rest, rows)?.into_iter().map(|pieces| {
             pieces.map(|piece| {
                 counted.partition_point(|row| *row < piece.start)..counted.partition_point(|row| *row < piece.end)
@@ -171,7 +176,8 @@ impl PartitionEvaluator for Evaluator {
     }
 }
 
-/// The `values` at `positions`. A position may occur any number of times, so the result's size is checked first.
+/// Returns the `values` at `positions`. A position may occur many times, so the result can be far larger than `values`.
+/// Fails if the query lacks the memory for the result.
 fn repeated(values: &ArrayRef, positions: &UInt64Array) -> Result<ArrayRef> {
     let exact = || positions.iter().flatten().map(|position| bytes([&values.slice(position as usize, 1)])).sum();
     let claimed = claim(widest_row([values]).saturating_mul(positions.len() as u64)).or_else(|_| claim(exact()));
@@ -192,7 +198,8 @@ impl Evaluator {
         let groups = if keys.is_empty() { Vec::from_iter(std::iter::once(0..rows)) } else { partition(keys)?.ranges() };
         let in_groups =
             || groups.iter().enumerate().flat_map(|(group, peers)| peers.clone().map(move |row| (group, row)));
-        // Ends are exclusive, so an end bound is the start of the next row or peer group.
+        // Finds the row number of `bound` for every row. A frame's end is exclusive, so for an end bound this moves on
+        // by one more row or peer group.
         let mut edges = |bound: Bound, is_end: bool| -> Result<Vec<usize>> {
             let moved = |from: usize, by: i64| from.saturating_add(is_end.into()).saturating_add_signed(by as isize);
             Ok(match bound {
@@ -249,7 +256,8 @@ impl SegmentTree<'_> {
         repeated(&ScalarValue::iter_to_array(results)?, &UInt64Array::from(positions))
     }
 
-    /// Feeds `entries` of `level` to the accumulator in order, using the level above for runs of whole blocks.
+    /// Feeds `entries` of `level` to the accumulator, in order. Where the entries cover several whole blocks of
+    /// [`BLOCK`] entries, the partial states of those blocks are fed instead, from the level above.
     fn add(&mut self, accumulator: &mut dyn Accumulator, level: usize, entries: Range<usize>) -> Result<()> {
         let blocks = entries.start.div_ceil(BLOCK)..entries.end / BLOCK;
         if blocks.len() < 2 {

@@ -23,8 +23,9 @@ pub fn function() -> ScalarUDF {
     JsonPath(Signature::any(3, Volatility::Immutable)).into()
 }
 
-/// Splits `doc -> 'a' -> 'b'` into `doc` and its keys. Splitting goes from the right, and stops at a key that has a dot
-/// or is a number, since that would mean something else in the dotted form `a.b` that hints use.
+/// Splits `doc -> 'a' -> 'b'` into `doc` and the keys `a` and `b`. A key that has a dot or is a number is not split
+/// off, since it would mean something else in a hint's dotted path. So `doc -> 'x.y' -> 'b'` splits into `doc -> 'x.y'`
+/// and the key `b`.
 pub fn object_path(expr: &Expr) -> Option<(&Expr, Vec<&str>)> {
     let [inner, key] = json::GET.arguments(expr)? else { return None };
     let is_plain = |key: &&str| !key.contains('.') && key.parse::<usize>().is_err();

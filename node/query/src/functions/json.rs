@@ -26,7 +26,8 @@ pub const ALL: &[&Function] = &[
     &TO_JSON, &TYPE_NAME,
 ];
 
-/// `->` if the second argument is a text or an integer, and `#>` if it is a list.
+/// Looks up a value within JSON. Acts as `->` if the second argument is a key or an index, and as `#>` if it is a list
+/// of keys.
 pub const GET: Function = Function::new("json_at", text, |call| match call.values[1].data_type() {
     DataType::Utf8 => {
         map::<StringArray, _, _>(both(call.texts(0), call.texts(1)), |(json, key)| Ok(path::find(json, Step::Key(key))))
@@ -44,7 +45,8 @@ pub const PRESENT: Function = Function::new("json_present", text, |call| {
     map::<StringArray, _, _>(call.texts(0), |json| Ok((json != "null").then_some(json)))
 });
 
-/// Converts JSON to text as `->>` does: a string loses its quotes, and `null` becomes NULL. Also maps over lists.
+/// Converts JSON to text as `->>` does: a string loses its quotes, and `null` becomes NULL. Given a SQL list of JSON
+/// values, it converts each element.
 pub const TEXT: Function = Function::new(
     "json_text",
     |arguments| with_plain_elements(&arguments[0]),
@@ -78,7 +80,8 @@ pub const CONTAINS: Function = Function::new("json_includes", boolean, |call| {
     })
 });
 
-/// `?`, `?|` and `?&`. Takes JSON, a list of keys, and `any` or `all`.
+/// Tests whether JSON has the given keys, for the operators `?`, `?|` and `?&`. Takes the JSON, a list of keys, and the
+/// string `any` or `all`.
 pub const HAS_KEYS: Function = Function::new("json_has_keys", boolean, |call| {
     let needs_all = call.option(2) == "all";
     map::<BooleanArray, _, _>(both(call.texts(0), call.lists(1)), |(json, keys)| {
@@ -93,7 +96,8 @@ pub const CONCAT: Function = Function::new("json_concat", first, |call| {
     })
 });
 
-/// `-` and `#-`. Takes JSON, an array index or a list of keys, and the operator.
+/// Deletes part of a JSON value, for the operators `-` and `#-`. Takes three arguments: the JSON, what to delete (an
+/// array index or a list of keys), and the operator as a string.
 pub const DELETE: Function = Function::new("json_delete", first, |call| {
     if call.values[1].data_type().is_integer() {
         return edit(call, call.integers(1), |json, index| json.remove_at(index));

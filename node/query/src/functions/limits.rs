@@ -27,8 +27,8 @@ const ELEMENT_BYTES: f64 = 8.0;
 const SET_ENTRY_BYTES: f64 = 96.0;
 const DAY_NANOS: f64 = 86_400e9;
 
-/// The most output that one call may produce for one batch of rows: half of the memory that the query has left, since
-/// building the output can take twice its size, but at least 1 MiB and at most [`MAX_BYTES`].
+/// The most bytes that one call may produce for one batch of rows. The limit is half of the memory that the query has
+/// left, because building the output can take twice the output's size. It is kept between 1 MiB and [`MAX_BYTES`].
 pub fn max_bytes() -> usize {
     (eddyline_memory::available() / 2).clamp(1 << 20, MAX_BYTES) as usize
 }
@@ -42,7 +42,8 @@ fn over_limit(function: &str, excess: &str) -> DataFusionError {
     external(Error::new(ErrorCode::QueryLimitExceeded, message))
 }
 
-/// The measurements of one argument. Each array has an entry for every row, or one entry for all rows.
+/// The size and the numeric value of one argument, from which a call's cost is estimated. Each array has either an
+/// entry for every row, or a single entry that holds for all rows.
 struct Measured {
     /// For a text, its length in bytes. For other types, the mean size of a value.
     bytes: Float64Array,
@@ -50,7 +51,8 @@ struct Measured {
     numbers: Option<Float64Array>,
 }
 
-/// The measured arguments, and a row number. An argument that is NULL or missing counts as 0.
+/// One row of a call: the measurements of all the arguments, and the row's index into them. An argument that is NULL or
+/// missing measures 0.
 struct Row<'a>(&'a [Measured], usize);
 
 impl Row<'_> {
@@ -76,7 +78,8 @@ impl Row<'_> {
 enum Cost {
     /// Roughly an upper bound on the size of one row's result.
     Bytes(fn(&Row) -> f64),
-    /// Like `Bytes`, but the result is usually far smaller, so a batch over the limit is tried in parts.
+    /// A worst-case size of one row's result, which is usually far smaller. A batch whose estimate is over the limit is
+    /// therefore tried in parts, and is not refused outright.
     PeakBytes(fn(&Row) -> f64),
     Steps(fn(&Row) -> f64),
 }
@@ -108,8 +111,8 @@ fn cost_of(function: &str) -> Option<Cost> {
     })
 }
 
-/// The shortest time that `period` can span. NaN if its parts differ in sign, since they could cancel out, and a series
-/// with that step would never end.
+/// The shortest time that `period` can span, in nanoseconds. Returns NaN if its parts differ in sign, as in
+/// `1 month -30 days`. Such parts could cancel out, and a series with that step would never end.
 fn shortest_nanos(period: IntervalMonthDayNano) -> f64 {
     let parts =
         [f64::from(period.months) * 28.0 * DAY_NANOS, f64::from(period.days) * DAY_NANOS, period.nanoseconds as f64];
@@ -166,8 +169,9 @@ impl Checked {
         })
     }
 
-    /// Calls the function on `rows` if their estimated output is within the limit, and otherwise fails. With
-    /// `Cost::PeakBytes`, each half of the rows is first tried separately, and the size of the actual output is checked.
+    /// Calls the function on `rows` if their estimated output is within the limit. If it is not, a function with
+    /// `Cost::Bytes` fails. A function with `Cost::PeakBytes` is tried on each half of the rows in turn. It fails if a
+    /// single row's estimate, or the actual output, is over the limit.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
         if costs[rows.clone()].iter().sum::<f64>() <= max_bytes() as f64 {
             let part = |argument: &ColumnarValue| match argument {
@@ -238,7 +242,8 @@ impl ScalarUDFImpl for Checked {
                 self.function.invoke_with_args(call)
             }
             (Cost::Steps(_), _) => {
-                // One expression may make many such calls, and a query that was killed must not go on to the next.
+                // Stop here if the query was killed. A call cannot be interrupted, and one expression may make many
+                // slow calls in a row.
                 eddyline_memory::check().map_err(external)?;
                 self.function.invoke_with_args(call)
             }

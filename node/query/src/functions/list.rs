@@ -32,8 +32,8 @@ fn element_type(arguments: &[DataType]) -> DataType {
 /// Sorts each list, for an aggregate's ORDER BY. Takes a list of `(value, key, …)` structs and a constant string with
 /// one letter for each key, and returns the list of values.
 ///
-/// `a` is ascending and `d` descending; a capital puts NULLs first. A final `!` keeps one value for each distinct set
-/// of keys.
+/// The letter `a` sorts its key in ascending order, and `d` in descending order. `A` and `D` do the same with NULLs
+/// first. If the string ends with `!`, only one value is kept for each distinct combination of keys.
 pub const ARRANGE: Function = Function::new(
     "arrange",
     |arguments| match element_type(arguments) {
@@ -165,7 +165,8 @@ pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> 
     Ok(Arc::new(ListArray::try_new(element, offsets, values, like.nulls().cloned())?))
 }
 
-/// Copies `lists`, so that the child array holds only their elements. The child of a sliced array may hold others too.
+/// Copies `lists` into an array whose child array holds only the elements of these lists. If `lists` is a slice, its
+/// own child array may also hold the elements of rows outside the slice.
 pub fn compact(lists: &ListArray) -> Result<ListArray> {
     Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
 }

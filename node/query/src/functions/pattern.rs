@@ -1,5 +1,5 @@
-//! Translates PostgreSQL's LIKE, SIMILAR TO and regex patterns into those of Arrow's `LIKE` and of the regex crate, and
-//! matches text against the regexes.
+//! Translates PostgreSQL's patterns, and matches text against the translated regexes. A LIKE pattern is translated for
+//! Arrow's `LIKE`. A SIMILAR TO pattern or a regex is translated for the regex crate.
 
 use std::rc::Rc;
 
@@ -125,8 +125,8 @@ fn similar(symbols: Vec<Symbol>) -> Result<String> {
         let was_in_class = class != Class::Outside;
         class = class.after(&symbol);
         match symbol {
-            // In SIMILAR TO, escaped double quotes surround the part that `substring` returns. A `|` does not reach
-            // across them, so start a new group.
+            // In SIMILAR TO, two escaped double quotes mark the part that `substring` returns. They cut the pattern
+            // into sections, and a `|` applies only within its own section. So each section becomes a group.
             Symbol::Escaped('"') if !was_in_class => pattern.push_str(")(?:"),
             // An escaped letter keeps its regex meaning, as a character class or an anchor.
             Symbol::Escaped(char) if char.is_ascii() && !"<>".contains(char) => pattern.extend(['\\', char]),
@@ -158,8 +158,9 @@ fn inline_flag(flag: char) -> Result<&'static str> {
     })
 }
 
-/// Rewrites PostgreSQL's anchors, such as `\y` and `\m`, in the regex crate's syntax. Within brackets, it escapes what
-/// that crate would read as a nested class or as an operator on sets.
+/// Translates a PostgreSQL regex into the regex crate's syntax. Anchors such as `\y` and `\m` are renamed. Within
+/// brackets, characters such as `[` and `&` are escaped, since the regex crate would read them as a nested class or as
+/// a set operator.
 fn regex(pattern: &str, is_line_sensitive: bool) -> Result<String> {
     let (mut chars, mut translated) = (pattern.chars(), String::new());
     let mut class = Class::Outside;
@@ -178,7 +179,8 @@ fn regex(pattern: &str, is_line_sensitive: bool) -> Result<String> {
             ('{', _) if !is_in_class && !chars.as_str().starts_with(|next: char| next.is_ascii_digit()) => {
                 translated.push_str("\\{")
             }
-            // The braces of `\p{Greek}` belong to the escape.
+            // In an escape such as `\p{Greek}`, the `{` is part of the escape. Copy it now, so that it is not taken for
+            // a literal brace.
             (_, Some(letter @ ('p' | 'P' | 'x'))) if chars.as_str().starts_with('{') => {
                 translated.extend([char, letter].into_iter().chain(chars.next()))
             }

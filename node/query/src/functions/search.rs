@@ -63,7 +63,8 @@ fn plain_list(arguments: &[DataType]) -> DataType {
 
 struct ListSearch {
     lists: ListArray,
-    /// Compares an element, by its index in the child array, with the value sought in a row.
+    /// `compare(element, row)` compares one list element with the value sought in `row`. `element` is an index into
+    /// `lists.values()`.
     compare: arrow::array::DynComparator,
 }
 

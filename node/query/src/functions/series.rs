@@ -19,7 +19,7 @@ use super::{Arguments, Function, both};
 
 pub const ALL: &[&Function] = &[&SERIES];
 
-/// Takes the first value, the last, and the step.
+/// Builds each row's `generate_series` as a list. Takes the first value, the last value, and the step.
 pub const SERIES: Function = Function::new(
     "series",
     |arguments| list_of(arguments[0].clone()),

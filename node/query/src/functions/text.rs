@@ -32,8 +32,8 @@ pub const BYTE_LENGTH: Function =
 /// Like a cast to text, but booleans are `t` and `f`, as in `concat` and in arrays.
 pub const OUTPUT_TEXT: Function = Function::new("output_text", text, |call| output_text(&call.array(0)?));
 
-/// `substring(text, start [, count])`, counted from 1. Positions before 1 use up `count`, so `substring('abc', 0, 2)`
-/// is `a`.
+/// `substring(text, start [, count])`, where the first character is at position 1. Positions before 1 hold no
+/// characters but still count towards `count`, so `substring('abc', 0, 2)` is `a`.
 pub const SUBSTRING: Function = Function::new("substring_at", text, |call| {
     let counts: Vec<_> =
         if call.values.len() > 2 { call.integers(2).collect() } else { vec![Some(i64::MAX); call.rows] };

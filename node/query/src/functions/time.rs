@@ -123,7 +123,8 @@ pub const AGE: Function = Function::new(
     },
 );
 
-/// Rounds a timestamp to a multiple of the given microseconds. As in PostgreSQL, ties round away from 2000-01-01.
+/// Rounds a timestamp. Takes the timestamp, and the unit to round to in microseconds. As in PostgreSQL, a tie rounds up
+/// from 2000-01-01 onwards, and down before that date.
 pub const ROUND: Function = Function::new("round_time", first, |call| {
     call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.integers(1)), |(time, unit)| {
         let half = if time < 10_957 * DAY { (unit - 1) / 2 } else { unit / 2 };
@@ -175,7 +176,8 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-/// Converts an astronomical year, in which 1 BC is 0, to the numbering that has no year 0, in which 1 BC is -1.
+/// Converts chrono's year number to PostgreSQL's. In chrono, 1 BC is the year 0. PostgreSQL has no year 0, so there 1
+/// BC is -1.
 fn era_year(year: i32) -> i64 {
     i64::from(year) - i64::from(year <= 0)
 }

@@ -91,7 +91,8 @@ impl ScalarUDFImpl for HasTokens {
     }
 }
 
-/// A call of one of these functions on a column with constant words, which a text index can serve.
+/// A call of `has_token`, `has_all_tokens` or `has_any_tokens` that searches a column for constant words. A text index
+/// can serve such a call.
 pub struct TokenSearch<'a> {
     pub column: &'a Column,
     needles: Vec<String>,

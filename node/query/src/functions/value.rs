@@ -24,8 +24,8 @@ pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
     })
 });
 
-/// `greatest` and `least`, which skip NULLs. Takes `value, key, value, key, …`, and then the function's name. Compares
-/// the keys, and returns the value whose key wins.
+/// Implements `greatest` and `least`, which skip NULLs. Takes each value followed by its sort key, and finally the
+/// function's name. Returns the value with the greatest or the least sort key.
 pub const EXTREME: Function = Function::new("extreme_value", first, |call| {
     let last = call.values.len() - 1;
     let beats = if call.option(last) == "greatest" { gt } else { lt };
@@ -50,12 +50,13 @@ pub const ONLY_VALUE: Function = Function::new("only_value", first, |call| {
 /// Marks a PREWHERE condition, so that the scan evaluates it first. It returns its argument unchanged.
 pub const PREWHERE: Function = Function::new("prewhere", boolean, |call| call.array(0));
 
-/// Returns its first argument. The second is a constant that tells two volatile expressions apart. Without it,
-/// DataFusion would treat two columns of `random()` as equal, and sort by the wrong one.
+/// Returns its first argument. The second argument is a constant tag, which makes two identical volatile expressions
+/// look different. Without tags, DataFusion would treat two columns of `random()` as equal, and could sort by the wrong
+/// column.
 pub const TAGGED: Function = Function::new("tagged", first, |call| call.array(0));
 
-/// Encodes the arguments as bytes that compare as the tuple of arguments does. The result is never NULL. A NULL
-/// argument equals another NULL, and sorts last.
+/// Encodes each row's arguments as one byte string. Comparing two such strings is the same as comparing the arguments
+/// one by one, from the first. The result is never NULL. A NULL argument equals another NULL, and sorts last.
 pub const ROW_KEY: Function = Function::new(
     "row_key",
     |_| DataType::Binary,

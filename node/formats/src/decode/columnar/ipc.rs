@@ -1,5 +1,6 @@
-//! Reads Arrow IPC: a stream message by message, and a file through its footer. The arrow crate's readers allocate
-//! whatever size a message declares, so messages are framed and size-checked here instead.
+//! Reads Arrow IPC. A stream is read message by message, and a file is read through its footer. The arrow crate's
+//! readers allocate whatever size a message declares, so this module finds the messages itself, and checks their sizes
+//! before Arrow decodes them.
 
 use std::collections::HashMap;
 use std::io::Read;
@@ -157,8 +158,9 @@ fn read_block(input: &impl ChunkReader, block: &Block, max_bytes: u64) -> Result
     Ok(Frame { metadata: metadata.to_vec(), body: Buffer::from(body) })
 }
 
-/// The message's size as it is checked against `max_bytes`: the decompressed size that it declares for its compressed
-/// buffers, or the number of values in its longest array if that is greater.
+/// Estimates the message's decoded size, for the check against `max_bytes`. The estimate is the greater of two numbers
+/// that the message declares: the total size of its compressed buffers once decompressed, and the number of values in
+/// its longest array.
 fn declared_bytes(message: &Message<'_>, body: &[u8]) -> u64 {
     let batch = message.header_as_record_batch().or_else(|| message.header_as_dictionary_batch()?.data());
     let Some(batch) = batch else { return 0 };

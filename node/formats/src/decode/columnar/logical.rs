@@ -115,9 +115,9 @@ fn resolve_values(
     Ok((if holds_json { marked_json(field) } else { field }, resolved))
 }
 
-/// Applies `resolve_values` to a nested array's children. Also returns whether `field` itself needs the JSON extension
-/// name. A list or a dictionary of JSON values does, because arrow-json looks at the parent's field when it encodes
-/// those values.
+/// Applies `resolve_values` to a nested array's children. The returned flag is true if `field` itself must be marked
+/// with the JSON extension name. A list or a dictionary of JSON values must be marked, because arrow-json looks at the
+/// parent's field when it encodes the values.
 fn resolve_children(
     field: &Field,
     data: &ArrayData,

@@ -14,8 +14,8 @@ use eddyline_storage::arrow_type;
 use super::logical::column_type_of;
 use crate::decode::time::{DAYS, MICROS};
 
-/// The most bytes of strings or binary values that one column is converted to in one step. Dictionaries and views store
-/// a repeated value once, so they can expand to far more than they occupy.
+/// `convert` gives up on a string or binary column whose values total more than this many bytes. Dictionaries and views
+/// store a repeated value once, so converting them could take far more memory than the input does.
 const MAX_TEXT_BYTES: i64 = 64 << 20;
 
 /// Converts `values` to the column's type in one step. Returns `None` if the caller must convert them one by one

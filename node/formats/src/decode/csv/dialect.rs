@@ -27,9 +27,9 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
         let title_lines = if has_header { header_line(&lines) } else { 0 };
         let (width, names) = lines.get(title_lines).map_or((0, 0), |header| (header.width, header.names));
         let alike = lines.iter().skip(title_lines).filter(|line| line.width == width && width > 1).count();
-        // Delimiters are ranked by how many header fields name a column of the table, then by how many lines have as
-        // many fields as the header, then by that number of fields. In a one-column CSV all delimiters tie, and the
-        // comma wins.
+        // The best delimiter is the one under which the most header fields name a column of the table (`names`). Ties
+        // go to the most lines as wide as the header (`alike`), and then to the widest header (`width`). In a
+        // one-column CSV all delimiters tie, and the comma wins.
         ((names, alike, width), Dialect { delimiter, title_lines, width }, lines)
     };
     let (first, others) = options.delimiter.map_or((DELIMITERS[0], &DELIMITERS[1..]), |given| (given, &[]));
@@ -47,10 +47,12 @@ pub fn detect(start: &[u8], options: &ReadOptions, spec: Option<&TableSpec>) -> 
     Ok(dialect)
 }
 
-/// Whether the first line is a title with delimiters in it, such as `Sales, by town`, and so only looks like the
-/// header. Always false unless the second line could be the header. There are two signs of a title: a space after each
-/// delimiter, and a blank line below. A sign counts if the first line has it and the second does not. Two signs mean a
-/// title, and with just one the input is refused as ambiguous.
+/// Whether the first line only looks like the header, and is really a title with delimiters in it, such as
+/// `Sales, by town`. The question arises only if the second line could be the header instead.
+///
+/// A title has two signs: a space after each delimiter, and a blank line below it. A sign is ignored if the second line
+/// has it too. The first line is a title if it shows both signs, and is not if it shows neither. If it shows just one,
+/// the input is refused as ambiguous.
 fn starts_with_wide_title(lines: &[Line]) -> Result<bool> {
     let [first, second, rows @ ..] = lines else { return Ok(false) };
     let could_be_header = second.width > 1
@@ -90,8 +92,8 @@ fn sample(mut start: &[u8], delimiter: u8, options: &ReadOptions, names: &HashSe
     lines
 }
 
-/// The index of the header line. The caller skips the lines above it, so a later line is chosen only if those are
-/// clearly titles or comments, and not rows.
+/// Returns the index of the header line. The caller skips all lines above the header. So a line other than the first is
+/// chosen only if each line above it is clearly a title or a comment, and not a row.
 fn header_line(lines: &[Line]) -> usize {
     let knows_names = lines.iter().take(MAX_TITLE_LINES + 1).any(|line| line.names > 0);
     let is_header = |position: &usize| {

@@ -89,8 +89,9 @@ pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
 /// sign is a line below it that has only words, and fewer blank fields than `header`.
 fn is_title(header: &Line, rows: &[Line]) -> bool {
     let worded = rows.iter().take(MAX_TITLE_LINES).take_while(|row| !has_values(row)).count();
-    // A real header may leave its first field blank, for a column of row labels. So unless another field is blank,
-    // require more evidence: exactly one line of words follows, and every later line has a value such as a number.
+    // A blank first field is weak evidence of a title, since a real header may leave a column of row labels unnamed. If
+    // that is the only blank, also require that exactly one line of words follows, and that every later line has a
+    // value such as a number.
     let has_gaps = header.fields.iter().skip(1).any(String::is_empty);
     let is_above_values = worded == 1 && rows.len() > 1 && rows[1..].iter().all(has_values);
     (has_gaps || is_above_values)
@@ -105,8 +106,8 @@ fn is_row(header: &Line, rows: &[Line]) -> bool {
             rows.iter().filter(|row| row.fields != header.fields).filter_map(|row| row.fields.get(position));
         match kind {
             Kind::Word => !field.is_empty() && below.any(|value| value == field),
-            // Several years or dates may be column names, as in `name,2023,2024`. They suggest a row only if the same
-            // column has years or dates further down.
+            // A header may have several years or dates as column names, as in `name,2023,2024`. So such a field
+            // suggests that the line is a row only if its column has years or dates further down too.
             Kind::Year | Kind::Time if is_series && !rows.is_empty() => below.any(|value| kind_of(value) == kind),
             Kind::Year | Kind::Time | Kind::Other => true,
         }

@@ -12,7 +12,8 @@ use crate::functions::invalid;
 
 /// Limits nesting, since parsing, printing and dropping a value are recursive.
 const MAX_DEPTH: usize = 200;
-/// A number whose scale is above this, or below its negative, is printed in scientific notation.
+/// A number is printed in scientific notation if it has more than this many decimal places, or if its exponent would
+/// add more than this many zeros.
 const MAX_ZEROS: u64 = 400;
 
 #[derive(Debug, PartialEq)]
@@ -81,7 +82,8 @@ impl Json {
     }
 
     fn write_key(&self, key: &mut Vec<u8>) {
-        // UTF-8 never has the byte 255, so adding 1 to each byte frees 0 to be the terminator.
+        // A text ends with the byte 0. To keep 0 out of the text itself, 1 is added to each of its bytes. That cannot
+        // overflow, since UTF-8 never has the byte 255.
         let write_text = |text: &str, key: &mut Vec<u8>| key.extend(text.bytes().map(|byte| byte + 1).chain([0]));
         let write_size =
             |tag: u8, size: usize, key: &mut Vec<u8>| key.extend([tag].into_iter().chain((size as u32).to_be_bytes()));
@@ -115,7 +117,8 @@ impl Json {
         }
     }
 
-    /// `@>`. As a special case, a top-level array contains each of its scalar elements.
+    /// Whether this value contains `part`, as the operator `@>` defines it. As a special case, a top-level array
+    /// contains each of its scalar elements, so `[1, 2]` contains `1`.
     pub fn contains(&self, part: &Self) -> bool {
         match self {
             Self::Array(elements) if part.is_scalar() => elements.contains(part),

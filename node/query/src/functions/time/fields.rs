@@ -19,15 +19,15 @@ use crate::functions::{Function, both, cached, first, last};
 
 /// The Julian day of 1970-01-01.
 pub const JULIAN_EPOCH: i64 = 2_440_588;
-/// The scale of an extracted field that can have a fraction, such as `second`.
+/// The number of decimal places that `extract` returns for a field that can have a fraction, such as `second`.
 pub const FIELD_SCALE: i8 = 6;
 
 fn does_not_apply(name: &str) -> DataFusionError {
     exec_datafusion_err!("the unit '{name}' does not apply to this value")
 }
 
-/// `extract`. Takes a timestamp, time or interval, a unit, and a NULL of the result type, whose scale is 0 or
-/// [`FIELD_SCALE`].
+/// Implements `extract`. Takes three arguments: a timestamp, time or interval; the unit's name; and a NULL of the
+/// result type. The result type is a decimal of scale 0 or [`FIELD_SCALE`].
 pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
     let (mut unit_of, is_whole) = (cached(Unit::from_str), matches!(call.returns, DataType::Decimal128(_, 0)));
     let mut extract = |name, field: &dyn Fn(Unit) -> Option<i128>| {
@@ -49,8 +49,8 @@ pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
     }
 });
 
-/// Extracts a field from a time of day. Like [`of_timestamp`] and [`of_interval`], it returns millionths if the unit
-/// [has a fraction](Unit::has_fraction).
+/// Extracts a field from a time of day. If the unit [has a fraction](Unit::has_fraction), the result is in millionths
+/// of that unit, so 1.5 seconds is 1,500,000. [`of_timestamp`] and [`of_interval`] follow the same rule.
 fn of_clock(time: i64, unit: Unit) -> Option<i128> {
     Some(i128::from(match unit {
         Unit::Nanosecond | Unit::Millisecond => time % MINUTE * 1_000,
@@ -143,7 +143,7 @@ fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
         return Ok(Some(time - (time + 3 * DAY).rem_euclid(length)));
     }
     let Some(length) = unit.months() else { return Ok(None) };
-    // Centuries and millennia begin with the year 1.
+    // Centuries and millennia start in years such as 2001, not 2000, so their boundaries are shifted by 12 months.
     let (month, first) = (month_number(civil(time)?), if length > 120 { 12 } else { 0 });
     let month = month - (month - first).rem_euclid(length);
     let date = NaiveDate::from_ymd_opt(month.div_euclid(12) as i32, month.rem_euclid(12) as u32 + 1, 1);

@@ -86,7 +86,8 @@ pub const FROM_PARTS: Function = Function::new(
     },
 );
 
-/// Takes an interval and the name of one of PostgreSQL's three `justify_` functions.
+/// Implements PostgreSQL's `justify_hours`, `justify_days` and `justify_interval`, which turn 24 hours into a day, 30
+/// days into a month, or both. Takes the interval and the function's name.
 pub const JUSTIFY: Function = Function::new("justify", first, |call| {
     let name = call.option(1);
     call.map_to::<IntervalMonthDayNanoType, _>(call.intervals(0), |interval| {
@@ -134,7 +135,8 @@ impl Interval {
             + i128::from(self.micros)
     }
 
-    /// Saturates on overflow. [`Self::to_arrow`] then rejects the result as out of range.
+    /// Adds two intervals. A component that overflows saturates, and [`Self::to_arrow`] later rejects it as out of
+    /// range.
     fn plus(self, other: Self) -> Self {
         Self {
             months: self.months.saturating_add(other.months),

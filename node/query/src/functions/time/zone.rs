@@ -71,7 +71,8 @@ pub enum Zone {
     Named(Tz),
 }
 
-/// As in PostgreSQL and POSIX, the offset in `UTC+2` or `+02:00` counts westwards.
+/// Parses a zone's name, abbreviation or offset. As in PostgreSQL and POSIX, a positive offset is west of Greenwich, so
+/// `UTC+2` and `+02:00` are both two hours behind UTC.
 impl FromStr for Zone {
     type Err = DataFusionError;
 
@@ -117,7 +118,8 @@ impl Zone {
     }
 }
 
-/// Moves a time after [`LAST_LISTED_YEAR`] to the same date in the latest listed year with an identical calendar.
+/// Lets the time zone data answer for a time after [`LAST_LISTED_YEAR`], by moving that time to the latest listed year
+/// whose dates fall on the same weekdays. An earlier time is returned unchanged.
 fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
     if time.year() <= LAST_LISTED_YEAR {
         return time;
