@@ -2,8 +2,8 @@
 //!
 //! DataFusion omits a sort if it infers that the rows are already ordered, or that the key is constant. A fence above
 //! each join, window and limit prevents three of its mistakes:
-//! - It takes a constant to stay constant on the NULL-padded side of an outer join.
-//! - It takes a running aggregate to be ordered, although the first values may be NULL.
+//! - It assumes that a constant column stays constant in an outer join, although the join may pad it with NULLs.
+//! - It assumes that a running aggregate is sorted, although its first values may be NULL.
 //! - It pushes a sort below an OFFSET.
 
 use std::fmt;

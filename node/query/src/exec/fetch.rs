@@ -1,7 +1,7 @@
 //! Reads columns by row id: the second half of lazy materialization.
 //!
 //! A [`Fetcher`] groups the ids by part (a row group, or a few log blocks). It reads each part once per call, and many
-//! parts concurrently. If a part is needed again and again, it reads the columns for all its rows and caches them.
+//! parts concurrently. If a part is needed again and again, the fetcher caches the columns for all of that part's rows.
 //!
 //! A top-K scan calls a fetcher directly. [`lookup`] is the operator that calls one higher in a plan, such as above a
 //! join or a window.

@@ -22,8 +22,8 @@ use super::memory::QueryMemory;
 use crate::expr::size::{Growth, bytes, widest_row};
 use crate::failure::external;
 
-/// The most pairs of rows that a cross or nested-loop join may compare for one input batch. Such a join cannot be
-/// interrupted until it finds a match, so this limit keeps the query cancellable.
+/// The most pairs of rows that a cross or nested-loop join may compare for one input batch. While such a join finds no
+/// match, it can be cancelled only between batches, so each batch must be quick.
 const MAX_PAIRS: u64 = 32 << 20;
 /// A stream yields after running for this long without having to wait. That lets other queries run, and lets its own
 /// query's deadline fire.

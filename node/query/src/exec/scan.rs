@@ -42,8 +42,7 @@ pub struct TopN {
     pub limit: usize,
     /// Whether the scan itself drops the first `skip` rows. Otherwise it returns them, for an OFFSET above to drop.
     pub drops_skipped: bool,
-    /// Whether the scan fetches some columns last, and only for the result rows. This applies to the columns that
-    /// neither the sort keys nor the filter need.
+    /// Whether the columns that neither the sort keys nor the filter need are read last, for the top rows only.
     pub is_lazy: bool,
     /// Whether rows that tie with the last row are returned too.
     pub with_ties: bool,

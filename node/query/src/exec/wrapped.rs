@@ -69,7 +69,7 @@ impl ExecutionPlan for Wrapped {
         Ok(Arc::new(Self { node, execute: self.execute.clone() }))
     }
 
-    /// Must be forwarded to `node`, since a recursive query uses it to hand its work table to the node that reads it.
+    /// Forwards to `node`. A recursive query needs this: it passes its work table down the plan as `state`.
     fn with_new_state(&self, state: Arc<dyn Any + Send + Sync>) -> Option<Arc<dyn ExecutionPlan>> {
         Some(Arc::new(Self { node: self.node.with_new_state(state)?, execute: self.execute.clone() }))
     }

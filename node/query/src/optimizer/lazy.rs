@@ -84,9 +84,8 @@ impl Visitor {
                 self.visit_below(plan)?
             }
         };
-        // Two rewrites may have judged the same scans: `Deferral` (in `decisions`) and the Top-N pushdown (in
-        // `handed_down`). If `Deferral` made any decision, EXPLAIN needs no second reason for an eager read, so keep
-        // only the pushdown's `Lazy` decisions.
+        // Keep EXPLAIN from giving two reasons why the same scan is eager. `decisions` comes from `Deferral`, and
+        // `handed_down` from the Top-N pushdown. If `Deferral` decided anything, drop the pushdown's `Eager` decisions.
         handed_down.retain(|decision| decisions.is_empty() || matches!(decision, Decision::Lazy(_)));
         decisions.extend(handed_down);
         // A scan below several limits is checked once for each, so report each reason for an eager read only once.

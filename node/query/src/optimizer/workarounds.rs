@@ -61,10 +61,10 @@ fn repeatable(node: PlanNode) -> PlanNode {
 
 /// Whether `sort` is a partitioned Top-N from which DataFusion may have removed a key.
 ///
-/// DataFusion removes a sort key that is constant within each partition, such as a literal that labels a UNION ALL
-/// branch. But the partitions share one threshold, the key that a row must beat, and it then lacks the removed key too.
-/// A threshold set by one partition can therefore drop rows of another partition that the removed key would have sorted
-/// first.
+/// Such a sort's partitions must not share their threshold, the key that a row must beat. For example, take `ORDER BY
+/// label, x`, where `label` is a different literal in each UNION ALL branch. DataFusion removes `label`, since it is
+/// constant within each partition, so the threshold compares only `x`. Small values of `x` in branch `'b'` could then
+/// drop rows of branch `'a'`, which should have come first.
 fn may_lack_a_key(sort: &SortExec) -> bool {
     let mut constants = sort.input().equivalence_properties().constants().into_iter();
     sort.fetch().is_some()

@@ -29,8 +29,8 @@ pub struct Expression {
     pub schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
     growth: Growth,
-    /// Whether `expr` can be evaluated on a dictionary's values instead of on each row. For that, `expr` must read a
-    /// single text column and be unable to fail, since the dictionary may hold values that no selected row has.
+    /// Whether `expr` can be evaluated on a dictionary's values instead of on each row. It must read a single text
+    /// column. It must also be unable to fail, or a dictionary value that no selected row has could fail the query.
     suits_dictionary: bool,
 }
 

@@ -26,8 +26,8 @@ use crate::functions::tokens::TokenSearch;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 
-/// Whether a projection is worth using, if `blocks` of its blocks must be read and `of` is its total number of blocks.
-/// It is worth using if at most about a quarter must be read.
+/// A projection is worth using if at most about a quarter of its blocks must be read. `blocks` is the number to read,
+/// and `of` is the total.
 pub fn is_worth_reading(blocks: usize, of: usize) -> bool {
     blocks <= of.div_ceil(4)
 }

@@ -36,7 +36,8 @@ impl Default for ConditionCache {
 }
 
 impl ConditionCache {
-    /// The cache's id for `conditions`, or `None` if they are too long to cache. No condition may be volatile.
+    /// The cache's id for `conditions`, or `None` if they are too long to cache. The caller must not pass a volatile
+    /// condition, such as one that calls `random()`.
     pub fn id(&self, layout: &Layout, conditions: &[Expr]) -> Option<ConditionId> {
         if conditions.iter().map(|condition| condition.to_string().len()).sum::<usize>() > MAX_CONDITION_BYTES {
             return None;

@@ -68,7 +68,7 @@ impl ScanPartition {
         (part.start().source() + row_group) % self.count == self.index
     }
 
-    /// Divides this partition into `count` smaller partitions, and returns number `index` of them.
+    /// Divides this partition into `count` smaller partitions, and returns the one at `index`.
     pub fn split(self, index: usize, count: usize) -> Self {
         Self { index: self.index + index * self.count, count: self.count * count }
     }

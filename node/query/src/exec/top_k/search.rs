@@ -172,8 +172,8 @@ impl TopKSearch {
         if let Some(leading) = &self.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
-            // A projection also lists rows that the scan hides, so the search must know how many of those there are. It
-            // cannot know how many rows have expired, so it skips the projection if the file may have any.
+            // Skip the projection if the file may have expired rows. The search must know how many of the projection's
+            // rows the scan will hide, and nothing counts the expired ones.
             if let Some(projection) = self.keys.projection
                 && table.expiry_in_file(file)?.is_none()
             {

@@ -171,9 +171,11 @@ pub fn first_values(aggregate: &Aggregate) -> Option<Vec<AggregateFunction>> {
     (calls.iter().all(is_plain) && !has_sets && !aggregate.group_expr.is_empty()).then_some(calls)
 }
 
-/// Whether to distribute a Top-N scan. That pays if the table is large and the scan may have to read much of it,
-/// because zones do not lead it to the top rows. Zones are no help if the first sort key is not a plain column. They
-/// are also no help if the scan has a filter, unless the first sort key is the first `clusterBy` column.
+/// Whether to distribute a Top-N scan. That pays if the table is large and zones cannot lead the scan straight to the
+/// top rows. Zones cannot do so in two cases:
+///
+/// - The first sort key is not a plain column.
+/// - The scan has a filter, and the first sort key is not the first `clusterBy` column.
 pub fn is_worth_distributing(scan: &TableScan, keys: &[SortExpr]) -> bool {
     let Some(Provider { table, .. }) = Provider::of(scan).filter(|provider| provider.table.is_large) else {
         return false;

@@ -6,13 +6,13 @@ use std::fmt;
 use super::cut::Cut;
 use crate::exec::table::OpenTable;
 
-/// A table with fewer rows than this is not checked for whether a lazy read pays off. It is fast to read either way.
+/// A table with fewer rows than this skips the cost checks in `too_costly`. It is fast to read, lazily or not.
 const SMALL_TABLE_ROWS: u64 = 4_096;
 /// A scan is lazy only if the columns that it would read later make up at least this share of its bytes. A smaller
 /// saving is not worth the extra round trip to the store.
 const MIN_DEFERRED_SHARE: f64 = 0.05;
-/// This minimum applies when no LIMIT bounds the number of rows to fetch. The scan is then lazy only if the columns
-/// that it would read later together average at least this many stored bytes per row.
+/// If no LIMIT bounds the number of rows to fetch, a lazy read must defer at least this many stored bytes per row, on
+/// average. Otherwise the scan stays eager.
 const MIN_UNBOUNDED_ROW_BYTES: f64 = 32.0;
 
 /// The reason that a scan is eager, reading all its columns at once.

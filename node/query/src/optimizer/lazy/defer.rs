@@ -74,8 +74,10 @@ impl Late {
 struct Path {
     joins: usize,
     /// Whether the `Lookup` may only fetch columns, and must not compute expressions on them. This is set below a UNION
-    /// ALL, and on the NULL-padded side of an outer join. For example, `coalesce(x, 0)` below the join is NULL in a
-    /// padded row, but would be 0 if the `Lookup` computed it above the join.
+    /// ALL, and on the NULL-padded side of an outer join.
+    ///
+    /// For example, if that side computes `coalesce(x, 0)`, the join pads the result with NULL in an unmatched row. A
+    /// `Lookup` that computed it above the join would return 0 instead.
     needs_plain_columns: bool,
 }
 
@@ -348,8 +350,8 @@ impl<'a> Deferral<'a> {
     }
 }
 
-/// Describes one fetch of `columns` by the row id column `id`. The nth of `columns` is read from the nth column of each
-/// origin.
+/// Builds the [`Late`] that fetches `columns` by the row ids in column `id`. Each [`Origin`] must list its table's
+/// columns in the same order as `columns`.
 fn fetched_by(id: String, origins: Vec<Origin>, columns: impl Iterator<Item = Column>) -> Late {
     let names: Vec<_> = (0..origins[0].columns.len()).map(|position| format!("{id}_{position}")).collect();
     Late { values: columns.zip(names.iter().map(ident)).collect(), fetches: vec![Fetch { id, origins, names }] }
