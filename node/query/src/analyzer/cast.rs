@@ -80,8 +80,8 @@ impl Typed {
         Ok(value.with(Kind::Json))
     }
 
-    /// Evaluates `self`, which is a cast, during analysis if its operand was an untyped literal. That makes `'x'::int`
-    /// an error even in a query that has no rows. `written_as` is the operand's kind before the cast.
+    /// Evaluates the cast of an untyped literal during analysis, so that `'x'::int` is an error even in a query that
+    /// has no rows. `self` is the cast, and `written_as` is the kind of its operand. Other casts are unchanged.
     fn checked(self, written_as: Kind) -> Result<Self> {
         if written_as != Kind::Unknown || self.literal().is_some() {
             return Ok(self);
@@ -112,11 +112,11 @@ fn is_possible(source: &DataType, target: &DataType) -> bool {
         | (DataType::Null, _)
         | (DataType::List(_), DataType::Utf8) => true,
         (DataType::Utf8, &INTERVAL | &TIME) => true,
-        // Arrow would wrap the scalar in a one-element list.
+        // Reject a cast from a scalar to a list. Arrow would wrap the scalar in a one-element list.
         (_, DataType::List(_)) if !source.is_nested() => false,
-        // Arrow would give the number's bytes in native byte order.
+        // Reject a cast from a number to bytes. Arrow would give them in native byte order.
         (_, DataType::Binary) if source.is_numeric() => false,
-        // Arrow would treat the number as a count of microseconds.
+        // Reject a cast between a time and a number. Arrow would treat the number as a count of microseconds.
         (DataType::Timestamp(..) | &TIME, _) | (_, DataType::Timestamp(..) | &TIME)
             if source.is_numeric() || target.is_numeric() =>
         {

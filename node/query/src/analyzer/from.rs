@@ -312,7 +312,8 @@ impl Analyzer<'_> {
 }
 
 impl Scope {
-    /// Returns the column that `USING (name)` refers to, and makes that column reachable only as `table.name`.
+    /// Returns this side's column for `USING (name)`. In this scope, the column is from now on reachable only as
+    /// `table.name`, because the bare name will mean the column that the join merges from both sides.
     fn merge(&mut self, name: &str) -> Result<Item> {
         let Some(item) = self.find(None, name)?.cloned() else {
             return plan_err!("the column {name:?} of USING is not on both sides");

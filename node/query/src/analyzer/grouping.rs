@@ -244,7 +244,7 @@ fn position_of(key: Typed, keys: &mut Vec<Typed>) -> usize {
 pub struct Groups<'a> {
     /// The columns computed before the aggregation.
     pub extension: ComputedColumns<'a>,
-    /// The grouping columns, each with a NULL of its type.
+    /// The grouping columns, each paired with a NULL of its type, for the grouping sets that omit the column.
     pub keys: Vec<Definition>,
     pub calls: Vec<Definition>,
     /// The columns computed after the aggregation.

@@ -26,8 +26,8 @@ pub struct Analyzed {
 }
 
 impl Analyzed {
-    /// The schema that the client gets, with the types of `planned`. A repeated name gets the suffix `_1`, `_2` and so
-    /// on.
+    /// The schema that the client gets: the names from `self.columns`, with the types from `planned`, the plan's
+    /// schema. A repeated name gets the suffix `_1`, `_2` and so on.
     pub fn result_schema(&self, planned: &Schema) -> SchemaRef {
         let mut taken: HashSet<_> = self.columns.iter().map(|(name, _)| fold_case(name)).collect();
         let mut seen = HashSet::new();

@@ -44,8 +44,8 @@ pub enum Operator {
     },
     /// One row without columns.
     OneRow,
-    /// Outputs only these columns, and none of the input's. With fresh column names, a copy of a relation can thus be
-    /// joined to the original without a clash of names.
+    /// Outputs only these columns, and none of the input's. One use is to rename the columns of a relation's copy, so
+    /// that the copy can be joined to the original.
     Project(Vec<Definition>),
     /// Outputs the input's columns, followed by these.
     Extend(Vec<Definition>),
@@ -91,7 +91,7 @@ pub struct Aggregate {
 #[derive(Clone)]
 pub struct GroupingSets {
     pub sets: Vec<Vec<Column>>,
-    /// For each key, a NULL of its type.
+    /// For each of [`Aggregate::keys`], a NULL of its type: the key's value in a grouping set that omits it.
     pub nulls: Vec<Expr>,
 }
 

@@ -17,14 +17,14 @@ use crate::functions::list::list_of;
 use crate::functions::time::{INTERVAL, TIME, timestamp_type};
 use crate::functions::{Function, float};
 
-/// [`Type::checked_decimal`] keeps a type within a `Decimal128` if it has at most this many digits after the point. It
-/// does so by allowing fewer digits before the point, but always has room for 30 of them.
+/// The most digits after the point for which [`Type::checked_decimal`] always picks a `Decimal128`. Of that type's 38
+/// digits, at least 30 then remain for the whole part.
 const MAX_NARROW_SCALE: u8 = 8;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Type {
     pub data: DataType,
-    /// For a list, the kind of its elements.
+    /// Tells apart the SQL types that share the Arrow type `data`. For a list, it describes the elements.
     pub kind: Kind,
     /// For a JSON column, the type of each path that has a hint.
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
@@ -78,9 +78,9 @@ impl Type {
         self.is_widened || (self.data.is_integer() && self.data.primitive_width() < Some(8))
     }
 
-    /// Returns this type as the result type of an operation on `operands`. An `int64` result is marked `is_widened`,
-    /// meaning that PostgreSQL would have a 32-bit `integer`, if every operand is untyped or a
-    /// [small integer](Self::is_small_integer).
+    /// Sets `is_widened` on this type, which is the result of an operation on `operands`. The flag says that PostgreSQL
+    /// would have a 32-bit `integer` here. It is true for an `int64` whose operands are all untyped or
+    /// [small](Self::is_small_integer).
     pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
         let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
         Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }

@@ -170,8 +170,8 @@ impl Dialect for Eddyline {
 }
 
 impl Eddyline {
-    /// Parses `SYMMETRIC low` or `ASYMMETRIC low` after BETWEEN. The tree records SYMMETRIC as a prefix of the lower
-    /// bound.
+    /// Parses `SYMMETRIC low` or `ASYMMETRIC low` after BETWEEN. The syntax tree has no field for SYMMETRIC, so it is
+    /// recorded by wrapping `low` in an `Expr::Prefixed`.
     fn parse_symmetry(&self, parser: &mut Parser<'_>) -> Result<Option<Expr>, ParserError> {
         let is_symmetric = parser.parse_keyword(Keyword::SYMMETRIC);
         if !is_symmetric && !parser.parse_keyword(Keyword::ASYMMETRIC) {

@@ -46,9 +46,8 @@ fn exclusion(tokens: &[TokenWithSpan]) -> Option<(Exclusion, usize)> {
     }
 }
 
-/// Finds the window function or named window whose definition `tokens` end inside, and returns the position of its
-/// name. That is `name` in `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)` or in `name AS (…)`, where `tokens` end
-/// within the last pair of parentheses.
+/// The position of the name that owns a window definition: `name` in `name(…) [FILTER (…)] [IGNORE NULLS] OVER (…)` or
+/// in `name AS (…)`. `tokens` must end inside the definition, which is the last pair of parentheses.
 fn owner(tokens: &[TokenWithSpan]) -> Option<Location> {
     let mut before = before_open_bracket(tokens)?;
     loop {

@@ -62,8 +62,8 @@ impl Relation {
         Self { operator: Operator::Join(kind, condition), inputs: vec![self, right] }
     }
 
-    /// Returns a subtree of this relation that has every value of the correlated `columns` that this relation has, and
-    /// perhaps more. The caller computes the distinct values of `columns` from it.
+    /// Returns the subtree of `self` from which the caller computes the distinct values of the correlated `columns`.
+    /// The subtree gives every value that `self` gives, and perhaps more.
     ///
     /// The plan thus runs the subtree more than once: within `self`, and for those values. If the subtree could give
     /// different rows on each run, it is materialized, and `self` is changed to read the materialized rows too.

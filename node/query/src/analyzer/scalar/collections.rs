@@ -84,7 +84,8 @@ impl Analyzer<'_> {
                     }
                     other => Ok(other.cloned().unwrap_or(Typed::constant(if_false))),
                 };
-                // With a single boolean option, `true` means both DESC and NULLS FIRST.
+                // `nulls` is the index of the option that places the NULLs, normally the second. A lone boolean option
+                // serves for both: `true` means DESC and NULLS FIRST.
                 let nulls = usize::from(!matches!(options, [only] if only.ty == Type::BOOLEAN));
                 let arguments = vec![list.clone(), word(0, "DESC", "ASC")?, word(nulls, "NULLS FIRST", "NULLS LAST")?];
                 self.builtin(name, arguments)?
