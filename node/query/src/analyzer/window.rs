@@ -31,8 +31,8 @@ pub struct Window {
     order: Vec<(Typed, SortExpr)>,
     start: Bound,
     end: Bound,
-    /// What is compared to find a bound such as `RANGE 5 PRECEDING`. Each such bound adds two expressions: with `ORDER
-    /// BY x`, they are `x` and `x - 5`.
+    /// What is compared to find a bound such as `RANGE 5 PRECEDING`. Each such bound adds two expressions: with
+    /// `ORDER BY x`, they are `x` and `x - 5`.
     compared: Vec<Expr>,
     exclusion: Exclusion,
     has_frame: bool,
