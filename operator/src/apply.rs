@@ -17,9 +17,8 @@ use crate::context::Context;
 use crate::reconcile::Fault;
 use crate::run::NAME;
 
-/// Records the last patch applied to each object, keyed by the object's `(kind, name)`. The value is
-/// `(hash of the patch, uid and version of the object after the patch)`. If both are still the same at the next
-/// reconciliation, the patch is not sent again.
+/// Remembers the last patch of each object, so that it is not sent again while the patch and the object are unchanged.
+/// Maps the object's `(kind, name)` to `(hash of the patch, uid and version of the object after the patch)`.
 pub type Applied = HashMap<(String, String), (u64, String)>;
 
 /// A namespaced Kubernetes resource type.
@@ -52,8 +51,8 @@ pub fn without_nulls(value: Value) -> Value {
     }
 }
 
-/// Applies one of the cluster's objects, unless neither `wanted` nor the live object has changed since the last apply.
-/// Returns the resulting live object.
+/// Applies one of the cluster's objects, and returns the resulting live object. Skips the write if both `wanted` and
+/// the live object are unchanged since the last apply.
 pub async fn apply<K: Namespaced>(context: &Context, cluster: &Cluster, wanted: K) -> Result<K, Fault> {
     apply_with(context, cluster, wanted, |_| {}).await
 }
@@ -101,8 +100,8 @@ pub async fn apply_with<K: Namespaced>(
                 ),
             ));
         }
-        // If the live object has no owner reference, do not add one. Kubernetes may let only those who can delete an
-        // object change its owners, and the operator has no right to delete it.
+        // If the live object has no owner reference, do not add one. Some Kubernetes clusters require the right to
+        // delete an object in order to change its owners, and the operator lacks that right.
         match live.owner_references() {
             [] => wanted.meta_mut().owner_references = None,
             owners

@@ -137,9 +137,8 @@ impl Reconciler for ClusterSpec {
 
 /// Applies all of the cluster's objects except the Deployments.
 ///
-/// If the volume claim cannot be applied, for example because a resize is refused, this returns `Ok(Some(fault))`, so
-/// that the caller still runs the pod. If a claim of that name exists but is not this cluster's, this returns `Err`, as
-/// it does for every other failure.
+/// Returns `Ok(Some(fault))` if only the volume claim could not be applied, as when a resize is refused, so that the
+/// caller still runs the pod. Any other failure is an `Err`, and so is finding a claim that is not this cluster's.
 async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> Result<Option<Fault>, Fault> {
     let cluster = plan.cluster;
     apply(context, cluster, plan.service_account()).await?;
@@ -202,8 +201,8 @@ async fn run_pods(
     Ok(pods)
 }
 
-/// Chooses the role's replica count, or returns `None` if an external autoscaler controls it. Even with such an
-/// autoscaler, this chooses the number of stream servers if their Deployment does not exist yet.
+/// Chooses the role's replica count, or returns `None` if an external autoscaler controls it. The exception is the
+/// stream servers' initial count, which is always chosen here.
 async fn decide(
     context: &Context,
     plan: &build::Plan<'_>,

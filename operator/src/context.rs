@@ -50,9 +50,8 @@ pub struct Context {
     pub tables: Store<Table>,
     pub streams: Store<Stream>,
     pub recorder: Recorder,
-    /// The namespaces that are being deleted, out of `scope.own_namespace` and `scope.watched`. Deleting either
-    /// namespace can take away the operator or its rights, which would leave nobody to remove finalizers. So the
-    /// operator adds no finalizers while this set has a member.
+    /// Which of `scope.own_namespace` and `scope.watched` are being deleted. While either is, the operator adds no
+    /// finalizers: the deletion may take away the operator or its rights, and nobody would then remove the finalizers.
     pub terminating: Mutex<HashSet<String>>,
     /// Each resource's state and when it was last used, by the resource's uid.
     pub memories: Mutex<HashMap<String, (Instant, ResourceState)>>,

@@ -34,10 +34,10 @@ use tracing_subscriber::EnvFilter;
 struct Arguments {
     #[command(subcommand)]
     command: Command,
-    /// Without it, the pod's service account is used.
+    /// The kubeconfig file for reaching Kubernetes. Without it, the pod's service account is used.
     #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// The operator's own namespace, which holds its lease.
+    /// The operator's own namespace, which holds the Lease for leader election.
     #[arg(long, global = true, env = "POD_NAMESPACE", default_value = "default")]
     namespace: String,
     /// The only namespace to look after [default: all].
@@ -59,13 +59,13 @@ enum LogFormat {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Reconcile, while holding the leader's lease.
+    /// Run the operator. Only the replica that is elected leader reconciles resources.
     Run(run::Flags),
     /// Create or upgrade the custom resource definitions.
     InstallCrds,
-    /// Stop the operator and remove its finalizers, so that no deletion waits for it afterwards.
+    /// Stop the operator and remove its finalizers, which would otherwise block the deletion of Tables and Streams.
     Uninstall {
-        /// The operator's Deployment.
+        /// The name of the operator's Deployment.
         #[arg(long)]
         deployment: String,
     },

@@ -31,22 +31,22 @@ const CONCURRENT_RECONCILES: u16 = 8;
 
 #[derive(Clone, clap::Args)]
 pub struct Flags {
-    /// The nodes' image, unless a cluster names another.
+    /// The container image for Eddyline nodes, unless a cluster's spec names another.
     #[arg(long)]
     pub image: String,
-    /// Its pull policy.
+    /// The pull policy for the nodes' image.
     #[arg(long, default_value = "IfNotPresent", value_name = "POLICY")]
     pub image_pull_policy: String,
-    /// A Secret for pulling it, which must exist in each cluster's namespace. May be repeated.
+    /// A Secret for pulling the nodes' image. It must exist in each cluster's namespace. May be repeated.
     #[arg(long, value_name = "NAME")]
     pub image_pull_secret: Vec<String>,
     /// The address for /healthz, /readyz and /metrics.
     #[arg(long, default_value = "0.0.0.0:8741")]
     listen: SocketAddr,
-    /// How often each cluster's load is looked at.
+    /// How often to check each cluster's load.
     #[arg(long, default_value = "5s", value_name = "TIME")]
     pub poll_interval: Period,
-    /// This replica's name in the lease and in events.
+    /// This replica's name in the leader-election Lease and in events.
     #[arg(long, env = "POD_NAME", default_value_t = uuid::Uuid::new_v4().to_string(), hide_default_value = true)]
     identity: String,
 }

@@ -223,7 +223,7 @@ impl Client {
         self.call_without_timeout(&format!("{}/verify", table_path(table)?)).await
     }
 
-    /// The settings in force on the server that answers, including the overrides of `table` if one is given.
+    /// The settings in force on the server that answers. If `table` is given, that table's overrides are applied.
     pub async fn settings(&self, table: Option<&str>) -> Result<SettingsReply> {
         table.map(check_table_name).transpose()?;
         let path = table.map_or("settings".to_owned(), |table| format!("settings?table={table}"));

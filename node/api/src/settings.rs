@@ -27,7 +27,7 @@ impl SettingValue for u64 {
     }
 }
 
-/// Every `f64` setting is a ratio.
+/// Accepts only 0 to 1, because every `f64` setting is a ratio.
 impl SettingValue for f64 {
     const EXPECTED: &str = "a number from 0 to 1";
 

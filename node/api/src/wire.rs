@@ -54,7 +54,7 @@ pub struct ErrorReply {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TableInfo {
     pub name: String,
-    /// The spec as JSON, since a later release may add keys that `TableSpec` would refuse.
+    /// The table's spec. It is kept as raw JSON, since a later release may add keys that `TableSpec` would refuse.
     #[schemars(with = "crate::TableSpec")]
     pub spec: Value,
     pub status: TableStatus,
@@ -65,14 +65,15 @@ pub struct TableInfo {
 pub struct TableStatus {
     /// Starts at 1 and grows with each change to the columns.
     pub schema_version: u64,
-    /// The rows that a query sees. With a primary key, new versions count as rows until they are settled.
+    /// How many rows a query sees. With a primary key, the count may include replaced rows and deleted keys until the
+    /// new rows are settled.
     pub rows: u64,
-    /// The stored size of the log that waits for conversion.
+    /// The stored size of the table's logs, which hold the rows that are not yet converted to Parquet.
     pub wos_bytes: u64,
     /// The stored size of the Parquet files and their indexes.
     pub ros_bytes: u64,
     pub ros_files: u64,
-    /// In a list of tables, why this table's row and byte counts are unknown.
+    /// Why the table's row and byte counts are unknown. Only a list of tables sets this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -144,7 +145,7 @@ pub struct StreamInfo {
     pub next_offset: u64,
     /// The checkpoint of the latest append that carried one.
     pub checkpoint: Option<String>,
-    /// The URL of the server that writes the stream; null while it is idle.
+    /// The URL of the server that writes the stream; null while the stream is idle.
     pub server: Option<String>,
     /// How many of the stream's rows a query sees.
     pub visible_rows: u64,
@@ -176,13 +177,13 @@ pub struct AppendReply {
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FlushRequest {
-    /// The last row that becomes visible.
+    /// The offset of the last row to make visible.
     pub offset: u64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct FlushReply {
-    /// The last row that is visible, which an earlier flush may have put beyond the one asked for.
+    /// The offset of the last visible row. It is higher than the one requested if an earlier flush went further.
     pub offset: u64,
 }
 
@@ -205,7 +206,7 @@ pub struct QueryRequest {
     /// Values for the `$name` placeholders.
     #[serde(default)]
     pub params: Map<String, Value>,
-    /// Settings for this query. Its `SETTINGS` clause overrides them.
+    /// Settings for this query. A `SETTINGS` clause in `sql` overrides them.
     #[serde(default)]
     pub settings: SettingOverrides,
 }
@@ -247,11 +248,11 @@ impl QueryRequest {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ReadRequest {
-    /// Without it, all columns.
+    /// The columns to read; all of them by default.
     pub columns: Option<Vec<String>>,
-    /// A condition in SQL, without subqueries and volatile functions.
+    /// A SQL condition that rows must meet. It may not contain a subquery, or a volatile function such as `random()`.
     pub filter: Option<String>,
-    /// The most parts to cut the read into; 1 without it.
+    /// The most parts to cut the read into; 1 by default.
     pub max_parts: Option<u64>,
 }
 
@@ -261,7 +262,7 @@ pub struct ReadInfo {
     pub id: String,
     /// How many parts there are, numbered from 0.
     pub parts: u64,
-    /// In RFC 3339.
+    /// When the read expires, as an RFC 3339 timestamp.
     pub expires_at: String,
 }
 
@@ -303,9 +304,9 @@ pub struct SettingsReply {
     /// A digest of the config file in force; equal on nodes that have the same file.
     pub revision: String,
     pub settings: Settings,
-    /// For each setting: `default`, `cluster` or `table`.
+    /// Where each setting's value comes from: `default`, `cluster` or `table`.
     pub sources: BTreeMap<String, String>,
-    /// Why the config file now on disk is not in force.
+    /// Why the node could not load its latest config file. The earlier settings stay in force.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -326,7 +327,7 @@ pub struct NodeInfo {
     pub url: String,
     /// False for compaction workers, and for servers that are shutting down.
     pub takes_streams: bool,
-    /// The decoded size of the rows that it made durable in about the last second.
+    /// The decoded size of the rows that the node made durable in about the last second.
     pub bytes_per_second: u64,
     /// How many streams are placed on it.
     pub streams: u64,
@@ -337,12 +338,12 @@ pub struct NodeInfo {
 pub struct VerifyReply {
     pub files: u64,
     pub fragments: u64,
-    /// The rows that were read, hidden ones too.
+    /// How many stored rows were read, including those that queries do not see.
     pub rows_stored: u64,
     /// Rows that were deleted, expired, replaced by a newer version, or discarded with their stream.
     pub rows_removed: u64,
     pub rows_acknowledged: u64,
-    /// The first things that are wrong; empty if the table is intact.
+    /// The problems found, or the first of them if there are many. Empty if the table is intact.
     pub problems: Vec<String>,
     /// The files in which crash recovery set aside an unfinished write. Their rows are not in the table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -17,7 +17,7 @@ use eddyline_api::logging::printable;
 
 #[derive(clap::Args)]
 pub struct Connection {
-    /// Any stream server, or a load balancer before them.
+    /// The URL of any stream server, or of a load balancer in front of them.
     #[arg(long, env = "EDDYLINE_URL", hide_env_values = true, default_value = "http://127.0.0.1:8740")]
     url: String,
     /// A bearer token.

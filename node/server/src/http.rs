@@ -54,9 +54,9 @@ enum Access {
 #[derive(Clone)]
 pub struct HttpState {
     pub service: Arc<Service>,
-    /// The node's advertised host name (empty without `--advertise`). It is `Some` only if the node has neither
-    /// `--tokens` nor `--no-auth`, and so relies on listening on loopback for protection. To prevent DNS rebinding,
-    /// such a node requires the `Host` header to be this name, `localhost` or an IP address.
+    /// If set, a request's `Host` header must be this name, `localhost` or an IP address, which prevents DNS rebinding.
+    /// The name is the host of `--advertise`, or empty without that flag. It is set only if the node has neither
+    /// `--tokens` nor `--no-auth`, since listening on loopback is then its only protection.
     pub only_host: Option<Arc<str>>,
 }
 

@@ -78,8 +78,8 @@ impl History {
         self.needs.extend(unknown_past.map(|current| (now, current)));
         self.needs.retain(|(at, replicas)| now - *at < bounds.window && *replicas > need.replicas);
         self.needs.push_back((now, need.replicas));
-        // Keep the most replicas that were needed within the window, but cap that at `current`: a past need may delay a
-        // scale-down, but must never cause a scale-up.
+        // Hold the count at the highest need within the window. Cap a past need at `current`, so that it can delay a
+        // scale-down but never cause a scale-up.
         let held = self.needs[0].1.min(current.unwrap_or(0)).max(need.replicas);
         match held {
             _ if held < bounds.min => {

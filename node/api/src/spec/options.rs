@@ -55,9 +55,8 @@ pub struct Retention {
     pub period: Period,
 }
 
-/// Whether the type is a scalar whose values are equal if and only if their bits are equal. Floats fail this test,
-/// since `0.0 == -0.0`. The columns of a primary key, a version column and a column with a bloom index must all pass
-/// it.
+/// Whether the type is a scalar whose values are equal exactly when their bits are. Floats are not, since
+/// `0.0 == -0.0`. Only such types are allowed in a primary key, a version column or a bloom index.
 fn is_exact(column_type: &ColumnType) -> bool {
     column_type.is_ordered() && !matches!(column_type, ColumnType::Float32 | ColumnType::Float64)
 }

@@ -36,7 +36,7 @@ struct Metadata {
 
 #[derive(Default)]
 struct Resources {
-    /// Each item is `(resource name, table name, spec)`. The items of `streams` are alike, but with the stream's name.
+    /// Each item is `(resource name, table name, spec)`. In `streams`, it is `(resource name, stream name, spec)`.
     tables: Vec<(String, String, TableResourceSpec)>,
     streams: Vec<(String, String, StreamResourceSpec)>,
 }

@@ -32,28 +32,29 @@ const ABANDONED_AFTER: Period = Period::from_millis(7 * 24 * 3_600_000);
 pub struct Flags {
     /// The table to load into.
     table: String,
-    /// Plain, or compressed with gzip, zstd or framed snappy; - for standard input.
+    /// The files to load, or - for standard input. They may be compressed with gzip, zstd or framed snappy.
     #[arg(required = true)]
     files: Vec<PathBuf>,
-    /// Create the table from the files' content if it does not exist.
+    /// If the table does not exist, create it with columns inferred from the files.
     #[arg(long)]
     create: bool,
-    /// The columns by which a created table's files are sorted.
+    /// With --create, the columns by which the new table's Parquet files are sorted.
     #[arg(long, requires = "create", value_delimiter = ',', value_name = "COLUMNS")]
     cluster_by: Vec<String>,
-    /// The primary key of a created table.
+    /// With --create, the new table's primary key.
     #[arg(long, requires = "create", value_delimiter = ',', value_name = "COLUMNS")]
     primary_key: Vec<String>,
-    /// The column that orders the versions of a created table's keys.
+    /// With --primary-key, the column whose greatest value marks the newest row of each key.
     #[arg(long, requires = "primary_key", value_name = "COLUMN")]
     version_column: Option<String>,
     /// Make rows visible as they arrive, not all together at the end.
     #[arg(long)]
     no_atomic: bool,
-    /// What the load is known by [default: the files' content].
+    /// A name for this load. Running it again under the same name resumes it, or does nothing if it has finished
+    /// [default: a digest of the files' content].
     #[arg(long)]
     id: Option<String>,
-    /// json, ndjson, csv, arrow, parquet or lines [default: detected, but never lines].
+    /// The files' format: json, ndjson, csv, arrow, parquet or lines [default: detected, but never as lines].
     #[arg(long)]
     format: Option<String>,
     /// With --format lines, the column that takes each line [default: line].
@@ -65,13 +66,13 @@ pub struct Flags {
     /// CSV's delimiter: one character, or tab [default: detected].
     #[arg(long)]
     delimiter: Option<String>,
-    /// Whether CSV fields may stand in quotes; false takes every quote as text [default: true].
+    /// Whether CSV fields may be quoted. If false, a quote is an ordinary character [default: true].
     #[arg(long, value_name = "BOOL")]
     quotes: Option<String>,
     /// The unquoted CSV field that means NULL, in place of the empty one.
     #[arg(long, value_name = "TEXT")]
     null: Option<String>,
-    /// dmy or mdy, for dates that end with their year.
+    /// How to read a date such as 03/04/2024: dmy for day first, or mdy for month first.
     #[arg(long, value_name = "ORDER", alias = "dateOrder")]
     date_order: Option<String>,
     /// The text's encoding, if it is not UTF-8 and has no byte order mark.
@@ -145,8 +146,8 @@ pub async fn run(flags: Flags) -> Result<()> {
 
 /// A digest of the files' content and the read options. `options` has the values of `ReadOptions::NAMES`, in order.
 ///
-/// Older releases have only the first five options. If none of the later options is set, the digest covers only those
-/// five. It then matches the digest of an older release, so a load that such a release began can be resumed.
+/// Older releases know only the first five options. So that their loads can be resumed, the digest covers only those
+/// five unless a later option is set.
 fn fingerprint(input: &Files, options: &[&Option<String>]) -> String {
     let counted = if options[5..].iter().all(|value| value.is_none()) { &options[..5] } else { options };
     digest(format!("{} {counted:?}", input.digest).as_bytes())

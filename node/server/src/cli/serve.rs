@@ -41,31 +41,31 @@ pub struct Flags {
     /// The address to listen on.
     #[arg(long, env = "EDDYLINE_LISTEN", default_value = "127.0.0.1:8740")]
     listen: SocketAddr,
-    /// Holds the catalog and the store, unless --catalog and --store name others.
+    /// The directory for the catalog and the store, unless --catalog and --store put them elsewhere.
     #[arg(long, env = "EDDYLINE_DATA_DIR", default_value = "eddyline-data", value_name = "DIR")]
     data_dir: PathBuf,
     /// What this node does.
     #[arg(long, env = "EDDYLINE_ROLE", default_value = "all")]
     role: Role,
-    /// A PostgreSQL database, as postgres://user:password@host/database. Needs --store.
+    /// The PostgreSQL database for the catalog, as postgres://user:password@host/database. Needs --store.
     #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
     catalog: Option<String>,
-    /// The most connections to that database [default: 5, or 3 on a compaction-worker].
+    /// The most connections to the --catalog database [default: 5, or 3 on a compaction-worker].
     #[arg(long, env = "EDDYLINE_CATALOG_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..))]
     catalog_connections: Option<u8>,
-    /// A bucket, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
+    /// The bucket for logs and Parquet files, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
     #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
     store: Option<String>,
     /// The URL at which other nodes reach this one [default: that of --listen].
     #[arg(long, env = "EDDYLINE_ADVERTISE", value_name = "URL")]
     advertise: Option<url::Url>,
-    /// YAML with `settings:`, reloaded when it changes.
+    /// A YAML file with query settings under `settings:`, reloaded when it changes.
     #[arg(long, env = "EDDYLINE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
-    /// A YAML list of {name, token, rights, tables}, reloaded when it changes.
+    /// The access tokens: a YAML list of {name, token, rights, tables}, reloaded when it changes.
     #[arg(long, env = "EDDYLINE_TOKENS", value_name = "FILE")]
     tokens: Option<PathBuf>,
-    /// Listen beyond loopback without tokens, which gives everyone who can connect all rights.
+    /// Allow a non-loopback --listen address without --tokens. Everyone who can connect then has all rights.
     #[arg(long, env = "EDDYLINE_NO_AUTH")]
     no_auth: bool,
     /// Encryption keys: one file per key, with 32 bytes in base64.
@@ -77,7 +77,7 @@ pub struct Flags {
     /// The certificate's PEM private key.
     #[arg(long, env = "EDDYLINE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// PEM certificates to trust in other nodes, beside the system's.
+    /// PEM certificates to trust when connecting to other nodes, in addition to the system's.
     #[arg(long, env = "EDDYLINE_TLS_CA", value_name = "FILE")]
     tls_ca: Option<PathBuf>,
     /// The name that other nodes' certificates must have [default: the host that each advertises].
@@ -89,19 +89,19 @@ pub struct Flags {
     /// Which events to log, as a level or as directives such as info,eddyline_ingest=debug.
     #[arg(long, env = "EDDYLINE_LOG_LEVEL", default_value = "info", value_name = "FILTER")]
     log_level: String,
-    /// A fragment closes, and can be converted, at this decoded size.
+    /// A log fragment closes once its rows reach this decoded size. It can then be converted to Parquet.
     #[arg(long, env = "EDDYLINE_FRAGMENT_BYTES", default_value = "64Mi", value_parser = parse_bytes, value_name = "SIZE")]
     fragment_bytes: u64,
-    /// A fragment closes at this age.
+    /// A log fragment closes at this age, even if it is smaller than --fragment-bytes.
     #[arg(long, env = "EDDYLINE_FRAGMENT_AGE", default_value = "10s", value_parser = duration, value_name = "TIME")]
     fragment_age: Duration,
-    /// A streamlet that is not written for this long is sealed, and a table is then merged more thoroughly.
+    /// After this long without a write, a log is sealed, and a table's files are merged more thoroughly.
     #[arg(long, env = "EDDYLINE_IDLE_AFTER", default_value = "30s", value_parser = duration, value_name = "TIME")]
     idle_after: Duration,
-    /// A retired object is kept at least this long.
+    /// The least time to wait before deleting an object that is no longer needed, such as the input of a merge.
     #[arg(long, env = "EDDYLINE_GARBAGE_GRACE", default_value = "60s", value_parser = duration_or_zero, value_name = "TIME")]
     garbage_grace: Duration,
-    /// A node that is silent for this long loses its streams and jobs.
+    /// A node that sends no heartbeat for this long loses its streams and jobs.
     #[arg(long, env = "EDDYLINE_SERVER_TIMEOUT", default_value = "5s", value_parser = duration, value_name = "TIME")]
     server_timeout: Duration,
     /// After SIGTERM, keep answering for this long, so that load balancers can notice.
@@ -113,29 +113,33 @@ pub struct Flags {
     /// All the memory that the node may use [default: its container's limit, or else the machine's memory].
     #[arg(long, env = "EDDYLINE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     memory: Option<u64>,
-    /// The most memory for unacknowledged appends; beyond it, 429 [default: a third of the node's, at most 512Mi].
+    /// The most memory for unacknowledged appends. Further appends get HTTP 429
+    /// [default: a third of --memory, at most 512Mi].
     #[arg(long, env = "EDDYLINE_APPEND_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     append_memory: Option<u64>,
-    /// The most memory for all queries together [default: 40% of the node's].
+    /// The most memory for all queries together [default: 40% of --memory].
     #[arg(long, env = "EDDYLINE_QUERY_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     query_memory: Option<u64>,
-    /// Memory for cached log blocks, file indexes and pages of a bucket [default: 10% of the node's, at most 1Gi].
+    /// Memory for caching log blocks, file indexes, and pages read from a bucket
+    /// [default: 10% of --memory, at most 1Gi].
     #[arg(long, env = "EDDYLINE_CACHE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     cache_memory: Option<u64>,
-    /// The most that all queries together may spill. They never take over half of the disk's free space.
+    /// The most that all queries together may spill to disk. They never take over half of the disk's free space.
     #[arg(long, env = "EDDYLINE_SPILL_BYTES", default_value = "100Gi", value_parser = parse_bytes, value_name = "SIZE")]
     spill_bytes: u64,
-    /// A table's appends get 429 while this much per stream server waits for conversion or settling, and are slowed
-    /// from half of it [default: 256Mi, and as much again for each conversion that the node can run at once].
+    /// The limit on a table's rows that await conversion or settling, as a decoded size per stream server. Appends are
+    /// slowed from half of the limit, and get HTTP 429 at the limit [default: 256Mi, plus 256Mi for each conversion
+    /// that the node can run at once].
     #[arg(long, env = "EDDYLINE_MAX_BACKLOG", value_parser = parse_bytes, value_name = "SIZE")]
     max_backlog: Option<u64>,
-    /// A backlog slows no append until it is this old, so that workers can start [default: 5m on a stream-server, or else 0s].
+    /// Appends are slowed or refused only once the backlog is this old, which gives compaction workers time to start
+    /// [default: 5m on a stream-server, or else 0s].
     #[arg(long, env = "EDDYLINE_BACKLOG_GRACE", value_parser = duration_or_zero, value_name = "TIME")]
     backlog_grace: Option<Duration>,
 }
 
 impl Flags {
-    /// Flags for an embedded node in `directory`, on a free port. Variables such as `EDDYLINE_CATALOG` and
+    /// Flags for an embedded node in `directory`, on a free port. Environment variables such as `EDDYLINE_CATALOG` and
     /// `EDDYLINE_STORE` are overridden, so that the node cannot touch the user's real data.
     pub fn isolated(directory: &std::path::Path) -> Result<Self> {
         let flags = Self::try_parse_from(["serve", "--listen", "127.0.0.1:0"])?;

@@ -27,7 +27,7 @@ enum Output {
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Without it, a prompt, or the query on standard input.
+    /// The SQL to run. If omitted, it is read from standard input, with an interactive prompt on a terminal.
     #[arg(allow_hyphen_values = true)]
     query: Option<String>,
     /// How to print the result.

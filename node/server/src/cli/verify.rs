@@ -6,7 +6,7 @@ use super::{Connection, printable, row_count};
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// The table to read in full.
+    /// The table to check. All of its rows are read.
     table: String,
     #[command(flatten)]
     connection: Connection,

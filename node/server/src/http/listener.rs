@@ -23,9 +23,8 @@ const MAX_CONNECTIONS: u64 = 10_000;
 /// File descriptors reserved for logs, data files and the catalog.
 const OTHER_DESCRIPTORS: u64 = 512;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long to wait for a request's headers. The server also closes a connection that has been idle for this long, so
-/// this must exceed the time for which clients keep idle connections. Otherwise a client could reuse a connection just
-/// as the server closes it.
+/// How long to wait for a request's headers, and thus also how long an idle connection stays open. It must exceed the
+/// clients' own idle timeout, or a client could reuse a connection just as the server closes it.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(120);
 /// A connection is closed if the client accepts no data for this long.
 #[cfg(target_os = "linux")]

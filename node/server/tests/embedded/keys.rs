@@ -13,8 +13,8 @@ fn versioned(more: Value) -> Value {
 }
 
 /// Runs `steps` on a table with the spec `table`. A step is an append or a SQL statement, paired with the values that
-/// the `state` column must have afterwards. The whole sequence runs three times: with the rows left in the log,
-/// converted to unsettled files after each step, and merged after each step.
+/// the `state` column must have afterwards. The sequence runs three times. The first run leaves the rows in the log,
+/// the second converts them to unsettled files after each step, and the third merges them after each step.
 async fn in_each_place(table: Value, steps: &[(&str, Value)]) {
     let server = Server::start().await;
     for place in ["log", "file", "merged"] {

@@ -90,8 +90,8 @@ async fn the_condition_cache_skips_what_matched_nothing_before() {
 #[tokio::test]
 async fn final_compares_only_matching_keys_unless_a_limit_says_otherwise() {
     let (server, _) = table(json!({"primaryKey": ["id"]})).await;
-    // Ten keys match the filter, and each takes 70 bytes. In the loop below, 10 rows and 700 bytes are thus the lowest
-    // limits under which the query still compares only the matching keys.
+    // Ten keys match the filter, and each takes 70 bytes. So the loop below expects the query to compare only the
+    // matching keys as long as its limits allow at least 10 rows and 700 bytes.
     let sql = "SELECT id FROM t WHERE n < 10 ORDER BY n SETTINGS query_plan_optimize_lazy_final = 1";
     server.assert_reads_a_tenth(&sql.replace("SELECT id", "SELECT n, body"), &all_off()).await;
     let rows = server.rows(sql).await;
