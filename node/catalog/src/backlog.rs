@@ -13,9 +13,12 @@ use crate::{Catalog, FileId, Fragment, TableId};
 /// Which of a table's fragments and files a job may lease.
 #[derive(Debug, Default)]
 pub struct Backlog {
-    /// The fragments to convert, ordered by streamlet and then by entry. A buffered stream's fragments are trimmed to
-    /// their flushed rows, which are visible, so their `held_by` is cleared. An uncommitted pending stream's fragments
-    /// are whole, and keep their `held_by` so that the converted files stay hidden.
+    /// The fragments to convert, ordered by streamlet and then by entry.
+    ///
+    /// - A buffered stream's fragments are trimmed to their flushed rows. Those rows are visible, so `held_by` is
+    ///   `None`.
+    /// - An uncommitted pending stream's fragments keep their `held_by`, so that the files made from them stay hidden
+    ///   until the commit.
     pub fragments: Vec<Fragment>,
     /// The files that cannot be leased now: they are leased already, or in back-off after a failed job.
     pub busy_files: HashSet<FileId>,

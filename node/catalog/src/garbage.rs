@@ -129,9 +129,9 @@ async fn retire(transaction: &mut Transaction, from: &str, key: &str, condition:
 
 /// Retires a lease's output file, unless it was published.
 ///
-/// If the file is already on the garbage list, a collector may be deleting it right now, while the job's late write
-/// creates it again. So this increments the file's `retired_at`. [`Catalog::collected`] removes only the items whose
-/// `retired_at` is unchanged, so the file stays listed and is deleted once more.
+/// If the file is already on the garbage list, this increments its `retired_at`, so that [`Catalog::collected`] leaves
+/// the file listed and it is deleted once more. One deletion may not be enough: a stalled job can finish writing the
+/// file just after the collector has deleted it.
 pub(crate) async fn retire_unpublished(transaction: &mut Transaction, table: TableId, file: FileId) -> Result<()> {
     let now = transaction.now().await?;
     let sql = "INSERT INTO garbage SELECT $1, 0, 0, $2, $3 WHERE NOT EXISTS (SELECT 1 FROM files WHERE id = $1) \

@@ -131,9 +131,9 @@ impl Catalog {
     /// Ends a lease without publishing: its inputs can be leased again after `back_off`, and its outputs become
     /// garbage. Safe to call after a failed `publish`, even one that did in fact commit.
     pub async fn abandon(&self, lease: &Lease, back_off: Duration) -> Result<()> {
-        // A revoked lease's outputs are garbage already. The collector may have processed the last output while the job
-        // was still writing it, and the finished file would then stay in the store forever. So retire the last output
-        // again.
+        // Retire the last output even if it is retired already. If the lease was revoked while the job was writing that
+        // file, the collector may have tried to delete the file before it existed. The finished file would then stay in
+        // the store forever.
         self.end(lease.table, lease.id, lease.outputs.last().copied(), back_off).await
     }
 

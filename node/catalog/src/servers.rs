@@ -70,10 +70,13 @@ impl Catalog {
         transaction.commit().await
     }
 
-    /// Assigns the stream to a server: `wanted` if that one is live and takes streams, or else the least loaded one.
+    /// Assigns the stream to a server. A server is *eligible* if it is live and takes streams. The first rule that
+    /// applies decides:
     ///
-    /// A stream that has a streamlet always keeps its current server. A stream without one keeps its server if that
-    /// server is live and takes streams, unless `wanted` names another server.
+    /// 1. A stream that has a streamlet stays where it is.
+    /// 2. If `wanted` is eligible, the stream goes there.
+    /// 3. If `wanted` is `None` and the stream's current server is eligible, the stream stays there.
+    /// 4. The stream goes to the least loaded eligible server.
     ///
     /// Returns the updated stream, with its server if that server is live. `None` if the stream no longer exists.
     pub async fn place(

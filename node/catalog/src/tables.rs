@@ -32,9 +32,8 @@ pub struct TableDefinition {
     pub encrypted_defaults: Option<String>,
 }
 
-/// The JSON member of a stored spec that holds `encrypted_defaults`. An older release that cannot decrypt the defaults
-/// does not know this member, and so refuses the whole spec. That is intended: otherwise it would use the table without
-/// its defaults.
+/// The key under which `encrypted_defaults` is stored in the spec's JSON. It is stored there on purpose: a release too
+/// old to decrypt the defaults refuses a spec with this unknown key, instead of using the table without its defaults.
 const ENCRYPTED_DEFAULTS: &str = "encryptedDefaults";
 
 /// Parses a stored spec. Also returns its `encrypted_defaults`.

@@ -11,8 +11,9 @@ pub struct Ledger {
     open: Option<ClosedFragment>,
     /// Closed fragments that the catalog has not acknowledged yet.
     closed: Vec<ClosedFragment>,
-    /// Each stream's latest position, if the catalog has not acknowledged it yet. The `u64` is the number of entries
-    /// that the log had once the position was written. A report on at least that many entries includes the position.
+    /// Each stream's latest position, if the catalog has not acknowledged it yet. The `u64` is the log's length, in
+    /// entries, just after the position was written. `reported` drops the position once the catalog has accepted a
+    /// report of at least that length.
     moved: HashMap<StreamId, (u64, Position)>,
     reported_entries: u64,
 }

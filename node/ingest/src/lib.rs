@@ -17,9 +17,9 @@
 //! To *seal* a streamlet is to close it for good. Normally its writer does that. If the writer cannot, any server can
 //! run a `takeover`: fence the log in the store, and then seal it.
 //!
-//! Correctness depends on neither clocks nor caches. A cached table or route is used only to find a writer. Any change
-//! that makes the cached value stale also seals the writer that it leads to. A sealed writer refuses the write, which
-//! is then routed again.
+//! Correctness depends on neither clocks nor caches. A cached table or route is used only to find a writer, and any
+//! change that makes the cache stale also seals that writer. A write that relies on a stale cache is therefore refused
+//! by the sealed writer, and routed again.
 
 mod ledger;
 mod metrics;

@@ -139,12 +139,11 @@ impl StreamServer {
         Ok(Some(writer))
     }
 
-    /// Returns the other server to which writes to `table` must be forwarded, or `None` if this server may write. Such
-    /// a server exists only if the table allows one writing server at a time (`has_one_writer`), and another server has
-    /// a streamlet of the table.
+    /// For a table that only one server at a time may write (`has_one_writer`), returns the other server that is
+    /// writing it now. Writes must be forwarded there. `None` means that this server may write.
     ///
-    /// If the other server is leaving or gone, or a takeover of its streamlet has begun, this seals its streamlets of
-    /// the table and returns `None`.
+    /// If the other server is leaving, gone or being taken over, seals that server's streamlets of the table and
+    /// returns `None`.
     pub(crate) async fn other_writer(&self, table: &Table) -> Result<Option<Server>> {
         if !table.definition.spec.has_one_writer() || self.writers.writes(table.id) {
             return Ok(None);

@@ -54,9 +54,8 @@ impl StreamServer {
             Route::Here(writer, stream) if write.pipelined => submit_in_order(&writer, stream, operation).await,
             Route::Here(writer, stream) => writer.submit(Some(stream), operation).await.map(Routed::from),
             Route::Elsewhere(owner) => Ok(Routed::Elsewhere(owner)),
-            // `table` may come from a cache, and so be stale or dropped. A write normally discovers that when it finds
-            // the stream's writer sealed. An ended stream has no writer, so compare `table` with the catalog's copy
-            // instead.
+            // Compare `table` with the catalog's copy, because a cached `table` may be stale or dropped. Other writes
+            // learn that from finding their writer sealed, but an ended stream has no writer.
             Route::Ended(stream) if *self.tables.get(&table.name).await? == *table => {
                 check_repeat(&self.with_clear_checkpoint(table, stream).await?, operation).map(Routed::Done)
             }

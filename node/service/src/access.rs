@@ -65,11 +65,11 @@ impl Caller {
         if let Grant::Token(token) = &self.0 { token.tables.as_deref() } else { None }
     }
 
-    /// Whether the caller may see a given query. `name` is the name of the token that sent the query, and `tables` are
-    /// the tables that this token was limited to.
+    /// Whether the caller may see a query that was sent with the token called `name`. That token was limited to
+    /// `tables`; `None` means all tables.
     ///
-    /// A query's text can reveal data, so the caller's own token must have the same name, and must be allowed to read
-    /// all of `tables`. An admin of all tables sees every query.
+    /// An admin of all tables sees every query. Any other caller needs a token that is also called `name`, and the
+    /// right to read all of `tables`, because a query's text can reveal data.
     pub(crate) fn may_see_queries_of(&self, name: Option<&str>, tables: Option<&[String]>) -> bool {
         let covers = tables.map_or(self.tables().is_none(), |tables| tables.iter().all(|table| self.may_see(table)));
         match &self.0 {

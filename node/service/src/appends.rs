@@ -209,11 +209,11 @@ impl Service {
             rows: operation.rows(),
             rejected: (bad_rows == BadRows::Divert).then_some(rejected.len() as u64),
         };
-        // If the cached spec is stale, decoding may have rejected valid rows. Normally the write of the good rows
-        // detects a stale spec. That write is no help in two cases, so reload the table in those:
-        // 1. There are no good rows, so nothing is written.
-        // 2. There are bad rows, which are stored before that write. No reload is needed if this server has an open
-        //    writer for the cached spec, since that proves the spec current.
+        // A stale cached spec may have rejected valid rows. Writing the good rows normally detects a stale spec, but in
+        // two cases the table must be reloaded instead:
+        // - There are no good rows, so no write follows.
+        // - There are bad rows, which would be stored before the write could detect anything. (An open writer for the
+        //   cached spec on this server proves the spec current, and saves this reload.)
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
         if origin == Origin::Cache && is_unchecked {
             return Ok(Attempt::Stale);

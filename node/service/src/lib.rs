@@ -10,7 +10,7 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Append, flush, finalize | `appends`, which hands the batches to `eddyline_ingest` or to `forward`, with `outage` |
+//! | Append, flush, finalize | `appends` decodes; `forward` delivers; `outage` finds a writer without the catalog |
 //! | Query, DELETE, UPDATE | `queries`, which runs `eddyline_query` and gives the rows to a [`ResultSink`] |
 //! | End a query | `kill` |
 //! | Read in bulk | `reads` |
@@ -82,9 +82,9 @@ pub struct Service {
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     query_threads: Handle,
     query_permits: Semaphore,
-    /// A DELETE or an UPDATE needs a mutation permit as well as a query permit. Such a statement can hold its query
-    /// permit for a long time while it waits for a table's mutation lock. There are fewer mutation permits than query
-    /// permits, so some query permits always remain for other queries.
+    /// Keeps DELETE and UPDATE statements from taking all of `query_permits`, which they could hold for a long time
+    /// while they wait for a table's mutation lock. Each such statement needs a permit of both kinds, and there are
+    /// fewer of this kind.
     mutation_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
     memory: Arc<Budget>,

@@ -171,9 +171,9 @@ impl Service {
 
 fn query_threads() -> Result<Handle> {
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    // A pooled network connection is driven by the runtime that opened it. So an append or a heartbeat that reuses a
-    // query's connection depends on the query threads for its I/O. A low `event_interval` makes these threads poll for
-    // I/O often, even while they are busy with queries.
+    // A low `event_interval` makes the query threads poll for I/O often, even while they are busy. Appends and
+    // heartbeats need that: they may reuse a pooled connection that a query opened, and a connection's I/O is always
+    // driven by the runtime that opened it.
     builder.thread_name("query").thread_stack_size(Engine::STACK_BYTES).event_interval(4).max_blocking_threads(32);
     builder.on_thread_park(watchdog::on_idle);
     // Leaked, because a runtime cannot be dropped from async code.

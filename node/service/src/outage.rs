@@ -1,7 +1,8 @@
 //! Finds a stream's writer while the catalog is down, by asking the other servers.
 //!
-//! An open writer accepts rows without asking the catalog. The spec that it uses is current, because a change of spec
-//! seals all older writers before the change is acknowledged. A writer that has been fenced meanwhile stores nothing.
+//! An open writer accepts rows without asking the catalog, and using one during an outage is safe. Its spec is current,
+//! because a change of spec is acknowledged only after all older writers are sealed. If a takeover has fenced its log,
+//! the write stores nothing.
 
 use std::sync::Arc;
 

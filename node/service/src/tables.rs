@@ -159,17 +159,16 @@ impl Service {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
     }
 
-    /// Version 2 of the catalog's format stored an encrypted table's column defaults, checkpoints and bulk reads as
-    /// plain text. This encrypts any such values that remain. If one table's key is missing, the other tables are still
-    /// processed.
+    /// Encrypts the column defaults, checkpoints and bulk reads of encrypted tables, where version 2 of the catalog's
+    /// format left them as plain text. If one table's key is missing, the other tables are still processed.
     pub(crate) async fn encrypt_clear_values(&self) -> Result<()> {
         let mut first_error = Ok(());
         for table in self.catalog.tables_with_clear_values().await? {
             let encrypt = async {
                 let Some(key) = self.storage.keys.text_key(&table).await? else { return Ok(()) };
-                // The table's logs may hold unencrypted checkpoints too, so seal the logs first. Sealing copies the
-                // checkpoints to the catalog, where the next line encrypts them. It also lets the logs be converted and
-                // then deleted.
+                // Seal the logs first, because they may hold unencrypted checkpoints too. Sealing copies those
+                // checkpoints to the catalog, where `encrypt_clear_values` finds them. The sealed logs are later
+                // converted and deleted.
                 self.seal_logs(&table).await?;
                 self.catalog.encrypt_clear_values(&table, &key).await?;
                 self.catalog.scrub().await

@@ -102,9 +102,9 @@ impl Bucket {
 
     /// Checks that the bucket holds only `files`, the marker, the entries that fence logs, and permitted strays.
     ///
-    /// A *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). Every
-    /// stray log entry is permitted. The node that writes a stray file must put it back on the garbage list, so a stray
-    /// file is permitted only where the node could not: the node is gone, or the write was a `Fault::LateWrite`.
+    /// A *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). A stray
+    /// log entry is always permitted. A stray file is normally an error, because the node that wrote it must retire it
+    /// again. It is permitted if that node is gone, or if the write was a `Fault::LateWrite`.
     pub async fn check_only_holds(&self, files: &[i64]) -> Result<(), String> {
         let objects: Vec<_> = self.objects.list(None).try_collect().await.unwrap();
         let history = self.history.lock();

@@ -18,8 +18,8 @@ const EXPIRED: &str = r#", "at": "2001-01-01""#;
 
 pub fn start(cluster: &Arc<Cluster>) -> Vec<JoinHandle<()>> {
     let mut kinds = vec![Kind::Default, Kind::Default, Kind::Committed, Kind::Buffered, Kind::Pending, Kind::Reader];
-    // Half the seeds run without `Kind::Editor`. Each of its DELETE, UPDATE and optimize requests seals every log, so
-    // logs stay open for long only when it is absent.
+    // Half the seeds run without `Kind::Editor`, so that logs get to stay open for long. An editor's DELETE, UPDATE and
+    // optimize requests each seal every log.
     kinds.extend((cluster.injector.pick(0..2) == 0).then_some(Kind::Editor));
     kinds.into_iter().map(|kind| tokio::spawn(Client(cluster.clone()).run(kind))).collect()
 }
