@@ -28,9 +28,10 @@ pub enum Effort {
     /// The table is still getting new files. Merge late, so that each row is rewritten fewer times.
     Busy,
     Idle,
-    /// The effort of `optimize`. It merges the files with `converted_at <= horizon`, until files with overlapping keys
-    /// form one run. A file with `id <= last_id` is also rewritten if it has even one removed row. Files with higher
-    /// ids are exempt from that rule, so that steady deletes cannot keep `optimize` running forever.
+    /// The effort of `optimize`: merge until files with overlapping keys form one run, and erase all removed rows.
+    ///
+    /// Two limits let `optimize` finish while appends and deletes keep coming. It ignores files with
+    /// `converted_at > horizon`, and it tolerates some removed rows in files with `id > last_id`.
     Full {
         horizon: u64,
         last_id: u64,

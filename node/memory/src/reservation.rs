@@ -25,10 +25,10 @@ impl Budget {
         reservation.cover_body(0).map(|()| reservation)
     }
 
-    /// The memory that all appends may hold together now. It is the shared memory, minus what jobs hold, minus the
-    /// `least_allowance` that queries are guaranteed. What queries hold beyond that is not subtracted, because their
-    /// limit shrinks as appends grow. While the process is close to its memory limit, appends get only a quarter of the
-    /// result.
+    /// The memory that all appends may hold together now: the shared memory, minus what jobs hold, minus the
+    /// `least_allowance` of queries. Queries may hold more than that at present, but they give way as appends grow.
+    ///
+    /// While the process is close to its memory limit, appends get only a quarter as much.
     fn room_for_appends(&self) -> u64 {
         let limits = &self.limits;
         let room = limits.shared().saturating_sub(self.usage().jobs + limits.least_allowance());

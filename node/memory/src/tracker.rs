@@ -117,9 +117,11 @@ impl Tracker {
 
     /// How many more bytes the query may allocate now. A job has no limit.
     ///
-    /// The query may take all the memory for queries that is free. Even if none is free, it may grow to its share, and
-    /// a larger query is then cancelled to make room. Its share is the memory for queries divided by the number of
-    /// large queries, counting this one, but at most half of that memory. The query's own limit applies in either case.
+    /// Within its own limit, the query gets the greater of:
+    ///
+    /// - The free part of the memory for queries.
+    /// - What it needs to reach its share of that memory, even if a larger query must be cancelled to make room. With
+    ///   `n` large queries, counting this one, the share is `1 / max(n, 2)`.
     pub fn available(&self) -> u64 {
         if self.account.work == Work::Job {
             return u64::MAX;

@@ -1,7 +1,8 @@
 //! Table definitions, and snapshots of the rows that a table holds.
 //!
-//! A *definition* is a table's spec, plus its column ids and its wrapped data key. [`Tables::define`] creates or
-//! evolves one. [`Tables`] also caches each table that it has read, so that an append needs no catalog request.
+//! A *definition* is a table's spec, plus its column ids and, if the table is encrypted, its key in encrypted form.
+//! [`Tables::define`] creates or evolves a definition. [`Tables`] also caches each table that it has read, so that an
+//! append needs no catalog request.
 //!
 //! A [`Snapshot`] locates every visible row exactly once. The catalog lists the Parquet files and the closed log
 //! fragments. The entries of an open log that follow its closed fragments are its *tail*, which is read from the log

@@ -35,7 +35,7 @@ pub struct Snapshot {
     pub fragments: Vec<Fragment>,
     /// The visible rows in the tails of all open logs.
     pub tail: Vec<BlockRef>,
-    /// The same tails as in `tail`, with each log's tail described as one `Fragment`. For a buffered stream, the
+    /// One `Fragment` for each open log's tail, except the tails of pending streams. For a buffered stream, the
     /// fragment's `offsets` cover only the flushed rows.
     tail_fragments: Vec<Fragment>,
     _pin: Pin,
@@ -121,10 +121,9 @@ impl Tables {
             Some(length) => self.storage.log.entries(streamlet.into(), streamlet.closed_entries..length, meter).await,
             None => self.storage.log.probe(streamlet, meter).await,
         };
-        // Entries may have been converted and garbage-collected since `streamlet` was read from the catalog. `probe`
-        // mistakes a collected entry for the end of the log, and a read from a directory store reports it as damage. So
-        // ask the catalog whether the first missing entry now belongs to a closed fragment. If it does, `streamlet` is
-        // outdated.
+        // Check that `streamlet` is not outdated. Since it was read, some of its tail may have been closed, converted
+        // and deleted. `probe` would mistake a deleted entry for the end of the log, and a directory store would report
+        // damage. So ask the catalog whether the first missing entry now belongs to a closed fragment.
         let first_missing = match &entries {
             Ok(_) if length.is_some() => return entries.map(Tail::Entries),
             Ok(entries) => streamlet.closed_entries + entries.len() as u64,

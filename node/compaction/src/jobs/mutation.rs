@@ -22,9 +22,8 @@ pub struct Mutation {
     job: Job,
     output: FileWriter,
     edits: BTreeMap<FileId, Edit>,
-    /// The positions, in each file, of rows that count as appended after the mutation began, and so must not be
-    /// changed. Such rows are normally still in logs. They reach a file when `begin_mutation` converts a newly
-    /// committed stream, because that also converts the new rows of other streams.
+    /// For each file, the positions of the rows that the mutation must leave alone because they arrived after it began.
+    /// Such rows are normally still in logs, but `begin_mutation` may convert some along with a newly committed stream.
     spared: BTreeMap<FileId, RoaringBitmap>,
 }
 
@@ -32,8 +31,8 @@ struct Edit {
     file: File,
     /// Deleted rows. With a primary key, each leaves a tombstone, so that an older version cannot resurface.
     deleted: RoaringBitmap,
-    /// Expired rows. With a primary key, each leaves a tombstone. A row that arrives later with the same key and
-    /// version can replace that tombstone, whereas it cannot replace the tombstone of a `deleted` row.
+    /// Expired rows. With a primary key, each leaves a tombstone. Unlike the tombstone of a `deleted` row, this one can
+    /// be replaced by a row that arrives later with the same key and version.
     expired: RoaringBitmap,
     /// Rows removed without a tombstone.
     dropped: RoaringBitmap,
@@ -65,8 +64,7 @@ impl Compactor {
     }
 }
 
-/// The ids of the streams that still have fragments to convert, and are either committed pending streams or buffered
-/// streams that have ended.
+/// The ids of the committed pending streams and the ended buffered streams that still have fragments to convert.
 async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
     let mut streams = HashSet::new();
     for fragment in

@@ -13,9 +13,8 @@ use twox_hash::XxHash64;
 use super::zone::with_integer_type;
 use crate::ros::{GRANULE_ROWS, Granules};
 
-/// Sets the size of a row group's Bloom filters: this many 32-bit words for each distinct value in the granule that has
-/// the most distinct values. Each word holds one bit of every granule's filter, so a filter has at least 15 bits per
-/// value. With 8 hash functions, that gives a false positive rate of about 1 in 1,000.
+/// Each granule's Bloom filter gets at least this many bits per distinct value, which gives about 1 false positive in
+/// 1,000. The name says words because each bit of a filter is in its own 32-bit word, shared with the other granules.
 const WORDS_PER_VALUE: usize = 15;
 const HASH_FUNCTIONS: u64 = 8;
 const MAX_SHARD_WORDS: usize = 1_024;

@@ -93,9 +93,8 @@ impl LeafDecoder {
         if count == rows {
             return read(&self.levels, rows, None);
         }
-        // If the wanted rows form few ranges, skip the rows between them. Skipping fails in the parquet crate on
-        // delta-encoded 32-bit integers whose running sum overflows. Decoding those works, so after a failure fall
-        // through and decode all rows.
+        // If the wanted rows form few ranges, skip the rows between them. If that fails, fall through and decode all
+        // rows: the parquet crate can decode, but not skip, delta-encoded 32-bit integers whose running sum overflows.
         if !self.is_nested
             && ranges().nth(rows / ROWS_PER_SKIP).is_none()
             && let Ok(array) = read(&self.levels, count, Some(RowSelection::from_consecutive_ranges(ranges(), rows)))

@@ -26,7 +26,7 @@ impl Expiry {
     /// The rule that a row expires `period` after the time in its `column`. `now` is in milliseconds since 1970.
     pub fn new(layout: &Layout, column: usize, period: Period, now: u64) -> Self {
         let millis = now.cast_signed() - period.millis().cast_signed();
-        // A date expires only once its whole day is past the cutoff.
+        // Round down for a date, so that it expires only once its whole day lies before `millis`.
         let is_date = layout.file_columns[column].column_type == ColumnType::Date;
         Self { column, cutoff: if is_date { millis.div_euclid(DAY_MILLIS) } else { millis * 1_000 } }
     }

@@ -20,8 +20,8 @@ use crate::store::paths::{PROBE, ROS, WOS};
 
 /// The size assumed for an object that is read whole. It sets how long the request may take before it counts as hung.
 const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
-/// A request's timeout grows with its size in bytes, and for a delete request each object counts as this many bytes.
-/// Deleting more objects takes longer because GCS needs a separate request for each.
+/// The size assumed for each object in a delete request. It gives a request with more objects more time before it
+/// counts as hung, which is needed because GCS deletes them with one request each.
 const DELETE_BYTES: u64 = 128 << 10;
 const MAX_CONCURRENT_READS: usize = 64;
 

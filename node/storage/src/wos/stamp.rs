@@ -21,9 +21,11 @@ pub struct Arrivals {
 }
 
 impl Log {
-    /// Raises the writer epoch, which is stored with each new row to order it after the rows of earlier writers. Call
-    /// this before writing to a table that has one writer at a time. `id`, the new epoch, must be above every epoch
-    /// that other servers wrote to the table. So allocate it from the catalog only after their streamlets are sealed.
+    /// Raises the writer epoch to `id`. Each new row stores the epoch, which orders it after the rows of earlier
+    /// writers.
+    ///
+    /// Call this before writing to a table that has one writer at a time. Allocate `id` from the catalog only after the
+    /// earlier writers' streamlets are sealed, so that it is above all their epochs.
     pub fn begin_writer_epoch(&self, id: u64) {
         self.arrivals.writer_epoch.fetch_max(id, SeqCst);
     }

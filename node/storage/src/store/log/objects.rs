@@ -18,8 +18,8 @@ const FIRST_READ_BYTES: u64 = 16 << 10;
 const CONCURRENT_WHOLE_READS: usize = 32;
 const RETRY_FOR: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
-/// How many times `seal` may find that the log's writer took the next entry number first, before `seal` gives up. The
-/// writer cannot do that for long: it stops when it next reports its entries to the catalog and is refused.
+/// `seal` gives up after losing this many races with the log's writer for the next entry number. The writer cannot keep
+/// winning for long: it stops once the catalog refuses its next report.
 pub const MAX_LOST_RACES: usize = 1_000;
 
 /// Reads the header of one entry. `None` if its object does not exist. The entry may be a seal (`header.seal`), the
@@ -80,10 +80,9 @@ pub async fn append(bucket: &Bucket, path: &str, bytes: Bytes) -> Result<Created
         };
         match stored {
             Ok(Some(stored)) if stored == bytes => return Ok(Created::Stored),
-            // The object is not our entry, so it is the seal with which a takeover ended the log. Returning `Exists`
-            // promises that our entry was never stored. That is uncertain if an earlier attempt had an unknown outcome,
-            // so then return that attempt's error, `doubt`. The attempt may have stored the entry, and the entry may
-            // have been converted and garbage-collected before the seal took its number.
+            // The object is not our entry, so it is a takeover's seal. `Exists` promises that our entry was never
+            // stored, so return `doubt` instead if an earlier attempt had an unknown outcome. That attempt may have
+            // stored the entry, which was then converted and deleted before the seal took its number.
             Ok(Some(_)) => return doubt.map_or(Ok(Created::Exists), Err),
             Ok(None) => {}
             Err(error) => doubt = Some(error),
