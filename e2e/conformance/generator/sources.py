@@ -59,13 +59,20 @@ def from_clause(scope: Scope, query: Query) -> tuple[Tree, Scope]:
 
 
 def link(scope: Scope, left: Sequence[Column], right: Sequence[Column], operator: str = "") -> Tree:
-    """Compares a column of each side."""
+    """Compares a column of each side. A side may instead combine two columns, which can be of different tables."""
     random = scope.draft.random
     kinds = sorted({column.kind for column in left} & {column.kind for column in right})
     if not kinds:
         return tree("true", kind="bool")
     kind = "small" if "small" in kinds and scope.draft.chance(0.75) else random.choice(kinds)
-    first, second = (random.choice([column.sql for column in side if column.kind == kind]) for side in (left, right))
+
+    def key(side: Sequence[Column]) -> str:
+        one, other = random.choices([column.sql for column in side if column.kind == kind], k=2)
+        if kind != "small" or scope.draft.chance(0.85):
+            return one
+        return random.choice((f"({one} - {other})", f"coalesce({one}, {other})", f"least({one}, {other})"))
+
+    first, second = key(left), key(right)
     operator = operator or random.choice((*"======<>", "<>", ">=", "IS NOT DISTINCT FROM"))
     return tree(f"({first} {operator} {second})", kind="bool")
 

@@ -153,7 +153,8 @@ impl Budget {
     }
 }
 
-pub(crate) fn out_of_memory(fault: &str) -> Error {
+/// The error for a query that is refused memory. `fault` says which limit it met.
+pub fn out_of_memory(fault: &str) -> Error {
     let advice = "narrow it, or raise max_memory_usage or the node's memory";
     Error::new(ErrorCode::QueryLimitExceeded, format!("the query needs too much memory: {fault}; {advice}"))
 }

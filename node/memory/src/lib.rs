@@ -19,7 +19,7 @@ mod tracker;
 pub mod watchdog;
 
 pub use allocator::Allocator;
-pub use budget::{Budget, Limits};
+pub use budget::{Budget, Limits, out_of_memory};
 pub use reservation::Reservation;
 pub use tracker::{Claim, Tracker, available, carry, carry_blocking, check, claim};
 

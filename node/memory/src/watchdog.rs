@@ -12,6 +12,9 @@ use crate::metrics::METRICS;
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
+/// A node with less memory than this never lets the allocator keep free memory. Huge pages and freed blocks add up to
+/// about 100 MiB, which such a node cannot spare.
+const SMALL_NODE_BYTES: u64 = 1 << 30;
 /// When resident memory is above this percentage of the node's limit, the allocator stops keeping free memory.
 const FRUGAL_ABOVE: u64 = 30;
 /// When resident memory is above this percentage of the node's limit, idle threads return free memory to the kernel.
@@ -70,7 +73,7 @@ pub fn on_idle() {
 fn look(budget: &Budget) -> Duration {
     let percent = || resident_bytes().unwrap_or(0) * 100 / budget.limits.total.max(1);
     let used = percent();
-    let is_frugal = used > FRUGAL_ABOVE;
+    let is_frugal = used > FRUGAL_ABOVE || budget.limits.total < SMALL_NODE_BYTES;
     if IS_FRUGAL.swap(is_frugal, Relaxed) != is_frugal {
         set_frugal(is_frugal);
     }

@@ -6,6 +6,7 @@ use std::panic::AssertUnwindSafe;
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
 use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_memory::out_of_memory;
 use futures::FutureExt;
 
 /// Wraps our error to carry it through DataFusion. [`from_datafusion`] recovers it unchanged.
@@ -20,10 +21,7 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
     }
     match error.find_root() {
         DataFusionError::ResourcesExhausted(fault) => {
-            let advice = "narrow it, or raise max_memory_usage or the node's memory";
-            let fault = fault.replace("DiskManager is disabled", "this query may not spill to disk");
-            let message = format!("the query needs too much memory; {advice} ({fault})");
-            Error::new(ErrorCode::QueryLimitExceeded, message)
+            out_of_memory(&fault.replace("DiskManager is disabled", "this query may not spill to disk"))
         }
         DataFusionError::IoError(fault) => from_io(fault),
         // A DataFusion optimizer rule failed. Its message describes plan internals, so it is not shown.

@@ -150,18 +150,18 @@ impl Log {
     }
 
     async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<RecordBatch> {
-        let (entry, index) = (block.entry.clone(), block.index);
+        let (entry, index, number) = (&block.entry, block.index, block.entry.header.number);
         let stored = match &block.stored {
             Some(stored) => stored.clone(),
             None => self.store.read(&entry.path, &[block.range()], meter).await?.remove(0),
         };
-        let (name, cipher) = (self.store.name(&entry.path), cipher(layout, entry.header.streamlet));
-        tokio::task::spawn_blocking(eddyline_memory::carry_blocking(move || {
-            let number = entry.header.number;
-            decode(&stored, &entry.header.blocks[index], cipher, context(number, index))
-                .map_err(|fault| Error::damaged(name, format!("block {index} of entry {number} {fault}")))
-        }))
-        .await?
+        // Decode here, not on a blocking thread. The allocator returns a freed block to the thread that allocated it,
+        // and a pool of seldom used threads would each sit on dozens of them.
+        tokio::task::consume_budget().await;
+        decode(&stored, &entry.header.blocks[index], cipher(layout, entry.header.streamlet), context(number, index))
+            .map_err(|fault| {
+                Error::damaged(self.store.name(&entry.path), format!("block {index} of entry {number} {fault}"))
+            })
     }
 }
 
