@@ -12,13 +12,13 @@ from harness.environment import child_environment
 from harness.manual import LISTENING, PAGES, ROOT, Terminal, commands, find, in_background, left_to
 from harness.waiting import TIMEOUT_SECONDS
 
-# The demo has built the binary, so cargo has at most a lock to wait for.
+# The time allowed for the server to start. The demo has already built the binary, but cargo may wait for a lock.
 START_SECONDS = 600
 PASSED_DOCTEST = re.compile(r"^test .* - Manual \(line \d+\).* ok$", re.M)
 
 
 def run(command: str) -> str:
-    """Passes the command's output on as it comes, and returns it."""
+    """Runs the command, prints its output as it comes, and returns that output."""
     print(f"$ {command}", flush=True)
     start = time.monotonic()
     lines = []
@@ -48,11 +48,12 @@ def serve_and_query(directory: Path) -> None:
     (serve,) = re.findall(r"Start a server with `(.+?)`", PAGES["README.md"].read_text())
     example = find(("README.md", "Send this twice")).text
     *_, (append, _), query = commands(example)
-    # A developer's own ./eddyline-data stays as it is.
+    # Use a temporary data directory, so that a developer's own ./eddyline-data is left alone.
     environment = child_environment({"EDDYLINE_DATA_DIR": str(directory / "data")})
 
     print(f"$ {serve}", flush=True)
-    # `cargo run` becomes the server. If another has the port, this one exits, and no request is sent.
+    # `cargo run` execs the server, so signals reach it.
+    # If the port is taken, the server exits before any request is sent.
     with in_background(serve, LISTENING, ROOT, environment, START_SECONDS) as server, Terminal(directory, {}) as user:
         print(user.shell(example))
         user.command(append, '{"error":{"code":"offset_already_exists"…')
@@ -62,7 +63,7 @@ def serve_and_query(directory: Path) -> None:
 
 
 if __name__ == "__main__":
-    # As an exception, it ends what was started.
+    # Turn SIGTERM into an exception, so that the clean-up code kills the child processes.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     build_and_test()
     with TemporaryDirectory() as scratch:

@@ -1,4 +1,4 @@
-"""Random parts of queries. `of` is what goes before a column's name: nothing, or an alias and a dot."""
+"""Generates random parts of queries. The parameter `of` is a prefix for column names: empty, or an alias like `a.`."""
 
 from random import Random
 
@@ -12,7 +12,7 @@ DIRECTIONS = ("", "", " DESC", " DESC", " NULLS FIRST", " DESC NULLS FIRST")
 
 
 def columns(random: Random, of: str = "") -> list[str]:
-    """The id, some narrow columns, and enough wide ones to be worth deferring."""
+    """Returns a shuffled select list: `id`, some narrow columns, and enough wide ones to be worth a lazy read."""
     names = ["id", *random.sample(NARROW, random.randint(0, 3)), *rows.WIDE]
     random.shuffle(names)
     return [of + name for name in names]
@@ -26,7 +26,7 @@ def condition(random: Random, of: str = "", depth: int = 2) -> str:
 
 
 def narrow_condition(random: Random, of: str = "") -> str:
-    """Few rows match it, so indexes can prune by it."""
+    """Returns a condition that few rows match, so that zones and indexes can skip rows."""
     first_id, first_seen = random.randrange(rows.IDS), rows.seen(random)
     return random.choice(
         (
@@ -47,7 +47,7 @@ def maybe_where(random: Random, *of: str) -> str:
 
 
 def sort_keys(random: Random, of: str = "") -> list[str]:
-    """One or two, which leave ties."""
+    """Returns one or two sort keys. They are not unique, so rows can tie on them."""
     expressions = (f"abs({of}score)", f"{of}grade + {of}added", f"coalesce({of}kind, {of}tag)", f"{of}link % 7")
     return random.sample([*(of + name for name in NARROW), *expressions], random.randint(1, 2))
 
@@ -57,7 +57,7 @@ def order(random: Random, keys: list[str]) -> str:
 
 
 def total_order(random: Random) -> str:
-    """For the rows of one table."""
+    """Returns an ORDER BY list that ends with `id`, so that no two rows of one table tie."""
     return order(random, [*sort_keys(random), "id"])
 
 

@@ -35,7 +35,7 @@ COLUMNS = (
     Column("body", "string", "VARCHAR", pa.string()),
     Column("note", "string", "VARCHAR", pa.string()),
 )
-# Each table gets it when it has rows already.
+# This column is added to each table after the table already has rows.
 ADDED = Column("added", "int64", "BIGINT", pa.int64())
 WIDE = ("title", "body", "note")
 
@@ -44,7 +44,7 @@ KINDS = ("", "Zebra", "apple", "apple pie", "fig", "kiwi", "plum", "éclair")
 GRADES = range(-3, 9)
 ADDED_VALUES = range(20)
 ODD_SCORES = (None, None, math.nan, math.nan, math.inf, -math.inf)
-# So few that a small LIMIT reaches past them.
+# The share of scores that are NULL, NaN or infinite. It is low, so that even a small LIMIT reaches ordinary scores.
 ODD_SCORE_SHARE = 0.01
 FIRST_SEEN = datetime(2024, 2, 20)
 
@@ -75,7 +75,7 @@ def row(random: Random, row_id: int, revision: int) -> Row:
 
 
 def score(random: Random) -> float:
-    """Exact in binary, and never -0.0, which the two systems sort differently."""
+    """Returns a score that a float holds exactly. It is never -0.0, which Eddyline and DuckDB sort differently."""
     return random.randint(-400, 400) / 4
 
 

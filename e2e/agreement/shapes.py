@@ -1,4 +1,4 @@
-"""Random queries by shape. None has an answer that depends on how ties are broken."""
+"""Generates random queries, with one function for each shape. No query's answer depends on how ties are broken."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +12,9 @@ from agreement.tables import KEYED_TABLES, TABLES
 @dataclass(frozen=True)
 class Query:
     sql: str
-    # The same for DuckDB, where it lacks the syntax.
+    # An equivalent query for DuckDB, if DuckDB lacks the syntax that `sql` uses.
     reference_sql: str | None = None
-    # How many leading columns come in a fixed order. `None` is all of them.
+    # The check of row order compares only this many leading columns. `None` compares all, and 0 ignores the order.
     ordered_columns: int | None = None
 
 
@@ -46,10 +46,14 @@ def deep_offset(random: Random) -> Query:
 
 
 def union_all(random: Random, has_branch_column: bool) -> Query:
-    """Ids repeat across tables, so either the branch breaks ties or each branch takes other ids."""
+    """Returns a Top-N query over a UNION ALL.
+
+    Ids repeat across tables, so ordering by `id` could leave ties. With `has_branch_column`, a `branch` column breaks
+    them. Without it, each branch selects different ids.
+    """
     keys = random.sample(clauses.NARROW, random.randint(0, 2))
     columns = ", ".join(dict.fromkeys([*clauses.columns(random), *keys]))
-    # Branches over the same table tie on every other key.
+    # Half of the time, all branches read the same table, so that their rows tie on every key except `branch`.
     tables = random.choices(random.choice((TABLES, [random.choice(TABLES)])), k=random.randint(2, 3))
     branches = [
         f"SELECT {columns}, {number} AS branch FROM {table}{clauses.maybe_where(random)}"
@@ -112,7 +116,7 @@ def distinct_on(random: Random) -> Query:
 
 
 def with_ties(random: Random) -> Query:
-    # The last key has many values, which keeps the ties to dozens.
+    # The last sort key has many distinct values, so that only dozens of rows tie.
     keys = [*random.sample(clauses.GROUPS, random.randint(0, 1)), random.choice(("score", "price", "seen"))]
     columns = ", ".join(dict.fromkeys([*keys, *clauses.columns(random)]))
     source = f"SELECT {columns} FROM {random.choice(TABLES)}{clauses.maybe_where(random)}"
@@ -129,7 +133,7 @@ def lazy_final(random: Random) -> Query:
     where = random.choice((clauses.narrow_condition, clauses.condition))(random)
     select = f"SELECT {', '.join(clauses.columns(random))} FROM {random.choice(KEYED_TABLES)}"
     rest = f"WHERE {where} ORDER BY {clauses.total_order(random)} {clauses.limit(random)}"
-    # On tables this small, keys prune too little for the default ratio.
+    # These tables are so small that a scan seldom passes the default ratio of 0.5, so most queries set it to 0.
     ratio = random.choice((0, 0, 0, 0.5))
     settings = f"query_plan_optimize_lazy_final = 1, min_filtered_ratio_for_lazy_final = {ratio}"
     return Query(f"{select} FINAL {rest} SETTINGS {settings}", f"{select} {rest}")

@@ -1,4 +1,4 @@
-"""Tables that go through the same history in both systems."""
+"""Builds tables in Eddyline and in DuckDB by applying the same writes and changes to both."""
 
 from collections.abc import Sequence
 from random import Random
@@ -21,7 +21,7 @@ SPECS: dict[str, dict[str, Any]] = {
 }
 TABLES = tuple(SPECS)
 KEYED_TABLES = tuple(name for name, spec in SPECS.items() if "primaryKey" in spec)
-# This one ends with no rows in its log.
+# `create` leaves all rows of this table in files, and none in its log.
 CONVERTED_TABLE = "archive"
 
 ROWS_PER_APPEND = 250
@@ -29,7 +29,7 @@ STREAM = "history"
 
 
 class Twin:
-    """One table in both systems. DuckDB's holds only the newest version of each key."""
+    """A table that exists in both Eddyline and DuckDB. DuckDB's copy holds only the newest version of each key."""
 
     def __init__(self, api: Client, reference: duckdb.DuckDBPyConnection, name: str, random: Random) -> None:
         self._api = api
@@ -38,9 +38,9 @@ class Twin:
         self._random = random
         self._columns = list(rows.COLUMNS)
         self._unused_ids = random.sample(range(rows.IDS), rows.IDS)
-        # Unique, and in no order, so that many versions arrive after a newer one.
+        # Revisions are unique and shuffled, so that many versions of a key arrive after a newer version.
         self._unused_revisions = random.sample(range(10 * rows.IDS), 10 * rows.IDS)
-        # By id, deleted rows included.
+        # Maps each id to its newest revision, even if that revision deleted the row.
         self._newest_revisions: dict[int, int] = {}
 
         self._put_spec()
@@ -54,7 +54,10 @@ class Twin:
         self._reference.execute(f"ALTER TABLE {self._name} ADD COLUMN {rows.ADDED.name} {rows.ADDED.duckdb_type}")
 
     def write(self, new_rows: int) -> None:
-        """With a primary key, also replaces and deletes some of the new rows and of the earlier ones."""
+        """Appends `new_rows` rows.
+
+        In a table with a primary key, it also replaces or deletes some rows, new and old.
+        """
         ids = [self._unused_ids.pop() for _ in range(new_rows)]
         changes = [self._change(row_id, "upsert") for row_id in ids]
         if self._name in KEYED_TABLES:
@@ -65,7 +68,7 @@ class Twin:
         self._apply_to_reference(changes)
 
     def execute(self, statement: str) -> None:
-        """A DELETE or an UPDATE, which moves the rows of the log into files."""
+        """Runs a DELETE or an UPDATE on both systems. In Eddyline, this also converts the log into files."""
         ((changed,),) = self._reference.execute(statement).fetchall()
         assert self._api.column(statement) == [changed], statement
 
@@ -105,7 +108,11 @@ class Twin:
 
 
 def create(api: Client, reference: duckdb.DuckDBPyConnection, seed: int) -> None:
-    """Leaves the rows in merged files, in files from before and after an added column, under masks and in logs."""
+    """Creates and fills every table in both systems.
+
+    Eddyline's rows end up in merged files, in files written before and after a column was added, and in logs. Some of
+    the rows in files are masked.
+    """
     for name in TABLES:
         random = Random(f"{seed} {name}")
         twin = Twin(api, reference, name, random)

@@ -9,22 +9,23 @@ Row = tuple[Any, ...]
 
 
 class BenchmarkError(Exception):
-    """The run gives no figures worth reporting."""
+    """The benchmark has failed in a way that makes its figures not worth reporting."""
 
 
 @dataclass(frozen=True)
 class Answer:
     rows: list[Row]
-    # Until the whole result is in hand as JSON bytes. Parsing them would time Python.
+    # The time until the whole result has arrived as JSON bytes. It excludes parsing, which would measure Python.
     seconds: float
-    # Only Eddyline counts stored bytes.
+    # The stored bytes that the query read. Only Eddyline reports this.
     bytes_read: int = 0
 
 
 def disagreement(rows: list[Row], expected: list[Row], candidates: list[Row]) -> str | None:
-    """How `rows` differs from `expected`, other than in the order of ties and the choice among them.
+    """Describes how the Top-N answer `rows` differs from `expected`, or returns `None` if they agree.
 
-    `candidates` is every row of the table whose key is as good as the last expected one.
+    Rows that tie on the sort key may come in any order, and any of them may be the ones that fit in the LIMIT.
+    `candidates` holds every row of the table whose key sorts no later than the last key of `expected`.
     """
     if len(rows) != len(expected):
         return f"{len(rows)} rows instead of {len(expected)}"

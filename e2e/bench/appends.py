@@ -24,12 +24,15 @@ T = TypeVar("T")
 
 NDJSON = "application/x-ndjson"
 ARROW = "application/vnd.apache.arrow.stream"
-# More than the dates of `reviews` span.
+# Adding this many days to any date of `reviews` moves it past the table's last date.
 DAYS_LATER = 10_000
 
 
 def batches(file: Path, rows_each: int, most: int | None = None, later: bool = False) -> Iterator[pa.RecordBatch]:
-    """The first rows of a file of reviews. With `later`, they are dated after all that the file has."""
+    """Yields up to `most` batches from the start of a file of reviews.
+
+    With `later`, the rows' dates are moved past the last date in the file.
+    """
     with pq.ParquetFile(file) as reviews:
         for batch in islice(reviews.iter_batches(rows_each), most):
             yield _postdated(batch) if later else batch
@@ -43,7 +46,7 @@ def arrow_body(rows: pa.RecordBatch) -> bytes:
 
 
 def ndjson_bodies(parts: Sequence[pa.RecordBatch]) -> list[bytes]:
-    """One body for each batch. DuckDB writes them, since `json` would take longer than the timed run."""
+    """Encodes each batch as one NDJSON body. It uses DuckDB, since Python's `json` would outlast the timed run."""
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.register("source", pa.Table.from_batches(parts))
         lines = database.execute("SELECT to_json(source) FROM source")
@@ -60,7 +63,10 @@ def send(api: Api, table: str, content_type: str, body: bytes) -> None:
 
 @contextmanager
 def connections(url: str, count: int) -> Iterator[list[Callable[[Request], None]]]:
-    """Senders with a kept-alive connection each. They never retry, so every request that returns took effect once."""
+    """Yields `count` functions that send requests, each on its own kept-alive connection.
+
+    The functions never retry, so a request that succeeds has taken effect exactly once.
+    """
 
     def sender(connection: HTTPConnection) -> Callable[[Request], None]:
         def exchange(request: Request) -> None:
@@ -85,9 +91,10 @@ def timed(write: Callable[[T], object], item: T) -> float:
 
 
 def write_all(writers: Sequence[Callable[[T], object]], items: Sequence[T], interval: float = 0) -> list[float]:
-    """Deals the items out to the writers, each on a thread with one in flight, and returns each item's seconds.
+    """Writes the items, dealt out to the writers in turn, and returns the seconds that each item took.
 
-    Item *n* starts no earlier than *n* intervals from now.
+    Each writer has its own thread and writes one item at a time.
+    Item `n` starts no earlier than `n * interval` seconds from now.
     """
     seconds, start = [0.0] * len(items), time.perf_counter()
 

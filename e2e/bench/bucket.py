@@ -1,4 +1,4 @@
-"""A node on PostgreSQL and MinIO: the round trips of a top 3, and the latency of appends from many writers."""
+"""Measures a node on PostgreSQL and MinIO: a top-3 query's round trips, and append latency with many writers."""
 
 import json
 from collections.abc import Sequence
@@ -30,11 +30,12 @@ LIMIT = 3
 RUNS = 5
 MAX_ROUND_TRIPS = 4
 
-# Pages get a quarter of the cache and index sections another, so a scan of the filler displaces only pages.
+# Pages and index sections each get their own quarter of the cache, so scanning the `filler` table evicts only pages.
 CACHE_MIB = 32
 FILLER_BYTES = 3 * CACHE_MIB // 4 * MIB
 FILLER_ROW_BYTES = 64
-# The cache resists a single scan, and gives way to pages that keep coming back.
+# One scan does not evict cached pages, because the cache favours pages that are read repeatedly.
+# So `filler` is scanned this many times.
 FILLER_SCANS = 4
 MAX_EVICTIONS = 5
 
@@ -99,7 +100,10 @@ def _top_n(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
 
 
 def _load(setup: Setup, cluster: Cluster) -> int:
-    """Leaves no node running, and no work for one."""
+    """Loads the tables `reviews` and `filler`, and returns the number of reviews.
+
+    On return, the server has stopped and no background work is left to do.
+    """
     cluster.flags = {"--garbage-grace": "1s", **PATIENT}
     server = cluster.add_server()
     rows = scratch.load_reviews(setup, server, scratch.fewer_reviews(setup, SHARE_OF_REVIEWS))
@@ -151,7 +155,7 @@ def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
     count = WRITERS * (WARM_UP_APPENDS + setup.scaled(APPENDS_PER_WRITER, least=2))
     parts = list(batches(tables.reviews_file(setup), ROWS_PER_APPEND, count))
     bodies = ndjson_bodies(parts)
-    # First, so that the node's conversion cannot slow them down.
+    # The bare PUTs are timed before any node starts, so that conversion cannot slow them down.
     puts = _bare_puts(cluster.bucket.minio, bodies, WRITERS)
     lone_puts = _bare_puts(cluster.bucket.minio, bodies[: len(bodies) // 4], 1)
 
@@ -184,7 +188,10 @@ def _appends(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
 
 
 def _bare_puts(minio: Minio, bodies: Sequence[bytes], writers: int) -> list[float]:
-    """Into a bucket that takes them unsigned, so that the client does no more work than for an append."""
+    """PUTs the bodies straight into MinIO, and returns the latencies.
+
+    The bucket accepts unsigned requests, so that the client does no more work for a PUT than for an append.
+    """
     bucket = minio.create_bucket().name
     grant = {"Effect": "Allow", "Principal": "*", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{bucket}/*"}
     policy = json.dumps({"Version": "2012-10-17", "Statement": [grant]})

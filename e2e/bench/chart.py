@@ -20,7 +20,7 @@ LEGEND_PITCH = 110
 
 
 def bars(seconds: Mapping[str, Mapping[str, float]], engines: Sequence[str]) -> str:
-    """`seconds` is by query, then by engine."""
+    """Draws the chart, and returns it as SVG. `seconds[query][engine]` is the time of one bar."""
     times = [group[engine] for group in seconds.values() for engine in engines]
     # The axis starts well below the least time, so that every bar has a length.
     low, high = math.floor(math.log10(min(times) / 1.5)), math.log10(max(times))

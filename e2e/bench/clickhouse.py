@@ -1,4 +1,4 @@
-"""ClickHouse in this process, with the same tables and sort keys, in the variants of which its best counts."""
+"""Runs ClickHouse in this process, with Eddyline's tables and sort keys, in variants of which the fastest counts."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ DEFAULTS = "defaults"
 MINMAX = "minmax index"
 PARQUET = "Eddyline's files"
 
-# Inference would make every column Nullable, which slows ClickHouse down.
+# Maps Eddyline's types to ClickHouse's. Inferred types would all be Nullable, which slows ClickHouse down.
 TYPES = {
     "bool": "Bool",
     "int32": "Int32",
@@ -28,11 +28,12 @@ TYPES = {
     "timestamp": "DateTime64(6, 'UTC')",
     "string": "String",
 }
-# What the Top-N queries sort by.
+# The column of each table that gets a minmax index. The Top-N queries sort by these columns.
 INDEXED_COLUMNS = {"reviews": "helpful_votes", "latest_reviews": "helpful_votes", "hits": "event_time"}
-# By default the index serves only a LIMIT of up to 1,000.
+# Lets a Top-N query use the minmax index with any LIMIT. By default, ClickHouse does so only up to 1,000.
 INDEX_SETTINGS = {"query_plan_max_limit_for_top_k_optimization": 0}
-# By default a merge's inputs stay for eight minutes, and their deletion could fall into a timed run.
+# Makes ClickHouse delete a merge's inputs at once.
+# By default it waits eight minutes, so the deletion could happen during a timed run.
 PROMPT_CLEANUP = {
     "old_parts_lifetime": 0,
     "cleanup_delay_period": 1,
@@ -43,10 +44,10 @@ PROMPT_CLEANUP = {
 
 @dataclass(frozen=True)
 class ClickHouse:
-    """A `timing.Variant`."""
+    """Runs queries on ClickHouse with one choice of tables and settings. It implements `timing.Variant`."""
 
     session: Session
-    # What stands for each table after FROM.
+    # Maps each table's name to the SQL that follows FROM to read that table.
     sources: Mapping[str, str]
     settings: Mapping[str, int] = field(default_factory=dict)
 
@@ -65,7 +66,7 @@ class ClickHouse:
 
 @contextmanager
 def variants(setup: Setup, parquet_files: Callable[[str], list[Path]]) -> Iterator[dict[str, ClickHouse]]:
-    """`parquet_files` gives Eddyline's files of a table."""
+    """Yields ClickHouse's variants by name. `parquet_files(table)` must return Eddyline's files of that table."""
     all_tables = tables.all_tables(setup).values()
     with loaded(setup) as session:
         plain = {table.name: _source(table.name, table) for table in all_tables}
@@ -80,7 +81,10 @@ def variants(setup: Setup, parquet_files: Callable[[str], list[Path]]) -> Iterat
 
 @contextmanager
 def loaded(setup: Setup) -> Iterator[Session]:
-    """Each table is one merged part. It stays in the work folder for later runs of the same ClickHouse release."""
+    """Yields a session in which every table is loaded and merged into one part.
+
+    The tables stay in the work folder, for later runs of the same ClickHouse release.
+    """
     with _session(setup) as session:
         for table in tables.all_tables(setup).values():
             if not _exists(session, table.name):
@@ -94,13 +98,13 @@ def loaded(setup: Setup) -> Iterator[Session]:
 
 
 def stored_bytes(setup: Setup, table: Table) -> int:
-    """At default settings."""
+    """Returns the size of the table in ClickHouse with the default compression."""
     with loaded(setup) as session:
         return _stored_bytes(session, table.name)
 
 
 def zstd_stored_bytes(setup: Setup, table: Table) -> int:
-    """With ZSTD(1) on every column. Only the figure is kept, since no query needs that table."""
+    """Returns the size of the table with ZSTD(1) on every column. The size is saved, and that copy is dropped."""
     figure = tables.kept_path(setup, f"clickhouse-{version('chdb-core')}-zstd-bytes-{table.name}")
     if not figure.exists():
         progress(f"Loading {table.name} into ClickHouse with ZSTD(1)")
@@ -122,7 +126,7 @@ def _session(setup: Setup) -> Iterator[Session]:
 
 
 def _load_draft(session: Session, table: Table, codec: str = "") -> None:
-    """A table gets its name last, so an interrupted load is never reused."""
+    """Loads the table under the name `draft`. It gets its real name later, so an interrupted load is never reused."""
     engine = "ReplacingMergeTree" if table.primary_key else "MergeTree"
     session.query("DROP TABLE IF EXISTS draft SYNC")
     session.query(
@@ -135,7 +139,10 @@ def _load_draft(session: Session, table: Table, codec: str = "") -> None:
 
 
 def _index_draft(session: Session, table: Table) -> None:
-    """A clone is made of hard links, so it takes no room on disk or in the page cache."""
+    """Clones the table as `draft`, and adds a minmax index to the clone.
+
+    A clone consists of hard links, so it takes no extra room on disk or in the page cache.
+    """
     session.query("DROP TABLE IF EXISTS draft SYNC")
     session.query(f"CREATE TABLE draft CLONE AS {table.name}")
     session.query(f"ALTER TABLE draft ADD INDEX best {INDEXED_COLUMNS[table.name]} TYPE minmax GRANULARITY 1")

@@ -1,4 +1,4 @@
-"""ClickHouse as the peer for writes: MergeTree inserts that are on the disk when they return."""
+"""ClickHouse inserts to compare Eddyline's appends with. They go to a MergeTree, and are on disk when they return."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -22,7 +22,7 @@ class DurableReviews:
             "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
         )
         for session in sessions:
-            # An asynchronous insert would wait for a timer, which only slows so few writers down.
+            # An asynchronous insert waits for a timer. With so few writers, that would only slow ClickHouse down.
             session.query("SET async_insert = 0")
 
     def rows(self) -> int:
@@ -36,13 +36,16 @@ class DurableReviews:
 
 
 def insert(ndjson: bytes) -> str:
-    """The statement for one of the `writers`."""
+    """Returns the INSERT statement for these rows, to be passed to one of `DurableReviews.writers`."""
     return f"INSERT INTO reviews FORMAT JSONEachRow\n{ndjson.decode()}"
 
 
 @contextmanager
 def durable_reviews(directory: Path, writers: int) -> Iterator[DurableReviews]:
-    """A process can have only one directory open in chdb, so no other session may exist meanwhile."""
+    """Yields a `DurableReviews` table that is stored in `directory`.
+
+    No other chdb session may be open meanwhile, because chdb lets a process open only one directory.
+    """
     with ExitStack() as stack:
         sessions = [stack.enter_context(Session(str(directory))) for _ in range(writers)]
         sessions[0].query("CREATE DATABASE bench")

@@ -1,4 +1,4 @@
-"""The top 3 on a slow disk, with nothing cached: what lazy reads gain, and what each earlier optimization does."""
+"""Times a top-3 query on a slow disk with nothing cached, to show what lazy reads and other optimizations gain."""
 
 import json
 import os
@@ -30,15 +30,15 @@ FILTER = (
     "AND verified_purchase AND star_rating > 4"
 )
 WARM_UP_TABLE = "warm_up"
-# With transparent huge pages, the first byte that a thread touches may count as 2 MiB.
+# Turns off transparent huge pages. With them, touching one byte can add 2 MiB to the resident memory.
 NO_HUGE_PAGES = {"MIMALLOC_ALLOW_THP": "0"}
-# Enough for the planner to read it lazily.
+# The warm-up table needs this many rows for the planner to read it lazily.
 WARM_UP_ROWS = 10_000
 
-# What ClickHouse published for such a disk, on 151M rows.
+# The target speed-up from lazy reads. ClickHouse published this figure for an equally slow disk and 151M rows.
 LAZY_GAIN = 1_576
 MAX_LAZY_MEMORY = 4 * MIB
-# A scan holds a few row groups at a time, however large the table is.
+# The most that a scan may add to resident memory. It holds a few row groups at a time, however large the table.
 MAX_SCAN_GROWTH = 512 * MIB
 
 
@@ -47,7 +47,8 @@ class Run:
     query: Measured
     disk_bytes: int
     disk_reads: int
-    # Also counts the pages and indexes that a query does not reserve.
+    # How far resident memory rose.
+    # Unlike `peak_memory_bytes`, it includes pages and indexes that the query does not reserve.
     resident_growth: int
 
 
@@ -69,7 +70,7 @@ class Step:
 class ColdServer:
     node: Node
     throttle: Throttle
-    # Those of `reviews`.
+    # The files of the table `reviews`, which are evicted from the page cache before each run.
     files: list[Path]
 
     def step(self, name: str, where: str, settings: Mapping[str, bool], runs: int = 1) -> Step:
@@ -78,7 +79,8 @@ class ColdServer:
 
     def _run(self, where: str, settings: Mapping[str, bool]) -> Run:
         with self.node, closing(Client(self.node.url)) as client:
-            # Pages the code in, so that the disk is timed for the table alone.
+            # The warm-up query loads the binary's code into memory, so that the timed query reads only
+            # the table from disk.
             measure(client, top_reviews(LIMIT, where, WARM_UP_TABLE), settings)
             disk.evict(self.files)
             self.throttle.admit(self.node.pid)
@@ -138,7 +140,7 @@ def run(setup: Setup) -> Section:
 
 
 def _link_or_copy(source: str, destination: str) -> None:
-    """Files and their indexes never change, so the copy of a node can share them."""
+    """Copies one file of a data directory. Parquet files and indexes never change, so they are hard-linked instead."""
     if source.endswith((".parquet", ".index")):
         os.link(source, destination)
     else:
@@ -148,7 +150,7 @@ def _link_or_copy(source: str, destination: str) -> None:
 def _add_warm_up_table(setup: Setup, node: Node) -> None:
     api = Api(node.url)
     api.put_table(WARM_UP_TABLE, tables.REVIEWS_SPEC)
-    # Dates within the filter's range, or zones would spare the warm-up most of its work.
+    # `later` puts the dates within the range of `FILTER`. Otherwise zones would let the warm-up skip most of its work.
     (rows,) = batches(tables.reviews_file(setup), WARM_UP_ROWS, 1, later=True)
     send(api, WARM_UP_TABLE, ARROW, arrow_body(rows))
     api.optimize(WARM_UP_TABLE)
@@ -161,7 +163,7 @@ def _files_of_reviews(node: Node) -> list[Path]:
 
 
 def _optimizations_off(client: Client) -> dict[str, bool]:
-    """Every boolean setting switches an optimization."""
+    """Returns settings that turn every optimization off. It relies on each boolean setting being an optimization."""
     settings = json.loads(client.request("GET", "/v1/settings"))["settings"]
     return {name: False for name, value in settings.items() if isinstance(value, bool)}
 

@@ -1,4 +1,4 @@
-"""What the storage optimizer makes of rows that arrive in no order of their key, and what that costs it."""
+"""Measures how well the compactor sorts rows that arrive in random key order, and what that work costs."""
 
 import tempfile
 import time
@@ -18,7 +18,7 @@ from harness.minio import Minio
 
 SEED = 1
 KEYS = 10**12
-# Each width is a share of all keys, and is queried at this many places.
+# The widths of the queried key ranges, as shares of all keys. Each width is queried at `RANGES_PER_WIDTH` places.
 RANGE_WIDTHS = (0.0001, 0.001, 0.01, 0.1)
 RANGES_PER_WIDTH = 20
 
@@ -29,13 +29,14 @@ SMALL_FLAGS = {"--fragment-bytes": "256Ki", "--fragment-age": "1s", "--idle-afte
 
 WIDE_ROW_BYTES = 1_000
 WIDE_ROWS_PER_APPEND = 8_000
-# The default, like the sizes of fragments.
+# The default of `--idle-after`. The large table also uses the default fragment size.
 WIDE_IDLE_SECONDS = 30
-# A worker leaves an idle table in several runs until the others amount to a quarter of the largest.
+# If the large table settles in several runs, this share of its rows is added. A worker merges an idle table into one
+# run only when the smaller runs add up to a quarter of the largest.
 TOP_UP_SHARE = 0.3
 MAX_TOP_UPS = 3
 
-# Beyond `--idle-after`, a worker needs a moment to look at a table again.
+# Extra time to wait after `--idle-after` has passed, because a worker takes a moment to look at the table again.
 SETTLING_MARGIN_SECONDS = 5
 
 
@@ -45,7 +46,7 @@ class Files:
     runs: int
     rows: int
     stored_bytes: int
-    # The conversion counts as the first.
+    # The most times that any row was written to a file. Conversion counts as the first write.
     most_writes: int
 
 
@@ -62,7 +63,7 @@ class Work:
 
 @dataclass(frozen=True)
 class RangeReads:
-    """Means over the queries of one width."""
+    """What a query of a key range returned and read, averaged over the ranges of one width."""
 
     width: float
     rows: float
@@ -84,7 +85,7 @@ class SmallAppends:
 
 
 class MinioOnDisk(Minio):
-    """The tests' MinIO keeps its objects in memory, which has no room for every copy of a large table."""
+    """A MinIO that stores its objects on disk, because memory has no room for all the copies of a large table."""
 
     def __init__(self, parent: Path) -> None:
         super().__init__()
@@ -95,7 +96,10 @@ class MinioOnDisk(Minio):
 def small_appends(
     binary: Path, cluster: Cluster, work_dir: Path, appends: int, rows_per_append: int, appends_per_second: float
 ) -> SmallAppends:
-    """Compares a table that only the background has merged with the same rows, loaded in one go and optimized."""
+    """Compares two tables that hold the same rows.
+
+    `appended` gets many small appends and only background merges. `loaded` is loaded in one go and then optimized.
+    """
     api = _start(cluster, SMALL_FLAGS)
     random = np.random.default_rng(SEED)
     rows = _rows(random, appends * rows_per_append, SMALL_ROW_BYTES)
@@ -110,7 +114,7 @@ def small_appends(
     work = _settled_work(cluster, api, "appended", rows.num_rows, SMALL_IDLE_SECONDS)
 
     _create(api, "loaded")
-    # A server with default flags, so that the load is not cut into small fragments too.
+    # The load goes through a new server with default flags, so that it is not cut into small fragments.
     cluster.flags = {}
     loader = cluster.add_server()
     with tempfile.NamedTemporaryFile(suffix=".parquet", dir=work_dir) as file:
@@ -123,7 +127,7 @@ def small_appends(
 
 
 def large_table(cluster: Cluster, stored_bytes: int) -> Work:
-    """Returns once the worker alone has made one run of a table of at least this size."""
+    """Appends at least `stored_bytes` to a table, and returns once the worker has merged the table into one run."""
     api = _start(cluster, {"--idle-after": f"{WIDE_IDLE_SECONDS}s"})
     random = np.random.default_rng(SEED)
     _create(api, "wide")
@@ -134,13 +138,15 @@ def large_table(cluster: Cluster, stored_bytes: int) -> Work:
         work = _settled_work(cluster, api, "wide", wanted, WIDE_IDLE_SECONDS)
         if work.files.runs == 1:
             return work
-        # `optimize` would finish the job on the stream server, whose memory is not the one measured.
+        # Add rows to make the worker merge again. `optimize` would merge on the stream server instead, but it is the
+        # worker's memory that is measured.
         sent, wanted = wanted, wanted + int(wanted * TOP_UP_SHARE)
     raise BenchmarkError(f"the worker leaves the large table in {work.files.runs} runs")
 
 
 def _start(cluster: Cluster, flags: dict[str, str]) -> RetryingClient:
-    # On a busy machine, a late heartbeat would void a job, whose rows would then count as written twice.
+    # The server timeout is long, because on a busy machine a late heartbeat would revoke a job. The job's rows would
+    # then count as written twice.
     cluster.flags = {"--garbage-grace": "1s", "--server-timeout": "60s", **flags}
     cluster.start(servers=1, workers=1)
     url = cluster.servers[0].url
@@ -186,7 +192,11 @@ def _settled_work(cluster: Cluster, api: RetryingClient, table: str, rows: int, 
 
 
 def _quiet_seconds(cluster: Cluster, idle_seconds: int) -> int:
-    """A table counts as idle twice as late for each write of a row beyond the second."""
+    """Returns how long a table must be quiet before no further merge can be expected.
+
+    A worker waits `idle_seconds` before it merges an idle table. That wait doubles when a row is written to a file for
+    the third time, and again with each further write.
+    """
     writes = cluster.catalog.number("SELECT coalesce(max(writes), 0) FROM files")
     return (idle_seconds << max(writes - 2, 0)) + SETTLING_MARGIN_SECONDS
 

@@ -34,7 +34,10 @@ class Throttle:
 
 @contextmanager
 def throttled(path: Path, bytes_per_second: int, operations_per_second: int) -> Iterator[Throttle]:
-    """A new group whose reads from the disk of `path` are limited. Its processes must end before the block does."""
+    """Yields a new cgroup that limits reads from the disk that holds `path`.
+
+    Processes in the cgroup must end before the `with` block does.
+    """
     device = _whole_disk(path)
     group = _own_group() / f"eddyline-bench-{os.getpid()}"
     try:
@@ -56,13 +59,13 @@ def evict(files: Iterable[Path]) -> None:
     """Drops these files, and no others, from the page cache."""
     for path in files:
         with path.open("rb") as file:
-            # Dirty pages would stay.
+            # Sync first, because the kernel does not drop dirty pages.
             os.fdatasync(file)
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _own_group() -> Path:
-    """The `blkio` group of this process. A container may have just that one mounted, as the root."""
+    """Returns this process's `blkio` cgroup. In a container, that cgroup may be mounted as the root."""
     if not (BLKIO / "cgroup.procs").exists():
         raise BenchmarkError(f"throttling the disk takes the blkio controller of cgroup v1, which is not at {BLKIO}")
     for line in Path("/proc/self/cgroup").read_text().splitlines():
@@ -73,7 +76,7 @@ def _own_group() -> Path:
 
 
 def _whole_disk(path: Path) -> str:
-    """As `major:minor`. A throttle cannot name a partition."""
+    """Returns `major:minor` of the whole disk that holds `path`, because a throttle cannot name a partition."""
     number = path.stat().st_dev
     device = Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").resolve()
     if not device.exists():

@@ -13,7 +13,8 @@ from bench.report import progress
 from bench.section import Setup
 from bench.tables import Table
 
-# Holds the largest table. The default of 80% would push the other engines' tables out of the page cache.
+# This limit fits the largest table.
+# DuckDB's default, 80% of memory, would push the other engines' tables out of the page cache.
 MEMORY_LIMIT = "6GiB"
 
 _NAMES = {name: name for name in tables.SPECS}
@@ -21,7 +22,7 @@ _NAMES = {name: name for name in tables.SPECS}
 
 @dataclass(frozen=True)
 class DuckDb:
-    """A `timing.Variant`."""
+    """Runs queries on one DuckDB connection. It implements `timing.Variant`."""
 
     connection: duckdb.DuckDBPyConnection
 
@@ -32,7 +33,7 @@ class DuckDb:
         self.fetch(sql)
 
     def variants(self) -> dict[str, "DuckDb"]:
-        """DuckDB has a gate for late materialization too, which is closed past 50 rows by default."""
+        """Returns two variants: DuckDB's defaults, and one that reads lazily for a LIMIT above the default of 50."""
         lazy = self.connection.cursor()
         lazy.execute("SET SESSION late_materialization_max_rows = 1_000_000; SET enable_progress_bar = false")
         return {"defaults": self, "open gate": DuckDb(lazy)}
@@ -45,7 +46,7 @@ def opened(setup: Setup) -> Iterator[DuckDb]:
 
 
 def loaded_file(setup: Setup) -> Path:
-    """It stays in the work folder for later runs of the same DuckDB release."""
+    """Returns a DuckDB file with every table loaded. It is kept for later runs of the same DuckDB release."""
     directory = tables.kept_path(setup, f"duckdb-{duckdb.__version__}")
     path, partial = directory / "bench.duckdb", directory / "partial.duckdb"
     if path.exists():
@@ -61,13 +62,13 @@ def loaded_file(setup: Setup) -> Path:
 
 def _connect(path: Path, read_only: bool) -> duckdb.DuckDBPyConnection:
     connection = duckdb.connect(path, read_only, {"memory_limit": MEMORY_LIMIT, "autoinstall_known_extensions": False})
-    # It would go to standard output, which is the report.
+    # The progress bar would go to standard output, which is reserved for the report.
     connection.execute("SET enable_progress_bar = false")
     return connection
 
 
 def _load(connection: duckdb.DuckDBPyConnection, table: Table) -> None:
-    """DuckDB keeps no old versions of a key, so it gets only the newest."""
+    """Loads the table into DuckDB. If it has a primary key, only the newest version of each key is loaded."""
     rows = "FROM read_parquet($1)"
     for number in range(2, len(table.files) + 1):
         newer = f"read_parquet(${number})"

@@ -12,7 +12,7 @@ from bench.answers import Answer, BenchmarkError
 from harness.environment import child_environment
 from harness.node import Node
 
-# Bounds a hang only: `optimize` rewrites the whole table in one request.
+# This timeout only catches a hang. It is long because `optimize` rewrites a whole table in one request.
 TIMEOUT_SECONDS = 3_600
 
 
@@ -20,14 +20,14 @@ TIMEOUT_SECONDS = 3_600
 class Load:
     load_seconds: float
     optimize_seconds: float
-    # From the server's start to the end of `optimize`.
+    # The server's peak resident memory, from its start to the end of `optimize`.
     peak_resident_bytes: int
     rows: int
     stored_bytes: int
 
 
 class Client:
-    """One kept-alive connection, on a client thin enough to time replies that take a millisecond."""
+    """An HTTP client with one kept-alive connection. Its overhead is low enough to time replies of a millisecond."""
 
     def __init__(self, url: str) -> None:
         self._connection = HTTPConnection(urlsplit(url).netloc, timeout=TIMEOUT_SECONDS)
@@ -59,7 +59,7 @@ class Client:
 
 def load(binary: Path, node: Node, *arguments: str) -> None:
     command = [str(binary), "load", "--url", node.url, *arguments]
-    # Its output goes to standard error, since standard output is the report.
+    # The command's output is sent to standard error, because standard output is reserved for the report.
     if status := subprocess.run(command, env=child_environment(), stdin=subprocess.DEVNULL, stdout=2).returncode:
         raise BenchmarkError(f"eddyline load exited with status {status}; the server's log is {node.log_path}")
 

@@ -39,12 +39,14 @@ RUNS = 15
 SCAN_RUNS = 5
 APPENDS = 200
 STARTS = 3
-# The longest period of a node's background work, but for one look at every table in ten minutes.
+# How long idle nodes are measured. Every periodic task of a node runs within this time, except a check of all tables
+# that runs every ten minutes.
 IDLE_SECONDS = 30
 
-# For a job that grows with the size, the time may grow by this much more than the size does.
+# If a query's work is linear in the size, its time may grow by the size's factor times this margin.
 LINEAR_MARGIN = 1.2
-# Memory below this is buffers of a fixed size, whose ratio says nothing.
+# Query memory may grow by this much on top of its allowed factor. Amounts below this are fixed-size buffers, so
+# comparing them by ratio means nothing.
 SMALL_QUERY_MEMORY = MIB
 KIB = 2**10
 
@@ -53,7 +55,7 @@ AGGREGATE = "SELECT product_category, count(*), avg(star_rating), sum(helpful_vo
 
 @dataclass(frozen=True)
 class Growth:
-    """One figure at two sizes. At the larger, it may be `factor` times as much, plus `extra`."""
+    """A figure measured at a small and a large size. Its target is `large <= small * factor + extra`."""
 
     name: str
     values: Sequence[float]
@@ -115,7 +117,7 @@ def _rows(setup: Setup, directory: Path) -> Series:
     nodes = [Node(setup.binary, each) for each in directories]
     figures = []
     with _running(nodes) as clients:
-        # Zones lead a search to about as many pages in any table.
+        # Zones let a Top-N query read about the same number of pages, however many rows the table has.
         for limit in (3, 100):
             runs = _take_turns(clients, top_reviews(limit), RUNS)
             figures += _time_and_memory(f"Top {limit}", runs, 3)
@@ -158,7 +160,7 @@ def _files(setup: Setup, directory: Path) -> Series:
         _check(top_sql, top, _tuples(content.sort_by([("score", "descending")]).slice(0, 3)))
         _check(scan_sql, scan, [(int(content["score"].to_numpy().sum()),)])
 
-    # Both queries open the same few files, and need only compare one zone of each other file.
+    # The key lookup and the top 3 open a few files at either size. Each further file costs them one zone comparison.
     figures = [
         Growth("Key lookup, time", _seconds(lookups), milliseconds, 1.5, added * 1e-6),
         Growth("Top 3, time", _seconds(tops), milliseconds, 1.5, added * 1e-6),
@@ -186,7 +188,7 @@ def _tables(setup: Setup, directory: Path) -> Series:
 
     starts = _start_seconds(nodes)
     with _running(nodes) as clients:
-        # A node's first look at its tables belongs to its start.
+        # Skip each node's first check of its tables, which is a cost of starting and not of idling.
         time.sleep(idle_seconds / 10)
         before = [usage.processor_seconds(node) for node in nodes]
         time.sleep(idle_seconds)
@@ -237,15 +239,18 @@ def _running(nodes: Sequence[Node]) -> Iterator[list[Client]]:
 
 
 def _take_turns(clients: Sequence[Client], sql: str, runs: int) -> list[Measured]:
-    """A summary for each client. Taking turns lets a busy spell of the machine slow both."""
-    # It would let the repeats skip what the first run had to read.
+    """Runs `sql` on the clients in turn, and returns a summary of each client's runs.
+
+    Taking turns means that a busy spell of the machine slows all clients alike.
+    """
+    # The condition cache is off, because it would let later runs skip data that the first run had to read.
     settings = {"use_query_condition_cache": False}
     rounds = [[measure(client, sql, settings) for client in clients] for _ in range(WARM_UP_RUNS + runs)]
     return [summary(each) for each in zip(*rounds[WARM_UP_RUNS:], strict=True)]
 
 
 def _append_seconds(nodes: Sequence[Node]) -> list[float]:
-    """The median of one-row appends, for each node."""
+    """Returns each node's median time for a one-row append."""
     request = append(TABLE, ARROW, arrow_body(many_files.rows(0).slice(0, 1)))
     before = [Api(node.url).count(TABLE) for node in nodes]
     with ExitStack() as stack:

@@ -10,7 +10,7 @@ from bench.reviews import ROWS_PER_GROUP, SEED, Prose
 
 COUNTERS = 5_000
 FIRST_SECOND = int(datetime(2013, 7, 1, tzinfo=UTC).timestamp())
-# About a month. Times are in no order, so the earliest rows lie anywhere in the table.
+# Event times span about a month. They are in random order, so the earliest rows lie anywhere in the table.
 SECONDS = 2_600_000
 NUMBER_COLUMNS = 76
 # The number columns take turns at having 1 to this many digits.

@@ -1,4 +1,7 @@
-"""Writes to an embedded node, beside ClickHouse with fsync on: one row at a time, at full speed, and under queries."""
+"""Times writes to an embedded node: single rows, full-speed ingest, and ingest while queries run.
+
+The first two are compared with ClickHouse, which has fsync on.
+"""
 
 import os
 import time
@@ -22,11 +25,12 @@ SINGLE_APPENDS = 500
 WARM_UP_APPENDS = 10
 SINGLE_GAIN = 5
 
-# Enough for merges to set in, and for the backlog that is allowed at the end to count for little.
+# The share of `reviews` to ingest. It is large enough that merges begin, and that `BACKLOG_BYTES` is small beside it.
 SHARE_OF_REVIEWS = 0.3
 WRITERS = 4
 ROWS_PER_APPEND = 1_000
-# The default of `--fragment-bytes`. Rows wait in the open fragment however fast conversion is.
+# How much may still be unconverted when the clock stops. It is the default of `--fragment-bytes`, because rows wait in
+# the open fragment however fast conversion is.
 BACKLOG_BYTES = 64 * MIB
 SUSTAINED_GAIN = 2
 
@@ -35,7 +39,7 @@ SUSTAINED_GAIN = 2
 class Sustained:
     rows: int
     acknowledged_seconds: float
-    # Until the backlog was within its bound as well.
+    # The time until all rows were acknowledged and, for Eddyline, the backlog was down to `BACKLOG_BYTES`.
     seconds: float
     backlog: str
 
@@ -56,7 +60,7 @@ def run(setup: Setup) -> Section:
 def _single_rows(setup: Setup, directory: Path, reviews: Path) -> tuple[str, Target]:
     progress("Timing one-row appends")
     bodies = ndjson_bodies(list(batches(reviews, 1, WARM_UP_APPENDS + setup.scaled(SINGLE_APPENDS, least=20))))
-    # One after another: ClickHouse's merges would otherwise compete with the others for the disk.
+    # ClickHouse is timed last, so that its merges do not compete for the disk with Eddyline or the bare writes.
     with Node(setup.binary, directory / "eddyline") as node, connections(node.url, 1) as writers:
         api = Api(node.url)
         api.put_table("reviews", tables.REVIEWS_SPEC)
@@ -92,7 +96,7 @@ def _bare_writes(path: Path, bodies: Sequence[bytes]) -> list[float]:
 
 
 def _sustained(setup: Setup, directory: Path, reviews: Path) -> tuple[str, Target, float]:
-    """Also returns Eddyline's rows per second with NDJSON."""
+    """Times ingest at full speed. Returns the Markdown, the target, and Eddyline's rows per second with NDJSON."""
     progress("Timing sustained ingest")
     parts = list(batches(reviews, ROWS_PER_APPEND))
     rows, lines = sum(part.num_rows for part in parts), ndjson_bodies(parts)

@@ -27,24 +27,26 @@ SPEC = {
 ROWS_PER_FILE = 100
 # A node in this role merges nothing.
 UNMERGING = ("--role", "stream-server")
-# Each conversion looks at all the fragments that wait, so few may.
+# Streams are written in groups of this size, with waits for conversion in between. A long queue would be slow, because
+# each conversion looks at every waiting fragment.
 STREAMS_AHEAD = 20
 STREAMS_PER_COMMIT = 500
 
 
 def rows(file: int) -> pa.RecordBatch:
-    """Ids ascend from file to file, and scores are in no order."""
+    """Returns the rows of file number `file`. Ids ascend from file to file, and scores are random."""
     ids = np.arange(file * ROWS_PER_FILE, (file + 1) * ROWS_PER_FILE)
     scores = np.random.default_rng(file).integers(2**40, size=ROWS_PER_FILE)
     return pa.record_batch({"id": ids, "score": scores, "note": [f"event {number}" for number in ids]})
 
 
 def prepare(binary: Path, node_dir: Path, files: int) -> None:
-    """Makes the directory of a stopped node. Start it only with `UNMERGING`.
+    """Creates `node_dir`, a node's directory whose table has `files` files. Start that node only with `UNMERGING`.
 
-    A pending stream is converted by itself, and its file is hidden from merges until the stream is committed.
+    Each file comes from its own pending stream. Such a stream is converted separately from the others, and merges
+    ignore its file until the stream is committed.
     """
-    # In memory if there is room, since each file costs about ten syncs.
+    # The directory is built in memory if there is room, since each file costs about ten syncs.
     draft = scratch_directory()
     try:
         streams = [f"file-{number}" for number in range(files)]
@@ -60,7 +62,7 @@ def prepare(binary: Path, node_dir: Path, files: int) -> None:
             scratch.wait_for_collection(node)
             node.terminate()
     finally:
-        # Also after a failure, for the log.
+        # The directory is moved into place even after a failure, so that the node's log can be read.
         shutil.move(draft, node_dir)
 
 

@@ -1,4 +1,4 @@
-"""Queries with all their `stats`, and how the figures are spelled."""
+"""Runs queries and records their time and `stats`, and formats those figures for the report."""
 
 import json
 import time
@@ -16,7 +16,7 @@ SELECT_REVIEWS = "SELECT helpful_votes, product_title, review_headline, review_b
 @dataclass(frozen=True)
 class Measured:
     rows: list[Row]
-    # Until the whole result is in hand as JSON bytes.
+    # The time until the whole result has arrived as JSON bytes.
     seconds: float
     bytes_read: int
     store_requests: int
@@ -35,7 +35,7 @@ def measure(client: Client, sql: str, settings: Mapping[str, bool] | None = None
 
 
 def summary(runs: Sequence[Measured]) -> Measured:
-    """The median time, and the most that any run needed of the rest."""
+    """Combines the runs into one, with the median time and the maximum of every other figure."""
     return Measured(
         runs[0].rows,
         median(run.seconds for run in runs),
@@ -51,10 +51,14 @@ def top_reviews(limit: int, where: str = "true", table: str = "reviews") -> str:
 
 
 def check_top_reviews(client: Client, runs: Sequence[Measured], limit: int, where: str = "true") -> None:
-    """Fails unless each run answers `top_reviews`, up to ties. The reference has no LIMIT, so it is no Top-N search."""
+    """Fails unless each run has a right answer to the query `top_reviews`. Tied rows may differ.
+
+    The expected rows come from a query without a LIMIT, so that they do not depend on the Top-N code.
+    """
     if not runs[0].rows:
         raise BenchmarkError(f"the top {limit} where {where} is empty")
-    # A short answer is right only if no more rows match at all.
+    # If the answer has `limit` rows, only rows with at least as many votes as its last can belong in it. If it has
+    # fewer, it must hold every matching row.
     cut = f" AND helpful_votes >= {runs[0].rows[-1][0]}" if len(runs[0].rows) == limit else ""
     candidates = measure(client, f"{SELECT_REVIEWS} FROM reviews WHERE {where}{cut}").rows
     expected = sorted(candidates, reverse=True)[:limit]
@@ -69,7 +73,7 @@ def check_rows(what: str, found: int, expected: int) -> None:
 
 
 def percentile(values: Sequence[float], percent: int) -> float:
-    """By nearest rank, so it is one of the values."""
+    """Returns the percentile by the nearest-rank method, so the result is always one of `values`."""
     return sorted(values)[-(-len(values) * percent // 100) - 1]
 
 

@@ -48,7 +48,7 @@ def parse_arguments() -> argparse.Namespace:
 
 @contextmanager
 def empty_cluster(binary: Path, directory: Path) -> Iterator[Cluster]:
-    """Leaves only the nodes' logs behind, until the next run."""
+    """Yields a cluster with no nodes, on a new PostgreSQL and MinIO. Only the nodes' logs are kept afterwards."""
     if directory.exists():
         shutil.rmtree(directory)
     directory.mkdir(parents=True)

@@ -62,8 +62,9 @@ def _sections_of(queries: list[str]) -> list[str]:
 
 
 def run_section(name: str, setup: Setup) -> Section:
-    """A failure becomes a missed target."""
-    # A process of its own gives the peers' memory back to the page cache, and lets the next section survive a crash.
+    """Runs one section of the benchmark. If the section fails, the result reports that as a missed target."""
+    # Each section runs in its own process. That frees the other engines' memory for the page cache afterwards, and a
+    # crash does not stop later sections.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         try:
             return process.submit(_run_here, name, setup).result()
@@ -75,7 +76,7 @@ def _run_here(name: str, setup: Setup) -> Section:
     try:
         section: Section = importlib.import_module(f"bench.{name}").run(setup)
     except Exception as error:
-        # Not every exception can be sent to the parent.
+        # The error is handled in this process, because not every exception can be pickled for the parent.
         return _failed(name, error)
     return section
 
@@ -103,7 +104,7 @@ def main() -> int:
         peers=not arguments.no_peers,
         chart=arguments.chart,
     )
-    # First, so that a binary that cannot run costs no time.
+    # The footer is built first because that runs the binary, so a broken binary fails at once.
     footer = conditions(setup)
     setup.work_dir.mkdir(parents=True, exist_ok=True)
     if arguments.reload or (tables.is_loaded_by_another_binary(setup) and not arguments.keep_loaded):

@@ -1,4 +1,4 @@
-"""Figures as Markdown, and progress beside it."""
+"""Formats figures as Markdown, and prints progress messages to standard error."""
 
 import sys
 from collections.abc import Iterable, Sequence

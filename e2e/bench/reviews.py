@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-# Part of the names of files and folders. Change it with any change to the data, or older ones are reused.
+# The seed is part of the names of generated files and folders.
+# Change it whenever the generated data changes, or stale files will be reused.
 SEED = 1
 ROWS_PER_GROUP = 250_000
 
@@ -73,7 +74,7 @@ def row_groups(rows: int) -> Iterator[pa.Table]:
 
 def revoted(batches: Iterator[pa.Table], share: float) -> Iterator[pa.Table]:
     """A random share of these reviews, with their votes drawn anew."""
-    # Not the stream that drew the first votes.
+    # This generator is seeded differently from the one in `row_groups`, so that the new votes differ from the old.
     random = np.random.default_rng([SEED, 1])
     for batch in batches:
         chosen = batch.filter(random.random(batch.num_rows) < share)
@@ -82,7 +83,7 @@ def revoted(batches: Iterator[pa.Table], share: float) -> Iterator[pa.Table]:
 
 
 def products() -> pa.Table:
-    """Has a row for each `product_id` of any review."""
+    """Returns the `products` table, which has a row for every `product_id` that a review can have."""
     prose = Prose(np.random.default_rng(SEED))
     texts = [prose.column(PRODUCTS, mean_words) for mean_words in (6, 2, 40)]
     return pa.table([np.arange(1, PRODUCTS + 1, dtype=np.int64), *texts], names=list(PRODUCT_COLUMN_TYPES))
@@ -117,6 +118,6 @@ def _row_group(random: np.random.Generator, prose: Prose, first_id: int, table_r
 
 
 def _join_runs(pieces: pa.Array, run_lengths: np.typing.NDArray[np.int64], separator: str) -> pa.Array:
-    """One string for each run of consecutive `pieces`."""
+    """Splits `pieces` into consecutive runs of the given lengths, and joins each run into one string."""
     bounds = pa.array(np.cumulative_sum(run_lengths, include_initial=True), pa.int32())
     return pc.binary_join(pa.ListArray.from_arrays(bounds, pieces), separator)

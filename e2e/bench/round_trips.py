@@ -1,4 +1,4 @@
-"""A distant bucket: added latency, and a record of the reads that paid it."""
+"""Simulates a distant bucket by delaying each request, and records the delayed reads."""
 
 import math
 import time
@@ -46,7 +46,10 @@ class Latency:
 
 
 def longest_chain(reads: Iterable[Read]) -> int:
-    """The most reads of which each began after the one before had ended. No chain of dependent reads is longer."""
+    """Returns the length of the longest sequence of reads in which each began after the previous one ended.
+
+    This is an upper bound on the number of round trips that had to wait for each other.
+    """
     length, free_at = 0, -math.inf
     for read in sorted(reads, key=lambda read: read.end):
         if read.start >= free_at:

@@ -16,8 +16,8 @@ from bench.timing import Contender, Timing, Variant
 TITLE = "Scans and aggregates"
 MOST_RATIO = 1.2
 
-# The results are ordered and have no floats, so they must be equal. Each filter matches in nearly every granule, so
-# that remembering where it did not helps no engine.
+# The results are ordered and have no floats, so all engines must return exactly the same rows. Each filter matches in
+# nearly every granule, so that no engine gains from a condition cache.
 QUERIES = {
     "filtered_sum": "SELECT count(*), sum(helpful_votes) FROM {reviews} WHERE star_rating >= 4 AND verified_purchase",
     "few_groups": "SELECT product_category, count(*), sum(star_rating), max(helpful_votes) FROM {reviews} "

@@ -15,7 +15,7 @@ from harness.client import Client
 from harness.node import Node
 from harness.waiting import wait_until
 
-# The inputs of merges go at once, and not during a timed request.
+# These flags make a node delete the inputs of merges at once, so that it does not happen during a timed request.
 SHORT_GRACE = ("--garbage-grace", "1s")
 
 
@@ -47,7 +47,7 @@ def load_reviews(setup: Setup, node: Node, file: Path) -> int:
 
 
 def prepare_reviews(setup: Setup, node_dir: Path, file: Path) -> int:
-    """Like `load_reviews`, for an embedded node that is stopped afterwards and has no garbage left."""
+    """Runs `load_reviews` on a new embedded node in `node_dir`, waits until its garbage is gone, and stops it."""
     with Node(setup.binary, node_dir, *SHORT_GRACE) as node:
         rows = load_reviews(setup, node, file)
         wait_for_collection(node)
@@ -56,7 +56,10 @@ def prepare_reviews(setup: Setup, node_dir: Path, file: Path) -> int:
 
 
 def wait_for_collection(node: Node) -> None:
-    """For an embedded node with `SHORT_GRACE` whose rows are all in visible files."""
+    """Waits until the node has deleted its converted logs and replaced files.
+
+    The node must be embedded and run with `SHORT_GRACE`, and all its rows must be in visible files.
+    """
     files, store = Client(node.url).count("system.files"), node.data_dir / "store"
 
     def is_clean() -> bool:

@@ -9,11 +9,11 @@ class Setup:
     binary: Path
     # Keeps generated data and loaded tables for later runs.
     work_dir: Path
-    # 1 is the published size. Rows, files, tables and durations all shrink with it.
+    # Multiplies the numbers of rows, files and tables, and the durations. The published figures use 1.
     scale: float
     # The queries of `top_n` and `scans` to run, by name. Empty stands for all.
     queries: tuple[str, ...] = ()
-    # Without peers, `top_n` and `scans` time Eddyline alone and cannot check its answers.
+    # Whether to run the other engines. If not, `top_n` and `scans` time Eddyline alone and cannot check its answers.
     peers: bool = True
     # Where `top_n` draws its chart.
     chart: Path | None = None

@@ -1,4 +1,4 @@
-"""The loaded node, running with default flags, as an engine to time over HTTP."""
+"""Runs the node that holds the loaded tables, with default flags, so that its queries can be timed over HTTP."""
 
 import json
 from collections.abc import Iterator
@@ -27,14 +27,14 @@ _NAMES = {name: name for name in tables.SPECS}
 
 @dataclass(frozen=True)
 class Usage:
-    """The most of any run of a query, the first included, so that no cache flatters it."""
+    """The most that any run of a query read and allocated. The first run counts too, so caches cannot hide a cost."""
 
     bytes_read: int
     peak_memory_bytes: int
 
 
 class Eddyline:
-    """A `timing.Variant` on one kept-alive connection."""
+    """Runs queries on Eddyline over one kept-alive connection. It implements `timing.Variant`."""
 
     def __init__(self, node: Node, timed_format: str) -> None:
         self._node = node
@@ -46,7 +46,7 @@ class Eddyline:
         self._connection.close()
 
     def fetch(self, sql: str) -> pa.Table:
-        # The peers may have kept the connection idle for longer than the server allows.
+        # Reconnect, because the server may have closed the connection while it sat idle during other engines' runs.
         self._connection.close()
         return pa.ipc.open_stream(self._send(sql, ARROW).read()).read_all()
 
@@ -54,10 +54,10 @@ class Eddyline:
         try:
             response = self._send(sql, self._timed_format)
         except ConnectionError:
-            # Likewise. Connecting anew counts against Eddyline.
+            # The server may have closed the idle connection. The time to reconnect counts as Eddyline's.
             self._connection.close()
             response = self._send(sql, self._timed_format)
-        # A query that fails late breaks the connection, which raises here.
+        # If the query fails after its reply has begun, the server breaks the connection and this read raises.
         while response.readinto(self._chunk):
             pass
 

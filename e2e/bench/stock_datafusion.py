@@ -12,12 +12,12 @@ _NAMES = {name: name for name in tables.SPECS}
 
 
 class DataFusion:
-    """A `timing.Variant`."""
+    """Runs queries on DataFusion. It implements `timing.Variant`."""
 
     def __init__(self, parquet_files: Callable[[str], list[Path]]) -> None:
         self._context = SessionContext()
         for name in tables.SPECS:
-            # The loaded node keeps no garbage, so a table's folder has just these files.
+            # Registering the whole folder is safe: the loaded node has no garbage, so the folder has only live files.
             self._context.register_parquet(name, parquet_files(name)[0].parent)
 
     def fetch(self, sql: str) -> pa.Table:

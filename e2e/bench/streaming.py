@@ -1,4 +1,4 @@
-"""The top 100 of a table into which rows stream, against the same table at rest."""
+"""Times a top-100 query while rows stream into the table, and compares that with the idle table."""
 
 import math
 import multiprocessing
@@ -27,24 +27,25 @@ from harness.waiting import wait_until
 SHARE_OF_REVIEWS = 0.2
 LIMIT = 100
 IDLE_SECONDS = 3
-# Several fragments fill, close and are converted meanwhile.
+# Rows stream in for this long, which lets several fragments fill, close and be converted.
 STREAMING_SECONDS = 15
 LEAST_SECONDS = 1
-# Queries back to back would take a core from the writes, and would be mostly the quick ones.
+# Queries start this far apart.
+# Back to back, they would take a core from the writers, and the fast runs would outnumber the slow ones.
 QUERY_INTERVAL_SECONDS = 0.05
 MAX_SLOWDOWN = 3
-# A writer that falls further behind has not put the stated load on the table.
+# The writers must reach this share of the requested rate, or the table was not under the stated load.
 LEAST_SHARE_OF_RATE = 0.9
 
 
 def top_n(setup: Setup, directory: Path, rate: float, writers: int, rows_per_append: int) -> tuple[str, Target]:
-    """`rate` is in rows per second."""
+    """Times the query on the idle table, and then while `rate` rows per second are appended."""
     progress(f"Timing the top {LIMIT} while {rate:,.0f} rows/s stream in")
     reviews = scratch.fewer_reviews(setup, SHARE_OF_REVIEWS)
     rows = scratch.prepare_reviews(setup, directory, reviews)
     appends = math.ceil(rate * setup.scaled(STREAMING_SECONDS, LEAST_SECONDS) / rows_per_append)
     with (
-        # Another process, so that the writers never hold the lock of the interpreter that times the queries.
+        # The writers run in another process, so that they never hold the GIL of the process that times the queries.
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool,
         Node(setup.binary, directory) as node,
         closing(Client(node.url)) as client,
@@ -82,7 +83,7 @@ def top_n(setup: Setup, directory: Path, rate: float, writers: int, rows_per_app
 
 
 def _write(url: str, reviews: Path, rate: float, writers: int, rows_each: int, appends: int) -> tuple[int, float]:
-    """Sends the file's first rows, and returns how many and how many a second."""
+    """Appends the file's first rows at `rate`. Returns the number of rows sent, and the rows per second achieved."""
     parts = list(batches(reviews, rows_each, appends, later=True))
     requests = [append("reviews", NDJSON, body) for body in ndjson_bodies(parts)]
     rows = sum(part.num_rows for part in parts)
@@ -93,7 +94,7 @@ def _write(url: str, reviews: Path, rate: float, writers: int, rows_each: int, a
 
 
 def _query_until(client: Client, is_over: Callable[[], bool]) -> list[Measured]:
-    """At least one run."""
+    """Runs the query at intervals, at least once, until `is_over` returns true."""
     runs, deadline = [], time.monotonic() + TIMEOUT_SECONDS
     while time.monotonic() < deadline:
         runs.append(measure(client, top_reviews(LIMIT)))
@@ -104,7 +105,11 @@ def _query_until(client: Client, is_over: Callable[[], bool]) -> list[Measured]:
 
 
 def _check_keys(reviews: Path, sent: int, runs: list[Measured]) -> None:
-    """Rows only arrive, so no place in the top may get worse, and the last run must have seen them all."""
+    """Checks the sort keys of successive runs.
+
+    Rows are only added, so the votes at each rank must never fall from one run to the next.
+    The last run must reflect every row that was sent.
+    """
     keys = [[row[0] for row in run.rows] for run in runs]
     for earlier, later in pairwise(keys):
         if len(later) < len(earlier) or any(new < old for old, new in zip(earlier, later, strict=False)):

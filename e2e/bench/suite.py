@@ -1,8 +1,8 @@
-"""The queries of the Top-N suite. A table is written as `{name}`, for each engine to put its own in."""
+"""The queries of the Top-N suite. A table is written as `{name}`, which each engine replaces with its own source."""
 
 from dataclasses import dataclass
 
-# Eddyline's and ClickHouse's default for the largest lazy LIMIT, and the setting that lifts it in both.
+# By default, Eddyline and ClickHouse read lazily only up to this LIMIT. `OPEN_GATE` lifts that bound in both.
 GATE = 10_000
 OPEN_GATE = "query_plan_max_limit_for_lazy_materialization = 0"
 
@@ -13,12 +13,12 @@ REVIEW = "helpful_votes, product_title, review_headline, review_body"
 class TopN:
     name: str
     title: str
-    # All the rows to choose from.
+    # The query without its ORDER BY and LIMIT.
     select: str
     limit: int
     key: str = "helpful_votes"
     descending: bool = True
-    # With this, the limit holds for each value of the column.
+    # If set, `limit` applies separately to each value of this column.
     group: str | None = None
 
     @property
@@ -26,7 +26,7 @@ class TopN:
         return [self.group, self.key] if self.group else [self.key]
 
     def sql(self) -> str:
-        """For Eddyline and ClickHouse."""
+        """Returns the query in the syntax of Eddyline and ClickHouse."""
         by_group = f" BY {self.group}" if self.group else ""
         settings = f" SETTINGS {OPEN_GATE}" if self.limit > GATE else ""
         return f"{self.select} {self._order()} LIMIT {self.limit}{by_group}{settings}"
@@ -38,7 +38,7 @@ class TopN:
         return f"{self.select} QUALIFY {rank} <= {self.limit} {self._order()}"
 
     def candidates_sql(self) -> str:
-        """For DuckDB: the rows whose key is as good as the parameter."""
+        """Returns a DuckDB query for the rows whose key sorts no later than the query's `?` parameter."""
         return f"SELECT * FROM ({self.select}) WHERE {self.key} {'>=' if self.descending else '<='} ?"
 
     def _order(self) -> str:

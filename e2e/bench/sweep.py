@@ -16,7 +16,7 @@ LIMITS = [10**power for power in range(7)]
 QUERY = f"SELECT {suite.REVIEW} FROM {{reviews}} ORDER BY helpful_votes DESC"
 EAGER = "query_plan_optimize_lazy_materialization = false"
 MOST_RATIO = 1.1
-# An eager run takes many seconds, so there is only one unless the lazy time is above this share of it.
+# An eager run takes many seconds, so it is repeated only if the lazy time is more than this share of the eager time.
 CLOSE_RATIO = 0.5
 CLOSE_RUNS = 3
 
@@ -38,7 +38,7 @@ def run(setup: Setup) -> Section:
     votes = pq.read_table(tables.reviews_file(setup), columns=["helpful_votes"]).column(0).to_numpy()
     best = np.sort(votes)[::-1]
     with served.started(setup, served.ARROW) as engine:
-        # The largest goes first: its warm-up fills the page cache for the eager runs, which get none of their own.
+        # The largest LIMIT runs first. Its warm-up fills the page cache for all eager runs, which have no warm-up.
         steps = [_step(engine, limit, best[:limit].tolist()) for limit in reversed(LIMITS)][::-1]
     header = ["LIMIT", "Gate open", "Eager", "Time against eager", "bytesRead", "Eager bytesRead"]
     rows = (

@@ -44,7 +44,8 @@ SPECS = {
 class Table:
     name: str
     spec: Mapping[str, Any]
-    # In the order of loading. With a primary key, the later files hold only new versions of the first one's rows.
+    # The source files, in loading order.
+    # With a primary key, later files hold only new versions of the first file's rows.
     files: list[Path]
 
     @property
@@ -71,7 +72,7 @@ def hits_file(setup: Setup) -> Path:
 
 
 def all_tables(setup: Setup) -> dict[str, Table]:
-    """Generates the files that are missing."""
+    """Returns every table by name, after generating any source files that are missing."""
     source, rows = reviews_file(setup), setup.scaled(LATEST_REVIEW_ROWS)
     first_versions = _generated(setup, f"latest-reviews-{rows}", lambda: _first_rows(source, rows))
     upserts = _generated(setup, f"upserts-{rows}", lambda: reviews.revoted(_first_rows(source, rows), UPSERTED_SHARE))
@@ -85,12 +86,15 @@ def all_tables(setup: Setup) -> dict[str, Table]:
 
 
 def kept_path(setup: Setup, name: str) -> Path:
-    """Where to keep something made from this scale's tables."""
+    """Returns a path in the work folder that is specific to this scale and seed, for data that later runs reuse."""
     return setup.work_dir / f"{name}-scale-{setup.scale:g}-seed-{reviews.SEED}"
 
 
 def loaded_node_dir(setup: Setup) -> Path:
-    """The directory of a stopped node with all tables loaded and optimized. Later runs reuse it, so only read them."""
+    """Returns the directory of a stopped node with all tables loaded and optimized.
+
+    Later runs reuse the directory, so callers must not change its tables.
+    """
     directory = kept_path(setup, "node")
     if _figures_path(setup).exists():
         return directory
@@ -132,7 +136,7 @@ def discard_loaded_node(setup: Setup) -> None:
 
 
 def _figures_path(setup: Setup) -> Path:
-    """Written last, so it also marks the node as complete."""
+    """Returns the path of the load figures. That file is written last, so it also shows that loading finished."""
     return kept_path(setup, "node") / "loads.json"
 
 
@@ -153,7 +157,7 @@ def _load(setup: Setup, node: Node, table: Table) -> Load:
 
 
 def _generated(setup: Setup, name: str, row_groups: Callable[[], Iterator[pa.Table]]) -> Path:
-    """A Parquet file, which is written unless an earlier call finished it."""
+    """Returns the path of a Parquet file of `row_groups()`. It writes the file, unless an earlier call already has."""
     path = setup.work_dir / f"{name}-seed-{reviews.SEED}.parquet"
     if path.exists():
         return path

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 
 def lines(table: pa.Table, columns: Sequence[str] | None = None) -> list[str]:
-    """One string for each row. Arrow joins the values, since millions of them would take Python long."""
+    """Returns each row as one tab-separated string. Arrow does the joining, since Python would be too slow."""
     chosen = table if columns is None else table.select(columns)
     texts = [_text(column) for column in chosen.columns]
     separator = pa.scalar("\t", pa.large_string())
@@ -17,6 +17,6 @@ def lines(table: pa.Table, columns: Sequence[str] | None = None) -> list[str]:
 
 def _text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     if pa.types.is_timestamp(column.type):
-        # Engines label the same instant with different time zones.
+        # Drop the time zone, because engines label the same instant with different ones.
         column = column.cast(pa.timestamp("us"))
     return column.cast(pa.large_string())

@@ -12,9 +12,10 @@ import pyarrow as pa
 BUDGET_SECONDS = 2.0
 LEAST_RUNS = 3
 MOST_RUNS = 101
-# A variant is given up once its fastest run is this many times slower than that of its engine's best variant.
+# A variant is dropped once its fastest run is this many times slower than the same engine's best variant.
 HOPELESS_RATIO = 2
-# Loading metadata can explain a shorter warm-up, so that says little about the runs to come.
+# A variant can be dropped on its warm-up alone only if that took at least this long. A shorter warm-up may be mostly
+# the loading of metadata, which later runs skip.
 TELLING_WARM_UP_SECONDS = 1.0
 
 
@@ -35,7 +36,7 @@ class Contender:
 
 @dataclass(frozen=True)
 class Timing:
-    """The median of an engine's best variant."""
+    """The median time of an engine's fastest variant."""
 
     seconds: float
     runs: int
@@ -60,7 +61,10 @@ class _Trial:
 
 
 def race(contenders: Mapping[str, Contender], check: Callable[[str, pa.Table], None]) -> dict[str, Timing]:
-    """Warms up each variant once, in the order given, and hands `check` its name and its answer. Then times them."""
+    """Times every variant, and returns the best timing of each engine.
+
+    First, each variant runs once as a warm-up, in the order given. `check` is called with its name and its answer.
+    """
     trials = {
         engine: [_Trial(name, variant, contender.sql) for name, variant in contender.variants.items()]
         for engine, contender in contenders.items()
@@ -80,7 +84,7 @@ def race(contenders: Mapping[str, Contender], check: Callable[[str, pa.Table], N
 
 
 def runs_of(variant: Variant, sql: str) -> list[float]:
-    """The seconds of each run. The caller warms up."""
+    """Runs `sql` repeatedly within the time budget, and returns each run's seconds. It does no warm-up run."""
     runs: list[float] = []
     while _needs_more(runs):
         runs.append(seconds_of(variant, sql))
@@ -102,7 +106,7 @@ def _warm_up(trial: _Trial) -> pa.Table:
 
 
 def _blocks_read() -> int:
-    """Grows when a peer, which runs in this process, misses the page cache."""
+    """Returns the blocks that this process has read from disk. They rise when an engine in it misses the page cache."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 

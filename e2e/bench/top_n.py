@@ -32,7 +32,7 @@ The answers, fetched once as Arrow, agree up to ties."""
 @dataclass(frozen=True)
 class Result:
     query: TopN
-    # By engine.
+    # Each engine's timing, by the engine's name.
     timings: Mapping[str, Timing]
     usage: Usage
 
@@ -71,7 +71,10 @@ def _time(
 
 
 class _Check:
-    """Compares each answer with the first, and all of them with the rows that DuckDB finds by a plain filter."""
+    """Checks that each engine's answer agrees with the first engine's.
+
+    Every returned row must also be among the rows that DuckDB finds with a plain filter on the sort key.
+    """
 
     def __init__(self, query: TopN, duckdb: duck.DuckDb) -> None:
         self._query = query

@@ -10,7 +10,10 @@ from harness.node import Node
 
 
 def start_seconds(node: Node) -> float:
-    """Starts the node and stops it again. Its log says when it listened, since `start` looks only now and then."""
+    """Starts and stops the node, and returns how long it took to begin listening.
+
+    The time comes from the node's log, because `Node.start` only polls and would overstate it.
+    """
     began = time.time()
     with node:
         events = (json.loads(line) for line in node.log().split("\n")[:-1] if line.startswith("{"))
@@ -24,7 +27,7 @@ def resident_bytes(node: Node) -> int:
 
 
 def processor_seconds(node: Node) -> float:
-    """Of all its threads, in user and kernel mode."""
-    # The fields from the third on. The second is the program's name, which may hold anything.
+    """Returns the processor time that all threads of the node have used, in user and kernel mode."""
+    # `fields` starts at the third field of `stat`. The second is the program's name in brackets, and may hold spaces.
     fields = Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")

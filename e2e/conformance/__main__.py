@@ -1,4 +1,7 @@
-"""Runs generated SQL on PostgreSQL and on Eddyline. Fails on a wrong answer, a failure, or 2% of refusals."""
+"""Runs generated SQL on PostgreSQL and on Eddyline.
+
+Fails if Eddyline gives a wrong answer, has an internal failure, or refuses 2% or more of the compared statements.
+"""
 
 import argparse
 import os

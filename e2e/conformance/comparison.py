@@ -23,16 +23,16 @@ ARRAY_PIECE = re.compile(r'[{}]|"(?:[^"\\]|\\.)*"|[^{},]+', re.DOTALL)
 
 @dataclass(frozen=True)
 class Reading:
-    """Brings each system's spelling of a column's values to one hashable form."""
+    """Converts a column's values to one hashable form: `expected` reads PostgreSQL's, and `found` reads Eddyline's."""
 
     expected: Callable[[Any], Any]
     found: Callable[[Any], Any]
-    # Relative, for floats.
+    # The relative difference that is allowed between two floats.
     tolerance: float = 0.0
 
 
 def is_representable(expected: Answer) -> bool:
-    """False if PostgreSQL's answer has a BC or infinite date, or a numeric that is not a number."""
+    """Whether Eddyline's types can hold PostgreSQL's answer: no BC or infinite date, and no NaN or infinite numeric."""
     for position, name in enumerate(expected.types):
         if name in TIMES or name == "numeric":
             for row in expected.rows:
@@ -115,7 +115,7 @@ def _time(value: Any) -> str:
 
 
 def _frozen(value: Any) -> Any:
-    """A JSON value in a hashable form, in which true is not 1."""
+    """Returns a JSON value in a hashable form. Booleans are tagged, because Python takes `True` to equal 1."""
     if isinstance(value, bool):
         return ("bool", value)
     if isinstance(value, list):

@@ -17,7 +17,7 @@ from harness.exchange import NO_REPLY, Request
 from harness.node import Node
 from harness.waiting import TIMEOUT_SECONDS
 
-# Words that no error may show, then the shapes of Rust's debug output.
+# Matches internals that no error message may show: a few telltale words, and the patterns of Rust's debug output.
 LEAK = re.compile(
     r"(?i:internal error|panic|datafusion)"
     r"|\b[A-Z]\w+ \{ \w+:|\.rs:\d|\b(?:Some|\w+Error|U?Int\d+|Float\d+|Decimal\d+|Utf8\w*|Boolean)\("
@@ -64,7 +64,7 @@ class Embedded:
             reply = self._query(sql)
         except NO_REPLY as error:
             reply = Failure(f"no reply: {error!r}")
-            # The node may be dead, or still busy with the statement.
+            # Restart the node, because it may be dead or still busy with the statement.
             self._connection.close()
             self._node.close()
             self._start()

@@ -17,11 +17,11 @@ from harness.services import scratch_directory
 
 class Verdict(StrEnum):
     AGREED = "agreed"
-    # Both answer, differently.
+    # Both systems answer, and the answers differ.
     WRONG = "wrong"
-    # Only PostgreSQL answers.
+    # PostgreSQL answers, but Eddyline refuses the statement.
     REFUSED = "refused"
-    # PostgreSQL has no answer, or one with a value that Eddyline's types lack.
+    # PostgreSQL refuses the statement, or its answer has a value that Eddyline's types cannot hold.
     REJECTED = "rejected"
     FAILED = "failed"
 
@@ -38,7 +38,7 @@ class Outcome:
 
 
 class Judge:
-    """Keeps the same tables in both systems. A DELETE or an UPDATE is undone once it is judged."""
+    """Runs statements on both systems and compares the replies. A DELETE or an UPDATE is undone once it is judged."""
 
     def __init__(self, reference: Reference, node: Embedded) -> None:
         self.reference = reference
@@ -67,7 +67,7 @@ class Judge:
         self.reference.require("BEGIN")
         outcome = _judged(sql, self.reference.run(sql), self._node.run(sql), ordered=False)
         if isinstance(outcome.found, Refusal):
-            # A refused statement must change nothing.
+            # Eddyline refused the statement, so its table must be unchanged. Undo PostgreSQL's change before comparing.
             self.reference.require("ROLLBACK; BEGIN")
         if outcome.verdict == Verdict.AGREED or isinstance(outcome.found, Refusal):
             after = _judged(sql, self.reference.require(everything), self._node.run(everything), ordered=False)
@@ -81,7 +81,7 @@ class Judge:
 
 @contextmanager
 def open_judge(binary: Path, postgres_url: str) -> Iterator[Judge]:
-    """With a database and a node of its own."""
+    """Yields a `Judge` with a new PostgreSQL database and a new Eddyline node."""
     with ExitStack() as stack:
         directory = scratch_directory()
         stack.callback(shutil.rmtree, directory)

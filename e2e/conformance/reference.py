@@ -54,7 +54,7 @@ class Reference:
         self._connection.close()
 
     def run(self, sql: str) -> Answer | Refusal:
-        """The answer to a statement without a result is the number of rows that it changed."""
+        """Runs `sql`. If the statement returns no result set, the answer is the number of rows that it changed."""
         result = self._connection.pgconn.exec_(sql.encode())
         if result.status == ExecStatus.COMMAND_OK:
             return Answer(["int8"], [(str(result.command_tuples or 0),)])

@@ -29,7 +29,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Failure:
-    """A reply that no statement may get."""
+    """A reply that is always a bug, such as a crash, a 5xx status or an error message that shows internals."""
 
     message: str
 

@@ -1,6 +1,7 @@
-"""Cuts a statement down while it keeps its fault.
+"""Shortens a failing statement for as long as it still fails in the same way.
 
-Every step keeps the answer determined. One that makes the statement invalid is rejected by PostgreSQL.
+After every step, the statement still has exactly one right answer. A step that makes the statement invalid is
+discarded, because PostgreSQL rejects the result.
 """
 
 from collections.abc import Callable, Iterator
@@ -47,7 +48,8 @@ def _candidates(statement: Tree) -> Iterator[Tree]:
 
 
 def _replaced(root: Tree, old: list[Tree], new: Tree) -> Tree:
-    # A tree that stands in two places must remain one, so that later steps change both.
+    # Each subtree is copied only once.
+    # A subtree that occurs in two places thus stays shared, and later steps change both.
     copies = dict.fromkeys(old, new)
 
     def copy(node: Tree) -> Tree:

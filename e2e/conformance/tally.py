@@ -11,7 +11,7 @@ from conformance.replies import Answer
 MOST_REFUSED_SHARE = 0.02
 MOST_WRONG_KEPT = 500
 QUOTED_NAME = re.compile(r".[A-Za-z_]{3,}.")
-# What varies between the messages of one cause: values, and the generator's names.
+# Matches the parts that differ between error messages with the same cause: values and generated names.
 PARTICULARS = re.compile(r"""(['"`]).*?\1|\b(?:t\d+\.\w+|[a-z]?\d[\d.]*)""")
 
 
@@ -26,7 +26,7 @@ class Finding:
 
 
 def cause(outcome: Outcome) -> str:
-    """The error's message without its particulars. Empty if there is no error."""
+    """Returns the error message with values and generated names blanked out, or "" if there was no error."""
     reply = outcome.expected if outcome.verdict == Verdict.REJECTED else outcome.found
     if isinstance(reply, Answer):
         return ""
@@ -44,7 +44,7 @@ class Tally:
     causes: Counter[tuple[Verdict, str]] = field(default_factory=Counter)
     # The shortest statement for each of `causes`.
     examples: dict[tuple[Verdict, str], Finding] = field(default_factory=dict)
-    # The shortest ones, shortest first.
+    # The shortest statements that got a wrong answer, shortest first.
     wrong: list[Finding] = field(default_factory=list)
 
     @property

@@ -21,7 +21,7 @@ class Trial:
         self._loaded_seed: int | None = None
 
     def run(self, seeds: Iterable[int], queries: int) -> Tally:
-        """Goes on until that many statements are compared."""
+        """Runs the statements of one seed after another, until `queries` statements have been compared."""
         tally = Tally()
         reported = time.monotonic()
         for seed in seeds:
@@ -38,7 +38,7 @@ class Trial:
         return tally
 
     def check(self, seed: int, index: int, sql: str | None = None) -> Finding:
-        """Runs the seed's statement of that index, or else `sql`, on the seed's tables."""
+        """Runs one statement on the tables of `seed`: `sql` if given, or else the seed's statement number `index`."""
         self._load(seed)
         return Finding(seed, index, self._judge.check(sql or str(statement(seed, index))))
 

@@ -20,7 +20,7 @@ class Cgroup:
         return {key: int(value) for key, value in map(str.split, (self.path / name).read_text().splitlines())}
 
     def resident_bytes(self) -> int:
-        """Without the page cache, which the kernel can take back."""
+        """Returns the cgroup's resident memory, not counting the page cache, which the kernel can take back."""
         figures = self._figures("memory.stat")
         return figures.get("anon", figures.get("rss", 0))
 
@@ -33,7 +33,11 @@ def _is_version_2() -> bool:
 
 
 def _parent() -> Path:
-    """Version 2 gives controllers only to the children of a group without processes, which the root always can."""
+    """Returns the cgroup under which to create a new one.
+
+    With cgroup v1, it is this process's own cgroup. With v2, it is the root, because no other cgroup may both hold
+    processes and give controllers to its children.
+    """
     for line in Path("/proc/self/cgroup").read_text().splitlines():
         _, controllers, name = line.split(":", 2)
         if "memory" in controllers.split(",") and (own := MOUNT / "memory" / name.lstrip("/")).is_dir():
@@ -43,12 +47,15 @@ def _parent() -> Path:
 
 @contextmanager
 def confined_node(binary: Path, directory: Path, limit_bytes: int, *flags: str) -> Iterator[tuple[Node, Cgroup]]:
-    """The node is in the group from its start, so it finds its limit as it would in a container."""
+    """Starts a node in a new cgroup with this memory limit, and yields both.
+
+    The node is in the cgroup from its start, so it detects the limit as it would in a container.
+    """
     group = _parent() / f"eddyline-{uuid.uuid4().hex}"
     group.mkdir()
     try:
         (group / ("memory.max" if _is_version_2() else "memory.limit_in_bytes")).write_text(str(limit_bytes))
-        # Without swap accounting, the kernel has no such file.
+        # Keep the node from swapping, if possible. A kernel without swap accounting lacks the file for that.
         with suppress(PermissionError):
             (group / ("memory.swap.max" if _is_version_2() else "memory.swappiness")).write_text("0")
         directory.mkdir(parents=True, exist_ok=True)

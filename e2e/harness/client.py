@@ -28,7 +28,7 @@ class ApiError(Exception):
 
 
 def refusal(call: Callable[[], object]) -> ApiError:
-    """The error that `call` must end in."""
+    """Runs `call`, and returns the `ApiError` that it raises. Fails if it raises none."""
     try:
         outcome = call()
     except ApiError as error:
@@ -95,7 +95,7 @@ class Api(ABC):
         offset: int | None = None,
         checkpoint: str | None = None,
     ) -> Reply:
-        """`None` is the default stream."""
+        """Appends the rows to `stream`, or to the default stream if `stream` is `None`."""
         return self.send(append_request(table, stream, rows, offset=offset, checkpoint=checkpoint))
 
     def flush(self, table: str, stream: str, offset: int) -> Any:
@@ -126,7 +126,7 @@ class Api(ABC):
         return self.call("POST", f"/v1/tables/{table}/reads", request)
 
     def read_part(self, table: str, read: str, part: int, offset: int = 0) -> bytes:
-        """An Arrow stream."""
+        """Returns one part of a bulk read, as an Arrow stream."""
         target = f"/v1/tables/{table}/reads/{read}/parts/{part}?offset={offset}"
         return self.send(Request("GET", target, {"accept": "application/vnd.apache.arrow.stream"})).body
 
@@ -155,7 +155,7 @@ class Client(Api):
         return exchange(self.url, Request("GET", "/readyz"), self.timeout, self.tls).status == 200
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum over the series that have these labels."""
+        """Returns the sum of the metric over all its series that have these labels."""
         total = 0.0
         for line in self.send(Request("GET", "/metrics")).body.decode().splitlines():
             series, _, value = line.rpartition(" ")
@@ -165,7 +165,7 @@ class Client(Api):
 
 
 class RetryingClient(Api):
-    """Sends each attempt to any one of `urls()`, and retries what the API calls transient faults, and silence."""
+    """Sends each attempt to a random one of `urls()`. It retries after a transient error or a missing reply."""
 
     def __init__(self, urls: Callable[[], Sequence[str]], attempt_timeout: float = TIMEOUT_SECONDS) -> None:
         # For each attempt that failed: the error's code, or "no reply".

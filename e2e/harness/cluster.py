@@ -12,11 +12,11 @@ from harness.postgres import Database
 from harness.proxy import Fault, Proxy, no_fault
 from harness.waiting import wait_until
 
-# Conversion and clean-up happen many times within a test. Failure detection keeps its default.
+# With these flags, conversion and clean-up happen many times within a test. `--server-timeout` keeps its default.
 BRISK = {"--fragment-age": "1s", "--idle-after": "3s", "--garbage-grace": "1s"}
-# Rows stay in the log and streams on their servers, until the test calls `optimize`.
+# With these flags, rows stay in the log and streams keep their owners until the test calls `optimize`.
 STILL = {"--fragment-age": "1h", "--idle-after": "1h", "--garbage-grace": "1s"}
-# However slow the machine, no node counts as gone, so none loses a stream or a job.
+# With these flags, no node is taken for dead however slow the machine is, so none loses a stream or a job.
 PATIENT = {"--server-timeout": "1h"}
 
 
@@ -25,13 +25,17 @@ def command_line(flags: Mapping[str, str]) -> list[str]:
 
 
 class Cluster:
-    """Ends every process that it started on the way out. Changes to its attributes apply to the nodes added later."""
+    """Starts nodes on one catalog and one bucket, and kills them all when the `with` block ends.
+
+    A change to an attribute, such as `flags`, applies only to the nodes that are added afterwards.
+    """
 
     def __init__(self, binary: Path, directory: Path, catalog: Database, bucket: Bucket) -> None:
         self.catalog = catalog
         self.bucket = bucket
         self.binary = binary
-        # The URL by which nodes reach a catalog, which need not be the test's.
+        # Returns the URL that nodes use for a catalog.
+        # A test can replace it to route nodes through a pooler or a relay.
         self.url_of: Callable[[Database], str] = lambda database: database.url
         self.environment: dict[str, str] = {}
         self.flags = dict(BRISK)
@@ -59,7 +63,7 @@ class Cluster:
             self.add_worker(no_fault if proxied else None)
 
     def add_server(self, fault: Fault | None = None) -> Node:
-        """With a `fault`, the node reaches the store through a proxy of its own, which is in `proxies`."""
+        """Starts a stream server. With a `fault`, it reaches the store through its own proxy, `self.proxies[node]`."""
         self.servers.append(self._add("stream-server", fault))
         return self.servers[-1]
 
@@ -68,7 +72,7 @@ class Cluster:
         return self.workers[-1]
 
     def urls(self) -> list[str]:
-        """Of the servers whose process exists, be it paused or shutting down."""
+        """Returns the URLs of the stream servers whose process exists, even if it is paused or shutting down."""
         return [server.url for server in self.servers if server.running]
 
     def clients(self) -> list[Client]:
@@ -82,7 +86,7 @@ class Cluster:
         return [server for server in self.servers if server.running and server not in excluded]
 
     def metric(self, name: str, nodes: list[Node] | None = None, **labels: str) -> float:
-        """The sum over `nodes`, or over all that run."""
+        """Returns the sum of the metric over the running `nodes`, which are all the cluster's nodes by default."""
         return sum(Client(node.url).metric(name, **labels) for node in nodes or self.nodes if node.running)
 
     def wait_until_settled(self) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.environment import child_environment
 
-# A load of the flights takes an unoptimized binary a minute or two.
+# An unoptimized binary takes a minute or two to load the flights data set.
 COMMAND_TIMEOUT_SECONDS = 600
 
 
@@ -20,7 +20,7 @@ class Outcome:
 
     @property
     def text(self) -> str:
-        """All that the user sees."""
+        """Returns standard output followed by standard error."""
         return (self.stdout + self.stderr).decode(errors="replace")
 
 
@@ -36,14 +36,14 @@ class Commands:
         return outcome
 
     def fail(self, *arguments: str | Path) -> Outcome:
-        """The command must fail in an orderly way, which neither a signal nor a panic is."""
+        """Runs a command that must exit with status 1 or 2. Ending in a panic or by a signal fails the test."""
         outcome = self._run(arguments, b"")
         assert outcome.status in (1, 2), f"eddyline {arguments} exited with {outcome.status}:\n{outcome.text}"
         return outcome
 
     @contextmanager
     def in_background(self, *arguments: str | Path) -> Iterator[subprocess.Popen[bytes]]:
-        """Kills the command on the way out. Its output goes to the test's."""
+        """Runs the command during the `with` block, and kills it afterwards. Its output joins the test's output."""
         command = [self.binary, *arguments]
         with subprocess.Popen(command, cwd=self.directory, env=child_environment(), stdin=subprocess.DEVNULL) as child:
             try:

@@ -9,13 +9,14 @@ from pathlib import Path
 from harness.node import Node
 
 WORKER_THREADS = 2
-# The cap counts what is mapped, so the node must map alike on every machine, and little that it does not use.
+# The cap counts mapped memory, used or not. These variables make a node map the same amount on every machine, and
+# little that it does not use.
 ENVIRONMENT = {"TOKIO_WORKER_THREADS": str(WORKER_THREADS), "MIMALLOC_ARENA_EAGER_COMMIT": "0"}
 
 
 @contextmanager
 def capped_node(binary: Path, directory: Path, headroom_bytes: int, *flags: str) -> Iterator[Node]:
-    """An allocation aborts this node once it has grown by `headroom_bytes` since its start."""
+    """Yields a node that aborts if its memory grows by more than `headroom_bytes` after its start."""
     with Node(binary, directory, *flags, env=ENVIRONMENT) as node:
         mapped = re.search(r"VmData:\s*(\d+) kB", Path(f"/proc/{node.pid}/status").read_text())
         assert mapped is not None
@@ -26,7 +27,7 @@ def capped_node(binary: Path, directory: Path, headroom_bytes: int, *flags: str)
 
 
 def busy_query_threads(node: Node) -> int:
-    """Those that run or wait for a core, so the count does not depend on the machine's load."""
+    """Counts the node's query threads that are running or waiting for a core, so machine load has no effect."""
     busy = 0
     for thread in Path(f"/proc/{node.pid}/task").iterdir():
         with suppress(FileNotFoundError, ProcessLookupError):

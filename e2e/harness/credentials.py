@@ -24,7 +24,7 @@ def token_of(name: str) -> str:
 
 
 def write_tokens(path: Path, grants: Mapping[str, Mapping[str, Any]]) -> None:
-    """Replaces the file in one step, since nodes reload it. JSON is YAML too."""
+    """Writes a tokens file as JSON, which is valid YAML. The write is atomic, because running nodes reload the file."""
     draft = path.with_suffix(".draft")
     draft.write_text(json.dumps([{"name": name, "token": token_of(name), **grant} for name, grant in grants.items()]))
     draft.replace(path)

@@ -15,13 +15,13 @@ DISK_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Disk:
-    # Where it is mounted. Only a program that went through `launcher` sees it there.
+    # The mount point. Only a program that was started through `launcher` sees the disk there.
     path: Path
     # The process that keeps the mount's namespace alive.
     holder: int
 
     def launcher(self, binary: Path) -> Path:
-        """A script that becomes `binary`, in the mount's namespace."""
+        """Returns a script that executes `binary` in the mount namespace of this disk."""
         command = ["nsenter", f"--target={self.holder}", "--user", "--mount", "--preserve-credentials", str(binary)]
         script = self.path.with_name(f"{binary.name}-on-{self.path.name}")
         script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
@@ -30,7 +30,7 @@ class Disk:
 
     @contextmanager
     def full(self) -> Iterator[None]:
-        """Takes all free space, and gives it back on the way out."""
+        """Keeps the disk full until the `with` block ends."""
         ballast = Path(f"/proc/{self.holder}/root{self.path}/ballast")
         try:
             ballast.write_bytes(bytes(DISK_BYTES + 1))
@@ -45,7 +45,7 @@ class Disk:
 
 @contextmanager
 def small_disk(path: Path) -> Iterator[Disk]:
-    """A tmpfs in a mount namespace of its own, so it goes when its last process does."""
+    """Mounts a small tmpfs at `path` in a new mount namespace. It vanishes with the namespace's last process."""
     path.mkdir()
     script = f'mount -t tmpfs -o size={DISK_BYTES} tmpfs "$0" && echo mounted && exec cat'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, str(path)]

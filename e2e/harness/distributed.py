@@ -13,15 +13,18 @@ ALONE = "SETTINGS use_distributed_queries = 0"
 QUERIES = "eddyline_distributed_queries_total"
 SCANS = "eddyline_distributed_scans_total"
 ROWS = "eddyline_distributed_rows_total"
-# Servers take turns at the row groups of a file.
+# The rows in a full row group. A distributed scan deals a file's row groups out to the servers in turn.
 ROW_GROUP_ROWS = 65_536
 
 
 def start_three_servers(cluster: Cluster, proxied: bool = False) -> None:
-    """Returns once each knows the others. None ever counts as gone, and no file changes by itself."""
+    """Starts three stream servers, and returns once each knows the others.
+
+    With their flags, no server is ever taken for dead, and no file changes in the background.
+    """
     cluster.flags |= STILL | PATIENT
     cluster.start(servers=3, workers=0, proxied=proxied)
-    # A node lists the others after each heartbeat, and has done so by the next.
+    # A node refreshes its list of the others after each heartbeat, so the list is current by the second heartbeat.
     cluster.wait_for_heartbeats()
     cluster.wait_for_heartbeats()
 
@@ -41,9 +44,9 @@ def outcomes(client: Client) -> tuple[float, float]:
 
 @contextmanager
 def distributed_over(clients: Sequence[Client], asked: Client, work: str = ROWS) -> Iterator[None]:
-    """Within it, `asked` must distribute one query, and the metric `work` must rise on every server.
+    """Asserts that `asked` distributes one query in the `with` block, and that the metric `work` rises on all servers.
 
-    A query that fails while it is distributed is run again on one server, so a right answer alone proves nothing.
+    A right answer alone would not prove that, because a failed distributed query is run again on one server.
     """
     (started, failed), earlier = outcomes(asked), [client.metric(work) for client in clients]
     yield

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Mapping
 
-# The developer's own settings would point a child at a real catalog, bucket or proxy.
+# Child processes do not inherit variables with these prefixes.
+# A developer's own values could point a child at a real catalog or bucket.
 FOREIGN_PREFIXES = ("EDDYLINE_", "AWS_", "AZURE_", "GOOGLE_", "MINIO_", "PG", "RUST_LOG")
 
 

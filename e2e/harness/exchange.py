@@ -36,9 +36,9 @@ class Reply:
 
 
 def exchange(url: str, request: Request, timeout: float = TIMEOUT_SECONDS, tls: ssl.SSLContext | None = None) -> Reply:
-    """Sends the request once, on a connection of its own, so that a failure is never that of a stale connection."""
+    """Sends the request once. It opens a new connection, so that a stale connection can never cause a failure."""
     address = urlsplit(url)
-    # Nodes name each other in their replies, so not every URL is the test's own.
+    # A URL may come from a node's reply rather than from the test, so check that it is on loopback.
     assert address.hostname == "127.0.0.1", f"{url} is not on loopback"
     if address.scheme == "https":
         connection: HTTPConnection = HTTPSConnection(address.netloc, timeout=timeout, context=tls)

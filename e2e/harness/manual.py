@@ -1,4 +1,4 @@
-"""The fenced blocks of the manual, and a reader who tries them on an embedded server."""
+"""Finds the fenced code blocks of the manual, and runs them on an embedded server as a reader would."""
 
 import os
 import re
@@ -20,18 +20,20 @@ from harness.waiting import TIMEOUT_SECONDS, wait_until
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 DOCUMENTED_URL = "http://127.0.0.1:8740"
-# All that an example finds on its PATH beside its test's own, so that a stray cargo or kubectl fails at once.
+# An example's PATH has only these programs and any that its test adds, so a stray cargo or kubectl fails at once.
 PROGRAMS = ("awk", "base64", "bash", "curl", "env", "gzip", "mkdir", "openssl", "seq")
-# Otherwise, what a plan shows would depend on how long the examples before it took.
+# These flags put off timed conversion and merging.
+# Otherwise a query's plan would depend on how long earlier examples took.
 NO_TIMERS = ("--fragment-age", "1d", "--idle-after", "1d")
 CURL_HTTP_ERROR = 22
-# In a server's log, once the port is its own.
+# A server logs this text once it has bound its port.
 LISTENING = '"message":"listening"'
 
-# A block's page, and some of its text.
+# Identifies a block by the name of its page and a piece of its text.
 Key = tuple[str, str]
 
-# Blocks that need more than an embedded server, under the script or test that gets them from `left_to`, in order.
+# The blocks that need more than an embedded server, under the name of the script or test that runs them.
+# `left_to(name)` returns them in this order.
 RUN_ELSEWHERE: dict[str, list[Key]] = {
     "readme.py": [("README.md", "cargo run -- demo")],
     "doctests": [("http.md", "use eddyline_api::")],
@@ -60,7 +62,7 @@ class Block:
     line: int
     language: str
     text: str
-    # For `sql`: the `text` block that follows it directly.
+    # The expected output of a `sql` block, taken from the `text` block that directly follows it.
     result: str | None = None
 
     def __str__(self) -> str:
@@ -102,7 +104,10 @@ def left_to(place: str) -> list[Block]:
 
 
 def shows(shown: str, output: str) -> bool:
-    """White space aside. `…` is any text within a line, and alone on a line it is any lines."""
+    """Whether `output` matches `shown`, the output that the manual shows, ignoring white space.
+
+    In `shown`, `…` matches any text within a line. A line with only `…` matches any number of lines.
+    """
 
     def pattern(line: str) -> str:
         if line.strip() == "…":
@@ -113,7 +118,7 @@ def shows(shown: str, output: str) -> bool:
 
 
 def commands(script: str) -> Iterator[tuple[str, str | None]]:
-    """Each command, with the comment lines right below it."""
+    """Yields each command of the script with its expected output: the comment lines right below it, if any."""
     lines = script.splitlines()
     while lines:
         command = lines.pop(0)
@@ -129,7 +134,10 @@ def commands(script: str) -> Iterator[tuple[str, str | None]]:
 
 
 def filled_in(text: str, values: Mapping[str, str]) -> str:
-    """Puts in what a reader must supply. Each key must be there, so that no example goes to an address of its own."""
+    """Replaces each placeholder in `text` with its value.
+
+    Fails if a placeholder is missing, since the example might then contact an address that the test did not choose.
+    """
     for placeholder, value in values.items():
         assert placeholder in text, f"{placeholder} is no longer in:\n{text}"
         text = text.replace(placeholder, value)
@@ -140,7 +148,7 @@ def filled_in(text: str, values: Mapping[str, str]) -> str:
 def in_background(
     command: str, sign: str, cwd: Path, env: Mapping[str, str], timeout: float = TIMEOUT_SECONDS
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Enters once the command has printed `sign`, and kills it on the way out."""
+    """Starts the command, and yields once it has printed `sign`. Kills it when the `with` block ends."""
     with (
         NamedTemporaryFile() as log,
         subprocess.Popen(
@@ -166,12 +174,12 @@ def in_background(
 
 
 class Terminal:
-    """Has a working directory, shell variables and background jobs, which all last from one example to the next."""
+    """Runs the manual's examples. Its directory, variables and background jobs last from one example to the next."""
 
     def __init__(self, directory: Path, programs: Mapping[str, Path | str], timeout: float = TIMEOUT_SECONDS) -> None:
         self.work = directory / "work"
         self.variables = {"PATH": str(directory / "bin"), "HOME": str(directory)}
-        # Those that a command may name beside DOCUMENTED_URL.
+        # The URLs that a command may name besides `DOCUMENTED_URL`.
         self.own_urls: list[str] = []
         self._directory = directory
         self._timeout = timeout
@@ -194,16 +202,16 @@ class Terminal:
 
     @property
     def url(self) -> str:
-        """What DOCUMENTED_URL stands for."""
+        """The real URL that replaces `DOCUMENTED_URL` in the examples."""
         return DOCUMENTED_URL
 
     def define_variables(self, markdown: str) -> None:
-        """Those that the prose gives, as in "the examples use `T=…`"."""
+        """Sets the shell variables that the page's prose defines, as in "the examples use `T=…`"."""
         for assignment in re.findall(r"`([A-Z]=[^`\s]+)`", FENCE.sub("", markdown)):
             self.shell(assignment)
 
     def shell(self, script: str) -> str:
-        """Returns what the commands printed."""
+        """Runs the script's commands, checks any output that it shows, and returns what they printed."""
         return "".join(self.command(command, shown) for command, shown in commands(script))
 
     def command(self, command: str, shown: str | None) -> str:
@@ -259,7 +267,8 @@ class Reader(Terminal):
         super().__init__(directory, {"eddyline": binary})
         self.binary = binary
         self.node = Node(binary, directory, *NO_TIMERS)
-        # Holds the documented address, since the real one changes when an example starts a server.
+        # The variable holds the documented URL, which is replaced for each command.
+        # The real URL changes whenever an example starts a server.
         self.variables["EDDYLINE_URL"] = DOCUMENTED_URL
 
     def __enter__(self) -> Self:

@@ -16,13 +16,13 @@ from harness.services import Service, program
 ACCESS_KEY = "eddyline"
 SECRET_KEY = "only-for-tests"
 REGION = "us-east-1"
-# The folder of each bucket that nodes are given.
+# Nodes are given this folder of a bucket as their store.
 PREFIX = "cluster"
 MAX_LIST_PAGES = 100
 
 
 def aws_environment(endpoint: str) -> dict[str, str]:
-    """With static credentials and an endpoint, a node asks no metadata address and no cloud."""
+    """Returns a node's variables for MinIO. They set keys and an endpoint, so no cloud or metadata service is asked."""
     return {
         "AWS_ENDPOINT": endpoint,
         "AWS_ALLOW_HTTP": "true",
@@ -43,7 +43,10 @@ class Minio(Service):
         return Bucket(self, name)
 
     def send(self, request: Request) -> Reply:
-        """Signs the request anew, so a proxy may have changed it."""
+        """Signs the request and sends it.
+
+        Any old signature is replaced, so a proxy is free to change a node's request.
+        """
         return exchange(self.url, _signed(request, f"127.0.0.1:{self.port}"))
 
     def call(self, request: Request) -> bytes:
@@ -74,7 +77,7 @@ class Minio(Service):
 
 @dataclass(frozen=True)
 class Bucket:
-    """Object names are relative to `url`."""
+    """A MinIO bucket. Its methods take and return object names relative to `url`."""
 
     minio: Minio
     name: str
@@ -104,7 +107,7 @@ class Bucket:
 
 
 def _signed(request: Request, host: str) -> Request:
-    """AWS Signature Version 4. An SDK would do this too, but may look for a cloud's metadata address first."""
+    """Signs the request with AWS Signature Version 4. An SDK is avoided, as it may contact a cloud metadata service."""
     now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     scope = [now[:8], REGION, "s3", "aws4_request"]
     body_hash = hashlib.sha256(request.body).hexdigest()

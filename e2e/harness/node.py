@@ -22,9 +22,9 @@ class StartError(Exception):
 
 
 class Node:
-    """Keeps its data in `directory/data` and its log in `directory/node.log`, across restarts.
+    """An `eddyline serve` process. `directory/data` and `directory/node.log` are kept across its restarts.
 
-    Unless `flags` has `--listen`, each start takes a new port, so read `url` again after one.
+    Unless `flags` has `--listen`, each start takes a new port, so read `url` again after a restart.
     """
 
     def __init__(self, binary: Path, directory: Path, *flags: str, env: Mapping[str, str] | None = None) -> None:
@@ -73,7 +73,7 @@ class Node:
         assert process.wait() == -signal.SIGKILL, f"the node ended before it was killed:\n{self.log()}"
 
     def terminate(self, timeout: float = 60) -> None:
-        """SIGTERM. Returns once the process has exited, which it must do with success."""
+        """Sends SIGTERM, waits for the process to exit, and asserts that its status is 0."""
         status = self._signal(signal.SIGTERM).wait(timeout)
         assert status == 0, f"the node exited with status {status} on SIGTERM:\n{self.log()}"
 

@@ -16,5 +16,5 @@ def assert_holds(api: Api, keys: Iterable[int], table: str = "t") -> None:
     expected = [(row["k"], row["v"]) for row in numbered(sorted(keys))]
     found = api.query(f"SELECT k, v FROM {table} ORDER BY k")
     assert found == expected, f"missing: {set(expected) - set(found)}; found: {found}"
-    # A bare count is answered without reading rows.
+    # Check `count(*)` separately, because it is answered without reading the rows.
     assert api.count(table) == len(expected), f"count(*) is not {len(expected)}"

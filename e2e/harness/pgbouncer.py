@@ -1,4 +1,4 @@
-"""PgBouncer in transaction mode, before every database of one PostgreSQL server."""
+"""Runs PgBouncer in transaction mode, in front of every database of one PostgreSQL server."""
 
 import os
 import socket
@@ -25,7 +25,7 @@ class PgBouncer(Service):
             "unix_socket_dir": "",
             "auth_type": "any",
             "pool_mode": "transaction",
-            # Few server processes, taken in turn, so that a client seldom gets the same one twice.
+            # A small pool is used round-robin, so that a client seldom gets the same PostgreSQL process twice in a row.
             "default_pool_size": 6,
             "server_round_robin": 1,
             "server_idle_timeout": 5,
@@ -34,7 +34,7 @@ class PgBouncer(Service):
         lines = ["[databases]", f"* = host=127.0.0.1 port={self._postgres.port} user={USER}", "[pgbouncer]"]
         lines += [f"{name} = {value}" for name, value in settings.items()]
         (self._directory / "pgbouncer.ini").write_text("\n".join(lines))
-        # install_services unpacks Debian's packages there.
+        # `install_services` in tools.sh unpacks Debian's PgBouncer packages into this folder.
         root = Path(os.environ["EDDYLINE_E2E_SERVICES"]).parent / "pgbouncer"
         libraries = {"LD_LIBRARY_PATH": ":".join(map(str, root.glob("usr/lib/*-linux-gnu")))}
         command: list[str | Path] = [root / "usr/sbin/pgbouncer", "pgbouncer.ini"]

@@ -41,7 +41,10 @@ class Database:
 
 
 def unprivileged(directory: Path) -> dict[str, Any]:
-    """The options that start a process in `directory`, and not as root, which PostgreSQL and PgBouncer refuse."""
+    """Returns `subprocess` options that start a process in `directory`.
+
+    Under root, they switch to the user `nobody`, because PostgreSQL and PgBouncer refuse to run as root.
+    """
     options: dict[str, Any] = {"cwd": directory, "env": child_environment(), "stdin": subprocess.DEVNULL}
     if os.geteuid() == 0:
         nobody = pwd.getpwnam("nobody")
@@ -56,7 +59,7 @@ class Postgres(Service):
 
     @property
     def url(self) -> str:
-        """Names no database. Its user may create them."""
+        """The server's URL, without a database name. The user in the URL may create databases."""
         return f"postgres://{USER}@127.0.0.1:{self.port}"
 
     def create_database(self) -> Database:
@@ -65,7 +68,7 @@ class Postgres(Service):
         return Database(f"{self.url}/{name}")
 
     def restart_with(self, files: Mapping[str, bytes]) -> None:
-        """Puts these files into the server's data directory, such as `standby.signal` or `server.crt`."""
+        """Restarts the server with these files, such as `standby.signal` or `server.crt`, in its data directory."""
         with self.down():
             data = self._directory / "data"
             for name, content in files.items():
@@ -78,7 +81,7 @@ class Postgres(Service):
         if not (self._directory / "data").exists():
             flags = [f"--username={USER}", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
             subprocess.run([program("initdb"), *flags, "data"], check=True, stdout=subprocess.DEVNULL, **options)
-        # The tests end processes, never the machine, so what reached the page cache is safe.
+        # fsync can be off, because the tests kill only processes and the page cache survives that.
         settings = [f"--port={self.port}", "--listen_addresses=127.0.0.1", "--unix_socket_directories=", "--fsync=off"]
         return subprocess.Popen([program("postgres"), "-D", "data", *settings], stdout=log, stderr=log, **options)
 

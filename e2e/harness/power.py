@@ -1,8 +1,8 @@
-"""A directory that loses power. It needs a C compiler, but not root.
+"""Simulates power losses for one directory. It needs a C compiler, but not root.
 
-A node with `environment` asks this process to do each of its syncs. A sync of a file makes its content durable, and a
-sync of a directory its names, and nothing more: POSIX promises no more, though ext4 gives it. At a power loss, each
-other change is kept, dropped or torn by chance.
+A node started with `VolatileDisk.environment` hands each of its syncs to this process. Syncing a file makes only its
+content durable, and syncing a directory makes only its names durable. POSIX promises no more, although ext4 does more.
+At a power loss, each change that was not synced is kept, dropped or torn at random.
 """
 
 import os
@@ -36,11 +36,11 @@ def build_library(directory: Path) -> Path:
 
 @dataclass(frozen=True)
 class Sync:
-    """One that has not happened yet."""
+    """A sync that the node has asked for, and that has not happened yet."""
 
     # Relative to the disk's root.
     path: Path
-    # Of a directory: the names whose creation and removal it would make durable.
+    # If `path` is a directory, `added` and `removed` are the names that changed in it since its last sync.
     added: frozenset[str]
     removed: frozenset[str]
 
@@ -50,7 +50,7 @@ Moment = Callable[[Sync], bool]
 
 @dataclass(eq=False)
 class Inode:
-    # It keeps a deleted file readable, and its number from being used again.
+    # Holding the file open keeps it readable after deletion, and stops its inode number from being reused.
     descriptor: int
     is_directory: bool
     synced_content: bytes = b""
@@ -64,11 +64,11 @@ class VolatileDisk:
     def __init__(self, root: Path, library: Path, seed: int) -> None:
         root.mkdir()
         self.root = root.resolve()
-        # The syncs that report success and do nothing.
+        # Selects the syncs that will report success but make nothing durable.
         self.ignores: Moment = lambda _: False
-        # Leaves nothing to chance: a power loss drops all that was not synced.
+        # If set, a power loss drops every change that was not synced, instead of choosing at random.
         self.drops_all = False
-        # What the power losses so far have done.
+        # Counts each kind of damage that the power losses so far have done.
         self.harm: Counter[str] = Counter()
         name = f"eddyline-syncs-{uuid.uuid4().hex}"
         self.environment = {"LD_PRELOAD": str(library), "SYNC_SOCKET": name}
@@ -82,7 +82,7 @@ class VolatileDisk:
         self._server = threading.Thread(target=self._serve, daemon=True)
 
     def __enter__(self) -> Self:
-        # Each file since the last power loss takes a descriptor.
+        # Raise the limit on open files, because every file seen since the last power loss is held open.
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         self._server.start()
@@ -99,17 +99,26 @@ class VolatileDisk:
         return self._stopped
 
     def stop_at(self, moment: Moment, passing: int = 0) -> None:
-        """Lets `passing` such syncs happen. The next does not, nor does any later one, and the node dies."""
+        """Lets `passing` syncs that match `moment` succeed, and makes the node die at the next one that matches.
+
+        From then on, no sync succeeds until `resume` or `lose_power` is called.
+        """
         with self._lock:
             self._moment, self._syncs_to_pass = moment, passing
 
     def resume(self) -> None:
-        """Only the node died. What it has not synced is still there, and still at risk."""
+        """Lets syncs succeed again without a power loss.
+
+        Unsynced changes remain, and a later power loss can drop them.
+        """
         with self._lock:
             self._moment, self._stopped = None, False
 
     def lose_power(self) -> None:
-        """Call it once the node is gone. What survives is durable from then on."""
+        """Damages the unsynced changes as a power loss would, and makes the rest durable.
+
+        The node must not be running.
+        """
         with self._lock:
             survivors = self._surviving_entries(self._inode(self.root))
             self._forget()
@@ -195,10 +204,11 @@ class VolatileDisk:
         if fate == "dropped":
             return synced
         if fate == "cut short":
-            # The changes end at any byte.
+            # The changes reached the disk only up to a random byte.
             end = self._random.randint(min(len(synced), len(present)), len(present))
             return present[:end] + synced[end:]
-        # The new length arrived, but only some of the sectors. Where the file grew, the others read as zeros.
+        # In a torn write, the new length is stored but only some sectors are.
+        # The rest hold their old bytes, or zeros where the file grew.
         older = synced[: len(present)].ljust(len(present), b"\0")
         starts = range(0, len(present), SECTOR_BYTES)
         return b"".join(self._random.choice([older, present])[start : start + SECTOR_BYTES] for start in starts)

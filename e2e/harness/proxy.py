@@ -11,7 +11,8 @@ from harness.minio import Minio
 from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 Forward = Callable[[Request], Reply]
-# Answers in the store's place, with or without asking it. `None` closes the connection with no reply.
+# A fault gets each request and returns the reply. It may ask the store through its `Forward` argument. Returning `None`
+# closes the connection with no reply.
 Fault = Callable[[Request, Forward], Reply | None]
 
 
@@ -59,7 +60,7 @@ class Hold:
         return wait_until(lambda: self.requests, "a request to hold")[0]
 
     def release(self) -> list[Reply]:
-        """Returns what the store said to the requests that were held."""
+        """Lets the held requests through, and returns the store's replies to them."""
         self._released.set()
         wait_until(lambda: len(self._replies) == len(self.requests), "the store to answer the held requests")
         return self._replies
@@ -89,7 +90,10 @@ class Proxy(ThreadingHTTPServer):
         self.server_close()
 
     def answer(self, request: Request) -> Reply | None:
-        """A PUT stops counting as in flight before its reply is sent, so the count is never too high."""
+        """Records the request, and returns the fault's reply.
+
+        A log PUT stops counting as in flight before its reply is sent, so `most_log_puts_in_flight` is never too high.
+        """
         counts = is_log_put(request)
         with self._lock:
             self.requests.append(f"{request.method} {request.target}")
@@ -123,7 +127,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         self.send_response_only(reply.status)
-        # The reply to a HEAD keeps the object's length.
+        # The store's own content-length wins, because for a HEAD it is the object's length although the body is empty.
         for name, value in {"content-length": str(len(reply.body)), **reply.headers}.items():
             if name not in ("connection", "transfer-encoding"):
                 self.send_header(name, value)

@@ -15,7 +15,7 @@ from typing import Self
 
 from harness.waiting import wait_until
 
-# Below the ports that the kernel hands out, so no connection takes a service's port while it is down.
+# These ports are below the kernel's ephemeral range, so no outgoing connection takes one while its service is down.
 FIXED_PORTS = range(20_000, 30_000)
 SCRATCH_BYTES = 4 << 30
 
@@ -40,14 +40,17 @@ def free_port() -> int:
 
 
 def scratch_directory() -> Path:
-    """In memory if there is room: a busy disk stalls MinIO's syncs, and takes a minute to delete its many files."""
+    """Creates a temporary directory, in memory if there is room.
+
+    On a busy disk, MinIO's syncs stall, and deleting its many files takes a minute.
+    """
     memory = Path("/dev/shm")
     has_room = memory.is_dir() and shutil.disk_usage(memory).free > SCRATCH_BYTES
     return Path(tempfile.mkdtemp(prefix="eddyline-e2e-", dir=memory if has_room else None))
 
 
 class Service(ABC):
-    """As a context manager, it starts empty and leaves nothing behind."""
+    """A server process. A `with` block starts it with no data, and afterwards stops it and deletes its data."""
 
     stop_signal = signal.SIGKILL
 
@@ -70,7 +73,7 @@ class Service(ABC):
 
     @contextmanager
     def down(self) -> Iterator[None]:
-        """Stops the service without warning, and starts it again on the way out."""
+        """Stops the service without warning, and starts it again when the `with` block ends."""
         self._stop()
         try:
             yield

@@ -28,7 +28,7 @@ unpack_debian_packages() (
     done
 )
 
-# Each function below records what it installed last of all, so an interrupted or outdated installation is done again.
+# Each `install_` function ends by recording what it installed, so an interrupted or outdated installation is redone.
 
 install_python_packages() {
     cmp --silent "$requirements" "$venv/installed" && return
@@ -58,7 +58,8 @@ install_prometheus() {
     touch "$prometheus/installed"
 }
 
-# Exports what the harness needs. Unless EDDYLINE_BINARY is set, it builds that, so call it from within the checkout.
+# Exports the variables that the harness needs. If EDDYLINE_BINARY is unset, it first builds the release binary, so call
+# it from within the checkout.
 use_release_binary() {
     if [[ -z ${EDDYLINE_BINARY:-} ]]; then
         local target

@@ -15,14 +15,15 @@ from harness.distributed import append_arrow
 SCALE = 0.1
 TABLES = ("lineitem", "orders", "partsupp", "part", "customer", "supplier", "nation", "region")
 ROWS_PER_APPEND = 100_000
-# By the end of a column's name. The rest are strings. Sums of decimals do not depend on the order of the rows.
+# A column's type is chosen by the end of its name, and is string by default. Fractions are decimals, so that their sums
+# do not depend on the order of the rows.
 TYPES = (
     (("key", "linenumber", "size", "availqty", "shippriority"), "int64", pa.int64()),
     (("price", "acctbal", "supplycost", "quantity", "discount", "tax"), "decimal(15,2)", pa.decimal128(15, 2)),
     (("date",), "date", pa.date32()),
     (("",), "string", pa.string()),
 )
-# The specification's values for validation.
+# The parameters of each query, as the TPC-H specification gives them for validation.
 PARAMETERS: dict[int, tuple[object, ...]] = {
     1: (90,),
     2: (15, "BRASS", "EUROPE"),
@@ -47,7 +48,7 @@ PARAMETERS: dict[int, tuple[object, ...]] = {
     21: ("SAUDI ARABIA",),
     22: (13, 31, 23, 29, 30, 18, 17),
 }
-# The specification gives these in words, so the templates lack them.
+# The LIMIT of each query that has one. The specification gives these only in prose, so the templates lack them.
 LIMITS = {2: 100, 3: 10, 10: 20, 18: 100, 21: 100}
 
 
@@ -84,7 +85,7 @@ class Tpch:
     def query(self, number: int) -> str:
         sql = (self.directory / f"{number}.sql").read_text()
         sql = re.sub(r":(\d+)", lambda found: str(PARAMETERS[number][int(found[1]) - 1]), sql)
-        # `:s` numbers the view of each stream of queries.
+        # In a template, `:s` is the number of the TPC-H query stream, which becomes part of a view's name.
         sql = sql.replace(":s", "0").replace(" day (3)", " day")
         sql = re.sub(r"create view (.*?) as(.*?);(.*?);\s*drop view.*", r"with \1 as (\2)\3", sql, flags=re.DOTALL)
         sql = sql.strip().removesuffix(";")

@@ -6,7 +6,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Generous, because it only bounds a failure: an unoptimized binary shares two cores with six other processes.
+# Only a failing test waits this long.
+# The timeout is generous because an unoptimized binary may share two cores with six other processes.
 TIMEOUT_SECONDS = 60.0
 
 

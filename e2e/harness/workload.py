@@ -1,4 +1,4 @@
-"""Writers and a reader that run while a test injects faults, and that hold every answer to the promises."""
+"""Writers and a reader that run while a test injects faults. Every answer is checked against Eddyline's guarantees."""
 
 import threading
 from collections import Counter
@@ -20,7 +20,7 @@ EVERY_TYPE: Mapping[str, type[Writer]] = {
     "pending": PendingWriter,
     "default": DefaultWriter,
 }
-# Leaves the nodes some of two cores.
+# Writers and the reader pause between steps, so that the nodes get processor time on a two-core machine.
 PAUSE_BETWEEN_STEPS_SECONDS = 0.15
 CENSUS = f"""
     SELECT writer, count(*) AS stored, count(DISTINCT seq) AS different, min(seq) AS lowest, max(seq) AS highest,
@@ -30,7 +30,10 @@ CENSUS = f"""
 
 
 class Workload:
-    """Creates the table and runs on entry. On exit it stops, and checks that the table holds just what it should."""
+    """Creates a table, and runs the writers and the reader during the `with` block.
+
+    When the block ends, it stops them and checks that the table holds exactly the right rows.
+    """
 
     def __init__(
         self,
@@ -62,11 +65,14 @@ class Workload:
             self.check(self._reader)
 
     def add(self, step: Callable[[], None]) -> None:
-        """Before entry: has `step` repeated on a thread of its own, like a writer's."""
+        """Adds a thread that calls `step` repeatedly while the workload runs. Call this before the `with` block."""
         self._threads.append(threading.Thread(target=self._repeat, args=[step], daemon=True))
 
     def trim(self, api: Api, keep: int) -> None:
-        """Once a writer has twice `keep` rows, deletes all but the latest `keep` of each, in one statement."""
+        """Deletes all but the latest `keep` rows of each writer, in one statement.
+
+        It does nothing until some writer has `2 * keep` rows.
+        """
         if all(writer.must_see - writer.must_lack < 2 * keep for writer in self.writers):
             return
         ends = {writer: max(writer.must_see - keep, 0) for writer in self.writers}
@@ -78,12 +84,12 @@ class Workload:
             writer.must_lack = end
 
     def faults(self) -> Counter[str]:
-        """The attempts that had to be retried, by their fault."""
+        """Counts the attempts that had to be retried, by error code or "no reply"."""
         clients = [self._reader, *(writer.api for writer in self.writers)]
         return Counter(fault for client in clients for fault in client.faults)
 
     def wait_until(self, condition: Callable[[], T | None], what: str) -> T:
-        """Fails at once if a writer or the reader has failed."""
+        """Waits for `condition`, but raises at once if a writer or the reader has failed."""
 
         def checked_condition() -> T | None:
             value = condition()
@@ -106,8 +112,11 @@ class Workload:
             self.wait_until(partial(all_passed, counters()), "each writer and the reader to make progress")
 
     def check(self, api: Api) -> None:
-        """Holds one query's answer to the promises. Once the writers have stopped, only one answer passes."""
-        # A row that one query saw is visible, whether or not its writer knows yet.
+        """Queries the table, and checks the answer against what each writer says a query must and may see.
+
+        Once the writers have stopped, only one answer passes.
+        """
+        # Rows that an earlier query saw must stay visible, even if their writer has had no reply yet.
         must_see = {writer.name: max(writer.must_see, self._seen[writer.name]) for writer in self.writers}
         must_lack = {writer.name: writer.must_lack for writer in self.writers}
         census = {name: counts for name, *counts in api.query(CENSUS)}

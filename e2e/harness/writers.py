@@ -1,6 +1,6 @@
 """Writers for each stream type, which know at every moment which of their rows a query must and may see.
 
-A writer numbers its rows from 0 and makes them visible in that order, so what a query sees of it is one count.
+A writer numbers its rows from 0 and makes them visible in that order. So one count says which of them are visible.
 """
 
 import random
@@ -18,7 +18,7 @@ SPEC = {
     ],
     "clusterBy": ["seq"],
 }
-# What `rows` puts in the payload, in SQL.
+# The SQL expression for the payload that `rows` gives each row.
 PAYLOAD = "concat(writer, '/', seq)"
 MAX_APPEND_ROWS = 8
 MAX_ABANDONED_ROWS = 10
@@ -32,13 +32,14 @@ class Writer(ABC):
     def __init__(self, name: str, api: RetryingClient) -> None:
         self.name = name
         self.api = api
-        # Raised after the reply that makes rows visible.
+        # How many of this writer's rows a query must see. It rises after the reply that makes rows visible.
         self.must_see = 0
-        # Each count that a query may see, added before the request that makes it possible.
+        # The row counts that a query may see. A count is added before the request that would make those rows visible.
         self.may_see = {0}
-        # How many rows may be there twice.
+        # How many extra copies of rows the retries may have stored.
         self.resent = 0
-        # Likewise for its oldest rows: how many must be deleted, and each number that may be.
+        # `must_lack` is how many of the oldest rows must be gone by now.
+        # `may_lack` holds each number of them that a query may find deleted.
         self.must_lack = 0
         self.may_lack = {0}
         self._random = random.Random(name)
@@ -56,7 +57,8 @@ class Writer(ABC):
         try:
             reply = self.api.append(TABLE, stream, rows(self.name, first, count), offset, checkpoint=f"to-{end}")
         except ApiError as error:
-            # Only an attempt whose outcome was unknown can have stored the rows: a 4xx leaves no trace.
+            # `offset_already_exists` is right only if an earlier attempt may have stored the rows. An attempt that was
+            # refused as `overloaded` stored nothing.
             if error.code != "offset_already_exists" or set(self.api.faults[faults_before:]) <= {"overloaded"}:
                 raise
             assert (error.details["expectedOffset"], error.details["checkpoint"]) == (end, f"to-{end}"), error
@@ -65,12 +67,12 @@ class Writer(ABC):
 
 
 class DefaultWriter(Writer):
-    """At least once: each attempt whose outcome is unknown may leave a copy."""
+    """Writes to the default stream, where each attempt with an unknown outcome may store another copy of the rows."""
 
     def step(self) -> None:
         count = self._size()
         self.may_see.add(self.must_see + count)
-        # While the append is being retried, the number of its copies is unknown.
+        # Allow any number of copies until the append returns, since the number of retries is not known yet.
         resent, self.resent = self.resent, 1 << 62
         faults_before = len(self.api.faults)
         reply = self.api.append(TABLE, None, rows(self.name, self.must_see, count))
@@ -92,7 +94,7 @@ class CommittedWriter(Writer):
 
 
 class BufferedWriter(Writer):
-    """Flushes into the middle of its appends, so it always has acknowledged rows that nobody may see."""
+    """Writes to a buffered stream. It never flushes to the end, so some acknowledged rows must always stay hidden."""
 
     def __init__(self, name: str, api: RetryingClient) -> None:
         super().__init__(name, api)
@@ -111,7 +113,7 @@ class BufferedWriter(Writer):
 
 
 class PendingWriter(Writer):
-    """Commits two streams at a time, and also writes to one that it never commits."""
+    """Commits two pending streams at a time, and also writes to a third stream that it never commits."""
 
     def __init__(self, name: str, api: RetryingClient) -> None:
         super().__init__(name, api)
@@ -120,7 +122,7 @@ class PendingWriter(Writer):
         api.put_stream(TABLE, self._abandoned, "pending")
 
     def step(self) -> None:
-        # Its rows have negative numbers, which no query may see.
+        # The abandoned stream's rows are numbered -1, so that the check fails if a query ever sees one.
         self._append_once(self._abandoned, self._abandoned_rows, -1, 1)
         self._abandoned_rows += 1
 
@@ -143,7 +145,7 @@ class PendingWriter(Writer):
 
 
 class TidyPendingWriter(PendingWriter):
-    """Deletes the streams that it is done with, so it takes no more of the catalog as time passes."""
+    """A `PendingWriter` that deletes the streams it has finished with, so that the catalog does not keep growing."""
 
     def step(self) -> None:
         streams = self._next_streams()

@@ -168,12 +168,12 @@ node_mounts() {
     mkdir /sys/fs/cgroup/init
     for file in 1 $$; do echo "$file" >/sys/fs/cgroup/init/cgroup.procs; done
   fi
-  # The kubelet, containerd and CNI have paths under these built in.
+  # Replace the next four paths with private ones, because the kubelet, containerd and CNI have them hard-coded.
   mount --bind "$STATE/etc/resolv.conf" /etc/resolv.conf
   mount -t tmpfs run /run
   mount --bind "$STATE/data/lib" /var/lib
   mount --bind "$STATE/logs" /var/log
-  # The kubelet sets these for the whole machine; give it private copies instead.
+  # The kubelet would change these kernel settings for the whole machine, so give it private copies of their files.
   for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
     kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
     file=$(mktemp -p /run)

@@ -1,1 +1,1 @@
-"""A long run of a cluster under kills. `run` starts it."""
+"""A long test that keeps killing the nodes of a cluster under load. `e2e/soak/run` starts it."""

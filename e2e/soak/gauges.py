@@ -1,4 +1,4 @@
-"""What must level off, and whether it has."""
+"""Tracks the figures that must stop growing during the soak, such as memory, and checks that they have."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -17,7 +17,7 @@ MIB = 1 << 20
 class Gauge:
     name: str
     read: Callable[[], float]
-    # The growth that counts as noise: this share of the level, plus this amount.
+    # Growth counts as noise up to `share` times the earlier level, plus `amount`.
     share: float
     amount: float
     samples: list[float] = field(default_factory=list)
@@ -26,12 +26,15 @@ class Gauge:
         self.samples.append(self.read())
 
     def thirds(self) -> list[float]:
-        """The median of each third of the samples. Kills and merges make single ones jump."""
+        """Returns the median of each third of the samples. Medians hide the spikes that kills and merges cause."""
         count = len(self.samples)
         return [median(self.samples[count * third // 3 : count * (third + 1) // 3]) for third in range(3)]
 
     def limit(self) -> float:
-        """For the last third. The first is for warming up, so the second sets the level."""
+        """Returns the highest median allowed in the run's last third.
+
+        The limit is based on the second third, because the first is warm-up.
+        """
         return self.thirds()[1] * (1 + self.share) + self.amount
 
     def is_level(self) -> bool:
@@ -50,9 +53,9 @@ def gauges(nodes: Mapping[str, Node], catalog: Database) -> list[Gauge]:
     size = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
     return [
         *(Gauge(f"{name}, resident MiB", partial(memory, node), 0.05, 8) for name, node in nodes.items()),
-        # Pools keep the connections of their busiest moment for a while.
+        # The allowance is wide, because connection pools stay at their peak size for a while.
         *(Gauge(f"{name}, descriptors", partial(descriptors, node), 0.1, 15) for name, node in nodes.items()),
         Gauge("catalog, rows", partial(catalog.number, rows), 0.2, 15),
-        # With indexes, and with the dead rows that await PostgreSQL's vacuum.
+        # The size includes indexes, and dead rows that PostgreSQL has not vacuumed yet.
         Gauge("catalog, MiB on disk", lambda: catalog.number(size) / MIB, 0.2, 0.5),
     ]

@@ -12,15 +12,15 @@ from harness.workload import EVERY_TYPE, Workload
 from soak import upserts
 
 FLAGS = {
-    # Caches are full within minutes, so that their growth is not taken for a leak.
+    # A small cache fills within minutes, so that its growth is not mistaken for a leak.
     "--cache-memory": "16Mi",
-    # The default, at which two busy cores still keep up with conversion.
+    # This is the default. With it, conversion keeps up even on two busy cores.
     "--fragment-age": "10s",
 }
 
 
 class Load:
-    """The amount of live data is bounded: of each writer, at most about twice `keep_rows`."""
+    """Starts a cluster and keeps it busy. Old rows are deleted, so each writer has at most about `2 * keep_rows`."""
 
     def __init__(self, cluster: Cluster, keep_rows: int) -> None:
         cluster.flags |= FLAGS
@@ -38,7 +38,10 @@ class Load:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """On the way out, the backlog must drain, and every server must give the one right answer."""
+        """Runs the load during the `with` block.
+
+        Then waits for the backlog to drain, and checks each server's answers.
+        """
         with self.workload:
             self._wait_for_progress()
             yield
@@ -51,7 +54,7 @@ class Load:
         self._assert_nodes_run()
 
     def kill_next(self) -> None:
-        """Returns once the node is back and all the work has gone on."""
+        """Kills and restarts the next victim. Returns once every writer and the reader have made progress again."""
         self._assert_nodes_run()
         victim = next(self._next_victims)
         if victim in self._cluster.servers:

@@ -27,10 +27,14 @@ def note(version: int) -> str:
 
 
 class Upserter:
-    """The table's only writer. A resend changes nothing, so between its appends just one answer is right."""
+    """Replaces and deletes keys, and checks the table after each append.
+
+    It is the table's only writer, and a resent append changes nothing.
+    So between appends, a query has exactly one right answer.
+    """
 
     def __init__(self, api: Api) -> None:
-        # Each row has a version of its own: its number.
+        # The number of rows written so far. It is also the next row's version, so versions are unique.
         self.rows = 0
         self._api = api
         self._versions: dict[int, int] = {}

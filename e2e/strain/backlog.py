@@ -8,10 +8,10 @@ from strain.memory import MIB, Confined
 from strain.tables import LOGS, log_batch, writing
 
 SAMPLE_SECONDS = 10
-# How much more the last third may average than the middle one.
+# A figure's mean over the last third of the run may be at most this many times its mean over the middle third.
 LEVEL = 1.25
-# Each table's spec, and after how many batches its keys repeat. With ever new keys, merge on read would have ever more
-# settled keys to compare, however small the backlog.
+# Maps each table to its spec, and to the number of batches after which its keys repeat. The keys of `keyed` must
+# repeat, or merge on read would compare more and more settled keys, however small the backlog.
 TABLES = {
     "indexed": (LOGS | {"indexes": [{"column": "message", "type": "text"}]}, None),
     "keyed": ({"columns": LOGS["columns"], "primaryKey": ["trace_id"], "versionColumn": "ts"}, 20),

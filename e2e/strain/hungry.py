@@ -12,7 +12,7 @@ from harness.waiting import TIMEOUT_SECONDS
 # The client hangs up after this much of a result.
 MOST_RESULT_BYTES = 16 << 20
 
-# Each gives an integer `k` and a text `v`. `<a|b>` is a choice.
+# Each source query returns an integer `k` and a text `v`. `<a|b>` is replaced by `a` or `b` at random.
 SOURCES = (
     "SELECT user_id AS k, message AS v FROM logs",
     "SELECT bytes AS k, trace_id || message || attributes::text AS v FROM logs",
@@ -28,7 +28,7 @@ SOURCES = (
     "SELECT value AS k, body AS v FROM texts, range(100000)",
     "WITH RECURSIVE r AS (SELECT 1 AS k, 'z' AS v UNION ALL SELECT k + 1, v || v FROM r) SELECT * FROM r",
 )
-# Each takes the source as `s`.
+# Each of these queries reads one of `SOURCES` under the name `s`.
 USES = (
     "SELECT * FROM s ORDER BY <v|k DESC|k % 1000, v>",
     "SELECT * FROM s ORDER BY <v DESC|k> LIMIT <10|9000|2000000>",
@@ -69,7 +69,7 @@ def query(seed: int) -> str:
 
 
 def outcome(url: str, sql: str, seconds: int) -> str:
-    """`answered`, or which limit the node named. Raises on anything else."""
+    """Runs `sql`, and returns "answered", "out of time" or "out of memory". Any other outcome raises."""
     request = json.dumps({"sql": sql, "settings": {"max_execution_time": seconds}})
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=seconds + 2 * TIMEOUT_SECONDS)) as connection:
         connection.request("POST", "/v1/query", request, {"accept": "application/x-ndjson"})

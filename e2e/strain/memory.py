@@ -79,7 +79,10 @@ class Confined:
                 print(hungry.outcome(self.node.url, sql, 120).capitalize(), end=": ")
 
     def run_dashboard(self, seconds: int) -> None:
-        """Three writers at full speed. Every panel must be answered."""
+        """Refreshes a dashboard's queries for `seconds`, while three writers append at full speed.
+
+        No query may fail.
+        """
         self.client.put_table("live", LOGS)
         end, answers = time.monotonic() + seconds, 0
         with self.watched("A dashboard beside ingest"), ThreadPoolExecutor(len(DASHBOARD)) as panels:
@@ -92,7 +95,7 @@ class Confined:
         self.client.drop_table("live")
 
     def run_hungry_queries(self, seeds: range, seconds: int) -> None:
-        """Eight at a time, beside a writer. `seconds` is each one's time limit."""
+        """Runs a memory-hungry query for each seed, eight at a time, beside a writer. Each may take up to `seconds`."""
         self.client.put_table("beside", LOGS)
         running: set[int] = set()
 
@@ -114,7 +117,10 @@ class Confined:
         self.client.drop_table("beside")
 
     def check_peaks(self, rows: int) -> None:
-        """`peakMemoryBytes` against what the kernel saw, for queries on `rows` rows. Each gets a restarted node."""
+        """Checks that a query's `peakMemoryBytes` is within a factor of two of the growth that the kernel saw.
+
+        The node is restarted before each query. `rows` sets the size of the queries.
+        """
         for sql in (
             f"SELECT count(DISTINCT repeat('x', 80) || value), count(*) FROM range({rows})",
             f"SELECT max(v) FROM (SELECT lag(n) OVER (ORDER BY repeat(md5(n::text), 4)) v FROM range({rows}) r(n)) x",
@@ -129,7 +135,7 @@ class Confined:
             assert added / 2 <= reported <= added * 2
 
     def check_spilling(self, rows: int, at_once: int) -> None:
-        """Sorts and groups far more than the node's memory, and must finish."""
+        """Checks that queries which sort or group far more data than the node's memory still finish."""
         source = f"(SELECT value, md5(value::text) || repeat('x', 200) AS v FROM range({rows})) s"
         queries = [
             f"SELECT count(*) FROM (SELECT v, count(*) n FROM {source} GROUP BY v) x WHERE n = 1",

@@ -35,7 +35,7 @@ _WORDS = "accepted cache closed connection disk failed from order payment query 
 
 @cache
 def _template(rows: int) -> bytes:
-    """One minute of logs. `@minute@` and `@batch@` are to be replaced."""
+    """Returns one minute of log rows as NDJSON, with the placeholders `@minute@` and `@batch@` for `log_batch`."""
     dice, words = random.Random(16), _WORDS.split()
 
     def row(number: int) -> dict[str, object]:
@@ -60,7 +60,7 @@ def _template(rows: int) -> bytes:
 
 
 def log_batch(table: str, number: int, rows: int = BATCH_ROWS, keys: int | None = None) -> Request:
-    """With `keys`, the trace ids repeat after that many batches."""
+    """Returns the request that appends batch `number`. If `keys` is set, trace ids repeat every `keys` batches."""
     minute = (START + timedelta(minutes=number)).strftime("%Y-%m-%dT%H:%M")
     body = _template(rows).replace(b"@minute@", minute.encode())
     body = body.replace(b"@batch@", b"%06d" % (number % keys if keys else number))
@@ -74,7 +74,7 @@ def load_logs(api: Api, table: str, rows: int) -> None:
 
 
 def load_texts(api: Api, table: str, rows: int) -> None:
-    """Different texts of `TEXT_BYTES` each."""
+    """Creates the table, and appends `rows` distinct texts of `TEXT_BYTES` each."""
     api.put_table(table, TEXTS)
     for first in range(0, rows, 50):
         ids, body = range(first, min(first + 50, rows)), io.BytesIO()
@@ -86,7 +86,10 @@ def load_texts(api: Api, table: str, rows: int) -> None:
 
 @contextmanager
 def writing(url: str, batch: Callable[[int], Request], writers: int, pause: float = 0) -> Iterator[Counter[str]]:
-    """Appends until the block ends. Counts the `rows` that were stored, and the refusals by their code."""
+    """Appends batches in the background until the `with` block ends.
+
+    Yields a counter of the stored rows, under the key "rows", and of the refusals, under their error codes.
+    """
     stopping, numbers, lock = threading.Event(), count(), threading.Lock()
     tally: Counter[str] = Counter()
     failures: list[Exception] = []

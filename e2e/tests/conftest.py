@@ -56,7 +56,7 @@ def eddyline(binary: Path, tmp_path: Path) -> Commands:
 
 @pytest.fixture
 def background() -> Iterator[ThreadPoolExecutor]:
-    """For calls that block while the test goes on."""
+    """Yields a thread pool for calls that block while the test goes on."""
     executor = ThreadPoolExecutor(max_workers=200)
     yield executor
     executor.shutdown(wait=False, cancel_futures=True)

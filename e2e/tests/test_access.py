@@ -23,7 +23,7 @@ GRANTS = {
     "reader": {"rights": "read", "tables": ["ours"]},
     "writer": {"rights": "write", "tables": ["ours"]},
 }
-# For a token's name, a client of each server.
+# Takes a token's name, and returns a client of each server that sends that token.
 Clients = Callable[[str | None], list[Client]]
 
 
@@ -34,7 +34,11 @@ def certificate(tmp_path: Path) -> Certificate:
 
 @pytest.fixture
 def clients(cluster: Cluster, certificate: Certificate, tmp_path: Path) -> Clients:
-    """The tables `ours` and `theirs` each have a stream `s` with one row, so two servers must forward to it."""
+    """Starts three servers with tokens and TLS, and returns the function that makes clients for them.
+
+    The tables `ours` and `theirs` each have a stream `s` with one row. The stream thus has an owner, to which the other
+    two servers must forward.
+    """
     write_tokens(tmp_path / "tokens.yaml", GRANTS)
     cluster.flags |= STILL | {
         "--tokens": str(tmp_path / "tokens.yaml"),
@@ -90,7 +94,7 @@ def test_internal_routes_refuse_every_user(cluster: Cluster, clients: Clients) -
                 assert refusal(partial(client.send, request)).status in (401, 403)
     assert streamlet in cluster.catalog.sql("SELECT id FROM streamlets")
 
-    # The route exists: a node gets an answer.
+    # The nodes' own secret gets an answer, which proves that the route refused above exists.
     (node_secret,) = cluster.catalog.sql("SELECT node_secret FROM identity")
     assert "entries" in replace(clients(None)[0], token=node_secret).call("GET", f"{route}/length")
 

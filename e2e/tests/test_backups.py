@@ -1,4 +1,4 @@
-"""The backups of docs/operations.md, each restored in a fresh place while the original has moved on."""
+"""Restores each kind of backup in docs/operations.md to a new place, after the original has changed further."""
 
 import shutil
 from functools import partial
@@ -17,7 +17,7 @@ from harness.postgres import Postgres
 from harness.waiting import wait_until
 
 TABLES = {"plain": SPEC, "secret": SPEC | {"encryption": {"key": "k1"}}}
-# Each stream is named after its type, and numbers its keys from here.
+# Maps each stream to its first key. A stream is named after its type.
 STREAMS = {"committed": 100, "buffered": 200, "pending": 300}
 STREAM_ROWS, FLUSHED_ROWS, DELETED = 10, 7, 3
 VISIBLE = {*range(20), *range(100, 100 + STREAM_ROWS), *range(200, 200 + FLUSHED_ROWS)} - {DELETED}
@@ -29,7 +29,7 @@ def append(client: Client, table: str, stream: str, offset: int, end: int) -> No
 
 
 def fill(client: Client) -> None:
-    """Leaves half of each stream in the logs, and a mask on a file."""
+    """Creates and fills the tables. Half of each stream's rows stay in the logs, and one file gets a mask."""
     for table, spec in TABLES.items():
         client.put_table(table, spec)
         client.append(table, None, numbered(range(10)))
@@ -105,7 +105,7 @@ def test_dump_and_bucket_copy_are_restored_with_their_rows_and_streams(
     cluster: Cluster, postgres: Postgres, tmp_path: Path, eddyline: Commands
 ) -> None:
     write_key(tmp_path / "keys", "k1")
-    # With these, a restored cluster that waited for the original's nodes to time out would fail.
+    # `PATIENT` makes the test fail if the restored cluster waits for the original's nodes to time out.
     cluster.flags = STILL | PATIENT | {"--keys": str(tmp_path / "keys")}
     cluster.start(servers=2, workers=1)
     fill(cluster.clients()[0])

@@ -57,7 +57,8 @@ def test_read_resumes_on_another_server_after_delete_merge_and_clean_up(cluster:
     changer.optimize("t")
     assert old_file not in changer.column("SELECT path FROM system.files")
 
-    # Garbage goes oldest first, so once this table is gone, only the read can have kept what was retired before.
+    # Garbage is collected oldest first. So once the file of `witness` is gone, any older garbage that remains is there
+    # only because the read pins it.
     changer.put_table("witness", SPEC)
     changer.append("witness", None, numbered([0]))
     changer.optimize("witness")
@@ -65,7 +66,7 @@ def test_read_resumes_on_another_server_after_delete_merge_and_clean_up(cluster:
     changer.drop_table("witness")
     wait_until(lambda: witness not in cluster.bucket.objects("ros/"), "later garbage to be collected")
 
-    # This one has nothing cached.
+    # A new server has nothing cached, so it must read from the bucket.
     newcomer = Client(cluster.add_server().url)
     for offset in (30, 70, 0):
         assert fetch(newcomer, read, 0, offset).to_pylist() == rows[offset:]

@@ -31,7 +31,7 @@ def own_postgres() -> Iterator[Postgres]:
 
 @pytest.fixture
 def own_cluster(binary: Path, tmp_path: Path, own_postgres: Postgres, minio: Minio) -> Iterator[Cluster]:
-    """On a server that the test may reconfigure."""
+    """Yields a cluster whose catalog is on a PostgreSQL server of its own, which the test may reconfigure."""
     with Cluster(binary, tmp_path, own_postgres.create_database(), minio.create_bucket()) as empty:
         yield empty
 
@@ -125,7 +125,8 @@ def test_catalog_that_vanishes_and_returns_at_another_address(
             hosts.write_text("127.0.0.3 catalog.test\n")
             returned_at = time.monotonic()
             for number, url in enumerate(cluster.urls()):
-                # A new table, so that no open log can take the rows without the catalog.
+                # Append to a new table, which needs the catalog.
+                # An existing table's open log could take rows without it.
                 api = RetryingClient(partial(list, [url]))
                 api.put_table(f"t{number}", SPEC)
                 api.append(f"t{number}", None, numbered([1]))
@@ -149,7 +150,7 @@ def test_any_server_takes_rows_while_the_catalog_is_down(cluster: Cluster, postg
     cluster.wait_for_heartbeats()
 
     with postgres.down():
-        # At least one of them has never heard of the table.
+        # At least one of the servers has never heard of the table, and cannot look it up now.
         for offset, client in enumerate(cluster.clients(), start=1):
             client.append("t", "s", numbered([offset]), offset)
             client.append("t", None, numbered([10 + offset]))

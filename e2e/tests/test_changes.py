@@ -37,7 +37,7 @@ def test_row_just_acknowledged_is_deleted_through_another_server(cluster: Cluste
         for client in clients:
             assert_holds(client, kept)
 
-    # A delete is no filter on the rows that come after it.
+    # A DELETE does not affect rows that are appended after it, even if they match its condition.
     clients[0].append("t", "s", numbered([0]), offset=6)
     assert_holds(clients[1], [0, *kept])
     clients[1].optimize("t")
@@ -85,7 +85,7 @@ def test_later_row_wins_across_servers_streams_and_writers(cluster: Cluster) -> 
             assert client.query("SELECT k, v FROM t ORDER BY k") == sorted(newest.items())
 
     def write_in_turn(era: str, keys: range) -> str:
-        """Returns the URL of the server that writes the table."""
+        """Upserts `keys` through every server and stream, checking each time. Returns the URL of the table's owner."""
         for url, stream in product(cluster.urls(), ["a", None, "b"]):
             value = f"{era}, through {url} to {stream}"
             rows = [{"k": key, "v": v} for v in ("earlier in the same append", value) for key in keys]
@@ -94,7 +94,8 @@ def test_later_row_wins_across_servers_streams_and_writers(cluster: Cluster) -> 
             assert_newest()
         return reply.headers["eddyline-owner"]
 
-    # Each writer takes fewer rows than the one before, so no counter of its own can put its rows later.
+    # Each new owner takes fewer rows than the previous one. So if rows were ordered by a counter that restarts with
+    # each owner, the older rows would wrongly win.
     cluster.server_at(write_in_turn("at first", range(40))).kill()
     writer = cluster.server_at(write_in_turn("after a kill", range(10)))
     anyone.optimize("t")

@@ -50,7 +50,7 @@ class Sender:
         return self._values(posted)
 
     def created(self, body: bytes) -> tuple[str, list[Any]]:
-        """The type that `--create` gives `v`, and its values."""
+        """Loads `body` with `--create`, and returns the type and the values of the column `v`."""
         table = f"t{uuid.uuid4().hex}"
         self.eddyline.succeed(*self._load(table, body), "--create")
         return self.client.table(table)["spec"]["columns"][1]["type"], self._values(table)
@@ -88,7 +88,7 @@ def numbered(values: Any) -> Any:
 
 
 def parquet(values: Any, **options: object) -> bytes:
-    """Without Arrow's schema, as writers other than Arrow's leave it."""
+    """Returns a Parquet file of `values`. By default it embeds no Arrow schema, like files from other writers."""
     sink = io.BytesIO()
     pq.write_table(numbered(values), sink, **({"store_schema": False} | options))
     return sink.getvalue()
@@ -146,7 +146,7 @@ def test_int96_beyond_the_year_9999_is_refused(sender: Sender, seconds: int) -> 
 def test_arrow_file_is_read_by_its_footer(sender: Sender, compression: str | None) -> None:
     words = ["a", "b", None, "a", "c"]
     body = arrow_file(pa.array(words).dictionary_encode(), compression=compression)
-    # Polars writes the leading schema without the marker and the length that a stream has.
+    # Rewrite the file as Polars writes it: the leading schema lacks the marker and length that an Arrow stream has.
     assert body[8:12] == b"\xff" * 4
     (length,) = struct.unpack_from("<i", body, 12)
     body = body[:8] + body[16 : 16 + length] + bytes(8) + body[16 + length :]
@@ -189,7 +189,10 @@ def test_json_is_json_unless_its_column_is_a_string(sender: Sender, write: Write
 
 
 def six_rows(in_footer: int = 6, in_row_group: int = 6) -> bytes:
-    """A Parquet file with other counts. In Thrift, each is 0x16, twice the count, and the next field's tag."""
+    """Returns a Parquet file of six rows, whose footer and row group claim the given row counts.
+
+    In the Thrift metadata, a count is the byte 0x16, then twice the count, then the next field's tag.
+    """
     body = parquet(pa.array(list("abcdef")), write_statistics=False)
     for next_tag, count in ((b"\x19\x1c", in_footer), (b"\x26", in_row_group)):
         before, found, after = body.rpartition(b"\x16\x0c" + next_tag)

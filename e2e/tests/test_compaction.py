@@ -18,7 +18,8 @@ from harness.waiting import wait_until
 
 JOBS = "eddyline_compaction_jobs_total"
 EAGER = {"--fragment-age": "100ms", "--idle-after": "1s"}
-# An idle table's runs are merged until each is four times the size of all smaller ones, and 5 ** 6 > 10,000.
+# The most files that 10,000 rows can end up in. An idle table is merged until each run is four times the size of all
+# smaller runs together. So each further run multiplies the total by 5, and 5 ** 6 > 10,000.
 HANDFUL = 6
 WRITERS = 64
 
@@ -82,7 +83,7 @@ def test_every_count_is_exact_while_conversion_runs(cluster: Cluster) -> None:
 
 
 def write_three_files(client: Api) -> None:
-    """The keys 0 to 299, in files that overlap. There must be no worker yet."""
+    """Creates the table `t` with the keys 0 to 299, in three overlapping files. No worker may be running yet."""
     client.put_table("t", SPEC)
     for first in range(3):
         client.append("t", None, numbered([-1, *range(first, 300, 3)]))
@@ -92,7 +93,7 @@ def write_three_files(client: Api) -> None:
 
 
 def assert_bucket_has_only_listed_files(cluster: Cluster, client: Api) -> None:
-    """Each Parquet file comes with an index of the same stem."""
+    """Asserts that the bucket's `ros/` has just the files in `system.files`, and their indexes of the same stem."""
     listed = {Path(path).with_suffix("") for path in client.column("SELECT path FROM system.files")}
     assert {Path(name).with_suffix("") for name in cluster.bucket.objects("ros/")} == listed
 
@@ -175,7 +176,7 @@ def test_worker_that_stops_during_a_merge_loses_only_its_own_work(
 def test_damaged_fragment_blocks_no_other_table(cluster: Cluster) -> None:
     cluster.flags |= STILL | PATIENT | {"--fragment-age": "100ms"}
     client = Client(cluster.add_server().url)
-    # A worker may take the tables by name or by age.
+    # A healthy table comes before and after the damaged one, whether a worker orders tables by name or by age.
     for table in ("before", "damaged", "later"):
         client.put_table(table, SPEC)
     client.append("damaged", None, numbered(range(100)))
@@ -191,7 +192,7 @@ def test_damaged_fragment_blocks_no_other_table(cluster: Cluster) -> None:
         client.append(table, None, numbered(range(100)))
     wait_until(lambda: client.status("before")["rosFiles"] and client.status("later")["rosFiles"], "conversions")
 
-    # This one has nothing cached.
+    # A new server has nothing cached, so it must read from the bucket.
     reader = Client(cluster.add_server().url)
     assert_holds(reader, range(100), "before")
     assert_holds(reader, range(100), "later")
@@ -228,7 +229,7 @@ def test_history_leaves_nothing_in_catalog_or_bucket(cluster: Cluster) -> None:
                 first.close_read(table, read)
                 first.call("DELETE", f"/v1/tables/{table}/streams/abandoned")
                 second.optimize(table)
-        # It has files, an open log, a stream and an open read.
+        # The table is dropped while it has files, an open log, a stream and an open read.
         first.append("dropped", None, numbered(keys))
         second.drop_table("dropped")
 
@@ -241,7 +242,7 @@ def test_history_leaves_nothing_in_catalog_or_bucket(cluster: Cluster) -> None:
 
     assert catalog_sizes(cluster) == sizes
     assert_bucket_has_only_listed_files(cluster, first)
-    # What stays of a log is the seal that fences its writer.
+    # Each log leaves just one object behind: the seal that fences its writer.
     logs = [Path(name).parent for name in cluster.bucket.objects("wos/")]
     assert len(logs) == len(set(logs))
     assert not any(b"row " in cluster.bucket.read(name) for name in cluster.bucket.objects("wos/"))

@@ -30,7 +30,7 @@ from harness.exchange import Request
 from harness.proxy import Hold, is_file_get
 from harness.waiting import TIMEOUT_SECONDS, wait_until
 
-# A row group for each server.
+# These keys fill three row groups, one for each server.
 KEYS = range(2 * ROW_GROUP_ROWS + 5_000)
 SPEC = {
     "columns": [{"name": "k", "type": "int64"}, {"name": "n", "type": "int64"}, {"name": "body", "type": "string"}],
@@ -40,12 +40,12 @@ SPEC = {
 TOTALS = "SELECT k % 5 AS g, count(*) AS c, sum(n) AS s FROM t GROUP BY g ORDER BY g"
 TASKS = "/internal/v1/tasks"
 GRANTS = {"admin": {"rights": "admin"}, "writer": {"rights": "write"}, "reader": {"rights": "read"}}
-# The `n` of each `k`.
+# Maps each row's key `k` to its value in the column `n`.
 Values = dict[int, int]
 
 
 def scattered(keys: range, shift: int = 0) -> Values:
-    """No two are equal, and they do not follow the order of the keys."""
+    """Returns a value for each key. The values are distinct, and not in the order of the keys."""
     return {k: k * 7_919 % 200_003 + shift for k in keys}
 
 
@@ -55,7 +55,7 @@ def append(client: Client, values: Values) -> Values:
 
 
 def create(client: Client, **spec: object) -> Values:
-    """The table `t`, in one file that no other server has read."""
+    """Creates the table `t` as one file that no other server has read, and returns its values."""
     client.put_table("t", SPEC | spec)
     values = append(client, scattered(KEYS))
     client.optimize("t")
@@ -200,7 +200,7 @@ def test_query_is_run_again_when_a_server_is_dead_already(cluster: Cluster, clie
 
     cluster.servers[-1].kill()
 
-    # Both still count on the dead server, and the first has had a connection to it.
+    # Both remaining servers still take the dead one to be alive. Only the first has had a connection to it.
     assert [client.query(TOTALS) for client in clients[:2]] == [totals(values)] * 2
     assert [outcomes(client) for client in clients[:2]] == [(2, 1), (1, 1)]
 
@@ -209,7 +209,8 @@ def test_reply_that_has_begun_breaks_when_a_server_dies(cluster: Cluster, client
     create(clients[0])
     hold = hold_reads_of_last_server(cluster)
     with closing(HTTPConnection(urlsplit(clients[0].url).netloc, timeout=TIMEOUT_SECONDS)) as connection:
-        # The rows of the other two servers are more than a server keeps back.
+        # The two unblocked servers produce more rows than a server buffers, so the reply begins before
+        # the third is done.
         connection.request("POST", "/v1/query", "SELECT repeat(body, 10) FROM t", {"accept": "text/csv"})
         reply = connection.getresponse()
         assert reply.status == 200

@@ -40,7 +40,7 @@ from harness.proxy import Forward, Proxy
 from harness.services import free_port
 from harness.waiting import TIMEOUT_SECONDS
 
-# Pages that use the tables or files of others, and say so.
+# Maps a page to the pages whose tables or files its examples use. The page tells its reader so too.
 BUILDS_ON = {
     "http.md": ["README.md"],
     "input.md": ["README.md", "http.md"],
@@ -48,14 +48,14 @@ BUILDS_ON = {
     "sql.md": ["README.md"],
 }
 
-# Pages on which no block of this language runs.
+# Maps a page and a language to the reason why no block of that language is run on that page.
 NOT_RUN_ON_PAGE = {
     ("performance.md", "sh"): "benchmarks, which need an optimized build and from 11 to 30 minutes more",
     ("contributing.md", "sh"): "ways to start the tests, these included, and their long modes",
     ("formats.md", "text"): "layouts of bytes, not commands",
 }
 
-# Single blocks that run nowhere. RUN_ELSEWHERE has those that run, but not on an embedded server.
+# Maps each block that is never run to the reason. `RUN_ELSEWHERE` lists the blocks that other tests run.
 NOT_RUN: dict[Key, str] = {
     ("getting-started.md", "cargo install"): "an optimized build of every dependency, for which CI has no time",
     ("kubernetes.md", "docker build"): "needs a Docker engine and registries, which CI lacks",
@@ -87,11 +87,11 @@ def serve_with_tokens(reader: Reader, block: Block) -> None:
 
 
 def run_with_any_counts(reader: Reader, block: Block) -> None:
-    """The page shows the figures of a larger table than the README's."""
+    """Runs the block but accepts any counts in its output, since the page shows a larger table than the README's."""
     reader.shell(block.text.replace("12,000 rows", "…").replace("Files: 3. Fragments: 1.", "Files: …. Fragments: …."))
 
 
-# Blocks that are not run the way their language says, known as in NOT_RUN.
+# Maps a block to the function that runs it, where the usual way for the block's language will not do.
 SPECIAL: dict[Key, Callable[[Reader, Block], None]] = {
     ("changing-data.md", '{"retention":'): put_retention,
     ("kubernetes.md", "kind: Table"): apply_resources,
@@ -141,7 +141,7 @@ def test_the_python_writer_survives_lost_replies_and_a_crash(reader: Reader) -> 
     (program,) = [block.text for block in blocks_of("writing.md") if block.language == "python"]
     reader.client.put_table("payments", {"columns": [{"name": name, "type": "int64"} for name in ("id", "cents")]})
     (reader.work / "payments.ndjson").write_text("".join(f'{{"id": {n}, "cents": 100}}\n' for n in range(40_000)))
-    # What happens to each append in turn. The second is the repeat of the first.
+    # The proxy applies these faults to successive appends. The second append is the writer's retry of the first.
     faults = ["lose the reply", "none", "refuse", "crash", "lose the request"]
 
     def fault(request: Request, forward: Forward) -> Reply | None:
@@ -194,7 +194,7 @@ def test_the_manual_starts_a_cluster(
         ops.put_table("logs", {"columns": [{"name": "n", "type": "int64"}]})
         ops.append("logs", None, [{"n": 1}])
         assert refusal(lambda: Client(f"http://{address}").count("logs")).code == "unauthenticated"
-        # Only the catalog and the bucket can tell another node of that row.
+        # A second node sees the row, which proves that the example's node uses the shared catalog and bucket.
         assert Client(cluster.add_server().url).count("logs") == 1
 
 
@@ -206,7 +206,7 @@ def test_each_exception_names_a_block_of_its_own() -> None:
 
 
 def test_each_place_that_blocks_are_left_to_is_part_of_the_checks() -> None:
-    """readme.py also looks for the doctests among the tests that passed."""
+    """Every key of `RUN_ELSEWHERE` must be a test or a script that CI runs. readme.py checks that the doctests ran."""
     assert "\nstep follow_readme\n" in (ROOT / ".ci/run").read_text()
     command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", __file__, "kubernetes/tests"]
     listing = subprocess.run(command, cwd=ROOT / "e2e", check=True, capture_output=True, text=True).stdout

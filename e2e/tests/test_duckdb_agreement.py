@@ -25,7 +25,7 @@ QUERIES_PER_SHAPE = int(os.environ.get("EDDYLINE_E2E_QUERIES", "13"))
 @pytest.fixture(scope="module")
 def reference() -> Iterator[duckdb.DuckDBPyConnection]:
     with duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1}) as connection:
-        # The plain plan is the one to trust: with its optimizer, DuckDB can mishandle NaN.
+        # DuckDB's optimizer is turned off, because it can mishandle NaN.
         connection.execute("PRAGMA disable_optimizer")
         yield connection
 
@@ -43,7 +43,7 @@ def api(
 
 
 def assert_agreement(api: Client, reference: duckdb.DuckDBPyConnection, name: str, shape: shapes.Shape) -> int:
-    """Returns how many of the queries had a lazy plan."""
+    """Asserts that both systems agree on random queries of this shape. Returns how many of them had a lazy plan."""
     random, failures, lazy_queries = Random(f"{SEED} {name}"), [], 0
     decisions = api.metric("eddyline_lazy_decisions_total", reason="lazy")
     for _ in range(QUERIES_PER_SHAPE):

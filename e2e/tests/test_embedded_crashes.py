@@ -27,7 +27,10 @@ def node(binary: Path, tmp_path: Path) -> Iterator[Node]:
 
 
 def has_job_after(node: Node, earlier_job: int) -> int | None:
-    """The id of a later job that is unfinished. Read-only, so that recovery is left to the node."""
+    """Returns the id of an unfinished job that is newer than `earlier_job`, or `None`.
+
+    The catalog is opened read-only, so that its crash recovery is left to the node.
+    """
     with closing(sqlite3.connect(f"{(node.data_dir / 'catalog.db').as_uri()}?mode=ro", uri=True)) as catalog:
         return catalog.execute("SELECT max(id) FROM leases WHERE id > ?", [earlier_job]).fetchone()[0]
 

@@ -26,7 +26,7 @@ def spec(key: str | None) -> dict[str, Any]:
 
 
 def readable(data: bytes) -> bytes:
-    """The data, and what each zstd frame in it holds: compression alone hides a value from a search."""
+    """Returns `data` followed by the content of each zstd frame in it, so that a search finds compressed values too."""
     command = [program("zstd"), "--decompress", "--stdout"]
     starts = [match.start() for match in re.finditer(ZSTD_MAGIC, data)]
     return data + b"".join(subprocess.run(command, input=data[start:], capture_output=True).stdout for start in starts)
@@ -54,7 +54,7 @@ def keys(cluster: Cluster, tmp_path: Path) -> Path:
 
 @pytest.fixture
 def client(cluster: Cluster, keys: Path) -> Client:
-    """Of a server whose table `vault` has one row in Parquet and one in the log."""
+    """Returns a client of a server whose table `vault` has one row in Parquet and one in the log."""
     client = Client(cluster.add_server().url)
     client.put_table("vault", spec("first"))
     client.append("vault", None, [{"word": SECRET, "n": 1}])
@@ -148,7 +148,7 @@ def test_bad_key_is_an_error_that_names_it(
         error = refusal(request)
         assert (error.status, error.code) == (424, "key_unavailable")
         assert "first" in error.message
-    # The key may yet arrive, and a shipper drops its rows on a 4xx.
+    # An append gets a 503, because the key may still arrive and a log shipper would drop its rows on a 4xx.
     error = refusal(partial(locked_out.append, "vault", None, [{"word": "x", "n": 3}]))
     assert (error.status, error.code, "first" in error.message) == (503, "unavailable", True)
     locked_out.append("plain", None, [{"word": PUBLIC}])

@@ -18,7 +18,7 @@ from harness.waiting import wait_until
 COLUMNS = [{"name": name, "type": kind} for name, kind in (("name", "string"), ("at", "timestamp"), ("n", "int64"))]
 RETENTION = {"retention": {"column": "at", "period": "1h"}}
 VERSIONED = {"columns": COLUMNS, "primaryKey": ["name"], "versionColumn": "n"}
-# It sorts first, so it is the minimum of every zone that it is in.
+# This value sorts before all others, so it is also stored as the minimum of every zone that covers it.
 SECRET = "a-secret-5e1f"
 
 
@@ -56,7 +56,7 @@ def test_no_query_or_read_returns_an_expired_row(still: Client, in_files: bool, 
     part = pyarrow.ipc.open_stream(still.read_part("t", still.open_read("t")["id"], 0)).read_all()
     assert sorted(part["name"].to_pylist()) == ["new", "timeless"]
 
-    # The row was only hidden so far, and no cache may go on hiding it.
+    # Retention has only hidden the old row so far. Removing the retention must bring it back, whatever was cached.
     still.put_table("t", spec)
     assert still.column("SELECT name FROM t WHERE n < 1") == ["old"]
 
@@ -136,7 +136,7 @@ def places_with_secret(node: Node) -> set[str]:
             continue
         if path.suffix == ".parquet":
             content += str(pyarrow.parquet.read_table(io.BytesIO(content)).to_pydict()).encode()
-        # A log is compressed, so any counts.
+        # A log is compressed and cannot be searched, so every log counts as holding the secret.
         if SECRET.encode() in content or path.suffix == ".log":
             found.add(path.suffix.partition("-")[0])
     return found

@@ -62,7 +62,7 @@ def test_writers_of_every_type_outlive_a_server_paused_past_clean_up(cluster: Cl
 
         def pause() -> None:
             victim.pause()
-            # As a load balancer would. Requests already sent wait in the paused server's sockets.
+            # Stop sending to the paused server, as a load balancer would. Requests already sent wait in its sockets.
             in_rotation.remove(victim.url)
 
         wait_for_takeover(cluster, workload, victim, pause)
@@ -106,7 +106,7 @@ def test_acknowledged_row_is_in_the_next_query_while_its_owner_is_silent(
     writer = committed_writer(cluster)
     owner = owner_of(cluster, writer.name)
     readers = [Client(server.url) for server in cluster.other_than(owner)]
-    # What the readers remember of the log is now out of date.
+    # The readers read the log now, so that what they remember of it is out of date after the next append.
     assert [reader.count(TABLE) for reader in readers] == [writer.must_see] * 2
     writer.step()
     silence(owner)
@@ -114,7 +114,7 @@ def test_acknowledged_row_is_in_the_next_query_while_its_owner_is_silent(
 
 
 def committed_writer(cluster: Cluster) -> CommittedWriter:
-    """One that has written already, so its stream has an owner."""
+    """Returns a `CommittedWriter` that has already appended, so that its stream has an owner."""
     api = RetryingClient(cluster.urls)
     api.put_table(TABLE, SPEC)
     writer = CommittedWriter("s", api)
@@ -186,7 +186,7 @@ def test_restart_of_a_service_costs_only_retryable_errors(
     with Workload(cluster.urls) as workload:
         workload.wait_for_progress()
         with request.getfixturevalue(service).down():
-            # It needs both the catalog and the store.
+            # `optimize` needs both the catalog and the store, so it fails whichever is down.
             felt = refusal(lambda: Client(cluster.urls()[0]).optimize(TABLE))
             assert (felt.status, felt.code) == (503, "unavailable")
             workload.wait_until(workload.faults, "the workload to feel the outage")

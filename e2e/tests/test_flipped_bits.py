@@ -1,4 +1,4 @@
-"""One wrong bit in an embedded node's data gives an error or a finding that names the object, and no wrong answer."""
+"""Flips one bit of an embedded node's data. An error or `verify` must name the object, and no answer may be wrong."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +28,7 @@ FLIPS_PER_OBJECT = 25
 
 @pytest.fixture
 def node(binary: Path, tmp_path: Path) -> Iterator[Node]:
-    """With its rows in one log entry. It converts nothing by itself, and has no cache to hide damage behind."""
+    """Yields a node whose rows are in one log entry. It converts nothing, and has no cache that could hide damage."""
     flags = {"--role": "stream-server", "--cache-memory": "0", **STILL, **PATIENT}
     with Node(binary, tmp_path, *command_line(flags)) as started:
         Client(started.url).put_table("t", INDEXED)

@@ -14,7 +14,7 @@ from harness.disk import Disk, small_disk
 from harness.node import Node
 from harness.numbered import SPEC
 
-# The words of the kernel and of SQLite.
+# Matches the kernel's and SQLite's messages for a full disk.
 DISK_IS_FULL = re.compile("No space left on device|disk is full")
 ACKNOWLEDGED = 3
 
@@ -27,7 +27,7 @@ def disk(tmp_path: Path) -> Iterator[Disk]:
 
 @pytest.fixture
 def node(binary: Path, tmp_path: Path, disk: Disk) -> Iterator[Node]:
-    """With rows in an open log. It has no garbage, so it frees no space by itself."""
+    """Yields a node on the small disk, with rows in an open log. It has no garbage, so it frees no space by itself."""
     flags = {"--data-dir": str(disk.path / "data"), **STILL, **PATIENT}
     with Node(disk.launcher(binary), tmp_path, *command_line(flags)) as started:
         client = Client(started.url)
@@ -39,7 +39,7 @@ def node(binary: Path, tmp_path: Path, disk: Disk) -> Iterator[Node]:
 
 
 def value(key: int) -> str:
-    """Even compressed, it takes more than the rest of a log's last page. So its write is cut off midway."""
+    """Returns a value that exceeds a disk page even when compressed, so a full disk cuts its write off midway."""
     return random.Random(key).randbytes(70_000).hex()
 
 
@@ -68,7 +68,7 @@ def assert_recovers(node: Node) -> None:
 
 def test_appends_are_refused_until_there_is_room(node: Node, disk: Disk) -> None:
     with disk.full():
-        # The first breaks off in the log, and the others meet the log that it left.
+        # The first append is cut off midway through its write. The other two run into the half-written log.
         for _ in range(3):
             assert_blames_the_disk(refusal(partial(append, Client(node.url), ACKNOWLEDGED)))
     assert_recovers(node)

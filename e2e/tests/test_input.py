@@ -18,7 +18,7 @@ from harness.commands import Commands
 from harness.exchange import Request
 from harness.node import Node
 
-# What curl sends unless told otherwise, so the content decides.
+# curl sends this content type by default. It names no format, so the server detects the format from the body.
 CURL_HEADERS = {"content-type": "application/x-www-form-urlencoded"}
 LOAD_FLAGS = {
     "dateOrder": "--date-order",
@@ -32,7 +32,7 @@ LOAD_FLAGS = {
 @dataclass(frozen=True)
 class Refused:
     cause: str
-    # The row and the column of a row error. Without it, the input fails as a whole.
+    # The row and the column that the error must name. `None` means that the input fails as a whole.
     place: tuple[int, str | None] | None = None
 
 
@@ -54,7 +54,7 @@ def table_of(kind: str, **column: object) -> dict[str, Any]:
 
 
 def ndjson(*values: str) -> str:
-    """Each value is JSON text, so that no number passes through a float."""
+    """Returns NDJSON with one row for each value. Values are JSON text, so that no number passes through a float."""
     return "".join(f'{{"k": {k}, "v": {value}}}\n' for k, value in enumerate(values))
 
 

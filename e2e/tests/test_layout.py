@@ -76,7 +76,7 @@ class Modules:
         return [path for tree in re.findall(r"\buse ([^;]+);", self.code[module]) for path in expand(tree)]
 
     def definer(self, module: Names, path: Names) -> Names:
-        """The file that defines what `path` means in `module`. Re-exports are followed."""
+        """Returns the module that defines the item which `path` names inside `module`. It follows re-exports."""
         for name in path:
             if name in ("crate", "super"):
                 module = module[:-1] if name == "super" else ()

@@ -1,4 +1,4 @@
-"""Past a limit comes a refusal that names it, and a node with little memory goes on working."""
+"""A request that exceeds a limit gets a refusal that names the limit, and a node with little memory keeps working."""
 
 import io
 import json
@@ -39,7 +39,8 @@ HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 # Opens a connection and sends these bytes.
 Connect = Callable[[bytes], socket.socket]
-# An unoptimized binary takes many seconds to decode as much as the default limit allows.
+# Lowers the limit on a body's size, because an unoptimized binary takes many seconds to decode a body
+# of the default size.
 with_small_bodies = pytest.mark.parametrize("flags", [("--max-body-bytes", str(SMALL_BODY_BYTES))], ids=["small"])
 
 
@@ -55,7 +56,7 @@ def query_memory() -> str:
 
 @pytest.fixture
 def node(binary: Path, tmp_path: Path, flags: tuple[str, ...], query_memory: str) -> Iterator[Node]:
-    """Has the table `t`, and must still take a row after the test."""
+    """Yields a node with capped memory and the table `t`. After the test, the node must still accept a row."""
     with capped_node(binary, tmp_path, HEADROOM_BYTES, "--query-memory", query_memory, *flags) as capped:
         client = Client(capped.url)
         client.put_table("t", SPEC)
@@ -92,7 +93,7 @@ def query_request(sql: str) -> bytes:
 
 
 def reply_on(connection: socket.socket) -> HTTPResponse:
-    """Reads no more than the head."""
+    """Reads the status line and the headers of a reply, and leaves its body unread."""
     reply = HTTPResponse(connection)
     reply.begin()
     return reply
@@ -209,7 +210,7 @@ def struct_of(fields: int) -> str:
     return f"struct<{', '.join(f'{name} int8' for name in names(fields))}>"
 
 
-# Each limit, with a spec of any size.
+# Maps each limit's name to its value, and to a function that builds a spec with any given amount of what is limited.
 SPEC_LIMITS: dict[str, tuple[int, Callable[[int], dict[str, Any]]]] = {
     "columns": (2000, lambda size: {"columns": columns(size)}),
     "fields": (2000, lambda size: one_column(struct_of(size))),
@@ -273,7 +274,7 @@ def test_query_that_outgrows_the_memory_of_the_node_fails_alone(client: Client) 
     for sql in (f"SELECT array_agg(text) FROM {wide}", f"SELECT count(DISTINCT text), count(text) FROM {wide}"):
         error = refusal(partial(client.query, sql))
         assert (error.code, "max_memory_usage" in error.message) == ("query_limit_exceeded", True), error
-    # Half of the memory for queries, which the failed ones must have given back.
+    # This query needs half of the node's query memory, so it succeeds only if the failed queries released theirs.
     assert client.column("SELECT cardinality(array_agg(repeat('a', 1000) || value)) FROM range(16000)") == [16_000]
 
 
@@ -301,7 +302,7 @@ def test_client_that_hangs_up_during_the_result_ends_its_query(client: Client, c
 
 
 def test_appends_go_on_while_queries_hold_all_their_threads(node: Node, client: Client, connect: Connect) -> None:
-    # Constants are worked out during planning, which takes many minutes here and never yields its thread.
+    # The planner evaluates these constant calls, which takes many minutes and never yields the thread.
     calls = (f"levenshtein(repeat('a', 99000), repeat('b', {99_000 + call}))" for call in range(50))
     sql = f"SELECT {' + '.join(calls)}"
     queries = [connect(query_request(sql)) for _ in range(2 * WORKER_THREADS)]
@@ -323,7 +324,7 @@ def test_join_that_finds_no_pair_ends_at_its_time_limit(client: Client) -> None:
 
 
 def test_client_that_stops_reading_loses_its_query(client: Client, connect: Connect) -> None:
-    # On a busy machine, the time may be up before the result begins.
+    # Retry with longer time limits, because on a busy machine the query may time out before its result begins.
     for seconds in (1, 5, 25):
         sql = f"{ENDLESS_RESULT} SETTINGS max_execution_time = {seconds}"
         reply = reply_on(connect(query_request(sql)))
@@ -334,7 +335,7 @@ def test_client_that_stops_reading_loses_its_query(client: Client, connect: Conn
         reply.read()
 
 
-# Each stalled result holds a few MiB, and the slots must run out before the memory does.
+# Each stalled result holds a few MiB. The node gets more memory, so that it runs out of query slots first.
 @pytest.mark.parametrize("query_memory", ["1Gi"])
 def test_query_beyond_the_last_slot_is_refused_and_appends_are_not(client: Client, connect: Connect) -> None:
     readers = [connect(query_request(ENDLESS_RESULT)) for _ in range(MAX_RUNNING_QUERIES)]
@@ -367,7 +368,7 @@ def test_slow_senders_hold_up_nobody_and_half_a_body_is_not_stored(client: Clien
 
 
 def test_stalled_connections_are_closed(client: Client, connect: Connect) -> None:
-    """One test for all kinds, so that they share the wait."""
+    """Covers every kind of stalled connection in one test, so that the timeout is waited for only once."""
     half_a_body = connect(post_head(ROWS, "Content-Length: 100") + b"v\nslow\n")
     unused, half_a_head, idle = connect(b""), connect(HEALTH[:10]), connect(HEALTH)
     with reply_on(idle) as reply:
@@ -394,7 +395,8 @@ def test_connection_beyond_the_last_waits_until_one_closes(node: Node, connect: 
         with reply_on(connection) as reply:
             assert reply.read() == b"ok\n"
 
-    # The node accepts in order, so a reply shows that it has accepted all before, and its backlog never overflows.
+    # Wait for a reply on every 100th connection, so that the listen backlog never overflows. The node accepts in order,
+    # so a reply shows that it has accepted all earlier connections.
     for _ in range(MAX_CONNECTIONS // 100):
         for _ in range(99):
             connect(b"")

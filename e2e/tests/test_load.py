@@ -47,7 +47,7 @@ def client(binary: Path, tmp_path: Path) -> Iterator[Client]:
 
 @pytest.fixture
 def stall(cluster: Cluster) -> Hold:
-    """Starts servers with the table `t`, whose logs stall after their first PUT."""
+    """Starts two servers with the table `t`. Returns the `Hold` that stalls every log PUT after the first."""
     log_puts: list[Request] = []
 
     def is_later_log_put(request: Request) -> bool:
@@ -123,7 +123,7 @@ def test_killed_load_resumes(cluster: Cluster, stall: Hold, eddyline: Commands, 
 def test_load_outlives_the_server_that_owns_its_stream(
     cluster: Cluster, stall: Hold, eddyline: Commands, files: list[Path], background: ThreadPoolExecutor
 ) -> None:
-    # The first stream goes to the first server, so the load keeps the one that it was given.
+    # The first stream is placed on the first server. So the load enters through the second, which survives the kill.
     owner, entrance = cluster.servers
     load = background.submit(eddyline.succeed, "load", "--url", entrance.url, "t", *files)
     stall.wait_for_request()
@@ -140,7 +140,7 @@ def test_repeated_load_says_it_is_done_and_doubles_nothing(client: Client, eddyl
     assert "already" not in eddyline.succeed("load", "--url", client.url, "t", "rows.csv.gz").text
     client.optimize("t")
 
-    # A load is known by its contents, not by their names.
+    # A repeated load is recognized by the contents of its files, not by their names.
     (tmp_path / "rows.csv.gz").rename(tmp_path / "renamed.csv.gz")
     assert "already" in eddyline.succeed("load", "--url", client.url, "t", "renamed.csv.gz").text
     assert_each_row_once(client, 10)

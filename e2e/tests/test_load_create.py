@@ -41,7 +41,7 @@ def client(binary: Path, tmp_path: Path) -> Iterator[Client]:
 
 
 def create(client: Client, eddyline: Commands, table: str, text: str, *flags: str) -> list[str]:
-    """The arguments that load `text`."""
+    """Writes `text` to a file, and returns the arguments that load it with `eddyline load --create`."""
     (eddyline.directory / "rows").write_text(text)
     return ["load", "--url", client.url, "--create", *flags, table, "rows"]
 

@@ -42,7 +42,7 @@ def test_reported_peak_is_what_the_kernel_sees(confined: Confined) -> None:
 
 
 def test_join_on_wide_rows_is_answered_in_small_batches(confined: Confined) -> None:
-    """A full batch of these rows would take 4 GB."""
+    """The join must produce small batches, because a full-sized batch of these rows would take 4 GB."""
     wide = "(SELECT repeat('w', 500000) || value AS v, value AS k FROM range(2))"
     sql = f"SELECT sum(length(v) + value - value) FROM {wide} w JOIN range(8200) ON value % 2 = k"
     assert confined.client.column(sql) == [8200 * 500_001]
@@ -82,6 +82,6 @@ def test_spill_stops_before_the_disk_is_full(binary: Path, tmp_path: Path) -> No
     ):
         client = Client(node.url)
         client.put_table("t", SPEC)
-        # A full disk would give `unavailable`.
+        # The error code shows that spilling stopped in time. A full disk would give `unavailable` instead.
         assert refusal(partial(client.query, LARGE_SORT)).code == "query_limit_exceeded"
         client.append("t", None, numbered([0]))

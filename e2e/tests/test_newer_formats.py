@@ -20,7 +20,7 @@ LATER = 99
 
 @pytest.fixture
 def node(binary: Path, tmp_path: Path) -> Iterator[Node]:
-    """With the keys 0 to 9 in one entry of an open log. It collects no garbage, so no object has a reason to go."""
+    """Yields a node with the keys 0 to 9 in one entry of an open log. It collects no garbage, so no object vanishes."""
     with Node(binary, tmp_path, *command_line(STILL | PATIENT | {"--garbage-grace": "1h"})) as started:
         Client(started.url).put_table("t", SPEC)
         Client(started.url).append("t", None, numbered(range(10)))
@@ -38,7 +38,8 @@ def checksum(content: bytes) -> bytes:
 
 def assert_start_is_refused(node: Node, data: DataDirectory, fault: str) -> None:
     def stored() -> object:
-        # SQLite would keep a change in its write-ahead log, until the next connection closes.
+        # Opening and closing a connection moves any change from SQLite's write-ahead log into the file
+        # that is compared.
         data.sql("SELECT 1 FROM identity")
         return data.objects(), data.marker.read_bytes(), data.catalog.read_bytes()
 
@@ -82,7 +83,8 @@ def test_newer_marker_is_refused_and_kept(node: Node, data: DataDirectory) -> No
 
 def test_newer_log_entry_is_refused_and_not_taken_for_a_torn_write(node: Node, data: DataDirectory) -> None:
     node.kill()
-    # Only an entry that the catalog has not heard of can pass for torn, and the writer may have reported this one.
+    # Make the catalog forget the entry, which the writer may have reported. Only an entry that the catalog does not
+    # know of could be mistaken for a torn write.
     data.sql("UPDATE streamlets SET entries = 0")
     log = data.only(".log")
     entry = log.read_bytes()

@@ -1,7 +1,7 @@
-"""An embedded node whose machine loses power, and with it whatever was not synced.
+"""Tests an embedded node whose machine loses power, and with it whatever was not synced.
 
-A seed fixes the moments and the dice of the damage, but not the order of the node's threads.
-EDDYLINE_POWER_LOSS_SEEDS asks for more seeds.
+A seed fixes when the power fails and what gets damaged, but not the order of the node's threads. Set
+EDDYLINE_POWER_LOSS_SEEDS to run more seeds.
 """
 
 import os
@@ -27,7 +27,8 @@ from harness.writers import TABLE
 
 SEEDS = range(int(os.environ.get("EDDYLINE_POWER_LOSS_SEEDS", "2")))
 HASTY = {"--fragment-age": "200ms", "--garbage-grace": "200ms"}
-# A job syncs its file, its index, their folder after each, and the catalog.
+# Up to this many syncs succeed before the node dies, so that it can die at any of a job's five syncs. A job syncs its
+# file, its index, their folder after each, and the catalog.
 MOST_SYNCS_PASSED = 4
 MOST_SYNCS_IN_RECOVERY = 12
 
@@ -42,13 +43,14 @@ class Machine:
         return [self.node.url] if self.node.running else []
 
     def in_catalog(self, rows: str) -> bool:
-        """Read-only, so that it changes nothing that the node would find after a crash."""
+        """Whether `SELECT 1 FROM {rows}` finds a row. It opens the catalog read-only, so as not to affect recovery."""
         with closing(sqlite3.connect(f"{(self.disk.root / 'data/catalog.db').as_uri()}?mode=ro", uri=True)) as catalog:
             return catalog.execute(f"SELECT 1 FROM {rows}").fetchone() is not None
 
     def moments(self) -> Mapping[str, Moment]:
         def append(stream_type: str) -> Moment:
-            # The log of the committed streams and the default stream names no stream.
+            # Committed streams and the default stream share a log that has no `stream_id`, hence the
+            # LEFT JOIN and `coalesce`.
             logs = "streamlets LEFT JOIN streams ON streams.id = stream_id"
             of_type = f"{logs} WHERE coalesce(stream_type, 'committed') = '{stream_type}' AND streamlets.id ="
             return lambda sync: (
@@ -85,7 +87,7 @@ class Machine:
         assert self.disk.stopped, f"the node ended by itself:\n{self.node.log()}"
 
     def start_until_power_fails(self, syncs: int) -> bool:
-        """The power fails after that many syncs, or else once the node listens. Returns whether it listened."""
+        """Starts the node, and cuts the power after `syncs` syncs or once it listens. Returns whether it listened."""
         self.disk.stop_at(lambda _: True, passing=syncs)
         listened = True
         try:
@@ -113,7 +115,7 @@ def library(tmp_path_factory: pytest.TempPathFactory) -> Path:
 def new_machine(
     binary: Path, library: Path, directory: Path, seed: int, flags: Mapping[str, str] = HASTY
 ) -> Iterator[Machine]:
-    """Its disk is empty, and its node has not started."""
+    """Yields a `Machine` whose disk is empty and whose node has not started."""
     directory.mkdir(exist_ok=True)
     with VolatileDisk(directory / "disk", library, seed) as disk:
         arguments = command_line({"--data-dir": str(disk.root / "data"), **flags, **PATIENT})

@@ -23,13 +23,13 @@ GRANTS = {
     "shipper": {"rights": "append", "tables": ["t"]},
 }
 FOREVER = "(SELECT sum(value) FROM generate_series(1, 1000000000000))"
-# For a token's name and a server's number.
+# Takes a token's name and a server's number, and returns a client of that server which sends that token.
 Connect = Callable[[str, int], Client]
 
 
 @pytest.fixture
 def connect(cluster: Cluster, tmp_path: Path) -> Connect:
-    """Two servers, whose config limits a query to 200 s, and the empty table `t`."""
+    """Starts two servers with the empty table `t` and a limit of 200 s per query. Returns a `Connect`."""
     write_tokens(tmp_path / "tokens.yaml", GRANTS)
     (tmp_path / "config.yaml").write_text("settings: {max_execution_time: 200}")
     cluster.flags |= (

@@ -31,7 +31,7 @@ STATUS_ROUTES = ("/v1/tables", "/v1/tables/t/streams", "/v1/cluster", "/v1/setti
 
 @pytest.fixture
 def closed_address() -> Iterator[str]:
-    """Bound, so that nothing else listens there."""
+    """Yields an address that refuses connections. The port stays bound, so that nothing else can listen on it."""
     with socket.socket() as holder:
         holder.bind(("127.0.0.1", 0))
         yield f"127.0.0.1:{holder.getsockname()[1]}"
@@ -67,7 +67,7 @@ def test_cluster_shows_no_secret_at_any_log_level(cluster: Cluster, tmp_path: Pa
     admin = admins[0]
     admin.put_table("t", SPEC)
     admin.put_stream("t", "s")
-    # One of the two forwards the token to the other.
+    # Append through both servers, so that one of them has to forward the request and its token to the other.
     for offset, client in enumerate(admins):
         client.append("t", "s", [{"v": "a"}], offset)
     admin.optimize("t")

@@ -1,4 +1,4 @@
-"""The soak, briefly. Whether memory and the catalog level off shows only in a long run, by `soak/run`."""
+"""Runs the soak test briefly. Only a long run with `soak/run` shows whether memory and the catalog stop growing."""
 
 import pytest
 

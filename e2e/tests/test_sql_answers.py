@@ -1,4 +1,4 @@
-"""Answers that PostgreSQL cannot judge, because the SQL is Eddyline's own. The rows are in the log, then in files."""
+"""Tests SQL that only Eddyline has, so PostgreSQL cannot judge it. The rows are in the log first, then in files."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -30,7 +30,7 @@ ROWS = [
 LOCAL_DAY = "date_bin(interval '1 day', at AT TIME ZONE 'America/New_York')"
 
 ANSWERS: dict[str, list[tuple[Any, ...]]] = {
-    # An operator applies to all of its left side.
+    # `->>` applies to the result of the call on its left, not to the column inside the call.
     "SELECT lower(shouted) ->> 'level' FROM calls WHERE id = 1": [("warn",)],
     "SELECT max(extra) ->> 'zone' FROM calls WHERE id = 1": [("eu",)],
     # A dotted path without a hint is sent as text, but sorts and aggregates as its JSON value.
@@ -65,7 +65,7 @@ ANSWERS: dict[str, list[tuple[Any, ...]]] = {
     "SELECT to_timestamp_millis(id * 1000) FROM calls WHERE id = 2": [("1970-01-01T00:00:02Z",)],
 }
 
-# The ids of the rows that meet each.
+# Maps each condition to the ids of the rows that meet it.
 CONDITIONS = {
     "lower(shouted) ->> 'level' = 'warn'": [1],
     "extra.ms > 5": [1, 2, 3, 4],

@@ -38,7 +38,7 @@ def store_but_report_failure(request: Request, forward: Forward) -> Reply:
 
 
 def report_a_conflict_but_store_nothing(_request: Request, _forward: Forward) -> Reply:
-    """What S3 says while another conditional PUT to the name is under way, which may yet fail."""
+    """Replies as S3 does while another conditional PUT of the same object is under way. That PUT may still fail."""
     return s3_error(409, "ConditionalRequestConflict")
 
 

@@ -18,7 +18,7 @@ QUIET_HEARTBEATS = 10
 
 
 def slow_store(request: Request, forward: Forward) -> Reply:
-    """As slow as S3, so that PUTs which could overlap do."""
+    """Delays each request about as long as S3 would, so that concurrent PUTs really overlap."""
     time.sleep(0.1)
     return forward(request)
 
@@ -47,7 +47,7 @@ def test_idle_table_causes_no_store_requests(cluster: Cluster) -> None:
     cluster.start(proxied=True)
     with Workload(cluster.urls) as workload:
         workload.wait_for_progress()
-    # Otherwise the merge that is due once the table counts as idle would still be to come.
+    # Merge now. Otherwise a merge would start once the table counts as idle, and would make store requests.
     Client(cluster.urls()[0]).optimize(TABLE)
     cluster.wait_until_settled()
     # The marker in the bucket follows the catalog with a delay.
@@ -88,7 +88,7 @@ def test_stalled_store_leads_to_429_and_refused_rows_leave_no_trace(
     client = Client(cluster.add_server(hold).url)
     client.put_table(TABLE, SPEC)
 
-    # Four times the memory, and no append can finish.
+    # The appends total four times `--append-memory`, and none can finish while the log PUTs are held.
     batches = [[row | {"payload": "x" * 100_000} for row in rows("w", seq, 1)] for seq in range(40)]
     appends = [background.submit(client.append, TABLE, None, batch) for batch in batches]
     hold.wait_for_request()

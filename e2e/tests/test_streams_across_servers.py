@@ -109,7 +109,7 @@ def test_stream_of_a_dead_owner_expires_with_its_hidden_rows(cluster: Cluster, s
 
 def test_new_column_is_writable_at_once_through_every_server(servers: Trio) -> None:
     servers[0].put_stream("t", "s")
-    # Each server, the stream's owner included, has now written with the old schema.
+    # First make every server, including the stream's owner, write with the old schema.
     for server in servers:
         server.append("t", None, values("a"))
     servers[0].append("t", "s", values("a"))

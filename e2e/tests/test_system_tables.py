@@ -1,4 +1,4 @@
-"""Any server shows what all of them do."""
+"""The system tables of any one server show the activity of all servers."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -20,7 +20,7 @@ def test_queries_of_all_servers_are_listed_on_each(cluster: Cluster, background:
     first.optimize("t")
 
     def wait_for_listing(client: Client, expected: set[tuple[str, str | None, str]]) -> None:
-        """A server that is slow to answer is listed as unreachable, so one look is not enough."""
+        """Polls `system.queries` until it lists `expected`, since a slow server may first be listed as unreachable."""
         sql = "SELECT node, sql, state FROM system.queries WHERE sql IS NULL OR sql NOT LIKE '%system.queries%'"
         wait_until(lambda: set(client.query(sql)) == expected, f"{client.url} to list {expected}")
 

@@ -14,9 +14,9 @@ from harness.minio import Minio
 from harness.postgres import Postgres
 from harness.tpch import PARAMETERS, TABLES, Tpch
 
-# Every query reads one of the three tables that are larger.
+# A scan is distributed from this many rows up. Three tables have more, and every query reads one of them.
 MIN_ROWS = 50_000
-# For an unoptimized binary on a busy machine.
+# The timeout is long enough for an unoptimized binary on a busy machine.
 TIMEOUT_SECONDS = 600
 
 
@@ -45,7 +45,8 @@ def test_three_servers_return_what_one_returns(
 ) -> None:
     clients = [replace(client, timeout=TIMEOUT_SECONDS) for client in loaded.clients()]
     asked, sql = clients[number % 3], tpch.query(number)
-    # `partsupp` has only two row groups, so one share of its scan is empty.
+    # `partsupp` has only two row groups, so one server reads none of its rows.
+    # For a query with no larger table, count scans instead of rows.
     work = ROWS if "lineitem" in sql or "orders" in sql else SCANS
     logged = [len(server.log()) for server in loaded.servers]
 
@@ -54,11 +55,11 @@ def test_three_servers_return_what_one_returns(
             running_alone = background.submit(asked.query, f"{sql} {ALONE}")
             together, alone = asked.query(sql), running_alone.result()
     finally:
-        # Shown if the test fails.
+        # pytest shows the printed logs if the test fails.
         log = "".join(server.log()[start:] for server, start in zip(loaded.servers, logged, strict=True))
         print(log)
 
     assert together == alone
-    # A sum over no rows is one row too.
+    # Make sure that the query matched some rows. A sum over no rows still returns one row, which holds NULL.
     assert alone and None not in alone[0]
     assert "panicked" not in log

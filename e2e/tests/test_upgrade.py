@@ -38,7 +38,7 @@ def test_old_table_is_read_changed_and_merged(node: Node, table: str) -> None:
     assert_holds(client, table, keys)
     client.verify(table)
 
-    # It covers rows of every file and log, but those that are hidden now stay.
+    # The condition matches rows in every file and log. Unflushed and uncommitted rows must survive the DELETE.
     assert client.change(f"DELETE FROM {table} WHERE k < 20") == 10
     keys -= set(range(20))
     assert_holds(client, table, keys)

@@ -78,7 +78,8 @@ def test_values_that_were_stored_in_clear_get_encrypted(node: Node) -> None:
         catalog = b"".join(path.read_bytes() for path in node.data_dir.glob("catalog.db*"))
         return [value for value in values if value.encode() in catalog]
 
-    # The table without encryption has the same values.
+    # The values are still in clear, because the unencrypted table `typed` has them too.
+    # They must go once it is dropped.
     assert in_clear() == values
     client.drop_table("typed")
     wait_until(lambda: not data.sql("SELECT 1 FROM garbage") and not in_clear(), "the values to go")
@@ -106,7 +107,7 @@ def test_old_masks_indexes_projections_and_hints_give_the_right_rows(node: Node,
     assert_finds("host = 'host 5'", lambda row: row["host"] == "host 5", "bloom")
     assert_finds("shard = 37", lambda row: row["shard"] == 37, "projection")
     assert_finds("extra.user.id = 4", lambda row: row["extra"] == {"user": {"id": 4}}, "granule_zones")
-    # A release with another version of Unicode is right to ignore the text index.
+    # These searches need not skip rows, because a release with another version of Unicode must ignore the text index.
     assert_finds("has_token(message, 'rare')", lambda row: "rare" in row["message"])
     assert_finds("has_token(message, 'échec')", lambda row: "Échec" in row["message"])
     assert_finds("has_token(message, 'disk')", lambda row: "disk" in row["message"])

@@ -25,12 +25,12 @@ from harness.node import Node
 from harness.services import free_port
 from harness.waiting import TIMEOUT_SECONDS, wait_until
 
-# Part of every text and name, so that a search finds where they went.
+# Every test text and name contains this word, so that a search finds where they ended up.
 MARK = "zebra"
 # Sets the window's title, clears the screen with a 7-bit and an 8-bit sequence, and overwrites the line.
 ESCAPES = f"{MARK}\x1b]0;title\x07\x1b[2J\x9b2J\r\x08\x7f"
 CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-# Each is also a valid name for a column.
+# Texts that would do harm as SQL or as a path. Each is also a valid name for a column.
 NAMES = [
     f"{MARK}'); DROP TABLE tables; --",
     f'{MARK}" OR ""="',
@@ -77,7 +77,7 @@ def test_parameter_is_a_value_in_every_kind_of_statement(client: Client) -> None
 
 
 def store_texts(client: Client) -> None:
-    """Puts text wherever a table keeps some."""
+    """Creates a table with the test texts in its column names, defaults, rows and checkpoints."""
     columns = [{"name": name, "type": "string", "default": name} for name in NAMES]
     spec = {
         "columns": [*columns, {"name": "j", "type": "json", "hints": {f"{MARK}.id": "int64"}}],
@@ -164,7 +164,7 @@ def test_metric_labels_hold_no_text_of_a_request(client: Client) -> None:
 
 
 def fail_after_the_result_began(client: Client, text: str) -> None:
-    """The node logs such an error, and this one quotes `text`."""
+    """Runs a query that fails after its result has begun. The node logs that error, whose message quotes `text`."""
     cast = "CAST(CASE WHEN value < 20000 THEN '1' ELSE $text END AS INT)"
     with pytest.raises(NO_REPLY):
         rows_of(client, f"SELECT repeat('a', 200), {cast} AS n FROM unnest(range(30000)) AS r(value)", text=text)

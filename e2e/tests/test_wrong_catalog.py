@@ -18,7 +18,7 @@ RESTORED_ADVICE = "Restore the catalog's latest state"
 
 
 def add_ten_rows(cluster: Cluster) -> None:
-    """With a server and a worker that are gone on return."""
+    """Adds ten rows through a new server and a new worker, and stops both before it returns."""
     server, worker = cluster.add_server(), cluster.add_worker()
     client = Client(server.url)
     client.put_table(TABLE, SPEC)
@@ -33,7 +33,7 @@ def assert_refused_and_harmless(cluster: Cluster, wrong: Database, advice: str, 
     before = cluster.bucket.objects()
     assert any(name.endswith(".parquet") for name in before)
     right, cluster.catalog = cluster.catalog, wrong
-    # Twice a server: a refused start must not make the next one pass.
+    # A server is started twice, to check that a refused start does not let the next one succeed.
     starts: list[Callable[[], Node]] = [cluster.add_server, cluster.add_worker, cluster.add_server]
     for start in starts:
         with pytest.raises(StartError, match=advice) as refused:
@@ -54,7 +54,7 @@ def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postg
     own = cluster.catalog, cluster.bucket
     foreign = cluster.catalog = postgres.create_database()
     cluster.bucket = minio.create_bucket()
-    # It is further along, so only its identity gives it away.
+    # The foreign catalog gets more writes than the right one, so that only its identity shows that it is wrong.
     add_ten_rows(cluster)
     add_ten_rows(cluster)
     cluster.catalog, cluster.bucket = own

@@ -11,7 +11,7 @@ FILES = sorted(Path(__file__).parent.glob("*.sql"))
 
 
 def mismatches(judge: Judge, path: Path) -> list[str]:
-    """Runs the file with its rows in the log, and again in files."""
+    """Runs the file's cases twice, with the rows in the log and then in Parquet files. Returns the mismatches."""
     layouts: dict[tuple[int, str], list[Layout]] = {}
     for layout in (Layout.LOG, Layout.FILES):
         for mismatch in _run(judge, path, layout):

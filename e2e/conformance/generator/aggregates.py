@@ -5,7 +5,7 @@ from conformance.generator.scope import Scope
 from conformance.generator.tree import Part, Tree, optional, tree
 
 _EXTREMES = [("min", "{K}"), ("max", "{K}")]
-# Names and the forms of their arguments. The order of the rows does not matter to these.
+# Maps a result's kind to aggregates, each as a name and the form of its argument. None depends on the order of rows.
 AGGREGATES = {
     **dict.fromkeys(("small", "real", "text", "ts", "local", "date"), _EXTREMES),
     "int": [*_EXTREMES * 3, ("bit_and", "{int}"), ("bit_or", "{int}")],
@@ -22,7 +22,8 @@ AGGREGATES = {
     "bool": [("bool_and", "{bool}"), ("bool_or", "{bool}"), ("every", "{bool}")],
     "interval": [(name, "{ts} - {ts}") for name in ("min", "max", "sum")],
     "inexact": [
-        # The finite terms are positive, so that they do not cancel and leave only a rounding error.
+        # The arguments are shifted or made absolute so that no finite term is negative. Terms that cancel out could
+        # leave only a rounding error.
         *[(name, "{stored float} + 4") for name in ("sum", "avg")] * 2,
         *[(name, "abs({stored real})") for name in ("sum", "avg")],
         *[(name, "{small}") for name in ("stddev", "stddev_pop", "variance", "var_pop")],
@@ -35,7 +36,10 @@ ORDERED_SETS = {
 
 
 def aggregate(rows: Scope, kind: str) -> Tree | None:
-    """An aggregate over `rows`. One that named only outer columns would belong to the outer query, so none does."""
+    """Returns an aggregate call over `rows` with a result of this kind, or `None` if the kind has no aggregate.
+
+    The call never names only columns of an outer query, because SQL would then assign it to that query.
+    """
     draft, own = rows.draft, rows.without_outer()
     if kind == "text" and draft.chance(0.6):
         return _concatenation(own)
@@ -63,7 +67,7 @@ def row_filter(rows: Scope) -> Part:
 
 
 def _concatenation(rows: Scope) -> Tree:
-    """The order ends with the value itself, so that ties make no difference."""
+    """Returns an aggregate that joins values into text. The value is its last sort key, so ties change nothing."""
     draft = rows.draft
     kind = draft.random.choice(("text", "text", "small"))
     value = tree("CAST(", expression(rows, kind, draft.random.choice((0, 1))), " AS text)")

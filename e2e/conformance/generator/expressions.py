@@ -1,4 +1,4 @@
-"""Fills in the forms of expressions."""
+"""Generates expressions by filling in the templates ("forms") of forms.py."""
 
 import re
 from functools import cache

@@ -1,4 +1,6 @@
-"""The forms that an expression of each kind can take. Each is a call or has its own brackets.
+"""The forms that an expression of each kind can take.
+
+A form is a template of SQL. Each is a call or has its own brackets, so it can be nested in any other.
 
 | In a form | Stands for |
 |---|---|
@@ -6,8 +8,11 @@
 | `{stored num}` | A table's column or a literal, whose trailing zeros and sign of zero are therefore known |
 | `{literal int}` | A literal |
 | `{ad ts}` | A time that is not before the year 1 |
-| `{word zone}`, `{x;y}` | One of a list in words.py; one of these texts |
-| `{rows T U}`, `{row T U}`, `{exists}` | A subquery with such columns; one with at most one row; one for EXISTS |
+| `{word zone}` | A random entry of the list `zone` in words.py |
+| `{x;y}` | Either `x` or `y` |
+| `{rows T U}` | A subquery with columns of these kinds |
+| `{row T U}` | A subquery with columns of these kinds and at most one row |
+| `{exists}` | A subquery for EXISTS |
 """
 
 
@@ -15,7 +20,7 @@ def _lines(text: str) -> list[str]:
     return [line.strip() for line in text.strip().splitlines()]
 
 
-# For every kind, which is `K` here.
+# These forms work for every kind. `K` stands for the kind of the result.
 CHOICES = _lines("""
     CASE WHEN {bool} THEN {K} ELSE {K} END
     CASE WHEN {bool} THEN {K} WHEN {bool} THEN {K} END

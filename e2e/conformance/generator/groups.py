@@ -8,7 +8,7 @@ from conformance.generator.expressions import condition
 from conformance.generator.scope import Column, Scope
 from conformance.generator.tree import Tree, optional, tree
 
-# By a column's kind: a key that is computed from it, and the key's kind.
+# Maps a column's kind to a grouping expression on such a column, and the kind of that expression.
 COMPUTED_KEYS = {
     "small": ("({} % 2)", "small"),
     "int": ("({} > 1)", "bool"),
@@ -34,7 +34,7 @@ def all_rows(rows: Scope) -> Scope:
 
 
 def group_by(rows: Scope) -> tuple[Tree, Scope]:
-    """Returns the clauses, and the scope of the groups."""
+    """Returns a GROUP BY clause, sometimes with HAVING, and the scope for expressions on the groups."""
     draft = rows.draft
     keys = [_key(rows), _key(rows)]
     if draft.chance(0.25):
@@ -58,5 +58,5 @@ def _key(rows: Scope) -> Column:
     if column.kind in COMPUTED_KEYS and rows.draft.chance(0.2):
         form, kind = COMPUTED_KEYS[column.kind]
         return Column(kind, form.format(column.sql), None)
-    # A group of zeros may show either sign.
+    # 0 and -0 fall into one group, whose key may show either sign. So the key no longer counts as a stored value.
     return replace(column, is_stored=False)

@@ -1,4 +1,4 @@
-"""Queries. An ORDER BY ends with all result columns, so rows that tie are equal and a LIMIT has one answer."""
+"""Generates queries. Each ORDER BY ends with all result columns, so tied rows are equal and a LIMIT has one answer."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -29,7 +29,7 @@ ONE_ROW_LIMITS = (" LIMIT 1", " LIMIT 1", " LIMIT 1 OFFSET 1", " FETCH FIRST ROW
 
 
 def query(scope: Scope, columns: Outputs, limit: str = "") -> Tree:
-    """`limit` is one that the query must have."""
+    """Returns a query with these result columns. If `limit` is given, the query is sorted and ends with that clause."""
     draft = scope.draft
     named: Part = ""
     if draft.queries_left > 0 and draft.chance(0.12):
@@ -65,7 +65,10 @@ def subquery(around: Scope, use: str, kinds: Sequence[str]) -> Tree:
 
 
 def _select(scope: Scope, columns: Outputs, is_sortable: bool, ending: Part | None) -> Tree:
-    """Only a sortable one can be DISTINCT. `ending` follows the ORDER BY, and None asks for neither."""
+    """Returns one SELECT, which may be DISTINCT only if `is_sortable`.
+
+    `ending` is the text after the ORDER BY, such as a LIMIT. If it is `None`, the SELECT need not be sorted.
+    """
     draft = scope.draft
     source, rows = from_clause(scope, query)
     where = _where(rows)
@@ -123,7 +126,7 @@ def _where(rows: Scope) -> Part:
 
 
 def _totals(scope: Scope, columns: Outputs) -> Tree:
-    """Aggregates all its rows into one."""
+    """Returns a SELECT that aggregates all its input into at most one row."""
     source, rows = from_clause(scope, query)
     calls: list[Tree | None] = []
 
@@ -142,7 +145,7 @@ def _totals(scope: Scope, columns: Outputs) -> Tree:
 
 
 def _lookup(scope: Scope, columns: Outputs) -> Tree:
-    """Finds at most one row by its id, with no LIMIT."""
+    """Returns a SELECT that filters on `id`, and so has at most one row without needing a LIMIT."""
     source = table(scope)
     items = _items(replace(scope, columns=source.columns()), columns)
     return tree("SELECT ", items, f" FROM {source.sql} WHERE {source.alias}.id = ", expression(scope, "small", 0))

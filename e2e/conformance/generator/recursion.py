@@ -1,4 +1,4 @@
-"""The queries of WITH RECURSIVE. Each ends, by a count of its steps or because UNION finds no new row."""
+"""Generates the queries of WITH RECURSIVE. Each terminates, at a step limit or when UNION finds no new row."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ from conformance.generator.tree import Tree, optional, tree
 
 
 def recursive_query(scope: Scope, name: str) -> tuple[list[tuple[str, str]], Tree]:
-    """Returns the names and kinds of its columns too."""
+    """Returns the names and kinds of the columns of a recursive query called `name`, and the query itself."""
     draft = scope.draft
     node, steps = draft.name("c"), draft.name("c")
     columns = [(node, "small"), (steps, "small")]

@@ -6,7 +6,7 @@ from random import Random
 
 from conformance.generator.tree import Tree
 
-# The kinds that rows can be sorted and told apart by, the more common ones repeated.
+# The kinds that can be sort keys or grouping keys. Some are repeated so that they are picked more often.
 KEY_KINDS = (
     *["small"] * 7,
     *["text", "num"] * 2,
@@ -19,17 +19,18 @@ NUMBER_KINDS = ("small", "int", "big", "num", "num", "float", "real")
 class Column:
     kind: str
     sql: str
-    # How a subquery names it, if it can.
+    # The qualified name by which a subquery refers to this column, or `None` if a subquery cannot.
     qualified: str | None
     is_stored: bool = False
 
 
 @dataclass
 class Draft:
-    """One statement while it is written. The budgets keep it small."""
+    """The state of one statement while it is generated. `queries_left` and `joins_left` bound its size."""
 
     random: Random
-    # Writes a `rows`, `row` or `exists` subquery. Queries hold expressions and the reverse, so it is passed in.
+    # Generates a `rows`, `row` or `exists` subquery. It is passed in to avoid a circular import between the modules for
+    # queries and for expressions.
     subquery: Callable[["Scope", str, Sequence[str]], Tree]
     queries_left: int
     joins_left: int
@@ -46,7 +47,7 @@ class Draft:
         return self.random.choices(KEY_KINDS, k=self.random.randint(1, most))
 
     def direction(self) -> str:
-        """Where NULLs go is always written with DESC, because the defaults differ."""
+        """Returns a random sort direction. DESC always says where NULLs go, since the two systems' defaults differ."""
         return self.random.choice(("", "", " ASC", " NULLS FIRST", " DESC NULLS FIRST", " DESC NULLS LAST"))
 
 
@@ -55,16 +56,17 @@ class Scope:
     draft: Draft
     columns: Sequence[Column] = ()
     outer: Sequence[Column] = ()
-    # Expressions that no two rows agree on; None if there are none.
+    # Expressions that together identify a row uniquely, or `None` if nothing does.
     identity: Sequence[str] | None = None
     # The columns of each visible WITH query, as names and kinds.
     named_queries: dict[str, list[tuple[str, str]]] = field(default_factory=dict)
-    # These write a call of the kind, where one may stand.
+    # `aggregate` and `window` generate a call with a result of the given kind.
+    # Each is `None` where SQL forbids its call.
     aggregate: Callable[[str], Tree | None] | None = None
     window: Callable[[str], Tree | None] | None = None
 
     def inner(self) -> "Scope":
-        """The scope of a subquery, before its FROM."""
+        """Returns the scope that a subquery starts with, before its own FROM adds columns."""
         visible = [
             Column(column.kind, column.qualified, column.qualified, column.is_stored)
             for column in self.columns
@@ -83,7 +85,7 @@ class Scope:
         return None
 
     def kind(self) -> str:
-        """A key kind, mostly one that some column has."""
+        """Returns a random kind that can be a key, favouring the kinds of the columns in scope."""
         if self.columns and self.draft.chance(0.5):
             return self.draft.random.choice(self.columns).kind
         return self.draft.random.choice(KEY_KINDS)

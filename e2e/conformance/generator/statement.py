@@ -11,7 +11,7 @@ from conformance.generator.tree import Tree, optional, tree
 
 CHANGE_SHARE = 0.04
 RESULT_KINDS = (*KEY_KINDS, "big", "big", "num", "text", "bool", "bool", "ts", "interval", "inexact")
-# By column. Some values have another type than their column, and are converted.
+# Maps each column to the form of the value that an UPDATE assigns to it. Some values need converting to its type.
 ASSIGNMENTS = {
     "k": "{small}",
     "h": "{int}",

@@ -1,4 +1,4 @@
-"""The tables of a seed, and the values that they and the literals are made of."""
+"""Generates the tables for a seed, and lists the values that their rows and the statements' literals use."""
 
 from dataclasses import dataclass
 from random import Random
@@ -11,7 +11,7 @@ ROW_COUNTS = (0, 1, 2, 3, *range(4, 11), *range(5, 13))
 
 @dataclass(frozen=True)
 class Stored:
-    """A column of every table. Its values are in PostgreSQL's text form, with `|` between them."""
+    """A column that every table has. `usual` and `extreme` list values in PostgreSQL's text form, separated by `|`."""
 
     name: str
     kind: str

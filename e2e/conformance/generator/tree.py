@@ -7,10 +7,10 @@ from dataclasses import dataclass
 @dataclass(frozen=True, eq=False, slots=True)
 class Tree:
     parts: tuple["Part", ...]
-    # Any tree of the same kind may take this one's place. Without a kind, none may.
+    # The shrinker may replace this tree with another of the same kind. It never does so if `kind` is empty.
     kind: str = ""
     is_optional: bool = False
-    # Optional trees that name the same result column are left out together.
+    # The result column that this tree refers to. The shrinker removes all optional trees with the same alias together.
     alias: str = ""
 
     def __str__(self) -> str:

@@ -1,11 +1,11 @@
-"""Calls of window functions. Those that tell peers apart get an order without ties."""
+"""Generates calls of window functions. A function that depends on the order of tied rows gets an order without ties."""
 
 from conformance.generator.aggregates import AGGREGATES, argument, row_filter
 from conformance.generator.expressions import expression
 from conformance.generator.scope import Scope
 from conformance.generator.tree import Part, Tree, optional, tree
 
-# Names and the forms of their arguments, by kind.
+# Maps a result's kind to window functions, each as a name and the form of its arguments.
 RANKS = {"big": [("rank", ""), ("dense_rank", "")], "inexact": [("percent_rank", ""), ("cume_dist", "")]}
 NUMBERINGS = {"big": [("row_number", "")], "small": [("ntile", "{1;2;3;5}")]}
 NEIGHBOURS = [
@@ -59,7 +59,7 @@ class Windows:
         if not candidates:
             return None
         name, form = random.choice(candidates)
-        # A FILTER cannot hold the aggregates that a condition on groups would have.
+        # Grouped rows get no FILTER, because its condition could contain an aggregate, which SQL forbids there.
         only_some = row_filter(self._rows) if (name, form) in aggregates and not self._rows.aggregate else ""
         return tree(f"{name}(", argument(self._rows, form, kind), ")", only_some, self._over(is_total), kind=kind)
 

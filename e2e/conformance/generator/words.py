@@ -20,7 +20,8 @@ WORDS = {
         "'a#%c' ESCAPE '#'",
         "'a#_%' ESCAPE '#'",
     ],
-    # No alternatives of different lengths, where the first match is not the longest, and no `.`, which skips line ends.
+    # These patterns avoid two differences from PostgreSQL. Eddyline takes the first alternative that matches and not
+    # the longest, and its `.` does not match a newline.
     "regex": _quoted("^a;b$;[a-c]+;[0-9];a+b;^$;[^a];é"),
     "zone": _quoted(
         "UTC;America/New_York;America/New_York;Europe/Berlin;Asia/Kolkata;Australia/Lord_Howe;Asia/Tokyo;+02;UTC-3;EST"

@@ -1,4 +1,4 @@
-"""A reader of the manual who has kubectl, Helm and a cluster."""
+"""Runs the manual's Kubernetes examples, as a reader with kubectl, Helm and a cluster would."""
 
 import os
 import re
@@ -10,9 +10,10 @@ from harness.services import program
 from kubernetes.harness.namespace import kubectl
 from kubernetes.harness.surroundings import given
 
-# Longer than the manual's own timeouts, whose messages say more.
+# This is longer than the timeouts in the manual's commands, so that their more helpful errors come first.
 COMMAND_SECONDS = 360
-# kubectl goes on if it gets only the IPv6 address, while the examples' requests go to this one.
+# `kubectl port-forward` prints this once it has the IPv4 address that the examples use. It would keep running even if
+# it could bind only the IPv6 address.
 FORWARDING = "Forwarding from 127.0.0.1:8740"
 
 
@@ -20,14 +21,17 @@ class Administrator(Terminal):
     def __init__(self, directory: Path) -> None:
         programs = {"eddyline": os.environ["EDDYLINE_BINARY"], "helm": program("helm"), "kubectl": program("kubectl")}
         super().__init__(directory, programs, COMMAND_SECONDS)
-        # A copy, since the examples change their context.
+        # The examples get a copy of the kubeconfig, because they change its context.
         kubeconfig = directory / "kubeconfig"
         kubeconfig.touch(mode=0o600)
         kubeconfig.write_text(kubectl("config", "view", "--minify", "--flatten"))
         self.variables["KUBECONFIG"] = str(kubeconfig)
 
     def follow(self, blocks: list[Block], values: Mapping[str, str]) -> str:
-        """Saves each YAML block and runs each other one, with `values` filled in. Returns what they printed."""
+        """Fills `values` into the blocks, saves the YAML blocks as files, and runs the shell blocks.
+
+        Returns the output.
+        """
         texts = filled_in("\0".join(block.text for block in blocks), {**values, **_other_image()}).split("\0")
         output = ""
         for block, text in zip(blocks, texts, strict=True):
@@ -48,7 +52,10 @@ class Administrator(Terminal):
 
 
 def _other_image() -> dict[str, str]:
-    """Empty on the throwaway cluster, whose image has the manual's name."""
+    """Returns the substitution that makes the examples use the image under test.
+
+    It is empty on the throwaway cluster, where that image already has the name that the manual uses.
+    """
     documented = find(("kubernetes.md", "docker push")).text.split()[-1]
     if given("IMAGE") == documented:
         return {}

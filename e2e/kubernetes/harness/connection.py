@@ -18,7 +18,10 @@ NODE_PORT = 8740
 
 @dataclass(frozen=True)
 class Connection(Api):
-    """Sends each request once. It takes an object, not a URL, so no reply can point it outside the cluster."""
+    """Sends each request once, to a Service or a pod.
+
+    Its address comes from the Kubernetes object and never from a URL, so no reply can point it outside the cluster.
+    """
 
     service_or_pod: Object
     token: str | None = None
@@ -64,7 +67,10 @@ def parse_metrics(text: str) -> dict[str, float]:
 
 @contextmanager
 def on_loopback(connection: Connection) -> Iterator[str]:
-    """A URL for the clients of the loopback tests, which relays to `connection`. Silence is relayed as silence."""
+    """Yields a loopback URL that relays requests to `connection`, for clients that accept only loopback.
+
+    If `connection` gets no reply, the client gets none either.
+    """
 
     class Relay(BaseHTTPRequestHandler):
         def relay(self) -> None:

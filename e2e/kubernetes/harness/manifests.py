@@ -37,7 +37,7 @@ def environment(**flags: str) -> list[Object]:
 
 
 def parse(yaml: str) -> list[Object]:
-    """Lets kubectl read the YAML, which saves a dependency."""
+    """Parses YAML documents into objects. It has kubectl do the parsing, so that no YAML library is needed."""
     output = kubectl("patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json", stdin=yaml)
     objects = []
     while output := output.lstrip():

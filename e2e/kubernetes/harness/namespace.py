@@ -15,7 +15,7 @@ from kubernetes.harness.surroundings import MANUAL_NAMESPACE, STEP_SECONDS, Comm
 T = TypeVar("T")
 Object = dict[str, Any]
 
-# Each look starts a kubectl, which takes processor time from the pods.
+# Polls are spaced out because each starts a kubectl, which takes processor time from the pods.
 PAUSE_BETWEEN_LOOKS_SECONDS = 0.3
 LOG_LINES_IN_REPORT = 25
 TEST_LABEL = "e2e.eddyline.dev/test"
@@ -26,7 +26,7 @@ def kubectl(*arguments: str, stdin: str = "") -> str:
 
 
 def eventually(look: Callable[[], T | None], what: str, timeout: float = STEP_SECONDS) -> T:
-    """`wait_until`, for looks that are costly."""
+    """Works like `wait_until`, but pauses longer between polls, for a `look` that is costly to call."""
 
     def paced() -> T | None:
         if not (value := look()):
@@ -41,7 +41,7 @@ def name_of(item: Object) -> str:
 
 
 def condition(item: Object, kind: str = "Ready") -> Object:
-    """Empty until the status has that condition and speaks of the present spec."""
+    """Returns the object's status condition of type `kind`, or `{}` if it is missing or describes an older spec."""
     status = item.get("status", {})
     if status.get("observedGeneration") != item["metadata"].get("generation"):
         return {}
@@ -55,7 +55,7 @@ def is_serving(pod: Object) -> bool:
 
 @dataclass(frozen=True)
 class Namespace:
-    """A `reference` is KIND/NAME."""
+    """Runs kubectl in one namespace. A `reference` parameter names an object as KIND/NAME."""
 
     name: str
 
@@ -88,7 +88,10 @@ class Namespace:
         return base64.b64decode(self.get(f"secret/{name}")["data"][key]).decode()
 
     def wait_for(self, reference: str, holds: Callable[[Object], object], what: str) -> Object:
-        """Returns the object once `holds` is true of it. A missing object or key counts as not yet."""
+        """Polls the object until `holds` is true of it, and returns it.
+
+        A missing object or a `KeyError` counts as false.
+        """
         last: Object = {}
 
         def look() -> Object | None:
@@ -108,7 +111,7 @@ class Namespace:
         return self.wait_for(reference, lambda item: condition(item)["status"] == "True", "to be ready")
 
     def wait_until_not_ready(self, reference: str, reason: str) -> str:
-        """Returns the condition's message."""
+        """Waits until the object's Ready condition is false for this `reason`, and returns the condition's message."""
 
         def has_reason(item: Object) -> bool:
             return (condition(item)["status"], condition(item)["reason"]) == ("False", reason)
@@ -120,7 +123,7 @@ class Namespace:
         return [event["message"] for event in self.all("events", selector)]
 
     def containers(self, selector: str) -> dict[str, list[tuple[str, int]]]:
-        """Changes whenever one of these pods is replaced or restarts."""
+        """Returns each pod's container ids and restart counts. They change whenever a pod is replaced or restarts."""
         return {
             name_of(pod): [
                 (state["containerID"], state["restartCount"]) for state in pod["status"]["containerStatuses"]
@@ -134,7 +137,7 @@ class Namespace:
         self.delete(f"namespace/{self.name}")
 
     def report(self) -> Iterator[tuple[str, str]]:
-        """Titled texts that help to understand a failure."""
+        """Yields a title and a text for each section of a failure's report: resources, warnings and pod logs."""
         commands = [["get", "eddyline,deployments,pods"], ["events", "--types=Warning"]]
         for pod in self.all("pods"):
             commands.append(["logs", name_of(pod), f"--tail={LOG_LINES_IN_REPORT}"])
@@ -151,7 +154,7 @@ def namespaces_of_tests() -> list[Namespace]:
 
 @contextmanager
 def new_namespace(prefix: str) -> Iterator[Namespace]:
-    """It refuses any pod that breaks the restricted Pod Security Standard."""
+    """Yields a new namespace, which refuses any pod that breaks the restricted Pod Security Standard."""
     namespace = Namespace(f"{prefix}-{secrets.token_hex(2)}")
     labels = {TEST_LABEL: "true", "pod-security.kubernetes.io/enforce": "restricted"}
     namespace.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace.name, "labels": labels}})

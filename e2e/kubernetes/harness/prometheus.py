@@ -1,7 +1,7 @@
 """A Prometheus that scrapes what ServiceMonitors select.
 
-Debian builds Prometheus without Kubernetes discovery, so this module stands in for that and for the Prometheus
-Operator: it finds the pods once, and leaves the ServiceMonitors' relabelings to Prometheus.
+Debian builds Prometheus without Kubernetes discovery, so this module replaces both discovery and the Prometheus
+Operator. It lists the pods once, and passes the ServiceMonitors' relabeling rules on to Prometheus.
 """
 
 import json

@@ -19,7 +19,7 @@ LEASE = "lease/eddyline-operator"
 
 @dataclass(frozen=True)
 class Release:
-    """Each method's `values` are all that it gives Helm, beside the image."""
+    """A Helm release of the chart. Each call gives Helm only its own `values` and the image, never earlier values."""
 
     namespace: Namespace
 
@@ -48,7 +48,7 @@ class Release:
     def _with_chart(self, verb: str, values: Object, *flags: str) -> str:
         repository, _, tag = given("IMAGE").rpartition(":")
         image = {"image": {"repository": repository, "tag": tag}}
-        # Users get the chart as an archive, which lacks whatever packaging leaves out.
+        # Package the chart first, as users get it, so that a file which packaging leaves out is missed here too.
         with TemporaryDirectory() as folder:
             cluster_command("helm", "package", str(CHART), f"--destination={folder}")
             (archive,) = Path(folder).iterdir()
@@ -57,7 +57,7 @@ class Release:
 
 @contextmanager
 def new_release(prefix: str) -> Iterator[Release]:
-    """In a namespace of its own, and not installed yet. Only one may be installed at a time."""
+    """Yields a release in a new namespace, not yet installed. Only one release may be installed at a time."""
     with new_namespace(prefix) as namespace:
         release = Release(namespace)
         try:

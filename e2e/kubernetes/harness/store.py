@@ -36,7 +36,7 @@ class Store:
         return f"deployment/{self.name}-{role}"
 
     def pods(self, role: str) -> list[Object]:
-        """Those that are starting or stopping too."""
+        """Returns the pods of this role, including those that are starting or stopping."""
         return self.namespace.all("pods", f"--selector={self.selector(role)}")
 
     def server_containers(self) -> dict[str, list[tuple[str, int]]]:
@@ -48,7 +48,7 @@ class Store:
         return self.namespace.secret(f"{self.name}-admin", "token")
 
     def connect(self, tls: ssl.SSLContext | None = None) -> Connection:
-        """To the Service, as the administrator, once the store is ready."""
+        """Waits until the store is ready, and returns a connection to its Service with the administrator's token."""
         self.namespace.wait_until_ready(self.reference)
         connection = Connection(self.namespace.get(f"service/{self.name}"), self.admin_token(), tls)
         wait_until(connection.answers, f"the Service {self.name} to lead to a pod")
@@ -59,7 +59,7 @@ class Store:
         return [Connection(pod, token) for pod in self.pods(SERVERS) if is_serving(pod)]
 
     def wait_for_replicas(self, role: str, count: int) -> None:
-        """Returns once the status says so, and just that many pods exist and are ready."""
+        """Waits until the status reports `count` ready replicas of `role`, and exactly that many pods exist."""
 
         def says_so(item: Object) -> bool:
             replicas = item["status"][STATUS_KEYS[role]]
@@ -69,13 +69,13 @@ class Store:
         eventually(lambda: list(map(is_serving, self.pods(role))) == [True] * count, f"{count} pods of {role}")
 
     def wait_for_rollout(self) -> None:
-        """Returns once only ready servers of the present spec exist."""
+        """Waits until every stream server pod is ready and runs the current spec."""
         self.namespace.wait_until_ready(self.reference)
         self.namespace.kubectl("rollout", "status", self.deployment(SERVERS))
         eventually(lambda: all(map(is_serving, self.pods(SERVERS))), "the old servers to go")
 
     def wait_for_settings(self) -> Object:
-        """Returns the status of the settings, once those of the present spec are in force."""
+        """Waits until the settings of the current spec are in force, and returns `status.settings`."""
 
         def in_force(item: Object) -> bool:
             return bool(condition(item, "SettingsInForce")["status"] == "True")
@@ -87,7 +87,7 @@ class Store:
 
 
 def empty_database() -> str:
-    """Returns its name."""
+    """Creates an empty PostgreSQL database, and returns its name."""
     name = f"e2e_{uuid.uuid4().hex}"
     Database(f"{given('POSTGRES')}/postgres").sql(f"CREATE DATABASE {name}")
     return name
@@ -97,7 +97,7 @@ def empty_catalog_and_store(namespace: Namespace) -> Object:
     """Creates a database and two Secrets, and returns the part of a cluster's spec that names them."""
     name = empty_database()
     namespace.put_secret("catalog", {"url": f"{given('POSTGRES')}/{name}"})
-    # With static credentials and an endpoint, a node asks no metadata address and no cloud.
+    # Static keys and an endpoint keep a node from contacting a cloud or its metadata service.
     credentials = {
         "AWS_ENDPOINT": given("S3_ENDPOINT"),
         "AWS_ALLOW_HTTP": "true",

@@ -1,4 +1,4 @@
-"""What `run` tells the tests, and the programs that they start."""
+"""Reads the settings that `e2e/kubernetes/run` passes to the tests, and runs kubectl and helm."""
 
 import os
 import subprocess
@@ -11,7 +11,7 @@ REPOSITORY = Path(__file__).resolve().parents[3]
 CHART = REPOSITORY / "charts" / "eddyline"
 EXAMPLES = REPOSITORY / "crds" / "examples"
 MANUAL_NAMESPACE = "eddyline"
-# Only bounds a failure. A step may pull an image and start several unoptimized binaries on two cores.
+# Only a failing test waits this long. A step may pull an image and start several unoptimized binaries on two cores.
 STEP_SECONDS = 120
 
 

@@ -13,7 +13,7 @@ from kubernetes.harness.surroundings import MANUAL_NAMESPACE, STEP_SECONDS
 
 @pytest.fixture
 def release() -> Iterator[Release]:
-    """Neither it nor its namespace exists until the examples make them."""
+    """Yields the release that the manual's examples will install. They also create its namespace."""
     namespace = Namespace(MANUAL_NAMESPACE)
     assert not namespace.exists(f"namespace/{namespace.name}"), "the namespace of the manual's examples is taken"
     yield Release(namespace)
@@ -45,7 +45,7 @@ def definition_without_schema(kind: str) -> Object:
 
 @pytest.fixture
 def monitoring_kinds() -> Iterator[None]:
-    """Stands in for those of the Prometheus Operator's CRDs that the cluster lacks."""
+    """Creates stand-ins for the ServiceMonitor and PrometheusRule CRDs, if the cluster lacks them."""
     with ExitStack() as cleanup:
         for definition in map(definition_without_schema, ["ServiceMonitor", "PrometheusRule"]):
             reference = f"crd/{name_of(definition)}"

@@ -92,7 +92,7 @@ def test_left_alone_the_operator_writes_only_its_lease_and_rate_limited_figures(
     namespace.wait_until_ready("table/busy")
     namespace.wait_until_ready("stream/quiet")
     namespace.wait_until_not_ready("table/stuck", "Invalid")
-    # What other tests left behind still has figures that change.
+    # Delete other tests' tables and streams, because the operator may still be updating the figures in their status.
     others = [item for item in namespace.all("tables,streams") if name_of(item) not in {"busy", "quiet", "stuck"}]
     if others:
         namespace.delete(*(f"{item['kind']}/{name_of(item)}" for item in others))
@@ -128,7 +128,10 @@ def events_in(namespace: Namespace) -> set[str]:
 
 
 def writes_so_far() -> Counter[str]:
-    """By the API server's count, which unlike resource versions includes the writes that change nothing."""
+    """Returns the API server's count of writes to each kind of resource that the operator manages.
+
+    Unlike resource versions, this count includes writes that change nothing.
+    """
     writes: Counter[str] = Counter()
     for series, count in parse_metrics(kubectl("get", "--raw=/metrics")).items():
         if not series.startswith("apiserver_request_total{"):

@@ -8,7 +8,7 @@ CATALOG = {"secretRef": {"name": "pg", "key": "url"}}
 STORE = {"url": "s3://bucket/prefix"}
 VERSION = {"name": "version", "type": "int64"}
 
-# Each with a word that the refusal must hold.
+# Each case is an invalid resource, and a word that the API server's refusal must contain.
 REFUSED: dict[str, tuple[Object, str]] = {
     "catalog without store": (cluster("bad", catalog=CATALOG), "store"),
     "minimum above maximum": (
@@ -22,7 +22,7 @@ REFUSED: dict[str, tuple[Object, str]] = {
     "unknown stream type": (stream("bad", table="t", type="eventual"), "type"),
     "throughput that is no quantity": (stream("bad", table="t", throughput="fast"), "throughput"),
 }
-# The spec before, the change, and a word that the refusal must hold.
+# Each case is a resource, a forbidden change to its spec, and a word that the refusal must contain.
 FROZEN: dict[str, tuple[Object, Object, str]] = {
     "cluster of a table": (table("frozen"), {"cluster": "other"}, "cluster"),
     "name of a table": (table("frozen"), {"name": "other"}, "name"),
@@ -42,7 +42,7 @@ def test_api_server_accepts_every_example(namespace: Namespace) -> None:
     examples = sorted(EXAMPLES.glob("*.yaml"))
     assert examples
     for example in examples:
-        # In this namespace, their names are taken.
+        # Use the default namespace, because the examples' names are already taken in the test's namespace.
         namespace.kubectl("create", "--namespace=default", "--dry-run=server", f"--filename={example}")
 
 

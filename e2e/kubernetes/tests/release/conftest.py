@@ -7,7 +7,7 @@ from kubernetes.harness.release import Release, new_release
 
 @pytest.fixture
 def release() -> Iterator[Release]:
-    """Each of these tests ends its installation, so none is shared."""
+    """Installs the chart anew for each test, because every test in this folder destroys its installation."""
     with new_release("release") as installed:
         installed.install({})
         yield installed

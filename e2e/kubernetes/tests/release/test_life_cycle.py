@@ -28,7 +28,7 @@ def test_data_survives_upgrade_rollback_uninstall_and_a_new_install(
         assert api.count("notes") == offset
         api.append("notes", "feed", rows(3, offset), offset)
 
-    # As an older chart would have left it.
+    # Make one CRD look as if an older chart had installed it. The upgrade must bring it up to date.
     versions = namespace.get(CRDS[1])["spec"]["versions"]
     namespace.patch(CRDS[1], {"spec": {"versions": [versions[0] | {"additionalPrinterColumns": []}]}})
     containers = store.server_containers()
@@ -83,5 +83,5 @@ def test_drain_and_loss_of_the_leader_are_survived_and_the_namespace_can_be_dele
     namespace.wait_until_ready("table/later")
     assert namespace.get(LEASE)["spec"]["holderIdentity"] != leader
 
-    # The operator lives in this namespace, and dies with it.
+    # The deletion must finish even though it also removes the operator, which runs in this namespace.
     namespace.remove()

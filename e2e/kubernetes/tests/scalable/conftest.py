@@ -35,7 +35,7 @@ def release() -> Iterator[Release]:
 
 @pytest.fixture
 def store(release: Release) -> Iterator[Store]:
-    """With two servers. Its scaling and its settings are put back afterwards."""
+    """Yields the store once it has two servers. Its scaling and its settings are reset after the test."""
     release.store.wait_for_replicas(SERVERS, 2)
     yield release.store
     release.store.change(
@@ -45,7 +45,7 @@ def store(release: Release) -> Iterator[Store]:
 
 @pytest.fixture
 def workload(api: Connection) -> Iterator[Workload]:
-    """Writers of every type and a reader, through the Service. Enter it to start them."""
+    """Yields a `Workload` that sends its requests through the Service. A `with` block starts it."""
     with on_loopback(api) as url:
         yield Workload(lambda: [url])
     api.drop_table(TABLE)

@@ -14,7 +14,7 @@ from kubernetes.harness.store import SERVERS, WORKERS, Store
 from kubernetes.harness.surroundings import CHART
 
 MONITORING = {"monitoring": {"serviceMonitor": {"enabled": True, "interval": "1s"}, "rules": {"enabled": True}}}
-# It would turn a misspelt metric into data.
+# This suffix is removed from the dashboards' queries, because it would make even a misspelt metric return data.
 FALLBACK = " or vector(0)"
 METRIC = re.compile(r"\b(?:eddyline|process)_\w+")
 LABELS = {"eddyline_cluster"}

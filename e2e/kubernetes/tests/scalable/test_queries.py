@@ -9,12 +9,13 @@ from kubernetes.harness.namespace import Namespace, eventually
 from kubernetes.harness.store import SERVERS, Store
 from kubernetes.tests.scalable.conftest import POLL_SECONDS
 
-# A row group for each server.
+# These ids fill two row groups, one for each server.
 IDS = range(ROW_GROUP_ROWS + 5_000)
 TOTALS = "SELECT id % 3 AS g, count(*) AS c, sum(id) AS s FROM spread GROUP BY g ORDER BY g"
 STARTED = f'{QUERIES}{{outcome="started"}}'
 FAILED = f'{QUERIES}{{outcome="failed"}}'
-# A load shows only with a server's next heartbeat, and then stays in the operator's average for three polls.
+# How long the servers must report no load to count as idle. Load shows only in a server's next heartbeat, and then
+# stays in the operator's average for three polls.
 QUIET_SECONDS = 8 * POLL_SECONDS
 
 
@@ -28,7 +29,8 @@ def stays_idle(api: Connection) -> bool:
 
 
 def test_servers_spread_an_aggregate(namespace: Namespace, store: Store, api: Connection) -> None:
-    # Loading the rows must not add servers, now or once the bound is put back.
+    # Cap the servers at two, so that loading the rows adds none. The test later waits for the measured load to fall, so
+    # that none is added when the cap is lifted.
     store.change(streamServers={"maxReplicas": 2})
     store.wait_for_replicas(SERVERS, 2)
     namespace.apply(table("spread", columns=[ID], settings={"min_rows_for_distributed_query": 1_000}))

@@ -71,7 +71,8 @@ def test_node_keeps_its_settings_when_the_new_ones_are_invalid(namespace: Namesp
     (file,) = config["data"]
     reference = f"configmap/{name_of(config)}"
 
-    # The API server refuses invalid settings in a cluster's spec, so it takes an edit behind the operator's back.
+    # The API server refuses invalid settings in a cluster's spec.
+    # So pause the operator, and edit the ConfigMap directly.
     namespace.kubectl("annotate", store.reference, f"{PAUSED}=true")
     try:
         namespace.wait_until_not_ready(store.reference, "Paused")

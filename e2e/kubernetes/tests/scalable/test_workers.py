@@ -18,7 +18,7 @@ def test_backlog_scales_workers_from_zero_to_the_bound_and_back(
     store.wait_for_replicas(WORKERS, 0)
     earlier_reasons = set(store.scaling_reasons())
 
-    # Random, because the backlog is the compressed size.
+    # The bodies are random so that they compress badly, because the backlog is measured in compressed bytes.
     api.append("burst", None, [{"id": number, "body": secrets.token_hex(16 << 10)} for number in range(64)])
 
     namespace.wait_for(store.deployment(WORKERS), lambda item: item["spec"]["replicas"] == 2, "to reach its bound")
