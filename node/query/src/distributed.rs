@@ -220,9 +220,9 @@ pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) 
     }
     let mut inputs = Vec::new();
     for input in plan.children().into_iter().cloned() {
-        // A distributed subplan returns a single partition. A `Lookup` accepts a single partition, so its inputs can be
-        // distributed. Other operators may expect several partitions, so for them, recurse only into an input that
-        // contains a `Lookup`.
+        // Distribute only subplans that feed a `Lookup` directly. A distributed subplan returns a single partition,
+        // which a `Lookup` accepts but other operators may not. So under any other operator, recurse only to reach a
+        // `Lookup` further down.
         inputs.push(if plan.is::<LookupExec>() || has_lookup(&input)? {
             Box::pin(distribute(input, state)).await?
         } else {

@@ -111,9 +111,9 @@ impl Engine {
     ) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
-        // Work out a deadline for `begin_mutation` alone. The table's settings are not known yet, so the query's
-        // settings can be checked only against the cluster's limits. If that check fails, the table may still allow
-        // them, so fall back to the cluster's settings for now. `open` makes the full check later.
+        // This deadline bounds only `begin_mutation`, which runs before the table's settings are known. If the query's
+        // settings exceed the cluster's limits, do not fail yet, because the table may have higher limits. Use the
+        // cluster's settings for now, and leave the real check to `open`.
         let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
         let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
         let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);

@@ -79,9 +79,9 @@ impl Sessions {
         sessions.fit_spill_to_disk().map(|()| sessions)
     }
 
-    /// Sets the limit on the total size of spill files. They may take half of the disk space that would be free without
-    /// them, which leaves room for appends, but never more than `Spill::max_bytes`. Call this regularly, since the free
-    /// space changes.
+    /// Sets the limit on the total size of spill files. To leave room for appends, the limit is half of the disk space
+    /// that would be free without any spill files. It is at most `Spill::max_bytes`. Call this regularly, since the
+    /// free space changes.
     pub fn fit_spill_to_disk(&self) -> Result<()> {
         let disk = &self.template.runtime_env().disk_manager;
         let free = rustix::fs::statvfs(&self.spill.directory).map_or(0, |volume| volume.f_bavail * volume.f_frsize);

@@ -188,8 +188,8 @@ impl Evidence {
             let numbers = self.numbers.get_or_insert_default();
             if unsigned.contains(|letter: char| letter.is_ascii_alphabetic()) {
                 numbers.needs_float = true;
-                // An `f64` is usually printed with at most 17 digits, but in exponent notation it may have more: NumPy
-                // writes 19. So a number of up to 100 digits counts as a float here, if some `f64` prints that way.
+                // Allow far more than the usual 17 digits, because some programs print a float with more in exponent
+                // notation. NumPy, for one, writes 19.
                 numbers.needs_exact |= unsigned.len() > 15 && !is_a_printed_float(unsigned, 100);
                 return;
             }
@@ -232,8 +232,9 @@ impl Evidence {
     }
 }
 
-/// Whether printing some `f64` gives the digits of `unsigned`. The float may be printed in its shortest form, or
-/// rounded to at most `max_digits` significant digits, as C's `%.17g` does for 17.
+/// Whether `unsigned` looks like a printed `f64`, so that a float column would lose nothing. To tell, this parses the
+/// number, prints it again, and compares the digits. It tries two ways of printing: the shortest form, and as many
+/// significant digits as `unsigned` has, up to `max_digits`.
 fn is_a_printed_float(unsigned: &str, max_digits: usize) -> bool {
     let Ok(float) = unsigned.parse::<f64>() else { return false };
     let digits =

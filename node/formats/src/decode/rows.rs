@@ -130,8 +130,8 @@ impl RowBuilder {
         position.map(|position| &self.columns[*position].spec)
     }
 
-    /// Sets a column's values for the whole next batch. The values must be valid, and `field` must not be called for
-    /// this column in that batch.
+    /// Sets a column's values for the whole next batch. The values must be valid. The caller must not also pass values
+    /// for this column to [`Sink::field`] in that batch.
     pub(super) fn preset(&mut self, name: &str, values: ArrayRef) {
         if let Some(position) = self.by_name.get(&fold_case(name)) {
             self.context.bytes += values.to_data().get_slice_memory_size().unwrap_or_default() as u64;

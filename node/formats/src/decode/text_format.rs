@@ -8,9 +8,9 @@ use super::{InputFormat, LINES_ADVICE, is_comment, quoted};
 
 /// Detects the format from `start`, a sample from the beginning of the text.
 ///
-/// JSON below a title line looks like CSV with the title as its header. Set `is_header_unchecked` if there is no table
-/// and no `header` option to confirm the header. Text with a JSON object among its first lines is then refused instead
-/// of being read as CSV.
+/// Set `is_header_unchecked` if there is neither a table nor a `header` option to confirm a CSV's header. Text is then
+/// refused if it starts like CSV but has a JSON object among its first lines. Such text is probably JSON below a title,
+/// and the title would be mistaken for a CSV header.
 pub fn detect(start: &[u8], is_header_unchecked: bool) -> Result<InputFormat> {
     let start = start.trim_ascii_start();
     let lines = || start.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());

@@ -13,16 +13,16 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
-/// Evaluating a constant expression is assumed to take this many times the size of its operands in memory.
+/// The memory needed to evaluate a constant expression is estimated as its operands' size times this factor.
 const FOLD_COPIES: u64 = 4;
 /// An expression is not folded into a literal if its value is a list or a struct of more bytes than this. Such a
 /// literal would make planning slow, since DataFusion prints and hashes each element many times, and planning cannot be
 /// interrupted.
 const MAX_NESTED_BYTES: usize = 4 << 20;
 
-/// Replaces `expr` by its value if it is not volatile and all its operands are literals. If evaluating it fails, `expr`
-/// stays, so that the error is raised only if a row reaches it. It also stays if the query has no memory to evaluate
-/// it.
+/// Replaces a constant expression by its value. `expr` is constant if it is not volatile and all its operands are
+/// literals. If the evaluation fails or lacks memory, `expr` is returned unchanged, so that an error is raised only if
+/// a row needs the value.
 fn fold(expr: Expr) -> Expr {
     let mut is_constant = !matches!(expr, Expr::Column(_) | Expr::Literal(..)) && !expr.is_volatile_node();
     let mut bytes = 0;

@@ -193,8 +193,8 @@ impl Decimal {
         })
     }
 
-    /// Returns a limit on the total digits of a quotient that has `scale` decimal places. [`Self::divided_by`] never
-    /// rounds a quotient within that limit.
+    /// How many digits a quotient can have without being rounded by [`Self::divided_by`]. `scale` is the number of
+    /// decimal places in the exact quotient. The count includes those places.
     pub fn unrounded_quotient_digits(scale: i32) -> u32 {
         (4 * ((QUOTIENT_DIGITS - scale).div_euclid(4) + 1) + scale).unsigned_abs()
     }

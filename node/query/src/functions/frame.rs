@@ -121,8 +121,8 @@ impl WindowUDFImpl for OverFrame {
         let Some(function) = AGGREGATES.iter().find(|function| function.name() == name) else {
             return exec_err!("{name} cannot be a window function");
         };
-        // Give the aggregate a column reference in place of each argument, except for literals. Some aggregates look
-        // for a literal expression to read a constant argument from.
+        // Replace each argument with a column reference, but keep literals. Some aggregates need a constant argument,
+        // and accept it only as a literal.
         let arguments = call.input_exprs().iter().enumerate().skip(3).take(frame.arguments).map(|(position, expr)| {
             if expr.is::<Literal>() { expr.clone() } else { Arc::new(Column::new("argument", position)) as _ }
         });

@@ -78,8 +78,8 @@ impl Row<'_> {
 enum Cost {
     /// Roughly an upper bound on the size of one row's result.
     Bytes(fn(&Row) -> f64),
-    /// A worst-case size of one row's result, which is usually far smaller. A batch whose estimate is over the limit is
-    /// therefore tried in parts, and is not refused outright.
+    /// The worst-case size of one row's result. The real result is usually far smaller, so a batch whose estimate is
+    /// over the limit is tried in parts instead of being refused.
     PeakBytes(fn(&Row) -> f64),
     Steps(fn(&Row) -> f64),
 }
@@ -169,9 +169,9 @@ impl Checked {
         })
     }
 
-    /// Calls the function on `rows` if their estimated output is within the limit. If it is not, a function with
-    /// `Cost::Bytes` fails. A function with `Cost::PeakBytes` is tried on each half of the rows in turn. It fails if a
-    /// single row's estimate, or the actual output, is over the limit.
+    /// Calls the function on `rows`, if their estimated output is within [`max_bytes`]. Over that limit, `Cost::Bytes`
+    /// is an error, whereas `Cost::PeakBytes` splits the rows in half and tries each half. Splitting ends in an error
+    /// if the estimate for a single row, or the actual output, is still over the limit.
     fn invoke_in_parts(&self, call: &ScalarFunctionArgs, costs: &[f64], rows: Range<usize>) -> Result<ArrayRef> {
         if costs[rows.clone()].iter().sum::<f64>() <= max_bytes() as f64 {
             let part = |argument: &ColumnarValue| match argument {

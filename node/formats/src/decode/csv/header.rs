@@ -89,9 +89,8 @@ pub fn check(lines: &[Line], may_be_plain_text: bool) -> Result<()> {
 /// sign is a line below it that has only words, and fewer blank fields than `header`.
 fn is_title(header: &Line, rows: &[Line]) -> bool {
     let worded = rows.iter().take(MAX_TITLE_LINES).take_while(|row| !has_values(row)).count();
-    // A blank first field is weak evidence of a title, since a real header may leave a column of row labels unnamed. If
-    // that is the only blank, also require that exactly one line of words follows, and that every later line has a
-    // value such as a number.
+    // If only the first field is blank, `header` may be a real header that leaves a column of row labels unnamed. So
+    // ask for more evidence: exactly one line of words follows, and every later line has a value such as a number.
     let has_gaps = header.fields.iter().skip(1).any(String::is_empty);
     let is_above_values = worded == 1 && rows.len() > 1 && rows[1..].iter().all(has_values);
     (has_gaps || is_above_values)

@@ -82,8 +82,8 @@ impl Json {
     }
 
     fn write_key(&self, key: &mut Vec<u8>) {
-        // A text ends with the byte 0. To keep 0 out of the text itself, 1 is added to each of its bytes. That cannot
-        // overflow, since UTF-8 never has the byte 255.
+        // In the key, the byte 0 marks the end of a text. So that the text itself has no 0, each of its bytes is
+        // increased by 1. That cannot overflow, since UTF-8 never has the byte 255.
         let write_text = |text: &str, key: &mut Vec<u8>| key.extend(text.bytes().map(|byte| byte + 1).chain([0]));
         let write_size =
             |tag: u8, size: usize, key: &mut Vec<u8>| key.extend([tag].into_iter().chain((size as u32).to_be_bytes()));

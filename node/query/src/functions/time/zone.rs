@@ -118,8 +118,9 @@ impl Zone {
     }
 }
 
-/// Lets the time zone data answer for a time after [`LAST_LISTED_YEAR`], by moving that time to the latest listed year
-/// whose dates fall on the same weekdays. An earlier time is returned unchanged.
+/// Moves `time` into a year that the time zone data covers. A time after [`LAST_LISTED_YEAR`] moves to the latest
+/// covered year whose dates fall on the same weekdays, so that its clocks change on the same dates. An earlier time is
+/// returned unchanged.
 fn in_listed_year(time: NaiveDateTime) -> NaiveDateTime {
     if time.year() <= LAST_LISTED_YEAR {
         return time;
