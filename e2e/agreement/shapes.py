@@ -133,7 +133,8 @@ def lazy_final(random: Random) -> Query:
     where = random.choice((clauses.narrow_condition, clauses.condition))(random)
     select = f"SELECT {', '.join(clauses.columns(random))} FROM {random.choice(KEYED_TABLES)}"
     rest = f"WHERE {where} ORDER BY {clauses.total_order(random)} {clauses.limit(random)}"
-    # These tables are so small that a scan seldom passes the default ratio of 0.5, so most queries set it to 0.
+    # A lazy FINAL applies only if it rules out this share of the rows. On such small tables it seldom reaches the
+    # default of 0.5, so most queries use 0.
     ratio = random.choice((0, 0, 0, 0.5))
     settings = f"query_plan_optimize_lazy_final = 1, min_filtered_ratio_for_lazy_final = {ratio}"
     return Query(f"{select} FINAL {rest} SETTINGS {settings}", f"{select} {rest}")

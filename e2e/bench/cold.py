@@ -92,7 +92,8 @@ class ColdServer:
             disk_bytes = self.throttle.read_bytes() - bytes_before
             disk_reads = self.throttle.read_operations() - reads_before
             self.node.terminate()
-        # `bytesRead` counts a page each time that it is needed, so it may be somewhat more than the disk delivers.
+        # Check that the query really read from the slow disk. Half of `bytes_read` is enough, because that figure
+        # counts a page again each time that it is needed.
         if disk_bytes < query.bytes_read / 2:
             raise BenchmarkError(
                 f"a cold query needed {query.bytes_read:,} bytes, but only {disk_bytes:,} passed the throttle"

@@ -43,10 +43,10 @@ STARTS = 3
 # that runs every ten minutes.
 IDLE_SECONDS = 30
 
-# If a query's work is linear in the size, its time may grow by the size's factor times this margin.
+# If a query's work is linear in the size, then at N times the size it may take `N * LINEAR_MARGIN` times as long.
 LINEAR_MARGIN = 1.2
-# Query memory may grow by this much on top of its allowed factor. Amounts below this are fixed-size buffers, so
-# comparing them by ratio means nothing.
+# How far a query's memory may exceed its allowed growth. Amounts this small are fixed-size buffers, so comparing them
+# by ratio means nothing.
 SMALL_QUERY_MEMORY = MIB
 KIB = 2**10
 

@@ -29,8 +29,8 @@ SINGLE_GAIN = 5
 SHARE_OF_REVIEWS = 0.3
 WRITERS = 4
 ROWS_PER_APPEND = 1_000
-# How much may still be unconverted when the clock stops. It is the default of `--fragment-bytes`, because rows wait in
-# the open fragment however fast conversion is.
+# How much may still be unconverted when the clock stops. It is the default size of one fragment, because the open
+# fragment's rows stay unconverted however fast conversion is.
 BACKLOG_BYTES = 64 * MIB
 SUSTAINED_GAIN = 2
 

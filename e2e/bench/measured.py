@@ -57,8 +57,8 @@ def check_top_reviews(client: Client, runs: Sequence[Measured], limit: int, wher
     """
     if not runs[0].rows:
         raise BenchmarkError(f"the top {limit} where {where} is empty")
-    # If the answer has `limit` rows, only rows with at least as many votes as its last can belong in it. If it has
-    # fewer, it must hold every matching row.
+    # If the answer has `limit` rows, fetch only rows with at least as many votes as its last row. A shorter answer
+    # must hold every matching row, so fetch them all.
     cut = f" AND helpful_votes >= {runs[0].rows[-1][0]}" if len(runs[0].rows) == limit else ""
     candidates = measure(client, f"{SELECT_REVIEWS} FROM reviews WHERE {where}{cut}").rows
     expected = sorted(candidates, reverse=True)[:limit]

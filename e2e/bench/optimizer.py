@@ -2,7 +2,7 @@
 
 Runs a stream server and a compaction worker on PostgreSQL and MinIO, from the folder in $EDDYLINE_E2E_SERVICES.
 Exits with status 1 if a target is missed or the answers differ. The targets are for a release build and the default
-sizes. They count bytes and memory, so the machine may be busy.
+sizes. They measure bytes and memory, not time, so it does not matter if the machine is busy.
 """
 
 import argparse

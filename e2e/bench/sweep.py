@@ -16,7 +16,8 @@ LIMITS = [10**power for power in range(7)]
 QUERY = f"SELECT {suite.REVIEW} FROM {{reviews}} ORDER BY helpful_votes DESC"
 EAGER = "query_plan_optimize_lazy_materialization = false"
 MOST_RATIO = 1.1
-# An eager run takes many seconds, so it is repeated only if the lazy time is more than this share of the eager time.
+# An eager run takes many seconds, so it is repeated only in a close race: when the lazy run takes more than this share
+# of the eager run's time.
 CLOSE_RATIO = 0.5
 CLOSE_RUNS = 3
 

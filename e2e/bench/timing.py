@@ -14,8 +14,8 @@ LEAST_RUNS = 3
 MOST_RUNS = 101
 # A variant is dropped once its fastest run is this many times slower than the same engine's best variant.
 HOPELESS_RATIO = 2
-# A variant can be dropped on its warm-up alone only if that took at least this long. A shorter warm-up may be mostly
-# the loading of metadata, which later runs skip.
+# A warm-up must take at least this long to be enough evidence for dropping a slow variant. A shorter warm-up may be
+# mostly the loading of metadata, which later runs skip.
 TELLING_WARM_UP_SECONDS = 1.0
 
 
@@ -106,7 +106,7 @@ def _warm_up(trial: _Trial) -> pa.Table:
 
 
 def _blocks_read() -> int:
-    """Returns the blocks that this process has read from disk. They rise when an engine in it misses the page cache."""
+    """Counts the disk blocks that this process has read. It shows when an in-process engine missed the page cache."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 

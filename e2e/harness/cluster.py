@@ -96,7 +96,7 @@ class Cluster:
         wait_until(lambda: self.catalog.number(f"SELECT {total}") == 0, "conversion and clean-up to finish")
 
     def wait_for_heartbeats(self) -> None:
-        """Returns once every node that the catalog knows has reported again."""
+        """Returns once every node in the catalog has sent a new heartbeat."""
         latest = self.catalog.number("SELECT max(heartbeat_at) FROM servers")
         wait_until(lambda: self.catalog.number("SELECT min(heartbeat_at) FROM servers") > latest, "heartbeats")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from harness.node import Node
 
 WORKER_THREADS = 2
-# The cap counts mapped memory, used or not. These variables make a node map the same amount on every machine, and
-# little that it does not use.
+# The memory cap counts all mapped memory, even if it is unused. These variables keep the unused part small, and make a
+# node map the same amount on every machine.
 ENVIRONMENT = {"TOKIO_WORKER_THREADS": str(WORKER_THREADS), "MIMALLOC_ARENA_EAGER_COMMIT": "0"}
 
 
@@ -27,7 +27,7 @@ def capped_node(binary: Path, directory: Path, headroom_bytes: int, *flags: str)
 
 
 def busy_query_threads(node: Node) -> int:
-    """Counts the node's query threads that are running or waiting for a core, so machine load has no effect."""
+    """Counts the node's busy query threads. One that waits for a core counts too, so machine load has no effect."""
     busy = 0
     for thread in Path(f"/proc/{node.pid}/task").iterdir():
         with suppress(FileNotFoundError, ProcessLookupError):

@@ -267,8 +267,8 @@ class Reader(Terminal):
         super().__init__(directory, {"eddyline": binary})
         self.binary = binary
         self.node = Node(binary, directory, *NO_TIMERS)
-        # The variable holds the documented URL, which is replaced for each command.
-        # The real URL changes whenever an example starts a server.
+        # `_environment` swaps in the real URL for each command, because the real URL changes whenever
+        # an example starts a server.
         self.variables["EDDYLINE_URL"] = DOCUMENTED_URL
 
     def __enter__(self) -> Self:

@@ -173,7 +173,7 @@ class VolatileDisk:
     def _entries(self, directory: Inode) -> dict[str, Inode]:
         entries = {}
         for name in os.listdir(directory.descriptor):
-            # Another of the node's threads may have removed it by now.
+            # Another of the node's threads may have removed `name` since the listing.
             with suppress(FileNotFoundError):
                 entries[name] = self._inode(name, directory)
         return entries

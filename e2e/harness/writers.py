@@ -38,9 +38,9 @@ class Writer(ABC):
         self.may_see = {0}
         # How many extra copies of rows the retries may have stored.
         self.resent = 0
-        # `must_lack` is how many of the oldest rows must be gone by now.
-        # `may_lack` holds each number of them that a query may find deleted.
+        # How many of this writer's oldest rows a query must find deleted.
         self.must_lack = 0
+        # The counts of deleted rows that a query may find.
         self.may_lack = {0}
         self._random = random.Random(name)
 

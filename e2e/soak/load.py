@@ -12,7 +12,7 @@ from harness.workload import EVERY_TYPE, Workload
 from soak import upserts
 
 FLAGS = {
-    # A small cache fills within minutes, so that its growth is not mistaken for a leak.
+    # The cache is small so that it fills within minutes. A cache that kept growing would look like a leak.
     "--cache-memory": "16Mi",
     # This is the default. With it, conversion keeps up even on two busy cores.
     "--fragment-age": "10s",

@@ -105,7 +105,7 @@ def test_dump_and_bucket_copy_are_restored_with_their_rows_and_streams(
     cluster: Cluster, postgres: Postgres, tmp_path: Path, eddyline: Commands
 ) -> None:
     write_key(tmp_path / "keys", "k1")
-    # `PATIENT` makes the test fail if the restored cluster waits for the original's nodes to time out.
+    # With `PATIENT`, nodes take an hour to time out. So the test fails if the restored cluster waits for the old nodes.
     cluster.flags = STILL | PATIENT | {"--keys": str(tmp_path / "keys")}
     cluster.start(servers=2, workers=1)
     fill(cluster.clients()[0])

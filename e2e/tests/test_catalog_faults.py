@@ -150,7 +150,7 @@ def test_any_server_takes_rows_while_the_catalog_is_down(cluster: Cluster, postg
     cluster.wait_for_heartbeats()
 
     with postgres.down():
-        # At least one of the servers has never heard of the table, and cannot look it up now.
+        # Every server must accept appends, although at least one has never seen the table and cannot look it up now.
         for offset, client in enumerate(cluster.clients(), start=1):
             client.append("t", "s", numbered([offset]), offset)
             client.append("t", None, numbered([10 + offset]))

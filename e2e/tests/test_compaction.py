@@ -31,7 +31,7 @@ def append_one_by_one_and_settle(clients: list[Client]) -> None:
     def append(key: int) -> Reply:
         return clients[key % len(clients)].append("t", None, numbered([key]))
 
-    # Each round is converted before the next begins, so there are more than a handful of files to merge.
+    # Each round is converted before the next begins, so there are more than `HANDFUL` files to merge.
     for start in range(0, 10_000, 1_000):
         with ThreadPoolExecutor(WRITERS) as writers:
             replies = list(writers.map(append, keys[start : start + 1_000]))

@@ -1,4 +1,7 @@
-"""`cargo test` runs the differential test on one node. Here its server joins two others, and spreads its queries."""
+"""Runs the Rust differential test with distributed queries.
+
+Under plain `cargo test`, that test starts a single server. Here, that server joins a cluster with two others.
+"""
 
 import os
 import subprocess

@@ -206,7 +206,10 @@ def test_each_exception_names_a_block_of_its_own() -> None:
 
 
 def test_each_place_that_blocks_are_left_to_is_part_of_the_checks() -> None:
-    """Every key of `RUN_ELSEWHERE` must be a test or a script that CI runs. readme.py checks that the doctests ran."""
+    """Every key of `RUN_ELSEWHERE` must name a test or a script that CI runs.
+
+    The key "doctests" is an exception: readme.py checks that those ran.
+    """
     assert "\nstep follow_readme\n" in (ROOT / ".ci/run").read_text()
     command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", __file__, "kubernetes/tests"]
     listing = subprocess.run(command, cwd=ROOT / "e2e", check=True, capture_output=True, text=True).stdout

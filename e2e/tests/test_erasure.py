@@ -105,7 +105,8 @@ def test_deleted_row_does_not_return_with_the_same_version(still: Client) -> Non
     still.put_stream("t", "s")
     still.append("t", "s", [{"name": "a", "n": 5}, {"name": "b", "n": 5}])
     assert still.change("DELETE FROM t WHERE name = 'a'") == 1
-    # A source may delete a row and insert it again under one version.
+    # Unlike `a`, the row `b` is deleted by an appended tombstone. It must be able to return with the same version,
+    # because a source may delete and reinsert a row under one version.
     still.append("t", "s", [{"name": "b", "n": 5, "_change_type": "delete"}])
 
     for settle in (lambda: None, lambda: convert(still), lambda: still.optimize("t"), lambda: None):

@@ -106,7 +106,7 @@ def test_acknowledged_row_is_in_the_next_query_while_its_owner_is_silent(
     writer = committed_writer(cluster)
     owner = owner_of(cluster, writer.name)
     readers = [Client(server.url) for server in cluster.other_than(owner)]
-    # The readers read the log now, so that what they remember of it is out of date after the next append.
+    # Query first, so that the readers remember a state of the log that the next append makes out of date.
     assert [reader.count(TABLE) for reader in readers] == [writer.must_see] * 2
     writer.step()
     silence(owner)

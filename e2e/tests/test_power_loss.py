@@ -27,8 +27,8 @@ from harness.writers import TABLE
 
 SEEDS = range(int(os.environ.get("EDDYLINE_POWER_LOSS_SEEDS", "2")))
 HASTY = {"--fragment-age": "200ms", "--garbage-grace": "200ms"}
-# Up to this many syncs succeed before the node dies, so that it can die at any of a job's five syncs. A job syncs its
-# file, its index, their folder after each, and the catalog.
+# The most syncs that succeed before the node dies. With 0 to 4, it can die at any of a job's five syncs: the file, its
+# folder, the index, the folder again, and the catalog.
 MOST_SYNCS_PASSED = 4
 MOST_SYNCS_IN_RECOVERY = 12
 

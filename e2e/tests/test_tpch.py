@@ -45,8 +45,8 @@ def test_three_servers_return_what_one_returns(
 ) -> None:
     clients = [replace(client, timeout=TIMEOUT_SECONDS) for client in loaded.clients()]
     asked, sql = clients[number % 3], tpch.query(number)
-    # `partsupp` has only two row groups, so one server reads none of its rows.
-    # For a query with no larger table, count scans instead of rows.
+    # Only `lineitem` and `orders` are large enough for every server to read rows. `partsupp`, the next largest, has
+    # just two row groups. So for the other queries, count scans instead of rows.
     work = ROWS if "lineitem" in sql or "orders" in sql else SCANS
     logged = [len(server.log()) for server in loaded.servers]
 

@@ -78,8 +78,8 @@ def test_values_that_were_stored_in_clear_get_encrypted(node: Node) -> None:
         catalog = b"".join(path.read_bytes() for path in node.data_dir.glob("catalog.db*"))
         return [value for value in values if value.encode() in catalog]
 
-    # The values are still in clear, because the unencrypted table `typed` has them too.
-    # They must go once it is dropped.
+    # The catalog still holds the values in clear text, because the unencrypted table `typed` has them too.
+    # They must vanish once `typed` is dropped.
     assert in_clear() == values
     client.drop_table("typed")
     wait_until(lambda: not data.sql("SELECT 1 FROM garbage") and not in_clear(), "the values to go")
@@ -107,7 +107,8 @@ def test_old_masks_indexes_projections_and_hints_give_the_right_rows(node: Node,
     assert_finds("host = 'host 5'", lambda row: row["host"] == "host 5", "bloom")
     assert_finds("shard = 37", lambda row: row["shard"] == 37, "projection")
     assert_finds("extra.user.id = 4", lambda row: row["extra"] == {"user": {"id": 4}}, "granule_zones")
-    # These searches need not skip rows, because a release with another version of Unicode must ignore the text index.
+    # These searches check only the answer, not that rows were skipped. A release with another version of Unicode must
+    # ignore the old text index, and so would skip none.
     assert_finds("has_token(message, 'rare')", lambda row: "rare" in row["message"])
     assert_finds("has_token(message, 'échec')", lambda row: "Échec" in row["message"])
     assert_finds("has_token(message, 'disk')", lambda row: "disk" in row["message"])
@@ -124,7 +125,7 @@ def test_old_versions_and_tombstones_are_weighed_against_new_ones(node: Node, ta
     untouched = old.upserts(10, 8, 9) + old.upserts(30, 1)
     assert_holds(client, table, untouched + old.upserts(10, 7) + old.upserts(20, 2) + old.upserts(30, 3))
 
-    # Each of these keys has a greater version or a tombstone, in a file or in the log.
+    # `late` has version 1 of keys for which a file or the log already holds a greater version or a tombstone.
     late = old.upserts(1, 0, 2, 3, 4, old.KEYED_DELETED, 6)
     client.append(table, None, late + old.upserts(40, 7))
     winners = late if table == "by_arrival" else old.upserts(20, 2) + old.upserts(30, 3)

@@ -38,7 +38,7 @@ ORDERED_SETS = {
 def aggregate(rows: Scope, kind: str) -> Tree | None:
     """Returns an aggregate call over `rows` with a result of this kind, or `None` if the kind has no aggregate.
 
-    The call never names only columns of an outer query, because SQL would then assign it to that query.
+    The argument never uses an outer query's columns alone. SQL would treat such a call as the outer query's aggregate.
     """
     draft, own = rows.draft, rows.without_outer()
     if kind == "text" and draft.chance(0.6):
@@ -67,7 +67,7 @@ def row_filter(rows: Scope) -> Part:
 
 
 def _concatenation(rows: Scope) -> Tree:
-    """Returns an aggregate that joins values into text. The value is its last sort key, so ties change nothing."""
+    """Returns an aggregate that joins values into text. Its ORDER BY ends with the value, so ties change nothing."""
     draft = rows.draft
     kind = draft.random.choice(("text", "text", "small"))
     value = tree("CAST(", expression(rows, kind, draft.random.choice((0, 1))), " AS text)")

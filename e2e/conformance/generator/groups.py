@@ -58,5 +58,6 @@ def _key(rows: Scope) -> Column:
     if column.kind in COMPUTED_KEYS and rows.draft.chance(0.2):
         form, kind = COMPUTED_KEYS[column.kind]
         return Column(kind, form.format(column.sql), None)
-    # 0 and -0 fall into one group, whose key may show either sign. So the key no longer counts as a stored value.
+    # `is_stored` promises that the sign of a zero is known. A key loses that, because 0 and -0 fall into one group,
+    # which may show either sign.
     return replace(column, is_stored=False)

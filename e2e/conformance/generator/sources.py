@@ -30,7 +30,7 @@ class Source:
 
 
 def from_clause(scope: Scope, query: Query) -> tuple[Tree, Scope]:
-    """Returns the clause, and `scope` with its columns."""
+    """Returns a FROM clause, and a copy of `scope` with the columns that the clause provides."""
     draft = scope.draft
     sources = [_source(scope, query)]
     parts: list[Part] = [" FROM ", sources[0].sql]
@@ -43,13 +43,13 @@ def from_clause(scope: Scope, query: Query) -> tuple[Tree, Scope]:
             parts.append(optional(join))
             sources.append(right)
             columns = [*columns, *right.columns(), *merged * 4]
-            # A further table would make the merged columns ambiguous.
+            # Join no further table, because it would make the names of the `merged` columns ambiguous.
             break
         join, right = _lateral_join(left, query) if draft.queries_left > 0 and draft.chance(0.4) else _join(left, query)
         parts.append(optional(join))
         sources.append(right)
         columns = [*columns, *right.columns()]
-        # The ON of a further join could not see across a comma.
+        # Stop after a comma join, because a further join's ON could not refer to the tables before the comma.
         if join.parts[0] in (", ", ", LATERAL "):
             break
     if len(sources) == 1 and draft.chance(0.6):
@@ -59,7 +59,10 @@ def from_clause(scope: Scope, query: Query) -> tuple[Tree, Scope]:
 
 
 def link(scope: Scope, left: Sequence[Column], right: Sequence[Column], operator: str = "") -> Tree:
-    """Compares a column of each side. A side may instead combine two columns, which can be of different tables."""
+    """Returns a condition that compares a column of `left` with one of `right`.
+
+    Sometimes a side combines two of its columns, as in `coalesce(a.x, b.y)`.
+    """
     random = scope.draft.random
     kinds = sorted({column.kind for column in left} & {column.kind for column in right})
     if not kinds:
@@ -136,7 +139,7 @@ def _lateral_join(left: Scope, query: Query) -> tuple[Tree, Source]:
 
 
 def _join_by_name(scope: Scope) -> tuple[Tree, Source, list[Column]]:
-    """Also returns the columns that USING or NATURAL merges."""
+    """Returns a USING or NATURAL join, its right side, and the columns that it merges."""
     draft = scope.draft
     join, right = draft.random.choice(JOINS), table(scope)
     shared = draft.random.sample(

@@ -55,7 +55,7 @@ COLUMNS = (
         "2026-03-01|2026-03-02|2026-03-08|2026-01-31|2024-02-29|2026-11-01|2027-01-01",
         "0001-01-01|9999-12-31|1969-12-31|1900-02-28",
     ),
-    # Each number has one spelling, so that equal documents have the same text.
+    # No number is spelled in two ways, such as 1 and 1.0, so that equal documents have the same text.
     Stored(
         "doc",
         "json",

@@ -12,8 +12,8 @@ from kubernetes.harness.surroundings import given
 
 # This is longer than the timeouts in the manual's commands, so that their more helpful errors come first.
 COMMAND_SECONDS = 360
-# `kubectl port-forward` prints this once it has the IPv4 address that the examples use. It would keep running even if
-# it could bind only the IPv6 address.
+# `kubectl port-forward` prints this once it has bound the IPv4 address that the examples use. That it keeps running
+# proves nothing, because it also does so after binding only the IPv6 address.
 FORWARDING = "Forwarding from 127.0.0.1:8740"
 
 

@@ -29,8 +29,8 @@ def stays_idle(api: Connection) -> bool:
 
 
 def test_servers_spread_an_aggregate(namespace: Namespace, store: Store, api: Connection) -> None:
-    # Cap the servers at two, so that loading the rows adds none. The test later waits for the measured load to fall, so
-    # that none is added when the cap is lifted.
+    # Cap the servers at two, so that appending the rows adds no server. The cap is lifted after the test, so the test
+    # also waits below for the measured load to fall.
     store.change(streamServers={"maxReplicas": 2})
     store.wait_for_replicas(SERVERS, 2)
     namespace.apply(table("spread", columns=[ID], settings={"min_rows_for_distributed_query": 1_000}))

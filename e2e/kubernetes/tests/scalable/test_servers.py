@@ -37,7 +37,8 @@ def test_declared_throughput_scales_servers_up_to_the_bound_and_back_under_write
         start = time.monotonic()
         namespace.delete("stream/first", "stream/second")
         namespace.wait_for(store.reference, lambda item: desired(item) < 4, "to scale down")
-        # The scale-down window starts at the operator's last poll that needed the servers, which can be before `start`.
+        # Allow two polls of slack. The scale-down window starts at the operator's last poll that found all four servers
+        # needed, and that poll can be before `start`.
         assert time.monotonic() - start >= WINDOW_SECONDS - 2 * POLL_SECONDS
         store.wait_for_replicas(SERVERS, 2)
         workload.wait_for_progress()
