@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-/// One of Kubernetes' own structures, which is passed on to the pods as it is.
+/// A value in one of Kubernetes' own formats, such as a toleration. The operator copies it into the pod spec unchanged.
 pub type Opaque = Map<String, Value>;
 
-/// A cluster of Eddyline nodes. Without `catalog` and `store`, it is one pod on a volume.
+/// A cluster of Eddyline nodes. With `catalog` and `store`, it runs stateless pods that can scale. Without `catalog`,
+/// it runs a single pod with a persistent volume.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -19,38 +20,45 @@ pub type Opaque = Map<String, Value>;
      "message": "catalog and store cannot be added or removed, since the data would stay behind; make another cluster"},
 ]))]
 pub struct ClusterSpec {
-    /// The nodes' image. By default, the operator's own.
+    /// The container image of the cluster's pods. Defaults to the operator's own image.
     pub image: Option<String>,
-    /// When the image is pulled.
+    /// The policy for when Kubernetes pulls the image. Defaults to the policy that the operator is configured with.
     pub image_pull_policy: Option<PullPolicy>,
-    /// Secrets for pulling the image. By default, those that the operator was given.
+    /// The Secrets that hold credentials for pulling the image. Defaults to those that the operator is configured with.
     pub image_pull_secrets: Vec<SecretRef>,
-    /// The PostgreSQL database that holds the catalog. With it, the pods are stateless and can scale.
+    /// The PostgreSQL database that holds the catalog, which is the metadata of all tables. If this is set, the pods
+    /// are stateless and can scale. Requires `store`, and cannot be added or removed after the cluster is created.
     pub catalog: Option<Catalog>,
-    /// The bucket that holds the data.
+    /// The object storage bucket that holds the tables' data. If this is not set, the data is kept on `volume`. It
+    /// cannot be added or removed after the cluster is created.
     pub store: Option<Store>,
-    /// The volume of a cluster without a catalog. It is kept when the cluster is deleted.
+    /// The persistent volume of a single-pod cluster, that is, a cluster without `catalog`. The volume is kept when the
+    /// cluster is deleted.
     pub volume: Volume,
-    /// The pods' service account, which has the cluster's name.
+    /// Options for the ServiceAccount that the pods run as. The operator creates it, with the same name as the cluster.
     pub service_account: ServiceAccount,
-    /// More environment variables, as in a container. `EDDYLINE_<FLAG>` sets a flag of `eddyline serve`.
+    /// Additional environment variables for the pods, in the format of a container's `env`. A variable named
+    /// `EDDYLINE_<FLAG>` sets that flag of `eddyline serve`.
     pub env: Vec<Opaque>,
-    /// Requests and limits for each pod, as in a container.
+    /// The CPU and memory requests and limits of each pod, in the format of a container's `resources`.
     pub resources: Option<Opaque>,
-    /// Where the pods run.
+    /// The rules for which Kubernetes nodes the pods run on, and with what priority.
     pub scheduling: Scheduling,
-    /// Serves HTTPS, to clients and between nodes.
+    /// The cluster's TLS certificate. If this is set, the pods use HTTPS, both with clients and with each other.
     pub tls: Option<Tls>,
-    /// Where the keys of encrypted tables are.
+    /// The source of the keys for encrypted tables.
     pub encryption: Encryption,
-    /// Tokens beside the admin token, which is in the Secret `{cluster}-admin`.
+    /// Additional access tokens for clients. The cluster always has an admin token, which is in the Secret
+    /// `{cluster}-admin`.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub tokens: Vec<Token>,
-    /// The pods that take requests. Without a catalog there is exactly one.
+    /// The scaling and resources of the stream servers, the pods that handle appends and queries. A cluster without
+    /// `catalog` always has exactly one.
     pub stream_servers: StreamServers,
-    /// The pods that convert and merge. Without a catalog, the one pod does that too.
+    /// The scaling and resources of the compaction workers, the pods that convert appended rows to Parquet files and
+    /// merge those files. A cluster without `catalog` has no workers: its single pod does this work too.
     pub compaction_workers: CompactionWorkers,
-    /// Query settings for the whole cluster. Changing them restarts no pod.
+    /// The query settings for the whole cluster. Changes take effect without restarting any pod.
     pub settings: SettingOverrides,
 }
 
@@ -63,72 +71,78 @@ pub enum PullPolicy {
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SecretRef {
-    /// A Secret in this namespace.
+    /// The name of a Secret in the cluster's namespace.
     pub name: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKeyRef {
-    /// A Secret in this namespace.
+    /// The name of a Secret in the cluster's namespace.
     pub name: String,
-    /// The entry in it.
+    /// The key of the Secret's entry that holds the value.
     pub key: String,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Catalog {
-    /// The URL, as `postgres://user:password@host/database`.
+    /// The Secret entry that holds the database's URL, in the form `postgres://user:password@host/database`.
     pub secret_ref: SecretKeyRef,
-    /// PEM certificates. With them, the database's certificate is verified.
+    /// The Secret entry that holds the certificates of trusted certificate authorities (CAs), in PEM format. If this is
+    /// set, the pods verify the database's certificate and host name.
     pub ca_secret_ref: Option<SecretKeyRef>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Store {
-    /// `s3://bucket/prefix`, `gs://bucket/prefix` or `az://container/prefix`.
+    /// The URL of the bucket, with an optional path prefix: `s3://bucket/prefix`, `gs://bucket/prefix` or
+    /// `az://container/prefix`.
     #[schemars(pattern(r"^(s3|gs|az)://[^/]+"))]
     pub url: String,
-    /// Its entries become environment variables, such as `AWS_ACCESS_KEY_ID`. Without it, the pod's identity is used.
+    /// The Secret that holds the credentials for the bucket. Each entry becomes an environment variable of the pods,
+    /// such as `AWS_ACCESS_KEY_ID`. If this is not set, the pods use their cloud identity; see `serviceAccount`.
     pub secret_ref: Option<SecretRef>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Volume {
-    /// It can grow, if the storage class allows that.
+    /// The size of the volume, such as `10Gi`. It can be increased later if the storage class allows expansion, but
+    /// never decreased.
     pub size: Size,
-    /// By default, Kubernetes' default class.
+    /// The name of the volume's StorageClass. Defaults to the Kubernetes cluster's default class.
     pub storage_class_name: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct ServiceAccount {
-    /// For example, those that give the pods a cloud identity.
+    /// The annotations to put on the ServiceAccount, such as those that give the pods a cloud identity.
     pub annotations: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Scheduling {
-    /// As in a pod.
+    /// The labels that a Kubernetes node must have to run the pods, in the format of a pod's `nodeSelector`.
     pub node_selector: BTreeMap<String, String>,
-    /// As in a pod.
+    /// The taints of Kubernetes nodes that the pods tolerate, in the format of a pod's `tolerations`.
     pub tolerations: Vec<Opaque>,
-    /// As in a pod.
+    /// The pods' affinity and anti-affinity rules, in the format of a pod's `affinity`.
     pub affinity: Option<Opaque>,
-    /// As in a pod. By default, pods spread over nodes where they can.
+    /// The rules for spreading the pods, in the format of a pod's `topologySpreadConstraints`. By default, the pods are
+    /// spread across Kubernetes nodes where possible.
     pub topology_spread_constraints: Vec<Opaque>,
-    /// As in a pod.
+    /// The name of the pods' PriorityClass.
     pub priority_class_name: Option<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Tls {
-    /// A Secret with `tls.crt`, `tls.key` and, for a private CA, `ca.crt`. The certificate must name
+    /// The name of the Secret that holds the certificate as `tls.crt` and its private key as `tls.key`. If a private CA
+    /// issued the certificate, the Secret also needs `ca.crt`. The certificate must be valid for the host name
     /// `{cluster}.{namespace}.svc`.
     pub secret_name: String,
 }
@@ -136,21 +150,24 @@ pub struct Tls {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Encryption {
-    /// Each entry is one key, 32 bytes in base64. By default, the Secret `{cluster}-keys`, if it exists.
+    /// The Secret that holds the encryption keys. Each entry is one key of 32 bytes, encoded in base64, and a table
+    /// refers to it by the entry's name. Defaults to the Secret `{cluster}-keys`, if that exists.
     pub secret_ref: Option<SecretRef>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Token {
-    /// What errors call the token.
+    /// The token's name, which identifies it in error messages. This is not the secret value.
     #[schemars(pattern(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$"), length(max = 63))]
     pub name: String,
-    /// The token. Without it, one is generated into the key `token` of the Secret `{cluster}-token-{name}`.
+    /// The Secret entry that holds the token's value. If this is not set, the operator generates a value, and stores it
+    /// in the entry `token` of the Secret `{cluster}-token-{name}`.
     pub secret_ref: Option<SecretKeyRef>,
-    /// What it may do. `write` includes `append` and `read`, and `admin` includes `write`.
+    /// The rights that the token grants. `append` allows appending rows, and `read` allows queries. `write` allows
+    /// both, and also `DELETE` and `UPDATE`. `admin` allows everything, including managing tables.
     pub rights: Rights,
-    /// The tables that it is limited to, by their names in SQL.
+    /// The SQL names of the tables that the token may access. By default, it may access all tables.
     pub tables: Option<Vec<String>>,
 }
 
@@ -164,20 +181,22 @@ pub enum Scaling {
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.minReplicas <= self.maxReplicas", "message": "minReplicas is above maxReplicas"}]))]
 pub struct StreamServers {
-    /// The fewest pods.
+    /// The minimum number of stream server pods.
     #[schemars(range(min = 1, max = 1_000))]
     pub min_replicas: u32,
-    /// The most pods.
+    /// The maximum number of stream server pods.
     #[schemars(range(min = 1, max = 1_000))]
     pub max_replicas: u32,
-    /// The bytes a second that one pod is meant for. The load is the larger of what the Streams declare and what
-    /// the servers measure.
+    /// The append throughput that one pod should handle, in bytes per second. The operator divides the load by this
+    /// value to get the number of pods. The load is the sum of `throughput` over the open Stream resources, or the
+    /// measured throughput if that is higher.
     pub throughput_per_replica: Size,
-    /// Pods are removed only once they have not been needed for this long.
+    /// The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
     pub stabilization_window: Period,
-    /// With `External`, the operator leaves the Deployment's replicas to another autoscaler.
+    /// Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves
+    /// the Deployment's replica count to another autoscaler.
     pub scaling: Scaling,
-    /// In place of the cluster's `resources`.
+    /// The CPU and memory requests and limits of each stream server pod. If set, this replaces `spec.resources`.
     pub resources: Option<Opaque>,
 }
 
@@ -185,19 +204,22 @@ pub struct StreamServers {
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [{"rule": "self.minReplicas <= self.maxReplicas", "message": "minReplicas is above maxReplicas"}]))]
 pub struct CompactionWorkers {
-    /// The fewest pods.
+    /// The minimum number of compaction worker pods. With 0, no worker runs while there is nothing to compact.
     #[schemars(range(max = 1_000))]
     pub min_replicas: u32,
-    /// The most pods.
+    /// The maximum number of compaction worker pods.
     #[schemars(range(max = 1_000))]
     pub max_replicas: u32,
-    /// The backlog that one pod is meant for. Any backlog at all gets one pod, and an old one gets more.
+    /// The backlog that one pod should handle, in bytes. The backlog is the data that awaits or is undergoing
+    /// compaction. The operator divides it by this value, rounding up, to get the number of pods. It runs more pods if
+    /// the backlog has been waiting for a long time.
     pub backlog_per_replica: Size,
-    /// Pods are removed only once they have not been needed for this long.
+    /// The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
     pub stabilization_window: Period,
-    /// With `External`, the operator leaves the Deployment's replicas to another autoscaler.
+    /// Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves
+    /// the Deployment's replica count to another autoscaler.
     pub scaling: Scaling,
-    /// In place of the cluster's `resources`.
+    /// The CPU and memory requests and limits of each compaction worker pod. If set, this replaces `spec.resources`.
     pub resources: Option<Opaque>,
 }
 
@@ -236,7 +258,7 @@ impl Default for CompactionWorkers {
 }
 
 impl ClusterSpec {
-    /// Whether one pod does everything.
+    /// Whether the cluster is a single pod that keeps the catalog on its own volume, instead of in PostgreSQL.
     pub fn is_embedded(&self) -> bool {
         self.catalog.is_none()
     }

@@ -1,4 +1,4 @@
-//! The CustomResourceDefinitions.
+//! Generates the CustomResourceDefinitions of EddylineCluster, Table and Stream.
 
 use eddyline_api::manifest::{GROUP, StreamResourceSpec, TableResourceSpec, VERSION};
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::cluster::ClusterSpec;
 use crate::schema::structural;
 use crate::{Kind, Status};
 
-/// A printer column's title, type and path, and whether it needs `-o wide`.
+/// A column in the output of `kubectl get`, as `(title, type, JSON path of the value, shown only with -o wide)`.
 type Column = (&'static str, &'static str, &'static str, bool);
 
 pub fn definitions() -> [Value; 3] {

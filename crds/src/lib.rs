@@ -1,4 +1,5 @@
-//! Eddyline's Kubernetes resources: EddylineCluster, Table and Stream, and the definitions generated from them.
+//! The Rust types of Eddyline's Kubernetes resources (EddylineCluster, Table and Stream), and the
+//! CustomResourceDefinitions that are generated from those types.
 
 pub mod cluster;
 mod definition;
@@ -15,7 +16,7 @@ pub type Cluster = Object<cluster::ClusterSpec>;
 pub type Table = Object<TableResourceSpec>;
 pub type Stream = Object<StreamResourceSpec>;
 
-/// With the value `true`, the operator leaves the resource alone.
+/// The annotation that pauses a resource. While its value is `true`, the operator does not apply the resource's spec.
 pub const PAUSED_ANNOTATION: &str = "eddyline.dev/paused";
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! A resource as the API server holds it.
+//! `Object`, the type in which the operator reads any Eddyline resource from the Kubernetes API server.
 
 use std::borrow::Cow;
 use std::fmt::Debug;
@@ -17,11 +17,11 @@ use serde_json::Value;
 use crate::cluster::ClusterSpec;
 use crate::{ClusterStatus, Status, StreamStatus, TableStatus};
 
-/// A kind of resource, named by its spec.
+/// A kind of Kubernetes resource: EddylineCluster, Table or Stream. The type of each kind's spec implements this trait.
 pub trait Kind: DeserializeOwned + JsonSchema + Clone + Debug + Send + Sync + 'static {
     const KIND: &str;
     const PLURAL: &str;
-    /// What the status holds beside the conditions.
+    /// The status fields that are specific to this kind. `Status` adds the fields that all kinds share.
     type Details: Serialize + DeserializeOwned + JsonSchema + Default + Clone + PartialEq + Send + Sync;
 }
 
@@ -43,7 +43,8 @@ impl Kind for StreamResourceSpec {
     type Details = StreamStatus;
 }
 
-/// The spec stays JSON until it is asked for, so that one malformed resource cannot fail the watch of all.
+/// A Kubernetes resource of kind `K`. Its spec is kept as raw JSON until `parse_spec` is called. Otherwise, one
+/// malformed resource would fail to deserialize, and break the watch on all resources of its kind.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Object<K> {
     pub metadata: ObjectMeta,

@@ -1,4 +1,5 @@
-//! From JSON Schema to the "structural" subset that Kubernetes takes.
+//! Converts a type's JSON Schema to a "structural" schema, the restricted form that Kubernetes requires in a
+//! CustomResourceDefinition.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -27,7 +28,8 @@ fn restrict(schema: &mut Value) {
     keywords.retain(|keyword, value| match keyword.as_str() {
         "$schema" | "title" | "examples" => false,
         "format" => !is_integer,
-        // The operator fills in absent objects itself, so that they do not clutter every resource.
+        // Drop null, object and array defaults. The API server would copy object and array defaults into every
+        // resource, which is clutter: the operator applies them anyway when it parses the spec.
         "default" => !(value.is_null() || value.is_object() || value.is_array()),
         "additionalProperties" | "unevaluatedProperties" => *value != json!(false),
         _ => true,
@@ -46,7 +48,8 @@ fn restrict(schema: &mut Value) {
     }
 }
 
-/// An optional field is simply absent.
+/// Removes the `null` alternative from the schema of an `Option` field. In a Kubernetes resource, an unset field is
+/// left out instead of being null.
 fn drop_null(keywords: &mut Map<String, Value>) {
     if let Some(Value::Array(mut variants)) = keywords.remove("anyOf")
         && let Value::Object(inner) = variants.swap_remove(0)

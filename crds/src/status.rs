@@ -1,17 +1,18 @@
-//! What the operator reports.
+//! The `status` that the operator writes to each kind of resource.
 
 use eddyline_api::wire::StreamState;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// What the operator last saw.
+/// The state of the resource, as the operator last observed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Status<Details> {
-    /// The generation of the spec that this status is about.
+    /// The resource's `metadata.generation` when the operator computed this status. If it is lower than the current
+    /// generation, the status describes an earlier spec.
     pub observed_generation: Option<i64>,
-    /// `Ready` says whether the spec is in force, and if not, why.
+    /// The resource's conditions. The `Ready` condition says whether the spec has taken effect, and if not, why.
     #[serde(default)]
     #[schemars(schema_with = "conditions")]
     pub conditions: Vec<Condition>,
@@ -48,65 +49,70 @@ fn conditions(_: &mut SchemaGenerator) -> Schema {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterStatus {
-    /// The URL of the cluster's Service.
+    /// The URL at which clients inside Kubernetes reach the cluster's Service.
     pub url: Option<String>,
-    /// The pods that take requests.
+    /// The desired and ready numbers of stream servers, the pods that handle appends and queries.
     pub stream_servers: Option<Replicas>,
-    /// The pods that convert and merge. A one-pod cluster has none.
+    /// The desired and ready numbers of compaction workers, the pods that convert appended rows to Parquet files and
+    /// merge those files. A single-pod cluster has no workers.
     pub compaction_workers: Option<Replicas>,
-    /// How far `spec.settings` has come.
+    /// The progress of rolling out `spec.settings` to the stream servers.
     pub settings: Option<Rollout>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Replicas {
-    /// How many there should be.
+    /// The number of pods that should be running.
     pub desired: u32,
-    /// How many are ready.
+    /// The number of pods that are ready.
     pub ready: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// The revision of the wanted settings, as `GET /v1/settings` shows it.
+    /// A hash that identifies the current `spec.settings`. A server that has loaded these settings reports the same
+    /// `revision` in `GET /v1/settings`.
     pub revision: String,
-    /// The ready stream servers.
+    /// The number of stream servers that are ready.
     pub pods: u32,
-    /// Those on which the revision is in force.
+    /// The number of ready stream servers that have loaded the settings identified by `revision`.
     pub pods_in_force: u32,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TableStatus {
-    /// The table's name in SQL, once this resource owns it.
+    /// The table's name in SQL. Absent until this resource has created or adopted the table, and while another Table
+    /// resource owns it.
     pub table: Option<String>,
-    /// Grows with each change to the columns.
+    /// The version number of the table's columns. It increases whenever the columns change.
     pub schema_version: Option<u64>,
-    /// The rows that a query sees.
+    /// The number of rows that are visible to queries. In a table with a primary key, this may also count rows that
+    /// were recently replaced or deleted.
     pub rows: Option<u64>,
-    /// The backlog: the stored size of the log that waits for conversion.
+    /// The table's backlog: the stored size, in bytes, of the appended rows that are not yet converted to Parquet.
     pub wos_bytes: Option<u64>,
-    /// The stored size of the Parquet files and their indexes.
+    /// The stored size, in bytes, of the table's Parquet files and their indexes.
     pub ros_bytes: Option<u64>,
-    /// The number of Parquet files.
+    /// The number of Parquet files in the table.
     pub ros_files: Option<u64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StreamStatus {
-    /// The EddylineCluster that holds the stream.
+    /// The name of the EddylineCluster that holds the stream.
     pub cluster: Option<String>,
-    /// The table's name in SQL.
+    /// The SQL name of the table that the stream belongs to.
     pub table: Option<String>,
-    /// Where to POST rows.
+    /// The URL to which clients POST rows to append them to the stream.
     pub url: Option<String>,
-    /// The server that writes the stream; absent while it is idle.
+    /// The URL of the server that currently writes the stream. Absent while the stream is idle.
     pub server: Option<String>,
-    /// Whether the stream still takes rows.
+    /// The stream's state: `open`, `finalized`, `committed` or `expired`. Only an open stream accepts rows.
     pub state: Option<StreamState>,
-    /// The offset of the next row.
+    /// The offset that the next appended row will get; a stream numbers its rows from 0. This value is refreshed only
+    /// periodically, so a writer must ask the server for the current offset.
     pub next_offset: Option<u64>,
 }

@@ -38,7 +38,7 @@ impl SettingValue for f64 {
 
 macro_rules! settings {
     ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:expr;)+) => {
-        /// The value of every setting.
+        /// A complete set of query settings, in which every setting has a value.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         #[non_exhaustive]
@@ -55,14 +55,15 @@ macro_rules! settings {
         impl Settings {
             pub const NAMES: &[&str] = &[$(stringify!($name)),+];
 
-            /// A copy of these settings, in which each value that `overrides` sets replaces the present one.
+            /// Returns a copy of these settings with `overrides` applied.
             #[must_use]
             pub fn with(&self, overrides: &SettingOverrides) -> Self {
                 Self { $($name: overrides.$name.unwrap_or(self.$name),)+ }
             }
         }
 
-        /// The settings that a cluster, a table or a query changes.
+        /// The query settings that a cluster, a table or a query overrides. A setting that is left out is inherited: by
+        /// a query from the table, by a table from the cluster, and by the cluster from the built-in defaults.
         #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(try_from = "serde_json::Map<String, Value>")]
         #[schemars(!try_from, deny_unknown_fields)]
@@ -90,46 +91,67 @@ macro_rules! settings {
 }
 
 settings! {
-    /// Top-N queries read the sort columns first, and the other columns for the winning rows only.
+    /// Whether queries may read columns lazily. For example, an `ORDER BY ... LIMIT` query then reads the sort and
+    /// filter columns first, and reads the other columns only for the rows that it returns.
     query_plan_optimize_lazy_materialization: bool = true;
-    /// The largest LIMIT that is served lazily; 0 means any.
+    /// The largest `LIMIT` for which a query reads columns lazily, that is, only for the rows that the `LIMIT` keeps. 0
+    /// means no maximum.
     query_plan_max_limit_for_lazy_materialization: u64 = 10_000;
-    /// A filter on a table with a primary key collects the matching keys, and only their versions are compared.
-    /// A condition on the key alone does so anyway, under `use_primary_key`.
+    /// Whether to use "lazy FINAL" for any filter on a table with a primary key. A query on such a table compares the
+    /// versions of each key to find the newest. With lazy FINAL, it first collects the keys that match the filter, and
+    /// compares the versions of only those keys. Even if this is off, `use_primary_key` enables lazy FINAL for a
+    /// condition that uses only key columns, including the first.
     query_plan_optimize_lazy_final: bool = false;
-    /// With more matching keys than this, all versions are compared.
+    /// The maximum number of matching primary keys that a query collects for lazy FINAL (see
+    /// `query_plan_optimize_lazy_final`). If more keys match, the query compares the versions of all keys instead.
     max_rows_for_lazy_final: u64 = 10_000_000;
-    /// With more bytes of matching keys than this, all versions are compared.
+    /// The maximum size, in bytes, of the matching primary keys that a query collects for lazy FINAL (see
+    /// `query_plan_optimize_lazy_final`). If the keys take more, the query compares the versions of all keys instead.
     max_bytes_for_lazy_final: u64 = 256_000_000;
-    /// If the matching keys rule out less than this share of the table, all versions are compared.
+    /// The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see
+    /// `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
     min_filtered_ratio_for_lazy_final: f64 = 0.5;
-    /// The fewest columns of a table that are worth reading after a join; 0 turns that off.
+    /// The minimum number of columns for a lazy read after a join. Such a read fetches some of a table's columns only
+    /// for the rows that remain after the join. If fewer columns could be postponed in this way, all are read before
+    /// the join. 0 turns off lazy reads after joins.
     query_plan_min_columns_for_join_lazy_indexing: u64 = 3;
-    /// The largest LIMIT for which columns are read after a join; 0 means any.
+    /// The largest `LIMIT` for which a query with a join reads columns lazily, that is, only for the rows that remain
+    /// after the join and the `LIMIT`. 0 means no maximum. `query_plan_max_limit_for_lazy_materialization` applies too.
     query_plan_max_limit_for_join_lazy_indexing: u64 = 1_000;
-    /// Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
+    /// Whether a query uses the minimum and maximum values of the `clusterBy` columns to skip data that cannot match
+    /// its filter. Despite the name, these columns need not be the table's `primaryKey`.
     use_primary_key: bool = true;
-    /// Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
+    /// Whether a query uses skip indexes to avoid reading data that cannot match its filter. Skip indexes are the
+    /// table's `indexes`, and the minimum and maximum values of the columns outside `clusterBy`.
     use_skip_indexes: bool = true;
-    /// Filters and Top-N queries find their rows through `projections`.
+    /// Whether a query may use the table's `projections` (additional sort orders) to find the rows for a filter or for
+    /// `ORDER BY ... LIMIT`.
     optimize_use_projections: bool = true;
-    /// A hinted path is read from its own column, in the files that have one.
+    /// Whether a JSON path that is listed in a column's `hints` is read from the separate column that files store for
+    /// it. If this is off, or a file lacks that column, the value is parsed from the JSON. The result is the same.
     allow_experimental_json_lazy_type_hints: bool = true;
-    /// A search for several words decodes a common word's rows only where the rarer words occur.
+    /// Whether a text search for several required words uses the rarer words to narrow the search. It then decodes a
+    /// common word's index entries only where the rarer words occur.
     allow_experimental_text_index_lazy_apply: bool = true;
-    /// A scan reads a filter's columns first, and the other columns for the matching rows only.
+    /// Whether a scan treats `WHERE` like `PREWHERE`: it reads the filter's columns first, and reads the other columns
+    /// only for the rows that match.
     optimize_move_to_prewhere: bool = true;
-    /// A node remembers the pages in which a filter matched nothing, and skips them the next time.
+    /// Whether a node remembers the ranges of rows in which a filter matched nothing, and skips them when a later query
+    /// has the same filter.
     use_query_condition_cache: bool = true;
-    /// A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
+    /// Whether an `ORDER BY ... LIMIT n` query skips data that cannot be among its first n rows. The scan reads the
+    /// most promising data first, and stops once nothing unread can sort before the nth row found so far.
     use_top_k_dynamic_filtering: bool = true;
-    /// Large scans, and the joins and aggregates above them, are distributed over the stream servers.
+    /// Whether a large query is split across the stream servers, which then share its scans, joins and aggregations.
+    /// This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
     use_distributed_queries: bool = true;
-    /// A scan is large if this many rows are left after skipping what zones and indexes rule out.
+    /// The minimum number of rows that a scan must read to be split across the stream servers. The count is an
+    /// estimate, and leaves out the rows that column statistics and indexes let the scan skip.
     min_rows_for_distributed_query: u64 = 500_000;
-    /// The most bytes of memory for one query, or for each task of a distributed one; 0 means the node's query memory.
+    /// The memory limit for one query, in bytes. In a distributed query, the limit applies to each task separately. 0
+    /// lets a query use all the memory that the node has for queries.
     max_memory_usage: u64 = 0;
-    /// The most seconds for one query; 0 means no limit.
+    /// The time limit for one query, in seconds, including the time to send the result. 0 means no limit.
     max_execution_time: u64 = 300;
 }
 

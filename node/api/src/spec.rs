@@ -22,74 +22,89 @@ const RESERVED_PREFIX: &str = "_eddyline_";
 /// The input field that marks a row as an `upsert` or a `delete`, in a table with a primary key.
 pub const CHANGE_TYPE: &str = "_change_type";
 
-/// A table's columns and options.
+/// The declaration of a table: its columns, keys, indexes and other options.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TableSpec {
-    /// In order. Columns can be added, made nullable and widened, but not removed.
+    /// The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column
+    /// nullable, or widen a column's type. It may not remove, rename or reorder columns.
     #[schemars(length(min = 1, max = MAX_COLUMNS))]
     pub columns: Vec<ColumnSpec>,
-    /// What happens to input that does not fit the columns.
+    /// The options for appended rows that do not fit the columns: rows with unknown fields, and invalid rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub input: InputOptions,
-    /// The columns by which the Parquet files are sorted; without it, the primary key.
+    /// The columns by which the table's Parquet files are sorted. Defaults to `primaryKey`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_by: Vec<String>,
-    /// Reads return only the newest version of each key. It never changes.
+    /// The columns that identify a row. Rows with the same key are versions of one row, and reads return only the
+    /// newest. This list cannot be changed after the table is created.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = options::MAX_KEY_COLUMNS), inner(length(max = MAX_NAME_BYTES)))]
     pub primary_key: Vec<String>,
-    /// The column whose greatest value marks a key's newest version; without it, the later row wins. It never changes.
+    /// The column that orders the rows with the same primary key: the row with the greatest value is the newest. If
+    /// this is not set, the row appended last is the newest. Requires `primaryKey`, and cannot be changed after the
+    /// table is created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub version_column: Option<String>,
-    /// How long a deleted key holds off older versions that arrive late; without it, for good.
+    /// How long the table remembers that a primary key was deleted, such as `7d`. During that time, an older version of
+    /// the row that arrives late is ignored. Afterwards, such a version brings the row back. By default, deletions are
+    /// remembered forever. Requires `primaryKey`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tombstone_retention: Option<Period>,
-    /// Indexes by which filters skip rows.
+    /// The table's bloom and text indexes, which let a query skip rows that cannot match its filter.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub indexes: Vec<Index>,
-    /// Other orders in which each file keeps some columns, for filters and sorts that `clusterBy` does not serve.
+    /// Additional sort orders, which speed up filters and sorts on columns other than those in `clusterBy`. For each
+    /// projection, every Parquet file gets a sorted copy of the projection's columns.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub projections: Vec<Projection>,
-    /// Deletes rows once they are old. With a primary key, each leaves a tombstone.
+    /// The rule for deleting rows automatically once they reach a certain age. By default, rows never expire. In a
+    /// table with a primary key, the key of an expired row is remembered as deleted; see `tombstoneRetention`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retention: Option<Retention>,
-    /// Deleted, replaced and expired rows leave the store within this time; without it, 7 days.
+    /// The time within which a deleted, replaced or expired row is physically erased from storage. Until then, the row
+    /// is only hidden from queries. Defaults to `7d`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erase_within: Option<Period>,
-    /// The least time between two writes to a log, up to 10s. It saves requests to a bucket, and delays appends.
+    /// The minimum time between two writes to one of the table's logs, which store newly appended rows. Appends that
+    /// arrive in between wait and are written together. A longer delay thus means fewer requests to the bucket, but
+    /// slower appends. At most `10s`. By default, there is no delay.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub commit_delay: Option<Period>,
-    /// Encrypts the table's data. Whether a table is encrypted never changes.
+    /// The encryption of the table's stored data. By default, the table is not encrypted. Encryption cannot be turned
+    /// on or off after the table is created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encryption: Option<Encryption>,
-    /// Query settings for this table, which override the cluster's.
+    /// The settings for queries on this table. They override the cluster's settings.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: SettingOverrides,
 }
 
-/// One column. Its name keeps its case and matches in any case.
+/// One column of a table.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ColumnSpec {
-    /// The name in input and in SQL.
+    /// The column's name, as used in appended rows and in SQL. It is stored as written, but matched without regard to
+    /// case.
     pub name: String,
-    /// bool, int8 to int64, uint8 to uint64, float32, float64, decimal(p,s), string, bytes, date, timestamp, json,
-    /// `list<T>` or `struct<name T, ...>`.
+    /// The column's data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`,
+    /// `string`, `bytes`, `date`, `timestamp`, `json`, `list<T>` or `struct<name T, ...>`.
     #[serde(rename = "type")]
     pub column_type: ColumnType,
-    /// Whether the column may hold NULL.
+    /// Whether the column may hold NULL. Defaults to true.
     #[serde(default = "yes", skip_serializing_if = "Clone::clone")]
     pub nullable: bool,
-    /// The value for a row that lacks the field, written as in JSON input.
+    /// The value that the column gets when an appended row omits it. Write the value as you would in a JSON row.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<serde_json::Value>,
-    /// How a bare number is read as a timestamp; seconds if absent.
+    /// The unit of timestamps that are appended as plain numbers, which count from the Unix epoch: `s` (the default),
+    /// `ms`, `us` or `ns`. Allowed only if the column's type is or contains `timestamp`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch_unit: Option<EpochUnit>,
-    /// For a json column, the types of some paths, such as `user.id`. New files store each as a column of its own.
+    /// The types of chosen paths inside a `json` column, such as `{"user.id": "int64"}`. Newly written files store each
+    /// of these paths as a separate column, so that queries can read it without parsing the JSON.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub hints: BTreeMap<String, ColumnType>,
 }
@@ -109,13 +124,15 @@ pub enum EpochUnit {
 #[non_exhaustive]
 pub struct InputOptions {
     pub unknown_fields: UnknownFields,
-    /// The `json` column that takes unknown fields under `unknownFields: keep`.
+    /// The name of the `json` column that collects a row's unknown fields. Required with `unknownFields: keep`, and not
+    /// allowed otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_in: Option<String>,
     pub bad_rows: BadRows,
 }
 
-/// What happens to a field that the table lacks.
+/// What to do with a field of an appended row that matches no column. `error` (the default) makes the row invalid,
+/// `ignore` drops the field, and `keep` stores the field in the `json` column that `keepIn` names.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum UnknownFields {
@@ -125,7 +142,9 @@ pub enum UnknownFields {
     Keep,
 }
 
-/// What a bad row does to an append on the default stream: fail it, or go to the table `{name}_rejected`.
+/// What to do when an append contains invalid rows. `error` (the default) fails the whole append. `divert` stores the
+/// valid rows, and puts the invalid ones in the table `{table}_rejected`. An append to a named stream never diverts
+/// rows: it fails, as with `error`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum BadRows {
@@ -137,7 +156,8 @@ pub enum BadRows {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Encryption {
-    /// The name of a file in the nodes' key directory. Naming another key rotates to it.
+    /// The name of the encryption key, which is the name of a file in every node's `--keys` directory. To rotate the
+    /// key, change this to the name of another key file.
     pub key: String,
 }
 

@@ -54,7 +54,8 @@ pub struct ErrorReply {
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct TableInfo {
     pub name: String,
-    /// The table's spec. It is kept as raw JSON, since a later release may add keys that `TableSpec` would refuse.
+    /// The table's spec: its columns and options. A newer server may include keys that this release does not know, so
+    /// the Rust client keeps the spec as raw JSON.
     #[schemars(with = "crate::TableSpec")]
     pub spec: Value,
     pub status: TableStatus,
@@ -63,17 +64,18 @@ pub struct TableInfo {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TableStatus {
-    /// Starts at 1 and grows with each change to the columns.
+    /// The version number of the table's columns. It starts at 1, and increases whenever the columns change.
     pub schema_version: u64,
-    /// How many rows a query sees. With a primary key, the count may include replaced rows and deleted keys until the
-    /// new rows are settled.
+    /// The number of rows that are visible to queries. In a table with a primary key, this may also count replaced and
+    /// deleted rows until a background job has processed the latest appends. `count(*)` is exact.
     pub rows: u64,
-    /// The stored size of the table's logs, which hold the rows that are not yet converted to Parquet.
+    /// The stored size, in bytes, of the table's logs, which hold the rows that are not yet converted to Parquet.
     pub wos_bytes: u64,
-    /// The stored size of the Parquet files and their indexes.
+    /// The stored size, in bytes, of the table's Parquet files and their indexes.
     pub ros_bytes: u64,
     pub ros_files: u64,
-    /// Why the table's row and byte counts are unknown. Only a list of tables sets this.
+    /// The error that prevented reading the table's status, such as a missing encryption key. If it is present, the
+    /// counts of rows, bytes and files are unknown, and are reported as 0. It appears only in a list of tables.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -83,16 +85,16 @@ pub struct TableList {
     pub tables: Vec<TableInfo>,
 }
 
-/// When a stream's rows become visible.
+/// The type of a stream, which determines when its rows become visible to queries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum StreamType {
-    /// As soon as they are acknowledged.
+    /// Rows become visible as soon as their append is acknowledged.
     #[default]
     Committed,
-    /// When they are flushed.
+    /// Rows become visible when the client flushes the stream up to their offset.
     Buffered,
-    /// When the finalized stream is committed.
+    /// All rows become visible at once, when the client has finalized the stream and then commits it.
     Pending,
 }
 
@@ -130,7 +132,9 @@ impl fmt::Display for StreamState {
 pub struct StreamSpec {
     #[serde(rename = "type")]
     pub stream_type: StreamType,
-    /// The stream expires once nothing was written to it for this long. Without it, never.
+    /// The stream's time to live: how long it may go without a write before it expires, such as `1d`. An expired stream
+    /// takes no more rows, and loses those that were not yet visible. By default, the stream never expires.
+    /// A pending stream no longer expires once it has been committed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Period>,
 }
@@ -143,11 +147,12 @@ pub struct StreamInfo {
     pub stream_type: StreamType,
     pub state: StreamState,
     pub next_offset: u64,
-    /// The checkpoint of the latest append that carried one.
+    /// The stream's latest checkpoint, or null if it has none. A checkpoint is text that a client stores with an
+    /// append, to record where its source should resume.
     pub checkpoint: Option<String>,
-    /// The URL of the server that writes the stream; null while the stream is idle.
+    /// The URL of the server that currently writes the stream, or null while the stream is idle.
     pub server: Option<String>,
-    /// How many of the stream's rows a query sees.
+    /// The number of the stream's rows that have been made visible to queries, including any that were later deleted.
     pub visible_rows: u64,
     pub ttl: Option<Period>,
 }
@@ -157,11 +162,12 @@ pub struct StreamList {
     pub streams: Vec<StreamInfo>,
 }
 
-/// The reply to an append on the default stream.
+/// The reply to an append on the default stream, that is, an append that names no stream.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct RowsReply {
     pub rows: u64,
-    /// The rows that went to `{table}_rejected`; present under `badRows: divert`.
+    /// The number of invalid rows that were put in the table `{table}_rejected`. Present only if the table's spec has
+    /// `badRows: divert`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<u64>,
 }
@@ -183,11 +189,12 @@ pub struct FlushRequest {
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct FlushReply {
-    /// The offset of the last visible row. It is higher than the one requested if an earlier flush went further.
+    /// The offset of the stream's last visible row. It is higher than the requested offset if an earlier flush went
+    /// further.
     pub offset: u64,
 }
 
-/// The reply to a finalize or a commit.
+/// The number of rows in the stream that was finalized, or in all the streams that were committed.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct RowCount {
     pub rows: u64,
@@ -203,10 +210,11 @@ pub struct CommitRequest {
 #[serde(deny_unknown_fields)]
 pub struct QueryRequest {
     pub sql: String,
-    /// Values for the `$name` placeholders.
+    /// The values of the `$name` placeholders in `sql`, keyed by name.
     #[serde(default)]
     pub params: Map<String, Value>,
-    /// Settings for this query. A `SETTINGS` clause in `sql` overrides them.
+    /// The settings for this query. They override those of the table and the cluster. A `SETTINGS` clause in `sql`
+    /// overrides them in turn.
     #[serde(default)]
     pub settings: SettingOverrides,
 }
@@ -248,11 +256,11 @@ impl QueryRequest {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct ReadRequest {
-    /// The columns to read; all of them by default.
+    /// The names of the columns to read. Defaults to all columns.
     pub columns: Option<Vec<String>>,
     /// A SQL condition that rows must meet. It may not contain a subquery, or a volatile function such as `random()`.
     pub filter: Option<String>,
-    /// The most parts to cut the read into; 1 by default.
+    /// The maximum number of parts to split the rows into. Parts can be fetched in parallel. Defaults to 1.
     pub max_parts: Option<u64>,
 }
 
@@ -260,9 +268,9 @@ pub struct ReadRequest {
 #[serde(rename_all = "camelCase")]
 pub struct ReadInfo {
     pub id: String,
-    /// How many parts there are, numbered from 0.
+    /// The number of parts that the rows were split into. Parts are numbered from 0.
     pub parts: u64,
-    /// When the read expires, as an RFC 3339 timestamp.
+    /// The time after which the read's parts can no longer be fetched, as an RFC 3339 timestamp.
     pub expires_at: String,
 }
 
@@ -284,29 +292,30 @@ pub struct ResultColumn {
 #[serde(rename_all = "camelCase")]
 pub struct QueryStats {
     pub elapsed_ms: f64,
-    /// The rows that scans looked at.
+    /// The number of rows that the query's scans examined.
     pub rows_read: u64,
-    /// The stored bytes that the query needed, indexes included, whether or not a cache had them.
+    /// The number of stored bytes that the query read, including indexes. Bytes that came from a cache count too.
     pub bytes_read: u64,
     pub store_requests: u64,
-    /// The most memory that the query had allocated at one time, on the server that received it.
+    /// The query's peak memory use, in bytes. It covers only the server that received the query.
     pub peak_memory_bytes: u64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
 pub struct KillReply {
-    /// False if the query had ended already.
+    /// Whether this request stopped the query. False if the query had already ended.
     pub killed: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct SettingsReply {
-    /// A digest of the config file in force; equal on nodes that have the same file.
+    /// A hash of the config file that the node is using. Nodes that use the same file report the same revision.
     pub revision: String,
     pub settings: Settings,
-    /// Where each setting's value comes from: `default`, `cluster` or `table`.
+    /// The source of each setting's value, keyed by the setting's name: `default`, `cluster` or `table`.
     pub sources: BTreeMap<String, String>,
-    /// Why the node could not load its latest config file. The earlier settings stay in force.
+    /// The error that prevented the node from loading its latest config file, if any. The node then keeps using its
+    /// earlier settings.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
 }
@@ -315,9 +324,11 @@ pub struct SettingsReply {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInfo {
     pub nodes: Vec<NodeInfo>,
-    /// The stored size of the fragments and files that wait for a worker or are being worked on.
+    /// The size of the compaction backlog: the stored bytes of log data and Parquet files that are waiting for a
+    /// compaction job, or are being processed by one.
     pub backlog_bytes: u64,
-    /// How long the oldest fragment that can be converted has waited.
+    /// The age of the compaction backlog, in seconds: how long the oldest log data that is ready for conversion to
+    /// Parquet has been waiting.
     pub backlog_age_seconds: u64,
 }
 
@@ -325,11 +336,13 @@ pub struct ClusterInfo {
 #[serde(rename_all = "camelCase")]
 pub struct NodeInfo {
     pub url: String,
-    /// False for compaction workers, and for servers that are shutting down.
+    /// Whether streams can be assigned to this node. False for compaction workers, and for servers that are shutting
+    /// down.
     pub takes_streams: bool,
-    /// The decoded size of the rows that the node made durable in about the last second.
+    /// The node's append throughput, in bytes per second, over about the last second. It counts the decoded (in-memory)
+    /// size of the rows that the node stored.
     pub bytes_per_second: u64,
-    /// How many streams are placed on it.
+    /// The number of streams that are assigned to this node.
     pub streams: u64,
 }
 
@@ -338,14 +351,16 @@ pub struct NodeInfo {
 pub struct VerifyReply {
     pub files: u64,
     pub fragments: u64,
-    /// How many stored rows were read, including those that queries do not see.
+    /// The number of rows found in the table's logs and files, including those that queries do not see.
     pub rows_stored: u64,
-    /// Rows that were deleted, expired, replaced by a newer version, or discarded with their stream.
+    /// The number of rows that were deleted, expired, replaced by a newer version, or discarded with their stream.
     pub rows_removed: u64,
     pub rows_acknowledged: u64,
-    /// The problems found, or the first of them if there are many. Empty if the table is intact.
+    /// Descriptions of the problems found. If there are many, only the first ones are listed. Empty if the table is
+    /// intact.
     pub problems: Vec<String>,
-    /// The files in which crash recovery set aside an unfinished write. Their rows are not in the table.
+    /// The paths of files that each hold a write left unfinished by a crash. Recovery set these writes aside, so their
+    /// rows are not in the table.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub torn_entries: Vec<String>,
 }

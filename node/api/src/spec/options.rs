@@ -19,9 +19,10 @@ const HOUR_MILLIS: u64 = 3_600_000;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Index {
-    /// The column to index.
+    /// The name of the column to index.
     pub column: String,
-    /// The kind of index.
+    /// The kind of index. `bloom` speeds up `=` and `IN`, and is not allowed on a float, `json`, list or struct column.
+    /// `text` speeds up searches for words, and requires a `string` column.
     #[serde(rename = "type")]
     pub index_type: IndexType,
 }
@@ -30,9 +31,9 @@ pub struct Index {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum IndexType {
-    /// For `=` and `IN`.
+    /// A Bloom filter, which speeds up `=` and `IN` conditions.
     Bloom,
-    /// For `has_token`, `has_all_tokens` and `has_any_tokens`.
+    /// An index of the words in a `string` column, which speeds up `has_token`, `has_all_tokens` and `has_any_tokens`.
     Text,
 }
 
@@ -40,18 +41,20 @@ pub enum IndexType {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Projection {
-    /// What EXPLAIN calls it.
+    /// The projection's name, which `EXPLAIN` shows. It must be unique within the table.
     pub name: String,
-    /// The columns that it is sorted by.
+    /// The columns that the projection copies and is sorted by.
     pub cluster_by: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Retention {
-    /// A timestamp or date column. A row in which it is NULL never expires.
+    /// The name of the `timestamp` or `date` column from which a row's age is measured. A row with NULL in this column
+    /// never expires.
     pub column: String,
-    /// How long a row is kept after that time, in hours or days, as in 12h or 30d.
+    /// How long a row is kept, counted from the time in `column`. It must be a whole number of hours or days, such as
+    /// `12h` or `30d`.
     pub period: Period,
 }
 
