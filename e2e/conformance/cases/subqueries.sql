@@ -49,3 +49,14 @@ SELECT id FROM orders WHERE EXISTS (
 
 -- A scalar subquery with several rows is an error.
 SELECT id FROM orders WHERE region = (SELECT region FROM blocked WHERE blocked.buyer = orders.buyer);
+
+-- 0 and -0 are equal, but a subquery can tell them apart.
+CREATE TABLE gauges (id int, level float8);
+INSERT INTO gauges VALUES (1, '0'), (2, '-0'), (3, '1.5'), (4, NULL), (5, 'NaN');
+SELECT id FROM gauges g WHERE EXISTS (SELECT 1 FROM gauges WHERE level = g.level OFFSET 1);
+SELECT id, (SELECT g.level::text FROM gauges WHERE id > g.id LIMIT 1) FROM gauges g;
+SELECT id, (SELECT max(g.level::text || id) FROM gauges WHERE level = g.level) FROM gauges g;
+SELECT id, (SELECT max(n) FROM (SELECT count(*) OVER () n FROM gauges WHERE level = g.level) w) FROM gauges g;
+SELECT id, (SELECT min(g.levels::text || id) FROM gauges) FROM (SELECT id, ARRAY[level] levels FROM gauges) g;
+SELECT g.id, x.sign FROM gauges g, LATERAL (SELECT max(g.level::text || id) sign FROM gauges) x;
+SELECT id, (SELECT max(g.level)::text || id FROM gauges ORDER BY id LIMIT 1) FROM gauges g GROUP BY id;

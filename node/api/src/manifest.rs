@@ -9,12 +9,12 @@ use crate::{Period, Result, Size, TableSpec, check_stream_name, check_table_name
 pub const GROUP: &str = "eddyline.dev";
 pub const VERSION: &str = "v1alpha1";
 
-/// A table of an EddylineCluster. One that exists already is adopted, and evolved to this spec.
+/// A table of an EddylineCluster. If the table exists already, it is adopted and changed to match this spec.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct TableResourceSpec {
-    /// The EddylineCluster in this namespace.
+    /// The name of the EddylineCluster that holds the table. It must be in the same namespace.
     #[serde(default = "default_cluster")]
     pub cluster: String,
     /// The table's name in SQL. By default, the resource's name with `_` for each `-` and `.`.
@@ -40,19 +40,19 @@ pub enum TableDeletionPolicy {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct StreamResourceSpec {
-    /// The Table resource in this namespace.
+    /// The name of the Table resource that the stream writes to. It must be in the same namespace.
     pub table: String,
-    /// The stream's name. By default, the resource's.
+    /// The stream's name. By default, the name of this resource.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(pattern(r"^[A-Za-z0-9_-][A-Za-z0-9_.-]*$"), length(max = 200))]
     pub name: Option<String>,
     /// When rows become visible: once acknowledged, once flushed, or once the finalized stream is committed.
     #[serde(rename = "type", default)]
     pub stream_type: StreamType,
-    /// The stream expires once nothing was written to it for this long. Without it, never.
+    /// How long the stream may go without a write before it expires. By default, it never expires.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ttl: Option<Period>,
-    /// The expected bytes a second, which the stream servers are scaled for.
+    /// How many bytes a second the stream is expected to write. The stream servers are scaled to take that much.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub throughput: Option<Size>,
     /// Ends the stream for good: it takes no more rows.

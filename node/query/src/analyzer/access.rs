@@ -61,13 +61,13 @@ impl Analyzer<'_> {
     }
 
     fn subscript(&mut self, value: Typed, subscript: &Subscript) -> Result<Typed> {
-        let kind = value.ty.kind;
+        let (kind, ty) = (value.ty.kind, value.ty.clone());
         match subscript {
             Subscript::Index { index } => {
                 let index = self.expr(index)?;
                 match index.literal_text() {
                     _ if value.ty.is_list() => {
-                        Ok(Typed::call(&list::ELEMENT, [value, index.into_integer()?]).with(kind))
+                        Ok(Typed::call(&list::ELEMENT, [value, index.into_integer()?]).with(kind).computed_from([&ty]))
                     }
                     _ if value.ty.is_json() => {
                         let found = json_step(value, construct::list(vec![index.to(&Type::TEXT)?])?)?;
@@ -90,7 +90,7 @@ impl Analyzer<'_> {
                     )?);
                 }
                 arguments.extend(self.exprs(stride)?);
-                Ok(self.builtin("array_slice", arguments)?.with(kind))
+                Ok(self.builtin("array_slice", arguments)?.with(kind).computed_from([&ty]))
             }
         }
     }

@@ -27,6 +27,9 @@ use crate::functions::value::{FROM_ROW_KEY, ROW_KEY};
 use datafusion::common::Column;
 
 const OWN: [&str; 4] = ["every", "mode", "percentile_disc", "variance"];
+/// The aggregates that return a 32-bit `integer` in PostgreSQL, or a list of them, if their input is no wider.
+const KEEP_WIDTH: [&str; 9] =
+    ["any_value", "array_agg", "bit_and", "bit_or", "bit_xor", "max", "min", "mode", "percentile_disc"];
 /// The extra digits that a sum gets over its input type, so that no realistic number of rows overflows it.
 const SUM_DIGITS: u8 = 12;
 
@@ -93,14 +96,17 @@ impl Analyzer<'_> {
         if !sorted.is_empty() {
             call.refuse([(call.is_distinct, "DISTINCT"), (!call.order.is_empty(), "ORDER BY")])?;
         }
-        match (name, &sorted[..], &arguments[..]) {
+        let input = sorted.first().map(|(value, _)| value).or(arguments.first()).map(|value| value.ty.clone());
+        let value = match (name, &sorted[..], &arguments[..]) {
             ("percentile_cont", [], [value, fraction]) if !call.is_distinct => {
                 self.ordered_set(&rows, name, value.clone(), true, std::slice::from_ref(fraction))
             }
             (_, [], _) => self.plain_aggregate(&rows, call, name, arguments, order),
             (_, [(value, key)], _) => self.ordered_set(&rows, name, value.clone(), key.asc, &arguments),
             _ => plan_err!("WITHIN GROUP takes one value to sort by"),
-        }
+        }?;
+        self.names.note_floats(&value);
+        Ok(if KEEP_WIDTH.contains(&name) { value.computed_from(&input) } else { value })
     }
 
     /// Finds the query that an aggregate of `exprs` belongs to, and returns its index in `self.levels`. It is the

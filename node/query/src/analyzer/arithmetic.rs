@@ -141,6 +141,7 @@ fn on_times(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
         (Date32, Minus, days) if days.is_integer() => on_times(Plus, left, negate(right.into_integer()?)?),
         (Date32, Minus, Date32) => {
             apply(op, left.to(&DataType::Int32.into())?.to(&Type::BIGINT)?, right.to(&DataType::Int32.into())?)
+                .map(Typed::widened)
         }
         (Date32 | Timestamp(..), Minus, Date32 | Timestamp(..)) => {
             Ok(Typed::call(&time::DIFFERENCE, [left.to(&Type::instant())?, right.to(&Type::instant())?]))

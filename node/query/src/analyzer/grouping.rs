@@ -171,12 +171,13 @@ impl Analyzer<'_> {
 
     /// `GROUPING(a, b)`: a bit mask, with a 1 for each argument that is not in the row's grouping set.
     pub fn grouping(&mut self, keys: &[&ast::Expr]) -> Result<Typed> {
-        keys.iter().try_fold(Typed::constant(0_i64), |bits, key| {
+        let bits = keys.iter().try_fold(Typed::constant(0_i64), |bits, key| {
             let key = self.expr(key)?.expr;
             let mark = self.define(self.levels.len() - 1, |level| &mut level.grouping_marks, "grouping", key);
             let bit = case_when(vec![mark.is_null()], vec![Typed::constant(1_i64), Typed::constant(0_i64)])?;
             arithmetic::apply(Operator::Plus, arithmetic::apply(Operator::Multiply, bits, Typed::constant(2_i64))?, bit)
-        })
+        });
+        bits.map(Typed::widened)
     }
 
     pub fn add_groups(

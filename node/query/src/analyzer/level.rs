@@ -80,6 +80,7 @@ impl Analyzer<'_> {
     }
 
     pub fn within<T>(&mut self, level: Level, analyze: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        level.scope.0.iter().for_each(|item| self.names.note_floats(&item.value));
         self.levels.push(level);
         let outcome = analyze(self);
         self.levels.pop();

@@ -8,7 +8,7 @@
 mod decorrelate;
 mod lower;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -20,6 +20,7 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, SortExpr, TableSource, WindowFrame, WindowUDF, lit};
 
 pub use self::lower::effective_sort_keys;
+use super::types::Typed;
 use crate::exec::materialize::SharedRows;
 
 /// Limits the size of a relation. WITH queries and decorrelation copy subtrees, so each level of nesting can double the
@@ -97,20 +98,31 @@ pub struct GroupingSets {
 
 /// Generates column names that are unique in the statement, such as `sum$7`.
 #[derive(Default)]
-pub struct Names(Cell<usize>);
+pub struct Names {
+    count: Cell<usize>,
+    /// The columns that may hold floats. Decorrelation must know them, and a [`Relation`] has no types.
+    floats: RefCell<HashSet<Column>>,
+}
 
 impl Names {
     /// A new column, named after `hint` to keep plans readable. Only the leading letters and underscores of `hint` are
     /// kept, since DataFusion parses some column names as SQL identifiers.
     pub fn column(&self, hint: &str) -> Column {
-        self.0.set(self.0.get() + 1);
+        self.count.set(self.count.get() + 1);
         let word: String =
             hint.chars().take_while(|char| char.is_ascii_alphabetic() || *char == '_').take(30).collect();
         Column::new_unqualified(format!(
             "{}${}",
             if word.is_empty() { "column" } else { &word }.to_lowercase(),
-            self.0.get()
+            self.count.get()
         ))
+    }
+
+    /// Call this for each value that a subquery could refer to.
+    pub fn note_floats(&self, value: &Typed) {
+        if value.ty.holds_floats() {
+            self.floats.borrow_mut().extend(value.expr.column_refs().into_iter().cloned());
+        }
     }
 }
 

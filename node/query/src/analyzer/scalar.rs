@@ -27,22 +27,42 @@ use super::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
 use crate::functions::value::EXTREME;
 
+/// The functions that return `int64` here, but a 32-bit `integer`, or a list of them, in PostgreSQL.
+const RETURN_INTEGER: [&str; 7] =
+    ["array_length", "array_ndims", "array_position", "array_positions", "cardinality", "regexp_count", "regexp_instr"];
+/// The functions that return a 32-bit `integer` in PostgreSQL, or a list of them, if their arguments are no wider.
+const KEEP_WIDTH: [&str; 13] = [
+    "abs",
+    "array_append",
+    "array_concat",
+    "array_prepend",
+    "array_remove",
+    "array_replace",
+    "array_reverse",
+    "array_sort",
+    "gcd",
+    "greatest",
+    "lcm",
+    "least",
+    "mod",
+];
+
 impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let name = self.builtin_function(name).map_or(name, |function| function.name());
         let topics =
             [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_collections];
-        for topic in topics {
-            if let Some(value) = topic(self, name, &arguments)? {
-                let keeps_type = matches!(name, "abs" | "greatest" | "least" | "mod");
-                let operands = arguments.iter().map(|argument| &argument.ty);
-                return Ok(Typed { ty: if keeps_type { value.ty.computed_from(operands) } else { value.ty }, ..value });
-            }
-        }
-        if self.builtin_function(name).is_none() {
-            return no_such_function(name, &arguments);
-        }
-        self.builtin(name, arguments)
+        let overridden = topics.into_iter().find_map(|topic| topic(self, name, &arguments).transpose());
+        let value = match overridden {
+            Some(value) => value?,
+            None if self.builtin_function(name).is_none() => return no_such_function(name, &arguments),
+            None => self.builtin(name, arguments.clone())?,
+        };
+        Ok(match name {
+            _ if RETURN_INTEGER.contains(&name) => value.widened(),
+            _ if KEEP_WIDTH.contains(&name) => value.computed_from(arguments.iter().map(|argument| &argument.ty)),
+            _ => value,
+        })
     }
 
     fn on_any(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {

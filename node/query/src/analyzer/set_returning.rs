@@ -62,17 +62,14 @@ impl Analyzer<'_> {
             return no_such_function("generate_series", &arguments);
         }
         if !arguments[..2].iter().any(|bound| bound.ty.is_point_in_time()) {
-            arguments.resize(3, Typed::constant(1_i64));
+            arguments.resize(3, Typed::constant(1_i64).widened());
             let numbers = unify(arguments.into_iter().map(Typed::into_number).collect::<Result<_>>()?)?;
             let ty = if numbers[0].ty.data.is_integer() { Type::BIGINT } else { numbers[0].ty.clone() };
             if ty.digits().is_none() {
                 return no_such_function("generate_series", &numbers);
             }
-            return Ok(Typed::call(
-                &SERIES,
-                numbers.into_iter().map(|number| number.to(&ty)).collect::<Result<Vec<_>>>()?,
-            )
-            .with(ty.kind));
+            let bounds = numbers.iter().map(|number| number.clone().to(&ty)).collect::<Result<Vec<_>>>()?;
+            return Ok(Typed::call(&SERIES, bounds).with(ty.kind).computed_from([&numbers[0].ty]));
         }
         let Some(step) = arguments.get(2).cloned() else {
             return plan_err!("a series of times needs an interval as its step");

@@ -30,6 +30,7 @@ pub struct Type {
     pub hints: Option<Arc<BTreeMap<String, ColumnType>>>,
     /// Whether this `int64` would be a 32-bit `integer` in PostgreSQL, as the constant `1` would. This matters to
     /// `sum`: the sum of `integer` values is a `bigint` rather than a `numeric`, so `sum(1) / 2` is integer division.
+    /// For a list, the flag describes the elements.
     pub is_widened: bool,
 }
 
@@ -82,8 +83,17 @@ impl Type {
     /// would have a 32-bit `integer` here. It is true for an `int64` whose operands are all untyped or
     /// [small](Self::is_small_integer).
     pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Self>) -> Self {
-        let is_small = |operand: &Self| operand.is_small_integer() || operand.is_untyped();
-        Self { is_widened: self.data == DataType::Int64 && operands.into_iter().all(is_small), ..self }
+        let is_small = |operand: &Self| operand.innermost().is_small_integer() || operand.is_untyped();
+        Self { is_widened: self.innermost().data == DataType::Int64 && operands.into_iter().all(is_small), ..self }
+    }
+
+    /// Whether a value of this type is a float, or may have one inside it.
+    pub fn holds_floats(&self) -> bool {
+        match &self.data {
+            DataType::List(field) | DataType::Map(field, _) => Self::of_field(field).holds_floats(),
+            DataType::Struct(fields) => fields.iter().any(|field| Self::of_field(field).holds_floats()),
+            other => other.is_floating(),
+        }
     }
 
     pub fn of_field(field: &Field) -> Self {
@@ -122,12 +132,12 @@ impl Type {
     }
 
     pub fn list(&self) -> Self {
-        Self::from(list_of(self.data.clone())).with(self.kind)
+        Self { is_widened: self.is_widened, ..Self::of(list_of(self.data.clone()), self.kind) }
     }
 
     pub fn element(&self) -> Option<Self> {
         if let DataType::List(element) = &self.data {
-            Some(Self::from(element.data_type().clone()).with(self.kind))
+            Some(Self { is_widened: self.is_widened, ..Self::of(element.data_type().clone(), self.kind) })
         } else {
             None
         }
@@ -243,6 +253,16 @@ impl Typed {
     pub fn constant(value: impl Into<ScalarValue>) -> Self {
         let value = value.into();
         Self { ty: value.data_type().into(), expr: lit(value) }
+    }
+
+    /// Applies [`Type::computed_from`] to the value's type.
+    pub fn computed_from<'a>(self, operands: impl IntoIterator<Item = &'a Type>) -> Self {
+        Self { ty: self.ty.computed_from(operands), ..self }
+    }
+
+    /// Marks an `int64` that PostgreSQL computes as a 32-bit `integer`, whatever it is computed from.
+    pub fn widened(self) -> Self {
+        self.computed_from([])
     }
 
     pub fn null(ty: &Type) -> Self {

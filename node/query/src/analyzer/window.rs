@@ -261,7 +261,7 @@ impl Analyzer<'_> {
             ("ntile", [buckets]) => match buckets.clone().into_integer()? {
                 buckets if buckets.literal().is_some_and(ScalarValue::is_null) => Ok(buckets),
                 buckets if buckets.literal_integer().is_some_and(|count| count > 0) => {
-                    Ok(as_bigint(ranking(vec![buckets.expr])))
+                    Ok(as_bigint(ranking(vec![buckets.expr])).widened())
                 }
                 _ => plan_err!("ntile takes a constant above zero"),
             },

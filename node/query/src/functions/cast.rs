@@ -86,6 +86,9 @@ impl Cast {
             false => error.into(),
         })?;
         if let DataType::Timestamp(TimeUnit::Microsecond, _) | DataType::Date32 = target {
+            if self == Self::Lenient {
+                return time::null_if_out_of_range(&results);
+            }
             time::check_range(&results)?;
         }
         Ok(results)

@@ -17,8 +17,8 @@ pub mod zone;
 
 use std::ops::RangeInclusive;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::compute::{max, min};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::compute::{max, min, nullif};
 use arrow::datatypes::{
     DataType, Date32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
     TimestampMicrosecondType,
@@ -162,6 +162,17 @@ pub fn check_range(values: &ArrayRef) -> Result<()> {
         None => [min, max].map(|extreme| extreme(values.as_primitive::<TimestampMicrosecondType>())),
     };
     extremes.into_iter().flatten().try_for_each(|micros| checked(micros).map(drop))
+}
+
+/// Replaces with NULL the dates or timestamps that [`check_range`] would refuse.
+pub fn null_if_out_of_range(values: &ArrayRef) -> Result<ArrayRef> {
+    let is_outside = match values.as_primitive_opt::<Date32Type>() {
+        Some(dates) => BooleanArray::from_unary(dates, |days| !DAYS.contains(&days.into())),
+        None => {
+            BooleanArray::from_unary(values.as_primitive::<TimestampMicrosecondType>(), |time| checked(time).is_err())
+        }
+    };
+    Ok(nullif(values, &is_outside)?)
 }
 
 fn civil(micros: i64) -> Result<NaiveDateTime> {

@@ -14,7 +14,8 @@ use datafusion::error::Result;
 use super::float::as_sort_key;
 use super::{Function, boolean, first, last};
 
-pub const ALL: &[&Function] = &[&COALESCE, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY, &TAGGED];
+pub const ALL: &[&Function] =
+    &[&COALESCE, &EXACT_KEY, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY, &TAGGED];
 
 /// `COALESCE` without short-circuiting: all its arguments are evaluated.
 pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
@@ -67,7 +68,18 @@ pub const ROW_KEY: Function = Function::new(
     },
 );
 
-/// Decodes a [`ROW_KEY`] and returns its last field. Takes the key, and a NULL of each field's type.
+/// Like [`ROW_KEY`] of one argument, except that 0 and -0 get different keys.
+pub const EXACT_KEY: Function = Function::new(
+    "exact_key",
+    |_| DataType::Binary,
+    |call| {
+        let columns = [call.array(0)?];
+        Ok(Arc::new(converter(&columns)?.convert_columns(&columns)?.try_into_binary()?))
+    },
+);
+
+/// Decodes a [`ROW_KEY`] or an [`EXACT_KEY`], and returns its last field. Takes the key, and for each field the value
+/// to use if the key is NULL, which also gives the field's type.
 pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| {
     let (keys, nulls) = (call.array(0)?, &call.values[1..]);
     let converter = converter(nulls)?;

@@ -369,3 +369,9 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
     }
     assert_eq!(server.column(&format!("SELECT 1{} AS n", "+1".repeat(255))).await, json!([256]));
 }
+
+#[tokio::test]
+async fn try_cast_gives_null_for_a_date_out_of_range() {
+    let queries = [("SELECT TRY_CAST(k AS date) FROM {t} ORDER BY k", json!(["1970-01-02", null]))];
+    check("k int32", &["k\n1\n2147483647\n"], &queries).await;
+}

@@ -27,12 +27,12 @@ use datafusion::logical_expr::{BinaryExpr, Expr, binary_expr, lit};
 
 use super::{Aggregate, Definition, GroupingSets, Names, Operator, Relation, unchanged};
 use crate::exec::materialize::SharedRows;
-use crate::functions::value::COALESCE;
+use crate::functions::value::{COALESCE, EXACT_KEY, FROM_ROW_KEY};
 
 impl Relation {
     /// Joins `right` to this relation, decorrelating it if necessary. If `right` refers to this relation's columns,
     /// `kind` must not be a right or a full join.
-    pub fn join(mut self, right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
+    pub fn join(mut self, mut right: Self, kind: JoinType, condition: Expr, names: &Names) -> Result<Self> {
         let referenced_columns = right.referenced_columns();
         let mut outer: Vec<_> =
             self.columns().into_iter().filter(|column| referenced_columns.contains(column)).collect();
@@ -45,17 +45,34 @@ impl Relation {
             self = self.ranked(number.clone(), row_number_udwf(), Vec::new(), Vec::new());
             outer.push(number);
         }
-        let mut pushdown =
-            Pushdown { left: &mut self, outer: &outer, names, recursions: Vec::new(), materialized: Vec::new() };
+        let pushdown = Pushdown::new(&mut self, &outer, names);
         let (right, mut conditions) = if !runs_per_row && pushdown.only_filters_depend(&right) {
             pushdown.pull_filters(right)
         } else {
+            self = self.with_exact_floats(&mut right, &mut outer, names)?;
+            let mut pushdown = Pushdown::new(&mut self, &outer, names);
             let Pushed { relation, domain_columns } = pushdown.push(right)?;
             relation.check_size()?;
             (relation, vec![same(&outer, &domain_columns)])
         };
         conditions.push(condition);
         Ok(self.plain_join(right, kind, all(conditions)))
+    }
+
+    /// Keeps 0 and -0 apart in the `outer` columns, which `right` refers to. The two are equal, so finding the distinct
+    /// values of those columns would merge them, yet `right` may give different results for them. So each float column
+    /// gets a companion that holds its exact bits. The companion is added to `outer`, and `right` reads the float from
+    /// it.
+    fn with_exact_floats(self, right: &mut Self, outer: &mut Vec<Column>, names: &Names) -> Result<Self> {
+        let (mut companions, mut replacements) = (Vec::new(), HashMap::new());
+        for column in outer.iter().filter(|column| names.floats.borrow().contains(column)) {
+            let (bits, value) = (names.column("bits"), Expr::Column(column.clone()));
+            replacements.insert(column.clone(), FROM_ROW_KEY.call(vec![bits.clone().into(), value.clone()]));
+            companions.push((bits, EXACT_KEY.call(vec![value])));
+        }
+        outer.extend(companions.iter().map(|(bits, _)| bits.clone()));
+        right.substitute(&replacements)?;
+        Ok(self.extend(companions))
     }
 
     fn plain_join(self, right: Self, kind: JoinType, condition: Expr) -> Self {
@@ -127,7 +144,11 @@ struct Pushdown<'a> {
     materialized: Vec<(SharedRows, SharedRows)>,
 }
 
-impl Pushdown<'_> {
+impl<'a> Pushdown<'a> {
+    fn new(left: &'a mut Relation, outer: &'a [Column], names: &'a Names) -> Self {
+        Self { left, outer, names, recursions: Vec::new(), materialized: Vec::new() }
+    }
+
     fn depends(&self, relation: &Relation) -> bool {
         let referenced_columns = relation.referenced_columns();
         self.outer.iter().chain(&self.recursions).any(|column| referenced_columns.contains(column))
