@@ -52,7 +52,8 @@ pub fn list(elements: Vec<Typed>) -> Result<Typed> {
         values,
         None,
     )?;
-    Ok(Typed::constant(ScalarValue::List(list.into())).with(if ty.data.is_null() { Kind::Plain } else { ty.kind }))
+    let list = Typed::constant(ScalarValue::List(list.into()));
+    Ok(list.with(if ty.data.is_null() { Kind::Plain } else { ty.kind }).computed_from([&ty]))
 }
 
 /// Builds `COALESCE(values)`. If an argument after the first could fail, as `1 / n` can, a CASE is built instead,

@@ -216,8 +216,9 @@ impl Analyzer<'_> {
             if value.ty.is_list() || value.ty.is_untyped() { Ok(value) } else { construct::list(vec![value]) }
         };
         let lists = unify(vec![as_list(left)?, as_list(right)?])?;
-        let kind = lists[0].ty.kind;
-        Ok(self.builtin("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?.with(kind))
+        let ty = lists[0].ty.clone();
+        let joined = self.builtin("array_concat", lists.into_iter().map(|list| list.with(Kind::Plain)).collect())?;
+        Ok(joined.with(ty.kind).computed_from([&ty]))
     }
 
     /// `@>` and `&&` on lists. DataFusion's functions match NULL with NULL, which SQL does not, so the NULLs are

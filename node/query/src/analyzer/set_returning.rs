@@ -128,12 +128,16 @@ impl Analyzer<'_> {
 
     /// Scans a series with constant bounds. It is streamed and never built as a list, so its length is unlimited.
     fn streamed_series(&mut self, name: &str, arguments: Vec<Typed>) -> Result<(Relation, Vec<Output>)> {
-        let bounds =
-            arguments.into_iter().map(|argument| Ok(argument.into_integer()?.expr)).collect::<Result<Vec<_>>>()?;
+        let bounds = arguments.iter().map(|argument| Ok(argument.clone().into_integer()?.expr));
+        let bounds = bounds.collect::<Result<Vec<_>>>()?;
         let session = self.catalog.session;
         let provider = session.table_functions()[name]
             .create_table_provider_with_args(TableFunctionArgs::new(&bounds, session))?;
-        Ok(self.scan(name, provider_as_source(provider)))
+        let (relation, mut outputs) = self.scan(name, provider_as_source(provider));
+        if name == "generate_series" {
+            outputs[0].value = outputs[0].value.clone().computed_from(arguments.iter().map(|argument| &argument.ty));
+        }
+        Ok((relation, outputs))
     }
 
     fn unnested(
