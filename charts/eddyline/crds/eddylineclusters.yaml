@@ -51,7 +51,7 @@ spec:
       priority: 0
     schema:
       openAPIV3Schema:
-        description: A cluster of Eddyline nodes. Without `catalog` and `store`, it is one pod on a volume.
+        description: A cluster of Eddyline nodes. With `catalog` and `store`, it runs stateless pods that can scale. Without `catalog`, it runs a single pod with a persistent volume.
         type: object
         required:
         - spec
@@ -61,25 +61,25 @@ spec:
             properties:
               image:
                 type: string
-                description: The nodes' image. By default, the operator's own.
+                description: The container image of the cluster's pods. Defaults to the operator's own image.
               imagePullPolicy:
                 type: string
                 enum:
                 - Always
                 - IfNotPresent
                 - Never
-                description: When the image is pulled.
+                description: The policy for when Kubernetes pulls the image. Defaults to the policy that the operator is configured with.
               imagePullSecrets:
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: A Secret in this namespace.
+                      description: The name of a Secret in the cluster's namespace.
                       type: string
                   required:
                   - name
-                description: Secrets for pulling the image. By default, those that the operator was given.
+                description: The Secrets that hold credentials for pulling the image. Defaults to those that the operator is configured with.
               catalog:
                 type: object
                 properties:
@@ -88,61 +88,61 @@ spec:
                     properties:
                       name:
                         type: string
-                        description: A Secret in this namespace.
+                        description: The name of a Secret in the cluster's namespace.
                       key:
                         type: string
-                        description: The entry in it.
+                        description: The key of the Secret's entry that holds the value.
                     required:
                     - name
                     - key
-                    description: The URL, as `postgres://user:password@host/database`.
+                    description: The Secret entry that holds the database's URL, in the form `postgres://user:password@host/database`.
                   caSecretRef:
                     type: object
                     properties:
                       name:
                         type: string
-                        description: A Secret in this namespace.
+                        description: The name of a Secret in the cluster's namespace.
                       key:
                         type: string
-                        description: The entry in it.
+                        description: The key of the Secret's entry that holds the value.
                     required:
                     - name
                     - key
-                    description: PEM certificates. With them, the database's certificate is verified.
+                    description: The Secret entry that holds the certificates of trusted certificate authorities (CAs), in PEM format. If this is set, the pods verify the database's certificate and host name.
                 required:
                 - secretRef
-                description: The PostgreSQL database that holds the catalog. With it, the pods are stateless and can scale.
+                description: The PostgreSQL database that holds the catalog, which is the metadata of all tables. If this is set, the pods are stateless and can scale. Requires `store`, and cannot be added or removed after the cluster is created.
               store:
                 type: object
                 properties:
                   url:
                     type: string
-                    description: '`s3://bucket/prefix`, `gs://bucket/prefix` or `az://container/prefix`.'
+                    description: 'The URL of the bucket, with an optional path prefix: `s3://bucket/prefix`, `gs://bucket/prefix` or `az://container/prefix`.'
                     pattern: ^(s3|gs|az)://[^/]+
                   secretRef:
                     type: object
                     properties:
                       name:
                         type: string
-                        description: A Secret in this namespace.
+                        description: The name of a Secret in the cluster's namespace.
                     required:
                     - name
-                    description: Its entries become environment variables, such as `AWS_ACCESS_KEY_ID`. Without it, the pod's identity is used.
+                    description: The Secret that holds the credentials for the bucket. Each entry becomes an environment variable of the pods, such as `AWS_ACCESS_KEY_ID`. If this is not set, the pods use their cloud identity; see `serviceAccount`.
                 required:
                 - url
-                description: The bucket that holds the data.
+                description: The object storage bucket that holds the tables' data. If this is not set, the data is kept on `volume`. It cannot be added or removed after the cluster is created.
               volume:
                 type: object
                 properties:
                   size:
                     x-kubernetes-int-or-string: true
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
-                    description: It can grow, if the storage class allows that.
+                    description: The size of the volume, such as `10Gi`. It can be increased later if the storage class allows expansion, but never decreased.
                     default: 10Gi
                   storageClassName:
                     type: string
-                    description: By default, Kubernetes' default class.
-                description: The volume of a cluster without a catalog. It is kept when the cluster is deleted.
+                    description: The name of the volume's StorageClass. Defaults to the Kubernetes cluster's default class.
+                description: The persistent volume of a single-pod cluster, that is, a cluster without `catalog`. The volume is kept when the cluster is deleted.
               serviceAccount:
                 type: object
                 properties:
@@ -150,17 +150,17 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: For example, those that give the pods a cloud identity.
-                description: The pods' service account, which has the cluster's name.
+                    description: The annotations to put on the ServiceAccount, such as those that give the pods a cloud identity.
+                description: Options for the ServiceAccount that the pods run as. The operator creates it, with the same name as the cluster.
               env:
                 type: array
                 items:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
-                description: More environment variables, as in a container. `EDDYLINE_<FLAG>` sets a flag of `eddyline serve`.
+                description: Additional environment variables for the pods, in the format of a container's `env`. A variable named `EDDYLINE_<FLAG>` sets that flag of `eddyline serve`.
               resources:
                 type: object
-                description: Requests and limits for each pod, as in a container.
+                description: The CPU and memory requests and limits of each pod, in the format of a container's `resources`.
                 x-kubernetes-preserve-unknown-fields: true
               scheduling:
                 type: object
@@ -169,36 +169,36 @@ spec:
                     type: object
                     additionalProperties:
                       type: string
-                    description: As in a pod.
+                    description: The labels that a Kubernetes node must have to run the pods, in the format of a pod's `nodeSelector`.
                   tolerations:
                     type: array
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                    description: As in a pod.
+                    description: The taints of Kubernetes nodes that the pods tolerate, in the format of a pod's `tolerations`.
                   affinity:
                     type: object
-                    description: As in a pod.
+                    description: The pods' affinity and anti-affinity rules, in the format of a pod's `affinity`.
                     x-kubernetes-preserve-unknown-fields: true
                   topologySpreadConstraints:
                     type: array
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
-                    description: As in a pod. By default, pods spread over nodes where they can.
+                    description: The rules for spreading the pods, in the format of a pod's `topologySpreadConstraints`. By default, the pods are spread across Kubernetes nodes where possible.
                   priorityClassName:
                     type: string
-                    description: As in a pod.
-                description: Where the pods run.
+                    description: The name of the pods' PriorityClass.
+                description: The rules for which Kubernetes nodes the pods run on, and with what priority.
               tls:
                 type: object
                 properties:
                   secretName:
                     type: string
-                    description: A Secret with `tls.crt`, `tls.key` and, for a private CA, `ca.crt`. The certificate must name `{cluster}.{namespace}.svc`.
+                    description: The name of the Secret that holds the certificate as `tls.crt` and its private key as `tls.key`. If a private CA issued the certificate, the Secret also needs `ca.crt`. The certificate must be valid for the host name `{cluster}.{namespace}.svc`.
                 required:
                 - secretName
-                description: Serves HTTPS, to clients and between nodes.
+                description: The cluster's TLS certificate. If this is set, the pods use HTTPS, both with clients and with each other.
               encryption:
                 type: object
                 properties:
@@ -207,36 +207,36 @@ spec:
                     properties:
                       name:
                         type: string
-                        description: A Secret in this namespace.
+                        description: The name of a Secret in the cluster's namespace.
                     required:
                     - name
-                    description: Each entry is one key, 32 bytes in base64. By default, the Secret `{cluster}-keys`, if it exists.
-                description: Where the keys of encrypted tables are.
+                    description: The Secret that holds the encryption keys. Each entry is one key of 32 bytes, encoded in base64, and a table refers to it by the entry's name. Defaults to the Secret `{cluster}-keys`, if that exists.
+                description: The source of the keys for encrypted tables.
               tokens:
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: What errors call the token.
+                      description: The token's name, which identifies it in error messages. This is not the secret value.
                       type: string
                       maxLength: 63
                       pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
                     secretRef:
-                      description: The token. Without it, one is generated into the key `token` of the Secret `{cluster}-token-{name}`.
+                      description: The Secret entry that holds the token's value. If this is not set, the operator generates a value, and stores it in the entry `token` of the Secret `{cluster}-token-{name}`.
                       type: object
                       properties:
                         name:
-                          description: A Secret in this namespace.
+                          description: The name of a Secret in the cluster's namespace.
                           type: string
                         key:
-                          description: The entry in it.
+                          description: The key of the Secret's entry that holds the value.
                           type: string
                       required:
                       - name
                       - key
                     rights:
-                      description: What it may do. `write` includes `append` and `read`, and `admin` includes `write`.
+                      description: The rights that the token grants. `append` allows appending rows, and `read` allows queries. `write` allows both, and also `DELETE` and `UPDATE`. `admin` allows everything, including managing tables.
                       type: string
                       enum:
                       - append
@@ -244,14 +244,14 @@ spec:
                       - write
                       - admin
                     tables:
-                      description: The tables that it is limited to, by their names in SQL.
+                      description: The SQL names of the tables that the token may access. By default, it may access all tables.
                       type: array
                       items:
                         type: string
                   required:
                   - name
                   - rights
-                description: Tokens beside the admin token, which is in the Secret `{cluster}-admin`.
+                description: Additional access tokens for clients. The cluster always has an admin token, which is in the Secret `{cluster}-admin`.
                 x-kubernetes-list-type: map
                 x-kubernetes-list-map-keys:
                 - name
@@ -261,154 +261,154 @@ spec:
                   minReplicas:
                     type: integer
                     minimum: 1
-                    description: The fewest pods.
+                    description: The minimum number of stream server pods.
                     maximum: 1000
                     default: 2
                   maxReplicas:
                     type: integer
                     minimum: 1
-                    description: The most pods.
+                    description: The maximum number of stream server pods.
                     maximum: 1000
                     default: 10
                   throughputPerReplica:
                     x-kubernetes-int-or-string: true
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
-                    description: The bytes a second that one pod is meant for. The load is the larger of what the Streams declare and what the servers measure.
+                    description: The append throughput that one pod should handle, in bytes per second. The operator divides the load by this value to get the number of pods. The load is the sum of `throughput` over the open Stream resources, or the measured throughput if that is higher.
                     default: 50Mi
                   stabilizationWindow:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
-                    description: Pods are removed only once they have not been needed for this long.
+                    description: The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
                     default: 5m
                   scaling:
                     type: string
                     enum:
                     - Operator
                     - External
-                    description: With `External`, the operator leaves the Deployment's replicas to another autoscaler.
+                    description: Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves the Deployment's replica count to another autoscaler.
                     default: Operator
                   resources:
                     type: object
-                    description: In place of the cluster's `resources`.
+                    description: The CPU and memory requests and limits of each stream server pod. If set, this replaces `spec.resources`.
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - rule: self.minReplicas <= self.maxReplicas
                   message: minReplicas is above maxReplicas
-                description: The pods that take requests. Without a catalog there is exactly one.
+                description: The scaling and resources of the stream servers, the pods that handle appends and queries. A cluster without `catalog` always has exactly one.
               compactionWorkers:
                 type: object
                 properties:
                   minReplicas:
                     type: integer
                     minimum: 0
-                    description: The fewest pods.
+                    description: The minimum number of compaction worker pods. With 0, no worker runs while there is nothing to compact.
                     maximum: 1000
                     default: 0
                   maxReplicas:
                     type: integer
                     minimum: 0
-                    description: The most pods.
+                    description: The maximum number of compaction worker pods.
                     maximum: 1000
                     default: 8
                   backlogPerReplica:
                     x-kubernetes-int-or-string: true
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
-                    description: The backlog that one pod is meant for. Any backlog at all gets one pod, and an old one gets more.
+                    description: The backlog that one pod should handle, in bytes. The backlog is the data that awaits or is undergoing compaction. The operator divides it by this value, rounding up, to get the number of pods. It runs more pods if the backlog has been waiting for a long time.
                     default: 1Gi
                   stabilizationWindow:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
-                    description: Pods are removed only once they have not been needed for this long.
+                    description: The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
                     default: 5m
                   scaling:
                     type: string
                     enum:
                     - Operator
                     - External
-                    description: With `External`, the operator leaves the Deployment's replicas to another autoscaler.
+                    description: Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves the Deployment's replica count to another autoscaler.
                     default: Operator
                   resources:
                     type: object
-                    description: In place of the cluster's `resources`.
+                    description: The CPU and memory requests and limits of each compaction worker pod. If set, this replaces `spec.resources`.
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - rule: self.minReplicas <= self.maxReplicas
                   message: minReplicas is above maxReplicas
-                description: The pods that convert and merge. Without a catalog, the one pod does that too.
+                description: 'The scaling and resources of the compaction workers, the pods that convert appended rows to Parquet files and merge those files. A cluster without `catalog` has no workers: its single pod does this work too.'
               settings:
                 type: object
                 properties:
                   query_plan_optimize_lazy_materialization:
                     type: boolean
-                    description: Top-N queries read the sort columns first, and the other columns for the winning rows only.
+                    description: Whether queries may read columns lazily. For example, an `ORDER BY ... LIMIT` query then reads the sort and filter columns first, and reads the other columns only for the rows that it returns.
                   query_plan_max_limit_for_lazy_materialization:
                     type: integer
                     minimum: 0
-                    description: The largest LIMIT that is served lazily; 0 means any.
+                    description: The largest `LIMIT` for which a query reads columns lazily, that is, only for the rows that the `LIMIT` keeps. 0 means no maximum.
                   query_plan_optimize_lazy_final:
                     type: boolean
-                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared. A condition on the key alone does so anyway, under `use_primary_key`.
+                    description: Whether to use "lazy FINAL" for any filter on a table with a primary key. A query on such a table compares the versions of each key to find the newest. With lazy FINAL, it first collects the keys that match the filter, and compares the versions of only those keys. Even if this is off, `use_primary_key` enables lazy FINAL for a condition that uses only key columns, including the first.
                   max_rows_for_lazy_final:
                     type: integer
                     minimum: 0
-                    description: With more matching keys than this, all versions are compared.
+                    description: The maximum number of matching primary keys that a query collects for lazy FINAL (see `query_plan_optimize_lazy_final`). If more keys match, the query compares the versions of all keys instead.
                   max_bytes_for_lazy_final:
                     type: integer
                     minimum: 0
-                    description: With more bytes of matching keys than this, all versions are compared.
+                    description: The maximum size, in bytes, of the matching primary keys that a query collects for lazy FINAL (see `query_plan_optimize_lazy_final`). If the keys take more, the query compares the versions of all keys instead.
                   min_filtered_ratio_for_lazy_final:
                     type: number
                     format: double
-                    description: If the matching keys rule out less than this share of the table, all versions are compared.
+                    description: The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
                   query_plan_min_columns_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
-                    description: The fewest columns of a table that are worth reading after a join; 0 turns that off.
+                    description: The minimum number of columns for a lazy read after a join. Such a read fetches some of a table's columns only for the rows that remain after the join. If fewer columns could be postponed in this way, all are read before the join. 0 turns off lazy reads after joins.
                   query_plan_max_limit_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
-                    description: The largest LIMIT for which columns are read after a join; 0 means any.
+                    description: The largest `LIMIT` for which a query with a join reads columns lazily, that is, only for the rows that remain after the join and the `LIMIT`. 0 means no maximum. `query_plan_max_limit_for_lazy_materialization` applies too.
                   use_primary_key:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
+                    description: Whether a query uses the minimum and maximum values of the `clusterBy` columns to skip data that cannot match its filter. Despite the name, these columns need not be the table's `primaryKey`.
                   use_skip_indexes:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
+                    description: Whether a query uses skip indexes to avoid reading data that cannot match its filter. Skip indexes are the table's `indexes`, and the minimum and maximum values of the columns outside `clusterBy`.
                   optimize_use_projections:
                     type: boolean
-                    description: Filters and Top-N queries find their rows through `projections`.
+                    description: Whether a query may use the table's `projections` (additional sort orders) to find the rows for a filter or for `ORDER BY ... LIMIT`.
                   allow_experimental_json_lazy_type_hints:
                     type: boolean
-                    description: A hinted path is read from its own column, in the files that have one.
+                    description: Whether a JSON path that is listed in a column's `hints` is read from the separate column that files store for it. If this is off, or a file lacks that column, the value is parsed from the JSON. The result is the same.
                   allow_experimental_text_index_lazy_apply:
                     type: boolean
-                    description: A search for several words decodes a common word's rows only where the rarer words occur.
+                    description: Whether a text search for several required words uses the rarer words to narrow the search. It then decodes a common word's index entries only where the rarer words occur.
                   optimize_move_to_prewhere:
                     type: boolean
-                    description: A scan reads a filter's columns first, and the other columns for the matching rows only.
+                    description: 'Whether a scan treats `WHERE` like `PREWHERE`: it reads the filter''s columns first, and reads the other columns only for the rows that match.'
                   use_query_condition_cache:
                     type: boolean
-                    description: A node remembers the pages in which a filter matched nothing, and skips them the next time.
+                    description: Whether a node remembers the ranges of rows in which a filter matched nothing, and skips them when a later query has the same filter.
                   use_top_k_dynamic_filtering:
                     type: boolean
-                    description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
+                    description: Whether an `ORDER BY ... LIMIT n` query skips data that cannot be among its first n rows. The scan reads the most promising data first, and stops once nothing unread can sort before the nth row found so far.
                   use_distributed_queries:
                     type: boolean
-                    description: Large scans, and the joins and aggregates above them, are distributed over the stream servers.
+                    description: Whether a large query is split across the stream servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
-                    description: A scan is large if this many rows are left after skipping what zones and indexes rule out.
+                    description: The minimum number of rows that a scan must read to be split across the stream servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
                   max_memory_usage:
                     type: integer
                     minimum: 0
-                    description: The most bytes of memory for one query, or for each task of a distributed one; 0 means the node's query memory.
+                    description: The memory limit for one query, in bytes. In a distributed query, the limit applies to each task separately. 0 lets a query use all the memory that the node has for queries.
                   max_execution_time:
                     type: integer
                     minimum: 0
-                    description: The most seconds for one query; 0 means no limit.
-                description: Query settings for the whole cluster. Changing them restarts no pod.
-            description: A cluster of Eddyline nodes. Without `catalog` and `store`, it is one pod on a volume.
+                    description: The time limit for one query, in seconds, including the time to send the result. 0 means no limit.
+                description: The query settings for the whole cluster. Changes take effect without restarting any pod.
+            description: A cluster of Eddyline nodes. With `catalog` and `store`, it runs stateless pods that can scale. Without `catalog`, it runs a single pod with a persistent volume.
             x-kubernetes-validations:
             - rule: '!has(self.catalog) || has(self.store)'
               message: a catalog needs a store
@@ -420,7 +420,7 @@ spec:
             properties:
               observedGeneration:
                 type: integer
-                description: The generation of the spec that this status is about.
+                description: The resource's `metadata.generation` when the operator computed this status. If it is lower than the current generation, the status describes an earlier spec.
               conditions:
                 type: array
                 x-kubernetes-list-type: map
@@ -458,60 +458,60 @@ spec:
                       type: string
                       format: date-time
                       description: When the status last changed.
-                description: '`Ready` says whether the spec is in force, and if not, why.'
+                description: The resource's conditions. The `Ready` condition says whether the spec has taken effect, and if not, why.
               url:
                 type: string
-                description: The URL of the cluster's Service.
+                description: The URL at which clients inside Kubernetes reach the cluster's Service.
               streamServers:
                 type: object
                 properties:
                   desired:
                     type: integer
                     minimum: 0
-                    description: How many there should be.
+                    description: The number of pods that should be running.
                   ready:
                     type: integer
                     minimum: 0
-                    description: How many are ready.
+                    description: The number of pods that are ready.
                 required:
                 - desired
                 - ready
-                description: The pods that take requests.
+                description: The desired and ready numbers of stream servers, the pods that handle appends and queries.
               compactionWorkers:
                 type: object
                 properties:
                   desired:
                     type: integer
                     minimum: 0
-                    description: How many there should be.
+                    description: The number of pods that should be running.
                   ready:
                     type: integer
                     minimum: 0
-                    description: How many are ready.
+                    description: The number of pods that are ready.
                 required:
                 - desired
                 - ready
-                description: The pods that convert and merge. A one-pod cluster has none.
+                description: The desired and ready numbers of compaction workers, the pods that convert appended rows to Parquet files and merge those files. A single-pod cluster has no workers.
               settings:
                 type: object
                 properties:
                   revision:
                     type: string
-                    description: The revision of the wanted settings, as `GET /v1/settings` shows it.
+                    description: A hash that identifies the current `spec.settings`. A server that has loaded these settings reports the same `revision` in `GET /v1/settings`.
                   pods:
                     type: integer
                     minimum: 0
-                    description: The ready stream servers.
+                    description: The number of stream servers that are ready.
                   podsInForce:
                     type: integer
                     minimum: 0
-                    description: Those on which the revision is in force.
+                    description: The number of ready stream servers that have loaded the settings identified by `revision`.
                 required:
                 - revision
                 - pods
                 - podsInForce
-                description: How far `spec.settings` has come.
-            description: What the operator last saw.
+                description: The progress of rolling out `spec.settings` to the stream servers.
+            description: The state of the resource, as the operator last observed it.
         x-kubernetes-validations:
         - rule: self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')
           message: 'the name must suit a Service: at most 40 lower-case letters, digits and ''-'', with a letter first'

@@ -69,10 +69,10 @@ spec:
             properties:
               table:
                 type: string
-                description: The Table resource in this namespace.
+                description: The name of the Table resource that the stream writes to. It must be in the same namespace.
               name:
                 type: string
-                description: The stream's name. By default, the resource's.
+                description: The stream's name. By default, the name of this resource.
                 maxLength: 200
                 pattern: ^[A-Za-z0-9_-][A-Za-z0-9_.-]*$
               type:
@@ -86,11 +86,11 @@ spec:
               ttl:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
-                description: The stream expires once nothing was written to it for this long. Without it, never.
+                description: How long the stream may go without a write before it expires. By default, it never expires.
               throughput:
                 x-kubernetes-int-or-string: true
                 pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
-                description: The expected bytes a second, which the stream servers are scaled for.
+                description: How many bytes a second the stream is expected to write. The stream servers are scaled to take that much.
               finalized:
                 type: boolean
                 description: 'Ends the stream for good: it takes no more rows.'
@@ -119,7 +119,7 @@ spec:
             properties:
               observedGeneration:
                 type: integer
-                description: The generation of the spec that this status is about.
+                description: The resource's `metadata.generation` when the operator computed this status. If it is lower than the current generation, the status describes an earlier spec.
               conditions:
                 type: array
                 x-kubernetes-list-type: map
@@ -157,19 +157,19 @@ spec:
                       type: string
                       format: date-time
                       description: When the status last changed.
-                description: '`Ready` says whether the spec is in force, and if not, why.'
+                description: The resource's conditions. The `Ready` condition says whether the spec has taken effect, and if not, why.
               cluster:
                 type: string
-                description: The EddylineCluster that holds the stream.
+                description: The name of the EddylineCluster that holds the stream.
               table:
                 type: string
-                description: The table's name in SQL.
+                description: The SQL name of the table that the stream belongs to.
               url:
                 type: string
-                description: Where to POST rows.
+                description: The URL to which clients POST rows to append them to the stream.
               server:
                 type: string
-                description: The server that writes the stream; absent while it is idle.
+                description: The URL of the server that currently writes the stream. Absent while the stream is idle.
               state:
                 type: string
                 enum:
@@ -177,9 +177,9 @@ spec:
                 - finalized
                 - committed
                 - expired
-                description: Whether the stream still takes rows.
+                description: 'The stream''s state: `open`, `finalized`, `committed` or `expired`. Only an open stream accepts rows.'
               nextOffset:
                 type: integer
                 minimum: 0
-                description: The offset of the next row.
-            description: What the operator last saw.
+                description: The offset that the next appended row will get; a stream numbers its rows from 0. This value is refreshed only periodically, so a writer must ask the server for the current offset.
+            description: The state of the resource, as the operator last observed it.

@@ -59,7 +59,7 @@ spec:
       priority: 0
     schema:
       openAPIV3Schema:
-        description: A table of an EddylineCluster. One that exists already is adopted, and evolved to this spec.
+        description: A table of an EddylineCluster. If the table exists already, it is adopted and changed to match this spec.
         type: object
         required:
         - spec
@@ -69,7 +69,7 @@ spec:
             properties:
               cluster:
                 type: string
-                description: The EddylineCluster in this namespace.
+                description: The name of the EddylineCluster that holds the table. It must be in the same namespace.
                 default: main
               name:
                 type: string
@@ -86,23 +86,23 @@ spec:
               columns:
                 type: array
                 items:
-                  description: One column. Its name keeps its case and matches in any case.
+                  description: One column of a table.
                   type: object
                   properties:
                     name:
-                      description: The name in input and in SQL.
+                      description: The column's name, as used in appended rows and in SQL. It is stored as written, but matched without regard to case.
                       type: string
                     type:
-                      description: bool, int8 to int64, uint8 to uint64, float32, float64, decimal(p,s), string, bytes, date, timestamp, json, `list<T>` or `struct<name T, ...>`.
+                      description: 'The column''s data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`, `string`, `bytes`, `date`, `timestamp`, `json`, `list<T>` or `struct<name T, ...>`.'
                       type: string
                     nullable:
-                      description: Whether the column may hold NULL.
+                      description: Whether the column may hold NULL. Defaults to true.
                       type: boolean
                     default:
-                      description: The value for a row that lacks the field, written as in JSON input.
+                      description: The value that the column gets when an appended row omits it. Write the value as you would in a JSON row.
                       x-kubernetes-preserve-unknown-fields: true
                     epochUnit:
-                      description: How a bare number is read as a timestamp; seconds if absent.
+                      description: 'The unit of timestamps that are appended as plain numbers, which count from the Unix epoch: `s` (the default), `ms`, `us` or `ns`. Allowed only if the column''s type is or contains `timestamp`.'
                       type: string
                       enum:
                       - s
@@ -110,14 +110,14 @@ spec:
                       - us
                       - ns
                     hints:
-                      description: For a json column, the types of some paths, such as `user.id`. New files store each as a column of its own.
+                      description: 'The types of chosen paths inside a `json` column, such as `{"user.id": "int64"}`. Newly written files store each of these paths as a separate column, so that queries can read it without parsing the JSON.'
                       type: object
                       additionalProperties:
                         type: string
                   required:
                   - name
                   - type
-                description: In order. Columns can be added, made nullable and widened, but not removed.
+                description: The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column nullable, or widen a column's type. It may not remove, rename or reorder columns.
                 minItems: 1
                 maxItems: 2000
               input:
@@ -129,48 +129,48 @@ spec:
                     - error
                     - ignore
                     - keep
-                    description: What happens to a field that the table lacks.
+                    description: What to do with a field of an appended row that matches no column. `error` (the default) makes the row invalid, `ignore` drops the field, and `keep` stores the field in the `json` column that `keepIn` names.
                     default: error
                   keepIn:
                     type: string
-                    description: 'The `json` column that takes unknown fields under `unknownFields: keep`.'
+                    description: 'The name of the `json` column that collects a row''s unknown fields. Required with `unknownFields: keep`, and not allowed otherwise.'
                   badRows:
                     type: string
                     enum:
                     - error
                     - divert
-                    description: 'What a bad row does to an append on the default stream: fail it, or go to the table `{name}_rejected`.'
+                    description: 'What to do when an append contains invalid rows. `error` (the default) fails the whole append. `divert` stores the valid rows, and puts the invalid ones in the table `{table}_rejected`. An append to a named stream never diverts rows: it fails, as with `error`.'
                     default: error
-                description: What happens to input that does not fit the columns.
+                description: 'The options for appended rows that do not fit the columns: rows with unknown fields, and invalid rows.'
               clusterBy:
                 type: array
                 items:
                   type: string
-                description: The columns by which the Parquet files are sorted; without it, the primary key.
+                description: The columns by which the table's Parquet files are sorted. Defaults to `primaryKey`.
               primaryKey:
                 type: array
                 items:
                   type: string
                   maxLength: 200
-                description: Reads return only the newest version of each key. It never changes.
+                description: The columns that identify a row. Rows with the same key are versions of one row, and reads return only the newest. This list cannot be changed after the table is created.
                 maxItems: 32
               versionColumn:
                 type: string
-                description: The column whose greatest value marks a key's newest version; without it, the later row wins. It never changes.
+                description: 'The column that orders the rows with the same primary key: the row with the greatest value is the newest. If this is not set, the row appended last is the newest. Requires `primaryKey`, and cannot be changed after the table is created.'
               tombstoneRetention:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
-                description: How long a deleted key holds off older versions that arrive late; without it, for good.
+                description: How long the table remembers that a primary key was deleted, such as `7d`. During that time, an older version of the row that arrives late is ignored. Afterwards, such a version brings the row back. By default, deletions are remembered forever. Requires `primaryKey`.
               indexes:
                 type: array
                 items:
                   type: object
                   properties:
                     column:
-                      description: The column to index.
+                      description: The name of the column to index.
                       type: string
                     type:
-                      description: The kind of index.
+                      description: The kind of index. `bloom` speeds up `=` and `IN`, and is not allowed on a float, `json`, list or struct column. `text` speeds up searches for words, and requires a `string` column.
                       type: string
                       enum:
                       - bloom
@@ -178,129 +178,129 @@ spec:
                   required:
                   - column
                   - type
-                description: Indexes by which filters skip rows.
+                description: The table's bloom and text indexes, which let a query skip rows that cannot match its filter.
               projections:
                 type: array
                 items:
                   type: object
                   properties:
                     name:
-                      description: What EXPLAIN calls it.
+                      description: The projection's name, which `EXPLAIN` shows. It must be unique within the table.
                       type: string
                     clusterBy:
-                      description: The columns that it is sorted by.
+                      description: The columns that the projection copies and is sorted by.
                       type: array
                       items:
                         type: string
                   required:
                   - name
                   - clusterBy
-                description: Other orders in which each file keeps some columns, for filters and sorts that `clusterBy` does not serve.
+                description: Additional sort orders, which speed up filters and sorts on columns other than those in `clusterBy`. For each projection, every Parquet file gets a sorted copy of the projection's columns.
               retention:
                 type: object
                 properties:
                   column:
                     type: string
-                    description: A timestamp or date column. A row in which it is NULL never expires.
+                    description: The name of the `timestamp` or `date` column from which a row's age is measured. A row with NULL in this column never expires.
                   period:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
-                    description: How long a row is kept after that time, in hours or days, as in 12h or 30d.
+                    description: How long a row is kept, counted from the time in `column`. It must be a whole number of hours or days, such as `12h` or `30d`.
                 required:
                 - column
                 - period
-                description: Deletes rows once they are old. With a primary key, each leaves a tombstone.
+                description: The rule for deleting rows automatically once they reach a certain age. By default, rows never expire. In a table with a primary key, the key of an expired row is remembered as deleted; see `tombstoneRetention`.
               eraseWithin:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
-                description: Deleted, replaced and expired rows leave the store within this time; without it, 7 days.
+                description: The time within which a deleted, replaced or expired row is physically erased from storage. Until then, the row is only hidden from queries. Defaults to `7d`.
               commitDelay:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
-                description: The least time between two writes to a log, up to 10s. It saves requests to a bucket, and delays appends.
+                description: The minimum time between two writes to one of the table's logs, which store newly appended rows. Appends that arrive in between wait and are written together. A longer delay thus means fewer requests to the bucket, but slower appends. At most `10s`. By default, there is no delay.
               encryption:
                 type: object
                 properties:
                   key:
                     type: string
-                    description: The name of a file in the nodes' key directory. Naming another key rotates to it.
+                    description: The name of the encryption key, which is the name of a file in every node's `--keys` directory. To rotate the key, change this to the name of another key file.
                 required:
                 - key
-                description: Encrypts the table's data. Whether a table is encrypted never changes.
+                description: The encryption of the table's stored data. By default, the table is not encrypted. Encryption cannot be turned on or off after the table is created.
               settings:
                 type: object
                 properties:
                   query_plan_optimize_lazy_materialization:
                     type: boolean
-                    description: Top-N queries read the sort columns first, and the other columns for the winning rows only.
+                    description: Whether queries may read columns lazily. For example, an `ORDER BY ... LIMIT` query then reads the sort and filter columns first, and reads the other columns only for the rows that it returns.
                   query_plan_max_limit_for_lazy_materialization:
                     type: integer
                     minimum: 0
-                    description: The largest LIMIT that is served lazily; 0 means any.
+                    description: The largest `LIMIT` for which a query reads columns lazily, that is, only for the rows that the `LIMIT` keeps. 0 means no maximum.
                   query_plan_optimize_lazy_final:
                     type: boolean
-                    description: A filter on a table with a primary key collects the matching keys, and only their versions are compared. A condition on the key alone does so anyway, under `use_primary_key`.
+                    description: Whether to use "lazy FINAL" for any filter on a table with a primary key. A query on such a table compares the versions of each key to find the newest. With lazy FINAL, it first collects the keys that match the filter, and compares the versions of only those keys. Even if this is off, `use_primary_key` enables lazy FINAL for a condition that uses only key columns, including the first.
                   max_rows_for_lazy_final:
                     type: integer
                     minimum: 0
-                    description: With more matching keys than this, all versions are compared.
+                    description: The maximum number of matching primary keys that a query collects for lazy FINAL (see `query_plan_optimize_lazy_final`). If more keys match, the query compares the versions of all keys instead.
                   max_bytes_for_lazy_final:
                     type: integer
                     minimum: 0
-                    description: With more bytes of matching keys than this, all versions are compared.
+                    description: The maximum size, in bytes, of the matching primary keys that a query collects for lazy FINAL (see `query_plan_optimize_lazy_final`). If the keys take more, the query compares the versions of all keys instead.
                   min_filtered_ratio_for_lazy_final:
                     type: number
                     format: double
-                    description: If the matching keys rule out less than this share of the table, all versions are compared.
+                    description: The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
                   query_plan_min_columns_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
-                    description: The fewest columns of a table that are worth reading after a join; 0 turns that off.
+                    description: The minimum number of columns for a lazy read after a join. Such a read fetches some of a table's columns only for the rows that remain after the join. If fewer columns could be postponed in this way, all are read before the join. 0 turns off lazy reads after joins.
                   query_plan_max_limit_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
-                    description: The largest LIMIT for which columns are read after a join; 0 means any.
+                    description: The largest `LIMIT` for which a query with a join reads columns lazily, that is, only for the rows that remain after the join and the `LIMIT`. 0 means no maximum. `query_plan_max_limit_for_lazy_materialization` applies too.
                   use_primary_key:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the `clusterBy` columns.
+                    description: Whether a query uses the minimum and maximum values of the `clusterBy` columns to skip data that cannot match its filter. Despite the name, these columns need not be the table's `primaryKey`.
                   use_skip_indexes:
                     type: boolean
-                    description: Filters skip files, row groups and pages by the statistics of the other columns, and by `indexes`.
+                    description: Whether a query uses skip indexes to avoid reading data that cannot match its filter. Skip indexes are the table's `indexes`, and the minimum and maximum values of the columns outside `clusterBy`.
                   optimize_use_projections:
                     type: boolean
-                    description: Filters and Top-N queries find their rows through `projections`.
+                    description: Whether a query may use the table's `projections` (additional sort orders) to find the rows for a filter or for `ORDER BY ... LIMIT`.
                   allow_experimental_json_lazy_type_hints:
                     type: boolean
-                    description: A hinted path is read from its own column, in the files that have one.
+                    description: Whether a JSON path that is listed in a column's `hints` is read from the separate column that files store for it. If this is off, or a file lacks that column, the value is parsed from the JSON. The result is the same.
                   allow_experimental_text_index_lazy_apply:
                     type: boolean
-                    description: A search for several words decodes a common word's rows only where the rarer words occur.
+                    description: Whether a text search for several required words uses the rarer words to narrow the search. It then decodes a common word's index entries only where the rarer words occur.
                   optimize_move_to_prewhere:
                     type: boolean
-                    description: A scan reads a filter's columns first, and the other columns for the matching rows only.
+                    description: 'Whether a scan treats `WHERE` like `PREWHERE`: it reads the filter''s columns first, and reads the other columns only for the rows that match.'
                   use_query_condition_cache:
                     type: boolean
-                    description: A node remembers the pages in which a filter matched nothing, and skips them the next time.
+                    description: Whether a node remembers the ranges of rows in which a filter matched nothing, and skips them when a later query has the same filter.
                   use_top_k_dynamic_filtering:
                     type: boolean
-                    description: A Top-N scan visits the most promising pages first, and stops when none can beat the Nth row.
+                    description: Whether an `ORDER BY ... LIMIT n` query skips data that cannot be among its first n rows. The scan reads the most promising data first, and stops once nothing unread can sort before the nth row found so far.
                   use_distributed_queries:
                     type: boolean
-                    description: Large scans, and the joins and aggregates above them, are distributed over the stream servers.
+                    description: Whether a large query is split across the stream servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
-                    description: A scan is large if this many rows are left after skipping what zones and indexes rule out.
+                    description: The minimum number of rows that a scan must read to be split across the stream servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
                   max_memory_usage:
                     type: integer
                     minimum: 0
-                    description: The most bytes of memory for one query, or for each task of a distributed one; 0 means the node's query memory.
+                    description: The memory limit for one query, in bytes. In a distributed query, the limit applies to each task separately. 0 lets a query use all the memory that the node has for queries.
                   max_execution_time:
                     type: integer
                     minimum: 0
-                    description: The most seconds for one query; 0 means no limit.
-                description: Query settings for this table, which override the cluster's.
-            description: A table of an EddylineCluster. One that exists already is adopted, and evolved to this spec.
+                    description: The time limit for one query, in seconds, including the time to send the result. 0 means no limit.
+                description: The settings for queries on this table. They override the cluster's settings.
+            description: A table of an EddylineCluster. If the table exists already, it is adopted and changed to match this spec.
             required:
             - columns
             x-kubernetes-validations:
@@ -321,7 +321,7 @@ spec:
             properties:
               observedGeneration:
                 type: integer
-                description: The generation of the spec that this status is about.
+                description: The resource's `metadata.generation` when the operator computed this status. If it is lower than the current generation, the status describes an earlier spec.
               conditions:
                 type: array
                 x-kubernetes-list-type: map
@@ -359,28 +359,28 @@ spec:
                       type: string
                       format: date-time
                       description: When the status last changed.
-                description: '`Ready` says whether the spec is in force, and if not, why.'
+                description: The resource's conditions. The `Ready` condition says whether the spec has taken effect, and if not, why.
               table:
                 type: string
-                description: The table's name in SQL, once this resource owns it.
+                description: The table's name in SQL. Absent until this resource has created or adopted the table, and while another Table resource owns it.
               schemaVersion:
                 type: integer
                 minimum: 0
-                description: Grows with each change to the columns.
+                description: The version number of the table's columns. It increases whenever the columns change.
               rows:
                 type: integer
                 minimum: 0
-                description: The rows that a query sees.
+                description: The number of rows that are visible to queries. In a table with a primary key, this may also count rows that were recently replaced or deleted.
               wosBytes:
                 type: integer
                 minimum: 0
-                description: 'The backlog: the stored size of the log that waits for conversion.'
+                description: 'The table''s backlog: the stored size, in bytes, of the appended rows that are not yet converted to Parquet.'
               rosBytes:
                 type: integer
                 minimum: 0
-                description: The stored size of the Parquet files and their indexes.
+                description: The stored size, in bytes, of the table's Parquet files and their indexes.
               rosFiles:
                 type: integer
                 minimum: 0
-                description: The number of Parquet files.
-            description: What the operator last saw.
+                description: The number of Parquet files in the table.
+            description: The state of the resource, as the operator last observed it.
