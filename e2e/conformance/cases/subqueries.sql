@@ -60,3 +60,14 @@ SELECT id, (SELECT max(n) FROM (SELECT count(*) OVER () n FROM gauges WHERE leve
 SELECT id, (SELECT min(g.levels::text || id) FROM gauges) FROM (SELECT id, ARRAY[level] levels FROM gauges) g;
 SELECT g.id, x.sign FROM gauges g, LATERAL (SELECT max(g.level::text || id) sign FROM gauges) x;
 SELECT id, (SELECT max(g.level)::text || id FROM gauges ORDER BY id LIMIT 1) FROM gauges g GROUP BY id;
+
+-- Of two bounds on a column, neither may be dropped wrongly.
+SELECT g.id FROM gauges g, orders WHERE g.id >= ALL (ARRAY[NULL::int, 1]);
+SELECT g.id FROM gauges g, orders WHERE g.id >= NULL::int AND g.id >= 1;
+SELECT g.id FROM gauges g, orders WHERE g.level > '-0'::float8 AND g.level >= 0;
+SELECT g.id FROM gauges g, orders WHERE g.level = '-0'::float8 AND g.level = 0;
+SELECT id FROM (SELECT g.id, NULL::int AS low FROM gauges g, orders) x WHERE id >= low AND id >= 1;
+SELECT id FROM (SELECT g.id, 2 AS low FROM gauges g, orders) x WHERE id >= 2 AND low < id;
+SELECT id FROM (SELECT g.id, 2 AS most FROM gauges g, orders) x WHERE id <= 2 AND most > id;
+SELECT id FROM (SELECT g.id, 2 AS two FROM gauges g, orders) x WHERE id = 2 AND two = id;
+SELECT g.id FROM gauges g JOIN orders o ON g.id = o.id AND g.id >= NULL::int AND g.id >= 1;

@@ -99,13 +99,26 @@ pub fn simplified(expr: Expr) -> Expr {
                 (left, right) => binary_expr(left, op, right),
             }
         }
-        // Put the literal on the right: `1 < x` becomes `x > 1`. When a column has two bounds, as in `x > 1 AND x > 2`,
-        // DataFusion compares the bounds correctly only if both are written this way.
-        Expr::BinaryExpr(BinaryExpr { left, op, right }) if left.as_literal().is_some() && is_comparison(op) => {
-            binary_expr(*right, op.swap().unwrap_or(op), *left)
-        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(op) => comparison(*left, op, *right),
         other => other,
     }
+}
+
+/// Builds a comparison in the one form that DataFusion's optimizer treats correctly. Given two bounds on a column, as in
+/// `x > 1 AND x > 2`, it keeps only the tighter one. To find that one, it assumes that each literal is on the right, is
+/// not NULL, and is not the float -0.
+fn comparison(left: Expr, op: Operator, right: Expr) -> Expr {
+    let (left, op, right) =
+        if left.as_literal().is_some() { (right, op.swap().unwrap_or(op), left) } else { (left, op, right) };
+    let right = match right.as_literal() {
+        _ if matches!(op, Operator::IsDistinctFrom | Operator::IsNotDistinctFrom) => right,
+        Some(value) if value.is_null() && left.try_as_col().is_some() => return lit(ScalarValue::Boolean(None)),
+        // Adding 0 turns -0 into 0, and changes no other value.
+        Some(ScalarValue::Float32(Some(value))) => lit(value + 0.0),
+        Some(ScalarValue::Float64(Some(value))) => lit(value + 0.0),
+        _ => right,
+    };
+    binary_expr(left, op, right)
 }
 
 fn is_comparison(op: Operator) -> bool {

@@ -13,6 +13,7 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, lit};
+use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
 use crate::expr::simplify::condition;
@@ -47,6 +48,28 @@ impl OptimizerRule for Simplify {
             _ => return Ok(Transformed::no(plan)),
         }
         Ok(Transformed::yes(plan))
+    }
+}
+
+/// DataFusion's rule that pushes filters down, with each filter simplified just before the rule looks at it. The rule
+/// relies on simplified comparisons, and pushing a filter through a projection can create comparisons that are not.
+#[derive(Debug)]
+pub struct PushDownSimplified;
+
+impl OptimizerRule for PushDownSimplified {
+    fn name(&self) -> &str {
+        "push_down_filter"
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        PushDownFilter::new().apply_order()
+    }
+
+    fn rewrite(&self, mut plan: LogicalPlan, config: &dyn OptimizerConfig) -> Result<Transformed<LogicalPlan>> {
+        if let LogicalPlan::Filter(filter) = &mut plan {
+            filter.predicate = condition(std::mem::take(&mut filter.predicate))?;
+        }
+        PushDownFilter::new().rewrite(plan, config)
     }
 }
 
