@@ -29,12 +29,9 @@ DAYS_LATER = 10_000
 
 
 def batches(file: Path, rows_each: int, most: int | None = None, later: bool = False) -> Iterator[pa.RecordBatch]:
-    """Yields up to `most` batches from the start of a file of reviews.
-
-    With `later`, the rows' dates are moved past the last date in the file.
-    """
-    with pq.ParquetFile(file) as reviews:
-        for batch in islice(reviews.iter_batches(rows_each), most):
+    """The first rows of a file. With `later`, they are reviews, and are dated after all that the file has."""
+    with pq.ParquetFile(file) as source:
+        for batch in islice(source.iter_batches(rows_each), most):
             yield _postdated(batch) if later else batch
 
 
@@ -49,7 +46,9 @@ def ndjson_bodies(parts: Sequence[pa.RecordBatch]) -> list[bytes]:
     """Encodes each batch as one NDJSON body. It uses DuckDB, since Python's `json` would outlast the timed run."""
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
         database.register("source", pa.Table.from_batches(parts))
-        lines = database.execute("SELECT to_json(source) FROM source")
+        database.execute("SET TimeZone = 'UTC'")
+        values = ", ".join(map(_json_value, parts[0].schema))
+        lines = database.execute(f"SELECT to_json(line) FROM (SELECT {values} FROM source) AS line")
         return ["".join(f"{line}\n" for (line,) in lines.fetchmany(part.num_rows)).encode() for part in parts]
 
 
@@ -107,6 +106,13 @@ def write_all(writers: Sequence[Callable[[T], object]], items: Sequence[T], inte
     with ThreadPoolExecutor(len(writers)) as pool:
         list(pool.map(work, range(len(writers))))
     return seconds
+
+
+def _json_value(column: pa.Field) -> str:
+    """Times are in RFC 3339, as log shippers send them."""
+    if pa.types.is_timestamp(column.type):
+        return f"strftime({column.name}::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ') AS {column.name}"
+    return str(column.name)
 
 
 def _postdated(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,8 +1,8 @@
 """Measures a node on PostgreSQL and MinIO: a top-3 query's round trips, and append latency with many writers."""
 
 import json
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from statistics import median
 
@@ -15,7 +15,7 @@ from bench.appends import ARROW, NDJSON, arrow_body, batches, connections, ndjso
 from bench.eddyline import Client
 from bench.measured import Measured, check_rows, check_top_reviews, measure, milliseconds, percentile, top_reviews
 from bench.report import MIB, megabytes, progress, table
-from bench.round_trips import Latency, Read, longest_chain
+from bench.round_trips import LATENCY_SECONDS, Latency, Read, longest_chain
 from bench.section import Section, Setup, Target
 from harness.client import Client as Api
 from harness.cluster import PATIENT, Cluster
@@ -25,10 +25,10 @@ from harness.postgres import Postgres
 from harness.services import program
 
 SHARE_OF_REVIEWS = 0.2
-LATENCY_SECONDS = 0.02
 LIMIT = 3
 RUNS = 5
 MAX_ROUND_TRIPS = 4
+MAX_ROUND_TRIPS_AFTER_RESTART = 3
 
 # Pages and index sections each get their own quarter of the cache, so scanning the `filler` table evicts only pages.
 CACHE_MIB = 32
@@ -63,40 +63,60 @@ def run(setup: Setup) -> Section:
         raise BenchmarkError(str(error)) from error
     with scratch.directory(setup, "bucket") as directory, Postgres() as postgres, Minio() as minio:
         with Cluster(setup.binary, directory / "reads", postgres.create_database(), minio.create_bucket()) as cluster:
-            reads, reads_target = _top_n(setup, cluster)
+            reads, reads_targets = _top_n(setup, cluster)
         with Cluster(setup.binary, directory / "appends", postgres.create_database(), minio.create_bucket()) as cluster:
             appends, appends_target = _appends(setup, cluster)
-    return Section("On a bucket", f"{reads}\n\n{appends}", [reads_target, appends_target])
+    return Section("On a bucket", f"{reads}\n\n{appends}", [*reads_targets, appends_target])
 
 
-def _top_n(setup: Setup, cluster: Cluster) -> tuple[str, Target]:
+def _top_n(setup: Setup, cluster: Cluster) -> tuple[str, list[Target]]:
     progress("Loading reviews into MinIO")
     rows = _load(setup, cluster)
     progress(f"Timing the top {LIMIT} behind the proxy")
     latency = Latency(LATENCY_SECONDS)
-    cluster.flags = {"--cache-memory": f"{CACHE_MIB}Mi"}
     restarted, cached, evicted = [], [], []
     for _ in range(RUNS):
-        server = cluster.add_server(latency)
-        with closing(Client(server.url)) as client:
+        with _new_server(cluster, latency, {}) as client:
             restarted.append(_observe(client, latency))
             cached.append(_observe(client, latency))
-            evicted.append(_observe_without_pages(client, latency, restarted[-1]))
-            check_top_reviews(client, [runs[-1].query for runs in (restarted, cached, evicted)], LIMIT)
-        server.terminate()
+            check_top_reviews(client, [restarted[-1].query, cached[-1].query], LIMIT)
+        with _new_server(cluster, latency, {"--cache-memory": f"{CACHE_MIB}Mi"}) as client:
+            if again := _observe_without_pages(client, latency):
+                evicted.append(again)
+                check_top_reviews(client, [again.query], LIMIT)
 
     states = {"Nothing: first query after a restart": restarted, "Metadata": evicted, "Metadata and pages": cached}
     header = ["Cached", "Time", "Round trips in sequence", "Requests", "Fetched"]
+    cells = (_row(state, runs) for state, runs in states.items() if runs)
     markdown = (
-        f"`{top_reviews(LIMIT)}`\n\n{table(header, (_row(*state) for state in states.items()), '--:')}\n\n"
+        f"`{top_reviews(LIMIT)}`\n\n{table(header, cells, '--:')}\n\n"
         f"{rows:,} rows in MinIO, behind a proxy that adds {LATENCY_SECONDS * 1_000:g} ms to each request. "
         f"Times are medians of {RUNS} runs, and the other figures the most of any run, as the proxy saw them. "
-        f"For the middle row, scans of another table push the pages out of a cache of {CACHE_MIB} MiB. Such a run "
-        "counts only if it fetches every page range that the first query did, and no index section."
+        f"To cache only metadata, scans of another table push the pages out of a cache of {CACHE_MIB} MiB. "
+        "Such a run counts only if it fetches every page range that the first query did, and no index section."
     )
-    chain = max(longest_chain(each.reads) for each in evicted)
-    claim = f"With metadata cached, the top {LIMIT} on a bucket makes at most {MAX_ROUND_TRIPS} round trips in sequence"
-    return markdown, Target(claim, str(chain), chain <= MAX_ROUND_TRIPS)
+    targets = [
+        _chain_target("After a restart", restarted, MAX_ROUND_TRIPS_AFTER_RESTART),
+        _chain_target("With metadata cached", evicted, MAX_ROUND_TRIPS),
+    ]
+    return markdown, targets
+
+
+def _chain_target(state: str, runs: Sequence[Run], most: int) -> Target:
+    claim = f"{state}, the top {LIMIT} on a bucket makes at most {most} round trips in sequence"
+    if not runs:
+        return Target(claim, "no run reached that state", met=False)
+    chain = max(longest_chain(each.reads) for each in runs)
+    return Target(claim, str(chain), chain <= most)
+
+
+@contextmanager
+def _new_server(cluster: Cluster, latency: Latency, flags: dict[str, str]) -> Iterator[Client]:
+    cluster.flags = flags
+    server = cluster.add_server(latency)
+    with closing(Client(server.url)) as client:
+        yield client
+    server.terminate()
 
 
 def _load(setup: Setup, cluster: Cluster) -> int:
@@ -106,7 +126,7 @@ def _load(setup: Setup, cluster: Cluster) -> int:
     """
     cluster.flags = {"--garbage-grace": "1s", **PATIENT}
     server = cluster.add_server()
-    rows = scratch.load_reviews(setup, server, scratch.fewer_reviews(setup, SHARE_OF_REVIEWS))
+    rows = scratch.load(setup.binary, server, tables.table(setup.shrunk(SHARE_OF_REVIEWS), "reviews")).rows
     api = Api(server.url)
     api.put_table("filler", {"columns": [{"name": "noise", "type": "bytes"}]})
     noise = pa.py_buffer(np.random.default_rng(0).bytes(FILLER_BYTES))
@@ -127,17 +147,21 @@ def _observe(client: Client, latency: Latency) -> Run:
     return Run(query, reads)
 
 
-def _observe_without_pages(client: Client, latency: Latency, first: Run) -> Run:
+def _observe_without_pages(client: Client, latency: Latency) -> Run | None:
+    """`None` if the pages cannot be pushed out while the metadata stays."""
+    first = _observe(client, latency)
+    _observe(client, latency)
     for _ in range(MAX_EVICTIONS):
         for _ in range(FILLER_SCANS):
             measure(client, "SELECT approx_distinct(noise) FROM filler")
         again = _observe(client, latency)
         if again.pages == first.pages and all(read.is_of_pages for read in again.reads):
             return again
-    raise BenchmarkError(
-        f"scans do not leave just the metadata cached: the top {LIMIT} then made {len(again.reads)} requests, "
+    progress(
+        f"Scans do not leave just the metadata cached: the top {LIMIT} then made {len(again.reads)} requests, "
         f"{len(again.pages & first.pages)} of them for the {len(first.pages)} page ranges of its first run"
     )
+    return None
 
 
 def _row(state: str, runs: Sequence[Run]) -> list[str]:

@@ -1,6 +1,6 @@
 """Runs ClickHouse in this process, with Eddyline's tables and sort keys, in variants of which the fastest counts."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -24,13 +24,20 @@ TYPES = {
     "bool": "Bool",
     "int32": "Int32",
     "int64": "Int64",
+    "float64": "Float64",
     "date": "Date32",
     "timestamp": "DateTime64(6, 'UTC')",
     "string": "String",
+    "json": "String",
 }
-# The column of each table that gets a minmax index. The Top-N queries sort by these columns.
-INDEXED_COLUMNS = {"reviews": "helpful_votes", "latest_reviews": "helpful_votes", "hits": "event_time"}
-# Lets a Top-N query use the minmax index with any LIMIT. By default, ClickHouse does so only up to 1,000.
+# What the Top-N queries sort by first, other than a table's own sort key.
+INDEXED_COLUMNS = {
+    "reviews": ["helpful_votes", "customer_id", "star_rating", "product_title"],
+    "latest_reviews": ["helpful_votes"],
+    "hits": ["event_time", "n6", "s4"],
+    "logs": ["duration_ms"],
+}
+# By default the index serves only a LIMIT of up to 1,000.
 INDEX_SETTINGS = {"query_plan_max_limit_for_top_k_optimization": 0}
 # Makes ClickHouse delete a merge's inputs at once.
 # By default it waits eight minutes, so the deletion could happen during a timed run.
@@ -52,7 +59,8 @@ class ClickHouse:
     settings: Mapping[str, int] = field(default_factory=dict)
 
     def fetch(self, sql: str) -> pa.Table:
-        return pa.ipc.open_stream(self.session.query(self._statement(sql), "ArrowStream").bytes()).read_all()
+        answer = pa.ipc.open_stream(self.session.query(self._statement(sql), "ArrowStream").bytes()).read_all()
+        return pa.table([_with_instants(column) for column in answer.columns], names=answer.column_names)
 
     def run(self, sql: str) -> None:
         self.session.query(self._statement(sql), "JSONEachRow")
@@ -65,13 +73,13 @@ class ClickHouse:
 
 
 @contextmanager
-def variants(setup: Setup, parquet_files: Callable[[str], list[Path]]) -> Iterator[dict[str, ClickHouse]]:
-    """Yields ClickHouse's variants by name. `parquet_files(table)` must return Eddyline's files of that table."""
-    all_tables = tables.all_tables(setup).values()
-    with loaded(setup) as session:
+def variants(setup: Setup, parquet_files: Mapping[str, list[Path]]) -> Iterator[dict[str, ClickHouse]]:
+    """`parquet_files` has Eddyline's files of each table that is needed."""
+    all_tables = [tables.table(setup, name) for name in parquet_files]
+    with loaded(setup, all_tables) as session:
         plain = {table.name: _source(table.name, table) for table in all_tables}
-        indexed = {t.name: _source(f"{t.name}_indexed", t) for t in all_tables if t.name in INDEXED_COLUMNS}
-        files = {table.name: _file_source(parquet_files(table.name), table) for table in all_tables}
+        indexed = {t.name: _source(_indexed_name(t), t) for t in all_tables if t.name in INDEXED_COLUMNS}
+        files = {table.name: _file_source(parquet_files[table.name], table) for table in all_tables}
         yield {
             DEFAULTS: ClickHouse(session, plain),
             MINMAX: ClickHouse(session, plain | indexed, INDEX_SETTINGS),
@@ -80,26 +88,23 @@ def variants(setup: Setup, parquet_files: Callable[[str], list[Path]]) -> Iterat
 
 
 @contextmanager
-def loaded(setup: Setup) -> Iterator[Session]:
-    """Yields a session in which every table is loaded and merged into one part.
-
-    The tables stay in the work folder, for later runs of the same ClickHouse release.
-    """
+def loaded(setup: Setup, needed: Iterable[Table]) -> Iterator[Session]:
+    """Each table is one merged part. It stays in the work folder for later runs of the same ClickHouse release."""
     with _session(setup) as session:
-        for table in tables.all_tables(setup).values():
+        for table in needed:
             if not _exists(session, table.name):
                 progress(f"Loading {table.name} into ClickHouse")
                 _load_draft(session, table)
                 _publish_draft(session, table.name)
-            if table.name in INDEXED_COLUMNS and not _exists(session, f"{table.name}_indexed"):
+            if table.name in INDEXED_COLUMNS and not _exists(session, _indexed_name(table)):
                 _index_draft(session, table)
-                _publish_draft(session, f"{table.name}_indexed")
+                _publish_draft(session, _indexed_name(table))
         yield session
 
 
 def stored_bytes(setup: Setup, table: Table) -> int:
-    """Returns the size of the table in ClickHouse with the default compression."""
-    with loaded(setup) as session:
+    """At default settings."""
+    with loaded(setup, [table]) as session:
         return _stored_bytes(session, table.name)
 
 
@@ -117,6 +122,10 @@ def zstd_stored_bytes(setup: Setup, table: Table) -> int:
     return int(figure.read_text())
 
 
+def columns(table: Table, codec: str = "") -> str:
+    return ", ".join(f"{column['name']} {TYPES[column['type']]}{codec}" for column in table.spec["columns"])
+
+
 @contextmanager
 def _session(setup: Setup) -> Iterator[Session]:
     with Session(str(tables.kept_path(setup, f"clickhouse-{version('chdb-core')}"))) as session:
@@ -130,7 +139,7 @@ def _load_draft(session: Session, table: Table, codec: str = "") -> None:
     engine = "ReplacingMergeTree" if table.primary_key else "MergeTree"
     session.query("DROP TABLE IF EXISTS draft SYNC")
     session.query(
-        f"CREATE TABLE draft ({_columns(table, codec)}) ENGINE = {engine} ORDER BY ({', '.join(table.sort_key)}) "
+        f"CREATE TABLE draft ({columns(table, codec)}) ENGINE = {engine} ORDER BY ({', '.join(table.sort_key)}) "
         f"SETTINGS {_assignments(PROMPT_CLEANUP)}"
     )
     for file in table.files:
@@ -145,14 +154,25 @@ def _index_draft(session: Session, table: Table) -> None:
     """
     session.query("DROP TABLE IF EXISTS draft SYNC")
     session.query(f"CREATE TABLE draft CLONE AS {table.name}")
-    session.query(f"ALTER TABLE draft ADD INDEX best {INDEXED_COLUMNS[table.name]} TYPE minmax GRANULARITY 1")
-    session.query("ALTER TABLE draft MATERIALIZE INDEX best SETTINGS mutations_sync = 1")
+    for column in INDEXED_COLUMNS[table.name]:
+        session.query(f"ALTER TABLE draft ADD INDEX by_{column} {column} TYPE minmax GRANULARITY 1")
+        session.query(f"ALTER TABLE draft MATERIALIZE INDEX by_{column} SETTINGS mutations_sync = 1")
+
+
+def _indexed_name(table: Table) -> str:
+    """Names the columns, so that a kept table with other indexes is not reused."""
+    return f"{table.name}_by_{'_'.join(INDEXED_COLUMNS[table.name])}"
 
 
 def _publish_draft(session: Session, name: str) -> None:
     inputs = "SELECT count() FROM system.parts WHERE table = 'draft' AND NOT active"
     wait_until(lambda: _number(session, inputs) == 0, "ClickHouse to remove merged parts", timeout=600)
     session.query(f"RENAME TABLE draft TO {name}")
+
+
+def _with_instants(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """ClickHouse sends a `DateTime`, as from `toStartOfHour`, as `uint32` seconds. No other result has that type."""
+    return column.cast(pa.int64()).cast(pa.timestamp("s")) if column.type == pa.uint32() else column
 
 
 def _source(name: str, table: Table) -> str:
@@ -162,11 +182,7 @@ def _source(name: str, table: Table) -> str:
 def _file_source(paths: list[Path], table: Table) -> str:
     names = ",".join(path.name for path in paths)
     pattern = paths[0].parent / (names if len(paths) == 1 else f"{{{names}}}")
-    return f"file({_literal(str(pattern))}, Parquet, {_literal(_columns(table))})"
-
-
-def _columns(table: Table, codec: str = "") -> str:
-    return ", ".join(f"{column['name']} {TYPES[column['type']]}{codec}" for column in table.spec["columns"])
+    return f"file({_literal(str(pattern))}, Parquet, {_literal(columns(table))})"
 
 
 def _assignments(settings: Mapping[str, int]) -> str:

@@ -1,15 +1,13 @@
 """Times a top-3 query on a slow disk with nothing cached, to show what lazy reads and other optimizations gain."""
 
 import json
-import os
-import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
-from bench import disk, machine, scratch, tables, usage
+from bench import disk, loaded, machine, scratch, tables, usage
 from bench.answers import BenchmarkError
 from bench.appends import ARROW, arrow_body, batches, send
 from bench.disk import Throttle
@@ -107,7 +105,7 @@ def run(setup: Setup) -> Section:
         disk.throttled(directory, BYTES_PER_SECOND, OPERATIONS_PER_SECOND) as throttle,
     ):
         node = Node(setup.binary, directory, *scratch.SHORT_GRACE)
-        shutil.copytree(tables.loaded_node_dir(setup) / "data", node.data_dir, copy_function=_link_or_copy)
+        loaded.copy(loaded.node_dir(setup, ["reviews"]), directory)
         with node, closing(Client(node.url)) as client:
             _add_warm_up_table(setup, node)
             rows, files, off = Api(node.url).count("reviews"), _files_of_reviews(node), _optimizations_off(client)
@@ -138,14 +136,6 @@ def run(setup: Setup) -> Section:
         "The answers agree, up to ties."
     )
     return Section("Cold reads from a throttled disk", markdown, _targets(plain[:2], filtered))
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    """Copies one file of a data directory. Parquet files and indexes never change, so they are hard-linked instead."""
-    if source.endswith((".parquet", ".index")):
-        os.link(source, destination)
-    else:
-        shutil.copy(source, destination)
 
 
 def _add_warm_up_table(setup: Setup, node: Node) -> None:

@@ -1,15 +1,14 @@
 """How time and memory grow with a table's rows, with its files, and with the number of tables."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 import pyarrow as pa
 
-from bench import machine, many_files, scratch, tables, usage
+from bench import loaded, machine, many_files, scratch, tables, usage
 from bench.answers import BenchmarkError, Row
 from bench.appends import ARROW, append, arrow_body, connections, send, timed
 from bench.eddyline import Client
@@ -24,8 +23,9 @@ from bench.measured import (
     summary,
     top_reviews,
 )
-from bench.report import MIB, megabytes, progress, table
-from bench.section import Section, Setup, Target
+from bench.report import MIB, megabytes, progress
+from bench.section import Section, Setup
+from bench.series import Growth, Series
 from harness.client import Client as Api
 from harness.node import Node
 
@@ -53,54 +53,6 @@ KIB = 2**10
 AGGREGATE = "SELECT product_category, count(*), avg(star_rating), sum(helpful_votes) FROM reviews GROUP BY 1"
 
 
-@dataclass(frozen=True)
-class Growth:
-    """A figure measured at a small and a large size. Its target is `large <= small * factor + extra`."""
-
-    name: str
-    values: Sequence[float]
-    spell: Callable[[float], str]
-    factor: float = 1
-    extra: float = 0
-
-    @property
-    def bound(self) -> str:
-        if not self.extra:
-            return f"{self.factor:g}x"
-        return (
-            f"{self.spell(self.extra)} more" if self.factor == 1 else f"{self.factor:g}x plus {self.spell(self.extra)}"
-        )
-
-    @property
-    def met(self) -> bool:
-        small, large = self.values
-        return large <= small * self.factor + self.extra
-
-
-@dataclass(frozen=True)
-class Series:
-    unit: str
-    sizes: Sequence[int]
-    figures: list[Growth]
-    note: str
-
-    def markdown(self) -> str:
-        header = ["Figure", *(f"{size:,} {self.unit.removesuffix('s' * (size == 1))}" for size in self.sizes)]
-        rows = ([each.name, *map(each.spell, each.values), _ratio(*each.values), each.bound] for each in self.figures)
-        return f"{table([*header, 'Growth', 'Bound'], rows, '--:')}\n\n{self.note}"
-
-    def targets(self) -> list[Target]:
-        span = f"From {self.sizes[0]:,} to {self.sizes[1]:,} {self.unit}"
-        return [
-            Target(
-                f"{span}, {each.name.lower()}: at most {each.bound}",
-                " to ".join(map(each.spell, each.values)),
-                each.met,
-            )
-            for each in self.figures
-        ]
-
-
 def run(setup: Setup) -> Section:
     with scratch.directory(setup, "growth") as directory:
         series = [_rows(setup, directory), _files(setup, directory), _tables(setup, directory)]
@@ -111,9 +63,10 @@ def run(setup: Setup) -> Section:
 
 def _rows(setup: Setup, directory: Path) -> Series:
     progress("Growth with rows")
-    directories = [directory / "rows", tables.loaded_node_dir(setup)]
-    fewer_rows = scratch.prepare_reviews(setup, directories[0], scratch.fewer_reviews(setup, 1 / ROWS_FACTOR))
-    sizes = [fewer_rows, setup.scaled(tables.REVIEW_ROWS)]
+    directories = [directory / "rows", loaded.node_dir(setup, ["reviews"])]
+    fewer = tables.table(setup.shrunk(1 / ROWS_FACTOR), "reviews")
+    scratch.prepare(setup.binary, directories[0], [fewer])
+    sizes = [fewer.rows, setup.scaled(tables.REVIEW_ROWS)]
     nodes = [Node(setup.binary, each) for each in directories]
     figures = []
     with _running(nodes) as clients:
@@ -139,11 +92,11 @@ def _rows(setup: Setup, directory: Path) -> Series:
 def _files(setup: Setup, directory: Path) -> Series:
     fewer = setup.scaled(FILES // FILES_FACTOR)
     sizes = [fewer, fewer * FILES_FACTOR]
-    progress(f"Growth with files: making {sum(sizes):,}")
+    progress("Growth with files")
     for files in sizes:
         many_files.prepare(setup.binary, directory / f"files-{files}", files)
-    nodes = [Node(setup.binary, directory / f"files-{files}", *many_files.UNMERGING) for files in sizes]
-    contents = [pa.Table.from_batches(map(many_files.rows, range(files))) for files in sizes]
+    nodes = [Node(setup.binary, directory / f"files-{files}", *scratch.NO_COMPACTION) for files in sizes]
+    contents = [many_files.content(files) for files in sizes]
     added = sizes[1] - sizes[0]
     lookup_sql = f"SELECT * FROM {TABLE} WHERE id = 0"
     top_sql = f"SELECT * FROM {TABLE} ORDER BY score DESC LIMIT 3"
@@ -285,7 +238,3 @@ def _tuples(rows: pa.Table | pa.RecordBatch) -> list[Row]:
 def _check(sql: str, answer: Measured, expected: list[Row]) -> None:
     if answer.rows != expected:
         raise BenchmarkError(f"{sql} gave {answer.rows} instead of {expected}")
-
-
-def _ratio(small: float, large: float) -> str:
-    return f"{large / small:.2f}x" if small else "-"

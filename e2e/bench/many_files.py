@@ -9,6 +9,7 @@ import pyarrow as pa
 from bench import scratch
 from bench.answers import BenchmarkError
 from bench.appends import ARROW, arrow_body, connections
+from bench.report import progress
 from harness.client import Client
 from harness.exchange import Request
 from harness.node import Node
@@ -25,10 +26,9 @@ SPEC = {
     "clusterBy": ["id"],
 }
 ROWS_PER_FILE = 100
-# A node in this role merges nothing.
-UNMERGING = ("--role", "stream-server")
-# Streams are written in groups of this size, with waits for conversion in between. A long queue would be slow, because
-# each conversion looks at every waiting fragment.
+# The rows of pending streams count as a backlog, which would slow the appends down.
+UNBOUNDED_BACKLOG = ("--max-backlog", "1024Gi")
+# Each conversion looks at all the fragments that wait, so few may.
 STREAMS_AHEAD = 20
 STREAMS_PER_COMMIT = 500
 
@@ -40,20 +40,25 @@ def rows(file: int) -> pa.RecordBatch:
     return pa.record_batch({"id": ids, "score": scores, "note": [f"event {number}" for number in ids]})
 
 
+def content(files: int) -> pa.Table:
+    return pa.Table.from_batches(map(rows, range(files)))
+
+
 def prepare(binary: Path, node_dir: Path, files: int) -> None:
-    """Creates `node_dir`, a node's directory whose table has `files` files. Start that node only with `UNMERGING`.
+    """Makes the directory of a stopped node. Start it only with `scratch.NO_COMPACTION`.
 
     Each file comes from its own pending stream. Such a stream is converted separately from the others, and merges
     ignore its file until the stream is committed.
     """
-    # The directory is built in memory if there is room, since each file costs about ten syncs.
+    progress(f"Making {files:,} files")
+    # In memory if there is room, since each file costs about ten syncs.
     draft = scratch_directory()
     try:
         streams = [f"file-{number}" for number in range(files)]
-        with Node(binary, draft, *scratch.SHORT_GRACE) as node:
+        with Node(binary, draft, *scratch.SHORT_GRACE, *UNBOUNDED_BACKLOG) as node:
             _convert(Client(node.url), streams)
             node.terminate()
-        with Node(binary, draft, *UNMERGING, *scratch.SHORT_GRACE) as node:
+        with Node(binary, draft, *scratch.NO_COMPACTION, *scratch.SHORT_GRACE) as node:
             api = Client(node.url)
             for first in range(0, files, STREAMS_PER_COMMIT):
                 api.commit(TABLE, streams[first : first + STREAMS_PER_COMMIT])

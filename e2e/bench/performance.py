@@ -13,18 +13,48 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
-from bench import eddyline, machine, report, scans, suite, tables
+from bench import analytics, dashboard, eddyline, loaded, machine, report, scans, suite, unconverted
 from bench.answers import BenchmarkError
+from bench.query import Query
 from bench.report import progress
 from bench.section import Section, Setup, Target
+from bench.timing import BUDGET_SECONDS
 
 # Modules of this package, each with `run(setup) -> Section`.
-SECTIONS = ["load", "top_n", "sweep", "scans", "size", "cold", "bucket", "ingest", "growth"]
-QUERY_NAMES = [*(query.name for query in suite.QUERIES), *scans.QUERIES]
+SECTIONS = [
+    "load",
+    "top_n",
+    "dashboard",
+    "analytics",
+    "sweep",
+    "scans",
+    "size",
+    "cold",
+    "bucket",
+    "bucket_fresh",
+    "bucket_dashboard",
+    "ingest",
+    "log_ingest",
+    "unconverted",
+    "upserts",
+    "hints",
+    "files",
+    "growth",
+]
+# The sections that compare engines, which are the ones that `--queries` runs unless `--only` names others.
+SUITES: dict[str, Sequence[Query]] = {
+    "top_n": suite.QUERIES,
+    "dashboard": dashboard.QUERIES,
+    "analytics": analytics.QUERIES,
+    "scans": scans.QUERIES,
+}
+SELECTABLE = SUITES | {"bucket_dashboard": dashboard.QUERIES, "unconverted": unconverted.QUERIES}
+QUERY_NAMES = [query.name for queries in SUITES.values() for query in queries]
 PEER_PACKAGES = {"ClickHouse": "chdb-core", "DuckDB": "duckdb", "DataFusion": "datafusion"}
 
 
@@ -36,18 +66,23 @@ def parse_arguments() -> argparse.Namespace:
     add("--work-dir", type=Path, default=work_dir, metavar="DIR", help="keeps data for later runs (%(default)s)")
     add("--scale", type=float, default=1.0, metavar="X", help="multiplies rows, files, tables and durations (1)")
     add("--only", nargs="+", choices=SECTIONS, metavar="NAME", help="sections to run, of: %(choices)s")
-    add("--queries", nargs="+", choices=QUERY_NAMES, metavar="NAME", help="for top_n and scans, of: %(choices)s")
-    add("--no-peers", action="store_true", help="leave the peers out of load, top_n and scans, as for profiling")
+    add("--queries", nargs="+", choices=QUERY_NAMES, metavar="NAME", help="queries to run, of: %(choices)s")
+    add("--no-peers", action="store_true", help=f"leave the peers out of {', '.join(SUITES)}, as for profiling")
+    add("--budget", type=float, default=BUDGET_SECONDS, metavar="SECONDS", help="to repeat a query for (%(default)s)")
+    add("--released-binary", type=Path, metavar="PATH", help="the binary that the section load compares with")
     add("--reload", action="store_true", help="load Eddyline's tables anew, even if this binary loaded them")
-    add(
-        "--keep-loaded", action="store_true", help="use the tables and load figures of another binary, as for profiling"
-    )
+    add("--keep-loaded", action="store_true", help="use the tables that another binary loaded, as for profiling")
     add("--chart", type=Path, metavar="FILE", help="draw the Top-N suite as SVG")
     arguments = parser.parse_args()
     if arguments.only is None:
-        arguments.only = _sections_of(arguments.queries) if arguments.queries else SECTIONS
-    if not arguments.binary.is_file():
-        parser.error(f"{arguments.binary} is not a file")
+        suites = [name for name in SUITES if _has_any(name, arguments.queries or [])]
+        arguments.only = suites or SECTIONS
+    for name in SELECTABLE:
+        if arguments.queries and name in arguments.only and not _has_any(name, arguments.queries):
+            parser.error(f"the section {name} has none of these queries")
+    for path in (arguments.binary, arguments.released_binary):
+        if path and not path.is_file():
+            parser.error(f"{path} is not a file")
     if not 0 < arguments.scale < math.inf:
         parser.error("--scale must be above 0")
     if arguments.chart and (arguments.no_peers or "top_n" not in arguments.only):
@@ -57,8 +92,8 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def _sections_of(queries: list[str]) -> list[str]:
-    return ["scans" if name in scans.QUERIES else "top_n" for name in queries]
+def _has_any(section: str, names: list[str]) -> bool:
+    return any(query.name in names for query in SELECTABLE[section])
 
 
 def run_section(name: str, setup: Setup) -> Section:
@@ -100,15 +135,15 @@ def main() -> int:
         binary=arguments.binary.resolve(),
         work_dir=arguments.work_dir.resolve(),
         scale=arguments.scale,
+        budget_seconds=arguments.budget,
         queries=tuple(arguments.queries or ()),
         peers=not arguments.no_peers,
         chart=arguments.chart,
+        released_binary=arguments.released_binary and arguments.released_binary.resolve(),
     )
     # The footer is built first because that runs the binary, so a broken binary fails at once.
     footer = conditions(setup)
-    setup.work_dir.mkdir(parents=True, exist_ok=True)
-    if arguments.reload or (tables.is_loaded_by_another_binary(setup) and not arguments.keep_loaded):
-        tables.discard_loaded_node(setup)
+    loaded.begin_run(setup, arguments.reload, arguments.keep_loaded)
 
     targets: list[Target] = []
     for name in (name for name in SECTIONS if name in arguments.only):

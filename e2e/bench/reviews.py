@@ -69,7 +69,8 @@ def row_groups(rows: int) -> Iterator[pa.Table]:
     random = np.random.default_rng(SEED)
     prose = Prose(random)
     for first_id in range(0, rows, ROWS_PER_GROUP):
-        yield _row_group(random, prose, first_id, rows)
+        ids = np.arange(first_id, min(first_id + ROWS_PER_GROUP, rows), dtype=np.int64)
+        yield _row_group(random, prose, ids, rows)
 
 
 def revoted(batches: Iterator[pa.Table], share: float) -> Iterator[pa.Table]:
@@ -80,6 +81,13 @@ def revoted(batches: Iterator[pa.Table], share: float) -> Iterator[pa.Table]:
         chosen = batch.filter(random.random(batch.num_rows) < share)
         votes = pa.array(_votes(random, chosen.num_rows))
         yield chosen.set_column(chosen.schema.get_field_index("helpful_votes"), "helpful_votes", votes)
+
+
+def rewritten(count: int, table_rows: int) -> Iterator[pa.Table]:
+    """New reviews that take the ids of different random rows of a table."""
+    # Not the stream that drew the table.
+    random = np.random.default_rng([SEED, 2])
+    yield _row_group(random, Prose(random), random.choice(table_rows, count, replace=False), table_rows)
 
 
 def products() -> pa.Table:
@@ -93,8 +101,9 @@ def _votes(random: np.random.Generator, rows: int) -> np.typing.NDArray[np.int32
     return random.pareto(VOTES_PARETO_SHAPE, rows).clip(max=MAX_VOTES).astype(np.int32)
 
 
-def _row_group(random: np.random.Generator, prose: Prose, first_id: int, table_rows: int) -> pa.Table:
-    ids = np.arange(first_id, min(first_id + ROWS_PER_GROUP, table_rows), dtype=np.int64)
+def _row_group(
+    random: np.random.Generator, prose: Prose, ids: np.typing.NDArray[np.int64], table_rows: int
+) -> pa.Table:
     rows = len(ids)
     days = FIRST_DAY + ids * DAYS // table_rows
     category_names = pa.array(f"category_{number:02}" for number in range(CATEGORIES))

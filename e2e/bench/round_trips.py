@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from harness.exchange import Reply, Request
 from harness.proxy import Forward
 
+LATENCY_SECONDS = 0.02
+
 
 @dataclass(frozen=True)
 class Read:

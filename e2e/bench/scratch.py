@@ -1,22 +1,25 @@
-"""Directories and tables that last for one section."""
+"""Directories that last for one section, and the loading of tables into a node."""
 
 import shutil
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
-import pyarrow.parquet as pq
-
-from bench import eddyline, tables
+from bench import eddyline, machine
+from bench.eddyline import Load
 from bench.measured import check_rows
+from bench.report import progress
 from bench.section import Setup
+from bench.tables import Table
 from harness.client import Client
 from harness.node import Node
 from harness.waiting import wait_until
 
 # These flags make a node delete the inputs of merges at once, so that it does not happen during a timed request.
 SHORT_GRACE = ("--garbage-grace", "1s")
+# A node in this role converts, settles and merges nothing.
+NO_COMPACTION = ("--role", "stream-server")
 
 
 @contextmanager
@@ -30,29 +33,32 @@ def directory(setup: Setup, name: str) -> Iterator[Path]:
     shutil.rmtree(path)
 
 
-def fewer_reviews(setup: Setup, share: float) -> Path:
-    """A file like `tables.reviews_file`, with this share of its size."""
-    return tables.reviews_file(replace(setup, scale=setup.scale * share))
-
-
-def load_reviews(setup: Setup, node: Node, file: Path) -> int:
-    """Creates `reviews` from the file, and returns the number of rows once they are in merged files."""
+def load(binary: Path, node: Node, table: Table) -> Load:
+    """Creates the table from its files, and returns once its rows are in merged files."""
+    progress(f"Loading {table.name} into Eddyline, which logs to {node.log_path}")
     api = Client(node.url, timeout=eddyline.TIMEOUT_SECONDS)
-    api.put_table("reviews", tables.REVIEWS_SPEC)
-    eddyline.load(setup.binary, node, "reviews", str(file))
-    api.optimize("reviews")
-    rows = int(pq.read_metadata(file).num_rows)
-    check_rows("reviews", api.count("reviews"), rows)
-    return rows
+    # An interrupted load may have left it.
+    if table.name in api.column("SELECT name FROM system.tables"):
+        api.drop_table(table.name)
+    api.put_table(table.name, table.spec)
+    start = time.perf_counter()
+    for file in table.files:
+        eddyline.load(binary, node, table.name, str(file))
+    loaded = time.perf_counter()
+    api.optimize(table.name)
+    optimized = time.perf_counter()
+    peak_bytes = machine.peak_resident_bytes(node.pid)
+    check_rows(table.name, api.count(table.name), table.rows)
+    return Load(loaded - start, optimized - loaded, peak_bytes, table.rows, api.status(table.name)["rosBytes"])
 
 
-def prepare_reviews(setup: Setup, node_dir: Path, file: Path) -> int:
-    """Runs `load_reviews` on a new embedded node in `node_dir`, waits until its garbage is gone, and stops it."""
-    with Node(setup.binary, node_dir, *SHORT_GRACE) as node:
-        rows = load_reviews(setup, node, file)
+def prepare(binary: Path, node_dir: Path, tables: Iterable[Table]) -> dict[str, Load]:
+    """Loads the tables into an embedded node that is stopped afterwards and has no garbage left."""
+    with Node(binary, node_dir, *SHORT_GRACE) as node:
+        loads = {table.name: load(binary, node, table) for table in tables}
         wait_for_collection(node)
         node.terminate()
-    return rows
+    return loads
 
 
 def wait_for_collection(node: Node) -> None:

@@ -1,7 +1,13 @@
 """What each part of the benchmark is given, and what it returns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TypeVar
+
+from bench.query import Query
+
+Q = TypeVar("Q", bound=Query)
 
 
 @dataclass(frozen=True)
@@ -11,15 +17,25 @@ class Setup:
     work_dir: Path
     # Multiplies the numbers of rows, files and tables, and the durations. The published figures use 1.
     scale: float
-    # The queries of `top_n` and `scans` to run, by name. Empty stands for all.
+    # How long one engine may repeat one query, once it has had the fewest runs.
+    budget_seconds: float
+    # The queries to run, by name. Empty stands for all.
     queries: tuple[str, ...] = ()
-    # Whether to run the other engines. If not, `top_n` and `scans` time Eddyline alone and cannot check its answers.
+    # Without peers, the suites of queries time Eddyline alone and cannot check its answers.
     peers: bool = True
     # Where `top_n` draws its chart.
     chart: Path | None = None
+    # What `load` compares its times with.
+    released_binary: Path | None = None
 
     def scaled(self, full: int, least: int = 1) -> int:
         return max(least, round(full * self.scale))
+
+    def shrunk(self, share: float) -> "Setup":
+        return replace(self, scale=self.scale * share)
+
+    def chosen(self, queries: Sequence[Q]) -> list[Q]:
+        return [query for query in queries if not self.queries or query.name in self.queries]
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
-"""Runs the node that holds the loaded tables, with default flags, so that its queries can be timed over HTTP."""
+"""A running node as an engine to time over HTTP."""
 
 import json
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, fields
 from http.client import HTTPConnection, HTTPResponse
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,15 +14,14 @@ from bench import tables
 from bench.answers import BenchmarkError
 from bench.eddyline import TIMEOUT_SECONDS
 from bench.report import progress
-from bench.section import Setup
 from harness.client import Client
 from harness.node import Node
 
 JSON = "application/json"
 ARROW = "application/vnd.apache.arrow.stream"
 CHUNK_BYTES = 2**20
-
-_NAMES = {name: name for name in tables.SPECS}
+# The name of its only variant.
+HTTP = "HTTP"
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Usage:
     """The most that any run of a query read and allocated. The first run counts too, so caches cannot hide a cost."""
 
     bytes_read: int
+    store_requests: int
     peak_memory_bytes: int
 
 
@@ -62,8 +62,8 @@ class Eddyline:
             pass
 
     def usage(self, sql: str) -> Usage:
-        most = "SELECT max(bytes_read) AS bytes_read, max(peak_memory_bytes) AS peak_memory_bytes"
-        request = {"sql": f"{most} FROM system.queries WHERE sql = $sql", "params": {"sql": sql.format_map(_NAMES)}}
+        most = "SELECT " + ", ".join(f"max({figure.name}) AS {figure.name}" for figure in fields(Usage))
+        request = {"sql": f"{most} FROM system.queries WHERE sql = $sql", "params": {"sql": tables.named(sql)}}
         (row,) = Client(self._node.url).call("POST", "/v1/query", request)["rows"]
         if None in row.values():
             raise BenchmarkError(f"system.queries does not list {sql}")
@@ -79,7 +79,7 @@ class Eddyline:
         return [self._node.data_dir / "store" / path for path in paths]
 
     def _send(self, sql: str, reply_format: str) -> HTTPResponse:
-        body = json.dumps({"sql": sql.format_map(_NAMES)}).encode()
+        body = json.dumps({"sql": tables.named(sql)}).encode()
         self._connection.request("POST", "/v1/query", body, {"Accept": reply_format, "Content-Type": JSON})
         response = self._connection.getresponse()
         if response.status != 200:
@@ -88,8 +88,17 @@ class Eddyline:
 
 
 @contextmanager
-def started(setup: Setup, timed_format: str) -> Iterator[Eddyline]:
-    with Node(setup.binary, tables.loaded_node_dir(setup)) as node, closing(Eddyline(node, timed_format)) as engine:
-        progress(f"Eddyline is process {node.pid}, at {node.url}")
+def serving(node: Node, timed_format: str = JSON, announce: bool = True) -> Iterator[Eddyline]:
+    """Starts the node, and stops it again. `announce` prints its process, for a profiler."""
+    with node, closing(Eddyline(node, timed_format)) as engine:
+        if announce:
+            progress(f"Eddyline is process {node.pid}, at {node.url}, on {node.data_dir}")
         yield engine
         node.terminate()
+
+
+@contextmanager
+def all_serving(nodes: Mapping[str, Node]) -> Iterator[dict[str, dict[str, Eddyline]]]:
+    """The nodes as the engines of a race."""
+    with ExitStack() as stack:
+        yield {name: {HTTP: stack.enter_context(serving(node))} for name, node in nodes.items()}

@@ -1,6 +1,6 @@
 """DataFusion in this process, with its own Parquet reader and default settings, on Eddyline's files."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,20 +8,18 @@ from datafusion import SessionContext
 
 from bench import tables
 
-_NAMES = {name: name for name in tables.SPECS}
-
 
 class DataFusion:
     """Runs queries on DataFusion. It implements `timing.Variant`."""
 
-    def __init__(self, parquet_files: Callable[[str], list[Path]]) -> None:
+    def __init__(self, parquet_files: Mapping[str, list[Path]]) -> None:
         self._context = SessionContext()
-        for name in tables.SPECS:
-            # Registering the whole folder is safe: the loaded node has no garbage, so the folder has only live files.
-            self._context.register_parquet(name, parquet_files(name)[0].parent)
+        for name, paths in parquet_files.items():
+            # The loaded node keeps no garbage, so a table's folder has just these files.
+            self._context.register_parquet(name, paths[0].parent)
 
     def fetch(self, sql: str) -> pa.Table:
-        return self._context.sql(sql.format_map(_NAMES)).to_arrow_table()
+        return self._context.sql(tables.named(sql)).to_arrow_table()
 
     def run(self, sql: str) -> None:
-        self._context.sql(sql.format_map(_NAMES)).collect()
+        self._context.sql(tables.named(sql)).collect()

@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 import pyarrow.parquet as pq
 
-from bench import scratch
+from bench import scratch, tables
 from bench.answers import BenchmarkError
 from bench.appends import NDJSON, append, batches, connections, ndjson_bodies, write_all
 from bench.eddyline import TIMEOUT_SECONDS, Client
@@ -41,8 +41,9 @@ LEAST_SHARE_OF_RATE = 0.9
 def top_n(setup: Setup, directory: Path, rate: float, writers: int, rows_per_append: int) -> tuple[str, Target]:
     """Times the query on the idle table, and then while `rate` rows per second are appended."""
     progress(f"Timing the top {LIMIT} while {rate:,.0f} rows/s stream in")
-    reviews = scratch.fewer_reviews(setup, SHARE_OF_REVIEWS)
-    rows = scratch.prepare_reviews(setup, directory, reviews)
+    source = tables.table(setup.shrunk(SHARE_OF_REVIEWS), "reviews")
+    scratch.prepare(setup.binary, directory, [source])
+    reviews, rows = source.files[0], source.rows
     appends = math.ceil(rate * setup.scaled(STREAMING_SECONDS, LEAST_SECONDS) / rows_per_append)
     with (
         # The writers run in another process, so that they never hold the GIL of the process that times the queries.

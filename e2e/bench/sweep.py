@@ -6,11 +6,12 @@ from statistics import median
 import numpy as np
 import pyarrow.parquet as pq
 
-from bench import report, served, suite, tables, timing
+from bench import loaded, report, served, suite, tables, timing
 from bench.answers import BenchmarkError
 from bench.report import megabytes, milliseconds, progress
 from bench.section import Section, Setup, Target
 from bench.served import Eddyline
+from harness.node import Node
 
 LIMITS = [10**power for power in range(7)]
 QUERY = f"SELECT {suite.REVIEW} FROM {{reviews}} ORDER BY helpful_votes DESC"
@@ -38,9 +39,9 @@ class Step:
 def run(setup: Setup) -> Section:
     votes = pq.read_table(tables.reviews_file(setup), columns=["helpful_votes"]).column(0).to_numpy()
     best = np.sort(votes)[::-1]
-    with served.started(setup, served.ARROW) as engine:
-        # The largest LIMIT runs first. Its warm-up fills the page cache for all eager runs, which have no warm-up.
-        steps = [_step(engine, limit, best[:limit].tolist()) for limit in reversed(LIMITS)][::-1]
+    with served.serving(Node(setup.binary, loaded.node_dir(setup, ["reviews"])), served.ARROW) as engine:
+        # The largest goes first: its warm-up fills the page cache for the eager runs, which get none of their own.
+        steps = [_step(setup, engine, limit, best[:limit].tolist()) for limit in reversed(LIMITS)][::-1]
     header = ["LIMIT", "Gate open", "Eager", "Time against eager", "bytesRead", "Eager bytesRead"]
     rows = (
         [
@@ -65,11 +66,11 @@ def run(setup: Setup) -> Section:
     return Section("Sweep of LIMIT", markdown, [target])
 
 
-def _step(engine: Eddyline, limit: int, keys: list[int]) -> Step:
+def _step(setup: Setup, engine: Eddyline, limit: int, keys: list[int]) -> Step:
     lazy, eager = (f"{QUERY} LIMIT {limit} SETTINGS {setting}" for setting in (suite.OPEN_GATE, EAGER))
     if engine.fetch(lazy).column(0).to_pylist() != keys:
         raise BenchmarkError(f"the top {limit:,} has the wrong sort keys")
-    lazy_seconds = median(timing.runs_of(engine, lazy))
+    lazy_seconds = median(timing.runs_of(engine, lazy, setup.budget_seconds))
     eager_seconds = timing.seconds_of(engine, eager)
     if lazy_seconds > CLOSE_RATIO * eager_seconds:
         eager_seconds = min(eager_seconds, *(timing.seconds_of(engine, eager) for _ in range(CLOSE_RUNS - 1)))

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+NULL = "NULL"
+
 
 def lines(table: pa.Table, columns: Sequence[str] | None = None) -> list[str]:
     """Returns each row as one tab-separated string. Arrow does the joining, since Python would be too slow."""
     chosen = table if columns is None else table.select(columns)
     texts = [_text(column) for column in chosen.columns]
     separator = pa.scalar("\t", pa.large_string())
-    joined = pc.binary_join_element_wise(*texts, separator, null_handling="replace", null_replacement="NULL")
+    joined = pc.binary_join_element_wise(*texts, separator, null_handling="replace", null_replacement=NULL)
     return list(joined.to_pylist())
 
 
