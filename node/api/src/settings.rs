@@ -142,6 +142,18 @@ settings! {
     /// Whether an `ORDER BY ... LIMIT n` query skips data that cannot be among its first n rows. The scan reads the
     /// most promising data first, and stops once nothing unread can sort before the nth row found so far.
     use_top_k_dynamic_filtering: bool = true;
+    /// Whether a Top-N scan of a table with a primary key compares the versions of its best rows only, instead of
+    /// those of all unsettled keys.
+    query_plan_optimize_lazy_top_k_final: bool = true;
+    /// Whether scans use the node's cache of decoded columns.
+    use_column_cache: bool = true;
+    /// Whether a scan evaluates an expression once per dictionary value instead of once per row, and searches the text
+    /// of many rows at once for `LIKE`.
+    optimize_scan_expressions: bool = true;
+    /// Whether an aggregate directly above a scan groups rows by their dictionary keys, without decoding them.
+    optimize_aggregation_in_scan: bool = true;
+    /// Whether `count(DISTINCT …)` of integers uses a bitmap where the values lie close together.
+    count_distinct_optimization: bool = true;
     /// Whether a large query is split across the stream servers, which then share its scans, joins and aggregations.
     /// This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
     use_distributed_queries: bool = true;

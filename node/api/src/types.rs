@@ -108,6 +108,11 @@ impl ColumnType {
             leaf => vec![leaf],
         }
     }
+
+    /// Whether this is a list or a struct.
+    pub fn is_nested(&self) -> bool {
+        matches!(self, Self::List(_) | Self::Struct(_))
+    }
 }
 
 impl fmt::Display for ColumnType {

@@ -55,7 +55,7 @@ pub use leases::{Inputs, Lease, LockState};
 pub use publish::JobOutput;
 pub use reads::Read;
 pub use servers::{Heartbeat, Server};
-pub use state::TableState;
+pub use state::{FileTotals, TableState};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
 pub use tables::{StoredColumn, Table, TableDefinition, TableVersion, TablesDigest};

@@ -17,6 +17,7 @@ pub struct TableState {
     pub table: Table,
     /// The visible files, sorted by id.
     pub files: Arc<[File]>,
+    pub totals: FileTotals,
     pub fragments: Vec<Fragment>,
     pub streamlets: Vec<Streamlet>,
     /// The buffered and pending streams that a fragment's `held_by` or a streamlet's `stream` refers to.
@@ -27,7 +28,32 @@ pub struct TableState {
     files_revision: u64,
 }
 
+/// Sums over a table's visible files, kept so that a query need not visit each file.
+#[derive(Debug, Clone, Copy)]
+pub struct FileTotals {
+    /// The stored rows, including masked ones.
+    pub rows: u64,
+    pub visible_rows: u64,
+    /// The rows of unsettled files that are not removed.
+    pub unsettled_rows: u64,
+}
+
+impl FileTotals {
+    fn of(files: &[File]) -> Self {
+        Self {
+            rows: files.iter().map(|file| file.rows).sum(),
+            visible_rows: files.iter().map(File::visible_rows).sum(),
+            unsettled_rows: files.iter().filter(|file| !file.settled).map(File::live_rows).sum(),
+        }
+    }
+}
+
 impl TableState {
+    /// Identifies the table's set of files and their masks. `None` for the fixed state of a bulk read.
+    pub fn files_revision(&self) -> Option<u64> {
+        (self.files_revision > 0).then_some(self.files_revision)
+    }
+
     /// `fragment` trimmed to the rows that this state shows as flushed or committed. `None` if there are none.
     pub fn visible_part(&self, fragment: &Fragment) -> Option<Fragment> {
         let holder = fragment.held_by.and_then(|stream| self.holders.get(&stream));
@@ -38,6 +64,7 @@ impl TableState {
     pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
         Self {
             table,
+            totals: FileTotals::of(&files),
             files,
             fragments,
             streamlets: Vec::new(),
@@ -62,9 +89,10 @@ impl Catalog {
         let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
         let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
         let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
-        let files = match previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision) {
+        let previous = previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision);
+        let files = match &previous {
             Some(previous) if previous.files_revision == files_revision => previous.files.clone(),
-            Some(previous) => files_since(&mut transaction, &previous).await?,
+            Some(previous) => files_since(&mut transaction, previous).await?,
             None => {
                 let sql = "SELECT * FROM files WHERE table_id = $1 AND held_by IS NULL ORDER BY id";
                 select(&mut transaction, sql, table.id, File::from_row).await?.into()
@@ -77,7 +105,18 @@ impl Catalog {
         let holders = holders(&mut transaction, table.id).await?;
         transaction.commit().await?;
         let revision = row.get("revision")?;
-        Ok(Some(Arc::new(TableState { table, files, fragments, streamlets, holders, revision, files_revision })))
+        let unchanged = previous.filter(|previous| previous.files_revision == files_revision);
+        let totals = unchanged.map_or_else(|| FileTotals::of(&files), |previous| previous.totals);
+        Ok(Some(Arc::new(TableState {
+            table,
+            files,
+            totals,
+            fragments,
+            streamlets,
+            holders,
+            revision,
+            files_revision,
+        })))
     }
 }
 

@@ -15,5 +15,5 @@ mod peers;
 mod pins;
 
 pub use membership::Membership;
-pub use peers::{LogLength, PeerRequest, Peers, Transport, Tunnel};
+pub use peers::{LogEntries, LogLength, PeerRequest, Peers, Transport, Tunnel};
 pub use pins::Pin;

@@ -1,9 +1,12 @@
 //! Requests from this node to other stream servers, with their timeouts.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Server, StreamletId};
@@ -18,6 +21,8 @@ const TUNNEL_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum PeerRequest {
     /// Answered with a [`LogLength`].
     LogLength(StreamletId),
+    /// Asks the streamlet's writer for the small entries with these numbers. Answered with [`LogEntries`].
+    LogEntries(StreamletId, Range<u64>),
     /// Asks the streamlet's writer to seal it.
     Seal(StreamletId),
     /// An encoded write to a stream that the other node owns.
@@ -34,7 +39,7 @@ pub enum PeerRequest {
 impl PeerRequest {
     fn timeout(&self) -> Duration {
         Duration::from_secs(match self {
-            Self::LogLength(_) | Self::FindWriter { .. } => 1,
+            Self::LogLength(_) | Self::LogEntries(..) | Self::FindWriter { .. } => 1,
             Self::Queries | Self::Kill(_) => 2,
             Self::Seal(_) => 3,
             Self::Write(_) => 30,
@@ -46,6 +51,16 @@ impl PeerRequest {
 pub struct LogLength {
     /// The number of entries in the log; `None` if the server is not writing that log.
     pub entries: Option<u64>,
+}
+
+/// Some entries of a log, each as its number and its stored bytes in base64.
+#[derive(Default, Serialize, Deserialize)]
+pub struct LogEntries(Vec<(u64, String)>);
+
+impl FromIterator<(u64, Bytes)> for LogEntries {
+    fn from_iter<I: IntoIterator<Item = (u64, Bytes)>>(entries: I) -> Self {
+        Self(entries.into_iter().map(|(number, object)| (number, STANDARD.encode(object))).collect())
+    }
 }
 
 /// A connection that carries the tasks of distributed queries.
@@ -86,6 +101,14 @@ impl Peers {
     pub async fn log_length(&self, owner: &Server, streamlet: StreamletId) -> Option<u64> {
         let reply = self.call::<LogLength>(owner, PeerRequest::LogLength(streamlet)).await;
         reply.inspect_err(|error| tracing::debug!(%error, "a log's owner is silent")).ok()?.entries
+    }
+
+    /// Asks `owner`, the server that writes the log, for the stored bytes of the entries in `numbers`. It may return
+    /// any subset of them, and a failure returns none. The caller reads the rest from the store.
+    pub async fn log_entries(&self, owner: &Server, streamlet: StreamletId, numbers: Range<u64>) -> Vec<(u64, Bytes)> {
+        let LogEntries(entries) =
+            self.call(owner, PeerRequest::LogEntries(streamlet, numbers)).await.unwrap_or_default();
+        entries.into_iter().filter_map(|(number, text)| Some((number, STANDARD.decode(text).ok()?.into()))).collect()
     }
 
     /// Asks `owner`, the server that writes the log, to seal it. A failure is only logged: the caller follows up with a

@@ -52,6 +52,9 @@ pub struct Job {
     /// and lists every column that they contain.
     pub state: Arc<TableState>,
     pub layout: Arc<Layout>,
+    /// How many output files may be encoded while the job reads the rows of the next one. With 0, the job uses one core
+    /// and holds one file's rows.
+    pub encoders: usize,
     guard: Guard,
 }
 
@@ -175,7 +178,7 @@ impl Compactor {
             Ok((self.storage.layout(&state.table).await?, state))
         };
         match prepared.await {
-            Ok((layout, state)) => Ok(Some(Job { compactor: self.clone(), lease, state, layout, guard })),
+            Ok((layout, state)) => Ok(Some(Job { compactor: self.clone(), lease, state, layout, encoders: 0, guard })),
             Err(error) => {
                 guard.abandon(pause_after(&error)).await;
                 Err(error)

@@ -18,6 +18,8 @@ use eddyline_storage::{Layout, Storage};
 const MAX_FRAGMENTS: usize = 64;
 /// The most runs that one merge takes. This bounds the merge's memory, since it buffers one batch per run.
 const MAX_RUNS: usize = 32;
+/// `optimize` takes more runs at once, since each further pass rewrites the whole table.
+const MAX_FULL_RUNS: usize = 128;
 const MAX_IDLE_DOUBLINGS: u64 = 5;
 /// Sorts after every encoded key.
 const AFTER_ALL: [u8; 2] = [u8::MAX; 2];
@@ -109,6 +111,7 @@ struct Candidate<'a> {
     last: Vec<u8>,
     is_sorted: bool,
     has_indexes: bool,
+    has_hints: bool,
     is_busy: bool,
 }
 
@@ -137,6 +140,7 @@ impl<'a> MergeCandidates<'a> {
             last: Vec::new(),
             is_sorted: sorted_by.is_empty() || file.sorted_by == sorted_by,
             has_indexes: reader.has_indexes(),
+            has_hints: reader.has_hints(),
             is_busy: busy.contains(&file.id),
         };
         let mut files: Vec<_> = files.into_iter().zip(&readers).map(candidate).collect();
@@ -208,7 +212,8 @@ pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>
         return Some(vec![overdue.file.id]);
     }
     let is_stale = |file: &&Candidate<'_>| {
-        !(file.is_busy || file.is_sorted && file.has_indexes && effort.tolerates_removed(file.file))
+        let is_current = file.is_sorted && file.has_indexes && (file.has_hints || !effort.is_full());
+        !(file.is_busy || is_current && effort.tolerates_removed(file.file))
     };
     let merges = survey.groups().into_iter().filter_map(|group| runs_to_merge(&group, effort));
     let smallest = merges.min_by_key(|files| files.iter().map(|file| file.live_bytes()).sum::<u64>());
@@ -228,6 +233,11 @@ fn runs_to_merge<'s, 'a>(group: &[&'s Candidate<'a>], effort: Effort) -> Option<
     let mut runs: Vec<_> =
         free.map(|run| (run.iter().map(|file| file.live_bytes().max(1)).sum::<u64>(), run)).collect();
     runs.sort_by_key(|(bytes, _)| *bytes);
+    if effort.is_full() && runs.len() > MAX_RUNS {
+        // Merge just enough of the smallest runs that the later merges can each take `MAX_FULL_RUNS`.
+        let count = (runs.len() - 2) % (MAX_FULL_RUNS - 1) + 2;
+        return Some(runs[..count].iter().flat_map(|(_, run)| run.iter().copied()).collect());
+    }
     // Find runs whose total size is at least `growth` times that of their largest. Try the `n` smallest runs, for `n`
     // from `MAX_RUNS` down to 2. Then slide a window of `MAX_RUNS` runs towards the larger ones.
     let window = |end: usize| &runs[end.saturating_sub(MAX_RUNS)..end];

@@ -129,7 +129,7 @@ impl Compactor {
             JobKind::Expire if has_retention(&state) => Ok(Polled::Idle(RECHECK_AFTER)),
             JobKind::Merge if !state.files.is_empty() => match self.due_merge(&state).await? {
                 (files, pause) if files.is_empty() => Ok(Polled::Idle(pause)),
-                (files, _) => self.merge(table, files).await.map(|()| Polled::Worked),
+                (files, _) => self.merge(table, files, 0).await.map(|()| Polled::Worked),
             },
             _ => Ok(Polled::Idle(MAX_BACKOFF)),
         }

@@ -26,7 +26,7 @@ impl Compactor {
         let _pin = self.membership.pin();
         let audit = self.catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
         // Use fresh caches, so that every byte is read from the store.
-        let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES);
+        let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES, None)?;
         let layout = storage.layout(table).await?;
         on_dedicated_thread(self.memory.track_job()?.run(verify(storage, layout, audit))).await?
     }

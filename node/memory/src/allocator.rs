@@ -67,6 +67,24 @@ fn record(tag: Tag, bytes: isize) {
     }
 }
 
+fn with_current<T>(tag: Tag, work: impl FnOnce() -> T) -> T {
+    struct Restore((Tag, isize));
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            let (tag, unpublished) = CURRENT.replace(self.0);
+            publish(tag, unpublished);
+        }
+    }
+    let _restore = Restore(CURRENT.replace((tag, 0)));
+    work()
+}
+
+/// Runs `work` without charging its allocations to the current query or job. Use this to build a cache entry, which
+/// the cache's own share of memory pays for.
+pub fn for_cache<T>(work: impl FnOnce() -> T) -> T {
+    with_current(UNTAGGED, work)
+}
+
 /// Counts the live bytes that were allocated inside [`Counter::charge`].
 #[derive(Debug)]
 pub struct Counter(Tag);
@@ -83,15 +101,7 @@ impl Counter {
 
     /// Runs `work`, and adds to this counter whatever this thread allocates meanwhile.
     pub fn charge<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore((Tag, isize));
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                let (tag, unpublished) = CURRENT.replace(self.0);
-                publish(tag, unpublished);
-            }
-        }
-        let _restore = Restore(CURRENT.replace((self.0, 0)));
-        work()
+        with_current(self.0, work)
     }
 
     pub fn bytes(&self) -> u64 {

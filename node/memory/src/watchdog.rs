@@ -6,17 +6,18 @@ use std::time::Duration;
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-use crate::Budget;
 use crate::allocator::{release_free_memory, set_frugal};
 use crate::metrics::METRICS;
+use crate::{Budget, Limits};
 
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
 /// A node with less memory than this never lets the allocator keep free memory. Huge pages and freed blocks add up to
 /// about 100 MiB, which such a node cannot spare.
 const SMALL_NODE_BYTES: u64 = 1 << 30;
-/// When resident memory is above this percentage of the node's limit, the allocator stops keeping free memory.
-const FRUGAL_ABOVE: u64 = 30;
+/// The allocator stops keeping free memory when resident memory exceeds the caches' share by this percentage of the
+/// node's limit.
+const FRUGAL_ABOVE: u64 = 20;
 /// When resident memory is above this percentage of the node's limit, idle threads return free memory to the kernel.
 const RELEASE_ABOVE: u64 = 60;
 /// When resident memory is above this percentage of the node's limit, queries are cancelled one at a time.
@@ -73,7 +74,8 @@ pub fn on_idle() {
 fn look(budget: &Budget) -> Duration {
     let percent = || resident_bytes().unwrap_or(0) * 100 / budget.limits.total.max(1);
     let used = percent();
-    let is_frugal = used > FRUGAL_ABOVE || budget.limits.total < SMALL_NODE_BYTES;
+    let Limits { total, caches, .. } = budget.limits;
+    let is_frugal = used > RELEASE_ABOVE.min(FRUGAL_ABOVE + caches * 100 / total.max(1)) || total < SMALL_NODE_BYTES;
     if IS_FRUGAL.swap(is_frugal, Relaxed) != is_frugal {
         set_frugal(is_frugal);
     }

@@ -41,7 +41,7 @@ use url::Url;
 use crate::exec::fetch::lookup::LookupExec;
 use crate::exec::memory::QueryMemory;
 use crate::exec::provider::ScanExec;
-use crate::exec::table::condition_cache::ConditionCache;
+use crate::exec::table::Caches;
 use crate::exec::table::part::ScanPartition;
 use crate::failure::external;
 use crate::optimizer;
@@ -65,7 +65,7 @@ pub struct Shared {
     pub storage: Storage,
     pub sessions: Sessions,
     pub memory: Arc<Budget>,
-    pub conditions: Arc<ConditionCache>,
+    pub caches: Arc<Caches>,
 }
 
 /// Distributes this node's queries, and runs the tasks of other nodes' queries.

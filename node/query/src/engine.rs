@@ -12,7 +12,7 @@ use std::time::Instant;
 use arrow::array::RecordBatch;
 use eddyline_api::wire::QueryRequest;
 use eddyline_api::{Error, Result, SettingOverrides, Settings};
-use eddyline_memory::{Budget, Tracker};
+use eddyline_memory::{Budget, Limits, Tracker};
 use eddyline_storage::{Meter, Storage};
 use eddyline_table::Snapshot;
 use futures::TryFutureExt;
@@ -25,7 +25,7 @@ use crate::analyzer::{self, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
 use crate::dml::Target;
 use crate::exec::memory::QueryMemory;
-use crate::exec::table::{OpenTable, Readers, Share};
+use crate::exec::table::{Caches, OpenTable, Readers, Share};
 use crate::execution::{Deadline, Execution};
 use crate::failure::{from_datafusion, without_panic};
 use crate::metrics::METRICS;
@@ -84,10 +84,16 @@ impl Engine {
     /// The thread stack size needed to plan the largest query that is accepted.
     pub const STACK_BYTES: usize = 256 << 20;
 
+    /// The engine's own part of the memory for caches. The rest is for the [`Storage`].
+    pub fn cache_bytes(limits: &Limits) -> u64 {
+        (limits.caches / 16).min(256 << 20)
+    }
+
     pub fn new(storage: Storage, cluster: Cluster, memory: Arc<Budget>, spill: Spill) -> Result<Self> {
         std::sync::LazyLock::force(&METRICS);
         let sessions = Sessions::new(spill).map_err(Error::internal)?;
-        let shared = Arc::new(Shared { cluster, storage, sessions, memory, conditions: Arc::default() });
+        let caches = Arc::new(Caches::new(Self::cache_bytes(memory.limits())));
+        let shared = Arc::new(Shared { cluster, storage, sessions, memory, caches });
         Ok(Self { distributor: Distributor::new(shared.clone()).map_err(Error::internal)?, shared })
     }
 
@@ -209,7 +215,7 @@ impl Engine {
             let readers = Readers {
                 storage: self.shared.storage.clone(),
                 meter: attempt.meter.clone(),
-                conditions: self.shared.conditions.clone(),
+                caches: self.shared.caches.clone(),
             };
             let schema = layout.schema.clone();
             tables.push(OpenTable::new(

@@ -8,11 +8,13 @@
 //!   replaced rows, and reads the filter's columns before the rest.
 //! - [`top_k`] is the scan for `ORDER BY … LIMIT`. It visits the most promising parts first, and stops early.
 //! - [`fetch`] reads the remaining columns of the few rows that are left, by row id.
+//! - [`aggregate`] groups the rows of a scan without decoding them.
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
 //! [`materialize`] computes a CTE once for several readers, [`memory`] tells operators when to spill, and [`metered`]
 //! sizes batches by bytes. [`fence`] and [`wrapped`] let the optimizer correct DataFusion's own operators.
 
+pub mod aggregate;
 pub mod fence;
 pub mod fetch;
 pub mod materialize;

@@ -7,12 +7,13 @@
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
 //!
-//! [`extreme`], [`frame`], [`hinted`] and [`tokens`] implement DataFusion's function traits directly. [`limits`] wraps
+//! [`distinct`], [`extreme`], [`frame`], [`hinted`] and [`tokens`] implement DataFusion's function traits directly. [`limits`] wraps
 //! the DataFusion functions that could use too much memory or time.
 
 pub mod arithmetic;
 pub mod cast;
 pub mod decimal;
+pub mod distinct;
 pub mod extreme;
 pub mod float;
 pub mod frame;

@@ -4,7 +4,7 @@
 //! 2. [`final_rules`] run once each: hinted JSON paths, lazy materialization, and short-circuit guards.
 //! 3. DataFusion builds a physical plan, and applies [`physical_rules`].
 //! 4. A large query is [distributed](crate::distributed).
-//! 5. [`finish`] adds dynamic filters, string views, workarounds and metering. These run after distribution,
+//! 5. [`finish`] adds dynamic filters, aggregation in scans, workarounds and metering. These run after distribution,
 //!    because the plan nodes that they add cannot be serialized for another server.
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
@@ -22,9 +22,9 @@ mod lazy;
 mod metering;
 mod prune_columns;
 mod restricted;
+mod scan_aggregation;
 mod scan_filters;
 mod simplify;
-mod string_views;
 mod workarounds;
 
 use std::sync::Arc;
@@ -87,7 +87,7 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
 /// a distributed query, so [`finish_task`] skips the first rule.
 const FINISHING_RULES: [PhysicalRule; 4] = [
     PhysicalRule("dynamic_filter", dynamic_filter::connect),
-    PhysicalRule("string_views", string_views::apply),
+    PhysicalRule("scan_aggregation", scan_aggregation::apply),
     PhysicalRule("workarounds", workarounds::apply),
     PhysicalRule("metering", metering::apply),
 ];

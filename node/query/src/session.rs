@@ -11,6 +11,7 @@ use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 
 use crate::exec::memory::{QueryMemory, track_spawned_tasks};
+use crate::functions::distinct::CountDistinct;
 use crate::functions::extreme::Extreme;
 use crate::functions::{self, frame, hinted, limits, tokens};
 use crate::optimizer;
@@ -72,7 +73,7 @@ impl Sessions {
         builder
             .aggregate_functions()
             .get_or_insert_default()
-            .extend(["min", "max"].into_iter().filter_map(Extreme::instead_of));
+            .extend(["min", "max"].into_iter().filter_map(Extreme::instead_of).chain([CountDistinct::function()]));
         let mut template = builder.build();
         datafusion_functions_json::register_all(&mut template)?;
         let sessions = Self { template, without_spilling: runtime(DiskManagerMode::Disabled)?, spill };

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use eddyline_catalog::Catalog;
 use eddyline_memory::Limits;
 use eddyline_query::Spill;
+use eddyline_storage::ros::DiskCacheConfig;
 use eddyline_storage::{Store, create_directories, marker};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,6 +29,7 @@ pub struct Config {
     pub tokens_file: Option<PathBuf>,
     pub keys_directory: Option<PathBuf>,
     pub spill: Spill,
+    pub disk_cache: DiskCacheConfig,
     pub fragment_bytes: u64,
     pub fragment_age: Duration,
     pub idle_after: Duration,

@@ -56,6 +56,7 @@ pub use eddyline_memory::Reservation;
 use eddyline_query::Engine;
 pub use eddyline_query::Spill;
 use eddyline_storage::Storage;
+pub use eddyline_storage::ros::DiskCacheConfig;
 use eddyline_table::Tables;
 pub use lifecycle::Backends;
 use parking_lot::Mutex;

@@ -82,7 +82,8 @@ impl Service {
         let membership =
             Membership::join(catalog.clone(), config.url.clone(), takes_streams, config.server_timeout).await?;
         let keys = Keyring::new(config.keys_directory.clone());
-        let storage = Storage::new(store.with_catalog(catalog.clone()), keys, config.memory.caches);
+        let cache_bytes = config.memory.caches - Engine::cache_bytes(&config.memory);
+        let storage = Storage::new(store.with_catalog(catalog.clone()), keys, cache_bytes, Some(&config.disk_cache))?;
         let memory = Budget::new(config.memory);
         let tables = Arc::new(Tables::new(catalog.clone(), storage.clone(), membership.clone(), peers.clone()));
         let options = Options { fragment_bytes, fragment_age, idle_after };

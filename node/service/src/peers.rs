@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use eddyline_api::{Error, Result};
-use eddyline_cluster::{LogLength, PeerRequest, Tunnel};
+use eddyline_cluster::{LogEntries, LogLength, PeerRequest, Tunnel};
 use eddyline_memory::Reservation;
 use serde_json::{Value, json};
 
@@ -30,6 +30,9 @@ impl Peer {
         Ok(match request {
             PeerRequest::LogLength(streamlet) => {
                 json!(LogLength { entries: service.storage.log.length(streamlet).await })
+            }
+            PeerRequest::LogEntries(streamlet, numbers) => {
+                json!(LogEntries::from_iter(service.storage.log.recent(streamlet, numbers)))
             }
             PeerRequest::Seal(streamlet) => {
                 service.streams.seal_own(streamlet).await;

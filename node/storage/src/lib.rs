@@ -8,6 +8,7 @@
 //! the table's [`Layout`], which maps its current columns to the stored ones and holds its encryption key, if it has
 //! one. All data is verified against a checksum when it is read. `docs/formats.md` describes the bytes.
 
+mod columns;
 mod encryption;
 pub mod index;
 pub mod ros;
@@ -18,6 +19,8 @@ pub mod wos;
 
 use std::sync::Arc;
 
+pub use columns::Encoded;
+use columns::cache::ColumnCache;
 use eddyline_api::Result;
 use eddyline_catalog::{Garbage, Table};
 pub use encryption::keyring::Keyring;
@@ -33,6 +36,7 @@ pub use store::{Store, create_directories, marker, patiently};
 
 /// The memory that converting a row needs in addition to its values: its stream id, its offset and its sort position.
 pub const ROW_OVERHEAD_BYTES: u64 = 32;
+const MAX_STORED_CACHE_BYTES: u64 = 512 << 20;
 
 /// A store with its encryption keys and caches. Clones share them.
 #[derive(Clone)]
@@ -44,11 +48,14 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Half of `cache_bytes` goes to the logs' entries and blocks, and half to the files' indexes and pages.
-    pub fn new(store: Store, keys: Keyring, cache_bytes: u64) -> Self {
-        let log = Arc::new(wos::Log::new(store.clone(), cache_bytes / 2));
-        let files = Arc::new(ros::Files::new(store.clone(), cache_bytes / 2));
-        Self { store, keys, log, files }
+    /// `cache_bytes` is the memory for all caches. A quarter of it goes to the logs' entries and blocks, and a quarter
+    /// to the files' indexes, each up to `MAX_STORED_CACHE_BYTES`. The column cache gets the rest.
+    pub fn new(store: Store, keys: Keyring, cache_bytes: u64, disk: Option<&ros::DiskCacheConfig>) -> Result<Self> {
+        let quarter = (cache_bytes / 4).min(MAX_STORED_CACHE_BYTES);
+        let columns = Arc::new(ColumnCache::new(cache_bytes - 2 * quarter));
+        let log = Arc::new(wos::Log::new(store.clone(), quarter, columns.clone()));
+        let files = Arc::new(ros::Files::new(store.clone(), quarter, columns, disk)?);
+        Ok(Self { store, keys, log, files })
     }
 
     /// Builds the table's layout. Fails if the table is encrypted and this node lacks its key.

@@ -4,9 +4,10 @@
 //! rows, so reading one granule decodes little else. A *leaf* is one Parquet column: a scalar column has one, and a
 //! nested column has one for each scalar inside it.
 //!
-//! [`Files::write`] sorts and encodes batches. A [`FileReader`] reads and decodes only the pages that hold a
+//! An [`Encoding`] sorts and encodes batches. A [`FileReader`] reads and decodes only the pages that hold a
 //! [`Selection`] of rows.
 
+mod disk_cache;
 mod encoding;
 mod pages;
 mod reader;
@@ -17,17 +18,19 @@ mod writer;
 use std::any::Any;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use eddyline_api::ColumnType;
+use disk_cache::DiskCache;
+pub use disk_cache::DiskCacheConfig;
+use eddyline_api::{ColumnType, Error, Result};
 use eddyline_catalog::FileId;
 use pages::LeafDecoder;
-pub use pages::Text;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 pub use reader::FileReader;
 pub use selection::{Granules, Selection, mask_of};
+pub use writer::Encoding;
 
 use crate::Store;
+use crate::columns::cache::ColumnCache;
 
 /// The number of rows in a granule, the smallest unit with its own zone. It is also the most rows in a page. Part of
 /// the index format.
@@ -39,9 +42,9 @@ pub struct Files {
     pub(crate) store: Store,
     /// The decoded parts of the files' indexes, keyed by file and byte offset.
     sections: Cache<(FileId, u64), Cached, BySize>,
-    /// Stored pages, keyed by file and byte offset. `None` if the store is a directory, since the kernel caches its
-    /// files.
-    pages: Option<Cache<(FileId, u64), Bytes, BySize>>,
+    /// `None` if the store is a directory, or if no disk cache is configured.
+    disk: Option<DiskCache>,
+    columns: Arc<ColumnCache>,
     /// The page decoders, keyed by `(column type, is nullable, leaf)`. `leaf` says which of the type's Parquet columns
     /// the decoder reads.
     decoders: Cache<(ColumnType, bool, usize), Arc<LeafDecoder>>,
@@ -62,18 +65,33 @@ impl<K> Weighter<K, Cached> for BySize {
     }
 }
 
-impl<K> Weighter<K, Bytes> for BySize {
-    fn weight(&self, _: &K, page: &Bytes) -> u64 {
-        96 + page.len() as u64
-    }
+/// Which caches a reader's values pass through. Every reader caches the parts of the index that it reads.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Caching {
+    /// For a one-time scan, which should not evict what queries use.
+    None,
+    /// The disk cache only.
+    Stored,
+    /// The disk cache and the column cache.
+    Columns,
 }
 
 impl Files {
-    pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
-        let page_bytes = if store.is_remote() { cache_bytes / 2 } else { 0 };
-        let pages = (page_bytes > 0).then(|| Cache::with_weighter(10_000, page_bytes, BySize));
-        let sections = Cache::with_weighter(10_000, cache_bytes - page_bytes, BySize);
-        Self { store, sections, pages, decoders: Cache::new(MAX_DECODERS) }
+    /// `cache_bytes` is the memory for the files' indexes. In a bucket, the disk cache's index may take a quarter of it.
+    pub(crate) fn new(
+        store: Store,
+        cache_bytes: u64,
+        columns: Arc<ColumnCache>,
+        disk: Option<&DiskCacheConfig>,
+    ) -> Result<Self> {
+        let disk = disk.filter(|disk| store.is_remote() && disk.max_bytes > 0);
+        let disk_index_bytes = disk.map_or(0, |_| cache_bytes / 4);
+        let open = |config: &DiskCacheConfig| {
+            let failure = |error| format!("cannot create a cache in {}: {error}", config.directory.display());
+            DiskCache::new(config, disk_index_bytes).map_err(|error| Error::unavailable(failure(error)))
+        };
+        let sections = Cache::with_weighter(10_000, cache_bytes - disk_index_bytes, BySize);
+        Ok(Self { store, sections, disk: disk.map(open).transpose()?, columns, decoders: Cache::new(MAX_DECODERS) })
     }
 }
 

@@ -21,7 +21,7 @@ use std::sync::{Arc, LazyLock};
 pub(crate) use bucket::Bucket;
 use bytes::Bytes;
 pub use directory::create_directories;
-pub(crate) use directory::{Directory, sync_parent};
+pub(crate) use directory::{Directory, read_cached, sync_parent};
 use eddyline_api::{Cause, Error, Result};
 use eddyline_catalog::Catalog;
 use meter::Meter;

@@ -7,6 +7,7 @@ use eddyline_catalog::{Catalog, StoredColumn, Table, TableDefinition, TableId};
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::ros::DiskCacheConfig;
 use crate::{Keyring, Layout, Storage, Store, marker};
 
 pub struct Fixture {
@@ -29,13 +30,14 @@ impl Fixture {
     fn new(directory: TempDir, store: Store) -> Self {
         std::fs::write(directory.path().join("a"), format!("{}=\n", "A".repeat(43))).unwrap();
         std::fs::write(directory.path().join("b"), format!("{}=", "Q".repeat(43))).unwrap();
-        let storage = Storage::new(store, Keyring::new(Some(directory.path().into())), 1 << 24);
+        let disk = DiskCacheConfig { directory: directory.path().into(), max_bytes: 1 << 24 };
+        let storage = Storage::new(store, Keyring::new(Some(directory.path().into())), 1 << 24, Some(&disk)).unwrap();
         Self { directory, storage }
     }
 
     /// The same store with cold caches and no writers, as another process sees it.
     pub fn reopened(&self) -> Storage {
-        Storage::new(self.storage.store.clone(), self.storage.keys.clone(), 1 << 24)
+        Storage::new(self.storage.store.clone(), self.storage.keys.clone(), 1 << 24, None).unwrap()
     }
 
     pub async fn table(&self, spec: serde_json::Value) -> Table {

@@ -22,7 +22,6 @@ pub use keys::KeySet;
 use roaring::RoaringBitmap;
 
 use crate::ros::{FileReader, Selection, mask_of};
-use crate::wos::Block;
 use crate::{Layout, PrimaryKey};
 
 /// The memory overhead of one key in [`Versions`], in addition to the bytes of the key and of its order columns.
@@ -56,7 +55,7 @@ struct Version {
     row: u32,
 }
 
-/// Finds replaced versions. First pass all unsettled rows to `add_blocks` and `add_unsettled`, then each settled file
+/// Finds replaced versions. First pass all unsettled rows to `add_log_rows` and `add_unsettled`, then each settled file
 /// to `check_settled`, and then call `finish`.
 pub struct Versions<'a> {
     layout: &'a Layout,
@@ -108,20 +107,17 @@ impl<'a> Versions<'a> {
         self.replaced
     }
 
-    /// Adds unsettled rows from a log. The rows are numbered from 0 through all of `blocks`, not within each block.
-    pub fn add_blocks(&mut self, source: usize, blocks: &[Block]) -> Result<()> {
-        let (layout, mut first_row) = (self.layout, 0);
-        for block in blocks {
-            let read = |columns: &[usize]| -> Result<Vec<_>> {
-                columns.iter().map(|column| block.column(&layout.file_columns[*column])).collect()
-            };
-            let deleted_at = block.column(&layout.file_columns[self.key.deleted_at])?;
-            let tombstones = (0..deleted_at.len()).filter(|row| deleted_at.is_valid(*row));
-            self.replaced.entry(source).or_default().extend(tombstones.map(|row| (first_row + row) as u32));
-            self.add(source, first_row.., &read(&self.key.columns)?, &read(&self.key.order)?)?;
-            first_row += deleted_at.len();
-        }
-        Ok(())
+    /// The columns that [`Self::add_log_rows`] needs, as positions in the layout's `file_columns`.
+    pub fn log_columns(&self) -> Vec<usize> {
+        [&[self.key.deleted_at], &self.key.columns[..], &self.key.order[..]].concat()
+    }
+
+    /// Adds all the rows of a span of log blocks. `columns` has their values for [`Self::log_columns`].
+    pub fn add_log_rows(&mut self, source: usize, columns: &[ArrayRef]) -> Result<()> {
+        let (deleted_at, (keys, orders)) = (&columns[0], columns[1..].split_at(self.key.columns.len()));
+        let tombstones = (0..deleted_at.len()).filter(|row| deleted_at.is_valid(*row));
+        self.replaced.entry(source).or_default().extend(tombstones.map(|row| row as u32));
+        self.add(source, 0.., keys, orders)
     }
 
     pub async fn add_unsettled(&mut self, source: usize, file: &File, reader: &FileReader) -> Result<()> {

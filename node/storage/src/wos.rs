@@ -10,6 +10,8 @@
 pub(crate) mod block;
 mod draft;
 pub(crate) mod entry;
+mod recent;
+mod span;
 mod stamp;
 mod writer;
 
@@ -19,6 +21,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 pub use block::{Block, BlockRef};
+use bytes::Bytes;
 pub use draft::Draft;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Fragment, Streamlet, StreamletId, TableId};
@@ -26,8 +29,10 @@ pub use entry::{Entry, Header, StreamRows};
 use parking_lot::Mutex;
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
+pub use span::Span;
 pub use writer::{Appended, LogWriter};
 
+use crate::columns::cache::ColumnCache;
 pub use crate::store::paths::LogId;
 use crate::{Meter, Store};
 
@@ -39,6 +44,9 @@ pub struct Log {
     entries: Cache<(StreamletId, u64), Arc<Entry>, BySize>,
     /// Decoded blocks with their size in memory, keyed by streamlet, entry number and block index.
     blocks: Cache<(StreamletId, u64, usize), (u64, RecordBatch), BySize>,
+    /// The stored bytes of small entries in a bucket, keyed by streamlet and entry number. See [`recent`].
+    objects: Cache<(StreamletId, u64), Bytes, BySize>,
+    columns: Arc<ColumnCache>,
     arrivals: stamp::Arrivals,
 }
 
@@ -57,14 +65,23 @@ impl<K> Weighter<K, (u64, RecordBatch)> for BySize {
     }
 }
 
+impl<K> Weighter<K, Bytes> for BySize {
+    fn weight(&self, _: &K, object: &Bytes) -> u64 {
+        128 + object.len() as u64
+    }
+}
+
 impl Log {
-    pub(crate) fn new(store: Store, cache_bytes: u64) -> Self {
+    pub(crate) fn new(store: Store, cache_bytes: u64, columns: Arc<ColumnCache>) -> Self {
+        let object_bytes = if store.is_remote() { cache_bytes / 4 } else { 0 };
         Self {
             store,
+            columns,
+            objects: Cache::with_weighter(10_000, object_bytes, BySize),
             open: Mutex::default(),
             arrivals: stamp::Arrivals::default(),
             entries: Cache::with_weighter(50_000, cache_bytes / 4, BySize),
-            blocks: Cache::with_weighter(1_000, cache_bytes / 4 * 3, BySize),
+            blocks: Cache::with_weighter(1_000, cache_bytes / 4 * 3 - object_bytes, BySize),
         }
     }
 

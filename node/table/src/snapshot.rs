@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use eddyline_api::wire::StreamType;
 use eddyline_api::{Cause, Error, ErrorCode, Result, fold_case};
-use eddyline_catalog::{File, Fragment, Read, Streamlet, TableState};
+use eddyline_catalog::{Fragment, Read, Server, Streamlet, TableState};
 use eddyline_cluster::Pin;
 use eddyline_storage::Meter;
 use eddyline_storage::wos::{BlockRef, Entry};
@@ -44,7 +44,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// The number of visible rows. If there are unsettled rows, it may also count replaced versions and tombstones.
     pub fn rows(&self) -> u64 {
-        self.state.files.iter().map(File::visible_rows).sum::<u64>() + self.log_rows()
+        self.state.totals.visible_rows + self.log_rows()
     }
 
     /// The number of rows not yet compared with the other versions of their primary key; 0 if the table has no primary
@@ -53,7 +53,7 @@ impl Snapshot {
         if self.state.table.definition.spec.primary_key.is_empty() {
             return 0;
         }
-        self.state.files.iter().filter(|file| !file.settled).map(File::live_rows).sum::<u64>() + self.log_rows()
+        self.state.totals.unsettled_rows + self.log_rows()
     }
 
     /// Describes a bulk read of this snapshot.
@@ -101,7 +101,8 @@ impl Tables {
                 None => true,
             };
             let streamlets: Vec<_> = state.streamlets.iter().filter(is_readable).cloned().collect();
-            let tails = try_join_all(streamlets.iter().map(|streamlet| self.tail(streamlet, meter))).await?;
+            let tails =
+                try_join_all(streamlets.iter().map(|streamlet| self.fresh_tail(&state, streamlet, meter))).await?;
             if let Some(tails) = tails.into_iter().map(Tail::entries).collect::<Option<Vec<_>>>() {
                 return Ok(assemble(state, streamlets.iter().zip(tails).collect(), pin));
             }
@@ -109,12 +110,37 @@ impl Tables {
         Err(keeps_changing())
     }
 
+    /// Like [`Self::tail`], but also asks the log's writer for the entries of the log's closed fragments, which the
+    /// snapshot's reader is about to need.
+    async fn fresh_tail(&self, state: &TableState, streamlet: &Streamlet, meter: &Meter) -> Result<Tail> {
+        let closed = state.fragments.iter().find(|fragment| fragment.streamlet == streamlet.id);
+        self.tail_from(streamlet, closed.map_or(streamlet.closed_entries, |fragment| fragment.entries.start), meter)
+            .await
+    }
+
     /// Reads the tail of an open log. Asks the log's writer how many entries there are. Without an answer, looks for
     /// the log's end in the store.
     pub async fn tail(&self, streamlet: &Streamlet, meter: &Meter) -> Result<Tail> {
+        self.tail_from(streamlet, streamlet.closed_entries, meter).await
+    }
+
+    /// Asks `owner`, the server that writes the log, for its length. Also caches the small entries from number `first`
+    /// on that this node has not read yet, which saves a request to the store for each.
+    async fn ask_writer(&self, owner: &Server, streamlet: &Streamlet, first: u64) -> Option<u64> {
+        let (log, length) = (&self.storage.log, self.peers.log_length(owner, streamlet.id).await?);
+        let unread = log.unread(streamlet.id, first..length);
+        if !unread.is_empty() {
+            for (number, object) in self.peers.log_entries(owner, streamlet.id, unread).await {
+                log.adopt(streamlet.into(), number, object);
+            }
+        }
+        Some(length)
+    }
+
+    async fn tail_from(&self, streamlet: &Streamlet, first: u64, meter: &Meter) -> Result<Tail> {
         let length = match self.membership.live(streamlet.server) {
             _ if streamlet.server == self.membership.id => self.storage.log.length(streamlet.id).await,
-            Some(owner) if !streamlet.sealing => self.peers.log_length(&owner, streamlet.id).await,
+            Some(owner) if !streamlet.sealing => self.ask_writer(&owner, streamlet, first).await,
             _ => None,
         };
         let entries = match length {

@@ -45,13 +45,16 @@ pub fn rows_at(positions: &RoaringBitmap, reader: &FileReader) -> Vec<(usize, Se
 /// Reads the live rows of a sequence of files, in order.
 pub struct RunReader {
     files: VecDeque<File>,
+    batches_per_file: u64,
     /// The current file, and its unread batches as `(row group, rows)`.
     reading: Option<(FileReader, VecDeque<(usize, Selection)>)>,
 }
 
 impl RunReader {
-    pub fn new(files: impl IntoIterator<Item = File>) -> Self {
-        Self { files: files.into_iter().collect(), reading: None }
+    /// `readers` is how many readers the job uses at once. The more there are, the smaller each one's batches.
+    pub fn new(files: impl IntoIterator<Item = File>, readers: usize) -> Self {
+        let batches_per_file = BATCHES_PER_FILE.max(readers as u64 / 2);
+        Self { files: files.into_iter().collect(), batches_per_file, reading: None }
     }
 
     /// The next batch, which is never empty. `None` after the last file.
@@ -67,7 +70,7 @@ impl RunReader {
             let added = job.layout.columns.iter().filter(|column| !reader.has(column));
             let row_bytes =
                 file.decoded_bytes / file.rows.max(1) + added.map(|column| column.fill_bytes()).sum::<u64>();
-            let batch_bytes = job.compactor.file_bytes / BATCHES_PER_FILE;
+            let batch_bytes = job.compactor.file_bytes / self.batches_per_file;
             let (step, mut slices) = (batch_bytes.div_ceil(row_bytes.max(1)) as usize, VecDeque::new());
             for (row_group, rows) in live_rows(&file, &reader) {
                 let starts = (0..reader.row_groups()[row_group]).step_by(step);

@@ -27,8 +27,14 @@ impl Compactor {
         MergeCandidates::new(&self.storage, &layout, files, &busy, self.file_bytes, erase_before)
     }
 
-    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
-        self.run(JobKind::Merge, table, Inputs::Files(files), merge).await.map(drop)
+    /// `encoders` becomes the job's [`Job::encoders`].
+    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>, encoders: usize) -> Result<()> {
+        self.run(JobKind::Merge, table, Inputs::Files(files), move |mut job| {
+            job.encoders = encoders;
+            merge(job)
+        })
+        .await
+        .map(drop)
     }
 }
 
@@ -59,9 +65,10 @@ async fn rewrite(job: &mut Job) -> Result<Vec<File>> {
     let is_sorted =
         job.layout.cluster_by.is_empty() || inputs.iter().all(|file| file.sorted_by == job.layout.sorted_by());
     if is_sorted && !job.layout.cluster_by.is_empty() {
-        interleave(job, runs.into_values().map(RunReader::new).collect(), &mut output).await?;
+        let count = runs.len();
+        interleave(job, runs.into_values().map(|run| RunReader::new(run, count)).collect(), &mut output).await?;
     } else {
-        let mut reader = RunReader::new(runs.into_values().flatten());
+        let mut reader = RunReader::new(runs.into_values().flatten(), 1);
         while let Some(batch) = reader.next(job).await? {
             output.add(job, [batch]).await?;
         }

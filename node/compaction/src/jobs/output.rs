@@ -1,9 +1,12 @@
 //! Buffers a job's output rows, and writes them as files of bounded size.
 
+use std::collections::VecDeque;
+
 use arrow::array::RecordBatch;
 use eddyline_api::Result;
 use eddyline_catalog::File;
 use eddyline_storage::batch_bytes;
+use eddyline_storage::ros::Encoding;
 
 use super::Job;
 use crate::metrics::METRICS;
@@ -16,6 +19,8 @@ pub struct FileWriter {
     batches: Vec<RecordBatch>,
     bytes: u64,
     overhead_bytes: u64,
+    /// The files that are being encoded, oldest first.
+    encodings: VecDeque<Encoding>,
     files: Vec<File>,
 }
 
@@ -28,7 +33,8 @@ impl FileWriter {
             self.batches.push(batch);
         }
         if self.bytes >= job.compactor.file_bytes {
-            return self.flush(job).await;
+            self.flush(job).await?;
+            return self.store_all_but(job.encoders, job).await;
         }
         if self.overhead_bytes >= job.compactor.file_bytes / 4 {
             let joined = arrow::compute::concat_batches(&job.layout.file_schema, &self.batches);
@@ -39,19 +45,29 @@ impl FileWriter {
 
     /// Writes the remaining rows, and returns all files in the order written. Each file is its own run.
     pub async fn finish(mut self, job: &mut Job) -> Result<Vec<File>> {
-        self.flush(job).await.map(|()| self.files)
+        self.flush(job).await?;
+        self.store_all_but(0, job).await.map(|()| self.files)
     }
 
     async fn flush(&mut self, job: &mut Job) -> Result<()> {
         if self.batches.is_empty() {
             return Ok(());
         }
+        self.store_all_but(job.encoders.saturating_sub(1), job).await?;
         let (id, batches) = (job.add_output().await?, std::mem::take(&mut self.batches));
-        let file = job.compactor.storage.files.write(job.layout.clone(), id, batches).await?;
-        METRICS.written_bytes.inc_by(file.stored_bytes);
-        METRICS.written_rows.inc_by(file.rows);
-        self.files.push(file);
+        self.encodings.push_back(Encoding::start(job.layout.clone(), id, batches));
         (self.bytes, self.overhead_bytes) = (0, 0);
+        Ok(())
+    }
+
+    /// Stores the oldest files that are being encoded, until at most `left` remain.
+    async fn store_all_but(&mut self, left: usize, job: &Job) -> Result<()> {
+        for encoding in Vec::from_iter(self.encodings.drain(..self.encodings.len().saturating_sub(left))) {
+            let file = job.compactor.storage.files.store(encoding).await?;
+            METRICS.written_bytes.inc_by(file.stored_bytes);
+            METRICS.written_rows.inc_by(file.rows);
+            self.files.push(file);
+        }
         Ok(())
     }
 }

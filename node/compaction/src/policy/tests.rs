@@ -26,6 +26,7 @@ impl Model {
             last: last.to_be_bytes().into(),
             is_sorted: true,
             has_indexes: true,
+            has_hints: true,
             is_busy: false,
         });
         merge(

@@ -20,6 +20,7 @@ use super::window::Window;
 use super::{Analyzer, arithmetic, unsupported};
 use crate::functions::can_fail;
 use crate::functions::decimal::MAX_DIGITS;
+use crate::functions::distinct::CountDistinct;
 use crate::functions::extreme::Extreme;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
 use crate::functions::time::interval;
@@ -58,7 +59,8 @@ impl Analyzer<'_> {
     pub fn is_aggregate(&self, call: &Call<'_>) -> bool {
         let is_window_function =
             call.over.is_some() && self.catalog.session.window_functions().contains_key(&call.name);
-        let is_internal = call.name == "grouping" || call.name.starts_with("float_");
+        let is_internal =
+            ["grouping", "float_min", "float_max", "integer_count_distinct"].contains(&call.name.as_str());
         let is_known =
             OWN.contains(&call.name.as_str()) || self.catalog.session.aggregate_functions().contains_key(&call.name);
         is_known && !is_window_function && !is_internal
@@ -310,8 +312,14 @@ impl Analyzer<'_> {
                 let is_exact = ["count", "min", "max", "bool_and", "bool_or"].contains(&function.name())
                     || ty.digits().is_some() && function.name() == "sum";
                 self.levels[rows.level].has_unrepeatable_aggregate |= !is_exact;
-                let function =
-                    Extreme::instead_of(function.name()).filter(|_| ty.data.is_floating()).unwrap_or(function);
+                let counts_integers = function.name() == "count"
+                    && is_distinct
+                    && arguments.iter().all(|it| it.ty.data.is_integer() && it.ty.data != DataType::UInt64)
+                    && self.catalog.tables.iter().all(|table| table.settings.count_distinct_optimization);
+                let function = match counts_integers {
+                    true => CountDistinct::function(),
+                    false => Extreme::instead_of(function.name()).filter(|_| ty.data.is_floating()).unwrap_or(function),
+                };
                 let arguments = arguments.into_iter().map(|argument| argument.expr).collect();
                 self.define_aggregate(
                     rows,

@@ -123,7 +123,7 @@ impl Message {
         let read = read.map_err(external)?;
         let snapshot = Snapshot::of_read(&read, cluster.membership.pin());
         let layout = shared.storage.layout(&snapshot.state.table).await.map_err(external)?;
-        let readers = Readers { storage: shared.storage.clone(), meter, conditions: shared.conditions.clone() };
+        let readers = Readers { storage: shared.storage.clone(), meter, caches: shared.caches.clone() };
         let settings = serde_json::from_str(&self.settings).map_err(internal)?;
         Ok(OpenTable::new(snapshot, layout, decode_schema(&self.schemas[0])?, settings, readers, None, read.opened_at))
     }

@@ -21,7 +21,8 @@ use futures::{StreamExt, stream};
 
 use super::in_parallel;
 use super::table::OpenTable;
-use super::table::part::{Part, PartRows, RowId};
+use super::table::part::{Part, RowId};
+use super::table::rows::PartRows;
 use crate::expr::size::widest_row;
 
 /// Fetched rows are passed on in batches of up to this many rows and bytes.
@@ -174,11 +175,11 @@ fn shrink_piece(arrays: &[ArrayRef], piece: usize, locations: &mut [(usize, usiz
 }
 
 async fn part_of(table: &OpenTable, id: RowId) -> Result<Part> {
-    let files = table.files()?;
-    let Some(file) = files.get(id.source()) else {
-        return Ok(table.log_parts().await?[id.source() - files.len()].clone());
-    };
+    if let Some(position) = id.source().checked_sub(table.snapshot.state.files.len()) {
+        return Ok(table.log_parts().await?[position].clone());
+    }
+    let file = table.file(id.source())?;
     let row_group =
         (1..file.reader.row_groups().len()).take_while(|next| file.reader.first_row(*next) <= id.row()).count();
-    Ok(Part::RowGroup(file.clone(), row_group))
+    Ok(Part::RowGroup(file, row_group))
 }

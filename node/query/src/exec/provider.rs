@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use arrow::compute::SortOptions;
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::Statistics;
@@ -18,12 +18,14 @@ use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, Tab
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties, StatisticsArgs};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::scan::filter::Filter;
 use super::scan::merge_on_read::Strategy;
 use super::scan::per_group::PerGroupTopK;
+use super::scan::plain::Matches;
 use super::scan::threshold::Threshold;
 use super::scan::{Scan, TopN, plain};
 use super::table::OpenTable;
@@ -174,16 +176,20 @@ impl ScanExec {
         Some(new)
     }
 
-    /// A copy of this scan that returns the text columns at `positions` as `Utf8View`. `None` for a top-K scan.
-    pub fn with_views(&self, positions: &[usize]) -> Option<Self> {
-        let fields =
-            self.scan.schema.fields().iter().enumerate().map(|(position, field)| match positions.contains(&position) {
-                true => Arc::new(Field::clone(field).with_data_type(DataType::Utf8View)),
-                false => field.clone(),
-            });
-        let properties = leaf_properties(Arc::new(Schema::new(Fields::from_iter(fields))), self.request.partitions);
-        let (request, scan) = (self.request.clone(), self.scan.clone());
-        self.top_n.is_none().then_some(Self { request, task: self.task, scan, top_n: None, properties })
+    pub fn table(&self) -> &OpenTable {
+        &self.scan.table
+    }
+
+    /// Whether [`Self::matches`] may be used in place of `execute`. It may not for a top-K scan.
+    pub fn is_plain(&self) -> bool {
+        self.top_n.is_none()
+    }
+
+    /// Runs one partition of a plain scan, and leaves the columns encoded.
+    pub fn matches(&self, partition: usize, context: &TaskContext) -> BoxStream<'static, Result<Matches>> {
+        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let matches = plain::read(self.scan.clone(), self.task, partition, self.request.partitions, memory);
+        stream::once(matches).try_flatten().boxed()
     }
 
     /// Whether enough rows remain after pruning to make distributing the scan worthwhile.
@@ -244,16 +250,14 @@ impl ExecutionPlan for ScanExec {
     }
 
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let scan = self.scan.clone();
-        let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
-        let (task, partitions) = (self.task, self.request.partitions);
+        let schema = self.schema();
         let batches = match self.top_n.clone() {
             Some(keys) => {
-                stream::once(top_k::scan(scan, keys, task.split(partition, partitions), memory)).try_flatten().boxed()
+                let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
+                let partition = self.task.split(partition, self.request.partitions);
+                stream::once(top_k::scan(self.scan.clone(), keys, partition, memory)).try_flatten().boxed()
             }
-            None => stream::once(plain::read(scan, self.schema(), task, partition, partitions, memory))
-                .try_flatten()
-                .boxed(),
+            None => self.matches(partition, &context).map(move |matches| matches?.into_batch(schema.clone())).boxed(),
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

@@ -12,6 +12,7 @@
 pub mod expression;
 pub mod filter;
 pub mod index_scan;
+mod like;
 pub mod merge_on_read;
 pub mod per_group;
 pub mod plain;

@@ -5,11 +5,13 @@
 //! log blocks.
 //!
 //! [`annotations`] records for EXPLAIN how each setting affected the scans. [`condition_cache`] remembers across
-//! queries where a filter matched nothing.
+//! queries where a filter matched nothing, and [`file_lists`] what was computed from all of a table's files.
 
 pub mod annotations;
 pub mod condition_cache;
+mod file_lists;
 pub mod part;
+pub mod rows;
 
 use std::fmt;
 use std::ops::Range;
@@ -19,6 +21,7 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use eddyline_api::Settings;
+use eddyline_storage::ros::Caching;
 use eddyline_storage::versions::RowsBySource;
 use eddyline_storage::{Column, Expiry, Layout, Meter, Storage};
 use eddyline_table::Snapshot;
@@ -29,6 +32,7 @@ use crate::failure::external;
 use crate::metrics::METRICS;
 use annotations::Annotations;
 use condition_cache::ConditionCache;
+use file_lists::{FileLists, UsedLists};
 use part::{OpenFile, Part, ROW_ID};
 
 /// A mechanism by which a scan skips rows. EXPLAIN ANALYZE and the metrics count skipped rows per layer.
@@ -78,11 +82,23 @@ impl Layer {
     }
 }
 
-/// The storage, meter and cache that a query's scans read through.
+/// The storage, meter and caches that a query's scans read through.
 pub struct Readers {
     pub storage: Storage,
     pub meter: Arc<Meter>,
-    pub conditions: Arc<ConditionCache>,
+    pub caches: Arc<Caches>,
+}
+
+/// What scans remember from one query to the next, apart from the storage's own caches.
+pub struct Caches {
+    pub conditions: ConditionCache,
+    file_lists: FileLists,
+}
+
+impl Caches {
+    pub fn new(bytes: u64) -> Self {
+        Self { conditions: ConditionCache::default(), file_lists: FileLists::new(bytes) }
+    }
 }
 
 /// Selects one part of a bulk read. The table's stored rows, taken in storage order (files by id, then logs), are cut
@@ -115,7 +131,8 @@ pub struct OpenTable {
     /// at most once, and shared by the query's scans of this table.
     pub replaced: OnceCell<Arc<RowsBySource>>,
     rows: u64,
-    files: OnceLock<eddyline_api::Result<Vec<Arc<OpenFile>>>>,
+    files: OnceLock<Vec<Arc<OpenFile>>>,
+    file_lists: UsedLists,
     log_parts: OnceCell<Vec<Part>>,
     rows_read: AtomicU64,
     skipped_rows: [AtomicU64; Layer::ALL.len()],
@@ -146,7 +163,7 @@ impl OpenTable {
                 .chain(hidden)
                 .chain([Field::new(ROW_ID, DataType::UInt64, false).into()]);
         let share = share.map(|Share { part, parts }| {
-            let stored = rows_in_files(&snapshot) + snapshot.log_rows();
+            let stored = snapshot.state.totals.rows + snapshot.log_rows();
             stored * part / parts..stored * (part + 1) / parts
         });
         let (schema, rows) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), snapshot.rows());
@@ -165,6 +182,7 @@ impl OpenTable {
             replaced: OnceCell::new(),
             rows,
             files: OnceLock::new(),
+            file_lists: UsedLists::default(),
             log_parts: OnceCell::new(),
             rows_read: AtomicU64::new(0),
             skipped_rows: Default::default(),
@@ -206,14 +224,8 @@ impl OpenTable {
     /// The average number of bytes that `columns` take per row in the table's files. Returns `None` if the logs hold at
     /// least half of the table's rows.
     pub fn row_bytes(&self, columns: impl IntoIterator<Item = usize>) -> Option<f64> {
-        let rows = rows_in_files(&self.snapshot);
-        (rows > self.snapshot.log_rows())
-            .then(|| Some(self.stored_bytes(self.files().ok()?, columns) as f64 / rows as f64))?
-    }
-
-    pub fn stored_bytes(&self, files: &[Arc<OpenFile>], columns: impl IntoIterator<Item = usize>) -> u64 {
-        let columns = columns.into_iter().filter_map(|column| self.layout.file_columns.get(column));
-        columns.flat_map(|column| files.iter().map(|file| file.reader.stored_bytes(column))).sum()
+        let rows = self.snapshot.state.totals.rows;
+        (rows > self.snapshot.log_rows()).then(|| Some(self.stored_bytes(columns).ok()? as f64 / rows as f64))?
     }
 
     pub fn rows_read(&self) -> u64 {
@@ -241,19 +253,28 @@ impl OpenTable {
         columns.into_iter().map(|column| self.schema.field(column).name().as_str()).collect()
     }
 
-    /// The snapshot's files, opened on first use. A file's index here is the [`part::RowId::source`] of its rows.
+    pub fn caching(&self) -> Caching {
+        if self.settings.use_column_cache { Caching::Columns } else { Caching::Stored }
+    }
+
+    /// Opens the snapshot's file with this [`part::RowId::source`]. This makes no request to the store.
+    pub fn file(&self, source: usize) -> Result<Arc<OpenFile>> {
+        if let Some(files) = self.files.get() {
+            return Ok(files[source].clone());
+        }
+        let (file, Readers { storage, meter, .. }) = (&self.snapshot.state.files[source], &self.readers);
+        let reader = storage.files.open(&self.layout, file, meter, self.caching()).map_err(external)?;
+        let (mask, rows_before) = (file.mask.clone(), self.rows_before()?[source]);
+        Ok(Arc::new(OpenFile { reader, id: file.id, revision: file.revision, mask, source, rows_before }))
+    }
+
+    /// Opens all of the snapshot's files. A file's index here is its source.
     pub fn files(&self) -> Result<&[Arc<OpenFile>]> {
-        let open_all = || {
-            let (mut files, mut rows_before) = (Vec::new(), 0);
-            for (source, file) in self.snapshot.state.files.iter().enumerate() {
-                let reader = self.readers.storage.files.open(&self.layout, file, &self.readers.meter)?;
-                let (id, revision, mask) = (file.id, file.revision, file.mask.clone());
-                files.push(Arc::new(OpenFile { reader, id, revision, mask, source, rows_before }));
-                rows_before += file.rows;
-            }
-            Ok(files)
-        };
-        self.files.get_or_init(open_all).as_deref().map_err(|error| external(error.clone()))
+        if let Some(files) = self.files.get() {
+            return Ok(files);
+        }
+        let files = (0..self.snapshot.state.files.len()).map(|source| self.file(source)).collect::<Result<_>>()?;
+        Ok(self.files.get_or_init(|| files))
     }
 
     /// The snapshot's rows that are still in logs, as groups of blocks. Their source numbers follow those of the files.
@@ -264,14 +285,10 @@ impl OpenTable {
                 fragments.map(|fragment| storage.log.fragment_blocks(self.layout.table, fragment, meter)).collect();
             let mut blocks: Vec<_> = stream::iter(reads).buffered(4).try_concat().await.map_err(external)?;
             blocks.extend_from_slice(&self.snapshot.tail);
-            Result::<_>::Ok(Part::of_blocks(&blocks, self.snapshot.state.files.len(), rows_in_files(&self.snapshot)))
+            Result::<_>::Ok(Part::of_blocks(&blocks, self.snapshot.state.files.len(), self.snapshot.state.totals.rows))
         };
         Ok(self.log_parts.get_or_try_init(list).await?)
     }
-}
-
-fn rows_in_files(snapshot: &Snapshot) -> u64 {
-    snapshot.state.files.iter().map(|file| file.rows).sum()
 }
 
 impl Drop for OpenTable {

@@ -12,6 +12,7 @@
 mod heap;
 pub mod keys;
 mod search;
+mod versions;
 
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ use super::scan::Scan;
 use super::table::part::ScanPartition;
 use crate::metrics::METRICS;
 use keys::SortKeys;
-use search::TopKSearch;
+use search::Goal;
+use versions::Attempt;
 
 /// Returns this partition's top rows, in order.
 pub async fn scan(
@@ -36,18 +38,24 @@ pub async fn scan(
     memory: MemoryReservation,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
     let (table, bytes_before) = (&scan.table, scan.table.readers.meter.bytes());
-    let mut search = TopKSearch::new(scan.clone(), keys.clone(), scan.replaced(&memory).await?, partition)?;
-    let top_rows = search.run(&memory).await?.filter(|top_rows| top_rows.len() > keys.dropped);
+    let needed: Vec<_> = keys.columns().chain(scan.filter.columns()).chain([table.row_id_column()]).collect();
+    let early = scan.columns.iter().copied().filter(|column| !keys.is_lazy || needed.contains(column)).collect();
+    let goal = Goal { scan: scan.clone(), wanted: keys.wanted, keys: keys.clone(), early, partition };
+    let top_rows = match versions::search_then_compare(&goal, &memory).await? {
+        Attempt::Found(top_rows) => top_rows,
+        Attempt::GaveUp => goal.clone().search(scan.replaced(&memory).await?, &memory).await?,
+    };
+    let top_rows = top_rows.filter(|top_rows| top_rows.len() > keys.dropped);
     let Some(top_rows) = top_rows else { return Ok(stream::empty().boxed()) };
-    let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !search.early.contains(column)).collect();
+    let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !goal.early.contains(column)).collect();
     let rows = top_rows.len() - keys.dropped;
     let mut fetcher = Fetcher::new(vec![Origin { table: table.clone(), columns: lazy.clone() }], &memory);
     let fetched =
         fetcher.fetch(&top_rows.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
-    let deferred = table.stored_bytes(&search.files, lazy.iter().copied());
+    let deferred = table.stored_bytes(lazy.iter().copied())?;
     METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
 
-    let (early, step) = (search.early, batch_rows(fetched.widest_row()));
+    let (early, step) = (goal.early, batch_rows(fetched.widest_row()));
     let batches = (0..rows).step_by(step).map(move |start| {
         let (_held, length) = (&memory, step.min(rows - start));
         let values = |column: &usize| match lazy.iter().position(|lazy| lazy == column) {

@@ -10,7 +10,7 @@ use clap::{Parser, ValueEnum};
 use eddyline_api::logging::escaped_fields;
 use eddyline_api::{Period, parse_bytes};
 use eddyline_memory::{Limits, watchdog};
-use eddyline_service::{Config, Location, Spill};
+use eddyline_service::{Config, DiskCacheConfig, Location, Spill};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -120,10 +120,13 @@ pub struct Flags {
     /// The most memory for all queries together [default: 40% of --memory].
     #[arg(long, env = "EDDYLINE_QUERY_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     query_memory: Option<u64>,
-    /// Memory for caching log blocks, file indexes, and pages read from a bucket
-    /// [default: 10% of --memory, at most 1Gi].
+    /// Memory for caching decoded columns, file indexes and log blocks
+    /// [default: an eighth of --memory, plus a fifth of its excess over 2Gi].
     #[arg(long, env = "EDDYLINE_CACHE_MEMORY", value_parser = parse_bytes, value_name = "SIZE")]
     cache_memory: Option<u64>,
+    /// Local disk space for caching a bucket's files. The cache never takes over a quarter of the disk's free space.
+    #[arg(long, env = "EDDYLINE_DISK_CACHE_BYTES", default_value = "20Gi", value_parser = parse_bytes, value_name = "SIZE")]
+    disk_cache_bytes: u64,
     /// The most that all queries together may spill to disk. They never take over half of the disk's free space.
     #[arg(long, env = "EDDYLINE_SPILL_BYTES", default_value = "100Gi", value_parser = parse_bytes, value_name = "SIZE")]
     spill_bytes: u64,
@@ -169,6 +172,7 @@ impl Flags {
         let connections = self.catalog_connections.unwrap_or(if self.role == Role::CompactionWorker { 3 } else { 5 });
         let location = Location::new(self.data_dir, self.catalog, connections.into(), self.store)?;
         let conversions = conversions(self.role, memory);
+        let scratch = location.spill_directory()?;
         let config = Config {
             role: match self.role {
                 Role::All => eddyline_service::Role::All,
@@ -179,7 +183,8 @@ impl Flags {
             settings_file: self.config,
             tokens_file: self.tokens,
             keys_directory: self.keys,
-            spill: Spill { directory: location.spill_directory()?, max_bytes: self.spill_bytes },
+            disk_cache: DiskCacheConfig { directory: scratch.clone(), max_bytes: self.disk_cache_bytes },
+            spill: Spill { directory: scratch, max_bytes: self.spill_bytes },
             fragment_bytes: self.fragment_bytes,
             fragment_age: self.fragment_age,
             idle_after: self.idle_after,
@@ -192,7 +197,7 @@ impl Flags {
                 total: memory,
                 appends: self.append_memory.unwrap_or((memory / 3).min(512 << 20)),
                 queries: self.query_memory.unwrap_or(memory / 5 * 2),
-                caches: self.cache_memory.unwrap_or((memory / 10).min(1 << 30)),
+                caches: self.cache_memory.unwrap_or(memory / 8 + memory.saturating_sub(2 << 30) / 5),
             },
             max_backlog: self.max_backlog.unwrap_or((1 + conversions as u64) * (256 << 20)),
             backlog_grace: self.backlog_grace.unwrap_or(if self.role == Role::StreamServer {

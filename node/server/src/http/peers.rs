@@ -15,6 +15,7 @@ use super::call::Call;
 use super::json;
 
 pub const LENGTH_ROUTE: &str = "/internal/v1/streamlets/{id}/length";
+pub const ENTRIES_ROUTE: &str = "/internal/v1/streamlets/{id}/entries/{first}/{end}";
 pub const SEAL_ROUTE: &str = "/internal/v1/streamlets/{id}/seal";
 pub const WRITE_ROUTE: &str = "/internal/v1/writes";
 pub const QUERIES_ROUTE: &str = "/internal/v1/queries";
@@ -23,7 +24,7 @@ pub const WRITER_ROUTE: &str = "/internal/v1/tables/{table}/writer";
 pub const TASKS_ROUTE: &str = "/internal/v1/tasks";
 /// The protocol that a request to `TASKS_ROUTE` upgrades to, which carries the tasks of distributed queries. Raise the
 /// version whenever the meaning of a serialized plan changes, so that servers refuse plans that they would misread.
-const TASKS_PROTOCOL: &str = "eddyline-tasks/2";
+const TASKS_PROTOCOL: &str = "eddyline-tasks/3";
 
 pub struct HttpTransport(reqwest::Client);
 
@@ -39,6 +40,10 @@ impl Transport for HttpTransport {
         let of_streamlet = |route: &str, id: StreamletId| format!("{url}{}", route.replace("{id}", &id.to_string()));
         let request = match request {
             PeerRequest::LogLength(id) => self.0.get(of_streamlet(LENGTH_ROUTE, id)),
+            PeerRequest::LogEntries(id, numbers) => {
+                let route = ENTRIES_ROUTE.replace("{first}/{end}", &format!("{}/{}", numbers.start, numbers.end));
+                self.0.get(of_streamlet(&route, id))
+            }
             PeerRequest::Seal(id) => self.0.post(of_streamlet(SEAL_ROUTE, id)),
             PeerRequest::Write(message) => self.0.post(format!("{url}{WRITE_ROUTE}")).body(message),
             PeerRequest::Queries => self.0.get(format!("{url}{QUERIES_ROUTE}")),
@@ -72,6 +77,11 @@ fn streamlet(call: &Call) -> Result<StreamletId> {
 
 pub async fn log_length(call: Call) -> Result<Response> {
     json(call.peer()?.answer(PeerRequest::LogLength(streamlet(&call)?)).await?)
+}
+
+pub async fn log_entries(call: Call) -> Result<Response> {
+    let number = |name| call.parsed(name, "a number").map(Option::unwrap_or_default);
+    json(call.peer()?.answer(PeerRequest::LogEntries(streamlet(&call)?, number("first")?..number("end")?)).await?)
 }
 
 pub async fn seal_log(call: Call) -> Result<Response> {

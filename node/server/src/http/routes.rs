@@ -114,6 +114,7 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("openapi", get("/openapi.json"), Anyone, |_| async { json(openapi::document(&operations())) })
             .summary("This document."),
         Operation::new("logLength", get(peers::LENGTH_ROUTE), Nodes, peers::log_length),
+        Operation::new("logEntries", get(peers::ENTRIES_ROUTE), Nodes, peers::log_entries),
         Operation::new("sealLog", post(peers::SEAL_ROUTE), Nodes, peers::seal_log),
         Operation::new("write", post(peers::WRITE_ROUTE), Nodes, peers::write),
         Operation::new("runTasks", get(peers::TASKS_ROUTE), Nodes, peers::run_tasks),

@@ -19,7 +19,7 @@ const QUERIES_PER_SEED: u64 = 500;
 
 /// One metric per optimization, given as substrings of its name and labels. Each must rise above 0 during the test, to
 /// prove that the optimization was exercised.
-const EFFECTS: [&[&str]; 14] = [
+const EFFECTS: [&[&str]; 17] = [
     &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],
     &["skipped_rows_total", "projection"],
@@ -34,6 +34,9 @@ const EFFECTS: [&[&str]; 14] = [
     &["scan_decisions_total", "use_primary_key", "\"used\""],
     &["scan_decisions_total", "use_skip_indexes", "\"used\""],
     &["scan_decisions_total", "lazy_final", "\"used\""],
+    &["scan_decisions_total", "lazy_top_k_final", "\"used\""],
+    &["scan_decisions_total", "optimize_aggregation_in_scan", "\"used\""],
+    &["column_cache_reads_total", "\"hit\""],
 ];
 
 fn random_settings(random: &mut Rng) -> String {

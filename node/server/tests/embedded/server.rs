@@ -51,7 +51,7 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: ErrorCode, wor
 }
 
 /// The settings that each switch one optimization on or off.
-pub const SWITCHES: [&str; 11] = [
+pub const SWITCHES: [&str; 16] = [
     "optimize_use_projections",
     "allow_experimental_json_lazy_type_hints",
     "allow_experimental_text_index_lazy_apply",
@@ -63,6 +63,11 @@ pub const SWITCHES: [&str; 11] = [
     "optimize_move_to_prewhere",
     "use_query_condition_cache",
     "use_top_k_dynamic_filtering",
+    "query_plan_optimize_lazy_top_k_final",
+    "use_column_cache",
+    "optimize_scan_expressions",
+    "optimize_aggregation_in_scan",
+    "count_distinct_optimization",
 ];
 
 pub fn all_off() -> String {

@@ -44,7 +44,7 @@ async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
     let (link, catalog) =
         (Arc::new(Counting(line.clone(), AtomicU64::new(0))), cluster.records.catalog.through(line.clone()));
     let membership = Membership::join(catalog.clone(), "compactor".into(), false, SERVER_TIMEOUT).await.unwrap();
-    let storage = Storage::new(cluster.store(&line), Keyring::new(None), 1 << 20);
+    let storage = Storage::new(cluster.store(&line), Keyring::new(None), 1 << 20, None).unwrap();
     (
         Compactor::new(catalog.through(link.clone()), storage, membership, Budget::new(MEMORY), 1, IDLE_AFTER),
         link,

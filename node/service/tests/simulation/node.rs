@@ -13,8 +13,8 @@ use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_formats::decode::{Body, ReadOptions};
 use eddyline_memory::Limits;
 use eddyline_service::{
-    AppendOptions, Backends, Background, Caller, Config, PeerRequest, QueryId, ResultSink, Role, Service, Spill,
-    Transport, Tunnel,
+    AppendOptions, Backends, Background, Caller, Config, DiskCacheConfig, PeerRequest, QueryId, ResultSink, Role,
+    Service, Spill, Transport, Tunnel,
 };
 use eddyline_storage::Store;
 use parking_lot::Mutex;
@@ -62,6 +62,7 @@ impl Node {
             settings_file: None,
             tokens_file: None,
             keys_directory: None,
+            disk_cache: DiskCacheConfig { directory: records.directory.path().into(), max_bytes: 1 << 20 },
             spill: Spill { directory: records.directory.path().into(), max_bytes: 1 << 30 },
             fragment_bytes: 8 << 10,
             fragment_age: Duration::from_millis(line.injector.pick(500..4_000)),

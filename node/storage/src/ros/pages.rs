@@ -27,6 +27,8 @@ use crate::encryption::cipher::Cipher;
 const ROWS_PER_SKIP: usize = 96;
 /// If at most one in this many rows is wanted, strings are decoded as views, and only the wanted values are copied.
 const ROWS_PER_COPY: usize = 4;
+/// If at least this many rows are wanted, text that is stored with a dictionary is returned as a dictionary array.
+const MIN_DICTIONARY_ROWS: usize = 16;
 
 /// Some pages of one leaf (Parquet column), each with its page header.
 pub struct LeafPages {
@@ -35,14 +37,6 @@ pub struct LeafPages {
     /// The first row of each data page. Rows are counted from 0 across `pages`, ignoring the pages that were not read.
     pub first_rows: Vec<usize>,
     pub rows: usize,
-}
-
-/// The kind of array to return for `string` columns.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Text {
-    Plain,
-    /// A dictionary array if all the pages read are dictionary-encoded, and otherwise a plain one.
-    DictionaryEncoded,
 }
 
 /// Decodes one leaf (Parquet column) of a column type. Decoders are cached, since building one takes longer than
@@ -77,14 +71,15 @@ impl LeafDecoder {
     }
 
     /// Decodes the `wanted` rows of `pages`. For a nested column, the array keeps the nesting but has only this leaf.
-    pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer, text: Text) -> Result<ArrayRef> {
+    pub fn decode(&self, pages: LeafPages, wanted: BooleanBuffer) -> Result<ArrayRef> {
         let (rows, source) = (pages.rows, Source { decoder: self, pages: Arc::new(pages) });
         let read = |levels, count, selection| {
             let mut reader = ParquetRecordBatchReader::try_new_with_row_groups(levels, &source, count, selection)?;
             let batch = reader.next().transpose()?.filter(|batch| batch.num_rows() == count);
             Result::<_>::Ok(batch.ok_or_else(|| ParquetError::General("rows are missing".into()))?.remove_column(0))
         };
-        if let Some(dictionary) = self.dictionary_levels.as_ref().filter(|_| text == Text::DictionaryEncoded)
+        if let Some(dictionary) =
+            self.dictionary_levels.as_ref().filter(|_| wanted.count_set_bits() >= MIN_DICTIONARY_ROWS)
             && source.is_dictionary_encoded()?
         {
             return Ok(filter(&read(dictionary, rows, None)?, &wanted.into())?);

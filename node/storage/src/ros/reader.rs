@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use eddyline_api::{ColumnType, Error, Result};
 use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::{Cached, Files, GRANULE_ROWS, Granules};
+use super::{Cached, Caching, Files, GRANULE_ROWS, Granules};
 use crate::index::bloom::{Probes, Shard};
 use crate::index::records::{
     Chunk, Codec, ColumnSummary, Extent, INDEX_HEADER, SUMMARY_OFFSET, SecondaryIndex, Summary,
@@ -17,6 +18,9 @@ use crate::store::paths;
 use crate::{Column, Expiry, Layout, Meter};
 
 static UNKNOWN: Zone = Zone::UNKNOWN;
+const TAIL_BYTES: u64 = 512 << 10;
+/// The offset under which an index's tail is cached. No section has this offset.
+const TAIL_OFFSET: u64 = SUMMARY_OFFSET - 1;
 
 /// Reads one file, and presents its rows in the table's current columns, even if it was written under an older spec.
 pub struct FileReader {
@@ -25,7 +29,7 @@ pub struct FileReader {
     pub(crate) meter: Arc<Meter>,
     pub(crate) id: FileId,
     pub(crate) summary: Arc<Summary>,
-    pub(crate) caches_pages: bool,
+    pub(crate) caching: Caching,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
@@ -39,20 +43,25 @@ fn unpack<T: Send + Sync + 'static>(cached: Cached) -> Result<Arc<T>> {
 
 impl Files {
     /// Opens a file without any request to the store, since the catalog holds the root of its index in `file.summary`.
-    pub fn open(self: &Arc<Self>, layout: &Arc<Layout>, file: &File, meter: &Arc<Meter>) -> Result<FileReader> {
+    pub fn open(
+        self: &Arc<Self>,
+        layout: &Arc<Layout>,
+        file: &File,
+        meter: &Arc<Meter>,
+        caching: Caching,
+    ) -> Result<FileReader> {
         let summary = self.sections.get_or_insert_with(&(file.id, SUMMARY_OFFSET), || {
             let name = format!("the catalog's summary of {}", self.store.name(&paths::parquet(layout.table, file.id)));
             let summary = Codec::new(layout, file.id).decode_summary(&file.summary, &name);
             summary.map(|summary| cached(summary, file.summary.len()))
         })?;
         let (files, layout, meter) = (self.clone(), layout.clone(), meter.clone());
-        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caches_pages: true })
+        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caching })
     }
 
-    /// Like `open`, but bypasses this node's cache of pages, so that a one-time scan does not evict the pages that
-    /// queries use.
+    /// Opens a file for a job, which reads it once and has no meter.
     pub fn open_once(self: &Arc<Self>, layout: &Arc<Layout>, file: &File) -> Result<FileReader> {
-        Ok(FileReader { caches_pages: false, ..self.open(layout, file, &Arc::default())? })
+        self.open(layout, file, &Arc::default(), Caching::None)
     }
 }
 
@@ -78,6 +87,11 @@ impl FileReader {
         blooms.iter().all(|column| self.bloom(&columns[*column]).is_some())
             && texts.iter().all(|column| self.text_index(&columns[*column]).is_some())
             && projections.iter().all(|projection| self.projection_blocks(projection).is_some())
+    }
+
+    /// Whether the file stores a column for every hint that the table has now.
+    pub fn has_hints(&self) -> bool {
+        self.layout.hints().all(|(column, ..)| self.has(&self.layout.file_columns[column]))
     }
 
     /// The granules that may hold one of the values in `probes`, according to the column's bloom index. Without an
@@ -227,7 +241,10 @@ impl FileReader {
     async fn load_section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         let load = async {
             let path = paths::index(self.layout.table, self.id);
-            let bytes = self.files.store.read(&path, &[extent.range()], &self.meter).await?.remove(0);
+            let bytes = match self.in_tail(&path, extent).await? {
+                Some(bytes) => bytes,
+                None => self.files.store.read(&path, &[extent.range()], &self.meter).await?.remove(0),
+            };
             let codec = Codec::new(&self.layout, self.id);
             let section = extent.matches(&bytes).then(|| codec.decode::<T>(extent.offset, &bytes)).flatten();
             section.map(|section| cached(section, bytes.len())).ok_or_else(|| {
@@ -238,6 +255,25 @@ impl FileReader {
             })
         };
         unpack(self.files.sections.get_or_insert_async(&(self.id, extent.offset), load).await?)
+    }
+
+    /// In a bucket, takes a section out of the index's *tail*: the last bytes of its zones and page lists. One request
+    /// fetches the whole tail, which saves a round trip for each level of the index. Returns `None` if the section
+    /// must be read by itself.
+    async fn in_tail(&self, path: &str, extent: Extent) -> Result<Option<Bytes>> {
+        let end = self.summary.columns.iter().map(|column| column.chunks.range().end).max().unwrap_or(0);
+        // A tail that is too large to stay cached would be fetched again for each section.
+        let tail = end.saturating_sub(TAIL_BYTES.min(self.files.sections.shard_capacity() / 4))..end;
+        if !self.files.store.is_remote() || !tail.contains(&extent.offset) {
+            return Ok(None);
+        }
+        let load = async {
+            let bytes = self.files.store.read(path, std::slice::from_ref(&tail), &self.meter).await?.remove(0);
+            Result::<_>::Ok(Cached { memory_bytes: bytes.len() as u64, value: Arc::new(bytes.to_vec()) })
+        };
+        let bytes = unpack::<Vec<u8>>(self.files.sections.get_or_insert_async(&(self.id, TAIL_OFFSET), load).await?)?;
+        let section = bytes[(extent.offset - tail.start) as usize..].get(..extent.length as usize);
+        Ok(section.filter(|section| extent.matches(section)).map(Bytes::copy_from_slice))
     }
 
     pub(crate) fn path(&self) -> String {

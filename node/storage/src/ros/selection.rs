@@ -151,6 +151,40 @@ impl Selection {
         Granules(firsts.fold(0, |bits, row| bits | 1_u32.unbounded_shl((row / GRANULE_ROWS) as u32)))
     }
 
+    /// The selected rows as one range, if they are consecutive.
+    pub(crate) fn as_range(&self) -> Option<Range<usize>> {
+        if self.count == self.bits.len() {
+            return Some(self.start..self.start + self.count);
+        }
+        self.ranges().next().filter(|first| first.len() == self.count)
+    }
+
+    /// Returns `(start, bits)`, where bit `n` tells whether row `start + n` is selected.
+    pub(crate) fn bits(&self) -> (usize, &BooleanBuffer) {
+        (self.start, &self.bits)
+    }
+
+    /// Joins selections that do not overlap and are in ascending order.
+    pub fn concat(parts: &[&Self]) -> Self {
+        let (start, mut bits) = (parts.first().map_or(0, |first| first.start), BooleanBufferBuilder::new(0));
+        for part in parts {
+            bits.append_n(part.start - start - bits.len(), false);
+            bits.append_buffer(&part.bits);
+        }
+        Self { start, bits: bits.finish(), count: parts.iter().map(|part| part.count).sum() }
+    }
+
+    /// Renumbers the rows, so that `first` becomes row 0. No selected row may be below `first`.
+    #[must_use]
+    pub(crate) fn shifted_down(self, first: usize) -> Self {
+        if self.is_empty() { Self::of_range(0..0) } else { Self { start: self.start - first, ..self } }
+    }
+
+    /// The lowest row that the selection could hold. No selected row is below it.
+    pub fn start(&self) -> usize {
+        self.start
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = Range<usize>> + '_ {
         self.bits.set_slices().map(|(start, end)| self.start + start..self.start + end)
     }

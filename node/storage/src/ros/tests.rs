@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, Float64Array, RecordBatch, StringArray, UInt64Array};
-use arrow::compute::{cast, take, take_record_batch};
+use arrow::compute::{take, take_record_batch};
 use arrow::datatypes::Float64Type;
 use eddyline_api::ErrorCode;
 use eddyline_catalog::{File, FileId};
@@ -11,7 +11,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
-use super::{Selection, Text};
+use super::{Caching, Encoding, Selection};
 use crate::index::{Zone, Zones};
 use crate::tests::Fixture;
 use crate::{Layout, Meter};
@@ -43,7 +43,7 @@ fn batch_of(layout: &Layout, rows: Vec<Value>) -> RecordBatch {
 
 async fn write(fixture: &Fixture, layout: &Arc<Layout>, count: usize) -> File {
     let batches = vec![rows(layout, (count / 2..count).rev()), rows(layout, 0..count / 2)];
-    fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap()
+    fixture.storage.files.store(Encoding::start(layout.clone(), FileId(9), batches)).await.unwrap()
 }
 
 #[tokio::test]
@@ -52,7 +52,7 @@ async fn any_selection_reads_the_same_values_as_the_whole_for_fewer_bytes() {
         let layout = fixture.layout(spec(encryption)).await;
         let (file, expected) = (write(&fixture, &layout, 20_000).await, rows(&layout, 0..20_000));
         let meter = Arc::new(Meter::default());
-        let reader = fixture.storage.files.open(&layout, &file, &meter).unwrap();
+        let reader = fixture.storage.files.open(&layout, &file, &meter, Caching::Stored).unwrap();
         let selection: Selection = [0..1, 2_047..2_049, 19_999..20_000].into_iter().collect();
         let positions: UInt64Array = selection.rows().map(|row| row as u64).collect();
         for (column, expected) in layout.columns.iter().zip(expected.columns()) {
@@ -81,8 +81,9 @@ async fn rows_are_found_in_pages_of_every_encoding_whether_few_or_most_are_wante
         row
     };
     let whole = batch_of(&layout, (0..9_000).map(row).collect());
-    let file = fixture.storage.files.write(layout.clone(), FileId(9), vec![whole.clone()]).await.unwrap();
-    let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
+    let file =
+        fixture.storage.files.store(Encoding::start(layout.clone(), FileId(9), vec![whole.clone()])).await.unwrap();
+    let reader = fixture.storage.files.open(&layout, &file, &Arc::default(), Caching::Stored).unwrap();
     for (step, length) in [(2, 1), (7, 3), (127, 1), (128, 2), (511, 130), (2_047, 2), (4_499, 2_049), (8_999, 1)] {
         let selection: Selection = (0..9_000).step_by(step).map(|row| row..9_000.min(row + length)).collect();
         let expected =
@@ -99,14 +100,14 @@ async fn text_comes_dictionary_encoded_only_from_pages_that_are_all_stored_so() 
     let text = |k: usize| (!k.is_multiple_of(7)).then(|| format!("value {}", if k < 5_000 { k % 5 } else { k }));
     let row = |k: usize| json!({"text": text(k), "_eddyline_stream": 1, "_eddyline_offset": k});
     let batches = vec![batch_of(&layout, (0..20_000).map(row).collect())];
-    let file = fixture.storage.files.write(layout.clone(), FileId(9), batches).await.unwrap();
-    let reader = fixture.storage.files.open(&layout, &file, &Arc::default()).unwrap();
-    for (rows, is_dictionary) in [(0..1, true), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
+    let file = fixture.storage.files.store(Encoding::start(layout.clone(), FileId(9), batches)).await.unwrap();
+    let reader = fixture.storage.files.open(&layout, &file, &Arc::default(), Caching::Stored).unwrap();
+    for (rows, is_dictionary) in [(0..1, false), (5..4_000, true), (5..20_000, false), (19_000..20_000, false)] {
         let selection = Selection::of_rows(rows.clone().step_by(3));
-        let values = reader.read_all_as(&[0], 0, &selection, Text::DictionaryEncoded).await.unwrap().remove(0);
-        assert_eq!(values.as_any_dictionary_opt().is_some(), is_dictionary, "{rows:?}");
+        let values = reader.read_encoded(&[&layout.columns[0]], 0, &selection).await.unwrap().remove(0);
+        assert_eq!(values.keys.is_some(), is_dictionary, "{rows:?}");
         let expected = StringArray::from_iter(selection.rows().map(text));
-        assert_eq!(cast(&values, expected.data_type()).unwrap().as_string(), &expected, "{rows:?}");
+        assert_eq!(values.decoded().unwrap().as_string(), &expected, "{rows:?}");
     }
 }
 
@@ -116,11 +117,30 @@ async fn a_page_is_fetched_from_a_bucket_once_and_counted_each_time() {
     let layout = fixture.layout(spec(Value::Null)).await;
     let (file, meters) = (write(&fixture, &layout, 100).await, [(); 2].map(|()| Arc::new(Meter::default())));
     for meter in &meters {
-        let reader = fixture.storage.files.open(&layout, &file, meter).unwrap();
+        let reader = fixture.storage.files.open(&layout, &file, meter, Caching::Stored).unwrap();
         assert_eq!(reader.file_rows(0, &Selection::of_range(0..100)).await.unwrap(), rows(&layout, 0..100));
     }
     assert!(meters[0].requests() > 0);
     assert_eq!((meters[1].requests(), meters[1].bytes()), (0, meters[0].bytes()));
+}
+
+#[tokio::test]
+async fn a_chunk_is_cached_once_its_reads_have_cost_enough_and_is_still_counted() {
+    let fixture = Fixture::on_disk();
+    let layout = fixture.layout(spec(Value::Null)).await;
+    let (file, expected) = (write(&fixture, &layout, 20_000).await, rows(&layout, 0..20_000));
+    let selection = Selection::of_rows((3..9_000).step_by(5));
+    let positions = UInt64Array::from_iter_values(selection.rows().map(|row| row as u64));
+    let expected = take_record_batch(&expected.project(&[0, 1, 2]).unwrap(), &positions).unwrap();
+    let mut costs = Vec::new();
+    for caching in [Caching::Columns; 6].into_iter().chain([Caching::Stored]) {
+        let meter = Arc::new(Meter::default());
+        let reader = fixture.storage.files.open(&layout, &file, &meter, caching).unwrap();
+        assert_eq!(reader.read_all(&[0, 1, 2], 0, &selection).await.unwrap(), expected.columns());
+        costs.push((meter.requests() > 0, meter.bytes()));
+    }
+    let bytes = costs[0].1;
+    assert_eq!([costs[1], costs[5], costs[6]], [(true, bytes), (false, bytes), (true, bytes)]);
 }
 
 #[tokio::test]
@@ -153,7 +173,7 @@ async fn a_flipped_bit_is_an_error_that_names_the_object_or_changes_nothing() {
             match fixture
                 .reopened()
                 .files
-                .open(&layout, &file, &Arc::default())
+                .open(&layout, &file, &Arc::default(), Caching::Stored)
                 .unwrap()
                 .file_rows(0, &Selection::of_range(0..20))
                 .await

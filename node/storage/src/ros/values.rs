@@ -1,19 +1,26 @@
-//! Reads column values from a file. Only the pages that hold selected rows are fetched, for all columns together.
+//! Reads column values from a file. A cached chunk needs no request. Of the other chunks, only the pages that hold
+//! selected rows are fetched, for all columns together.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanBufferBuilder, RecordBatch, new_empty_array};
+use arrow::array::{ArrayRef, BooleanBufferBuilder, RecordBatch, new_empty_array};
 use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
-use eddyline_api::{ColumnType, Error, Result};
+use eddyline_api::{Error, Result};
 
-use super::pages::{self, LeafDecoder, LeafPages, Text};
-use super::{FileReader, Selection};
+use super::pages::{self, LeafDecoder, LeafPages};
+use super::{Caching, FileReader, Selection};
+use crate::columns::Encoded;
+use crate::columns::cache::{ChunkId, Cost, Lookup};
 use crate::index::records::{Chunk, ColumnSummary, Extent, PageList};
 use crate::{Column, arrow_field, arrow_type};
 
-/// The pages of one Parquet column that hold selected rows, and which of their rows are selected.
-struct Needs {
+/// The pages of one leaf (Parquet column) that hold selected rows, and which of their rows are selected.
+struct Needs<'a> {
+    column: &'a ColumnSummary,
+    /// The leaf's position among those of `column`.
+    leaf: usize,
     /// Each page's number within the column chunk (`None` for the dictionary page), and its extent.
     pages: Vec<(Option<usize>, Extent)>,
     /// The first row of each data page. Here and in `wanted`, rows are counted from 0 across `pages`, ignoring the
@@ -22,117 +29,170 @@ struct Needs {
     wanted: BooleanBuffer,
 }
 
-impl Needs {
-    fn new(list: &PageList, selection: &Selection) -> Self {
+impl<'a> Needs<'a> {
+    fn new(column: &'a ColumnSummary, leaf: usize, list: &PageList, selection: &Selection) -> Self {
         let mut pages = Vec::from_iter(list.dictionary.map(|extent| (None, extent)));
-        let (mut first_rows, mut wanted, mut end) = (Vec::new(), BooleanBufferBuilder::new(0), 0);
-        while let Some(row) = selection.first_from(end) {
-            let page = list.pages.partition_point(|page| page.end_row <= row);
-            let start = page.checked_sub(1).map_or(0, |previous| list.pages[previous].end_row);
-            end = list.pages[page].end_row;
+        let (mut first_rows, mut wanted) = (Vec::new(), BooleanBufferBuilder::new(0));
+        for (page, rows) in selected_pages(list, selection) {
             pages.push((Some(page), list.pages[page].extent));
             first_rows.push(wanted.len());
-            selection.append_bits(start..end, &mut wanted);
+            selection.append_bits(rows, &mut wanted);
         }
-        Self { pages, first_rows, wanted: wanted.finish() }
+        Self { column, leaf, pages, first_rows, wanted: wanted.finish() }
     }
+}
+
+/// The number and the rows of each data page that holds a selected row.
+fn selected_pages(list: &PageList, selection: &Selection) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let (pages, mut next) = (&list.pages, 0);
+    let start_of = |page: usize| page.checked_sub(1).map_or(0, |previous| pages[previous].end_row);
+    std::iter::from_fn(move || {
+        let row = selection.first_from(start_of(next))?;
+        if pages[next].end_row <= row {
+            next += pages[next..].partition_point(|page| page.end_row <= row);
+        }
+        next += 1;
+        Some((next - 1, start_of(next - 1)..start_of(next)))
+    })
+}
+
+/// The stored size of the pages that hold selected rows.
+fn needed_bytes(list: &PageList, selection: &Selection) -> u64 {
+    let pages: u64 = match selection.as_range() {
+        Some(rows) => {
+            let page_of = |row: usize| list.pages.partition_point(|page| page.end_row <= row);
+            list.pages[page_of(rows.end - 1)].extent.range().end - list.pages[page_of(rows.start)].extent.offset
+        }
+        None => selected_pages(list, selection).map(|(page, _)| list.pages[page].extent.length).sum(),
+    };
+    pages + list.dictionary.map_or(0, |extent| extent.length)
 }
 
 impl FileReader {
     /// The column's values in the selected rows.
     pub async fn read(&self, column: &Column, row_group: usize, selection: &Selection) -> Result<ArrayRef> {
-        Ok(self.read_columns(&[column], row_group, selection, Text::Plain).await?.remove(0))
+        self.read_encoded(&[column], row_group, selection).await?[0].detached().map_err(Error::internal)
     }
 
     /// Like `read`, for several columns, given by their positions in the layout's `file_columns`.
     pub async fn read_all(&self, columns: &[usize], row_group: usize, selection: &Selection) -> Result<Vec<ArrayRef>> {
-        self.read_all_as(columns, row_group, selection, Text::Plain).await
-    }
-
-    /// Like `read_all`, with a choice of how string columns are returned.
-    pub async fn read_all_as(
-        &self,
-        columns: &[usize],
-        row_group: usize,
-        selection: &Selection,
-        text: Text,
-    ) -> Result<Vec<ArrayRef>> {
         let columns: Vec<_> = columns.iter().map(|column| &self.layout.file_columns[*column]).collect();
-        self.read_columns(&columns, row_group, selection, text).await
+        let encoded = self.read_encoded(&columns, row_group, selection).await?;
+        encoded.into_iter().map(|column| column.detached().map_err(Error::internal)).collect()
     }
 
     /// The selected rows as a batch with all of the layout's `file_columns`.
     pub async fn file_rows(&self, row_group: usize, selection: &Selection) -> Result<RecordBatch> {
-        let arrays =
-            self.read_columns(&Vec::from_iter(&self.layout.file_columns), row_group, selection, Text::Plain).await?;
+        let arrays = self.read_all(&Vec::from_iter(0..self.layout.file_columns.len()), row_group, selection).await?;
         RecordBatch::try_new(self.layout.file_schema.clone(), arrays).map_err(Error::internal)
     }
 
-    async fn read_columns(
+    /// Like `read_all`, but leaves a column dictionary-encoded if it is stored or cached that way.
+    pub async fn read_encoded(
         &self,
         columns: &[&Column],
         row_group: usize,
         selection: &Selection,
-        text: Text,
-    ) -> Result<Vec<ArrayRef>> {
+    ) -> Result<Vec<Encoded>> {
         if selection.is_empty() {
-            return Ok(columns.iter().map(|column| new_empty_array(column.field.data_type())).collect());
+            return Ok(columns.iter().map(|column| new_empty_array(column.field.data_type()).into()).collect());
         }
-        let stored: Vec<_> = columns.iter().filter_map(|column| self.stored(self.source(column))).collect();
-        let mut leaves = self.read_leaves(&stored, row_group, selection, text).await?.into_iter();
-        let assemble = |column: &&Column| {
-            let source = self.source(column);
-            let values = match self.stored(source) {
-                Some(stored) => {
-                    let array = pages::zip(&arrow_type(&stored.column_type), &mut leaves);
-                    let array = array.map_err(|error| self.damage(error))?;
-                    if array.as_any_dictionary_opt().is_some() { array } else { source.widen(&array)? }
-                }
-                None => source.fill(selection.count())?,
+        let sources: Vec<_> = columns.iter().map(|column| self.source(column)).collect();
+        let stored: Vec<_> = sources.iter().filter_map(|(_, stored)| *stored).collect();
+        let mut chunks = self.read_chunks(&stored, row_group, selection).await?.into_iter();
+        let assemble = |(column, (source, stored)): (&&Column, (&Column, Option<_>))| {
+            let mut values = match stored.and_then(|_| chunks.next()) {
+                Some(values) => values,
+                None => source.fill(selection.count())?.into(),
             };
-            if std::ptr::eq(source, *column) { Ok(values) } else { column.extract(&values) }
+            if values.values.data_type() != source.field.data_type() {
+                values.values = source.widen(&values.values)?;
+            }
+            if !std::ptr::eq(source, *column) {
+                values.values = column.extract(&values.values)?;
+            }
+            Ok(values)
         };
-        columns.iter().map(assemble).collect()
+        columns.iter().zip(sources).map(assemble).collect()
     }
 
-    /// The column to read in order to get `column`'s values. This is normally `column` itself. For a hint that the file
-    /// does not store, it is the JSON column from which the hint's values are extracted.
-    fn source<'a>(&self, column: &'a Column) -> &'a Column {
-        column.hint.as_ref().filter(|_| !self.has(column)).map_or(column, |hint| &hint.source)
+    /// The column to read in order to get `column`'s values, with its summary if the file stores it. This is normally
+    /// `column` itself. For a hint that the file does not store, it is the JSON column from which the hint's values are
+    /// extracted.
+    fn source<'a>(&'a self, column: &'a Column) -> (&'a Column, Option<&'a ColumnSummary>) {
+        match (self.stored(column), &column.hint) {
+            (None, Some(hint)) => (&hint.source, self.stored(&hint.source)),
+            (stored, _) => (column, stored),
+        }
     }
 
-    /// Reads the selected rows as one array per leaf (Parquet column). A nested column has several leaves.
-    async fn read_leaves(
+    /// Reads the selected rows of each column, in the type that the file stores it in.
+    async fn read_chunks(
         &self,
         columns: &[&ColumnSummary],
         row_group: usize,
         selection: &Selection,
-        text: Text,
-    ) -> Result<Vec<ArrayRef>> {
+    ) -> Result<Vec<Encoded>> {
         let chunks = self.sections::<Vec<Chunk>>(&Vec::from_iter(columns.iter().map(|column| column.chunks))).await?;
-        let (mut leaves, mut lists) = (Vec::new(), Vec::new());
+        let extents = Vec::from_iter(chunks.iter().flat_map(|chunks| chunks[row_group].leaves.iter().copied()));
+        let (lists, rows) = (self.sections::<PageList>(&extents).await?, self.row_groups()[row_group]);
+        let id_of = |column: &ColumnSummary| ChunkId::OfFile { file: self.id, row_group, column: column.id };
+        let (mut lists, whole) = (lists.iter(), Selection::of_range(0..rows));
+
+        let (mut lookups, mut needs) = (Vec::new(), Vec::new());
         for (column, chunks) in columns.iter().zip(&chunks) {
-            leaves.extend((0..chunks[row_group].leaves.len()).map(|leaf| (*column, leaf)));
-            lists.extend(&chunks[row_group].leaves);
+            let leaves = Vec::from_iter(lists.by_ref().take(chunks[row_group].leaves.len()));
+            let bytes = |selection| leaves.iter().map(|list| needed_bytes(list, selection)).sum();
+            let cost = Cost { needed: bytes(selection), whole: bytes(&whole) };
+            self.meter.add_bytes(cost.needed);
+            let lookup = match self.caching == Caching::Columns && !column.column_type.is_nested() {
+                true => self.files.columns.look_up(id_of(column), cost),
+                false => Lookup::Miss,
+            };
+            if !matches!(lookup, Lookup::Hit(_)) {
+                let rows = if matches!(lookup, Lookup::Admit) { &whole } else { selection };
+                needs.extend(leaves.iter().enumerate().map(|(leaf, list)| Needs::new(column, leaf, list, rows)));
+            }
+            lookups.push(lookup);
         }
-        let needs = Vec::from_iter(self.sections(&lists).await?.iter().map(|list| Needs::new(list, selection)));
+
+        let mut leaves = self.read_leaves(needs, row_group).await?.into_iter();
+        let mut decode = |column: &ColumnSummary| {
+            let array =
+                pages::zip(&arrow_type(&column.column_type), &mut leaves).map_err(|error| self.damage(error))?;
+            Encoded::of_decoded(array).map_err(Error::internal)
+        };
+        let finish = |(column, lookup): (&&ColumnSummary, Lookup)| {
+            let chunk = match lookup {
+                Lookup::Miss => return decode(column),
+                Lookup::Admit => self.files.columns.insert(id_of(column), &decode(column)?)?,
+                Lookup::Hit(chunk) => chunk,
+            };
+            chunk.select(selection).map_err(Error::internal)
+        };
+        columns.iter().zip(lookups).map(finish).collect()
+    }
+
+    /// Fetches and decodes pages, and returns one array for each of `needs`.
+    async fn read_leaves(&self, needs: Vec<Needs<'_>>, row_group: usize) -> Result<Vec<ArrayRef>> {
+        if needs.is_empty() {
+            return Ok(Vec::new());
+        }
         let extents: Vec<_> = needs.iter().flat_map(|needs| &needs.pages).map(|(_, extent)| *extent).collect();
         let mut stored = self.read_pages(&extents).await?.into_iter();
-
         let cipher = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher());
-        let decode = |((column, leaf), needs): ((&ColumnSummary, usize), Needs)| {
+        let decode = |Needs { column, leaf, pages, first_rows, wanted }| {
             let chunk = (row_group, column.first_leaf + leaf);
             let decrypt = |((page, extent), bytes): (&(_, Extent), Bytes)| match &cipher {
                 Some(cipher) => pages::decrypt(cipher, &self.summary.file_aad, chunk, *page, &bytes)
                     .ok_or_else(|| self.damage(format!("the page at byte {} cannot be decrypted", extent.offset))),
                 None => Ok(bytes),
             };
-            let pages = needs.pages.iter().zip(&mut stored).map(decrypt).collect::<Result<_>>()?;
-            let pages = LeafPages { pages, first_rows: needs.first_rows, rows: needs.wanted.len() };
-            let text = if column.column_type == ColumnType::String { text } else { Text::Plain };
-            self.decoder(column, leaf)?.decode(pages, needs.wanted, text).map_err(|error| self.damage(error))
+            let pages = pages.iter().zip(&mut stored).map(decrypt).collect::<Result<_>>()?;
+            let pages = LeafPages { pages, first_rows, rows: wanted.len() };
+            self.decoder(column, leaf)?.decode(pages, wanted).map_err(|error| self.damage(error))
         };
-        leaves.into_iter().zip(needs).map(decode).collect()
+        needs.into_iter().map(decode).collect()
     }
 
     fn decoder(&self, column: &ColumnSummary, leaf: usize) -> Result<Arc<LeafDecoder>> {
@@ -143,24 +203,27 @@ impl FileReader {
 
     /// Fetches pages and verifies their checksums. Does not decrypt or decompress them.
     async fn read_pages(&self, extents: &[Extent]) -> Result<Vec<Bytes>> {
-        self.meter.add_bytes(extents.iter().map(|extent| extent.length).sum());
-        let cache = self.files.pages.as_ref().filter(|_| self.caches_pages);
-        let mut pages: Vec<_> = extents.iter().map(|extent| cache?.get(&(self.id, extent.offset))).collect();
-        let mut missing: Vec<_> = (0..pages.len()).filter(|page| pages[*page].is_none()).collect();
-        missing.sort_by_key(|page| extents[*page].offset);
-        let ranges: Vec<_> = missing.iter().map(|page| extents[*page].range()).collect();
-        for (page, bytes) in missing.into_iter().zip(self.files.store.read(&self.path(), &ranges, &self.meter).await?) {
-            let extent = extents[page];
-            if !extent.matches(&bytes) {
-                return Err(self.damage(format!("the page at byte {} fails its checksum", extent.offset)));
+        let mut order = Vec::from_iter(0..extents.len());
+        order.sort_by_key(|page| extents[*page].offset);
+        let (ranges, path) = (Vec::from_iter(order.iter().map(|page| extents[*page].range())), self.path());
+        let verified = |stored: Vec<Bytes>| {
+            let mut pages = vec![Bytes::new(); extents.len()];
+            for (page, bytes) in order.iter().zip(stored) {
+                if !extents[*page].matches(&bytes) {
+                    return Err(self.damage(format!("the page at byte {} fails its checksum", extents[*page].offset)));
+                }
+                pages[*page] = bytes;
             }
-            if let Some(cache) = cache {
-                // Cache a copy. `bytes` may be a slice of a read that covered many pages, and would keep that whole
-                // buffer alive.
-                cache.insert((self.id, extent.offset), Bytes::copy_from_slice(&bytes));
+            Ok(pages)
+        };
+        if let Some(disk) = self.files.disk.as_ref().filter(|_| self.caching != Caching::None) {
+            let object = (self.id, path.as_str(), self.summary.footer.range().end);
+            if let Ok(pages) = verified(disk.read(&self.files.store, object, &ranges, &self.meter).await?) {
+                return Ok(pages);
             }
-            pages[page] = Some(bytes);
+            // The damage may be in the local copy only.
+            disk.forget(self.id, &ranges);
         }
-        Ok(pages.into_iter().flatten().collect())
+        verified(self.files.store.read(&path, &ranges, &self.meter).await?)
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave_record_batch;
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, FileId, Mask};
+use eddyline_catalog::{File, FileId, Mask, TableId};
 use parquet::arrow::ArrowWriter;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
+use tokio::task::JoinHandle;
 
 use super::encoding::properties;
 use super::{Files, GRANULE_ROWS, Granules};
@@ -25,12 +26,23 @@ const ROW_GROUP_BYTES: u64 = 16 << 20;
 /// A row's position: `(batch index, row index)`.
 type RowRef = (usize, usize);
 
-impl Files {
-    /// Writes `batches`, which must have the layout's `file_columns`, as one file sorted by `clusterBy`. The file and
-    /// its index are durable on return, but not yet in the catalog.
-    pub async fn write(&self, layout: Arc<Layout>, id: FileId, batches: Vec<RecordBatch>) -> Result<File> {
+/// A file that is being encoded on another thread. Nothing is stored unless this is passed to [`Files::store`].
+pub struct Encoding {
+    table: TableId,
+    task: JoinHandle<Result<EncodedFile>>,
+}
+
+struct EncodedFile {
+    file: File,
+    parquet: Vec<u8>,
+    index: Vec<u8>,
+}
+
+impl Encoding {
+    /// Starts encoding `batches`, which must have the layout's `file_columns`, as one file sorted by `clusterBy`.
+    pub fn start(layout: Arc<Layout>, id: FileId, batches: Vec<RecordBatch>) -> Self {
         let (table, decoded_bytes) = (layout.table, batches.iter().map(batch_bytes).sum());
-        let encoding = tokio::task::spawn_blocking(eddyline_memory::carry_blocking(move || {
+        let task = tokio::task::spawn_blocking(eddyline_memory::carry_blocking(move || {
             let order = sorted_rows(&layout, &batches)?;
             let (mut index, mut secondary_indexes) =
                 (IndexWriter::new(Codec::new(&layout, id)), SecondaryIndexWriter::new(&layout));
@@ -44,11 +56,19 @@ impl Files {
                 mask: Arc::new(Mask { tombstones: written.tombstones, ..Mask::default() }),
                 ..File::new(id, written.metadata.file_metadata().num_rows() as u64, summary)
             };
-            Result::<_>::Ok((file, written.bytes, index))
+            Ok(EncodedFile { file, parquet: written.bytes, index })
         }));
-        let (file, parquet, index) = encoding.await??;
-        self.store.put(&paths::parquet(table, id), parquet.into()).await?;
-        self.store.put(&paths::index(table, id), index.into()).await?;
+        Self { table, task }
+    }
+}
+
+impl Files {
+    /// Waits for the encoding to end, and stores the file and its index. They are durable on return, but not yet in the
+    /// catalog.
+    pub async fn store(&self, Encoding { table, task }: Encoding) -> Result<File> {
+        let EncodedFile { file, parquet, index } = task.await??;
+        self.store.put(&paths::parquet(table, file.id), parquet.into()).await?;
+        self.store.put(&paths::index(table, file.id), index.into()).await?;
         Ok(file)
     }
 }

@@ -53,7 +53,7 @@ fn if_found<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 /// Fills `bytes` from the page cache without blocking, and returns whether that worked. This is faster than handing the
 /// read to another thread.
 #[cfg(target_os = "linux")]
-fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
+pub fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
     use rustix::io::{ReadWriteFlags, preadv2};
     const MAX_BYTES: usize = 8 << 20;
     let length = bytes.len();
@@ -62,7 +62,7 @@ fn read_cached(file: &File, bytes: &mut [u8], offset: u64) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
+pub fn read_cached(_: &File, _: &mut [u8], _: u64) -> bool {
     false
 }
 

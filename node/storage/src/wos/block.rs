@@ -17,7 +17,8 @@ use crate::schema::layout::{OFFSET_ID, STREAM_ID, from_ipc, to_ipc};
 use crate::{Column, Layout, Meter, batch_bytes};
 
 const BLOCK_BYTES: u64 = 2 << 20;
-const ZSTD_LEVEL: i32 = 1;
+/// A negative level skips entropy coding. Logs live for seconds, so speed matters more than their size.
+const ZSTD_LEVEL: i32 = -1;
 
 /// A reference to a range of rows in one stored block.
 #[derive(Debug, Clone)]
@@ -112,6 +113,22 @@ impl BlockRef {
         self.rows.len()
     }
 
+    pub fn stored_bytes(&self) -> u64 {
+        self.entry.header.blocks[self.index].stored_bytes
+    }
+
+    /// The block's log, and the position in it of the first referenced row, as `(entry, row in the entry)`.
+    pub(super) fn position(&self) -> (StreamletId, (u64, u64)) {
+        (self.entry.header.streamlet, (self.entry.header.number, self.first_row + self.rows.start as u64))
+    }
+
+    /// Whether `next` belongs to the same fragment, and no row was trimmed away between this block and `next`.
+    pub(super) fn is_followed_by(&self, next: &Self) -> bool {
+        let fragment = |block: &Self| (block.entry.header.streamlet, block.entry.header.fragment);
+        let reaches_end = self.rows.end as u64 == self.entry.header.blocks[self.index].rows;
+        fragment(self) == fragment(next) && reaches_end && next.rows.start == 0
+    }
+
     pub fn decoded_bytes(&self) -> u64 {
         self.entry.header.blocks[self.index].decoded_bytes
     }
@@ -132,9 +149,8 @@ impl BlockRef {
 
 impl Log {
     /// Reads a block through the cache.
-    pub async fn block(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<Block> {
+    pub(super) async fn block(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<Block> {
         let header = &block.entry.header;
-        meter.add_bytes(header.blocks[block.index].stored_bytes);
         let key = (header.streamlet, header.number, block.index);
         let load = async {
             self.expect_readers(header.streamlet);
@@ -151,8 +167,9 @@ impl Log {
 
     async fn load(&self, layout: &Layout, block: &BlockRef, meter: &Meter) -> Result<RecordBatch> {
         let (entry, index, number) = (&block.entry, block.index, block.entry.header.number);
-        let stored = match &block.stored {
-            Some(stored) => stored.clone(),
+        let recent = || block.clone().prefetched(&self.objects.get(&(entry.header.streamlet, number))?).stored;
+        let stored = match block.stored.clone().or_else(recent) {
+            Some(stored) => stored,
             None => self.store.read(&entry.path, &[block.range()], meter).await?.remove(0),
         };
         // Decode here, not on a blocking thread. The allocator returns a freed block to the thread that allocated it,

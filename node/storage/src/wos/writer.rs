@@ -101,7 +101,7 @@ impl LogWriter {
         if self.open.stopped.load(SeqCst) {
             return Ok(Appended::Fenced);
         }
-        let stored = self.log.store.append_entry(&entry, bytes).await;
+        let stored = self.log.store.append_entry(&entry, bytes.clone()).await;
         if stored != Ok(Created::Stored) {
             self.open.stopped.store(true, SeqCst);
             return stored.map(|_| Appended::Fenced);
@@ -111,6 +111,7 @@ impl LogWriter {
                 self.log.blocks.insert((id.streamlet, number, index), (rows.get_array_memory_size() as u64, rows));
             }
         }
+        self.log.keep_if_small(&entry, bytes);
         let entry = self.log.remember(entry);
         self.open.length.store(number + 1, SeqCst);
         self.last = Some(entry.clone());

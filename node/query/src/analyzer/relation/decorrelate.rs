@@ -366,7 +366,7 @@ impl<'a> Pushdown<'a> {
 fn of_no_rows(call: &Expr) -> Option<ScalarValue> {
     let Expr::AggregateFunction(call) = call else { return None };
     match call.func.name() {
-        "count" => Some(0_i64.into()),
+        "count" | "integer_count_distinct" => Some(0_i64.into()),
         "approx_distinct" | "regr_count" => Some(0_u64.into()),
         _ => None,
     }

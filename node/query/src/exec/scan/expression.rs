@@ -4,63 +4,49 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int32Array, RecordBatch, new_null_array};
-use arrow::compute::{concat, take};
-use arrow::datatypes::{DataType, Int32Type, SchemaRef};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, UInt16Array};
+use arrow::compute::take;
+use arrow::datatypes::{Schema, SchemaRef};
 use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::physical_expr::PhysicalExpr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::utils::collect_columns;
+use eddyline_storage::Encoded;
 
+use super::like::LikeSearch;
 use crate::exec::table::OpenTable;
-use crate::exec::table::part::PartRows;
-use crate::expr::guard;
+use crate::exec::table::rows::PartRows;
 use crate::expr::size::Growth;
+use crate::expr::{guard, is_row_wise};
 use crate::functions::can_fail;
 use crate::functions::value::PREWHERE;
 
-/// An expression over some of the table's columns.
+/// An expression over some of the columns of a table, or of a scan's output.
 #[derive(Debug)]
 pub struct Expression {
+    /// The positions of the columns that `expr` reads. `schema` has their fields, and `expr` refers to that schema.
     pub columns: Vec<usize>,
     pub schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
-    growth: Growth,
-    /// Whether `expr` can be evaluated on a dictionary's values instead of on each row. It must read a single text
-    /// column. It must also be unable to fail, or a dictionary value that no selected row has could fail the query.
-    suits_dictionary: bool,
+    pub growth: Growth,
+    on_dictionary: OnDictionary,
+    like: Option<LikeSearch>,
 }
 
-/// An expression's result for a set of rows, possibly dictionary-encoded.
-pub struct Evaluated {
-    values: ArrayRef,
-    /// Each row's index into `values`. `None` if `values` has one entry per row.
-    dictionary_keys: Option<ArrayRef>,
-}
-
-impl Evaluated {
-    pub fn data_type(&self) -> &DataType {
-        self.values.data_type()
-    }
-
-    /// Returns one key per row: the row's dictionary key, or its value if the result is not dictionary-encoded. Rows
-    /// with equal keys have equal values, but rows with different keys may have equal values too.
-    pub fn keys(&self) -> ArrayRef {
-        self.dictionary_keys.as_ref().unwrap_or(&self.values).clone()
-    }
-
-    /// One value per row.
-    pub fn values(&self) -> Result<ArrayRef> {
-        self.values_of(self.keys())
-    }
-
-    /// The values for `keys`, which are taken from [`Self::keys`].
-    pub fn values_of(&self, keys: ArrayRef) -> Result<ArrayRef> {
-        Ok(if self.dictionary_keys.is_some() { take(&self.values, &keys, None)? } else { keys })
-    }
+/// How to evaluate an expression whose only column is dictionary-encoded.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum OnDictionary {
+    /// Decode the column, and evaluate each row.
+    Never,
+    /// Evaluate the dictionary's values, but only those that some row has. The others might raise an error.
+    UsedValues,
+    AllValues,
 }
 
 impl Expression {
@@ -68,47 +54,96 @@ impl Expression {
         let positions = expr.column_refs().into_iter().map(|column| table.schema.index_of(&column.name));
         let columns = Vec::from_iter(positions.collect::<Result<BTreeSet<_>, _>>()?);
         let schema = Arc::new(table.schema.project(&columns)?);
-        let suits_dictionary =
-            matches!(&schema.fields()[..], [only] if *only.data_type() == DataType::Utf8) && !can_fail(expr);
+        let is_optimized = table.settings.optimize_scan_expressions && is_row_wise(expr);
+        let on_dictionary = match (is_optimized, can_fail(expr)) {
+            (false, _) => OnDictionary::Never,
+            (true, true) => OnDictionary::UsedValues,
+            (true, false) => OnDictionary::AllValues,
+        };
         let expr = session.create_physical_expr(
             guard::guarded(unnormalize_col(expr.clone()))?,
             &DFSchema::try_from(schema.clone())?,
         )?;
-        Ok(Self { columns, schema, growth: Growth::of([&expr]), expr, suits_dictionary })
+        let like = LikeSearch::of(&expr).filter(|_| is_optimized);
+        Ok(Self { columns, schema, growth: Growth::of([&expr]), expr, on_dictionary, like })
     }
 
-    pub async fn evaluate(&self, rows: &mut PartRows<'_>) -> Result<ArrayRef> {
-        self.evaluate_encoded(rows).await?.values()
-    }
-
-    /// Like `evaluate`, but on dictionary-encoded text it evaluates once per dictionary value, and leaves the result
-    /// encoded.
-    pub async fn evaluate_encoded(&self, rows: &mut PartRows<'_>) -> Result<Evaluated> {
-        let column = if self.suits_dictionary { Some(rows.dictionary_encoded(self.columns[0]).await?) } else { None };
-        let (batch, dictionary_keys) = match column.as_ref().map(dictionary).transpose()?.flatten() {
-            Some(Evaluated { values, dictionary_keys }) => {
-                (RecordBatch::try_new(self.schema.clone(), vec![values])?, dictionary_keys)
-            }
-            None => (rows.batch(&self.columns, &self.schema).await?, None),
+    /// Takes an expression of a plan node whose input has the schema `input`. It must not be volatile.
+    pub fn of_physical(table: &OpenTable, expr: &Arc<dyn PhysicalExpr>, input: &Schema) -> Result<Self> {
+        let columns = Vec::from_iter(BTreeSet::from_iter(collect_columns(expr).iter().map(Column::index)));
+        let renumber = |node: Arc<dyn PhysicalExpr>| {
+            let Some(column) = node.downcast_ref::<Column>() else { return Ok(Transformed::no(node)) };
+            let position = columns.partition_point(|other| *other < column.index());
+            Ok(Transformed::yes(Arc::new(Column::new(column.name(), position)) as _))
         };
-        Ok(Evaluated { values: self.growth.evaluate(&*self.expr, batch)?, dictionary_keys })
+        let (expr, is_optimized) =
+            (expr.clone().transform_up(renumber)?.data, table.settings.optimize_scan_expressions);
+        Ok(Self {
+            schema: Arc::new(input.project(&columns)?),
+            columns,
+            growth: Growth::of([&expr]),
+            on_dictionary: if is_optimized { OnDictionary::UsedValues } else { OnDictionary::Never },
+            like: LikeSearch::of(&expr).filter(|_| is_optimized),
+            expr,
+        })
+    }
+
+    /// The bytes of one row of the expression's columns, if they all have a fixed width. Otherwise `u64::MAX`.
+    pub fn width_bound(&self) -> u64 {
+        let widths = self.schema.fields().iter().map(|field| field.data_type().primitive_width());
+        widths.sum::<Option<usize>>().map_or(u64::MAX, |width| width as u64)
+    }
+
+    /// One value for each of `rows`. The array may point into the column cache.
+    pub async fn evaluate(&self, rows: &mut PartRows<'_>) -> Result<ArrayRef> {
+        Ok(self.evaluate_encoded(rows).await?.decoded()?)
+    }
+
+    /// Like `evaluate`, but the result stays dictionary-encoded if it was computed on a dictionary.
+    pub async fn evaluate_encoded(&self, rows: &mut PartRows<'_>) -> Result<Encoded> {
+        let columns = rows.encoded(&self.columns).await?;
+        self.evaluate_on(&Vec::from_iter(&columns), rows.selection.count())
+    }
+
+    /// Evaluates the expression on `rows` rows. `columns` has the values of [`Self::columns`].
+    pub fn evaluate_on(&self, columns: &[&Encoded], rows: usize) -> Result<Encoded> {
+        if let [column] = columns {
+            if self.expr.is::<Column>() {
+                return Ok(Encoded::clone(column));
+            }
+            let is_worthwhile = self.on_dictionary != OnDictionary::Never && column.values.len() < rows;
+            if let Some(keys) = column.keys.as_ref().filter(|_| is_worthwhile) {
+                let values = match self.on_dictionary {
+                    OnDictionary::UsedValues => used_values(&column.values, keys)?,
+                    _ => column.values.clone(),
+                };
+                return Ok(Encoded::dictionary(self.evaluate_plain(vec![values], column.values.len())?, keys.clone()));
+            }
+        }
+        let arrays = columns.iter().map(|column| column.decoded()).collect::<Result<_, _>>()?;
+        // An expression such as `coalesce(x, 0)` may return its input, which may point into the column cache.
+        Ok(Encoded::shared(self.evaluate_plain(arrays, rows)?))
+    }
+
+    fn evaluate_plain(&self, arrays: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        let evaluate = |arrays: Vec<ArrayRef>, rows| {
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            self.growth.evaluate(&*self.expr, RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
+        };
+        match (&self.like, arrays.first().and_then(|texts| texts.as_string_opt::<i32>())) {
+            (Some(like), Some(texts)) => like.evaluate(texts, |texts| evaluate(vec![texts.clone()], texts.len())),
+            _ => evaluate(arrays, rows),
+        }
     }
 }
 
-/// Splits a dictionary array into values and keys. If any key is NULL, a NULL is appended to the values, and those keys
-/// are changed to point to it. Returns `None` unless `column` is a dictionary array with fewer values than rows.
-fn dictionary(column: &ArrayRef) -> Result<Option<Evaluated>> {
-    let Some(column) = column.as_dictionary_opt::<Int32Type>().filter(|column| column.values().len() < column.len())
-    else {
-        return Ok(None);
-    };
-    let (mut values, mut dictionary_keys) = (column.values().clone(), column.keys().clone());
-    if dictionary_keys.null_count() > 0 {
-        dictionary_keys =
-            Int32Array::from_iter_values(dictionary_keys.iter().map(|code| code.unwrap_or(values.len() as i32)));
-        values = concat(&[&values, &new_null_array(values.data_type(), 1)])?;
+/// A copy of `dictionary` in which each value that `keys` does not use is replaced by one that it does.
+fn used_values(dictionary: &ArrayRef, keys: &UInt16Array) -> Result<ArrayRef> {
+    let mut positions = vec![keys.value(0); dictionary.len()];
+    for key in keys.values() {
+        positions[usize::from(*key)] = *key;
     }
-    Ok(Some(Evaluated { values, dictionary_keys: Some(Arc::new(dictionary_keys)) }))
+    Ok(take(dictionary, &UInt16Array::from(positions), None)?)
 }
 
 /// Splits `filters` into `(PREWHERE conditions, WHERE conditions)`, each in the order written.

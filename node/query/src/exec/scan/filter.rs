@@ -5,10 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
 use datafusion::catalog::Session;
-use datafusion::common::cast::as_boolean_array;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use eddyline_storage::ros::{Granules, Selection};
@@ -18,7 +15,8 @@ use super::expression::{self, Expression};
 use super::index_scan::IndexScans;
 use super::prune::{Pruning, narrow};
 use crate::exec::table::condition_cache::ConditionId;
-use crate::exec::table::part::{OpenFile, Part, PartRows};
+use crate::exec::table::part::{OpenFile, Part};
+use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
 
@@ -32,6 +30,12 @@ pub struct Filter {
     index_scans: IndexScans,
     /// This filter's key in the condition cache, if it is cached.
     cached_as: Option<ConditionId>,
+}
+
+/// The granules that held a part's candidates, and how many of those candidates no mask removes.
+pub struct Unmasked {
+    granules: Granules,
+    rows: usize,
 }
 
 impl fmt::Display for Filter {
@@ -61,8 +65,10 @@ impl Filter {
         table.annotations.add_switch("optimize_move_to_prewhere", settings.optimize_move_to_prewhere, &names(moved));
 
         let all = [explicit, others].concat();
-        let cached_as =
-            settings.use_query_condition_cache.then(|| table.readers.conditions.id(&table.layout, &all)).flatten();
+        let cached_as = settings
+            .use_query_condition_cache
+            .then(|| table.readers.caches.conditions.id(&table.layout, &all))
+            .flatten();
         table.annotations.add_switch(
             "use_query_condition_cache",
             settings.use_query_condition_cache,
@@ -94,7 +100,7 @@ impl Filter {
     async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
         let granules = self.pruning.granules(table, file, row_group).await?;
         let Some(condition) = self.cached_as else { return Ok(granules) };
-        let allowed = table.readers.conditions.may_match(condition, file, row_group);
+        let allowed = table.readers.caches.conditions.may_match(condition, file, row_group);
         Ok(narrow(table, Layer::ConditionCache, file.reader.row_groups()[row_group], granules, allowed))
     }
 
@@ -118,6 +124,12 @@ impl Filter {
         replaced: &RowsBySource,
         later: &[usize],
     ) -> Result<()> {
+        let visible = Self::hide(table, rows, replaced).await?;
+        self.test_visible(table, rows, visible, later).await
+    }
+
+    /// The first half of [`Self::apply`], which drops the rows that no filter could match.
+    pub async fn hide(table: &OpenTable, rows: &mut PartRows<'_>, replaced: &RowsBySource) -> Result<Unmasked> {
         let (part, candidates) = (rows.part, rows.selection.count());
         let (start, granules) = (part.start(), rows.selection.granules());
         if let Part::RowGroup(file, _) = part {
@@ -134,23 +146,34 @@ impl Filter {
             rows.selection = rows.selection.within(&(row_at(share.start)..row_at(share.end)));
         }
         if let Some(expiry) = table.expiry_in(part)?.filter(|_| !rows.selection.is_empty()) {
-            let (before, times) = (rows.selection.count(), rows.arrays(&[expiry.column]).await?);
-            rows.retain(&expiry.live(&times[0]).map_err(external)?);
+            let (before, times) = (rows.selection.count(), rows.encoded(&[expiry.column]).await?);
+            rows.retain(&expiry.live(&times[0].decoded()?).map_err(external)?);
             table.count_skipped(Layer::Masks, before - rows.selection.count());
         }
-        // Cache the result only if every unmasked candidate gets tested. A row that was dropped above as replaced, as
-        // expired, or as outside a bulk read's range is not tested, yet it may match in another query.
+        table.count_read(rows.selection.count());
+        Ok(Unmasked { granules, rows: unmasked })
+    }
+
+    /// The second half of [`Self::apply`], which tests the conditions. The caller may drop rows between the halves.
+    pub async fn test_visible(
+        &self,
+        table: &OpenTable,
+        rows: &mut PartRows<'_>,
+        Unmasked { granules, rows: unmasked }: Unmasked,
+        later: &[usize],
+    ) -> Result<()> {
+        // Cache the result only if every unmasked candidate gets tested. A row that was dropped for another reason,
+        // such as being replaced or expired, may match in another query.
         let is_all_tested = rows.selection.count() == unmasked;
         self.test(table, rows, later).await?;
-        if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, part, is_all_tested) {
-            table.readers.conditions.record(condition, file, *row_group, granules, rows.selection.granules());
+        if let (Some(condition), Part::RowGroup(file, row_group), true) = (self.cached_as, rows.part, is_all_tested) {
+            table.readers.caches.conditions.record(condition, file, *row_group, granules, rows.selection.granules());
         }
         Ok(())
     }
 
     async fn test(&self, table: &OpenTable, rows: &mut PartRows<'_>, later: &[usize]) -> Result<()> {
         let before = rows.selection.count();
-        table.count_read(before);
         let (early, late) = self.conditions.split_at(self.early_conditions);
         test_conditions(early, rows).await?;
         table.count_skipped(Layer::Prewhere, before - rows.selection.count());
@@ -164,8 +187,8 @@ impl Filter {
 async fn test_conditions(conditions: &[Expression], rows: &mut PartRows<'_>) -> Result<()> {
     for condition in conditions {
         if !rows.selection.is_empty() {
-            let mask = cast(&condition.evaluate(rows).await?, &DataType::Boolean)?;
-            rows.retain(as_boolean_array(&mask)?);
+            let results = condition.evaluate_encoded(rows).await?;
+            rows.retain_encoded(&results)?;
         }
     }
     Ok(())

@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::PrimaryKey;
@@ -17,7 +18,7 @@ use futures::TryStreamExt;
 use super::filter::Filter;
 use super::{Scan, plain};
 use crate::exec::table::OpenTable;
-use crate::exec::table::part::PartRows;
+use crate::exec::table::rows::PartRows;
 use crate::failure::external;
 
 const SETTING: &str = "query_plan_optimize_lazy_final";
@@ -79,6 +80,20 @@ impl Scan {
         };
         self.replaced.get_or_try_init(find).await.cloned()
     }
+
+    /// Like [`Self::replaced`], but compares only the versions of `keys`, which has one array for each column of the
+    /// primary key. The result also lists all tombstones in the logs.
+    pub async fn replaced_among(
+        &self,
+        key: &PrimaryKey,
+        keys: &[ArrayRef],
+        memory: &MemoryReservation,
+    ) -> Result<Arc<RowsBySource>> {
+        let layout = &self.table.layout;
+        let keys = layout.ascending(&key.columns).map_err(external)?.convert_columns(keys)?;
+        let keys = KeySet::new(layout, key, keys.iter().map(|key| key.data().into()).collect()).map_err(external)?;
+        compare(&self.table, key, Some(&keys), memory.new_empty()).await
+    }
 }
 
 /// Compares the versions of all unsettled keys, or of the keys in `only`, and returns the rows to hide. If the keys do
@@ -109,7 +124,8 @@ async fn compare_once(
     memory: &MemoryReservation,
 ) -> Result<RowsBySource> {
     for part in table.log_parts().await? {
-        versions.add_blocks(part.start().source(), &part.blocks(table).await?).map_err(external)?;
+        let columns = PartRows::new(table, part, part.all_rows()).arrays(&versions.log_columns()).await?;
+        versions.add_log_rows(part.start().source(), &columns).map_err(external)?;
         memory.try_resize(versions.memory_bytes())?;
         tokio::task::consume_budget().await;
     }

@@ -17,13 +17,13 @@ use datafusion::common::HashMap;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::SortExpr;
-use eddyline_storage::ros::Text;
+use eddyline_storage::Encoded;
 use parking_lot::Mutex;
 
 use super::TopN;
-use super::expression::{Evaluated, Expression};
+use super::expression::Expression;
 use super::threshold::{SortKey, reaches, sort_options};
-use crate::exec::table::part::PartRows;
+use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 
 /// Once the heaps of all groups exceed this size, the scan stops applying the per-group limit. With that many groups it
@@ -53,7 +53,7 @@ impl Encoder {
         Ok(Self { expressions, converter })
     }
 
-    async fn evaluate(&self, rows: &mut PartRows<'_>) -> Result<Vec<Evaluated>> {
+    async fn evaluate(&self, rows: &mut PartRows<'_>) -> Result<Vec<Encoded>> {
         let mut values = Vec::new();
         for expression in &self.expressions {
             values.push(expression.evaluate_encoded(rows).await?);
@@ -62,10 +62,10 @@ impl Encoder {
     }
 
     /// Encodes the given `rows` of `columns`, which come from `evaluate`.
-    fn encode(&self, columns: &[Evaluated], rows: impl Iterator<Item = usize>) -> Result<arrow::row::Rows> {
+    fn encode(&self, columns: &[Encoded], rows: impl Iterator<Item = usize>) -> Result<arrow::row::Rows> {
         let rows = UInt32Array::from_iter_values(rows.map(|row| row as u32));
-        let values = columns.iter().map(|column| column.values_of(take(&column.keys(), &rows, None)?));
-        Ok(self.converter.convert_columns(&values.collect::<Result<Vec<_>>>()?)?)
+        let values = columns.iter().map(|column| column.map_rows(|all| take(all, &rows, None))?.decoded());
+        Ok(self.converter.convert_columns(&values.collect::<Result<Vec<_>, _>>()?)?)
     }
 }
 
@@ -103,10 +103,10 @@ impl PerGroupTopK {
         if rows.selection.is_empty() || heaps.lock().has_given_up {
             return Ok(());
         }
-        rows.load_as(&self.columns(), Text::DictionaryEncoded).await?;
+        rows.load(&self.columns()).await?;
         let (groups, keys) = (self.groups.evaluate(rows).await?, self.keys.evaluate(rows).await?);
         // Consecutive rows often share a group, so look the group up once for each such stretch.
-        let runs = partition(&Vec::from_iter(groups.iter().map(Evaluated::keys)))?.ranges();
+        let runs = partition(&Vec::from_iter(groups.iter().map(Encoded::by_row)))?.ranges();
         let (firsts, mut heaps) = (self.groups.encode(&groups, runs.iter().map(|run| run.start))?, heaps.lock());
         let runs = Vec::from_iter(firsts.iter().map(|group| heaps.position(group.data())).zip(runs));
 
@@ -128,13 +128,13 @@ impl PerGroupTopK {
     /// A group's *threshold* is the worst key in its heap, once the heap is full. This takes the loosest threshold
     /// among the groups in `runs`, and compares every row's first sort key with it in one vectorized pass. A row always
     /// passes if its group has no threshold yet. All rows pass if any sort key has a non-primitive type, such as text.
-    fn candidates(&self, runs: &[GroupRows], keys: &[Evaluated], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
+    fn candidates(&self, runs: &[GroupRows], keys: &[Encoded], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
         let weakest = runs.iter().filter_map(|(group, _)| heaps.last(*group, self.wanted)).max();
         let mut reaching = None;
-        if let Some(weakest) = weakest.filter(|_| keys.iter().all(|key| key.data_type().is_primitive())) {
+        if let Some(weakest) = weakest.filter(|_| keys.iter().all(|key| key.values.data_type().is_primitive())) {
             let (converter, parser) = (&self.keys.converter, self.keys.converter.parser());
             let threshold = converter.convert_rows([parser.parse(weakest)])?.swap_remove(0);
-            let first = keys[0].values()?;
+            let first = keys[0].decoded()?;
             reaching = threshold.is_valid(0).then(|| reaches(&first, &threshold, self.first_options)).transpose()?;
         }
         // Use the bits of `reaching` and ignore its NULLs. The bit under a NULL is arbitrary, so a row that is worse

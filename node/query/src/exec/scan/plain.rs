@@ -3,10 +3,11 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
+use eddyline_storage::Encoded;
 use eddyline_storage::versions::RowsBySource;
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
@@ -15,12 +16,30 @@ use parking_lot::Mutex;
 use super::Scan;
 use super::per_group::GroupHeaps;
 use crate::exec::in_parallel;
-use crate::exec::table::part::{Part, PartRows, ScanPartition};
+use crate::exec::table::part::{Part, ScanPartition};
+use crate::exec::table::rows::PartRows;
 
 /// How many row groups or groups of log blocks one partition reads at once, to overlap store latency with decoding.
 const READ_AHEAD: usize = 3;
 /// With less free memory than this for each partition, a scan does not read ahead.
 const READ_AHEAD_BYTES: u64 = 256 << 20;
+
+/// The matching rows of one part, in the scan's output columns.
+pub struct Matches {
+    pub columns: Vec<Encoded>,
+    pub rows: usize,
+}
+
+impl Matches {
+    pub fn into_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
+        let arrays = self.columns.iter().map(Encoded::detached).collect::<Result<_, _>>()?;
+        Ok(RecordBatch::try_new_with_options(
+            schema,
+            arrays,
+            &RecordBatchOptions::new().with_row_count(Some(self.rows)),
+        )?)
+    }
+}
 
 /// Polls `work` once, and moves it to its own task if it is not ready.
 ///
@@ -40,8 +59,11 @@ async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T
 pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
     let share = scan.table.share.clone().unwrap_or(0..u64::MAX);
     let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;
-    let (mut files, in_logs) =
+    let (may_match, in_logs) =
         (scan.filter.pruning.files(&scan.table, counts)?, scan.table.log_parts().await?.to_vec());
+    let sources =
+        (0..scan.table.snapshot.state.files.len()).filter(|file| may_match.as_ref().is_none_or(|it| it[*file]));
+    let mut files = sources.map(|source| scan.table.file(source)).collect::<Result<Vec<_>>>()?;
     files.retain(|file| is_shared(file.rows_before, file.rows()));
     let row_groups = stream::iter(files).map(move |file| {
         let scan = scan.clone();
@@ -57,16 +79,15 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// Streams the batches of partition number `partition`. The row groups and log blocks that `task` owns are dealt
-/// round-robin to all `partitions`. `schema` is the scan's schema, except that text columns may be `Utf8View`.
+/// Streams the matching rows of partition number `partition`. The row groups and log blocks that `task` owns are dealt
+/// round-robin to all `partitions`.
 pub async fn read(
     scan: Arc<Scan>,
-    schema: SchemaRef,
     task: ScanPartition,
     partition: usize,
     partitions: usize,
     memory: MemoryReservation,
-) -> Result<impl Stream<Item = Result<RecordBatch>>> {
+) -> Result<impl Stream<Item = Result<Matches>>> {
     let replaced = scan.replaced(&memory).await?;
     // Every partition prunes the same files and row groups, so only one counts the skipped rows.
     let parts = parts(scan.clone(), partition == 0 && task.index == 0)
@@ -77,18 +98,17 @@ pub async fn read(
     let has_room = eddyline_memory::available() / partitions as u64 > READ_AHEAD_BYTES;
     let read_ahead = if scan.limit.is_none() && has_room { READ_AHEAD } else { 1 };
     let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
-    let read = move |(_, part)| read_part(scan.clone(), schema.clone(), replaced.clone(), heaps.clone(), part);
+    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), heaps.clone(), part);
     let batches = own.map(read).map(spawn_if_pending).buffered(read_ahead);
-    Ok(batches.try_filter(|batch| ready(batch.num_rows() > 0)))
+    Ok(batches.try_filter(|matches| ready(matches.rows > 0)))
 }
 
 async fn read_part(
     scan: Arc<Scan>,
-    schema: SchemaRef,
     replaced: Arc<RowsBySource>,
     heaps: Arc<Mutex<GroupHeaps>>,
     part: Result<Part>,
-) -> Result<RecordBatch> {
+) -> Result<Matches> {
     let (table, part) = (&scan.table, part?);
     let mut candidates = scan.filter.candidates(table, &part).await?;
     if let Some(threshold) = scan.threshold.get() {
@@ -107,7 +127,7 @@ async fn read_part(
     }
     // Yield now and then, so that the query can be cancelled even if every part is ruled out without any I/O.
     tokio::task::consume_budget().await;
-    rows.batch(&scan.columns, &schema).await
+    Ok(Matches { columns: rows.encoded(&scan.columns).await?, rows: rows.selection.count() })
 }
 
 #[cfg(test)]

@@ -61,16 +61,15 @@ impl Pruning {
         !self.probes.is_empty()
     }
 
-    /// Returns the table's files that may hold a matching row. If `counts` is true, the rows of the files that were
-    /// ruled out are added to the table's count of skipped rows.
-    pub fn files(&self, table: &OpenTable, counts: bool) -> Result<Vec<Arc<OpenFile>>> {
-        let files = table.files()?;
-        let zones = self.columns.iter().map(|column| table.column(*column));
-        let zones =
-            zones.map(|column| Zones::new(column, files.iter().map(|file| file.reader.zone(column))).map_err(external));
-        let rows: Vec<_> = files.iter().map(|file| file.rows()).collect();
-        let may_match = self.prune(table, zones.collect::<Result<_>>()?, &rows, counts.then_some(Layer::FileZones));
-        Ok(files.iter().zip(may_match).filter(|(_, may_match)| *may_match).map(|(file, _)| file.clone()).collect())
+    /// For each of the table's files, whether it may hold a matching row. `None` means that all may. If `counts` is
+    /// true, the rows of the other files are counted as skipped.
+    pub fn files(&self, table: &OpenTable, counts: bool) -> Result<Option<Vec<bool>>> {
+        if self.columns.is_empty() {
+            return Ok(None);
+        }
+        let zones = self.columns.iter().map(|column| table.file_zones(*column)).collect::<Result<_>>()?;
+        let rows = Vec::from_iter(table.snapshot.state.files.iter().map(|file| file.rows as usize));
+        Ok(Some(self.prune(table, zones, &rows, counts.then_some(Layer::FileZones))))
     }
 
     /// For each of the file's row groups, whether it may hold a matching row.

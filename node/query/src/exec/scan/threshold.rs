@@ -12,7 +12,8 @@ use datafusion::logical_expr::SortExpr;
 use eddyline_storage::ros::{Granules, Selection};
 use parking_lot::Mutex;
 
-use crate::exec::table::part::{Part, PartRows};
+use crate::exec::table::part::Part;
+use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
 
@@ -80,7 +81,7 @@ impl Threshold {
     /// Reads the first sort key's column, and drops the rows that sort after the threshold.
     pub async fn narrow(&self, rows: &mut PartRows<'_>) -> Result<()> {
         let Some(threshold) = self.threshold() else { return Ok(()) };
-        let values = rows.arrays(&[self.column]).await?.remove(0);
+        let values = rows.encoded(&[self.column]).await?[0].decoded()?;
         rows.retain(&reaches(&values, &threshold, self.options)?);
         Ok(())
     }

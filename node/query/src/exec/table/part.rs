@@ -1,25 +1,11 @@
-//! Defines parts, and reads their columns. A part is the unit of reading: one row group of a file, or a few log blocks.
+//! Defines parts and row ids. A part is the unit of reading: one row group of a file, or a few log blocks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, UInt32Array, UInt64Array};
-use arrow::compute::{cast, concat, filter, take};
-use arrow::datatypes::{DataType, FieldRef, SchemaRef};
-use datafusion::common::internal_datafusion_err;
-use datafusion::error::Result;
 use eddyline_catalog::{FileId, Mask};
-use eddyline_storage::ros::{FileReader, Selection, Text, mask_of};
-use eddyline_storage::wos::{Block, BlockRef};
-use futures::future::try_join_all;
+use eddyline_storage::ros::{FileReader, Selection};
+use eddyline_storage::wos::{BlockRef, Span};
 use serde::{Deserialize, Serialize};
-
-use super::{OpenTable, Readers};
-use crate::failure::external;
-
-/// Consecutive log blocks are grouped into one part until it has `PART_BYTES` decoded bytes or `PART_BLOCKS` blocks.
-const PART_BYTES: u64 = 2 << 20;
-const PART_BLOCKS: usize = 256;
 
 /// The name of the column that holds each row's `RowId`.
 pub const ROW_ID: &str = "_eddyline_row";
@@ -93,30 +79,24 @@ impl OpenFile {
 #[derive(Clone)]
 pub enum Part {
     RowGroup(Arc<OpenFile>, usize),
-    Blocks { blocks: Arc<[BlockRef]>, source: usize, rows_before: u64 },
+    Blocks { span: Span, source: usize, rows_before: u64 },
 }
 
 impl Part {
     /// Groups consecutive log blocks into parts. Each part gets its own [`RowId::source`], counting up from
     /// `first_source`. `rows_before` is the number of the table's stored rows that precede the first block.
     pub fn of_blocks(blocks: &[BlockRef], first_source: usize, mut rows_before: u64) -> Vec<Self> {
-        let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0);
-        for (end, block) in (1..).zip(blocks) {
-            bytes += block.decoded_bytes();
-            if bytes >= PART_BYTES || end - start == PART_BLOCKS || end == blocks.len() {
-                let part =
-                    Self::Blocks { blocks: blocks[start..end].into(), source: first_source + parts.len(), rows_before };
-                (start, bytes, rows_before) = (end, 0, rows_before + part.rows() as u64);
-                parts.push(part);
-            }
-        }
-        parts
+        let part = |(span, source): (Span, usize)| {
+            rows_before += span.rows() as u64;
+            Self::Blocks { rows_before: rows_before - span.rows() as u64, span, source }
+        };
+        Span::group(blocks).into_iter().zip(first_source..).map(part).collect()
     }
 
     pub fn rows(&self) -> usize {
         match self {
             Self::RowGroup(file, row_group) => file.reader.row_groups()[*row_group],
-            Self::Blocks { blocks, .. } => blocks.iter().map(BlockRef::rows).sum(),
+            Self::Blocks { span, .. } => span.rows(),
         }
     }
 
@@ -138,152 +118,6 @@ impl Part {
         match self {
             Self::RowGroup(file, _) => file.rows_before + self.start().row() as u64,
             Self::Blocks { rows_before, .. } => *rows_before,
-        }
-    }
-
-    /// Reads the part's log blocks. Empty for a row group.
-    pub async fn blocks(&self, table: &OpenTable) -> Result<Vec<Block>> {
-        let Self::Blocks { blocks, .. } = self else { return Ok(Vec::new()) };
-        let Readers { storage, meter, .. } = &table.readers;
-        try_join_all(blocks.iter().map(|block| storage.log.block(&table.layout, block, meter))).await.map_err(external)
-    }
-}
-
-/// Casts `array` to `data_type`, decoding it if it is dictionary-encoded.
-fn materialized(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
-    Ok(match array.as_any_dictionary_opt() {
-        Some(dictionary) => take(&cast(dictionary.values(), data_type)?, dictionary.keys(), None)?,
-        None if array.data_type() == data_type => array.clone(),
-        None => cast(array, data_type)?,
-    })
-}
-
-/// Some rows of one row group or group of log blocks, with the columns read for them so far. Filters narrow the rows.
-pub struct PartRows<'a> {
-    table: &'a OpenTable,
-    pub part: &'a Part,
-    pub selection: Selection,
-    blocks: Vec<Block>,
-    /// Maps each loaded column to `(values, number of filters applied to them)`. The remaining `filters` are applied
-    /// only when the column is next accessed. That saves work, because most columns are never needed again once a
-    /// condition has tested them.
-    columns: HashMap<usize, (ArrayRef, usize)>,
-    /// The boolean arrays by which `retain` has narrowed the selection, in order.
-    filters: Vec<BooleanArray>,
-}
-
-impl<'a> PartRows<'a> {
-    pub fn new(table: &'a OpenTable, part: &'a Part, selection: Selection) -> Self {
-        Self { table, part, selection, blocks: Vec::new(), columns: HashMap::new(), filters: Vec::new() }
-    }
-
-    /// Reads any of `columns` that are not loaded yet, in one call to the reader.
-    pub async fn load(&mut self, columns: &[usize]) -> Result<()> {
-        self.load_as(columns, Text::Plain).await
-    }
-
-    /// Like `load`, but `text` can ask for text columns to stay dictionary-encoded. A later call to `arrays` then
-    /// decodes only the rows that are still selected.
-    pub async fn load_as(&mut self, columns: &[usize], text: Text) -> Result<()> {
-        let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
-            .filter(|column| !self.columns.contains_key(column))
-            .partition(|column| *column == self.table.row_id_column());
-        if let Some(column) = ids.first() {
-            self.columns.insert(*column, (self.ids(), self.filters.len()));
-        }
-        if missing.is_empty() {
-            return Ok(());
-        }
-        eddyline_memory::check().map_err(external)?;
-        let arrays = match self.part {
-            Part::RowGroup(file, row_group) => {
-                file.reader.read_all_as(&missing, *row_group, &self.selection, text).await.map_err(external)?
-            }
-            Part::Blocks { .. } => {
-                if self.blocks.is_empty() && !self.selection.is_empty() {
-                    self.blocks = self.part.blocks(self.table).await?;
-                }
-                missing.iter().map(|column| self.read_from_blocks(*column)).collect::<Result<_>>()?
-            }
-        };
-        self.columns.extend(missing.into_iter().zip(arrays.into_iter().map(|array| (array, self.filters.len()))));
-        Ok(())
-    }
-
-    fn read_from_blocks(&self, column: usize) -> Result<ArrayRef> {
-        let column = self.table.column(column);
-        if self.selection.is_empty() {
-            return Ok(arrow::array::new_empty_array(column.field.data_type()));
-        }
-        let arrays =
-            self.blocks.iter().map(|block| block.column(column)).collect::<Result<Vec<_>, _>>().map_err(external)?;
-        let whole = concat(&arrays.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
-        if self.selection.count() == whole.len() {
-            return Ok(whole);
-        }
-        Ok(take(&whole, &UInt32Array::from_iter_values(self.selection.rows().map(|row| row as u32)), None)?)
-    }
-
-    pub fn ids(&self) -> ArrayRef {
-        let RowId(start) = self.part.start();
-        Arc::new(UInt64Array::from_iter_values(self.selection.rows().map(|row| start + row as u64)))
-    }
-
-    pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
-        self.load(columns).await?;
-        let plain = |column: &usize| {
-            let array = self.filtered(*column)?;
-            if array.as_any_dictionary_opt().is_some() {
-                *array = materialized(array, &DataType::Utf8)?;
-            }
-            Ok(array.clone())
-        };
-        columns.iter().map(plain).collect()
-    }
-
-    /// Reads `column`. The result is a dictionary array if the column is stored as one and has not been decoded yet.
-    pub async fn dictionary_encoded(&mut self, column: usize) -> Result<ArrayRef> {
-        self.load_as(&[column], Text::DictionaryEncoded).await?;
-        self.filtered(column).cloned()
-    }
-
-    /// Returns a loaded column, after filtering out the rows that were dropped since it was last accessed.
-    fn filtered(&mut self, column: usize) -> Result<&mut ArrayRef> {
-        let (array, applied) =
-            self.columns.get_mut(&column).ok_or_else(|| internal_datafusion_err!("a column is not loaded"))?;
-        for kept in &self.filters[std::mem::replace(applied, self.filters.len())..] {
-            *array = filter(array, kept)?;
-        }
-        Ok(array)
-    }
-
-    /// Reads `columns` into a batch with `schema`, in which text columns may be `Utf8View`.
-    pub async fn batch(&mut self, columns: &[usize], schema: &SchemaRef) -> Result<RecordBatch> {
-        let is_view = |field: &FieldRef| *field.data_type() == DataType::Utf8View;
-        let arrays = if schema.fields().iter().any(is_view) {
-            self.load_as(columns, Text::DictionaryEncoded).await?;
-            let fields = columns.iter().zip(schema.fields());
-            fields
-                .map(|(column, field)| materialized(self.filtered(*column)?, field.data_type()))
-                .collect::<Result<_>>()?
-        } else {
-            self.arrays(columns).await?
-        };
-        let options = RecordBatchOptions::new().with_row_count(Some(self.selection.count()));
-        Ok(RecordBatch::try_new_with_options(schema.clone(), arrays, &options)?)
-    }
-
-    /// Keeps only the rows at `positions`, which index the current selection.
-    pub fn keep(&mut self, positions: impl Iterator<Item = usize>) {
-        self.retain(&mask_of(positions, self.selection.count()).into());
-    }
-
-    /// Keeps the rows for which `mask` is true.
-    pub fn retain(&mut self, mask: &BooleanArray) {
-        let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
-        if kept.count_set_bits() < kept.len() {
-            self.selection = self.selection.filtered(&kept);
-            self.filters.push(kept.into());
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, UInt64Array};
-use arrow::compute::interleave;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt64Array};
+use arrow::compute::{filter, interleave};
 use datafusion::error::Result;
 
 use crate::exec::scan::threshold::SortKey;
@@ -29,6 +29,12 @@ impl Candidates {
         self.0[2].as_primitive()
     }
 
+    /// The first `count` of the rows for which `kept` is true.
+    pub fn first_of(&self, kept: &BooleanArray, count: usize) -> Result<Self> {
+        let column = |column: &ArrayRef| Ok(filter(column, kept)?.slice(0, count.min(kept.true_count())));
+        self.0.iter().map(column).collect::<Result<_>>().map(Self)
+    }
+
     pub fn early(&self, position: usize) -> &ArrayRef {
         &self.0[3 + position]
     }
@@ -39,7 +45,7 @@ pub struct HeapThreshold {
     /// A row qualifies only if its encoded key is strictly less than this.
     pub key: SortKey,
     /// The value of the first sort key in the heap's worst row. It is not encoded, so a whole column can be compared
-    /// with it at once. It is NULL if that key is neither a number nor a time.
+    /// with it at once. It is NULL unless that key is a number, a time or text.
     pub first: ArrayRef,
 }
 

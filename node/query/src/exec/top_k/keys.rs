@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, LargeBinaryArray, NullArray, UInt32Array, new_null_array};
-use arrow::compute::{SortOptions, take};
+use arrow::compute::{SortOptions, sort_to_indices, take};
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, SortField};
 use datafusion::catalog::Session;
 use datafusion::error::Result;
@@ -20,15 +21,21 @@ use crate::exec::scan::expression::Expression;
 use crate::exec::scan::index_scan::{USE_PROJECTIONS, is_worth_reading};
 use crate::exec::scan::threshold::{SortKey, reaches, sort_options};
 use crate::exec::table::OpenTable;
-use crate::exec::table::part::{OpenFile, PartRows};
+use crate::exec::table::part::OpenFile;
+use crate::exec::table::rows::PartRows;
 use crate::failure::external;
 use crate::functions::float::{as_sort_key, sorted_column};
+
+/// If a part has more than this many rows for each wanted row, they are first thinned out by the first sort key alone.
+const MIN_ROWS_PER_WANTED: usize = 8;
 
 #[derive(Debug)]
 pub struct SortKeys {
     expressions: Vec<Expression>,
     converter: RowConverter,
     first_options: SortOptions,
+    /// Whether the first key is a number, a time or text, whose values can be compared with a threshold directly.
+    is_first_simple: bool,
     /// The first sort key, if it is a plain column and `use_top_k_dynamic_filtering` is on. The search then uses that
     /// column's zones to read the most promising granules first.
     pub leading: Option<Leading>,
@@ -48,7 +55,7 @@ pub struct SortKeys {
 #[derive(Debug)]
 pub struct Leading {
     pub column: usize,
-    options: SortOptions,
+    pub options: SortOptions,
     converter: RowConverter,
 }
 
@@ -99,6 +106,7 @@ impl SortKeys {
             projection,
             is_lazy: top_n.is_lazy,
             with_ties: top_n.with_ties,
+            is_first_simple: is_simple(&expressions[0].expr.data_type(&expressions[0].schema)?),
             expressions,
             converter: RowConverter::new(fields)?,
             first_options: top_n.keys.first().map(sort_options).unwrap_or_default(),
@@ -113,14 +121,30 @@ impl SortKeys {
         self.expressions.iter().flat_map(|expression| expression.columns.iter().copied())
     }
 
-    /// Drops the `rows` that do not beat `threshold`, and keeps the best `wanted` of the rest. If `with_ties` is set,
-    /// it also keeps the rows that tie with the last of these. Returns `[encoded keys, first key's values]` for the
-    /// rows kept.
-    pub async fn narrow(&self, rows: &mut PartRows<'_>, threshold: Option<&HeapThreshold>) -> Result<[ArrayRef; 2]> {
-        if let Some(threshold) = threshold.filter(|threshold| threshold.first.logical_null_count() == 0) {
+    /// Drops the rows that sort after `threshold` by the first key alone. This is one vectorized comparison, which is
+    /// far cheaper than encoding the rows' keys.
+    pub async fn drop_losers(&self, rows: &mut PartRows<'_>, threshold: &ArrayRef) -> Result<()> {
+        if threshold.logical_null_count() == 0 && !rows.selection.is_empty() {
+            let first = self.expressions[0].evaluate_encoded(rows).await?;
+            let mut reaching = first.clone();
+            reaching.values = Arc::new(reaches(&first.values, threshold, self.first_options)?);
+            rows.retain_encoded(&reaching)?;
+        }
+        Ok(())
+    }
+
+    /// Narrows `rows` to the best `wanted` of those that beat `threshold`, plus ties if `with_ties`. Returns
+    /// `[encoded keys, first key's values]` for the rows kept.
+    pub async fn narrow(
+        &self,
+        rows: &mut PartRows<'_>,
+        wanted: usize,
+        threshold: Option<&HeapThreshold>,
+    ) -> Result<[ArrayRef; 2]> {
+        if rows.selection.count() / MIN_ROWS_PER_WANTED > wanted && self.is_first_simple {
             let first = self.expressions[0].evaluate(rows).await?;
-            // Compare the first key alone, vectorized. Most rows are dropped here, before their keys are encoded.
-            rows.retain(&reaches(&first, &threshold.first, self.first_options)?);
+            let best = sort_to_indices(&first, Some(self.first_options), Some(wanted))?;
+            self.drop_losers(rows, &first.slice(best.value(wanted - 1) as usize, 1)).await?;
         }
         let mut values = Vec::new();
         for expression in &self.expressions {
@@ -129,12 +153,12 @@ impl SortKeys {
         let keys = self.converter.convert_columns(&values)?;
         let (mut best, mut to_beat) = (Vec::new(), threshold.map(|threshold| threshold.key.as_slice()));
         let cut = |best: &mut Vec<(_, usize)>| {
-            let (_, (last, _), _) = best.select_nth_unstable(self.wanted - 1);
+            let (_, (last, _), _) = best.select_nth_unstable(wanted - 1);
             let last = *last;
             if self.with_ties {
                 best.retain(|(key, _)| *key <= last)
             } else {
-                best.truncate(self.wanted)
+                best.truncate(wanted)
             }
             last
         };
@@ -143,21 +167,25 @@ impl SortKeys {
                 best.push((key, row));
                 // Now and then, cut `best` back to `wanted` rows and make the worst of them the key to beat. Most later
                 // rows are then rejected with a single comparison.
-                to_beat = if best.len() / 2 > self.wanted && !self.with_ties { Some(cut(&mut best)) } else { to_beat };
+                to_beat = if best.len() / 2 > wanted && !self.with_ties { Some(cut(&mut best)) } else { to_beat };
             }
         }
-        if best.len() > self.wanted {
+        if best.len() > wanted {
             cut(&mut best);
         }
         best.sort_unstable_by_key(|(_, row)| *row);
         let positions = UInt32Array::from_iter_values(best.iter().map(|(_, row)| *row as u32));
         rows.keep(best.iter().map(|(_, row)| *row));
-        let first = match values[0].data_type().is_primitive() {
+        let first = match self.is_first_simple {
             true => take(&values[0], &positions, None)?,
             false => Arc::new(NullArray::new(positions.len())),
         };
         Ok([Arc::new(LargeBinaryArray::from_iter_values(best.iter().map(|(key, _)| key))), first])
     }
+}
+
+fn is_simple(data_type: &DataType) -> bool {
+    data_type.is_primitive() || *data_type == DataType::Utf8
 }
 
 impl Leading {

@@ -6,15 +6,13 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
-use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
-use eddyline_storage::index::Zones;
-use eddyline_storage::ros::{Granules, Selection};
+use eddyline_storage::ros::{GRANULE_ROWS, Granules, Selection};
 use eddyline_storage::versions::RowsBySource;
-use futures::future::try_join_all;
+use futures::future::{Either, try_join_all};
 use futures::{StreamExt, stream};
 use roaring::RoaringBitmap;
 
@@ -22,9 +20,11 @@ use super::heap::{Candidates, HeapThreshold, TopKHeap};
 use super::keys::{SortKeys, first_rows};
 use crate::exec::in_parallel;
 use crate::exec::scan::Scan;
+use crate::exec::scan::filter::Filter;
 use crate::exec::scan::threshold::SortKey;
 use crate::exec::table::Layer;
-use crate::exec::table::part::{OpenFile, Part, PartRows, RowId, ScanPartition};
+use crate::exec::table::part::{OpenFile, Part, RowId, ScanPartition};
+use crate::exec::table::rows::PartRows;
 use crate::failure::external;
 
 /// How many regions (files, row groups or granules) the search takes from its queue in the first round. After each
@@ -34,6 +34,8 @@ const FIRST_WIDTH: usize = 4;
 const GROWTH: usize = 2;
 const MAX_WIDTH: usize = 1_024;
 const CONCURRENT_PARTS: usize = 16;
+/// Reading this few rows of a part takes less time than handing the work to another thread.
+const INLINE_ROWS: usize = GRANULE_ROWS;
 
 enum Region {
     File(Arc<OpenFile>),
@@ -44,15 +46,61 @@ enum Region {
     Rows(Part, Selection),
 }
 
-pub struct TopKSearch {
-    scan: Arc<Scan>,
-    keys: Arc<SortKeys>,
+/// What a search looks for.
+#[derive(Clone)]
+pub struct Goal {
+    pub scan: Arc<Scan>,
+    pub keys: Arc<SortKeys>,
+    /// K: the number of rows to find.
+    pub wanted: usize,
     /// The output columns that are read during the search: those that the keys or the filter need, or all of them if
     /// the scan is not lazy.
     pub early: Arc<[usize]>,
+    pub partition: ScanPartition,
+}
+
+impl Goal {
+    /// Returns the top rows in order, or `None` if no row matches. Skips the rows in `replaced`.
+    pub async fn search(self, replaced: Arc<RowsBySource>, memory: &MemoryReservation) -> Result<Option<Candidates>> {
+        let (table, heap) = (&self.scan.table, TopKHeap::new(self.wanted, self.keys.with_ties));
+        let files = &table.snapshot.state.files;
+        let order = match &self.keys.leading {
+            Some(leading) => table.files_in_order(leading.column, leading.options, |zones| {
+                leading.bounds(zones, files.iter().map(|file| file.rows as usize))
+            })?,
+            None => (0..files.len()).map(|source| (SortKey::new(), source)).collect(),
+        };
+        let may_match = self.scan.filter.pruning.files(table, self.partition.index == 0)?;
+        let files = FileQueue { order, next: 0, may_match, queued_rows: 0 };
+        let (regions, queue) = (Vec::new(), BinaryHeap::new());
+        TopKSearch { goal: self, replaced, files, regions, queue, heap }.run(memory).await
+    }
+}
+
+/// The table's files, which enter the search's queue one at a time. A search that ends early never looks at the rest.
+struct FileQueue {
+    /// `(bound, source)` of every file, best first.
+    order: Arc<[(SortKey, usize)]>,
+    /// The position in `order` of the first file that has not been queued or passed over.
+    next: usize,
+    /// By source, whether the filter leaves the file. `None` means that it leaves all.
+    may_match: Option<Vec<bool>>,
+    queued_rows: u64,
+}
+
+impl FileQueue {
+    /// The files that may match and have not been queued, each with its position in `order`.
+    fn rest(&self) -> impl Iterator<Item = (usize, &(SortKey, usize))> {
+        let may_match =
+            |(_, (_, source)): &(usize, &(SortKey, usize))| self.may_match.as_ref().is_none_or(|it| it[*source]);
+        self.order.iter().enumerate().skip(self.next).filter(may_match)
+    }
+}
+
+struct TopKSearch {
+    goal: Goal,
     replaced: Arc<RowsBySource>,
-    partition: ScanPartition,
-    pub files: Vec<Arc<OpenFile>>,
+    files: FileQueue,
     regions: Vec<Region>,
     /// The regions still to visit, best first, as `(best sort key that its zones allow, index into regions)`.
     queue: BinaryHeap<Reverse<(SortKey, usize)>>,
@@ -60,27 +108,12 @@ pub struct TopKSearch {
 }
 
 impl TopKSearch {
-    pub fn new(
-        scan: Arc<Scan>,
-        keys: Arc<SortKeys>,
-        replaced: Arc<RowsBySource>,
-        partition: ScanPartition,
-    ) -> Result<Self> {
-        let needed: Vec<_> = keys.columns().chain(scan.filter.columns()).chain([scan.table.row_id_column()]).collect();
-        let early = scan.columns.iter().copied().filter(|column| !keys.is_lazy || needed.contains(column)).collect();
-        let files = scan.filter.pruning.files(&scan.table, partition.index == 0)?;
-        let heap = TopKHeap::new(keys.wanted, keys.with_ties);
-        Ok(Self { scan, keys, early, replaced, partition, files, regions: Vec::new(), queue: BinaryHeap::new(), heap })
-    }
-
-    /// Returns the top rows in order, or `None` if no row matches.
-    pub async fn run(&mut self, memory: &MemoryReservation) -> Result<Option<Candidates>> {
-        self.begin().await?;
-        let mut width = FIRST_WIDTH.min(self.keys.wanted);
+    async fn run(mut self, memory: &MemoryReservation) -> Result<Option<Candidates>> {
+        self.queue_logs().await?;
+        let mut width = FIRST_WIDTH.min(self.goal.wanted);
         loop {
-            let round: Vec<_> = std::iter::from_fn(|| self.pop_promising()).take(width).collect();
             let (rows, containers): (Vec<_>, Vec<_>) =
-                round.into_iter().partition(|(_, id)| matches!(self.regions[*id], Region::Rows(..)));
+                self.next_round(width)?.into_iter().partition(|(_, id)| matches!(self.regions[*id], Region::Rows(..)));
             if !containers.is_empty() {
                 // Open the files and row groups first, and put the `Region::Rows` back in the queue. Opening may reveal
                 // granules with better bounds, which should be read sooner.
@@ -93,41 +126,75 @@ impl TopKSearch {
                 break;
             }
         }
-        let unvisited = self.queue.iter().map(|Reverse((_, id))| match &self.regions[*id] {
-            Region::File(file) => {
-                let row_groups = file.reader.row_groups().iter().enumerate();
-                let own =
-                    row_groups.filter(|(row_group, _)| self.partition.owns(&Part::RowGroup(file.clone(), *row_group)));
-                own.map(|(_, rows)| rows).sum()
-            }
-            Region::RowGroup(file, row_group, _) => file.reader.row_groups()[*row_group],
-            Region::Rows(_, rows) => rows.count(),
-        });
-        self.scan.table.count_skipped(Layer::TopN, unvisited.sum());
+        self.goal.scan.table.count_skipped(Layer::TopN, self.unvisited_rows()?);
         Ok(self.heap.finish())
     }
 
-    async fn begin(&mut self) -> Result<()> {
-        let table = self.scan.table.clone();
-        // Logs have no zones, so they must always be read. Queue them under the empty key, which sorts first.
-        for part in table.log_parts().await? {
-            if self.partition.owns(part) {
-                self.push(SortKey::new(), Region::Rows(part.clone(), part.all_rows()));
-            }
+    /// Logs have no zones, so they must always be read. They are queued under the empty key, which sorts first.
+    async fn queue_logs(&mut self) -> Result<()> {
+        let table = self.goal.scan.table.clone();
+        let mut parts = Vec::from_iter(table.log_parts().await?.iter().filter(|part| self.goal.partition.owns(part)));
+        // A descending key is often the time. The newest rows then give the best threshold, so read them first.
+        if self.goal.keys.leading.as_ref().is_some_and(|leading| leading.options.descending) {
+            parts.reverse();
         }
-        let bounds = match &self.keys.leading {
-            Some(leading) => {
-                let column = table.column(leading.column);
-                let zones =
-                    Zones::new(column, self.files.iter().map(|file| file.reader.zone(column))).map_err(external)?;
-                leading.bounds(&zones, self.files.iter().map(|file| file.rows()))?
-            }
-            None => vec![SortKey::new(); self.files.len()],
-        };
-        for (bound, file) in bounds.into_iter().zip(self.files.clone()) {
-            self.push(bound, Region::File(file));
+        for part in parts {
+            self.push(SortKey::new(), Region::Rows(part.clone(), part.all_rows()));
         }
         Ok(())
+    }
+
+    /// Takes up to `width` promising regions from the queue. A group of log blocks counts as many regions as it would
+    /// have granules.
+    fn next_round(&mut self, width: usize) -> Result<Vec<(SortKey, usize)>> {
+        let (mut round, mut taken) = (Vec::new(), 0);
+        while taken < width {
+            self.queue_next_file()?;
+            let Some((bound, id)) = self.pop_promising() else { break };
+            taken +=
+                if let Region::Rows(_, rows) = &self.regions[id] { rows.count().div_ceil(GRANULE_ROWS) } else { 1 };
+            round.push((bound, id));
+        }
+        Ok(round)
+    }
+
+    /// Moves the best remaining file into the queue, unless the queue already holds a region that is at least as good.
+    fn queue_next_file(&mut self) -> Result<()> {
+        let Some((position, (bound, source))) = self.files.rest().next() else {
+            self.files.next = self.files.order.len();
+            return Ok(());
+        };
+        if self.queue.peek().is_some_and(|Reverse((best, _))| best <= bound) {
+            self.files.next = position;
+            return Ok(());
+        }
+        let (bound, file) = (bound.clone(), self.goal.scan.table.file(*source)?);
+        self.files.next = position + 1;
+        self.files.queued_rows += file.rows() as u64;
+        self.push(bound, Region::File(file));
+        Ok(())
+    }
+
+    /// The number of this partition's rows that the search never had to read.
+    fn unvisited_rows(&self) -> Result<usize> {
+        let Goal { scan, partition, .. } = &self.goal;
+        let own_rows = |file: &Arc<OpenFile>| -> usize {
+            let row_groups = file.reader.row_groups().iter().enumerate();
+            let own = row_groups.filter(|(row_group, _)| partition.owns(&Part::RowGroup(file.clone(), *row_group)));
+            own.map(|(_, rows)| rows).sum()
+        };
+        let queued = self.queue.iter().map(|Reverse((_, id))| match &self.regions[*id] {
+            Region::File(file) => own_rows(file),
+            Region::RowGroup(file, row_group, _) => file.reader.row_groups()[*row_group],
+            Region::Rows(_, rows) => rows.count(),
+        });
+        let (state, rest) = (&scan.table.snapshot.state, self.files.rest().map(|(_, (_, source))| *source));
+        let never_queued = match (partition.count, &self.files.may_match) {
+            (1, None) => (state.totals.rows - self.files.queued_rows) as usize,
+            (1, Some(_)) => rest.map(|source| state.files[source].rows as usize).sum(),
+            _ => rest.map(|source| Ok(own_rows(&scan.table.file(source)?))).sum::<Result<_>>()?,
+        };
+        Ok(queued.sum::<usize>() + never_queued)
     }
 
     fn push(&mut self, bound: SortKey, region: Region) {
@@ -166,15 +233,15 @@ impl TopKSearch {
     }
 
     async fn row_groups(&self, file: &Arc<OpenFile>) -> Result<Vec<(SortKey, Region)>> {
-        let (Scan { table, filter, .. }, sizes) = (&*self.scan, file.reader.row_groups());
-        let may_match = filter.pruning.row_groups(table, file, self.partition.index == 0).await?;
+        let (Scan { table, filter, .. }, sizes) = (&*self.goal.scan, file.reader.row_groups());
+        let may_match = filter.pruning.row_groups(table, file, self.goal.partition.index == 0).await?;
         let (mut bounds, mut projection_rows) = (vec![SortKey::new(); sizes.len()], None);
-        if let Some(leading) = &self.keys.leading {
+        if let Some(leading) = &self.goal.keys.leading {
             let zones = file.reader.row_group_zones(table.column(leading.column)).await.map_err(external)?;
             bounds = leading.bounds(&zones, sizes.iter().copied())?;
             // Skip the projection if the file may have expired rows. The search must know how many of the projection's
             // rows the scan will hide, and nothing counts the expired ones.
-            if let Some(projection) = self.keys.projection
+            if let Some(projection) = self.goal.keys.projection
                 && table.expiry_in_file(file)?.is_none()
             {
                 // The projection's first rows may all be masked or replaced. So ask for one extra row for each masked
@@ -186,14 +253,14 @@ impl TopKSearch {
                     file,
                     &table.layout.projections[projection],
                     leading,
-                    self.keys.wanted + hidden as usize,
+                    self.goal.wanted + hidden as usize,
                 )
                 .await?
                 .map(Arc::new);
             }
         }
         let is_wanted = |(_, row_group): &(SortKey, usize)| {
-            may_match[*row_group] && self.partition.owns(&Part::RowGroup(file.clone(), *row_group))
+            may_match[*row_group] && self.goal.partition.owns(&Part::RowGroup(file.clone(), *row_group))
         };
         let wanted = bounds.into_iter().zip(0..).filter(is_wanted);
         Ok(wanted
@@ -207,13 +274,13 @@ impl TopKSearch {
         row_group: usize,
         projection_rows: Option<&RoaringBitmap>,
     ) -> Result<Vec<(SortKey, Region)>> {
-        let (Scan { table, filter, .. }, part) = (&*self.scan, Part::RowGroup(file.clone(), row_group));
+        let (Scan { table, filter, .. }, part) = (&*self.goal.scan, Part::RowGroup(file.clone(), row_group));
         let (mut rows, granules) = (filter.candidates(table, &part).await?, Granules::ranges(part.rows()));
         if let Some(projection_rows) = projection_rows {
             rows = rows.only(projection_rows, part.start().row());
             table.count_skipped(Layer::Projection, part.rows() - rows.count());
         }
-        let bounds = match self.keys.leading.as_ref().filter(|_| !rows.is_empty()) {
+        let bounds = match self.goal.keys.leading.as_ref().filter(|_| !rows.is_empty()) {
             Some(leading) => {
                 let zones =
                     file.reader.granule_zones(table.column(leading.column), row_group).await.map_err(external)?;
@@ -231,24 +298,23 @@ impl TopKSearch {
             .collect())
     }
 
-    /// Reads these `Region::Rows`, in one task per [`Part`], and offers their best matching rows to the heap.
+    /// Reads these `Region::Rows`, and offers their best matching rows to the heap.
     async fn visit(&mut self, regions: impl Iterator<Item = usize>, memory: &MemoryReservation) -> Result<()> {
-        let mut by_part: BTreeMap<RowId, (&Part, Vec<Range<usize>>)> = BTreeMap::new();
+        let mut by_part: BTreeMap<RowId, (&Part, Vec<&Selection>)> = BTreeMap::new();
         for id in regions {
             if let Region::Rows(part, rows) = &self.regions[id] {
-                by_part.entry(part.start()).or_insert((part, Vec::new())).1.extend(rows.ranges());
+                by_part.entry(part.start()).or_insert((part, Vec::new())).1.push(rows);
             }
         }
-        let visits: Vec<_> = (by_part.into_values())
-            .map(|(part, mut rows)| {
-                rows.sort_by_key(|rows| rows.start);
-                let (scan, keys, early, replaced) =
-                    (self.scan.clone(), self.keys.clone(), self.early.clone(), self.replaced.clone());
-                let visit = Visit { scan, keys, early, replaced, threshold: self.heap.threshold.clone() };
-                in_parallel(visit.run(part.clone(), rows.into_iter().collect()))
-            })
-            .collect();
-        let mut visits = stream::iter(visits).buffered(CONCURRENT_PARTS);
+        let visit = |(part, mut rows): (&Part, Vec<&Selection>)| {
+            rows.sort_by_key(|rows| rows.start());
+            let (goal, replaced, threshold) = (self.goal.clone(), self.replaced.clone(), self.heap.threshold.clone());
+            let rows = Selection::concat(&rows);
+            let is_small = rows.count() <= INLINE_ROWS;
+            let visit = Visit { goal, replaced, threshold }.run(part.clone(), rows);
+            if is_small { Either::Left(visit) } else { Either::Right(in_parallel(visit)) }
+        };
+        let mut visits = stream::iter(Vec::from_iter(by_part.into_values().map(visit))).buffered(CONCURRENT_PARTS);
         while let Some(candidates) = visits.next().await {
             candidates?.into_iter().try_for_each(|candidates| self.heap.add(candidates))?;
             memory.try_resize(self.heap.memory_bytes())?;
@@ -259,23 +325,31 @@ impl TopKSearch {
 
 /// The search state that a task needs to read one part.
 struct Visit {
-    scan: Arc<Scan>,
-    keys: Arc<SortKeys>,
-    early: Arc<[usize]>,
+    goal: Goal,
     replaced: Arc<RowsBySource>,
     threshold: Option<Arc<HeapThreshold>>,
 }
 
 impl Visit {
     async fn run(self, part: Part, selection: Selection) -> Result<Option<Candidates>> {
-        let (table, key_columns) = (&self.scan.table, Vec::from_iter(self.keys.columns()));
-        let mut rows = PartRows::new(table, &part, selection);
-        self.scan.filter.apply(table, &mut rows, &self.replaced, &key_columns).await?;
+        let Goal { scan, keys, wanted, early, .. } = &self.goal;
+        let (table, mut rows) = (&scan.table, PartRows::new(&scan.table, &part, selection));
+        let unmasked = Filter::hide(table, &mut rows, &self.replaced).await?;
+        // The threshold usually drops far more rows than the filter, so test it first. That is safe only if the first
+        // key is a plain column, since an expression might fail on a row that the filter rejects.
+        let mut threshold = self.threshold.as_ref().map(|threshold| &threshold.first);
+        if let Some(first) = threshold.take_if(|_| keys.leading.is_some() && table.settings.optimize_move_to_prewhere) {
+            keys.drop_losers(&mut rows, first).await?;
+        }
+        scan.filter.test_visible(table, &mut rows, unmasked, &Vec::from_iter(keys.columns())).await?;
+        if let Some(first) = threshold {
+            keys.drop_losers(&mut rows, first).await?;
+        }
         if rows.selection.is_empty() {
             return Ok(None);
         }
-        let best = self.keys.narrow(&mut rows, self.threshold.as_deref()).await?;
-        let values = rows.arrays(&self.early).await?;
+        let best = keys.narrow(&mut rows, *wanted, self.threshold.as_deref()).await?;
+        let values = rows.arrays(early).await?;
         Ok((!rows.selection.is_empty()).then(|| Candidates::new(best, rows.ids(), &values)))
     }
 }

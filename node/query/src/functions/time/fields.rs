@@ -1,9 +1,12 @@
 //! `extract`, `date_trunc` and `date_bin`.
 
 use std::str::FromStr;
+use std::sync::Arc;
 
+use arrow::array::{Array, ArrayRef, AsArray, TimestampMicrosecondArray};
 use arrow::datatypes::{
-    DataType, Decimal128Type, IntervalMonthDayNanoType, Time64MicrosecondType, TimestampMicrosecondType,
+    ArrowPrimitiveType, DataType, Decimal128Type, IntervalMonthDayNanoType, Time64MicrosecondType,
+    TimestampMicrosecondType,
 };
 use chrono::{Datelike, NaiveDate};
 use datafusion::common::{exec_datafusion_err, exec_err};
@@ -12,15 +15,51 @@ use datafusion::error::{DataFusionError, Result};
 use super::Unit;
 use super::zone::Zone;
 use super::{
-    DAY, HOUR, INTERVAL, Interval, MINUTE, SECOND, TIME, checked, civil, era_year, micros, month_number, out_of_range,
-    shift,
+    DAY, HOUR, INTERVAL, Interval, MINUTE, SECOND, TIME, check_range, checked, civil, era_year, micros, month_number,
+    out_of_range, shift,
 };
-use crate::functions::{Function, both, cached, first, last};
+use crate::functions::{Arguments, Function, both, cached, first, last};
 
 /// The Julian day of 1970-01-01.
 pub const JULIAN_EPOCH: i64 = 2_440_588;
 /// The number of decimal places that `extract` returns for a field that can have a fraction, such as `second`.
 pub const FIELD_SCALE: i8 = 6;
+
+/// Monday 1969-12-29. Weeks start on Monday, and shorter units divide a day evenly, so all can be counted from here.
+const FIRST_MONDAY: i64 = -3 * DAY;
+/// With bins up to this wide, the start of a bin cannot overflow.
+const MAX_BIN_MICROS: i64 = 100_000 * DAY;
+
+impl Arguments {
+    /// The unit named by the argument at `position`, if that argument is a constant and a valid name.
+    fn constant_unit(&self, position: usize) -> Option<Unit> {
+        self.texts(position).next()?.filter(|_| self.values[position].len() == 1)?.parse().ok()
+    }
+
+    /// Applies `compute` to each timestamp of the first argument. All other arguments must be constants.
+    fn map_timestamps<T: ArrowPrimitiveType>(&self, compute: impl Fn(i64) -> Result<T::Native>) -> Result<ArrayRef> {
+        let results = self.values[0].as_primitive::<TimestampMicrosecondType>().try_unary::<_, T, _>(compute)?;
+        Ok(Arc::new(results.with_data_type(self.returns.clone())))
+    }
+}
+
+/// For each timestamp, the start of its bin. The bins are `length` microseconds wide, and one starts at `origin`.
+fn bin_starts(times: &ArrayRef, origin: i64, length: i64) -> ArrayRef {
+    // Rows are often in time order, so divide only when a row leaves the previous row's bin. The value under a NULL is
+    // arbitrary, so the arithmetic may wrap.
+    let (times, mut start) = (times.as_primitive::<TimestampMicrosecondType>(), origin);
+    let start_of = |time: &i64| {
+        if !(start..start.saturating_add(length)).contains(time) {
+            start = time.wrapping_sub(time.wrapping_sub(origin).rem_euclid(length));
+        }
+        start
+    };
+    let starts = TimestampMicrosecondArray::new(
+        Vec::from_iter(times.values().iter().map(start_of)).into(),
+        times.nulls().cloned(),
+    );
+    Arc::new(starts.with_data_type(times.data_type().clone()))
+}
 
 fn does_not_apply(name: &str) -> DataFusionError {
     exec_datafusion_err!("the unit '{name}' does not apply to this value")
@@ -43,9 +82,14 @@ pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
             both(call.primitives::<Time64MicrosecondType>(0), call.texts(1)),
             |(time, name)| extract(name, &|unit| of_clock(time, unit).or((unit == Unit::Epoch).then_some(time.into()))),
         ),
-        _ => call.map_to::<Decimal128Type, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
-            extract(name, &|unit| of_timestamp(time, unit))
-        }),
+        _ => match call.constant_unit(1).filter(|unit| is_whole || unit.has_fraction()) {
+            Some(unit) => call.map_timestamps::<Decimal128Type>(|time| {
+                of_timestamp(time, unit).ok_or_else(|| does_not_apply(call.option(1)))
+            }),
+            None => call.map_to::<Decimal128Type, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
+                extract(name, &|unit| of_timestamp(time, unit))
+            }),
+        },
     }
 });
 
@@ -116,9 +160,13 @@ pub const TRUNCATE: Function = Function::new("truncate_time", first, |call| {
                 unit_of(name)?.micros().map(|length| time / length * length).ok_or_else(|| does_not_apply(name))
             },
         ),
-        _ => call.map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
-            truncate(time, unit_of(name)?)?.ok_or_else(|| does_not_apply(name))
-        }),
+        _ => match call.constant_unit(1).and_then(Unit::micros) {
+            Some(length) => Ok(bin_starts(&call.values[0], FIRST_MONDAY, length)),
+            None => call
+                .map_to::<TimestampMicrosecondType, _>(both(call.timestamps(0), call.texts(1)), |(time, name)| {
+                    truncate(time, unit_of(name)?)?.ok_or_else(|| does_not_apply(name))
+                }),
+        },
     }
 });
 
@@ -138,9 +186,7 @@ pub const TRUNCATE_IN_ZONE: Function = Function::new("truncate_in_zone", first, 
 
 fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
     if let Some(length) = unit.micros() {
-        // Weeks start on Monday, so count from Monday 1969-12-29, three days before the epoch. Shorter units divide a
-        // day evenly, so the shift does not affect them.
-        return Ok(Some(time - (time + 3 * DAY).rem_euclid(length)));
+        return Ok(Some(time - (time - FIRST_MONDAY).rem_euclid(length)));
     }
     let Some(length) = unit.months() else { return Ok(None) };
     // Centuries and millennia start in years such as 2001, not 2000, so their boundaries are shifted by 12 months.
@@ -152,6 +198,14 @@ fn truncate(time: i64, unit: Unit) -> Result<Option<i64>> {
 
 /// `date_bin`. Takes a timestamp, the width of a bin, and the origin.
 pub const BIN: Function = Function::new("bin_time", first, |call| {
+    let is_constant = call.values[1].len() == 1 && call.values[2].len() == 1;
+    if let Some(Some((width @ Interval { months: 0, .. }, origin))) = both(call.intervals(1), call.timestamps(2)).next()
+        && let Ok(length @ 1..=MAX_BIN_MICROS) = width.span().try_into()
+        && is_constant
+    {
+        let starts = bin_starts(&call.values[0], origin, length);
+        return check_range(&starts).map(|()| starts);
+    }
     let rows = both(both(call.timestamps(0), call.intervals(1)), call.timestamps(2));
     call.map_to::<TimestampMicrosecondType, _>(rows, |((time, width), origin)| match width {
         Interval { months: 0, .. } if width.span() > 0 => checked(

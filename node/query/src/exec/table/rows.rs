@@ -1,0 +1,127 @@
+//! Reads the columns of some rows of a part, while filters narrow those rows.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt16Array, UInt64Array};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::cast;
+use arrow::datatypes::DataType;
+use datafusion::common::HashMap;
+use datafusion::error::Result;
+use eddyline_storage::Encoded;
+use eddyline_storage::ros::{Selection, mask_of};
+
+use super::part::{Part, RowId};
+use super::{OpenTable, Readers};
+use crate::failure::external;
+
+/// Some rows of one row group or group of log blocks, with the columns read for them so far. Filters narrow the rows.
+pub struct PartRows<'a> {
+    table: &'a OpenTable,
+    pub part: &'a Part,
+    pub selection: Selection,
+    /// Maps each loaded column to `(values, number of filters applied to them)`. The remaining `filters` are applied
+    /// only when the column is next accessed. That saves work, because most columns are never needed again once a
+    /// condition has tested them.
+    columns: HashMap<usize, (Encoded, usize)>,
+    /// The boolean arrays by which `retain` has narrowed the selection, in order.
+    filters: Vec<BooleanArray>,
+    /// Whether the meter has counted the bytes of the part's log blocks.
+    are_blocks_counted: bool,
+}
+
+impl<'a> PartRows<'a> {
+    pub fn new(table: &'a OpenTable, part: &'a Part, selection: Selection) -> Self {
+        Self { table, part, selection, columns: HashMap::default(), filters: Vec::new(), are_blocks_counted: false }
+    }
+
+    /// Reads any of `columns` that are not loaded yet, in one call to the reader.
+    pub async fn load(&mut self, columns: &[usize]) -> Result<()> {
+        let table = self.table;
+        let (ids, missing): (Vec<_>, Vec<_>) = (columns.iter().copied())
+            .filter(|column| !self.columns.contains_key(column))
+            .partition(|column| *column == table.row_id_column());
+        if let Some(column) = ids.first() {
+            self.columns.insert(*column, (self.ids().into(), self.filters.len()));
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        eddyline_memory::check().map_err(external)?;
+        let wanted = Vec::from_iter(missing.iter().map(|column| table.column(*column)));
+        let values = match self.part {
+            Part::RowGroup(file, row_group) => file.reader.read_encoded(&wanted, *row_group, &self.selection).await,
+            Part::Blocks { span, .. } => {
+                let Readers { storage, meter, .. } = &table.readers;
+                if !std::mem::replace(&mut self.are_blocks_counted, true) {
+                    meter.add_bytes(span.stored_bytes(&self.selection));
+                }
+                storage.log.read(&table.layout, (span, &self.selection), &wanted, meter, table.caching()).await
+            }
+        };
+        let applied = self.filters.len();
+        self.columns.extend(missing.into_iter().zip(values.map_err(external)?.into_iter().map(|it| (it, applied))));
+        Ok(())
+    }
+
+    pub fn ids(&self) -> ArrayRef {
+        let RowId(start) = self.part.start();
+        Arc::new(UInt64Array::from_iter_values(Vec::from_iter(self.selection.rows().map(|row| start + row as u64))))
+    }
+
+    /// The values of `columns` in the rows that are still selected. They may point into the column cache.
+    pub async fn encoded(&mut self, columns: &[usize]) -> Result<Vec<Encoded>> {
+        self.load(columns).await?;
+        let mut encoded = Vec::with_capacity(columns.len());
+        for column in columns {
+            if let Some((values, applied)) = self.columns.get_mut(column) {
+                for kept in &self.filters[std::mem::replace(applied, self.filters.len())..] {
+                    *values = values.filter(kept)?;
+                }
+                encoded.push(values.clone());
+            }
+        }
+        Ok(encoded)
+    }
+
+    /// Like [`Self::encoded`], as plain arrays that the caller may keep.
+    pub async fn arrays(&mut self, columns: &[usize]) -> Result<Vec<ArrayRef>> {
+        Ok(self.encoded(columns).await?.iter().map(Encoded::detached).collect::<Result<_, _>>()?)
+    }
+
+    /// Keeps only the rows at `positions`, which index the current selection.
+    pub fn keep(&mut self, positions: impl Iterator<Item = usize>) {
+        self.retain(&mask_of(positions, self.selection.count()).into());
+    }
+
+    /// Like [`Self::retain`], for the results of a condition that may have been evaluated on a dictionary.
+    pub fn retain_encoded(&mut self, results: &Encoded) -> Result<()> {
+        let flags = cast(&results.values, &DataType::Boolean)?;
+        match &results.keys {
+            Some(_) if flags.as_boolean().true_count() == flags.len() => {}
+            Some(keys) => self.retain(&look_up(flags.as_boolean(), keys)),
+            None => self.retain(flags.as_boolean()),
+        }
+        Ok(())
+    }
+
+    /// Keeps the rows for which `mask` is true.
+    pub fn retain(&mut self, mask: &BooleanArray) {
+        let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
+        if kept.count_set_bits() < kept.len() {
+            self.selection = self.selection.filtered(&kept);
+            self.filters.push(kept.into());
+        }
+    }
+}
+
+/// For each key, whether its entry in `flags` is true.
+fn look_up(flags: &BooleanArray, keys: &UInt16Array) -> BooleanArray {
+    if flags.true_count() == 0 {
+        return BooleanBuffer::new_unset(keys.len()).into();
+    }
+    let flags = Vec::from_iter(flags.iter().map(|flag| u64::from(flag == Some(true))));
+    let word = |keys: &[u16]| keys.iter().zip(0..).fold(0, |word, (key, bit)| word | flags[usize::from(*key)] << bit);
+    BooleanBuffer::new(Vec::<u64>::from_iter(keys.values().chunks(64).map(word).map(u64::to_le)).into(), 0, keys.len())
+        .into()
+}
