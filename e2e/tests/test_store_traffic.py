@@ -64,6 +64,20 @@ def test_idle_table_causes_no_store_requests(cluster: Cluster) -> None:
     assert cluster.metric("eddyline_store_requests_total") == counted > 0
 
 
+def test_small_appends_are_read_from_their_writer_and_not_from_the_store(cluster: Cluster) -> None:
+    cluster.flags |= {"--idle-after": "1h", "--fragment-age": "1h"}
+    cluster.start(servers=2, workers=0)
+    writer, reader = map(Client, cluster.urls())
+    writer.put_table(TABLE, SPEC)
+    for seq in range(30):
+        writer.append(TABLE, None, rows("w", seq, 1))
+    cluster.wait_for_heartbeats()
+
+    for client in (writer, reader):
+        reply = client.call("POST", "/v1/query", {"sql": f"SELECT seq FROM {TABLE} ORDER BY seq"})
+        assert (len(reply["rows"]), reply["stats"]["storeRequests"]) == (30, 0)
+
+
 def test_new_servers_get_their_share_of_busy_streams(cluster: Cluster) -> None:
     cluster.start(servers=1, workers=1)
     client = Client(cluster.urls()[0])

@@ -76,6 +76,18 @@ fn shuffled_keys_end_in_few_runs_after_few_writes() {
 }
 
 #[test]
+fn optimize_rewrites_as_few_rows_twice_as_it_can() {
+    for (files, written_twice) in [(MAX_FULL_RUNS, 0), (MAX_FULL_RUNS + 5, 6)] {
+        let mut model = Model::default();
+        for _ in 0..files {
+            model.add(FILE_BYTES, 0, 1 << 30);
+        }
+        model.merge_all(FULL);
+        assert_eq!((model.runs(), model.last_id as usize), (1, 2 * files + written_twice));
+    }
+}
+
+#[test]
 fn large_files_in_key_order_are_left_alone_and_late_rows_rewrite_only_what_they_overlap() {
     let mut model = Model::default();
     for number in 0..50 {

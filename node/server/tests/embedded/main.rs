@@ -5,6 +5,7 @@ mod access;
 mod changes;
 mod differential;
 mod dynamic_filters;
+mod fast_paths;
 mod http;
 mod keys;
 mod layers;

@@ -150,3 +150,27 @@ fn transfer(
     let written = new.into_iter().map_while(write).collect();
     (buffer, written)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn any_ranges_are_read_rightly_from_a_cache_that_is_smaller_than_the_file() {
+        let store = Store::of_objects(Arc::new(object_store::memory::InMemory::new()), "memory://bucket");
+        let (directory, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let object = Bytes::from_iter((0..40 * SEGMENT_BYTES + 7).map(|_| random.u8(..)));
+        store.put("a", object.clone()).await.unwrap();
+        let config = DiskCacheConfig { directory: directory.path().into(), max_bytes: 16 * SEGMENT_BYTES };
+        let (cache, length, mut hits) = (DiskCache::new(&config, 1 << 20).unwrap(), object.len() as u64, 0);
+        for _ in 0..300 {
+            let (start, meter) = (random.u64(..length - 2), Meter::default());
+            let ranges = [start..start + 1, start + 1..random.u64(start + 2..=start + 3 * SEGMENT_BYTES).min(length)];
+            let read = cache.read(&store, (FileId(1), "a", length), &ranges, &meter).await.unwrap();
+            assert_eq!(read, ranges.map(|range| object.slice(range.start as usize..range.end as usize)));
+            hits += usize::from(meter.requests() == 0);
+        }
+        assert!(hits > 0);
+        assert!(cache.slots.file.metadata().unwrap().len() <= config.max_bytes);
+    }
+}

@@ -1,0 +1,102 @@
+//! The column cache, aggregation in scans and the lazy merge on read of a top-K scan, against answers computed here.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::server::{Server, spec, spec_with};
+
+async fn append(server: &Server, table: &str, rows: impl Iterator<Item = Value>) {
+    server.post(&format!("{table}/rows"), Value::from_iter(rows)).await.unwrap();
+}
+
+/// Runs `sql` until its columns come from the cache, and asserts that every run returns `expected`.
+async fn assert_cached(server: &Server, sql: &str, expected: &Value) {
+    let hits = async || server.metric(&["column_cache_reads_total", "\"hit\""]).await;
+    let before = hits().await;
+    for _ in 0..4 {
+        assert_eq!(server.rows(sql).await, *expected, "{sql}");
+    }
+    assert!(hits().await > before, "{sql}");
+}
+
+#[tokio::test]
+async fn cached_columns_give_the_same_groups_in_logs_and_in_files() {
+    let server = Server::start().await;
+    server.put("t", spec("id int64; tag string; n int32")).await.unwrap();
+    let tag = |id: i64| (id % 11 > 0).then(|| format!("tag {}", id % 7));
+    append(&server, "t", (0..6_000).map(|id| json!({"id": id, "tag": tag(id), "n": id % 50 - 20}))).await;
+    let mut groups = BTreeMap::<_, Vec<i64>>::new();
+    for id in (0..6_000).filter(|id| id % 50 != 20) {
+        groups.entry((tag(id), id % 50 > 20)).or_default().push(id % 50 - 20);
+    }
+    let row = |((tag, is_positive), values): (&(Option<String>, bool), &Vec<i64>)| {
+        let quotients: i64 = values.iter().map(|n| 100 / n).sum();
+        json!([tag, is_positive, values.len(), quotients, BTreeSet::from_iter(values).len()])
+    };
+    let expected = Value::from_iter(groups.iter().map(row));
+    // The dictionary of `n` holds 0, and dividing by it must not fail the query.
+    let sql = "SELECT tag, n > 0, count(*), sum(100 / n), count(DISTINCT n) FROM t WHERE n <> 0 \
+               GROUP BY 1, 2 ORDER BY 1 NULLS FIRST, 2";
+    assert_cached(&server, sql, &expected).await;
+    server.client.optimize("t").await.unwrap();
+    assert_cached(&server, sql, &expected).await;
+}
+
+#[tokio::test]
+async fn cached_columns_follow_deletes_and_changes_of_type() {
+    let server = Server::start().await;
+    server.put("t", spec("n int8")).await.unwrap();
+    append(&server, "t", (0..1_000).map(|row| json!({"n": row % 100}))).await;
+    let sql = "SELECT sum(n), count(DISTINCT n) FROM t WHERE n >= 0";
+    assert_cached(&server, sql, &json!([[49_500, 100]])).await;
+    server.put("t", spec("n int64")).await.unwrap();
+    assert_cached(&server, sql, &json!([[49_500, 100]])).await;
+    server.change("DELETE FROM t WHERE n >= 10").await;
+    assert_cached(&server, sql, &json!([[450, 10]])).await;
+}
+
+#[tokio::test]
+async fn groups_are_right_when_there_are_too_many_to_merge_early() {
+    let server = Server::start().await;
+    server.put("t", spec("k int64; v int32")).await.unwrap();
+    // Each of 150,000 keys comes twice, far apart.
+    let rows: String = (0..300_000_i64).map(|row| format!("{},{}\n", row % 150_000 * 7_919, row / 150_000)).collect();
+    server.post("t/rows", format!("k,v\n{rows}")).await.unwrap();
+    let sql = "SELECT rows, ones, count(*) FROM (SELECT count(*) AS rows, sum(v) FILTER (WHERE v > 0) AS ones \
+               FROM t GROUP BY k) x GROUP BY 1, 2";
+    assert_eq!(server.rows(sql).await, json!([[2, 1, 150_000]]));
+}
+
+#[tokio::test]
+async fn a_top_k_scan_compares_the_versions_of_its_best_rows_only() {
+    let server = Server::start().await;
+    server.put("t", spec_with("id int64; score int64", json!({"primaryKey": ["id"]}))).await.unwrap();
+    append(&server, "t", (0..20_000).map(|id| json!({"id": id, "score": id}))).await;
+    server.client.optimize("t").await.unwrap();
+    // The best row is demoted, and so is every row with an id below 100.
+    append(&server, "t", (0..100).chain([19_999]).map(|id| json!({"id": id, "score": 10_000}))).await;
+    for (order, ids, reason) in [("DESC", [19_998, 19_997], "used"), ("ASC", [100, 101], "too_many_replaced")] {
+        let sql = format!("SELECT id FROM t ORDER BY score {order} LIMIT 2");
+        assert_eq!(server.column(&sql).await, json!(ids));
+        assert_eq!(server.metric(&["scan_decisions_total", "lazy_top_k_final", reason]).await, 1.0, "{order}");
+    }
+}
+
+#[tokio::test]
+async fn optimize_builds_the_column_of_a_new_hint() {
+    let server = Server::start().await;
+    server.put("t", spec("doc json")).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    append(
+        &server,
+        "t",
+        (0..2_000).map(|n| json!({"doc": {"n": n % 3, "pad": crate::server::noise(&mut random, 200)}})),
+    )
+    .await;
+    server.client.optimize("t").await.unwrap();
+    let hinted = json!({"columns": [{"name": "doc", "type": "json", "hints": {"n": "int64"}}]});
+    server.put("t", hinted).await.unwrap();
+    server.client.optimize("t").await.unwrap();
+    server.assert_reads_a_tenth("SELECT sum(doc.n) FROM t", "allow_experimental_json_lazy_type_hints = 0").await;
+}
