@@ -229,3 +229,15 @@ SELECT id, CAST(doc ->> 'inner' AS jsonb) ->> 'k' FROM j;
 SELECT id, doc -> 'list' ->> -1, doc ->> 0, doc -> 'list' ->> 5 FROM j;
 SELECT id, (doc -> 'none') IS NULL, (doc ->> 'none') IS NULL FROM j;
 SELECT id, doc ? 'n' FROM j;
+
+-- A pattern may end by taking the rest of the text, or only seem to.
+SELECT id, regexp_replace(s, '^([a-b]+).*$', '<\1|\&>'), regexp_replace(s, 'b.*', '-', 'g'), regexp_replace(s, '.*', '-', 'g') FROM w;
+SELECT regexp_replace('a..b', 'a\.*', '-'), regexp_replace('xay', 'a|b.*', '-'), regexp_replace(E'ab\nab', 'a.*$', '-', 'gn');
+SELECT regexp_replace('abab', '(x)?b.*$', '[\1]', 1, 1), regexp_replace('abab', 'b.*', '-', 1, 2), regexp_replace('abab', 'a.*', '-', 2);
+
+-- Sums and distinct counts of integers, by group and without.
+SELECT id % 2, sum(n), avg(n), count(DISTINCT n), count(DISTINCT n) FILTER (WHERE id > 3), count(n) FROM w GROUP BY 1;
+SELECT id % 2, count(DISTINCT n) FROM w WHERE id <> 5 GROUP BY 1;
+SELECT count(DISTINCT s) FROM w;
+SELECT count(DISTINCT s), sum(n) FROM w WHERE id > 9;
+SELECT sum(x), avg(x) FROM (VALUES (9223372036854775807), (9223372036854775807), (NULL), (-1)) AS v (x);

@@ -7,8 +7,8 @@
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
 //!
-//! [`distinct`], [`extreme`], [`frame`], [`hinted`] and [`tokens`] implement DataFusion's function traits directly. [`limits`] wraps
-//! the DataFusion functions that could use too much memory or time.
+//! [`distinct`], [`extreme`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's function traits
+//! directly. [`limits`] wraps the DataFusion functions that could use too much memory or time.
 
 pub mod arithmetic;
 pub mod cast;
@@ -25,6 +25,7 @@ pub mod pattern;
 pub mod regexp;
 pub mod search;
 pub mod series;
+pub mod sum;
 pub mod text;
 pub mod time;
 pub mod tokens;
@@ -41,7 +42,7 @@ use datafusion::common::{ScalarValue, exec_datafusion_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{
-    ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    AggregateUDF, ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
 /// Returns every [`Function`], for the session to register. A server that receives the plan of a distributed query
@@ -62,6 +63,12 @@ pub fn all() -> impl Iterator<Item = ScalarUDF> {
         value::ALL,
     ];
     modules.into_iter().flatten().map(|function| (**function).into())
+}
+
+/// The internal aggregate functions, which SQL cannot call by name.
+pub fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
+    let extremes = ["min", "max"].into_iter().filter_map(extreme::Extreme::instead_of);
+    extremes.chain([distinct::CountDistinct::function(), sum::IntegerSum::function()])
 }
 
 /// Whether evaluating `expr` could raise an error for some row. If in doubt, it says yes.

@@ -11,8 +11,6 @@ use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::prelude::SessionConfig;
 
 use crate::exec::memory::{QueryMemory, track_spawned_tasks};
-use crate::functions::distinct::CountDistinct;
-use crate::functions::extreme::Extreme;
 use crate::functions::{self, frame, hinted, limits, tokens};
 use crate::optimizer;
 
@@ -70,10 +68,7 @@ impl Sessions {
         let functions = functions::all().chain(tokens::functions()).chain([hinted::function()]);
         let stock = builder.scalar_functions().take().into_iter().flatten().map(limits::checked);
         *builder.scalar_functions() = Some(stock.chain(functions.map(Arc::new)).collect());
-        builder
-            .aggregate_functions()
-            .get_or_insert_default()
-            .extend(["min", "max"].into_iter().filter_map(Extreme::instead_of).chain([CountDistinct::function()]));
+        builder.aggregate_functions().get_or_insert_default().extend(functions::aggregates());
         let mut template = builder.build();
         datafusion_functions_json::register_all(&mut template)?;
         let sessions = Self { template, without_spilling: runtime(DiskManagerMode::Disabled)?, spill };

@@ -212,20 +212,25 @@ pub fn for_each_element(text: &str, mut visit: impl FnMut(&str) -> Result<(), St
 pub fn unquote(json: &str) -> Result<Cow<'_, str>, String> {
     match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
         None => Ok(json.into()),
-        Some(content) if !content.contains('\\') => Ok(content.into()),
+        Some(content) if memchr::memchr(b'\\', content.as_bytes()).is_none() => Ok(content.into()),
         Some(_) => Ok(Jiter::new(json.as_bytes()).next_str().map_err(malformed)?.to_owned().into()),
     }
 }
 
 /// Validates JSON text and removes the whitespace between tokens. Numbers are kept exactly as written.
-pub fn compact(text: &str) -> Result<String, String> {
+pub fn compact(text: &str) -> Result<Cow<'_, str>, String> {
     let mut parser = Jiter::new(text.as_bytes());
     parser.next_skip().and_then(|()| parser.finish()).map_err(malformed)?;
+    // Programs mostly send JSON that is already compact, and has too few brackets to be too deep.
+    let count = |is_counted: fn(u8) -> bool| text.bytes().map(|byte| u32::from(is_counted(byte))).sum::<u32>();
+    if count(|byte| byte <= b' ') == 0 && count(|byte| byte == b'{' || byte == b'[') as usize <= MAX_DEPTH {
+        return Ok(text.into());
+    }
     let (mut scanner, mut deepest, mut compact) = (Scanner::default(), 0, text.to_owned());
     compact.retain(|character| {
         scanner.step(u8::try_from(character).unwrap_or(b'?'));
         deepest = deepest.max(scanner.depth);
         scanner.in_string || !character.is_ascii_whitespace()
     });
-    if deepest > MAX_DEPTH { Err(too_deep()) } else { Ok(compact) }
+    if deepest > MAX_DEPTH { Err(too_deep()) } else { Ok(compact.into()) }
 }

@@ -9,7 +9,7 @@ const ESCAPE_BYTES: usize = 6;
 pub fn replace_lone(json: &str) -> Cow<'_, str> {
     let mut mended = Cow::Borrowed(json);
     let mut position = 0;
-    while let Some(distance) = json.get(position..).and_then(|rest| rest.find('\\')) {
+    while let Some(distance) = json.as_bytes().get(position..).and_then(|rest| memchr::memchr(b'\\', rest)) {
         let escape = position + distance;
         position = match (code_unit(json, escape), code_unit(json, escape + ESCAPE_BYTES)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => escape + 2 * ESCAPE_BYTES,

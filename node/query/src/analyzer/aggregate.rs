@@ -18,13 +18,14 @@ use super::relation::effective_sort_keys;
 use super::types::{Kind, Type, Typed};
 use super::window::Window;
 use super::{Analyzer, arithmetic, unsupported};
-use crate::functions::can_fail;
 use crate::functions::decimal::MAX_DIGITS;
 use crate::functions::distinct::CountDistinct;
 use crate::functions::extreme::Extreme;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
+use crate::functions::sum::IntegerSum;
 use crate::functions::time::interval;
 use crate::functions::value::{FROM_ROW_KEY, ROW_KEY};
+use crate::functions::{self, can_fail};
 use datafusion::common::Column;
 
 const OWN: [&str; 4] = ["every", "mode", "percentile_disc", "variance"];
@@ -59,11 +60,10 @@ impl Analyzer<'_> {
     pub fn is_aggregate(&self, call: &Call<'_>) -> bool {
         let is_window_function =
             call.over.is_some() && self.catalog.session.window_functions().contains_key(&call.name);
-        let is_internal =
-            ["grouping", "float_min", "float_max", "integer_count_distinct"].contains(&call.name.as_str());
+        let is_internal = || call.name == "grouping" || functions::aggregates().any(|it| it.name() == call.name);
         let is_known =
             OWN.contains(&call.name.as_str()) || self.catalog.session.aggregate_functions().contains_key(&call.name);
-        is_known && !is_window_function && !is_internal
+        is_known && !is_window_function && !is_internal()
     }
 
     pub fn aggregate(&mut self, call: &Call<'_>) -> Result<Typed> {
@@ -310,7 +310,7 @@ impl Analyzer<'_> {
             Some(window) => self.aggregate_over(window, rows.filter.clone(), function, arguments, is_distinct, &ty)?,
             None => {
                 let is_exact = ["count", "min", "max", "bool_and", "bool_or"].contains(&function.name())
-                    || ty.digits().is_some() && function.name() == "sum";
+                    || ty.digits().is_some() && ["sum", IntegerSum::NAME].contains(&function.name());
                 self.levels[rows.level].has_unrepeatable_aggregate |= !is_exact;
                 let counts_integers = function.name() == "count"
                     && is_distinct
@@ -405,6 +405,10 @@ impl Analyzer<'_> {
     /// wide enough.
     fn wide_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
+        let is_optimized = self.catalog.tables.iter().all(|table| table.settings.optimize_integer_sums);
+        if is_optimized && value.ty.data.is_integer() && !is_distinct && rows.window.is_none() {
+            return Ok(self.apply(rows, IntegerSum::function(), vec![value], false)?.with(kind));
+        }
         let (whole, scale) = summed_digits(&value.ty);
         let addend = match whole + scale + SUM_DIGITS {
             ..=MAX_DIGITS => DataType::Decimal128(whole + scale, scale as i8),

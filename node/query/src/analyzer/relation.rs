@@ -6,6 +6,7 @@
 //! plan.
 
 mod decorrelate;
+mod distinct;
 mod lower;
 
 use std::cell::{Cell, RefCell};

@@ -4,8 +4,10 @@
 //! DataFusion's final aggregate above merges those states. A group may be returned more than once, so this phase needs
 //! little memory and never spills.
 //!
-//! [`grouping`] finds the group of each row. [`partial`] feeds the rows to the aggregate functions.
+//! [`grouping`] finds the group of each row. [`partial`] feeds the rows to the aggregate functions, through
+//! [`call`].
 
+mod call;
 mod grouping;
 mod partial;
 
@@ -31,6 +33,7 @@ use super::memory::QueryMemory;
 use super::provider::ScanExec;
 use super::scan::expression::Expression;
 use super::wrapped::PlanNode;
+use call::Call;
 use partial::PartialAggregate;
 
 #[derive(Debug, Clone)]
@@ -51,13 +54,6 @@ struct Aggregation {
     calls: Vec<Call>,
     /// The output: the keys, and then the state columns of each call.
     schema: SchemaRef,
-}
-
-#[derive(Debug)]
-struct Call {
-    function: Arc<AggregateFunctionExpr>,
-    arguments: Vec<Expression>,
-    filter: Option<Expression>,
 }
 
 fn as_scan(node: &PlanNode) -> Result<&ScanExec> {

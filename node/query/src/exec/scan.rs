@@ -9,14 +9,16 @@
 //! [`plain`] drives these steps for every part, and reads the output columns for the rows that remain. The top-K scan
 //! uses steps 1 to 3 too, but picks its own order of parts.
 
+pub mod codes;
 pub mod expression;
 pub mod filter;
+mod flags;
 pub mod index_scan;
-mod like;
 pub mod merge_on_read;
 pub mod per_group;
 pub mod plain;
 mod prune;
+mod text_search;
 pub mod threshold;
 
 use std::sync::{Arc, OnceLock};

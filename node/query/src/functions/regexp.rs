@@ -1,13 +1,17 @@
 //! PostgreSQL's `regexp_` functions. The first two arguments of each are a text and a [translated](super::pattern)
 //! pattern. Positions count characters from 1.
 
+mod replace;
+
+use std::ops::Range;
+
 use arrow::array::{Int64Array, StringArray};
 use arrow::datatypes::DataType;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
-use regex::{Captures, Match, Regex};
+use regex::{Match, Regex};
+pub use replace::REPLACE;
 
-use super::limits::{max_bytes, too_large};
 use super::list::{self, list_of};
 use super::pattern::compile;
 use super::{Arguments, Function, both, cached, map, text};
@@ -66,29 +70,6 @@ pub const POSITION: Function = Function::new(
     },
 );
 
-/// `regexp_replace`. Takes `(text, pattern, start, occurrence, replacement)`. Occurrence 0 replaces all matches.
-pub const REPLACE: Function = Function::new("regexp_replaced", text, |call| {
-    let (mut compiled, mut bytes, most) = (cached(compile), 0, max_bytes());
-    let rows = both(searches(call), both(call.integers(3), call.texts(4)));
-    map::<StringArray, _, _>(rows, |(((text, pattern), start), (occurrence, replacement))| {
-        let (skipped, count) = if occurrence == 0 { (0, usize::MAX) } else { (from_one(occurrence)?, 1) };
-        let (regex, mut replaced, mut copied) = (compiled(pattern)?, String::new(), 0);
-        for found in occurrences(&regex, text, start)?.skip(skipped).take(count) {
-            replaced.push_str(&text[copied..found.start()]);
-            copied = found.end();
-            let groups = replacement.contains('\\').then(|| regex.captures_at(text, found.start())).flatten();
-            for piece in pieces(replacement, groups.as_ref()) {
-                replaced.push_str(piece);
-                if bytes + replaced.len() > most {
-                    return Err(too_large("regexp_replace"));
-                }
-            }
-        }
-        bytes += replaced.len();
-        Ok(Some(replaced + &text[copied..]))
-    })
-});
-
 fn searches(call: &Arguments) -> impl Iterator<Item = Option<((&str, &str), i64)>> {
     both(both(call.texts(0), call.texts(1)), call.integers(2))
 }
@@ -100,13 +81,22 @@ fn from_one(number: i64) -> Result<usize> {
 /// The matches from position `start` on. Unlike `Regex::find_iter`, it allows an empty match directly after another
 /// match.
 fn occurrences<'a>(regex: &Regex, text: &'a str, start: i64) -> Result<impl Iterator<Item = Match<'a>>> {
-    let mut from = text.char_indices().map(|(offset, _)| offset).chain([text.len()]).nth(from_one(start)?);
+    let mut from = offset_of(text, start)?;
     Ok(std::iter::from_fn(move || {
         let found = regex.find_at(text, from?)?;
-        let step = if found.is_empty() { text[found.end()..].chars().next().map(char::len_utf8) } else { Some(0) };
-        from = step.map(|step| found.end() + step);
+        from = offset_after(text, found.range());
         Some(found)
     }))
+}
+
+/// The byte offset of a position. `None` if it lies past the end of the text.
+fn offset_of(text: &str, position: i64) -> Result<Option<usize>> {
+    Ok(text.char_indices().map(|(offset, _)| offset).chain([text.len()]).nth(from_one(position)?))
+}
+
+/// Where to search for the match that follows `found`.
+fn offset_after(text: &str, found: Range<usize>) -> Option<usize> {
+    Some(found.end + if found.is_empty() { text[found.end..].chars().next()?.len_utf8() } else { 0 })
 }
 
 /// A text, and the match of the requested capture group in it.
@@ -126,21 +116,4 @@ fn chosen_groups(call: &Arguments) -> Result<Vec<Option<Chosen<'_>>>> {
         Ok(Some((text, part)))
     });
     rows.collect()
-}
-
-/// Expands a replacement string, piece by piece: `\1` to `\9` are capture groups, and `\&` is the whole match.
-fn pieces<'a>(mut rest: &'a str, groups: Option<&Captures<'a>>) -> impl Iterator<Item = &'a str> {
-    let group = move |number: u8| groups.and_then(|groups| groups.get(number.into())).map_or("", |part| part.as_str());
-    std::iter::from_fn(move || {
-        let (piece, length) = match rest.as_bytes() {
-            [] => return None,
-            [b'\\', digit @ b'1'..=b'9', ..] => (group(digit - b'0'), 2),
-            [b'\\', b'&', ..] => (group(0), 2),
-            [b'\\', b'\\', ..] => ("\\", 2),
-            [b'\\', ..] => ("\\", 1),
-            _ => rest.split('\\').next().map(|plain| (plain, plain.len()))?,
-        };
-        rest = &rest[length..];
-        Some(piece)
-    })
 }

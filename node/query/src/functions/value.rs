@@ -63,20 +63,12 @@ pub const ROW_KEY: Function = Function::new(
     |_| DataType::Binary,
     |call| {
         let columns = (0..call.values.len()).map(|position| Ok(as_sort_key(&call.array(position)?)));
-        let columns = columns.collect::<Result<Vec<ArrayRef>>>()?;
-        Ok(Arc::new(converter(&columns)?.convert_columns(&columns)?.try_into_binary()?))
+        encode(&columns.collect::<Result<Vec<_>>>()?)
     },
 );
 
 /// Like [`ROW_KEY`] of one argument, except that 0 and -0 get different keys.
-pub const EXACT_KEY: Function = Function::new(
-    "exact_key",
-    |_| DataType::Binary,
-    |call| {
-        let columns = [call.array(0)?];
-        Ok(Arc::new(converter(&columns)?.convert_columns(&columns)?.try_into_binary()?))
-    },
-);
+pub const EXACT_KEY: Function = Function::new("exact_key", |_| DataType::Binary, |call| encode(&[call.array(0)?]));
 
 /// Decodes a [`ROW_KEY`] or an [`EXACT_KEY`], and returns its last field. Takes the key, and for each field the value
 /// to use if the key is NULL, which also gives the field's type.
@@ -87,6 +79,10 @@ pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| {
     let rows = keys.as_binary::<i32>().iter().map(|key| key.map_or(of_nulls.row(0), |key| parser.parse(key)));
     Ok(converter.convert_rows(rows)?.swap_remove(nulls.len() - 1))
 });
+
+fn encode(columns: &[ArrayRef]) -> Result<ArrayRef> {
+    Ok(Arc::new(converter(columns)?.convert_columns(columns)?.try_into_binary()?))
+}
 
 fn converter(columns: &[ArrayRef]) -> Result<RowConverter> {
     let field =

@@ -51,7 +51,7 @@ pub fn assert_fails<T: std::fmt::Debug>(outcome: Result<T>, code: ErrorCode, wor
 }
 
 /// The settings that each switch one optimization on or off.
-pub const SWITCHES: [&str; 16] = [
+pub const SWITCHES: [&str; 17] = [
     "optimize_use_projections",
     "allow_experimental_json_lazy_type_hints",
     "allow_experimental_text_index_lazy_apply",
@@ -68,6 +68,7 @@ pub const SWITCHES: [&str; 16] = [
     "optimize_scan_expressions",
     "optimize_aggregation_in_scan",
     "count_distinct_optimization",
+    "optimize_integer_sums",
 ];
 
 pub fn all_off() -> String {

@@ -1,8 +1,8 @@
 //! The column cache: whole chunks, decoded, within a bounded amount of memory.
 //!
 //! Decoding a whole chunk costs more than reading a few of its rows, and is wasted if no query comes back. So the cache
-//! adds up what the reads of each chunk have cost, and admits the chunk once that sum is half the cost of decoding all
-//! of it. A chunk that is scanned whole is thus cached by its second scan, and never by its first.
+//! adds up what the reads of each chunk have cost, and admits the chunk once that sum exceeds what admitting it would add
+//! to the current read. A chunk that is scanned whole is thus cached by its second scan, and never by its first.
 
 use std::sync::LazyLock;
 
@@ -102,7 +102,8 @@ impl ColumnCache {
         self.misses.inc();
         let spent = self.spent.get(&id).unwrap_or(0);
         let has_room = || cost.needed == cost.whole || eddyline_memory::available() >= SPARE_BYTES;
-        if spent > cost.whole / 2 && has_room() {
+        // Copying a chunk into new memory costs about half as much as decoding it.
+        if spent > cost.whole + cost.whole / 2 - cost.needed && has_room() {
             // Start the count over. The chunk may be evicted soon, or be too large to be cached at all.
             self.spent.remove(&id);
             return Lookup::Admit;

@@ -110,6 +110,14 @@ impl Encoded {
         self.keys.as_ref().map_or_else(|| Ok(self.values.clone()), |keys| take(&self.values, keys, None))
     }
 
+    /// The values of the rows, in any order, and perhaps without some repeats. The array may point into a cache entry.
+    pub fn used_values(&self) -> Result<ArrayRef> {
+        let Some(keys) = &self.keys else { return Ok(self.values.clone()) };
+        let mut is_used = vec![false; self.values.len()];
+        keys.values().iter().for_each(|key| is_used[usize::from(*key)] = true);
+        filter(&self.values, &is_used.into())
+    }
+
     /// Like [`Self::decoded`], but never points into a cache entry. An operator that held such an array would keep the
     /// entry alive after its eviction, and no budget would count that memory.
     pub fn detached(&self) -> Result<ArrayRef> {

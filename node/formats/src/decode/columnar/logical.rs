@@ -171,7 +171,7 @@ fn compact_json(data: &ArrayData, is_strict: bool, max_bytes: u64) -> Result<Arr
         return Err(too_large(max_bytes));
     }
     let compact = |text: &str| match json::compact(&surrogates::replace_lone(text)) {
-        Ok(json) => Ok(json),
+        Ok(json) => Ok(json.into_owned()),
         // An empty string is not an error, because Arrow writers use it as a placeholder where the parent is NULL.
         Err(_) if text.is_empty() || !is_strict => Ok(text.to_owned()),
         Err(fault) => Err(Error::invalid_request(format!("{}: {fault}", quoted(text)))),

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     TableScanBuilder, Union, Window, lit,
 };
 
-use super::{Aggregate, Definition, Operator, Relation, scanned_column, unchanged};
+use super::{Aggregate, Definition, Operator, Relation, distinct, scanned_column, unchanged};
 use crate::exec::materialize::MaterializedCte;
 use crate::functions::can_fail;
 
@@ -211,35 +211,12 @@ fn lower_aggregate(Aggregate { keys, sets, mut calls, .. }: Aggregate, mut input
         let sets = Expr::GroupingSet(GroupingSet::GroupingSets(sets.sets.iter().map(|set| exprs(set)).collect()));
         return filter_barrier(aggregate(input, vec![sets], calls)?);
     }
-    if keys.is_empty() {
-        // The limit drops nothing. It stops DataFusion from pushing a filter below the aggregate; see `filter_barrier`.
-        return limit(aggregate(input, Vec::new(), calls)?, 0, Some(1));
-    }
-    // If every call is a DISTINCT aggregate of the same column, remove the duplicates first, by grouping on the keys
-    // and that column. This takes one hash table, which is far cheaper than a set of seen values for each group.
-    if let Some(column) = only_distinct_column(&calls).filter(|column| !keys.contains(column)) {
+    if let Some(column) = distinct::take_column_to_group_by(&keys, &mut calls, &input)? {
         input = aggregate(input, exprs(&[keys.clone(), vec![column]].concat()), Vec::new())?;
-        for (_, call) in &mut calls {
-            if let Expr::AggregateFunction(call) = call {
-                call.params.distinct = false;
-            }
-        }
     }
-    aggregate(input, exprs(&keys), calls)
-}
-
-fn only_distinct_column(calls: &[Definition]) -> Option<Column> {
-    let mut columns = calls.iter().map(|(_, call)| match call {
-        Expr::AggregateFunction(call) if call.params.distinct && call.params.filter.is_none() => {
-            match &call.params.args[..] {
-                [Expr::Column(column)] => Some(column),
-                _ => None,
-            }
-        }
-        _ => None,
-    });
-    let first = columns.next()??;
-    columns.all(|column| column == Some(first)).then(|| first.clone())
+    let plan = aggregate(input, exprs(&keys), calls)?;
+    // The limit drops nothing. It stops DataFusion from pushing a filter below the aggregate; see `filter_barrier`.
+    if keys.is_empty() { limit(plan, 0, Some(1)) } else { Ok(plan) }
 }
 
 /// A window's PARTITION BY and ORDER BY.

@@ -3,18 +3,17 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch};
-use arrow::compute::filter;
+use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
-use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use eddyline_storage::Encoded;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
+use super::Aggregation;
+use super::call::{Call, evaluate};
 use super::grouping::Groups;
-use super::{Aggregation, Call};
 use crate::exec::memory::QueryMemory;
 use crate::exec::scan::expression::Expression;
 use crate::exec::scan::plain::Matches;
@@ -114,11 +113,7 @@ impl PartialAggregate {
         match &mut self.state {
             State::Single(accumulators) => {
                 for (call, accumulator) in calls.iter().zip(&mut *accumulators) {
-                    let (mut arguments, kept) = call.evaluate(&input)?;
-                    if let Some(kept) = kept {
-                        arguments = arguments.iter().map(|values| filter(values, &kept)).collect::<Result<_, _>>()?;
-                    }
-                    accumulator.update_batch(&arguments)?;
+                    accumulator.update_batch(&call.filtered_arguments(&input)?)?;
                 }
                 self.reservation.try_resize(accumulators.iter().map(|accumulator| accumulator.size()).sum())?;
                 Ok(None)
@@ -185,34 +180,6 @@ impl Grouped {
         }
         self.rows = 0;
         Ok(columns)
-    }
-}
-
-fn evaluate(expressions: &[Expression], input: &Matches) -> Result<Vec<Encoded>> {
-    let evaluate = |expression: &Expression| {
-        expression.evaluate_on(&Vec::from_iter(expression.columns.iter().map(|it| &input.columns[*it])), input.rows)
-    };
-    expressions.iter().map(evaluate).collect()
-}
-
-impl Call {
-    fn groups_accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        if self.function.groups_accumulator_supported() {
-            return self.function.create_groups_accumulator();
-        }
-        let function = self.function.clone();
-        Ok(Box::new(GroupsAccumulatorAdapter::new(move || function.create_accumulator())))
-    }
-
-    /// Returns the values of the arguments, and of the FILTER if there is one.
-    fn evaluate(&self, input: &Matches) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
-        // These functions keep no array that they are given, so their arguments may point into the column cache.
-        let is_brief = ["count", "sum", "avg", "min", "max", "float_min", "float_max", "integer_count_distinct"]
-            .contains(&self.function.fun().name());
-        let decode = if is_brief { Encoded::decoded } else { Encoded::detached };
-        let arguments = evaluate(&self.arguments, input)?.iter().map(decode).collect::<Result<_, _>>()?;
-        let kept = evaluate(self.filter.as_slice(), input)?.first().map(Encoded::decoded).transpose()?;
-        Ok((arguments, kept.map(|kept| kept.as_boolean().clone())))
     }
 }
 

@@ -11,21 +11,24 @@ use datafusion::catalog::Session;
 use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::expr_rewriter::unnormalize_col;
 use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, Operator};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::expressions::{BinaryExpr, Column, Literal};
 use datafusion::physical_expr::utils::collect_columns;
 use eddyline_storage::Encoded;
 
-use super::like::LikeSearch;
+use super::text_search::TextSearch;
 use crate::exec::table::OpenTable;
 use crate::exec::table::rows::PartRows;
 use crate::expr::size::Growth;
 use crate::expr::{guard, is_row_wise};
 use crate::functions::can_fail;
 use crate::functions::value::PREWHERE;
+
+/// A condition is cheap only if its columns store at most this many bytes per row.
+const CHEAP_ROW_BYTES: f64 = 2.0;
 
 /// An expression over some of the columns of a table, or of a scan's output.
 #[derive(Debug)]
@@ -35,8 +38,10 @@ pub struct Expression {
     pub schema: SchemaRef,
     pub expr: Arc<dyn PhysicalExpr>,
     pub growth: Growth,
+    /// Whether this is a condition on narrow columns that cannot fail, so that testing it on extra rows does no harm.
+    pub is_cheap: bool,
     on_dictionary: OnDictionary,
-    like: Option<LikeSearch>,
+    search: Option<TextSearch>,
 }
 
 /// How to evaluate an expression whose only column is dictionary-encoded.
@@ -64,8 +69,8 @@ impl Expression {
             guard::guarded(unnormalize_col(expr.clone()))?,
             &DFSchema::try_from(schema.clone())?,
         )?;
-        let like = LikeSearch::of(&expr).filter(|_| is_optimized);
-        Ok(Self { columns, schema, growth: Growth::of([&expr]), expr, on_dictionary, like })
+        let search = TextSearch::of(&expr).filter(|_| is_optimized);
+        Ok(Self { columns, schema, growth: Growth::of([&expr]), expr, is_cheap: false, on_dictionary, search })
     }
 
     /// Takes an expression of a plan node whose input has the schema `input`. It must not be volatile.
@@ -82,10 +87,19 @@ impl Expression {
             schema: Arc::new(input.project(&columns)?),
             columns,
             growth: Growth::of([&expr]),
-            on_dictionary: if is_optimized { OnDictionary::UsedValues } else { OnDictionary::Never },
-            like: LikeSearch::of(&expr).filter(|_| is_optimized),
+            on_dictionary: match (is_optimized, is_harmless(&expr)) {
+                (false, _) => OnDictionary::Never,
+                (true, false) => OnDictionary::UsedValues,
+                (true, true) => OnDictionary::AllValues,
+            },
+            is_cheap: false,
+            search: TextSearch::of(&expr).filter(|_| is_optimized),
             expr,
         })
+    }
+
+    pub fn is_constant_and_not_null(&self) -> bool {
+        self.expr.downcast_ref::<Literal>().is_some_and(|literal| !literal.value().is_null())
     }
 
     /// The bytes of one row of the expression's columns, if they all have a fixed width. Otherwise `u64::MAX`.
@@ -130,11 +144,20 @@ impl Expression {
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             self.growth.evaluate(&*self.expr, RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?)
         };
-        match (&self.like, arrays.first().and_then(|texts| texts.as_string_opt::<i32>())) {
-            (Some(like), Some(texts)) => like.evaluate(texts, |texts| evaluate(vec![texts.clone()], texts.len())),
+        match (&self.search, arrays.first().and_then(|texts| texts.as_string_opt::<i32>())) {
+            (Some(search), Some(texts)) => search.evaluate(texts, |texts| evaluate(vec![texts.clone()], texts.len())),
             _ => evaluate(arrays, rows),
         }
     }
+}
+
+/// Whether `expr` only compares values, and so cannot fail.
+fn is_harmless(expr: &Arc<dyn PhysicalExpr>) -> bool {
+    use Operator::{And, Eq, Gt, GtEq, IsNotDistinctFrom, Lt, LtEq, NotEq, Or};
+    let compares =
+        |it: &BinaryExpr| matches!(it.op(), And | Or | Eq | NotEq | Lt | LtEq | Gt | GtEq | IsNotDistinctFrom);
+    let is_safe = expr.is::<Column>() || expr.is::<Literal>() || expr.downcast_ref().is_some_and(compares);
+    is_safe && expr.children().into_iter().all(is_harmless)
 }
 
 /// A copy of `dictionary` in which each value that `keys` does not use is replaced by one that it does.
@@ -163,7 +186,7 @@ pub fn split(filters: &[Expr]) -> (Vec<Expr>, Vec<Expr>) {
 pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Vec<Expression>> {
     let (mut costed, mut max_cost) = (Vec::new(), 0.0_f64);
     for condition in conditions {
-        let expression = Expression::new(table, session, &guard::guarded_condition(condition.clone())?)?;
+        let mut expression = Expression::new(table, session, &guard::guarded_condition(condition.clone())?)?;
         let guess = || {
             expression
                 .schema
@@ -175,6 +198,7 @@ pub fn by_cost(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) ->
         let cost =
             (conditions.len() > 1).then(|| table.row_bytes(expression.columns.clone())).flatten().unwrap_or_else(guess);
         max_cost = max_cost.max(cost);
+        expression.is_cheap = cost <= CHEAP_ROW_BYTES && expression.on_dictionary == OnDictionary::AllValues;
         costed.push((if can_fail(condition) { max_cost } else { cost }, expression));
     }
     costed.sort_by(|(left, _), (right, _)| left.total_cmp(right));

@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use arrow::buffer::BooleanBuffer;
 use datafusion::catalog::Session;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
@@ -12,6 +13,7 @@ use eddyline_storage::ros::{Granules, Selection};
 use eddyline_storage::versions::RowsBySource;
 
 use super::expression::{self, Expression};
+use super::flags::true_rows;
 use super::index_scan::IndexScans;
 use super::prune::{Pruning, narrow};
 use crate::exec::table::condition_cache::ConditionId;
@@ -19,6 +21,9 @@ use crate::exec::table::part::{OpenFile, Part};
 use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
+
+/// Rows count as scattered if they form at least one range for each this many rows.
+const MAX_ROWS_PER_RANGE: usize = 256;
 
 #[derive(Debug, Default)]
 pub struct Filter {
@@ -185,10 +190,21 @@ impl Filter {
 }
 
 async fn test_conditions(conditions: &[Expression], rows: &mut PartRows<'_>) -> Result<()> {
-    for condition in conditions {
-        if !rows.selection.is_empty() {
-            let results = condition.evaluate_encoded(rows).await?;
-            rows.retain_encoded(&results)?;
+    // The rows that passed the conditions so far, while `rows` has not been narrowed to them.
+    let mut pending: Option<BooleanBuffer> = None;
+    for (position, condition) in conditions.iter().enumerate() {
+        if rows.selection.is_empty() {
+            break;
+        }
+        let mut passed = true_rows(&condition.evaluate_encoded(rows).await?)?;
+        if let Some(earlier) = pending.take() {
+            passed = &passed & &earlier;
+        }
+        // Testing a cheap condition on all rows is faster than picking out many scattered ones first.
+        let is_scattered = || passed.set_slices().nth(passed.len() / MAX_ROWS_PER_RANGE).is_some();
+        match conditions.get(position + 1).is_some_and(|next| next.is_cheap) && is_scattered() {
+            true => pending = Some(passed),
+            false => rows.retain(&passed.into()),
         }
     }
     Ok(())

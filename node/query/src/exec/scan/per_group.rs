@@ -6,12 +6,10 @@
 
 use std::collections::BinaryHeap;
 use std::fmt;
-use std::ops::Range;
 
-use arrow::array::{Array, BooleanArray, UInt32Array};
-use arrow::compute::{SortOptions, partition, take};
+use arrow::array::{Array, UInt32Array};
+use arrow::compute::{SortOptions, take};
 use arrow::row::{RowConverter, SortField};
-use arrow::util::bit_iterator::BitIndexIterator;
 use datafusion::catalog::Session;
 use datafusion::common::HashMap;
 use datafusion::error::Result;
@@ -21,8 +19,9 @@ use eddyline_storage::Encoded;
 use parking_lot::Mutex;
 
 use super::TopN;
+use super::codes::Codes;
 use super::expression::Expression;
-use super::threshold::{SortKey, reaches, sort_options};
+use super::threshold::{SortKey, reaching_rows, sort_options};
 use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
 
@@ -31,9 +30,6 @@ use crate::exec::table::{Layer, OpenTable};
 const MAX_BYTES: usize = 32 << 20;
 /// The memory overhead of one key in a heap, on top of the key's bytes.
 const KEY_OVERHEAD_BYTES: usize = 64;
-
-/// Consecutive rows in the same group: `(index of the group's heap, rows)`.
-type GroupRows = (usize, Range<usize>);
 
 /// Evaluates a list of expressions, and encodes their values as byte strings that sort in the same order.
 #[derive(Debug)]
@@ -105,12 +101,11 @@ impl PerGroupTopK {
         }
         rows.load(&self.columns()).await?;
         let (groups, keys) = (self.groups.evaluate(rows).await?, self.keys.evaluate(rows).await?);
-        // Consecutive rows often share a group, so look the group up once for each such stretch.
-        let runs = partition(&Vec::from_iter(groups.iter().map(Encoded::by_row)))?.ranges();
-        let (firsts, mut heaps) = (self.groups.encode(&groups, runs.iter().map(|run| run.start))?, heaps.lock());
-        let runs = Vec::from_iter(firsts.iter().map(|group| heaps.position(group.data())).zip(runs));
+        let codes = Codes::of(&groups)?.unwrap_or_else(|| Codes::unique(rows.selection.count()));
+        let (groups, mut heaps) = (self.groups.converter.convert_columns(&codes.first_values(&groups)?)?, heaps.lock());
+        let groups = Vec::from_iter(groups.iter().map(|group| heaps.position(group.data())));
 
-        let candidates = self.candidates(&runs, &keys, &heaps)?;
+        let candidates = self.candidates(&groups, &codes, &keys, &heaps)?;
         let keys = self.keys.encode(&keys, candidates.iter().map(|(_, row)| *row))?;
         let mut admitted = Vec::from_iter(candidates.into_iter().zip(keys.iter().map(|key| key.data())));
         admitted.retain(|((group, _), key)| heaps.admit(*group, key, self));
@@ -123,33 +118,40 @@ impl PerGroupTopK {
     }
 
     /// Cheaply drops rows that cannot enter their group's heap, so that most sort keys never have to be encoded.
-    /// Returns `(heap index, row)` for the rows that pass.
+    /// Returns `(heap index, row)` for the rows that pass. `groups` has the heap index of each of the first values of
+    /// `codes`.
     ///
     /// A group's *threshold* is the worst key in its heap, once the heap is full. This takes the loosest threshold
-    /// among the groups in `runs`, and compares every row's first sort key with it in one vectorized pass. A row always
+    /// among `groups`, and compares every row's first sort key with it in one vectorized pass. A row always
     /// passes if its group has no threshold yet. All rows pass if any sort key has a non-primitive type, such as text.
-    fn candidates(&self, runs: &[GroupRows], keys: &[Encoded], heaps: &GroupHeaps) -> Result<Vec<(usize, usize)>> {
-        let weakest = runs.iter().filter_map(|(group, _)| heaps.last(*group, self.wanted)).max();
-        let mut reaching = None;
+    fn candidates(
+        &self,
+        groups: &[usize],
+        codes: &Codes,
+        keys: &[Encoded],
+        heaps: &GroupHeaps,
+    ) -> Result<Vec<(usize, usize)>> {
+        let thresholds = Vec::from_iter(groups.iter().map(|group| heaps.last(*group, self.wanted)));
+        let (weakest, mut reaching) = (thresholds.iter().flatten().max(), None);
         if let Some(weakest) = weakest.filter(|_| keys.iter().all(|key| key.values.data_type().is_primitive())) {
             let (converter, parser) = (&self.keys.converter, self.keys.converter.parser());
             let threshold = converter.convert_rows([parser.parse(weakest)])?.swap_remove(0);
-            let first = keys[0].decoded()?;
-            reaching = threshold.is_valid(0).then(|| reaches(&first, &threshold, self.first_options)).transpose()?;
-        }
-        // Use the bits of `reaching` and ignore its NULLs. The bit under a NULL is arbitrary, so a row that is worse
-        // than the threshold may pass. That is safe, because `admit` checks each row again.
-        let (reaching, mut candidates) = (reaching.as_ref().map(BooleanArray::values), Vec::new());
-        for (group, run) in runs {
-            match reaching.filter(|_| heaps.last(*group, self.wanted).is_some()) {
-                Some(bits) => {
-                    let reached = BitIndexIterator::new(bits.values(), bits.offset() + run.start, run.len());
-                    candidates.extend(reached.map(|bit| (*group, run.start + bit)));
-                }
-                None => candidates.extend(run.clone().map(|row| (*group, row))),
+            if threshold.is_valid(0) {
+                reaching = Some(reaching_rows(&keys[0], &threshold, self.first_options)?);
             }
         }
-        Ok(candidates)
+        let rows = codes.positions().enumerate();
+        let candidate = |(row, position): (usize, usize)| (groups[position], row);
+        Ok(match reaching {
+            None => rows.map(candidate).collect(),
+            Some(bits) if thresholds.iter().all(Option::is_some) => {
+                bits.set_indices().map(|row| candidate((row, codes.position(row)))).collect()
+            }
+            Some(bits) => rows
+                .filter(|(row, position)| bits.value(*row) || thresholds[*position].is_none())
+                .map(candidate)
+                .collect(),
+        })
     }
 }
 

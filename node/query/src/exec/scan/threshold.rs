@@ -4,14 +4,19 @@
 //! far. The scan skips granules and rows that sort after that value. This file also has helpers for comparing sort
 //! keys, which `top_k` and `per_group` use too.
 
+use std::sync::Arc;
+
 use arrow::array::{Array, ArrayRef, BooleanArray, Scalar, new_empty_array};
+use arrow::buffer::BooleanBuffer;
 use arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use arrow::compute::{SortOptions, concat, is_null, or_kleene, sort_limit};
 use datafusion::error::Result;
 use datafusion::logical_expr::SortExpr;
+use eddyline_storage::Encoded;
 use eddyline_storage::ros::{Granules, Selection};
 use parking_lot::Mutex;
 
+use super::flags::true_rows;
 use crate::exec::table::part::Part;
 use crate::exec::table::rows::PartRows;
 use crate::exec::table::{Layer, OpenTable};
@@ -22,7 +27,7 @@ const MAX_WANTED: usize = 10_000;
 
 /// For each value, whether it *reaches* `threshold`: sorts before it or ties with it. `threshold` is a single non-NULL
 /// value. NULL in the result means false.
-pub fn reaches(values: &ArrayRef, threshold: &ArrayRef, options: SortOptions) -> Result<BooleanArray> {
+fn reaches(values: &ArrayRef, threshold: &ArrayRef, options: SortOptions) -> Result<BooleanArray> {
     let reaches = if options.descending { gt_eq } else { lt_eq }(values, &Scalar::new(threshold))?;
     Ok(if options.nulls_first { or_kleene(&reaches, &is_null(values)?)? } else { reaches })
 }
@@ -81,8 +86,8 @@ impl Threshold {
     /// Reads the first sort key's column, and drops the rows that sort after the threshold.
     pub async fn narrow(&self, rows: &mut PartRows<'_>) -> Result<()> {
         let Some(threshold) = self.threshold() else { return Ok(()) };
-        let values = rows.encoded(&[self.column]).await?[0].decoded()?;
-        rows.retain(&reaches(&values, &threshold, self.options)?);
+        let values = rows.encoded(&[self.column]).await?;
+        rows.retain(&reaching_rows(&values[0], &threshold, self.options)?.into());
         Ok(())
     }
 }
@@ -90,6 +95,13 @@ impl Threshold {
 /// A row's sort keys, encoded so that byte order is the query's order. Within a column, no value's encoding is a prefix
 /// of another's, so a comparison of bytes is decided by the first column that differs.
 pub type SortKey = Vec<u8>;
+
+/// The rows that reach `threshold`, which must be a single non-NULL value: they sort before it or tie with it.
+pub fn reaching_rows(values: &Encoded, threshold: &ArrayRef, options: SortOptions) -> Result<BooleanBuffer> {
+    let mut flags = values.clone();
+    flags.values = Arc::new(reaches(&values.values, threshold, options)?);
+    true_rows(&flags)
+}
 
 pub fn sort_options(key: &SortExpr) -> SortOptions {
     SortOptions { descending: !key.asc, nulls_first: key.nulls_first }

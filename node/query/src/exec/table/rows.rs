@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt16Array, UInt64Array};
-use arrow::buffer::BooleanBuffer;
-use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::array::{Array, ArrayRef, BooleanArray, UInt64Array};
 use datafusion::common::HashMap;
 use datafusion::error::Result;
 use eddyline_storage::Encoded;
@@ -94,17 +91,6 @@ impl<'a> PartRows<'a> {
         self.retain(&mask_of(positions, self.selection.count()).into());
     }
 
-    /// Like [`Self::retain`], for the results of a condition that may have been evaluated on a dictionary.
-    pub fn retain_encoded(&mut self, results: &Encoded) -> Result<()> {
-        let flags = cast(&results.values, &DataType::Boolean)?;
-        match &results.keys {
-            Some(_) if flags.as_boolean().true_count() == flags.len() => {}
-            Some(keys) => self.retain(&look_up(flags.as_boolean(), keys)),
-            None => self.retain(flags.as_boolean()),
-        }
-        Ok(())
-    }
-
     /// Keeps the rows for which `mask` is true.
     pub fn retain(&mut self, mask: &BooleanArray) {
         let kept = mask.nulls().map_or_else(|| mask.values().clone(), |nulls| nulls.inner() & mask.values());
@@ -113,15 +99,4 @@ impl<'a> PartRows<'a> {
             self.filters.push(kept.into());
         }
     }
-}
-
-/// For each key, whether its entry in `flags` is true.
-fn look_up(flags: &BooleanArray, keys: &UInt16Array) -> BooleanArray {
-    if flags.true_count() == 0 {
-        return BooleanBuffer::new_unset(keys.len()).into();
-    }
-    let flags = Vec::from_iter(flags.iter().map(|flag| u64::from(flag == Some(true))));
-    let word = |keys: &[u16]| keys.iter().zip(0..).fold(0, |word, (key, bit)| word | flags[usize::from(*key)] << bit);
-    BooleanBuffer::new(Vec::<u64>::from_iter(keys.values().chunks(64).map(word).map(u64::to_le)).into(), 0, keys.len())
-        .into()
 }

@@ -19,7 +19,7 @@ use super::heap::HeapThreshold;
 use crate::exec::scan::TopN;
 use crate::exec::scan::expression::Expression;
 use crate::exec::scan::index_scan::{USE_PROJECTIONS, is_worth_reading};
-use crate::exec::scan::threshold::{SortKey, reaches, sort_options};
+use crate::exec::scan::threshold::{SortKey, reaching_rows, sort_options};
 use crate::exec::table::OpenTable;
 use crate::exec::table::part::OpenFile;
 use crate::exec::table::rows::PartRows;
@@ -126,9 +126,7 @@ impl SortKeys {
     pub async fn drop_losers(&self, rows: &mut PartRows<'_>, threshold: &ArrayRef) -> Result<()> {
         if threshold.logical_null_count() == 0 && !rows.selection.is_empty() {
             let first = self.expressions[0].evaluate_encoded(rows).await?;
-            let mut reaching = first.clone();
-            reaching.values = Arc::new(reaches(&first.values, threshold, self.first_options)?);
-            rows.retain_encoded(&reaching)?;
+            rows.retain(&reaching_rows(&first, threshold, self.first_options)?.into());
         }
         Ok(())
     }
