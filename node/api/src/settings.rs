@@ -155,8 +155,8 @@ settings! {
     /// Whether `count(DISTINCT …)` finds repeated integers with a bitmap where they lie close together, and repeated
     /// text by grouping on it.
     count_distinct_optimization: bool = true;
-    /// Whether `sum` and `avg` add integers directly, instead of converting them to decimals first.
-    optimize_integer_sums: bool = true;
+    /// Whether `sum` and `avg` of integers, and `percentile_cont`, use code that is specialized for their types.
+    optimize_aggregate_kernels: bool = true;
     /// Whether a large query is split across the stream servers, which then share its scans, joins and aggregations.
     /// This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
     use_distributed_queries: bool = true;

@@ -18,7 +18,7 @@ mod reservation;
 mod tracker;
 pub mod watchdog;
 
-pub use allocator::{Allocator, for_cache};
+pub use allocator::{Allocator, for_cache, release_free_memory};
 pub use budget::{Budget, Limits, out_of_memory};
 pub use reservation::Reservation;
 pub use tracker::{Claim, Tracker, available, carry, carry_blocking, check, claim};

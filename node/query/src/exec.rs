@@ -12,7 +12,7 @@
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
 //! [`materialize`] computes a CTE once for several readers, [`memory`] tells operators when to spill, and [`metered`]
-//! sizes batches by bytes. [`fence`] and [`wrapped`] let the optimizer correct DataFusion's own operators.
+//! sizes batches by bytes. [`tasks`] spreads reads over threads. [`fence`] and [`wrapped`] let the optimizer correct DataFusion's own operators.
 
 pub mod aggregate;
 pub mod fence;
@@ -23,14 +23,13 @@ pub mod metered;
 pub mod provider;
 pub mod scan;
 pub mod table;
+mod tasks;
 mod top_k;
 pub mod wrapped;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use datafusion::common::runtime::SpawnedTask;
-use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_expr::EquivalenceProperties;
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::{Partitioning, PlanProperties};
@@ -44,9 +43,4 @@ pub fn leaf_properties(schema: SchemaRef, partitions: usize) -> Arc<PlanProperti
         EmissionType::Incremental,
         Boundedness::Bounded,
     ))
-}
-
-/// Runs `work` as a separate task, so that it can use another thread. Dropping the future cancels the task.
-pub async fn in_parallel<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    SpawnedTask::spawn(work).join_unwind().await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }

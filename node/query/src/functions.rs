@@ -7,7 +7,7 @@
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
 //!
-//! [`distinct`], [`extreme`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's function traits
+//! [`distinct`], [`extreme`], [`float_list`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's function traits
 //! directly. [`limits`] wraps the DataFusion functions that could use too much memory or time.
 
 pub mod arithmetic;
@@ -16,6 +16,7 @@ pub mod decimal;
 pub mod distinct;
 pub mod extreme;
 pub mod float;
+pub mod float_list;
 pub mod frame;
 pub mod hinted;
 pub mod json;
@@ -68,7 +69,11 @@ pub fn all() -> impl Iterator<Item = ScalarUDF> {
 /// The internal aggregate functions, which SQL cannot call by name.
 pub fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
     let extremes = ["min", "max"].into_iter().filter_map(extreme::Extreme::instead_of);
-    extremes.chain([distinct::CountDistinct::function(), sum::IntegerSum::function()])
+    extremes.chain([
+        distinct::CountDistinct::function(),
+        float_list::FloatList::function(),
+        sum::IntegerSum::function(),
+    ])
 }
 
 /// Whether evaluating `expr` could raise an error for some row. If in doubt, it says yes.

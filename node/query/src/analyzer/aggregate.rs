@@ -10,6 +10,7 @@ use datafusion::error::Result;
 use datafusion::functions::core::r#struct;
 use datafusion::logical_expr::expr::{AggregateFunction, NullTreatment};
 use datafusion::logical_expr::{AggregateUDF, Expr, Operator, SortExpr, lit};
+use eddyline_api::Settings;
 use sqlparser::ast;
 
 use super::call::{Call, coerced, fields, no_such_function};
@@ -21,6 +22,7 @@ use super::{Analyzer, arithmetic, unsupported};
 use crate::functions::decimal::MAX_DIGITS;
 use crate::functions::distinct::CountDistinct;
 use crate::functions::extreme::Extreme;
+use crate::functions::float_list::FloatList;
 use crate::functions::list::{ARRANGE, JOIN_TEXTS, MODE, PERCENTILE_CONT, PERCENTILE_DISC};
 use crate::functions::sum::IntegerSum;
 use crate::functions::time::interval;
@@ -262,7 +264,10 @@ impl Analyzer<'_> {
                 Ok(Typed::call(&PERCENTILE_DISC, [sorted(self)?, fraction.clone().into_double()?]).with(value.ty.kind))
             }
             ("percentile_cont", [fraction]) => {
-                let values = self.collect(rows, value.into_double()?, Vec::new(), false)?;
+                let values = match rows.window.is_none() && self.all_tables(|it| it.optimize_aggregate_kernels) {
+                    true => self.apply(rows, FloatList::function(), vec![value.into_double()?], false)?,
+                    false => self.collect(rows, value.into_double()?, Vec::new(), false)?,
+                };
                 let direction = Typed::constant(if ascends { "asc" } else { "desc" });
                 Ok(Typed::call(&PERCENTILE_CONT, [values, fraction.clone().into_double()?, direction])
                     .with_unsigned_nan())
@@ -279,6 +284,11 @@ impl Analyzer<'_> {
             ("mode" | "percentile_disc" | "percentile_cont", _) => no_such_function(name, arguments),
             _ => unsupported(format!("WITHIN GROUP after {name}")),
         }
+    }
+
+    /// Whether a setting is on for all the query's tables.
+    fn all_tables(&self, is_on: fn(&Settings) -> bool) -> bool {
+        self.catalog.tables.iter().all(|table| is_on(&table.settings))
     }
 
     fn builtin_aggregate(&self, name: &str) -> Result<Arc<AggregateUDF>> {
@@ -315,7 +325,7 @@ impl Analyzer<'_> {
                 let counts_integers = function.name() == "count"
                     && is_distinct
                     && arguments.iter().all(|it| it.ty.data.is_integer() && it.ty.data != DataType::UInt64)
-                    && self.catalog.tables.iter().all(|table| table.settings.count_distinct_optimization);
+                    && self.all_tables(|settings| settings.count_distinct_optimization);
                 let function = match counts_integers {
                     true => CountDistinct::function(),
                     false => Extreme::instead_of(function.name()).filter(|_| ty.data.is_floating()).unwrap_or(function),
@@ -405,7 +415,7 @@ impl Analyzer<'_> {
     /// wide enough.
     fn wide_sum(&mut self, rows: &Aggregation, value: Typed, is_distinct: bool) -> Result<Typed> {
         let kind = if value.ty.data.is_integer() { Kind::SentAsInteger } else { value.ty.kind };
-        let is_optimized = self.catalog.tables.iter().all(|table| table.settings.optimize_integer_sums);
+        let is_optimized = self.all_tables(|settings| settings.optimize_aggregate_kernels);
         if is_optimized && value.ty.data.is_integer() && !is_distinct && rows.window.is_none() {
             return Ok(self.apply(rows, IntegerSum::function(), vec![value], false)?.with(kind));
         }

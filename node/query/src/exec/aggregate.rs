@@ -32,6 +32,7 @@ use super::leaf_properties;
 use super::memory::QueryMemory;
 use super::provider::ScanExec;
 use super::scan::expression::Expression;
+use super::scan::plain::Wanted;
 use super::wrapped::PlanNode;
 use call::Call;
 use partial::PartialAggregate;
@@ -123,8 +124,11 @@ impl ExecutionPlan for ScanAggregateExec {
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let memory = QueryMemory::of(&context).ok_or_else(|| internal_datafusion_err!("a query has no memory pool"))?;
         let reservation = MemoryConsumer::new(self.name()).register(context.memory_pool());
+        let Aggregation { projections, keys, calls, .. } = &*self.aggregation;
+        let only_extremes = projections.is_empty() && keys.is_empty() && calls.iter().all(Call::is_extreme_of_column);
+        let wanted = if only_extremes { Wanted::Extremes } else { Wanted::Rows };
         let (input, batch_rows) =
-            (as_scan(&self.scan)?.matches(partition, &context), context.session_config().batch_size());
+            (as_scan(&self.scan)?.matches(partition, &context, wanted), context.session_config().batch_size());
         let partial = PartialAggregate::new(self.aggregation.clone(), input, memory, reservation, batch_rows)?;
         let batches = stream::try_unfold(partial, |mut partial| async move {
             Ok(partial.next_batch().await?.map(|batch| (batch, partial)))

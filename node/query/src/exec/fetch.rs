@@ -17,18 +17,18 @@ use arrow::compute::interleave;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::ros::Selection;
-use futures::{StreamExt, stream};
+use futures::StreamExt;
 
-use super::in_parallel;
 use super::table::OpenTable;
 use super::table::part::{Part, RowId};
 use super::table::rows::PartRows;
+use super::tasks::in_batches;
 use crate::expr::size::widest_row;
 
 /// Fetched rows are passed on in batches of up to this many rows and bytes.
 const BATCH_ROWS: u64 = 2_048;
 const BATCH_BYTES: u64 = 32 << 20;
-const CONCURRENT_PARTS: usize = 32;
+const CONCURRENT_TASKS: usize = 32;
 /// Once this many fetches have needed the same [`Part`], the fetcher reads the columns for all the part's rows and
 /// caches them. That is cheaper than further small reads.
 const FETCHES_BEFORE_KEEPING: usize = 3;
@@ -97,8 +97,8 @@ impl Fetcher {
         let (mut locations, mut reads, mut rest) = (vec![(0, 0); ids.len()], Vec::new(), &wanted[..]);
         let mut whole_reads = 0;
         while let Some((first, _)) = rest.first() {
-            let Origin { table, columns } = self.origins[first.branch()].clone();
-            let part = part_of(&table, *first).await?;
+            let origin = self.origins[first.branch()].clone();
+            let part = part_of(&origin.table, *first).await?;
             let start = part.start().0 | RowId::of_branch(first.branch());
             let (own, later) = rest.split_at(rest.partition_point(|(id, _)| id.0 < start + part.rows() as u64));
             let fetches = self.fetches.entry(start).and_modify(|fetches| *fetches += 1).or_insert(1);
@@ -118,17 +118,12 @@ impl Fetcher {
             pieces.push(self.kept.get(&start).cloned().unwrap_or_default());
             if !self.kept.contains_key(&start) {
                 let selection = if is_whole { part.all_rows() } else { Selection::of_rows(rows.into_iter()) };
-                reads.push(in_parallel(async move {
-                    Ok((
-                        piece,
-                        is_whole.then_some(start),
-                        PartRows::new(&table, &part, selection).arrays(&columns).await?,
-                    ))
-                }));
+                let pages = selection.count() * origin.columns.len();
+                reads.push((Read { origin, part, selection, piece, whole: is_whole.then_some(start) }, pages));
             }
             rest = later;
         }
-        let (memory, mut reads) = (self.kept_memory.new_empty(), stream::iter(reads).buffered(CONCURRENT_PARTS));
+        let (memory, mut reads) = (self.kept_memory.new_empty(), in_batches(reads, CONCURRENT_TASKS, Read::run));
         while let Some((piece, whole, mut arrays)) = reads.next().await.transpose()? {
             if let Some(start) = whole.filter(|start| !self.keep(*start, &arrays)) {
                 arrays = shrink_piece(&arrays, piece, &mut locations)?;
@@ -154,6 +149,24 @@ impl Fetcher {
             self.kept.insert(start, arrays.to_vec());
         }
         self.may_keep
+    }
+}
+
+/// The read of one part, for one fetch.
+struct Read {
+    origin: Origin,
+    part: Part,
+    selection: Selection,
+    /// The position of the result in [`Fetched::pieces`].
+    piece: usize,
+    /// If the part is read in full, the id of its first row.
+    whole: Option<u64>,
+}
+
+impl Read {
+    async fn run(self) -> Result<(usize, Option<u64>, Vec<ArrayRef>)> {
+        let mut rows = PartRows::new(&self.origin.table, &self.part, self.selection);
+        Ok((self.piece, self.whole, rows.arrays(&self.origin.columns).await?))
     }
 }
 

@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 use super::scan::filter::Filter;
 use super::scan::merge_on_read::Strategy;
 use super::scan::per_group::PerGroupTopK;
-use super::scan::plain::Matches;
+use super::scan::plain::{Matches, Wanted};
 use super::scan::threshold::Threshold;
 use super::scan::{Scan, TopN, plain};
 use super::table::OpenTable;
@@ -186,9 +186,14 @@ impl ScanExec {
     }
 
     /// Runs one partition of a plain scan, and leaves the columns encoded.
-    pub fn matches(&self, partition: usize, context: &TaskContext) -> BoxStream<'static, Result<Matches>> {
+    pub fn matches(
+        &self,
+        partition: usize,
+        context: &TaskContext,
+        wanted: Wanted,
+    ) -> BoxStream<'static, Result<Matches>> {
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
-        let matches = plain::read(self.scan.clone(), self.task, partition, self.request.partitions, memory);
+        let matches = plain::read(self.scan.clone(), self.task, partition, self.request.partitions, memory, wanted);
         stream::once(matches).try_flatten().boxed()
     }
 
@@ -257,7 +262,10 @@ impl ExecutionPlan for ScanExec {
                 let partition = self.task.split(partition, self.request.partitions);
                 stream::once(top_k::scan(self.scan.clone(), keys, partition, memory)).try_flatten().boxed()
             }
-            None => self.matches(partition, &context).map(move |matches| matches?.into_batch(schema.clone())).boxed(),
+            None => self
+                .matches(partition, &context, Wanted::Rows)
+                .map(move |matches| matches?.into_batch(schema.clone()))
+                .boxed(),
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
     }

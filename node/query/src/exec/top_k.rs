@@ -3,7 +3,7 @@
 //! A *region* is a file, a row group, a granule or a few log blocks. Its *bound* is the best [sort key](keys) that its
 //! zones allow. Logs have no zones, so they are always visited.
 //!
-//! [`search`] visits regions best bound first. It reads only the *early* columns, those of the filter and the sort
+//! [`search`] visits [regions](region) best bound first. It reads only the *early* columns, those of the filter and the sort
 //! keys, and offers the matching rows to a [`heap`] as *candidates*.
 //!
 //! Once the heap holds k rows, the worst of their keys is the *threshold*. Regions whose bound cannot beat the
@@ -11,6 +11,7 @@
 
 mod heap;
 pub mod keys;
+mod region;
 mod search;
 mod versions;
 
@@ -27,7 +28,7 @@ use super::scan::Scan;
 use super::table::part::ScanPartition;
 use crate::metrics::METRICS;
 use keys::SortKeys;
-use search::Goal;
+use region::Goal;
 use versions::Attempt;
 
 /// Returns this partition's top rows, in order.

@@ -6,6 +6,8 @@ mod set;
 
 use std::sync::Arc;
 
+use arrow::array::{Array, ArrayRef};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, FieldRef};
 use datafusion::common::ScalarValue;
 use datafusion::error::Result;
@@ -14,6 +16,11 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, GroupsAccumulator, Signature};
 use grouped::IntegerSets;
 use set::IntegerSet;
+
+/// Converts between integer types. Arrow's default cast is several times slower, since it tracks which values fit.
+fn converted(values: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
 
 /// Its state is that of DataFusion's `count`: a list of the distinct values.
 #[derive(Debug, PartialEq, Eq, Hash)]

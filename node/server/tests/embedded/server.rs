@@ -68,7 +68,7 @@ pub const SWITCHES: [&str; 17] = [
     "optimize_scan_expressions",
     "optimize_aggregation_in_scan",
     "count_distinct_optimization",
-    "optimize_integer_sums",
+    "optimize_aggregate_kernels",
 ];
 
 pub fn all_off() -> String {

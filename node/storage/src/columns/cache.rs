@@ -1,10 +1,11 @@
 //! The column cache: whole chunks, decoded, within a bounded amount of memory.
 //!
-//! Decoding a whole chunk costs more than reading a few of its rows, and is wasted if no query comes back. So the cache
-//! adds up what the reads of each chunk have cost, and admits the chunk once that sum exceeds what admitting it would add
-//! to the current read. A chunk that is scanned whole is thus cached by its second scan, and never by its first.
+//! Decoding a whole chunk costs more than reading a few of its rows, and is wasted if no query comes back. So the first
+//! read never caches a chunk. A later read does if it needs a quarter of the chunk anyway, or if the reads so far have
+//! together cost as much as caching it will, which is about twice the cost of decoding it.
 
-use std::sync::LazyLock;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
 
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{FileId, StreamletId};
@@ -13,12 +14,13 @@ use quick_cache::sync::Cache;
 use quick_cache::{OptionsBuilder, Weighter};
 
 use super::Encoded;
+use crate::index::records::PageList;
 
 /// Each read is charged this many bytes on top of those that it decodes, for opening the pages and setting up a
 /// decoder.
-const READ_OVERHEAD_BYTES: u64 = 16 << 10;
+const READ_OVERHEAD_BYTES: u64 = 1 << 10;
 /// The memory of one entry, apart from its arrays.
-const ENTRY_BYTES: u64 = 256;
+const ENTRY_BYTES: u64 = 384;
 /// An entry must fit in one shard of the cache, so a small cache has a single shard.
 const SHARD_BYTES: u64 = 256 << 20;
 /// A query with less free memory than this decodes no rows beyond those that it needs.
@@ -50,16 +52,21 @@ pub struct Cost {
     pub whole: u64,
 }
 
-pub enum Lookup {
-    Hit(Encoded),
-    /// Read only the wanted rows.
-    Miss,
-    /// Read the whole chunk, and pass it to [`ColumnCache::insert`].
-    Admit,
+pub struct CachedChunk {
+    pub values: Encoded,
+    /// `None` for a chunk of a log.
+    pub index: Option<ChunkIndex>,
+}
+
+/// What a file's index says about a chunk. With it, a cached read can count the stored bytes that it stands for.
+pub struct ChunkIndex {
+    pub pages: Arc<PageList>,
+    /// The byte ranges of the index that lead to `pages`.
+    pub sections: [Range<u64>; 2],
 }
 
 pub struct ColumnCache {
-    chunks: Cache<ChunkId, Encoded, BySize>,
+    chunks: Cache<ChunkId, Arc<CachedChunk>, BySize>,
     /// For each chunk that is not cached, the summed cost of its reads so far.
     spent: Cache<ChunkId, u64>,
     hits: prometheus::IntCounter,
@@ -69,9 +76,10 @@ pub struct ColumnCache {
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<ChunkId, Encoded> for BySize {
-    fn weight(&self, _: &ChunkId, chunk: &Encoded) -> u64 {
-        ENTRY_BYTES + chunk.memory_bytes()
+impl Weighter<ChunkId, Arc<CachedChunk>> for BySize {
+    fn weight(&self, _: &ChunkId, chunk: &Arc<CachedChunk>) -> u64 {
+        let pages = chunk.index.as_ref().map_or(0, |index| size_of_val(&index.pages.pages[..]));
+        ENTRY_BYTES + chunk.values.memory_bytes() + pages as u64
     }
 }
 
@@ -94,29 +102,30 @@ impl ColumnCache {
         }
     }
 
-    pub fn look_up(&self, id: ChunkId, cost: Cost) -> Lookup {
-        if let Some(chunk) = self.chunks.get(&id) {
-            self.hits.inc();
-            return Lookup::Hit(chunk);
-        }
+    pub fn get(&self, id: ChunkId) -> Option<Arc<CachedChunk>> {
+        self.chunks.get(&id).inspect(|_| self.hits.inc())
+    }
+
+    /// Records a read of a chunk that is not cached. Returns whether the caller should read the whole chunk, and pass
+    /// it to [`Self::insert`].
+    pub fn admits(&self, id: ChunkId, Cost { needed, whole }: Cost) -> bool {
         self.misses.inc();
         let spent = self.spent.get(&id).unwrap_or(0);
-        let has_room = || cost.needed == cost.whole || eddyline_memory::available() >= SPARE_BYTES;
-        // Copying a chunk into new memory costs about half as much as decoding it.
-        if spent > cost.whole + cost.whole / 2 - cost.needed && has_room() {
+        let is_due = spent > 2 * whole || (spent > 0 && needed >= whole / 4);
+        if is_due && (needed == whole || eddyline_memory::available() >= SPARE_BYTES) {
             // Start the count over. The chunk may be evicted soon, or be too large to be cached at all.
             self.spent.remove(&id);
-            return Lookup::Admit;
+            return true;
         }
-        self.spent.insert(id, spent + cost.needed + READ_OVERHEAD_BYTES);
-        Lookup::Miss
+        self.spent.insert(id, spent + needed + READ_OVERHEAD_BYTES);
+        false
     }
 
     /// Caches a whole chunk, and returns it in its cached form.
-    pub fn insert(&self, id: ChunkId, chunk: &Encoded) -> Result<Encoded> {
-        let chunk = eddyline_memory::for_cache(|| chunk.compact()).map_err(Error::internal)?;
-        self.chunks.insert(id, chunk.clone());
+    pub fn insert(&self, id: ChunkId, values: &Encoded, index: Option<ChunkIndex>) -> Result<Encoded> {
+        let values = eddyline_memory::for_cache(|| values.compact()).map_err(Error::internal)?;
+        self.chunks.insert(id, Arc::new(CachedChunk { values: values.clone(), index }));
         BYTES.set(self.chunks.weight().cast_signed());
-        Ok(chunk)
+        Ok(values)
     }
 }

@@ -234,7 +234,7 @@ impl FileReader {
         let cached = extents.iter().map(|extent| self.files.sections.get(&(self.id, extent.offset)).map(unpack));
         match cached.collect() {
             Some(sections) => sections,
-            None => try_join_all(extents.iter().map(|extent| self.load_section(*extent))).await,
+            None => Box::pin(try_join_all(extents.iter().map(|extent| self.load_section(*extent)))).await,
         }
     }
 

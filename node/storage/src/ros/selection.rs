@@ -27,6 +27,9 @@ impl Granules {
 
     /// Selects all rows of these granules, in a row group of `rows` rows.
     pub fn selection(self, rows: usize) -> Selection {
+        if self.0.trailing_ones() as usize * GRANULE_ROWS >= rows {
+            return Selection::of_range(0..rows);
+        }
         Self::ranges(rows).filter(|granule| self.contains(granule.start / GRANULE_ROWS)).collect()
     }
 }

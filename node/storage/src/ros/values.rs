@@ -12,7 +12,7 @@ use eddyline_api::{Error, Result};
 use super::pages::{self, LeafDecoder, LeafPages};
 use super::{Caching, FileReader, Selection};
 use crate::columns::Encoded;
-use crate::columns::cache::{ChunkId, Cost, Lookup};
+use crate::columns::cache::{CachedChunk, ChunkId, ChunkIndex, Cost};
 use crate::index::records::{Chunk, ColumnSummary, Extent, PageList};
 use crate::{Column, arrow_field, arrow_type};
 
@@ -98,10 +98,18 @@ impl FileReader {
             return Ok(columns.iter().map(|column| new_empty_array(column.field.data_type()).into()).collect());
         }
         let sources: Vec<_> = columns.iter().map(|column| self.source(column)).collect();
-        let stored: Vec<_> = sources.iter().filter_map(|(_, stored)| *stored).collect();
-        let mut chunks = self.read_chunks(&stored, row_group, selection).await?.into_iter();
+        let stored = sources.iter().filter_map(|(_, stored)| *stored);
+        let cached = self.read_cached(stored.clone(), row_group, selection)?;
+        let missing = stored.zip(&cached).filter(|(_, cached)| cached.is_none()).map(|(stored, _)| stored);
+        let mut read = match &Vec::from_iter(missing)[..] {
+            [] => Vec::new(),
+            // Boxed, since this future is large, and would be copied around even when it does not run.
+            missing => Box::pin(self.read_chunks(missing, row_group, selection)).await?,
+        }
+        .into_iter();
+        let mut chunks = cached.into_iter().map(|cached| cached.or_else(|| read.next()));
         let assemble = |(column, (source, stored)): (&&Column, (&Column, Option<_>))| {
-            let mut values = match stored.and_then(|_| chunks.next()) {
+            let mut values = match stored.and_then(|_| chunks.next()?) {
                 Some(values) => values,
                 None => source.fill(selection.count())?.into(),
             };
@@ -126,7 +134,29 @@ impl FileReader {
         }
     }
 
-    /// Reads the selected rows of each column, in the type that the file stores it in.
+    /// The column's key in the column cache. `None` if this reader does not cache the column.
+    fn chunk_id(&self, column: &ColumnSummary, row_group: usize) -> Option<ChunkId> {
+        let is_cached = self.caching == Caching::Columns && !column.column_type.is_nested();
+        is_cached.then_some(ChunkId::OfFile { file: self.id, row_group, column: column.id })
+    }
+
+    /// Like [`Self::read_chunks`], but gives `None` for each column that is not cached.
+    fn read_cached<'a>(
+        &self,
+        columns: impl Iterator<Item = &'a ColumnSummary>,
+        row_group: usize,
+        selection: &Selection,
+    ) -> Result<Vec<Option<Encoded>>> {
+        let chunks = Vec::from_iter(columns.map(|column| self.files.columns.get(self.chunk_id(column, row_group)?)));
+        let indexes = || chunks.iter().flatten().filter_map(|chunk| chunk.index.as_ref());
+        self.meter.add_sections(self.id, indexes().flat_map(|index| index.sections.clone()));
+        self.meter.add_bytes(indexes().map(|index| needed_bytes(&index.pages, selection)).sum());
+        let select =
+            |chunk: &Option<Arc<CachedChunk>>| chunk.as_ref().map(|it| it.values.select(selection)).transpose();
+        chunks.iter().map(select).collect::<Result<_, _>>().map_err(Error::internal)
+    }
+
+    /// Reads the selected rows of each column from its pages, in the type that the file stores it in.
     async fn read_chunks(
         &self,
         columns: &[&ColumnSummary],
@@ -135,49 +165,35 @@ impl FileReader {
     ) -> Result<Vec<Encoded>> {
         let chunks = self.sections::<Vec<Chunk>>(&Vec::from_iter(columns.iter().map(|column| column.chunks))).await?;
         let extents = Vec::from_iter(chunks.iter().flat_map(|chunks| chunks[row_group].leaves.iter().copied()));
-        let (lists, rows) = (self.sections::<PageList>(&extents).await?, self.row_groups()[row_group]);
-        let id_of = |column: &ColumnSummary| ChunkId::OfFile { file: self.id, row_group, column: column.id };
-        let (mut lists, whole) = (lists.iter(), Selection::of_range(0..rows));
+        let lists = self.sections::<PageList>(&extents).await?;
+        let (mut lists, whole) = (lists.iter(), Selection::of_range(0..self.row_groups()[row_group]));
 
-        let (mut lookups, mut needs) = (Vec::new(), Vec::new());
+        let (mut admissions, mut needs) = (Vec::new(), Vec::new());
         for (column, chunks) in columns.iter().zip(&chunks) {
             let leaves = Vec::from_iter(lists.by_ref().take(chunks[row_group].leaves.len()));
             let bytes = |selection| leaves.iter().map(|list| needed_bytes(list, selection)).sum();
             let cost = Cost { needed: bytes(selection), whole: bytes(&whole) };
             self.meter.add_bytes(cost.needed);
-            let lookup = match self.caching == Caching::Columns && !column.column_type.is_nested() {
-                true => self.files.columns.look_up(id_of(column), cost),
-                false => Lookup::Miss,
-            };
-            if !matches!(lookup, Lookup::Hit(_)) {
-                let rows = if matches!(lookup, Lookup::Admit) { &whole } else { selection };
-                needs.extend(leaves.iter().enumerate().map(|(leaf, list)| Needs::new(column, leaf, list, rows)));
-            }
-            lookups.push(lookup);
+            let admitted = self.chunk_id(column, row_group).filter(|id| self.files.columns.admits(*id, cost));
+            let rows = if admitted.is_some() { &whole } else { selection };
+            needs.extend(leaves.iter().enumerate().map(|(leaf, list)| Needs::new(column, leaf, list, rows)));
+            let sections = || [column.chunks.range(), chunks[row_group].leaves[0].range()];
+            admissions.push(admitted.map(|id| (id, ChunkIndex { pages: leaves[0].clone(), sections: sections() })));
         }
 
         let mut leaves = self.read_leaves(needs, row_group).await?.into_iter();
-        let mut decode = |column: &ColumnSummary| {
+        let finish = |(column, admission): (&&ColumnSummary, Option<_>)| {
             let array =
                 pages::zip(&arrow_type(&column.column_type), &mut leaves).map_err(|error| self.damage(error))?;
-            Encoded::of_decoded(array).map_err(Error::internal)
+            let values = Encoded::of_decoded(array).map_err(Error::internal)?;
+            let Some((id, index)) = admission else { return Ok(values) };
+            self.files.columns.insert(id, &values, Some(index))?.select(selection).map_err(Error::internal)
         };
-        let finish = |(column, lookup): (&&ColumnSummary, Lookup)| {
-            let chunk = match lookup {
-                Lookup::Miss => return decode(column),
-                Lookup::Admit => self.files.columns.insert(id_of(column), &decode(column)?)?,
-                Lookup::Hit(chunk) => chunk,
-            };
-            chunk.select(selection).map_err(Error::internal)
-        };
-        columns.iter().zip(lookups).map(finish).collect()
+        columns.iter().zip(admissions).map(finish).collect()
     }
 
     /// Fetches and decodes pages, and returns one array for each of `needs`.
     async fn read_leaves(&self, needs: Vec<Needs<'_>>, row_group: usize) -> Result<Vec<ArrayRef>> {
-        if needs.is_empty() {
-            return Ok(Vec::new());
-        }
         let extents: Vec<_> = needs.iter().flat_map(|needs| &needs.pages).map(|(_, extent)| *extent).collect();
         let mut stored = self.read_pages(&extents).await?.into_iter();
         let cipher = self.layout.key.as_ref().map(|key| key.derive("parquet", self.id.0).cipher());

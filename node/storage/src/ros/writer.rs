@@ -56,6 +56,8 @@ impl Encoding {
                 mask: Arc::new(Mask { tombstones: written.tombstones, ..Mask::default() }),
                 ..File::new(id, written.metadata.file_metadata().num_rows() as u64, summary)
             };
+            // This thread may now idle for long, and no other can use the memory that it has freed.
+            eddyline_memory::release_free_memory();
             Ok(EncodedFile { file, parquet: written.bytes, index })
         }));
         Self { table, task }

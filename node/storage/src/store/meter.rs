@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use eddyline_catalog::FileId;
 use parking_lot::Mutex;
+use quick_cache::DefaultHashBuilder;
 
 /// A reader's counters. `bytes` counts the stored bytes that the reader needed, even if a cache supplied them.
 /// `requests` counts only the requests that reached the store.
@@ -14,7 +15,7 @@ pub struct Meter {
     bytes: AtomicU64,
     requests: AtomicU64,
     rows: AtomicU64,
-    sections: Mutex<HashSet<(FileId, u64)>>,
+    sections: Mutex<HashSet<(FileId, u64), DefaultHashBuilder>>,
 }
 
 impl Meter {

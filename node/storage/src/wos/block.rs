@@ -19,6 +19,9 @@ use crate::{Column, Layout, Meter, batch_bytes};
 const BLOCK_BYTES: u64 = 2 << 20;
 /// A negative level skips entropy coding. Logs live for seconds, so speed matters more than their size.
 const ZSTD_LEVEL: i32 = -1;
+/// The level for a block that would shrink by less than a third, as prose does. It is about three times as fast.
+const HURRIED_ZSTD_LEVEL: i32 = -20;
+const SAMPLE_BYTES: usize = 16 << 10;
 
 /// A reference to a range of rows in one stored block.
 #[derive(Debug, Clone)]
@@ -222,7 +225,7 @@ pub(crate) fn encode(
     for parts in split(batches) {
         let batch = concat_batches(&schema, &parts).map_err(Error::internal)?;
         let ipc = to_ipc(&batch).map_err(Error::internal)?;
-        let mut stored = zstd::bulk::compress(&ipc, ZSTD_LEVEL).map_err(Error::internal)?;
+        let mut stored = compress(&ipc).map_err(Error::internal)?;
         if let Some(cipher) = &cipher {
             stored = cipher.encrypt(&context(entry, blocks.len()), &stored)?;
         }
@@ -236,6 +239,17 @@ pub(crate) fn encode(
         blocks.push((info, stored, batch));
     }
     Ok(blocks)
+}
+
+fn compress(ipc: &[u8]) -> std::io::Result<Vec<u8>> {
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    if ipc.len() >= 16 * SAMPLE_BYTES {
+        let sample = &ipc[ipc.len() / 2..][..SAMPLE_BYTES];
+        if compressor.compress(sample)?.len() > SAMPLE_BYTES / 3 * 2 {
+            compressor.set_compression_level(HURRIED_ZSTD_LEVEL)?;
+        }
+    }
+    compressor.compress(ipc)
 }
 
 /// Regroups the rows into blocks of about `BLOCK_BYTES`, each given as a list of batch slices.

@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{BlockRef, Log};
 use crate::columns::Encoded;
-use crate::columns::cache::{ChunkId, Cost, Lookup};
+use crate::columns::cache::{ChunkId, Cost};
 use crate::ros::{Caching, Selection};
 use crate::{Column, Layout, Meter};
 
@@ -63,6 +63,14 @@ impl Span {
     }
 }
 
+enum Lookup {
+    Hit(Encoded),
+    /// Read only the wanted rows.
+    Miss,
+    /// Read the whole chunk, and cache it.
+    Admit,
+}
+
 impl Log {
     /// The values of `columns` in the selected rows of `span`. Counts requests in `meter`, but no bytes: a block is
     /// stored whole, so its bytes should count once however many of its columns are read.
@@ -86,7 +94,11 @@ impl Log {
             ChunkId::OfLog { streamlet, first, rows, schema_version, column: column.id }
         };
         let look_up = |column: &&Column| match caching == Caching::Columns && !column.column_type.is_nested() {
-            true => self.columns.look_up(id_of(column), cost),
+            true => match self.columns.get(id_of(column)) {
+                Some(chunk) => Lookup::Hit(chunk.values.clone()),
+                None if self.columns.admits(id_of(column), cost) => Lookup::Admit,
+                None => Lookup::Miss,
+            },
             false => Lookup::Miss,
         };
         let lookups = Vec::from_iter(sources.iter().map(look_up));
@@ -104,7 +116,7 @@ impl Log {
             let mut values = match lookup {
                 Lookup::Hit(chunk) => select(chunk)?,
                 Lookup::Miss => decoded()?,
-                Lookup::Admit => select(self.columns.insert(id_of(source), &decoded()?)?)?,
+                Lookup::Admit => select(self.columns.insert(id_of(source), &decoded()?, None)?)?,
             };
             if column.hint.is_some() {
                 values.values = column.extract(&values.values)?;

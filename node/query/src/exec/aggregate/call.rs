@@ -9,11 +9,13 @@ use datafusion::error::Result;
 use datafusion::logical_expr::GroupsAccumulator;
 use datafusion::physical_expr::GroupsAccumulatorAdapter;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
+use datafusion::physical_expr::expressions::Column;
 use eddyline_storage::Encoded;
 
 use crate::exec::scan::expression::Expression;
 use crate::exec::scan::plain::Matches;
 use crate::functions::distinct::CountDistinct;
+use crate::functions::float_list::FloatList;
 use crate::functions::sum::IntegerSum;
 
 #[derive(Debug)]
@@ -35,7 +37,8 @@ impl Call {
     /// Returns the values of the arguments, and of the FILTER if there is one.
     pub fn evaluate(&self, input: &Matches) -> Result<(Vec<ArrayRef>, Option<BooleanArray>)> {
         // These functions keep no array that they are given, so their arguments may point into the column cache.
-        let is_brief = ["count", "sum", "avg", IntegerSum::NAME].contains(&self.name()) || self.ignores_repeats();
+        let is_brief =
+            ["count", "sum", "avg", IntegerSum::NAME, FloatList::NAME].contains(&self.name()) || self.ignores_repeats();
         let decode = |values: &Encoded| match values.values.logical_null_count() {
             0 if self.only_counts() => Ok(without_nulls(input.rows)),
             _ if is_brief => values.decoded(),
@@ -60,6 +63,12 @@ impl Call {
             }
             (arguments, None) => arguments,
         })
+    }
+
+    /// Whether this is `min` or `max` of a plain column, in all rows.
+    pub fn is_extreme_of_column(&self) -> bool {
+        let is_plain = self.filter.is_none() && self.arguments.iter().all(|argument| argument.expr.is::<Column>());
+        is_plain && ["min", "max"].contains(&self.name())
     }
 
     fn name(&self) -> &str {

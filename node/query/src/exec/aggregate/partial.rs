@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch};
 use datafusion::error::Result;
@@ -21,7 +22,14 @@ use crate::expr::size::{bytes, widest_row};
 use crate::failure::external;
 
 /// The groups are returned and forgotten once there are this many, so that their hash table stays in the CPU's cache.
-const MAX_GROUPS: usize = 100_000;
+const MAX_GROUPS: usize = 400_000;
+/// Grouping is judged after this many rows, and again at `TRIAL_GROUPS` groups. If it has merged few rows, the next
+/// `BYPASS_FACTOR` times as many rows are passed on ungrouped.
+const SAMPLE_ROWS: usize = 2_048;
+const TRIAL_GROUPS: usize = 100_000;
+const BYPASS_FACTOR: usize = 32;
+/// How long a partition may work before it yields, to let other queries run and its own be cancelled.
+const TIME_SLICE: Duration = Duration::from_millis(5);
 
 pub struct PartialAggregate {
     aggregation: Arc<Aggregation>,
@@ -34,6 +42,7 @@ pub struct PartialAggregate {
     memory: Arc<QueryMemory>,
     reservation: MemoryReservation,
     batch_rows: usize,
+    has_sampled: bool,
 }
 
 enum State {
@@ -47,8 +56,8 @@ struct Grouped {
     accumulators: Vec<Box<dyn GroupsAccumulator>>,
     /// The rows that `groups` stands for.
     rows: usize,
-    /// Set once grouping has proved to merge few rows. Each further row is then returned as a group of its own.
-    is_bypassed: bool,
+    /// How many further rows are each returned as a group of their own.
+    rows_to_bypass: usize,
     /// Scratch space for the group of each row.
     numbers: Vec<usize>,
 }
@@ -68,26 +77,43 @@ impl PartialAggregate {
                 groups: Groups::new(aggregation.schema.project(&keys)?.into())?,
                 accumulators: calls.map(Call::groups_accumulator).collect::<Result<_>>()?,
                 rows: 0,
-                is_bypassed: false,
+                rows_to_bypass: 0,
                 numbers: Vec::new(),
             }),
         };
         let (slices, output) = (VecDeque::new(), VecDeque::new());
-        Ok(Self { aggregation, input: Some(input), slices, state, output, memory, reservation, batch_rows })
+        Ok(Self {
+            aggregation,
+            input: Some(input),
+            slices,
+            state,
+            output,
+            memory,
+            reservation,
+            batch_rows,
+            has_sampled: false,
+        })
     }
 
     pub async fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
+        let mut since = Instant::now();
         loop {
             if let Some(batch) = self.output.pop_front() {
                 return Ok(Some(batch));
             }
             let Some(input) = &mut self.input else { return Ok(None) };
             let columns = if let Some(slice) = self.slices.pop_front() {
-                // A cached part needs no I/O, so yield here to let other queries run and this one be cancelled.
-                tokio::task::yield_now().await;
+                if since.elapsed() > TIME_SLICE {
+                    tokio::task::yield_now().await;
+                    since = Instant::now();
+                }
+                self.memory.tracker.check().map_err(external)?;
                 self.add(slice)?
             } else if let Some(matches) = input.try_next().await? {
                 self.slices = self.aggregation.slices(matches, self.memory.step_bytes());
+                if !std::mem::replace(&mut self.has_sampled, true) && !self.aggregation.keys.is_empty() {
+                    self.split_off_sample();
+                }
                 None
             } else {
                 self.input = None;
@@ -98,6 +124,13 @@ impl PartialAggregate {
                 let (rows, step) = (batch.num_rows(), self.batch_rows);
                 self.output.extend((0..rows).step_by(step).map(|start| batch.slice(start, step.min(rows - start))));
             }
+        }
+    }
+
+    fn split_off_sample(&mut self) {
+        if let Some(first) = self.slices.pop_front_if(|first| first.rows > SAMPLE_ROWS) {
+            self.slices.push_front(first.slice(SAMPLE_ROWS..first.rows));
+            self.slices.push_front(first.slice(0..SAMPLE_ROWS));
         }
     }
 
@@ -118,18 +151,24 @@ impl PartialAggregate {
                 self.reservation.try_resize(accumulators.iter().map(|accumulator| accumulator.size()).sum())?;
                 Ok(None)
             }
-            State::Grouped(grouped) if grouped.is_bypassed => {
+            State::Grouped(grouped) if grouped.rows_to_bypass > 0 => {
+                grouped.rows_to_bypass = grouped.rows_to_bypass.saturating_sub(input.rows);
                 grouped.bypass(&evaluate(keys, &input)?, calls, &input).map(Some)
             }
             State::Grouped(grouped) => {
                 grouped.add(&evaluate(keys, &input)?, calls, &input)?;
                 let bytes = grouped.memory_bytes();
                 let has_room = bytes as u64 <= step_bytes && self.reservation.try_resize(bytes).is_ok();
-                if has_room && grouped.groups.count() < MAX_GROUPS {
+                let (groups, rows) = (grouped.groups.count(), grouped.rows);
+                let is_futile = match rows {
+                    SAMPLE_ROWS => 100 * groups > 98 * rows,
+                    _ => (groups >= TRIAL_GROUPS || !has_room) && 2 * groups > rows,
+                };
+                if has_room && groups < MAX_GROUPS && !is_futile {
                     return Ok(None);
                 }
                 self.reservation.free();
-                grouped.is_bypassed = 2 * grouped.groups.count() > grouped.rows;
+                grouped.rows_to_bypass = if is_futile { BYPASS_FACTOR * rows } else { 0 };
                 grouped.take(calls).map(Some)
             }
         }
@@ -202,10 +241,6 @@ impl Aggregation {
     /// Cuts `input` into slices that each need about `step_bytes` of memory at most.
     fn slices(&self, input: Matches, step_bytes: u64) -> VecDeque<Matches> {
         let step = (step_bytes / self.row_cost(&input).max(1)).max(1) as usize;
-        let slice = |start: usize| {
-            let rows = step.min(input.rows - start);
-            Matches { columns: input.columns.iter().map(|column| column.slice(start, rows)).collect(), rows }
-        };
-        (0..input.rows).step_by(step).map(slice).collect()
+        (0..input.rows).step_by(step).map(|start| input.slice(start..input.rows.min(start + step))).collect()
     }
 }

@@ -9,7 +9,7 @@ use datafusion::error::Result;
 use eddyline_storage::Encoded;
 
 /// Dictionary keys are combined only if that gives at most this many possible codes for each row.
-const MAX_CODES_PER_ROW: usize = 16;
+const MAX_CODES_PER_ROW: usize = 2;
 /// Plain keys get a code for each run of equal values, if the runs average at least this many rows.
 const MIN_RUN_ROWS: usize = 8;
 /// How many rows are tested for runs before all of them are.
@@ -50,13 +50,13 @@ impl Codes {
         Self { positions: Vec::from_iter(1..=rows as u32), first_rows: codes.clone().into(), codes }
     }
 
-    /// The values of `keys` in the first row with each code.
-    pub fn first_values(&self, keys: &[Encoded]) -> Result<Vec<ArrayRef>> {
-        let values = keys.iter().map(|key| key.map_rows(|rows| take(rows, &self.first_rows, None))?.decoded());
+    /// Narrows `keys` to the first row with each code.
+    pub fn first_rows_of(&self, keys: &[Encoded]) -> Result<Vec<Encoded>> {
+        let values = keys.iter().map(|key| key.map_rows(|rows| take(rows, &self.first_rows, None)));
         Ok(values.collect::<Result<_, _>>()?)
     }
 
-    /// The position of a row's keys in [`Self::first_values`].
+    /// The position of a row's keys in [`Self::first_rows_of`].
     pub fn position(&self, row: usize) -> usize {
         self.positions[self.codes[row] as usize] as usize - 1
     }

@@ -113,7 +113,10 @@ impl Filter {
     pub async fn candidates(&self, table: &OpenTable, part: &Part) -> Result<Selection> {
         let Part::RowGroup(file, row_group) = part else { return Ok(part.all_rows()) };
         let rows = self.granules(table, file, *row_group).await?.selection(part.rows());
-        self.index_scans.narrow(table, file, *row_group, rows).await
+        if self.index_scans.is_empty() {
+            return Ok(rows);
+        }
+        Box::pin(self.index_scans.narrow(table, file, *row_group, rows)).await
     }
 
     /// Narrows `rows` to those that match the filter. Also drops the rows that are masked, expired, listed in

@@ -102,7 +102,8 @@ impl PerGroupTopK {
         rows.load(&self.columns()).await?;
         let (groups, keys) = (self.groups.evaluate(rows).await?, self.keys.evaluate(rows).await?);
         let codes = Codes::of(&groups)?.unwrap_or_else(|| Codes::unique(rows.selection.count()));
-        let (groups, mut heaps) = (self.groups.converter.convert_columns(&codes.first_values(&groups)?)?, heaps.lock());
+        let groups = codes.first_rows_of(&groups)?;
+        let (groups, mut heaps) = (self.groups.encode(&groups, 0..groups[0].rows())?, heaps.lock());
         let groups = Vec::from_iter(groups.iter().map(|group| heaps.position(group.data())));
 
         let candidates = self.candidates(&groups, &codes, &keys, &heaps)?;
@@ -118,7 +119,7 @@ impl PerGroupTopK {
     }
 
     /// Cheaply drops rows that cannot enter their group's heap, so that most sort keys never have to be encoded.
-    /// Returns `(heap index, row)` for the rows that pass. `groups` has the heap index of each of the first values of
+    /// Returns `(heap index, row)` for the rows that pass. `groups` has the heap index of each of the first rows of
     /// `codes`.
     ///
     /// A group's *threshold* is the worst key in its heap, once the heap is full. This takes the loosest threshold

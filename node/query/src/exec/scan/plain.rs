@@ -1,9 +1,11 @@
 //! The ordinary scan: reads the parts (row groups, then groups of log blocks) in order, and returns the matching rows.
 
 use std::future::ready;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::concat;
 use arrow::datatypes::SchemaRef;
 use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
@@ -15,14 +17,23 @@ use parking_lot::Mutex;
 
 use super::Scan;
 use super::per_group::GroupHeaps;
-use crate::exec::in_parallel;
-use crate::exec::table::part::{Part, ScanPartition};
+use crate::exec::table::part::{OpenFile, Part, ScanPartition};
 use crate::exec::table::rows::PartRows;
+use crate::exec::tasks::in_parallel;
+use crate::failure::external;
 
 /// How many row groups or groups of log blocks one partition reads at once, to overlap store latency with decoding.
 const READ_AHEAD: usize = 3;
 /// With less free memory than this for each partition, a scan does not read ahead.
 const READ_AHEAD_BYTES: u64 = 256 << 20;
+
+/// What the reader of a scan needs.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Wanted {
+    Rows,
+    /// Only each column's least and greatest value. Any rows that have those will do.
+    Extremes,
+}
 
 /// The matching rows of one part, in the scan's output columns.
 pub struct Matches {
@@ -31,6 +42,11 @@ pub struct Matches {
 }
 
 impl Matches {
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        let columns = self.columns.iter().map(|column| column.slice(rows.start, rows.len())).collect();
+        Self { columns, rows: rows.len() }
+    }
+
     pub fn into_batch(self, schema: SchemaRef) -> Result<RecordBatch> {
         let arrays = self.columns.iter().map(Encoded::detached).collect::<Result<_, _>>()?;
         Ok(RecordBatch::try_new_with_options(
@@ -87,6 +103,7 @@ pub async fn read(
     partition: usize,
     partitions: usize,
     memory: MemoryReservation,
+    wanted: Wanted,
 ) -> Result<impl Stream<Item = Result<Matches>>> {
     let replaced = scan.replaced(&memory).await?;
     // Every partition prunes the same files and row groups, so only one counts the skipped rows.
@@ -98,7 +115,7 @@ pub async fn read(
     let has_room = eddyline_memory::available() / partitions as u64 > READ_AHEAD_BYTES;
     let read_ahead = if scan.limit.is_none() && has_room { READ_AHEAD } else { 1 };
     let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
-    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), heaps.clone(), part);
+    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), heaps.clone(), part, wanted);
     let batches = own.map(read).map(spawn_if_pending).buffered(read_ahead);
     Ok(batches.try_filter(|matches| ready(matches.rows > 0)))
 }
@@ -108,6 +125,7 @@ async fn read_part(
     replaced: Arc<RowsBySource>,
     heaps: Arc<Mutex<GroupHeaps>>,
     part: Result<Part>,
+    wanted: Wanted,
 ) -> Result<Matches> {
     let (table, part) = (&scan.table, part?);
     let mut candidates = scan.filter.candidates(table, &part).await?;
@@ -127,7 +145,32 @@ async fn read_part(
     }
     // Yield now and then, so that the query can be cancelled even if every part is ruled out without any I/O.
     tokio::task::consume_budget().await;
+    if let (Wanted::Extremes, Part::RowGroup(file, row_group)) = (wanted, &part)
+        && rows.selection.count() == part.rows()
+        && let Some(extremes) = extremes(&scan, file, *row_group).await?
+    {
+        return Ok(extremes);
+    }
     Ok(Matches { columns: rows.encoded(&scan.columns).await?, rows: rows.selection.count() })
+}
+
+/// Two rows with each column's least and greatest value in a row group, taken from its zones. `None` if the zones do
+/// not tell. The bounds of a text, for one, may be truncated.
+async fn extremes(scan: &Scan, file: &OpenFile, row_group: usize) -> Result<Option<Matches>> {
+    let mut columns = Vec::new();
+    for (column, field) in scan.columns.iter().zip(scan.schema.fields()) {
+        if *column == scan.table.row_id_column() || !field.data_type().is_primitive() || field.data_type().is_floating()
+        {
+            return Ok(None);
+        }
+        let zones = file.reader.row_group_zones(scan.table.column(*column)).await.map_err(external)?;
+        let values = concat(&[&zones.min.slice(row_group, 1), &zones.max.slice(row_group, 1)])?;
+        if values.null_count() > 0 {
+            return Ok(None);
+        }
+        columns.push(values.into());
+    }
+    Ok(Some(Matches { columns, rows: 2 }))
 }
 
 #[cfg(test)]

@@ -86,6 +86,9 @@ impl Pruning {
     /// The granules that may hold a matching row.
     pub async fn granules(&self, table: &OpenTable, file: &OpenFile, row_group: usize) -> Result<Granules> {
         let (reader, rows) = (&file.reader, file.reader.row_groups()[row_group]);
+        if self.columns.is_empty() && self.probes.is_empty() {
+            return Ok(Granules::from_iter(Granules::ranges(rows).map(|_| true)));
+        }
         let zones =
             try_join_all(self.columns.iter().map(|column| reader.granule_zones(table.column(*column), row_group)));
         let sizes: Vec<_> = Granules::ranges(rows).map(|granule| granule.len()).collect();
@@ -93,8 +96,8 @@ impl Pruning {
             Granules::from_iter(self.prune(table, zones.await.map_err(external)?, &sizes, Some(Layer::GranuleZones)));
         for (column, probes) in &self.probes {
             if granules != Granules::default() {
-                let found = reader.granules_with(table.column(*column), row_group, probes).await.map_err(external)?;
-                granules = narrow(table, Layer::Bloom, rows, granules, found);
+                let found = Box::pin(reader.granules_with(table.column(*column), row_group, probes)).await;
+                granules = narrow(table, Layer::Bloom, rows, granules, found.map_err(external)?);
             }
         }
         Ok(granules)

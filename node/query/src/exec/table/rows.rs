@@ -53,7 +53,9 @@ impl<'a> PartRows<'a> {
                 if !std::mem::replace(&mut self.are_blocks_counted, true) {
                     meter.add_bytes(span.stored_bytes(&self.selection));
                 }
-                storage.log.read(&table.layout, (span, &self.selection), &wanted, meter, table.caching()).await
+                // Boxed, since this future is large, and would be copied around even when it does not run.
+                Box::pin(storage.log.read(&table.layout, (span, &self.selection), &wanted, meter, table.caching()))
+                    .await
             }
         };
         let applied = self.filters.len();

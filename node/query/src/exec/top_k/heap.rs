@@ -55,23 +55,32 @@ pub struct TopKHeap {
     k: usize,
     with_ties: bool,
     candidates: Vec<Candidates>,
+    /// The number of rows in `candidates`, and their size.
+    rows: usize,
+    bytes: usize,
     pub threshold: Option<Arc<HeapThreshold>>,
 }
 
 impl TopKHeap {
     pub fn new(k: usize, with_ties: bool) -> Self {
-        Self { k, with_ties, candidates: Vec::new(), threshold: None }
+        Self { k, with_ties, candidates: Vec::new(), rows: 0, bytes: 0, threshold: None }
     }
 
     pub fn add(&mut self, candidates: Candidates) -> Result<()> {
-        self.candidates.push(candidates);
+        self.push(candidates);
         // Amortize the sort: trim only once the buffer holds twice as many rows as it must keep.
         let kept = self.k.max(self.candidates[0].len());
-        if self.candidates.iter().map(Candidates::len).sum::<usize>() / 2 >= kept { self.trim() } else { Ok(()) }
+        if self.rows / 2 >= kept { self.trim() } else { Ok(()) }
+    }
+
+    fn push(&mut self, candidates: Candidates) {
+        self.rows += candidates.len();
+        self.bytes += candidates.0.iter().map(|column| column.get_array_memory_size()).sum::<usize>();
+        self.candidates.push(candidates);
     }
 
     pub fn memory_bytes(&self) -> usize {
-        self.candidates.iter().flat_map(|candidates| &candidates.0).map(|column| column.get_array_memory_size()).sum()
+        self.bytes
     }
 
     /// Sorts the candidates, keeps the best `k` (and their ties, if `with_ties`), and updates the threshold.
@@ -94,7 +103,9 @@ impl TopKHeap {
         let column = |column: usize| {
             interleave(&self.candidates.iter().map(|candidates| &*candidates.0[column]).collect::<Vec<_>>(), &rows)
         };
-        self.candidates = vec![Candidates((0..first.0.len()).map(column).collect::<Result<_, _>>()?)];
+        let best = Candidates((0..first.0.len()).map(column).collect::<Result<_, _>>()?);
+        (self.candidates, self.rows, self.bytes) = (Vec::new(), 0, 0);
+        self.push(best);
         Ok(())
     }
 

@@ -39,6 +39,8 @@ pub struct SortKeys {
     /// The first sort key, if it is a plain column and `use_top_k_dynamic_filtering` is on. The search then uses that
     /// column's zones to read the most promising granules first.
     pub leading: Option<Leading>,
+    /// The keys after `leading`, up to the first that is not a plain column. Their zones break ties between bounds.
+    pub following: Vec<Leading>,
     /// The projection that the search uses to find the top rows, if any, as a position in `Layout::projections`. That
     /// projection is sorted by the column `leading`.
     pub projection: Option<usize>,
@@ -51,7 +53,7 @@ pub struct SortKeys {
     description: String,
 }
 
-/// A first sort key that is a plain column.
+/// A sort key that is a plain column, as are all keys before it.
 #[derive(Debug)]
 pub struct Leading {
     pub column: usize,
@@ -69,16 +71,16 @@ impl fmt::Display for SortKeys {
 
 impl SortKeys {
     pub fn new(table: &OpenTable, session: &dyn Session, top_n: &TopN, has_filter: bool) -> Result<Self> {
-        let (mut expressions, mut fields, mut leading) = (Vec::new(), Vec::new(), None);
+        let (mut expressions, mut fields, mut plain) = (Vec::new(), Vec::new(), Vec::new());
         for key in &top_n.keys {
             let expression = Expression::new(table, session, &key.expr)?;
             let options = sort_options(key);
             let field = SortField::new_with_options(expression.expr.data_type(&expression.schema)?, options);
-            if expressions.is_empty()
+            if expressions.len() == plain.len()
                 && sorted_column(&key.expr).is_some()
                 && table.settings.use_top_k_dynamic_filtering
             {
-                leading = Some(Leading {
+                plain.push(Leading {
                     column: expression.columns[0],
                     options,
                     converter: RowConverter::new(vec![field.clone()])?,
@@ -87,6 +89,8 @@ impl SortKeys {
             expressions.push(expression);
             fields.push(field);
         }
+        let mut plain = plain.into_iter();
+        let (leading, following) = (plain.next(), plain.collect());
         let ordered_by = table.column_names(leading.iter().map(|leading: &Leading| leading.column));
         table.annotations.add_switch(
             "use_top_k_dynamic_filtering",
@@ -111,6 +115,7 @@ impl SortKeys {
             converter: RowConverter::new(fields)?,
             first_options: top_n.keys.first().map(sort_options).unwrap_or_default(),
             leading,
+            following,
             wanted,
             dropped: if top_n.drops_skipped { top_n.skip } else { 0 },
             description: top_n.keys.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),

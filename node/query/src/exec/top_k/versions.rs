@@ -11,7 +11,7 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 
 use super::heap::Candidates;
-use super::search::Goal;
+use super::region::Goal;
 use crate::exec::fetch::{Fetcher, Origin};
 use crate::exec::scan::merge_on_read::Strategy;
 use crate::exec::table::part::RowId;

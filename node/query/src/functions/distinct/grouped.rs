@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, ListArray};
 use arrow::buffer::OffsetBuffer;
-use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, Int64Type};
 use datafusion::common::{HashSet, resources_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::accumulate::accumulate;
 use datafusion_functions_aggregate_common::aggregate::groups_accumulator::nulls::filtered_null_mask;
+
+use super::converted;
 
 /// Fewer collected rows than this are not worth sorting.
 const MIN_COLLECTED_ROWS: usize = 1 << 16;
@@ -37,10 +38,10 @@ impl IntegerSets {
         Self { data_type, values: Vec::new(), ends: Vec::new(), collected: Vec::new(), groups: 0 }
     }
 
-    /// Ends a batch. Waiting for the collected rows to outnumber the rest keeps the total work linear.
+    /// Ends a batch. Merging goes through all values again, so it waits until the collected rows far outnumber them.
     fn end_batch(&mut self, groups: usize) {
         self.groups = groups;
-        if self.collected.len() > MIN_COLLECTED_ROWS.max(2 * self.values.len() + groups) {
+        if self.collected.len() > MIN_COLLECTED_ROWS.max(6 * self.values.len() + groups) {
             self.merge_collected();
         }
     }
@@ -88,7 +89,7 @@ impl IntegerSets {
             return resources_err!("{} distinct values are too many", values.len());
         }
         let (field, values) = (Field::new_list_field(self.data_type.clone(), true), Int64Array::from(values));
-        let (offsets, values) = (OffsetBuffer::from_lengths(lengths), cast(&values, &self.data_type)?);
+        let (offsets, values) = (OffsetBuffer::from_lengths(lengths), converted(&values, &self.data_type)?);
         Ok(vec![Arc::new(ListArray::try_new(field.into(), offsets, values, None)?)])
     }
 }
@@ -133,7 +134,7 @@ impl GroupsAccumulator for IntegerSets {
         filter: Option<&BooleanArray>,
         count: usize,
     ) -> Result<()> {
-        let values = cast(&values[0], &DataType::Int64)?;
+        let values = converted(&values[0], &DataType::Int64)?;
         accumulate(groups, values.as_primitive::<Int64Type>(), filter, |group, it| self.collected.push((group, it)));
         self.end_batch(count);
         Ok(())
@@ -142,7 +143,7 @@ impl GroupsAccumulator for IntegerSets {
     fn merge_batch(&mut self, states: &[ArrayRef], groups: &[usize], count: usize) -> Result<()> {
         let (lists, offsets) = (states[0].as_list::<i32>(), states[0].as_list::<i32>().offsets());
         let values = lists.values().slice(offsets[0] as usize, (offsets[lists.len()] - offsets[0]) as usize);
-        let values = cast(&values, &DataType::Int64)?;
+        let values = converted(&values, &DataType::Int64)?;
         let mut values = values.as_primitive::<Int64Type>().values().iter();
         for (group, length) in groups.iter().zip(offsets.lengths()) {
             self.collected.extend(values.by_ref().take(length).map(|value| (*group, *value)));
@@ -161,7 +162,7 @@ impl GroupsAccumulator for IntegerSets {
     }
 
     fn convert_to_state(&self, values: &[ArrayRef], filter: Option<&BooleanArray>) -> Result<Vec<ArrayRef>> {
-        let values = cast(&values[0], &DataType::Int64)?;
+        let values = converted(&values[0], &DataType::Int64)?;
         let kept = filtered_null_mask(filter, &values);
         let values = Int64Array::new(values.as_primitive::<Int64Type>().values().clone(), kept);
         self.lists(values.iter().map(|value| usize::from(value.is_some())), values.iter().flatten().collect())

@@ -1,13 +1,15 @@
 //! The distinct integers of a query without GROUP BY.
 
 use arrow::array::{Array, ArrayRef, AsArray, Int64Array};
-use arrow::compute::{cast, max, min};
+use arrow::compute::{max, min};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::util::bit_iterator::BitIndexIterator;
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{HashSet, ScalarValue};
 use datafusion::error::Result;
 use datafusion::logical_expr::Accumulator;
+
+use super::converted;
 
 /// A bitmap may always have this many bytes. Beyond it, a bitmap may have `BYTES_PER_ROW` for each row added, which is
 /// no more than a hash set of those rows could take.
@@ -38,7 +40,7 @@ impl IntegerSet {
     }
 
     fn add(&mut self, values: &ArrayRef) -> Result<()> {
-        let values = cast(values, &DataType::Int64)?;
+        let values = converted(values, &DataType::Int64)?;
         let values = values.as_primitive::<Int64Type>();
         let Some((least, greatest)) = min(values).zip(max(values)) else { return Ok(()) };
         let (least, greatest) = self.extremes.map_or((least, greatest), |old| (old.0.min(least), old.1.max(greatest)));
@@ -82,7 +84,7 @@ impl Accumulator for IntegerSet {
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
         let values = Int64Array::from(Vec::from_iter(self.in_bitmap().chain(self.hashed.iter().copied())));
-        Ok(vec![SingleRowListArrayBuilder::new(cast(&values, &self.data_type)?).build_list_scalar()])
+        Ok(vec![SingleRowListArrayBuilder::new(converted(&values, &self.data_type)?).build_list_scalar()])
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {

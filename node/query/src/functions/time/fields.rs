@@ -1,5 +1,6 @@
 //! `extract`, `date_trunc` and `date_bin`.
 
+use std::cell::Cell;
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -83,6 +84,24 @@ pub const EXTRACT: Function = Function::new("extract_field", last, |call| {
             |(time, name)| extract(name, &|unit| of_clock(time, unit).or((unit == Unit::Epoch).then_some(time.into()))),
         ),
         _ => match call.constant_unit(1).filter(|unit| is_whole || unit.has_fraction()) {
+            Some(Unit::Hour) => call.map_timestamps::<Decimal128Type>(|time| Ok((time.rem_euclid(DAY) / HOUR).into())),
+            Some(Unit::Minute) => {
+                call.map_timestamps::<Decimal128Type>(|time| Ok((time.rem_euclid(HOUR) / MINUTE).into()))
+            }
+            Some(unit) if unit.is_of_date() => {
+                // Rows seldom span many days, so remember the field of each.
+                let known = [const { Cell::new(None) }; 256];
+                call.map_timestamps::<Decimal128Type>(|time| {
+                    let day = time.div_euclid(DAY);
+                    let slot = &known[usize::from(day as u8)];
+                    if let Some((_, field)) = slot.get().filter(|(known, _)| *known == day) {
+                        return Ok(field);
+                    }
+                    let field = of_timestamp(time, unit).ok_or_else(|| does_not_apply(call.option(1)))?;
+                    slot.set(Some((day, field)));
+                    Ok(field)
+                })
+            }
             Some(unit) => call.map_timestamps::<Decimal128Type>(|time| {
                 of_timestamp(time, unit).ok_or_else(|| does_not_apply(call.option(1)))
             }),

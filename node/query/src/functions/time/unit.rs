@@ -92,6 +92,12 @@ impl Unit {
         })
     }
 
+    /// Whether the field is the same for all times of one day.
+    pub fn is_of_date(self) -> bool {
+        use Unit::{Day, DayOfWeek, DayOfYear, IsoDayOfWeek, IsoYear, Week};
+        self.months().is_some() || matches!(self, Day | Week | DayOfWeek | IsoDayOfWeek | DayOfYear | IsoYear)
+    }
+
     pub fn has_fraction(self) -> bool {
         matches!(self, Self::Millisecond | Self::Second | Self::Julian | Self::Epoch)
     }
