@@ -6,15 +6,12 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from statistics import median
 
-import numpy as np
-import pyarrow as pa
-
 from bench import scratch, tables
 from bench.answers import BenchmarkError
-from bench.appends import ARROW, NDJSON, arrow_body, batches, connections, ndjson_bodies, send, write_all
+from bench.appends import NDJSON, batches, connections, ndjson_bodies, write_all
 from bench.eddyline import Client
 from bench.measured import Measured, check_rows, check_top_reviews, measure, milliseconds, percentile, top_reviews
-from bench.report import MIB, megabytes, progress, table
+from bench.report import megabytes, progress, table
 from bench.round_trips import LATENCY_SECONDS, Latency, Read, longest_chain
 from bench.section import Section, Setup, Target
 from harness.client import Client as Api
@@ -30,14 +27,8 @@ RUNS = 5
 MAX_ROUND_TRIPS = 4
 MAX_ROUND_TRIPS_AFTER_RESTART = 3
 
-# Pages and index sections each get their own quarter of the cache, so scanning the `filler` table evicts only pages.
-CACHE_MIB = 32
-FILLER_BYTES = 3 * CACHE_MIB // 4 * MIB
-FILLER_ROW_BYTES = 64
-# One scan does not evict cached pages, because the cache favours pages that are read repeatedly.
-# So `filler` is scanned this many times.
-FILLER_SCANS = 4
-MAX_EVICTIONS = 5
+# A server with this flag keeps no pages. Two runs are too few for a sparse read to enter the column cache.
+NO_DISK_CACHE = {"--disk-cache-bytes": "0"}
 
 WRITERS = 64
 APPENDS_PER_WRITER = 100
@@ -50,10 +41,6 @@ MAX_P99_RATIO = 3
 class Run:
     query: Measured
     reads: list[Read]
-
-    @property
-    def pages(self) -> set[tuple[str, str]]:
-        return {(read.target, read.byte_range) for read in self.reads if read.is_of_pages}
 
 
 def run(setup: Setup) -> Section:
@@ -74,38 +61,39 @@ def _top_n(setup: Setup, cluster: Cluster) -> tuple[str, list[Target]]:
     rows = _load(setup, cluster)
     progress(f"Timing the top {LIMIT} behind the proxy")
     latency = Latency(LATENCY_SECONDS)
-    restarted, cached, evicted = [], [], []
+    restarted, cached, without_pages = [], [], []
     for _ in range(RUNS):
         with _new_server(cluster, latency, {}) as client:
             restarted.append(_observe(client, latency))
             cached.append(_observe(client, latency))
             check_top_reviews(client, [restarted[-1].query, cached[-1].query], LIMIT)
-        with _new_server(cluster, latency, {"--cache-memory": f"{CACHE_MIB}Mi"}) as client:
-            if again := _observe_without_pages(client, latency):
-                evicted.append(again)
-                check_top_reviews(client, [again.query], LIMIT)
+        with _new_server(cluster, latency, NO_DISK_CACHE) as client:
+            _observe(client, latency)
+            without_pages.append(_observe(client, latency))
+            check_top_reviews(client, [without_pages[-1].query], LIMIT)
 
-    states = {"Nothing: first query after a restart": restarted, "Metadata": evicted, "Metadata and pages": cached}
+    states = {
+        "Nothing: first query after a restart": restarted,
+        "Metadata": without_pages,
+        "Metadata and pages": cached,
+    }
     header = ["Cached", "Time", "Round trips in sequence", "Requests", "Fetched"]
-    cells = (_row(state, runs) for state, runs in states.items() if runs)
+    cells = (_row(state, runs) for state, runs in states.items())
     markdown = (
         f"`{top_reviews(LIMIT)}`\n\n{table(header, cells, '--:')}\n\n"
         f"{rows:,} rows in MinIO, behind a proxy that adds {LATENCY_SECONDS * 1_000:g} ms to each request. "
         f"Times are medians of {RUNS} runs, and the other figures the most of any run, as the proxy saw them. "
-        f"To cache only metadata, scans of another table push the pages out of a cache of {CACHE_MIB} MiB. "
-        "Such a run counts only if it fetches every page range that the first query did, and no index section."
+        "To cache only metadata, the server has no disk cache."
     )
     targets = [
         _chain_target("After a restart", restarted, MAX_ROUND_TRIPS_AFTER_RESTART),
-        _chain_target("With metadata cached", evicted, MAX_ROUND_TRIPS),
+        _chain_target("With metadata cached", without_pages, MAX_ROUND_TRIPS),
     ]
     return markdown, targets
 
 
 def _chain_target(state: str, runs: Sequence[Run], most: int) -> Target:
     claim = f"{state}, the top {LIMIT} on a bucket makes at most {most} round trips in sequence"
-    if not runs:
-        return Target(claim, "no run reached that state", met=False)
     chain = max(longest_chain(each.reads) for each in runs)
     return Target(claim, str(chain), chain <= most)
 
@@ -120,19 +108,13 @@ def _new_server(cluster: Cluster, latency: Latency, flags: dict[str, str]) -> It
 
 
 def _load(setup: Setup, cluster: Cluster) -> int:
-    """Loads the tables `reviews` and `filler`, and returns the number of reviews.
+    """Loads `reviews`, and returns its number of rows.
 
     On return, the server has stopped and no background work is left to do.
     """
     cluster.flags = {"--garbage-grace": "1s", **PATIENT}
     server = cluster.add_server()
     rows = scratch.load(setup.binary, server, tables.table(setup.shrunk(SHARE_OF_REVIEWS), "reviews")).rows
-    api = Api(server.url)
-    api.put_table("filler", {"columns": [{"name": "noise", "type": "bytes"}]})
-    noise = pa.py_buffer(np.random.default_rng(0).bytes(FILLER_BYTES))
-    values = pa.Array.from_buffers(pa.binary(FILLER_ROW_BYTES), FILLER_BYTES // FILLER_ROW_BYTES, [None, noise])
-    send(api, "filler", ARROW, arrow_body(pa.record_batch({"noise": values.cast(pa.binary())})))
-    api.optimize("filler")
     cluster.wait_until_settled()
     server.terminate()
     return rows
@@ -145,23 +127,6 @@ def _observe(client: Client, latency: Latency) -> Run:
     if len(reads) != query.store_requests:
         raise BenchmarkError(f"the proxy saw {len(reads)} reads, but storeRequests is {query.store_requests}")
     return Run(query, reads)
-
-
-def _observe_without_pages(client: Client, latency: Latency) -> Run | None:
-    """`None` if the pages cannot be pushed out while the metadata stays."""
-    first = _observe(client, latency)
-    _observe(client, latency)
-    for _ in range(MAX_EVICTIONS):
-        for _ in range(FILLER_SCANS):
-            measure(client, "SELECT approx_distinct(noise) FROM filler")
-        again = _observe(client, latency)
-        if again.pages == first.pages and all(read.is_of_pages for read in again.reads):
-            return again
-    progress(
-        f"Scans do not leave just the metadata cached: the top {LIMIT} then made {len(again.reads)} requests, "
-        f"{len(again.pages & first.pages)} of them for the {len(first.pages)} page ranges of its first run"
-    )
-    return None
 
 
 def _row(state: str, runs: Sequence[Run]) -> list[str]:

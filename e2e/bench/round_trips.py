@@ -20,10 +20,6 @@ class Read:
     start: float
     end: float
 
-    @property
-    def is_of_pages(self) -> bool:
-        return self.target.endswith(".parquet")
-
 
 class Latency:
     """A fault for `Proxy` that delays every request, and records the reads of tables' objects."""

@@ -83,15 +83,6 @@ pub fn physical_rules() -> Vec<Arc<dyn PhysicalOptimizerRule + Send + Sync>> {
     rules
 }
 
-/// The rules that run after a plan is distributed. `dynamic_filter` must stay first: it does not apply to the tasks of
-/// a distributed query, so [`finish_task`] skips the first rule.
-const FINISHING_RULES: [PhysicalRule; 4] = [
-    PhysicalRule("dynamic_filter", dynamic_filter::connect),
-    PhysicalRule("scan_aggregation", scan_aggregation::apply),
-    PhysicalRule("workarounds", workarounds::apply),
-    PhysicalRule("metering", metering::apply),
-];
-
 /// Optimizes `logical` and builds its physical plan, not yet distributed. Also returns the lazy materialization
 /// decision for each scan that was considered. `session` must have [`repeated_rules`] and [`physical_rules`].
 pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanNode, Vec<Decision>)> {
@@ -105,14 +96,16 @@ pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanN
     Ok((planner.create_physical_plan(&logical, session).await?, lazy.into_decisions()))
 }
 
-/// Applies [`FINISHING_RULES`] on the server that received the query.
+/// Applies the rules that run after a plan is distributed, on the server that received the query.
 pub fn finish(plan: PlanNode) -> Result<PlanNode> {
-    FINISHING_RULES.iter().try_fold(plan, |plan, rule| rule.1(plan))
+    let rules = [dynamic_filter::connect, scan_aggregation::apply, workarounds::apply, metering::apply];
+    rules.iter().try_fold(plan, |plan, rule| rule(plan))
 }
 
-/// Applies [`FINISHING_RULES`], except `dynamic_filter`, to a task of a distributed query.
+/// Like [`finish`], for a task of a distributed query, which gets no dynamic filter.
 pub fn finish_task(plan: PlanNode) -> Result<PlanNode> {
-    FINISHING_RULES[1..].iter().try_fold(plan, |plan, rule| rule.1(plan))
+    let rules = [scan_aggregation::apply_to_task, workarounds::apply, metering::apply];
+    rules.iter().try_fold(plan, |plan, rule| rule(plan))
 }
 
 /// A rule's name, and its rewrite.

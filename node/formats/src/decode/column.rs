@@ -85,6 +85,15 @@ impl ColumnBuilder {
     /// Appends exactly one value, even on error, so that columns stay aligned.
     pub fn append(&mut self, value: Value<'_>, context: &mut Context) -> Result<Appended, String> {
         context.bytes += 8;
+        // Most values of a log line are plain strings.
+        if let (Value::Json(json), Values::Text(values), ColumnType::String) =
+            (value, &mut self.values, &self.column_type)
+            && let Some(text) = json::plain_string(json)
+        {
+            values.append_value(text);
+            context.bytes += text.len() as u64;
+            return Ok(Appended::Value);
+        }
         match self.text_of(value) {
             Ok(Some(text)) if matches!(self.values, Values::List { .. }) => self.append_list(&text, context)?,
             Ok(Some(text)) if matches!(self.values, Values::Struct { .. }) => self.append_struct(&text, context)?,

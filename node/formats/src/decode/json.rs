@@ -208,12 +208,17 @@ pub fn for_each_element(text: &str, mut visit: impl FnMut(&str) -> Result<(), St
     parser.finish().map_err(malformed)
 }
 
+/// The content of a JSON string that has no escapes. `None` for any other JSON value.
+pub fn plain_string(json: &str) -> Option<&str> {
+    json.strip_prefix('"')?.strip_suffix('"').filter(|content| memchr::memchr(b'\\', content.as_bytes()).is_none())
+}
+
 /// The unescaped content of a JSON string. Any other JSON value is returned unchanged.
 pub fn unquote(json: &str) -> Result<Cow<'_, str>, String> {
-    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        None => Ok(json.into()),
-        Some(content) if memchr::memchr(b'\\', content.as_bytes()).is_none() => Ok(content.into()),
-        Some(_) => Ok(Jiter::new(json.as_bytes()).next_str().map_err(malformed)?.to_owned().into()),
+    match plain_string(json) {
+        Some(content) => Ok(content.into()),
+        None if !json.starts_with('"') => Ok(json.into()),
+        None => Ok(Jiter::new(json.as_bytes()).next_str().map_err(malformed)?.to_owned().into()),
     }
 }
 

@@ -10,6 +10,7 @@
 mod call;
 mod grouping;
 mod partial;
+mod queue;
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,6 +37,7 @@ use super::scan::plain::Wanted;
 use super::wrapped::PlanNode;
 use call::Call;
 use partial::PartialAggregate;
+use queue::PartQueue;
 
 #[derive(Debug, Clone)]
 pub struct ScanAggregateExec {
@@ -43,6 +45,8 @@ pub struct ScanAggregateExec {
     scan: PlanNode,
     /// The plan below the aggregate that this one replaces. It appears in EXPLAIN, and is never executed.
     shown: PlanNode,
+    /// `None` if each partition reads a fixed share of the scan.
+    queue: Option<Arc<PartQueue>>,
     properties: Arc<PlanProperties>,
 }
 
@@ -63,7 +67,13 @@ fn as_scan(node: &PlanNode) -> Result<&ScanExec> {
 
 impl ScanAggregateExec {
     /// Replaces `partial`, a partial aggregate that reads `scan` through `projections`, which are listed bottom up.
-    pub fn new(partial: &AggregateExec, projections: &[&ProjectionExec], scan: &PlanNode) -> Result<Self> {
+    /// `runs_whole` promises that all partitions run in this process, so that they can share the work as they go.
+    pub fn new(
+        partial: &AggregateExec,
+        projections: &[&ProjectionExec],
+        scan: &PlanNode,
+        runs_whole: bool,
+    ) -> Result<Self> {
         let table = as_scan(scan)?.table();
         let convert = |exprs: Vec<Arc<dyn PhysicalExpr>>, input: &Schema| -> Result<Vec<_>> {
             exprs.iter().map(|expr| Expression::of_physical(table, expr, input)).collect()
@@ -83,8 +93,16 @@ impl ScanAggregateExec {
             schema: partial.schema(),
         };
         table.annotations.add_once("optimize_aggregation_in_scan", "used", String::new());
-        let properties = leaf_properties(partial.schema(), scan.properties().partitioning.partition_count());
-        Ok(Self { aggregation: aggregation.into(), scan: scan.clone(), shown: partial.input().clone(), properties })
+        let partitions = scan.properties().partitioning.partition_count();
+        let queue = (runs_whole && partitions > 1).then_some(PartQueue::new(as_scan(scan)?));
+        let properties = leaf_properties(partial.schema(), partitions);
+        Ok(Self {
+            aggregation: aggregation.into(),
+            scan: scan.clone(),
+            shown: partial.input().clone(),
+            queue,
+            properties,
+        })
     }
 }
 
@@ -121,14 +139,20 @@ impl ExecutionPlan for ScanAggregateExec {
         Ok(self)
     }
 
+    fn reset_state(self: Arc<Self>) -> Result<PlanNode> {
+        let queue = self.queue.is_some().then_some(PartQueue::new(as_scan(&self.scan)?));
+        Ok(Arc::new(Self { queue, ..Self::clone(&self) }))
+    }
+
     fn execute(&self, partition: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
         let memory = QueryMemory::of(&context).ok_or_else(|| internal_datafusion_err!("a query has no memory pool"))?;
         let reservation = MemoryConsumer::new(self.name()).register(context.memory_pool());
         let Aggregation { projections, keys, calls, .. } = &*self.aggregation;
         let only_extremes = projections.is_empty() && keys.is_empty() && calls.iter().all(Call::is_extreme_of_column);
         let wanted = if only_extremes { Wanted::Extremes } else { Wanted::Rows };
-        let (input, batch_rows) =
-            (as_scan(&self.scan)?.matches(partition, &context, wanted), context.session_config().batch_size());
+        let scan = as_scan(&self.scan)?;
+        let parts = self.queue.as_ref().map_or_else(|| Ok(scan.parts_of(partition)), |queue| queue.join(partition))?;
+        let (input, batch_rows) = (scan.matches(parts, &context, wanted), context.session_config().batch_size());
         let partial = PartialAggregate::new(self.aggregation.clone(), input, memory, reservation, batch_rows)?;
         let batches = stream::try_unfold(partial, |mut partial| async move {
             Ok(partial.next_batch().await?.map(|batch| (batch, partial)))

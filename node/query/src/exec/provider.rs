@@ -25,7 +25,7 @@ use tokio::sync::OnceCell;
 use super::scan::filter::Filter;
 use super::scan::merge_on_read::Strategy;
 use super::scan::per_group::PerGroupTopK;
-use super::scan::plain::{Matches, Wanted};
+use super::scan::plain::{Matches, Parts, Wanted};
 use super::scan::threshold::Threshold;
 use super::scan::{Scan, TopN, plain};
 use super::table::OpenTable;
@@ -185,16 +185,23 @@ impl ScanExec {
         self.top_n.is_none()
     }
 
-    /// Runs one partition of a plain scan, and leaves the columns encoded.
-    pub fn matches(
-        &self,
-        partition: usize,
-        context: &TaskContext,
-        wanted: Wanted,
-    ) -> BoxStream<'static, Result<Matches>> {
+    /// The parts of a plain scan, for all its partitions together.
+    pub fn parts(&self) -> Parts {
+        plain::parts_of(self.scan.clone(), self.task, true)
+    }
+
+    /// A fixed share of [`Self::parts`].
+    pub fn parts_of(&self, partition: usize) -> Parts {
+        // Every partition prunes the same files and row groups, so only one counts the skipped rows.
+        plain::dealt(plain::parts_of(self.scan.clone(), self.task, partition == 0), partition, self.request.partitions)
+    }
+
+    /// Runs one partition of a plain scan on `parts`, and leaves the columns encoded.
+    pub fn matches(&self, parts: Parts, context: &TaskContext, wanted: Wanted) -> BoxStream<'static, Result<Matches>> {
         let memory = MemoryConsumer::new(self.name()).register(context.memory_pool());
-        let matches = plain::read(self.scan.clone(), self.task, partition, self.request.partitions, memory, wanted);
-        stream::once(matches).try_flatten().boxed()
+        stream::once(plain::read(self.scan.clone(), parts, self.request.partitions, memory, wanted))
+            .try_flatten()
+            .boxed()
     }
 
     /// Whether enough rows remain after pruning to make distributing the scan worthwhile.
@@ -263,7 +270,7 @@ impl ExecutionPlan for ScanExec {
                 stream::once(top_k::scan(self.scan.clone(), keys, partition, memory)).try_flatten().boxed()
             }
             None => self
-                .matches(partition, &context, Wanted::Rows)
+                .matches(self.parts_of(partition), &context, Wanted::Rows)
                 .map(move |matches| matches?.into_batch(schema.clone()))
                 .boxed(),
         };

@@ -28,16 +28,25 @@ use crate::exec::wrapped::PlanNode;
 
 /// Rewrites `node` and its inputs, down to any network boundary.
 pub fn apply(node: PlanNode) -> Result<PlanNode> {
+    rewrite(node, true)
+}
+
+/// Like [`apply`], for a task of a distributed query, which may be asked for only some of its partitions.
+pub fn apply_to_task(node: PlanNode) -> Result<PlanNode> {
+    rewrite(node, false)
+}
+
+fn rewrite(node: PlanNode, runs_whole: bool) -> Result<PlanNode> {
     if node.is_network_boundary() {
         return Ok(node);
     }
-    match in_scan(&node)? {
+    match in_scan(&node, runs_whole)? {
         Some(replacement) => Ok(replacement),
-        None => Ok(node.map_children(|input| apply(input).map(Transformed::yes))?.data),
+        None => Ok(node.map_children(|input| rewrite(input, runs_whole).map(Transformed::yes))?.data),
     }
 }
 
-fn in_scan(node: &PlanNode) -> Result<Option<PlanNode>> {
+fn in_scan(node: &PlanNode, runs_whole: bool) -> Result<Option<PlanNode>> {
     let Some(aggregate) = node.downcast_ref::<AggregateExec>().filter(|it| is_plain(it)) else { return Ok(None) };
     let (mut input, mut projections) = (aggregate.input(), Vec::new());
     while input.is::<CooperativeExec>() || input.is::<ProjectionExec>() {
@@ -54,13 +63,13 @@ fn in_scan(node: &PlanNode) -> Result<Option<PlanNode>> {
         AggregateExec::try_new(mode, groups, functions.to_vec(), filters, input, aggregate.input_schema())
     };
     Ok(match aggregate.mode() {
-        AggregateMode::Partial => Some(Arc::new(ScanAggregateExec::new(aggregate, &projections, input)?)),
+        AggregateMode::Partial => Some(Arc::new(ScanAggregateExec::new(aggregate, &projections, input, runs_whole)?)),
         AggregateMode::Single | AggregateMode::SinglePartitioned
             if input.output_partitioning().partition_count() == 1 =>
         {
             let filters = aggregate.filter_expr().to_vec();
             let partial = phase(AggregateMode::Partial, groups.clone(), filters, aggregate.input().clone())?;
-            let partial = Arc::new(ScanAggregateExec::new(&partial, &projections, input)?);
+            let partial = Arc::new(ScanAggregateExec::new(&partial, &projections, input, runs_whole)?);
             Some(Arc::new(phase(AggregateMode::Final, groups.as_final(), vec![None; functions.len()], partial)?))
         }
         _ => None,

@@ -67,7 +67,7 @@ async fn lines(server: &Server, query: &Query, settings: &str) -> Vec<String> {
 #[tokio::test]
 async fn no_optimization_changes_an_answer() {
     let (total, first_seed) =
-        (number_from("EDDYLINE_DIFFERENTIAL_QUERIES", 260), number_from("EDDYLINE_DIFFERENTIAL_SEED", 0));
+        (number_from("EDDYLINE_DIFFERENTIAL_QUERIES", 280), number_from("EDDYLINE_DIFFERENTIAL_SEED", 0));
     let (mut unseen_effects, mut eager_shapes) = (BTreeSet::from(EFFECTS), BTreeSet::from_iter(0..SHAPES.len()));
     let mut with_rows = 0;
     for (seed, first) in (first_seed..).zip((0..total).step_by(QUERIES_PER_SEED as usize)) {

@@ -57,6 +57,34 @@ async fn cached_columns_follow_deletes_and_changes_of_type() {
 }
 
 #[tokio::test]
+async fn extremes_come_from_zones_unless_rows_were_deleted() {
+    let server = Server::start().await;
+    server.put("t", spec("n int64")).await.unwrap();
+    append(&server, "t", (1..=20_000_i64).map(|n| json!({"n": n * n % 20_011 * 1_000_003}))).await;
+    server.client.optimize("t").await.unwrap();
+    server.assert_reads_a_tenth("SELECT min(n), max(n) FROM t", "optimize_aggregation_in_scan = 0").await;
+    server.change("DELETE FROM t WHERE n = 1000003").await;
+    let least = (2..=20_000_i64).map(|n| n * n % 20_011).filter(|n| *n > 1).min().unwrap();
+    assert_eq!(server.rows("SELECT min(n) FROM t").await, json!([[least * 1_000_003]]));
+}
+
+#[tokio::test]
+async fn the_zones_of_a_second_sort_key_rule_out_granules_that_tie_on_the_first() {
+    let server = Server::start().await;
+    server.put("t", spec("stars int32; votes int64")).await.unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    append(
+        &server,
+        "t",
+        (0..60_000).map(|row| json!({"stars": random.u8(..5), "votes": row * 1_000 + random.u32(..999)})),
+    )
+    .await;
+    server.client.optimize("t").await.unwrap();
+    let sql = "SELECT stars, votes FROM t ORDER BY stars, votes DESC LIMIT 1";
+    server.assert_reads_a_tenth(sql, "use_top_k_dynamic_filtering = 0").await;
+}
+
+#[tokio::test]
 async fn groups_are_right_when_there_are_too_many_to_merge_early() {
     let server = Server::start().await;
     server.put("t", spec("k int64; v int32")).await.unwrap();
@@ -66,6 +94,19 @@ async fn groups_are_right_when_there_are_too_many_to_merge_early() {
     let sql = "SELECT rows, ones, count(*) FROM (SELECT count(*) AS rows, sum(v) FILTER (WHERE v > 0) AS ones \
                FROM t GROUP BY k) x GROUP BY 1, 2";
     assert_eq!(server.rows(sql).await, json!([[2, 1, 150_000]]));
+}
+
+#[tokio::test]
+async fn an_aggregate_that_runs_again_reads_all_rows_again() {
+    let server = Server::start().await;
+    server.put("t", spec("k int64")).await.unwrap();
+    // Enough rows for several partitions.
+    let rows: String = (0..120_000).map(|row| format!("{}\n", row % 3)).collect();
+    server.post("t/rows", format!("k\n{rows}")).await.unwrap();
+    let sql = "WITH RECURSIVE r (step, rows) AS (SELECT 0::bigint, 0::bigint UNION ALL \
+               SELECT step + 1, n FROM r JOIN (SELECT k, count(*) AS n FROM t GROUP BY k) AS counts ON k = step) \
+               SELECT rows FROM r ORDER BY step";
+    assert_eq!(server.column(sql).await, json!([0, 40_000, 40_000, 40_000]));
 }
 
 #[tokio::test]

@@ -19,6 +19,8 @@ type Result<T> = std::result::Result<T, ArrowError>;
 
 /// The most values in a dictionary that [`Encoded::compact`] builds.
 const MAX_DICTIONARY_VALUES: usize = 8_192;
+/// Selected ranges are copied one by one if they average at least this many rows.
+const MIN_COPIED_ROWS: usize = 256;
 
 /// One column's values for some rows.
 ///
@@ -98,10 +100,18 @@ impl Encoded {
 
     /// The selected rows of a whole chunk. Consecutive rows are not copied.
     pub(crate) fn select(&self, selection: &Selection) -> Result<Self> {
-        if let Some(rows) = selection.as_range() {
+        if let Some(rows) = selection.as_range().or(selection.is_empty().then_some(0..0)) {
             return Ok(self.slice(rows.start, rows.len()));
         }
+        // Arrow's filter copies row by row, which is slow for long ranges such as granules.
         let (start, bits) = selection.bits();
+        if selection.ranges().nth(selection.count() / MIN_COPIED_ROWS).is_none() {
+            let join = |rows: &dyn Array| {
+                let slices = Vec::from_iter(selection.ranges().map(|range| rows.slice(range.start, range.len())));
+                concat(&Vec::from_iter(slices.iter().map(AsRef::as_ref)))
+            };
+            return Ok(Self { is_shared: false, ..self.map_rows(join)? });
+        }
         self.slice(start, bits.len()).filter(&bits.clone().into())
     }
 
@@ -217,7 +227,7 @@ mod tests {
             assert_eq!(compact.keys.is_some(), is_dictionary, "{array:?}");
             for selection in [Selection::of_range(0..1_000), Selection::of_range(7..9), Selection::of_rows(3..=4)]
                 .into_iter()
-                .chain([Selection::of_rows((5..1_000).step_by(7))])
+                .chain([Selection::of_rows((5..1_000).step_by(7)), Selection::from_iter([1..400, 500..999])])
             {
                 let positions = UInt64Array::from_iter_values(selection.rows().map(|row| row as u64));
                 let selected = compact.select(&selection).unwrap().detached().unwrap();

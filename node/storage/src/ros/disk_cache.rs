@@ -1,4 +1,4 @@
-//! A cache on local disk for the Parquet files of a bucket.
+//! A cache on local disk for the Parquet files of a bucket, and their indexes.
 //!
 //! A file is cached in *segments* of `SEGMENT_BYTES`, exactly as stored, so an encrypted file stays encrypted. Each
 //! segment occupies a *slot* in one temporary file. That file has no name, and so vanishes with the process.
@@ -19,7 +19,7 @@ use quick_cache::sync::Cache;
 use crate::store::read_cached;
 use crate::{Meter, Store};
 
-const SEGMENT_BYTES: u64 = 32 << 10;
+const SEGMENT_BYTES: u64 = 64 << 10;
 /// The memory that the cache's index takes for one segment.
 const INDEX_BYTES: u64 = 128;
 
@@ -30,10 +30,26 @@ pub struct DiskCacheConfig {
     pub max_bytes: u64,
 }
 
+/// A Parquet file, or its index.
+pub struct Object {
+    pub file: FileId,
+    pub is_index: bool,
+    pub path: String,
+    pub length: u64,
+}
+
+/// `(file, is its index, segment number)`.
+type SegmentId = (FileId, bool, u32);
+
+impl Object {
+    fn key(&self, segment: u64) -> SegmentId {
+        (self.file, self.is_index, segment as u32)
+    }
+}
+
 pub struct DiskCache {
     slots: Arc<Slots>,
-    /// Keyed by file and segment number.
-    segments: Cache<(FileId, u64), Arc<Slot>>,
+    segments: Cache<SegmentId, Arc<Slot>>,
 }
 
 struct Slots {
@@ -52,6 +68,10 @@ impl Slot {
     fn offset(&self) -> u64 {
         u64::from(self.number) * SEGMENT_BYTES
     }
+
+    fn at(&self, piece: &Piece) -> u64 {
+        self.offset() + piece.offset as u64
+    }
 }
 
 impl Drop for Slot {
@@ -60,8 +80,28 @@ impl Drop for Slot {
     }
 }
 
-fn segments_of(range: &Range<u64>) -> Range<u64> {
-    range.start / SEGMENT_BYTES..range.end.div_ceil(SEGMENT_BYTES)
+/// Consecutive wanted bytes within one segment.
+struct Piece {
+    segment: u64,
+    /// Where the bytes start in the segment.
+    offset: usize,
+    /// Their place among all the wanted bytes.
+    target: Range<usize>,
+}
+
+/// Joins the ranges that touch, and cuts them where segments end.
+fn pieces(ranges: &[Range<u64>]) -> Vec<Piece> {
+    let (mut pieces, mut filled) = (Vec::new(), 0);
+    for touching in ranges.chunk_by(|range, next| range.end == next.start) {
+        let (mut start, end) = (touching[0].start, touching[touching.len() - 1].end);
+        while start < end {
+            let (segment, offset) = (start / SEGMENT_BYTES, start % SEGMENT_BYTES);
+            let length = (end - start).min(SEGMENT_BYTES - offset);
+            pieces.push(Piece { segment, offset: offset as usize, target: filled..filled + length as usize });
+            (start, filled) = (start + length, filled + length as usize);
+        }
+    }
+    pieces
 }
 
 impl DiskCache {
@@ -76,79 +116,74 @@ impl DiskCache {
         Ok(Self { slots, segments: Cache::new((count - count / 8) as usize) })
     }
 
-    /// Like [`Store::read`], through the cache. `object` is the file's id, its path and its length.
+    /// Like [`Store::read`], through the cache. The ranges must ascend.
     pub async fn read(
         &self,
         store: &Store,
-        (file, path, length): (FileId, &str, u64),
+        object: &Object,
         ranges: &[Range<u64>],
         meter: &Meter,
     ) -> Result<Vec<Bytes>> {
-        let mut numbers = Vec::from_iter(ranges.iter().flat_map(segments_of));
-        numbers.sort_unstable();
-        numbers.dedup();
-        let range_of = |number: u64| number * SEGMENT_BYTES..length.min((number + 1) * SEGMENT_BYTES);
-        // The needed segments, one after another.
-        let mut buffer = vec![0; numbers.len() * SEGMENT_BYTES as usize];
+        // The wanted bytes, one range after another.
+        let mut buffer = vec![0; ranges.iter().map(|range| (range.end - range.start) as usize).sum()];
         let (mut cold, mut missing) = (Vec::new(), Vec::new());
-        for (position, bytes) in buffer.chunks_mut(SEGMENT_BYTES as usize).enumerate() {
-            match self.segments.get(&(file, numbers[position])) {
-                Some(slot) if read_cached(&self.slots.file, bytes, slot.offset()) => {}
-                Some(slot) => cold.push((position, slot)),
-                None => missing.push(position),
+        for piece in pieces(ranges) {
+            match self.segments.get(&object.key(piece.segment)) {
+                Some(slot) if read_cached(&self.slots.file, &mut buffer[piece.target.clone()], slot.at(&piece)) => {}
+                Some(slot) => cold.push((piece, slot)),
+                None => missing.push(piece),
             }
         }
-        let missing_ranges = Vec::from_iter(missing.iter().map(|position| range_of(numbers[*position])));
-        for (position, bytes) in missing.iter().zip(store.read(path, &missing_ranges, meter).await?) {
-            buffer[position * SEGMENT_BYTES as usize..][..bytes.len()].copy_from_slice(&bytes);
+        let by_segment = Vec::from_iter(missing.chunk_by(|piece, next| piece.segment == next.segment));
+        let range_of = |segment: u64| segment * SEGMENT_BYTES..object.length.min((segment + 1) * SEGMENT_BYTES);
+        let wanted = Vec::from_iter(by_segment.iter().map(|pieces| range_of(pieces[0].segment)));
+        let mut new = Vec::new();
+        for (pieces, bytes) in by_segment.into_iter().zip(store.read(&object.path, &wanted, meter).await?) {
+            for Piece { offset, target, .. } in pieces {
+                // A range past the object's end stays zeros, and then fails its checksum.
+                if let Some(own) = bytes.get(*offset..offset + target.len()) {
+                    buffer[target.clone()].copy_from_slice(own);
+                }
+            }
+            new.push((object.key(pieces[0].segment), bytes));
         }
-        if !(cold.is_empty() && missing.is_empty()) {
+        if !(cold.is_empty() && new.is_empty()) {
             let slots = self.slots.clone();
-            let (filled, written) =
-                tokio::task::spawn_blocking(move || transfer(&slots, buffer, cold, missing)).await?;
+            let (filled, written) = tokio::task::spawn_blocking(move || transfer(&slots, buffer, cold, new)).await?;
             buffer = filled;
-            for (position, slot) in written {
-                self.segments.insert((file, numbers[position]), Arc::new(slot));
-            }
+            written.into_iter().for_each(|(key, slot)| self.segments.insert(key, Arc::new(slot)));
         }
-        let buffer = Bytes::from(buffer);
-        let cut = |range: &Range<u64>| {
-            let position = numbers.partition_point(|number| *number < range.start / SEGMENT_BYTES) as u64;
-            let start = position * SEGMENT_BYTES + range.start % SEGMENT_BYTES;
-            buffer.slice(start as usize..(start + range.end - range.start) as usize)
-        };
-        Ok(ranges.iter().map(cut).collect())
+        let mut buffer = Bytes::from(buffer);
+        Ok(ranges.iter().map(|range| buffer.split_to((range.end - range.start) as usize)).collect())
     }
 
-    pub fn forget(&self, file: FileId, ranges: &[Range<u64>]) {
-        for number in ranges.iter().flat_map(segments_of) {
-            self.segments.remove(&(file, number));
+    pub fn forget(&self, object: &Object, ranges: &[Range<u64>]) {
+        for piece in pieces(ranges) {
+            self.segments.remove(&object.key(piece.segment));
         }
     }
 }
 
-/// Does the disk I/O that may block. Reads the `cold` segments into `buffer`, and writes its `new` segments to free
-/// slots. Segments are given by their positions in `buffer`. Returns the buffer, and the slots that were written.
+/// Does the disk I/O that may block. Reads the `cold` pieces into `buffer`, and writes the `new` segments to free
+/// slots. Returns the buffer, and the slots that were written.
 ///
 /// A disk error fails no query. A segment that cannot be written is not cached. One that cannot be read fails its
-/// pages' checksums, and the reader then fetches those pages from the bucket.
+/// checksums, and the reader then fetches it from the bucket.
 fn transfer(
     slots: &Arc<Slots>,
     mut buffer: Vec<u8>,
-    cold: Vec<(usize, Arc<Slot>)>,
-    new: Vec<usize>,
-) -> (Vec<u8>, Vec<(usize, Slot)>) {
-    let bytes_at = |position: usize| position * SEGMENT_BYTES as usize..(position + 1) * SEGMENT_BYTES as usize;
-    for (position, slot) in cold {
-        _ = slots.file.read_exact_at(&mut buffer[bytes_at(position)], slot.offset());
+    cold: Vec<(Piece, Arc<Slot>)>,
+    new: Vec<(SegmentId, Bytes)>,
+) -> (Vec<u8>, Vec<(SegmentId, Slot)>) {
+    for (piece, slot) in cold {
+        _ = slots.file.read_exact_at(&mut buffer[piece.target.clone()], slot.at(&piece));
     }
-    let write = |position: usize| {
+    let write = |(key, bytes): (SegmentId, Bytes)| {
         let number = slots.free.lock().pop()?;
         let slot = Slot { slots: slots.clone(), number };
-        slots.file.write_all_at(&buffer[bytes_at(position)], slot.offset()).ok().map(|()| (position, slot))
+        slots.file.write_all_at(&bytes, slot.offset()).ok().map(|()| (key, slot))
     };
-    let written = new.into_iter().map_while(write).collect();
-    (buffer, written)
+    (buffer, new.into_iter().map_while(write).collect())
 }
 
 #[cfg(test)]
@@ -163,10 +198,14 @@ mod tests {
         store.put("a", object.clone()).await.unwrap();
         let config = DiskCacheConfig { directory: directory.path().into(), max_bytes: 16 * SEGMENT_BYTES };
         let (cache, length, mut hits) = (DiskCache::new(&config, 1 << 20).unwrap(), object.len() as u64, 0);
+        let stored = Object { file: FileId(1), is_index: false, path: "a".into(), length };
         for _ in 0..300 {
             let (start, meter) = (random.u64(..length - 2), Meter::default());
-            let ranges = [start..start + 1, start + 1..random.u64(start + 2..=start + 3 * SEGMENT_BYTES).min(length)];
-            let read = cache.read(&store, (FileId(1), "a", length), &ranges, &meter).await.unwrap();
+            let ranges = [
+                start..start + 1,
+                start + random.u64(1..3)..random.u64(start + 3..=start + 3 * SEGMENT_BYTES).min(length),
+            ];
+            let read = cache.read(&store, &stored, &ranges, &meter).await.unwrap();
             assert_eq!(read, ranges.map(|range| object.slice(range.start as usize..range.end as usize)));
             hits += usize::from(meter.requests() == 0);
         }

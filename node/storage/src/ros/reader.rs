@@ -1,5 +1,6 @@
 //! Opens a file and reads its index: zones, bloom indexes and other sections. `values.rs` reads the column values.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -8,6 +9,7 @@ use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
+use super::disk_cache::Object;
 use super::{Cached, Caching, Files, GRANULE_ROWS, Granules};
 use crate::index::bloom::{Probes, Shard};
 use crate::index::records::{
@@ -30,6 +32,8 @@ pub struct FileReader {
     pub(crate) id: FileId,
     pub(crate) summary: Arc<Summary>,
     pub(crate) caching: Caching,
+    /// The length of the index object.
+    index_bytes: u64,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
@@ -56,7 +60,9 @@ impl Files {
             summary.map(|summary| cached(summary, file.summary.len()))
         })?;
         let (files, layout, meter) = (self.clone(), layout.clone(), meter.clone());
-        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caching })
+        let summary = unpack::<Summary>(summary)?;
+        let index_bytes = file.stored_bytes.saturating_sub(summary.footer.range().end);
+        Ok(FileReader { files, layout, meter, id: file.id, summary, caching, index_bytes })
     }
 
     /// Opens a file for a job, which reads it once and has no meter.
@@ -240,27 +246,44 @@ impl FileReader {
 
     async fn load_section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         let load = async {
-            let path = paths::index(self.layout.table, self.id);
-            let bytes = match self.in_tail(&path, extent).await? {
-                Some(bytes) => bytes,
-                None => self.files.store.read(&path, &[extent.range()], &self.meter).await?.remove(0),
+            let (path, length) = (paths::index(self.layout.table, self.id), self.index_bytes);
+            let index = Object { file: self.id, is_index: true, path, length };
+            let damage = || {
+                let fault = format!("the section at byte {} fails its checksum", extent.offset);
+                Error::damaged(self.files.store.name(&index.path), fault)
             };
-            let codec = Codec::new(&self.layout, self.id);
-            let section = extent.matches(&bytes).then(|| codec.decode::<T>(extent.offset, &bytes)).flatten();
-            section.map(|section| cached(section, bytes.len())).ok_or_else(|| {
-                Error::damaged(
-                    self.files.store.name(&path),
-                    format!("the section at byte {} fails its checksum", extent.offset),
-                )
-            })
+            let verified = |mut stored: Vec<Bytes>| stored.pop().filter(|it| extent.matches(it)).ok_or_else(damage);
+            let bytes = match self.in_tail(&index, extent).await? {
+                Some(bytes) => bytes,
+                None => self.fetch(&index, &[extent.range()], verified).await?,
+            };
+            let section = Codec::new(&self.layout, self.id).decode::<T>(extent.offset, &bytes);
+            section.map(|section| cached(section, bytes.len())).ok_or_else(damage)
         };
         unpack(self.files.sections.get_or_insert_async(&(self.id, extent.offset), load).await?)
+    }
+
+    /// Reads ascending `ranges` of `object`, through the disk cache if there is one, and passes them to `verified`.
+    pub(super) async fn fetch<T>(
+        &self,
+        object: &Object,
+        ranges: &[Range<u64>],
+        verified: impl Fn(Vec<Bytes>) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(disk) = self.files.disk.as_ref().filter(|_| self.caching != Caching::None) {
+            if let Ok(value) = verified(disk.read(&self.files.store, object, ranges, &self.meter).await?) {
+                return Ok(value);
+            }
+            // The damage may be in the local copy only.
+            disk.forget(object, ranges);
+        }
+        verified(self.files.store.read(&object.path, ranges, &self.meter).await?)
     }
 
     /// In a bucket, takes a section out of the index's *tail*: the last bytes of its zones and page lists. One request
     /// fetches the whole tail, which saves a round trip for each level of the index. Returns `None` if the section
     /// must be read by itself.
-    async fn in_tail(&self, path: &str, extent: Extent) -> Result<Option<Bytes>> {
+    async fn in_tail(&self, index: &Object, extent: Extent) -> Result<Option<Bytes>> {
         let end = self.summary.columns.iter().map(|column| column.chunks.range().end).max().unwrap_or(0);
         // A tail that is too large to stay cached would be fetched again for each section.
         let tail = end.saturating_sub(TAIL_BYTES.min(self.files.sections.shard_capacity() / 4))..end;
@@ -268,7 +291,7 @@ impl FileReader {
             return Ok(None);
         }
         let load = async {
-            let bytes = self.files.store.read(path, std::slice::from_ref(&tail), &self.meter).await?.remove(0);
+            let bytes = self.fetch(index, std::slice::from_ref(&tail), Ok).await?.remove(0);
             Result::<_>::Ok(Cached { memory_bytes: bytes.len() as u64, value: Arc::new(bytes.to_vec()) })
         };
         let bytes = unpack::<Vec<u8>>(self.files.sections.get_or_insert_async(&(self.id, TAIL_OFFSET), load).await?)?;

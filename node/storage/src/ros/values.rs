@@ -9,6 +9,7 @@ use arrow::buffer::BooleanBuffer;
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
 
+use super::disk_cache::Object;
 use super::pages::{self, LeafDecoder, LeafPages};
 use super::{Caching, FileReader, Selection};
 use crate::columns::Encoded;
@@ -221,7 +222,7 @@ impl FileReader {
     async fn read_pages(&self, extents: &[Extent]) -> Result<Vec<Bytes>> {
         let mut order = Vec::from_iter(0..extents.len());
         order.sort_by_key(|page| extents[*page].offset);
-        let (ranges, path) = (Vec::from_iter(order.iter().map(|page| extents[*page].range())), self.path());
+        let ranges = Vec::from_iter(order.iter().map(|page| extents[*page].range()));
         let verified = |stored: Vec<Bytes>| {
             let mut pages = vec![Bytes::new(); extents.len()];
             for (page, bytes) in order.iter().zip(stored) {
@@ -232,14 +233,7 @@ impl FileReader {
             }
             Ok(pages)
         };
-        if let Some(disk) = self.files.disk.as_ref().filter(|_| self.caching != Caching::None) {
-            let object = (self.id, path.as_str(), self.summary.footer.range().end);
-            if let Ok(pages) = verified(disk.read(&self.files.store, object, &ranges, &self.meter).await?) {
-                return Ok(pages);
-            }
-            // The damage may be in the local copy only.
-            disk.forget(self.id, &ranges);
-        }
-        verified(self.files.store.read(&path, &ranges, &self.meter).await?)
+        let length = self.summary.footer.range().end;
+        self.fetch(&Object { file: self.id, is_index: false, path: self.path(), length }, &ranges, verified).await
     }
 }

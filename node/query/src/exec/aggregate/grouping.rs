@@ -88,9 +88,8 @@ impl Groups {
         let Some(codes) = Codes::of(keys)? else { return self.look_up(keys, groups) };
         let mut found = Vec::new();
         self.look_up(&codes.first_rows_of(keys)?, &mut found)?;
-        let found = &found[..];
         groups.clear();
-        groups.extend(codes.positions().map(|position| found[position]));
+        groups.extend(codes.spread(&found));
         Ok(())
     }
 

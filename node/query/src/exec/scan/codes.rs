@@ -39,6 +39,9 @@ impl Codes {
             if *position == 0 {
                 first_rows.push(row);
                 *position = first_rows.len() as u32;
+                if first_rows.len() == count {
+                    break;
+                }
             }
         }
         Ok(Some(Self { codes, positions, first_rows: first_rows.into() }))
@@ -61,10 +64,11 @@ impl Codes {
         self.positions[self.codes[row] as usize] as usize - 1
     }
 
-    /// [`Self::position`] of every row.
-    pub fn positions(&self) -> impl Iterator<Item = usize> {
-        let positions = &self.positions[..];
-        self.codes.iter().map(move |code| positions[*code as usize] as usize - 1)
+    /// Takes a value for each of the first rows, and returns for every row the value of the first row with its code.
+    pub fn spread<T: Copy + Default>(&self, values: &[T]) -> impl Iterator<Item = T> {
+        let value = |position: &u32| position.checked_sub(1).map_or_else(T::default, |it| values[it as usize]);
+        let by_code = Vec::from_iter(self.positions.iter().map(value));
+        self.codes.iter().map(move |code| by_code[*code as usize])
     }
 }
 

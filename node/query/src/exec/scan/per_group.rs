@@ -141,17 +141,16 @@ impl PerGroupTopK {
                 reaching = Some(reaching_rows(&keys[0], &threshold, self.first_options)?);
             }
         }
-        let rows = codes.positions().enumerate();
-        let candidate = |(row, position): (usize, usize)| (groups[position], row);
         Ok(match reaching {
-            None => rows.map(candidate).collect(),
+            None => codes.spread(groups).zip(0..).collect(),
             Some(bits) if thresholds.iter().all(Option::is_some) => {
-                bits.set_indices().map(|row| candidate((row, codes.position(row)))).collect()
+                bits.set_indices().map(|row| (groups[codes.position(row)], row)).collect()
             }
-            Some(bits) => rows
-                .filter(|(row, position)| bits.value(*row) || thresholds[*position].is_none())
-                .map(candidate)
-                .collect(),
+            Some(bits) => {
+                let may_enter =
+                    |(group, row): &(usize, usize)| bits.value(*row) || heaps.last(*group, self.wanted).is_none();
+                codes.spread(groups).zip(0..).filter(may_enter).collect()
+            }
         })
     }
 }

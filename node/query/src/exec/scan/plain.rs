@@ -11,7 +11,7 @@ use datafusion::error::Result;
 use datafusion::execution::memory_pool::MemoryReservation;
 use eddyline_storage::Encoded;
 use eddyline_storage::versions::RowsBySource;
-use futures::stream::BoxStream;
+use futures::stream::{BoxStream, Fuse};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
@@ -26,6 +26,8 @@ use crate::failure::external;
 const READ_AHEAD: usize = 3;
 /// With less free memory than this for each partition, a scan does not read ahead.
 const READ_AHEAD_BYTES: u64 = 256 << 20;
+
+pub type Parts = BoxStream<'static, Result<Part>>;
 
 /// What the reader of a scan needs.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -72,7 +74,7 @@ async fn spawn_if_pending<T: Send + 'static>(work: impl Future<Output = Result<T
 
 /// Returns the row groups and groups of log blocks that may hold a matching row, in storage order. If `counts` is true,
 /// the rows that were ruled out are added to the table's count of skipped rows.
-pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, Result<Part>>> {
+pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<Parts> {
     let share = scan.table.share.clone().unwrap_or(0..u64::MAX);
     let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;
     let (may_match, in_logs) =
@@ -95,28 +97,41 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<BoxStream<'static, R
     Ok(parts.try_filter(move |part| ready(is_shared(part.rows_before(), part.rows()))).boxed())
 }
 
-/// Streams the matching rows of partition number `partition`. The row groups and log blocks that `task` owns are dealt
-/// round-robin to all `partitions`.
+/// The parts that `task` owns. If `counts` is false, no rows are counted as skipped.
+pub fn parts_of(scan: Arc<Scan>, task: ScanPartition, counts: bool) -> Parts {
+    let parts = stream::once(parts(scan, counts && task.index == 0)).try_flatten();
+    parts.try_filter(move |part| ready(task.owns(part))).boxed()
+}
+
+/// Deals `parts` round-robin to all `partitions`, and returns the share of `partition`.
+pub fn dealt(parts: Parts, partition: usize, partitions: usize) -> Parts {
+    let own = parts.enumerate().filter(move |(index, part)| ready(part.is_err() || index % partitions == partition));
+    own.map(|(_, part)| part).boxed()
+}
+
+/// Takes parts from `queue`, which other partitions share. A partition that runs faster takes more of them.
+pub fn taken(queue: Arc<tokio::sync::Mutex<Fuse<Parts>>>) -> Parts {
+    let next = move |()| {
+        let queue = queue.clone();
+        spawn_if_pending(async move { Ok(queue.lock().await.try_next().await?.map(|part| (part, ()))) })
+    };
+    stream::try_unfold((), next).boxed()
+}
+
+/// Streams the matching rows of `parts`, for one of the scan's `partitions`.
 pub async fn read(
     scan: Arc<Scan>,
-    task: ScanPartition,
-    partition: usize,
+    parts: Parts,
     partitions: usize,
     memory: MemoryReservation,
     wanted: Wanted,
 ) -> Result<impl Stream<Item = Result<Matches>>> {
     let replaced = scan.replaced(&memory).await?;
-    // Every partition prunes the same files and row groups, so only one counts the skipped rows.
-    let parts = parts(scan.clone(), partition == 0 && task.index == 0)
-        .await?
-        .try_filter(move |part| ready(task.owns(part)))
-        .enumerate();
-    let own = parts.filter(move |(part_index, part)| ready(part.is_err() || part_index % partitions == partition));
     let has_room = eddyline_memory::available() / partitions as u64 > READ_AHEAD_BYTES;
     let read_ahead = if scan.limit.is_none() && has_room { READ_AHEAD } else { 1 };
     let heaps = Arc::new(Mutex::new(GroupHeaps::new(memory.new_empty())));
-    let read = move |(_, part)| read_part(scan.clone(), replaced.clone(), heaps.clone(), part, wanted);
-    let batches = own.map(read).map(spawn_if_pending).buffered(read_ahead);
+    let read = move |part| read_part(scan.clone(), replaced.clone(), heaps.clone(), part, wanted);
+    let batches = parts.map(read).map(spawn_if_pending).buffered(read_ahead);
     Ok(batches.try_filter(|matches| ready(matches.rows > 0)))
 }
 

@@ -13,7 +13,7 @@ use super::converted;
 
 /// A bitmap may always have this many bytes. Beyond it, a bitmap may have `BYTES_PER_ROW` for each row added, which is
 /// no more than a hash set of those rows could take.
-const FREE_BYTES: u64 = 1 << 20;
+const FREE_BYTES: u64 = 2 << 20;
 const BYTES_PER_ROW: u64 = 8;
 const MAX_BITMAP_BYTES: u64 = 32 << 20;
 
@@ -133,9 +133,9 @@ mod tests {
     #[test]
     fn values_move_back_to_a_bitmap_once_there_are_enough_of_them() {
         let mut set = IntegerSet::new(DataType::Int64);
-        set.add(&(Arc::new(Int64Array::from(vec![-1, 10_000_000])) as _)).unwrap();
+        set.add(&(Arc::new(Int64Array::from(vec![-1, 18_000_000])) as _)).unwrap();
         assert_eq!(set.hashed.len(), 2);
-        set.add(&(Arc::new(Int64Array::from_iter_values(-5..200_000)) as _)).unwrap();
-        assert_eq!((set.hashed.len(), set.evaluate().unwrap()), (0, 200_006_i64.into()));
+        set.add(&(Arc::new(Int64Array::from_iter_values(-5..300_000)) as _)).unwrap();
+        assert_eq!((set.hashed.len(), set.evaluate().unwrap()), (0, 300_006_i64.into()));
     }
 }

@@ -10,7 +10,7 @@ pub struct Query {
     pub is_ordered: bool,
 }
 
-pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
+pub const SHAPES: [fn(&mut Generator) -> Query; 14] = [
     Generator::top_n,
     Generator::tied_top_n,
     Generator::union_of_top_n,
@@ -24,6 +24,7 @@ pub const SHAPES: [fn(&mut Generator) -> Query; 13] = [
     Generator::with_ties,
     Generator::nested,
     Generator::filtered,
+    Generator::aggregate,
 ];
 
 /// Sort keys. In this list and the following ones, `@` stands for the table's alias.
@@ -54,8 +55,28 @@ const KEYS: [&str; 25] = [
     "@pair['n']",
     "json_get_int(@doc, 'n')",
 ];
-const CONDITIONS: u8 = 25;
+const CONDITIONS: u8 = 27;
 const GROUPS: [&str; 7] = ["@tag", "@byte", "@flag", "@added", "@count", "@doc.n", "@id % 3"];
+/// Aggregates whose results do not depend on the order of the rows.
+const AGGREGATES: [&str; 17] = [
+    "count(*)",
+    "count(tag)",
+    "sum(small)",
+    "sum(big)::text",
+    "avg(word)",
+    "sum(100 / byte) FILTER (WHERE byte > 0)",
+    "min(at)",
+    "max(big)",
+    "min(added)",
+    "max(price)",
+    "max(long)",
+    "count(DISTINCT link)",
+    "count(DISTINCT count) FILTER (WHERE flag)",
+    "count(DISTINCT tag)",
+    "count(DISTINCT body)",
+    "percentile_cont(0.75) WITHIN GROUP (ORDER BY medium)",
+    "max(extract(dow FROM at))",
+];
 const PAYLOADS: [&str; 17] = [
     "@doc.n",
     "json_get_str(@doc, 'S')",
@@ -133,6 +154,12 @@ impl Generator {
             21 => format!("has_all_tokens(@words, 'the échec') AND has_any_tokens(@words, ['w{n}', '京'])"),
             22 => format!("@word BETWEEN {n} AND {}", n * 20),
             23 => format!("@small = {} AND @flag", n % 100),
+            24 => format!(
+                "@words {} '%{}%'",
+                self.pick(&["LIKE", "NOT LIKE", "ILIKE"]),
+                self.pick(&["he", "éch", "w1_ "])
+            ),
+            25 => format!("@byte {op} 2 AND @tag <> 'a' AND @count > {}", n % 50),
             _ => format!("@byte NOT IN (1, {}) AND @big > 18446744073709551560", n % 4),
         }
     }
@@ -298,6 +325,14 @@ impl Generator {
                 )
             }
         })
+    }
+
+    fn aggregate(&mut self) -> Query {
+        let keys = ["tag", "byte", "flag", "added", "count", "day", "id", "body", "doc.n", "date_trunc('minute', at)"];
+        let mut columns = Vec::from_iter((0..self.random.u8(..4)).map(|_| self.pick(&keys)));
+        let group_by = if columns.is_empty() { String::new() } else { format!("GROUP BY {}", columns.join(", ")) };
+        columns.extend((0..self.random.u8(1..4)).map(|_| self.pick(&AGGREGATES)));
+        unordered(format!("SELECT {} FROM {} {group_by}", columns.join(", "), self.source()))
     }
 
     fn filtered(&mut self) -> Query {
