@@ -284,6 +284,24 @@ spec:
                   use_top_k_dynamic_filtering:
                     type: boolean
                     description: Whether an `ORDER BY ... LIMIT n` query skips data that cannot be among its first n rows. The scan reads the most promising data first, and stops once nothing unread can sort before the nth row found so far.
+                  query_plan_optimize_lazy_top_k_final:
+                    type: boolean
+                    description: Whether a Top-N scan of a table with a primary key compares the versions of its best rows only, instead of those of all unsettled keys.
+                  use_column_cache:
+                    type: boolean
+                    description: Whether scans use the node's cache of decoded columns.
+                  optimize_scan_expressions:
+                    type: boolean
+                    description: Whether a scan evaluates an expression once per dictionary value instead of once per row, and searches the text of many rows at once for `LIKE`.
+                  optimize_aggregation_in_scan:
+                    type: boolean
+                    description: Whether an aggregate directly above a scan groups rows by their dictionary keys, without decoding them.
+                  count_distinct_optimization:
+                    type: boolean
+                    description: Whether `count(DISTINCT …)` finds repeated integers with a bitmap where they lie close together, and repeated text by grouping on it.
+                  optimize_aggregate_kernels:
+                    type: boolean
+                    description: Whether `sum` and `avg` of integers, and `percentile_cont`, use code that is specialized for their types.
                   use_distributed_queries:
                     type: boolean
                     description: Whether a large query is split across the stream servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.

@@ -29,6 +29,7 @@ enum Task {
     CollectGarbage,
     ReportDueWork,
     InspectDisk,
+    EraseDiskCache,
     EncryptClearValues,
     Compact(JobKind),
 }
@@ -45,6 +46,7 @@ impl Background {
             (Task::ReloadFiles, SECOND),
             (Task::MeasureBacklog, SECOND),
             (Task::InspectDisk, 2 * SECOND),
+            (Task::EraseDiskCache, Duration::from_hours(24)),
             (Task::EncryptClearValues, 30 * SECOND),
             // The next two tasks run on stream servers too, because the cluster may have no compaction worker running.
             (Task::CollectGarbage, SECOND),
@@ -104,6 +106,7 @@ impl Task {
             Self::MeasureBacklog => measure_backlog(service).await?,
             Self::ReportDueWork => service.compactor.report_due_work().await?,
             Self::InspectDisk => inspect_disk(service).await?,
+            Self::EraseDiskCache => service.storage.files.clone().erase_unused_copies().await?,
             Self::EncryptClearValues => service.encrypt_clear_values().await?,
             Self::CollectGarbage if service.membership.is_leader() => {
                 return service.compactor.collect_garbage(service.config.garbage_grace).await;
@@ -127,6 +130,7 @@ impl Task {
             Self::CollectGarbage => "collect garbage",
             Self::ReportDueWork => "look for due work",
             Self::InspectDisk => "inspect the disk",
+            Self::EraseDiskCache => "erase unused files from the disk cache",
             Self::EncryptClearValues => "encrypt the values that an earlier release stored in clear",
             Self::Compact(_) => "compact",
         }

@@ -93,6 +93,12 @@ impl Files {
         let sections = Cache::with_weighter(10_000, cache_bytes - disk_index_bytes, BySize);
         Ok(Self { store, sections, disk: disk.map(open).transpose()?, columns, decoders: Cache::new(MAX_DECODERS) })
     }
+
+    /// Erases from the disk cache what no query has read since the previous call.
+    pub async fn erase_unused_copies(self: Arc<Self>) -> Result<()> {
+        let erased = tokio::task::spawn_blocking(move || self.disk.as_ref().map_or(Ok(()), DiskCache::erase_unused));
+        erased.await?.map_err(|error| Error::unavailable(error.to_string()))
+    }
 }
 
 #[cfg(test)]

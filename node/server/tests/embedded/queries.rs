@@ -68,7 +68,7 @@ async fn text_forms_the_same_groups_with_and_without_a_dictionary() {
     let server = Server::start().await;
     server.put("words", spec("s string")).await.unwrap();
     server.post("words/rows", "s\na\n").await.unwrap();
-    assert!(server.explain("SELECT s, count(*) FROM words GROUP BY s").await.contains("CAST(s@0 AS Utf8)"));
+    assert!(server.explain("SELECT s, count(*) FROM words GROUP BY s").await.contains("ScanAggregate: by=[s]"));
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::Bytes;
 use eddyline_api::Result;
@@ -62,6 +63,8 @@ struct Slots {
 struct Slot {
     slots: Arc<Slots>,
     number: u32,
+    /// Whether the segment was read or written since the last [`DiskCache::erase_unused`].
+    is_used: AtomicBool,
 }
 
 impl Slot {
@@ -105,12 +108,14 @@ fn pieces(ranges: &[Range<u64>]) -> Vec<Piece> {
 }
 
 impl DiskCache {
-    /// The cache takes at most a quarter of the disk's free space, and its index at most `memory_bytes` of memory.
+    /// The cache takes at most a quarter of the disk's free space, and its index at most `memory_bytes` of memory. If the
+    /// directory is itself in memory, the cache is small enough to fit in `memory_bytes` too.
     pub fn new(config: &DiskCacheConfig, memory_bytes: u64) -> io::Result<Self> {
         let file = tempfile::tempfile_in(&config.directory)?;
         let volume = rustix::fs::fstatvfs(&file)?;
         let bytes = config.max_bytes.min(volume.f_bavail * volume.f_frsize / 4);
-        let count = (bytes / SEGMENT_BYTES).min(memory_bytes / INDEX_BYTES) as u32;
+        let memory_per_segment = INDEX_BYTES + if is_in_memory(&file)? { SEGMENT_BYTES } else { 0 };
+        let count = (bytes / SEGMENT_BYTES).min(memory_bytes / memory_per_segment) as u32;
         let slots = Arc::new(Slots { file, free: Mutex::new((0..count).rev().collect()) });
         // A new segment is written before it evicts an old one, so some slots must stay free.
         Ok(Self { slots, segments: Cache::new((count - count / 8) as usize) })
@@ -128,7 +133,7 @@ impl DiskCache {
         let mut buffer = vec![0; ranges.iter().map(|range| (range.end - range.start) as usize).sum()];
         let (mut cold, mut missing) = (Vec::new(), Vec::new());
         for piece in pieces(ranges) {
-            match self.segments.get(&object.key(piece.segment)) {
+            match self.segments.get(&object.key(piece.segment)).inspect(|slot| slot.is_used.store(true, Relaxed)) {
                 Some(slot) if read_cached(&self.slots.file, &mut buffer[piece.target.clone()], slot.at(&piece)) => {}
                 Some(slot) => cold.push((piece, slot)),
                 None => missing.push(piece),
@@ -157,11 +162,47 @@ impl DiskCache {
         Ok(ranges.iter().map(|range| buffer.split_to((range.end - range.start) as usize)).collect())
     }
 
+    /// Evicts the segments that were not used since the previous call, and erases all evicted ones from the disk. No
+    /// query reads a file that has left the store, so this is what makes its rows leave the cache. It may block.
+    pub fn erase_unused(&self) -> io::Result<()> {
+        self.segments.retain(|_, slot| slot.is_used.swap(false, Relaxed));
+        let mut free = std::mem::take(&mut *self.slots.free.lock());
+        free.sort_unstable_by(|left, right| right.cmp(left));
+        let erased = free.chunk_by(|number, next| *number == next + 1).try_for_each(|run| {
+            erase(&self.slots.file, u64::from(run[run.len() - 1]) * SEGMENT_BYTES, run.len() as u64 * SEGMENT_BYTES)
+        });
+        self.slots.free.lock().extend(free);
+        erased
+    }
+
     pub fn forget(&self, object: &Object, ranges: &[Range<u64>]) {
         for piece in pieces(ranges) {
             self.segments.remove(&object.key(piece.segment));
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn is_in_memory(file: &File) -> io::Result<bool> {
+    const TMPFS_MAGIC: rustix::fs::FsWord = 0x0102_1994;
+    Ok(rustix::fs::fstatfs(file)?.f_type == TMPFS_MAGIC)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn is_in_memory(_: &File) -> io::Result<bool> {
+    Ok(false)
+}
+
+/// Frees the disk space of a range, which then reads as zeros.
+#[cfg(target_os = "linux")]
+fn erase(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn erase(_: &File, _: u64, _: u64) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// Does the disk I/O that may block. Reads the `cold` pieces into `buffer`, and writes the `new` segments to free
@@ -180,7 +221,7 @@ fn transfer(
     }
     let write = |(key, bytes): (SegmentId, Bytes)| {
         let number = slots.free.lock().pop()?;
-        let slot = Slot { slots: slots.clone(), number };
+        let slot = Slot { slots: slots.clone(), number, is_used: true.into() };
         slots.file.write_all_at(&bytes, slot.offset()).ok().map(|()| (key, slot))
     };
     (buffer, new.into_iter().map_while(write).collect())
@@ -188,6 +229,9 @@ fn transfer(
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+    use std::io::Read;
+
     use super::*;
 
     #[tokio::test]
@@ -197,7 +241,7 @@ mod tests {
         let object = Bytes::from_iter((0..40 * SEGMENT_BYTES + 7).map(|_| random.u8(..)));
         store.put("a", object.clone()).await.unwrap();
         let config = DiskCacheConfig { directory: directory.path().into(), max_bytes: 16 * SEGMENT_BYTES };
-        let (cache, length, mut hits) = (DiskCache::new(&config, 1 << 20).unwrap(), object.len() as u64, 0);
+        let (cache, length, mut hits) = (DiskCache::new(&config, 1 << 30).unwrap(), object.len() as u64, 0);
         let stored = Object { file: FileId(1), is_index: false, path: "a".into(), length };
         for _ in 0..300 {
             let (start, meter) = (random.u64(..length - 2), Meter::default());
@@ -211,5 +255,27 @@ mod tests {
         }
         assert!(hits > 0);
         assert!(cache.slots.file.metadata().unwrap().len() <= config.max_bytes);
+    }
+
+    #[tokio::test]
+    async fn a_file_that_nobody_reads_leaves_the_disk() {
+        let store = Store::of_objects(Arc::new(object_store::memory::InMemory::new()), "memory://bucket");
+        let directory = tempfile::tempdir().unwrap();
+        let config = DiskCacheConfig { directory: directory.path().into(), max_bytes: 64 * SEGMENT_BYTES };
+        let cache = DiskCache::new(&config, 1 << 30).unwrap();
+        let requests = async |file: u8| {
+            let (meter, path) = (Meter::default(), file.to_string());
+            store.put(&path, vec![file; 100].into()).await.unwrap();
+            let object = Object { file: FileId(file.into()), is_index: false, path, length: 100 };
+            assert_eq!(cache.read(&store, &object, &[0..1, 5..6], &meter).await.unwrap(), [[file].as_slice(); 2]);
+            meter.requests()
+        };
+        assert_eq!([requests(1).await, requests(2).await], [1, 1]);
+        for _ in 0..2 {
+            cache.erase_unused().unwrap();
+            assert_eq!(requests(2).await, 0);
+        }
+        let on_disk = BTreeSet::from_iter(io::BufReader::new(&cache.slots.file).bytes().map(Result::unwrap));
+        assert_eq!(on_disk, BTreeSet::from([0, 2]));
     }
 }

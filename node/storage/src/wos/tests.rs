@@ -137,7 +137,7 @@ async fn a_large_append_becomes_several_blocks_that_keep_their_offsets() {
 
 #[tokio::test]
 async fn new_blocks_are_cached_only_once_the_log_has_been_read() {
-    let fixture = Fixture::in_bucket();
+    let fixture = Fixture::on_disk();
     let (layout, mut writer) = begin(&fixture).await;
     for (text, requests) in [("a", 1), ("b", 0)] {
         let Appended::Durable(entry) = append(&mut writer, &layout, &[text], false).await else { panic!("fenced") };

@@ -62,7 +62,7 @@ const AGGREGATES: [&str; 17] = [
     "count(*)",
     "count(tag)",
     "sum(small)",
-    "sum(big)::text",
+    "avg(big)",
     "avg(word)",
     "sum(100 / byte) FILTER (WHERE byte > 0)",
     "min(at)",
