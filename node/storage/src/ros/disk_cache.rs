@@ -36,6 +36,7 @@ pub struct Object {
     pub file: FileId,
     pub is_index: bool,
     pub path: String,
+    /// Nothing past this is read.
     pub length: u64,
 }
 

@@ -32,8 +32,6 @@ pub struct FileReader {
     pub(crate) id: FileId,
     pub(crate) summary: Arc<Summary>,
     pub(crate) caching: Caching,
-    /// The length of the index object.
-    index_bytes: u64,
 }
 
 fn cached<T: Send + Sync + 'static>(value: T, stored_bytes: usize) -> Cached {
@@ -60,9 +58,7 @@ impl Files {
             summary.map(|summary| cached(summary, file.summary.len()))
         })?;
         let (files, layout, meter) = (self.clone(), layout.clone(), meter.clone());
-        let summary = unpack::<Summary>(summary)?;
-        let index_bytes = file.stored_bytes.saturating_sub(summary.footer.range().end);
-        Ok(FileReader { files, layout, meter, id: file.id, summary, caching, index_bytes })
+        Ok(FileReader { files, layout, meter, id: file.id, summary: unpack(summary)?, caching })
     }
 
     /// Opens a file for a job, which reads it once and has no meter.
@@ -246,7 +242,7 @@ impl FileReader {
 
     async fn load_section<T: DeserializeOwned + Send + Sync + 'static>(&self, extent: Extent) -> Result<Arc<T>> {
         let load = async {
-            let (path, length) = (paths::index(self.layout.table, self.id), self.index_bytes);
+            let (path, length) = (paths::index(self.layout.table, self.id), self.sections_end());
             let index = Object { file: self.id, is_index: true, path, length };
             let damage = || {
                 let fault = format!("the section at byte {} fails its checksum", extent.offset);
@@ -261,6 +257,18 @@ impl FileReader {
             section.map(|section| cached(section, bytes.len())).ok_or_else(damage)
         };
         unpack(self.files.sections.get_or_insert_async(&(self.id, extent.offset), load).await?)
+    }
+
+    /// Where the index's last section ends. A section is written before the one that points to it, so the summary
+    /// points to the last.
+    fn sections_end(&self) -> u64 {
+        let roots = self.secondary_indexes().iter().filter_map(|secondary_index| match secondary_index {
+            SecondaryIndex::Bloom { shards, .. } | SecondaryIndex::Text { shards, .. } => Some(*shards),
+            SecondaryIndex::Projection { blocks, .. } => Some(*blocks),
+            SecondaryIndex::Hint { .. } => None,
+        });
+        let roots = roots.chain(self.summary.columns.iter().map(|column| column.chunks));
+        roots.map(|root| root.range().end).max().unwrap_or(0)
     }
 
     /// Reads ascending `ranges` of `object`, through the disk cache if there is one, and passes them to `verified`.
