@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use eddyline_api::wire::Format;
 use fastrand::Rng;
-use queries::{Generator, Query, SHAPES};
+use queries::{AGGREGATE_SHAPE, Generator, Query, SHAPES};
 
 use crate::server::{SWITCHES, Server, all_off, number_from};
 
@@ -68,7 +68,7 @@ async fn lines(server: &Server, query: &Query, settings: &str) -> Vec<String> {
 async fn no_optimization_changes_an_answer() {
     let (total, first_seed) =
         (number_from("EDDYLINE_DIFFERENTIAL_QUERIES", 280), number_from("EDDYLINE_DIFFERENTIAL_SEED", 0));
-    let (mut unseen_effects, mut eager_shapes) = (BTreeSet::from(EFFECTS), BTreeSet::from_iter(0..SHAPES.len()));
+    let (mut unseen_effects, mut slow_shapes) = (BTreeSet::from(EFFECTS), BTreeSet::from_iter(0..SHAPES.len()));
     let mut with_rows = 0;
     for (seed, first) in (first_seed..).zip((0..total).step_by(QUERIES_PER_SEED as usize)) {
         let (server, mut random) = (Server::start().await, Rng::with_seed(seed));
@@ -87,10 +87,11 @@ async fn no_optimization_changes_an_answer() {
                 query.sql
             );
             with_rows += u64::from(!found.is_empty());
-            if eager_shapes.contains(&shape)
-                && server.explain(&format!("{} SETTINGS {settings}", query.sql)).await.contains("Lazily")
+            let fast_path = if shape == AGGREGATE_SHAPE { "ScanAggregate" } else { "Lazily" };
+            if slow_shapes.contains(&shape)
+                && server.explain(&format!("{} SETTINGS {settings}", query.sql)).await.contains(fast_path)
             {
-                eager_shapes.remove(&shape);
+                slow_shapes.remove(&shape);
             }
         }
         // The server retries a failed distributed query locally, so only this metric would show such a failure.
@@ -102,8 +103,8 @@ async fn no_optimization_changes_an_answer() {
         }
     }
     assert!(
-        unseen_effects.is_empty() && eager_shapes.is_empty(),
-        "never fired: {unseen_effects:?}, shapes {eager_shapes:?}"
+        unseen_effects.is_empty() && slow_shapes.is_empty(),
+        "never fired: {unseen_effects:?}, shapes {slow_shapes:?}"
     );
     assert!(with_rows * 2 > total, "only {with_rows} queries gave rows");
     println!("{total} queries agreed, and {with_rows} of them gave rows");

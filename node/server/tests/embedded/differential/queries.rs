@@ -27,6 +27,9 @@ pub const SHAPES: [fn(&mut Generator) -> Query; 14] = [
     Generator::aggregate,
 ];
 
+/// The position in [`SHAPES`] of the one shape that has nothing to read lazily.
+pub const AGGREGATE_SHAPE: usize = 13;
+
 /// Sort keys. In this list and the following ones, `@` stands for the table's alias.
 const KEYS: [&str; 25] = [
     "@doc.n",
