@@ -12,7 +12,8 @@
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
 //! [`materialize`] computes a CTE once for several readers, [`memory`] tells operators when to spill, and [`metered`]
-//! sizes batches by bytes. [`tasks`] spreads reads over threads. [`fence`] and [`wrapped`] let the optimizer correct DataFusion's own operators.
+//! sizes batches by bytes. [`tasks`] spreads reads over threads. [`fence`] and [`wrapped`] let the optimizer correct
+//! DataFusion's own operators.
 
 pub mod aggregate;
 pub mod fence;

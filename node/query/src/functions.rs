@@ -7,8 +7,8 @@
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
 //!
-//! [`distinct`], [`extreme`], [`float_list`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's function traits
-//! directly. [`limits`] wraps the DataFusion functions that could use too much memory or time.
+//! [`distinct`], [`extreme`], [`float_list`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's
+//! function traits directly. [`limits`] wraps the DataFusion functions that could use too much memory or time.
 
 pub mod arithmetic;
 pub mod cast;

@@ -77,7 +77,8 @@ pub enum Caching {
 }
 
 impl Files {
-    /// `cache_bytes` is the memory for the files' indexes. In a bucket, the disk cache's index may take a quarter of it.
+    /// `cache_bytes` is the memory for the files' indexes. In a bucket, the disk cache's index may take a quarter of
+    /// it.
     pub(crate) fn new(
         store: Store,
         cache_bytes: u64,

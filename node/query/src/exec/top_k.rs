@@ -3,8 +3,8 @@
 //! A *region* is a file, a row group, a granule or a few log blocks. Its *bound* is the best [sort key](keys) that its
 //! zones allow. Logs have no zones, so they are always visited.
 //!
-//! [`search`] visits [regions](region) best bound first. It reads only the *early* columns, those of the filter and the sort
-//! keys, and offers the matching rows to a [`heap`] as *candidates*.
+//! [`search`] visits [regions](region) best bound first. It reads only the *early* columns, those of the filter and the
+//! sort keys, and offers the matching rows to a [`heap`] as *candidates*.
 //!
 //! Once the heap holds k rows, the worst of their keys is the *threshold*. Regions whose bound cannot beat the
 //! threshold are never read. Finally, the remaining columns are fetched for the k rows.

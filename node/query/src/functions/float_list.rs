@@ -1,5 +1,5 @@
-//! Collects floats into a list, in no order and without the NULLs, for a percentile. It does what `array_agg` could, but
-//! several times as fast.
+//! Collects floats into a list, in no order and without the NULLs, for a percentile. It does what `array_agg` could,
+//! but several times as fast.
 
 use std::sync::{Arc, LazyLock};
 

@@ -1,5 +1,5 @@
-//! `sum` of integers, in 128 bits, so that no realistic number of rows overflows it. DataFusion's `sum` would have to be
-//! given decimals for that, and the cast costs more than the sum.
+//! `sum` of integers, in 128 bits, so that no realistic number of rows overflows it. DataFusion's `sum` would have to
+//! be given decimals for that, and the cast costs more than the sum.
 
 use std::sync::{Arc, LazyLock};
 

@@ -109,8 +109,8 @@ fn pieces(ranges: &[Range<u64>]) -> Vec<Piece> {
 }
 
 impl DiskCache {
-    /// The cache takes at most a quarter of the disk's free space, and its index at most `memory_bytes` of memory. If the
-    /// directory is itself in memory, the cache is small enough to fit in `memory_bytes` too.
+    /// The cache takes at most a quarter of the disk's free space, and its index at most `memory_bytes` of memory. If
+    /// the directory is itself in memory, the cache is small enough to fit in `memory_bytes` too.
     pub fn new(config: &DiskCacheConfig, memory_bytes: u64) -> io::Result<Self> {
         let file = tempfile::tempfile_in(&config.directory)?;
         let volume = rustix::fs::fstatvfs(&file)?;

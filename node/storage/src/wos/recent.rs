@@ -1,8 +1,8 @@
 //! Hands small entries from a log's writer to readers on other nodes.
 //!
 //! In a bucket, each entry is an object, so reading many small appends takes many requests. The writer therefore keeps
-//! the stored bytes of its small entries in a cache, and another node can ask for all of them in one call. An entry that
-//! the writer no longer has is read from the bucket as usual.
+//! the stored bytes of its small entries in a cache, and another node can ask for all of them in one call. An entry
+//! that the writer no longer has is read from the bucket as usual.
 
 use std::ops::Range;
 
