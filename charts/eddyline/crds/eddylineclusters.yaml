@@ -404,6 +404,10 @@ spec:
                   optimize_aggregation_in_scan:
                     type: boolean
                     description: Whether an aggregate directly above a scan groups rows by their dictionary keys, without decoding them.
+                  group_by_two_level_threshold:
+                    type: integer
+                    minimum: 0
+                    description: The number of rows in one partition from which the final phase of a `GROUP BY` scatters them into buckets, and merges one bucket at a time. 0 means never.
                   count_distinct_optimization:
                     type: boolean
                     description: Whether `count(DISTINCT …)` finds repeated integers with a bitmap where they lie close together, and repeated text by grouping on it.

@@ -152,6 +152,9 @@ settings! {
     optimize_scan_expressions: bool = true;
     /// Whether an aggregate directly above a scan groups rows by their dictionary keys, without decoding them.
     optimize_aggregation_in_scan: bool = true;
+    /// The number of rows in one partition from which the final phase of a `GROUP BY` scatters them into buckets, and
+    /// merges one bucket at a time. 0 means never.
+    group_by_two_level_threshold: u64 = 100_000;
     /// Whether `count(DISTINCT …)` finds repeated integers with a bitmap where they lie close together, and repeated
     /// text by grouping on it.
     count_distinct_optimization: bool = true;

@@ -1,11 +1,13 @@
 //! The effect of an append, a flush or a finalize on a stream's position.
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
 use eddyline_api::wire::{StreamState, StreamType};
 use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_catalog::{Position, Stream, StreamId};
-use eddyline_storage::batch_bytes;
-use eddyline_storage::wos::{Draft, StreamRows};
+use eddyline_storage::wos::{self, Draft, Piece, StreamRows};
+use eddyline_storage::{Layout, batch_bytes};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
@@ -46,6 +48,24 @@ impl Operation {
         if let Self::Append { batches, .. } = self { total_rows(batches) } else { 0 }
     }
 
+    /// Readies the operation for a log that has this layout.
+    pub(crate) async fn prepare(self, layout: &Arc<Layout>) -> Result<Prepared> {
+        let pieces = match &self {
+            Self::Append { batches, .. } => wos::prepare(layout, batches).await?,
+            Self::Flush(_) | Self::Finalize => Vec::new(),
+        };
+        Ok(Prepared { operation: self, pieces })
+    }
+}
+
+/// An operation, with its rows as an entry takes them.
+#[derive(Clone)]
+pub struct Prepared {
+    pub operation: Operation,
+    pieces: Vec<Piece>,
+}
+
+impl Prepared {
     /// Advances `position` and adds any rows to `draft`. On error, changes neither.
     pub fn apply(
         self,
@@ -55,26 +75,26 @@ impl Operation {
         draft: &mut Draft,
     ) -> Result<Applied> {
         let end = position.next_offset;
-        match self {
-            Self::Append { .. } if position.finalized => {
+        match self.operation {
+            Operation::Append { .. } if position.finalized => {
                 let mut error = finalized(stream, "it takes no more rows");
                 (error.expected_offset, error.checkpoint) = (Some(end), position.checkpoint.clone());
                 return Err(error);
             }
-            Self::Append { offset: Some(offset), .. } if offset != end => {
+            Operation::Append { offset: Some(offset), .. } if offset != end => {
                 return Err(Error::offset_conflict(offset, end, position.checkpoint.clone()));
             }
-            Self::Append { batches, checkpoint, .. } => {
+            Operation::Append { batches, checkpoint, .. } => {
                 let rows = total_rows(&batches);
                 match draft.runs.last_mut() {
                     Some(run) if run.stream == id => run.rows += rows,
                     _ => draft.runs.extend((rows > 0).then_some(StreamRows { stream: id, first_offset: end, rows })),
                 }
-                draft.batches.extend(batches);
+                draft.pieces.extend(self.pieces);
                 position.next_offset += rows;
                 position.checkpoint = checkpoint.or(position.checkpoint.take());
             }
-            Self::Flush(offset) => match stream {
+            Operation::Flush(offset) => match stream {
                 Some(stream) if stream.stream_type != StreamType::Buffered => {
                     return Err(stream.wrong_state("only a buffered stream can be flushed"));
                 }
@@ -87,7 +107,7 @@ impl Operation {
                 }
                 _ => position.flushed_rows = offset + 1,
             },
-            Self::Finalize => position.finalized = true,
+            Operation::Finalize => position.finalized = true,
         }
         Ok(Applied { offset: end, position: position.clone() })
     }
@@ -99,5 +119,6 @@ pub fn check_repeat(stream: &Stream, operation: Operation) -> Result<Applied> {
     if stream.state == StreamState::Expired {
         return Err(stream.wrong_state("delete it and create it again, or use another name"));
     }
-    operation.apply(stream.id, Some(stream), &mut stream.position.clone(), &mut Draft::default())
+    let prepared = Prepared { operation, pieces: Vec::new() };
+    prepared.apply(stream.id, Some(stream), &mut stream.position.clone(), &mut Draft::default())
 }

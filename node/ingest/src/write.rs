@@ -52,7 +52,9 @@ impl StreamServer {
         let Some(name) = &write.stream else { return self.write_default(table, operation).await };
         match self.route(table, name).await? {
             Route::Here(writer, stream) if write.pipelined => submit_in_order(&writer, stream, operation).await,
-            Route::Here(writer, stream) => writer.submit(Some(stream), operation).await.map(Routed::from),
+            Route::Here(writer, stream) => {
+                writer.submit(Some(stream), operation.prepare(&writer.layout).await?).await.map(Routed::from)
+            }
             Route::Elsewhere(owner) => Ok(Routed::Elsewhere(owner)),
             // Compare `table` with the catalog's copy, because a cached `table` may be stale or dropped. Other writes
             // learn that from finding their writer sealed, but an ended stream has no writer.
@@ -68,7 +70,7 @@ impl StreamServer {
             return Ok(Routed::Elsewhere(owner));
         }
         let Some(writer) = self.writer(table, None).await? else { return Ok(Routed::Stale) };
-        writer.submit(None, operation).await.map(Routed::from)
+        writer.submit(None, operation.prepare(&writer.layout).await?).await.map(Routed::from)
     }
 }
 
@@ -76,10 +78,11 @@ impl StreamServer {
 /// the append is retried each time the writer writes an entry. The retries stop after `PIPELINE_WAIT` plus twice the
 /// writer's `commit_delay`: one delay for the preceding append, and one for this append.
 async fn submit_in_order(writer: &Writer, stream: Arc<Stream>, operation: Operation) -> Result<Routed> {
+    let prepared = operation.prepare(&writer.layout).await?;
     let deadline = Instant::now() + PIPELINE_WAIT + 2 * writer.commit_delay;
     loop {
         let mut entries = writer.entries_written();
-        let outcome = writer.submit(Some(stream.clone()), operation.clone()).await;
+        let outcome = writer.submit(Some(stream.clone()), prepared.clone()).await;
         let is_early = outcome.as_ref().is_err_and(|error| error.code == ErrorCode::OffsetOutOfRange);
         if !is_early || Instant::now() > deadline || tokio::time::timeout_at(deadline, entries.changed()).await.is_err()
         {

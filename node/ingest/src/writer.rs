@@ -7,6 +7,7 @@ use std::time::Duration;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, Position, Stream, StreamId, Streamlet, Verdict};
 use eddyline_cluster::Membership;
+use eddyline_storage::Layout;
 use eddyline_storage::wos::{Appended, Draft, LogWriter};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -16,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Options;
 use crate::ledger::Ledger;
 use crate::metrics::METRICS;
-use crate::operation::{Applied, Operation};
+use crate::operation::{Applied, Operation, Prepared};
 
 const MAX_QUEUED_OPERATIONS: usize = 4_096;
 const MAX_ENTRY_BYTES: u64 = 16 << 20;
@@ -27,7 +28,7 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 struct Command {
     /// The stream as `Catalog::attach` returned it, but with its checkpoint decrypted. `None` for the default stream.
     stream: Option<Arc<Stream>>,
-    operation: Operation,
+    prepared: Prepared,
     reply: oneshot::Sender<Reply>,
 }
 
@@ -60,6 +61,7 @@ pub struct Writer {
     pub streamlet: Streamlet,
     /// The minimum time between the starts of two log writes. An entry that is full is written without waiting.
     pub commit_delay: Duration,
+    pub layout: Arc<Layout>,
     catalog: Catalog,
     commands: mpsc::Sender<Command>,
     ledger: Mutex<Ledger>,
@@ -83,6 +85,7 @@ impl Writer {
         let writer = Arc::new(Self {
             streamlet,
             commit_delay,
+            layout: log.layout().clone(),
             catalog,
             commands,
             ledger: Mutex::new(Ledger::starting_at(0)),
@@ -117,11 +120,11 @@ impl Writer {
     }
 
     /// Queues the operation for the next group commit, and returns once its outcome is durable.
-    pub async fn submit(&self, stream: Option<Arc<Stream>>, operation: Operation) -> Result<Submitted> {
-        let is_finalize = matches!(operation, Operation::Finalize);
+    pub async fn submit(&self, stream: Option<Arc<Stream>>, prepared: Prepared) -> Result<Submitted> {
+        let is_finalize = matches!(prepared.operation, Operation::Finalize);
         let (reply, replied) = oneshot::channel();
         // If the writer has stopped, the send fails and drops `reply`, which the `Err` arm below handles.
-        drop(self.commands.send(Command { stream, operation, reply }).await);
+        drop(self.commands.send(Command { stream, prepared, reply }).await);
         let outcome = match replied.await {
             Ok(Reply::Uncertain(error)) => return Err(error),
             // Report a finalize to the catalog before replying. The client may commit right away, and a commit reads
@@ -222,14 +225,14 @@ impl Task {
                 Some(command) = queue.recv() => command,
                 () = sleep_until(idle_at) => return LogState::Known,
             };
-            let mut bytes = first.operation.bytes();
-            let mut rows = first.operation.rows();
+            let mut bytes = first.prepared.operation.bytes();
+            let mut rows = first.prepared.operation.rows();
             let mut group = vec![first];
             while bytes + rows * eddyline_storage::ROW_OVERHEAD_BYTES < MAX_ENTRY_BYTES
                 && group.len() < MAX_QUEUED_OPERATIONS
                 && let Some(command) = next_before(commit_at, &mut queue, &stopping).await
             {
-                (bytes, rows) = (bytes + command.operation.bytes(), rows + command.operation.rows());
+                (bytes, rows) = (bytes + command.prepared.operation.bytes(), rows + command.prepared.operation.rows());
                 group.push(command);
             }
             commit_at = Instant::now() + self.writer.commit_delay;
@@ -246,12 +249,12 @@ impl Task {
     async fn commit(&mut self, group: Vec<Command>, bytes: u64) -> LogState {
         let default_stream = StreamId(self.writer.streamlet.id.0);
         let (mut draft, mut moved, mut replies) = (Draft::default(), HashMap::new(), Vec::new());
-        for Command { stream, operation, reply } in group {
+        for Command { stream, prepared, reply } in group {
             let (id, start) =
                 stream.as_ref().map_or((default_stream, None), |stream| (stream.id, Some(&stream.position)));
             let position = self.positions.entry(id).or_insert_with(|| start.cloned().unwrap_or_default());
             let before = position.clone();
-            let outcome = operation.apply(id, stream.as_deref(), position, &mut draft);
+            let outcome = prepared.apply(id, stream.as_deref(), position, &mut draft);
             if *position != before && stream.is_some() {
                 moved.insert(id, position.clone());
             }

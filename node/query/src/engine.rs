@@ -196,7 +196,7 @@ impl Engine {
         }
         let context = task_context(&state, sessions.runtime(memory.clone()));
         Ok(Plan {
-            root: optimizer::finish(root).map_err(from_datafusion)?,
+            root: optimizer::finish(root, tables).map_err(from_datafusion)?,
             decisions,
             schema,
             context,

@@ -8,7 +8,7 @@
 //!   replaced rows, and reads the filter's columns before the rest.
 //! - [`top_k`] is the scan for `ORDER BY … LIMIT`. It visits the most promising parts first, and stops early.
 //! - [`fetch`] reads the remaining columns of the few rows that are left, by row id.
-//! - [`aggregate`] groups the rows of a scan without decoding them.
+//! - [`aggregate`] groups the rows of a scan without decoding them, and [`two_level`] merges very many groups.
 //! - [`provider`] presents all this to DataFusion as a table provider and a scan operator.
 //!
 //! [`materialize`] computes a CTE once for several readers, [`memory`] tells operators when to spill, and [`metered`]
@@ -26,6 +26,7 @@ pub mod scan;
 pub mod table;
 mod tasks;
 mod top_k;
+pub mod two_level;
 pub mod wrapped;
 
 use std::sync::Arc;

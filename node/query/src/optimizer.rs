@@ -4,8 +4,8 @@
 //! 2. [`final_rules`] run once each: hinted JSON paths, lazy materialization, and short-circuit guards.
 //! 3. DataFusion builds a physical plan, and applies [`physical_rules`].
 //! 4. A large query is [distributed](crate::distributed).
-//! 5. [`finish`] adds dynamic filters, aggregation in scans, workarounds and metering. These run after distribution,
-//!    because the plan nodes that they add cannot be serialized for another server.
+//! 5. [`finish`] adds dynamic filters, aggregation in scans and by buckets, workarounds and metering. These run after
+//!    distribution, because the plan nodes that they add cannot be serialized for another server.
 //!
 //! DataFusion's logical rules are listed explicitly, so that an upgrade cannot bring in an untested one. Subqueries,
 //! DISTINCT and type coercion need no rule, since the analyzer has already rewritten them. [`simplify`] replaces
@@ -25,6 +25,7 @@ mod restricted;
 mod scan_aggregation;
 mod scan_filters;
 mod simplify;
+mod two_level;
 mod workarounds;
 
 use std::sync::Arc;
@@ -47,6 +48,7 @@ use lazy::LazyMaterialization;
 
 use crate::exec::fetch::lookup::LookupPlanner;
 use crate::exec::materialize::MaterializePlanner;
+use crate::exec::table::OpenTable;
 use crate::exec::wrapped::PlanNode;
 
 /// The logical rules that DataFusion repeats until the plan stops changing, for at most three passes.
@@ -97,15 +99,14 @@ pub async fn plan(logical: LogicalPlan, session: &SessionState) -> Result<(PlanN
 }
 
 /// Applies the rules that run after a plan is distributed, on the server that received the query.
-pub fn finish(plan: PlanNode) -> Result<PlanNode> {
-    let rules = [dynamic_filter::connect, scan_aggregation::apply, workarounds::apply, metering::apply];
-    rules.iter().try_fold(plan, |plan, rule| rule(plan))
+pub fn finish(plan: PlanNode, tables: &[Arc<OpenTable>]) -> Result<PlanNode> {
+    let plan = scan_aggregation::apply(dynamic_filter::connect(plan)?)?;
+    metering::apply(workarounds::apply(two_level::apply(plan, tables)?)?)
 }
 
-/// Like [`finish`], for a task of a distributed query, which gets no dynamic filter.
+/// Like [`finish`], for a task of a distributed query, which gets no dynamic filter and no buckets.
 pub fn finish_task(plan: PlanNode) -> Result<PlanNode> {
-    let rules = [scan_aggregation::apply_to_task, workarounds::apply, metering::apply];
-    rules.iter().try_fold(plan, |plan, rule| rule(plan))
+    metering::apply(workarounds::apply(scan_aggregation::apply_to_task(plan)?)?)
 }
 
 /// A rule's name, and its rewrite.

@@ -8,6 +8,7 @@
 //! that its writer can append no more.
 
 pub(crate) mod block;
+mod compress;
 mod draft;
 pub(crate) mod entry;
 mod recent;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 pub use block::{Block, BlockRef};
 use bytes::Bytes;
+pub use compress::{Piece, prepare};
 pub use draft::Draft;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Fragment, Streamlet, StreamletId, TableId};

@@ -31,6 +31,7 @@ const SMALL_BYTES: usize = 256 << 10;
 /// The memory that a query should have for each partition that it runs in parallel.
 const PARTITION_BYTES: u64 = 64 << 20;
 const MAX_STEP_BYTES: u64 = 64 << 20;
+const MAX_BUFFER_BYTES: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub struct QueryMemory {
@@ -87,6 +88,12 @@ impl QueryMemory {
     /// The most that an operator should allocate for one batch.
     pub fn step_bytes(&self) -> u64 {
         (self.expected / 16).clamp(1 << 20, MAX_STEP_BYTES)
+    }
+
+    /// The most that an operator should hold only to be faster, in all its partitions together.
+    pub fn buffer_bytes(&self) -> usize {
+        let usable = self.expected.min(self.tracker.fair_share()).min(self.limit as u64);
+        (usable / 8).min(MAX_BUFFER_BYTES) as usize
     }
 
     /// Whether the query can still be run again from its start. It cannot once it has returned a batch.

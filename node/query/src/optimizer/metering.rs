@@ -39,7 +39,7 @@ pub fn apply(node: PlanNode) -> Result<PlanNode> {
 }
 
 /// Whether datafusion-distributed finds `node` in the plan by its type. A wrapper would hide such a node.
-fn is_found_by_type(node: &PlanNode) -> bool {
+pub fn is_found_by_type(node: &PlanNode) -> bool {
     node.is_network_boundary() || node.is::<DistributedExec>() || node.is::<DistributedLeafExec>()
 }
 

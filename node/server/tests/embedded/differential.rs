@@ -19,7 +19,7 @@ const QUERIES_PER_SEED: u64 = 500;
 
 /// One metric per optimization, given as substrings of its name and labels. Each must rise above 0 during the test, to
 /// prove that the optimization was exercised.
-const EFFECTS: [&[&str]; 17] = [
+const EFFECTS: [&[&str]; 18] = [
     &["scan_decisions_total", "per_group"],
     &["skipped_rows_total", "text_index"],
     &["skipped_rows_total", "projection"],
@@ -36,6 +36,7 @@ const EFFECTS: [&[&str]; 17] = [
     &["scan_decisions_total", "lazy_final", "\"used\""],
     &["scan_decisions_total", "lazy_top_k_final", "\"used\""],
     &["scan_decisions_total", "optimize_aggregation_in_scan", "\"used\""],
+    &["scan_decisions_total", "group_by_two_level_threshold", "\"used\""],
     &["column_cache_reads_total", "\"hit\""],
 ];
 
@@ -46,6 +47,7 @@ fn random_settings(random: &mut Rng) -> String {
         ("query_plan_max_limit_for_lazy_materialization", &["0", "0", "10000", "5"]),
         ("min_filtered_ratio_for_lazy_final", &["0", "0", "0.5"]),
         ("min_rows_for_distributed_query", &["0", "1", "1500"]),
+        ("group_by_two_level_threshold", &["1", "20", "100000"]),
         ("max_rows_for_lazy_final", &["10000000", "10000000", "20"]),
     ] {
         settings.push(format!("{setting} = {}", values[random.usize(..values.len())]));

@@ -97,6 +97,24 @@ async fn groups_are_right_when_there_are_too_many_to_merge_early() {
 }
 
 #[tokio::test]
+async fn groups_are_right_in_buckets_and_when_the_buckets_outgrow_memory() {
+    let server = Server::start().await;
+    server.put("t", spec("name string; zero float64")).await.unwrap();
+    // Each of 30,000 names comes twice, once with each zero. One name is NULL.
+    let name = |row: i32| (row % 30_000 > 0).then(|| format!("name {}", row % 30_000));
+    let rows = (0..60_000).map(|row| json!({"name": name(row), "zero": if row < 30_000 { 0.0 } else { -0.0 }}));
+    append(&server, "t", rows).await;
+    for (memory, reason) in [(0, "used"), (4_000_000, "too_large")] {
+        let sql = format!(
+            "SELECT count(*), min(rows), max(rows) FROM (SELECT count(*) AS rows FROM t GROUP BY name, zero) x \
+             SETTINGS group_by_two_level_threshold = 1000, max_memory_usage = {memory}"
+        );
+        assert_eq!(server.rows(&sql).await, json!([[30_000, 2, 2]]));
+        assert_eq!(server.metric(&["scan_decisions_total", "two_level", reason]).await, 1.0, "{reason}");
+    }
+}
+
+#[tokio::test]
 async fn an_aggregate_that_runs_again_reads_all_rows_again() {
     let server = Server::start().await;
     server.put("t", spec("k int64")).await.unwrap();

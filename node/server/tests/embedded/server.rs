@@ -72,7 +72,7 @@ pub const SWITCHES: [&str; 17] = [
 ];
 
 pub fn all_off() -> String {
-    SWITCHES.map(|switch| format!("{switch} = 0")).join(", ")
+    SWITCHES.map(|switch| format!("{switch} = 0, ")).concat() + "group_by_two_level_threshold = 0"
 }
 
 /// `spec(columns)`, with the members of `options` added.

@@ -1,11 +1,10 @@
-//! Encodes and reads log blocks. A block is about 2 MiB of an entry's rows as Arrow IPC, compressed and then, if the
-//! table has a key, encrypted.
+//! Reads log blocks. A block is up to about 2 MiB of an entry's rows as Arrow IPC, compressed and then, if the table has
+//! a key, encrypted.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
-use arrow::compute::concat_batches;
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::StreamletId;
@@ -13,15 +12,10 @@ use eddyline_catalog::StreamletId;
 use super::entry::BlockInfo;
 use super::{Entry, Log};
 use crate::encryption::cipher::Cipher;
-use crate::schema::layout::{OFFSET_ID, STREAM_ID, from_ipc, to_ipc};
-use crate::{Column, Layout, Meter, batch_bytes};
+use crate::schema::layout::{OFFSET_ID, STREAM_ID, from_ipc};
+use crate::{Column, Layout, Meter};
 
-const BLOCK_BYTES: u64 = 2 << 20;
-/// A negative level skips entropy coding. Logs live for seconds, so speed matters more than their size.
-const ZSTD_LEVEL: i32 = -1;
-/// The level for a block that would shrink by less than a third, as prose does. It is about three times as fast.
-const HURRIED_ZSTD_LEVEL: i32 = -20;
-const SAMPLE_BYTES: usize = 16 << 10;
+pub(super) const BLOCK_BYTES: u64 = 2 << 20;
 
 /// A reference to a range of rows in one stored block.
 #[derive(Debug, Clone)]
@@ -185,12 +179,12 @@ impl Log {
     }
 }
 
-fn cipher(layout: &Layout, streamlet: StreamletId) -> Option<Cipher> {
+pub(super) fn cipher(layout: &Layout, streamlet: StreamletId) -> Option<Cipher> {
     layout.key.as_ref().map(|key| key.derive("log", streamlet.0).cipher())
 }
 
 /// The associated data for encryption, which binds a block to its position in the log.
-fn context(entry: u64, block: usize) -> Vec<u8> {
+pub(super) fn context(entry: u64, block: usize) -> Vec<u8> {
     [entry.to_le_bytes(), (block as u64).to_le_bytes()].concat()
 }
 
@@ -211,65 +205,4 @@ fn decode(
     let ipc = zstd::bulk::decompress(decrypted.as_deref().unwrap_or(stored), info.decoded_bytes as usize);
     let batch = ipc.ok().and_then(|ipc| from_ipc(ipc).ok()).filter(|batch| batch.num_rows() as u64 == info.rows);
     batch.ok_or("cannot be decoded")
-}
-
-/// Splits `batches` into blocks and encodes them. Returns each block's metadata, stored bytes and rows.
-pub(crate) fn encode(
-    layout: &Layout,
-    streamlet: StreamletId,
-    entry: u64,
-    batches: &[RecordBatch],
-) -> Result<Vec<(BlockInfo, Vec<u8>, RecordBatch)>> {
-    let (schema, cipher) = (layout.block_schema(), cipher(layout, streamlet));
-    let mut blocks = Vec::new();
-    for parts in split(batches) {
-        let batch = concat_batches(&schema, &parts).map_err(Error::internal)?;
-        let ipc = to_ipc(&batch).map_err(Error::internal)?;
-        let mut stored = compress(&ipc).map_err(Error::internal)?;
-        if let Some(cipher) = &cipher {
-            stored = cipher.encrypt(&context(entry, blocks.len()), &stored)?;
-        }
-        stored.shrink_to_fit();
-        let info = BlockInfo {
-            rows: batch.num_rows() as u64,
-            stored_bytes: stored.len() as u64,
-            decoded_bytes: ipc.len() as u64,
-            checksum: crc32fast::hash(&stored).to_le_bytes(),
-        };
-        blocks.push((info, stored, batch));
-    }
-    Ok(blocks)
-}
-
-fn compress(ipc: &[u8]) -> std::io::Result<Vec<u8>> {
-    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
-    if ipc.len() >= 16 * SAMPLE_BYTES {
-        let sample = &ipc[ipc.len() / 2..][..SAMPLE_BYTES];
-        if compressor.compress(sample)?.len() > SAMPLE_BYTES / 3 * 2 {
-            compressor.set_compression_level(HURRIED_ZSTD_LEVEL)?;
-        }
-    }
-    compressor.compress(ipc)
-}
-
-/// Regroups the rows into blocks of about `BLOCK_BYTES`, each given as a list of batch slices.
-fn split(batches: &[RecordBatch]) -> Vec<Vec<RecordBatch>> {
-    let (mut blocks, mut room) = (Vec::<Vec<RecordBatch>>::new(), 0);
-    for batch in batches.iter().filter(|batch| batch.num_rows() > 0) {
-        let row_bytes = batch_bytes(batch).div_ceil(batch.num_rows() as u64).max(1);
-        let mut start = 0;
-        while start < batch.num_rows() {
-            if room < row_bytes {
-                blocks.push(Vec::new());
-                room = BLOCK_BYTES.max(row_bytes);
-            }
-            let rows = (batch.num_rows() - start).min((room / row_bytes) as usize);
-            if let Some(parts) = blocks.last_mut() {
-                parts.push(batch.slice(start, rows));
-            }
-            room -= rows as u64 * row_bytes;
-            start += rows;
-        }
-    }
-    blocks
 }

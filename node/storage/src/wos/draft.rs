@@ -5,8 +5,9 @@ use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Position, StreamId, StreamletId};
 
-use super::block;
-use super::entry::{Header, StreamRows};
+use super::block::{cipher, context};
+use super::compress::{self, Compressed, Piece};
+use super::entry::{BlockInfo, Header, StreamRows};
 use crate::Layout;
 
 /// The content of an entry that is yet to be written.
@@ -18,7 +19,7 @@ pub struct Draft {
     pub runs: Vec<StreamRows>,
     /// The rows that `runs` describes, in the table's columns. A table with a primary key has one more column at the
     /// end, which is non-NULL in the rows that delete their key.
-    pub batches: Vec<RecordBatch>,
+    pub pieces: Vec<Piece>,
 }
 
 impl Draft {
@@ -30,8 +31,17 @@ impl Draft {
         number: u64,
         fragment: u64,
     ) -> Result<(Bytes, Vec<RecordBatch>)> {
-        let (infos, blocks, rows): (Vec<_>, Vec<_>, Vec<_>) =
-            block::encode(layout, streamlet, number, &self.batches)?.into_iter().collect();
+        let (cipher, mut infos, mut blocks, mut cached) = (cipher(layout, streamlet), vec![], vec![], vec![]);
+        for Compressed { rows, bytes, decoded_bytes } in compress::finish(layout, self.pieces)? {
+            let stored: Bytes = match &cipher {
+                Some(cipher) => cipher.encrypt(&context(number, blocks.len()), &bytes)?.into(),
+                None => bytes,
+            };
+            let (stored_bytes, checksum) = (stored.len() as u64, crc32fast::hash(&stored).to_le_bytes());
+            infos.push(BlockInfo { rows: rows.num_rows() as u64, stored_bytes, decoded_bytes, checksum });
+            blocks.push(stored);
+            cached.push(rows);
+        }
         if infos.iter().map(|block| block.rows).sum::<u64>() != self.runs.iter().map(|run| run.rows).sum::<u64>() {
             return Err(Error::internal("an entry's runs and blocks disagree"));
         }
@@ -45,6 +55,6 @@ impl Draft {
             blocks: infos,
             ..Header::new(streamlet, number, fragment)
         };
-        Ok((header.encode(&blocks)?, rows))
+        Ok((header.encode(&blocks)?, cached))
     }
 }

@@ -162,13 +162,13 @@ impl Header {
         }
     }
 
-    pub(super) fn encode(&self, blocks: &[Vec<u8>]) -> Result<Bytes> {
+    pub(super) fn encode(&self, blocks: &[Bytes]) -> Result<Bytes> {
         let header = postcard::to_stdvec(self).map_err(Error::internal)?;
         let length = u32::try_from(header.len()).map_err(Error::internal)?;
         let mut bytes = [MAGIC, &VERSION.to_le_bytes(), &length.to_le_bytes(), &[0; 4], header.as_slice()].concat();
         let checksum = checksum(&bytes);
         bytes[12..PREFIX_BYTES].copy_from_slice(&checksum.to_le_bytes());
-        bytes.reserve_exact(blocks.iter().map(Vec::len).sum());
+        bytes.reserve_exact(blocks.iter().map(Bytes::len).sum());
         blocks.iter().for_each(|block| bytes.extend_from_slice(block));
         Ok(bytes.into())
     }

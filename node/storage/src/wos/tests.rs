@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use serde_json::json;
 
-use super::{Appended, BlockRef, Draft, Entry, LogWriter, StreamRows};
+use super::{Appended, BlockRef, Draft, Entry, LogWriter, Piece, StreamRows};
 use crate::tests::Fixture;
 use crate::{Layout, Meter, Storage};
 
@@ -30,7 +30,7 @@ async fn begin(fixture: &Fixture) -> (Arc<Layout>, LogWriter) {
 async fn append(writer: &mut LogWriter, layout: &Layout, rows: &[&str], new_fragment: bool) -> Appended {
     let batch = RecordBatch::try_new(layout.schema.clone(), vec![Arc::new(StringArray::from(rows.to_vec()))]).unwrap();
     let runs = vec![StreamRows { stream: StreamId(3), first_offset: 10, rows: rows.len() as u64 }];
-    writer.append(Draft { positions: Vec::new(), runs, batches: vec![batch] }, new_fragment).await.unwrap()
+    writer.append(Draft { positions: Vec::new(), runs, pieces: vec![Piece::Loose(batch)] }, new_fragment).await.unwrap()
 }
 
 async fn texts(storage: &Storage, layout: &Layout, entries: &[Arc<Entry>]) -> eddyline_api::Result<Vec<String>> {
@@ -173,4 +173,21 @@ proptest! {
             Err(error) => prop_assert!(error.code == ErrorCode::DataDamaged && error.message.contains("1-7-0.log"), "{error}"),
         }
     }
+}
+
+#[tokio::test]
+async fn rows_keep_their_order_when_large_appends_are_compressed_apart() {
+    let fixture = Fixture::on_disk();
+    let (layout, mut writer) = begin(&fixture).await;
+    let large = "x".repeat(100_000);
+    let (rows, mut pieces) = (["a", "b", &large, "c", &large, &large], Vec::new());
+    for row in rows {
+        let batch = RecordBatch::try_new(layout.schema.clone(), vec![Arc::new(StringArray::from(vec![row]))]).unwrap();
+        pieces.extend(super::prepare(&layout, &[batch]).await.unwrap());
+    }
+    let runs = vec![StreamRows { stream: StreamId(3), first_offset: 0, rows: 6 }];
+    let appended = writer.append(Draft { positions: Vec::new(), runs, pieces }, true).await.unwrap();
+    let Appended::Durable(entry) = appended else { panic!("the log was fenced") };
+    assert_eq!(Vec::from_iter(entry.header.blocks.iter().map(|block| block.rows)), [2, 1, 1, 1, 1]);
+    assert_eq!(texts(&fixture.storage, &layout, &[entry]).await.unwrap(), rows);
 }

@@ -7,7 +7,7 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::StreamletId;
 use tokio::sync::Mutex;
 
-use super::{Draft, Entry, Log, LogId};
+use super::{Draft, Entry, Log, LogId, Piece};
 use crate::Layout;
 use crate::store::Created;
 
@@ -84,11 +84,18 @@ impl Log {
 }
 
 impl LogWriter {
+    pub fn layout(&self) -> &Arc<Layout> {
+        &self.layout
+    }
+
     /// Writes the next entry, as the first of a new fragment if `new_fragment`. After an error the entry may or may
     /// not be in the log, and the log must be fenced.
     pub async fn append(&mut self, mut draft: Draft, new_fragment: bool) -> Result<Appended> {
-        draft.batches =
-            draft.batches.into_iter().map(|batch| self.log.stamp(&self.layout, batch)).collect::<Result<_>>()?;
+        for piece in &mut draft.pieces {
+            if let Piece::Loose(batch) = piece {
+                *batch = self.log.stamp(&self.layout, batch.clone())?;
+            }
+        }
         let (id, layout, number) = (self.id, self.layout.clone(), self.open.length.load(SeqCst));
         let previous = self.last.as_ref().filter(|_| !new_fragment);
         let (fragment, end) = previous.map_or((number, 0), |last| (last.header.fragment, last.end()));
