@@ -13,3 +13,9 @@ DROP TABLE identity_without_key;
 -- When the mask first listed a removed row. Where that is unknown, it is the earliest that it can have been.
 ALTER TABLE files ADD COLUMN removed_at BIGINT NOT NULL DEFAULT 0;
 UPDATE files SET removed_at = converted_at WHERE mask IS NOT NULL;
+
+-- A job or a commit finds its few files without visiting the others.
+CREATE INDEX files_by_lease ON files (lease_id) WHERE lease_id IS NOT NULL;
+CREATE INDEX files_by_holder ON files (held_by) WHERE held_by IS NOT NULL;
+CREATE INDEX files_by_retry ON files (table_id, retry_at);
+DROP INDEX files_by_table;

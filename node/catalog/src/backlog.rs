@@ -74,7 +74,8 @@ impl Catalog {
                 _ => backlog.fragments.push(fragment),
             }
         }
-        let sql = "SELECT id FROM files WHERE table_id = $1 AND (lease_id IS NOT NULL OR retry_at > $2)";
+        let sql = "SELECT id FROM files WHERE lease_id IN (SELECT id FROM leases WHERE table_id = $1) \
+                   UNION SELECT id FROM files WHERE table_id = $1 AND retry_at > $2";
         for row in transaction.rows(sql, values![table, due]).await? {
             backlog.busy_files.insert(row.get("id")?);
         }
