@@ -18,4 +18,5 @@ UPDATE files SET removed_at = converted_at WHERE mask IS NOT NULL;
 CREATE INDEX files_by_lease ON files (lease_id) WHERE lease_id IS NOT NULL;
 CREATE INDEX files_by_holder ON files (held_by) WHERE held_by IS NOT NULL;
 CREATE INDEX files_by_retry ON files (table_id, retry_at);
+CREATE INDEX visible_files ON files (table_id, id, revision) WHERE held_by IS NULL;
 DROP INDEX files_by_table;
