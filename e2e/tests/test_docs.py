@@ -50,7 +50,7 @@ BUILDS_ON = {
 
 # Maps a page and a language to the reason why no block of that language is run on that page.
 NOT_RUN_ON_PAGE = {
-    ("performance.md", "sh"): "benchmarks, which need an optimized build and from 11 to 30 minutes more",
+    ("performance.md", "sh"): "benchmarks, which need an optimized build and from 11 to 70 minutes more",
     ("contributing.md", "sh"): "ways to start the tests, these included, and their long modes",
     ("formats.md", "text"): "layouts of bytes, not commands",
 }
