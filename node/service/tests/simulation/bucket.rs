@@ -162,7 +162,7 @@ impl ObjectStore for Client {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let is_file = matches!(path.extension(), Some("parquet" | "index"));
-        if is_file && self.line.injector.strikes(Fault::SlowRead, 0.03) {
+        if is_file && self.line.injector.strikes(Fault::SlowRead, 0.1) {
             self.line.injector.sleep_millis(2_000..8_000).await;
         }
         let get = async {

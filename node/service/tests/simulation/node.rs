@@ -56,13 +56,15 @@ impl Node {
         role: Role,
         line: Arc<NodeLink>,
     ) -> Result<Arc<Self>> {
+        // Caches hide an object that was collected too early, so half of the nodes have none.
+        let cache_bytes = MEMORY.caches * line.injector.pick(0..2);
         let config = Config {
             role,
             url: format!("node:{}", line.injector.pick(0..u64::MAX)),
             settings_file: None,
             tokens_file: None,
             keys_directory: None,
-            disk_cache: DiskCacheConfig { directory: records.directory.path().into(), max_bytes: 1 << 20 },
+            disk_cache: DiskCacheConfig { directory: records.directory.path().into(), max_bytes: cache_bytes },
             spill: Spill { directory: records.directory.path().into(), max_bytes: 1 << 30 },
             fragment_bytes: 8 << 10,
             fragment_age: Duration::from_millis(line.injector.pick(500..4_000)),
@@ -72,7 +74,7 @@ impl Node {
             compaction_poll: Duration::from_secs(1),
             conversions: 1,
             max_body_bytes: MAX_BODY_BYTES,
-            memory: MEMORY,
+            memory: Limits { caches: cache_bytes, ..MEMORY },
             max_backlog: 1 << 30,
             backlog_grace: Duration::ZERO,
         };
