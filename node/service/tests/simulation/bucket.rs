@@ -4,6 +4,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use eddyline_storage::wos::Header;
@@ -16,6 +17,7 @@ use object_store::{
     PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
 
 use crate::Sabotage;
 use crate::faults::{Fault, NodeLink, Target};
@@ -39,6 +41,8 @@ struct History {
     revived: HashMap<Path, Option<Arc<NodeLink>>>,
     /// Files requested after they were garbage-collected, each with the id of the requesting node.
     missed: Vec<(Path, u64)>,
+    /// When a node's slow read of a file ends. The copies that it sends meanwhile are as slow.
+    slow_until: HashMap<(Path, Option<u64>), Instant>,
 }
 
 fn is_entry(path: &Path) -> bool {
@@ -162,8 +166,14 @@ impl ObjectStore for Client {
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {
         let is_file = matches!(path.extension(), Some("parquet" | "index"));
+        let read = (path.clone(), self.line.server.get().copied());
         if is_file && self.line.injector.strikes(Fault::SlowRead, 0.1) {
-            self.line.injector.sleep_millis(2_000..8_000).await;
+            let until = Instant::now() + Duration::from_millis(self.line.injector.pick(2_000..8_000));
+            self.bucket.history.lock().slow_until.insert(read.clone(), until);
+        }
+        let slow_until = self.bucket.history.lock().slow_until.get(&read).copied();
+        if let Some(until) = slow_until {
+            sleep_until(until).await;
         }
         let get = async {
             if is_file && self.bucket.history.lock().deleted.contains(path) {
