@@ -76,5 +76,11 @@ impl Storage {
     }
 }
 
+/// A number that orders byte strings as they do themselves, except that it may tie.
+fn first_bytes(bytes: &[u8]) -> u64 {
+    let padded = || std::array::from_fn(|position| bytes.get(position).copied().unwrap_or_default());
+    u64::from_be_bytes(bytes.first_chunk().copied().unwrap_or_else(padded))
+}
+
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,7 @@
 //! Input sources, and the errors that all readers share.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read};
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
@@ -34,4 +34,17 @@ pub fn peek(mut stream: Stream, bytes: u64) -> Result<(Bytes, Stream)> {
     stream.by_ref().take(bytes).read_to_end(&mut start).map_err(read_failure)?;
     let start = Bytes::from(start);
     Ok((start.clone(), Box::new(Cursor::new(start).chain(stream))))
+}
+
+/// Appends a line with its `end` to `line`, and returns its length. That is 0 after the last line, and above
+/// `max_bytes` for a line that is too long, which may be cut short.
+pub fn read_line(input: &mut impl BufRead, end: u8, max_bytes: u64, line: &mut Vec<u8>) -> Result<usize> {
+    // The standard library searches a word at a time, which is several times slower.
+    let buffered = input.fill_buf().map_err(read_failure)?;
+    let Some(last) = memchr::memchr(end, buffered) else {
+        return input.take(max_bytes.saturating_add(1)).read_until(end, line).map_err(read_failure);
+    };
+    line.extend_from_slice(&buffered[..=last]);
+    input.consume(last + 1);
+    Ok(last + 1)
 }

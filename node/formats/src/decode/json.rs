@@ -1,12 +1,12 @@
 //! Reads JSON: an array of objects, one object per line, or concatenated objects.
 
 use std::borrow::Cow;
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use eddyline_api::{Error, Result};
 use jiter::{Jiter, JiterError, Peek};
 
-use super::input::{not_utf8, read_failure, row_too_large};
+use super::input::{not_utf8, read_failure, read_line, row_too_large};
 use super::{LINES_ADVICE, Sink, Step, Value, is_comment, quoted, surrogates};
 
 const MAX_DEPTH: usize = 100;
@@ -100,13 +100,7 @@ impl JsonReader {
     fn next_line(&mut self) -> Result<Step> {
         while self.record.trim_ascii().is_empty() {
             self.record.clear();
-            match self
-                .input
-                .by_ref()
-                .take(self.max_row_bytes + 1)
-                .read_until(b'\n', &mut self.record)
-                .map_err(read_failure)?
-            {
+            match read_line(&mut self.input, b'\n', self.max_row_bytes, &mut self.record)? {
                 0 => return Ok(Step::End),
                 length if length as u64 > self.max_row_bytes => return Err(row_too_large(self.max_row_bytes)),
                 _ => {}
@@ -178,16 +172,20 @@ fn skip<'a>(text: &'a str, parser: &mut Jiter<'a>, peek: Peek) -> Result<&'a str
     Ok(&text[start..parser.current_index()])
 }
 
+/// `part` with the lifetime of `text`, if it lies there. The parser lends a key without escapes straight from the text.
+fn part_of<'a>(text: &'a str, part: &str) -> Option<&'a str> {
+    text.get(part.as_ptr().addr().checked_sub(text.as_ptr().addr())?..)?.get(..part.len())
+}
+
 /// Visits each name and value of a JSON object.
 pub fn for_each_member(text: &str, mut visit: impl FnMut(&str, &str) -> Result<(), String>) -> Result<(), String> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     if parser.peek().ok() != Some(Peek::Object) {
         return Err(format!("{} is not a JSON object", quoted(text)));
     }
-    let mut name = String::new();
     let mut next = parser.known_object().map_err(malformed)?;
     while let Some(key) = next {
-        key.clone_into(&mut name);
+        let name = part_of(text, key).map_or_else(|| Cow::Owned(key.to_owned()), Cow::Borrowed);
         let peek = parser.peek().map_err(malformed)?;
         visit(&name, skip(text, &mut parser, peek)?)?;
         next = parser.next_key().map_err(malformed)?;

@@ -1,10 +1,10 @@
 //! Reads plain text: each non-empty line is a row with one field.
 
-use std::io::{BufRead, Read};
+use std::io::BufRead;
 
 use eddyline_api::{Error, Result, TableSpec, UnknownFields};
 
-use super::input::{not_utf8, read_failure};
+use super::input::{not_utf8, read_line};
 use super::{ReadOptions, Sink, Step, Value, quoted};
 
 const DEFAULT_COLUMN: &str = "line";
@@ -43,8 +43,7 @@ impl LineReader {
     pub fn read_row(&mut self, sink: &mut dyn Sink) -> Result<Step> {
         self.line.clear();
         while self.line.is_empty() {
-            let mut bounded = self.input.by_ref().take(self.max_row_bytes.saturating_add(1));
-            let length = bounded.read_until(self.line_end, &mut self.line).map_err(read_failure)?;
+            let length = read_line(&mut self.input, self.line_end, self.max_row_bytes, &mut self.line)?;
             if length == 0 {
                 return Ok(Step::End);
             }

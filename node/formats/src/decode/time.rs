@@ -33,6 +33,10 @@ enum Problem {
 impl Dates {
     /// Parses a timestamp into microseconds since 1970, UTC. A plain number is an epoch time in `unit`.
     pub fn timestamp(&mut self, text: &str, unit: EpochUnit) -> Result<i64, String> {
+        // Where RFC 3339 has its first colon.
+        if text.as_bytes().get(13) == Some(&b':') {
+            return self.written(text).map(|(micros, _)| micros);
+        }
         let scale = match unit {
             EpochUnit::S => 6,
             EpochUnit::Ms => 3,

@@ -7,14 +7,14 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Float64Array, PrimitiveArray, StringArray, UInt64Array,
     downcast_integer, new_null_array,
 };
-use arrow::compute::{cast, max, max_binary, max_boolean, max_string, min, min_binary, min_boolean, min_string};
+use arrow::compute::{cast, max, max_binary, max_boolean, min, min_binary, min_boolean};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, TimestampMicrosecondType,
 };
 use eddyline_api::{Error, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::Column;
+use crate::{Column, first_bytes};
 
 const MAX_BOUND_BYTES: usize = 48;
 
@@ -79,7 +79,8 @@ impl Zone {
             DataType::Utf8 => {
                 let text = array.as_string::<i32>();
                 let floor = |text: &str| Bound::Bytes(text[..text.floor_char_boundary(MAX_BOUND_BYTES)].into());
-                (min_string(text).map(floor), max_string(text).and_then(text_ceiling))
+                let (min, max) = text_extremes(text.iter().flatten()).unzip();
+                (min.map(floor), max.and_then(text_ceiling))
             },
             DataType::Binary => {
                 let bytes = array.as_binary::<i32>();
@@ -103,6 +104,14 @@ impl Zone {
             nulls: parts.map(|(zone, _)| zone.nulls).sum(),
         }
     }
+}
+
+/// The least and the greatest text. Most comparisons are decided by the first bytes, with no call to `memcmp`.
+fn text_extremes<'a>(texts: impl Iterator<Item = &'a str>) -> Option<(&'a str, &'a str)> {
+    let mut keys = texts.map(|text| (first_bytes(text.as_bytes()), text));
+    let first = keys.next()?;
+    let (min, max) = keys.fold((first, first), |(min, max), key| (min.min(key), max.max(key)));
+    Some((min.1, max.1))
 }
 
 impl Bound {

@@ -15,6 +15,8 @@ use zstd::bulk::Compressor;
 use super::GRANULE_ROWS;
 use crate::Layout;
 
+/// How many of a file's first rows make the sample.
+pub const SAMPLE_ROWS: usize = 8 * GRANULE_ROWS;
 const ZSTD_LEVEL: i32 = 1;
 /// The normal size limit of a page. Pages and dictionaries are kept small, because fetching one row decompresses its
 /// whole page and the dictionary. The Parquet writer closes a page only after it has exceeded the limit, so pages of
@@ -45,7 +47,7 @@ pub fn properties(layout: &Layout, file: FileId, sample: &RecordBatch) -> Result
             // file could wrongly skip rows that hold NaN.
             builder = builder.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
         }
-        if repeats_itself(array)? {
+        if repeats_itself(&array.slice(0, array.len().min(GRANULE_ROWS)))? || has_small_vocabulary(array) {
             builder = builder.set_column_dictionary_enabled(path, true);
         } else if field.data_type().is_integer() || field.data_type().is_temporal() {
             builder = builder.set_column_encoding(path, Encoding::DELTA_BINARY_PACKED);
@@ -72,6 +74,18 @@ fn repeats_itself(sample: &ArrayRef) -> Result<bool> {
     Ok(rows.iter().collect::<HashSet<_>>().len() * 4 <= sample.len())
 }
 
+/// Whether text repeats itself over the whole sample, and its distinct values fit into one dictionary. The names of a
+/// thousand hosts do, though a granule holds most of them only once or twice.
+fn has_small_vocabulary(sample: &ArrayRef) -> bool {
+    let Some(text) = sample.as_string_opt::<i32>() else { return false };
+    let (mut distinct, mut bytes) = (HashSet::new(), 0);
+    let fits = text.iter().flatten().filter(|value| distinct.insert(*value)).all(|value| {
+        bytes += size_of::<u32>() + value.len();
+        bytes < DICTIONARY_BYTES
+    });
+    fits && distinct.len() * 4 <= text.len()
+}
+
 /// The concatenated values of a string or binary column; `None` for other types.
 fn value_bytes(array: &ArrayRef) -> Option<&[u8]> {
     let text = array.as_string_opt::<i32>().map(|text| text.value_data());
@@ -92,12 +106,26 @@ fn page_bytes(values: &[u8]) -> Result<usize> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
+    use arrow::array::StringArray;
     use twox_hash::XxHash64;
 
     use super::*;
 
     fn words(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
         numbers.flat_map(|number| format!("{:x} ", XxHash64::oneshot(0, &number.to_le_bytes())).into_bytes()).collect()
+    }
+
+    #[test]
+    fn a_vocabulary_is_small_if_it_repeats_and_fits_into_a_dictionary() {
+        let is_small = |distinct: usize, width: usize, rows: usize| {
+            let values = StringArray::from_iter_values((0..rows).map(|row| format!("{:width$}", row % distinct)));
+            has_small_vocabulary(&(Arc::new(values) as ArrayRef))
+        };
+        assert!(is_small(1_000, 12, SAMPLE_ROWS));
+        assert!(!is_small(1_000, 40, SAMPLE_ROWS));
+        assert!(!is_small(1_000, 12, 2_000));
     }
 
     #[test]

@@ -12,13 +12,13 @@ use parquet::file::metadata::ParquetMetaData;
 use roaring::RoaringBitmap;
 use tokio::task::JoinHandle;
 
-use super::encoding::properties;
+use super::encoding::{SAMPLE_ROWS, properties};
 use super::{Files, GRANULE_ROWS, Granules};
 use crate::index::Zone;
 use crate::index::records::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
 use crate::index::secondary::SecondaryIndexWriter;
 use crate::store::paths;
-use crate::{Column, Layout, batch_bytes};
+use crate::{Column, Layout, batch_bytes, first_bytes};
 
 const ROW_GROUP_ROWS: usize = 32 * GRANULE_ROWS;
 const ROW_GROUP_BYTES: u64 = 16 << 20;
@@ -97,7 +97,7 @@ fn write_parquet(
         rows if rows > GRANULE_ROWS => rows - rows % GRANULE_ROWS,
         rows => rows,
     };
-    let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(GRANULE_ROWS)])?;
+    let sample = interleave_record_batch(&batches, &order[..order.len().min(row_group_rows).min(SAMPLE_ROWS)])?;
     // Reserve generously: untouched capacity takes no physical memory, whereas a buffer that grows by doubling leaves
     // its old allocations behind.
     let buffer = Vec::with_capacity((bytes + bytes / 8) as usize);
@@ -126,15 +126,19 @@ fn write_parquet(
 
 fn sorted_rows(layout: &Layout, batches: &[RecordBatch]) -> Result<Vec<RowRef>> {
     let rows_of = |(index, batch): (usize, &RecordBatch)| (0..batch.num_rows()).map(move |row| (index, row));
-    let mut order: Vec<RowRef> = batches.iter().enumerate().flat_map(rows_of).collect();
+    let rows = batches.iter().enumerate().flat_map(rows_of);
     if layout.cluster_by.is_empty() {
-        return Ok(order);
+        return Ok(rows.collect());
     }
     let converter = layout.ascending(&layout.cluster_by)?;
     let keys_of = |batch: &RecordBatch| converter.convert_columns(batch.project(&layout.cluster_by)?.columns());
     let keys = batches.iter().map(keys_of).collect::<Result<Vec<_>, _>>().map_err(Error::internal)?;
-    order.sort_by_key(|(batch, row)| keys[*batch].row(*row));
-    Ok(order)
+    let key = |(batch, row): (u32, u32)| keys[batch as usize].row(row as usize);
+    // The first bytes of the keys decide most comparisons, so they are sorted along with the positions.
+    let positions = rows.map(|(batch, row)| (batch as u32, row as u32));
+    let mut order: Vec<_> = positions.map(|position| (first_bytes(key(position).as_ref()), position)).collect();
+    order.sort_by(|left, right| left.0.cmp(&right.0).then_with(|| key(left.1).cmp(&key(right.1))));
+    Ok(order.into_iter().map(|(_, (batch, row))| (batch as usize, row as usize)).collect())
 }
 
 /// Returns the bytes of the index object, and the encoded summary.
