@@ -1,9 +1,10 @@
 """The dashboard on a table larger than the node's memory: on a distant bucket, against a local directory."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import median
 
 from bench import comparison, dashboard, duck, loaded, report, scratch, served, tables, timing
 from bench.dialects import EDDYLINE
@@ -18,6 +19,7 @@ from harness.proxy import Proxy
 
 MEMORY_MIB = 256
 MOST_RATIO = 1.5
+LATER_PASSES = 5
 
 
 @dataclass(frozen=True)
@@ -56,29 +58,37 @@ def run(setup: Setup) -> Section:
                 bucket_seconds, local_seconds = (timing.seconds_of(server, sql) for server in servers.values())
                 return Run(bucket_seconds, local_seconds, len(latency.take()))
 
-            first, second = [run_once(sql) for sql in statements], [run_once(sql) for sql in statements]
+            first, *passes = ([run_once(sql) for sql in statements] for _ in range(1 + LATER_PASSES))
+            later = [_typical(runs) for runs in zip(*passes, strict=True)]
             for query in queries:
                 comparison.check(setup, query, servers, duckdb)
 
-    header = ["Query", "First: bucket", "local", "requests", "Second: bucket", "local", "requests", "Against local"]
+    header = ["Query", "First: bucket", "local", "requests", "Later: bucket", "local", "requests", "Against local"]
     rows = (
         [query.name, *cold.cells(), *warm.cells(), f"{warm.ratio:.2f}x"]
-        for query, cold, warm in zip(queries, first, second, strict=True)
+        for query, cold, warm in zip(queries, first, later, strict=True)
     )
     sizes = f"{stored_bytes / MB:,.0f} MB of files and {MEMORY_MIB} MiB of memory"
     note = (
         f"Two nodes have the same {sizes}. One reads MinIO through a proxy that adds {LATENCY_SECONDS * 1_000:g} ms to "
-        "each request. Both run all the queries once, and then all again. The answers agree with DuckDB's."
+        "each request. Both run all the queries once, and then "
+        f"{LATER_PASSES} times more, of which the median time and the most requests are shown. "
+        "The answers agree with DuckDB's."
     )
-    ratio = geometric_mean(each.ratio for each in second)
+    ratio = max(each.ratio for each in later)
     target = Target(
-        f"On a bucket and a table larger than memory, the dashboard's second run takes at most {MOST_RATIO} times its "
-        "time on a local directory, by geometric mean",
+        f"On a bucket and a table larger than memory, each repeated query takes at most {MOST_RATIO} times its "
+        "time on a local directory",
         f"{ratio:.2f}x, with {sizes}",
         ratio <= MOST_RATIO and stored_bytes > MEMORY_MIB * MIB,
     )
     targets = [target] if len(queries) == len(dashboard.QUERIES) else []
     return Section("The dashboard on a bucket", f"{report.table(header, rows, '--:')}\n\n{note}", targets)
+
+
+def _typical(runs: Sequence[Run]) -> Run:
+    bucket_seconds, local_seconds = median(run.bucket_seconds for run in runs), median(run.local_seconds for run in runs)
+    return Run(bucket_seconds, local_seconds, max(run.requests for run in runs))
 
 
 def _copy_logs(setup: Setup, directory: Path) -> int:
