@@ -55,6 +55,8 @@ pub struct Job {
     /// How many output files may be encoded while the job reads the rows of the next one. With 0, the job uses one core
     /// and holds one file's rows.
     pub encoders: usize,
+    /// Whether the job gives up before its next output file once this node optimizes the table.
+    pub gives_way: bool,
     guard: Guard,
 }
 
@@ -178,7 +180,9 @@ impl Compactor {
             Ok((self.storage.layout(&state.table).await?, state))
         };
         match prepared.await {
-            Ok((layout, state)) => Ok(Some(Job { compactor: self.clone(), lease, state, layout, encoders: 0, guard })),
+            Ok((layout, state)) => {
+                Ok(Some(Job { compactor: self.clone(), lease, state, layout, encoders: 0, gives_way: false, guard }))
+            }
             Err(error) => {
                 guard.abandon(pause_after(&error)).await;
                 Err(error)
@@ -222,6 +226,9 @@ impl Job {
     /// Registers a new output file in the catalog before it is written, so that it is garbage-collected if the job
     /// fails.
     pub async fn add_output(&mut self) -> Result<FileId> {
+        if self.gives_way && self.compactor.optimizing.has(self.state.table.id) {
+            return Err(revoked());
+        }
         let file = self.compactor.catalog.add_output(&mut self.lease).await?.ok_or_else(revoked)?;
         self.guard.lease = Some(self.lease.clone());
         Ok(file)

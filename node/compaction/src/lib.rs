@@ -31,6 +31,7 @@ use eddyline_cluster::Membership;
 use eddyline_memory::Budget;
 use eddyline_storage::Storage;
 pub use jobs::mutation::Mutation;
+use optimize::Optimizing;
 pub use permits::JobKind;
 use permits::Permits;
 pub use scheduler::Round;
@@ -60,6 +61,7 @@ pub struct Compactor {
     /// memory of a job.
     file_bytes: u64,
     watch: Arc<Watch>,
+    optimizing: Arc<Optimizing>,
     /// A table that gets no new file for this long counts as idle, and is merged more thoroughly.
     idle_after: Duration,
 }
@@ -84,6 +86,7 @@ impl Compactor {
             file_bytes: (memory.limits().total / 32).clamp(FILE_BYTES / 16, FILE_BYTES),
             memory,
             watch: Arc::default(),
+            optimizing: Arc::default(),
             idle_after,
         }
     }

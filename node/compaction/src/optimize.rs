@@ -1,10 +1,12 @@
-//! `optimize`: runs all of a table's outstanding compaction now, alongside any background jobs.
+//! `optimize`: runs all of a table's outstanding compaction now.
 
 use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, Fragment, Table, TableState};
+use eddyline_catalog::{File, Fragment, Table, TableId, TableState};
+use parking_lot::Mutex;
 
 use crate::Compactor;
 use crate::jobs::Start;
@@ -14,11 +16,31 @@ const WAIT_FOR_OTHERS: Duration = Duration::from_millis(20);
 const MEMORY_PER_ENCODER: u64 = 2 << 30;
 const MAX_ENCODERS: usize = 4;
 
+/// The tables that this node is optimizing. Their background merges give way, since `optimize` would wait for each, and
+/// then rewrite its rows again.
+#[derive(Default)]
+pub struct Optimizing(Mutex<Vec<Weak<TableId>>>);
+
+impl Optimizing {
+    /// The table counts until the result is dropped.
+    fn add(&self, table: TableId) -> Arc<TableId> {
+        let (claim, mut claims) = (Arc::new(table), self.0.lock());
+        claims.retain(|claim| claim.strong_count() > 0);
+        claims.push(Arc::downgrade(&claim));
+        claim
+    }
+
+    pub fn has(&self, table: TableId) -> bool {
+        self.0.lock().iter().filter_map(Weak::upgrade).any(|claimed| *claimed == table)
+    }
+}
+
 impl Compactor {
     /// Compacts the rows that are in files or closed fragments now: converts, settles, expires and fully merges them.
     /// Also rewrites each file that holds removed rows. Rows that arrive later are left to background jobs, so this
     /// returns even while appends continue.
     pub async fn optimize(&self, table: &Table) -> Result<()> {
+        let _claim = self.optimizing.add(table.id);
         self.convert_all(table).await?;
         let horizon = self.catalog.now().await?;
         let is_unsettled = |file: &File| !file.settled && file.converted_at <= horizon;
@@ -32,7 +54,7 @@ impl Compactor {
         loop {
             let state = self.state_of(table).await?;
             match policy::merge(&self.survey(&state, effort).await?, effort) {
-                Some(files) => self.merge(table, files, self.encoders()).await?,
+                Some(files) => self.merge(table, files, effort).await?,
                 None if self.is_quiet(&state, horizon).await? => return self.check_readable(&state).await,
                 None => {}
             }
@@ -41,7 +63,7 @@ impl Compactor {
 
     /// How many files a merge may encode at once. Someone is waiting for `optimize`, so it uses several cores if the
     /// node has the memory for that.
-    fn encoders(&self) -> usize {
+    pub(crate) fn encoders(&self) -> usize {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         ((self.memory.limits().total / MEMORY_PER_ENCODER) as usize).min(cores).min(MAX_ENCODERS)
     }
@@ -80,7 +102,7 @@ impl Compactor {
         }
     }
 
-    pub(crate) async fn state_of(&self, table: &Table) -> Result<std::sync::Arc<TableState>> {
+    pub(crate) async fn state_of(&self, table: &Table) -> Result<Arc<TableState>> {
         let state = self.table_state(&table.name).await?;
         if state.table.id == table.id { Ok(state) } else { Err(Error::table_not_found(&table.name)) }
     }

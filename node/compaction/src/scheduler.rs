@@ -20,6 +20,7 @@ use crate::{Compactor, JobKind, Pending};
 /// How often to poll a table that may need a job even though it has not changed. For example, its rows may expire, or
 /// the pause after a failed job may end.
 const RECHECK_AFTER: Duration = Duration::from_secs(30);
+const RECHECK_OPTIMIZE_AFTER: Duration = Duration::from_secs(1);
 
 /// The outcome of polling each table that is due, once.
 #[derive(Default)]
@@ -127,9 +128,10 @@ impl Compactor {
                 Ok(if self.expire(table).await? == Start::Ran { Polled::Paused(RECHECK_AFTER) } else { Polled::Worked })
             }
             JobKind::Expire if has_retention(&state) => Ok(Polled::Idle(RECHECK_AFTER)),
+            JobKind::Merge if self.optimizing.has(table.id) => Ok(Polled::Paused(RECHECK_OPTIMIZE_AFTER)),
             JobKind::Merge if !state.files.is_empty() => match self.due_merge(&state).await? {
                 (files, pause) if files.is_empty() => Ok(Polled::Idle(pause)),
-                (files, _) => self.merge(table, files, 0).await.map(|()| Polled::Worked),
+                (files, _) => self.merge(table, files, Effort::Busy).await.map(|()| Polled::Worked),
             },
             _ => Ok(Polled::Idle(MAX_BACKOFF)),
         }

@@ -27,10 +27,12 @@ impl Compactor {
         MergeCandidates::new(&self.storage, &layout, files, &busy, self.file_bytes, erase_before)
     }
 
-    /// `encoders` becomes the job's [`Job::encoders`].
-    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>, encoders: usize) -> Result<()> {
+    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>, effort: Effort) -> Result<()> {
         self.run(JobKind::Merge, table, Inputs::Files(files), move |mut job| {
-            job.encoders = encoders;
+            match effort.is_full() {
+                true => job.encoders = job.compactor.encoders(),
+                false => job.gives_way = true,
+            }
             merge(job)
         })
         .await
