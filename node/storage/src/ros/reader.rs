@@ -9,7 +9,7 @@ use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
 use serde::de::DeserializeOwned;
 
-use super::disk_cache::Object;
+use super::disk_cache::{DiskCache, Object};
 use super::{Cached, Caching, Files, GRANULE_ROWS, Granules};
 use crate::index::bloom::{Probes, Shard};
 use crate::index::records::{
@@ -278,7 +278,7 @@ impl FileReader {
         ranges: &[Range<u64>],
         verified: impl Fn(Vec<Bytes>) -> Result<T>,
     ) -> Result<T> {
-        if let Some(disk) = self.files.disk.as_ref().filter(|_| self.caching != Caching::None) {
+        if let Some(disk) = self.disk() {
             if let Ok(value) = verified(disk.read(&self.files.store, object, ranges, &self.meter).await?) {
                 return Ok(value);
             }
@@ -286,6 +286,10 @@ impl FileReader {
             disk.forget(object, ranges);
         }
         verified(self.files.store.read(&object.path, ranges, &self.meter).await?)
+    }
+
+    fn disk(&self) -> Option<&DiskCache> {
+        self.files.disk.as_ref().filter(|_| self.caching != Caching::None)
     }
 
     /// In a bucket, takes a section out of the index's *tail*: the last bytes of its zones and page lists. One request
@@ -300,10 +304,13 @@ impl FileReader {
         }
         let load = async {
             let bytes = self.fetch(index, std::slice::from_ref(&tail), Ok).await?.remove(0);
-            Result::<_>::Ok(Cached { memory_bytes: bytes.len() as u64, value: Arc::new(bytes.to_vec()) })
+            // A tail that is now on local disk would only crowd the decoded sections out of memory.
+            let kept = if self.disk().is_some() { Vec::new() } else { bytes.to_vec() };
+            Result::<_>::Ok(Cached { memory_bytes: 128 + kept.len() as u64, value: Arc::new(kept) })
         };
         let bytes = unpack::<Vec<u8>>(self.files.sections.get_or_insert_async(&(self.id, TAIL_OFFSET), load).await?)?;
-        let section = bytes[(extent.offset - tail.start) as usize..].get(..extent.length as usize);
+        let section =
+            bytes.get((extent.offset - tail.start) as usize..).and_then(|rest| rest.get(..extent.length as usize));
         Ok(section.filter(|section| extent.matches(section)).map(Bytes::copy_from_slice))
     }
 
