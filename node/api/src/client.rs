@@ -157,6 +157,11 @@ impl Client {
         Ok(self.call::<TableList>(Method::GET, "tables", None::<&()>).await?.tables)
     }
 
+    /// Replaces the list of the tables that refuse DDL because they are managed elsewhere.
+    pub async fn put_managers(&self, managers: &crate::wire::Managers) -> Result<()> {
+        self.call::<crate::wire::Managers>(Method::PUT, "managers", Some(managers)).await.map(drop)
+    }
+
     /// Deletes the table and its rows. Not retried, since a repeat could delete a new table of the same name.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
         self.delete_once(&table_path(table)?).await

@@ -132,6 +132,8 @@ pub enum Cause {
     /// The query's rows are so wide that a full batch takes too much memory. The query should run again with batches of
     /// this many rows.
     WideRows(u32),
+    /// PostgreSQL has this SQLSTATE for the fault.
+    Sql(&'static str),
 }
 
 /// Why one row was refused.
@@ -163,6 +165,12 @@ impl Error {
         Self { cause: Some(cause), ..self }
     }
 
+    /// An `invalid_query` for which PostgreSQL has the SQLSTATE `state`.
+    #[doc(hidden)]
+    pub fn sql(state: &'static str, message: impl Display) -> Self {
+        Self::invalid_query(message).caused_by(Cause::Sql(state))
+    }
+
     pub fn invalid_request(message: impl Display) -> Self {
         Self::new(ErrorCode::InvalidRequest, message)
     }
@@ -189,7 +197,7 @@ impl Error {
     }
 
     pub fn table_not_found(table: &str) -> Self {
-        let message = format!("there is no table {table:?}; GET /v1/tables lists the tables, and PUT creates one");
+        let message = format!("there is no table {table:?}; SHOW TABLES and GET /v1/tables list the tables");
         Self::new(ErrorCode::TableNotFound, message)
     }
 

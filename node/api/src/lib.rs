@@ -17,6 +17,8 @@ mod settings;
 mod spec;
 mod types;
 mod units;
+#[doc(hidden)]
+pub mod sqlstate;
 pub mod wire;
 pub mod yaml;
 

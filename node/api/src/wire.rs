@@ -206,6 +206,14 @@ pub struct CommitRequest {
     pub streams: Vec<String>,
 }
 
+/// The tables whose specs are managed elsewhere, and which therefore refuse DDL.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Managers {
+    /// By the table's name, what manages it, such as `the Table resource prod/logs`.
+    pub tables: std::collections::BTreeMap<String, String>,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueryRequest {
@@ -226,9 +234,9 @@ impl From<&str> for QueryRequest {
 }
 
 impl QueryRequest {
-    /// Whether the statement is a DELETE or an UPDATE, which may not be safe to repeat.
+    /// Whether the statement changes rows or tables, and so may not be safe to repeat.
     pub fn changes_rows(&self) -> bool {
-        self.begins_with("delete") || self.begins_with("update")
+        ["insert", "delete", "update", "truncate", "create", "alter", "drop"].iter().any(|word| self.begins_with(word))
     }
 
     /// Whether the statement begins with `keyword`, in any case and after any comments.

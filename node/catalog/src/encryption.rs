@@ -1,5 +1,5 @@
-//! Encrypts the user data that the catalog stores for an encrypted table: column defaults, checkpoints and the SQL of
-//! bulk reads.
+//! Encrypts the user data that the catalog stores for an encrypted table: column defaults, checkpoints, and the SQL of
+//! bulk reads and views.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ pub const ENCRYPTED_PREFIX: &str = "\u{1}eddyline-encrypted:";
 pub enum Purpose {
     Defaults,
     Read,
+    View,
     Checkpoint(StreamId),
 }
 

@@ -8,10 +8,11 @@ use crate::database::{Database, Transaction, first_row, values};
 
 /// The schema migrations, in order. A catalog's version is the number of them that it has run. Never change a released
 /// one.
-const MIGRATIONS: [&str; 3] = [
+const MIGRATIONS: [&str; 4] = [
     include_str!("../migrations/0001.sql"),
     include_str!("../migrations/0002.sql"),
     include_str!("../migrations/0003.sql"),
+    include_str!("../migrations/0004.sql"),
 ];
 /// The first catalog version that uses SQLite's `secure_delete`. An older SQLite catalog may have deleted data in its
 /// free pages, so `migrate` vacuums it.

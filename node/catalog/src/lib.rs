@@ -30,6 +30,7 @@ mod identity;
 mod ids;
 mod leases;
 pub mod link;
+mod managers;
 mod publish;
 mod reads;
 mod record;
@@ -38,6 +39,7 @@ mod state;
 mod streamlets;
 mod streams;
 mod tables;
+mod views;
 
 use std::path::Path;
 
@@ -59,6 +61,7 @@ pub use state::{FileTotals, TableState};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
 pub use tables::{StoredColumn, Table, TableDefinition, TableVersion, TablesDigest};
+pub use views::{View, ViewColumn, ViewDefinition};
 
 /// The outcome of a conditional change, which applies only if what the caller read earlier is still current.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

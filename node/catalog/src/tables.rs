@@ -7,6 +7,7 @@ use crate::database::Transaction;
 use crate::database::{Row, Value, first_row, unreadable, values};
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
+use crate::views::{check_is_no, lock_names};
 use crate::{Catalog, TableId, Verdict};
 
 /// What storage needs to know about a column beyond its spec.
@@ -117,6 +118,12 @@ impl Catalog {
         rows.iter().map(|row| Ok((row.get("name")?, TableVersion(row.get("id")?, row.get("revision")?)))).collect()
     }
 
+    /// The tables that are not being dropped, sorted by name.
+    pub async fn tables(&self) -> Result<Vec<Table>> {
+        let rows = self.database.rows("SELECT * FROM tables WHERE dropping = 0 ORDER BY folded_name", values![]).await?;
+        rows.iter().map(Table::from_row).collect()
+    }
+
     /// Lets a poller see whether any table has changed, at far less cost than `table_versions`.
     pub async fn tables_digest(&self) -> Result<TablesDigest> {
         let sql = "SELECT CAST(COALESCE(SUM(id), 0) AS BIGINT) AS ids, \
@@ -130,9 +137,11 @@ impl Catalog {
         rows.iter().map(|row| row.get("id")).collect()
     }
 
-    /// Returns `Outdated` if the name is taken.
+    /// Returns `Outdated` if another table has the name, and fails if a view has it.
     pub async fn create_table(&self, id: TableId, name: &str, definition: &TableDefinition) -> Result<Verdict> {
         let mut transaction = self.database.write().await?;
+        lock_names(&mut transaction).await?;
+        check_is_no(&mut transaction, "view", name).await?;
         let mut values = definition.values()?;
         values.extend(values![id, name, fold_case(name)]);
         let sql = "INSERT INTO tables (spec, stored_columns, wrapped_key, schema_version, id, name, folded_name, \

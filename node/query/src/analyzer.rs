@@ -23,6 +23,8 @@ mod access;
 mod aggregate;
 mod apply;
 mod arithmetic;
+mod asof;
+mod assignment;
 mod branch;
 mod call;
 mod cast;
@@ -42,6 +44,7 @@ mod operator;
 mod output;
 mod pipe;
 mod query;
+pub mod registry;
 mod relation;
 mod scalar;
 mod scope;
@@ -51,8 +54,10 @@ mod set_returning;
 mod subquery;
 mod tail;
 mod types;
+mod view;
 mod window;
 mod with;
+mod zone;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -62,19 +67,30 @@ use datafusion::common::{Column, plan_err};
 use datafusion::error::Result;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, SortExpr, lit};
+use eddyline_api::{SettingOverrides, TableSpec, sqlstate};
 use level::Level;
 pub use output::Analyzed;
+pub use scalar::FIRST_USER_OID;
 use types::Typed;
+pub use view::OpenView;
 
 use crate::exec::table::OpenTable;
+use crate::failure::refused;
 use crate::functions::value::TAGGED;
-use crate::sql::{Sql, Statement};
+use crate::request::{Protocol, Request};
+use crate::sql::{Sql, Statement, SystemName};
 use relation::{Definition, Names, Relation};
 
 /// The tables and functions that a statement can refer to.
 pub struct Catalog<'a> {
     pub tables: &'a [Arc<OpenTable>],
-    pub system_tables: &'a [(String, RecordBatch)],
+    pub views: &'a [OpenView],
+    pub system_tables: &'a [(SystemName, RecordBatch)],
+    /// The spec of the table that an INSERT adds to.
+    pub target: Option<&'a TableSpec>,
+    pub request: &'a Request,
+    /// The settings of the config file.
+    pub cluster: &'a SettingOverrides,
     /// The registry of DataFusion's functions.
     pub session: &'a SessionState,
     /// The value of `now()`, in microseconds since 1970.
@@ -82,7 +98,10 @@ pub struct Catalog<'a> {
 }
 
 /// Plans the statement. For a DELETE or an UPDATE, the plan selects the rows to change; see [`dml`](crate::dml).
-pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
+pub fn analyze(sql: &Sql, catalog: &Catalog<'_>) -> Result<Analyzed> {
+    let _zone = zone::enter(catalog.request.session.zone());
+    let is_query = matches!(sql.statement, Statement::Query(_));
+    let is_for_postgres = is_query && catalog.request.session.protocol == Protocol::Postgres;
     let mut analyzer = Analyzer {
         sql,
         catalog,
@@ -94,17 +113,22 @@ pub fn analyze(sql: &Sql<'_>, catalog: &Catalog<'_>) -> Result<Analyzed> {
         volatile_calls: 0,
         copied_operators: 0,
         literal_bytes: 0,
+        has_postgres_names: is_for_postgres || !is_query,
+        view_depth: 0,
+        padded_tables: HashSet::new(),
     };
-    let table = match &sql.statement {
-        Statement::Query(query) => analyzer.query(query)?,
-        Statement::Dml(change) => analyzer.changed_rows(change)?,
-        Statement::Describe | Statement::ShowTables => return plan_err!("the statement has no plan"),
+    let table = match (&sql.statement, sql.statement.query(), catalog.target) {
+        (Statement::Dml(change), ..) => analyzer.changed_rows(change)?,
+        (Statement::Insert(insert), Some(query), Some(spec)) => analyzer.inserted_rows(insert, query, spec)?,
+        (Statement::CreateTable(_), Some(query), _) => analyzer.stored_rows(query)?,
+        (_, Some(query), _) => analyzer.query(query)?,
+        _ => return plan_err!("the statement has no plan"),
     };
-    analyzer.finish(table)
+    analyzer.finish(table, is_for_postgres)
 }
 
 struct Analyzer<'a> {
-    sql: &'a Sql<'a>,
+    sql: &'a Sql,
     catalog: &'a Catalog<'a>,
     names: Names,
     /// The table names that scans already use to qualify their columns, such as `logs` in `logs.bytes`. A second scan
@@ -122,6 +146,11 @@ struct Analyzer<'a> {
     copied_operators: usize,
     /// The total size of the literals analyzed so far. It is checked against the query's memory limit.
     literal_bytes: u64,
+    /// Whether columns without an alias are named as PostgreSQL names them.
+    has_postgres_names: bool,
+    view_depth: usize,
+    /// The tables, in lower case, for which an outer join has been seen to supply rows of NULLs.
+    padded_tables: HashSet<String>,
 }
 
 /// An analyzed query.
@@ -135,6 +164,14 @@ struct Table {
     order: Vec<SortExpr>,
 }
 
+/// An analyzed FROM clause, or one item of it.
+struct Input {
+    joins: join_tree::JoinTree,
+    scope: scope::Scope,
+    /// The ORDER BY of a subquery that is the only item in FROM. Empty otherwise.
+    order: Vec<SortExpr>,
+}
+
 #[derive(Clone)]
 struct Output {
     name: String,
@@ -142,7 +179,7 @@ struct Output {
 }
 
 fn unsupported<T>(what: impl std::fmt::Display) -> Result<T> {
-    plan_err!("{:.200} is not supported", what.to_string())
+    refused(sqlstate::NOT_SUPPORTED, format!("{:.200} is not supported", what.to_string()))
 }
 
 /// Takes `(is_present, name)` pairs, and fails with "not supported" for the first clause that is present.

@@ -1,5 +1,7 @@
 //! Applies DELETE and UPDATE. Each runs as a query that returns the ids of the affected rows and, for an UPDATE, their
-//! old and new values.
+//! old and new values. [`insert`] adds rows.
+
+mod insert;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,9 +9,10 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{Schema, UInt64Type};
-use eddyline_api::{BadRows, Error, Result, TableSpec, fold_case};
+use eddyline_api::{BadRows, ColumnSpec, Error, Result, TableSpec, fold_case, sqlstate};
 use eddyline_compaction::Mutation;
 use eddyline_formats::decode::Rows;
+pub use insert::Destination;
 
 use crate::exec::table::OpenTable;
 use crate::exec::table::part::RowId;
@@ -65,7 +68,11 @@ pub async fn apply(
     }
     mutation.remove_expired(&table.layout, files, table.now).await?;
     mutation.commit().await?;
-    // The change is committed, so the deadline must not turn it into a failure now.
+    counted(execution, rows)
+}
+
+/// The result of a change that is committed. The deadline must not turn it into a failure now.
+fn counted(execution: Execution, rows: u64) -> Result<Execution> {
     execution.without_deadline().with_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])
 }
 
@@ -93,23 +100,10 @@ fn assigned_columns(statement: &DmlStatement, table: &OpenTable) -> Result<Vec<u
 /// value for each of `assigned`.
 fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> Result<RecordBatch> {
     let spec = &table.snapshot.state.table.definition.spec;
-    let spec = TableSpec::new(assigned.iter().map(|column| spec.columns[*column].clone()).collect());
+    let specs = Vec::from_iter(assigned.iter().map(|column| spec.columns[*column].clone()));
     let mut columns = batch.columns()[..table.row_id_column()].to_vec();
-    let first_new = table.row_id_column() + 1;
-    let given = &batch.columns()[first_new..];
-    let fields = batch.schema_ref().fields()[first_new..].iter().zip(&spec.columns);
-    let schema =
-        Schema::new(Vec::from_iter(fields.map(|(field, column)| field.as_ref().clone().with_name(&column.name))));
-    let new_values = RecordBatch::try_new(Arc::new(schema), given.to_vec()).map_err(Error::internal)?;
-    for ((column, values), given) in assigned.iter().zip(checked(&new_values, &spec)?.columns()).zip(given) {
-        // `checked` decodes as an append does, which turns JSON `null` and words such as `NA` into NULL. Fail rather
-        // than store a NULL that the UPDATE did not ask for.
-        if values.logical_null_count() > given.logical_null_count() {
-            let name = table.layout.schema.field(*column).name();
-            return Err(Error::invalid_query(format!(
-                "a new value of {name:?} could only be stored as NULL; write NULL"
-            )));
-        }
+    let new_values = batch.project(&Vec::from_iter(table.row_id_column() + 1..batch.num_columns()));
+    for (column, values) in assigned.iter().zip(checked(&new_values.map_err(Error::internal)?, &specs)?.columns()) {
         columns[*column] = values.clone();
     }
     for (column, source, _) in table.layout.hints().filter(|(_, source, _)| assigned.contains(source)) {
@@ -118,16 +112,29 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
     RecordBatch::try_new(table.layout.file_schema.clone(), columns).map_err(Error::internal)
 }
 
-/// Validates and converts new values as an append would, so that an UPDATE cannot store what an append refuses.
-fn checked(values: &RecordBatch, spec: &TableSpec) -> Result<RecordBatch> {
+/// Validates and converts new values as an append would, so that SQL cannot store what an append refuses. `given` has
+/// values for the first of `columns`, and must have a row.
+fn checked(given: &RecordBatch, columns: &[ColumnSpec]) -> Result<RecordBatch> {
+    let spec = TableSpec::new(columns[..given.num_columns()].to_vec());
+    let fields = given.schema_ref().fields().iter().zip(columns);
+    let schema = Schema::new(Vec::from_iter(fields.map(|(field, it)| field.as_ref().clone().with_name(&it.name))));
+    let given = RecordBatch::try_new(Arc::new(schema), given.columns().to_vec()).map_err(Error::internal)?;
     let refused = |error: Error| match error.row_errors.first() {
         Some(row) => {
             let column = row.column.as_deref().unwrap_or_default();
-            Error::invalid_query(format!("a new value of {column:?} does not fit: {}", row.message))
+            let is_null = given.column_by_name(column).is_some_and(|values| values.is_null(row.row as usize));
+            let state = if is_null { sqlstate::NOT_NULL_VIOLATION } else { sqlstate::DATA_EXCEPTION };
+            Error::sql(state, format!("a new value of {column:?} does not fit: {}", row.message))
         }
         None => Error::invalid_query(error),
     };
-    let batches = values.decode(spec, BadRows::Error, &mut |_| Ok(())).map_err(refused)?.batches;
+    let batches = given.decode(&spec, BadRows::Error, &mut |_| Ok(())).map_err(refused)?.batches;
     let first = batches.first().ok_or_else(|| Error::internal("the new values are missing"))?;
-    concat_batches(first.schema_ref(), &batches).map_err(Error::internal)
+    let values = concat_batches(first.schema_ref(), &batches).map_err(Error::internal)?;
+    // An append turns JSON `null` and words such as `NA` into NULL. Fail rather than store a NULL that was not asked for.
+    let gains_nulls = |column: &usize| values.column(*column).logical_null_count() > given.column(*column).logical_null_count();
+    match (0..values.num_columns()).find(gains_nulls).map(|column| &columns[column].name) {
+        Some(name) => Err(Error::invalid_query(format!("a new value of {name:?} could only be stored as NULL; write NULL"))),
+        None => Ok(values),
+    }
 }

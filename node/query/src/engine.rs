@@ -1,37 +1,41 @@
 //! Prepares one statement: parses it, takes snapshots of its tables, works out its limits, and plans it.
 //!
 //! Preparing scans no rows and changes no data. [`prepared`] runs the resulting plan. [`read`] prepares the parts of a
-//! bulk read, each of which is a query on a range of one table's rows.
+//! bulk read, each of which is a query on a range of one table's rows. [`relations`] finds what the statement's names
+//! stand for. [`define`] and [`show`] handle the statements that are about tables rather than rows.
 
+mod define;
 mod prepared;
 mod read;
+mod relations;
+mod show;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
-use eddyline_api::wire::QueryRequest;
-use eddyline_api::{Error, Result, SettingOverrides, Settings};
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::SessionState;
+use eddyline_api::{Error, Result, ErrorCode, SettingOverrides, Settings, TableSpec};
 use eddyline_memory::{Budget, Limits, Tracker};
 use eddyline_storage::{Meter, Storage};
-use eddyline_table::Snapshot;
 use futures::TryFutureExt;
-use futures::future::try_join_all;
 pub use prepared::Prepared;
 use prepared::{Plan, Work, distributed_failure};
+use relations::Relations;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-use crate::analyzer::{self, Catalog};
+use crate::analyzer::{self, Analyzed, Catalog};
 use crate::distributed::{self, Cluster, Distributor, Servers, Shared};
-use crate::dml::Target;
+use crate::dml::{Destination, Target};
 use crate::exec::memory::QueryMemory;
 use crate::exec::table::{Caches, OpenTable, Readers, Share};
 use crate::execution::{Deadline, Execution};
 use crate::failure::{from_datafusion, without_panic};
 use crate::metrics::METRICS;
 use crate::session::{Sessions, Spill, fit_to_memory, task_context};
-use crate::sql::{Mode, Sql, Statement};
-use crate::{TableAccess, explain, optimizer};
+use crate::sql::{Insert, Mode, Source, Sql, Statement};
+use crate::request::Request;
+use crate::{Definition, TableAccess, explain, optimizer};
 
 /// Plans and runs queries. One per node.
 pub struct Engine {
@@ -68,16 +72,26 @@ impl Attempt {
 
 /// A parsed statement, with everything needed to plan it.
 struct Query<'a> {
-    sql: &'a Sql<'a>,
+    request: &'a Request,
+    sql: &'a Sql,
     attempt: &'a Attempt,
     started: Instant,
-    snapshots: Vec<Snapshot>,
-    system_tables: Vec<(String, RecordBatch)>,
+    relations: Relations,
+    /// The spec of the table that an INSERT or a COPY adds to.
+    target: Option<TableSpec>,
     /// The value of `now()`, in microseconds since the epoch.
     now: i64,
     /// In a bulk read, which part to scan.
     share: Option<Share>,
     may_distribute: &'a (dyn Fn() -> bool + Sync),
+}
+
+impl Query<'_> {
+    fn analyze(&self, tables: &[Arc<OpenTable>], session: &SessionState) -> datafusion::error::Result<Analyzed> {
+        let Self { request, relations: Relations { views, system_tables, .. }, attempt, now, .. } = self;
+        let (target, cluster) = (self.target.as_ref(), &attempt.cluster);
+        analyzer::analyze(self.sql, &Catalog { tables, views, system_tables, target, request, cluster, session, now: *now })
+    }
 }
 
 impl Engine {
@@ -111,7 +125,7 @@ impl Engine {
     /// here, and the returned [`Prepared`] holds it.
     pub async fn prepare(
         &self,
-        request: &QueryRequest,
+        request: &Request,
         access: &dyn TableAccess,
         attempt: &Attempt,
     ) -> Result<Prepared> {
@@ -123,47 +137,92 @@ impl Engine {
         let (none, meter) = (&SettingOverrides::default(), &attempt.meter);
         let settings = attempt.settings(none, &sql.settings).or_else(|_| attempt.settings(none, none))?;
         let deadline = Deadline::new(started, Some(settings.max_execution_time), &attempt.tracker);
-        let mutation = match sql.dml() {
-            Some(statement) => Some((statement, deadline.bound(access.begin_mutation(&statement.table)).await??)),
+        let mutated = match &sql.statement {
+            Statement::Dml(change) => Some(&change.table),
+            Statement::Truncate(table) => Some(table),
+            _ => None,
+        };
+        let mutation = match mutated.filter(|_| !request.only_describes) {
+            Some(table) => Some(deadline.bound(access.begin_mutation(table)).await??),
             None => None,
         };
-        let snapshots = try_join_all(sql.tables.iter().map(|name| access.snapshot(name, meter))).await?;
-        let system_tables = try_join_all(sql.system_tables.iter().map(|name| access.system_table(name))).await?;
+        let relations = Relations::of(&sql, access, meter).await?;
+        let is_distributable = matches!(sql.statement, Statement::Query(_)) && relations.system_tables.is_empty();
         let mut query = Query {
+            request,
             sql: &sql,
             attempt,
             started,
-            snapshots,
-            system_tables: sql.system_tables.iter().cloned().zip(system_tables).collect(),
+            relations,
+            target: if let Statement::Insert(it) = &sql.statement { Some(access.spec(&it.table).await?) } else { None },
             now: chrono::Utc::now().timestamp_micros(),
             share: None,
-            may_distribute: &|| sql.dml().is_none() && sql.system_tables.is_empty() && access.may_distribute(),
+            may_distribute: &|| is_distributable && !request.only_describes && access.may_distribute(),
         };
         let (execution, servers) = self.open(&mut query).await?;
-        if let Statement::ShowTables = sql.statement {
-            return execution.with_lines("name", access.names().await?).map(Prepared::answered);
-        }
-        if let Statement::Describe = sql.statement {
-            let of_table = execution.tables.first().map(|table| explain::columns(&table.layout));
-            let columns =
-                of_table.or_else(|| query.system_tables.first().map(|(_, rows)| explain::fields(rows.schema_ref())));
-            return execution
-                .with_arrays(columns.ok_or_else(|| Error::internal("DESCRIBE has no table"))?)
-                .map(Prepared::answered);
-        }
-        let plan = self.plan(&query, &execution.tables, &execution.memory, servers).await?;
-        let work = match (mutation, sql.mode) {
-            (Some((statement, mutation)), _) => {
-                Work::Mutate(plan, Target::of(statement, &execution.tables)?, Box::new(mutation))
+        let plan = || self.plan(&query, &execution.tables, &execution.memory, servers);
+        let work = match (&sql.statement, mutation) {
+            (Statement::Show(show), _) => return self.show(show, &query, access, execution).await.map(Prepared::answered),
+            (Statement::Describe, _) => return show::describe(&query, execution).map(Prepared::answered),
+            _ if request.only_describes => {
+                let schema = self.result_schema(&query, &execution.tables).await?;
+                return Ok(Prepared::answered(match sql.mode {
+                    Mode::Run => execution.with_stream(schema, Box::pin(futures::stream::empty())),
+                    Mode::Explain | Mode::ExplainAnalyze => execution.with_lines("explain", Vec::new())?,
+                }));
             }
-            (None, Mode::Run) => Work::Query(plan),
-            (None, Mode::ExplainAnalyze) => Work::ExplainAnalyze(plan),
-            (None, Mode::Explain) => {
-                let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, false);
-                return execution.with_lines("explain", lines).map(Prepared::answered);
+            (Statement::Query(_), _) => match (sql.mode, plan().await?) {
+                (Mode::Run, plan) => Work::Query(plan),
+                (Mode::ExplainAnalyze, plan) => Work::ExplainAnalyze(plan),
+                (Mode::Explain, plan) => {
+                    let lines = explain::lines(&*plan.root, &plan.decisions, &execution.tables, false);
+                    return execution.with_lines("explain", lines).map(Prepared::answered);
+                }
+            },
+            (Statement::Dml(change), Some(mutation)) => {
+                Work::Mutate(plan().await?, Target::of(change, &execution.tables)?, Box::new(mutation))
             }
+            (Statement::Truncate(_), Some(mutation)) => Work::Truncate(Box::new(mutation)),
+            (Statement::Insert(insert @ Insert { source, .. }), _) => {
+                let columns = insert.columns_in(query.target.as_ref().unwrap_or(&TableSpec::default()))?;
+                let destination = Destination { table: insert.table.clone(), columns, new: None };
+                match source {
+                    Source::Query(_) => Work::Insert(plan().await?, destination),
+                    Source::Client(format) => Work::Copy(request.clone().into(), format.clone(), destination),
+                }
+            }
+            (Statement::CreateTable(create), _) if create.rows.is_some() => {
+                match access.spec(&create.name).await {
+                    Ok(_) if create.if_not_exists => return Ok(Prepared::answered(execution)),
+                    Err(error) if error.code != ErrorCode::TableNotFound => return Err(error),
+                    _ => {}
+                }
+                let plan = plan().await?;
+                let spec = define::table_spec(create, Some(&plan.schema), &query)?;
+                let (table, columns) = (create.name.clone(), spec.columns.clone());
+                Work::Insert(plan, Destination { table, columns, new: Some(spec.into()) })
+            }
+            (Statement::CreateTable(create), _) => Work::Define(Definition::Table {
+                name: create.name.clone(),
+                spec: define::table_spec(create, None, &query)?.into(),
+                if_not_exists: create.if_not_exists,
+            }),
+            (Statement::CreateView(create), _) => {
+                let result = self.result_schema(&query, &execution.tables).await?;
+                Work::Define(define::view(create, &result, &query, &execution.tables)?)
+            }
+            (Statement::Alter(alter), _) => Work::Define(Definition::Alter(alter.clone())),
+            (Statement::Drop(removal), _) => Work::Define(Definition::Drop(removal.clone())),
+            (Statement::Dml(_) | Statement::Truncate(_), None) => return Err(Error::internal("a mutation has no lock")),
         };
         Ok(Prepared { execution, work })
+    }
+
+    /// The columns of the statement's query, from its analysis alone.
+    async fn result_schema(&self, query: &Query<'_>, tables: &[Arc<OpenTable>]) -> Result<SchemaRef> {
+        let analyzing = async { query.analyze(tables, &self.shared.sessions.template).map_err(from_datafusion) };
+        let analyzed = without_panic(analyzing).await?;
+        Ok(analyzed.result_schema(analyzed.plan.schema().as_arrow()))
     }
 
     /// Analyzes and optimizes the query. If `servers` is given, distributes the plan over them.
@@ -180,9 +239,8 @@ impl Engine {
         // A distributed query cannot ask for a restart, because an error loses its `Cause` when it is sent between
         // servers.
         memory.set_may_restart(query.attempt.may_restart && servers.is_none());
-        let catalog = Catalog { tables, system_tables: &query.system_tables, session: &state, now: query.now };
         let planning = async {
-            let mut analyzed = analyzer::analyze(query.sql, &catalog)?;
+            let mut analyzed = query.analyze(tables, &state)?;
             if query.share.is_some() {
                 read::check_repeatable(&analyzed.plan)?;
             }
@@ -208,7 +266,7 @@ impl Engine {
     /// query is to be distributed.
     async fn open(&self, query: &mut Query<'_>) -> Result<(Execution, Option<Servers>)> {
         let (attempt, mut tables) = (query.attempt, Vec::new());
-        for snapshot in query.snapshots.drain(..) {
+        for snapshot in query.relations.snapshots.drain(..) {
             let table = &snapshot.state.table;
             let settings = attempt.settings(&table.definition.spec.settings, &query.sql.settings)?;
             let layout = self.shared.storage.layout(table).await?;

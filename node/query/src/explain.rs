@@ -6,7 +6,6 @@ use arrow::array::{ArrayRef, BooleanArray, StringArray};
 use arrow::datatypes::Schema;
 use datafusion::physical_plan::display::DisplayableExecutionPlan;
 use datafusion::physical_plan::{ExecutionPlan, displayable};
-use eddyline_api::ColumnType;
 use eddyline_formats::decode::column_type_of;
 use eddyline_storage::Layout;
 
@@ -49,8 +48,8 @@ pub fn fields(schema: &Schema) -> [(&'static str, ArrayRef); 3] {
     describe(schema.fields().iter().map(|field| (field.name(), column_type_of(field), field.is_nullable())))
 }
 
-fn describe<'a>(
-    columns: impl Iterator<Item = (&'a String, ColumnType, bool)> + Clone,
+pub fn describe<'a>(
+    columns: impl Iterator<Item = (&'a String, impl ToString, bool)> + Clone,
 ) -> [(&'static str, ArrayRef); 3] {
     [
         ("name", Arc::new(StringArray::from_iter_values(columns.clone().map(|(name, ..)| name)))),

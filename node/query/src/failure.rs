@@ -5,7 +5,7 @@ use std::panic::AssertUnwindSafe;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_api::{Error, ErrorCode, Result, sqlstate};
 use eddyline_memory::out_of_memory;
 use futures::FutureExt;
 
@@ -26,12 +26,13 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         DataFusionError::IoError(fault) => from_io(fault),
         // A DataFusion optimizer rule failed. Its message describes plan internals, so it is not shown.
         fault @ DataFusionError::Plan(_) if matches!(error, DataFusionError::Context(..)) => not_computable(fault),
-        DataFusionError::Plan(message) | DataFusionError::Execution(message) => refusal(message),
+        DataFusionError::Plan(message) => refusal(message),
+        DataFusionError::Execution(message) => with_state(sqlstate::DATA_EXCEPTION, message),
         // DataFusion's planner met an expression that it cannot run, and its message dumps that expression.
         fault @ DataFusionError::NotImplemented(message) if message.starts_with("Physical plan") => {
             not_computable(fault)
         }
-        DataFusionError::NotImplemented(message) => refusal(&format!("this is not supported: {message}")),
+        DataFusionError::NotImplemented(message) => with_state(sqlstate::NOT_SUPPORTED, &format!("this is not supported: {message}")),
         DataFusionError::ArrowError(fault, _) => from_arrow(fault),
         DataFusionError::External(fault) => refusal(&fault.to_string()),
         fault => not_computable(fault),
@@ -51,14 +52,13 @@ fn from_io(fault: &io::Error) -> Error {
 fn from_arrow(fault: &ArrowError) -> Error {
     match fault {
         ArrowError::IoError(_, fault) => from_io(fault),
-        ArrowError::DivideByZero => refusal("division by zero"),
-        ArrowError::ArithmeticOverflow(_) => refusal("numeric value out of range"),
+        ArrowError::DivideByZero => with_state(sqlstate::DIVISION_BY_ZERO, "division by zero"),
+        ArrowError::ArithmeticOverflow(_) => with_state(sqlstate::OUT_OF_RANGE, "numeric value out of range"),
         ArrowError::OffsetOverflowError(_) => {
             Error::new(ErrorCode::QueryLimitExceeded, "the values of one batch of rows take over 2 GiB")
         }
-        ArrowError::CastError(message) | ArrowError::ComputeError(message) | ArrowError::ParseError(message) => {
-            refusal(message)
-        }
+        ArrowError::CastError(message) | ArrowError::ParseError(message) => with_state(sqlstate::INVALID_TEXT, message),
+        ArrowError::ComputeError(message) => with_state(sqlstate::DATA_EXCEPTION, message),
         fault => not_computable(fault),
     }
 }
@@ -67,11 +67,20 @@ fn refusal(message: &str) -> Error {
     Error::invalid_query(format!("{message:.2000}"))
 }
 
+fn with_state(state: &'static str, message: &str) -> Error {
+    Error::sql(state, format!("{message:.2000}"))
+}
+
+/// Fails the analysis of a statement with a fault for which PostgreSQL has the SQLSTATE `state`.
+pub fn refused<T>(state: &'static str, message: impl std::fmt::Display) -> Result<T, DataFusionError> {
+    Err(external(with_state(state, &message.to_string())))
+}
+
 /// A generic error for the user. The details go only to the debug log, because they name internal types and may contain
 /// values from an encrypted table.
 fn not_computable(fault: &dyn std::fmt::Display) -> Error {
     tracing::debug!(%fault, "a query could not be computed");
-    refusal("this combination of functions, types and clauses is not supported")
+    with_state(sqlstate::NOT_SUPPORTED, "this combination of functions, types and clauses is not supported")
 }
 
 /// Turns a panic in `work` into an error, so that only this query fails. The panic hook has already logged it.

@@ -7,17 +7,19 @@
 //! Two kinds of argument are added by the analyzer. An *option* is a constant string that selects a variant, such as
 //! `asc` or `desc`. And if the result type does not follow from the inputs, the last argument is a NULL of that type.
 //!
-//! [`distinct`], [`extreme`], [`float_list`], [`frame`], [`hinted`], [`sum`] and [`tokens`] implement DataFusion's
-//! function traits directly. [`limits`] wraps the DataFusion functions that could use too much memory or time.
+//! [`distinct`], [`extreme`], [`float_list`], [`frame`], [`frequent`], [`hinted`], [`sum`] and [`tokens`] implement
+//! DataFusion's function traits directly. [`limits`] wraps its functions that could use too much memory or time.
 
 pub mod arithmetic;
 pub mod cast;
+pub mod catalog;
 pub mod decimal;
 pub mod distinct;
 pub mod extreme;
 pub mod float;
 pub mod float_list;
 pub mod frame;
+pub mod frequent;
 pub mod hinted;
 pub mod json;
 pub mod limits;
@@ -38,6 +40,7 @@ use std::sync::{Arc, LazyLock};
 use arrow::array::{Array, ArrayAccessor, ArrayRef, AsArray, Datum, PrimitiveArray, Scalar, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Int64Type};
+use arrow::error::ArrowError;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{ScalarValue, exec_datafusion_err};
 use datafusion::error::{DataFusionError, Result};
@@ -52,6 +55,7 @@ pub fn all() -> impl Iterator<Item = ScalarUDF> {
     let modules = [
         arithmetic::ALL,
         cast::ALL,
+        catalog::ALL,
         float::ALL,
         json::ALL,
         list::ALL,
@@ -72,6 +76,7 @@ pub fn aggregates() -> impl Iterator<Item = Arc<AggregateUDF>> {
     extremes.chain([
         distinct::CountDistinct::function(),
         float_list::FloatList::function(),
+        frequent::MostFrequent::function(),
         sum::IntegerSum::function(),
     ])
 }
@@ -288,5 +293,9 @@ fn cached<'a, T: Clone>(make: impl Fn(&'a str) -> Result<T>) -> impl FnMut(&'a s
 }
 
 pub fn invalid(text: &str, type_name: &str) -> DataFusionError {
-    exec_datafusion_err!("'{text:.100}' is not a valid {type_name}")
+    ArrowError::ParseError(format!("'{text:.100}' is not a valid {type_name}")).into()
+}
+
+pub fn division_by_zero<T>() -> Result<T> {
+    Err(ArrowError::DivideByZero.into())
 }

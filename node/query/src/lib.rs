@@ -9,8 +9,8 @@
 //!
 //! The outcome is a [`Prepared`] statement. Running that gives an [`Execution`], which streams the result.
 //!
-//! [`exec`] has the operators that read tables. [`dml`] applies a DELETE or an UPDATE, [`explain`] describes a plan,
-//! and [`distributed`] runs a large query on all stream servers.
+//! [`exec`] has the operators that read tables. [`dml`] applies the statements that change rows, [`explain`] describes
+//! a plan, and [`distributed`] runs a large query on all stream servers.
 
 mod analyzer;
 mod distributed;
@@ -24,30 +24,64 @@ mod failure;
 mod functions;
 mod metrics;
 mod optimizer;
+mod request;
 mod session;
 mod sql;
 
-use arrow::array::RecordBatch;
+pub use analyzer::FIRST_USER_OID;
+use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 pub use distributed::Cluster;
-use eddyline_api::Result;
+use eddyline_api::{Result, TableSpec};
+use eddyline_catalog::{View, ViewDefinition};
 use eddyline_compaction::Mutation;
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
 pub use engine::{Attempt, Engine, Prepared};
 pub use execution::{Deadline, Execution};
+pub use functions::catalog::quote_identifier;
+pub use request::{CopyInput, DATABASE, Parameter, Protocol, Request, Session};
 pub use session::Spill;
-pub use sql::query_to_kill;
+pub use sql::ddl::{Alter, Kind, Removal, default_text, edited};
+pub use sql::{Action, Control, OBJECTS, Piece, Schema, query_to_kill, split};
 
 /// The engine's access to tables, on behalf of one caller and with that caller's permissions.
 #[async_trait]
 pub trait TableAccess: Send + Sync {
     async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot>;
+    /// Needs only the right to read the table or to append to it.
+    async fn spec(&self, name: &str) -> Result<TableSpec>;
+    /// With its query decrypted.
+    async fn view(&self, name: &str) -> Result<Option<View>>;
+    /// Those of the tables and the views, sorted.
     async fn names(&self) -> Result<Vec<String>>;
-    /// The rows of `system.{name}`.
-    async fn system_table(&self, name: &str) -> Result<RecordBatch>;
+    async fn system_table(&self, schema: Schema, name: &str) -> Result<RecordBatch>;
     /// Whether this query may run on several servers. Called at most once, and only if the query is large enough.
     fn may_distribute(&self) -> bool;
     /// Starts a DELETE or an UPDATE. On return, every visible row is in a file and the table's mutation lock is held.
     async fn begin_mutation(&self, name: &str) -> Result<Mutation>;
+    /// Starts to add rows. With `new`, the table is created with them, and must not exist.
+    async fn begin_insertion(&self, name: &str, new: Option<TableSpec>) -> Result<Box<dyn Insertion>>;
+    async fn define(&self, definition: Definition) -> Result<()>;
+}
+
+/// Rows on their way into a table. None of them is visible before the commit, and dropping this discards them.
+#[async_trait]
+pub trait Insertion: Send {
+    /// The batch's columns are matched to the table's by name, and the others get their defaults.
+    async fn write(&mut self, rows: RecordBatch) -> Result<()>;
+    async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// A change to the tables and views that exist.
+pub enum Definition {
+    Table { name: String, spec: Box<TableSpec>, if_not_exists: bool },
+    View { name: String, definition: ViewDefinition, or_replace: bool },
+    Alter(Alter),
+    Drop(Removal),
+}
+
+/// The values in the text format of PostgreSQL's protocol, for a session in `zone`.
+pub fn sent_text(values: &ArrayRef, zone: Option<&str>) -> Result<ArrayRef> {
+    functions::text::sent_text(values, zone).map_err(failure::from_datafusion)
 }

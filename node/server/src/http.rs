@@ -7,7 +7,6 @@
 mod browser;
 mod call;
 mod listener;
-mod metrics;
 mod openapi;
 mod operation;
 mod peers;
@@ -31,13 +30,14 @@ use call::Call;
 use eddyline_api::wire::{ErrorReply, QUERY_ID_HEADER};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
 use eddyline_service::{QueryId, Role, Service};
-pub use listener::{serve, tls_config};
-use metrics::METRICS;
+pub use listener::serve;
 use operation::Operation;
 pub use peers::HttpTransport;
 use routes::operations;
 use serde::Serialize;
 use tracing::Instrument;
+
+use crate::metrics::METRICS;
 
 /// Who may use a route.
 #[derive(Clone, Copy, PartialEq)]

@@ -1,11 +1,14 @@
 //! The `eddyline` binary: runs a node, or acts as a client of one.
 //!
 //! [`cli`] has the commands. [`node`] starts an `eddyline_service::Service` and the protocols that expose it. Each
-//! protocol has its own folder, such as [`http`], and only translates between its wire format and the service.
+//! protocol has its own folder, [`http`] or [`postgres`], and only translates between its wire format and the service.
 
 mod cli;
 mod http;
+mod listener;
+mod metrics;
 mod node;
+mod postgres;
 
 use std::process::ExitCode;
 

@@ -1,4 +1,4 @@
-//! Starts and stops a node: the service, its background tasks, and its HTTP server.
+//! Starts and stops a node: the service, its background tasks, and its listeners.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,11 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use eddyline_service::{Background, Config, Location, Reloadable, Role, Service};
+use futures::FutureExt;
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::http::{self, HttpState, HttpTransport};
+use crate::{listener, postgres};
 
 /// During shutdown, how long the requests in flight get to finish.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(20);
@@ -20,6 +23,7 @@ const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How a node listens, and how it connects to its peers. The fields mirror flags of `eddyline serve`.
 pub struct Network {
     pub listen: SocketAddr,
+    pub pg_listen: Option<SocketAddr>,
     pub advertise: Option<url::Url>,
     pub no_auth: bool,
     /// The certificate chain and the private key.
@@ -44,8 +48,10 @@ impl Node {
         let listen = network.listen;
         let is_unprotected = config.tokens_file.is_none() && !network.no_auth;
         let takes_requests = config.role != Role::CompactionWorker;
-        let socket = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let tls = network.tls_files.map(|files| Reloadable::load(files.into(), http::tls_config)).transpose()?;
+        let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+        let socket = bind(listen).await?;
+        let pg_socket = if let Some(address) = network.pg_listen { Some(bind(address).await?) } else { None };
+        let tls = network.tls_files.map(|files| Reloadable::load(files.into(), listener::tls_config)).transpose()?;
         let local_url = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, socket.local_addr()?);
         config.url = match &network.advertise {
             Some(url) if matches!(url.scheme(), "http" | "https") => url.as_str().trim_end_matches('/').to_owned(),
@@ -63,8 +69,11 @@ impl Node {
         let own_host = network.advertise.as_ref().and_then(url::Url::host_str).unwrap_or_default();
         let state = HttpState { service: service.clone(), only_host: is_unprotected.then(|| own_host.into()) };
         let closing = CancellationToken::new();
-        let server = tokio::spawn(http::serve(socket, http::router(&state), tls, closing.clone()));
-        tracing::info!(url = local_url, id = service.id(), version = env!("CARGO_PKG_VERSION"), "listening");
+        let pg_address = pg_socket.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.to_string());
+        let postgres = pg_socket.map(|socket| postgres::serve(socket, service.clone(), tls.clone(), closing.clone()));
+        let http = http::serve(socket, http::router(&state), tls, closing.clone());
+        let server = tokio::spawn(futures::future::join(http, OptionFuture::from(postgres)).map(drop));
+        tracing::info!(url = local_url, postgres = pg_address, id = service.id(), version = env!("CARGO_PKG_VERSION"), "listening");
         let background = Background::start(&service, |_| {});
         Ok(Self { service, background, location, server, closing, shutdown_delay: network.shutdown_delay })
     }

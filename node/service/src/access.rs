@@ -55,6 +55,11 @@ enum Grant {
 }
 
 impl Caller {
+    /// The node itself, which has all rights.
+    pub(crate) fn node() -> Self {
+        Self(Grant::Everything)
+    }
+
     /// The name of the caller's token, if it has one.
     pub fn name(&self) -> Option<&str> {
         if let Grant::Token(token) = &self.0 { Some(&token.name) } else { None }

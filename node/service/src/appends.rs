@@ -117,6 +117,18 @@ impl Service {
         (table, stream): (&str, &str),
         rows: Arc<dyn Rows>,
         memory: Reservation,
+        options: AppendOptions,
+    ) -> Result<Written<AppendReply>> {
+        self.append_whole(caller, (table, Some(stream)), rows, memory, options).await
+    }
+
+    /// Appends to a named stream or the default one. A bad row fails the append, whatever the table's `badRows` says.
+    pub(crate) async fn append_whole(
+        &self,
+        caller: &Caller,
+        (table, stream): (&str, Option<&str>),
+        rows: Arc<dyn Rows>,
+        memory: Reservation,
         AppendOptions { offset, checkpoint, pipelined }: AppendOptions,
     ) -> Result<Written<AppendReply>> {
         caller.check(Rights::Append, Some(table))?;
@@ -128,14 +140,14 @@ impl Service {
         let attempt = |table, _| async move {
             let batches = admitted.decode(&table, BadRows::Error).await?.batches;
             let operation = Operation::Append { batches, offset, checkpoint: checkpoint.clone() };
-            self.try_write(&table, Write { stream: Some(stream.to_owned()), operation, pipelined }).await
+            self.try_write(&table, Write { stream: stream.map(str::to_owned), operation, pipelined }).await
         };
         let reply = |Applied { offset, position }| AppendReply {
             offset,
             rows: position.next_offset - offset,
             next_offset: position.next_offset,
         };
-        Ok(self.with_table((table, Some(stream)), attempt).await?.map(reply))
+        Ok(self.with_table((table, stream), attempt).await?.map(reply))
     }
 
     /// Makes a buffered stream's rows visible up to and including `offset`. Safe to repeat.

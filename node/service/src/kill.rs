@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use crate::Service;
 use crate::access::Caller;
-use crate::query_log::QueryRecord;
+use crate::query_log::{QueryId, QueryRecord};
 
 impl Service {
     /// Asks each live stream server for its queries. Pairs each server with the queries that the caller may see, or
@@ -26,6 +26,23 @@ impl Service {
         let mut servers = self.catalog.live_servers(self.membership.timeout).await?;
         servers.retain(|server| server.takes_streams || server.id == self.membership.id);
         Ok(join_all(servers.into_iter().map(ask)).await)
+    }
+
+    /// Kills the running queries whose ids were made [for `session`](QueryId::in_session), on any server. This checks
+    /// no rights: the protocol must have made sure that the request comes from the session's client.
+    pub async fn cancel(&self, session: u64) -> Result<()> {
+        let is_wanted = |id: &String| QueryId::is_of_session(id, session);
+        if self.query_log.running().into_iter().filter(is_wanted).filter(|id| self.query_log.kill(id)).count() > 0 {
+            return Ok(());
+        }
+        let Ok(_permit) = self.cancel_permits.try_acquire() else { return Ok(()) };
+        for (server, records) in self.visible_queries(&Caller::node()).await? {
+            let running = records.into_iter().flatten().filter(|record| record.state == "running");
+            for id in running.filter_map(|record| record.id).filter(is_wanted) {
+                self.peers.call::<bool>(&server, PeerRequest::Kill(id)).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Cancels a query on any server. The caller may kill the queries that it may see. A killed DELETE or UPDATE fails

@@ -11,7 +11,8 @@
 //! | To | See |
 //! |---|---|
 //! | Append, flush, finalize | `appends` decodes; `forward` delivers; `outage` finds a writer without the catalog |
-//! | Query, DELETE, UPDATE | `queries`, which runs `eddyline_query` and gives the rows to a [`ResultSink`] |
+//! | Run SQL | `queries`, which runs `eddyline_query` on a `table_access`, and gives the rows to a [`ResultSink`] |
+//! | INSERT and COPY; CREATE, ALTER and DROP | `insertion`; `definitions` |
 //! | End a query | `kill` |
 //! | Read in bulk | `reads` |
 //! | Manage tables and streams | `tables` |
@@ -25,7 +26,9 @@ mod appends;
 mod back_pressure;
 mod background;
 mod config;
+mod definitions;
 mod forward;
+mod insertion;
 mod kill;
 mod lifecycle;
 mod metrics;
@@ -37,6 +40,7 @@ mod reads;
 mod reload;
 mod status;
 mod system_tables;
+mod table_access;
 mod tables;
 
 use std::sync::Arc;
@@ -54,7 +58,9 @@ use eddyline_ingest::StreamServer;
 use eddyline_memory::Budget;
 pub use eddyline_memory::Reservation;
 use eddyline_query::Engine;
-pub use eddyline_query::Spill;
+pub use eddyline_query::{
+    Action, Control, CopyInput, DATABASE, Parameter, Piece, Request, Session, Spill, sent_text, split,
+};
 use eddyline_storage::Storage;
 pub use eddyline_storage::ros::DiskCacheConfig;
 use eddyline_table::Tables;
@@ -82,11 +88,15 @@ pub struct Service {
     engine: Engine,
     /// Queries have their own threads, so that they cannot delay appends and heartbeats.
     query_threads: Handle,
+    /// The other threads. A statement's writes run there, since the log writers that they start outlive the statement.
+    main_threads: Handle,
     query_permits: Semaphore,
     /// Keeps DELETE and UPDATE statements from taking all of `query_permits`, which they could hold for a long time
     /// while they wait for a table's mutation lock. Each such statement needs a permit of both kinds, and there are
     /// fewer of this kind.
     mutation_permits: Semaphore,
+    /// Limits the requests to cancel that are passed on to other servers at once. They need no token.
+    cancel_permits: Semaphore,
     query_log: Arc<query_log::QueryLog>,
     memory: Arc<Budget>,
     back_pressure: back_pressure::BackPressure,

@@ -110,6 +110,8 @@ impl Service {
             ),
             engine: Engine::new(storage.clone(), cluster, memory.clone(), config.spill.clone())?,
             query_threads,
+            main_threads: Handle::current(),
+            cancel_permits: Semaphore::new(2),
             query_permits: Semaphore::new(MAX_RUNNING_QUERIES),
             mutation_permits: Semaphore::new(MAX_RUNNING_QUERIES / 2),
             query_log: Arc::default(),

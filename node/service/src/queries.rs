@@ -1,7 +1,6 @@
 //! Runs SQL statements: admission control, the query log, and transparent retries.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arrow::array::{BooleanArray, RecordBatch};
@@ -9,17 +8,15 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use eddyline_api::wire::{QueryRequest, QueryStats};
 use eddyline_api::{Cause, Error, ErrorCode, Result, Rights};
-use eddyline_compaction::Mutation;
 use eddyline_memory::Tracker;
-use eddyline_query::{Attempt, Prepared, TableAccess, query_to_kill};
-use eddyline_storage::Meter;
-use eddyline_table::Snapshot;
+use eddyline_query::{Attempt, Prepared, Request, TableAccess, query_to_kill};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
 use crate::access::Caller;
 use crate::query_log::QueryId;
-use crate::{Service, system_tables};
+use crate::Service;
+use crate::table_access::CallersTables;
 
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(10);
 /// How many times a query may start over with smaller batches, after finding that its rows are too wide.
@@ -39,38 +36,16 @@ pub trait ResultSink: Send + 'static {
     fn has_sent(&self) -> bool;
 }
 
-/// The query engine's access to tables, restricted to one caller's rights.
-struct CallersTables<'a> {
-    service: &'a Service,
-    caller: &'a Caller,
-    /// Set once an attempt at the query has been distributed, so that the retry runs on this server alone.
-    was_distributed: AtomicBool,
-}
-
-#[async_trait]
-impl TableAccess for CallersTables<'_> {
-    async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot> {
-        self.caller.check(Rights::Read, Some(name))?;
-        self.service.tables.snapshot(name, meter).await
-    }
-
-    async fn names(&self) -> Result<Vec<String>> {
-        self.service.table_names(self.caller).await
-    }
-
-    async fn system_table(&self, name: &str) -> Result<RecordBatch> {
-        system_tables::rows(self.service, self.caller, name).await
-    }
-
-    fn may_distribute(&self) -> bool {
-        !self.was_distributed.swap(true, Relaxed)
-    }
-
-    async fn begin_mutation(&self, name: &str) -> Result<Mutation> {
-        self.caller.check(Rights::Write, Some(name))?;
-        let table = self.service.tables.get(name).await?;
-        self.service.seal_logs(&table).await?;
-        self.service.compactor.begin_mutation(&table).await
+/// The rights that a statement needs on some table. `None` if either reading or appending may be enough. The rights on
+/// each table are checked when the statement names it.
+fn needed_rights(query: &QueryRequest) -> Option<Rights> {
+    let verbs = ["alter", "copy", "create", "delete", "drop", "insert", "truncate", "update"];
+    match verbs.into_iter().find(|verb| query.begins_with(verb)) {
+        Some("create" | "alter" | "drop") => Some(Rights::Admin),
+        Some("delete" | "update" | "truncate") => Some(Rights::Write),
+        Some("insert") => Some(Rights::Append),
+        Some(_) => None,
+        None => Some(Rights::Read),
     }
 }
 
@@ -81,27 +56,29 @@ impl Service {
         self: &Arc<Self>,
         caller: &Caller,
         id: QueryId,
-        request: QueryRequest,
+        request: Request,
         mut sink: S,
     ) -> Result<S> {
-        caller.check(if request.changes_rows() { Rights::Write } else { Rights::Read }, None)?;
+        let needed = needed_rights(&request.query);
+        needed.map_or_else(|| caller.check_may_use(None), |rights| caller.check(rights, None))?;
         // KILL runs without a permit and off the query threads, because the queries to be killed may hold every permit
         // and keep every query thread busy.
         if let Some(victim) = query_to_kill(&request)? {
-            let killed = BooleanArray::from(vec![self.kill_query(caller, &victim).await?.killed]);
+            let killed = BooleanArray::from(vec![!request.only_describes && self.kill_query(caller, &victim).await?.killed]);
             let result = RecordBatch::try_from_iter([("killed", Arc::new(killed) as _)]).map_err(Error::internal)?;
             sink.begin(result.schema_ref())?;
             sink.write(result).await?;
             return sink.finish(&QueryStats::default()).await.map(|()| sink);
         }
-        let permit = request.changes_rows().then(|| self.mutation_permits.try_acquire()).transpose();
+        let permit = (needed == Some(Rights::Write)).then(|| self.mutation_permits.try_acquire()).transpose();
         let _permit =
             permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
         let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
-        let (logged, caller) = (self.query_log.begin(caller, id, &request.sql, &attempt), caller.clone());
+        let logged = (!request.only_describes).then(|| self.query_log.begin(caller, id, &request.query.sql, &attempt));
+        let caller = caller.clone();
         let running = attempt.tracker.clone().run(async move {
             let outcome = service.run_with_retries(&caller, &request, attempt, &mut sink).await;
-            logged.end(outcome.as_ref().err());
+            logged.into_iter().for_each(|logged| logged.end(outcome.as_ref().err()));
             outcome.map(|()| sink)
         });
         self.on_query_threads(running).await
@@ -127,18 +104,19 @@ impl Service {
     }
 
     async fn run_with_retries(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
-        request: &QueryRequest,
+        request: &Request,
         mut attempt: Attempt,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
-        let tables = &CallersTables { service: self, caller, was_distributed: AtomicBool::new(false) };
+        let tables = &CallersTables::new(self, caller, &request.session);
         let (mut restarts, mut is_retry) = (0, false);
         loop {
             attempt.may_restart = restarts < MAX_RESTARTS;
-            let error = match self.run(self.engine.prepare(request, tables, &attempt), &attempt.tracker, sink).await {
-                Err(error) if !sink.has_sent() => error,
+            let preparing = self.engine.prepare(request, tables, &attempt);
+            let error = match self.run(preparing, tables, &attempt.tracker, sink).await {
+                Err(error) if !sink.has_sent() && request.copy_input.is_none() => error,
                 outcome => return outcome,
             };
             match error.cause {
@@ -147,7 +125,7 @@ impl Service {
                 // This node missed heartbeats, so its pins lapsed and the snapshot's files were garbage-collected.
                 // Retry on a new snapshot.
                 Some(Cause::Collected) => is_retry = true,
-                _ if error.code == ErrorCode::Unavailable && tables.was_distributed.load(Relaxed) => {
+                _ if error.code == ErrorCode::Unavailable && tables.was_distributed() => {
                     tracing::info!(%error, "running a query again, on this server alone");
                     is_retry = true;
                 }
@@ -160,6 +138,7 @@ impl Service {
     pub(crate) async fn run(
         &self,
         preparing: impl Future<Output = Result<Prepared>>,
+        tables: &dyn TableAccess,
         tracker: &Tracker,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
@@ -176,7 +155,7 @@ impl Service {
             reason = tracker.cancelled() => return Err(reason),
             admitted = admitted => admitted?,
         };
-        let mut execution = prepared.run().await?;
+        let mut execution = prepared.run(tables).await?;
         sink.begin(&execution.schema)?;
         while let Some(batch) = execution.next_batch().await? {
             execution.deadline.bound(sink.write(batch)).await??;

@@ -28,6 +28,15 @@ impl QueryId {
     pub fn random() -> Self {
         Self(Uuid::new_v4())
     }
+
+    /// A new id that starts with `session`, by which [`Service::cancel`](crate::Service::cancel) finds the query.
+    pub fn in_session(session: u64) -> Self {
+        Self(Uuid::from_u64_pair(session, Uuid::new_v4().as_u64_pair().1))
+    }
+
+    pub(crate) fn is_of_session(id: &str, session: u64) -> bool {
+        Uuid::try_parse(id).is_ok_and(|id| id.as_u64_pair().0 == session)
+    }
 }
 
 impl fmt::Display for QueryId {
@@ -124,6 +133,11 @@ impl QueryLog {
         found
             .inspect(|running| running.tracker.cancel(Error::new(ErrorCode::QueryKilled, "the query was killed")))
             .is_some()
+    }
+
+    /// The ids of the queries that are running.
+    pub fn running(&self) -> Vec<String> {
+        self.0.lock().running.values().filter_map(|running| running.record.id.clone()).collect()
     }
 
     /// The recent and running queries. Their `node` field is left empty.

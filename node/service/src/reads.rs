@@ -6,12 +6,13 @@ use std::time::Duration;
 use eddyline_api::wire::{ReadInfo, ReadRequest};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
 use eddyline_catalog::{Purpose, TextCipher};
-use eddyline_query::Engine;
+use eddyline_query::{Engine, Session};
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
 
 use crate::Service;
 use crate::access::Caller;
+use crate::table_access::CallersTables;
 use crate::queries::ResultSink;
 use crate::query_log::QueryId;
 
@@ -67,9 +68,12 @@ impl Service {
         let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
         let logged =
             self.query_log.begin(caller, query, &format!("/* part {part} of a read */ {}", read.sql), &attempt);
+        let caller = caller.clone();
         let running = attempt.tracker.clone().run(async move {
             let preparing = service.engine.prepare_part(&read, Snapshot::of_read(&read, pin), part, offset, &attempt);
-            let outcome = service.run(preparing, &attempt.tracker, &mut sink).await;
+            let session = Session::default();
+            let tables = CallersTables::new(&service, &caller, &session);
+            let outcome = service.run(preparing, &tables, &attempt.tracker, &mut sink).await;
             logged.end(outcome.as_ref().err());
             outcome.map(|()| sink)
         });

@@ -1,18 +1,27 @@
-//! The diagnostic tables in the `system` schema. Each shows only the rows that the caller has the rights to see.
+//! The tables that describe the others. Each shows only the rows that the caller has the rights to see.
+//!
+//! This file has the schema `system`. [`information`] and [`pg_catalog`] present the same [`relations`] as PostgreSQL
+//! would, as far as its clients need.
+
+mod information;
+mod pg_catalog;
+mod relations;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
-use arrow::datatypes::Schema;
 use arrow::util::display::array_value_to_string;
-use eddyline_api::{ColumnType, Error, ErrorCode, Result, fold_case};
+use eddyline_api::{ColumnType, Error, ErrorCode, Result};
 use eddyline_catalog::File;
 use eddyline_ingest::WithoutKey;
+use eddyline_query::{Schema, Session, default_text};
 use eddyline_storage::index::Zones;
 use eddyline_storage::ros::FileReader;
 use eddyline_storage::{Expiry, Layout, Meter, arrow_field};
+use relations::Relation;
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::Service;
 use crate::access::Caller;
@@ -28,28 +37,78 @@ const STREAMS: &str = "table_name string, name string, type string, state string
 const QUERIES: &str = "node string, caller string, sql string, state string, started_at timestamp, elapsed_ms float64, \
                        rows_read uint64, bytes_read uint64, store_requests uint64, peak_memory_bytes uint64, error string, \
                        id string";
+const COLUMNS: &str = "table_name string, name string, position uint64, type string, nullable bool, default string, \
+                       stored_bytes uint64";
+const SYSTEM: [(&str, &str); 5] =
+    [("columns", COLUMNS), ("files", FILES), ("queries", QUERIES), ("streams", STREAMS), ("tables", TABLES)];
 
-pub async fn rows(service: &Service, caller: &Caller, name: &str) -> Result<RecordBatch> {
-    let (columns, rows) = match fold_case(name).as_str() {
-        "tables" => (TABLES, of_each_table(service, caller, |table| describe_table(service, table)).await?),
-        "files" => (FILES, of_each_table(service, caller, |table| describe_files(service, table)).await?),
-        "streams" => (STREAMS, of_each_table(service, caller, |table| describe_streams(service, table)).await?),
-        "queries" => (QUERIES, queries(service, caller).await?),
-        _ => {
-            let message = format!("there is no system table {name:?}; they are tables, files, streams and queries");
-            return Err(Error::new(ErrorCode::TableNotFound, message));
-        }
-    };
-    to_batch(columns, &rows).map_err(Error::internal)
+/// The system tables as one statement sees them.
+pub struct SystemTables<'a> {
+    service: &'a Service,
+    caller: &'a Caller,
+    session: &'a Session,
+    relations: OnceCell<Vec<Relation>>,
 }
 
-fn to_batch(columns: &str, rows: &[Value]) -> anyhow::Result<RecordBatch> {
-    let field = |(name, kind): (&str, &str)| kind.parse::<ColumnType>().map(|kind| arrow_field(name, &kind, true));
-    let fields =
-        columns.split(", ").filter_map(|column| column.split_once(' ')).map(field).collect::<Result<Vec<_>, _>>();
-    let schema = Arc::new(Schema::new(fields.map_err(anyhow::Error::msg)?));
+impl<'a> SystemTables<'a> {
+    pub fn new(service: &'a Service, caller: &'a Caller, session: &'a Session) -> Self {
+        Self { service, caller, session, relations: OnceCell::new() }
+    }
+
+    /// `name` is in lower case.
+    pub async fn rows(&self, schema: Schema, name: &str) -> Result<RecordBatch> {
+        let Self { service, caller, .. } = *self;
+        let tables: &[_] = match schema {
+            Schema::System => &SYSTEM,
+            Schema::Information => &information::TABLES,
+            Schema::PgCatalog => &pg_catalog::TABLES,
+        };
+        let Some((_, columns)) = tables.iter().find(|(known, _)| *known == name) else {
+            let names = Vec::from_iter(tables.iter().map(|(name, _)| *name)).join(", ");
+            let message = format!("there is no table {name:?} in {}; it has {names}", schema.name());
+            return Err(Error::new(ErrorCode::TableNotFound, message));
+        };
+        let relations = || self.relations.get_or_try_init(|| relations::visible(service, caller, &SYSTEM));
+        let rows = match (schema, name) {
+            (Schema::System, "tables") => of_each_table(service, caller, |table| describe_table(service, table)).await?,
+            (Schema::System, "files") => of_each_table(service, caller, |table| describe_files(service, table)).await?,
+            (Schema::System, "columns") => of_each_table(service, caller, |it| describe_columns(service, it)).await?,
+            (Schema::System, "streams") => of_each_table(service, caller, |it| describe_streams(service, it)).await?,
+            (Schema::System, _) => queries(service, caller).await?,
+            (Schema::Information, _) => information::rows(name, relations().await?),
+            (Schema::PgCatalog, "pg_settings") => {
+                let settings = self.session.all(&service.settings.get().settings).into_iter();
+                settings.map(|(name, setting)| json!({"name": name, "setting": setting})).collect()
+            }
+            (Schema::PgCatalog, _) => pg_catalog::rows(name, relations().await?),
+        };
+        to_batch(columns, rows).map_err(Error::internal)
+    }
+}
+
+/// Reads `name type, name type default, …`. A default is JSON, and is the value in every row that lacks the column.
+fn parse_columns(columns: &str) -> anyhow::Result<Vec<(&str, ColumnType, Option<Value>)>> {
+    let mut parsed = Vec::new();
+    for column in columns.split(", ") {
+        let (mut words, fault) = (column.splitn(3, ' '), || anyhow::anyhow!("{column:?} has no type"));
+        let (name, column_type) = words.next().zip(words.next()).ok_or_else(fault)?;
+        let default = words.next().map(serde_json::from_str).transpose()?;
+        parsed.push((name, column_type.parse().map_err(anyhow::Error::msg)?, default));
+    }
+    Ok(parsed)
+}
+
+fn to_batch(columns: &str, mut rows: Vec<Value>) -> anyhow::Result<RecordBatch> {
+    let mut fields = Vec::new();
+    for (name, column_type, default) in parse_columns(columns)? {
+        fields.push(arrow_field(name, &column_type, true));
+        for (row, default) in rows.iter_mut().filter_map(Value::as_object_mut).zip(default.iter().cycle()) {
+            row.entry(name).or_insert_with(|| default.clone());
+        }
+    }
+    let schema = Arc::new(arrow::datatypes::Schema::new(fields));
     let mut decoder = arrow::json::ReaderBuilder::new(schema.clone()).build_decoder()?;
-    decoder.serialize(rows)?;
+    decoder.serialize(&rows)?;
     Ok(decoder.flush()?.unwrap_or_else(|| RecordBatch::new_empty(schema)))
 }
 
@@ -89,6 +148,37 @@ async fn describe_table(service: &Service, name: String) -> Result<Vec<Value>> {
         "tombstones": sum(|file| file.mask.tombstones.len()),
         "unsettled_rows": snapshot.unsettled_rows(),
     })])
+}
+
+/// A column's bytes include those of its hints. They are NULL if the table's key is unavailable.
+async fn describe_columns(service: &Service, name: String) -> Result<Vec<Value>> {
+    let state = service.catalog.table_state(&name, None).await?.ok_or_else(|| Error::table_not_found(&name))?;
+    let table = service.storage.keys.decrypted(state.table.clone()).await.unwrap_or_else(|_| state.table.clone());
+    let sizes = |layout: Arc<Layout>| {
+        let mut sizes = vec![0; layout.columns.len()];
+        let hints = layout.hints().map(|(column, source, _)| (column, source));
+        let stored = Vec::from_iter((0..sizes.len()).map(|column| (column, column)).chain(hints));
+        for file in state.files.iter() {
+            let reader = service.storage.files.open_once(&layout, file).ok()?;
+            for (column, owner) in stored.iter().map(|(column, owner)| (&layout.file_columns[*column], *owner)) {
+                sizes[owner] += if reader.has(column) { reader.stored_bytes(column) } else { 0 };
+            }
+        }
+        Some(sizes)
+    };
+    let sizes = service.storage.layout(&state.table).await.ok().and_then(sizes);
+    let describe = |(position, column): (usize, &eddyline_api::ColumnSpec)| {
+        json!({
+            "table_name": name,
+            "name": column.name,
+            "position": position + 1,
+            "type": column.column_type,
+            "nullable": column.nullable,
+            "default": default_text(column),
+            "stored_bytes": sizes.as_ref().map(|sizes| sizes[position]),
+        })
+    };
+    Ok(table.definition.spec.columns.iter().enumerate().map(describe).collect())
 }
 
 async fn describe_files(service: &Service, name: String) -> Result<Vec<Value>> {

@@ -72,6 +72,13 @@ impl Service {
     /// Creates the table, or evolves its spec. Once this returns, no server writes under an earlier spec. Safe to
     /// repeat.
     pub async fn put_table(&self, caller: &Caller, name: &str, spec: &TableSpec) -> Result<TableInfo> {
+        self.prepare_for(caller, name, spec).await?;
+        self.define(name, spec).await?;
+        self.table(caller, name).await
+    }
+
+    /// Checks that the caller may give the table this spec, and creates the `_rejected` table if the spec needs one.
+    pub(crate) async fn prepare_for(&self, caller: &Caller, name: &str, spec: &TableSpec) -> Result<()> {
         let diverts = spec.input.bad_rows == BadRows::Divert;
         caller.check(Rights::Admin, Some(name))?;
         if diverts {
@@ -87,8 +94,7 @@ impl Service {
             }
             self.define_rejected_table(name, spec).await?;
         }
-        self.define(name, spec).await?;
-        self.table(caller, name).await
+        Ok(())
     }
 
     /// Deletes the table with its rows and streams.

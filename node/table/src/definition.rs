@@ -1,7 +1,7 @@
 //! Creating and evolving tables.
 
 use eddyline_api::{Result, TableSpec};
-use eddyline_catalog::{StoredColumn, Table, TableDefinition, TableId};
+use eddyline_catalog::{StoredColumn, Table, TableDefinition, TableId, Verdict};
 use eddyline_formats::decode::default_value;
 use eddyline_storage::encode_fill;
 
@@ -29,9 +29,7 @@ impl Tables {
         for _ in 0..MAX_ATTEMPTS {
             let keys = &self.storage.keys;
             let Some(table) = self.catalog.table(name).await? else {
-                let id = TableId(self.catalog.new_id().await?);
-                let definition = keys.encrypted(id, name, self.first_definition(id, spec.clone()).await?).await?;
-                self.catalog.create_table(id, name, &definition).await?;
+                self.create(name, spec).await?;
                 continue;
             };
             if table.dropping {
@@ -41,10 +39,22 @@ impl Tables {
             if table.definition.spec == *spec {
                 return Ok(Defined::Done(Box::new(table)));
             }
-            let definition = keys.encrypted(table.id, name, self.evolved(&table, spec.clone()).await?).await?;
-            self.catalog.update_table(&table, &definition).await?;
+            self.evolve(&table, spec).await?;
         }
         Err(keeps_changing())
+    }
+
+    /// Returns the new table's id, or `None` if another table has the name, even one that is being dropped.
+    pub async fn create(&self, name: &str, spec: &TableSpec) -> Result<Option<TableId>> {
+        let id = TableId(self.catalog.new_id().await?);
+        let definition = self.storage.keys.encrypted(id, name, self.first_definition(id, spec.clone()).await?).await?;
+        Ok((self.catalog.create_table(id, name, &definition).await? == Verdict::Applied).then_some(id))
+    }
+
+    /// Gives `table` a new spec, unless it has changed since it was read. Its defaults must be decrypted.
+    pub async fn evolve(&self, table: &Table, spec: &TableSpec) -> Result<Verdict> {
+        let definition = self.evolved(table, spec.clone()).await?;
+        self.catalog.update_table(table, &self.storage.keys.encrypted(table.id, &table.name, definition).await?).await
     }
 
     async fn first_definition(&self, id: TableId, spec: TableSpec) -> Result<TableDefinition> {

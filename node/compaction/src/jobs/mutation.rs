@@ -157,6 +157,19 @@ impl Mutation {
         self.edit(file).dropped |= rows;
     }
 
+    /// Removes every row that was there when the mutation began. Tombstones go too, so that any key can be added anew.
+    pub fn truncate(&mut self) {
+        for file in self.job.state.clone().files.iter() {
+            let mut rows = RoaringBitmap::new();
+            rows.insert_range(0..file.rows as u32);
+            rows -= &file.mask.removed;
+            if let Some(spared) = self.spared.get(&file.id) {
+                rows -= spared;
+            }
+            self.drop_rows(file, rows);
+        }
+    }
+
     pub async fn commit(self) -> Result<()> {
         if self.edits.is_empty() {
             // No row matched. That result can be trusted only if the lock was held throughout. Otherwise a merge may

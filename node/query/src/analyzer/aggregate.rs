@@ -2,6 +2,8 @@
 //! than PostgreSQL's, the call is built from other DataFusion aggregates. For example, `avg` of integers becomes an
 //! exact `sum` divided by a `count`.
 
+mod composed;
+
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
@@ -64,7 +66,7 @@ impl Analyzer<'_> {
             call.over.is_some() && self.catalog.session.window_functions().contains_key(&call.name);
         let is_internal = || call.name == "grouping" || functions::aggregates().any(|it| it.name() == call.name);
         let is_known =
-            OWN.contains(&call.name.as_str()) || self.catalog.session.aggregate_functions().contains_key(&call.name);
+            OWN.iter().chain(&composed::NAMES).any(|name| *name == call.name) || self.catalog.session.aggregate_functions().contains_key(&call.name);
         is_known && !is_window_function && !is_internal()
     }
 
@@ -105,6 +107,8 @@ impl Analyzer<'_> {
             ("percentile_cont", [], [value, fraction]) if !call.is_distinct => {
                 self.ordered_set(&rows, name, value.clone(), true, std::slice::from_ref(fraction))
             }
+            ("mode", [], [value]) if !call.is_distinct => self.ordered_set(&rows, name, value.clone(), true, &[]),
+            (_, [], _) if composed::NAMES.contains(&name) => self.composed(&rows, call, &arguments, order),
             (_, [], _) => self.plain_aggregate(&rows, call, name, arguments, order),
             (_, [(value, key)], _) => self.ordered_set(&rows, name, value.clone(), key.asc, &arguments),
             _ => plan_err!("WITHIN GROUP takes one value to sort by"),
@@ -249,6 +253,11 @@ impl Analyzer<'_> {
         ascends: bool,
         arguments: &[Typed],
     ) -> Result<Typed> {
+        if let [fractions] = arguments
+            && (fractions.ty.is_list() || fractions.literal_text().is_some_and(|text| text.trim_start().starts_with('{')))
+        {
+            return self.percentiles(rows, name, value, ascends, fractions.clone());
+        }
         let sorted = |analyzer: &mut Self| {
             let value = value.clone().or_text()?;
             analyzer.collect(

@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Operator, binary_expr};
 
 use super::coercion::{common_integer, common_kind};
 use super::types::{Kind, Type, Typed};
+use super::zone::session_zone;
 use crate::functions::arithmetic::{ADD, DIVIDE, DIVIDE_BY_CONSTANT, MULTIPLY, REMAINDER, SUBTRACT, WHOLE_QUOTIENT};
 use crate::functions::decimal::{Decimal, MAX_DIGITS, NUMERIC};
 use crate::functions::time::{self, INTERVAL, TIME, interval};
@@ -22,6 +23,8 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     let (left, right) = match (left.ty.is_untyped(), right.ty.is_untyped()) {
         (true, false) if right.ty.data.is_floating() => (left.to(&right.ty)?, right),
         (false, true) if left.ty.data.is_floating() => (left.clone(), right.to(&left.ty)?),
+        (true, false) if left.ty.parameter.is_some() && right.ty.data.is_decimal() => (left.to(&NUMERIC.into())?, right),
+        (false, true) if right.ty.parameter.is_some() && left.ty.data.is_decimal() => (left, right.to(&NUMERIC.into())?),
         _ => (left.into_number()?, right.into_number()?),
     };
     if left.ty.data.is_floating() || right.ty.data.is_floating() {
@@ -130,10 +133,10 @@ fn on_times(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
         (_, Minus, &INTERVAL) => on_times(Plus, left, negate(right)?),
         (&INTERVAL, Plus, &INTERVAL) => Ok(Typed::call(&interval::ADD, [left, right])),
         (&TIME, Plus, &INTERVAL) => Ok(Typed::call(&time::SHIFT_TIME, [left, right])),
-        (Timestamp(..), Plus, &INTERVAL) => {
-            let kind = left.ty.kind;
-            Ok(Typed::call(&time::SHIFT, [left, right]).with(kind))
-        }
+        (Timestamp(..), Plus, &INTERVAL) => Ok(match (left.ty.kind, session_zone()) {
+            (Kind::Plain, Some(zone)) => Typed::call(&time::session::SHIFT, [left, right, zone]),
+            (kind, _) => Typed::call(&time::SHIFT, [left, right]).with(kind),
+        }),
         (Date32, Plus, &INTERVAL) => on_times(op, left.to(&Type::local())?, right),
         (Date32 | Timestamp(..), Plus, &TIME) => on_times(op, left, micros(right)?),
         (&TIME, Minus, &TIME) => on_times(op, micros(left)?, micros(right)?),
@@ -144,7 +147,8 @@ fn on_times(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
                 .map(Typed::widened)
         }
         (Date32 | Timestamp(..), Minus, Date32 | Timestamp(..)) => {
-            Ok(Typed::call(&time::DIFFERENCE, [left.to(&Type::instant())?, right.to(&Type::instant())?]))
+            let ty = if left.ty.is_instant() || right.ty.is_instant() { Type::instant() } else { Type::local() };
+            Ok(Typed::call(&time::DIFFERENCE, [left.to(&ty)?, right.to(&ty)?]))
         }
         (first, Plus, Date32 | Timestamp(..) | &TIME) if !left.ty.is_point_in_time() && *first != right.ty.data => {
             on_times(op, right, left)

@@ -8,14 +8,17 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::type_coercion::functions::{UDFCoercionExt, fields_with_udf};
 use datafusion::logical_expr::{ReturnFieldArgs, ScalarUDF};
+use eddyline_api::sqlstate;
 use sqlparser::ast::{
     self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArgumentList,
     FunctionArguments, Ident, NullTreatment, OrderByExpr, WindowType,
 };
 
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, refuse_any, unsupported};
+use super::{Analyzer, registry, unsupported};
+use crate::failure::refused;
 use crate::functions::Function;
+use crate::sql::folded;
 
 /// The syntax of a function call, with named arguments moved to their positions.
 pub struct Call<'a> {
@@ -72,6 +75,10 @@ impl Analyzer<'_> {
             _ => {}
         }
         let call = self.parse_call(written)?;
+        // Its arguments may not be SQL here, as the unit in BigQuery's `TIMESTAMP_TRUNC(at, DAY)` is not.
+        if registry::is_foreign(&call.name) && self.builtin_function(&call.name).is_none() && !self.is_aggregate(&call) {
+            return unknown_function(&call.name, &format!("there is no function {}", call.written_name));
+        }
         if self.is_aggregate(&call) {
             return self.aggregate(&call);
         }
@@ -79,7 +86,7 @@ impl Analyzer<'_> {
             return self.window_function(&call);
         }
         call.check_is_plain().or_else(|refusal| match self.builtin_function(&call.name) {
-            None => plan_err!("there is no aggregate function {}", call.name),
+            None => unknown_function(&call.name, &format!("there is no aggregate function {}", call.name)),
             Some(_) => Err(refusal),
         })?;
         if call.name == "grouping" {
@@ -94,6 +101,12 @@ impl Analyzer<'_> {
 
     pub fn arguments(&mut self, call: &Call<'_>) -> Result<Vec<Typed>> {
         let wants_lists = ["unnest", "cardinality", "array_", "list_"].iter().any(|start| call.name.starts_with(start));
+        if let ("to_json" | "to_jsonb" | "row_to_json" | "json_agg" | "jsonb_agg", [ast::Expr::Identifier(name)]) =
+            (call.name.as_str(), &call.arguments[..])
+            && let Some(row) = self.whole_row(name)?
+        {
+            return Ok(vec![row]);
+        }
         let written = call.arguments.iter().copied();
         if wants_lists && call.name != "array_agg" { self.list_arguments(written) } else { self.exprs(written) }
     }
@@ -119,7 +132,10 @@ impl Analyzer<'_> {
     pub fn parse_call<'c>(&self, written: &'c ast::Function) -> Result<Call<'c>> {
         let ast::Function { name, uses_odbc_syntax: _, parameters, args, within_group, filter, null_treatment, over } =
             written;
-        refuse_any([(*parameters != FunctionArguments::None, &format!("a second list of arguments for {name}"))])?;
+        if *parameters != FunctionArguments::None {
+            let fault = format!("a second list of arguments for {name} is not supported");
+            return unknown_function(&name.to_string().to_lowercase(), &fault);
+        }
         let mut call = match args {
             FunctionArguments::None => self.positioned(name, &[])?,
             FunctionArguments::Subquery(_) => return unsupported(written),
@@ -145,7 +161,7 @@ impl Analyzer<'_> {
         let parts: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
         let written_name = match parts[..] {
             [only] => only,
-            [schema, function] if schema.value.eq_ignore_ascii_case("pg_catalog") => function,
+            [schema, function] if matches!(&*folded(schema), "pg_catalog" | "information_schema") => function,
             _ => return plan_err!("there is no function {name}"),
         };
         let (name, mut arguments) = (written_name.value.to_lowercase(), Vec::new());
@@ -244,5 +260,11 @@ pub fn coerced(function: &impl UDFCoercionExt, arguments: Vec<Typed>) -> Result<
 
 pub fn no_such_function<T>(name: &str, arguments: &[Typed]) -> Result<T> {
     let types: Vec<_> = arguments.iter().map(|argument| argument.ty.to_string()).collect();
-    plan_err!("there is no function {name}({})", types.join(", "))
+    unknown_function(name, &format!("there is no function {name}({})", types.join(", ")))
+}
+
+/// Adds our way to write it, if `name` is well known from another database.
+pub fn unknown_function<T>(name: &str, fault: &str) -> Result<T> {
+    let advice = registry::counterpart(name).map(|ours| format!("; write {ours}")).unwrap_or_default();
+    refused(sqlstate::UNDEFINED_FUNCTION, format!("{fault}{advice}"))
 }

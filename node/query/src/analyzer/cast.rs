@@ -13,7 +13,7 @@ use crate::functions::decimal::NUMERIC;
 use crate::functions::json;
 use crate::functions::time::{INTERVAL, TIME};
 
-const NO_ZONE: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
+pub const NO_ZONE: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 
 impl Typed {
     /// Casts implicitly, as operators and functions do with their arguments. JSON that is cast to text this way keeps
@@ -35,6 +35,14 @@ impl Typed {
     }
 
     pub fn cast(self, target: &Type, mode: Cast) -> Result<Self> {
+        if let Some(inferred) = self.ty.parameter.as_ref().filter(|_| !target.is_untyped()) {
+            _ = inferred.set(target.in_postgres());
+        }
+        let written_as = self.ty.kind;
+        self.zoned_toward(target, mode)?.cast_in_utc(target, mode)?.checked(written_as)
+    }
+
+    fn cast_in_utc(self, target: &Type, mode: Cast) -> Result<Self> {
         let (source, goal) = (self.ty.clone(), target.innermost());
         let value = match (source.holds_json(), target.holds_json()) {
             (true, _) if source.is_json() && target.is_list() => {
@@ -60,8 +68,7 @@ impl Typed {
             }
             _ => self,
         };
-        let value = value.convert(&target.data, mode)?.checked(source.kind)?;
-        Ok(Self { expr: value.expr, ty: target.clone() })
+        Ok(Self { expr: value.convert(&target.data, mode)?.expr, ty: Type { parameter: None, ..target.clone() } })
     }
 
     /// `to_jsonb`.
@@ -70,6 +77,7 @@ impl Typed {
         let value = match ty.innermost().data {
             _ if ty.is_json() => return Ok(self.with(Kind::Json)),
             _ if ty.is_untyped() => self.to(&Type::TEXT)?,
+            _ if ty.innermost().is_instant() => self.in_zone("json", Type::TEXT),
             _ if ty.kind == Kind::Local => self.convert(&ty.around(NO_ZONE.into()).data, Cast::Strict)?,
             DataType::Struct(fields) if fields.find("c0").is_some() => {
                 return plan_err!("a row needs names to become JSON; use named_struct");
@@ -89,7 +97,7 @@ impl Typed {
         Ok(Self { expr: lit(evaluate(&self.expr)?), ty: self.ty })
     }
 
-    fn convert(self, target: &DataType, mode: Cast) -> Result<Self> {
+    pub fn convert(self, target: &DataType, mode: Cast) -> Result<Self> {
         let source = &self.ty.data;
         if source == target {
             return Ok(self);

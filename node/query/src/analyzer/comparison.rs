@@ -9,6 +9,7 @@ use super::coercion::{common_type, unify};
 use super::number::number;
 use super::types::{Kind, Type, Typed};
 use super::unsupported;
+use super::zone::session_zone;
 use crate::expr::simplify::simplified;
 use crate::functions::time::{INTERVAL, interval};
 use crate::functions::value::ROW_KEY;
@@ -48,7 +49,9 @@ impl Typed {
     /// types are integers, decimals, dates or timestamps.
     fn fitted_to(self, other: &Self) -> Self {
         let is_exact = |ty: &Type| ty.digits().is_some() || ty.is_point_in_time();
-        if self.literal().is_none() || !is_exact(&self.ty) || !is_exact(&other.ty) {
+        // Local times are not in the order of their instants while the clocks change.
+        let leaves_zone = session_zone().is_some() && self.ty.is_instant() && !other.ty.is_instant();
+        if leaves_zone || self.literal().is_none() || !is_exact(&self.ty) || !is_exact(&other.ty) {
             return self;
         }
         let comes_back = |fitted: &Self| fitted.clone().to(&self.ty).is_ok_and(|back| back.expr == self.expr);

@@ -3,6 +3,7 @@
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::plan_err;
 use datafusion::error::Result;
+use eddyline_formats::postgres::TYPES;
 use sqlparser::ast::{self, ArrayElemTypeDef, CharacterLength, ExactNumberInfo, StructField, TimezoneInfo};
 
 use super::types::{Kind, Type, Typed};
@@ -23,8 +24,8 @@ impl Typed {
         match target {
             // A cast of an integer or a decimal to plain `numeric` keeps the number of digits after the point.
             Numeric(ExactNumberInfo::None) | Decimal(ExactNumberInfo::None) | Dec(ExactNumberInfo::None) => {
-                let value =
-                    if self.ty.kind == Kind::Unknown && mode == Cast::Strict { self.into_number()? } else { self };
+                let is_written = self.ty.kind == Kind::Unknown && self.ty.parameter.is_none();
+                let value = if is_written && mode == Cast::Strict { self.into_number()? } else { self };
                 let exact = value.ty.digits().map_or(ty, |(whole, scale)| Type::decimal(whole, scale));
                 value.cast(&exact, mode)
             }
@@ -90,7 +91,12 @@ fn named_type(written: &ast::DataType) -> Result<Type> {
             return Ok(named_type(element)?.list());
         }
         Sql::Struct(fields, _) => DataType::Struct(fields.iter().enumerate().map(struct_field).collect::<Result<_>>()?),
-        other => return unsupported(format!("the type {other}")),
+        other => {
+            let name = other.to_string().to_ascii_lowercase().replace("pg_catalog.", "").replace('"', "");
+            let known = TYPES.iter().find(|info| info.name == name && !matches!(info.name, "bpchar" | "uuid"));
+            let unknown = || unsupported(format!("the type {other}"));
+            return known.map_or_else(unknown, |info| Ok(Type::of_postgres(info.scalar.into())));
+        }
     };
     Ok(data.into())
 }

@@ -25,6 +25,9 @@ const MAX_NODES: usize = 50_000;
 /// About how many copies of a plan's literals exist at once while it is optimized.
 const PLAN_COPIES: u64 = 8;
 
+/// The collations that compare bytes.
+const BYTE_ORDERS: [&str; 5] = ["\"C\"", "\"POSIX\"", "ucs_basic", "default", "\"default\""];
+
 fn negate_if(is_negated: bool, condition: Expr) -> Typed {
     Typed::boolean(if is_negated { !condition } else { condition })
 }
@@ -102,7 +105,11 @@ impl Analyzer<'_> {
             Sql::Cast { kind, expr, data_type, format: None } => {
                 let mode =
                     if matches!(kind, CastKind::TryCast | CastKind::SafeCast) { Cast::Lenient } else { Cast::Strict };
-                super::access::through_hint(self.expr(expr)?, data_type, mode)?
+                let value = self.expr(expr)?;
+                match self.object_cast(&value, data_type)? {
+                    Some(cast) => cast,
+                    None => super::access::through_hint(value, data_type, mode)?,
+                }
             }
             Sql::UnaryOp { op, expr } => self.unary(op, expr)?,
             Sql::BinaryOp { left, op, right } => self.binary(left, op, right)?,
@@ -160,7 +167,7 @@ impl Analyzer<'_> {
             Sql::Function(call) => self.call(call)?,
             Sql::Array(ast::Array { elem, named: _ }) => construct::list(self.exprs(elem)?)?,
             Sql::Collate { expr, collation }
-                if ["\"C\"", "\"POSIX\"", "ucs_basic"].contains(&collation.to_string().as_str()) =>
+                if BYTE_ORDERS.contains(&collation.to_string().trim_start_matches("pg_catalog.")) =>
             {
                 self.expr(expr)?
             }

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use datafusion::common::{JoinType, plan_err};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
-use datafusion::logical_expr::{Expr, Operator, SortExpr, TableSource, lit};
-use eddyline_api::Error;
+use datafusion::logical_expr::{Expr, Operator, TableSource, lit};
+use eddyline_api::{Error, fold_case};
 use sqlparser::ast::{self, JoinConstraint, JoinOperator, TableFactor, TableFunctionArgs, TableWithJoins};
 
 use super::coercion::unify;
@@ -16,19 +17,11 @@ use super::level::Level;
 use super::relation::{self, Relation, scanned_column};
 use super::scope::{Item, Reach, Scope, same_name};
 use super::types::{Type, Typed};
-use super::{Analyzer, ComputedColumns, Output, Table, construct, refuse_any, unsupported};
+use super::{Analyzer, ComputedColumns, Input, Output, Table, construct, refuse_any, unsupported};
 use crate::exec::provider::Provider;
 use crate::exec::table::OpenTable;
 use crate::failure::external;
-use crate::sql::TableName;
-
-/// An analyzed FROM clause, or one item of it.
-pub struct Input {
-    pub joins: JoinTree,
-    pub scope: Scope,
-    /// The ORDER BY of a subquery that is the only item in FROM. Empty otherwise.
-    pub order: Vec<SortExpr>,
-}
+use crate::sql::{Schema, TableName};
 
 impl Analyzer<'_> {
     pub fn from(&mut self, items: &[TableWithJoins]) -> Result<Input> {
@@ -55,6 +48,10 @@ impl Analyzer<'_> {
     pub fn join_to(&mut self, left: Input, join: &ast::Join, before: &Scope) -> Result<Input> {
         use JoinOperator as Sql;
         let (kind, constraint) = match join {
+            ast::Join { relation, global: true, join_operator } => {
+                let right = self.table_factor(relation, before)?;
+                return self.asof_join(left, right, join_operator);
+            }
             ast::Join { relation: _, global: false, join_operator } => match join_operator {
                 Sql::Join(on) | Sql::Inner(on) | Sql::CrossJoin(on) => (JoinType::Inner, on),
                 Sql::Left(on) | Sql::LeftOuter(on) => (JoinType::Left, on),
@@ -66,7 +63,6 @@ impl Analyzer<'_> {
                 Sql::RightAnti(on) => (JoinType::RightAnti, on),
                 _ => return unsupported(join),
             },
-            _ => return unsupported(join),
         };
         let sees_left = matches!(kind, JoinType::Inner | JoinType::Left | JoinType::LeftSemi | JoinType::LeftAnti);
         let visible = Scope(before.0.iter().chain(left.scope.0.iter().filter(|_| sees_left)).cloned().collect());
@@ -87,6 +83,12 @@ impl Analyzer<'_> {
             JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
             JoinConstraint::UsingAlias(..) => return unsupported("an alias after USING"),
         };
+        if matches!(kind, JoinType::Right | JoinType::Full) {
+            self.note_padded(&left.scope);
+        }
+        if matches!(kind, JoinType::Left | JoinType::Full) {
+            self.note_padded(&right.scope);
+        }
         let (mut merged, mut condition) = (Vec::new(), lit(true));
         let mut scopes = [left.scope, right.scope];
         for name in using {
@@ -128,6 +130,10 @@ impl Analyzer<'_> {
             _ => both,
         };
         Ok(Input { joins, scope, order: Vec::new() })
+    }
+
+    pub fn note_padded(&mut self, scope: &Scope) {
+        self.padded_tables.extend(scope.0.iter().flat_map(|item| &item.tables).map(|table| fold_case(table)));
     }
 
     /// Builds a join whose ON `condition` has a subquery or a volatile function.
@@ -267,11 +273,20 @@ impl Analyzer<'_> {
         {
             return self.input_of(table, Some(name));
         }
+        if let TableName::Plain(name) | TableName::Public(name) = name
+            && let Some(table) = self.view(name)?
+        {
+            return self.input_of(table, Some(name));
+        }
+        let is_stored = |name| self.catalog.tables.iter().any(|table| same_name(table.name(), name));
+        let name = match name {
+            TableName::Plain(name) if !is_stored(name) => TableName::System(Schema::PgCatalog, name),
+            name => name,
+        };
         let (name, (relation, outputs)) = match name {
             TableName::Plain(name) | TableName::Public(name) => (name, self.scan_table(name, Provider::new)?),
-            TableName::System(name) => {
-                let rows = self.catalog.system_tables.iter().find(|(known, _)| same_name(known, name));
-                let (_, rows) = rows.ok_or_else(|| external(Error::table_not_found(name)))?;
+            TableName::System(schema, name) => {
+                let rows = self.system_table(schema, name)?;
                 (
                     name,
                     self.scan(
@@ -282,6 +297,11 @@ impl Analyzer<'_> {
             }
         };
         Ok(Input { joins: JoinTree::Item(relation), scope: Scope::of(Some(name), outputs), order: Vec::new() })
+    }
+
+    pub fn system_table(&self, schema: Schema, name: &str) -> Result<RecordBatch> {
+        let found = self.catalog.system_tables.iter().find(|(known, _)| known.0 == schema && same_name(&known.1, name));
+        found.map(|(_, rows)| rows.clone()).ok_or_else(|| external(Error::table_not_found(name)))
     }
 
     pub fn scan_table(
@@ -314,7 +334,7 @@ impl Analyzer<'_> {
 impl Scope {
     /// Returns this side's column for `USING (name)`. In this scope, the column is from now on reachable only as
     /// `table.name`, because the bare name will mean the column that the join merges from both sides.
-    fn merge(&mut self, name: &str) -> Result<Item> {
+    pub fn merge(&mut self, name: &str) -> Result<Item> {
         let Some(item) = self.find(None, name)?.cloned() else {
             return plan_err!("the column {name:?} of USING is not on both sides");
         };

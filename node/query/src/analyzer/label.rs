@@ -1,14 +1,87 @@
 //! Names the result columns that have no alias. Clients read rows by these names, so common expressions keep
 //! DataFusion's naming: `count(*)`, `sum(logs.bytes)`, `logs.a + Int64(1)`. Others are named by their SQL text.
+//!
+//! PostgreSQL's clients expect its names instead, such as `count` and `?column?`. Views and new tables get those too.
 
 use sqlparser::ast::{self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArguments, Ident, Value};
 
 use super::Analyzer;
+use super::types::Typed;
+use crate::sql::folded;
+
+/// PostgreSQL's name for an expression that has none of its own.
+fn weak_label(written: &ast::Expr, value: &Typed) -> &'static str {
+    match written {
+        ast::Expr::Nested(inner) => weak_label(inner, value),
+        ast::Expr::Cast { .. } | ast::Expr::TypedString(_) | ast::Expr::Interval(_) => value.ty.in_postgres().info().name,
+        ast::Expr::Case { .. } => "case",
+        _ => "?column?",
+    }
+}
 
 impl Analyzer<'_> {
-    pub fn label(&self, written: &ast::Expr) -> String {
+    pub fn alias(&self, written: &Ident) -> String {
+        if self.has_postgres_names { folded(written) } else { written.value.clone() }
+    }
+
+    pub fn label(&self, written: &ast::Expr, value: &Typed) -> String {
+        if !self.has_postgres_names {
+            return self.own_label(written);
+        }
+        self.postgres_label(written).unwrap_or_else(|| weak_label(written, value).to_owned())
+    }
+
+    /// The name of an expression that has one of its own, which it keeps through a cast or a CASE.
+    fn postgres_label(&self, written: &ast::Expr) -> Option<String> {
+        use ast::Expr as Sql;
+        let column = |parts: &[Ident]| match self.find_column(parts) {
+            Ok(Some((item, []))) => Some(item.name.clone()),
+            _ => parts.last().map(folded),
+        };
+        let name = match written {
+            Sql::Identifier(name) => return column(std::slice::from_ref(name)),
+            Sql::CompoundIdentifier(parts) => return column(parts),
+            Sql::Function(call) => return call.name.0.last()?.as_ident().map(folded),
+            Sql::Nested(inner) | Sql::Cast { expr: inner, .. } | Sql::Collate { expr: inner, .. } => {
+                return self.postgres_label(inner);
+            }
+            Sql::Case { else_result, .. } => return self.postgres_label(else_result.as_ref()?),
+            Sql::CompoundFieldAccess { root, access_chain } => {
+                let field = |step: &ast::AccessExpr| match step {
+                    ast::AccessExpr::Dot(Sql::Identifier(name)) => Some(folded(name)),
+                    _ => None,
+                };
+                return access_chain.iter().rev().find_map(field).or_else(|| self.postgres_label(root));
+            }
+            Sql::Subquery(query) => {
+                return match query.body.as_select()?.projection.first()? {
+                    ast::SelectItem::UnnamedExpr(expr) => self.postgres_label(expr),
+                    ast::SelectItem::ExprWithAlias { alias, .. } => Some(folded(alias)),
+                    _ => None,
+                };
+            }
+            Sql::Array(_) => "array",
+            Sql::AtTimeZone { .. } => "timezone",
+            Sql::Ceil { .. } => "ceil",
+            Sql::Exists { negated: false, .. } => "exists",
+            Sql::Extract { .. } => "extract",
+            Sql::Floor { .. } => "floor",
+            Sql::Overlay { .. } => "overlay",
+            Sql::Position { .. } => "position",
+            Sql::Substring { shorthand: true, .. } => "substr",
+            Sql::Substring { .. } => "substring",
+            Sql::Trim { trim_where: Some(ast::TrimWhereField::Leading), .. } => "ltrim",
+            Sql::Trim { trim_where: Some(ast::TrimWhereField::Trailing), .. } => "rtrim",
+            Sql::Trim { .. } => "btrim",
+            Sql::Tuple(_) => "row",
+            _ => return None,
+        };
+        Some(name.to_owned())
+    }
+
+    fn own_label(&self, written: &ast::Expr) -> String {
         match written {
-            ast::Expr::Nested(inner) => self.label(inner),
+            ast::Expr::Nested(inner) => self.own_label(inner),
             ast::Expr::Identifier(name) => self.column_label(std::slice::from_ref(name), false),
             ast::Expr::CompoundIdentifier(parts) => self.column_label(parts, false),
             other => self.operand_label(other),

@@ -3,14 +3,16 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use eddyline_formats::postgres::Scalar;
 use serde_json::Value as Json;
 use sqlparser::ast::{self, DateTimeField, DollarQuotedString, Value};
 
 use super::number::number;
 use super::types::{Kind, Type, Typed};
 use super::{Analyzer, construct, unsupported};
-use crate::functions::cast::parse_bytes;
+use crate::functions::cast::{Cast, parse_bytes};
 use crate::functions::time::{fields, interval};
+use crate::request::Parameter;
 
 fn unknown(value: ScalarValue) -> Typed {
     Typed::constant(value).with(Kind::Unknown)
@@ -43,13 +45,35 @@ impl Analyzer<'_> {
                 Typed::constant(ScalarValue::Binary(Some(parse_bytes(&format!("\\x{digits}"))?)))
             }
             Value::Placeholder(name) => {
-                let value = name.strip_prefix('$').and_then(|name| self.sql.request.params.get(name));
+                if let Some(parameter) = self.numbered_parameter(name) {
+                    return self.typed_parameter(parameter);
+                }
+                let value = name.strip_prefix('$').and_then(|name| self.catalog.request.query.params.get(name));
                 parameter(value.ok_or_else(|| {
                     plan_datafusion_err!("{name} has no value; write $name in the query, and give name in params")
                 })?)?
             }
             other => return unsupported(format!("the constant {other}")),
         })
+    }
+
+    pub fn numbered_parameter(&self, name: &str) -> Option<&Parameter> {
+        self.catalog.request.parameters.get(name.strip_prefix('$')?.parse::<usize>().ok()?.checked_sub(1)?)
+    }
+
+    fn typed_parameter(&self, Parameter { ty, value }: &Parameter) -> Result<Typed> {
+        let mut untyped = unknown(value.as_deref().map_or(ScalarValue::Null, Into::into));
+        match ty.get() {
+            // A `numeric` has as many digits as its value.
+            Some(ty) if ty.scalar == Scalar::Numeric && !ty.is_array && value.is_some() => {
+                untyped.cast_as(&ast::DataType::Numeric(ast::ExactNumberInfo::None), Cast::Strict)
+            }
+            Some(ty) => untyped.to(&Type::of_postgres(*ty)),
+            None => {
+                untyped.ty.parameter = self.catalog.request.only_describes.then(|| ty.clone());
+                Ok(untyped)
+            }
+        }
     }
 
     /// Analyzes an interval literal such as `INTERVAL '90' MINUTE`. The trailing field, here MINUTE, gives the unit if

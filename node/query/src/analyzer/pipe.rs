@@ -6,7 +6,7 @@ use sqlparser::ast::{
     SelectItem, SetOperator,
 };
 
-use super::from::Input;
+use super::Input;
 use super::scope::Scope;
 use super::select::Clauses;
 use super::tail::Tail;

@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result;
+use sqlparser::ast::helpers::attached_token::AttachedToken;
 use sqlparser::ast::{self, OrderBy, OrderByKind, SetExpr};
 
 use super::coercion::unify;
@@ -17,7 +18,9 @@ use super::types::Typed;
 use super::{Analyzer, Output, Table, refuse_any, unsupported};
 use crate::sql::TableName;
 
-impl Analyzer<'_> {
+type Cell<'c, 'a> = dyn Fn(&mut Analyzer<'a>, usize, &ast::Expr) -> Result<Typed> + 'c;
+
+impl<'a> Analyzer<'a> {
     pub fn query(&mut self, query: &ast::Query) -> Result<Table> {
         let (with_queries, depth) = (self.with_queries.len(), std::mem::take(&mut self.depth));
         let table = self.query_with_own_names(query);
@@ -41,8 +44,14 @@ impl Analyzer<'_> {
             pipe_operators,
         } = query;
         refuse_any([(!locks.is_empty(), "FOR UPDATE or FOR SHARE"), (for_clause.is_some(), "FOR JSON or FOR XML")])?;
+        let all;
         let order = match order_by {
             None => &[][..],
+            Some(OrderBy { kind: OrderByKind::All(options), interpolate: None }) => {
+                let expr = ast::Expr::Wildcard(AttachedToken::empty());
+                all = [ast::OrderByExpr { expr, options: options.clone(), with_fill: None }];
+                &all
+            }
             Some(OrderBy { kind: OrderByKind::Expressions(keys), interpolate: None }) => keys,
             Some(other) => return unsupported(other),
         };
@@ -73,7 +82,7 @@ impl Analyzer<'_> {
                 let (left, right) = (self.body(left)?, self.body(right)?);
                 self.set_operation(left, *op, *set_quantifier, right)
             }
-            SetExpr::Values(values) => self.within(Level::default(), |analyzer| analyzer.values(values)),
+            SetExpr::Values(values) => self.values(values, &|analyzer, _, written| analyzer.expr(written)),
             SetExpr::Table(table) => {
                 let ast::Table { table_name, schema_name } = &**table;
                 let parts: Vec<_> = schema_name.iter().chain(table_name).map(|part| part.value.as_str()).collect();
@@ -86,13 +95,21 @@ impl Analyzer<'_> {
         }
     }
 
-    fn values(&mut self, ast::Values { explicit_row: _, value_keyword: _, rows }: &ast::Values) -> Result<Table> {
+    /// `value` analyzes one value, given the position of its column.
+    pub fn values(&mut self, written: &ast::Values, value: &Cell<'_, 'a>) -> Result<Table> {
+        self.within(Level::default(), |analyzer| analyzer.rows(written, value))
+    }
+
+    fn rows(&mut self, written: &ast::Values, value: &Cell<'_, 'a>) -> Result<Table> {
+        let ast::Values { explicit_row: _, value_keyword: _, rows } = written;
         let mut columns = vec![Vec::new(); rows.first().map_or(0, |row| row.content.len())];
         for row in rows {
             if row.content.len() != columns.len() {
                 return plan_err!("the rows of VALUES differ in length");
             }
-            columns.iter_mut().zip(self.exprs(&row.content)?).for_each(|(column, value)| column.push(value));
+            for (position, written) in row.content.iter().enumerate() {
+                columns[position].push(value(self, position, written)?);
+            }
         }
         let columns = columns.into_iter().map(unify).collect::<Result<Vec<_>>>()?;
         let names = || (1..=columns.len()).map(|position| format!("column{position}"));

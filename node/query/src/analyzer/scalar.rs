@@ -6,9 +6,12 @@
 //! from DataFusion's. It returns `None` for other calls. A call that no topic handles goes to the DataFusion function
 //! of that name.
 
+mod catalog;
 mod collections;
+mod documents;
 mod numbers;
 mod patterns;
+mod periods;
 mod texts;
 mod times;
 
@@ -16,6 +19,8 @@ use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
+
+pub use catalog::FIRST_USER_OID;
 
 use super::call::no_such_function;
 use super::coercion::unify;
@@ -28,8 +33,8 @@ use crate::functions::cast::Cast;
 use crate::functions::value::EXTREME;
 
 /// The functions that return `int64` here, but a 32-bit `integer`, or a list of them, in PostgreSQL.
-const RETURN_INTEGER: [&str; 7] =
-    ["array_length", "array_ndims", "array_position", "array_positions", "cardinality", "regexp_count", "regexp_instr"];
+const RETURN_INTEGER: [&str; 10] =
+    ["array_lower", "array_upper", "width_bucket", "array_length", "array_ndims", "array_position", "array_positions", "cardinality", "regexp_count", "regexp_instr"];
 /// The functions that return a 32-bit `integer` in PostgreSQL, or a list of them, if their arguments are no wider.
 const KEEP_WIDTH: [&str; 13] = [
     "abs",
@@ -51,7 +56,7 @@ impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let name = self.builtin_function(name).map_or(name, |function| function.name());
         let topics =
-            [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_collections];
+            [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_periods, Self::on_collections, Self::on_documents, Self::on_catalog];
         let overridden = topics.into_iter().find_map(|topic| topic(self, name, &arguments).transpose());
         let value = match overridden {
             Some(value) => value?,
@@ -69,6 +74,9 @@ impl Analyzer<'_> {
         let cast_mode = if name.contains("try_") { Cast::Lenient } else { Cast::Strict };
         Ok(Some(match (name, arguments) {
             ("coalesce", [_, ..]) | ("nvl", [_, _]) => coalesce(arguments.to_vec())?,
+            ("if", [condition, then, otherwise]) => {
+                case_when(vec![condition.clone().into_boolean()?.expr], vec![then.clone(), otherwise.clone()])?
+            }
             ("nvl2", [tested, present, absent]) => {
                 case_when(vec![tested.expr.clone().is_not_null()], vec![present.clone(), absent.clone()])?
             }

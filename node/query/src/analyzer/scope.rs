@@ -2,11 +2,13 @@
 
 use datafusion::common::plan_err;
 use datafusion::error::Result;
-use eddyline_api::fold_case;
+use eddyline_api::{fold_case, sqlstate};
 use sqlparser::ast::{Ident, TableAlias, TableAliasColumnDef};
 
 use super::types::Typed;
 use super::{Analyzer, Output, unsupported};
+use crate::failure::refused;
+use crate::sql::Schema;
 
 #[derive(Clone, Default)]
 pub struct Scope(pub Vec<Item>);
@@ -100,7 +102,7 @@ impl Analyzer<'_> {
     /// JSON keys. An inner query's columns hide an outer query's.
     pub fn find_column<'p>(&self, parts: &'p [Ident]) -> Result<Option<(&Item, &'p [Ident])>> {
         let has_schema =
-            parts.len() > 2 && ["public", "system"].iter().any(|schema| same_name(schema, &parts[0].value));
+            parts.len() > 2 && ["public"].into_iter().chain(Schema::ALL.map(Schema::name)).any(|schema| same_name(schema, &parts[0].value));
         for start in (0..=usize::from(has_schema)).rev() {
             let [table, name, rest @ ..] = &parts[start..] else { continue };
             let mut scopes = self.levels.iter().rev().map(|level| &level.scope);
@@ -132,10 +134,16 @@ impl Analyzer<'_> {
                 .or(alias.map(|alias| (&alias.value, &parts[1..]))),
         };
         let Some((value, rest)) = found else {
+            if let [word] = parts
+                && word.quote_style.is_none()
+                && ["user", "current_schema", "current_role"].iter().any(|name| same_name(name, &word.value))
+            {
+                return self.scalar(&word.value.to_ascii_lowercase(), Vec::new());
+            }
             let written: Vec<_> = parts.iter().map(|part| part.value.as_str()).collect();
             let known: Vec<_> = level.scope.all().take(30).map(|item| item.name.as_str()).collect();
             let hint = if known.is_empty() { String::new() } else { format!("; the columns are {}", known.join(", ")) };
-            return plan_err!("there is no column {:?}{hint}", written.join("."));
+            return refused(sqlstate::UNDEFINED_COLUMN, format!("there is no column {:?}{hint}", written.join(".")));
         };
         self.fields(value.clone(), rest)
     }

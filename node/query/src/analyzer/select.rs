@@ -13,7 +13,7 @@ use sqlparser::ast::{
     WildcardAdditionalOptions,
 };
 
-use super::from::Input;
+use super::Input;
 use super::level::Level;
 use super::operator::{Pattern, matches};
 use super::scope::{Item, Reach, same_name};
@@ -176,7 +176,7 @@ impl Analyzer<'_> {
     fn select_item(&mut self, item: &SelectItem) -> Result<Vec<Output>> {
         let (written, name) = match item {
             SelectItem::UnnamedExpr(expr) => (expr, None),
-            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(alias.value.clone())),
+            SelectItem::ExprWithAlias { expr, alias } => (expr, Some(self.alias(alias))),
             SelectItem::Wildcard(_) if self.level().scope.0.is_empty() => return plan_err!("SELECT * needs a FROM"),
             SelectItem::Wildcard(options) => {
                 return self.wildcard(self.level().scope.all().map(Item::output).collect(), options);
@@ -203,7 +203,7 @@ impl Analyzer<'_> {
             return Ok(fields);
         }
         let value = self.expr(written)?;
-        Ok(vec![Output { name: name.unwrap_or_else(|| self.label(written)), value }])
+        Ok(vec![Output { name: name.unwrap_or_else(|| self.label(written, &value)), value }])
     }
 
     /// Expands `unnest(a_struct)` to one output for each field, as DataFusion does. `None` for any other expression.

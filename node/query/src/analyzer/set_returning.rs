@@ -7,16 +7,21 @@ use datafusion::common::plan_err;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
-use sqlparser::ast::TableAlias;
+use sqlparser::ast::{self, TableAlias};
 
 use super::call::no_such_function;
 use super::coercion::unify;
-use super::from::Input;
+use super::Input;
 use super::join_tree::JoinTree;
 use super::relation::{self, Relation};
 use super::scope::{Item, Reach, Scope};
 use super::types::{Kind, Type, Typed};
-use super::{Analyzer, Output, construct};
+use super::access::json_step;
+use super::zone::session_zone;
+use super::{Analyzer, Output, Table, construct};
+use crate::functions::cast::Cast;
+use crate::functions::catalog::KEYWORDS;
+use crate::sql::folded;
 use crate::functions::json;
 use crate::functions::series::SERIES;
 
@@ -40,6 +45,18 @@ impl Analyzer<'_> {
             }
             ("unnest", _) => return no_such_function(name, &arguments),
             ("generate_series", _) => vec![output(name, self.series(arguments)?)],
+            ("generate_subscripts", [list, dimension]) => {
+                let length = self.scalar("array_length", vec![list.clone(), dimension.clone()])?;
+                vec![output(name, self.series(vec![Typed::constant(1_i64).widened(), length])?)]
+            }
+            ("pg_partition_ancestors", [_]) => vec![output("relid", Typed::null(&Type::BIGINT.list()))],
+            ("pg_get_keywords", []) => {
+                vec![output("word", construct::list(KEYWORDS.split(' ').map(Typed::constant).collect())?)]
+            }
+            ("_pg_expandarray", [list]) => {
+                let length = self.scalar("array_length", vec![list.clone(), Typed::constant(1_i64)])?;
+                vec![output("x", list.clone()), output("n", self.series(vec![Typed::constant(1_i64), length])?)]
+            }
             ("json_array_elements" | "json_array_elements_text", [documents]) => {
                 vec![output("value", values(members(documents, "elements")?))]
             }
@@ -76,16 +93,42 @@ impl Analyzer<'_> {
         };
         let bounds = unify(arguments[..2].to_vec())?;
         let ty = if bounds[0].ty.is_timestamp() { bounds[0].ty.clone() } else { Type::instant() };
-        Ok(Typed::call(&SERIES, [bounds[0].clone().to(&ty)?, bounds[1].clone().to(&ty)?, step.to(&Type::INTERVAL)?])
-            .with(ty.kind))
+        let arguments = [bounds[0].clone().to(&ty)?, bounds[1].clone().to(&ty)?, step.to(&Type::INTERVAL)?];
+        Ok(Typed::call(&SERIES, arguments.into_iter().chain(session_zone().filter(|_| ty.is_instant()))).with(ty.kind))
     }
 
+    /// A function of several columns gives a struct.
     pub fn elements_in_select(&mut self, lists: Vec<Output>) -> Result<Typed> {
-        let [Output { name, value: list }] = &lists[..] else {
+        if lists.len() > 1 && lists.iter().any(|list| list.name == "unnest" || list.value.ty.holds_json()) {
             return plan_err!("a function of several columns stands only in FROM");
+        }
+        let mut fields = Vec::new();
+        for Output { name, value: list } in lists {
+            let expr = self.define(self.levels.len() - 1, |level| &mut level.elements, &name, list.expr);
+            fields.extend([Typed::constant(name), Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) }]);
+        }
+        if fields.len() == 2 { Ok(fields.swap_remove(1)) } else { self.builtin("named_struct", fields) }
+    }
+
+    /// `jsonb_to_record` and `jsonb_to_recordset`, whose alias lists the members to take, with their types.
+    fn records(&mut self, name: &str, document: Typed, alias: Option<&TableAlias>) -> Result<Input> {
+        let Some(alias) = alias.filter(|it| !it.columns.is_empty() && it.columns.iter().all(|it| it.data_type.is_some()))
+        else {
+            return plan_err!("{name} needs columns, as in AS r (id bigint, name text)");
         };
-        let expr = self.define(self.levels.len() - 1, |level| &mut level.elements, name, list.expr.clone());
-        Ok(Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) })
+        let document = document.into_document()?;
+        let documents = if name.ends_with("set") { document } else { self.scalar("jsonb_build_array", vec![document])? };
+        let Input { joins, scope, .. } = self.table_function("jsonb_array_elements", vec![documents], false, None)?;
+        let member = |column: &ast::TableAliasColumnDef| {
+            let (name, ty) = (folded(&column.name), column.data_type.as_ref().unwrap_or(&ast::DataType::Text));
+            let member = json_step(scope.0[0].value.clone(), Typed::constant(name.as_str()))?;
+            let is_json = matches!(ty, ast::DataType::JSON | ast::DataType::JSONB);
+            let text = Typed::call(if is_json { &json::PRESENT } else { &json::TEXT }, [member]);
+            Ok(Output { name, value: text.cast_as(ty, Cast::Strict)? })
+        };
+        let outputs = alias.columns.iter().map(member).collect::<Result<_>>()?;
+        let table = Table { relation: joins.into_relation(&[], &self.names)?, outputs, order: Vec::new() };
+        self.input_of(table, Some(&alias.name.value))
     }
 
     /// Analyzes a function call in FROM. A scalar function gives one row.
@@ -96,6 +139,11 @@ impl Analyzer<'_> {
         with_ordinality: bool,
         alias: Option<&TableAlias>,
     ) -> Result<Input> {
+        if let ("json_to_record" | "json_to_recordset", [document], false) =
+            (name.replace("jsonb_", "json_").as_str(), &arguments[..], with_ordinality)
+        {
+            return self.records(name, document.clone(), alias);
+        }
         let is_series = ["range", "generate_series"].contains(&name);
         let is_streamed =
             is_series && !with_ordinality && arguments.iter().all(|argument| argument.literal_integer().is_some());
@@ -118,9 +166,14 @@ impl Analyzer<'_> {
             // PostgreSQL names a function's only column after the table's alias, while DataFusion names the column of a
             // series `value`. Accept both names.
             let (first, table) = (&mut scope.0[0], alias.map_or(name, |alias| &alias.name.value));
-            let own_name = if is_series || first.name == SERIES_COLUMN { SERIES_COLUMN } else { table };
-            own_name.clone_into(&mut first.name);
-            let second = Item { name: table.to_owned(), reach: Reach::OnlyByName, ..first.clone() };
+            let own_name = match first.name.as_str() {
+                _ if is_series && !self.has_postgres_names => SERIES_COLUMN,
+                own if own != name && !is_series => own,
+                _ => table,
+            };
+            first.name = own_name.to_owned();
+            let other_name = if is_series && self.has_postgres_names { SERIES_COLUMN } else { table };
+            let second = Item { name: other_name.to_owned(), reach: Reach::OnlyByName, ..first.clone() };
             scope.0.push(second);
         }
         Ok(Input { joins: JoinTree::Item(relation), scope, order: Vec::new() })

@@ -18,6 +18,7 @@ use crate::sql::{PerGroup, RowLimit};
 
 #[derive(Default)]
 pub struct Tail<'a> {
+    /// A wildcard stands for `ALL`.
     pub order: &'a [OrderByExpr],
     pub limit: RowLimit,
 }
@@ -119,6 +120,7 @@ impl Analyzer<'_> {
                 }
                 Ok(first.cloned())
             }
+            ast::Expr::Value(value) if self.numbered_parameter(&value.to_string()).is_some() => Ok(None),
             ast::Expr::Value(value) if matches!(value.value, ast::Value::Number(..) | ast::Value::Placeholder(_)) => {
                 let Some(position) = self.literal(&value.value)?.literal_integer() else { return Ok(None) };
                 let output = usize::try_from(position - 1).ok().and_then(|position| outputs.get(position));
@@ -132,14 +134,17 @@ impl Analyzer<'_> {
     }
 
     pub fn tail_keys(&mut self, tail: &Tail<'_>, distinct: Option<&Distinct>, grouping: &Grouping) -> Result<TailKeys> {
+        let selected = Vec::from_iter(self.level().aliases.iter().map(|output| output.value.clone()));
         let mut value = |written: &ast::Expr, clause| {
             self.output_named(written, clause)?.map_or_else(|| self.in_groups(written, grouping), Ok)
         };
         let mut keys =
             TailKeys { order: Vec::new(), sorted: Vec::new(), distinct_on: Vec::new(), limit_by: Vec::new() };
         for written in tail.order {
-            let value = value(&written.expr, "ORDER BY")?;
-            keys.sorted.push((value.clone(), sort_key(&value, written)?));
+            let is_all = matches!(written.expr, ast::Expr::Wildcard(_));
+            for value in if is_all { selected.clone() } else { vec![value(&written.expr, "ORDER BY")?] } {
+                keys.sorted.push((value.clone(), sort_key(&value, written)?));
+            }
         }
         if let Some(Distinct::On(written)) = distinct {
             keys.distinct_on = written.iter().map(|written| value(written, "DISTINCT ON")).collect::<Result<_>>()?;

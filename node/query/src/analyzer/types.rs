@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use arrow::datatypes::{DataType, Field};
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use eddyline_api::ColumnType;
+use eddyline_formats::postgres::{PgType, Scalar};
 use eddyline_storage::is_json;
 
 use crate::expr::simplify::simplified;
@@ -32,6 +33,8 @@ pub struct Type {
     /// `sum`: the sum of `integer` values is a `bigint` rather than a `numeric`, so `sum(1) / 2` is integer division.
     /// For a list, the flag describes the elements.
     pub is_widened: bool,
+    /// For a parameter of a statement that is being described: where to record the type that it is first cast to.
+    pub parameter: Option<Arc<OnceLock<PgType>>>,
 }
 
 /// Distinguishes the SQL types that share an Arrow type. "Sent" refers to the type that a client gets.
@@ -54,6 +57,8 @@ pub enum Kind {
     SentAsInteger,
     /// A `numeric` that is computed exactly, but sent as the nearest `float64`, such as `avg(id)` or `id * 1.5`.
     SentAsFloat,
+    /// The number of a table, a schema or a type, as a cast to `regclass` gives. As text, it is the object's name.
+    ObjectId,
 }
 
 impl From<DataType> for Type {
@@ -71,7 +76,7 @@ impl Type {
     pub const INTERVAL: Self = Self::of(INTERVAL, Kind::Plain);
 
     const fn of(data: DataType, kind: Kind) -> Self {
-        Self { data, kind, hints: None, is_widened: false }
+        Self { data, kind, hints: None, is_widened: false, parameter: None }
     }
 
     /// Whether PostgreSQL would have an integer of at most 32 bits here.
@@ -103,6 +108,36 @@ impl Type {
             _ => Kind::Plain,
         };
         Self::from(field.data_type().clone()).with(kind)
+    }
+
+    pub fn of_postgres(ty: PgType) -> Self {
+        let scalar = match ty.scalar {
+            Scalar::Bool => Self::BOOLEAN,
+            Scalar::Bytea => DataType::Binary.into(),
+            Scalar::Int2 => DataType::Int16.into(),
+            Scalar::Int4 => DataType::Int32.into(),
+            Scalar::Int8 | Scalar::Oid => Self::BIGINT,
+            Scalar::Float4 => DataType::Float32.into(),
+            Scalar::Float8 => Self::DOUBLE,
+            Scalar::Numeric => NUMERIC.into(),
+            Scalar::Date => DataType::Date32.into(),
+            Scalar::Time => TIME.into(),
+            Scalar::Timestamp => Self::local(),
+            Scalar::Timestamptz => Self::instant(),
+            Scalar::Interval => Self::INTERVAL,
+            Scalar::Json | Scalar::Jsonb => Self::JSON,
+            Scalar::Text | Scalar::Varchar | Scalar::Bpchar | Scalar::Name | Scalar::Char | Scalar::Uuid => Self::TEXT,
+        };
+        if ty.is_array { scalar.list() } else { scalar }
+    }
+
+    pub fn in_postgres(&self) -> PgType {
+        let ty = PgType::of(&Field::new("", self.data.clone(), true));
+        match ty.scalar {
+            Scalar::Text if self.holds_json() => PgType { scalar: Scalar::Jsonb, ..ty },
+            Scalar::Timestamptz if self.kind == Kind::Local => PgType { scalar: Scalar::Timestamp, ..ty },
+            _ => ty,
+        }
     }
 
     pub fn instant() -> Self {

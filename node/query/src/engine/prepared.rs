@@ -8,10 +8,11 @@ use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
 use eddyline_api::{Error, Result};
 use eddyline_compaction::Mutation;
+use eddyline_formats::postgres::CopyFormat;
 use eddyline_storage::Meter;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use crate::dml::{self, Target};
+use crate::dml::{self, Destination, Target};
 use crate::exec::metered::{Metered, Use};
 use crate::exec::wrapped::PlanNode;
 use crate::execution::Execution;
@@ -19,7 +20,8 @@ use crate::expr::size::Growth;
 use crate::failure::from_datafusion;
 use crate::metrics::METRICS;
 use crate::optimizer::Decision;
-use crate::{distributed, explain};
+use crate::request::Request;
+use crate::{Definition, TableAccess, distributed, explain};
 
 /// A statement that is ready to run. It holds its tables' snapshots. Dropping it unrun changes no data.
 pub struct Prepared {
@@ -35,6 +37,10 @@ pub enum Work {
     ExplainAnalyze(Plan),
     /// A DELETE or an UPDATE. The plan returns the rows to change.
     Mutate(Plan, Target, Box<Mutation>),
+    Truncate(Box<Mutation>),
+    Insert(Plan, Destination),
+    Copy(Box<Request>, CopyFormat, Destination),
+    Define(Definition),
 }
 
 pub struct Plan {
@@ -51,13 +57,20 @@ impl Prepared {
         Self { execution, work: Work::None }
     }
 
-    /// Starts the statement. A query's rows are computed as the caller pulls them. A DELETE or an UPDATE is durable
-    /// when this returns.
-    pub async fn run(self) -> Result<Execution> {
+    /// Starts the statement. A query's rows are computed as the caller pulls them. A change is durable when this
+    /// returns.
+    pub async fn run(self, access: &dyn TableAccess) -> Result<Execution> {
         match self.work {
             Work::None => Ok(self.execution),
             Work::Query(plan) => plan.start(self.execution),
             Work::Mutate(plan, target, mutation) => dml::apply(target, *mutation, plan.start(self.execution)?).await,
+            Work::Truncate(mut mutation) => {
+                mutation.truncate();
+                mutation.commit().await.map(|()| self.execution.without_deadline())
+            }
+            Work::Insert(plan, destination) => destination.insert(plan.start(self.execution)?, access).await,
+            Work::Copy(request, format, destination) => destination.copy(&request, format, self.execution, access).await,
+            Work::Define(definition) => access.define(definition).await.map(|()| self.execution.without_deadline()),
             Work::ExplainAnalyze(plan) => {
                 let mut execution = plan.start(self.execution)?;
                 while execution.next_batch().await?.is_some() {}

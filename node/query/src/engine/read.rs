@@ -13,6 +13,7 @@ use eddyline_storage::ros::GRANULE_ROWS;
 use eddyline_table::Snapshot;
 
 use super::prepared::{Prepared, Work};
+use super::relations::Relations;
 use super::{Attempt, Engine, Query};
 use crate::exec::table::Share;
 use crate::expr::is_row_wise;
@@ -63,17 +64,18 @@ impl Engine {
         if part >= read.parts {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
         }
-        let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str());
+        let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str()).into();
         let sql = Sql::parse(&request)?;
         if sql.tables.len() + sql.system_tables.len() > 1 {
             return Err(Error::invalid_query(NOT_REPEATABLE));
         }
         let mut query = Query {
+            request: &request,
             sql: &sql,
             attempt,
             started: Instant::now(),
-            snapshots: vec![snapshot],
-            system_tables: Vec::new(),
+            relations: Relations { snapshots: vec![snapshot], ..Relations::default() },
+            target: None,
             now: read.opened_at.cast_signed() * 1_000,
             share: Some(Share { part, parts: read.parts }),
             may_distribute: &|| false,

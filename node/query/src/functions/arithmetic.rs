@@ -70,7 +70,7 @@ fn apply(call: &Arguments, kernel: Kernel, operation: fn(Decimal, Decimal) -> Re
     }
     let results = match kernel(&*call.datum(0), &*call.datum(1)) {
         Ok(results) => results,
-        Err(ArrowError::DivideByZero) => return exec_err!("division by zero"),
+        Err(ArrowError::DivideByZero) => return super::division_by_zero(),
         Err(_) if call.returns.is_integer() => return exec_err!("integer out of range"),
         Err(_) => return by_row(call, operation),
     };

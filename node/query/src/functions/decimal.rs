@@ -34,7 +34,7 @@ pub enum Rounding {
 }
 
 pub fn out_of_range() -> DataFusionError {
-    exec_datafusion_err!("numeric value out of range")
+    arrow::error::ArrowError::ArithmeticOverflow(String::new()).into()
 }
 
 fn power_of_ten(exponent: i32) -> Result<i256> {
@@ -212,7 +212,7 @@ impl Decimal {
     }
 
     fn check_divides(self) -> Result<()> {
-        if self.unscaled == i256::ZERO { exec_err!("division by zero") } else { Ok(()) }
+        if self.unscaled == i256::ZERO { super::division_by_zero() } else { Ok(()) }
     }
 
     /// The nearest float.

@@ -7,13 +7,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, StructArray};
-use arrow::datatypes::{Float32Type, Float64Type};
+use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use datafusion::common::{Column, exec_err};
 use datafusion::logical_expr::Expr;
 
 use super::{Function, both, first};
 
-pub const ALL: &[&Function] = &[&ELEMENTARY, &UNSIGNED_NAN, &SORT_KEY, &ROUND_TO_EVEN];
+pub const ALL: &[&Function] = &[&WIDTH_BUCKET, &ELEMENTARY, &UNSIGNED_NAN, &SORT_KEY, &ROUND_TO_EVEN];
 
 pub const UNSIGNED_NAN: Function = Function::new("unsigned_nan", first, |call| Ok(clear_signs(&call.values[0], -0.0)));
 pub const SORT_KEY: Function = Function::new("sort_key", first, |call| Ok(as_sort_key(&call.values[0])));
@@ -108,3 +108,21 @@ fn clear_signs(values: &ArrayRef, zero: f32) -> ArrayRef {
         _ => values.clone(),
     }
 }
+
+/// `width_bucket`. Takes a value, the two bounds, and the number of buckets.
+pub const WIDTH_BUCKET: Function = Function::new(
+    "bucket_of",
+    |_| DataType::Int64,
+    |call| {
+        let float = |position| call.primitives::<Float64Type>(position);
+        let rows = super::both(super::both(float(0), call.integers(3)), super::both(float(1), float(2)));
+        call.map_to::<arrow::datatypes::Int64Type, _>(rows, |((value, count), (from, to))| {
+            if !(1..i32::MAX.into()).contains(&count) || value.is_nan() || !(to - from).is_finite() || from == to {
+                return exec_err!("width_bucket takes a number, two different finite bounds, and a positive count");
+            }
+            let (is_before, is_past) = if from < to { (value < from, value >= to) } else { (value > from, value <= to) };
+            let within = (count as f64 * ((value - from) / (to - from))) as i64;
+            Ok(if is_before { 0 } else if is_past { count + 1 } else { within.min(count - 1) + 1 })
+        })
+    },
+);

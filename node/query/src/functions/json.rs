@@ -22,7 +22,7 @@ use super::list::{self, list_of};
 use super::{Arguments, Function, boolean, both, first, map, text};
 
 pub const ALL: &[&Function] = &[
-    &CONCAT, &CONTAINS, &DELETE, &GET, &HAS_KEYS, &KEY, &LENGTH, &MEMBERS, &NORMALIZE, &NUMBER, &PRESENT, &TEXT,
+    &CONCAT, &CONTAINS, &DELETE, &GET, &HAS_KEYS, &KEY, &LENGTH, &MEMBER, &MEMBERS, &NORMALIZE, &NUMBER, &OBJECT, &PRESENT, &SET, &STRIP_NULLS, &TEXT,
     &TO_JSON, &TYPE_NAME,
 ];
 
@@ -152,6 +152,40 @@ pub const MEMBERS: Function = Function::new(
 pub const TO_JSON: Function =
     Function::new("as_json", text, |call| convert::to_json(&call.array(0)?, call.option(1) == "json"));
 
+/// An object with one member. Takes its key and its JSON, in which NULL stands for `null`.
+pub const MEMBER: Function = Function::new("json_member", text, |call| {
+    map::<StringArray, _, _>(call.texts(0).zip(call.texts(1)).map(Some), |(key, json)| match key {
+        Some(key) => Ok(Some(format!("{{{}: {}}}", serde_json::Value::from(key), json.unwrap_or("null")))),
+        None => exec_err!("the key of a JSON object cannot be NULL"),
+    })
+});
+
+/// Merges a list of objects. Of the members with one key, the last counts.
+pub const OBJECT: Function = Function::new("json_merged", text, |call| {
+    map::<StringArray, _, _>(call.lists(0), |objects| {
+        let objects = objects.as_string::<i32>().iter().flatten().map(Json::parse).collect::<Result<_>>()?;
+        Ok(Some(Json::merged(objects).to_string()))
+    })
+});
+
+/// `jsonb_set`. Takes the JSON, a list of keys, the new value, and whether to add it if the last key is missing.
+pub const SET: Function = Function::new("json_replace_at", first, |call| {
+    let adds = call.each(call.values[3].as_boolean());
+    edit(call, both(both(call.lists(1), call.texts(2)), adds), |json, ((keys, value), adds)| {
+        match keys.as_string::<i32>().iter().collect::<Option<Vec<_>>>() {
+            Some(path) => json.set_path(&path, Json::parse(value)?, adds),
+            None => exec_err!("a path cannot hold a NULL"),
+        }
+    })
+});
+
+pub const STRIP_NULLS: Function = Function::new("json_without_nulls", first, |call| {
+    edit(call, std::iter::repeat(Some(())), |json, ()| {
+        json.strip_nulls();
+        Ok(())
+    })
+});
+
 fn edit<T>(
     call: &Arguments,
     operands: impl Iterator<Item = Option<T>>,
@@ -186,11 +220,5 @@ fn with_plain_elements(texts: &DataType) -> DataType {
 }
 
 fn each_text(values: &ArrayRef, convert: fn(&str) -> Result<Option<Cow<'_, str>>>) -> Result<ArrayRef> {
-    let Some(lists) = values.as_list_opt::<i32>() else {
-        return map::<StringArray, _, _>(values.as_string::<i32>().iter(), convert);
-    };
-    let (_, offsets, elements, nulls) = list::compact(lists)?.into_parts();
-    let elements = each_text(&elements, convert)?;
-    let element = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
-    Ok(Arc::new(ListArray::try_new(element, offsets, elements, nulls)?))
+    list::map_leaves(values, &|texts| map::<StringArray, _, _>(texts.as_string::<i32>().iter(), convert))
 }

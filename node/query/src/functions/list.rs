@@ -22,7 +22,7 @@ pub fn list_of(element: DataType) -> DataType {
     DataType::new_list(element, true)
 }
 
-fn element_type(arguments: &[DataType]) -> DataType {
+pub fn element_type(arguments: &[DataType]) -> DataType {
     match &arguments[0] {
         DataType::List(element) => element.data_type().clone(),
         other => other.clone(),
@@ -169,6 +169,15 @@ pub fn gather(like: &ListArray, values: &ArrayRef, positions: Vec<Vec<u32>>) -> 
 /// own child array may also hold the elements of rows outside the slice.
 pub fn compact(lists: &ListArray) -> Result<ListArray> {
     Ok(take(lists, &UInt32Array::from_iter_values(0..lists.len() as u32), None)?.as_list().clone())
+}
+
+/// Applies `convert` to the values under all levels of list, or to `values` itself if it is not a list.
+pub fn map_leaves(values: &ArrayRef, convert: &dyn Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<ArrayRef> {
+    let Some(lists) = values.as_list_opt::<i32>() else { return convert(values) };
+    let (_, offsets, elements, nulls) = compact(lists)?.into_parts();
+    let elements = map_leaves(&elements, convert)?;
+    let element = Arc::new(Field::new_list_field(elements.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(element, offsets, elements, nulls)?))
 }
 
 pub fn of_texts(lists: Vec<Option<Vec<Option<String>>>>) -> ArrayRef {

@@ -14,12 +14,14 @@ use datafusion::error::Result;
 
 use super::limits::{max_bytes, too_large};
 use super::list::list_of;
-use super::time::shift;
+use super::time::session::shift_in;
+use super::time::zone::Zone;
 use super::{Arguments, Function, both};
 
 pub const ALL: &[&Function] = &[&SERIES];
 
-/// Builds each row's `generate_series` as a list. Takes the first value, the last value, and the step.
+/// Builds each row's `generate_series` as a list. Takes the first value, the last value, and the step. A series
+/// of instants may also take the name of the zone whose days it steps by.
 pub const SERIES: Function = Function::new(
     "series",
     |arguments| list_of(arguments[0].clone()),
@@ -27,12 +29,11 @@ pub const SERIES: Function = Function::new(
         DataType::Int64 => of_numbers::<Int64Type>(call),
         DataType::Decimal128(..) => of_numbers::<Decimal128Type>(call),
         DataType::Decimal256(..) => of_numbers::<Decimal256Type>(call),
-        _ => lists::<TimestampMicrosecondType, _>(
-            call,
-            call.intervals(2),
-            |step| step.span().cmp(&0),
-            |time, step| shift(time, step).ok(),
-        ),
+        _ => {
+            let zone = if call.values.len() > 3 { call.option(3).parse()? } else { Zone::Fixed(0) };
+            let next = |time, step| shift_in(zone, time, step).ok();
+            lists::<TimestampMicrosecondType, _>(call, call.intervals(2), |step| step.span().cmp(&0), next)
+        }
     },
 );
 

@@ -7,11 +7,13 @@
 //! cast from and to text, [`template`] handles format patterns, [`fields`] extracts and truncates, and [`zone`]
 //! converts between time zones.
 
+pub mod bucket;
 pub mod fields;
 pub mod format;
 pub mod interval;
 pub mod parse;
 pub mod template;
+pub mod session;
 mod unit;
 pub mod zone;
 
@@ -20,10 +22,10 @@ use std::ops::RangeInclusive;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{max, min, nullif};
 use arrow::datatypes::{
-    DataType, Date32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
+    DataType, Date32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
     TimestampMicrosecondType,
 };
-use chrono::{DateTime, Datelike, Months, NaiveDateTime, Timelike};
+use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use eddyline_api::ColumnType;
@@ -36,11 +38,13 @@ use super::{Arguments, Function, both, first};
 pub const ALL: &[&Function] = &[
     &AGE,
     &DIFFERENCE,
+    &FROM_FIELDS,
     &FROM_MICROS,
     &ROUND,
     &SHIFT,
     &SHIFT_DATE,
     &SHIFT_TIME,
+    &bucket::MONTH_BUCKET,
     &fields::BIN,
     &fields::EXTRACT,
     &fields::TRUNCATE,
@@ -51,6 +55,8 @@ pub const ALL: &[&Function] = &[
     &interval::PART,
     &interval::SCALE,
     &interval::SPAN,
+    &session::CONVERT,
+    &session::SHIFT,
     &template::READ,
     &template::READ_LOCAL,
     &template::TO_CHAR,
@@ -134,6 +140,20 @@ pub const ROUND: Function = Function::new("round_time", first, |call| {
 
 pub const FROM_MICROS: Function = Function::new("timestamp_of_micros", timestamp_type, |call| {
     call.map_to::<TimestampMicrosecondType, _>(call.primitives::<Int64Type>(0), checked)
+});
+
+/// `make_timestamp`. Takes the year, month, day, hour and minute, and the seconds as a float. The year -1 is 1 BC.
+pub const FROM_FIELDS: Function = Function::new("timestamp_of_fields", timestamp_type, |call| {
+    let date = both(both(call.integers(0), call.integers(1)), call.integers(2));
+    let time = both(both(call.integers(3), call.integers(4)), call.primitives::<Float64Type>(5));
+    call.map_to::<TimestampMicrosecondType, _>(both(date, time), |(((year, month), day), ((hour, minute), seconds))| {
+        let civil_year = i32::try_from(year + i64::from(year < 0)).ok().filter(|_| year != 0);
+        let date = || NaiveDate::from_ymd_opt(civil_year?, month.try_into().ok()?, day.try_into().ok()?);
+        let is_valid = (0..=24).contains(&hour) && (0..60).contains(&minute) && (0.0..=60.0).contains(&seconds);
+        let time = is_valid.then(|| hour * HOUR + minute * MINUTE + (seconds * SECOND as f64).round_ties_even() as i64);
+        let (date, time) = date().zip(time.filter(|time| *time <= DAY)).ok_or_else(out_of_range)?;
+        checked(micros(date.into()) + time)
+    })
 });
 
 impl Arguments {

@@ -12,10 +12,11 @@ use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::float::as_sort_key;
+use super::list::{list_of, map_leaves};
 use super::{Function, boolean, first, last};
 
 pub const ALL: &[&Function] =
-    &[&COALESCE, &EXACT_KEY, &EXTREME, &FROM_ROW_KEY, &ONLY_VALUE, &PREWHERE, &ROW_KEY, &TAGGED];
+    &[&COALESCE, &EXACT_KEY, &EXTREME, &FROM_ROW_KEY, &FROM_ROW_KEYS, &ONLY_VALUE, &PREWHERE, &ROW_KEY, &TAGGED];
 
 /// `COALESCE` without short-circuiting: all its arguments are evaluated.
 pub const COALESCE: Function = Function::new("first_not_null", first, |call| {
@@ -72,13 +73,21 @@ pub const EXACT_KEY: Function = Function::new("exact_key", |_| DataType::Binary,
 
 /// Decodes a [`ROW_KEY`] or an [`EXACT_KEY`], and returns its last field. Takes the key, and for each field the value
 /// to use if the key is NULL, which also gives the field's type.
-pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| {
-    let (keys, nulls) = (call.array(0)?, &call.values[1..]);
+pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| decode(&call.array(0)?, &call.values[1..]));
+
+/// Like [`FROM_ROW_KEY`], for each element of a list.
+pub const FROM_ROW_KEYS: Function = Function::new(
+    "from_row_keys",
+    |arguments| list_of(last(arguments)),
+    |call| map_leaves(&call.array(0)?, &|keys| decode(keys, &call.values[1..])),
+);
+
+fn decode(keys: &ArrayRef, nulls: &[ArrayRef]) -> Result<ArrayRef> {
     let converter = converter(nulls)?;
     let (parser, of_nulls) = (converter.parser(), converter.convert_columns(nulls)?);
     let rows = keys.as_binary::<i32>().iter().map(|key| key.map_or(of_nulls.row(0), |key| parser.parse(key)));
     Ok(converter.convert_rows(rows)?.swap_remove(nulls.len() - 1))
-});
+}
 
 fn encode(columns: &[ArrayRef]) -> Result<ArrayRef> {
     Ok(Arc::new(converter(columns)?.convert_columns(columns)?.try_into_binary()?))

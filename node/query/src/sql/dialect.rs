@@ -4,11 +4,12 @@ use std::any::TypeId;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 
+use eddyline_api::{Error, sqlstate};
 use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, Value};
 use sqlparser::dialect::{Dialect, GenericDialect, PostgreSqlDialect, Precedence};
 use sqlparser::keywords::{Keyword, RESERVED_FOR_TABLE_ALIAS};
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Location, Token};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::{RowLimit, keyword};
 
@@ -37,7 +38,8 @@ impl Dialect for Eddyline {
         supports_filter_during_aggregation supports_from_first_select supports_geometric_types supports_group_by_expr
         supports_group_by_with_modifier supports_interval_options supports_limit_comma
         supports_named_fn_args_with_assignment_operator supports_nested_comments supports_notnull_operator
-        supports_numeric_literal_underscores supports_non_decimal_integer_literals supports_parens_around_table_factor
+        supports_numeric_literal_underscores supports_non_decimal_integer_literals supports_order_by_all
+        supports_parens_around_table_factor
         supports_pipe_operator supports_prewhere supports_projection_trailing_commas supports_select_format
         supports_select_wildcard_except supports_select_wildcard_exclude supports_select_wildcard_ilike
         supports_select_wildcard_replace supports_settings supports_string_escape_constant supports_struct_literal
@@ -160,7 +162,7 @@ impl Dialect for Eddyline {
         // Also reserve the first words of ClickHouse's `ANY JOIN`, `ASOF JOIN` and so on. If they were read as aliases,
         // those joins would silently become plain ones.
         let is_reserved = RESERVED_FOR_TABLE_ALIAS.contains(word)
-            || [Keyword::ANY, Keyword::ALL, Keyword::ASOF, Keyword::ARRAY].contains(word);
+            || [Keyword::ANY, Keyword::ALL, Keyword::ASOF, Keyword::ARRAY, Keyword::GLOBAL].contains(word);
         let is_alias = is_explicit || !is_reserved;
         if is_alias && parser.peek_keyword(Keyword::FINAL) {
             parser.advance_token();
@@ -191,6 +193,24 @@ impl Eddyline {
         self.limits.borrow_mut().insert(span.start, limit);
         Ok(Expr::Value(stand_in))
     }
+}
+
+/// sqlparser knows only Snowflake's ASOF JOIN. DuckDB's has the grammar of ClickHouse's GLOBAL JOIN, which is not
+/// supported, so ASOF is parsed as GLOBAL.
+pub fn mark_asof_joins(mut tokens: Vec<TokenWithSpan>) -> Result<Vec<TokenWithSpan>, Error> {
+    use Keyword::{CROSS, FULL, INNER, JOIN, LEFT, NATURAL, RIGHT};
+    for position in 1..tokens.len() {
+        let is_alias = position > 1 && keyword(&tokens[position - 2]) == Keyword::AS;
+        if is_alias || ![CROSS, FULL, INNER, JOIN, LEFT, NATURAL, RIGHT].contains(&keyword(&tokens[position])) {
+            continue;
+        }
+        match keyword(&tokens[position - 1]) {
+            Keyword::ASOF => tokens[position - 1].token = Token::make_keyword("GLOBAL"),
+            Keyword::GLOBAL => return Err(Error::sql(sqlstate::NOT_SUPPORTED, "GLOBAL JOIN is not supported")),
+            _ => {}
+        }
+    }
+    Ok(tokens)
 }
 
 /// Whether the next word is a non-reserved keyword that is used as a column name, judging by the tokens after it. For

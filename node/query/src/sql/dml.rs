@@ -76,7 +76,7 @@ impl DmlStatement {
             {
                 match TableName::of(name)? {
                     TableName::Plain(table) | TableName::Public(table) => table.to_owned(),
-                    TableName::System(_) => return Err(unsupported()),
+                    TableName::System(..) => return Err(unsupported()),
                 }
             }
             _ => return Err(unsupported()),

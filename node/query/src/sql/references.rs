@@ -6,19 +6,56 @@ use std::ops::ControlFlow;
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 use serde_json::Value as Json;
 use sqlparser::ast::{
-    Expr, Function, NamedWindowDefinition, NamedWindowExpr, ObjectName, Query, Select, SetExpr, Setting, Statement,
+    Expr, Function, NamedWindowDefinition, NamedWindowExpr, ObjectName, Query, Select, SetExpr, Setting,
     TableFactor, Visit, Visitor, WindowType,
 };
 use sqlparser::tokenizer::Location;
 
 use crate::functions::frame::Exclusion;
+use crate::request::DATABASE;
 
 pub enum TableName<'a> {
     /// An unqualified name, which refers to a table or to a WITH query.
     Plain(&'a str),
     Public(&'a str),
-    System(&'a str),
+    System(Schema, &'a str),
 }
+
+/// A schema whose tables describe the others.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Schema {
+    System,
+    Information,
+    PgCatalog,
+}
+
+impl Schema {
+    pub const ALL: [Self; 3] = [Self::System, Self::Information, Self::PgCatalog];
+
+    pub fn name(self) -> &'static str {
+        ["system", "information_schema", "pg_catalog"][self as usize]
+    }
+}
+
+/// A schema, and the name of one of its tables in lower case.
+pub type SystemName = (Schema, String);
+
+/// The table of `pg_catalog` in which functions and casts look up names and definitions.
+pub const OBJECTS: &str = "pg_objects";
+/// The functions and types that need [`OBJECTS`].
+const NEED_OBJECTS: [&str; 11] = [
+    "pg_get_constraintdef",
+    "pg_get_indexdef",
+    "pg_get_viewdef",
+    "pg_relation_size",
+    "pg_table_size",
+    "pg_total_relation_size",
+    "regclass",
+    "regnamespace",
+    "regtype",
+    "to_regclass",
+    "to_regtype",
+];
 
 impl<'a> TableName<'a> {
     pub fn of(name: &'a ObjectName) -> Result<Self> {
@@ -30,7 +67,10 @@ impl<'a> TableName<'a> {
         match *parts {
             [table] => Some(Self::Plain(table)),
             [schema, table] if fold_case(schema) == "public" => Some(Self::Public(table)),
-            [schema, table] if fold_case(schema) == "system" => Some(Self::System(table)),
+            [schema, table] => {
+                Schema::ALL.into_iter().find(|known| known.name() == fold_case(schema)).map(|it| Self::System(it, table))
+            }
+            [database, schema, table] if database == DATABASE => Self::of_parts(&[schema, table]),
             _ => None,
         }
     }
@@ -38,18 +78,21 @@ impl<'a> TableName<'a> {
 
 pub struct Found {
     pub tables: Vec<String>,
-    pub system_tables: Vec<String>,
+    pub system_tables: Vec<SystemName>,
     pub settings: SettingOverrides,
 }
 
 impl Found {
     pub fn add(&mut self, name: TableName<'_>) {
-        let (names, name) = match name {
-            TableName::Plain(name) | TableName::Public(name) => (&mut self.tables, name),
-            TableName::System(name) => (&mut self.system_tables, name),
-        };
-        if !names.iter().any(|known| fold_case(known) == fold_case(name)) {
-            names.push(name.to_owned());
+        match name {
+            TableName::Plain(name) | TableName::Public(name) => {
+                let is_new = !self.tables.iter().any(|known| fold_case(known) == fold_case(name));
+                self.tables.extend(is_new.then(|| name.to_owned()));
+            }
+            TableName::System(schema, name) => {
+                let name = Some((schema, fold_case(name))).filter(|name| !self.system_tables.contains(name));
+                self.system_tables.extend(name);
+            }
         }
     }
 
@@ -63,13 +106,13 @@ impl Found {
 }
 
 pub fn find(
-    statement: &Statement,
+    tree: Option<&impl Visit>,
     exclusions: &HashMap<Location, Exclusion>,
     settings: SettingOverrides,
 ) -> Result<Found> {
     let found = Found { tables: Vec::new(), system_tables: Vec::new(), settings };
     let mut finder = Finder { found, with_lists: Vec::new(), framed: HashSet::new() };
-    if let ControlFlow::Break(error) = statement.visit(&mut finder) {
+    if let Some(ControlFlow::Break(error)) = tree.map(|tree| tree.visit(&mut finder)) {
         return Err(error);
     }
     match exclusions.keys().find(|owner| !finder.framed.contains(owner)) {
@@ -196,6 +239,17 @@ impl Visitor for Finder {
     }
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<Error> {
+        let name = match expr {
+            Expr::Function(call) => call.name.to_string().to_ascii_lowercase(),
+            Expr::Cast { data_type, .. } => data_type.to_string().to_ascii_lowercase(),
+            _ => String::new(),
+        };
+        if NEED_OBJECTS.contains(&name.trim_start_matches("pg_catalog.")) {
+            self.add(TableName::System(Schema::PgCatalog, OBJECTS));
+            if name.ends_with("_size") {
+                self.add(TableName::System(Schema::System, "tables"));
+            }
+        }
         if let Expr::Function(Function { name, over: Some(WindowType::WindowSpec(spec)), .. }) = expr
             && spec.window_frame.is_some()
         {

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::*;
 
 /// Valid queries that cover our syntax extensions. All tokens are separated by spaces, so that they are easy to edit.
-const QUERIES: [&str; 9] = [
+const QUERIES: [&str; 16] = [
     "SELECT a , b AS c FROM t PREWHERE a > 1 WHERE b = $text ORDER BY a DESC LIMIT 2 BY b , 1 LIMIT $n OFFSET 1",
     "SELECT * FROM ( SELECT * FROM t FINAL ORDER BY a LIMIT 1 , 2 WITH TIES ) u SETTINGS use_skip_indexes = 0",
     "SELECT DISTINCT ON ( a ) a , p . q . r , p -> 'q' ->> 0 FROM t ORDER BY a , b FETCH FIRST 3 ROWS WITH TIES",
@@ -18,12 +18,21 @@ const QUERIES: [&str; 9] = [
     "UPDATE t SET a = a + 1 , b = $text WHERE a < $n",
     "DESCRIBE t",
     "SHOW TABLES",
+    "CREATE TABLE t ( a int [ ] NOT NULL DEFAULT '{1}' , b struct < c list < text > > ) WITH ( cluster_by = 'a' )",
+    "ALTER TABLE t ADD COLUMN c numeric ( 5 , 2 ) , ALTER b SET DEFAULT - 1.5 , RESET ( settings . use_primary_key )",
+    "CREATE OR REPLACE VIEW v ( a ) AS SELECT a FROM t ASOF LEFT JOIN u USING ( a ) ORDER BY ALL",
+    "INSERT INTO t ( a , b ) VALUES ( 1 , DEFAULT ) , ( $1 , 'x' )",
+    "COPY t ( a ) FROM STDIN WITH ( FORMAT csv , HEADER , NULL 'x' )",
+    "COPY ( SELECT 1 ) TO STDOUT CSV DELIMITER AS ';'",
+    "DROP VIEW IF EXISTS v , w CASCADE",
 ];
 
 fn parse(text: &str) -> Result<()> {
     let request = json!({"sql": text, "params": {"n": 3, "text": "'; --"}});
-    let request = serde_json::from_value(request).unwrap();
-    Sql::parse(&request).map(drop)
+    let request = Request::from(serde_json::from_value::<eddyline_api::wire::QueryRequest>(request).unwrap());
+    let session = crate::Session::of_postgres("me".into()).into();
+    split(text)?;
+    Sql::parse(&Request { session, ..request }).map(drop)
 }
 
 fn any_token() -> impl Strategy<Value = String> {

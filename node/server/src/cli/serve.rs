@@ -41,6 +41,9 @@ pub struct Flags {
     /// The address to listen on.
     #[arg(long, env = "EDDYLINE_LISTEN", default_value = "127.0.0.1:8740")]
     listen: SocketAddr,
+    /// The address on which to speak PostgreSQL's protocol, such as 127.0.0.1:5432 [default: none].
+    #[arg(long, env = "EDDYLINE_PG_LISTEN", value_name = "ADDRESS")]
+    pg_listen: Option<SocketAddr>,
     /// The directory for the catalog and the store, unless --catalog and --store put them elsewhere.
     #[arg(long, env = "EDDYLINE_DATA_DIR", default_value = "eddyline-data", value_name = "DIR")]
     data_dir: PathBuf,
@@ -65,7 +68,7 @@ pub struct Flags {
     /// The access tokens: a YAML list of {name, token, rights, tables}, reloaded when it changes.
     #[arg(long, env = "EDDYLINE_TOKENS", value_name = "FILE")]
     tokens: Option<PathBuf>,
-    /// Allow a non-loopback --listen address without --tokens. Everyone who can connect then has all rights.
+    /// Allow listening beyond loopback without --tokens. Everyone who can connect then has all rights.
     #[arg(long, env = "EDDYLINE_NO_AUTH")]
     no_auth: bool,
     /// Encryption keys: one file per key, with 32 bytes in base64.
@@ -148,6 +151,7 @@ impl Flags {
         let flags = Self::try_parse_from(["serve", "--listen", "127.0.0.1:0"])?;
         Ok(Self {
             data_dir: directory.into(),
+            pg_listen: None,
             role: Role::All,
             catalog: None,
             store: None,
@@ -161,11 +165,13 @@ impl Flags {
 
     pub async fn start(self) -> Result<Node> {
         let is_protected = self.tokens.is_some() || self.no_auth || self.role == Role::CompactionWorker;
-        ensure!(
-            is_protected || self.listen.ip().is_loopback(),
-            "anyone who reaches {} could read and drop every table; give --tokens, or --no-auth to allow that",
-            self.listen
-        );
+        ensure!(self.pg_listen.is_none() || self.role != Role::CompactionWorker, "a compaction-worker takes no --pg-listen");
+        for address in self.pg_listen.into_iter().chain([self.listen]) {
+            ensure!(
+                is_protected || address.ip().is_loopback(),
+                "anyone who reaches {address} could read and drop every table; give --tokens, or --no-auth to allow that",
+            );
+        }
         let memory =
             self.memory.map_or_else(watchdog::memory_limit, Ok).context("cannot tell the memory; give --memory")?;
         ensure!(memory >= MIN_MEMORY, "a node needs {} MiB of memory, and has {} MiB", MIN_MEMORY >> 20, memory >> 20);
@@ -208,6 +214,7 @@ impl Flags {
         };
         let network = Network {
             listen: self.listen,
+            pg_listen: self.pg_listen,
             advertise: self.advertise,
             no_auth: self.no_auth,
             tls_files: self.tls_cert.zip(self.tls_key).map(Into::into),

@@ -15,7 +15,7 @@ pub async fn run(call: Call) -> Result<Response> {
     let request = if text.trim_start().starts_with('{') { from_json(&body)? } else { QueryRequest::from(&*text) };
     results::respond(
         call,
-        |call, sink| async move { call.service.query(&call.caller, call.query_id, request, sink).await },
+        |call, sink| async move { call.service.query(&call.caller, call.query_id, request.into(), sink).await },
     )
     .await
 }

@@ -4,7 +4,7 @@ use axum::http::Method;
 use eddyline_api::Rights::{Admin, Append, Read};
 use eddyline_api::TableSpec;
 use eddyline_api::wire::{
-    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, QueryRequest, ReadInfo, ReadRequest,
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest, ReadInfo, ReadRequest,
     RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
 };
 
@@ -40,6 +40,10 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
             .summary("Delete a table with its rows and streams.")
             .gives::<TableInfo>(),
+        Operation::new("putManagers", put("/v1/managers"), Users(Admin), tables::put_managers)
+            .summary("Replace the list of tables that are managed elsewhere, and so refuse DDL. Safe to repeat.")
+            .takes::<Managers>()
+            .gives::<Managers>(),
         Operation::new("optimize", post("/v1/tables/{table}/optimize"), Users(Admin), tables::optimize)
             .summary("Return once all visible rows are in merged Parquet files.")
             .gives::<TableInfo>(),
@@ -83,7 +87,7 @@ pub fn operations() -> Vec<Operation> {
             .summary("Make finalized pending streams visible together. Safe to repeat.")
             .takes::<CommitRequest>()
             .gives::<RowCount>(),
-        Operation::new("query", post("/v1/query"), Users(Read), query::run)
+        Operation::new("query", post("/v1/query"), ReadersAndWriters, query::run)
             .summary("Run SQL, sent as text or as JSON. Accept chooses the result's format.")
             .takes::<QueryRequest>()
             .gives_rows(),

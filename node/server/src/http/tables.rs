@@ -2,7 +2,7 @@
 
 use axum::response::Response;
 use eddyline_api::Result;
-use eddyline_api::wire::{CommitRequest, StreamList, TableList};
+use eddyline_api::wire::{CommitRequest, Managers, StreamList, TableList};
 
 use super::call::Call;
 use super::json;
@@ -25,6 +25,12 @@ pub async fn get_spec(call: Call) -> Result<Response> {
 
 pub async fn delete(call: Call) -> Result<Response> {
     json(call.service.drop_table(&call.caller, call.table()).await?)
+}
+
+pub async fn put_managers(call: Call) -> Result<Response> {
+    let managers: Managers = call.json().await?;
+    call.service.set_managers(&call.caller, &managers).await?;
+    json(managers)
 }
 
 pub async fn optimize(call: Call) -> Result<Response> {

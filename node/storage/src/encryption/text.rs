@@ -1,5 +1,5 @@
-//! Encrypts the short texts that belong to a table but are not rows: column defaults, checkpoints and the SQL of bulk
-//! reads.
+//! Encrypts the short texts that belong to a table but are not rows: column defaults, checkpoints, and the SQL of bulk
+//! reads and views.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,6 +16,7 @@ impl TextKey {
         match purpose {
             Purpose::Defaults => self.0.derive("defaults", 0),
             Purpose::Read => self.0.derive("read", 0),
+            Purpose::View => self.0.derive("view", 0),
             Purpose::Checkpoint(stream) => self.0.derive("checkpoint", stream.0),
         }
         .cipher()

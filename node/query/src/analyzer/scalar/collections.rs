@@ -16,7 +16,7 @@ use crate::functions::{json, search};
 
 impl Analyzer<'_> {
     pub(super) fn on_collections(&self, name: &str, arguments: &[Typed]) -> Result<Option<Typed>> {
-        if name.starts_with("json_") {
+        if name.starts_with("json_") && !name.starts_with("json_build") {
             arguments.iter().skip(1).try_for_each(check_is_no_json_path)?;
         }
         let path = |keys: &[Typed]| {
@@ -27,6 +27,10 @@ impl Analyzer<'_> {
             ("array_length", [list, dimension]) if list.ty.is_list() => {
                 let length = self.builtin(name, vec![list.clone(), dimension.clone()])?;
                 length.clone().only_if(length.expr.gt(lit(0_i64)))
+            }
+            ("array_upper", [_, _]) => self.scalar("array_length", arguments.to_vec())?,
+            ("array_lower", [_, _]) => {
+                Typed::constant(1_i64).only_if(self.scalar("array_length", arguments.to_vec())?.expr.is_not_null())
             }
             ("array_to_string", [list, rest @ ..]) if list.ty.is_list() => {
                 // Booleans must print as `t` and `f`, but casting each one gives `true` or `false`. So cast the whole
@@ -99,7 +103,7 @@ impl Analyzer<'_> {
             }
             ("json_get_array", _) => self.builtin(name, arguments.to_vec())?.with(Kind::PathValue),
             ("json_union_to_text", [value]) => value.clone().into_document()?,
-            ("to_jsonb" | "to_json" | "json_from_scalar", [value]) => value.clone().into_json()?,
+            ("to_jsonb" | "to_json" | "row_to_json" | "array_to_json" | "json_from_scalar", [value]) => value.clone().into_json()?,
             ("jsonb_typeof" | "json_typeof", [value]) => {
                 Typed::call(&json::TYPE_NAME, [value.clone().into_document()?])
             }

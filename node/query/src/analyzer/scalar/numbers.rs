@@ -1,7 +1,7 @@
 //! Functions on numbers. Those whose result cannot be exact, such as `sqrt`, are computed in `float64`.
 
 use datafusion::error::Result;
-use datafusion::logical_expr::Operator;
+use datafusion::logical_expr::{Operator, lit};
 
 use crate::analyzer::Analyzer;
 use crate::analyzer::arithmetic::{apply, negate, whole_quotient};
@@ -46,6 +46,7 @@ impl Analyzer<'_> {
                 self.builtin("nanvl", vec![self.builtin(name, vec![number(0)?.into_double()?])?, Typed::constant(0.0)])?
             }
             ("trunc" | "floor" | "ceil", 1) => self.builtin(name, vec![number(0)?.into_double()?])?,
+            ("width_bucket", 4) => width_bucket([number(0)?, number(1)?, number(2)?], number(3)?.into_integer()?)?,
             ("log", 1) => self.scalar("log10", arguments.to_vec())?,
             (_, count) if float::is_elementary(name, count) => {
                 let doubles = arguments.iter().cloned().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
@@ -66,4 +67,19 @@ fn round(name: &str, value: Typed, digits: Typed) -> Result<Typed> {
         None => NUMERIC.into(),
     };
     Ok(Typed::call(&ROUND, [value, digits, Typed::constant(name), Typed::null(&ty)]).with(kind))
+}
+
+/// As in PostgreSQL, the bucket is exact if there is a `numeric` and no float among the `numbers`.
+fn width_bucket(numbers: [Typed; 3], count: Typed) -> Result<Typed> {
+    let doubles = numbers.iter().cloned().map(Typed::into_double).collect::<Result<Vec<_>>>()?;
+    let rounded = Typed::call(&float::WIDTH_BUCKET, doubles.into_iter().chain([count.clone()]));
+    if numbers.iter().any(|it| it.ty.data.is_floating()) || !numbers.iter().any(|it| it.ty.data.is_decimal()) {
+        return Ok(rounded);
+    }
+    let [value, from, to] = numbers;
+    let (distance, width) = (apply(Operator::Minus, value, from.clone())?, apply(Operator::Minus, to, from)?);
+    let before = whole_quotient(apply(Operator::Multiply, distance, count.clone())?, width)?;
+    let exact = apply(Operator::Plus, before.to(&Type::BIGINT)?, Typed::constant(1_i64))?;
+    let is_within = rounded.expr.clone().gt(lit(0_i64)).and(rounded.expr.clone().lt_eq(count.expr));
+    case_when(vec![is_within], vec![exact, rounded])
 }

@@ -27,6 +27,12 @@ impl Analyzer<'_> {
             ("regexp_substr", 2..=6) => {
                 Typed::call(&PART, [text(0)?, regex(text(4)?)?, integer(2, 1)?, integer(3, 1)?, integer(5, 0)?])
             }
+            ("regexp_extract", 2..=4) => {
+                let (regex, one) = (regex(text(3)?)?, Typed::constant(1_i64));
+                let is_known = text(0)?.expr.is_not_null().and(regex.expr.clone().is_not_null());
+                let part = Typed::call(&PART, [text(0)?, regex, one.clone(), one, integer(2, 0)?]);
+                Typed::call(&crate::functions::value::COALESCE, [part, Typed::constant("")]).only_if(is_known)
+            }
             ("regexp_instr", 2..=7) => {
                 // The fifth argument is the integer `endoption` in PostgreSQL, but the flags in DataFusion. Accept
                 // both.

@@ -1,15 +1,17 @@
 //! Functions on text.
 
 use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Operator, lit};
 
-use crate::analyzer::Analyzer;
+use crate::analyzer::{Analyzer, unsupported};
 use crate::analyzer::arithmetic::apply;
-use crate::analyzer::construct::case_when;
+use crate::analyzer::construct::{case_when, coalesce};
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Type, Typed};
 use crate::functions::cast::Cast;
+use crate::functions::catalog::{PARSE_IDENT, QUOTE};
 use crate::functions::pattern::{MATCHED_PART, REGEX_PATTERN};
 use crate::functions::text::{BASE64, OUTPUT_TEXT, SUBSTRING};
 
@@ -43,6 +45,12 @@ impl Analyzer<'_> {
                 };
                 self.builtin(name, arguments.iter().map(to_text).collect::<Result<_>>()?)?
             }
+            ("quote_ident" | "quote_literal", 1) => {
+                let text = arguments[0].clone().cast(&Type::TEXT, Cast::Strict)?;
+                Typed::call(&QUOTE, [text, Typed::constant(&name["quote_".len()..])])
+            }
+            ("parse_ident", 1) => Typed::call(&PARSE_IDENT, [text(0)?]),
+            ("format", 1..) => self.format(&arguments[0], &arguments[1..])?,
             // Treat a negative length as 0, since DataFusion would panic.
             ("lpad" | "rpad", 2 | 3) => {
                 with(1, case_when(vec![integer(1)?.expr.lt(lit(0_i64))], vec![Typed::constant(0_i64), integer(1)?])?)?
@@ -68,6 +76,27 @@ impl Analyzer<'_> {
             }
             _ => return Ok(None),
         }))
+    }
+
+    fn format(&self, template: &Typed, values: &[Typed]) -> Result<Typed> {
+        let Some(mut rest) = template.literal_text() else { return unsupported("format with a computed template") };
+        let (mut parts, mut values) = (Vec::new(), values.iter().cloned());
+        while let Some((before, after)) = rest.split_once('%') {
+            parts.push(Typed::constant(before));
+            let mut next = || values.next().map_or_else(|| plan_err!("format has too few arguments"), Ok);
+            parts.push(match after.chars().next() {
+                Some('%') => Typed::constant("%"),
+                Some('s') => next()?,
+                Some('L') => {
+                    let value = next()?.or_text()?;
+                    let text = self.scalar("concat", vec![value.clone()])?.only_if(value.expr.is_not_null());
+                    coalesce(vec![self.scalar("quote_literal", vec![text])?, Typed::constant("NULL")])?
+                }
+                _ => return unsupported("in format, anything but %s, %L and %%"),
+            });
+            rest = &after[1..];
+        }
+        self.scalar("concat", [parts, vec![Typed::constant(rest)]].concat())
     }
 }
 

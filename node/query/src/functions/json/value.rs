@@ -190,6 +190,57 @@ impl Json {
         };
         inner.filter(|inner| !inner.is_scalar()).map_or(Ok(()), |inner| inner.remove_path(&path[1..]))
     }
+
+    /// One object with the members of all `objects`. A later member replaces an earlier one.
+    pub fn merged(objects: Vec<Self>) -> Self {
+        let members = |object| if let Self::Object(pairs) = object { pairs } else { Vec::new() };
+        Self::object(objects.into_iter().rev().flat_map(members).collect())
+    }
+
+    /// If only the last step of `path` is missing, `adds` says whether to add `value` there.
+    pub fn set_path(&mut self, path: &[&str], value: Self, adds: bool) -> Result<()> {
+        if self.is_scalar() {
+            return exec_err!("a JSON scalar has no path to set");
+        }
+        let Some((next, rest)) = path.split_first() else { return Ok(()) };
+        let inner = match self {
+            Self::Array(elements) => {
+                let index: i64 = next.trim_start().parse().map_err(|_| invalid(next, "position in an array"))?;
+                let Some(position) = position(elements, index) else {
+                    let end = if index < 0 { 0 } else { elements.len() };
+                    elements.splice(end..end, (adds && rest.is_empty()).then_some(value));
+                    return Ok(());
+                };
+                &mut elements[position]
+            }
+            Self::Object(pairs) => match pairs.binary_search_by_key(&(next.len(), *next), |(key, _)| (key.len(), key)) {
+                Ok(position) => &mut pairs[position].1,
+                Err(position) => {
+                    pairs.splice(position..position, (adds && rest.is_empty()).then(|| ((*next).to_owned(), value)));
+                    return Ok(());
+                }
+            },
+            _ => return Ok(()),
+        };
+        match rest {
+            [] => *inner = value,
+            _ if inner.is_scalar() => {}
+            _ => inner.set_path(rest, value, adds)?,
+        }
+        Ok(())
+    }
+
+    /// Removes the members of objects whose value is `null`, at any depth.
+    pub fn strip_nulls(&mut self) {
+        match self {
+            Self::Array(elements) => elements.iter_mut().for_each(Self::strip_nulls),
+            Self::Object(pairs) => {
+                pairs.retain(|(_, value)| *value != Self::Null);
+                pairs.iter_mut().for_each(|(_, value)| value.strip_nulls());
+            }
+            _ => {}
+        }
+    }
 }
 
 fn position(elements: &[Json], index: i64) -> Option<usize> {

@@ -37,7 +37,7 @@ pub const SCALE: Function = Function::new("scale_interval", first, |call| {
         |(interval, by)| {
             let parts = [interval.months, interval.days, interval.micros].map(i128::from);
             match divides {
-                true if by == 0.0 => exec_err!("division by zero"),
+                true if by == 0.0 => crate::functions::division_by_zero(),
                 true => Interval::scaled(parts, |part| part / by)?.to_arrow(),
                 // Negate exactly, since going through a float could lose microseconds.
                 false if by == -1.0 => interval.negated().to_arrow(),

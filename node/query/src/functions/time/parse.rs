@@ -21,8 +21,13 @@ struct Parsed {
 }
 
 pub fn instant(text: &str) -> Result<i64> {
+    instant_in(text, None)
+}
+
+/// A text that names no zone is in `default`, or else in UTC.
+pub fn instant_in(text: &str, default: Option<Zone>) -> Result<i64> {
     let Parsed { midnight, time, zone } = timestamp(text).ok_or_else(|| invalid(text, "timestamp"))?;
-    zone.unwrap_or(Zone::Fixed(0)).instant(checked(midnight + time)?)
+    zone.or(default).unwrap_or(Zone::Fixed(0)).instant(checked(midnight + time)?)
 }
 
 /// Parses a `timestamp` without time zone. A non-zero UTC offset in the text is an error here. PostgreSQL ignores the

@@ -99,7 +99,27 @@ pub fn offset(text: &str) -> Option<i64> {
     Some(if text.starts_with('-') { -size } else { size })
 }
 
+/// The name under which a session keeps the zone that `SET TimeZone` names. There, a bare number is hours *east* of
+/// Greenwich, and a zone's name takes precedence over an abbreviation.
+pub fn session_name(written: &str) -> Option<String> {
+    if let Ok(hours) = written.parse::<f64>() {
+        let (minutes, west) = ((hours.abs() * 60.0).round() as u32, if hours > 0.0 { '-' } else { '+' });
+        return (hours.abs() <= 24.0).then(|| format!("UTC{west}{:02}:{:02}", minutes / 60, minutes % 60));
+    }
+    let name = match written.to_ascii_uppercase().as_str() {
+        "CET" | "MET" => "Europe/Brussels",
+        "EET" => "Europe/Athens",
+        "WET" => "Europe/Lisbon",
+        _ => written,
+    };
+    Some(if let Zone::Named(zone) = name.parse().ok()? { zone.name() } else { name }.to_owned())
+}
+
 impl Zone {
+    pub fn is_utc(self) -> bool {
+        matches!(self, Self::Fixed(0) | Self::Named(Tz::UTC | Tz::Etc__UTC | Tz::GMT | Tz::Etc__GMT))
+    }
+
     pub fn offset_at(self, instant: i64) -> Result<i64> {
         match self {
             Self::Fixed(offset) => Ok(offset),

@@ -1,0 +1,79 @@
+//! Applies the session's time zone to the casts that depend on it.
+//!
+//! Casts are planned in many places that have no [`Analyzer`](super::Analyzer) at hand. Analysis never yields, so the
+//! zone is kept in a variable of the thread.
+
+use std::cell::RefCell;
+
+use arrow::datatypes::DataType;
+use datafusion::error::Result;
+
+use super::types::{Kind, Type, Typed};
+use crate::functions::cast::Cast;
+use crate::functions::time::TIME;
+use crate::functions::time::session::CONVERT;
+
+thread_local!(static ZONE: RefCell<Option<String>> = const { RefCell::new(None) });
+
+/// Puts the zone back to UTC when it is dropped.
+pub struct Entered;
+
+impl Drop for Entered {
+    fn drop(&mut self) {
+        ZONE.set(None);
+    }
+}
+
+pub fn enter(zone: Option<&str>) -> Entered {
+    ZONE.set(zone.map(str::to_owned));
+    Entered
+}
+
+/// The zone's name as a constant, unless it is UTC.
+pub fn session_zone() -> Option<Typed> {
+    ZONE.with_borrow(|zone| zone.as_deref().map(Typed::constant))
+}
+
+impl Type {
+    /// Whether this is `timestamptz`.
+    pub fn is_instant(&self) -> bool {
+        matches!(self.data, DataType::Timestamp(_, Some(_))) && self.kind != Kind::Local
+    }
+}
+
+impl Typed {
+    /// Converts the value, or the elements of a list, to `result`. Returns it unchanged in UTC.
+    pub fn in_zone(self, conversion: &str, result: Type) -> Self {
+        let Some(zone) = session_zone() else { return self };
+        let ty = self.ty.around(result);
+        Self::call(&CONVERT, [self, zone, Self::constant(conversion), Self::null(&ty)]).with(ty.kind)
+    }
+
+    /// The local time of an instant. Any other value is unchanged.
+    pub fn into_local(self) -> Self {
+        if self.ty.is_instant() { self.in_zone("local", Type::local()) } else { self }
+    }
+
+    /// Does the part of a cast to `target` that depends on the zone. The rest of the cast is as in UTC.
+    pub(super) fn zoned_toward(self, target: &Type, mode: Cast) -> Result<Self> {
+        let (from, to) = (self.ty.innermost(), target.innermost());
+        Ok(match (from.is_instant(), to.is_instant()) {
+            _ if session_zone().is_none() || target.holds_json() => self,
+            (true, false) if to.is_text() => self.in_zone("text", Type::TEXT),
+            (true, false) if to.kind == Kind::Local || [DataType::Date32, TIME].contains(&to.data) => {
+                self.in_zone("local", Type::local())
+            }
+            (false, true) if from.is_text() => {
+                let is_json = self.ty.is_json();
+                let texts = if is_json { Self::call(&crate::functions::json::TEXT, [self]) } else { self };
+                let conversion = if mode == Cast::Strict { "parse" } else { "try_parse" };
+                texts.cast(&target.around(Type::TEXT), mode)?.in_zone(conversion, Type::instant())
+            }
+            (false, true) if from.kind == Kind::Local || from.data == DataType::Date32 => {
+                let local = self.ty.around(Type::local());
+                self.cast(&local, mode)?.in_zone("instant", Type::instant())
+            }
+            _ => self,
+        })
+    }
+}

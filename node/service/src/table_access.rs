@@ -1,0 +1,91 @@
+//! The query engine's access to tables, restricted to one caller's rights.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use eddyline_api::{Result, Rights, TableSpec, fold_case};
+use eddyline_catalog::View;
+use eddyline_compaction::Mutation;
+use eddyline_query::{Definition, Insertion, Schema, Session, TableAccess};
+use eddyline_storage::Meter;
+use eddyline_table::Snapshot;
+
+use crate::Service;
+use crate::access::Caller;
+use crate::insertion::Inserter;
+use crate::system_tables::SystemTables;
+
+pub struct CallersTables<'a> {
+    service: &'a Arc<Service>,
+    caller: &'a Caller,
+    session: &'a Session,
+    system_tables: SystemTables<'a>,
+    /// Set once an attempt at the query has been distributed, so that the retry runs on this server alone.
+    was_distributed: AtomicBool,
+}
+
+impl<'a> CallersTables<'a> {
+    pub fn new(service: &'a Arc<Service>, caller: &'a Caller, session: &'a Session) -> Self {
+        let system_tables = SystemTables::new(service, caller, session);
+        Self { service, caller, session, system_tables, was_distributed: AtomicBool::new(false) }
+    }
+
+    pub fn was_distributed(&self) -> bool {
+        self.was_distributed.load(Relaxed)
+    }
+}
+
+#[async_trait]
+impl TableAccess for CallersTables<'_> {
+    async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot> {
+        self.caller.check(Rights::Read, Some(name))?;
+        self.service.tables.snapshot(name, meter).await
+    }
+
+    async fn spec(&self, name: &str) -> Result<TableSpec> {
+        self.service.table_spec(self.caller, name).await
+    }
+
+    async fn view(&self, name: &str) -> Result<Option<View>> {
+        self.caller.check(Rights::Read, Some(name))?;
+        let Some(view) = self.service.catalog.view(name).await? else { return Ok(None) };
+        view.definition.reads.iter().try_for_each(|table| self.caller.check(Rights::Read, Some(table)))?;
+        self.service.decrypted_view(view).await.map(Some)
+    }
+
+    async fn names(&self) -> Result<Vec<String>> {
+        let mut names = self.service.table_names(self.caller).await?;
+        names.extend(self.service.visible_views(self.caller).await?.into_iter().map(|view| view.name));
+        names.sort_by_key(|name| fold_case(name));
+        Ok(names)
+    }
+
+    async fn system_table(&self, schema: Schema, name: &str) -> Result<RecordBatch> {
+        self.caller.check(Rights::Read, None)?;
+        self.system_tables.rows(schema, name).await
+    }
+
+    fn may_distribute(&self) -> bool {
+        !self.was_distributed.swap(true, Relaxed)
+    }
+
+    async fn begin_mutation(&self, name: &str) -> Result<Mutation> {
+        self.caller.check(Rights::Write, Some(name))?;
+        let table = self.service.tables.get(name).await?;
+        self.service.seal_logs(&table).await?;
+        self.service.compactor.begin_mutation(&table).await
+    }
+
+    async fn begin_insertion(&self, name: &str, new: Option<TableSpec>) -> Result<Box<dyn Insertion>> {
+        self.caller.check(if new.is_some() { Rights::Admin } else { Rights::Append }, Some(name))?;
+        self.service.back_pressure.admit(name)?;
+        Ok(Box::new(Inserter::new(self.service.clone(), self.caller.clone(), name, new)))
+    }
+
+    async fn define(&self, definition: Definition) -> Result<()> {
+        let (service, caller, zone) = (self.service.clone(), self.caller.clone(), self.session.zone().map(str::to_owned));
+        self.service.main_threads.spawn(async move { service.apply(&caller, definition, zone.as_deref()).await }).await?
+    }
+}
