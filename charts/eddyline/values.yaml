@@ -78,3 +78,19 @@ monitoring:
     namespace: ""
     labels: {grafana_dashboard: "1"}
     annotations: {}
+
+# ConfigMaps for Grafana's sidecar, to query the rows of the chart's cluster.
+grafana:
+  # Empty for the release's namespace.
+  namespace: ""
+  dataSource:
+    enabled: false
+    labels: {grafana_datasource: "1"}
+    # The variable in Grafana's environment that holds a token with the right to read.
+    tokenVariable: EDDYLINE_TOKEN
+    # If the cluster has TLS, the path of its authority's certificate in Grafana's pod. Empty for the system's.
+    rootCertFile: ""
+  # examples/eddyline-logs.json, for a table with the columns at, level and message.
+  logsDashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}

@@ -33,6 +33,7 @@ SECTIONS = [
     "analytics",
     "sweep",
     "scans",
+    "protocol",
     "size",
     "cold",
     "bucket",

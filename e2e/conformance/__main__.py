@@ -10,6 +10,7 @@ from concurrent.futures import ProcessPoolExecutor
 from itertools import count
 from pathlib import Path
 
+from conformance.embedded import Protocol
 from conformance.generator.tables import tables
 from conformance.judge import Verdict, open_judge
 from conformance.tally import Tally
@@ -22,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--queries", type=int, default=200_000, help="statements to compare; 200,000 by default")
     parser.add_argument("--seed", type=int, default=0, help="the first seed; each has its own tables")
     parser.add_argument("--jobs", type=int, default=2, help="processes, each with its own node; 2 by default")
+    parser.add_argument("--protocol", type=Protocol, choices=Protocol, default=Protocol.HTTP, help="http by default")
     parser.add_argument("--show", type=int, default=20, help="findings to show of each verdict; 20 by default")
     parser.add_argument("--no-shrink", action="store_true", help="show the findings as they were generated")
     parser.add_argument("--rejected", action="store_true", help="also show what PostgreSQL rejects")
@@ -31,23 +33,23 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def job(binary: Path, postgres_url: str, first_seed: int, jobs: int, queries: int) -> Tally:
-    with open_judge(binary, postgres_url) as judge:
+def job(binary: Path, postgres_url: str, protocol: Protocol, first_seed: int, jobs: int, queries: int) -> Tally:
+    with open_judge(binary, postgres_url, protocol) as judge:
         return Trial(judge).run(count(first_seed, jobs), queries)
 
 
 def compare(binary: Path, postgres_url: str, arguments: argparse.Namespace) -> bool:
-    jobs = arguments.jobs
+    jobs, systems = arguments.jobs, (binary, postgres_url, arguments.protocol)
     tally = Tally()
     with ProcessPoolExecutor(jobs) as pool:
         running = [
-            pool.submit(job, binary, postgres_url, arguments.seed + number, jobs, (arguments.queries + number) // jobs)
+            pool.submit(job, *systems, arguments.seed + number, jobs, (arguments.queries + number) // jobs)
             for number in range(jobs)
         ]
         for future in running:
             tally.merge(future.result())
     print(tally.counts(), file=sys.stderr)
-    with open_judge(binary, postgres_url) as judge:
+    with open_judge(*systems) as judge:
         shrink = (lambda finding: finding) if arguments.no_shrink else Trial(judge).shrink
         for paragraph in tally.report(arguments.show, shrink, arguments.rejected):
             print(paragraph, flush=True)
@@ -74,7 +76,7 @@ def main() -> int:
     binary = Path(os.environ["EDDYLINE_BINARY"])
     with Postgres() as postgres:
         if arguments.replay or arguments.sql:
-            with open_judge(binary, postgres.url) as judge:
+            with open_judge(binary, postgres.url, arguments.protocol) as judge:
                 return 0 if replay(Trial(judge), arguments) else 1
         return 0 if compare(binary, postgres.url, arguments) else 1
 

@@ -44,7 +44,7 @@ def is_representable(expected: Answer) -> bool:
 def are_same(expected: Answer, found: Answer, ordered: bool) -> bool:
     if len(expected.types) != len(found.types) or len(expected.rows) != len(found.rows):
         return False
-    readings = list(map(_reading, expected.types, found.types))
+    readings = list(map(_reading_of_text if found.is_text else _reading, expected.types, found.types))
     expected_rows = _read(expected.rows, [reading.expected for reading in readings])
     found_rows = _read(found.rows, [reading.found for reading in readings])
     if expected_rows == found_rows:
@@ -79,6 +79,19 @@ def _is_close(expected: Any, found: Any, tolerance: float) -> bool:
     if isinstance(expected, Decimal) and isinstance(found, Decimal):
         return abs(expected - found) < LAST_DECIMAL_PLACE
     return False
+
+
+def _reading_of_text(expected_type: str, found_type: str) -> Reading:
+    """Reads both sides as PostgreSQL's."""
+    if expected_type.startswith("_") and found_type == "jsonb":
+        # A list of lists.
+        element = _reading(expected_type[1:], expected_type[1:])
+        return Reading(
+            lambda text: _each(_array(text), element.expected),
+            lambda text: _each(json.loads(text, parse_float=Decimal), element.found),
+        )
+    reading = _reading(expected_type, f"list<{found_type[1:]}>" if found_type.startswith("_") else found_type)
+    return Reading(reading.expected, reading.expected, reading.tolerance)
 
 
 def _reading(expected_type: str, found_type: str) -> Reading:

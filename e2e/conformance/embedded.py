@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+from conformance.libpq import Libpq
 from conformance.reference import Table
 from conformance.replies import Answer, Failure, Refusal
 from harness.client import Client
 from harness.cluster import STILL, command_line
 from harness.exchange import NO_REPLY, Request
 from harness.node import Node
+from harness.sql_clients import PG_LISTEN, url_of
 from harness.waiting import TIMEOUT_SECONDS
 
 # Matches internals that no error message may show: a few telltale words, and the patterns of Rust's debug output.
@@ -33,18 +35,23 @@ class Layout(StrEnum):
     SPLIT = "split"
 
 
-class Embedded:
-    """A node that converts no rows by itself, and one connection to it that stays open."""
+class Protocol(StrEnum):
+    HTTP = "http"
+    POSTGRES = "postgres"
 
-    def __init__(self, binary: Path, directory: Path) -> None:
-        self._node = Node(binary, directory, *command_line(STILL))
+
+class Embedded:
+    """A node that converts no rows by itself, and a connection for each protocol that stays open."""
+
+    def __init__(self, binary: Path, directory: Path, protocol: Protocol) -> None:
+        self._protocol = protocol
+        self._node = Node(binary, directory, *command_line(STILL), *PG_LISTEN)
         self._start()
         self._log = self._node.log_path.open("rb")
 
     def close(self) -> None:
-        self._connection.close()
+        self._stop()
         self._log.close()
-        self._node.close()
 
     def create(self, table: Table, layout: Layout, cluster_by: list[str]) -> None:
         self._api.put_table(table.name, {"columns": table.columns, "clusterBy": cluster_by})
@@ -61,22 +68,27 @@ class Embedded:
 
     def run(self, sql: str) -> Answer | Refusal | Failure:
         try:
-            reply = self._query(sql)
+            reply = self._query(sql) if self._protocol == Protocol.HTTP else self._libpq.run(sql)
         except NO_REPLY as error:
             reply = Failure(f"no reply: {error!r}")
             # Restart the node, because it may be dead or still busy with the statement.
-            self._connection.close()
-            self._node.close()
+            self._stop()
             self._start()
         logged = self._log.read()
         if (start := logged.find(b"panicked")) >= 0:
             return Failure(logged[start : start + 300].decode(errors="replace").strip())
-        return reply
+        return Failure(reply.message) if isinstance(reply, Refusal) and LEAK.search(reply.message) else reply
 
     def _start(self) -> None:
         self._node.start()
         self._api = Client(self._node.url)
         self._connection = HTTPConnection(urlsplit(self._node.url).netloc, timeout=TIMEOUT_SECONDS)
+        self._libpq = Libpq(url_of(self._node))
+
+    def _stop(self) -> None:
+        self._connection.close()
+        self._libpq.close()
+        self._node.close()
 
     def _append(self, table: str, rows: list[str]) -> None:
         headers = {"content-type": "application/x-ndjson"}
@@ -95,9 +107,7 @@ class Embedded:
             rows = [tuple([row[name] for name in names]) for row in reply["rows"]]
             return Answer([column["type"] for column in reply["columns"]], rows)
         message = reply["error"]["message"]
-        if response.status >= 500 or LEAK.search(message):
-            return Failure(f"{response.status} {message}")
-        return Refusal(message)
+        return Failure(f"{response.status} {message}") if response.status >= 500 else Refusal(message)
 
 
 def _first_of_each_key(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from enum import StrEnum
 from pathlib import Path
 
 from conformance.comparison import are_same, is_representable
-from conformance.embedded import Embedded, Layout
+from conformance.embedded import Embedded, Layout, Protocol
 from conformance.reference import Reference, Table
 from conformance.replies import Answer, Failure, Refusal
 from conformance.statements import changed_table, is_ordered
@@ -80,13 +80,13 @@ class Judge:
 
 
 @contextmanager
-def open_judge(binary: Path, postgres_url: str) -> Iterator[Judge]:
+def open_judge(binary: Path, postgres_url: str, protocol: Protocol = Protocol.HTTP) -> Iterator[Judge]:
     """Yields a `Judge` with a new PostgreSQL database and a new Eddyline node."""
     with ExitStack() as stack:
         directory = scratch_directory()
         stack.callback(shutil.rmtree, directory)
         reference = stack.enter_context(closing(Reference(postgres_url)))
-        yield Judge(reference, stack.enter_context(closing(Embedded(binary, directory))))
+        yield Judge(reference, stack.enter_context(closing(Embedded(binary, directory, protocol))))
 
 
 def _judged(sql: str, expected: Answer | Refusal, found: Answer | Refusal | Failure, ordered: bool) -> Outcome:

@@ -5,10 +5,8 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-import psycopg
-from psycopg.pq import DiagnosticField, ExecStatus
-
-from conformance.replies import Answer, Refusal
+from conformance.libpq import Libpq
+from conformance.replies import Answer, Failure, Refusal
 from harness.postgres import Database
 
 # This locale sorts like C, by bytes, but changes case by Unicode's rules.
@@ -45,29 +43,15 @@ class Reference:
     def __init__(self, url: str) -> None:
         name = f"conformance_{uuid.uuid4().hex}"
         Database(f"{url}/postgres").sql(f"CREATE DATABASE {name} {LOCALE}")
-        self._connection = psycopg.connect(f"{url}/{name}", autocommit=True, client_encoding="UTF8")
-        self._type_names: dict[int, str] = {}
+        self._connection = Libpq(f"{url}/{name}")
         self.require(SETTINGS)
-        self._type_names = {int(oid): name for oid, name in self.require("SELECT oid, typname FROM pg_type").rows}
 
     def close(self) -> None:
         self._connection.close()
 
     def run(self, sql: str) -> Answer | Refusal:
-        """Runs `sql`. If the statement returns no result set, the answer is the number of rows that it changed."""
-        result = self._connection.pgconn.exec_(sql.encode())
-        if result.status == ExecStatus.COMMAND_OK:
-            return Answer(["int8"], [(str(result.command_tuples or 0),)])
-        if result.status != ExecStatus.TUPLES_OK:
-            message = result.error_field(DiagnosticField.MESSAGE_PRIMARY)
-            assert message is not None, f"lost PostgreSQL: {result.error_message.decode()}"
-            return Refusal(message.decode())
-        columns = range(result.nfields)
-        rows = [
-            tuple([None if (value := result.get_value(row, column)) is None else value.decode() for column in columns])
-            for row in range(result.ntuples)
-        ]
-        return Answer([self._type_names.get(result.ftype(column), "text") for column in columns], rows)
+        reply = self._connection.run(sql)
+        return Refusal(reply.message) if isinstance(reply, Failure) else reply
 
     def require(self, sql: str) -> Answer:
         reply = self.run(sql)

@@ -11,6 +11,8 @@ class Answer:
     # Each system's own names for the types of the columns.
     types: list[str]
     rows: list[tuple[Any, ...]]
+    # Whether it came through PostgreSQL's protocol, and so has that system's types and text forms.
+    is_text: bool = False
 
     def __str__(self) -> str:
         shown = [", ".join(map(_spelled, row)) for row in self.rows[:ROWS_SHOWN]]

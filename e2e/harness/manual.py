@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 DOCUMENTED_URL = "http://127.0.0.1:8740"
 # An example's PATH has only these programs and any that its test adds, so a stray cargo or kubectl fails at once.
-PROGRAMS = ("awk", "base64", "bash", "curl", "env", "gzip", "mkdir", "openssl", "seq")
+PROGRAMS = ("awk", "base64", "bash", "curl", "env", "gzip", "mkdir", "openssl", "psql", "seq")
 # These flags put off timed conversion and merging.
 # Otherwise a query's plan would depend on how long earlier examples took.
 NO_TIMERS = ("--fragment-age", "1d", "--idle-after", "1d")

@@ -31,6 +31,8 @@ class Node:
         self.data_dir = directory / "data"
         self.log_path = directory / "node.log"
         self.url = ""
+        # Set if `flags` has `--pg-listen`.
+        self.postgres_address = ""
         self.pid = 0
         self._command = [str(binary), "serve", *flags]
         for flag, value in (("--listen", "127.0.0.1:0"), ("--data-dir", str(self.data_dir)), ("--log-format", "json")):
@@ -110,5 +112,6 @@ class Node:
         # What follows the last line end may be half written.
         for line in self.log().split("\n")[:-1]:
             if line.startswith("{") and (event := json.loads(line)).get("message") == "listening":
+                self.postgres_address = event.get("postgres", "")
                 return str(event["url"]).rstrip("/")
         return None

@@ -12,6 +12,7 @@ fi
 venv=$cache/venv
 services=$cache/services
 prometheus=$cache/prometheus
+jdbc=$cache/jdbc
 requirements=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../requirements.txt")
 
 export PYTHONDONTWRITEBYTECODE=1
@@ -49,6 +50,15 @@ install_services() {
         "${packages[@]}")
     unpack_debian_packages "$services/pgbouncer" "${debian[@]}"
     echo "${packages[*]} ${debian[*]}" >"$services/installed"
+}
+
+install_jdbc() {
+    [[ -e $jdbc/installed ]] && return
+    rm -rf "$jdbc"
+    unpack_debian_packages "$jdbc" libpostgresql-jdbc-java
+    command -v java >/dev/null ||
+        micromamba create --quiet --yes --prefix "$jdbc/java" --override-channels --channel conda-forge openjdk=17
+    touch "$jdbc/installed"
 }
 
 install_prometheus() {

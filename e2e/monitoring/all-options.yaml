@@ -19,3 +19,7 @@ monitoring:
   serviceMonitor: {enabled: true, labels: {release: prometheus}}
   rules: {enabled: true, disabled: [EddylineNodeDown], runbookUrl: https://example.com/monitoring.md}
   dashboards: {enabled: true, namespace: grafana, annotations: {grafana_folder: Eddyline}}
+grafana:
+  namespace: grafana
+  dataSource: {enabled: true, rootCertFile: /etc/eddyline/ca.crt}
+  logsDashboard: {enabled: true}

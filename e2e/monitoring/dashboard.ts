@@ -14,17 +14,25 @@ type Json<T> = unknown extends T
 
 type FieldDefaults = NonNullable<Panel["fieldConfig"]>["defaults"];
 
+type PrometheusQuery = { expr: string; legendFormat: string };
+type SqlQuery = { editorMode: "code"; rawQuery: true; format: "time_series" | "table"; rawSql: string };
+
 /** Grafana's own Panel accepts any type, options and targets. It fills in the options that a panel leaves out. */
 type PanelOf<Type, Options, Custom> = Omit<Panel, "type" | "options" | "targets" | "fieldConfig"> & {
   type: Type;
   description: string;
   options: Partial<Options>;
-  targets: { refId: string; expr: string; legendFormat: string }[];
+  targets: ({ refId: string } & (PrometheusQuery | SqlQuery))[];
   fieldConfig: { defaults: Omit<FieldDefaults, "custom"> & { unit: string; custom?: Custom }; overrides: [] };
 };
 
 export type DashboardJson = Json<
   Omit<Dashboard, "panels"> & {
-    panels: (RowPanel | PanelOf<"stat", StatOptions, never> | PanelOf<"timeseries", TimeSeriesOptions, GraphFieldConfig>)[];
+    panels: (
+      | RowPanel
+      | PanelOf<"stat", StatOptions, never>
+      | PanelOf<"table", Record<string, never>, never>
+      | PanelOf<"timeseries", TimeSeriesOptions, GraphFieldConfig>
+    )[];
   }
 >;

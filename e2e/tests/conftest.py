@@ -8,8 +8,10 @@ import pytest
 from harness.cluster import Cluster
 from harness.commands import Commands
 from harness.minio import Minio
+from harness.node import Node
 from harness.pgbouncer import PgBouncer
 from harness.postgres import Postgres
+from harness.sql_clients import PG_LISTEN, Connection, connect, url_of
 
 LOG_LINES_IN_REPORT = 30
 
@@ -47,6 +49,26 @@ def cluster(
         if "EDDYLINE_E2E_PGBOUNCER" in os.environ:
             empty.url_of = request.getfixturevalue("pgbouncer").url_of
         yield empty
+
+
+@pytest.fixture
+def sql_node(binary: Path, tmp_path: Path) -> Iterator[Node]:
+    """An embedded node that speaks PostgreSQL's protocol too."""
+    with Node(binary, tmp_path / "sql-node", *PG_LISTEN) as node:
+        yield node
+
+
+@pytest.fixture
+def ours(sql_node: Node) -> Iterator[Connection]:
+    with connect(url_of(sql_node)) as connection:
+        yield connection
+
+
+@pytest.fixture
+def theirs(postgres: Postgres) -> Iterator[Connection]:
+    """A connection to an empty database of PostgreSQL's, in UTC."""
+    with connect(postgres.create_database().url, options="-c TimeZone=UTC") as connection:
+        yield connection
 
 
 @pytest.fixture

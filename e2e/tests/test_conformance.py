@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from conformance.comparison import are_same
-from conformance.embedded import Layout
+from conformance.embedded import Layout, Protocol
 from conformance.judge import open_judge
 from conformance.replies import Answer
 from conformance.trial import Trial
@@ -23,10 +23,13 @@ QUERIES = 1_500
 FINDINGS_SHOWN = 5
 
 
-def test_generated_statements_get_the_answers_of_postgresql(binary: Path, postgres: Postgres) -> None:
-    with open_judge(binary, postgres.url) as judge:
+@pytest.mark.parametrize(("protocol", "seed"), [(Protocol.HTTP, SEED), (Protocol.POSTGRES, SEED + 100)])
+def test_generated_statements_get_the_answers_of_postgresql(
+    binary: Path, postgres: Postgres, protocol: Protocol, seed: int
+) -> None:
+    with open_judge(binary, postgres.url, protocol) as judge:
         trial = Trial(judge)
-        tally = trial.run(count(SEED), QUERIES)
+        tally = trial.run(count(seed), QUERIES)
         if not tally.has_passed:
             pytest.fail("\n".join(tally.report(FINDINGS_SHOWN, trial.shrink)), pytrace=False)
     assert tally.rejected_share < 0.15, "the generator writes too much that PostgreSQL rejects"
@@ -62,6 +65,14 @@ def test_values_may_differ_only_in_spelling(
     right = Answer([expected_type], [(expected,)])
     assert are_same(right, Answer([found_type], [(same,)]), ordered=False)
     assert not are_same(right, Answer([found_type], [(different,)]), ordered=False)
+
+
+def test_values_in_text_are_compared_by_their_types() -> None:
+    right = Answer(["numeric", "_int4", "bool"], [("1.50", "{1,NULL}", "t")])
+    types = ["float8", "_int8", "bool"]
+    assert are_same(right, Answer(types, [("1.5", "{1,NULL}", "t")], is_text=True), ordered=False)
+    for wrong in [("1.6", "{1,NULL}", "t"), ("1.5", "{1}", "t"), ("1.5", "{1,NULL}", "f")]:
+        assert not are_same(right, Answer(types, [wrong], is_text=True), ordered=False)
 
 
 def test_repeats_always_count_and_order_only_if_asked_for() -> None:

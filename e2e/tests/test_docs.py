@@ -42,6 +42,7 @@ from harness.waiting import TIMEOUT_SECONDS
 
 # Maps a page to the pages whose tables or files its examples use. The page tells its reader so too.
 BUILDS_ON = {
+    "connecting.md": ["README.md"],
     "http.md": ["README.md"],
     "input.md": ["README.md", "http.md"],
     "operations.md": ["README.md"],
@@ -91,9 +92,16 @@ def run_with_any_counts(reader: Reader, block: Block) -> None:
     reader.shell(block.text.replace("12,000 rows", "…").replace("Files: 3. Fragments: 1.", "Files: …. Fragments: …."))
 
 
+def connect_to_a_free_port(reader: Reader, block: Block) -> None:
+    address = f"127.0.0.1:{free_port()}"
+    reader.own_urls.append(f"postgresql://{address}")
+    reader.shell(block.text.replace("127.0.0.1:5432", address))
+
+
 # Maps a block to the function that runs it, where the usual way for the block's language will not do.
 SPECIAL: dict[Key, Callable[[Reader, Block], None]] = {
     ("changing-data.md", '{"retention":'): put_retention,
+    ("connecting.md", "--pg-listen"): connect_to_a_free_port,
     ("kubernetes.md", "kind: Table"): apply_resources,
     ("operations.md", "token: replace-me-1"): serve_with_tokens,
     ("operations.md", "12,000 rows stored"): run_with_any_counts,

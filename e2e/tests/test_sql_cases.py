@@ -1,4 +1,4 @@
-"""The statements in conformance/cases get PostgreSQL's answers, with the rows in the log and in files."""
+"""The cases in conformance/cases get PostgreSQL's answers, with the rows in the log and in files, by both protocols."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from conformance.cases.runner import FILES, mismatches
+from conformance.embedded import Protocol
 from conformance.judge import Judge, open_judge
 from harness.postgres import Postgres
 
 
-@pytest.fixture(scope="module")
-def judge(binary: Path, postgres: Postgres) -> Iterator[Judge]:
-    with open_judge(binary, postgres.url) as opened:
+@pytest.fixture(scope="module", params=Protocol)
+def judge(request: pytest.FixtureRequest, binary: Path, postgres: Postgres) -> Iterator[Judge]:
+    with open_judge(binary, postgres.url, request.param) as opened:
         yield opened
 
 

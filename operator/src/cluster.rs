@@ -30,9 +30,10 @@ use crate::apply::{apply, apply_with};
 use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
 use crate::report::Report;
-use crate::{nodes, stream, table};
+use crate::{managers, nodes, stream, table};
 
 pub const PORT: u16 = 8_740;
+const POSTGRES_PORT: u16 = 5_432;
 pub const CLUSTER_LABEL: &str = "eddyline.dev/cluster";
 /// Bounds each request for a node's load or settings, so that a hung node cannot stall the reconciliation.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -104,6 +105,10 @@ impl Reconciler for ClusterSpec {
         } else {
             None
         };
+        if load.is_some() {
+            // The next pass tries again. A failure must not keep this one from repairing the pods.
+            tokio::time::timeout(PROBE_TIMEOUT, managers::refresh(context, cluster, &client)).await.ok();
+        }
 
         let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
         let lesser_fault = apply_supporting_objects(context, &plan).await?;

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::apply::Applied;
 use crate::cluster::scaling::History;
+use crate::managers;
 use crate::nodes::Connection;
 use crate::run::Flags;
 
@@ -65,6 +66,7 @@ pub struct ResourceState {
     pub status_written: Option<Instant>,
     pub applied: Applied,
     pub connection: Option<Connection>,
+    pub managers: managers::Sent,
     pub servers: History,
     pub workers: History,
 }

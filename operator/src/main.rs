@@ -13,6 +13,7 @@ mod cluster;
 mod context;
 mod finalizer;
 mod hooks;
+mod managers;
 mod metrics;
 mod nodes;
 mod reconcile;

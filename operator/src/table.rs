@@ -1,10 +1,11 @@
 //! The Table reconciler: creates, adopts and evolves a table, and drops it only under `deletionPolicy: Delete`.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use eddyline_api::manifest::{TableDeletionPolicy, TableResourceSpec, default_table_name};
 use eddyline_api::{ErrorCode, fold_case};
-use eddyline_crds::{Table, TableStatus};
+use eddyline_crds::{Cluster, Table, TableStatus};
 use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::runtime::events::EventType;
@@ -12,7 +13,7 @@ use kube::runtime::events::EventType;
 use crate::context::Context;
 use crate::reconcile::{Fault, Reconciler};
 use crate::report::{Report, VOLATILE_STATUS_INTERVAL};
-use crate::{finalizer, nodes};
+use crate::{finalizer, managers, nodes};
 
 impl Reconciler for TableResourceSpec {
     async fn reconcile(table: &Table, context: &Context, report: &mut Report<Self>) -> Result<(), Fault> {
@@ -34,6 +35,7 @@ impl Reconciler for TableResourceSpec {
         }
         let cluster = cluster.ok_or_else(|| Fault::waiting(format!("there is no EddylineCluster {}", spec.cluster)))?;
         let client = nodes::client(context, &cluster).await?;
+        managers::update(context, &cluster, &client).await?;
 
         // Skip the PUT only if the table already has this spec and the resource is `Ready`. If the resource is not
         // `Ready`, an earlier PUT may have stored the spec and then failed at a later step, so the PUT must be
@@ -84,7 +86,23 @@ fn claim(table: &Table) -> (Option<String>, &str, String) {
 /// that are being deleted do not count.
 fn owner<'a>(table: &Table, all: impl Iterator<Item = &'a Table>) -> Option<&'a Table> {
     let rivals = all.filter(|other| !other.is_deleted() && claim(other) == claim(table));
-    rivals.min_by_key(|other| (other.status().details.table.is_none(), other.creation_timestamp(), other.name_any()))
+    rivals.min_by_key(|other| precedence(other))
+}
+
+/// The [`owner`] of each table of `cluster` that has one, by the table's name in lower case.
+pub fn owners<'a>(cluster: &Cluster, all: impl Iterator<Item = &'a Table>) -> BTreeMap<String, &'a Table> {
+    let is_ours = |table: &Table| table.namespace() == cluster.namespace() && cluster_name(table) == cluster.name_any();
+    let mut claimants = Vec::from_iter(all.filter(|table| !table.is_deleted() && is_ours(table)));
+    claimants.sort_by_cached_key(|table| precedence(table));
+    let mut owners = BTreeMap::new();
+    for table in claimants {
+        owners.entry(claim(table).2).or_insert(table);
+    }
+    owners
+}
+
+fn precedence(table: &Table) -> impl Ord + use<> {
+    (table.status().details.table.is_none(), table.creation_timestamp(), table.name_any())
 }
 
 async fn finish_deletion(table: &Table, context: &Context) -> Result<(), Fault> {

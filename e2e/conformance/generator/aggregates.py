@@ -30,6 +30,7 @@ AGGREGATES = {
     ],
 }
 ORDERED_SETS = {
+    "int": "mode() WITHIN GROUP (ORDER BY {int})",
     "small": "percentile_disc({0;0.5;0.9;1}) WITHIN GROUP (ORDER BY {small}{; DESC NULLS LAST})",
     "inexact": "percentile_cont({0;0.25;0.5;1}) WITHIN GROUP (ORDER BY {small}{; DESC NULLS LAST})",
 }

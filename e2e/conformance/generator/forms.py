@@ -85,6 +85,7 @@ _CONDITIONS = _lines("""
     ({json} {@>;<@} {json})
     ({json} {@>;<@;=;<} {word fragment})
     ({json} ? {word key})
+    (ARRAY[{small}, {small}] {@>;<@;&&} ARRAY[{small}])
     ({json} {?|;?&} {word keys})
 """)
 
@@ -119,6 +120,7 @@ FORMS = {
         {length;char_length;octet_length}({text})
         strpos({text}, {text})
         position({text} IN {text})
+        width_bucket({float}, {0;-3}, {10;2.5}, {1;4})
     """),
     "int": _lines("""
         ({int} {+;-;*} {small})
@@ -232,6 +234,9 @@ FORMS = {
         ({json} ->> {word index})
         ({json} #>> {word path})
         jsonb_typeof({json})
+        substring({text} FROM {'a.';'(b)c?';'[a-c]+'})
+        format('%s, %L', {int}, {text})
+        quote_literal({text})
     """),
     "ts": _lines("""
         ({ts} {+;-} {interval})
@@ -245,6 +250,7 @@ FORMS = {
         CAST({date} AS timestamptz)
         CAST({local} AS timestamp with time zone)
         to_timestamp({int})
+        make_timestamptz(2026, {3;11}, {1;8}, {1;2;12}, 30, {0;1.5}, {'America/New_York';'Asia/Kolkata';'UTC'})
         coalesce({date}, {ts})
     """),
     "local": _lines("""
@@ -284,5 +290,9 @@ FORMS = {
         ({stored json} || '[]' #- {word position})
         (({stored json} || '[]') - {word index})
         ({stored json} #- {word path})
+        jsonb_build_object('a', {int}, 'b', {text}, 'c', {json})
+        jsonb_build_array({bool}, {big}, {text})
+        jsonb_strip_nulls({json})
+        jsonb_set({stored json} || '[]', {word position}, {json})
     """),
 }

@@ -23,12 +23,14 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::secrets::Gathered;
-use super::{CLUSTER_LABEL, PORT, Role};
+use super::{CLUSTER_LABEL, PORT, POSTGRES_PORT, Role};
 use crate::reconcile::Fault;
 use crate::run::{Flags, NAME};
 
 pub const COMPONENT_LABEL: &str = "app.kubernetes.io/component";
 const PORT_NAME: &str = "http";
+/// The names and numbers of a stream server's ports. A compaction worker has only the first.
+const PORTS: [(&str, u16); 2] = [(PORT_NAME, PORT), ("postgres", POSTGRES_PORT)];
 
 pub struct Plan<'a> {
     pub cluster: &'a Cluster,
@@ -71,21 +73,22 @@ impl Plan<'_> {
 
     /// The Service for clients, and a headless Service that lists all nodes.
     pub fn services(&self) -> [Service; 2] {
-        let port = ServicePort {
-            name: Some(PORT_NAME.into()),
-            port: PORT.into(),
-            target_port: Some(IntOrString::String(PORT_NAME.into())),
+        let ports = PORTS.map(|(name, number)| ServicePort {
+            name: Some(name.into()),
+            port: number.into(),
+            target_port: Some(IntOrString::String(name.into())),
             ..ServicePort::default()
-        };
+        });
         let servers = ServiceSpec {
             selector: self.selector(Role::StreamServer).match_labels,
-            ports: Some(vec![port]),
+            ports: Some(ports.to_vec()),
             ..ServiceSpec::default()
         };
         let nodes = ServiceSpec {
             cluster_ip: Some("None".into()),
             selector: Some([(CLUSTER_LABEL.to_owned(), self.cluster.name_any())].into()),
-            ..servers.clone()
+            ports: Some(ports[..1].to_vec()),
+            ..ServiceSpec::default()
         };
         let service = |metadata, spec| Service { metadata, spec: Some(spec), status: None };
         [

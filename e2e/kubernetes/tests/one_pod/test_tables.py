@@ -1,9 +1,13 @@
+from contextlib import suppress
+
+import psycopg
 import pytest
 
 from harness.client import refusal
+from harness.sql_clients import connect, failure
 from kubernetes.harness.connection import Connection
 from kubernetes.harness.manifests import BODY, ID, PAUSED, rows, table
-from kubernetes.harness.namespace import Namespace, Object
+from kubernetes.harness.namespace import Namespace, Object, eventually
 
 
 def create_with_rows(namespace: Namespace, api: Connection, name: str, **spec: object) -> Object:
@@ -143,3 +147,20 @@ def test_paused_table_is_left_alone_until_it_is_resumed(namespace: Namespace, ap
     namespace.kubectl("annotate", "table/resting", f"{PAUSED}-")
     namespace.wait_until_ready("table/resting")
     assert len(api.table("resting")["spec"]["columns"]) == 3
+
+
+def test_the_service_speaks_postgresql_and_a_managed_table_refuses_ddl(namespace: Namespace, api: Connection) -> None:
+    create_with_rows(namespace, api, "managed")
+    address = api.service_or_pod["spec"]["clusterIP"]
+    with connect(f"postgresql://any@{address}:5432/eddyline", password=api.token) as connection:
+        assert connection.execute("SELECT count(*) FROM managed").fetchall() == [(3,)]
+        error = failure(connection, "DROP TABLE managed")
+        assert f"the Table resource {namespace.name}/managed" in str(error)
+
+        def is_dropped() -> bool | None:
+            with suppress(psycopg.errors.ObjectInUse):
+                return connection.execute("DROP TABLE managed").statusmessage == "DROP TABLE"
+            return None
+
+        namespace.delete("table/managed")
+        eventually(is_dropped, "the table to be free")

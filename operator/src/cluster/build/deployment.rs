@@ -15,9 +15,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use super::{PORT_NAME, Plan, labels};
+use super::{PORT_NAME, PORTS, Plan, labels};
 use crate::cluster::secrets::keys_secret;
-use crate::cluster::{PORT, Role};
+use crate::cluster::{PORT, POSTGRES_PORT, Role};
 use crate::nodes;
 
 const USER: i64 = 65_532;
@@ -130,6 +130,12 @@ impl Plan<'_> {
             mount_path: (*path).into(),
             ..VolumeMount::default()
         };
+        let ports = PORTS.into_iter().filter(|(name, _)| *name == PORT_NAME || role == Role::StreamServer);
+        let ports = ports.map(|(name, number)| ContainerPort {
+            name: Some(name.into()),
+            container_port: number.into(),
+            ..ContainerPort::default()
+        });
         let pull_policy = self.spec.image_pull_policy.map(|policy| format!("{policy:?}"));
         Container {
             name: "eddyline".into(),
@@ -138,11 +144,7 @@ impl Plan<'_> {
             command: Some(vec!["eddyline".into(), "serve".into()]),
             env: Some(self.environment(role)),
             env_from: store_secret.map(|secret| vec![secret]),
-            ports: Some(vec![ContainerPort {
-                name: Some(PORT_NAME.into()),
-                container_port: PORT.into(),
-                ..ContainerPort::default()
-            }]),
+            ports: Some(ports.collect()),
             // The defaults include a memory limit, because a node sizes its caches and its query memory from it.
             resources: Some(ResourceRequirements {
                 requests: Some([quantity("cpu", "100m"), quantity("memory", "512Mi")].into()),
@@ -222,6 +224,7 @@ impl Plan<'_> {
         let catalog_ca = spec.catalog.as_ref().and_then(|catalog| catalog.ca_secret_ref.as_ref());
         let values = [
             ("EDDYLINE_LISTEN", Some(format!("0.0.0.0:{PORT}"))),
+            ("EDDYLINE_PG_LISTEN", is_server.then(|| format!("0.0.0.0:{POSTGRES_PORT}"))),
             ("EDDYLINE_ADVERTISE", Some(nodes::url(spec, "$(POD_IP)"))),
             ("EDDYLINE_ROLE", text(if spec.is_embedded() { "all" } else { role.name() })),
             ("EDDYLINE_DATA_DIR", text("/var/lib/eddyline/data").filter(|_| spec.is_embedded())),
