@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
+use eddyline_api::check_table_name;
 use eddyline_api::client::Client;
 use eddyline_api::wire::Managers;
-use eddyline_api::check_table_name;
 use eddyline_crds::Cluster;
 use kube::ResourceExt;
 

@@ -15,10 +15,10 @@ pub mod logging;
 pub mod manifest;
 mod settings;
 mod spec;
-mod types;
-mod units;
 #[doc(hidden)]
 pub mod sqlstate;
+mod types;
+mod units;
 pub mod wire;
 pub mod yaml;
 

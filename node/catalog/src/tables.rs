@@ -120,7 +120,8 @@ impl Catalog {
 
     /// The tables that are not being dropped, sorted by name.
     pub async fn tables(&self) -> Result<Vec<Table>> {
-        let rows = self.database.rows("SELECT * FROM tables WHERE dropping = 0 ORDER BY folded_name", values![]).await?;
+        let rows =
+            self.database.rows("SELECT * FROM tables WHERE dropping = 0 ORDER BY folded_name", values![]).await?;
         rows.iter().map(Table::from_row).collect()
     }
 

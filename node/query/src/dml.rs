@@ -132,9 +132,12 @@ fn checked(given: &RecordBatch, columns: &[ColumnSpec]) -> Result<RecordBatch> {
     let first = batches.first().ok_or_else(|| Error::internal("the new values are missing"))?;
     let values = concat_batches(first.schema_ref(), &batches).map_err(Error::internal)?;
     // An append turns JSON `null` and words such as `NA` into NULL. Fail rather than store a NULL that was not asked for.
-    let gains_nulls = |column: &usize| values.column(*column).logical_null_count() > given.column(*column).logical_null_count();
+    let gains_nulls =
+        |column: &usize| values.column(*column).logical_null_count() > given.column(*column).logical_null_count();
     match (0..values.num_columns()).find(gains_nulls).map(|column| &columns[column].name) {
-        Some(name) => Err(Error::invalid_query(format!("a new value of {name:?} could only be stored as NULL; write NULL"))),
+        Some(name) => {
+            Err(Error::invalid_query(format!("a new value of {name:?} could only be stored as NULL; write NULL")))
+        }
         None => Ok(values),
     }
 }

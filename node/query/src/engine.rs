@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
-use eddyline_api::{Error, Result, ErrorCode, SettingOverrides, Settings, TableSpec};
+use eddyline_api::{Error, ErrorCode, Result, SettingOverrides, Settings, TableSpec};
 use eddyline_memory::{Budget, Limits, Tracker};
 use eddyline_storage::{Meter, Storage};
 use futures::TryFutureExt;
@@ -32,9 +32,9 @@ use crate::exec::table::{Caches, OpenTable, Readers, Share};
 use crate::execution::{Deadline, Execution};
 use crate::failure::{from_datafusion, without_panic};
 use crate::metrics::METRICS;
+use crate::request::Request;
 use crate::session::{Sessions, Spill, fit_to_memory, task_context};
 use crate::sql::{Insert, Mode, Source, Sql, Statement};
-use crate::request::Request;
 use crate::{Definition, TableAccess, explain, optimizer};
 
 /// Plans and runs queries. One per node.
@@ -90,7 +90,10 @@ impl Query<'_> {
     fn analyze(&self, tables: &[Arc<OpenTable>], session: &SessionState) -> datafusion::error::Result<Analyzed> {
         let Self { request, relations: Relations { views, system_tables, .. }, attempt, now, .. } = self;
         let (target, cluster) = (self.target.as_ref(), &attempt.cluster);
-        analyzer::analyze(self.sql, &Catalog { tables, views, system_tables, target, request, cluster, session, now: *now })
+        analyzer::analyze(
+            self.sql,
+            &Catalog { tables, views, system_tables, target, request, cluster, session, now: *now },
+        )
     }
 }
 
@@ -123,12 +126,7 @@ impl Engine {
 
     /// Plans a statement, without scanning rows or changing data. A DELETE or an UPDATE takes its table's mutation lock
     /// here, and the returned [`Prepared`] holds it.
-    pub async fn prepare(
-        &self,
-        request: &Request,
-        access: &dyn TableAccess,
-        attempt: &Attempt,
-    ) -> Result<Prepared> {
+    pub async fn prepare(&self, request: &Request, access: &dyn TableAccess, attempt: &Attempt) -> Result<Prepared> {
         let started = Instant::now();
         let sql = Sql::parse(request)?;
         // This deadline bounds only `begin_mutation`, which runs before the table's settings are known. If the query's
@@ -162,7 +160,9 @@ impl Engine {
         let (execution, servers) = self.open(&mut query).await?;
         let plan = || self.plan(&query, &execution.tables, &execution.memory, servers);
         let work = match (&sql.statement, mutation) {
-            (Statement::Show(show), _) => return self.show(show, &query, access, execution).await.map(Prepared::answered),
+            (Statement::Show(show), _) => {
+                return self.show(show, &query, access, execution).await.map(Prepared::answered);
+            }
             (Statement::Describe, _) => return show::describe(&query, execution).map(Prepared::answered),
             _ if request.only_describes => {
                 let schema = self.result_schema(&query, &execution.tables).await?;
@@ -213,7 +213,9 @@ impl Engine {
             }
             (Statement::Alter(alter), _) => Work::Define(Definition::Alter(alter.clone())),
             (Statement::Drop(removal), _) => Work::Define(Definition::Drop(removal.clone())),
-            (Statement::Dml(_) | Statement::Truncate(_), None) => return Err(Error::internal("a mutation has no lock")),
+            (Statement::Dml(_) | Statement::Truncate(_), None) => {
+                return Err(Error::internal("a mutation has no lock"));
+            }
         };
         Ok(Prepared { execution, work })
     }

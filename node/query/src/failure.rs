@@ -32,7 +32,9 @@ pub fn from_datafusion(error: DataFusionError) -> Error {
         fault @ DataFusionError::NotImplemented(message) if message.starts_with("Physical plan") => {
             not_computable(fault)
         }
-        DataFusionError::NotImplemented(message) => with_state(sqlstate::NOT_SUPPORTED, &format!("this is not supported: {message}")),
+        DataFusionError::NotImplemented(message) => {
+            with_state(sqlstate::NOT_SUPPORTED, &format!("this is not supported: {message}"))
+        }
         DataFusionError::ArrowError(fault, _) => from_arrow(fault),
         DataFusionError::External(fault) => refusal(&fault.to_string()),
         fault => not_computable(fault),

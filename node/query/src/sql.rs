@@ -202,12 +202,10 @@ pub fn check_is_one_condition(text: &str) -> Result<()> {
 
 fn syntax_error(error: ParserError) -> Error {
     match error {
-        ParserError::ParserError(fault) | ParserError::TokenizerError(fault) => {
-            match fault.strip_prefix(REFUSED) {
-                Some(fault) => Error::sql(sqlstate::NOT_SUPPORTED, format!("{fault:.2000}")),
-                None => Error::sql(sqlstate::SYNTAX_ERROR, format!("syntax error: {fault:.2000}")),
-            }
-        }
+        ParserError::ParserError(fault) | ParserError::TokenizerError(fault) => match fault.strip_prefix(REFUSED) {
+            Some(fault) => Error::sql(sqlstate::NOT_SUPPORTED, format!("{fault:.2000}")),
+            None => Error::sql(sqlstate::SYNTAX_ERROR, format!("syntax error: {fault:.2000}")),
+        },
         ParserError::RecursionLimitExceeded => {
             Error::invalid_query("the query is nested beyond the parser's recursion limit")
         }

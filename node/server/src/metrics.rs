@@ -2,7 +2,10 @@
 
 use std::sync::LazyLock;
 
-use prometheus::{HistogramVec, IntCounterVec, IntGauge, exponential_buckets, register_int_gauge, register_histogram_vec, register_int_counter_vec};
+use prometheus::{
+    HistogramVec, IntCounterVec, IntGauge, exponential_buckets, register_histogram_vec, register_int_counter_vec,
+    register_int_gauge,
+};
 
 pub struct Metrics {
     pub requests: IntCounterVec,
@@ -25,6 +28,9 @@ fn register() -> prometheus::Result<Metrics> {
             &["operation"],
             exponential_buckets(0.001, 2.0, 16)?
         )?,
-        postgres_sessions: register_int_gauge!("eddyline_postgres_sessions", "Open sessions of PostgreSQL's protocol.")?,
+        postgres_sessions: register_int_gauge!(
+            "eddyline_postgres_sessions",
+            "Open sessions of PostgreSQL's protocol."
+        )?,
     })
 }

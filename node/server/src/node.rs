@@ -48,7 +48,8 @@ impl Node {
         let listen = network.listen;
         let is_unprotected = config.tokens_file.is_none() && !network.no_auth;
         let takes_requests = config.role != Role::CompactionWorker;
-        let bind = async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
+        let bind =
+            async |address| TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"));
         let socket = bind(listen).await?;
         let pg_socket = if let Some(address) = network.pg_listen { Some(bind(address).await?) } else { None };
         let tls = network.tls_files.map(|files| Reloadable::load(files.into(), listener::tls_config)).transpose()?;
@@ -69,11 +70,18 @@ impl Node {
         let own_host = network.advertise.as_ref().and_then(url::Url::host_str).unwrap_or_default();
         let state = HttpState { service: service.clone(), only_host: is_unprotected.then(|| own_host.into()) };
         let closing = CancellationToken::new();
-        let pg_address = pg_socket.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.to_string());
+        let pg_address =
+            pg_socket.as_ref().map(TcpListener::local_addr).transpose()?.map(|address| address.to_string());
         let postgres = pg_socket.map(|socket| postgres::serve(socket, service.clone(), tls.clone(), closing.clone()));
         let http = http::serve(socket, http::router(&state), tls, closing.clone());
         let server = tokio::spawn(futures::future::join(http, OptionFuture::from(postgres)).map(drop));
-        tracing::info!(url = local_url, postgres = pg_address, id = service.id(), version = env!("CARGO_PKG_VERSION"), "listening");
+        tracing::info!(
+            url = local_url,
+            postgres = pg_address,
+            id = service.id(),
+            version = env!("CARGO_PKG_VERSION"),
+            "listening"
+        );
         let background = Background::start(&service, |_| {});
         Ok(Self { service, background, location, server, closing, shutdown_delay: network.shutdown_delay })
     }

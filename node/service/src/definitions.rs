@@ -39,7 +39,9 @@ impl Service {
                 Err(error) if alter.if_exists && error.code == ErrorCode::TableNotFound => Ok(()),
                 outcome => outcome,
             },
-            Definition::View { name, definition, or_replace } => self.create_view(caller, &name, definition, or_replace).await,
+            Definition::View { name, definition, or_replace } => {
+                self.create_view(caller, &name, definition, or_replace).await
+            }
             Definition::Drop(removal) => self.remove(caller, &removal).await,
         }
     }
@@ -83,7 +85,10 @@ impl Service {
             }
             self.prepare_for(caller, name, &spec).await?;
             if self.tables.evolve(&table, &spec).await? == Verdict::Applied {
-                return self.streams.seal_where(|old| old.table == table.id && old.spec_version <= table.spec_version).await;
+                return self
+                    .streams
+                    .seal_where(|old| old.table == table.id && old.spec_version <= table.spec_version)
+                    .await;
             }
         }
         Err(keeps_changing())
@@ -112,7 +117,10 @@ impl Service {
         for view in doomed.iter().filter(|view| !is_named(view)) {
             let shown = if caller.may_see(&view.name) { format!("the view {:?}", view.name) } else { "a view".into() };
             if !removal.cascades || caller.check(Rights::Admin, Some(&view.name)).is_err() {
-                return Err(Error::sql(sqlstate::HAS_DEPENDENTS, format!("{shown} reads it; drop that too, as with CASCADE")));
+                return Err(Error::sql(
+                    sqlstate::HAS_DEPENDENTS,
+                    format!("{shown} reads it; drop that too, as with CASCADE"),
+                ));
             }
         }
         for view in doomed {
@@ -124,7 +132,13 @@ impl Service {
         Ok(())
     }
 
-    async fn create_view(&self, caller: &Caller, name: &str, mut view: ViewDefinition, may_replace: bool) -> Result<()> {
+    async fn create_view(
+        &self,
+        caller: &Caller,
+        name: &str,
+        mut view: ViewDefinition,
+        may_replace: bool,
+    ) -> Result<()> {
         check_table_name(name)?;
         self.check_may_define(caller, name).await?;
         if let Some(key) = self.key_of(name, &view).await? {

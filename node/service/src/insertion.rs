@@ -105,7 +105,9 @@ impl Insertion for Inserter {
         match outcome {
             Err(error) if error.code == ErrorCode::Unavailable => {
                 self.created = None;
-                Err(error.within("all or none of the rows were stored").caused_by(Cause::Sql(sqlstate::OUTCOME_UNKNOWN)))
+                Err(error
+                    .within("all or none of the rows were stored")
+                    .caused_by(Cause::Sql(sqlstate::OUTCOME_UNKNOWN)))
             }
             outcome => outcome.inspect(|()| self.created = None),
         }
@@ -129,7 +131,8 @@ impl Drop for Inserter {
 impl Target {
     async fn append(&self, offset: Option<u64>, rows: &RecordBatch) -> Result<()> {
         let memory = self.service.admit_append(&self.caller, &self.table)?;
-        let (names, options) = ((&*self.table, offset.map(|_| &*self.stream)), AppendOptions { offset, ..Default::default() });
+        let (names, options) =
+            ((&*self.table, offset.map(|_| &*self.stream)), AppendOptions { offset, ..Default::default() });
         self.service.append_whole(&self.caller, names, Arc::new(rows.clone()), memory, options).await.map(drop)
     }
 

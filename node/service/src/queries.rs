@@ -13,9 +13,9 @@ use eddyline_query::{Attempt, Prepared, Request, TableAccess, query_to_kill};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
+use crate::Service;
 use crate::access::Caller;
 use crate::query_log::QueryId;
-use crate::Service;
 use crate::table_access::CallersTables;
 
 const WAIT_FOR_PERMIT: Duration = Duration::from_secs(10);
@@ -64,7 +64,8 @@ impl Service {
         // KILL runs without a permit and off the query threads, because the queries to be killed may hold every permit
         // and keep every query thread busy.
         if let Some(victim) = query_to_kill(&request)? {
-            let killed = BooleanArray::from(vec![!request.only_describes && self.kill_query(caller, &victim).await?.killed]);
+            let killed =
+                BooleanArray::from(vec![!request.only_describes && self.kill_query(caller, &victim).await?.killed]);
             let result = RecordBatch::try_from_iter([("killed", Arc::new(killed) as _)]).map_err(Error::internal)?;
             sink.begin(result.schema_ref())?;
             sink.write(result).await?;

@@ -12,9 +12,9 @@ use eddyline_table::Snapshot;
 
 use crate::Service;
 use crate::access::Caller;
-use crate::table_access::CallersTables;
 use crate::queries::ResultSink;
 use crate::query_log::QueryId;
+use crate::table_access::CallersTables;
 
 const LIFETIME: Duration = Duration::from_secs(6 * 3_600);
 

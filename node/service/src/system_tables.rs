@@ -70,7 +70,9 @@ impl<'a> SystemTables<'a> {
         };
         let relations = || self.relations.get_or_try_init(|| relations::visible(service, caller, &SYSTEM));
         let rows = match (schema, name) {
-            (Schema::System, "tables") => of_each_table(service, caller, |table| describe_table(service, table)).await?,
+            (Schema::System, "tables") => {
+                of_each_table(service, caller, |table| describe_table(service, table)).await?
+            }
             (Schema::System, "files") => of_each_table(service, caller, |table| describe_files(service, table)).await?,
             (Schema::System, "columns") => of_each_table(service, caller, |it| describe_columns(service, it)).await?,
             (Schema::System, "streams") => of_each_table(service, caller, |it| describe_streams(service, it)).await?,

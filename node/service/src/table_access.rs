@@ -85,7 +85,11 @@ impl TableAccess for CallersTables<'_> {
     }
 
     async fn define(&self, definition: Definition) -> Result<()> {
-        let (service, caller, zone) = (self.service.clone(), self.caller.clone(), self.session.zone().map(str::to_owned));
-        self.service.main_threads.spawn(async move { service.apply(&caller, definition, zone.as_deref()).await }).await?
+        let (service, caller, zone) =
+            (self.service.clone(), self.caller.clone(), self.session.zone().map(str::to_owned));
+        self.service
+            .main_threads
+            .spawn(async move { service.apply(&caller, definition, zone.as_deref()).await })
+            .await?
     }
 }

@@ -47,7 +47,11 @@ impl CopyDecoder {
 
     pub fn push(&mut self, data: &[u8]) -> Result<()> {
         self.bytes += data.len();
-        if self.format.layout == Layout::Binary { self.push_binary(data)? } else { self.push_text(data)? }
+        if self.format.layout == Layout::Binary {
+            self.push_binary(data)?
+        } else {
+            self.push_text(data)?
+        }
         match self.record.len() > MAX_ROW_BYTES {
             true => Err(self.fault(format!("a row is over {MAX_ROW_BYTES} bytes long; is a quote left open?"))),
             false => Ok(()),
@@ -217,7 +221,9 @@ impl CopyFormat {
             rest = after;
             match (self.layout, rest.first()) {
                 (Layout::Text, Some(_)) if byte == b'\\' => field.push(unescape(&mut rest)),
-                (Layout::Csv, Some(&next)) if in_quotes && byte == self.escape && [self.quote, byte].contains(&next) => {
+                (Layout::Csv, Some(&next))
+                    if in_quotes && byte == self.escape && [self.quote, byte].contains(&next) =>
+                {
                     field.push(next);
                     rest = &rest[1..];
                 }

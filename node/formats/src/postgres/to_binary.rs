@@ -11,7 +11,11 @@ use eddyline_api::{Error, Result};
 use super::{EPOCH_DAYS, EPOCH_MICROS, JSONB_VERSION, NUMERIC_NEGATIVE, PgType, Scalar};
 
 /// `ty` must be the [`PgType::of`] the values, and JSON must be text. `to_text` is the cast to text.
-pub fn to_binary(values: &ArrayRef, ty: PgType, to_text: &dyn Fn(&ArrayRef) -> Result<ArrayRef>) -> Result<BinaryArray> {
+pub fn to_binary(
+    values: &ArrayRef,
+    ty: PgType,
+    to_text: &dyn Fn(&ArrayRef) -> Result<ArrayRef>,
+) -> Result<BinaryArray> {
     let widened = |data_type| cast(values, &data_type).map_err(Error::internal);
     Ok(match ty.scalar {
         _ if ty.is_array => arrays(values, ty, to_text)?,

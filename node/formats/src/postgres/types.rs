@@ -45,7 +45,13 @@ pub struct TypeInfo {
     pub category: &'static str,
 }
 
-const fn info(scalar: Scalar, oids: [u32; 2], names: [&'static str; 2], length: i16, category: &'static str) -> TypeInfo {
+const fn info(
+    scalar: Scalar,
+    oids: [u32; 2],
+    names: [&'static str; 2],
+    length: i16,
+    category: &'static str,
+) -> TypeInfo {
     TypeInfo { scalar, oid: oids[0], array_oid: oids[1], name: names[0], sql_name: names[1], length, category }
 }
 

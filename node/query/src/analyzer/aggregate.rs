@@ -65,8 +65,8 @@ impl Analyzer<'_> {
         let is_window_function =
             call.over.is_some() && self.catalog.session.window_functions().contains_key(&call.name);
         let is_internal = || call.name == "grouping" || functions::aggregates().any(|it| it.name() == call.name);
-        let is_known =
-            OWN.iter().chain(&composed::NAMES).any(|name| *name == call.name) || self.catalog.session.aggregate_functions().contains_key(&call.name);
+        let is_known = OWN.iter().chain(&composed::NAMES).any(|name| *name == call.name)
+            || self.catalog.session.aggregate_functions().contains_key(&call.name);
         is_known && !is_window_function && !is_internal()
     }
 
@@ -254,7 +254,8 @@ impl Analyzer<'_> {
         arguments: &[Typed],
     ) -> Result<Typed> {
         if let [fractions] = arguments
-            && (fractions.ty.is_list() || fractions.literal_text().is_some_and(|text| text.trim_start().starts_with('{')))
+            && (fractions.ty.is_list()
+                || fractions.literal_text().is_some_and(|text| text.trim_start().starts_with('{')))
         {
             return self.percentiles(rows, name, value, ascends, fractions.clone());
         }

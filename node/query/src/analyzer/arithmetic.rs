@@ -23,8 +23,12 @@ pub fn apply(op: Operator, left: Typed, right: Typed) -> Result<Typed> {
     let (left, right) = match (left.ty.is_untyped(), right.ty.is_untyped()) {
         (true, false) if right.ty.data.is_floating() => (left.to(&right.ty)?, right),
         (false, true) if left.ty.data.is_floating() => (left.clone(), right.to(&left.ty)?),
-        (true, false) if left.ty.parameter.is_some() && right.ty.data.is_decimal() => (left.to(&NUMERIC.into())?, right),
-        (false, true) if right.ty.parameter.is_some() && left.ty.data.is_decimal() => (left, right.to(&NUMERIC.into())?),
+        (true, false) if left.ty.parameter.is_some() && right.ty.data.is_decimal() => {
+            (left.to(&NUMERIC.into())?, right)
+        }
+        (false, true) if right.ty.parameter.is_some() && left.ty.data.is_decimal() => {
+            (left, right.to(&NUMERIC.into())?)
+        }
         _ => (left.into_number()?, right.into_number()?),
     };
     if left.ty.data.is_floating() || right.ty.data.is_floating() {

@@ -12,8 +12,8 @@ use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFunctionDefinition, lit};
 use sqlparser::ast::{self, BinaryOperator, JoinConstraint, JoinOperator};
 
-use super::comparison::operands;
 use super::Input;
+use super::comparison::operands;
 use super::join_tree::JoinTree;
 use super::level::Level;
 use super::relation::{Operator, Relation};
@@ -21,7 +21,8 @@ use super::scope::{Item, Reach, Scope};
 use super::types::{Type, Typed};
 use super::{Analyzer, unsupported};
 
-const FORM: &str = "ASOF JOIN takes equalities and one inequality, each between a left and a right value, joined by AND";
+const FORM: &str =
+    "ASOF JOIN takes equalities and one inequality, each between a left and a right value, joined by AND";
 
 /// `left op right`.
 struct Comparison {
@@ -135,7 +136,8 @@ impl Analyzer<'_> {
         let inputs = sides.map(|(side, definitions)| side.then(Operator::Project(definitions))).collect();
 
         // A left row without a time sorts first, where no run has begun.
-        let (run, order) = (self.names.column("run"), [time.sort(ascends, true), marker.clone().sort(true, !takes_ties)]);
+        let (run, order) =
+            (self.names.column("run"), [time.sort(ascends, true), marker.clone().sort(true, !takes_ties)]);
         let runs = vec![(run.clone(), window(count_udaf(), marker.clone(), &keys, &order))];
         keys.push(run.clone().into());
         let mut copies = Vec::new();
@@ -144,7 +146,8 @@ impl Analyzer<'_> {
             let value = std::mem::replace(&mut item.value.expr, copy.clone().into());
             copies.push((copy, window(first_value_udwf(), value, &keys, &[marker.clone().sort(true, false)])));
         }
-        let is_kept = if keeps_unmatched { marker.is_null() } else { marker.is_null().and(Expr::from(run).gt(lit(0_i64))) };
+        let is_kept =
+            if keeps_unmatched { marker.is_null() } else { marker.is_null().and(Expr::from(run).gt(lit(0_i64))) };
         let union = Relation { operator: Operator::Union, inputs };
         let relation = union.then(Operator::Window(runs)).then(Operator::Window(copies)).filter(is_kept);
         let [Scope(left), Scope(right)] = scopes;

@@ -54,7 +54,9 @@ impl Analyzer<'_> {
         let columns = insert.columns_in(spec).map_err(external)?;
         let column = |position: usize| match columns.get(position) {
             Some(column) => Ok(column),
-            None => refused(sqlstate::SYNTAX_ERROR, format!("INSERT has more values than its {} columns", columns.len())),
+            None => {
+                refused(sqlstate::SYNTAX_ERROR, format!("INSERT has more values than its {} columns", columns.len()))
+            }
         };
         let has_clauses = query.with.is_some()
             || query.order_by.is_some()
@@ -63,12 +65,14 @@ impl Analyzer<'_> {
             || !query.pipe_operators.is_empty();
         let mut table = match &*query.body {
             // Each value takes its column's type by itself, so the rows need no common type.
-            SetExpr::Values(rows) if !has_clauses => self.values(rows, &|analyzer, position, written| match written {
-                ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default") => {
-                    default_of(column(position)?)
-                }
-                written => inserted(analyzer.expr(written)?, column(position)?),
-            })?,
+            SetExpr::Values(rows) if !has_clauses => {
+                self.values(rows, &|analyzer, position, written| match written {
+                    ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default") => {
+                        default_of(column(position)?)
+                    }
+                    written => inserted(analyzer.expr(written)?, column(position)?),
+                })?
+            }
             _ => self.query(query)?,
         };
         if table.outputs.len() < insert.columns.len().max(1) {
@@ -143,9 +147,5 @@ fn assigned(value: Typed, column: &Type) -> Result<Typed> {
         DataType::List(_) => value.ty.is_list() && column.innermost().data.is_numeric(),
         _ => false,
     };
-    if is_converted || value.ty.data.is_null() {
-        value.cast(column, Cast::Strict)
-    } else {
-        Ok(value)
-    }
+    if is_converted || value.ty.data.is_null() { value.cast(column, Cast::Strict) } else { Ok(value) }
 }

@@ -76,7 +76,8 @@ impl Analyzer<'_> {
         }
         let call = self.parse_call(written)?;
         // Its arguments may not be SQL here, as the unit in BigQuery's `TIMESTAMP_TRUNC(at, DAY)` is not.
-        if registry::is_foreign(&call.name) && self.builtin_function(&call.name).is_none() && !self.is_aggregate(&call) {
+        if registry::is_foreign(&call.name) && self.builtin_function(&call.name).is_none() && !self.is_aggregate(&call)
+        {
             return unknown_function(&call.name, &format!("there is no function {}", call.written_name));
         }
         if self.is_aggregate(&call) {

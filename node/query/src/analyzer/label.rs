@@ -13,7 +13,9 @@ use crate::sql::folded;
 fn weak_label(written: &ast::Expr, value: &Typed) -> &'static str {
     match written {
         ast::Expr::Nested(inner) => weak_label(inner, value),
-        ast::Expr::Cast { .. } | ast::Expr::TypedString(_) | ast::Expr::Interval(_) => value.ty.in_postgres().info().name,
+        ast::Expr::Cast { .. } | ast::Expr::TypedString(_) | ast::Expr::Interval(_) => {
+            value.ty.in_postgres().info().name
+        }
         ast::Expr::Case { .. } => "case",
         _ => "?column?",
     }

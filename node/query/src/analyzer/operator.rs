@@ -92,7 +92,8 @@ impl Analyzer<'_> {
     pub fn binary(&mut self, left: &ast::Expr, op: &BinaryOperator, right: &ast::Expr) -> Result<Typed> {
         use BinaryOperator as Sql;
         if let Sql::PGCustomBinaryOperator(parts) = op {
-            let known = [Sql::PGRegexMatch, Sql::PGRegexNotMatch, Sql::PGLikeMatch, Sql::Eq, Sql::NotEq, Sql::StringConcat];
+            let known =
+                [Sql::PGRegexMatch, Sql::PGRegexNotMatch, Sql::PGLikeMatch, Sql::Eq, Sql::NotEq, Sql::StringConcat];
             let found = known.iter().find(|known| parts.join(".") == format!("pg_catalog.{known}"));
             return found.map_or_else(|| unsupported(op), |op| self.binary(left, op, right));
         }

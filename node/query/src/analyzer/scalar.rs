@@ -33,8 +33,18 @@ use crate::functions::cast::Cast;
 use crate::functions::value::EXTREME;
 
 /// The functions that return `int64` here, but a 32-bit `integer`, or a list of them, in PostgreSQL.
-const RETURN_INTEGER: [&str; 10] =
-    ["array_lower", "array_upper", "width_bucket", "array_length", "array_ndims", "array_position", "array_positions", "cardinality", "regexp_count", "regexp_instr"];
+const RETURN_INTEGER: [&str; 10] = [
+    "array_lower",
+    "array_upper",
+    "width_bucket",
+    "array_length",
+    "array_ndims",
+    "array_position",
+    "array_positions",
+    "cardinality",
+    "regexp_count",
+    "regexp_instr",
+];
 /// The functions that return a 32-bit `integer` in PostgreSQL, or a list of them, if their arguments are no wider.
 const KEEP_WIDTH: [&str; 13] = [
     "abs",
@@ -55,8 +65,17 @@ const KEEP_WIDTH: [&str; 13] = [
 impl Analyzer<'_> {
     pub fn scalar(&self, name: &str, arguments: Vec<Typed>) -> Result<Typed> {
         let name = self.builtin_function(name).map_or(name, |function| function.name());
-        let topics =
-            [Self::on_any, Self::on_numbers, Self::on_texts, Self::on_patterns, Self::on_times, Self::on_periods, Self::on_collections, Self::on_documents, Self::on_catalog];
+        let topics = [
+            Self::on_any,
+            Self::on_numbers,
+            Self::on_texts,
+            Self::on_patterns,
+            Self::on_times,
+            Self::on_periods,
+            Self::on_collections,
+            Self::on_documents,
+            Self::on_catalog,
+        ];
         let overridden = topics.into_iter().find_map(|topic| topic(self, name, &arguments).transpose());
         let value = match overridden {
             Some(value) => value?,

@@ -101,8 +101,11 @@ impl Analyzer<'_> {
     /// Resolves the start of a dotted name to a column. Also returns the remaining parts, which are struct fields or
     /// JSON keys. An inner query's columns hide an outer query's.
     pub fn find_column<'p>(&self, parts: &'p [Ident]) -> Result<Option<(&Item, &'p [Ident])>> {
-        let has_schema =
-            parts.len() > 2 && ["public"].into_iter().chain(Schema::ALL.map(Schema::name)).any(|schema| same_name(schema, &parts[0].value));
+        let has_schema = parts.len() > 2
+            && ["public"]
+                .into_iter()
+                .chain(Schema::ALL.map(Schema::name))
+                .any(|schema| same_name(schema, &parts[0].value));
         for start in (0..=usize::from(has_schema)).rev() {
             let [table, name, rest @ ..] = &parts[start..] else { continue };
             let mut scopes = self.levels.iter().rev().map(|level| &level.scope);

@@ -9,21 +9,21 @@ use datafusion::error::Result;
 use datafusion::logical_expr::Expr;
 use sqlparser::ast::{self, TableAlias};
 
+use super::Input;
+use super::access::json_step;
 use super::call::no_such_function;
 use super::coercion::unify;
-use super::Input;
 use super::join_tree::JoinTree;
 use super::relation::{self, Relation};
 use super::scope::{Item, Reach, Scope};
 use super::types::{Kind, Type, Typed};
-use super::access::json_step;
 use super::zone::session_zone;
 use super::{Analyzer, Output, Table, construct};
 use crate::functions::cast::Cast;
 use crate::functions::catalog::KEYWORDS;
-use crate::sql::folded;
 use crate::functions::json;
 use crate::functions::series::SERIES;
+use crate::sql::folded;
 
 /// The name that DataFusion gives to the column of a series.
 const SERIES_COLUMN: &str = "value";
@@ -105,19 +105,24 @@ impl Analyzer<'_> {
         let mut fields = Vec::new();
         for Output { name, value: list } in lists {
             let expr = self.define(self.levels.len() - 1, |level| &mut level.elements, &name, list.expr);
-            fields.extend([Typed::constant(name), Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) }]);
+            fields.extend([
+                Typed::constant(name),
+                Typed { expr, ty: list.ty.element().unwrap_or(DataType::Null.into()) },
+            ]);
         }
         if fields.len() == 2 { Ok(fields.swap_remove(1)) } else { self.builtin("named_struct", fields) }
     }
 
     /// `jsonb_to_record` and `jsonb_to_recordset`, whose alias lists the members to take, with their types.
     fn records(&mut self, name: &str, document: Typed, alias: Option<&TableAlias>) -> Result<Input> {
-        let Some(alias) = alias.filter(|it| !it.columns.is_empty() && it.columns.iter().all(|it| it.data_type.is_some()))
+        let Some(alias) =
+            alias.filter(|it| !it.columns.is_empty() && it.columns.iter().all(|it| it.data_type.is_some()))
         else {
             return plan_err!("{name} needs columns, as in AS r (id bigint, name text)");
         };
         let document = document.into_document()?;
-        let documents = if name.ends_with("set") { document } else { self.scalar("jsonb_build_array", vec![document])? };
+        let documents =
+            if name.ends_with("set") { document } else { self.scalar("jsonb_build_array", vec![document])? };
         let Input { joins, scope, .. } = self.table_function("jsonb_array_elements", vec![documents], false, None)?;
         let member = |column: &ast::TableAliasColumnDef| {
             let (name, ty) = (folded(&column.name), column.data_type.as_ref().unwrap_or(&ast::DataType::Text));

@@ -50,5 +50,9 @@ fn columns_of(view: &View, mut outputs: Vec<Output>) -> Result<Vec<Output>> {
     if !outputs.iter().map(|output| &output.name).eq(columns.iter().map(|column| &column.source)) {
         return plan_err!("the tables of the view {:?} no longer give its columns; create it again", view.name);
     }
-    Ok(outputs.into_iter().zip(columns).map(|(output, column)| Output { name: column.name.clone(), ..output }).collect())
+    Ok(outputs
+        .into_iter()
+        .zip(columns)
+        .map(|(output, column)| Output { name: column.name.clone(), ..output })
+        .collect())
 }

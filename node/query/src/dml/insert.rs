@@ -67,7 +67,12 @@ impl Destination {
         counted(execution, rows)
     }
 
-    async fn write(&self, rows: &RecordBatch, insertion: &mut dyn Insertion, deadline: &crate::Deadline) -> Result<u64> {
+    async fn write(
+        &self,
+        rows: &RecordBatch,
+        insertion: &mut dyn Insertion,
+        deadline: &crate::Deadline,
+    ) -> Result<u64> {
         if rows.num_rows() > 0 {
             deadline.bound(insertion.write(checked(rows, &self.columns)?)).await??;
         }
@@ -78,7 +83,8 @@ impl Destination {
     fn parsed(&self, columns: Vec<StringArray>, zone: Option<&str>) -> Result<RecordBatch> {
         let parse = |(texts, column): (StringArray, &ColumnSpec)| {
             let (ty, texts): (_, ArrayRef) = (PgType::of_column(&column.column_type), Arc::new(texts));
-            let as_texts = || Cast::Strict.apply(&texts, &if ty.is_array { list_of(DataType::Utf8) } else { DataType::Utf8 });
+            let as_texts =
+                || Cast::Strict.apply(&texts, &if ty.is_array { list_of(DataType::Utf8) } else { DataType::Utf8 });
             let values = match (ty.scalar, zone) {
                 (Scalar::Jsonb, _) if !ty.is_array => Ok(texts.clone()),
                 (Scalar::Timestamptz, Some(zone)) => {

@@ -32,7 +32,9 @@ fn is_storable(field: &Field) -> bool {
     match field.data_type() {
         DataType::List(element) => is_storable(element),
         DataType::Struct(fields) => fields.iter().all(|field| is_storable(field)),
-        other => !matches!(other, DataType::Decimal256(..) | DataType::Time64(_) | DataType::Interval(_) | DataType::Map(..)),
+        other => {
+            !matches!(other, DataType::Decimal256(..) | DataType::Time64(_) | DataType::Interval(_) | DataType::Map(..))
+        }
     }
 }
 
@@ -51,11 +53,17 @@ pub fn table_spec(create: &CreateTable, result: Option<&Schema>, query: &Query<'
     edited(&TableSpec::new(columns), &create.edits, query.request.session.zone())
 }
 
-pub fn view(create: &CreateView, result: &Schema, query: &Query<'_>, tables: &[std::sync::Arc<OpenTable>]) -> Result<Definition> {
+pub fn view(
+    create: &CreateView,
+    result: &Schema,
+    query: &Query<'_>,
+    tables: &[std::sync::Arc<OpenTable>],
+) -> Result<Definition> {
     if create.text.len() > MAX_VIEW_BYTES {
         return Err(Error::too_large("the query of a view", MAX_VIEW_BYTES as u64, "split it into several views"));
     }
-    let has_settings = Sql::parse(&QueryRequest::from(create.text.as_str()).into())?.settings != SettingOverrides::default();
+    let has_settings =
+        Sql::parse(&QueryRequest::from(create.text.as_str()).into())?.settings != SettingOverrides::default();
     if has_settings || !query.request.parameters.is_empty() || !query.request.query.params.is_empty() {
         return Err(Error::sql(sqlstate::NOT_SUPPORTED, "a view takes no parameters and no SETTINGS"));
     }

@@ -69,7 +69,9 @@ impl Prepared {
                 mutation.commit().await.map(|()| self.execution.without_deadline())
             }
             Work::Insert(plan, destination) => destination.insert(plan.start(self.execution)?, access).await,
-            Work::Copy(request, format, destination) => destination.copy(&request, format, self.execution, access).await,
+            Work::Copy(request, format, destination) => {
+                destination.copy(&request, format, self.execution, access).await
+            }
             Work::Define(definition) => access.define(definition).await.map(|()| self.execution.without_deadline()),
             Work::ExplainAnalyze(plan) => {
                 let mut execution = plan.start(self.execution)?;

@@ -64,7 +64,8 @@ impl Engine {
         if part >= read.parts {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
         }
-        let request = QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str()).into();
+        let request =
+            QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str()).into();
         let sql = Sql::parse(&request)?;
         if sql.tables.len() + sql.system_tables.len() > 1 {
             return Err(Error::invalid_query(NOT_REPEATABLE));

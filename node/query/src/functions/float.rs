@@ -120,9 +120,16 @@ pub const WIDTH_BUCKET: Function = Function::new(
             if !(1..i32::MAX.into()).contains(&count) || value.is_nan() || !(to - from).is_finite() || from == to {
                 return exec_err!("width_bucket takes a number, two different finite bounds, and a positive count");
             }
-            let (is_before, is_past) = if from < to { (value < from, value >= to) } else { (value > from, value <= to) };
+            let (is_before, is_past) =
+                if from < to { (value < from, value >= to) } else { (value > from, value <= to) };
             let within = (count as f64 * ((value - from) / (to - from))) as i64;
-            Ok(if is_before { 0 } else if is_past { count + 1 } else { within.min(count - 1) + 1 })
+            Ok(if is_before {
+                0
+            } else if is_past {
+                count + 1
+            } else {
+                within.min(count - 1) + 1
+            })
         })
     },
 );

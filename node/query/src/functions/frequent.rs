@@ -79,7 +79,8 @@ impl Summary {
             // Equal counts may all reach 0. Those that fit stay, so that there are always K values to return.
             let mut spare = capacity - counts.iter().filter(|count| **count > least).count();
             self.counts.retain(|_, count| {
-                let is_kept = *count > least || *count == least && spare.checked_sub(1).map(|left| spare = left).is_some();
+                let is_kept =
+                    *count > least || *count == least && spare.checked_sub(1).map(|left| spare = left).is_some();
                 *count = count.saturating_sub(least);
                 is_kept
             });

@@ -22,8 +22,24 @@ use super::list::{self, list_of};
 use super::{Arguments, Function, boolean, both, first, map, text};
 
 pub const ALL: &[&Function] = &[
-    &CONCAT, &CONTAINS, &DELETE, &GET, &HAS_KEYS, &KEY, &LENGTH, &MEMBER, &MEMBERS, &NORMALIZE, &NUMBER, &OBJECT, &PRESENT, &SET, &STRIP_NULLS, &TEXT,
-    &TO_JSON, &TYPE_NAME,
+    &CONCAT,
+    &CONTAINS,
+    &DELETE,
+    &GET,
+    &HAS_KEYS,
+    &KEY,
+    &LENGTH,
+    &MEMBER,
+    &MEMBERS,
+    &NORMALIZE,
+    &NUMBER,
+    &OBJECT,
+    &PRESENT,
+    &SET,
+    &STRIP_NULLS,
+    &TEXT,
+    &TO_JSON,
+    &TYPE_NAME,
 ];
 
 /// Looks up a value within JSON. Acts as `->` if the second argument is a key or an index, and as `#>` if it is a list

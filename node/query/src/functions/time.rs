@@ -12,8 +12,8 @@ pub mod fields;
 pub mod format;
 pub mod interval;
 pub mod parse;
-pub mod template;
 pub mod session;
+pub mod template;
 mod unit;
 pub mod zone;
 
@@ -22,8 +22,8 @@ use std::ops::RangeInclusive;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::{max, min, nullif};
 use arrow::datatypes::{
-    DataType, Date32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType, TimeUnit,
-    TimestampMicrosecondType,
+    DataType, Date32Type, Float64Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, Time64MicrosecondType,
+    TimeUnit, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
 use datafusion::common::exec_datafusion_err;

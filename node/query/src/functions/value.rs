@@ -73,7 +73,8 @@ pub const EXACT_KEY: Function = Function::new("exact_key", |_| DataType::Binary,
 
 /// Decodes a [`ROW_KEY`] or an [`EXACT_KEY`], and returns its last field. Takes the key, and for each field the value
 /// to use if the key is NULL, which also gives the field's type.
-pub const FROM_ROW_KEY: Function = Function::new("from_row_key", last, |call| decode(&call.array(0)?, &call.values[1..]));
+pub const FROM_ROW_KEY: Function =
+    Function::new("from_row_key", last, |call| decode(&call.array(0)?, &call.values[1..]));
 
 /// Like [`FROM_ROW_KEY`], for each element of a list.
 pub const FROM_ROW_KEYS: Function = Function::new(

@@ -150,7 +150,8 @@ impl Session {
             self.values.extend(other.values.get(name).map(|value| (*name, value.clone())));
             return Ok(());
         }
-        let name = Settings::NAMES.iter().find(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| unknown(name))?;
+        let name =
+            Settings::NAMES.iter().find(|known| known.eq_ignore_ascii_case(name)).ok_or_else(|| unknown(name))?;
         let mut settings = members(&self.settings);
         settings.remove(*name);
         settings.extend(members(&other.settings).remove_entry(*name));

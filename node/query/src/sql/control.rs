@@ -8,21 +8,29 @@ const MAX_TOKENS: usize = 100;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Control {
-    Begin { read_only: Option<bool> },
+    Begin {
+        read_only: Option<bool>,
+    },
     Commit,
     Rollback,
     Savepoint(String),
     Release(String),
     RollbackTo(String),
     /// A value of `None` is `DEFAULT`. A local one lasts until the transaction ends.
-    Set { name: String, value: Option<String>, is_local: bool },
+    Set {
+        name: String,
+        value: Option<String>,
+        is_local: bool,
+    },
     Reset(String),
     ResetAll,
     /// `None` is `ALL`.
     Deallocate(Option<String>),
     DiscardAll,
     /// It asks for what is already the case.
-    Nothing { tag: &'static str },
+    Nothing {
+        tag: &'static str,
+    },
 }
 
 /// A token's text. Words are in lower case, unless they are quoted.

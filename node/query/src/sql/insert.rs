@@ -32,7 +32,11 @@ impl Insert {
             }
             Some(position) => Ok(spec.columns[position].clone()),
         };
-        if self.columns.is_empty() { Ok(spec.columns.clone()) } else { self.columns.iter().enumerate().map(column).collect() }
+        if self.columns.is_empty() {
+            Ok(spec.columns.clone())
+        } else {
+            self.columns.iter().enumerate().map(column).collect()
+        }
     }
 }
 

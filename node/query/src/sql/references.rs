@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use eddyline_api::{Error, Result, SettingOverrides, fold_case};
 use serde_json::Value as Json;
 use sqlparser::ast::{
-    Expr, Function, NamedWindowDefinition, NamedWindowExpr, ObjectName, Query, Select, SetExpr, Setting,
-    TableFactor, Visit, Visitor, WindowType,
+    Expr, Function, NamedWindowDefinition, NamedWindowExpr, ObjectName, Query, Select, SetExpr, Setting, TableFactor,
+    Visit, Visitor, WindowType,
 };
 use sqlparser::tokenizer::Location;
 
@@ -67,9 +67,10 @@ impl<'a> TableName<'a> {
         match *parts {
             [table] => Some(Self::Plain(table)),
             [schema, table] if fold_case(schema) == "public" => Some(Self::Public(table)),
-            [schema, table] => {
-                Schema::ALL.into_iter().find(|known| known.name() == fold_case(schema)).map(|it| Self::System(it, table))
-            }
+            [schema, table] => Schema::ALL
+                .into_iter()
+                .find(|known| known.name() == fold_case(schema))
+                .map(|it| Self::System(it, table)),
             [database, schema, table] if database == DATABASE => Self::of_parts(&[schema, table]),
             _ => None,
         }

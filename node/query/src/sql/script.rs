@@ -26,8 +26,12 @@ pub enum Action {
     /// It returns rows, and changes none.
     Query,
     /// It changes rows, and its result is their number.
-    Change { tag: &'static str },
-    Define { tag: String },
+    Change {
+        tag: &'static str,
+    },
+    Define {
+        tag: String,
+    },
     CopyIn,
     CopyOut(CopyFormat),
     /// It concerns only the session, and is not for the engine.
@@ -81,7 +85,8 @@ fn action(dialect: &Eddyline, tokens: &[TokenWithSpan]) -> Result<Action> {
             Action::Define { tag: format!("{verb:?} {noun:?}") }
         }
         Keyword::COPY => {
-            let is_output = |pair: &[TokenWithSpan]| [&pair[0], &pair[1]].map(keyword) == [Keyword::TO, Keyword::STDOUT];
+            let is_output =
+                |pair: &[TokenWithSpan]| [&pair[0], &pair[1]].map(keyword) == [Keyword::TO, Keyword::STDOUT];
             let Some(position) = tokens.windows(2).rposition(is_output) else { return Ok(Action::CopyIn) };
             let mut parser = Parser::new(dialect).with_tokens_with_locations(tokens[position + 2..].to_vec());
             Action::CopyOut(insert::parse_format(&mut parser).map_err(syntax_error)?)

@@ -54,7 +54,10 @@ pub fn column_list(parser: &mut Parser<'_>) -> Parsed<Vec<String>> {
     if parser.peek_token_ref().token == Token::LParen { in_parentheses(parser, identifier) } else { Ok(Vec::new()) }
 }
 
-pub fn in_parentheses<T>(parser: &mut Parser<'_>, mut item: impl FnMut(&mut Parser<'_>) -> Parsed<T>) -> Parsed<Vec<T>> {
+pub fn in_parentheses<T>(
+    parser: &mut Parser<'_>,
+    mut item: impl FnMut(&mut Parser<'_>) -> Parsed<T>,
+) -> Parsed<Vec<T>> {
     parser.expect_token(&Token::LParen)?;
     let mut items = vec![item(parser)?];
     while parser.consume_token(&Token::Comma) {

@@ -165,7 +165,10 @@ impl Flags {
 
     pub async fn start(self) -> Result<Node> {
         let is_protected = self.tokens.is_some() || self.no_auth || self.role == Role::CompactionWorker;
-        ensure!(self.pg_listen.is_none() || self.role != Role::CompactionWorker, "a compaction-worker takes no --pg-listen");
+        ensure!(
+            self.pg_listen.is_none() || self.role != Role::CompactionWorker,
+            "a compaction-worker takes no --pg-listen"
+        );
         for address in self.pg_listen.into_iter().chain([self.listen]) {
             ensure!(
                 is_protected || address.ip().is_loopback(),

@@ -13,10 +13,9 @@ pub async fn run(call: Call) -> Result<Response> {
     let body = call.small_body().await?;
     let text = decode_text(&body)?;
     let request = if text.trim_start().starts_with('{') { from_json(&body)? } else { QueryRequest::from(&*text) };
-    results::respond(
-        call,
-        |call, sink| async move { call.service.query(&call.caller, call.query_id, request.into(), sink).await },
-    )
+    results::respond(call, |call, sink| async move {
+        call.service.query(&call.caller, call.query_id, request.into(), sink).await
+    })
     .await
 }
 

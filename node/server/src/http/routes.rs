@@ -4,8 +4,9 @@ use axum::http::Method;
 use eddyline_api::Rights::{Admin, Append, Read};
 use eddyline_api::TableSpec;
 use eddyline_api::wire::{
-    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest, ReadInfo, ReadRequest,
-    RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList, VerifyReply,
+    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest, ReadInfo,
+    ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
+    VerifyReply,
 };
 
 use super::operation::Operation;

@@ -187,7 +187,9 @@ impl Connection {
                 self.statements.insert(name, statement.into());
                 self.wire.send(ParseComplete::new())?;
             }
-            Message::Bind(bind) => self.bind(bind).map_err(Fault::from).and_then(|()| Ok(self.wire.send(BindComplete::new())?))?,
+            Message::Bind(bind) => {
+                self.bind(bind).map_err(Fault::from).and_then(|()| Ok(self.wire.send(BindComplete::new())?))?
+            }
             Message::Describe(describe) if describe.target_type == TARGET_TYPE_BYTE_STATEMENT => {
                 self.describe_statement(self.statement(describe.name)?).await?;
             }

@@ -71,7 +71,14 @@ impl Encoding {
     }
 
     /// `zone` is the session's. The first batch brings the header of a COPY with it.
-    pub fn write(&self, columns: &[Column], batch: &RecordBatch, zone: Option<&str>, is_first: bool, chunk: &mut Chunk) -> Result<()> {
+    pub fn write(
+        &self,
+        columns: &[Column],
+        batch: &RecordBatch,
+        zone: Option<&str>,
+        is_first: bool,
+        chunk: &mut Chunk,
+    ) -> Result<()> {
         let to_text = |values: &ArrayRef| sent_text(values, zone);
         let encode = |(values, column): (&ArrayRef, &Column)| match column.is_binary {
             true => to_binary(values, column.ty, &to_text),

@@ -39,13 +39,28 @@ pub struct Running {
 
 impl Running {
     /// `encoding` is `None` for a statement whose result is only a count.
-    pub fn start(service: Arc<Service>, caller: Caller, id: QueryId, mut request: Request, encoding: Option<Encoding>, copies: bool) -> Self {
+    pub fn start(
+        service: Arc<Service>,
+        caller: Caller,
+        id: QueryId,
+        mut request: Request,
+        encoding: Option<Encoding>,
+        copies: bool,
+    ) -> Self {
         let ((sender, events), (data, input)) = (mpsc::channel(1), mpsc::channel(4));
         if copies {
             request.copy_input = Some(Arc::new(Input { events: sender.clone(), data: input.into() }));
         }
         let session = request.session.clone();
-        let sink = Sink { encoding, session, events: sender, columns: Vec::new(), chunk: Chunk::default(), has_sent: false, count: 0 };
+        let sink = Sink {
+            encoding,
+            session,
+            events: sender,
+            columns: Vec::new(),
+            chunk: Chunk::default(),
+            has_sent: false,
+            count: 0,
+        };
         let running = async move {
             // The last rows go out after the query has ended, so that it holds nothing while a slow client reads them.
             let mut sink = service.query(&caller, id, request, sink).await?;

@@ -101,7 +101,8 @@ pub async fn start(front: &Front, stream: TcpStream) -> io::Result<Option<Starte
 /// Returns the token, if the node needs one, and the session.
 async fn log_in(front: &Front, wire: &mut Wire, startup: Startup) -> io::Result<Result<(Option<String>, Session)>> {
     let mut parameters = startup.parameters;
-    let extensions = Vec::from_iter(parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name));
+    let extensions =
+        Vec::from_iter(parameters.extract_if(.., |name, _| name.starts_with("_pq_.")).map(|(name, _)| name));
     if startup.protocol_number_minor > 0 || !extensions.is_empty() {
         wire.send(NegotiateProtocolVersion::new(VERSION, extensions))?;
     }
@@ -121,7 +122,10 @@ async fn log_in(front: &Front, wire: &mut Wire, startup: Startup) -> io::Result<
 
 fn session(mut parameters: BTreeMap<String, String>) -> Result<Session> {
     if let Some(other) = parameters.remove("database").filter(|name| name != DATABASE && !name.is_empty()) {
-        return Err(Error::sql(sqlstate::UNDEFINED_DATABASE, format!("there is no database {other:?}; use {DATABASE}")));
+        return Err(Error::sql(
+            sqlstate::UNDEFINED_DATABASE,
+            format!("there is no database {other:?}; use {DATABASE}"),
+        ));
     }
     let mut session = Session::of_postgres(parameters.remove("user").unwrap_or_default());
     // `-c name=value` or `--name=value`, where a backslash keeps a space within a value.

@@ -47,7 +47,10 @@ impl Statement {
         let declared = |position: usize| match oids.get(position) {
             None | Some(&(0 | UNKNOWN)) => Ok(Arc::default()),
             Some(oid) => PgType::of_oid(*oid).map(|ty| Arc::new(ty.into())).ok_or_else(|| {
-                Error::sql(sqlstate::NOT_SUPPORTED, format!("${} has the type {oid}, which is not supported", position + 1))
+                Error::sql(
+                    sqlstate::NOT_SUPPORTED,
+                    format!("${} has the type {oid}, which is not supported", position + 1),
+                )
             }),
         };
         let types = (0..count).map(declared).collect::<Result<_>>()?;
@@ -59,7 +62,12 @@ impl Statement {
         Self { piece: Some(piece), types: Vec::new(), described: OnceLock::new(), _held: Held::default() }
     }
 
-    pub fn bind(&self, values: &[Option<Bytes>], codes: &[i16], allowance: &Allowance) -> Result<(Vec<Parameter>, Vec<Held>)> {
+    pub fn bind(
+        &self,
+        values: &[Option<Bytes>],
+        codes: &[i16],
+        allowance: &Allowance,
+    ) -> Result<(Vec<Parameter>, Vec<Held>)> {
         if values.len() != self.types.len() {
             return Err(violation(format!("the statement has {} parameters, not {}", self.types.len(), values.len())));
         }
@@ -71,9 +79,12 @@ impl Statement {
                 None if is_binary(codes, position) && self.described.get().is_none() => {
                     Err(violation("a binary value needs a type"))
                 }
-                None => str::from_utf8(bytes).map(str::to_owned).map_err(|_| Error::sql(sqlstate::NOT_UTF8, "it is not UTF-8")),
+                None => str::from_utf8(bytes)
+                    .map(str::to_owned)
+                    .map_err(|_| Error::sql(sqlstate::NOT_UTF8, "it is not UTF-8")),
             };
-            let value = bytes.as_ref().map(text).transpose().map_err(|error| error.within(format!("${}", position + 1)))?;
+            let value =
+                bytes.as_ref().map(text).transpose().map_err(|error| error.within(format!("${}", position + 1)))?;
             held.push(allowance.hold(OVERHEAD_BYTES + value.as_ref().map_or(0, String::len))?);
             parameters.push(Parameter { ty: ty.clone(), value });
         }

@@ -135,6 +135,7 @@ impl State {
 
 /// Says that this many writes stay.
 pub fn stays(writes: u64) -> String {
-    let earlier = if writes == 1 { "1 earlier write stays".to_owned() } else { format!("{writes} earlier writes stay") };
+    let earlier =
+        if writes == 1 { "1 earlier write stays".to_owned() } else { format!("{writes} earlier writes stay") };
     format!("each statement commits alone in Eddyline, so {earlier}")
 }

@@ -141,13 +141,17 @@ impl Wire {
             (b'Q' | b'P' | b'B', Some(allowance)) if length > MAX_SMALL_BYTES => Some(allowance.hold(length)),
             _ => (length <= MAX_SMALL_BYTES && b"BCDEHPQSXcfp".contains(&tag)).then(|| Ok(Held::default())),
         };
-        Ok(match held.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "a message has a wrong type or length"))? {
-            Ok(held) => {
-                self.input.reserve(length.saturating_sub(self.input.len()));
-                Reading::Body { length, _held: held }
-            }
-            Err(error) => Reading::Skipped { left: length, tag, error: error.into() },
-        })
+        Ok(
+            match held
+                .ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "a message has a wrong type or length"))?
+            {
+                Ok(held) => {
+                    self.input.reserve(length.saturating_sub(self.input.len()));
+                    Reading::Body { length, _held: held }
+                }
+                Err(error) => Reading::Skipped { left: length, tag, error: error.into() },
+            },
+        )
     }
 
     /// Queues a message.
@@ -181,11 +185,14 @@ impl Wire {
 fn decode(mut frame: BytesMut) -> Received {
     let tag = frame[0];
     // pgwire would replace the bytes that are not UTF-8, and so change the statement's constants.
-    let texts = frame[HEADER_BYTES..].split(|byte| *byte == 0).take(if tag == b'P' { 2 } else { usize::from(tag == b'Q') });
+    let texts =
+        frame[HEADER_BYTES..].split(|byte| *byte == 0).take(if tag == b'P' { 2 } else { usize::from(tag == b'Q') });
     if texts.into_iter().any(|text| str::from_utf8(text).is_err()) {
         return Received::Refused(tag, Error::sql(sqlstate::NOT_UTF8, "the statement is not UTF-8"));
     }
-    if tag == b'Q' && frame[HEADER_BYTES..].iter().position(|byte| *byte == 0) != frame.len().checked_sub(HEADER_BYTES + 1) {
+    if tag == b'Q'
+        && frame[HEADER_BYTES..].iter().position(|byte| *byte == 0) != frame.len().checked_sub(HEADER_BYTES + 1)
+    {
         return Received::Refused(tag, violation("a statement must end at its only NUL"));
     }
     let mut context = DecodeContext::default();

@@ -30,7 +30,10 @@ pub const TABLES: [(&str, &str); 7] = [
         "constraint_catalog string, constraint_schema string, constraint_name string, table_catalog string, \
          table_schema string, table_name string, constraint_type string \"PRIMARY KEY\"",
     ),
-    ("tables", "table_catalog string, table_schema string, table_name string, table_type string, is_insertable_into string"),
+    (
+        "tables",
+        "table_catalog string, table_schema string, table_name string, table_type string, is_insertable_into string",
+    ),
     ("views", "table_catalog string, table_schema string, table_name string, view_definition string"),
 ];
 
@@ -41,14 +44,18 @@ fn yes_or_no(flag: bool) -> &'static str {
 /// A row may have members that its table has no column for.
 pub fn rows(table: &str, relations: &[Relation]) -> Vec<Value> {
     if table == "schemata" {
-        return SCHEMAS.map(|(_, name)| json!({"catalog_name": DATABASE, "schema_name": name, "schema_owner": DATABASE})).into();
+        return SCHEMAS
+            .map(|(_, name)| json!({"catalog_name": DATABASE, "schema_name": name, "schema_owner": DATABASE}))
+            .into();
     }
     let of_relation = |relation: &Relation| {
         let own = match table {
             "columns" => relation.columns.iter().zip(1..).map(column).collect(),
-            "key_column_usage" => {
-                relation.key_columns().zip(1..).map(|(name, at)| json!({"column_name": name, "ordinal_position": at})).collect()
-            }
+            "key_column_usage" => relation
+                .key_columns()
+                .zip(1..)
+                .map(|(name, at)| json!({"column_name": name, "ordinal_position": at}))
+                .collect(),
             "table_constraints" if !relation.key.is_empty() => vec![json!({})],
             "tables" => {
                 let kind = if relation.is_view { "VIEW" } else { "BASE TABLE" };

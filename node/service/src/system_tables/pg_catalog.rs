@@ -10,17 +10,12 @@ use super::relations::{PUBLIC, Relation, SCHEMAS};
 const HEAP: i64 = 2;
 const BTREE: i64 = 403;
 /// PostgreSQL's numbers for the catalog tables that clients name in a cast to `regclass`.
-const CATALOGS: [(i64, &str); 4] = [(1_247, "pg_type"), (1_259, "pg_class"), (2_606, "pg_constraint"), (2_615, "pg_namespace")];
+const CATALOGS: [(i64, &str); 4] =
+    [(1_247, "pg_type"), (1_259, "pg_class"), (2_606, "pg_constraint"), (2_615, "pg_namespace")];
 
 pub const TABLES: [(&str, &str); 28] = [
-    (
-        "pg_am",
-        "oid int64, amname string, amtype string",
-    ),
-    (
-        "pg_attrdef",
-        "oid int64, adrelid int64, adnum int16, adbin string",
-    ),
+    ("pg_am", "oid int64, amname string, amtype string"),
+    ("pg_attrdef", "oid int64, adrelid int64, adnum int16, adbin string"),
     (
         "pg_attribute",
         "attrelid int64, attname string, atttypid int64, attlen int16, attnum int16, atttypmod int32, \
@@ -37,10 +32,7 @@ pub const TABLES: [(&str, &str); 28] = [
          relforcerowsecurity bool false, relreplident string \"d\", relispartition bool false, relacl list<string>, \
          reloptions list<string>, relpartbound string",
     ),
-    (
-        "pg_collation",
-        "oid int64, collname string, collnamespace int64",
-    ),
+    ("pg_collation", "oid int64, collname string, collnamespace int64"),
     (
         "pg_constraint",
         "oid int64, conname string, connamespace int64, contype string \"p\", condeferrable bool false, \
@@ -54,18 +46,9 @@ pub const TABLES: [(&str, &str); 28] = [
          datistemplate bool false, datallowconn bool true, datcollate string \"C\", datctype string \"C.UTF-8\", \
          datlocale string, daticulocale string, daticurules string, datacl list<string>",
     ),
-    (
-        "pg_description",
-        "objoid int64, classoid int64, objsubid int32, description string",
-    ),
-    (
-        "pg_enum",
-        "oid int64, enumtypid int64, enumsortorder float32, enumlabel string",
-    ),
-    (
-        "pg_extension",
-        "oid int64, extname string, extnamespace int64, extversion string",
-    ),
+    ("pg_description", "objoid int64, classoid int64, objsubid int32, description string"),
+    ("pg_enum", "oid int64, enumtypid int64, enumsortorder float32, enumlabel string"),
+    ("pg_extension", "oid int64, extname string, extnamespace int64, extversion string"),
     (
         "pg_index",
         "indexrelid int64, indrelid int64, indnatts int16, indnkeyatts int16, indisunique bool true, \
@@ -73,69 +56,36 @@ pub const TABLES: [(&str, &str); 28] = [
          indisreplident bool false, indkey list<int16>, indclass list<int64>, indoption list<int16>, \
          indexprs string, indpred string",
     ),
-    (
-        "pg_inherits",
-        "inhrelid int64, inhparent int64, inhseqno int32, inhdetachpending bool",
-    ),
-    (
-        "pg_namespace",
-        "oid int64, nspname string, nspowner int64 10, nspacl list<string>",
-    ),
+    ("pg_inherits", "inhrelid int64, inhparent int64, inhseqno int32, inhdetachpending bool"),
+    ("pg_namespace", "oid int64, nspname string, nspowner int64 10, nspacl list<string>"),
     (
         OBJECTS,
         "oid int64, kind string, name string, key string, alias string, table_name string, definition string, \
          columns list<string>",
     ),
-    (
-        "pg_opclass",
-        "oid int64, opcname string, opcdefault bool",
-    ),
+    ("pg_opclass", "oid int64, opcname string, opcdefault bool"),
     (
         "pg_policy",
         "polname string, polrelid int64, polcmd string, polpermissive bool, polroles list<int64>, polqual string, \
          polwithcheck string",
     ),
-    (
-        "pg_publication",
-        "oid int64, pubname string, puballtables bool",
-    ),
-    (
-        "pg_publication_namespace",
-        "pnpubid int64, pnnspid int64",
-    ),
-    (
-        "pg_publication_rel",
-        "prpubid int64, prrelid int64, prqual string, prattrs list<int16>",
-    ),
-    (
-        "pg_rewrite",
-        "oid int64, rulename string, ev_class int64",
-    ),
-    (
-        "pg_roles",
-        "oid int64 10, rolname string",
-    ),
+    ("pg_publication", "oid int64, pubname string, puballtables bool"),
+    ("pg_publication_namespace", "pnpubid int64, pnnspid int64"),
+    ("pg_publication_rel", "prpubid int64, prrelid int64, prqual string, prattrs list<int16>"),
+    ("pg_rewrite", "oid int64, rulename string, ev_class int64"),
+    ("pg_roles", "oid int64 10, rolname string"),
     (
         "pg_sequence",
         "seqrelid int64, seqstart int64, seqincrement int64, seqmax int64, seqmin int64, seqcache int64, \
          seqcycle bool",
     ),
-    (
-        "pg_settings",
-        "name string, setting string",
-    ),
+    ("pg_settings", "name string, setting string"),
     (
         "pg_statistic_ext",
         "oid int64, stxrelid int64, stxname string, stxnamespace int64, stxstattarget int16, stxkind list<string>",
     ),
-    (
-        "pg_tables",
-        "schemaname string, tablename string, tableowner string",
-    ),
-    (
-        "pg_tablespace",
-        "oid int64, spcname string",
-    ),
+    ("pg_tables", "schemaname string, tablename string, tableowner string"),
+    ("pg_tablespace", "oid int64, spcname string"),
     (
         "pg_type",
         "oid int64, typname string, typnamespace int64 11, typowner int64 10, typlen int16, typtype string \"b\", \
@@ -143,15 +93,15 @@ pub const TABLES: [(&str, &str); 28] = [
          typinput string, typnotnull bool false, typbasetype int64 0, typtypmod int32 -1, typndims int32 0, \
          typcollation int64 0, typdefault string",
     ),
-    (
-        "pg_views",
-        "schemaname string, viewname string, viewowner string, definition string",
-    ),
+    ("pg_views", "schemaname string, viewname string, viewowner string, definition string"),
 ];
 
 pub fn rows(table: &str, relations: &[Relation]) -> Vec<Value> {
     let mut rows = match table {
-        "pg_am" => vec![json!({"oid": HEAP, "amname": "heap", "amtype": "t"}), json!({"oid": BTREE, "amname": "btree", "amtype": "i"})],
+        "pg_am" => vec![
+            json!({"oid": HEAP, "amname": "heap", "amtype": "t"}),
+            json!({"oid": BTREE, "amname": "btree", "amtype": "i"}),
+        ],
         "pg_database" => vec![json!({"datname": DATABASE})],
         "pg_namespace" => SCHEMAS.map(|(oid, name)| json!({"oid": oid, "nspname": name})).into(),
         "pg_roles" => vec![json!({"rolname": DATABASE})],
@@ -189,7 +139,9 @@ fn of_relation(table: &str, relation: &Relation) -> Vec<Value> {
     let numbered = || columns.iter().zip(1..);
     match table {
         "pg_attrdef" => numbered()
-            .filter_map(|(column, number)| Some(json!({"adrelid": oid, "adnum": number, "adbin": column.default.as_ref()?})))
+            .filter_map(|(column, number)| {
+                Some(json!({"adrelid": oid, "adnum": number, "adbin": column.default.as_ref()?}))
+            })
             .collect(),
         "pg_attribute" => Vec::from_iter(numbered().map(|(column, number)| {
             json!({
@@ -221,7 +173,9 @@ fn of_relation(table: &str, relation: &Relation) -> Vec<Value> {
             let prefix = if *schema == PUBLIC { String::new() } else { format!("{}.", schema.1) };
             let [shown, key] = [name, &name.to_lowercase()].map(|name| prefix.clone() + &quote_identifier(name));
             let table_name = (!is_view).then_some(name);
-            vec![json!({"oid": oid, "kind": "regclass", "name": shown, "key": key, "table_name": table_name, "definition": query})]
+            vec![
+                json!({"oid": oid, "kind": "regclass", "name": shown, "key": key, "table_name": table_name, "definition": query}),
+            ]
         }
         _ => Vec::new(),
     }
@@ -231,7 +185,9 @@ fn of_key(table: &str, relation: &Relation) -> Vec<Value> {
     let (index, constraint, name) = (relation.index_oid(), relation.constraint_oid(), relation.key_name());
     let (numbers, count) = (Vec::from_iter(relation.key.iter().map(|position| position + 1)), relation.key.len());
     match table {
-        "pg_class" => vec![json!({"oid": index, "relname": name, "relnamespace": PUBLIC.0, "relam": BTREE, "relkind": "i"})],
+        "pg_class" => {
+            vec![json!({"oid": index, "relname": name, "relnamespace": PUBLIC.0, "relam": BTREE, "relkind": "i"})]
+        }
         "pg_constraint" => vec![json!({
             "oid": constraint,
             "conname": name,
@@ -241,7 +197,9 @@ fn of_key(table: &str, relation: &Relation) -> Vec<Value> {
             "conkey": numbers,
         })],
         "pg_index" => {
-            vec![json!({"indexrelid": index, "indrelid": relation.oid, "indnatts": count, "indnkeyatts": count, "indkey": numbers})]
+            vec![
+                json!({"indexrelid": index, "indrelid": relation.oid, "indnatts": count, "indnkeyatts": count, "indkey": numbers}),
+            ]
         }
         OBJECTS => {
             let columns = Vec::from_iter(relation.key_columns().map(quote_identifier));

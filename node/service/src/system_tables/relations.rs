@@ -72,7 +72,15 @@ impl Relation {
             let ty = PgType::of_oid(column.type_oid).unwrap_or(Scalar::Text.into());
             Attribute::plain(column.name, PgType { modifier: column.type_modifier, ..ty })
         });
-        Self { oid: oid_of(id), schema: PUBLIC, name, columns: columns.collect(), key: Vec::new(), is_view: true, query }
+        Self {
+            oid: oid_of(id),
+            schema: PUBLIC,
+            name,
+            columns: columns.collect(),
+            key: Vec::new(),
+            is_view: true,
+            query,
+        }
     }
 }
 

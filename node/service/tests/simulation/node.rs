@@ -125,7 +125,16 @@ impl Node {
     }
 
     pub async fn sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
-        Ok(self.service.query(&self.caller, QueryId::random(), eddyline_api::wire::QueryRequest::from(sql).into(), Collected(Vec::new())).await?.0)
+        Ok(self
+            .service
+            .query(
+                &self.caller,
+                QueryId::random(),
+                eddyline_api::wire::QueryRequest::from(sql).into(),
+                Collected(Vec::new()),
+            )
+            .await?
+            .0)
     }
 
     pub async fn read(&self, condition: &str) -> Result<Vec<Row>> {

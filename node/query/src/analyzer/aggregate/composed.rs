@@ -13,16 +13,8 @@ use crate::analyzer::{Analyzer, unsupported};
 use crate::functions::frequent::{MAX_K, MostFrequent};
 use crate::functions::value::{FROM_ROW_KEY, FROM_ROW_KEYS, ROW_KEY};
 
-pub const NAMES: [&str; 8] = [
-    "approx_top_k",
-    "arg_max",
-    "arg_min",
-    "count_if",
-    "json_agg",
-    "json_object_agg",
-    "jsonb_agg",
-    "jsonb_object_agg",
-];
+pub const NAMES: [&str; 8] =
+    ["approx_top_k", "arg_max", "arg_min", "count_if", "json_agg", "json_object_agg", "jsonb_agg", "jsonb_object_agg"];
 
 impl Analyzer<'_> {
     pub(super) fn composed(
@@ -32,7 +24,10 @@ impl Analyzer<'_> {
         arguments: &[Typed],
         order: Vec<SortExpr>,
     ) -> Result<Typed> {
-        call.refuse([(call.is_distinct && !call.name.ends_with("_agg") && !call.name.starts_with("arg_"), "DISTINCT")])?;
+        call.refuse([(
+            call.is_distinct && !call.name.ends_with("_agg") && !call.name.starts_with("arg_"),
+            "DISTINCT",
+        )])?;
         match (call.name.replace("jsonb_", "json_").as_str(), arguments) {
             ("count_if", [condition]) => {
                 self.count(rows, Typed::constant(true).only_if(condition.clone().into_boolean()?.expr), false)
@@ -82,7 +77,8 @@ impl Analyzer<'_> {
         let (is_given, fractions) = (fractions.is_valid(0), fractions.value(0));
         let mut percentile = |fraction| self.ordered_set(rows, name, value.clone(), ascends, &[fraction]);
         let ty = percentile(Typed::constant(0.5))?.ty.list();
-        let each = (0..fractions.len()).map(|at| percentile(Typed::constant(ScalarValue::try_from_array(&fractions, at)?)));
+        let each =
+            (0..fractions.len()).map(|at| percentile(Typed::constant(ScalarValue::try_from_array(&fractions, at)?)));
         let results = list(each.collect::<Result<_>>()?)?.to(&ty)?;
         let has_rows = self.count(rows, value, false)?.expr.gt(datafusion::logical_expr::lit(0_i64));
         Ok(if is_given { results.only_if(has_rows) } else { Typed::null(&ty) })

@@ -60,7 +60,13 @@ impl Analyzer<'_> {
             ("current_schema", []) => Typed::constant("public"),
             ("current_schemas", [flag]) => {
                 let has_implicit = flag.clone().into_boolean()?.expr == lit(true);
-                list(["pg_catalog", "public"][usize::from(!has_implicit)..].iter().copied().map(Typed::constant).collect())?
+                list(
+                    ["pg_catalog", "public"][usize::from(!has_implicit)..]
+                        .iter()
+                        .copied()
+                        .map(Typed::constant)
+                        .collect(),
+                )?
             }
             ("current_user" | "session_user" | "current_role" | "user", []) => {
                 Typed::constant(session.user.as_deref().unwrap_or(DATABASE))
@@ -68,7 +74,9 @@ impl Analyzer<'_> {
             ("current_setting", [name, lenient @ ..]) if lenient.len() < 2 => {
                 match name.literal_text().map(|name| session.get(name, self.catalog.cluster)) {
                     Some(Ok((_, value))) => Typed::constant(value),
-                    Some(Err(error)) if lenient.iter().all(|flag| flag.expr != lit(true)) => return Err(external(error)),
+                    Some(Err(error)) if lenient.iter().all(|flag| flag.expr != lit(true)) => {
+                        return Err(external(error));
+                    }
                     None if name.literal().is_none() => return unsupported("current_setting of a computed name"),
                     _ => Typed::null(&Type::TEXT),
                 }
@@ -91,7 +99,8 @@ impl Analyzer<'_> {
             }
             ("pg_table_size" | "pg_relation_size" | "pg_total_relation_size", [table]) => {
                 let name = look_up(self.object_id("regclass", table, Cast::Strict)?, &objects()?, "oid", "table_name")?;
-                let bytes = |column| look_up(name.clone(), &self.system_table(Schema::System, "tables")?, "name", column);
+                let bytes =
+                    |column| look_up(name.clone(), &self.system_table(Schema::System, "tables")?, "name", column);
                 apply(Operator::Plus, bytes("file_bytes")?, bytes("log_bytes")?)?.to(&Type::BIGINT)?
             }
             ("pg_size_pretty", [bytes]) => Typed::call(&SIZE_PRETTY, [integer(bytes)?]),
@@ -109,7 +118,9 @@ impl Analyzer<'_> {
         Ok(Some(match target.to_string().to_ascii_lowercase().trim_start_matches("pg_catalog.") {
             kind @ ("regclass" | "regtype" | "regnamespace") => self.object_id(kind, value, Cast::Strict)?,
             // The catalog names functions by their text.
-            "regproc" => self.builtin("replace", vec![value.clone(), Typed::constant("pg_catalog."), Typed::constant("")])?,
+            "regproc" => {
+                self.builtin("replace", vec![value.clone(), Typed::constant("pg_catalog."), Typed::constant("")])?
+            }
             "text" | "varchar" | "name" if value.ty.kind == Kind::ObjectId => self.named_if_object(value.clone())?,
             _ => return Ok(None),
         }))
@@ -146,7 +157,8 @@ impl Analyzer<'_> {
             },
             None => self.builtin("lower", vec![value.clone().to(&Type::TEXT)?])?,
         };
-        let oid = coalesce(vec![look_up(key.clone(), &objects, "key", "oid")?, look_up(key, &objects, "alias", "oid")?])?;
+        let oid =
+            coalesce(vec![look_up(key.clone(), &objects, "key", "oid")?, look_up(key, &objects, "alias", "oid")?])?;
         match written.filter(|_| mode == Cast::Strict && oid.literal().is_some_and(|oid| oid.is_null())) {
             Some(name) if kind == "regclass" => Err(external(Error::table_not_found(name))),
             Some(name) => refused(sqlstate::UNDEFINED_OBJECT, format!("there is no {} {name:?}", &kind["reg".len()..])),

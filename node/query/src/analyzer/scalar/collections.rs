@@ -103,7 +103,9 @@ impl Analyzer<'_> {
             }
             ("json_get_array", _) => self.builtin(name, arguments.to_vec())?.with(Kind::PathValue),
             ("json_union_to_text", [value]) => value.clone().into_document()?,
-            ("to_jsonb" | "to_json" | "row_to_json" | "array_to_json" | "json_from_scalar", [value]) => value.clone().into_json()?,
+            ("to_jsonb" | "to_json" | "row_to_json" | "array_to_json" | "json_from_scalar", [value]) => {
+                value.clone().into_json()?
+            }
             ("jsonb_typeof" | "json_typeof", [value]) => {
                 Typed::call(&json::TYPE_NAME, [value.clone().into_document()?])
             }

@@ -41,13 +41,18 @@ impl Analyzer<'_> {
                 list(members.collect::<Result<_>>()?)?.into_object()?
             }
             ("build_array", []) => Typed::constant("[]").with(Kind::Json),
-            ("build_array", _) => list(arguments.iter().cloned().map(Typed::into_json).collect::<Result<_>>()?)?.into_json()?,
+            ("build_array", _) => {
+                list(arguments.iter().cloned().map(Typed::into_json).collect::<Result<_>>()?)?.into_json()?
+            }
             ("set", [document, path, value, adds @ ..]) if adds.len() < 2 => {
                 let adds = adds.first().cloned().unwrap_or(Typed::constant(true)).into_boolean()?;
-                let (path, value) = (path.clone().to(&Type::TEXT.list())?, value.clone().cast(&Type::JSON, Cast::Strict)?);
+                let (path, value) =
+                    (path.clone().to(&Type::TEXT.list())?, value.clone().cast(&Type::JSON, Cast::Strict)?);
                 Typed::call(&SET, [document.clone().into_document()?, path, value, adds]).with(Kind::Json)
             }
-            ("strip_nulls", [document]) => Typed::call(&STRIP_NULLS, [document.clone().into_document()?]).with(Kind::Json),
+            ("strip_nulls", [document]) => {
+                Typed::call(&STRIP_NULLS, [document.clone().into_document()?]).with(Kind::Json)
+            }
             _ => return Ok(None),
         }))
     }

@@ -29,7 +29,9 @@ impl Analyzer<'_> {
 
     /// How many times the unit changes between the two times.
     fn date_diff(&self, unit: &Typed, times: [&Typed; 2]) -> Result<Typed> {
-        let Some(name) = unit.literal_text() else { return plan_err!("the unit of date_diff is a constant, as in 'day'") };
+        let Some(name) = unit.literal_text() else {
+            return plan_err!("the unit of date_diff is a constant, as in 'day'");
+        };
         let field = |name: &str, time: Typed| self.scalar("extract", vec![Typed::constant(name), time]);
         let scaled = |value: Typed, factor: i64| apply(Multiply, value, Typed::constant(factor));
         let count = |time: &Typed, within: &str, per_year: i64| {

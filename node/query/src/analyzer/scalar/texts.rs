@@ -5,11 +5,11 @@ use datafusion::common::plan_err;
 use datafusion::error::Result;
 use datafusion::logical_expr::{Operator, lit};
 
-use crate::analyzer::{Analyzer, unsupported};
 use crate::analyzer::arithmetic::apply;
 use crate::analyzer::construct::{case_when, coalesce};
 use crate::analyzer::operator::concatenate;
 use crate::analyzer::types::{Type, Typed};
+use crate::analyzer::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
 use crate::functions::catalog::{PARSE_IDENT, QUOTE};
 use crate::functions::pattern::{MATCHED_PART, REGEX_PATTERN};

@@ -5,13 +5,13 @@ use datafusion::common::{ScalarValue, plan_err};
 use datafusion::error::Result;
 use datafusion::logical_expr::Operator;
 
-use crate::analyzer::{Analyzer, unsupported};
-use crate::analyzer::zone::session_zone;
 use crate::analyzer::arithmetic::apply;
 use crate::analyzer::call::no_such_function;
 use crate::analyzer::comparison::compare;
 use crate::analyzer::construct::case_when;
 use crate::analyzer::types::{Kind, Type, Typed};
+use crate::analyzer::zone::session_zone;
+use crate::analyzer::{Analyzer, unsupported};
 use crate::functions::time::Unit;
 use crate::functions::time::fields::{BIN, EXTRACT, FIELD_SCALE, TRUNCATE, TRUNCATE_IN_ZONE};
 use crate::functions::time::template::{READ, READ_LOCAL, TO_CHAR};
@@ -125,7 +125,8 @@ impl Analyzer<'_> {
                 match arguments.get(6).cloned().map(Typed::into_text).transpose()? {
                     // Here, unlike after AT TIME ZONE, a positive offset is east of Greenwich.
                     Some(zone) => {
-                        let swapped = self.builtin("translate", vec![zone.clone(), Typed::constant("+-"), Typed::constant("-+")])?;
+                        let swapped = self
+                            .builtin("translate", vec![zone.clone(), Typed::constant("+-"), Typed::constant("-+")])?;
                         let is_offset = self.scalar("regexp_like", vec![zone.clone(), Typed::constant("^[+-]")])?;
                         at_time_zone(local, case_when(vec![is_offset.expr], vec![swapped, zone])?)?
                     }
@@ -208,7 +209,9 @@ fn to_timestamp(arguments: &[Typed], unit: i64) -> Result<Typed> {
             match &arguments[1..] {
                 _ if session_zone().is_none() => Ok(time),
                 patterns if !patterns.iter().any(may_name_zone) => time.with(Kind::Local).to(&Type::instant()),
-                [pattern] if pattern.literal_text().is_some_and(|it| it.contains("TZ") || it.ends_with("OF")) => Ok(time),
+                [pattern] if pattern.literal_text().is_some_and(|it| it.contains("TZ") || it.ends_with("OF")) => {
+                    Ok(time)
+                }
                 _ => unsupported("outside UTC, a pattern of to_timestamp that may or may not read a zone"),
             }
         }

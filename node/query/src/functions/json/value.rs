@@ -213,13 +213,16 @@ impl Json {
                 };
                 &mut elements[position]
             }
-            Self::Object(pairs) => match pairs.binary_search_by_key(&(next.len(), *next), |(key, _)| (key.len(), key)) {
-                Ok(position) => &mut pairs[position].1,
-                Err(position) => {
-                    pairs.splice(position..position, (adds && rest.is_empty()).then(|| ((*next).to_owned(), value)));
-                    return Ok(());
+            Self::Object(pairs) => {
+                match pairs.binary_search_by_key(&(next.len(), *next), |(key, _)| (key.len(), key)) {
+                    Ok(position) => &mut pairs[position].1,
+                    Err(position) => {
+                        pairs
+                            .splice(position..position, (adds && rest.is_empty()).then(|| ((*next).to_owned(), value)));
+                        return Ok(());
+                    }
                 }
-            },
+            }
             _ => return Ok(()),
         };
         match rest {

@@ -39,7 +39,8 @@ pub fn convert(values: &ArrayRef, zone: Zone, conversion: &str) -> Result<ArrayR
     };
     map_leaves(values, &|values| {
         let times = || values.as_primitive::<TimestampMicrosecondType>();
-        let parsed = || values.as_string::<i32>().iter().map(|text| text.map(|text| parse::instant_in(text, Some(zone))));
+        let parsed =
+            || values.as_string::<i32>().iter().map(|text| text.map(|text| parse::instant_in(text, Some(zone))));
         match conversion {
             "local" => timestamps(times().try_unary(|instant| checked(instant + zone.offset_at(instant)?))),
             "instant" => timestamps(times().try_unary(|local| zone.instant(local))),

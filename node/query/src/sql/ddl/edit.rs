@@ -21,11 +21,23 @@ const COLUMN_LISTS: [&str; 2] = ["clusterBy", "primaryKey"];
 
 #[derive(Debug, Clone)]
 pub enum Edit {
-    AddColumn { name: String, column_type: ColumnType, if_not_exists: bool, details: Vec<Edit> },
+    AddColumn {
+        name: String,
+        column_type: ColumnType,
+        if_not_exists: bool,
+        details: Vec<Edit>,
+    },
     /// Sets a key of the spec or of a column, or with `None` removes it. The keys of nested objects are joined by dots.
-    Set { column: Option<String>, key: String, value: Option<Json> },
+    Set {
+        column: Option<String>,
+        key: String,
+        value: Option<Json>,
+    },
     /// `value` is a [`constant`].
-    Default { column: String, value: Json },
+    Default {
+        column: String,
+        value: Json,
+    },
     PrimaryKey(Vec<String>),
     AddIndex(Json),
 }
@@ -39,7 +51,9 @@ impl Edit {
         match self {
             Self::AddColumn { name, column_type, if_not_exists, details } => match column(spec, name) {
                 Ok(_) if *if_not_exists => {}
-                Ok(_) => return Err(Error::sql(sqlstate::DUPLICATE_COLUMN, format!("there is already a column {name:?}"))),
+                Ok(_) => {
+                    return Err(Error::sql(sqlstate::DUPLICATE_COLUMN, format!("there is already a column {name:?}")));
+                }
                 Err(_) => {
                     push(&mut spec["columns"], json!({"name": name, "type": column_type}));
                     details.iter().try_for_each(|detail| detail.apply(spec, zone))?;
@@ -115,7 +129,8 @@ fn option_value(key: &str, written: &Json) -> Result<Json> {
 
 /// Writes a constant as an append would, which is how a spec holds a default.
 fn appended(constant: &Json, column_type: &ColumnType, zone: Option<&str>) -> Result<Json> {
-    let json = |text: &str| serde_json::from_str(text).map_err(|fault| Error::invalid_query(format!("not JSON: {fault}")));
+    let json =
+        |text: &str| serde_json::from_str(text).map_err(|fault| Error::invalid_query(format!("not JSON: {fault}")));
     let sql = |outcome: datafusion::error::Result<Json>| outcome.map_err(from_datafusion);
     match (constant, column_type) {
         (Json::Array(elements), ColumnType::List(element)) => {

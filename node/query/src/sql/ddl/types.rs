@@ -75,7 +75,8 @@ impl TypeParser<'_, '_> {
         while name == "struct" && (fields.is_empty() || !self.is_closed && self.parser.consume_token(&Token::Comma)) {
             fields.push((identifier(self.parser)?, self.any(depth)?));
         }
-        let nested = if name == "list" { ColumnType::List(self.any(depth)?.into()) } else { ColumnType::Struct(fields) };
+        let nested =
+            if name == "list" { ColumnType::List(self.any(depth)?.into()) } else { ColumnType::Struct(fields) };
         if !std::mem::take(&mut self.is_closed) {
             self.is_closed = depth > 1 && self.parser.consume_token(&Token::ShiftRight);
             if !self.is_closed {
@@ -106,7 +107,9 @@ fn scalar(parser: &mut Parser<'_>, mut name: String) -> Parsed<ColumnType> {
         | ("varchar", [_], Some((known, _)))
         | ("timestamp" | "timestamptz", [6], Some((known, _))) => Ok(known.clone()),
         (_, _, Some(_)) => refuse(format!("a column of the type {name} takes no such precision")),
-        ("serial" | "bigserial" | "smallserial", ..) => refuse("there are no sequences; use bigint, and give its values"),
+        ("serial" | "bigserial" | "smallserial", ..) => {
+            refuse("there are no sequences; use bigint, and give its values")
+        }
         _ => {
             let known = Vec::from_iter(NAMES.iter().map(|(_, names)| names[0])).join(", ");
             refuse(format!("a column cannot have the type {name}; the types are {known}, numeric, arrays and structs"))

@@ -70,10 +70,17 @@ fn copy_formats(format: &CopyFormat, columns: usize) -> (i8, i16, Vec<i16>) {
 }
 
 impl Connection {
-    fn start(&self, piece: &Piece, parameters: Vec<Parameter>, codes: &[i16], only_describes: bool) -> Result<Box<Run>> {
+    fn start(
+        &self,
+        piece: &Piece,
+        parameters: Vec<Parameter>,
+        codes: &[i16],
+        only_describes: bool,
+    ) -> Result<Box<Run>> {
         let (service, session) = (self.front.service.clone(), self.state.session().clone());
         let caller = service.authenticate(self.token.as_deref());
-        let caller = caller.map_err(|_| Error::new(ErrorCode::Unauthenticated, "the session's token has been revoked"))?;
+        let caller =
+            caller.map_err(|_| Error::new(ErrorCode::Unauthenticated, "the session's token has been revoked"))?;
         let encoding = match &piece.action {
             Action::Query => Some(Encoding::Rows(codes.to_vec())),
             Action::CopyOut(format) => Some(Encoding::Copy(format.clone())),
@@ -112,7 +119,12 @@ impl Connection {
                 tracing::warn!(operation = OPERATION, %error, "a statement failed");
             }
             let is_timeout = run.has_timed_out && error.code == ErrorCode::QueryKilled;
-            if is_timeout { Error::sql(sqlstate::CANCELED, "the statement ran for over statement_timeout") } else { error }.into()
+            if is_timeout {
+                Error::sql(sqlstate::CANCELED, "the statement ran for over statement_timeout")
+            } else {
+                error
+            }
+            .into()
         })
     }
 
@@ -175,7 +187,8 @@ impl Connection {
             (_, Progress::Ended) => return Err(violation("the portal has already been executed").into()),
             (Action::Control(control), _) => self.control(control)?.to_owned(),
             (Action::Query, progress) => {
-                let mut run = if let Progress::Running(run) = progress { run } else { self.open(portal, piece).await? };
+                let mut run =
+                    if let Progress::Running(run) = progress { run } else { self.open(portal, piece).await? };
                 let Some(rows) = self.send_rows(&mut run, max_rows.unwrap_or(usize::MAX)).await? else {
                     // The time until the client asks for more is not the statement's.
                     run.deadline = None;
