@@ -28,7 +28,9 @@ SELECT = "SELECT * FROM events"
 def run(setup: Setup) -> Section:
     count = setup.scaled(ROWS)
     with ExitStack() as stack:
-        node = stack.enter_context(Node(setup.binary, stack.enter_context(scratch.directory(setup, "protocol")), *PG_LISTEN))
+        node = stack.enter_context(
+            Node(setup.binary, stack.enter_context(scratch.directory(setup, "protocol")), *PG_LISTEN)
+        )
         urls = [url_of(node), stack.enter_context(Postgres()).create_database().url]
         ours, theirs = both = [stack.enter_context(connect(url, options="-c TimeZone=UTC")) for url in urls]
         for connection in both:

@@ -9,7 +9,8 @@ import pytest
 
 from harness.client import Client, refusal
 from harness.manual import PAGES, ROOT
-from harness.sql_clients import rows
+from harness.node import Node
+from harness.sql_clients import Connection, rows
 
 SETUP = [
     "CREATE TABLE events (id bigint, at_time timestamptz, host text, ms int, message text)",
@@ -34,13 +35,16 @@ STATEMENTS = [
         for width in ("1 day", "1 month")
         for third in ("'America/New_York'", "INTERVAL '2 hours'", "TIMESTAMPTZ '2026-02-01 00:00:00Z'")
     ],
-    *[f"SELECT date_diff('{unit}', at_time::timestamp, TIMESTAMP '2026-03-09 00:00:01') FROM events ORDER BY id" for unit in UNITS],
+    *[
+        f"SELECT date_diff('{unit}', at_time::timestamp, TIMESTAMP '2026-03-09 00:00:01') FROM events ORDER BY id"
+        for unit in UNITS
+    ],
     "SELECT regexp_extract(message, '[0-9]+'), regexp_extract(message, '(.)=([0-9]+)', 2) FROM events ORDER BY id",
     "SELECT if(ms > 5, 'slow', 'fast'), if(ms = 90, NULL, 100 % (ms - 90)) FROM events ORDER BY id",
     "SELECT host, ms FROM events ORDER BY ALL DESC",
     *[
-        f"SELECT id, version FROM events e ASOF {kind} JOIN deploys d ON e.host = d.host AND e.at_time {sign} d.at_time "
-        "ORDER BY id"
+        f"SELECT id, version FROM events e ASOF {kind} JOIN deploys d "
+        f"ON e.host = d.host AND e.at_time {sign} d.at_time ORDER BY id"
         for kind in ("", "LEFT")
         for sign in (">=", ">", "<=", "<")
     ],
@@ -50,7 +54,7 @@ SAMPLE = "(VALUES (1, 'a'), (2, 'b'), (3, 'b')) AS sample (x, t)"
 LIST_START = "<!-- The rest of this page is generated from SHOW FUNCTIONS. -->\n"
 
 
-def test_statements_get_the_answers_of_duckdb(ours):
+def test_statements_get_the_answers_of_duckdb(ours: Connection) -> None:
     with duckdb.connect() as reference:
         reference.execute("SET TimeZone = 'UTC'")
         for sql in SETUP:
@@ -60,25 +64,27 @@ def test_statements_get_the_answers_of_duckdb(ours):
     assert not {sql: both for sql, both in answers.items() if both[0] != both[1]}
 
 
-def test_approx_top_k_finds_the_frequent_values_among_many(ours):
-    values = "SELECT CASE WHEN n % 10 < 3 THEN -1 WHEN n % 10 = 3 THEN -2 ELSE n END AS v FROM generate_series(1, 300000) n"
+def test_approx_top_k_finds_the_frequent_values_among_many(ours: Connection) -> None:
+    values = (
+        "SELECT CASE WHEN n % 10 < 3 THEN -1 WHEN n % 10 = 3 THEN -2 ELSE n END AS v FROM generate_series(1, 300000) n"
+    )
     assert rows(ours, f"SELECT approx_top_k(v, 2) FROM ({values})") == [([-1, -2],)]
 
 
-def test_a_name_from_another_database_gets_ours(sql_node):
+def test_a_name_from_another_database_gets_ours(sql_node: Node) -> None:
     lines = (ROOT / "node/query/src/analyzer/registry/counterparts.txt").read_text().splitlines()
     for names, counterpart in (line.split(" :: ") for line in lines):
         for name in set(names.split()) - {"any"}:
             assert counterpart in refusal(lambda name=name: Client(sql_node.url).query(f"SELECT {name}(1)")).message
 
 
-def example_value(connection, kind, example):
+def example_value(connection: Connection, kind: str, example: str) -> str:
     sql = {"aggregate": f"SELECT ({example})::text FROM {SAMPLE}", "table": f"SELECT * FROM {example}"}
     found = rows(connection, sql.get(kind, f"SELECT ({example})::text"))
     return "" if kind == "table" else f" is `{found[0][0]}`"
 
 
-def function_list(connection):
+def function_list(connection: Connection) -> str:
     """Runs each example, so the values that the page shows are real."""
     functions = sorted(rows(connection, "SHOW FUNCTIONS"), key=lambda it: (it[2] == "Other", it[2], it[0]))
     lines = []
@@ -95,7 +101,7 @@ def function_list(connection):
     return "\n".join(lines) + "\n"
 
 
-def test_the_manual_lists_the_functions_of_the_registry(ours):
+def test_the_manual_lists_the_functions_of_the_registry(ours: Connection) -> None:
     page = PAGES["functions.md"]
     written = page.read_text()
     current = written[: written.index(LIST_START)] + LIST_START + function_list(ours)

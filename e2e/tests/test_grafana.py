@@ -7,7 +7,8 @@ import pytest
 
 from harness.client import Client
 from harness.manual import ROOT
-from harness.sql_clients import rows
+from harness.node import Node
+from harness.sql_clients import Connection, rows
 
 RANGE = "'2026-03-02T00:00:00Z' AND '2026-03-02T05:59:59.999Z'"
 DAY = """INSERT INTO logs SELECT timestamptz '2026-03-0{}' + n * interval '1 minute',
@@ -22,12 +23,13 @@ TABLES = f"""SELECT CASE WHEN {ON_SEARCH_PATH} THEN quote_ident(table_name)
     ORDER BY CASE WHEN {ON_SEARCH_PATH} THEN 0 ELSE 1 END, 1"""
 COLUMNS = f"""SELECT quote_ident(column_name) AS "column", data_type AS "type" FROM information_schema.columns
     WHERE CASE WHEN array_length(parse_ident('{{0}}'), 1) = 2
-        THEN quote_ident(table_schema) = (parse_ident('{{0}}'))[1] AND quote_ident(table_name) = (parse_ident('{{0}}'))[2]
+        THEN quote_ident(table_schema) = (parse_ident('{{0}}'))[1]
+            AND quote_ident(table_name) = (parse_ident('{{0}}'))[2]
         ELSE quote_ident(table_name) = '{{0}}' AND {ON_SEARCH_PATH} END ORDER BY ordinal_position"""
 LATEST = f"SELECT at AS time, level, message FROM logs WHERE at BETWEEN {RANGE} ORDER BY at DESC LIMIT 100"
 
 
-def expanded(sql):
+def expanded(sql: str) -> str:
     """Fills in Grafana's macros and the dashboard's variables."""
     sql = re.sub(r"\$__timeFilter\((\w+)\)", rf"\1 BETWEEN {RANGE}", sql)
     sql = re.sub(r"\$__timeGroupAlias\((\w+), .*?\)", r'floor(extract(epoch from \1)/600)*600 AS "time"', sql)
@@ -40,7 +42,7 @@ OF_DASHBOARD += [variable["query"] for variable in DASHBOARD["templating"]["list
 
 
 @pytest.fixture
-def logs(sql_node, ours, theirs):
+def logs(sql_node: Node, ours: Connection, theirs: Connection) -> None:
     for connection in (ours, theirs):
         connection.execute("CREATE TABLE logs (at timestamptz, level text, message text)")
         connection.execute('CREATE TABLE "Other" (n int, x real, exact numeric(5,2), tags text[], extra jsonb)')
@@ -50,7 +52,7 @@ def logs(sql_node, ours, theirs):
 
 
 @pytest.mark.usefixtures("logs")
-def test_each_statement_gets_the_answer_of_postgresql(ours, theirs):
+def test_each_statement_gets_the_answer_of_postgresql(ours: Connection, theirs: Connection) -> None:
     for sql in [
         "SELECT extversion FROM pg_extension WHERE extname = 'timescaledb'",
         "SELECT current_setting('server_version_num')::int / 100 >= 1700 AS version",
@@ -67,13 +69,15 @@ def test_each_statement_gets_the_answer_of_postgresql(ours, theirs):
         assert (found.fetchall(), found.statusmessage) == (expected.fetchall(), expected.statusmessage), sql
 
 
-def test_a_comment_alone_checks_the_health(ours, theirs):
+def test_a_comment_alone_checks_the_health(ours: Connection, theirs: Connection) -> None:
     assert ours.pgconn.exec_(b"-- ping").status == theirs.pgconn.exec_(b"-- ping").status
 
 
 @pytest.mark.usefixtures("logs")
-def test_the_time_filter_prunes_and_the_latest_rows_are_lazy(ours):
-    assert any(line.startswith("Lazily read columns") and "message" in line for (line,) in rows(ours, f"EXPLAIN {LATEST}"))
+def test_the_time_filter_prunes_and_the_latest_rows_are_lazy(ours: Connection) -> None:
+    assert any(
+        line.startswith("Lazily read columns") and "message" in line for (line,) in rows(ours, f"EXPLAIN {LATEST}")
+    )
     later = RANGE.replace("03-02", "04-02")
     plan = str(rows(ours, f"EXPLAIN ANALYZE SELECT max(message) FROM logs WHERE at BETWEEN {later}"))
     assert "4320 rows, 0 read; skipped by file_zones 4320" in plan

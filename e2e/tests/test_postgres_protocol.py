@@ -3,7 +3,9 @@
 import random
 import socket
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -13,7 +15,7 @@ from harness.client import Client
 from harness.credentials import issue_certificate, token_of, write_tokens
 from harness.messages import SYNC, bind, execute, message, parse, query
 from harness.node import Node, StartError
-from harness.sql_clients import PG_LISTEN, connect, failure, rows, url_of
+from harness.sql_clients import PG_LISTEN, Connection, connect, failure, rows, url_of
 from harness.waiting import wait_until
 
 FOREVER = "SELECT sum(n) FROM generate_series(1, 1000000000000) n"
@@ -24,16 +26,16 @@ GRANTS = {
 }
 
 
-def running(node):
+def running(node: Node) -> list[str]:
     return Client(node.url).column("SELECT sql FROM system.queries WHERE state = 'running' AND sql NOT LIKE '%system%'")
 
 
-def peak_memory(node):
+def peak_memory(node: Node) -> int:
     with open(f"/proc/{node.pid}/status") as status:
         return next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
 
 
-def test_a_rollback_fails_only_after_a_write_and_says_that_it_stays(ours):
+def test_a_rollback_fails_only_after_a_write_and_says_that_it_stays(ours: Connection) -> None:
     ours.execute("CREATE TABLE t (n int)")
     ours.execute("BEGIN; SET TimeZone = 'Asia/Tokyo'; SELECT 1; ROLLBACK")
     assert rows(ours, "SHOW TimeZone") == [("UTC",)]
@@ -46,7 +48,7 @@ def test_a_rollback_fails_only_after_a_write_and_says_that_it_stays(ours):
     assert "READ COMMITTED" in str(failure(ours, "BEGIN ISOLATION LEVEL SERIALIZABLE"))
 
 
-def test_set_changes_a_setting_for_one_session(sql_node, ours):
+def test_set_changes_a_setting_for_one_session(sql_node: Node, ours: Connection) -> None:
     ours.execute("CREATE TABLE t AS SELECT 1 AS n, 'wide' AS words")
     explain = "EXPLAIN SELECT * FROM t ORDER BY n LIMIT 1"
     ours.execute("SET query_plan_optimize_lazy_materialization = off")
@@ -59,10 +61,11 @@ def test_set_changes_a_setting_for_one_session(sql_node, ours):
 
 
 @pytest.mark.parametrize("zone", ["America/New_York", "Asia/Kathmandu", "+02", "UTC"])
-def test_the_zone_of_a_session_works_as_in_postgresql(ours, theirs, zone):
+def test_the_zone_of_a_session_works_as_in_postgresql(ours: Connection, theirs: Connection, zone: str) -> None:
     expressions = [
         "at", "at::date", "at::timestamp", "at::time", "date_trunc('day', at)", "extract(hour FROM at)::int",
-        "at + interval '1 day'", "at - interval '1 month'", "to_char(at, 'YYYY-MM-DD HH24:MI')", "at > '2026-03-08 02:00'",
+        "at + interval '1 day'", "at - interval '1 month'", "to_char(at, 'YYYY-MM-DD HH24:MI')",
+        "at > '2026-03-08 02:00'",
         "at > date '2026-03-08'", "at::date::timestamptz", "age(at, '2026-01-31 23:00')", "to_jsonb(at)", "ARRAY[at]",
         "make_timestamptz(2026, 3, 8, 2, 30, 0)", "'at ' || at", "to_timestamp('2026-03-08 01', 'YYYY-MM-DD HH24')",
     ]  # fmt: skip
@@ -74,7 +77,9 @@ def test_the_zone_of_a_session_works_as_in_postgresql(ours, theirs, zone):
         assert rows(ours, sql) == rows(theirs, sql), expression
 
 
-def test_a_cancel_request_ends_the_query_and_leaves_the_session(sql_node, ours, background):
+def test_a_cancel_request_ends_the_query_and_leaves_the_session(
+    sql_node: Node, ours: Connection, background: ThreadPoolExecutor
+) -> None:
     error = background.submit(failure, ours, FOREVER)
     wait_until(lambda: running(sql_node), "the query to run")
     with messages.open_socket(sql_node.postgres_address) as stranger:
@@ -86,7 +91,7 @@ def test_a_cancel_request_ends_the_query_and_leaves_the_session(sql_node, ours, 
     assert rows(ours, "SELECT state FROM system.queries WHERE sql = %s", FOREVER) == [("cancelled",)]
 
 
-def test_a_result_waits_for_its_reader_and_ends_with_the_connection(sql_node):
+def test_a_result_waits_for_its_reader_and_ends_with_the_connection(sql_node: Node) -> None:
     with messages.session(sql_node.postgres_address) as session:
         before = peak_memory(sql_node)
         session.send(query("SELECT repeat('x', 100), n FROM generate_series(1, 1000000000000) n"))
@@ -97,14 +102,14 @@ def test_a_result_waits_for_its_reader_and_ends_with_the_connection(sql_node):
     wait_until(lambda: not running(sql_node), "the query to end")
 
 
-def test_a_portal_gives_its_rows_in_parts(sql_node):
+def test_a_portal_gives_its_rows_in_parts(sql_node: Node) -> None:
     with messages.session(sql_node.postgres_address) as session:
         session.send(parse("SELECT * FROM generate_series(1, 5)") + bind() + execute(2) * 3 + SYNC)
         assert b"".join(tag for tag, _ in session.until_ready()) == b"12DDsDDsDC"
 
 
 @pytest.mark.parametrize("good_rows", [3, 300_000])
-def test_a_copy_stores_all_its_rows_or_none(sql_node, ours, good_rows):
+def test_a_copy_stores_all_its_rows_or_none(sql_node: Node, ours: Connection, good_rows: int) -> None:
     ours.execute("CREATE TABLE t (n int, words text)")
     data = "".join(f"{n}\tsome words of row {n}\n" for n in range(good_rows))
     for ending, complaint in [("x\ty\n", f"{good_rows + 1}"), ("1\n", "words"), (None, "gave up")]:
@@ -122,7 +127,7 @@ def test_a_copy_stores_all_its_rows_or_none(sql_node, ours, good_rows):
     wait_until(lambda: not Client(sql_node.url).streams("t"), "the statements' streams to go")
 
 
-def test_the_port_has_the_tokens_rights_and_certificate_of_the_node(binary, tmp_path):
+def test_the_port_has_the_tokens_rights_and_certificate_of_the_node(binary: Path, tmp_path: Path) -> None:
     tokens, certificate = tmp_path / "tokens.yaml", issue_certificate(tmp_path / "tls")
     write_tokens(tokens, GRANTS)
     flags = ["--tokens", str(tokens), "--tls-cert", str(certificate.chain), "--tls-key", str(certificate.key)]
@@ -151,13 +156,19 @@ def test_the_port_has_the_tokens_rights_and_certificate_of_the_node(binary, tmp_
             "DROP TABLE open",
         ):
             assert failure(reader, sql).sqlstate == "42501", sql
-        for table in ("information_schema.tables", "information_schema.columns", "pg_class", "pg_attribute", "system.columns"):
+        for table in (
+            "information_schema.tables",
+            "information_schema.columns",
+            "pg_class",
+            "pg_attribute",
+            "system.columns",
+        ):
             seen = str(rows(reader, f"SELECT * FROM {table}"))
             assert "open" in seen and "'secret" not in seen, table
 
         write_tokens(tokens, {"admin": GRANTS["admin"]})
 
-        def is_revoked():
+        def is_revoked() -> bool:
             with suppress(psycopg.errors.InvalidPassword):
                 return not rows(reader, "SELECT 1")
             return True
@@ -165,12 +176,12 @@ def test_the_port_has_the_tokens_rights_and_certificate_of_the_node(binary, tmp_
         wait_until(is_revoked, "the open session to lose its token")
 
 
-def test_the_port_stays_on_loopback_without_tokens(binary, tmp_path):
+def test_the_port_stays_on_loopback_without_tokens(binary: Path, tmp_path: Path) -> None:
     with pytest.raises(StartError, match="--tokens"):
         Node(binary, tmp_path, "--pg-listen", "0.0.0.0:0").start()
 
 
-def test_statements_count_like_those_over_http(sql_node, ours):
+def test_statements_count_like_those_over_http(sql_node: Node, ours: Connection) -> None:
     api = Client(sql_node.url)
     before = api.metric("eddyline_requests_total", operation="query")
     rows(ours, "SELECT 41 + %s", 1)
@@ -181,7 +192,7 @@ def test_statements_count_like_those_over_http(sql_node, ours):
     assert rows(ours, "SELECT length(%s)", "x" * (2 << 20)) == [(2 << 20,)]
 
 
-def test_a_full_node_refuses_a_session_at_once(binary, tmp_path):
+def test_a_full_node_refuses_a_session_at_once(binary: Path, tmp_path: Path) -> None:
     with Node(binary, tmp_path, "--memory", "256Mi", *PG_LISTEN) as node, ExitStack() as stack:
         for _ in range(64):
             stack.enter_context(connect(url_of(node)))
@@ -189,7 +200,7 @@ def test_a_full_node_refuses_a_session_at_once(binary, tmp_path):
             connect(url_of(node))
 
 
-def test_shutdown_does_not_wait_for_an_idle_session(sql_node, ours):
+def test_shutdown_does_not_wait_for_an_idle_session(sql_node: Node, ours: Connection) -> None:
     sql_node.terminate(15)
     assert isinstance(failure(ours, "SELECT 1"), psycopg.OperationalError)
 
@@ -200,7 +211,12 @@ BINARY_ROWS = b"PGCOPY\n\xff\r\n\0" + struct.pack("!iihiqi", 0, 0, 2, 8, 1, len(
 TYPED = [(1016, ARRAY), (1700, NUMERIC), (1184, bytes(8)), (1186, bytes(16)), (3802, b'\1{"a": 1}'), (1082, bytes(4))]
 CONVERSATIONS = [
     [query("SELECT 1; SET TimeZone = 'Asia/Tokyo'; SHOW ALL")],
-    [parse("SELECT $1, $2, $3, $4, $5, $6", [oid for oid, _ in TYPED]), bind([it for _, it in TYPED], True), execute(), SYNC],
+    [
+        parse("SELECT $1, $2, $3, $4, $5, $6", [oid for oid, _ in TYPED]),
+        bind([it for _, it in TYPED], True),
+        execute(),
+        SYNC,
+    ],
     [parse("SELECT $1 + n FROM t"), message(b"D", b"S\0"), bind([b"1"]), execute(1), message(b"C", b"P\0"), SYNC],
     [query("COPY t FROM STDIN (FORMAT binary)"), message(b"d", BINARY_ROWS), message(b"c")],
     [query("COPY t FROM STDIN CSV"), message(b"d", b'1,"{1,2}"\n'), message(b"f", b"no\0")],
@@ -208,7 +224,7 @@ CONVERSATIONS = [
 EXTREMES = [b"\x7f\xff\xff\xff", b"\x80\0\0\0", b"\xff\xff\xff\xff", b"\x7f\xff", b"\xff\xff", b"\0", b"\x40\0\0\0"]
 
 
-def edited(choose, original):
+def edited(choose: random.Random, original: bytes) -> bytes:
     """Most edits leave the length alone, so that they get past the framing."""
     data = bytearray(original)
     for _ in range(choose.randint(1, 3)):
@@ -217,7 +233,7 @@ def edited(choose, original):
     return bytes(data)
 
 
-def test_seeded_edits_of_messages_cause_no_panic_and_no_large_allocation(sql_node, ours):
+def test_seeded_edits_of_messages_cause_no_panic_and_no_large_allocation(sql_node: Node, ours: Connection) -> None:
     ours.execute("CREATE TABLE t (n bigint, numbers bigint[])")
     before, refusals = peak_memory(sql_node), 0
     for seed in range(4_000):

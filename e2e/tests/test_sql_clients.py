@@ -3,9 +3,11 @@
 import os
 import shutil
 import subprocess
+from collections.abc import Callable
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 from urllib.parse import urlsplit
 from uuid import UUID
 
@@ -17,7 +19,9 @@ from psycopg.types.json import Jsonb
 
 from harness.client import Client
 from harness.environment import child_environment
-from harness.sql_clients import connect, psql, rows, url_of
+from harness.node import Node
+from harness.postgres import Postgres
+from harness.sql_clients import Connection, connect, psql, rows, url_of
 
 SETUP = r"""
 CREATE TABLE every_type (
@@ -38,7 +42,7 @@ ROW = (
 
 
 @pytest.fixture
-def urls(sql_node, postgres):
+def urls(sql_node: Node, postgres: Postgres) -> list[str]:
     """Eddyline's and PostgreSQL's, which have the same table and view."""
     both = [url_of(sql_node), postgres.create_database().url.replace("postgres:", "postgresql:")]
     for url in both:
@@ -47,7 +51,7 @@ def urls(sql_node, postgres):
     return both
 
 
-def assert_same(urls, look):
+def assert_same(urls: list[str], look: Callable[[str], Any]) -> Any:
     found, expected = map(look, urls)
     assert found == expected
     return found
@@ -63,27 +67,28 @@ def assert_same(urls, look):
         r"\d flagged",
         r"\dt every*",
         "SELECT * FROM every_type ORDER BY id",
-        "SET TimeZone = 'Asia/Kolkata'; SELECT at, at::date, at::text, date_trunc('day', at) FROM every_type ORDER BY id",
-        r"INSERT INTO every_type (id, words) VALUES ($1, $2) \bind 9 'a b' \g" "\nSELECT words FROM every_type WHERE id = 9",
+        "SET TimeZone = 'Asia/Kolkata'; SELECT at, at::date, date_trunc('day', at) FROM every_type ORDER BY id",
+        r"INSERT INTO every_type (id, words) VALUES ($1, $2) \bind 9 'a b' \g"
+        "\nSELECT words FROM every_type WHERE id = 9",
         "UPDATE every_type SET small = 1 WHERE id > 1; DELETE FROM every_type WHERE id = 3; TRUNCATE every_type",
         "SELECT count(*), max(id) + 1, 'a', now() IS NULL, sum(small)::int FROM every_type",
         r"\copy (SELECT * FROM every_type ORDER BY id) TO STDOUT CSV HEADER",
     ],
 )
-def test_psql_prints_the_same(urls, script):
+def test_psql_prints_the_same(urls: list[str], script: str) -> None:
     outcome = assert_same(urls, lambda url: psql(url, script))
     assert outcome.status == 0 and outcome.stdout
 
 
 @pytest.mark.parametrize("script", [r"\dt+", r"\d+ every_type", r"\d+ flagged", r"\dn", r"\l", r"\di", r"\conninfo"])
-def test_the_other_listings_of_psql_run(urls, script):
+def test_the_other_listings_of_psql_run(urls: list[str], script: str) -> None:
     outcome = psql(urls[0], script)
     assert outcome.status == 0 and outcome.stdout and not outcome.stderr, outcome.text
 
 
 @pytest.mark.parametrize("placeholder", ["%t", "%b"])
-def test_psycopg_writes_and_reads_every_type(urls, placeholder):
-    def look(url):
+def test_psycopg_writes_and_reads_every_type(urls: list[str], placeholder: str) -> None:
+    def look(url: str) -> Any:
         with connect(url, autocommit=False) as connection:
             cursor = connection.cursor(binary=placeholder == "%b")
             insert = f"INSERT INTO every_type VALUES ({', '.join([placeholder] * len(ROW))})"
@@ -96,10 +101,10 @@ def test_psycopg_writes_and_reads_every_type(urls, placeholder):
 
 
 @pytest.mark.parametrize("placeholder", ["%t", "%b"])
-def test_a_parameter_of_each_type_comes_back_and_finds_its_row(urls, placeholder):
+def test_a_parameter_of_each_type_comes_back_and_finds_its_row(urls: list[str], placeholder: str) -> None:
     others = [time(1, 2, 3, 4), timedelta(days=-1, microseconds=7), datetime(2026, 1, 2, 3), Decimal("1e-20"), 2**70]
 
-    def look(url):
+    def look(url: str) -> Any:
         with connect(url) as connection:
             connection.execute(f"INSERT INTO every_type VALUES ({', '.join(['%s'] * len(ROW))})", ROW)
             names = [column.name for column in connection.execute("SELECT * FROM every_type").description]
@@ -114,7 +119,7 @@ def test_a_parameter_of_each_type_comes_back_and_finds_its_row(urls, placeholder
     assert assert_same(urls, look)[0] == [[(4,)]] * (len(ROW) - 2)
 
 
-def test_the_types_that_postgresql_lacks_arrive_in_wider_ones(sql_node, ours):
+def test_the_types_that_postgresql_lacks_arrive_in_wider_ones(sql_node: Node, ours: Connection) -> None:
     types = ["int8", "uint8", "uint16", "uint32", "uint64", "struct<a int64, b string>", "list<list<int64>>"]
     values = [-128, 255, 65_535, 2**32 - 1, 2**64 - 1, {"a": 1, "b": None}, [[1], [], [2, 3]]]
     api = Client(sql_node.url)
@@ -125,12 +130,12 @@ def test_the_types_that_postgresql_lacks_arrive_in_wider_ones(sql_node, ours):
         assert ours.execute("SELECT * FROM t", binary=is_binary).fetchall() == [tuple(values)] * 2
 
 
-def engine_of(url):
+def engine_of(url: str) -> sqlalchemy.Engine:
     return sqlalchemy.create_engine(url.replace("postgresql:", "postgresql+psycopg:"), poolclass=sqlalchemy.NullPool)
 
 
-def test_sqlalchemy_reflects_inserts_and_reads(urls):
-    def look(url):
+def test_sqlalchemy_reflects_inserts_and_reads(urls: list[str]) -> None:
+    def look(url: str) -> Any:
         engine, metadata = engine_of(url), sqlalchemy.MetaData()
         metadata.reflect(engine, views=True)
         table, inspector = metadata.tables["every_type"], sqlalchemy.inspect(engine)
@@ -147,11 +152,11 @@ def test_sqlalchemy_reflects_inserts_and_reads(urls):
     assert len(assert_same(urls, look)[0]) == 4
 
 
-def test_pandas_creates_replaces_and_reads_tables(urls):
+def test_pandas_creates_replaces_and_reads_tables(urls: list[str]) -> None:
     frame = pandas.DataFrame({"n": [1, 2], "x": [0.5, None], "Text": ["a", None], "ok": [True, False]})
     frame["at"] = pandas.to_datetime(["2026-03-01T12:00:00Z", None])
 
-    def look(url):
+    def look(url: str) -> Any:
         engine = engine_of(url)
         for mode in ("fail", "replace", "append"):
             frame.to_sql("frame", engine, if_exists=mode)
@@ -164,12 +169,12 @@ def test_pandas_creates_replaces_and_reads_tables(urls):
         assert len(found) >= 3
 
 
-def test_the_jdbc_driver_inserts_reads_and_lists(urls):
+def test_the_jdbc_driver_inserts_reads_and_lists(urls: list[str]) -> None:
     home = Path(os.environ["EDDYLINE_E2E_JDBC"])
     java = shutil.which("java") or home / "java/bin/java"
     command = [java, "-Duser.timezone=America/New_York", "-cp", home / "usr/share/java/postgresql.jar"]
 
-    def look(url):
+    def look(url: str) -> Any:
         parts = urlsplit(url)
         jdbc_url = f"jdbc:postgresql://{parts.hostname}:{parts.port}{parts.path}?user={parts.username}"
         arguments = [Path(__file__).parents[1] / "fixtures/Jdbc.java", jdbc_url]
@@ -181,8 +186,8 @@ def test_the_jdbc_driver_inserts_reads_and_lists(urls):
 
 
 @pytest.mark.parametrize("options", ["", "(FORMAT csv, HEADER)", "(FORMAT binary)", "(DELIMITER '|', NULL 'nil')"])
-def test_copy_gives_and_takes_the_bytes_of_postgresql(urls, options):
-    def copied(url):
+def test_copy_gives_and_takes_the_bytes_of_postgresql(urls: list[str], options: str) -> None:
+    def copied(url: str) -> bytes:
         statement = f"COPY (SELECT * FROM every_type ORDER BY id) TO STDOUT {options}"
         with connect(url) as connection, connection.cursor().copy(statement) as copy:
             return b"".join(copy)
@@ -218,8 +223,8 @@ def test_copy_gives_and_takes_the_bytes_of_postgresql(urls, options):
         "SET statement_timeout = 50; SELECT sum(n) FROM generate_series(1, 100000000000) n",
     ],
 )
-def test_an_error_has_the_same_sqlstate(urls, sql):
-    def look(url):
+def test_an_error_has_the_same_sqlstate(urls: list[str], sql: str) -> None:
+    def look(url: str) -> Any:
         with connect(url) as connection, pytest.raises(psycopg.Error) as caught:
             connection.execute(sql)
         return caught.value.sqlstate

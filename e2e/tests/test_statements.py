@@ -1,29 +1,32 @@
 """DDL, INSERT and views, by both protocols."""
 
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import psycopg
 import pytest
 
 from harness.client import Client, refusal
-from harness.cluster import STILL
+from harness.cluster import STILL, Cluster
 from harness.credentials import write_key
 from harness.node import Node
-from harness.sql_clients import PG_LISTEN, connect, failure, rows, url_of
+from harness.sql_clients import PG_LISTEN, Connection, connect, failure, rows, url_of
 from harness.waiting import wait_until
 
 WIDE_ROWS = "SELECT n, repeat(md5(n::text), 8) AS words FROM generate_series(1, {}) n"
 
 
 @pytest.fixture
-def api(sql_node):
+def api(sql_node: Node) -> Client:
     return Client(sql_node.url)
 
 
-def run(api, *statements):
+def run(api: Client, *statements: str) -> None:
     for sql in statements:
         api.call("POST", "/v1/query", {"sql": sql})
 
 
-def test_create_table_gives_the_spec_of_a_put_and_show_create_gives_it_back(api):
+def test_create_table_gives_the_spec_of_a_put_and_show_create_gives_it_back(api: Client) -> None:
     spec = {
         "columns": [
             {"name": "id", "type": "int64", "nullable": False},
@@ -55,7 +58,7 @@ def test_create_table_gives_the_spec_of_a_put_and_show_create_gives_it_back(api)
     assert api.table("put")["spec"] == expected
 
 
-def test_a_script_leaves_what_it_leaves_in_postgresql(ours, theirs):
+def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: Connection) -> None:
     script = [
         "CREATE TABLE t (id int NOT NULL, words varchar DEFAULT 'none', exact numeric(5,1))",
         "CREATE TABLE IF NOT EXISTS t (other int)",
@@ -107,14 +110,14 @@ def test_a_script_leaves_what_it_leaves_in_postgresql(ours, theirs):
         ("DROP TABLE t", "CASCADE"),
     ],
 )
-def test_a_refused_statement_names_the_cause_and_changes_nothing(api, sql, complaint):
+def test_a_refused_statement_names_the_cause_and_changes_nothing(api: Client, sql: str, complaint: str) -> None:
     run(api, "CREATE TABLE t (n int)", "INSERT INTO t VALUES (1)", "CREATE VIEW v AS SELECT * FROM t")
     error = refusal(lambda: run(api, sql))
     assert error.status < 500 and complaint in error.message
     assert (api.query("SELECT * FROM v"), api.column("SELECT name FROM system.tables")) == ([(1,)], ["t"])
 
 
-def test_a_managed_table_refuses_ddl_and_takes_rows(api):
+def test_a_managed_table_refuses_ddl_and_takes_rows(api: Client) -> None:
     run(api, "CREATE TABLE t (n int)")
     api.call("PUT", "/v1/managers", {"tables": {"T": "the Table resource prod/t"}})
     for sql in ("DROP TABLE t", "ALTER TABLE t ADD m int", "CREATE INDEX ON t (n)"):
@@ -124,7 +127,9 @@ def test_a_managed_table_refuses_ddl_and_takes_rows(api):
     run(api, "DROP TABLE t")
 
 
-def test_an_insert_larger_than_memory_is_all_or_nothing(binary, tmp_path, background):
+def test_an_insert_larger_than_memory_is_all_or_nothing(
+    binary: Path, tmp_path: Path, background: ThreadPoolExecutor
+) -> None:
     with Node(binary, tmp_path, "--memory", "256Mi", *PG_LISTEN) as node, connect(url_of(node)) as connection:
         api, total = Client(node.url), 1_200_000
         connection.execute("CREATE TABLE t (n bigint, words text)")
@@ -136,7 +141,9 @@ def test_an_insert_larger_than_memory_is_all_or_nothing(binary, tmp_path, backgr
         assert api.query("SELECT count(*), sum(n) FROM t") == [(total, total * (total + 1) // 2)]
 
 
-def test_a_crash_during_an_insert_leaves_none_of_its_rows(sql_node, api, ours, background):
+def test_a_crash_during_an_insert_leaves_none_of_its_rows(
+    sql_node: Node, api: Client, ours: Connection, background: ThreadPoolExecutor
+) -> None:
     ours.execute("CREATE TABLE t (n bigint, words text)")
     error = background.submit(failure, ours, f"INSERT INTO t {WIDE_ROWS.format(10**10)}")
     wait_until(lambda: any(stream["nextOffset"] for stream in api.streams("t")), "some rows to be stored")
@@ -146,7 +153,7 @@ def test_a_crash_during_an_insert_leaves_none_of_its_rows(sql_node, api, ours, b
     assert Client(sql_node.url).count("t") == 0
 
 
-def test_every_server_of_a_cluster_sees_a_statement_at_once(cluster):
+def test_every_server_of_a_cluster_sees_a_statement_at_once(cluster: Cluster) -> None:
     cluster.flags |= STILL
     cluster.start(servers=2, workers=0)
     one, other = map(Client, cluster.urls())
@@ -159,13 +166,17 @@ def test_every_server_of_a_cluster_sees_a_statement_at_once(cluster):
     assert other.count("v") == 0
 
 
-def test_a_top_n_stays_lazy_through_a_view(api):
-    run(api, f"CREATE TABLE t AS {WIDE_ROWS.format(1_000)}", "CREATE VIEW v AS SELECT n AS key, words FROM t WHERE n > 5")
+def test_a_top_n_stays_lazy_through_a_view(api: Client) -> None:
+    run(
+        api,
+        f"CREATE TABLE t AS {WIDE_ROWS.format(1_000)}",
+        "CREATE VIEW v AS SELECT n AS key, words FROM t WHERE n > 5",
+    )
     assert "Lazily read columns: words" in api.column("EXPLAIN SELECT * FROM v ORDER BY key DESC LIMIT 3")
     assert api.column("SELECT key FROM v ORDER BY key LIMIT 2") == [6, 7]
 
 
-def test_the_query_of_a_view_on_an_encrypted_table_is_not_stored_as_text(binary, tmp_path):
+def test_the_query_of_a_view_on_an_encrypted_table_is_not_stored_as_text(binary: Path, tmp_path: Path) -> None:
     write_key(tmp_path / "keys", "main")
     with Node(binary, tmp_path, "--keys", str(tmp_path / "keys")) as node:
         api = Client(node.url)
@@ -175,7 +186,7 @@ def test_the_query_of_a_view_on_an_encrypted_table_is_not_stored_as_text(binary,
         assert not [path for path in node.data_dir.rglob("*") if path.is_file() and b"a-secret" in path.read_bytes()]
 
 
-def test_system_columns_has_the_stored_bytes_of_each(sql_node, api):
+def test_system_columns_has_the_stored_bytes_of_each(sql_node: Node, api: Client) -> None:
     run(api, f"CREATE TABLE t AS {WIDE_ROWS.format(20_000)}")
     api.optimize("t")
     sizes = dict(api.query("SELECT name, stored_bytes FROM system.columns WHERE table_name = 't'"))

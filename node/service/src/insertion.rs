@@ -74,7 +74,7 @@ impl Inserter {
         let Some(rows) = self.take_rows().await? else { return Ok(()) };
         let offset = self.streamed_rows.unwrap_or(0);
         self.streamed_rows = Some(offset + rows.num_rows() as u64);
-        self.on_main_threads(|target| async move { patiently(|| target.append_at(offset, &rows)).await }).await
+        self.on_main_threads(|target| async move { retrying(|| target.append_at(offset, &rows)).await }).await
     }
 }
 
@@ -150,14 +150,14 @@ impl Target {
 
     async fn commit(&self) -> Result<()> {
         let Self { service, caller, table, stream } = self;
-        patiently(|| service.finalize(caller, table, stream)).await?;
-        patiently(|| service.commit(caller, table, vec![stream.clone()])).await.map(drop)
+        retrying(|| service.finalize(caller, table, stream)).await?;
+        retrying(|| service.commit(caller, table, vec![stream.clone()])).await.map(drop)
     }
 
     async fn clean_up(&self, has_stream: bool, created: Option<TableId>) -> Result<()> {
         let Self { service, table, stream, .. } = self;
         if has_stream {
-            patiently(|| service.streams.delete_stream(table, stream)).await?;
+            retrying(|| service.streams.delete_stream(table, stream)).await?;
         }
         let Some(id) = created else { return Ok(()) };
         // Someone else may have begun to write to the table.
@@ -170,7 +170,7 @@ impl Target {
     }
 }
 
-async fn patiently<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
+async fn retrying<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match step().await {

@@ -16,6 +16,8 @@ use tracing::Instrument;
 
 use super::rows::{Chunk, Column, Encoding};
 
+/// As over HTTP, so that the same dashboards and alerts cover both protocols.
+pub const OPERATION: &str = "query";
 const CHUNK_BYTES: usize = 128 << 10;
 const ROWS_PER_WRITE: usize = 1_024;
 
@@ -66,7 +68,7 @@ impl Running {
             let mut sink = service.query(&caller, id, request, sink).await?;
             sink.send().await.map(|()| sink.count)
         };
-        let span = tracing::info_span!("request", operation = "postgres", query = %id);
+        let span = tracing::error_span!("request", operation = OPERATION, query = %id);
         Self { events, task: AbortOnDropHandle::new(tokio::spawn(running.instrument(span))), data }
     }
 

@@ -18,11 +18,9 @@ use super::{Connection, Fault};
 use crate::metrics::METRICS;
 use crate::postgres::allowance::Held;
 use crate::postgres::rows::{Chunk, Column, Encoding, description};
-use crate::postgres::running::{Event, Running};
+use crate::postgres::running::{Event, OPERATION, Running};
 use crate::postgres::statement::Statement;
 use crate::postgres::wire::{Received, violation};
-
-const OPERATION: &str = "postgres";
 
 pub struct Portal {
     statement: Arc<Statement>,
@@ -115,8 +113,8 @@ impl Connection {
         };
         METRICS.requests.with_label_values(&[OPERATION, code]).inc();
         outcome.map_err(|error| {
-            if error.code.http_status() >= 500 {
-                tracing::warn!(operation = OPERATION, %error, "a statement failed");
+            if error.code.http_status() == 500 {
+                tracing::error!(operation = OPERATION, %error, "a request failed");
             }
             let is_timeout = run.has_timed_out && error.code == ErrorCode::QueryKilled;
             if is_timeout {
