@@ -1,6 +1,6 @@
 //! PostgreSQL's text format for each type, and the text functions in which DataFusion differs from PostgreSQL.
 
-use std::fmt::{Display, LowerExp};
+use std::fmt::{Display, LowerExp, Write};
 
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::compute::kernels::length::length;
@@ -64,7 +64,7 @@ pub fn sent_text(values: &ArrayRef, zone: Option<&str>) -> Result<ArrayRef> {
 
 fn output_text(values: &ArrayRef) -> Result<ArrayRef> {
     match values.as_boolean_opt() {
-        Some(flags) => texts(flags, |flag| Ok(if flag { "t" } else { "f" }.to_owned())),
+        Some(flags) => map::<StringArray, _, _>(flags.iter(), |flag| Ok(Some(if flag { "t" } else { "f" }))),
         None => to_text(values),
     }
 }
@@ -121,7 +121,13 @@ fn needs_quotes(element: &str) -> bool {
 
 /// The shortest text that parses back to `float`. It has an exponent if the magnitude is below 1e-4, or has more than
 /// `digits` digits before the point.
-fn float_text<F: Display + LowerExp>(float: F, digits: u32) -> String {
+fn float_text<F: Display + LowerExp + Into<f64> + Copy>(float: F, digits: u32) -> String {
+    // Most floats plainly need no exponent, and so are formatted only once.
+    if (1e-3..10_f64.powi(digits as i32 - 1)).contains(&float.into().abs()) {
+        let mut text = String::with_capacity(24);
+        _ = write!(text, "{float}");
+        return text;
+    }
     let scientific = format!("{float:e}");
     match scientific.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?))) {
         Some((mantissa, exponent)) if exponent < -4 || exponent >= digits as i32 => {
