@@ -112,7 +112,7 @@ def test_a_portal_gives_its_rows_in_parts(sql_node: Node) -> None:
 def test_a_copy_stores_all_its_rows_or_none(sql_node: Node, ours: Connection, good_rows: int) -> None:
     ours.execute("CREATE TABLE t (n int, words text)")
     data = "".join(f"{n}\tsome words of row {n}\n" for n in range(good_rows))
-    for ending, complaint in [("x\ty\n", f"{good_rows + 1}"), ("1\n", "words"), (None, "gave up")]:
+    for ending, complaint in [("x\ty\n", f"line {good_rows + 1} "), ("1\n", "words"), (None, "gave up")]:
         with pytest.raises((psycopg.Error, RuntimeError), match=complaint):  # noqa: SIM117
             with ours.cursor().copy("COPY t FROM STDIN") as copy:
                 copy.write(data)

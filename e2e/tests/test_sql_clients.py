@@ -30,7 +30,7 @@ CREATE TABLE every_type (
 );
 INSERT INTO every_type VALUES
     (1, true, -32768, 2147483647, 1.5, 1e300, -123456789.125, E'tab\t"é" \\ 🌊', '\x00ff', '0001-01-01',
-     '2026-03-01 12:00:00.000001+02', '{"a": [1, null]}', '{"a b",NULL,"","NULL"}', '{-9223372036854775808}'),
+     '2026-03-01 12:00:00.000001+02', '[["é"]]', '{"a b",NULL,"","NULL"}', '{-9223372036854775808}'),
     (2, false, 0, 0, '-Infinity', 0.1, 0, '', '', '9999-12-31', '1969-12-31 23:59:59.5Z', '"text"', '{}', '{}');
 INSERT INTO every_type (id) VALUES (3);
 CREATE VIEW flagged AS SELECT id, words FROM every_type WHERE flag;
@@ -210,8 +210,9 @@ def test_copy_gives_and_takes_the_bytes_of_postgresql(urls: list[str], options: 
         "SELECT missing(1)",
         "SELECT 1 / (id - 1) FROM every_type",
         "SELECT 'x'::int",
-        "SELECT whole + 1 FROM every_type",
+        "SELECT id + 9223372036854775807 FROM every_type",
         "INSERT INTO every_type (id) VALUES (NULL)",
+        "INSERT INTO every_type (flag) VALUES (true)",
         "INSERT INTO every_type (id, missing) VALUES (1, 1)",
         "CREATE TABLE every_type (n int)",
         "CREATE TABLE t (n int, n int)",

@@ -60,7 +60,7 @@ def test_create_table_gives_the_spec_of_a_put_and_show_create_gives_it_back(api:
 
 def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: Connection) -> None:
     script = [
-        "CREATE TABLE t (id int NOT NULL, words varchar DEFAULT 'none', exact numeric(5,1))",
+        "CREATE TABLE t (id int NOT NULL, words text DEFAULT 'none', exact numeric(5,1))",
         "CREATE TABLE IF NOT EXISTS t (other int)",
         "INSERT INTO t VALUES (1, DEFAULT, 1.25), (2.5, 7, '3'), ('4', NULL, NULL)",
         "INSERT INTO t (exact, id) SELECT id * 1.5, id + 10 FROM t WHERE id > 1",
@@ -105,6 +105,7 @@ def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: 
         ("INSERT INTO t VALUES (1), (3000000000)", "range"),
         ("INSERT INTO t VALUES (1, 2)", "more"),
         ("INSERT INTO v VALUES (1)", "view"),
+        ("DELETE FROM v", "view"),
         ("CREATE OR REPLACE VIEW v AS SELECT * FROM v", "itself"),
         ("CREATE TABLE v (n int)", "already"),
         ("DROP TABLE t", "CASCADE"),
@@ -115,6 +116,13 @@ def test_a_refused_statement_names_the_cause_and_changes_nothing(api: Client, sq
     error = refusal(lambda: run(api, sql))
     assert error.status < 500 and complaint in error.message
     assert (api.query("SELECT * FROM v"), api.column("SELECT name FROM system.tables")) == ([(1,)], ["t"])
+
+
+def test_a_table_that_diverts_bad_rows_refuses_those_of_an_insert(api: Client) -> None:
+    run(api, "CREATE TABLE t (key int, n int NOT NULL) WITH (primary_key = 'key', input.bad_rows = 'divert')")
+    for sql in ("INSERT INTO t VALUES (1)", "INSERT INTO t VALUES (1, 1), (NULL, 2)", "INSERT INTO t (n) VALUES (1)"):
+        assert refusal(lambda sql=sql: run(api, sql)).status == 400
+    assert (api.count("t"), api.count("t_rejected")) == (0, 0)
 
 
 def test_a_managed_table_refuses_ddl_and_takes_rows(api: Client) -> None:

@@ -9,7 +9,7 @@ mod from_binary;
 mod to_binary;
 mod types;
 
-pub use copy_in::CopyDecoder;
+pub use copy_in::{CopiedRows, CopyDecoder};
 pub use from_binary::text_of_binary;
 pub use to_binary::to_binary;
 pub use types::{PgType, Scalar, TYPES, TypeInfo};

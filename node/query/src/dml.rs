@@ -122,7 +122,8 @@ fn checked(given: &RecordBatch, columns: &[ColumnSpec]) -> Result<RecordBatch> {
     let refused = |error: Error| match error.row_errors.first() {
         Some(row) => {
             let column = row.column.as_deref().unwrap_or_default();
-            let is_null = given.column_by_name(column).is_some_and(|values| values.is_null(row.row as usize));
+            let nulls = given.column_by_name(column).and_then(|values| values.logical_nulls());
+            let is_null = nulls.is_some_and(|nulls| nulls.is_null(row.row as usize));
             let state = if is_null { sqlstate::NOT_NULL_VIOLATION } else { sqlstate::DATA_EXCEPTION };
             Error::sql(state, format!("a new value of {column:?} does not fit: {}", row.message))
         }

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::SessionState;
-use eddyline_api::{Error, ErrorCode, Result, SettingOverrides, Settings, TableSpec};
+use eddyline_api::{Error, ErrorCode, Result, SettingOverrides, Settings, TableSpec, sqlstate};
 use eddyline_memory::{Budget, Limits, Tracker};
 use eddyline_storage::{Meter, Storage};
 use futures::TryFutureExt;
@@ -141,7 +141,7 @@ impl Engine {
             _ => None,
         };
         let mutation = match mutated.filter(|_| !request.only_describes) {
-            Some(table) => Some(deadline.bound(access.begin_mutation(table)).await??),
+            Some(table) => Some(not_a_view(deadline.bound(access.begin_mutation(table)).await?, table, access).await?),
             None => None,
         };
         let relations = Relations::of(&sql, access, meter).await?;
@@ -152,7 +152,10 @@ impl Engine {
             attempt,
             started,
             relations,
-            target: if let Statement::Insert(it) = &sql.statement { Some(access.spec(&it.table).await?) } else { None },
+            target: match &sql.statement {
+                Statement::Insert(it) => Some(not_a_view(access.spec(&it.table).await, &it.table, access).await?),
+                _ => None,
+            },
             now: chrono::Utc::now().timestamp_micros(),
             share: None,
             may_distribute: &|| is_distributable && !request.only_describes && access.may_distribute(),
@@ -184,8 +187,8 @@ impl Engine {
             }
             (Statement::Truncate(_), Some(mutation)) => Work::Truncate(Box::new(mutation)),
             (Statement::Insert(insert @ Insert { source, .. }), _) => {
-                let columns = insert.columns_in(query.target.as_ref().unwrap_or(&TableSpec::default()))?;
-                let destination = Destination { table: insert.table.clone(), columns, new: None };
+                let spec = query.target.as_ref().ok_or_else(|| Error::internal("an INSERT has no table"))?;
+                let destination = Destination::existing(&insert.table, spec, insert.columns_in(spec)?);
                 match source {
                     Source::Query(_) => Work::Insert(plan().await?, destination),
                     Source::Client(format) => Work::Copy(request.clone().into(), format.clone(), destination),
@@ -199,8 +202,7 @@ impl Engine {
                 }
                 let plan = plan().await?;
                 let spec = define::table_spec(create, Some(&plan.schema), &query)?;
-                let (table, columns) = (create.name.clone(), spec.columns.clone());
-                Work::Insert(plan, Destination { table, columns, new: Some(spec.into()) })
+                Work::Insert(plan, Destination::new_table(&create.name, spec))
             }
             (Statement::CreateTable(create), _) => Work::Define(Definition::Table {
                 name: create.name.clone(),
@@ -324,5 +326,15 @@ impl Engine {
             table.annotations.add("use_distributed_queries", reason, "");
         }
         is_distributed.then_some(servers)
+    }
+}
+
+/// `outcome` is that of looking for the table whose rows a statement changes.
+async fn not_a_view<T>(outcome: Result<T>, name: &str, access: &dyn TableAccess) -> Result<T> {
+    match outcome {
+        Err(error) if error.code == ErrorCode::TableNotFound && matches!(access.view(name).await, Ok(Some(_))) => {
+            Err(Error::sql(sqlstate::WRONG_OBJECT_TYPE, format!("{name:?} is a view; change the rows of its table")))
+        }
+        outcome => outcome,
     }
 }

@@ -19,10 +19,16 @@ pub struct CopyDecoder {
     scanner: Scanner,
     /// The records so far, including the header.
     records: u64,
-    /// The rows, and the bytes of their data, since the last [`Self::take`].
-    rows: usize,
+    /// The line of each row, and the bytes of their data, since the last [`Self::take`].
+    lines: Vec<u64>,
     bytes: usize,
     has_ended: bool,
+}
+
+pub struct CopiedRows {
+    pub columns: Vec<StringArray>,
+    /// Where each row is in the data, from 1.
+    pub lines: Vec<u64>,
 }
 
 /// Finds the ends of the records in text and CSV.
@@ -42,7 +48,17 @@ impl CopyDecoder {
     pub fn new(format: CopyFormat, columns: Vec<(String, PgType)>) -> Self {
         let values = columns.iter().map(|_| StringBuilder::with_capacity(0, 0)).collect();
         let scanner = Scanner::default();
-        Self { format, columns, values, record: Vec::new(), scanner, records: 0, rows: 0, bytes: 0, has_ended: false }
+        Self {
+            format,
+            columns,
+            values,
+            record: Vec::new(),
+            scanner,
+            records: 0,
+            lines: Vec::new(),
+            bytes: 0,
+            has_ended: false,
+        }
     }
 
     pub fn push(&mut self, data: &[u8]) -> Result<()> {
@@ -70,13 +86,16 @@ impl CopyDecoder {
 
     /// About how much memory the rows that were not taken yet need.
     pub fn held_bytes(&self) -> usize {
-        self.bytes + self.rows * self.columns.len() * size_of::<i64>()
+        self.bytes + self.lines.len() * (1 + self.columns.len()) * size_of::<i64>()
     }
 
     /// The complete rows since the last call.
-    pub fn take(&mut self) -> Vec<StringArray> {
-        (self.rows, self.bytes) = (0, 0);
-        self.values.iter_mut().map(StringBuilder::finish).collect()
+    pub fn take(&mut self) -> CopiedRows {
+        self.bytes = 0;
+        CopiedRows {
+            columns: self.values.iter_mut().map(StringBuilder::finish).collect(),
+            lines: take(&mut self.lines),
+        }
     }
 
     fn fault(&self, fault: impl std::fmt::Display) -> Error {
@@ -160,7 +179,7 @@ impl CopyDecoder {
             let text = text.ok_or_else(|| self.fault("it is not UTF-8; save the file as UTF-8"))?;
             self.values[column].append_option((!is_null).then_some(text));
         }
-        self.rows += 1;
+        self.lines.push(self.records + 1);
         rest.map_or(Ok(()), |_| Err(self.fault(format!("it has over {} fields", self.columns.len()))))
     }
 
@@ -204,7 +223,7 @@ impl CopyDecoder {
                     let text = field.map(|bytes| text_of_binary(bytes, *ty)).transpose();
                     values.append_option(text.map_err(|error| error.within(format!("column {name:?}")))?);
                 }
-                self.rows += 1;
+                self.lines.push(self.records);
             }
         }
         Ok(Some(data))

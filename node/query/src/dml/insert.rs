@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
-use eddyline_api::{ColumnSpec, Error, Result, TableSpec};
-use eddyline_formats::postgres::{CopyDecoder, CopyFormat, PgType, Scalar};
+use eddyline_api::{ColumnSpec, Error, Result, TableSpec, sqlstate};
+use eddyline_formats::postgres::{CopiedRows, CopyDecoder, CopyFormat, PgType, Scalar};
 use eddyline_storage::arrow_type;
 
 use super::{checked, counted};
@@ -15,7 +15,7 @@ use crate::functions::cast::Cast;
 use crate::functions::list::list_of;
 use crate::functions::time::session;
 use crate::request::Request;
-use crate::{Insertion, TableAccess};
+use crate::{Deadline, Insertion, TableAccess};
 
 /// COPY passes its rows on once they take this much.
 const COPY_BATCH_BYTES: usize = 1 << 20;
@@ -23,19 +23,36 @@ const COPY_BATCH_BYTES: usize = 1 << 20;
 const COPY_STEP_BYTES: usize = 16 << 10;
 
 pub struct Destination {
-    pub table: String,
+    table: String,
     /// The columns that the values go to. A query may have values for only the first.
-    pub columns: Vec<ColumnSpec>,
+    columns: Vec<ColumnSpec>,
+    /// The names of the columns that need a value.
+    required: Vec<String>,
     /// The spec of the table, if it is created with these rows.
-    pub new: Option<Box<TableSpec>>,
+    new: Option<Box<TableSpec>>,
 }
 
 impl Destination {
+    pub fn existing(table: &str, spec: &TableSpec, mut columns: Vec<ColumnSpec>) -> Self {
+        let key = spec.key_and_version();
+        let may_be_null = |column: &ColumnSpec| {
+            column.nullable && !key.iter().any(|position| spec.columns[*position].name == column.name)
+        };
+        columns.iter_mut().for_each(|column| column.nullable = may_be_null(column));
+        let required = spec.columns.iter().filter(|column| !may_be_null(column) && column.default.is_none());
+        Self { table: table.to_owned(), columns, required: required.map(|it| it.name.clone()).collect(), new: None }
+    }
+
+    pub fn new_table(table: &str, spec: TableSpec) -> Self {
+        let destination = Self::existing(table, &spec, spec.columns.clone());
+        Self { new: Some(spec.into()), ..destination }
+    }
+
     pub async fn insert(self, mut execution: Execution, access: &dyn TableAccess) -> Result<Execution> {
         let mut insertion = access.begin_insertion(&self.table, self.new.as_deref().cloned()).await?;
         let mut rows = 0;
         while let Some(batch) = execution.next_batch().await? {
-            rows += self.write(&batch, &mut *insertion, &execution.deadline.clone()).await?;
+            rows += write(self.checked(&batch)?, &mut *insertion, &execution.deadline.clone()).await?;
         }
         insertion.commit().await?;
         counted(execution, rows)
@@ -57,26 +74,40 @@ impl Destination {
             for step in data.chunks(COPY_STEP_BYTES) {
                 decoder.push(step)?;
                 if decoder.held_bytes() >= COPY_BATCH_BYTES {
-                    rows += self.write(&self.parsed(decoder.take(), zone)?, &mut *insertion, &deadline).await?;
+                    rows += write(self.copied(decoder.take(), zone)?, &mut *insertion, &deadline).await?;
                 }
             }
         }
         decoder.finish()?;
-        rows += self.write(&self.parsed(decoder.take(), zone)?, &mut *insertion, &deadline).await?;
+        rows += write(self.copied(decoder.take(), zone)?, &mut *insertion, &deadline).await?;
         insertion.commit().await?;
         counted(execution, rows)
     }
 
-    async fn write(
-        &self,
-        rows: &RecordBatch,
-        insertion: &mut dyn Insertion,
-        deadline: &crate::Deadline,
-    ) -> Result<u64> {
-        if rows.num_rows() > 0 {
-            deadline.bound(insertion.write(checked(rows, &self.columns)?)).await??;
+    /// Makes every check of an append, so that none of the statement's rows can be diverted as bad.
+    fn checked(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let given = &self.columns[..rows.num_columns()];
+        match self.required.iter().find(|name| given.iter().all(|column| column.name != **name)) {
+            _ if rows.num_rows() == 0 => Ok(rows.clone()),
+            Some(name) => {
+                let fault = format!("the column {name:?} needs a value: it is not nullable, and has no default");
+                Err(Error::sql(sqlstate::NOT_NULL_VIOLATION, fault))
+            }
+            None => checked(rows, &self.columns),
         }
-        Ok(rows.num_rows() as u64)
+    }
+
+    /// An error names the first line that is at fault.
+    fn copied(&self, CopiedRows { columns, lines }: CopiedRows, zone: Option<&str>) -> Result<RecordBatch> {
+        let convert =
+            |rows: usize| self.checked(&self.parsed(columns.iter().map(|texts| texts.slice(0, rows)).collect(), zone)?);
+        convert(lines.len()).map_err(|error| {
+            if lines.is_empty() {
+                return error;
+            }
+            let good_rows = Vec::from_iter(1..lines.len()).partition_point(|rows| convert(*rows).is_ok());
+            convert(good_rows + 1).err().unwrap_or(error).within(format!("line {} of the data", lines[good_rows]))
+        })
     }
 
     /// Reads each column's texts as a cast does. JSON stays text, which an append then checks.
@@ -98,4 +129,12 @@ impl Destination {
         let columns = columns.into_iter().zip(&self.columns).map(parse).collect::<Result<Vec<_>>>()?;
         RecordBatch::try_from_iter_with_nullable(columns).map_err(Error::internal)
     }
+}
+
+async fn write(rows: RecordBatch, insertion: &mut dyn Insertion, deadline: &Deadline) -> Result<u64> {
+    let count = rows.num_rows() as u64;
+    if count > 0 {
+        deadline.bound(insertion.write(rows)).await??;
+    }
+    Ok(count)
 }

@@ -8,12 +8,12 @@ mod convert;
 mod path;
 mod value;
 
-use std::borrow::Cow;
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, Int32Array, StringArray};
 use arrow::datatypes::DataType;
 use datafusion::common::exec_err;
 use datafusion::error::Result;
 use path::Step;
+use std::borrow::Cow;
 use value::Json;
 
 use super::list::{self, list_of};

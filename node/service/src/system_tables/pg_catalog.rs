@@ -38,7 +38,7 @@ pub const TABLES: [(&str, &str); 28] = [
         "oid int64, conname string, connamespace int64, contype string \"p\", condeferrable bool false, \
          condeferred bool false, convalidated bool true, conrelid int64, contypid int64 0, conindid int64, \
          conparentid int64 0, confrelid int64 0, confupdtype string, confdeltype string, conislocal bool true, \
-         conkey list<int16>, confkey list<int16>, conbin string",
+         connoinherit bool false, coninhcount int16 0, conkey list<int16>, confkey list<int16>, conbin string",
     ),
     (
         "pg_database",
