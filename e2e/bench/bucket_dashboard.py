@@ -87,7 +87,10 @@ def run(setup: Setup) -> Section:
 
 
 def _typical(runs: Sequence[Run]) -> Run:
-    bucket_seconds, local_seconds = median(run.bucket_seconds for run in runs), median(run.local_seconds for run in runs)
+    bucket_seconds, local_seconds = (
+        median(run.bucket_seconds for run in runs),
+        median(run.local_seconds for run in runs),
+    )
     return Run(bucket_seconds, local_seconds, max(run.requests for run in runs))
 
 

@@ -11,7 +11,7 @@ INTERNAL_ERROR = b"XX000"
 class Libpq:
     def __init__(self, url: str) -> None:
         self._connection = psycopg.connect(url, autocommit=True, client_encoding="UTF8")
-        self._type_names = dict(self._connection.execute("SELECT oid, typname FROM pg_type").fetchall())
+        self._type_names: dict[int, str] = dict(self._connection.execute("SELECT oid, typname FROM pg_type").fetchall())
 
     def close(self) -> None:
         self._connection.close()

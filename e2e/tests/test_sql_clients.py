@@ -210,6 +210,8 @@ def test_copy_gives_and_takes_the_bytes_of_postgresql(urls: list[str], options: 
         "SELECT missing(1)",
         "SELECT 1 / (id - 1) FROM every_type",
         "SELECT 'x'::int",
+        "SELECT whole::smallint FROM every_type",
+        "SELECT at + interval '1000000 years' FROM every_type",
         "SELECT id + 9223372036854775807 FROM every_type",
         "INSERT INTO every_type (id) VALUES (NULL)",
         "INSERT INTO every_type (flag) VALUES (true)",

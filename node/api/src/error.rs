@@ -7,6 +7,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::sqlstate::SqlState;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 macro_rules! error_codes {
@@ -133,7 +135,7 @@ pub enum Cause {
     /// this many rows.
     WideRows(u32),
     /// PostgreSQL has this SQLSTATE for the fault.
-    Sql(&'static str),
+    Sql(SqlState),
 }
 
 /// Why one row was refused.
@@ -167,7 +169,7 @@ impl Error {
 
     /// An `invalid_query` for which PostgreSQL has the SQLSTATE `state`.
     #[doc(hidden)]
-    pub fn sql(state: &'static str, message: impl Display) -> Self {
+    pub fn sql(state: SqlState, message: impl Display) -> Self {
         Self::invalid_query(message).caused_by(Cause::Sql(state))
     }
 

@@ -2,58 +2,69 @@
 
 use crate::{Cause, Error, ErrorCode};
 
-pub const PROTOCOL_VIOLATION: &str = "08P01";
-pub const NOT_SUPPORTED: &str = "0A000";
-pub const DATA_EXCEPTION: &str = "22000";
-pub const OUT_OF_RANGE: &str = "22003";
-pub const DIVISION_BY_ZERO: &str = "22012";
-pub const NOT_UTF8: &str = "22021";
-pub const INVALID_VALUE: &str = "22023";
-pub const INVALID_TEXT: &str = "22P02";
-pub const INVALID_BINARY: &str = "22P03";
-pub const BAD_COPY_FORMAT: &str = "22P04";
-pub const NOT_NULL_VIOLATION: &str = "23502";
-pub const INVALID_TRANSACTION_STATE: &str = "25000";
-pub const READ_ONLY_TRANSACTION: &str = "25006";
-pub const UNDEFINED_STATEMENT: &str = "26000";
-pub const HAS_DEPENDENTS: &str = "2BP01";
-pub const UNDEFINED_PORTAL: &str = "34000";
-pub const UNDEFINED_SAVEPOINT: &str = "3B001";
-pub const UNDEFINED_DATABASE: &str = "3D000";
-pub const OUTCOME_UNKNOWN: &str = "40003";
-pub const SYNTAX_ERROR: &str = "42601";
-pub const DUPLICATE_COLUMN: &str = "42701";
-pub const UNDEFINED_COLUMN: &str = "42703";
-pub const UNDEFINED_OBJECT: &str = "42704";
-pub const WRONG_OBJECT_TYPE: &str = "42809";
-pub const UNDEFINED_FUNCTION: &str = "42883";
-pub const DUPLICATE_STATEMENT: &str = "42P05";
-pub const DUPLICATE_TABLE: &str = "42P07";
-pub const TOO_MANY_CONNECTIONS: &str = "53300";
-pub const OBJECT_IN_USE: &str = "55006";
-pub const CANCELED: &str = "57014";
-pub const SHUTDOWN: &str = "57P01";
+/// Five letters and digits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SqlState([u8; 5]);
 
-pub fn of(error: &Error) -> &'static str {
+impl SqlState {
+    pub fn as_str(&self) -> &str {
+        str::from_utf8(&self.0).unwrap_or_default()
+    }
+}
+
+pub const PROTOCOL_VIOLATION: SqlState = SqlState(*b"08P01");
+pub const NOT_SUPPORTED: SqlState = SqlState(*b"0A000");
+pub const DATA_EXCEPTION: SqlState = SqlState(*b"22000");
+pub const OUT_OF_RANGE: SqlState = SqlState(*b"22003");
+pub const TIME_OUT_OF_RANGE: SqlState = SqlState(*b"22008");
+pub const DIVISION_BY_ZERO: SqlState = SqlState(*b"22012");
+pub const NOT_UTF8: SqlState = SqlState(*b"22021");
+pub const INVALID_VALUE: SqlState = SqlState(*b"22023");
+pub const INVALID_TEXT: SqlState = SqlState(*b"22P02");
+pub const INVALID_BINARY: SqlState = SqlState(*b"22P03");
+pub const BAD_COPY_FORMAT: SqlState = SqlState(*b"22P04");
+pub const NOT_NULL_VIOLATION: SqlState = SqlState(*b"23502");
+pub const INVALID_TRANSACTION_STATE: SqlState = SqlState(*b"25000");
+pub const READ_ONLY_TRANSACTION: SqlState = SqlState(*b"25006");
+pub const UNDEFINED_STATEMENT: SqlState = SqlState(*b"26000");
+pub const HAS_DEPENDENTS: SqlState = SqlState(*b"2BP01");
+pub const UNDEFINED_PORTAL: SqlState = SqlState(*b"34000");
+pub const UNDEFINED_SAVEPOINT: SqlState = SqlState(*b"3B001");
+pub const UNDEFINED_DATABASE: SqlState = SqlState(*b"3D000");
+pub const OUTCOME_UNKNOWN: SqlState = SqlState(*b"40003");
+pub const SYNTAX_ERROR: SqlState = SqlState(*b"42601");
+pub const DUPLICATE_COLUMN: SqlState = SqlState(*b"42701");
+pub const UNDEFINED_COLUMN: SqlState = SqlState(*b"42703");
+pub const UNDEFINED_OBJECT: SqlState = SqlState(*b"42704");
+pub const WRONG_OBJECT_TYPE: SqlState = SqlState(*b"42809");
+pub const UNDEFINED_FUNCTION: SqlState = SqlState(*b"42883");
+pub const DUPLICATE_STATEMENT: SqlState = SqlState(*b"42P05");
+pub const DUPLICATE_TABLE: SqlState = SqlState(*b"42P07");
+pub const TOO_MANY_CONNECTIONS: SqlState = SqlState(*b"53300");
+pub const OBJECT_IN_USE: SqlState = SqlState(*b"55006");
+pub const CANCELED: SqlState = SqlState(*b"57014");
+pub const SHUTDOWN: SqlState = SqlState(*b"57P01");
+
+pub fn of(error: &Error) -> SqlState {
     if let Some(Cause::Sql(state)) = error.cause {
         return state;
     }
     match error.code {
         ErrorCode::InvalidRows => DATA_EXCEPTION,
         ErrorCode::InvalidRequest => INVALID_VALUE,
-        ErrorCode::InvalidQuery => "42000",
-        ErrorCode::QueryLimitExceeded => "53400",
+        ErrorCode::InvalidQuery => SqlState(*b"42000"),
+        ErrorCode::QueryLimitExceeded => SqlState(*b"53400"),
         ErrorCode::QueryKilled => CANCELED,
-        ErrorCode::Unauthenticated => "28P01",
-        ErrorCode::Forbidden => "42501",
-        ErrorCode::TableNotFound => "42P01",
+        ErrorCode::Unauthenticated => SqlState(*b"28P01"),
+        ErrorCode::Forbidden => SqlState(*b"42501"),
+        ErrorCode::TableNotFound => SqlState(*b"42P01"),
         ErrorCode::StreamNotFound | ErrorCode::QueryNotFound => UNDEFINED_OBJECT,
-        ErrorCode::IncompatibleSchema => "42P16",
-        ErrorCode::TooLarge => "54000",
-        ErrorCode::KeyUnavailable => "58P01",
-        ErrorCode::Overloaded => "53000",
-        ErrorCode::DataDamaged => "XX001",
-        ErrorCode::Unavailable => "58000",
-        _ => "XX000",
+        ErrorCode::IncompatibleSchema => SqlState(*b"42P16"),
+        ErrorCode::TooLarge => SqlState(*b"54000"),
+        ErrorCode::KeyUnavailable => SqlState(*b"58P01"),
+        ErrorCode::Overloaded => SqlState(*b"53000"),
+        ErrorCode::DataDamaged => SqlState(*b"XX001"),
+        ErrorCode::Unavailable => SqlState(*b"58000"),
+        _ => SqlState(*b"XX000"),
     }
 }

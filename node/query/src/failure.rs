@@ -5,7 +5,8 @@ use std::panic::AssertUnwindSafe;
 
 use arrow::error::ArrowError;
 use datafusion::error::DataFusionError;
-use eddyline_api::{Error, ErrorCode, Result, sqlstate};
+use eddyline_api::sqlstate::{self, SqlState};
+use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_memory::out_of_memory;
 use futures::FutureExt;
 
@@ -69,13 +70,21 @@ fn refusal(message: &str) -> Error {
     Error::invalid_query(format!("{message:.2000}"))
 }
 
-fn with_state(state: &'static str, message: &str) -> Error {
+fn with_state(state: SqlState, message: &str) -> Error {
     Error::sql(state, format!("{message:.2000}"))
 }
 
 /// Fails the analysis of a statement with a fault for which PostgreSQL has the SQLSTATE `state`.
-pub fn refused<T>(state: &'static str, message: impl std::fmt::Display) -> Result<T, DataFusionError> {
+pub fn refused<T>(state: SqlState, message: impl std::fmt::Display) -> Result<T, DataFusionError> {
     Err(external(with_state(state, &message.to_string())))
+}
+
+pub fn integer_out_of_range() -> DataFusionError {
+    external(with_state(sqlstate::OUT_OF_RANGE, "integer out of range"))
+}
+
+pub fn time_out_of_range(what: &str) -> DataFusionError {
+    external(with_state(sqlstate::TIME_OUT_OF_RANGE, &format!("{what} out of range")))
 }
 
 /// A generic error for the user. The details go only to the debug log, because they name internal types and may contain

@@ -6,11 +6,11 @@ use arrow::array::{ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Decimal128Type};
 use arrow::error::ArrowError;
-use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::decimal::{Decimal, MAX_DIGITS, Rounding, out_of_range};
 use super::{Arguments, Function, both, last};
+use crate::failure::integer_out_of_range;
 
 pub const ALL: &[&Function] =
     &[&ADD, &SUBTRACT, &MULTIPLY, &DIVIDE, &DIVIDE_BY_CONSTANT, &REMAINDER, &WHOLE_QUOTIENT, &ROUND];
@@ -71,7 +71,7 @@ fn apply(call: &Arguments, kernel: Kernel, operation: fn(Decimal, Decimal) -> Re
     let results = match kernel(&*call.datum(0), &*call.datum(1)) {
         Ok(results) => results,
         Err(ArrowError::DivideByZero) => return super::division_by_zero(),
-        Err(_) if call.returns.is_integer() => return exec_err!("integer out of range"),
+        Err(_) if call.returns.is_integer() => return Err(integer_out_of_range()),
         Err(_) => return by_row(call, operation),
     };
     let Some(decimals) = results.as_primitive_opt::<Decimal128Type>() else { return Ok(results) };

@@ -9,12 +9,13 @@ use arrow::array::{
 };
 use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
-use datafusion::common::{exec_datafusion_err, exec_err};
+use datafusion::common::exec_err;
 use datafusion::error::Result;
 
 use super::decimal::{Decimal, out_of_range};
 use super::time::{self, Interval};
 use super::{Function, invalid, last, list, text};
+use crate::failure::integer_out_of_range;
 
 pub const ALL: &[&Function] = &[&CAST, &TRY_CAST];
 
@@ -82,7 +83,7 @@ impl Cast {
     fn by_arrow(self, values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
         let options = CastOptions { safe: self == Self::Lenient, ..CastOptions::default() };
         let results = cast_with_options(values, target, &options).map_err(|error| match target.is_integer() {
-            true => exec_datafusion_err!("integer out of range"),
+            true => integer_out_of_range(),
             false => error.into(),
         })?;
         if let DataType::Timestamp(TimeUnit::Microsecond, _) | DataType::Date32 = target {

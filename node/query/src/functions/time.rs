@@ -26,7 +26,6 @@ use arrow::datatypes::{
     TimeUnit, TimestampMicrosecondType,
 };
 use chrono::{DateTime, Datelike, Months, NaiveDate, NaiveDateTime, Timelike};
-use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use eddyline_api::ColumnType;
 use eddyline_storage::arrow_type;
@@ -34,6 +33,7 @@ pub use interval::Interval;
 pub use unit::Unit;
 
 use super::{Arguments, Function, both, first};
+use crate::failure::time_out_of_range;
 
 pub const ALL: &[&Function] = &[
     &AGE,
@@ -167,7 +167,7 @@ impl Arguments {
 }
 
 fn out_of_range() -> DataFusionError {
-    exec_datafusion_err!("date or timestamp out of range")
+    time_out_of_range("date or timestamp")
 }
 
 fn checked(micros: i64) -> Result<i64> {

@@ -32,6 +32,8 @@ pub enum Action {
     Define {
         tag: String,
     },
+    /// `CREATE TABLE … AS`. Its result is the number of rows.
+    DefineWithRows,
     CopyIn,
     CopyOut(CopyFormat),
     /// It concerns only the session, and is not for the engine.
@@ -40,7 +42,7 @@ pub enum Action {
 
 impl Action {
     pub fn writes(&self) -> bool {
-        matches!(self, Self::Change { .. } | Self::Define { .. } | Self::CopyIn)
+        matches!(self, Self::Change { .. } | Self::Define { .. } | Self::DefineWithRows | Self::CopyIn)
     }
 }
 
@@ -73,6 +75,15 @@ fn highest_parameter(tokens: &[TokenWithSpan]) -> Result<usize> {
     }
 }
 
+/// Whether the word `AS` comes outside all parentheses.
+fn has_outer_as(tokens: &[TokenWithSpan]) -> bool {
+    let mut depth = 0;
+    tokens.iter().any(|token| {
+        depth += i32::from(token.token == Token::LParen) - i32::from(token.token == Token::RParen);
+        depth == 0 && keyword(token) == Keyword::AS
+    })
+}
+
 fn action(dialect: &Eddyline, tokens: &[TokenWithSpan]) -> Result<Action> {
     Ok(match keyword(&tokens[0]) {
         Keyword::INSERT => Action::Change { tag: "INSERT 0" },
@@ -82,7 +93,10 @@ fn action(dialect: &Eddyline, tokens: &[TokenWithSpan]) -> Result<Action> {
         verb @ (Keyword::CREATE | Keyword::ALTER | Keyword::DROP) => {
             let is_noun = |word: &Keyword| [Keyword::TABLE, Keyword::VIEW, Keyword::INDEX].contains(word);
             let noun = tokens.iter().map(keyword).find(is_noun).unwrap_or(Keyword::TABLE);
-            Action::Define { tag: format!("{verb:?} {noun:?}") }
+            match verb == Keyword::CREATE && noun == Keyword::TABLE && has_outer_as(tokens) {
+                true => Action::DefineWithRows,
+                false => Action::Define { tag: format!("{verb:?} {noun:?}") },
+            }
         }
         Keyword::COPY => {
             let is_output =

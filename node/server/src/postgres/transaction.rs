@@ -100,7 +100,7 @@ impl State {
     pub fn savepoint(&mut self, name: &str) -> Result<()> {
         match self.marks.len() {
             0 => return Err(Error::sql(sqlstate::INVALID_TRANSACTION_STATE, "a savepoint needs BEGIN first")),
-            ..=MAX_SAVEPOINTS => self.mark(Some(name.to_owned())),
+            1..=MAX_SAVEPOINTS => self.mark(Some(name.to_owned())),
             _ => return Err(Error::too_large("the number of savepoints", MAX_SAVEPOINTS as u64, "release some")),
         }
         Ok(())

@@ -162,7 +162,8 @@ impl Wire {
     /// `severity` is `ERROR`, or `FATAL` if the connection is about to close.
     pub fn send_error(&mut self, severity: &str, error: &Error) -> io::Result<()> {
         let message = without_nul(&error.message[..error.message.floor_char_boundary(MAX_SMALL_BYTES)]);
-        let fields = [(b'S', severity), (b'V', severity), (b'C', sqlstate::of(error)), (b'M', &message)];
+        let state = sqlstate::of(error);
+        let fields = [(b'S', severity), (b'V', severity), (b'C', state.as_str()), (b'M', &message)];
         self.send(ErrorResponse::new(fields.map(|(field, text)| (field, text.to_owned())).into()))
     }
 

@@ -40,7 +40,8 @@ impl Analyzer<'_> {
         let start = |time: &Typed| self.scalar("date_trunc", vec![unit.clone(), time.clone()]);
         let micros = |time: &Typed| scaled(field("epoch", start(time)?)?, SECOND);
         let day = |time: Typed| time.to(&DataType::Date32.into())?.to(&DataType::Int32.into());
-        let (position, length): (&dyn Fn(&Typed) -> Result<Typed>, i64) = match name.parse()? {
+        type Position<'a> = &'a dyn Fn(&Typed) -> Result<Typed>;
+        let (position, length): (Position<'_>, i64) = match name.parse()? {
             Unit::Year => (&|time| field("year", time.clone()), 1),
             Unit::Quarter => (&|time| count(time, "quarter", 4), 1),
             Unit::Month => (&|time| count(time, "month", 12), 1),

@@ -6,12 +6,12 @@ use std::sync::LazyLock;
 use arrow::datatypes::{
     DataType, Decimal128Type, Float64Type, Int64Type, IntervalMonthDayNano, IntervalMonthDayNanoType,
 };
-use datafusion::common::exec_datafusion_err;
 use datafusion::error::{DataFusionError, Result};
 use regex::Regex;
 
 use super::Unit;
 use super::{DAY, HOUR, INTERVAL, MINUTE, SECOND};
+use crate::failure::time_out_of_range;
 use crate::functions::{Function, both, first, invalid};
 
 /// The length of a month, wherever months must be converted to days.
@@ -108,7 +108,7 @@ pub const JUSTIFY: Function = Function::new("justify", first, |call| {
 });
 
 fn out_of_range() -> DataFusionError {
-    exec_datafusion_err!("interval out of range")
+    time_out_of_range("interval")
 }
 
 impl From<IntervalMonthDayNano> for Interval {

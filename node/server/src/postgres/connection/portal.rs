@@ -129,7 +129,9 @@ impl Connection {
     /// Tells the types of the parameters and of the result, without running the statement.
     pub(super) async fn describe_statement(&mut self, statement: Arc<Statement>) -> Result<(), Fault> {
         let mut columns = None;
-        if let Some(piece @ Piece { action: Action::Query | Action::Change { .. }, .. }) = &statement.piece {
+        if let Some(piece @ Piece { action: Action::Query | Action::Change { .. } | Action::DefineWithRows, .. }) =
+            &statement.piece
+        {
             let parameters = statement.types.iter().map(|ty| Parameter { ty: ty.clone(), value: None }).collect();
             let mut run = self.start(piece, parameters, &[], true)?;
             loop {
@@ -201,6 +203,7 @@ impl Connection {
             }
             (Action::CopyIn, _) => format!("COPY {}", self.write(portal, piece).await?),
             (Action::Change { tag }, _) => format!("{tag} {}", self.write(portal, piece).await?),
+            (Action::DefineWithRows, _) => format!("SELECT {}", self.write(portal, piece).await?),
             (Action::Define { tag }, _) => self.write(portal, piece).await.map(|_| tag.clone())?,
         };
         Ok(self.wire.send(CommandComplete::new(tag))?)
@@ -249,7 +252,8 @@ impl Connection {
         loop {
             match self.next_event(&mut run).await {
                 Ok(Event::Done(rows)) => {
-                    self.state.writes += u64::from(rows > 0 || matches!(piece.action, Action::Define { .. }));
+                    self.state.writes +=
+                        u64::from(rows > 0 || matches!(piece.action, Action::Define { .. } | Action::DefineWithRows));
                     return Ok(rows);
                 }
                 Ok(Event::WantsData(format, columns)) => self.copy_in(&run, &format, columns).await?,
