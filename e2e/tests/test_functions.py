@@ -32,7 +32,7 @@ STATEMENTS = [
     *[f"SELECT time_bucket(INTERVAL '{width}', at_time)::text FROM events ORDER BY id" for width in WIDTHS],
     *[
         f"SELECT time_bucket(INTERVAL '{width}', at_time, {third})::text FROM events ORDER BY id"
-        for width in ("1 day", "1 month")
+        for width in ("15 minutes", "2 hours", "1 day", "1 month")
         for third in ("'America/New_York'", "INTERVAL '2 hours'", "TIMESTAMPTZ '2026-02-01 00:00:00Z'")
     ],
     *[

@@ -72,6 +72,7 @@ def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: 
         "CREATE VIEW w AS SELECT key, count(*) FROM v GROUP BY key",
         "ALTER TABLE t ADD later int",
         "INSERT INTO t WITH more AS (SELECT key FROM w) SELECT key + 1 FROM more",
+        "CREATE TABLE exact AS SELECT id * 0.1 AS tenth FROM t",
         "TRUNCATE copied",
         "INSERT INTO copied SELECT key FROM v",
         "DROP VIEW v CASCADE",
@@ -104,6 +105,9 @@ def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: 
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT"),
         ("INSERT INTO t VALUES (1), (3000000000)", "range"),
         ("INSERT INTO t VALUES (1, 2)", "more"),
+        ("INSERT INTO t DEFAULT VALUES", "DEFAULT VALUES"),
+        ("UPDATE t SET n = DEFAULT", "DEFAULT"),
+        ("CREATE TABLE u AS SELECT * FROM t WITH NO DATA", "LIMIT 0"),
         ("INSERT INTO v VALUES (1)", "view"),
         ("DELETE FROM v", "view"),
         ("CREATE OR REPLACE VIEW v AS SELECT * FROM v", "itself"),
@@ -172,6 +176,20 @@ def test_every_server_of_a_cluster_sees_a_statement_at_once(cluster: Cluster) ->
     assert one.count("v") == 2
     run(one, "TRUNCATE t")
     assert other.count("v") == 0
+
+
+def test_a_view_keeps_the_zone_of_its_constants(ours: Connection, theirs: Connection) -> None:
+    for connection in (ours, theirs):
+        connection.execute(
+            """SET TimeZone = 'America/New_York'; CREATE TABLE t AS SELECT timestamptz '2026-07-01 15:30Z' AS at;
+            CREATE VIEW v AS SELECT at >= '2026-07-01 12:00' AS late, at::date AS day, timestamptz '2026-07-01' AS first,
+                at > date '2026-07-02' AS next FROM t"""
+        )
+    for zone in ("America/New_York", "Asia/Tokyo", "UTC"):
+        for connection in (ours, theirs):
+            connection.execute(f"SET TimeZone = '{zone}'")
+        sql = "SELECT *, first > '2026-07-01 02:00' FROM v"
+        assert rows(ours, sql) == rows(theirs, sql), zone
 
 
 def test_a_top_n_stays_lazy_through_a_view(api: Client) -> None:

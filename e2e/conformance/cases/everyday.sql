@@ -52,3 +52,6 @@ SELECT width_bucket(1, 0, 0, 10);
 SELECT width_bucket(1, 0, 10, 0);
 SELECT format('%s: %L', id, message), quote_ident(message), quote_literal(message) FROM events;
 SELECT parse_ident('public."My Logs"'), pg_size_pretty(123456789::bigint), pg_size_pretty(10239::bigint);
+SELECT unnest(tags), count(*) FROM events GROUP BY 1;
+SELECT upper(unnest(tags)) AS tag, level, sum(ms), generate_series(1, 2) FROM events GROUP BY tag, level HAVING count(*) > 0;
+SELECT jsonb_object_keys(extra), count(*) FROM events WHERE jsonb_typeof(extra) = 'object' GROUP BY 1;

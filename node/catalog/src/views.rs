@@ -22,6 +22,8 @@ pub struct ViewDefinition {
     pub columns: Vec<ViewColumn>,
     /// The tables and views that the query reads, also through other views, in lower case.
     pub reads: Vec<String>,
+    /// The time zone in which the query's constants are read, unless it is UTC.
+    pub zone: Option<String>,
     /// The table whose key encrypts `query`.
     pub encrypted_with: Option<(TableId, String)>,
 }

@@ -136,9 +136,9 @@ fn checked(given: &RecordBatch, columns: &[ColumnSpec]) -> Result<RecordBatch> {
     let gains_nulls =
         |column: &usize| values.column(*column).logical_null_count() > given.column(*column).logical_null_count();
     match (0..values.num_columns()).find(gains_nulls).map(|column| &columns[column].name) {
-        Some(name) => {
-            Err(Error::invalid_query(format!("a new value of {name:?} could only be stored as NULL; write NULL")))
-        }
+        Some(name) => Err(Error::invalid_query(format!(
+            "a new value of {name:?} could only be stored as NULL, as JSON's null is; write NULL"
+        ))),
         None => Ok(values),
     }
 }

@@ -312,6 +312,8 @@ fn parse_statement(parser: &mut Parser<'_>, request: &Request) -> Parsed<Tree> {
     let ours = [ALTER, BEGIN, COMMIT, COPY, CREATE, DROP, INSERT, ROLLBACK, SET, SHOW, TRUNCATE];
     let has_session = request.session.protocol == Protocol::Postgres;
     let statement = match parser.parse_one_of_keywords(&ours) {
+        None if take_word(parser, "comment") => refuse("COMMENT is not supported"),
+        None if take_word(parser, "table") => refuse("TABLE is not supported as a statement; write SELECT * FROM"),
         None => return parser.parse_statement().map(|statement| Tree::Theirs(statement.into())),
         Some(INSERT) => insert::parse_insert(parser),
         Some(COPY) if has_session => insert::parse_copy(parser),

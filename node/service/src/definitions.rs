@@ -117,10 +117,9 @@ impl Service {
         for view in doomed.iter().filter(|view| !is_named(view)) {
             let shown = if caller.may_see(&view.name) { format!("the view {:?}", view.name) } else { "a view".into() };
             if !removal.cascades || caller.check(Rights::Admin, Some(&view.name)).is_err() {
-                return Err(Error::sql(
-                    sqlstate::HAS_DEPENDENTS,
-                    format!("{shown} reads it; drop that too, as with CASCADE"),
-                ));
+                let advice =
+                    if removal.cascades { "this token may not drop that" } else { "drop that too, as with CASCADE" };
+                return Err(Error::sql(sqlstate::HAS_DEPENDENTS, format!("{shown} reads it; {advice}")));
             }
         }
         for view in doomed {

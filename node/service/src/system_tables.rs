@@ -175,7 +175,7 @@ async fn describe_columns(service: &Service, name: String) -> Result<Vec<Value>>
             "name": column.name,
             "position": position + 1,
             "type": column.column_type,
-            "nullable": column.nullable,
+            "nullable": column.nullable && !table.definition.spec.key_and_version().contains(&position),
             "default": default_text(column),
             "stored_bytes": sizes.as_ref().map(|sizes| sizes[position]),
         })

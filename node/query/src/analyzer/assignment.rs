@@ -13,10 +13,11 @@ use super::level::Level;
 use super::scope::{Scope, same_name};
 use super::types::{Kind, Type, Typed};
 use super::zone::session_zone;
-use super::{Analyzer, Output, Table};
+use super::{Analyzer, Output, Table, refuse_any};
 use crate::exec::provider::Provider;
 use crate::failure::{external, from_datafusion, refused};
 use crate::functions::cast::Cast;
+use crate::functions::decimal::MAX_DIGITS;
 use crate::sql::{DmlStatement, Insert};
 
 impl Analyzer<'_> {
@@ -41,6 +42,7 @@ impl Analyzer<'_> {
                 let Some(column) = outputs[..visible].iter().find(|column| same_name(&column.name, name)) else {
                     return refused(sqlstate::UNDEFINED_COLUMN, format!("{name:?} is not a column of the table"));
                 };
+                refuse_any([(is_default(written), "DEFAULT in an UPDATE")])?;
                 let value = assigned(analyzer.expr(written)?, &column.value.ty)?;
                 values.push(Output { name: format!("new {name}"), value });
             }
@@ -67,9 +69,7 @@ impl Analyzer<'_> {
             // Each value takes its column's type by itself, so the rows need no common type.
             SetExpr::Values(rows) if !has_clauses => {
                 self.values(rows, &|analyzer, position, written| match written {
-                    ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default") => {
-                        default_of(column(position)?)
-                    }
+                    written if is_default(written) => default_of(column(position)?),
                     written => inserted(analyzer.expr(written)?, column(position)?),
                 })?
             }
@@ -85,14 +85,24 @@ impl Analyzer<'_> {
         Ok(table)
     }
 
-    /// The query of `CREATE TABLE … AS`. Every stored timestamp is an instant.
+    /// The query of `CREATE TABLE … AS`. Every stored timestamp is an instant, and a number with a fixed scale stays
+    /// exact.
     pub fn stored_rows(&mut self, query: &ast::Query) -> Result<Table> {
         let mut table = self.query(query)?;
-        for Output { value, .. } in table.outputs.iter_mut().filter(|output| output.value.ty.kind == Kind::Local) {
-            *value = value.clone().to(&value.ty.around(Type::instant()))?;
+        for Output { value, .. } in &mut table.outputs {
+            let stored = match (value.ty.kind, value.ty.innermost().data) {
+                (Kind::Local, _) => Type::instant(),
+                (Kind::SentAsFloat, DataType::Decimal128(_, scale)) => DataType::Decimal128(MAX_DIGITS, scale).into(),
+                _ => continue,
+            };
+            *value = value.clone().to(&value.ty.around(stored))?;
         }
         Ok(table)
     }
+}
+
+fn is_default(written: &ast::Expr) -> bool {
+    matches!(written, ast::Expr::Identifier(word) if word.to_string().eq_ignore_ascii_case("default"))
 }
 
 fn type_of(column: &ColumnSpec) -> Type {

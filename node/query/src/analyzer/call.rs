@@ -201,9 +201,10 @@ impl Analyzer<'_> {
             .or(session.aggregate_functions().get(function).map(|found| found.signature()))
             .or(session.window_functions().get(function).map(|found| found.signature()));
         let mut names = signature.and_then(|signature| signature.parameter_names.as_ref()).into_iter().flatten();
-        names
-            .position(|name| name.eq_ignore_ascii_case(&parameter.value))
-            .map_or_else(|| plan_err!("{function} has no parameter {parameter}"), Ok)
+        names.position(|name| name.eq_ignore_ascii_case(&parameter.value)).map_or_else(
+            || unknown_function(function, &format!("there is no function {function} with a parameter {parameter}")),
+            Ok,
+        )
     }
 
     pub fn builtin_function(&self, name: &str) -> Option<&Arc<ScalarUDF>> {

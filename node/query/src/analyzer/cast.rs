@@ -80,7 +80,7 @@ impl Typed {
             _ if ty.innermost().is_instant() => self.in_zone("json", Type::TEXT),
             _ if ty.kind == Kind::Local => self.convert(&ty.around(NO_ZONE.into()).data, Cast::Strict)?,
             DataType::Struct(fields) if fields.find("c0").is_some() => {
-                return plan_err!("a row needs names to become JSON; use named_struct");
+                return plan_err!("a row needs names, to be sent or to become JSON; use named_struct");
             }
             _ => self,
         };

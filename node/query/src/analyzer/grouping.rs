@@ -185,6 +185,8 @@ impl Analyzer<'_> {
         relation: Relation,
         Grouping { keys, sets, mut columns, .. }: Grouping,
     ) -> Result<Relation> {
+        let relation = self.add_elements_of(relation, keys.iter().map(|key| &key.expr))?;
+        columns.extend(relation.columns());
         let (mut values, mut calls) =
             (keys.iter().cloned().map(Typed::or_text).collect::<Result<Vec<_>>>()?, self.level().aggregates.clone());
         let relation = self.prepare(relation, values.iter_mut().map(|value| &mut value.expr), "GROUP BY")?;

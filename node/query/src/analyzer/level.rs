@@ -231,8 +231,28 @@ impl Analyzer<'_> {
     /// Adds the operators that turn the list of each set-returning call into rows. The lists are unnested side by side:
     /// the n-th row gets the n-th element of each list. In a nested call such as `unnest(unnest(a))`, the inner list is
     /// unnested first.
-    pub fn add_elements(&self, mut relation: Relation) -> Result<Relation> {
-        let mut pending = self.level().elements.clone();
+    pub fn add_elements(&self, relation: Relation) -> Result<Relation> {
+        self.unnest(relation, self.level().elements.clone())
+    }
+
+    /// Like [`Self::add_elements`], for only the calls that `exprs` need. Those are then no longer pending.
+    pub fn add_elements_of<'e>(
+        &mut self,
+        relation: Relation,
+        exprs: impl Iterator<Item = &'e Expr>,
+    ) -> Result<Relation> {
+        let mut needed: HashSet<Column> = exprs.flat_map(Expr::column_refs).cloned().collect();
+        // A call is defined after those in its arguments.
+        for (column, list) in self.level().elements.iter().rev() {
+            if needed.contains(column) {
+                needed.extend(list.column_refs().into_iter().cloned());
+            }
+        }
+        let taken = self.level_mut().elements.extract_if(.., |(column, _)| needed.contains(column)).collect();
+        self.unnest(relation, taken)
+    }
+
+    fn unnest(&self, mut relation: Relation, mut pending: Vec<Definition>) -> Result<Relation> {
         while !pending.is_empty() {
             let waiting: HashSet<_> = pending.iter().map(|(column, _)| column.clone()).collect();
             let is_ready =

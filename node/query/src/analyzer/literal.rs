@@ -12,7 +12,7 @@ use super::number::number;
 use super::types::{Kind, Type, Typed};
 use super::{Analyzer, construct, unsupported};
 use crate::functions::cast::{Cast, parse_bytes};
-use crate::functions::time::{fields, interval};
+use crate::functions::time::{FROM_MICROS, fields, interval, parse};
 use crate::request::Parameter;
 
 fn unknown(value: ScalarValue) -> Typed {
@@ -68,6 +68,10 @@ impl Analyzer<'_> {
             // A `numeric` has as many digits as its value.
             Some(ty) if ty.scalar == Scalar::Numeric && !ty.is_array && value.is_some() => {
                 untyped.cast_as(&ast::DataType::Numeric(ast::ExactNumberInfo::None), Cast::Strict)
+            }
+            Some(ty) if ty.scalar == Scalar::Timestamp && !ty.is_array && value.is_some() => {
+                let micros = parse::without_zone(value.as_deref().unwrap_or_default())?;
+                Ok(Typed::call(&FROM_MICROS, [Typed::constant(micros)]).with(Kind::Local))
             }
             // A `uuid` becomes text, so it must be spelled in the usual way.
             Some(ty) if ty.scalar == Scalar::Uuid && !ty.is_array && value.is_some() => {

@@ -32,6 +32,7 @@ impl Analyzer<'_> {
         // The view sees none of the names of the query that reads it.
         let (levels, with_queries) = (take(&mut self.levels), take(&mut self.with_queries));
         let outer = (replace(&mut self.sql, sql), replace(&mut self.has_postgres_names, true));
+        let _zone = super::zone::enter_view(view.definition.zone.clone());
         self.view_depth += 1;
         let table = self.query(query);
         self.view_depth -= 1;

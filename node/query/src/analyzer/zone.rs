@@ -13,25 +13,36 @@ use crate::functions::cast::Cast;
 use crate::functions::time::TIME;
 use crate::functions::time::session::CONVERT;
 
-thread_local!(static ZONE: RefCell<Option<String>> = const { RefCell::new(None) });
+/// The names of zones; `None` is UTC.
+#[derive(Clone, Default)]
+struct Zones {
+    session: Option<String>,
+    /// The zone of a time that is written as a constant. Within a view, it is that of the session that created it.
+    constants: Option<String>,
+}
 
-/// Puts the zone back to UTC when it is dropped.
-pub struct Entered;
+thread_local!(static ZONES: RefCell<Zones> = RefCell::default());
+
+/// Puts the earlier zones back when it is dropped.
+pub struct Entered(Zones);
 
 impl Drop for Entered {
     fn drop(&mut self) {
-        ZONE.set(None);
+        ZONES.set(std::mem::take(&mut self.0));
     }
 }
 
 pub fn enter(zone: Option<&str>) -> Entered {
-    ZONE.set(zone.map(str::to_owned));
-    Entered
+    Entered(ZONES.replace(Zones { session: zone.map(str::to_owned), constants: zone.map(str::to_owned) }))
+}
+
+pub fn enter_view(zone: Option<String>) -> Entered {
+    Entered(ZONES.replace(Zones { constants: zone, ..ZONES.with_borrow(Zones::clone) }))
 }
 
 /// The zone's name as a constant, unless it is UTC.
 pub fn session_zone() -> Option<Typed> {
-    ZONE.with_borrow(|zone| zone.as_deref().map(Typed::constant))
+    ZONES.with_borrow(|zones| zones.session.as_deref().map(Typed::constant))
 }
 
 impl Type {
@@ -57,6 +68,8 @@ impl Typed {
     /// Does the part of a cast to `target` that depends on the zone. The rest of the cast is as in UTC.
     pub(super) fn zoned_toward(self, target: &Type, mode: Cast) -> Result<Self> {
         let (from, to) = (self.ty.innermost(), target.innermost());
+        let is_constant_time = from.kind == Kind::Unknown && to.is_instant();
+        let _zone = is_constant_time.then(|| enter(ZONES.with_borrow(|zones| zones.constants.clone()).as_deref()));
         Ok(match (from.is_instant(), to.is_instant()) {
             _ if session_zone().is_none() || target.holds_json() => self,
             (true, false) if to.is_text() => self.in_zone("text", Type::TEXT),

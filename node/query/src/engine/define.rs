@@ -81,6 +81,7 @@ pub fn view(
         query: create.text.clone(),
         columns: names(result, &create.columns)?.into_iter().zip(result.fields()).map(column).collect(),
         reads,
+        zone: query.request.session.zone().map(str::to_owned),
         encrypted_with: encrypted.map(|table| (table.layout.table, table.name().to_owned())),
     };
     Ok(Definition::View { name: create.name.clone(), definition, or_replace: create.or_replace })

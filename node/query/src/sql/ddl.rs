@@ -93,6 +93,10 @@ fn create_table(parser: &mut Parser<'_>) -> Parsed<CreateTable> {
         false if take_word(parser, "as") => Some((names, parser.parse_query()?)),
         false => return parser.expected_ref("columns with their types, or AS and a query", parser.peek_token_ref()),
     };
+    if take_words(parser, &["with", "no", "data"]) {
+        return refuse("WITH NO DATA is not supported; end the query with LIMIT 0");
+    }
+    take_words(parser, &["with", "data"]);
     Ok(CreateTable { name, if_not_exists, edits, rows })
 }
 

@@ -7,7 +7,7 @@ use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::Token;
 
-use super::words::{Parsed, column_list, quote_identifier, refuse, table_name, take_word};
+use super::words::{Parsed, column_list, quote_identifier, refuse, table_name, take_word, take_words};
 use super::{Eddyline, Statement, keyword};
 
 pub struct Insert {
@@ -44,6 +44,9 @@ impl Insert {
 pub fn parse_insert(parser: &mut Parser<'_>) -> Parsed<Statement> {
     parser.expect_keyword_is(Keyword::INTO)?;
     let table = table_name(parser)?;
+    if take_words(parser, &["default", "values"]) {
+        return refuse("DEFAULT VALUES is not supported; write VALUES (DEFAULT)");
+    }
     let is_query = [Keyword::SELECT, Keyword::WITH].contains(&keyword(parser.peek_nth_token_ref(1)))
         || parser.peek_nth_token_ref(1).token == Token::LParen;
     let columns = if is_query { Vec::new() } else { column_list(parser)? };
@@ -85,6 +88,9 @@ pub fn parse_format(parser: &mut Parser<'_>) -> Parsed<CopyFormat> {
     while let Token::Word(word) = parser.peek_token().token {
         parser.advance_token();
         let name = word.value.to_ascii_lowercase();
+        if name == "where" || name.starts_with("force") {
+            return refuse(format!("{} is not supported in COPY", name.to_ascii_uppercase()));
+        }
         take_word(parser, "as");
         let value = match parser.peek_token().token {
             Token::SingleQuotedString(text) | Token::EscapedStringLiteral(text) | Token::Number(text, _) => Some(text),

@@ -19,7 +19,7 @@ use super::Front;
 use super::allowance::Allowance;
 use super::startup::Started;
 use super::statement::Statement;
-use super::transaction::{State, stays};
+use super::transaction::{NOT_ROLLED_BACK, State, stays};
 use super::wire::{Received, Wire, violation, without_nul};
 
 /// A portal that has begun to run holds one of the node's permits for queries.
@@ -150,7 +150,9 @@ impl Connection {
 
     async fn fail(&mut self, mut error: Error) -> io::Result<()> {
         // PostgreSQL would undo the statements that were sent together with this one.
-        if let writes @ 1.. = self.state.writes - self.writes_when_ready {
+        if let writes @ 1.. = self.state.writes - self.writes_when_ready
+            && !error.message.starts_with(NOT_ROLLED_BACK)
+        {
             error.message = format!("{} ({})", error.message, stays(writes));
         }
         self.is_skipping = true;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use eddyline_api::{Error, Result, sqlstate};
 use eddyline_service::Session;
 
+pub const NOT_ROLLED_BACK: &str = "nothing was rolled back";
 const MAX_SAVEPOINTS: usize = 100;
 const READ_ONLY: &str = "transaction_read_only";
 
@@ -128,7 +129,7 @@ impl State {
         self.variables = self.marks[position].variables.clone();
         match self.writes - self.marks[position].writes {
             0 => Ok(()),
-            writes => Err(Error::sql(sqlstate::NOT_SUPPORTED, format!("nothing was rolled back: {}", stays(writes)))),
+            writes => Err(Error::sql(sqlstate::NOT_SUPPORTED, format!("{NOT_ROLLED_BACK}: {}", stays(writes)))),
         }
     }
 }

@@ -10,6 +10,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::allowance::{Allowance, Held};
 
+/// Drivers prepare a statement again when they get this error of PostgreSQL's, with the name of its routine there.
+pub const CHANGED_RESULT: &str = "cached plan must not change result type";
 /// As over HTTP, with a little room for the name and the types of a prepared statement.
 const MAX_STATEMENT_BYTES: usize = (1 << 20) + (4 << 16);
 /// The limit on the messages that hold neither SQL nor values, and on all before the client is authenticated.
@@ -164,7 +166,10 @@ impl Wire {
         let message = without_nul(&error.message[..error.message.floor_char_boundary(MAX_SMALL_BYTES)]);
         let state = sqlstate::of(error);
         let fields = [(b'S', severity), (b'V', severity), (b'C', state.as_str()), (b'M', &message)];
-        self.send(ErrorResponse::new(fields.map(|(field, text)| (field, text.to_owned())).into()))
+        let routine = (message == CHANGED_RESULT).then_some((b'R', "RevalidateCachedQuery"));
+        self.send(ErrorResponse::new(
+            fields.into_iter().chain(routine).map(|(field, text)| (field, text.to_owned())).collect(),
+        ))
     }
 
     /// Sends messages that are already encoded. Waits for a slow client, once enough is queued.

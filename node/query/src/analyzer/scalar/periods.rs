@@ -67,10 +67,20 @@ fn time_bucket(width: Typed, time: Typed, third: Option<Typed>) -> Result<Typed>
     }
     let time = time.into_timestamp()?;
     let is_zone = |value: &Typed| value.literal_text().map_or(value.ty.is_text(), |name| name.parse::<Zone>().is_ok());
+    let interval = if let Some(ScalarValue::IntervalMonthDayNano(it)) = width.literal() { *it } else { None };
+    let usual_origin = Typed::call(&FROM_MICROS, [Typed::constant(ORIGIN_MICROS)]);
     let origin = match third {
-        None => Typed::call(&FROM_MICROS, [Typed::constant(ORIGIN_MICROS)]),
+        None => usual_origin,
         Some(offset) if offset.ty == Type::INTERVAL => {
             return apply(Plus, time_bucket(width, apply(Minus, time, offset.clone())?, None)?, offset);
+        }
+        Some(zone) if is_zone(&zone) && width.literal().is_none() => {
+            return plan_err!("with a zone, the width of time_bucket is a constant");
+        }
+        // Hours are elapsed time from a local midnight, so the hour that clocks repeat has buckets of its own.
+        Some(zone) if is_zone(&zone) && interval.is_some_and(|it| it.months == 0 && it.days == 0) => {
+            let midnight = Typed::call(&FROM_LOCAL, [usual_origin.with(Kind::Local), zone]);
+            return time_bucket(width, time.to(&Type::instant())?, Some(midnight));
         }
         Some(zone) if is_zone(&zone) => {
             let local = Typed::call(&TO_LOCAL, [time.to(&Type::instant())?, zone.clone()]).with(Kind::Local);
@@ -78,7 +88,7 @@ fn time_bucket(width: Typed, time: Typed, third: Option<Typed>) -> Result<Typed>
         }
         Some(origin) => origin.to(&time.ty)?,
     };
-    let has_months = matches!(width.literal(), Some(ScalarValue::IntervalMonthDayNano(Some(it))) if it.months != 0);
+    let has_months = interval.is_some_and(|it| it.months != 0);
     let kind = time.ty.kind;
     Ok(Typed::call(if has_months { &MONTH_BUCKET } else { &BIN }, [time, width, origin]).with(kind))
 }

@@ -40,6 +40,12 @@ pub fn local(text: &str) -> Result<i64> {
     Ok(midnight + time)
 }
 
+/// Like [`local`], but ignores a zone. The JDBC driver adds one to each parameter of this type.
+pub fn without_zone(text: &str) -> Result<i64> {
+    let Parsed { midnight, time, .. } = timestamp(text).ok_or_else(|| invalid(text, "timestamp"))?;
+    checked(midnight + time)
+}
+
 pub fn date(text: &str) -> Result<i32> {
     Ok((checked(timestamp(text).ok_or_else(|| invalid(text, "date"))?.midnight)? / DAY) as i32)
 }

@@ -20,7 +20,7 @@ use crate::postgres::allowance::Held;
 use crate::postgres::rows::{Chunk, Column, Encoding, description};
 use crate::postgres::running::{Event, OPERATION, Running};
 use crate::postgres::statement::Statement;
-use crate::postgres::wire::{Received, violation};
+use crate::postgres::wire::{CHANGED_RESULT, Received, violation};
 
 pub struct Portal {
     statement: Arc<Statement>,
@@ -172,8 +172,7 @@ impl Connection {
         };
         let oids = Vec::from_iter(columns.iter().map(|column| PgType::oid(column.ty)));
         if portal.returns_rows() && portal.statement.described.get().is_some_and(|described| *described != oids) {
-            // Drivers prepare the statement again when they read these words.
-            return Err(Error::sql(sqlstate::NOT_SUPPORTED, "cached plan must not change result type").into());
+            return Err(Error::sql(sqlstate::NOT_SUPPORTED, CHANGED_RESULT).into());
         }
         portal.columns = columns;
         Ok(run)
