@@ -13,7 +13,7 @@ const BTREE: i64 = 403;
 const CATALOGS: [(i64, &str); 4] =
     [(1_247, "pg_type"), (1_259, "pg_class"), (2_606, "pg_constraint"), (2_615, "pg_namespace")];
 
-pub const TABLES: [(&str, &str); 29] = [
+pub const TABLES: [(&str, &str); 28] = [
     ("pg_am", "oid int64, amname string, amtype string"),
     ("pg_attrdef", "oid int64, adrelid int64, adnum int16, adbin string"),
     (
@@ -72,7 +72,6 @@ pub const TABLES: [(&str, &str); 29] = [
     ("pg_publication", "oid int64, pubname string, puballtables bool"),
     ("pg_publication_namespace", "pnpubid int64, pnnspid int64"),
     ("pg_publication_rel", "prpubid int64, prrelid int64, prqual string, prattrs list<int16>"),
-    ("pg_range", "rngtypid int64, rngsubtype int64, rngmultitypid int64"),
     ("pg_rewrite", "oid int64, rulename string, ev_class int64"),
     ("pg_roles", "oid int64 10, rolname string"),
     (

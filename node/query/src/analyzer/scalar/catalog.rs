@@ -81,16 +81,6 @@ impl Analyzer<'_> {
                     _ => Typed::null(&Type::TEXT),
                 }
             }
-            // asyncpg turns `jit` off in this way. A query cannot change its session, so nothing else is accepted.
-            ("set_config", [name, value, _]) => {
-                let (_, current) =
-                    session.get(name.literal_text().unwrap_or_default(), self.catalog.cluster).map_err(external)?;
-                let is_known = !self.catalog.request.only_describes;
-                if is_known && value.clone().into_text()?.literal_text() != Some(&current) {
-                    return refused(sqlstate::NOT_SUPPORTED, "set_config cannot change a setting; use SET");
-                }
-                Typed::constant(current)
-            }
             ("format_type", [oid, modifier]) => Typed::call(&FORMAT_TYPE, [integer(oid)?, integer(modifier)?]),
             ("pg_typeof", [value]) => Typed::constant(value.clone().into_sent_type()?.ty.in_postgres().to_string()),
             ("pg_table_is_visible", [oid]) => Typed::boolean(integer(oid)?.expr.gt_eq(lit(FIRST_USER_OID))),
