@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::sqlstate::SqlState;
+use crate::sqlstate::{self, SqlState};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -217,6 +217,30 @@ impl Error {
         };
         let message = format!("offset {offset} {fault}; continue at offset {expected}");
         Self { expected_offset: Some(expected), checkpoint, ..Self::new(code, message) }
+    }
+
+    pub fn sqlstate(&self) -> SqlState {
+        if let Some(Cause::Sql(state)) = self.cause {
+            return state;
+        }
+        match self.code {
+            ErrorCode::InvalidRows => sqlstate::DATA_EXCEPTION,
+            ErrorCode::InvalidRequest => sqlstate::INVALID_VALUE,
+            ErrorCode::InvalidQuery => sqlstate::INVALID_QUERY,
+            ErrorCode::QueryLimitExceeded => sqlstate::LIMIT_EXCEEDED,
+            ErrorCode::QueryKilled => sqlstate::CANCELED,
+            ErrorCode::Unauthenticated => sqlstate::INVALID_PASSWORD,
+            ErrorCode::Forbidden => sqlstate::FORBIDDEN,
+            ErrorCode::TableNotFound => sqlstate::UNDEFINED_TABLE,
+            ErrorCode::StreamNotFound | ErrorCode::QueryNotFound => sqlstate::UNDEFINED_OBJECT,
+            ErrorCode::IncompatibleSchema => sqlstate::INVALID_DEFINITION,
+            ErrorCode::TooLarge => sqlstate::TOO_LARGE,
+            ErrorCode::KeyUnavailable => sqlstate::UNDEFINED_FILE,
+            ErrorCode::Overloaded => sqlstate::OUT_OF_RESOURCES,
+            ErrorCode::DataDamaged => sqlstate::DATA_CORRUPTED,
+            ErrorCode::Unavailable => sqlstate::SYSTEM_ERROR,
+            _ => sqlstate::INTERNAL_ERROR,
+        }
     }
 
     /// Puts `context` in front of the message.

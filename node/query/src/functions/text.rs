@@ -55,7 +55,8 @@ pub const SUBSTRING: Function = Function::new("substring_at", text, |call| {
 
 /// The values as PostgreSQL's protocol sends them in its text format. `zone` is the session's, unless that is UTC.
 pub fn sent_text(values: &ArrayRef, zone: Option<&str>) -> Result<ArrayRef> {
-    let element = super::list::element_type(std::slice::from_ref(values.data_type()));
+    let element =
+        if let DataType::List(element) = values.data_type() { element.data_type() } else { values.data_type() };
     match zone.filter(|_| matches!(element, DataType::Timestamp(_, Some(_)))) {
         Some(zone) => output_text(&time::session::convert(values, zone.parse()?, "text")?),
         None => output_text(values),

@@ -164,7 +164,7 @@ impl Wire {
     /// `severity` is `ERROR`, or `FATAL` if the connection is about to close.
     pub fn send_error(&mut self, severity: &str, error: &Error) -> io::Result<()> {
         let message = without_nul(&error.message[..error.message.floor_char_boundary(MAX_SMALL_BYTES)]);
-        let state = sqlstate::of(error);
+        let state = error.sqlstate();
         let fields = [(b'S', severity), (b'V', severity), (b'C', state.as_str()), (b'M', &message)];
         let routine = (message == CHANGED_RESULT).then_some((b'R', "RevalidateCachedQuery"));
         self.send(ErrorResponse::new(
