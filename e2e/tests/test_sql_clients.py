@@ -21,7 +21,7 @@ from harness.client import Client
 from harness.environment import child_environment
 from harness.node import Node
 from harness.postgres import Postgres
-from harness.sql_clients import Connection, connect, psql, rows, url_of
+from harness.sql_clients import Connection, connect, failure, psql, rows, url_of
 
 SETUP = r"""
 CREATE TABLE every_type (
@@ -128,6 +128,13 @@ def test_the_types_that_postgresql_lacks_arrive_in_wider_ones(sql_node: Node, ou
     ours.execute("INSERT INTO t VALUES (%s, %s, %s, %s, %s, %s, %s)", [*values[:5], *map(Jsonb, values[5:])])
     for is_binary in (False, True):
         assert ours.execute("SELECT * FROM t", binary=is_binary).fetchall() == [tuple(values)] * 2
+
+
+def test_copy_touches_no_file_of_the_server(ours: Connection, tmp_path: Path) -> None:
+    ours.execute("CREATE TABLE t AS SELECT 1 AS n")
+    for direction in ("TO", "FROM", "TO PROGRAM"):
+        assert "FROM STDIN or TO STDOUT" in str(failure(ours, f"COPY t {direction} '{tmp_path / 'rows'}'"))
+    assert not (tmp_path / "rows").exists()
 
 
 def engine_of(url: str) -> sqlalchemy.Engine:

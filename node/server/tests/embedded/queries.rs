@@ -341,8 +341,8 @@ async fn what_sql_must_not_do_is_refused_and_the_node_lives() {
     let (long, deep) =
         (format!("SELECT 1{}", "+1".repeat(100_000)), format!("SELECT {}1{}", "(".repeat(9_999), ")".repeat(9_999)));
     for (sql, code, cause) in [
-        ("COPY (SELECT 1) TO 'out.csv'", InvalidQuery, "SQL takes SELECT"),
-        ("CREATE TABLE t AS SELECT 1", InvalidQuery, "SQL takes SELECT"),
+        ("COPY (SELECT 1) TO 'out.csv'", InvalidQuery, "COPY needs PostgreSQL's protocol"),
+        ("CREATE EXTERNAL TABLE t STORED AS CSV LOCATION 'log'", InvalidQuery, "CREATE takes TABLE"),
         ("SELECT 1 INTO t", InvalidQuery, "DDL"),
         ("SELECT * FROM 'log'", TableNotFound, "no table"),
         ("SELECT 1; SELECT 2", InvalidQuery, "one statement"),
