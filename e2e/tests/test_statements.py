@@ -182,8 +182,8 @@ def test_a_view_keeps_the_zone_of_its_constants(ours: Connection, theirs: Connec
     for connection in (ours, theirs):
         connection.execute(
             """SET TimeZone = 'America/New_York'; CREATE TABLE t AS SELECT timestamptz '2026-07-01 15:30Z' AS at;
-            CREATE VIEW v AS SELECT at >= '2026-07-01 12:00' AS late, at::date AS day, timestamptz '2026-07-01' AS first,
-                at > date '2026-07-02' AS next FROM t"""
+            CREATE VIEW v AS SELECT at >= '2026-07-01 12:00' AS late, at::date AS day,
+                timestamptz '2026-07-01' AS first, at > date '2026-07-02' AS next FROM t"""
         )
     for zone in ("America/New_York", "Asia/Tokyo", "UTC"):
         for connection in (ours, theirs):
