@@ -52,9 +52,9 @@ pub struct Job {
     /// and lists every column that they contain.
     pub state: Arc<TableState>,
     pub layout: Arc<Layout>,
-    /// How many output files may be encoded while the job reads the rows of the next one. With 0, the job uses one core
-    /// and holds one file's rows.
-    pub encoders: usize,
+    /// How many output files the job may hold in memory, the one whose rows it is reading included. Each keeps one core
+    /// busy.
+    pub files_at_once: usize,
     /// Whether the job gives up before its next output file once this node optimizes the table.
     pub gives_way: bool,
     guard: Guard,
@@ -181,7 +181,8 @@ impl Compactor {
         };
         match prepared.await {
             Ok((layout, state)) => {
-                Ok(Some(Job { compactor: self.clone(), lease, state, layout, encoders: 0, gives_way: false, guard }))
+                let compactor = self.clone();
+                Ok(Some(Job { compactor, lease, state, layout, files_at_once: 1, gives_way: false, guard }))
             }
             Err(error) => {
                 guard.abandon(pause_after(&error)).await;

@@ -13,8 +13,6 @@ use crate::jobs::Start;
 use crate::policy::{self, Effort};
 
 const WAIT_FOR_OTHERS: Duration = Duration::from_millis(20);
-const MEMORY_PER_ENCODER: u64 = 2 << 30;
-const MAX_ENCODERS: usize = 4;
 
 /// The tables that this node is optimizing. Their background merges give way, since `optimize` would wait for each, and
 /// then rewrite its rows again.
@@ -54,18 +52,11 @@ impl Compactor {
         loop {
             let state = self.state_of(table).await?;
             match policy::merge(&self.survey(&state, effort).await?, effort) {
-                Some(files) => self.merge(table, files, effort).await?,
+                Some(files) => self.merge_now(table, files).await?,
                 None if self.is_quiet(&state, horizon).await? => return self.check_readable(&state).await,
                 None => {}
             }
         }
-    }
-
-    /// How many files a merge may encode at once. Someone is waiting for `optimize`, so it uses several cores if the
-    /// node has the memory for that.
-    pub(crate) fn encoders(&self) -> usize {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        ((self.memory.limits().total / MEMORY_PER_ENCODER) as usize).min(cores).min(MAX_ENCODERS)
     }
 
     /// Fails if a file cannot be opened. Merges silently skip such a file, so without this check `optimize` would

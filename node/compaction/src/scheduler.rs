@@ -131,7 +131,7 @@ impl Compactor {
             JobKind::Merge if self.optimizing.has(table.id) => Ok(Polled::Paused(RECHECK_OPTIMIZE_AFTER)),
             JobKind::Merge if !state.files.is_empty() => match self.due_merge(&state).await? {
                 (files, pause) if files.is_empty() => Ok(Polled::Idle(pause)),
-                (files, _) => self.merge(table, files, Effort::Busy).await.map(|()| Polled::Worked),
+                (files, _) => self.merge_in_background(table, files).await.map(|()| Polled::Worked),
             },
             _ => Ok(Polled::Idle(MAX_BACKOFF)),
         }

@@ -14,6 +14,9 @@ use super::{Job, revoked};
 use crate::policy::{Effort, MergeCandidates};
 use crate::{Compactor, JobKind};
 
+const MEMORY_PER_FURTHER_FILE: u64 = 2 << 30;
+const MAX_FILES_AT_ONCE: usize = 5;
+
 impl Compactor {
     /// Collects the files that a merge may take: those that are settled and pass [`Effort::covers`].
     pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<MergeCandidates<'a>> {
@@ -27,16 +30,20 @@ impl Compactor {
         MergeCandidates::new(&self.storage, &layout, files, &busy, self.file_bytes, erase_before)
     }
 
-    pub(crate) async fn merge(&self, table: &Table, files: Vec<FileId>, effort: Effort) -> Result<()> {
-        self.run(JobKind::Merge, table, Inputs::Files(files), move |mut job| {
-            match effort.is_full() {
-                true => job.encoders = job.compactor.encoders(),
-                false => job.gives_way = true,
-            }
-            merge(job)
-        })
-        .await
-        .map(drop)
+    pub(crate) async fn merge_in_background(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
+        self.run(JobKind::Merge, table, Inputs::Files(files), |job| merge(Job { gives_way: true, ..job }))
+            .await
+            .map(drop)
+    }
+
+    /// Merges for someone who is waiting, so on several cores if the node has the memory for that.
+    pub(crate) async fn merge_now(&self, table: &Table, files: Vec<FileId>) -> Result<()> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let affordable = 1 + (self.memory.limits().total / MEMORY_PER_FURTHER_FILE) as usize;
+        let files_at_once = affordable.min(cores).min(MAX_FILES_AT_ONCE);
+        self.run(JobKind::Merge, table, Inputs::Files(files), move |job| merge(Job { files_at_once, ..job }))
+            .await
+            .map(drop)
     }
 }
 

@@ -34,7 +34,7 @@ impl FileWriter {
         }
         if self.bytes >= job.compactor.file_bytes {
             self.flush(job).await?;
-            return self.store_all_but(job.encoders, job).await;
+            return self.store_all_but(job.files_at_once - 1, job).await;
         }
         if self.overhead_bytes >= job.compactor.file_bytes / 4 {
             let joined = arrow::compute::concat_batches(&job.layout.file_schema, &self.batches);
@@ -53,7 +53,6 @@ impl FileWriter {
         if self.batches.is_empty() {
             return Ok(());
         }
-        self.store_all_but(job.encoders.saturating_sub(1), job).await?;
         let (id, batches) = (job.add_output().await?, std::mem::take(&mut self.batches));
         self.encodings.push_back(Encoding::start(job.layout.clone(), id, batches));
         (self.bytes, self.overhead_bytes) = (0, 0);
