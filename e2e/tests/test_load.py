@@ -17,7 +17,8 @@ from harness.proxy import Hold, is_log_put
 from harness.waiting import wait_until
 
 SPEC = {"columns": [{"name": "n", "type": "int64"}, {"name": "text", "type": "string"}]}
-FILES = 8
+# A load has 4 appends of up to 4 MiB in flight, and one PUT may take them all. These files need more than two PUTs.
+FILES = 12
 ROWS_PER_FILE = 2_000
 ROWS = FILES * ROWS_PER_FILE
 
