@@ -38,6 +38,10 @@ RUN_ELSEWHERE: dict[str, list[Key]] = {
     "readme.py": [("README.md", "cargo run -- demo")],
     "doctests": [("http.md", "use eddyline_api::")],
     "test_the_manual_starts_a_cluster": [("operations.md", "EDDYLINE_CATALOG=")],
+    "test_the_manual_moves_a_node_to_a_cluster_and_recovers_its_catalog": [
+        ("backups.md", "eddyline restore backups --catalog"),
+        ("backups.md", "eddyline recover"),
+    ],
     "test_the_manual_installs_and_tends_one_pod": [
         ("kubernetes.md", "helm test"),
         ("kubernetes.md", "kubectl port-forward"),

@@ -34,14 +34,16 @@ from harness.manual import (
     names,
     shows,
 )
-from harness.minio import ACCESS_KEY, SECRET_KEY
+from harness.minio import ACCESS_KEY, SECRET_KEY, aws_environment
 from harness.node import Node
+from harness.postgres import Postgres
 from harness.proxy import Forward, Proxy
 from harness.services import free_port
 from harness.waiting import TIMEOUT_SECONDS
 
 # Maps a page to the pages whose tables or files its examples use. The page tells its reader so too.
 BUILDS_ON = {
+    "backups.md": ["README.md"],
     "connecting.md": ["README.md"],
     "http.md": ["README.md"],
     "input.md": ["README.md", "http.md"],
@@ -204,6 +206,28 @@ def test_the_manual_starts_a_cluster(
         assert refusal(lambda: Client(f"http://{address}").count("logs")).code == "unauthenticated"
         # A second node sees the row, which proves that the example's node uses the shared catalog and bucket.
         assert Client(cluster.add_server().url).count("logs") == 1
+
+
+def test_the_manual_moves_a_node_to_a_cluster_and_recovers_its_catalog(
+    request: pytest.FixtureRequest, reader: Reader, cluster: Cluster, postgres: Postgres
+) -> None:
+    restore, recover = left_to(request.node.name)
+    follow(reader, "README.md")
+    reader.variables |= aws_environment(cluster.bucket.minio.url)
+
+    for block, name, catalog in (
+        (restore, "eddyline", cluster.catalog),
+        (recover, "recovered", postgres.create_database()),
+    ):
+        urls = {f"postgres://eddyline:password@postgres/{name}": catalog.url, "s3://bucket/prefix": cluster.bucket.url}
+        reader.own_urls += urls.values()
+        reader.shell(filled_in(block.text, urls))
+
+        cluster.catalog = catalog
+        server = cluster.add_server()
+        assert Client(server.url).count("logs") == 1
+        assert Client(server.url).stream("logs", "web-1")["nextOffset"] == 1
+        server.terminate()
 
 
 def test_each_exception_names_a_block_of_its_own() -> None:
