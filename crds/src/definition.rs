@@ -34,8 +34,8 @@ fn table() -> Value {
     let rules = vec![
         never_changes("cluster"),
         never_changes("name"),
-        never_changes("primaryKey"),
-        never_changes("versionColumn"),
+        only_renamed("primaryKey"),
+        only_renamed("versionColumn"),
         json!({"rule": "has(self.encryption) == has(oldSelf.encryption)", "message": "whether a table is encrypted never changes"}),
         json!({
             "rule": "!has(self.input) || (self.input.unknownFields == 'keep') == has(self.input.keepIn)",
@@ -73,6 +73,14 @@ fn never_changes(field: &str) -> Value {
     let rule =
         format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})");
     json!({"rule": rule, "message": format!("{field} never changes; make another resource")})
+}
+
+/// The nodes check that it is still the same columns.
+fn only_renamed(field: &str) -> Value {
+    let (mut rule, is_renaming) = (never_changes(field), "self.columns.exists(column, has(column.renamedFrom))");
+    let same = rule["rule"].as_str().unwrap_or_default();
+    rule["rule"] = format!("{same} || has(self.{field}) && has(oldSelf.{field}) && {is_renaming}").into();
+    rule
 }
 
 fn schema<K: Kind>(rules: Vec<Value>) -> Value {

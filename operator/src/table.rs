@@ -41,7 +41,7 @@ impl Reconciler for TableResourceSpec {
         // `Ready`, an earlier PUT may have stored the spec and then failed at a later step, so the PUT must be
         // repeated.
         let info = match client.table(&name).await {
-            Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table) => info,
+            Ok(info) if table.status().is_ready() && info.spec == serde_json::json!(spec.table.settled()) => info,
             Err(error) if error.code != ErrorCode::TableNotFound => return Err(error.into()),
             _ => client.put_table(&name, &spec.table).await?,
         };

@@ -6,6 +6,7 @@
 //! [`Client::append`] stores rows at least once. A [`StreamWriter`] stores them exactly once, by sending each append
 //! with its offset in a named stream.
 
+mod backup;
 mod tls;
 mod writer;
 
@@ -138,6 +139,11 @@ impl Client {
         self.call(Method::PUT, &table_path(table)?, Some(spec)).await
     }
 
+    /// Changes the table's spec by a JSON merge patch.
+    pub async fn patch_table(&self, table: &str, patch: &serde_json::Value) -> Result<TableInfo> {
+        self.call(Method::PATCH, &table_path(table)?, Some(patch)).await
+    }
+
     pub async fn table(&self, table: &str) -> Result<TableInfo> {
         self.call(Method::GET, &table_path(table)?, None::<&()>).await
     }
@@ -165,6 +171,11 @@ impl Client {
     /// Deletes the table and its rows. Not retried, since a repeat could delete a new table of the same name.
     pub async fn drop_table(&self, table: &str) -> Result<()> {
         self.delete_once(&table_path(table)?).await
+    }
+
+    /// Like [`Self::drop_table`], but the table cannot be brought back.
+    pub async fn purge_table(&self, table: &str) -> Result<()> {
+        self.delete_once(&format!("{}?purge=true", table_path(table)?)).await
     }
 
     /// Appends to the default stream, at least once: a retry may store the rows twice.

@@ -26,8 +26,8 @@ pub use access::{Rights, Token};
 pub use error::{Cause, Error, ErrorCode, Result, RowError, decode_text, from_json};
 pub use settings::{SettingOverrides, Settings, config_revision};
 pub use spec::{
-    BadRows, CHANGE_TYPE, ColumnSpec, Encryption, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS, Projection,
-    Retention, TableSpec, UnknownFields, check_query_id, check_stream_name, check_table_name,
+    BadRows, CHANGE_TYPE, ColumnSpec, Encryption, Envelope, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS,
+    Projection, Retention, TableSpec, UnknownFields, check_query_id, check_stream_name, check_table_name,
 };
 pub use types::{ColumnType, fold_case};
 pub use units::{Period, Size, parse_bytes};

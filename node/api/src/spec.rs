@@ -1,8 +1,8 @@
 //! The table spec, its validation, and the rules of schema evolution.
 //!
-//! [`TableSpec::validate`] checks a spec by itself. [`TableSpec::check_evolves_to`] checks that a new spec can read the
-//! rows stored under the old one, because changing a spec rewrites no data.
+//! [`TableSpec::validate`] checks a spec by itself. [`evolution`] matches a new spec's columns to those of the old one.
 
+mod evolution;
 mod options;
 
 use std::collections::{BTreeMap, HashSet};
@@ -12,14 +12,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::fold_case;
-use crate::{ColumnType, Error, ErrorCode, Period, Result, SettingOverrides};
+use crate::{ColumnType, Error, Period, Result, SettingOverrides};
 
 /// The most columns that a table may have. A list or struct column counts once for each scalar type inside it. Each
 /// type hint on a `json` column counts as one more column.
 pub const MAX_COLUMNS: usize = 2_000;
 const MAX_NAME_BYTES: usize = 200;
 const RESERVED_PREFIX: &str = "_eddyline_";
-/// The input field that marks a row as an `upsert` or a `delete`, in a table with a primary key.
+/// The input field that marks a row as an `upsert`, a `patch` or a `delete`, in a table with a primary key.
 pub const CHANGE_TYPE: &str = "_change_type";
 
 /// The declaration of a table: its columns, keys, indexes and other options.
@@ -28,9 +28,13 @@ pub const CHANGE_TYPE: &str = "_change_type";
 #[non_exhaustive]
 pub struct TableSpec {
     /// The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column
-    /// nullable, or widen a column's type. It may not remove, rename or reorder columns.
+    /// nullable, or widen a column's type. It may rename a column with `renamedFrom` and drop one with `dropColumns`,
+    /// but not reorder them.
     #[schemars(length(min = 1, max = MAX_COLUMNS))]
     pub columns: Vec<ColumnSpec>,
+    /// The names of columns to drop, which `columns` must not have. A name that the table lacks is ignored.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drop_columns: Vec<String>,
     /// The options for appended rows that do not fit the columns: rows with unknown fields, and invalid rows.
     #[serde(default, skip_serializing_if = "is_default")]
     pub input: InputOptions,
@@ -67,6 +71,10 @@ pub struct TableSpec {
     /// is only hidden from queries. Defaults to `7d`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erase_within: Option<Period>,
+    /// How long a `DELETE`, an `UPDATE`, a `TRUNCATE`, a dropped column, a shortened retention or the drop of the table
+    /// can be undone. Defaults to `1d`, or to half of `eraseWithin` if that is less. `0s` turns undo off.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_window: Option<Period>,
     /// The minimum time between two writes to one of the table's logs, which store newly appended rows. Appends that
     /// arrive in between wait and are written together. A longer delay thus means fewer requests to the bucket, but
     /// slower appends. At most `10s`. By default, there is no delay.
@@ -89,8 +97,11 @@ pub struct ColumnSpec {
     /// The column's name, as used in appended rows and in SQL. It is stored as written, but matched without regard to
     /// case.
     pub name: String,
+    /// The column's earlier name. It is ignored once the table has a column of the new name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renamed_from: Option<String>,
     /// The column's data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`,
-    /// `string`, `bytes`, `date`, `timestamp`, `json`, `list<T>` or `struct<name T, ...>`.
+    /// `string`, `bytes`, `date`, `time`, `timestamp`, `uuid`, `json`, `list<T>` or `struct<name T, ...>`.
     #[serde(rename = "type")]
     pub column_type: ColumnType,
     /// Whether the column may hold NULL. Defaults to true.
@@ -100,7 +111,8 @@ pub struct ColumnSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub default: Option<serde_json::Value>,
     /// The unit of timestamps that are appended as plain numbers, which count from the Unix epoch: `s` (the default),
-    /// `ms`, `us` or `ns`. Allowed only if the column's type is or contains `timestamp`.
+    /// `ms`, `us` or `ns`. Allowed only if the column's type is or contains `timestamp` or `time`. A `time` counts
+    /// from midnight, and takes numbers only if this is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch_unit: Option<EpochUnit>,
     /// The types of chosen paths inside a `json` column, such as `{"user.id": "int64"}`. Newly written files store each
@@ -129,6 +141,16 @@ pub struct InputOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub keep_in: Option<String>,
     pub bad_rows: BadRows,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub envelope: Option<Envelope>,
+}
+
+/// What appended JSON rows are wrapped in. With `debezium`, each is a change event of Debezium, and the table needs a
+/// `primaryKey`. Its `versionColumn`, if any, must be an `int64`, and gets the event's position in the source's log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Envelope {
+    Debezium,
 }
 
 /// What to do with a field of an appended row that matches no column. `error` (the default) makes the row invalid,
@@ -204,7 +226,15 @@ fn check_name(kind: &str, name: &str, starts_well: bool, marks: &str, rule: &str
 impl ColumnSpec {
     /// A nullable column without a default.
     pub fn new(name: impl Into<String>, column_type: ColumnType) -> Self {
-        Self { name: name.into(), column_type, nullable: true, default: None, epoch_unit: None, hints: BTreeMap::new() }
+        Self {
+            name: name.into(),
+            renamed_from: None,
+            column_type,
+            nullable: true,
+            default: None,
+            epoch_unit: None,
+            hints: BTreeMap::new(),
+        }
     }
 
     fn validate(&self) -> Result<(), String> {
@@ -215,8 +245,9 @@ impl ColumnSpec {
         if fold_case(name).starts_with(RESERVED_PREFIX) || fold_case(name) == CHANGE_TYPE {
             return Err(format!("{CHANGE_TYPE} and names that start with {RESERVED_PREFIX} are reserved"));
         }
-        if self.epoch_unit.is_some() && !self.column_type.leaves().contains(&&ColumnType::Timestamp) {
-            return Err("epochUnit applies only to timestamps".into());
+        let is_time = |leaf: &&ColumnType| matches!(leaf, ColumnType::Timestamp | ColumnType::Time);
+        if self.epoch_unit.is_some() && !self.column_type.leaves().iter().any(is_time) {
+            return Err("epochUnit applies only to timestamps and times".into());
         }
         self.hints.iter().try_for_each(|(path, hinted)| self.validate_hint(path, hinted))
     }
@@ -272,6 +303,13 @@ impl TableSpec {
         self.erase_within.unwrap_or(Period::from_millis(7 * 86_400_000))
     }
 
+    /// How long a change can be undone. That is never longer than tombstones are kept, or a row that came back could
+    /// outlive a later deletion of its key.
+    pub fn undo_period(&self) -> Period {
+        let window = self.undo_window.map_or((self.erasure_period().millis() / 2).min(86_400_000), Period::millis);
+        Period::from_millis(window.min(self.tombstone_retention.map_or(u64::MAX, Period::millis)))
+    }
+
     /// Validates everything except the column defaults, since checking those needs the input parser.
     pub fn validate(&self) -> Result<()> {
         self.validate_columns().and_then(|()| self.validate_options()).map_err(Error::invalid_request)?;
@@ -293,41 +331,10 @@ impl TableSpec {
                 return Err(format!("column {:?} appears twice; names match in any case", column.name));
             }
         }
-        Ok(())
-    }
-
-    /// Checks that `new` can read every row written under this spec, with no rewrite.
-    pub fn check_evolves_to(&self, new: &Self) -> Result<()> {
-        let refuse = |fault: String| Err(Error::new(ErrorCode::IncompatibleSchema, fault));
-        if self.encryption.is_some() != new.encryption.is_some() {
-            return refuse("whether a table is encrypted never changes; copy the rows to a new table".into());
-        }
-        let keys = |spec: &Self| {
-            (
-                Vec::from_iter(spec.primary_key.iter().map(|name| fold_case(name))),
-                spec.version_column.as_deref().map(fold_case),
-            )
-        };
-        if keys(self) != keys(new) {
-            return refuse("primaryKey and versionColumn never change; copy the rows to a new table".into());
-        }
-        let mut later_columns = new.columns.iter();
-        for old in &self.columns {
-            let name = &old.name;
-            let Some(kept) = later_columns.find(|column| column.name == *name) else {
-                return refuse(format!("column {name:?} cannot be removed, renamed or moved; keep it in the spec"));
-            };
-            if !old.column_type.widens_to(&kept.column_type) {
-                let (from, to) = (&old.column_type, &kept.column_type);
-                return refuse(format!("column {name:?} cannot change from {from} to {to}; a type can only widen"));
-            }
-            if old.nullable && !kept.nullable {
-                return refuse(format!("column {name:?} may hold NULL already, so it must stay nullable"));
-            }
-        }
-        let unfilled = |added: &&ColumnSpec| !added.nullable && added.default.is_none();
-        match new.columns.iter().filter(unfilled).find(|column| self.position(&column.name).is_none()) {
-            Some(added) => refuse(format!("the new column {:?} must be nullable or have a default", added.name)),
+        match self.drop_columns.iter().find(|name| names.contains(&fold_case(name))) {
+            Some(name) => Err(format!(
+                "{name:?} is in both columns and dropColumns; drop it in one change, and add it again in the next"
+            )),
             None => Ok(()),
         }
     }

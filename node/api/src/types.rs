@@ -30,13 +30,15 @@ pub enum ColumnType {
     String,
     Bytes,
     Date,
+    Time,
     Timestamp,
+    Uuid,
     Json,
     List(Box<ColumnType>),
     Struct(Vec<(String, ColumnType)>),
 }
 
-const SIMPLE_TYPES: [(&str, ColumnType); 16] = [
+const SIMPLE_TYPES: [(&str, ColumnType); 18] = [
     ("bool", ColumnType::Bool),
     ("int8", ColumnType::Int8),
     ("int16", ColumnType::Int16),
@@ -51,7 +53,9 @@ const SIMPLE_TYPES: [(&str, ColumnType); 16] = [
     ("string", ColumnType::String),
     ("bytes", ColumnType::Bytes),
     ("date", ColumnType::Date),
+    ("time", ColumnType::Time),
     ("timestamp", ColumnType::Timestamp),
+    ("uuid", ColumnType::Uuid),
     ("json", ColumnType::Json),
 ];
 
@@ -71,7 +75,7 @@ impl ColumnType {
         })
     }
 
-    /// Whether `wider` holds every value of this type exactly.
+    /// Whether `wider` holds every value of this type exactly. A struct may gain fields.
     pub fn widens_to(&self, wider: &Self) -> bool {
         if let Some((min, max)) = self.integer_range() {
             return match wider {
@@ -88,8 +92,8 @@ impl ColumnType {
             }
             (Self::List(old), Self::List(new)) => old.widens_to(new),
             (Self::Struct(old), Self::Struct(new)) => {
-                old.len() == new.len()
-                    && old.iter().zip(new).all(|(old, new)| old.0 == new.0 && old.1.widens_to(&new.1))
+                let mut later = new.iter();
+                old.iter().all(|old| later.find(|new| new.0 == old.0).is_some_and(|new| old.1.widens_to(&new.1)))
             }
             _ => self == wider,
         }

@@ -214,6 +214,12 @@ pub struct Managers {
     pub tables: std::collections::BTreeMap<String, String>,
 }
 
+/// A running backup.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+pub struct BackupInfo {
+    pub id: String,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct QueryRequest {
@@ -236,7 +242,8 @@ impl From<&str> for QueryRequest {
 impl QueryRequest {
     /// Whether the statement changes rows or tables, and so may not be safe to repeat.
     pub fn changes_rows(&self) -> bool {
-        ["insert", "delete", "update", "truncate", "create", "alter", "drop"].iter().any(|word| self.begins_with(word))
+        let verbs = ["insert", "delete", "update", "truncate", "create", "alter", "drop", "undo", "undrop"];
+        verbs.iter().any(|word| self.begins_with(word))
     }
 
     /// Whether the statement begins with `keyword`, in any case and after any comments.

@@ -11,6 +11,8 @@ use crate::{Catalog, File, Fragment, TableId};
 pub struct Audit {
     /// All files, including those whose rows are not visible because their pending stream is not committed yet.
     pub files: Vec<File>,
+    /// The files that hold removed rows, for undo.
+    pub saved: Vec<File>,
     pub fragments: Vec<Fragment>,
     /// The total number of rows in all fragments that the table has ever closed.
     pub acknowledged_rows: u64,
@@ -25,10 +27,13 @@ impl Catalog {
         let mut transaction = self.database.read().await?;
         let sql = "SELECT acknowledged_rows, removed_rows FROM tables WHERE id = $1 AND dropping = 0";
         let Some(row) = transaction.row(sql, values![table]).await? else { return Ok(None) };
-        let (files, fragments) =
-            ("SELECT * FROM files WHERE table_id = $1", "SELECT * FROM fragments WHERE table_id = $1");
+        let [files, saved] = ["NOT EXISTS", "EXISTS"].map(|exists| {
+            format!("SELECT * FROM files WHERE table_id = $1 AND {exists} (SELECT 1 FROM mutations WHERE id = held_by)")
+        });
+        let fragments = "SELECT * FROM fragments WHERE table_id = $1";
         let audit = Audit {
-            files: select(&mut transaction, files, table, File::from_row).await?,
+            files: select(&mut transaction, &files, table, File::from_row).await?,
+            saved: select(&mut transaction, &saved, table, File::from_row).await?,
             fragments: select(&mut transaction, fragments, table, Fragment::from_row).await?,
             acknowledged_rows: row.get("acknowledged_rows")?,
             removed_rows: row.get("removed_rows")?,

@@ -39,6 +39,8 @@ pub struct Lag {
 /// once its first unconverted row is flushed. Every other fragment always qualifies.
 const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
 
+const IS_NOT_DROPPED: &str = "table_id NOT IN (SELECT id FROM tables WHERE dropping > 0)";
+
 impl Catalog {
     /// The [`Lag`] of each table in which more than `bytes` wait to be converted or settled.
     pub async fn lags_over(&self, bytes: u64) -> Result<Vec<Lag>> {
@@ -46,7 +48,8 @@ impl Catalog {
             "SELECT folded_name, CAST(SUM(bytes) AS BIGINT) AS bytes, MIN(since) AS oldest FROM ( \
              SELECT table_id, decoded_bytes AS bytes, closed_at AS since FROM fragments WHERE {IS_CONVERTIBLE} UNION ALL \
              SELECT table_id, decoded_bytes, converted_at FROM files WHERE settled = 0 AND held_by IS NULL \
-             ) AS waiting JOIN tables ON id = table_id GROUP BY folded_name HAVING SUM(bytes) > $1"
+             ) AS waiting JOIN tables ON id = table_id AND dropping = 0 \
+             GROUP BY folded_name HAVING SUM(bytes) > $1"
         );
         let mut lags = Vec::new();
         for row in self.database.rows(&sql, values![bytes]).await? {
@@ -54,6 +57,12 @@ impl Catalog {
             lags.push(Lag { table: row.get("folded_name")?, bytes: row.get("bytes")?, age });
         }
         Ok(lags)
+    }
+
+    /// When the oldest of the table's fragments was closed that has visible rows for certain.
+    pub async fn oldest_fragment(&self, table: TableId) -> Result<Option<u64>> {
+        let sql = "SELECT MIN(closed_at) AS oldest FROM fragments WHERE table_id = $1 AND held_by IS NULL";
+        first_row(self.database.rows(sql, values![table]).await?)?.optional("oldest")
     }
 
     /// Reads the table's backlog. The inputs of a failed job are normally withheld until their back-off ends. With
@@ -98,13 +107,16 @@ impl Catalog {
     pub async fn total_backlog(&self) -> Result<(u64, Duration)> {
         let sql = format!(
             "SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes, COALESCE(MIN(closed_at), $1) AS oldest \
-             FROM fragments WHERE {IS_CONVERTIBLE}"
+             FROM fragments WHERE {IS_CONVERTIBLE} AND {IS_NOT_DROPPED}"
         );
         let now = self.database.now().await?;
         let row = first_row(self.database.rows(&sql, values![now]).await?)?;
-        let sql = "SELECT CAST((SELECT COALESCE(SUM(due_bytes), 0) FROM tables) + COALESCE(SUM(stored_bytes), 0) AS BIGINT) \
-                   AS bytes FROM files WHERE held_by IS NULL AND (settled = 0 OR lease_id IS NOT NULL)";
-        let in_files: u64 = first_row(self.database.rows(sql, values![]).await?)?.get("bytes")?;
+        let sql = format!(
+            "SELECT CAST((SELECT COALESCE(SUM(due_bytes), 0) FROM tables WHERE dropping = 0) \
+             + COALESCE(SUM(stored_bytes), 0) AS BIGINT) AS bytes FROM files \
+             WHERE held_by IS NULL AND (settled = 0 OR lease_id IS NOT NULL) AND {IS_NOT_DROPPED}"
+        );
+        let in_files: u64 = first_row(self.database.rows(&sql, values![]).await?)?.get("bytes")?;
         Ok((row.get::<u64>("bytes")? + in_files, Duration::from_millis(now.saturating_sub(row.get("oldest")?))))
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! A request borrows a [`connection`] from a [`pool`], as a `Session`. [`value`] has the types of parameters and result
 //! rows. No connection state outlasts a transaction, so a pooler such as PgBouncer may run each transaction on a
-//! different server process.
+//! different server process. Each request passes the [`gate`] first.
 
 mod connection;
+mod gate;
 mod pool;
 mod value;
 
@@ -13,9 +14,10 @@ use std::sync::Arc;
 
 use connection::Address;
 use eddyline_api::Result;
+use gate::Gate;
 use pool::{Connector, Pool, STATEMENT_TIMEOUT, Session, unavailable};
 use tokio::sync::{Mutex, OwnedMutexGuard};
-pub(crate) use value::{Row, Value, first_row, unreadable, values};
+pub(crate) use value::{Row, Value, first_row, named, unreadable, values};
 
 use crate::TableId;
 use crate::link::{InFlight, Link};
@@ -30,6 +32,10 @@ pub(crate) struct Dialect {
     pub bytes_type: &'static str,
     /// The statement that keeps two nodes from running the migrations at the same time.
     pub lock_migrations: &'static str,
+    /// The statement that waits for all requests that have passed the gate, and holds off later ones.
+    pub lock_journal: &'static str,
+    /// An expression whose value changes whenever the database may have lost committed transactions.
+    incarnation: &'static str,
     /// Whether the database is a local SQLite file. If so, this node must itself erase deleted data from the file's
     /// free pages and write-ahead log.
     pub is_embedded: bool,
@@ -41,6 +47,9 @@ const SQLITE: Dialect = Dialect {
     now: "SELECT CAST(unixepoch('subsec') * 1000 AS BIGINT) AS now",
     bytes_type: "BLOB",
     lock_migrations: "SELECT 1",
+    lock_journal: "SELECT 1",
+    // The file can only be replaced while no node runs, and a node compares it with the journal when it starts.
+    incarnation: "'0'",
     is_embedded: true,
 };
 
@@ -58,6 +67,10 @@ const POSTGRES: Dialect = Dialect {
     now: "SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) * 1000 AS BIGINT) AS now",
     bytes_type: "BYTEA",
     lock_migrations: "SET LOCAL client_min_messages = warning; SELECT pg_advisory_xact_lock(8740)",
+    lock_journal: "LOCK TABLE journal IN ACCESS EXCLUSIVE MODE",
+    // A promoted replica has another start time. A restored dump or a copied database has other object ids.
+    incarnation: "concat_ws('/', EXTRACT(EPOCH FROM pg_postmaster_start_time()), 'journal'::regclass::oid, \
+                  (SELECT oid FROM pg_database WHERE datname = current_database()))",
     is_embedded: false,
 };
 
@@ -73,6 +86,8 @@ pub(crate) struct Database {
     table_queues: Arc<[Arc<Mutex<()>>; TABLE_QUEUES]>,
     pub dialect: &'static Dialect,
     pub link: Option<Arc<dyn Link>>,
+    /// `None` for the requests that migrate, inspect or mend the catalog.
+    pub gate: Option<Arc<Gate>>,
 }
 
 impl Database {
@@ -95,7 +110,17 @@ impl Database {
 
     fn new(readers: Pool, writers: Pool, heartbeats: Pool, dialect: &'static Dialect) -> Self {
         let table_queues = Arc::new(std::array::from_fn(|_| Arc::default()));
-        Self { readers, writers, heartbeats, table_queues, dialect, link: None }
+        Self { readers, writers, heartbeats, table_queues, dialect, link: None, gate: None }
+    }
+
+    #[must_use]
+    pub fn without_gate(&self) -> Self {
+        Self { gate: None, ..self.clone() }
+    }
+
+    /// An SQL expression for the database's [incarnation](gate).
+    pub fn incarnation(&self) -> String {
+        self.link.as_ref().map_or(self.dialect.incarnation.to_owned(), |link| format!("'{}'", link.incarnation()))
     }
 
     pub async fn close(&self) {
@@ -106,18 +131,27 @@ impl Database {
 
     /// Runs one read-only statement outside a transaction.
     pub async fn rows(&self, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
-        self.run_alone(&self.readers, sql, values).await
+        let (request, gate) = (self.send().await?, self.gate_statement());
+        let mut rows = self.readers.session().await?.finish(&(gate + sql), values).await?.rows;
+        self.admit(&mut rows)?;
+        request.end().await.map(|()| rows)
     }
 
     /// Runs a statement that writes, but cannot be part of a transaction.
     pub async fn maintain(&self, sql: &str) -> Result<Vec<Row>> {
-        self.run_alone(&self.writers, sql, values![]).await
+        let request = self.send().await?;
+        let reply = self.writers.session().await?.finish(sql, values![]).await?;
+        request.end().await.map(|()| reply.rows)
     }
 
-    async fn run_alone(&self, pool: &Pool, sql: &str, values: Vec<Value>) -> Result<Vec<Row>> {
-        let request = self.send().await?;
-        let reply = pool.session().await?.finish(sql, values).await?;
-        request.end().await.map(|()| reply.rows)
+    fn gate_statement(&self) -> String {
+        self.gate.as_ref().map(|_| Gate::statement(&self.incarnation()) + "; ").unwrap_or_default()
+    }
+
+    /// Takes the row of [`Self::gate_statement`] off the start of `rows`, and returns the catalog's generation.
+    fn admit(&self, rows: &mut Vec<Row>) -> Result<u64> {
+        let Some(gate) = &self.gate else { return Ok(0) };
+        gate.admit(&first_row(rows.drain(..rows.len().min(1)).collect())?)
     }
 
     pub async fn now(&self) -> Result<u64> {
@@ -159,8 +193,9 @@ impl Database {
 
     async fn begin(&self, request: Request, pool: &Pool, statement: &'static str) -> Result<Transaction> {
         let mut session = pool.session().await?;
-        session.run(statement, values![]).await?;
-        Ok(Transaction { session, dialect: self.dialect, queue_guard: None, request })
+        let mut reply = session.run(&format!("{statement}; {}", self.gate_statement()), values![]).await?;
+        let generation = self.admit(&mut reply.rows)?;
+        Ok(Transaction { session, generation, dialect: self.dialect, queue_guard: None, request })
     }
 }
 
@@ -179,6 +214,8 @@ impl Request {
 /// A database transaction. Dropping it without calling `commit` rolls it back.
 pub(crate) struct Transaction {
     session: Session,
+    /// Grows each time that the catalog is mended.
+    pub generation: u64,
     queue_guard: Option<OwnedMutexGuard<()>>,
     request: Request,
     dialect: &'static Dialect,

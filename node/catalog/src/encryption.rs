@@ -1,13 +1,14 @@
 //! Encrypts the user data that the catalog stores for an encrypted table: column defaults, checkpoints, and the SQL of
-//! bulk reads and views.
+//! bulk reads, views and mutations.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use eddyline_api::{Error, Result};
 
-use crate::database::{select, unreadable, values};
+use crate::database::{Row, Transaction, Value, select, unreadable, values};
 use crate::tables::redefine;
-use crate::{Catalog, Read, Stream, StreamId, Table, TableDefinition, TableState};
+use crate::{Catalog, Read, Stream, StreamId, Table, TableDefinition, TableId, TableState};
 
 /// The prefix of all encrypted text. Text without it is read as plain text, because version 2 of the catalog's format
 /// did not encrypt these values.
@@ -19,6 +20,7 @@ pub enum Purpose {
     Defaults,
     Read,
     View,
+    Mutation,
     Checkpoint(StreamId),
 }
 
@@ -77,6 +79,42 @@ impl Read {
         let sql = cipher.encrypt(Purpose::Read, &cipher.decrypt(Purpose::Read, &self.sql)?)?;
         Ok(Self { state: Arc::new(TableState::frozen(table, files.clone(), fragments.clone())), sql, ..*self })
     }
+}
+
+/// Stands in for the key of a table whose values are still in clear. What it writes cannot be decrypted.
+struct Withheld;
+
+impl TextCipher for Withheld {
+    fn encrypt(&self, _: Purpose, _: &str) -> Result<String> {
+        Ok(ENCRYPTED_PREFIX.to_owned())
+    }
+
+    fn decrypt(&self, _: Purpose, _: &str) -> Result<String> {
+        Err(Error::internal("a withheld value cannot be decrypted"))
+    }
+}
+
+pub(crate) async fn encrypted_tables(transaction: &mut Transaction) -> Result<HashSet<TableId>> {
+    let rows = transaction.rows("SELECT id FROM tables WHERE wrapped_key IS NOT NULL", values![]).await?;
+    rows.iter().map(|row| row.get("id")).collect()
+}
+
+/// What to copy out of the catalog in place of those values of a row that should be encrypted and are not yet. Once a
+/// node that has the key encrypts them, the row is copied again.
+pub(crate) fn withheld_values(
+    relation: &str,
+    row: &Row,
+    encrypted: &HashSet<TableId>,
+) -> Result<HashMap<&'static str, Value>> {
+    let mut withheld = HashMap::new();
+    if relation == "tables" && row.optional::<Vec<u8>>("wrapped_key")?.is_some() {
+        let definition = Table::from_row(row)?.definition.encrypted(&Withheld)?;
+        withheld.extend(["spec", "stored_columns"].into_iter().zip(definition.values()?));
+    } else if relation == "streams" && encrypted.contains(&row.get("table_id")?) {
+        let clear = Stream::from_row(row)?.position.checkpoint.filter(|text| !text.starts_with(ENCRYPTED_PREFIX));
+        withheld.extend(clear.map(|_| ("last_checkpoint", Value::Bytes(Some(ENCRYPTED_PREFIX.into())))));
+    }
+    Ok(withheld)
 }
 
 impl Catalog {

@@ -58,13 +58,16 @@ impl Catalog {
     }
 
     /// Returns a batch of objects that are safe to delete. An object is safe once it was retired at least `grace`
-    /// before each of these times: now, every node's oldest pin, and the opening of every open bulk read of its table.
+    /// before each of these times: now, every node's oldest pin, the start of every running backup, and the opening of
+    /// every open bulk read of its table.
     pub async fn collectable(&self, grace: Duration) -> Result<Vec<Retired>> {
         let cutoff = self.database.now().await?.saturating_sub(grace.as_millis() as u64);
         let sql = "SELECT * FROM garbage WHERE retired_at <= $1 \
                    AND NOT EXISTS (SELECT 1 FROM servers WHERE pinned_since <= retired_at + $2) \
                    AND NOT EXISTS (SELECT 1 FROM reads WHERE reads.table_id = garbage.table_id \
                    AND pinned_since <= retired_at + $2) \
+                   AND NOT EXISTS (SELECT 1 FROM backups WHERE pinned_since <= retired_at + $2 \
+                   AND expires_at > $1 + $2) \
                    ORDER BY retired_at LIMIT $3";
         // The query adds `grace` (`$2`) to `retired_at` when it compares that time with a pin. The margin is needed
         // because `retired_at` is set shortly before the retiring transaction commits. A reader that began just after

@@ -4,15 +4,16 @@ use eddyline_api::{Error, Result};
 use uuid::Uuid;
 
 use crate::Catalog;
-use crate::database::{Database, Transaction, first_row, values};
+use crate::database::{Database, Dialect, Row, Transaction, first_row, values};
 
 /// The schema migrations, in order. A catalog's version is the number of them that it has run. Never change a released
 /// one.
-const MIGRATIONS: [&str; 4] = [
+const MIGRATIONS: [&str; 5] = [
     include_str!("../migrations/0001.sql"),
     include_str!("../migrations/0002.sql"),
     include_str!("../migrations/0003.sql"),
     include_str!("../migrations/0004.sql"),
+    include_str!("../migrations/0005.sql"),
 ];
 /// The first catalog version that uses SQLite's `secure_delete`. An older SQLite catalog may have deleted data in its
 /// free pages, so `migrate` vacuums it.
@@ -26,8 +27,19 @@ pub struct CatalogIdentity {
     pub node_secret: String,
     /// The highest id allocated so far. It only grows, unless the catalog is rolled back.
     pub last_id: u64,
-    /// The value of `last_id` that the store's marker is known to hold; 0 until the marker is first written.
-    pub marked_id: u64,
+    /// Whether a store's marker names this catalog.
+    pub has_store: bool,
+}
+
+impl CatalogIdentity {
+    pub(crate) fn from_row(row: &Row) -> Result<Self> {
+        Ok(Self {
+            catalog_id: row.get("catalog_id")?,
+            node_secret: row.get("node_secret")?,
+            last_id: row.get("last_id")?,
+            has_store: row.get("marked_id")?,
+        })
+    }
 }
 
 pub(crate) async fn migrate(database: &Database) -> Result<()> {
@@ -44,7 +56,7 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
         )));
     }
     for (migration, version) in MIGRATIONS.iter().zip(1_u64..).skip(applied) {
-        transaction.execute(&migration.replace("BYTES", database.dialect.bytes_type), values![]).await?;
+        transaction.execute(&in_dialect(migration, database.dialect), values![]).await?;
         transaction.execute("INSERT INTO migrations VALUES ($1)", values![version]).await?;
     }
     if applied == 0 {
@@ -52,8 +64,37 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
         transaction
             .execute("INSERT INTO identity VALUES ($1, $2, 0, 0)", values![random(), random() + &random()])
             .await?;
+        transaction.execute(&format!("UPDATE journal SET trusted = {}", database.incarnation()), values![]).await?;
     }
     transaction.commit().await
+}
+
+/// Spells out the two shorthands of the migrations: `BYTES`, and lines that start with `TRACK`.
+fn in_dialect(migration: &str, dialect: &Dialect) -> String {
+    let line = |line: &str| match Vec::from_iter(line.split(' '))[..] {
+        ["TRACK", relation, key, columns] => triggers(relation, key, columns, dialect),
+        _ => line.replace("BYTES", dialect.bytes_type),
+    };
+    Vec::from_iter(migration.lines().map(line)).join("\n")
+}
+
+fn triggers(relation: &str, key: &str, columns: &str, dialect: &Dialect) -> String {
+    let key_of = |row: &str| if key == "0" { key.to_owned() } else { format!("{row}.{key}") };
+    let update = format!("UPDATE OF {columns}");
+    if dialect.is_embedded {
+        let trigger = |(event, row): (&str, &str)| {
+            let insert = format!("INSERT INTO changes VALUES (abs(random() / 2), '{relation}', {})", key_of(row));
+            format!("CREATE TRIGGER {relation}_{event:.6} AFTER {event} ON {relation} BEGIN {insert}; END;")
+        };
+        return [("INSERT", "NEW"), (update.as_str(), "NEW"), ("DELETE", "OLD")].map(trigger).concat();
+    }
+    let key = format!("CASE TG_OP WHEN 'DELETE' THEN {} ELSE {} END", key_of("OLD"), key_of("NEW"));
+    format!(
+        "CREATE FUNCTION track_{relation}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN \
+         INSERT INTO changes VALUES (CAST(random() * 4e18 AS BIGINT), '{relation}', {key}); RETURN NULL; END $$; \
+         CREATE TRIGGER track AFTER INSERT OR DELETE OR {update} ON {relation} \
+         FOR EACH ROW EXECUTE FUNCTION track_{relation}();"
+    )
 }
 
 /// Begins a transaction that keeps other nodes from running migrations. Also returns the catalog's version.
@@ -67,19 +108,24 @@ async fn lock_version(database: &Database) -> Result<(Transaction, usize)> {
 
 impl Catalog {
     pub async fn identity(&self) -> Result<CatalogIdentity> {
-        let row = first_row(self.database.rows("SELECT * FROM identity", values![]).await?)?;
-        Ok(CatalogIdentity {
-            catalog_id: row.get("catalog_id")?,
-            node_secret: row.get("node_secret")?,
-            last_id: row.get("last_id")?,
-            marked_id: row.get("marked_id")?,
-        })
+        CatalogIdentity::from_row(&first_row(
+            self.database.without_gate().rows("SELECT * FROM identity", values![]).await?,
+        )?)
     }
 
-    /// Records that the store's marker holds `last_id`.
-    pub async fn set_marked_id(&self, last_id: u64) -> Result<()> {
-        let mut transaction = self.database.write().await?;
-        transaction.execute("UPDATE identity SET marked_id = $1", values![last_id]).await?;
+    /// Records that a store's marker names this catalog.
+    pub async fn set_has_store(&self) -> Result<()> {
+        let mut transaction = self.database.without_gate().write().await?;
+        transaction.execute("UPDATE identity SET marked_id = 1 WHERE marked_id = 0", values![]).await?;
+        transaction.commit().await
+    }
+
+    /// Gives a catalog that never had a store the id of a lost one. It cannot be used until
+    /// it is mended from that catalog's journal.
+    pub async fn take_place_of(&self, catalog_id: &str) -> Result<()> {
+        let mut transaction = self.database.without_gate().write().await?;
+        transaction.execute("UPDATE journal SET trusted = ''", values![]).await?;
+        transaction.execute("UPDATE identity SET catalog_id = $1 WHERE marked_id = 0", values![catalog_id]).await?;
         transaction.commit().await
     }
 

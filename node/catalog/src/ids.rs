@@ -17,4 +17,4 @@ macro_rules! ids {
     )+};
 }
 
-ids!(FileId, LeaseId, ServerId, StreamId, StreamletId, TableId);
+ids!(FileId, LeaseId, MutationId, ServerId, StreamId, StreamletId, TableId);

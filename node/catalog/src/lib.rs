@@ -15,25 +15,33 @@
 //! A table's *revision* is a counter that rises with each change to it, so one small read shows whether a cached state
 //! is still current.
 //!
+//! The store holds a *journal* of the catalog's rows, from which a lost or rolled-back catalog is *mended*.
+//!
 //! Each change is one transaction, durable on return. A change to a table's streamlets, fragments or files first locks
 //! that table's row in `tables`, so such changes are serialized. After an `unavailable` error, the change may or may
 //! not have happened.
 
 mod audit;
 mod backlog;
+mod backups;
 mod database;
+mod drops;
 mod encryption;
 mod files;
 mod fragments;
 mod garbage;
 mod identity;
 mod ids;
+mod image;
+mod journal;
 mod leases;
 pub mod link;
 mod managers;
+mod mend;
+mod mutations;
 mod publish;
 mod reads;
-mod record;
+pub mod record;
 mod servers;
 mod state;
 mod streamlets;
@@ -42,9 +50,11 @@ mod tables;
 mod views;
 
 use std::path::Path;
+use std::sync::Arc;
 
 pub use audit::Audit;
 pub use backlog::{Backlog, Lag};
+pub use backups::{Contents, Stored};
 use database::{Database, first_row};
 use eddyline_api::{Error, Result};
 pub use encryption::{ENCRYPTED_PREFIX, Purpose, TextCipher};
@@ -52,9 +62,12 @@ pub use files::{File, Mask};
 pub use fragments::Fragment;
 pub use garbage::{Garbage, Object, Retired};
 pub use identity::CatalogIdentity;
-pub use ids::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
+pub use ids::{FileId, LeaseId, MutationId, ServerId, StreamId, StreamletId, TableId};
+pub use image::Image;
+pub use journal::{Confirmation, EntryKind, JournalEntry, JournalState};
 pub use leases::{Inputs, Lease, LockState};
-pub use publish::JobOutput;
+pub use mutations::{Author, DroppedColumn, Mutation, MutationKind, SpecChange};
+pub use publish::{JobOutput, Undone};
 pub use reads::Read;
 pub use servers::{Heartbeat, Server};
 pub use state::{FileTotals, TableState};
@@ -96,8 +109,9 @@ impl Catalog {
         Self::migrated(Database::postgres(url, connections)?).await
     }
 
-    async fn migrated(database: Database) -> Result<Self> {
+    async fn migrated(mut database: Database) -> Result<Self> {
         identity::migrate(&database).await?;
+        database.gate = Some(Arc::default());
         Ok(Self { database })
     }
 

@@ -22,14 +22,17 @@ pub trait Link: Send + Sync {
 
     /// Milliseconds since 1970.
     fn now(&self) -> u64;
+
+    /// Changes whenever the database is replaced.
+    fn incarnation(&self) -> u64;
 }
 
 impl Catalog {
-    /// A handle whose requests go through `link`.
+    /// The handle of a new node, whose requests go through `link`.
     #[must_use]
     pub fn through(&self, link: Arc<dyn Link>) -> Self {
         let mut catalog = self.clone();
-        catalog.database.link = Some(link);
+        (catalog.database.link, catalog.database.gate) = (Some(link), Some(Arc::default()));
         catalog
     }
 }

@@ -1,13 +1,17 @@
 //! Publishing: the transaction that atomically replaces a job's inputs with its outputs.
 
+use std::collections::HashSet;
+
 use eddyline_api::{Error, Result};
 
 use crate::database::{Transaction, values};
 use crate::files::bump_files_revision;
 use crate::garbage::{retire_files, retire_fragments};
 use crate::leases::end_lease;
-use crate::tables::count_removed;
-use crate::{Catalog, File, Fragment, Lease, StreamId, TableId, Verdict};
+use crate::tables::{count_removed, redefine};
+use crate::{
+    Catalog, File, FileId, Fragment, Lease, Mutation, MutationId, Table, TableDefinition, TableId, Verdict, mutations,
+};
 
 /// The result of a job, ready to publish.
 #[derive(Debug, Default)]
@@ -19,6 +23,24 @@ pub struct JobOutput {
     /// The number of rows that the job removes from the table. If the job masks a row and writes a tombstone or an
     /// updated row in its place, that row is not counted.
     pub removed_rows: u64,
+    /// The statement behind the job, if it can be undone, and the table as the job read it.
+    pub mutation: Option<(Mutation, Table)>,
+    /// The files that keep the job's removed rows for undo, each with the mutation that is to hold it; `None` is
+    /// `mutation`. A file is either new, or one of `changed` as it was before all its rows were removed.
+    pub saved: Vec<(Option<MutationId>, File)>,
+    pub undone: Option<Undone>,
+}
+
+/// The mutation that a job undoes. The files that it holds become visible.
+#[derive(Debug)]
+pub struct Undone {
+    pub mutation: MutationId,
+    /// The number of live rows in those files.
+    pub rows: u64,
+    /// Whether their primary keys need not be compared with the table's.
+    pub is_settled: bool,
+    /// The table as the job read it, and the definition to give it.
+    pub definition: Option<(Table, TableDefinition)>,
 }
 
 impl JobOutput {
@@ -50,7 +72,7 @@ impl Catalog {
         if transaction.row("SELECT id FROM leases WHERE id = $1", values![lease.id]).await?.is_none() {
             return Ok(Verdict::Outdated);
         }
-        let mut held_by: Option<StreamId> = None;
+        let mut held_by: Option<u64> = None;
         for fragment in &lease.fragments {
             let sql = "UPDATE fragments SET from_offset = $1 WHERE streamlet_id = $2 AND first_entry = $3 \
                        AND lease_id = $4 RETURNING held_by";
@@ -72,7 +94,13 @@ impl Catalog {
         retire_files(&mut transaction, "lease_id = $1", lease.id.0).await?;
 
         let revision = bump_files_revision(&mut transaction, lease.table).await?;
-        for (before, after) in &output.changed {
+        let kept = save(&mut transaction, lease.table, output, revision).await?;
+        if let Some(undone) = &output.undone
+            && undo(&mut transaction, lease.table, undone, revision).await? == Verdict::Outdated
+        {
+            return Ok(Verdict::Outdated);
+        }
+        for (before, after) in output.changed.iter().filter(|(before, _)| !kept.contains(&before.id)) {
             if update(&mut transaction, before, after, revision).await? == Verdict::Outdated {
                 return Ok(Verdict::Outdated);
             }
@@ -89,11 +117,59 @@ impl Catalog {
     }
 }
 
+/// Records the job's mutation, and hides its `saved` files. Returns those that were visible files until now.
+async fn save(
+    transaction: &mut Transaction,
+    table: TableId,
+    output: &JobOutput,
+    revision: u64,
+) -> Result<HashSet<FileId>> {
+    let own = match &output.mutation {
+        Some((mutation, table)) => mutations::record(transaction, mutation, &table.definition.spec).await?,
+        None => None,
+    };
+    let (existing, mut kept) =
+        (HashSet::<_>::from_iter(output.changed.iter().map(|(file, _)| file.id)), HashSet::new());
+    for (holder, file) in &output.saved {
+        let holder = holder.or(own);
+        if transaction.row("SELECT id FROM mutations WHERE id = $1", values![holder]).await?.is_none() {
+            continue;
+        }
+        if !existing.contains(&file.id) {
+            insert(transaction, table, file, holder.map(|holder| holder.0), revision).await?;
+            continue;
+        }
+        // A merge that has leased the file loses it, and cannot publish.
+        let sql = "UPDATE files SET held_by = $1, lease_id = NULL WHERE id = $2 AND revision = $3 AND held_by IS NULL";
+        if transaction.execute(sql, values![holder, file.id, file.revision]).await? == 1 {
+            kept.insert(file.id);
+        }
+    }
+    Ok(kept)
+}
+
+/// `Outdated` if the mutation's window has ended, or if the table's definition has changed.
+async fn undo(transaction: &mut Transaction, table: TableId, undone: &Undone, revision: u64) -> Result<Verdict> {
+    let now = transaction.now().await?;
+    let sql = "DELETE FROM mutations WHERE id = $1 AND undo_until > $2";
+    if transaction.execute(sql, values![undone.mutation, now]).await? == 0 {
+        return Ok(Verdict::Outdated);
+    }
+    let sql = "UPDATE files SET held_by = NULL, revision = $1, settled = $2 WHERE held_by = $3";
+    transaction.execute(sql, values![revision, undone.is_settled, undone.mutation]).await?;
+    let sql = "UPDATE tables SET removed_rows = removed_rows - $1 WHERE id = $2";
+    transaction.execute(sql, values![undone.rows, table]).await?;
+    match &undone.definition {
+        Some((old, definition)) => redefine(transaction, old, definition).await,
+        None => Ok(Verdict::Applied),
+    }
+}
+
 /// Stores a file's new `mask` and `settled`, and retires the file if it has no live row left and is not leased. Returns
 /// `Outdated` if the file is gone or has changed.
 async fn update(transaction: &mut Transaction, before: &File, after: &File, revision: u64) -> Result<Verdict> {
-    let sql =
-        "UPDATE files SET mask = $1, settled = $2, revision = $3, removed_at = $4 WHERE id = $5 AND revision = $6";
+    let sql = "UPDATE files SET mask = $1, settled = $2, revision = $3, removed_at = $4 WHERE id = $5 AND revision = $6 \
+         AND held_by IS NULL";
     let removed_at =
         if before.mask.removed.is_empty() { removal_time(transaction, after).await? } else { before.removed_at };
     let values = values![after.mask.encode()?, after.settled, revision, removed_at, before.id, before.revision];
@@ -115,7 +191,7 @@ async fn insert(
     transaction: &mut Transaction,
     table: TableId,
     file: &File,
-    held_by: Option<StreamId>,
+    held_by: Option<u64>,
     revision: u64,
 ) -> Result<()> {
     let sql = "INSERT INTO files (id, table_id, row_count, stored_bytes, decoded_bytes, held_by, summary, mask, revision, \

@@ -1,4 +1,4 @@
-//! Encodes the binary records in catalog rows: a version byte, a postcard body, and a CRC-32 of both.
+//! Encodes the binary records of the catalog, its journal and its backups: a version byte, a postcard body, and a CRC-32 of both.
 
 use eddyline_api::{Error, Result};
 use serde::Serialize;
@@ -15,13 +15,22 @@ pub fn encode(record: &impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// `name` describes the record in error messages.
-pub fn decode<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+    decode_or(bytes, name, |fault| unreadable(name, fault))
+}
+
+/// Decodes a record that is the whole of the object `name`.
+pub fn decode_object<T: DeserializeOwned>(bytes: &[u8], name: &str) -> Result<T> {
+    decode_or(bytes, name, |fault| Error::damaged(name, fault))
+}
+
+fn decode_or<T: DeserializeOwned>(bytes: &[u8], name: &str, damage: impl Fn(String) -> Error) -> Result<T> {
     let checked = bytes.split_last_chunk().filter(|(body, sum)| crc32fast::hash(body).to_le_bytes() == **sum);
     match checked.and_then(|(body, _)| body.split_first()) {
-        Some((&VERSION, body)) => postcard::from_bytes(body).map_err(|error| unreadable(name, error)),
+        Some((&VERSION, body)) => postcard::from_bytes(body).map_err(|error| damage(error.to_string())),
         Some((version, _)) => {
             Err(Error::unavailable(format!("{name} has format version {version}; run a newer Eddyline")))
         }
-        None => Err(unreadable(name, "it fails its checksum")),
+        None => Err(damage("it fails its checksum".into())),
     }
 }

@@ -8,7 +8,7 @@ use eddyline_api::{Error, Result, fold_case};
 use crate::Fragment;
 use crate::database::select;
 use crate::database::{Transaction, values};
-use crate::{Catalog, File, FileId, Stream, StreamId, Streamlet, Table, TableId};
+use crate::{Catalog, File, FileId, Mutation, Stream, StreamId, Streamlet, Table, TableId};
 
 /// Where a table's rows are stored. Each visible row is in exactly one of `files`, `fragments` and the tails of
 /// `streamlets`. Fragments and tails may also hold rows that are not visible yet.
@@ -22,6 +22,9 @@ pub struct TableState {
     pub streamlets: Vec<Streamlet>,
     /// The buffered and pending streams that a fragment's `held_by` or a streamlet's `stream` refers to.
     pub holders: HashMap<StreamId, Stream>,
+    /// The changes of spec that can be undone, oldest first.
+    pub spec_changes: Vec<Mutation>,
+    generation: u64,
     /// Increases with every change to the table or to anything in it.
     revision: u64,
     /// Increases with every change to the visible files.
@@ -60,6 +63,13 @@ impl TableState {
         fragment.visible_part(holder.map_or(0, |stream| stream.position.flushed_rows))
     }
 
+    /// A fixed state with only the files that `is_kept`, and no logs.
+    #[must_use]
+    pub fn only_files(&self, is_kept: impl Fn(&File) -> bool) -> Self {
+        let files = self.files.iter().filter(|file| is_kept(file)).cloned().collect();
+        Self { spec_changes: self.spec_changes.clone(), ..Self::frozen(self.table.clone(), files, Vec::new()) }
+    }
+
     /// A fixed state for a bulk read. It has no streamlets, and `revision` and `files_revision` are 0.
     pub(crate) fn frozen(table: Table, files: Arc<[File]>, fragments: Vec<Fragment>) -> Self {
         Self {
@@ -69,6 +79,8 @@ impl TableState {
             fragments,
             streamlets: Vec::new(),
             holders: HashMap::new(),
+            spec_changes: Vec::new(),
+            generation: 0,
             revision: 0,
             files_revision: 0,
         }
@@ -89,7 +101,10 @@ impl Catalog {
         let sql = "SELECT * FROM tables WHERE folded_name = $1 AND dropping = 0";
         let Some(row) = transaction.row(sql, values![fold_case(name)]).await? else { return Ok(None) };
         let (table, files_revision) = (Table::from_row(&row)?, row.get("files_revision")?);
-        let previous = previous.filter(|old| old.table.id == table.id && old.files_revision <= files_revision);
+        let generation = transaction.generation;
+        let previous = previous.filter(|old| {
+            (old.table.id, old.generation) == (table.id, generation) && old.files_revision <= files_revision
+        });
         let files = match &previous {
             Some(previous) if previous.files_revision == files_revision => previous.files.clone(),
             Some(previous) => files_since(&mut transaction, previous).await?,
@@ -103,6 +118,8 @@ impl Catalog {
         let sql = "SELECT * FROM streamlets WHERE table_id = $1 ORDER BY id";
         let streamlets = select(&mut transaction, sql, table.id, Streamlet::from_row).await?;
         let holders = holders(&mut transaction, table.id).await?;
+        let sql = "SELECT * FROM mutations WHERE table_id = $1 AND kind IN ('columns', 'retention') ORDER BY id";
+        let spec_changes = select(&mut transaction, sql, table.id, Mutation::from_row).await?;
         transaction.commit().await?;
         let revision = row.get("revision")?;
         let unchanged = previous.filter(|previous| previous.files_revision == files_revision);
@@ -114,6 +131,8 @@ impl Catalog {
             fragments,
             streamlets,
             holders,
+            spec_changes,
+            generation,
             revision,
             files_revision,
         })))

@@ -5,7 +5,7 @@ use eddyline_api::{Error, ErrorCode, Period, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::database::first_row;
-use crate::database::{Row, Transaction, unreadable, values};
+use crate::database::{Row, Transaction, named, unreadable, values};
 use crate::files::bump_files_revision;
 use crate::garbage::{retire_files, retire_fragments};
 use crate::tables::count_removed;
@@ -77,11 +77,6 @@ impl Stream {
         let message = format!("the {} stream {:?} is {}; {rule}", self.stream_type, self.name, self.state);
         Error::new(ErrorCode::InvalidStreamState, message)
     }
-}
-
-fn named<T: ToString>(row: &Row, column: &str, all: impl IntoIterator<Item = T>) -> Result<T> {
-    let name: String = row.get(column)?;
-    all.into_iter().find(|value| value.to_string() == name).ok_or_else(|| unreadable(column, name))
 }
 
 const BY_NAME: &str = "SELECT * FROM streams WHERE table_id = $1 AND name = $2";

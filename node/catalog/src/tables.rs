@@ -1,14 +1,12 @@
-//! Creating, changing and dropping tables.
+//! Creating and changing tables.
 
 use eddyline_api::{Error, Result, TableSpec, fold_case};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Transaction;
 use crate::database::{Row, Value, first_row, unreadable, values};
-use crate::garbage::{retire_files, retire_fragments};
-use crate::leases::end_lease;
 use crate::views::{check_is_no, lock_names};
-use crate::{Catalog, TableId, Verdict};
+use crate::{Catalog, Mutation, TableId, Verdict, mutations};
 
 /// What storage needs to know about a column beyond its spec.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,6 +23,8 @@ pub struct TableDefinition {
     pub spec: TableSpec,
     /// One for each of the spec's columns, in the same order.
     pub columns: Vec<StoredColumn>,
+    /// Above the id of every column that the table has had, so that a new column never gets a dropped one's values.
+    pub next_column_id: u32,
     pub schema_version: u64,
     /// The table's data key, encrypted with the user's key.
     pub wrapped_key: Option<Vec<u8>>,
@@ -51,8 +51,8 @@ pub struct Table {
     pub definition: TableDefinition,
     /// Grows with each change of `definition`. All rows of a streamlet are written under the same version.
     pub spec_version: u64,
-    /// A drop has begun. Users no longer see the table, but its name stays taken until its streamlets are sealed and
-    /// `finish_drop` has run.
+    /// Users no longer see the table, but its name stays taken until its streamlets are sealed and `finish_drop` has
+    /// run. The stored value is 1 until then, and 2 for a dropped table that can still be brought back.
     pub dropping: bool,
 }
 
@@ -76,9 +76,11 @@ impl Table {
             Error::unavailable(format!("table {name:?} has a spec that this release cannot read ({error}); upgrade it"))
         })?;
         let columns = serde_json::from_str(&row.get::<String>("stored_columns")?);
+        let columns: Vec<StoredColumn> = columns.map_err(|error| unreadable("stored_columns", error))?;
         let definition = TableDefinition {
             spec,
-            columns: columns.map_err(|error| unreadable("stored_columns", error))?,
+            next_column_id: row.get::<u64>("next_column_id")?.max(columns.len() as u64) as u32,
+            columns,
             schema_version: row.get("schema_version")?,
             wrapped_key: row.optional("wrapped_key")?,
             encrypted_defaults,
@@ -98,7 +100,7 @@ impl TableDefinition {
         Ok(spec.to_string())
     }
 
-    fn values(&self) -> Result<Vec<Value>> {
+    pub(crate) fn values(&self) -> Result<Vec<Value>> {
         let columns = serde_json::to_string(&self.columns).map_err(Error::internal)?;
         Ok(values![self.spec_text()?, columns, self.wrapped_key.clone(), self.schema_version])
     }
@@ -108,6 +110,12 @@ impl Catalog {
     /// Looks up a table by name, ignoring case. Also finds a table that is being dropped.
     pub async fn table(&self, name: &str) -> Result<Option<Table>> {
         let rows = self.database.rows("SELECT * FROM tables WHERE folded_name = $1", values![fold_case(name)]).await?;
+        rows.first().map(Table::from_row).transpose()
+    }
+
+    /// Also finds a table that is dropped, but can be brought back.
+    pub async fn table_by_id(&self, id: TableId) -> Result<Option<Table>> {
+        let rows = self.database.rows("SELECT * FROM tables WHERE id = $1", values![id]).await?;
         rows.first().map(Table::from_row).transpose()
     }
 
@@ -133,11 +141,6 @@ impl Catalog {
         Ok(TablesDigest { ids: row.get("ids")?, revisions: row.get("revisions")? })
     }
 
-    pub async fn dropping_tables(&self) -> Result<Vec<TableId>> {
-        let rows = self.database.rows("SELECT id FROM tables WHERE dropping = 1", values![]).await?;
-        rows.iter().map(|row| row.get("id")).collect()
-    }
-
     /// Returns `Outdated` if another table has the name, and fails if a view has it.
     pub async fn create_table(&self, id: TableId, name: &str, definition: &TableDefinition) -> Result<Verdict> {
         let mut transaction = self.database.write().await?;
@@ -152,37 +155,19 @@ impl Catalog {
     }
 
     /// Replaces the definition. Returns `Outdated` if it has changed since `old` was read, or if a drop has begun.
-    pub async fn update_table(&self, old: &Table, definition: &TableDefinition) -> Result<Verdict> {
+    /// `mutation` says how to undo the change, if it loses something.
+    pub async fn update_table(
+        &self,
+        old: &Table,
+        definition: &TableDefinition,
+        mutation: Option<&Mutation>,
+    ) -> Result<Verdict> {
         let Some(mut transaction) = self.database.write_table(old.id).await? else { return Ok(Verdict::Outdated) };
         let verdict = redefine(&mut transaction, old, definition).await?;
+        if let (Verdict::Applied, Some(mutation)) = (verdict, mutation) {
+            mutations::record(&mut transaction, mutation, &definition.spec).await?;
+        }
         transaction.commit().await.map(|()| verdict)
-    }
-
-    /// Hides the table, and refuses new streamlets for it. The caller must then seal the table's open streamlets and
-    /// call `finish_drop`.
-    pub async fn begin_drop(&self, table: TableId) -> Result<()> {
-        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
-        transaction.execute("UPDATE tables SET dropping = 1 WHERE id = $1", values![table]).await?;
-        transaction.commit().await
-    }
-
-    /// Retires all files and fragments of a table that is being dropped, deletes its metadata, and frees its name.
-    pub async fn finish_drop(&self, table: TableId) -> Result<()> {
-        let Some(mut transaction) = self.database.write_table(table).await? else { return Ok(()) };
-        let sql = "SELECT id FROM tables WHERE id = $1 AND dropping = 1 \
-                   AND NOT EXISTS (SELECT 1 FROM streamlets WHERE table_id = $1)";
-        if transaction.row(sql, values![table]).await?.is_none() {
-            return Err(Error::unavailable("the table's writers are not fenced yet; retry"));
-        }
-        for lease in transaction.rows("SELECT id FROM leases WHERE table_id = $1", values![table]).await? {
-            end_lease(&mut transaction, table, lease.get("id")?, 0).await?;
-        }
-        retire_fragments(&mut transaction, "table_id = $1", table.0).await?;
-        retire_files(&mut transaction, "table_id = $1", table.0).await?;
-        transaction.execute("DELETE FROM reads WHERE table_id = $1", values![table]).await?;
-        transaction.execute("DELETE FROM streams WHERE table_id = $1", values![table]).await?;
-        transaction.execute("DELETE FROM tables WHERE id = $1", values![table]).await?;
-        transaction.commit().await
     }
 }
 
@@ -192,10 +177,15 @@ pub(crate) async fn redefine(
     definition: &TableDefinition,
 ) -> Result<Verdict> {
     let mut values = definition.values()?;
-    values.extend(values![old.id, old.spec_version]);
+    values.extend(values![old.id, old.spec_version, u64::from(definition.next_column_id)]);
     let sql = "UPDATE tables SET spec = $1, stored_columns = $2, wrapped_key = $3, schema_version = $4, \
-               spec_version = spec_version + 1 WHERE id = $5 AND spec_version = $6 AND dropping = 0";
-    transaction.execute(sql, values).await.map(Verdict::of_rows)
+               next_column_id = $7, spec_version = spec_version + 1 \
+               WHERE id = $5 AND spec_version = $6 AND dropping = 0";
+    let verdict = Verdict::of_rows(transaction.execute(sql, values).await?);
+    if verdict == Verdict::Applied {
+        mutations::shorten_windows(transaction, old.id, &definition.spec).await?;
+    }
+    Ok(verdict)
 }
 
 pub(crate) async fn count_removed(transaction: &mut Transaction, table: TableId, rows: u64) -> Result<()> {

@@ -78,8 +78,14 @@ impl Fixture {
     async fn new(catalog: Catalog) -> Self {
         let spec = TableSpec::new(vec![ColumnSpec::new("k", ColumnType::Int64)]);
         let columns = vec![StoredColumn { id: 1, fill: None }];
-        let definition =
-            TableDefinition { spec, columns, schema_version: 1, wrapped_key: None, encrypted_defaults: None };
+        let definition = TableDefinition {
+            spec,
+            columns,
+            next_column_id: 2,
+            schema_version: 1,
+            wrapped_key: None,
+            encrypted_defaults: None,
+        };
         assert_eq!(
             catalog.create_table(TableId(catalog.new_id().await.unwrap()), "Events", &definition).await.unwrap(),
             Applied
@@ -172,8 +178,8 @@ async fn a_table_changes_only_from_the_version_that_was_read(fixture: Fixture) {
     let Fixture { catalog, table } = &fixture;
     let before = fixture.table_state().await;
     assert_eq!(catalog.create_table(TableId(99), "EVENTS", &table.definition).await.unwrap(), Outdated);
-    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Applied);
-    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Outdated);
+    assert_eq!(catalog.update_table(table, &table.definition, None).await.unwrap(), Applied);
+    assert_eq!(catalog.update_table(table, &table.definition, None).await.unwrap(), Outdated);
     assert_eq!(catalog.open_streamlet(&fixture.unopened(None).await, false).await.unwrap(), Outdated);
     assert_eq!(catalog.table_state("events", Some(before)).await.unwrap().unwrap().table.spec_version, 2);
 }
@@ -188,9 +194,9 @@ async fn the_digest_of_the_tables_differs_after_each_change(fixture: Fixture) {
         assert_eq!(catalog.tables_digest().await.unwrap(), digest);
         digests.push(digest);
     };
-    assert_eq!(catalog.update_table(table, &table.definition).await.unwrap(), Applied);
+    assert_eq!(catalog.update_table(table, &table.definition, None).await.unwrap(), Applied);
     assert_new().await;
-    catalog.begin_drop(table.id).await.unwrap();
+    catalog.begin_drop(table, None).await.unwrap();
     assert_new().await;
     catalog.finish_drop(table.id).await.unwrap();
     assert_new().await;
@@ -336,7 +342,7 @@ async fn a_new_ttl_counts_from_now(fixture: Fixture) {
 async fn a_dropped_table_keeps_its_name_until_fenced(fixture: Fixture) {
     let Fixture { catalog, table } = &fixture;
     let (stream, streamlet) = fixture.writing("s", StreamType::Committed).await;
-    catalog.begin_drop(table.id).await.unwrap();
+    catalog.begin_drop(table, None).await.unwrap();
     assert!(catalog.table_state("events", None).await.unwrap().is_none());
     assert!(catalog.finish_drop(table.id).await.unwrap_err().is_retryable());
     assert_eq!(catalog.create_table(TableId(99), "events", &table.definition).await.unwrap(), Outdated);

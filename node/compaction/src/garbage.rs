@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use eddyline_api::Result;
 use eddyline_catalog::Retired;
-use eddyline_storage::marker;
 use futures::{StreamExt, stream};
 
 use crate::metrics::METRICS;
@@ -18,15 +17,13 @@ impl Compactor {
     pub async fn collect_garbage(&self, grace: Duration) -> Result<Pending> {
         self.revoke_stale_leases().await?;
         self.catalog.close_expired_reads().await?;
-        let garbage = self.catalog.collectable(grace).await?;
+        self.catalog.end_overdue_mutations().await?;
+        let (generation, garbage) = (self.catalog.generation(), self.catalog.collectable(grace).await?);
         if garbage.is_empty() {
             return Ok(Pending::Nothing);
         }
-        // An older backup of the catalog may still list these objects as live. So before deleting them, allocate a new
-        // id and write it to the store's marker. If that backup is ever restored, nodes see that the marker's id is
-        // higher than any in the catalog, and refuse to use the catalog.
-        self.catalog.new_id().await?;
-        marker::advance(&self.storage.store, &self.catalog).await?;
+        // Until the journal has retired these objects too, a rebuilt catalog would need them.
+        self.journal.sync(generation).await?;
         let pending = if garbage.len() == Retired::BATCH { Pending::More } else { Pending::Nothing };
         let delete = |retired: Retired| async move { (self.storage.delete(&retired.object).await, retired) };
         let outcomes: Vec<_> = stream::iter(garbage).map(delete).buffer_unordered(CONCURRENT_DELETES).collect().await;

@@ -4,7 +4,7 @@
 //! while it works. If the lease is revoked, the job cannot publish, and its outputs become garbage.
 //!
 //! [`convert`], [`settle`], [`expire`] and [`merge`] are the background jobs, and a [`mutation`] is the job behind a
-//! DELETE or an UPDATE. Jobs read files through [`input`] and write them through [`output`].
+//! DELETE or an UPDATE, which [`undo`] takes back. Jobs read files through [`input`] and write them through [`output`].
 
 mod convert;
 pub mod expire;
@@ -13,6 +13,7 @@ mod merge;
 pub mod mutation;
 mod output;
 mod settle;
+mod undo;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -177,7 +178,7 @@ impl Compactor {
         let prepared = async {
             let state = Some(self.table_state(&table.name).await?).filter(|state| state.table.id == id);
             let state = state.ok_or_else(|| Error::table_not_found(&table.name))?;
-            Ok((self.storage.layout(&state.table).await?, state))
+            Ok((self.storage.layout_for_writing(&state).await?, state))
         };
         match prepared.await {
             Ok((layout, state)) => {
@@ -225,12 +226,13 @@ impl Job {
     }
 
     /// Registers a new output file in the catalog before it is written, so that it is garbage-collected if the job
-    /// fails.
+    /// fails, or if the catalog is lost.
     pub async fn add_output(&mut self) -> Result<FileId> {
         if self.gives_way && self.compactor.optimizing.has(self.state.table.id) {
             return Err(revoked());
         }
-        let file = self.compactor.catalog.add_output(&mut self.lease).await?.ok_or_else(revoked)?;
+        let Compactor { catalog, journal, .. } = &self.compactor;
+        let file = journal.durably(catalog.add_output(&mut self.lease)).await?.ok_or_else(revoked)?;
         self.guard.lease = Some(self.lease.clone());
         Ok(file)
     }

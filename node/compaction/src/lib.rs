@@ -29,13 +29,14 @@ use std::time::Duration;
 use eddyline_catalog::Catalog;
 use eddyline_cluster::Membership;
 use eddyline_memory::Budget;
-use eddyline_storage::Storage;
+use eddyline_storage::{Journal, Storage};
 pub use jobs::mutation::Mutation;
 use optimize::Optimizing;
 pub use permits::JobKind;
 use permits::Permits;
 pub use scheduler::Round;
 use scheduler::watch::Watch;
+pub use verify::verify_table;
 
 /// The target decoded size of a file. A node with little memory uses a smaller one.
 const FILE_BYTES: u64 = 64 << 20;
@@ -53,6 +54,7 @@ pub enum Pending {
 #[derive(Clone)]
 pub struct Compactor {
     catalog: Catalog,
+    journal: Arc<Journal>,
     storage: Storage,
     membership: Arc<Membership>,
     permits: Arc<Permits>,
@@ -71,6 +73,7 @@ impl Compactor {
     /// up. If `conversions` is 1, a second convert job may run while no merge job does.
     pub fn new(
         catalog: Catalog,
+        journal: Arc<Journal>,
         storage: Storage,
         membership: Arc<Membership>,
         memory: Arc<Budget>,
@@ -80,6 +83,7 @@ impl Compactor {
         std::sync::LazyLock::force(&metrics::METRICS);
         Self {
             catalog,
+            journal,
             storage,
             membership,
             permits: Arc::new(Permits::new(conversions)),

@@ -1,11 +1,11 @@
 //! `optimize`: runs all of a table's outstanding compaction now.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, Fragment, Table, TableId, TableState};
+use eddyline_catalog::{Fragment, Table, TableId, TableState};
 use parking_lot::Mutex;
 
 use crate::Compactor;
@@ -35,16 +35,14 @@ impl Optimizing {
 
 impl Compactor {
     /// Compacts the rows that are in files or closed fragments now: converts, settles, expires and fully merges them.
-    /// Also rewrites each file that holds removed rows. Rows that arrive later are left to background jobs, so this
+    /// Also rewrites each file that holds removed rows or dropped columns, and ends the undo of earlier changes. Rows that arrive later are left to background jobs, so this
     /// returns even while appends continue.
     pub async fn optimize(&self, table: &Table) -> Result<()> {
         let _claim = self.optimizing.add(table.id);
+        self.catalog.give_up_undo(table.id).await?;
         self.convert_all(table).await?;
         let horizon = self.catalog.now().await?;
-        let is_unsettled = |file: &File| !file.settled && file.converted_at <= horizon;
-        while self.state_of(table).await?.files.iter().any(is_unsettled) {
-            self.settle(table).await?;
-        }
+        self.settle_all(table).await?;
         while self.first_expired(&*self.state_of(table).await?).await?.is_some()
             && self.expire(table).await? == Start::Contended
         {}
@@ -91,6 +89,19 @@ impl Compactor {
                 None => return Ok(()),
             }
         }
+    }
+
+    /// Returns once every file that is unsettled now has been settled.
+    pub(crate) async fn settle_all(&self, table: &Table) -> Result<()> {
+        let unsettled = async || {
+            let state = self.state_of(table).await?;
+            Result::<_>::Ok(HashSet::<_>::from_iter(state.files.iter().filter(|it| !it.settled).map(|it| it.id)))
+        };
+        let due = unsettled().await?;
+        while !due.is_empty() && !due.is_disjoint(&unsettled().await?) {
+            self.settle(table).await?;
+        }
+        Ok(())
     }
 
     pub(crate) async fn state_of(&self, table: &Table) -> Result<Arc<TableState>> {

@@ -112,6 +112,7 @@ struct Candidate<'a> {
     is_sorted: bool,
     has_indexes: bool,
     has_hints: bool,
+    has_dropped_column: bool,
     is_busy: bool,
 }
 
@@ -141,6 +142,7 @@ impl<'a> MergeCandidates<'a> {
             is_sorted: sorted_by.is_empty() || file.sorted_by == sorted_by,
             has_indexes: reader.has_indexes(),
             has_hints: reader.has_hints(),
+            has_dropped_column: reader.has_dropped_column(),
             is_busy: busy.contains(&file.id),
         };
         let mut files: Vec<_> = files.into_iter().zip(&readers).map(candidate).collect();
@@ -203,7 +205,8 @@ impl<'a> MergeCandidates<'a> {
 }
 
 /// The inputs of the next merge, if one is due. That may be a single file, which is rewritten if it has too many
-/// removed rows, has held removed rows for too long, is sorted by an outdated `clusterBy`, or lacks an index.
+/// removed rows, has held removed rows for too long, is sorted by an outdated `clusterBy`, lacks an index, or has a
+/// column that is dropped for good.
 pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>> {
     // Erasing removed rows has a deadline, so an overdue file comes before any other merge. Otherwise it might never be
     // rewritten, because a busy table always has some other merge due.
@@ -212,7 +215,8 @@ pub fn merge(survey: &MergeCandidates<'_>, effort: Effort) -> Option<Vec<FileId>
         return Some(vec![overdue.file.id]);
     }
     let is_stale = |file: &&Candidate<'_>| {
-        let is_current = file.is_sorted && file.has_indexes && (file.has_hints || !effort.is_full());
+        let is_current =
+            file.is_sorted && file.has_indexes && !file.has_dropped_column && (file.has_hints || !effort.is_full());
         !(file.is_busy || is_current && effort.tolerates_removed(file.file))
     };
     let merges = survey.groups().into_iter().filter_map(|group| runs_to_merge(&group, effort));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use eddyline_api::wire::VerifyReply;
 use eddyline_api::{Error, ErrorCode, Result};
-use eddyline_catalog::{Audit, File, Fragment, Table};
+use eddyline_catalog::{Catalog, File, Fragment, Table};
 use eddyline_storage::ros::Selection;
-use eddyline_storage::{Layout, Meter, Storage};
+use eddyline_storage::{Keyring, Layout, Meter, Storage, Store};
 use roaring::RoaringTreemap;
 
 use crate::jobs::input::{RowIdentity, identities};
@@ -24,16 +24,22 @@ impl Compactor {
         // Verification costs as much CPU as a merge and is no more urgent, so it takes a merge permit.
         let _permit = self.permits.permit(JobKind::Merge).await?;
         let _pin = self.membership.pin();
-        let audit = self.catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
-        // Use fresh caches, so that every byte is read from the store.
-        let storage = Storage::new(self.storage.store.clone(), self.storage.keys.clone(), CACHE_BYTES, None)?;
-        let layout = storage.layout(table).await?;
-        on_dedicated_thread(self.memory.track_job()?.run(verify(storage, layout, audit))).await?
+        let Storage { store, keys, .. } = self.storage.clone();
+        let verifying = verify_table(self.catalog.clone(), store, keys, table.clone());
+        on_dedicated_thread(self.memory.track_job()?.run(verifying)).await?
     }
 }
 
-async fn verify(storage: Storage, layout: Arc<Layout>, audit: Audit) -> Result<VerifyReply> {
-    let mut tally = Tally::default();
+/// [`Compactor::verify`], for a caller that keeps the table's objects from being collected.
+pub async fn verify_table(catalog: Catalog, store: Store, keys: Keyring, table: Table) -> Result<VerifyReply> {
+    let audit = catalog.audit(table.id).await?.ok_or_else(|| Error::table_not_found(&table.name))?;
+    // Use fresh caches, so that every byte is read from the store.
+    let storage = Storage::new(store, keys, CACHE_BYTES, None)?;
+    let (layout, mut tally) = (storage.layout(&table).await?, Tally::default());
+    for file in &audit.saved {
+        let outcome = add_file(&storage, &layout, file, &mut Tally::default()).await;
+        tally.note_damage(outcome)?;
+    }
     for file in &audit.files {
         let outcome = add_file(&storage, &layout, file, &mut tally).await;
         tally.note_damage(outcome)?;

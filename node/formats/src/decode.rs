@@ -12,6 +12,7 @@ mod column;
 mod columnar;
 mod compression;
 mod csv;
+mod debezium;
 mod infer;
 mod input;
 mod json;
@@ -28,6 +29,8 @@ use arrow::array::{ArrayRef, RecordBatch};
 pub use body::{Admit, Body, Decoded, Rows};
 pub use columnar::column_type_of;
 pub use compression::{Compression, decompress};
+use debezium::Events;
+pub use debezium::Truncation;
 use eddyline_api::{BadRows, ColumnSpec, ColumnType, Error, Result, TableSpec};
 pub use infer::infer;
 pub use input::Input;
@@ -69,6 +72,8 @@ enum Step {
 pub struct Decoder {
     reader: Reader,
     builder: RowBuilder,
+    /// Set if JSON input consists of change events.
+    events: Option<Events>,
 }
 
 impl Decoder {
@@ -82,7 +87,13 @@ impl Decoder {
         max_bytes: u64,
     ) -> Result<Self> {
         let reader = Reader::open(source, options, Some(spec), max_bytes)?;
-        Ok(Self { reader, builder: RowBuilder::new(spec, options.date_order, bad_rows, max_bytes) })
+        let events = spec.input.envelope.map(|_| Events::new(spec));
+        Ok(Self { reader, builder: RowBuilder::new(spec, options.date_order, bad_rows, max_bytes), events })
+    }
+
+    /// The last truncate among the change events so far. The rows before it are returned all the same.
+    pub fn truncation(&self) -> Option<Truncation> {
+        self.events.as_ref()?.truncation
     }
 
     /// Returns the next batch of good rows, or `None` at the end of the input. Under `BadRows::Divert`, the batch comes
@@ -91,7 +102,7 @@ impl Decoder {
         // Under `BadRows::Error`, the first bad row fails the whole input, so no more batches are returned. Reading
         // still goes on, for two reasons. The error counts all bad rows. And a later date may show whether the day or
         // the month comes first (see `learned_date_order`).
-        while self.reader.fill(&mut self.builder, BATCH_BYTES)? == Step::Read {
+        while self.reader.fill(&mut self.builder, self.events.as_mut(), BATCH_BYTES)? == Step::Read {
             let batch = self.builder.take_batch()?;
             if self.builder.error().is_none() {
                 return Ok(Some(batch));

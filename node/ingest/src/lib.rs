@@ -36,7 +36,7 @@ use std::time::Duration;
 use eddyline_api::Result;
 use eddyline_catalog::Catalog;
 use eddyline_cluster::{Membership, Peers};
-use eddyline_storage::Storage;
+use eddyline_storage::{Journal, Storage};
 use eddyline_table::Tables;
 pub use operation::{Applied, Operation};
 pub use streams::WithoutKey;
@@ -54,6 +54,7 @@ pub struct Options {
 
 pub struct StreamServer {
     catalog: Catalog,
+    journal: Arc<Journal>,
     storage: Storage,
     membership: Arc<Membership>,
     peers: Peers,
@@ -65,6 +66,7 @@ pub struct StreamServer {
 impl StreamServer {
     pub fn new(
         catalog: Catalog,
+        journal: Arc<Journal>,
         storage: Storage,
         membership: Arc<Membership>,
         peers: Peers,
@@ -72,7 +74,7 @@ impl StreamServer {
         options: Options,
     ) -> Self {
         std::sync::LazyLock::force(&metrics::METRICS);
-        Self { catalog, storage, membership, peers, tables, options, writers: routing::Writers::default() }
+        Self { catalog, journal, storage, membership, peers, tables, options, writers: routing::Writers::default() }
     }
 
     /// Releases this server's named streams to other servers, and seals its streamlets. Appends to default streams

@@ -125,7 +125,8 @@ impl StreamServer {
         };
         let log = self.storage.log.writer(streamlet.id, layout);
         let alone = table.definition.spec.has_one_writer();
-        if self.catalog.open_streamlet(&streamlet, alone).await? == Verdict::Outdated {
+        // Without the journal's entry, a rebuilt catalog would not know of the log.
+        if self.journal.durably(self.catalog.open_streamlet(&streamlet, alone)).await? == Verdict::Outdated {
             return Ok(None);
         }
         if alone {
@@ -216,7 +217,7 @@ impl StreamServer {
             return Ok(Route::Stale);
         }
         let Some(writer) = self.writer(table, own_streamlet).await? else { return Ok(Route::Stale) };
-        if let Some(stream) = self.catalog.attach(stream.id, &writer.streamlet).await? {
+        if let Some(stream) = self.journal.durably(self.catalog.attach(stream.id, &writer.streamlet)).await? {
             if !self.membership.takes_streams() {
                 // This server began to leave after the check above. `hand_over` may have missed the new writer, so seal
                 // it here.

@@ -22,7 +22,8 @@ pub enum WithoutKey {
 impl StreamServer {
     pub async fn put_stream(&self, table: &str, name: &str, spec: StreamSpec) -> Result<StreamInfo> {
         check_stream_name(name)?;
-        self.catalog.put_stream(&*self.tables.get(table).await?, name, spec).await?;
+        let stored = self.tables.get(table).await?;
+        self.journal.durably(self.catalog.put_stream(&stored, name, spec)).await?;
         self.stream(table, name).await
     }
 
@@ -51,7 +52,8 @@ impl StreamServer {
             return Err(Error::invalid_request("streams must name at least one stream"));
         }
         let table = self.tables.get(table).await?;
-        Ok(RowCount { rows: self.sealing_first(|| self.catalog.commit_streams(&table, &names)).await? })
+        let commit = self.sealing_first(|| self.catalog.commit_streams(&table, &names));
+        Ok(RowCount { rows: self.journal.durably(commit).await? })
     }
 
     pub async fn delete_stream(&self, table: &str, name: &str) -> Result<()> {

@@ -23,6 +23,8 @@ const MAX_QUEUED_OPERATIONS: usize = 4_096;
 const MAX_ENTRY_BYTES: u64 = 16 << 20;
 /// Bounds the number of store requests needed to read or delete one fragment.
 const MAX_FRAGMENT_ENTRIES: u64 = 1_000;
+/// The least that a new log waits for its first write, which needs an entry in the journal first.
+const FIRST_WRITE_WAIT: Duration = Duration::from_secs(2);
 const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 
 struct Command {
@@ -213,7 +215,8 @@ impl Task {
     async fn keep_writing(&mut self, mut queue: mpsc::Receiver<Command>) -> LogState {
         let stopping = self.writer.stopping.clone();
         let _stopping = stopping.clone().drop_guard();
-        let (mut idle_at, mut commit_at) = (Instant::now() + self.options.idle_after, Instant::now());
+        let (mut idle_at, mut commit_at) =
+            (Instant::now() + self.options.idle_after.max(FIRST_WRITE_WAIT), Instant::now());
         loop {
             let first = tokio::select! {
                 biased;

@@ -10,8 +10,10 @@ use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{Schema, UInt64Type};
 use eddyline_api::{BadRows, ColumnSpec, Error, Result, TableSpec, fold_case, sqlstate};
+use eddyline_catalog::{Author, MutationKind};
 use eddyline_compaction::Mutation;
 use eddyline_formats::decode::Rows;
+use eddyline_storage::versions::patch;
 pub use insert::Destination;
 
 use crate::exec::table::OpenTable;
@@ -39,6 +41,7 @@ impl Target {
 pub async fn apply(
     Target { table, assigned }: Target,
     mut mutation: Mutation,
+    author: Author,
     mut execution: Execution,
 ) -> Result<Execution> {
     let files = &table.snapshot.state.files;
@@ -62,17 +65,17 @@ pub async fn apply(
             }
         }
         if !assigned.is_empty() && batch.num_rows() > 0 {
-            mutation.insert(&table.layout, updated_rows(&table, &assigned, &batch)?).await?;
+            mutation.insert(updated_rows(&table, &assigned, &batch)?).await?;
         }
         rows += batch.num_rows() as u64;
     }
-    mutation.remove_expired(&table.layout, files, table.now).await?;
-    mutation.commit().await?;
+    mutation.remove_expired(table.now).await?;
+    mutation.commit(if assigned.is_empty() { MutationKind::Delete } else { MutationKind::Update }, author).await?;
     counted(execution, rows)
 }
 
 /// The result of a change that is committed. The deadline must not turn it into a failure now.
-fn counted(execution: Execution, rows: u64) -> Result<Execution> {
+pub fn counted(execution: Execution, rows: u64) -> Result<Execution> {
     execution.without_deadline().with_arrays([("rows", Arc::new(UInt64Array::from(vec![rows])) as ArrayRef)])
 }
 
@@ -108,6 +111,9 @@ fn updated_rows(table: &OpenTable, assigned: &[usize], batch: &RecordBatch) -> R
     }
     for (column, source, _) in table.layout.hints().filter(|(_, source, _)| assigned.contains(source)) {
         columns[column] = table.layout.file_columns[column].extract(&columns[source])?;
+    }
+    if let Some(key) = &table.layout.primary_key {
+        columns[key.patch] = patch::after_update(&table.layout, key, &columns[key.patch], assigned)?;
     }
     RecordBatch::try_new(table.layout.file_schema.clone(), columns).map_err(Error::internal)
 }

@@ -215,6 +215,8 @@ impl Engine {
             }
             (Statement::Alter(alter), _) => Work::Define(Definition::Alter(alter.clone())),
             (Statement::Drop(removal), _) => Work::Define(Definition::Drop(removal.clone())),
+            (Statement::Undrop(name), _) => Work::Define(Definition::Undrop(name.clone())),
+            (Statement::Undo(id), _) => Work::Undo(id.clone()),
             (Statement::Dml(_) | Statement::Truncate(_), None) => {
                 return Err(Error::internal("a mutation has no lock"));
             }
@@ -273,7 +275,10 @@ impl Engine {
         for snapshot in query.relations.snapshots.drain(..) {
             let table = &snapshot.state.table;
             let settings = attempt.settings(&table.definition.spec.settings, &query.sql.settings)?;
-            let layout = self.shared.storage.layout(table).await?;
+            let layout = match query.sql.dml() {
+                Some(_) => self.shared.storage.layout_for_writing(&snapshot.state).await?,
+                None => self.shared.storage.layout(table).await?,
+            };
             let readers = Readers {
                 storage: self.shared.storage.clone(),
                 meter: attempt.meter.clone(),

@@ -33,7 +33,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 use async_trait::async_trait;
 pub use distributed::Cluster;
 use eddyline_api::{Result, TableSpec};
-use eddyline_catalog::{View, ViewDefinition};
+use eddyline_catalog::{Author, View, ViewDefinition};
 use eddyline_compaction::Mutation;
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
@@ -59,10 +59,17 @@ pub trait TableAccess: Send + Sync {
     /// Whether this query may run on several servers. Called at most once, and only if the query is large enough.
     fn may_distribute(&self) -> bool;
     /// Starts a DELETE or an UPDATE. On return, every visible row is in a file and the table's mutation lock is held.
+    /// The table's `snapshot` is then that of the mutation.
     async fn begin_mutation(&self, name: &str) -> Result<Mutation>;
     /// Starts to add rows. With `new`, the table is created with them, and must not exist.
     async fn begin_insertion(&self, name: &str, new: Option<TableSpec>) -> Result<Box<dyn Insertion>>;
     async fn define(&self, definition: Definition) -> Result<()>;
+
+    /// Returns the number of rows that come back.
+    async fn undo(&self, mutation: String) -> Result<u64>;
+
+    /// The caller and the statement, as `system.mutations` shows them.
+    fn author(&self) -> Author;
 }
 
 /// Rows on their way into a table. None of them is visible before the commit, and dropping this discards them.
@@ -79,6 +86,7 @@ pub enum Definition {
     View { name: String, definition: ViewDefinition, or_replace: bool },
     Alter(Alter),
     Drop(Removal),
+    Undrop(String),
 }
 
 /// The values in the text format of PostgreSQL's protocol, for a session in `zone`.

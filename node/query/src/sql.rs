@@ -63,6 +63,9 @@ pub enum Statement {
     CreateView(ddl::CreateView),
     Alter(ddl::Alter),
     Drop(ddl::Removal),
+    Undrop(String),
+    /// Has the id of a mutation.
+    Undo(String),
     Describe,
     Show(Show),
 }
@@ -168,24 +171,28 @@ impl Sql {
 }
 
 /// The id in `KILL QUERY 'id'` or `KILL QUERY $parameter`. `None` if the statement is not a KILL.
-pub fn query_to_kill(Request { query: request, parameters, .. }: &Request) -> Result<Option<String>> {
-    if !request.begins_with("kill") {
+pub fn query_to_kill(request: &Request) -> Result<Option<String>> {
+    if !request.query.begins_with("kill") {
         return Ok(None);
     }
-    let tokens = tokenize(&Eddyline::default(), &request.sql)?;
+    let tokens = tokenize(&Eddyline::default(), &request.query.sql)?;
     let id = match Vec::from_iter(tokens.iter().filter(|token| token.token != Token::SemiColon))[..] {
-        [kill, query, id] if [kill, query].map(keyword) == [Keyword::KILL, Keyword::QUERY] => match &id.token {
-            Token::SingleQuotedString(id) => Some(id.as_str()),
-            Token::Placeholder(name) if name == "$1" && !parameters.is_empty() => {
-                Some(parameters[0].value.as_deref().unwrap_or_default())
-            }
-            Token::Placeholder(name) => request.params.get(name.trim_start_matches('$')).and_then(|id| id.as_str()),
-            _ => None,
-        },
+        [kill, query, id] if [kill, query].map(keyword) == [Keyword::KILL, Keyword::QUERY] => id_in(&id.token, request),
         _ => None,
     };
-    let usage = || Error::invalid_query("write KILL QUERY 'id', with an id from system.queries");
-    id.map(|id| Some(id.to_owned())).ok_or_else(usage)
+    id.map(Some).ok_or_else(|| Error::invalid_query("write KILL QUERY 'id', with an id from system.queries"))
+}
+
+/// The id that a string or a parameter gives.
+fn id_in(token: &Token, Request { query, parameters, .. }: &Request) -> Option<String> {
+    match token {
+        Token::SingleQuotedString(id) => Some(id.clone()),
+        Token::Placeholder(name) if name == "$1" && !parameters.is_empty() => {
+            Some(parameters[0].value.clone().unwrap_or_default())
+        }
+        Token::Placeholder(name) => query.params.get(name.trim_start_matches('$'))?.as_str().map(str::to_owned),
+        _ => None,
+    }
 }
 
 /// Fails unless `text` is exactly one expression. A caller can then safely paste `(text)` into a query: input such as
@@ -312,6 +319,8 @@ fn parse_statement(parser: &mut Parser<'_>, request: &Request) -> Parsed<Tree> {
     let ours = [ALTER, BEGIN, COMMIT, COPY, CREATE, DROP, INSERT, ROLLBACK, SET, SHOW, TRUNCATE];
     let has_session = request.session.protocol == Protocol::Postgres;
     let statement = match parser.parse_one_of_keywords(&ours) {
+        None if take_words(parser, &["undrop", "table"]) => table_name(parser).map(Statement::Undrop),
+        None if take_words(parser, &["undo", "mutation"]) => parse_undo(parser, request),
         None if take_word(parser, "comment") => refuse("COMMENT is not supported"),
         None if take_word(parser, "table") => refuse("TABLE is not supported as a statement; write SELECT * FROM"),
         None => return parser.parse_statement().map(|statement| Tree::Theirs(statement.into())),
@@ -327,6 +336,13 @@ fn parse_statement(parser: &mut Parser<'_>, request: &Request) -> Parsed<Tree> {
         Some(_) => refuse("HTTP has no sessions: each statement commits alone, and takes its own SETTINGS"),
     };
     statement.map(Tree::Ours)
+}
+
+fn parse_undo(parser: &mut Parser<'_>, request: &Request) -> Parsed<Statement> {
+    match id_in(&parser.next_token().token, request) {
+        Some(id) => Ok(Statement::Undo(id)),
+        None => refuse("write UNDO MUTATION 'id', with an id from system.mutations"),
+    }
 }
 
 fn parse_show(parser: &mut Parser<'_>) -> Parsed<Show> {
@@ -371,7 +387,8 @@ fn of_tree(tree: ast::Statement, found: &mut references::Found) -> Result<Statem
             return Ok(Statement::Describe);
         }
         _ => {
-            let known = "SELECT, INSERT, DELETE, UPDATE, TRUNCATE, COPY, CREATE, ALTER, DROP, EXPLAIN, DESCRIBE, SHOW";
+            let known = "SELECT, INSERT, DELETE, UPDATE, TRUNCATE, COPY, CREATE, ALTER, DROP, UNDO, UNDROP, EXPLAIN, \
+                         DESCRIBE, SHOW";
             return Err(Error::sql(sqlstate::NOT_SUPPORTED, format!("SQL takes {known} and KILL QUERY")));
         }
     };

@@ -1,9 +1,11 @@
-//! The subcommands, one per file. `serve` and `demo` start a node. The others are HTTP clients of a running node, and
-//! share the [`Connection`] flags.
+//! The subcommands, one per file. `serve` and `demo` start a node, and `restore` and `recover` work on the
+//! [`Place`] of one. The others are HTTP clients of a running node, and share the [`Connection`] flags.
 
 pub mod apply;
+pub mod backup;
 pub mod demo;
 pub mod load;
+pub mod restore;
 pub mod serve;
 pub mod sql;
 pub mod verify;
@@ -14,6 +16,27 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use eddyline_api::client::{Client, ClientOptions};
 use eddyline_api::logging::printable;
+use eddyline_service::Location;
+
+/// Where the catalog and the store are.
+#[derive(clap::Args)]
+pub struct Place {
+    /// The directory for the catalog and the store, unless --catalog and --store put them elsewhere.
+    #[arg(long, env = "EDDYLINE_DATA_DIR", default_value = "eddyline-data", value_name = "DIR")]
+    data_dir: PathBuf,
+    /// The PostgreSQL database for the catalog, as postgres://user:password@host/database. Needs --store.
+    #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
+    catalog: Option<String>,
+    /// The bucket for logs and Parquet files, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
+    #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
+    store: Option<String>,
+}
+
+impl Place {
+    fn location(self, catalog_connections: usize) -> Result<Location> {
+        Location::new(self.data_dir, self.catalog, catalog_connections, self.store)
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Connection {

@@ -4,6 +4,7 @@
 //! derived from that list. [`listener`] accepts connections, each request is validated into a [`Call`], and a handler
 //! passes the call to the service. [`peers`] has both the client and the server side of node-to-node requests.
 
+mod backups;
 mod browser;
 mod call;
 mod listener;

@@ -41,6 +41,12 @@ enum Command {
     Sql(cli::sql::Flags),
     /// Check that a table is undamaged, and that no row is doubled or lost.
     Verify(cli::verify::Flags),
+    /// Copy a running node or cluster to a directory or a bucket.
+    Backup(cli::backup::Flags),
+    /// Restore a backup into an empty catalog and store.
+    Restore(cli::restore::Flags),
+    /// Rebuild a lost catalog from its store.
+    Recover(cli::Place),
 }
 
 fn main() -> ExitCode {
@@ -60,6 +66,9 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Apply(flags) => cli::apply::run(flags).await,
         Command::Load(flags) => cli::load::run(*flags).await,
         Command::Verify(flags) => cli::verify::run(flags).await,
+        Command::Backup(flags) => cli::backup::run(flags).await,
+        Command::Restore(flags) => cli::restore::restore(flags).await,
+        Command::Recover(place) => cli::restore::recover(place).await,
         Command::Sql(flags) => cli::sql::run(flags).await,
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::ensure;
 use eddyline_api::yaml::from_secret_yaml;
 use eddyline_api::{Error, ErrorCode, Result, Rights, Token, fold_case};
+use eddyline_catalog::Author;
 use subtle::ConstantTimeEq;
 
 use crate::Service;
@@ -63,6 +64,16 @@ impl Caller {
     /// The name of the caller's token, if it has one.
     pub fn name(&self) -> Option<&str> {
         if let Grant::Token(token) = &self.0 { Some(&token.name) } else { None }
+    }
+
+    /// Who is behind `statement`, for `system.mutations`.
+    pub(crate) fn author(&self, statement: impl Into<String>) -> Author {
+        Author { caller: self.name().unwrap_or_default().to_owned(), statement: statement.into() }
+    }
+
+    pub(crate) fn check_is_admin_of_all(&self) -> Result<()> {
+        self.check(Rights::Admin, None)?;
+        self.tables().map_or(Ok(()), |_| Err(Error::new(ErrorCode::Forbidden, "this needs an admin of all tables")))
     }
 
     /// The tables that the caller's token is limited to. `None` if there is no such limit.

@@ -4,9 +4,11 @@
 //! the usual case needs no catalog request, and `forward` delivers them to the stream's writer. If routing finds the
 //! spec stale, nothing is stored, and the rows are decoded again against the current spec.
 //!
-//! With `badRows: divert`, an append to the default stream stores its invalid rows through [`rejected`].
+//! With `badRows: divert`, an append to the default stream stores its invalid rows through [`rejected`]. A
+//! change event can also [`truncate`] the table.
 
 mod rejected;
+mod truncate;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -97,7 +99,7 @@ impl Service {
     /// Appends to the default stream. The rows are durable on success. After an `unavailable` error, they may or may
     /// not be stored.
     pub async fn append(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         table: &str,
         rows: Arc<dyn Rows>,
@@ -107,12 +109,13 @@ impl Service {
         self.back_pressure.delay(table).await;
         let admitted = Admitted::new(rows, memory);
         let diverted = Mutex::default();
-        self.with_table((table, None), |table, origin| self.try_append(table, origin, &admitted, &diverted)).await
+        self.with_table((table, None), |table, origin| self.try_append(caller, table, origin, &admitted, &diverted))
+            .await
     }
 
     /// Like [`Self::append`], but to a named stream. Safe to repeat if an offset is given.
     pub async fn append_to_stream(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         (table, stream): (&str, &str),
         rows: Arc<dyn Rows>,
@@ -124,7 +127,7 @@ impl Service {
 
     /// Appends to a named stream or the default one. A bad row fails the append, whatever the table's `badRows` says.
     pub(crate) async fn append_whole(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         (table, stream): (&str, Option<&str>),
         rows: Arc<dyn Rows>,
@@ -137,8 +140,13 @@ impl Service {
         }
         self.back_pressure.delay(table).await;
         let (admitted, checkpoint) = (&Admitted::new(rows, memory), &checkpoint);
-        let attempt = |table, _| async move {
-            let batches = admitted.decode(&table, BadRows::Error).await?.batches;
+        let attempt = |table, origin| async move {
+            let Decoded { batches, truncation, .. } = admitted.decode(&table, BadRows::Error).await?;
+            match truncation {
+                Some(_) if origin == Origin::Cache => return Ok(Attempt::Stale),
+                Some(truncation) => self.truncate(caller, &table, stream, truncation).await?,
+                None => {}
+            }
             let operation = Operation::Append { batches, offset, checkpoint: checkpoint.clone() };
             self.try_write(&table, Write { stream: stream.map(str::to_owned), operation, pipelined }).await
         };
@@ -208,14 +216,15 @@ impl Service {
     /// attempts stored in the `_rejected` table, so that none is stored twice. A retry can find further bad rows if the
     /// spec has changed.
     async fn try_append(
-        &self,
+        self: &Arc<Self>,
+        caller: &Caller,
         table: Arc<Table>,
         origin: Origin,
         admitted: &Admitted,
         diverted: &Mutex<HashSet<u64>>,
     ) -> Result<Attempt<Written<RowsReply>>> {
         let bad_rows = table.definition.spec.input.bad_rows;
-        let Decoded { batches, mut rejected } = admitted.decode(&table, bad_rows).await?;
+        let Decoded { batches, mut rejected, truncation } = admitted.decode(&table, bad_rows).await?;
         let operation = Operation::Append { batches, offset: None, checkpoint: None };
         let reply = RowsReply {
             rows: operation.rows(),
@@ -227,8 +236,11 @@ impl Service {
         // - There are bad rows, which would be stored before the write could detect anything. (An open writer for the
         //   cached spec on this server proves the spec current, and saves this reload.)
         let is_unchecked = reply.rows == 0 || (!rejected.is_empty() && !self.streams.has_open_writer(&table));
-        if origin == Origin::Cache && is_unchecked {
+        if origin == Origin::Cache && (is_unchecked || truncation.is_some()) {
             return Ok(Attempt::Stale);
+        }
+        if let Some(truncation) = truncation {
+            self.truncate(caller, &table, None, truncation).await?;
         }
         // Store the bad rows first. If that fails, the client can resend everything without duplicating the good rows.
         rejected.retain(|row| !diverted.lock().contains(&row.error.row));

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eddyline_api::{Error, ErrorCode, Result};
+use eddyline_api::{Error, Result};
 use eddyline_compaction::{JobKind, Pending};
-use eddyline_storage::marker;
 use tokio::task::JoinSet;
 
 use crate::Service;
@@ -27,6 +26,7 @@ enum Task {
     ReloadFiles,
     MeasureBacklog,
     CollectGarbage,
+    TidyJournal,
     ReportDueWork,
     InspectDisk,
     EraseDiskCache,
@@ -48,8 +48,9 @@ impl Background {
             (Task::InspectDisk, 2 * SECOND),
             (Task::EraseDiskCache, Duration::from_hours(24)),
             (Task::EncryptClearValues, 30 * SECOND),
-            // The next two tasks run on stream servers too, because the cluster may have no compaction worker running.
+            // The next three tasks run on stream servers too, because the cluster may have no compaction worker running.
             (Task::CollectGarbage, SECOND),
+            (Task::TidyJournal, SECOND),
             (Task::ReportDueWork, 10 * SECOND),
         ];
         for kind in JobKind::ALL.into_iter().filter(|_| service.config.role != Role::StreamServer) {
@@ -61,7 +62,7 @@ impl Background {
         for (task, pause) in schedule {
             tasks.spawn(task.repeat(service.clone(), pause, on_failure.clone()));
         }
-        tasks.spawn(keep_marker(service.clone()));
+        tasks.spawn(watch_catalog(service.clone()));
         Self { tasks }
     }
 
@@ -111,12 +112,15 @@ impl Task {
             Self::CollectGarbage if service.membership.is_leader() => {
                 return service.compactor.collect_garbage(service.config.garbage_grace).await;
             }
+            Self::TidyJournal if service.membership.is_leader() => {
+                service.journal.tidy(service.config.garbage_grace).await?;
+            }
             Self::Compact(kind) if !service.is_stopping() => {
                 let round = service.compactor.run_round(kind).await?;
                 round.failures.iter().for_each(&**on_failure);
                 return Ok(round.pending);
             }
-            Self::CollectGarbage | Self::Compact(_) => {}
+            Self::CollectGarbage | Self::TidyJournal | Self::Compact(_) => {}
         }
         Ok(Pending::Nothing)
     }
@@ -128,6 +132,7 @@ impl Task {
             Self::ReloadFiles => "reload files",
             Self::MeasureBacklog => "measure the backlog",
             Self::CollectGarbage => "collect garbage",
+            Self::TidyJournal => "write a checkpoint of the journal",
             Self::ReportDueWork => "look for due work",
             Self::InspectDisk => "inspect the disk",
             Self::EraseDiskCache => "erase unused files from the disk cache",
@@ -160,23 +165,36 @@ async fn inspect_disk(service: &Service) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the store's marker in step with the catalog. Returns a fatal error if the catalog is replaced or rolled back.
-async fn keep_marker(service: Arc<Service>) -> anyhow::Error {
-    let mut highest_id = 0;
+/// Mends the catalog whenever it is in doubt or has gone back in time. Returns a fatal error if it is replaced by
+/// another, since the nodes' secret then differs.
+async fn watch_catalog(service: Arc<Service>) -> anyhow::Error {
+    let (catalog, mut last_id, mut head) = (&service.catalog, 0, 0);
     loop {
-        if let Ok(identity) = service.catalog.identity().await {
-            if identity.last_id < highest_id || identity.node_secret != service.secret {
-                return anyhow::anyhow!("the catalog was rolled back or replaced while this node ran");
+        let generation = catalog.generation();
+        match catalog.journal_state().await {
+            Ok(state) if state.identity.node_secret != service.secret => {
+                return anyhow::anyhow!("the catalog was replaced or rebuilt while this node ran; start it again");
             }
-            highest_id = identity.last_id;
-            if identity.marked_id != identity.last_id && service.membership.is_leader() {
-                match marker::advance(&service.storage.store, &service.catalog).await {
-                    Err(refusal) if refusal.code == ErrorCode::InvalidRequest => return refusal.into(),
-                    Err(error) => tracing::warn!(%error, "cannot update the store's marker"),
-                    Ok(()) => {}
+            Ok(state)
+                if !state.is_trusted
+                    || state.identity.last_id < last_id
+                    || state.head < head
+                    || state.generation < generation =>
+            {
+                let mend = async {
+                    if state.is_trusted {
+                        catalog.distrust(state.head).await?;
+                    }
+                    service.journal.reconcile().await
+                };
+                if let Err(error) = mend.await {
+                    tracing::warn!(%error, "cannot mend the catalog");
                 }
             }
+            Ok(state) => (last_id, head) = (state.identity.last_id, state.head),
+            Err(_) => {}
         }
-        tokio::time::sleep(SECOND).await;
+        tokio::time::sleep(SECOND / 10).await;
+        _ = tokio::time::timeout(SECOND - SECOND / 10, catalog.refused()).await;
     }
 }

@@ -9,7 +9,7 @@ use eddyline_catalog::Catalog;
 use eddyline_memory::Limits;
 use eddyline_query::Spill;
 use eddyline_storage::ros::DiskCacheConfig;
-use eddyline_storage::{Store, create_directories, marker};
+use eddyline_storage::{Store, create_directories};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Role {
@@ -86,7 +86,7 @@ impl Location {
         Ok(directory)
     }
 
-    /// Opens the catalog and the store. Fails if the store's marker shows that they do not belong together.
+    /// Opens the catalog and the store, which may not belong together.
     pub(crate) async fn open(&self) -> Result<(Catalog, Store)> {
         let store = match &self.store_url {
             Some(url) => Store::bucket(url).await?,
@@ -96,12 +96,6 @@ impl Location {
             Some(url) => Catalog::open_postgres(url, self.catalog_connections).await?,
             None => Catalog::open_sqlite(&self.data_dir.join("catalog.db")).await?,
         };
-        marker::claim(&store, &catalog).await?;
-        if self.is_embedded() {
-            // This process holds the directory lock, so any server or lease in the catalog belongs to a dead process.
-            catalog.remove_silent_servers(Duration::ZERO).await?;
-            catalog.revoke_stale_leases(Duration::ZERO).await?;
-        }
         Ok((catalog, store))
     }
 }

@@ -5,7 +5,7 @@
 
 use eddyline_api::wire::Managers;
 use eddyline_api::{Cause, Error, ErrorCode, Result, Rights, TableSpec, check_table_name, fold_case, sqlstate};
-use eddyline_catalog::{Purpose, TableId, TextCipher, Verdict, View, ViewDefinition};
+use eddyline_catalog::{Author, Purpose, Table, TableId, TextCipher, View, ViewDefinition};
 use eddyline_query::{Alter, Definition, Kind, Removal, edited};
 use eddyline_storage::TextKey;
 use eddyline_table::{MAX_ATTEMPTS, keeps_changing};
@@ -17,25 +17,40 @@ fn already_exists(name: &str) -> Error {
     Error::sql(sqlstate::DUPLICATE_TABLE, format!("there is already a table {name:?}"))
 }
 
+/// A view as an error may name it to the caller.
+fn shown(caller: &Caller, view: &str) -> String {
+    if caller.may_see(view) { format!("the view {view:?}") } else { "a view".into() }
+}
+
+fn has_word(text: &str, word: &str) -> bool {
+    let is_in_name = |character: char| character.is_alphanumeric() || character == '_';
+    let stands_alone =
+        |at: usize| !text[..at].ends_with(is_in_name) && !text[at + word.len()..].starts_with(is_in_name);
+    text.match_indices(word).any(|(at, _)| stands_alone(at))
+}
+
 impl Service {
     /// Replaces the list of the tables that are managed elsewhere. Safe to repeat.
     pub async fn set_managers(&self, caller: &Caller, managers: &Managers) -> Result<()> {
-        caller.check(Rights::Admin, None)?;
-        if caller.tables().is_some() {
-            return Err(Error::new(ErrorCode::Forbidden, "this needs an admin of all tables"));
-        }
+        caller.check_is_admin_of_all()?;
         managers.tables.keys().try_for_each(|name| check_table_name(name))?;
-        self.catalog.set_managers(&managers.tables).await
+        self.journal.durably(self.catalog.set_managers(&managers.tables)).await
     }
 
     /// `zone` is the session's.
-    pub(crate) async fn apply(&self, caller: &Caller, definition: Definition, zone: Option<&str>) -> Result<()> {
+    pub(crate) async fn apply(
+        &self,
+        caller: &Caller,
+        definition: Definition,
+        author: &Author,
+        zone: Option<&str>,
+    ) -> Result<()> {
         match definition {
             Definition::Table { name, spec, if_not_exists } => match self.create_table(caller, &name, &spec).await {
                 Err(error) if if_not_exists && error.cause == Some(Cause::Sql(sqlstate::DUPLICATE_TABLE)) => Ok(()),
                 outcome => outcome.map(drop),
             },
-            Definition::Alter(alter) => match self.alter_table(caller, &alter, zone).await {
+            Definition::Alter(alter) => match self.alter_table(caller, &alter, author, zone).await {
                 Err(error) if alter.if_exists && error.code == ErrorCode::TableNotFound => Ok(()),
                 outcome => outcome,
             },
@@ -43,6 +58,7 @@ impl Service {
                 self.create_view(caller, &name, definition, or_replace).await
             }
             Definition::Drop(removal) => self.remove(caller, &removal).await,
+            Definition::Undrop(name) => self.undrop(caller, &name).await,
         }
     }
 
@@ -66,7 +82,7 @@ impl Service {
                 None => {
                     self.check_may_define(caller, name).await?;
                     self.prepare_for(caller, name, spec).await?;
-                    if let Some(id) = self.tables.create(name, spec).await? {
+                    if let Some(id) = self.journal.durably(self.tables.create(name, spec)).await? {
                         return Ok(id);
                     }
                 }
@@ -75,23 +91,28 @@ impl Service {
         Err(keeps_changing())
     }
 
-    async fn alter_table(&self, caller: &Caller, Alter { name, edits, .. }: &Alter, zone: Option<&str>) -> Result<()> {
-        self.check_may_define(caller, name).await?;
-        for _ in 0..MAX_ATTEMPTS {
-            let table = self.tables.get(name).await?;
-            let spec = edited(&table.definition.spec, edits, zone)?;
-            if spec == table.definition.spec {
-                return Ok(());
-            }
-            self.prepare_for(caller, name, &spec).await?;
-            if self.tables.evolve(&table, &spec).await? == Verdict::Applied {
-                return self
-                    .streams
-                    .seal_where(|old| old.table == table.id && old.spec_version <= table.spec_version)
-                    .await;
+    async fn alter_table(&self, caller: &Caller, alter: &Alter, author: &Author, zone: Option<&str>) -> Result<()> {
+        self.check_may_define(caller, &alter.name).await?;
+        self.edit_spec(caller, &alter.name, author, |spec| edited(spec, &alter.edits, zone)).await
+    }
+
+    /// Fails unless the table can evolve to `spec`, and no view of it names a column that is dropped or renamed.
+    pub(crate) async fn check_views_outlast(&self, caller: &Caller, table: &Table, spec: &TableSpec) -> Result<()> {
+        let (old, origins) = (&table.definition.spec, table.definition.spec.origins(spec)?);
+        let stays = |position, name: &str| spec.position(name).is_some_and(|new| origins[new] == Some(position));
+        let gone = old.columns.iter().enumerate().filter(|(position, column)| !stays(*position, &column.name));
+        let gone = Vec::from_iter(gone.map(|(_, column)| fold_case(&column.name)));
+        let views = if gone.is_empty() { Vec::new() } else { self.catalog.views().await? };
+        for view in views.into_iter().filter(|view| view.definition.reads.contains(&fold_case(&table.name))) {
+            let View { name, definition, .. } = self.decrypted_view(view).await?;
+            let sources = definition.columns.iter().map(|column| column.source.as_str());
+            let text = fold_case(&Vec::from_iter(sources.chain([definition.query.as_str()])).join(" "));
+            if let Some(column) = gone.iter().find(|column| has_word(&text, column)) {
+                let fault = format!("{} uses the column {column:?}; drop or replace that first", shown(caller, &name));
+                return Err(Error::sql(sqlstate::HAS_DEPENDENTS, fault));
             }
         }
-        Err(keeps_changing())
+        Ok(())
     }
 
     /// Checks everything before it drops anything.
@@ -115,7 +136,7 @@ impl Service {
         let is_doomed = |view: &&View| is_named(view) || view.definition.reads.iter().any(|read| names.contains(read));
         let doomed = Vec::from_iter(views.iter().filter(is_doomed));
         for view in doomed.iter().filter(|view| !is_named(view)) {
-            let shown = if caller.may_see(&view.name) { format!("the view {:?}", view.name) } else { "a view".into() };
+            let shown = shown(caller, &view.name);
             if !removal.cascades || caller.check(Rights::Admin, Some(&view.name)).is_err() {
                 let advice =
                     if removal.cascades { "this token may not drop that" } else { "drop that too, as with CASCADE" };

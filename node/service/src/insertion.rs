@@ -163,7 +163,7 @@ impl Target {
         // Someone else may have begun to write to the table.
         let snapshot = service.tables.snapshot(table, &Meter::default()).await?;
         if snapshot.state.table.id == id && snapshot.rows() == 0 {
-            service.catalog.begin_drop(id).await?;
+            service.catalog.begin_drop(&snapshot.state.table, None).await?;
             service.streams.finish_drop(id).await?;
         }
         Ok(())

@@ -16,6 +16,8 @@
 //! | End a query | `kill` |
 //! | Read in bulk | `reads` |
 //! | Manage tables and streams | `tables` |
+//! | Take a change back | `undo` |
+//! | Back up; restore, or rebuild a lost catalog | `backups`; `recovery` |
 //! | Describe the node, answer other nodes | `status`, `peers` |
 //!
 //! `lifecycle` builds a service from a [`Config`]. [`Background`] runs the periodic tasks, such as heartbeats and
@@ -25,6 +27,7 @@ mod access;
 mod appends;
 mod back_pressure;
 mod background;
+mod backups;
 mod config;
 mod definitions;
 mod forward;
@@ -37,11 +40,13 @@ mod peers;
 mod queries;
 mod query_log;
 mod reads;
+mod recovery;
 mod reload;
 mod status;
 mod system_tables;
 mod table_access;
 mod tables;
+mod undo;
 
 use std::sync::Arc;
 
@@ -61,14 +66,16 @@ use eddyline_query::Engine;
 pub use eddyline_query::{
     Action, Control, CopyInput, DATABASE, Parameter, Piece, Request, Session, Spill, sent_text, split,
 };
-use eddyline_storage::Storage;
 pub use eddyline_storage::ros::DiskCacheConfig;
+pub use eddyline_storage::{BackupOptions, Backups};
+use eddyline_storage::{Journal, Storage};
 use eddyline_table::Tables;
 pub use lifecycle::Backends;
 use parking_lot::Mutex;
 pub use peers::Peer;
 pub use queries::ResultSink;
 pub use query_log::QueryId;
+pub use recovery::Recovered;
 pub use reload::{Reload, Reloadable};
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -77,6 +84,7 @@ use tokio_util::sync::CancellationToken;
 pub struct Service {
     config: Config,
     catalog: Catalog,
+    journal: Arc<Journal>,
     storage: Storage,
     membership: Arc<Membership>,
     peers: Peers,

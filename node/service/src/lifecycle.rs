@@ -1,6 +1,7 @@
 //! Starting a service, and shutting it down.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use eddyline_catalog::Catalog;
@@ -9,7 +10,7 @@ use eddyline_compaction::Compactor;
 use eddyline_ingest::{Options, StreamServer};
 use eddyline_memory::{Budget, watchdog};
 use eddyline_query::{Cluster, Engine};
-use eddyline_storage::{Keyring, Storage, Store};
+use eddyline_storage::{Journal, Keyring, Storage, Store};
 use eddyline_table::Tables;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
@@ -53,8 +54,14 @@ impl Service {
     pub async fn open(config: Config, location: &Location, transport: Arc<dyn Transport>) -> Result<Arc<Self>> {
         let files = Files::load(&config)?;
         let (catalog, store) = location.open().await?;
+        let journal = Journal::open(store.clone(), catalog.clone()).await?;
+        if location.is_embedded() {
+            // This process holds the directory lock, so any server or lease in the catalog belongs to a dead process.
+            catalog.remove_silent_servers(Duration::ZERO).await?;
+            catalog.revoke_stale_leases(Duration::ZERO).await?;
+        }
         let backends = Backends { catalog, store, transport, query_threads: query_threads()? };
-        let service = Self::assemble(config, files, backends).await?;
+        let service = Self::assemble(config, files, backends, journal.into()).await?;
         watchdog::start(&service.memory)?;
         // Crash recovery: seal the logs that an earlier process left open. A failure does not stop the node, because a
         // damaged log affects only its own table.
@@ -69,10 +76,16 @@ impl Service {
     /// Like [`Self::open`], but with a catalog and a store that are already open.
     pub async fn join(config: Config, backends: Backends) -> Result<Arc<Self>> {
         let files = Files::load(&config)?;
-        Self::assemble(config, files, backends).await
+        let journal = Journal::open(backends.store.clone(), backends.catalog.clone()).await?;
+        Self::assemble(config, files, backends, journal.into()).await
     }
 
-    async fn assemble(config: Config, Files { settings, tokens }: Files, backends: Backends) -> Result<Arc<Self>> {
+    async fn assemble(
+        config: Config,
+        Files { settings, tokens }: Files,
+        backends: Backends,
+        journal: Arc<Journal>,
+    ) -> Result<Arc<Self>> {
         let Backends { catalog, store, transport, query_threads } = backends;
         std::sync::LazyLock::force(&crate::metrics::METRICS);
         let Config { fragment_bytes, fragment_age, idle_after, .. } = config;
@@ -94,6 +107,7 @@ impl Service {
         Ok(Arc::new(Self {
             streams: StreamServer::new(
                 catalog.clone(),
+                journal.clone(),
                 storage.clone(),
                 membership.clone(),
                 peers.clone(),
@@ -102,6 +116,7 @@ impl Service {
             ),
             compactor: Compactor::new(
                 catalog.clone(),
+                journal.clone(),
                 storage.clone(),
                 membership.clone(),
                 memory.clone(),
@@ -121,6 +136,7 @@ impl Service {
             stopping: CancellationToken::new(),
             config,
             catalog,
+            journal,
             storage,
             membership,
             peers,

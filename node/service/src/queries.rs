@@ -39,10 +39,10 @@ pub trait ResultSink: Send + 'static {
 /// The rights that a statement needs on some table. `None` if either reading or appending may be enough. The rights on
 /// each table are checked when the statement names it.
 fn needed_rights(query: &QueryRequest) -> Option<Rights> {
-    let verbs = ["alter", "copy", "create", "delete", "drop", "insert", "truncate", "update"];
+    let verbs = ["alter", "copy", "create", "delete", "drop", "insert", "truncate", "undo", "undrop", "update"];
     match verbs.into_iter().find(|verb| query.begins_with(verb)) {
-        Some("create" | "alter" | "drop") => Some(Rights::Admin),
-        Some("delete" | "update" | "truncate") => Some(Rights::Write),
+        Some("create" | "alter" | "drop" | "undrop") => Some(Rights::Admin),
+        Some("delete" | "update" | "truncate" | "undo") => Some(Rights::Write),
         Some("insert") => Some(Rights::Append),
         Some(_) => None,
         None => Some(Rights::Read),
@@ -111,7 +111,7 @@ impl Service {
         mut attempt: Attempt,
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
-        let tables = &CallersTables::new(self, caller, &request.session);
+        let tables = &CallersTables::new(self, caller, &request.session, &request.query.sql);
         let (mut restarts, mut is_retry) = (0, false);
         loop {
             attempt.may_restart = restarts < MAX_RESTARTS;

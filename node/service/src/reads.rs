@@ -72,7 +72,7 @@ impl Service {
         let running = attempt.tracker.clone().run(async move {
             let preparing = service.engine.prepare_part(&read, Snapshot::of_read(&read, pin), part, offset, &attempt);
             let session = Session::default();
-            let tables = CallersTables::new(&service, &caller, &session);
+            let tables = CallersTables::new(&service, &caller, &session, &read.sql);
             let outcome = service.run(preparing, &tables, &attempt.tracker, &mut sink).await;
             logged.end(outcome.as_ref().err());
             outcome.map(|()| sink)

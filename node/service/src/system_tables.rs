@@ -39,8 +39,16 @@ const QUERIES: &str = "node string, caller string, sql string, state string, sta
                        id string";
 const COLUMNS: &str = "table_name string, name string, position uint64, type string, nullable bool, default string, \
                        stored_bytes uint64";
-const SYSTEM: [(&str, &str); 5] =
-    [("columns", COLUMNS), ("files", FILES), ("queries", QUERIES), ("streams", STREAMS), ("tables", TABLES)];
+const MUTATIONS: &str = "id string, table_name string, caller string, sql string, rows uint64, finished_at timestamp, \
+                         undo_until timestamp";
+const SYSTEM: [(&str, &str); 6] = [
+    ("columns", COLUMNS),
+    ("files", FILES),
+    ("mutations", MUTATIONS),
+    ("queries", QUERIES),
+    ("streams", STREAMS),
+    ("tables", TABLES),
+];
 
 /// The system tables as one statement sees them.
 pub struct SystemTables<'a> {
@@ -76,6 +84,7 @@ impl<'a> SystemTables<'a> {
             (Schema::System, "files") => of_each_table(service, caller, |table| describe_files(service, table)).await?,
             (Schema::System, "columns") => of_each_table(service, caller, |it| describe_columns(service, it)).await?,
             (Schema::System, "streams") => of_each_table(service, caller, |it| describe_streams(service, it)).await?,
+            (Schema::System, "mutations") => service.describe_mutations(caller).await?,
             (Schema::System, _) => queries(service, caller).await?,
             (Schema::Information, _) => information::rows(name, relations().await?),
             (Schema::PgCatalog, "pg_settings") => {

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use eddyline_api::{Result, Rights, TableSpec, fold_case};
-use eddyline_catalog::View;
+use eddyline_catalog::{Author, TableState, View};
 use eddyline_compaction::Mutation;
 use eddyline_query::{Definition, Insertion, Schema, Session, TableAccess};
 use eddyline_storage::Meter;
 use eddyline_table::Snapshot;
+use parking_lot::Mutex;
 
 use crate::Service;
 use crate::access::Caller;
@@ -21,15 +22,26 @@ pub struct CallersTables<'a> {
     service: &'a Arc<Service>,
     caller: &'a Caller,
     session: &'a Session,
+    statement: &'a str,
     system_tables: SystemTables<'a>,
+    /// What the statement's mutation covers, once that has begun.
+    mutated: Mutex<Option<Arc<TableState>>>,
     /// Set once an attempt at the query has been distributed, so that the retry runs on this server alone.
     was_distributed: AtomicBool,
 }
 
 impl<'a> CallersTables<'a> {
-    pub fn new(service: &'a Arc<Service>, caller: &'a Caller, session: &'a Session) -> Self {
+    pub fn new(service: &'a Arc<Service>, caller: &'a Caller, session: &'a Session, statement: &'a str) -> Self {
         let system_tables = SystemTables::new(service, caller, session);
-        Self { service, caller, session, system_tables, was_distributed: AtomicBool::new(false) }
+        Self {
+            service,
+            caller,
+            session,
+            statement,
+            system_tables,
+            mutated: Mutex::default(),
+            was_distributed: AtomicBool::new(false),
+        }
     }
 
     pub fn was_distributed(&self) -> bool {
@@ -41,7 +53,11 @@ impl<'a> CallersTables<'a> {
 impl TableAccess for CallersTables<'_> {
     async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot> {
         self.caller.check(Rights::Read, Some(name))?;
-        self.service.tables.snapshot(name, meter).await
+        let mutated = self.mutated.lock().clone().filter(|state| fold_case(&state.table.name) == fold_case(name));
+        match mutated {
+            Some(state) => Ok(Snapshot::of_state(state, self.service.membership.pin())),
+            None => self.service.tables.snapshot(name, meter).await,
+        }
     }
 
     async fn spec(&self, name: &str) -> Result<TableSpec> {
@@ -75,7 +91,9 @@ impl TableAccess for CallersTables<'_> {
         self.caller.check(Rights::Write, Some(name))?;
         let table = self.service.tables.get(name).await?;
         self.service.seal_logs(&table).await?;
-        self.service.compactor.begin_mutation(&table).await
+        let mutation = self.service.compactor.begin_mutation(&table).await?;
+        *self.mutated.lock() = Some(mutation.state());
+        Ok(mutation)
     }
 
     async fn begin_insertion(&self, name: &str, new: Option<TableSpec>) -> Result<Box<dyn Insertion>> {
@@ -85,11 +103,20 @@ impl TableAccess for CallersTables<'_> {
     }
 
     async fn define(&self, definition: Definition) -> Result<()> {
-        let (service, caller, zone) =
-            (self.service.clone(), self.caller.clone(), self.session.zone().map(str::to_owned));
-        self.service
-            .main_threads
-            .spawn(async move { service.apply(&caller, definition, zone.as_deref()).await })
-            .await?
+        let (service, caller, author) = (self.service.clone(), self.caller.clone(), self.author());
+        let zone = self.session.zone().map(str::to_owned);
+        let define =
+            async move { service.journal.durably(service.apply(&caller, definition, &author, zone.as_deref())).await };
+        self.service.main_threads.spawn(define).await?
+    }
+
+    async fn undo(&self, mutation: String) -> Result<u64> {
+        let (service, caller) = (self.service.clone(), self.caller.clone());
+        let undo = async move { service.journal.durably(service.undo(&caller, &mutation)).await };
+        self.service.main_threads.spawn(undo).await?
+    }
+
+    fn author(&self) -> Author {
+        self.caller.author(self.statement)
     }
 }

@@ -1,8 +1,11 @@
 //! Managing tables and their streams.
 
 use eddyline_api::wire::{RowCount, StreamInfo, StreamSpec, TableInfo, TableStatus, VerifyReply};
-use eddyline_api::{BadRows, ColumnSpec, ColumnType, Error, ErrorCode, Result, Rights, TableSpec, check_table_name};
-use eddyline_catalog::{Stream, Table};
+use eddyline_api::{
+    BadRows, ColumnSpec, ColumnType, Error, ErrorCode, Result, Rights, TableSpec, check_table_name, fold_case,
+    from_json,
+};
+use eddyline_catalog::{Author, Mutation, MutationKind, Stream, Table, Verdict};
 use eddyline_ingest::WithoutKey;
 use eddyline_storage::Meter;
 use eddyline_table::{Defined, MAX_ATTEMPTS, check_spec, keeps_changing};
@@ -73,8 +76,51 @@ impl Service {
     /// repeat.
     pub async fn put_table(&self, caller: &Caller, name: &str, spec: &TableSpec) -> Result<TableInfo> {
         self.prepare_for(caller, name, spec).await?;
-        self.define(name, spec).await?;
+        self.journal.durably(self.define(name, spec, &caller.author(format!("PUT /v1/tables/{name}")))).await?;
         self.table(caller, name).await
+    }
+
+    /// Changes the table's spec by a JSON merge patch (RFC 7396), and otherwise acts like [`Self::put_table`].
+    pub async fn patch_table(&self, caller: &Caller, name: &str, patch: &serde_json::Value) -> Result<TableInfo> {
+        caller.check(Rights::Admin, Some(name))?;
+        let patched = |spec: &TableSpec| {
+            let mut spec = serde_json::to_value(spec).map_err(Error::internal)?;
+            // A patch replaces a list whole, and should not have to repeat the columns to drop one.
+            let dropped =
+                Vec::from_iter(patch["dropColumns"].as_array().into_iter().flatten().filter_map(|it| it.as_str()));
+            let is_dropped = |name: &str| dropped.iter().any(|dropped| fold_case(dropped) == fold_case(name));
+            if let Some(columns) = spec["columns"].as_array_mut() {
+                columns.retain(|column| !column["name"].as_str().is_some_and(is_dropped));
+            }
+            json_patch::merge(&mut spec, patch);
+            from_json(spec.to_string().as_bytes())
+        };
+        let author = caller.author(format!("PATCH /v1/tables/{name}"));
+        self.journal.durably(self.edit_spec(caller, name, &author, patched)).await?;
+        self.table(caller, name).await
+    }
+
+    /// Gives the table the spec that `edit` makes of its present one, which no other change may come between.
+    pub(crate) async fn edit_spec(
+        &self,
+        caller: &Caller,
+        name: &str,
+        author: &Author,
+        edit: impl Fn(&TableSpec) -> Result<TableSpec>,
+    ) -> Result<()> {
+        for _ in 0..MAX_ATTEMPTS {
+            let table = self.tables.get(name).await?;
+            let spec = edit(&table.definition.spec)?;
+            if spec.settled() == table.definition.spec {
+                spec.validate().and_then(|()| table.definition.spec.check_evolves_to(&spec))?;
+                return self.seal_logs_before(&table, table.spec_version).await;
+            }
+            self.prepare_for(caller, name, &spec).await?;
+            if self.tables.evolve(&table, &spec, author).await? == Verdict::Applied {
+                return self.seal_logs_before(&table, table.spec_version + 1).await;
+            }
+        }
+        Err(keeps_changing())
     }
 
     /// Checks that the caller may give the table this spec, and creates the `_rejected` table if the spec needs one.
@@ -86,24 +132,45 @@ impl Service {
         }
         check_table_name(name)?;
         check_spec(spec)?;
+        // This comes first, so that a refused spec leaves no `_rejected` table behind.
+        if let Some(old) = self.catalog.table(name).await?.filter(|old| !old.dropping) {
+            self.check_views_outlast(caller, &old, spec).await?;
+        }
         if diverts {
-            // Check first that the table can evolve to `spec`, so that a refused spec leaves no `_rejected` table
-            // behind.
-            if let Some(old) = self.catalog.table(name).await?.filter(|old| !old.dropping) {
-                old.definition.spec.check_evolves_to(spec)?;
-            }
             self.define_rejected_table(name, spec).await?;
         }
         Ok(())
     }
 
-    /// Deletes the table with its rows and streams.
+    /// Deletes the table with its rows and streams. It can be brought back within its `undoWindow`.
     pub async fn drop_table(&self, caller: &Caller, name: &str) -> Result<TableInfo> {
         caller.check(Rights::Admin, Some(name))?;
-        let table = self.catalog.table(name).await?.ok_or_else(|| Error::table_not_found(name))?;
-        self.catalog.begin_drop(table.id).await?;
-        self.streams.finish_drop(table.id).await?;
-        table_info(&table, TableStatus::default())
+        let drop = async {
+            let table = self.catalog.table(name).await?.ok_or_else(|| Error::table_not_found(name))?;
+            // The statement has no values, so a table can be dropped without its key.
+            let author = caller.author(format!("DROP TABLE {}", table.name));
+            self.catalog.begin_drop(&table, Some(&Mutation::new(table.id, MutationKind::DropTable, author, 0))).await?;
+            self.streams.finish_drop(table.id).await?;
+            table_info(&table, TableStatus::default())
+        };
+        self.journal.durably(drop).await
+    }
+
+    /// Deletes the table for good. If there is none of that name, this deletes those that were dropped under it.
+    pub async fn purge_table(&self, caller: &Caller, name: &str) -> Result<TableInfo> {
+        caller.check(Rights::Admin, Some(name))?;
+        let purge = async {
+            let tables = match self.catalog.table(name).await? {
+                Some(table) => vec![table],
+                None => self.dropped_tables(name).await?,
+            };
+            for table in &tables {
+                self.catalog.begin_drop(table, None).await?;
+                self.streams.finish_drop(table.id).await?;
+            }
+            table_info(tables.first().ok_or_else(|| Error::table_not_found(name))?, TableStatus::default())
+        };
+        self.journal.durably(purge).await
     }
 
     /// Returns once all rows that are visible now are in merged files.
@@ -111,7 +178,7 @@ impl Service {
         caller.check(Rights::Admin, Some(name))?;
         let table = self.tables.get(name).await?;
         self.seal_logs(&table).await?;
-        self.compactor.optimize(&table).await?;
+        self.journal.durably(self.compactor.optimize(&table)).await?;
         self.table(caller, name).await
     }
 
@@ -148,9 +215,12 @@ impl Service {
     /// Deletes the stream, and discards any of its rows that are not visible yet. Returns the stream's last state.
     pub async fn delete_stream(&self, caller: &Caller, table: &str, name: &str) -> Result<StreamInfo> {
         caller.check(Rights::Append, Some(table))?;
-        let last_state = self.streams.streams(table, Some(name), WithoutKey::OmitCheckpoints).await?.pop();
-        let last_state = last_state.ok_or_else(|| Stream::not_found(name))?;
-        self.streams.delete_stream(table, name).await.map(|()| last_state)
+        let delete = async {
+            let last_state = self.streams.streams(table, Some(name), WithoutKey::OmitCheckpoints).await?.pop();
+            let last_state = last_state.ok_or_else(|| Stream::not_found(name))?;
+            self.streams.delete_stream(table, name).await.map(|()| last_state)
+        };
+        self.journal.durably(delete).await
     }
 
     /// Makes the rows of finalized pending streams visible, atomically. Safe to repeat.
@@ -165,6 +235,11 @@ impl Service {
         self.streams.seal_where(|streamlet| streamlet.table == table.id).await
     }
 
+    /// Returns once no server writes to the table under a spec before `spec_version`.
+    pub(crate) async fn seal_logs_before(&self, table: &Table, spec_version: u64) -> Result<()> {
+        self.streams.seal_where(|old| old.table == table.id && old.spec_version < spec_version).await
+    }
+
     /// Encrypts the column defaults, checkpoints and bulk reads of encrypted tables, where version 2 of the catalog's
     /// format left them as plain text. If one table's key is missing, the other tables are still processed.
     pub(crate) async fn encrypt_clear_values(&self) -> Result<()> {
@@ -176,7 +251,7 @@ impl Service {
                 // checkpoints to the catalog, where `encrypt_clear_values` finds them. The sealed logs are later
                 // converted and deleted.
                 self.seal_logs(&table).await?;
-                self.catalog.encrypt_clear_values(&table, &key).await?;
+                self.journal.durably(self.catalog.encrypt_clear_values(&table, &key)).await?;
                 self.catalog.scrub().await
             };
             first_error = first_error.and(encrypt.await);
@@ -201,19 +276,14 @@ impl Service {
         if table_spec.encryption.is_some() {
             spec.encryption.clone_from(&table_spec.encryption);
         }
-        self.define(&name, &spec).await.map_err(|error| error.within(&context))
+        self.define(&name, &spec, &Author::default()).await.map_err(|error| error.within(&context))
     }
 
-    async fn define(&self, name: &str, spec: &TableSpec) -> Result<()> {
+    async fn define(&self, name: &str, spec: &TableSpec, author: &Author) -> Result<()> {
         for _ in 0..MAX_ATTEMPTS {
-            match self.tables.define(name, spec).await? {
+            match self.tables.define(name, spec, author).await? {
                 Defined::Dropping(table) => self.streams.finish_drop(table).await?,
-                Defined::Done(table) => {
-                    return self
-                        .streams
-                        .seal_where(|old| old.table == table.id && old.spec_version < table.spec_version)
-                        .await;
-                }
+                Defined::Done(table) => return self.seal_logs_before(&table, table.spec_version).await,
             }
         }
         Err(keeps_changing())

@@ -6,11 +6,13 @@
 //!
 //! Logs and files are kept in a [`Store`], which is a local directory or a bucket. They are read and written through
 //! the table's [`Layout`], which maps its current columns to the stored ones and holds its encryption key, if it has
-//! one. All data is verified against a checksum when it is read. `docs/formats.md` describes the bytes.
+//! one. The store also holds the catalog's [`Journal`], and can be copied to [`Backups`]. All data is verified against a checksum when it is read. `docs/formats.md` describes the bytes.
 
+mod backup;
 mod columns;
 mod encryption;
 pub mod index;
+mod journal;
 pub mod ros;
 mod schema;
 mod store;
@@ -19,20 +21,22 @@ pub mod wos;
 
 use std::sync::Arc;
 
+pub use backup::{BackupOptions, BackupReport, Backups};
 pub use columns::Encoded;
 use columns::cache::ColumnCache;
 use eddyline_api::Result;
-use eddyline_catalog::{Garbage, Table};
+use eddyline_catalog::{Garbage, Table, TableState};
 pub use encryption::keyring::Keyring;
 pub use encryption::text::TextKey;
+pub use journal::Journal;
 pub use schema::expiry::Expiry;
 pub use schema::hints;
-pub use schema::layout::{Column, Hint, Layout, PrimaryKey, Projection, encode_fill};
-pub use schema::types::{arrow_field, arrow_type, batch_bytes, is_json};
+pub use schema::layout::{Column, Hint, Layout, PrimaryKey, Projection, SchemaKey, encode_fill};
+pub use schema::types::{arrow_field, arrow_type, batch_bytes, is_json, is_uuid};
 pub use store::meter::Meter;
 use store::paths;
 pub use store::paths::parquet as parquet_path;
-pub use store::{Store, create_directories, marker, patiently};
+pub use store::{Store, create_directories, patiently};
 
 /// The memory that converting a row needs in addition to its values: its stream id, its offset and its sort position.
 pub const ROW_OVERHEAD_BYTES: u64 = 32;
@@ -60,7 +64,12 @@ impl Storage {
 
     /// Builds the table's layout. Fails if the table is encrypted and this node lacks its key.
     pub async fn layout(&self, table: &Table) -> Result<Arc<Layout>> {
-        Layout::new(table, self.keys.data_key(table).await?).map(Arc::new)
+        Layout::new(table, &[], self.keys.data_key(table).await?).map(Arc::new)
+    }
+
+    /// The layout for whoever writes files. It also has the dropped columns that can still be brought back.
+    pub async fn layout_for_writing(&self, state: &TableState) -> Result<Arc<Layout>> {
+        Layout::new(&state.table, &state.spec_changes, self.keys.data_key(&state.table).await?).map(Arc::new)
     }
 
     /// Deletes a retired file or fragment from the store. Idempotent.

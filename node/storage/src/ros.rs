@@ -9,6 +9,7 @@
 
 mod disk_cache;
 mod encoding;
+mod field_ids;
 mod pages;
 mod reader;
 mod selection;

@@ -7,7 +7,7 @@
 mod bucket;
 mod directory;
 pub(crate) mod log;
-pub mod marker;
+pub(crate) mod marker;
 pub(crate) mod meter;
 mod open_files;
 pub(crate) mod paths;
@@ -28,7 +28,6 @@ use meter::Meter;
 use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
 pub use retry::patiently;
-use tokio::time::Instant;
 
 /// The pause between two writes to the same object. GCS and R2 allow only one such write a second.
 const SAME_NAME_PAUSE: std::time::Duration = std::time::Duration::from_millis(1_100);
@@ -50,9 +49,6 @@ pub struct Store {
     backend: Backend,
     /// When an object is missing, the catalog tells whether it was lost or garbage-collected.
     catalog: Option<Catalog>,
-    /// Held while this process updates the marker, since in a directory store two concurrent updates would write to the
-    /// same temporary file. The value inside is the time of the last update.
-    pub(crate) marker_lock: Arc<tokio::sync::Mutex<Option<Instant>>>,
 }
 
 #[derive(Clone)]
@@ -83,9 +79,17 @@ impl Store {
     /// Opens a bucket by its `s3://`, `gs://` or `az://` URL, with credentials from the environment. Refuses a bucket
     /// that lets a create-only PUT overwrite an object.
     pub async fn bucket(url: &str) -> Result<Self> {
-        let bucket = Bucket::from_url(url)?;
+        let bucket = Bucket::from_url(url, "--store")?;
         bucket.probe().await?;
         Ok(Self::new(Backend::Bucket(Arc::new(bucket))))
+    }
+
+    /// A directory or a bucket's URL that holds backups. Opening it writes nothing.
+    pub(crate) fn of_backups(location: &str) -> Result<Self> {
+        Ok(Self::new(match location.contains("://") {
+            true => Backend::Bucket(Arc::new(Bucket::from_url(location, "the backup's URL")?)),
+            false => Backend::Directory(Arc::new(Directory::open(Path::new(location))?)),
+        }))
     }
 
     /// Wraps any `ObjectStore` as a bucket. It must honour create-only PUTs. `url` names it in messages.
@@ -94,7 +98,7 @@ impl Store {
     }
 
     fn new(backend: Backend) -> Self {
-        Self { backend, catalog: None, marker_lock: Arc::default() }
+        Self { backend, catalog: None }
     }
 
     /// Lets the store recognize garbage-collected objects. Without a catalog, it reports every missing object as
@@ -173,24 +177,32 @@ impl Store {
         }
     }
 
-    /// Writes the object unless it exists.
-    pub(crate) async fn create(&self, path: &str, bytes: Bytes) -> Result<()> {
+    /// Writes the object unless it exists. After `Exists`, read the object to learn whose it is, and whether it is there.
+    pub(crate) async fn create(&self, path: &str, bytes: Bytes) -> Result<Created> {
         match &self.backend {
-            Backend::Directory(directory) if directory.path(path).exists() => Ok(()),
-            Backend::Directory(directory) => directory.put(path, bytes).await,
-            Backend::Bucket(bucket) => bucket.ensure(path, bytes).await.map(drop),
+            Backend::Directory(directory) => directory.ensure(path, bytes).await,
+            Backend::Bucket(bucket) => bucket.ensure(path, bytes).await,
+        }
+    }
+
+    /// The path and the size of every object under `folder`.
+    pub(crate) async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+        match &self.backend {
+            Backend::Directory(directory) => directory.list(folder).await,
+            Backend::Bucket(bucket) => bucket.list(folder).await,
         }
     }
 
     /// Deletes the objects, ignoring any that do not exist.
     pub(crate) async fn delete(&self, paths: Vec<String>) -> Result<()> {
         match &self.backend {
+            _ if paths.is_empty() => Ok(()),
             Backend::Directory(directory) => directory.delete(paths).await,
             Backend::Bucket(bucket) => bucket.delete(paths).await,
         }
     }
 
-    /// Whether the store contains any log or file.
+    /// Whether the store contains any log, file or journal.
     pub(crate) async fn has_data(&self) -> Result<bool> {
         match &self.backend {
             Backend::Directory(directory) => directory.has_data(),

@@ -1,14 +1,14 @@
-//! Fixtures for the crate's tests, and tests of encryption keys and the marker.
+//! Fixtures for the crate's tests, and tests of encryption keys.
 
 use std::sync::Arc;
 
 use eddyline_api::{ErrorCode, TableSpec};
-use eddyline_catalog::{Catalog, StoredColumn, Table, TableDefinition, TableId};
+use eddyline_catalog::{StoredColumn, Table, TableDefinition, TableId};
 use serde_json::json;
 use tempfile::TempDir;
 
 use crate::ros::DiskCacheConfig;
-use crate::{Keyring, Layout, Storage, Store, marker};
+use crate::{Keyring, Layout, Storage, Store};
 
 pub struct Fixture {
     pub directory: TempDir,
@@ -46,8 +46,10 @@ impl Fixture {
             Some(encryption) => Some(self.storage.keys.create(id, &encryption.key).await.unwrap()),
             None => None,
         };
-        let columns = (0..spec.columns.len() as u32).map(|id| StoredColumn { id, fill: None }).collect();
-        let definition = TableDefinition { spec, columns, schema_version: 1, wrapped_key, encrypted_defaults: None };
+        let next_column_id = spec.columns.len() as u32;
+        let columns = (0..next_column_id).map(|id| StoredColumn { id, fill: None }).collect();
+        let definition =
+            TableDefinition { spec, columns, next_column_id, schema_version: 1, wrapped_key, encrypted_defaults: None };
         Table { id, name: "t".into(), definition, spec_version: 1, dropping: false }
     }
 
@@ -72,25 +74,4 @@ async fn rotation_keeps_the_data_key_and_a_wrong_key_is_named() {
 
     table.definition.wrapped_key = Some(rewrapped);
     assert_eq!(keys.data_key(&table).await.unwrap().unwrap().0, data_key);
-}
-
-#[tokio::test]
-async fn a_store_takes_only_its_own_catalog_in_its_latest_state() {
-    let fixture = Fixture::on_disk();
-    let (store, path) = (&fixture.storage.store, |name| fixture.directory.path().join(name));
-    let catalog = Catalog::open_sqlite(&path("own.db")).await.unwrap();
-    marker::claim(store, &catalog).await.unwrap();
-    catalog.close().await;
-    std::fs::copy(path("own.db"), path("backup.db")).unwrap();
-
-    let catalog = Catalog::open_sqlite(&path("own.db")).await.unwrap();
-    catalog.new_id().await.unwrap();
-    marker::advance(store, &catalog).await.unwrap();
-    marker::claim(store, &catalog).await.unwrap();
-    for (name, fault) in [("backup.db", "rolled back"), ("new.db", "another catalog")] {
-        let refusal = marker::claim(store, &Catalog::open_sqlite(&path(name)).await.unwrap()).await.unwrap_err();
-        assert!(refusal.message.contains(fault), "{refusal}");
-    }
-    let refusal = marker::claim(&Store::directory(&path("empty")).unwrap(), &catalog).await.unwrap_err();
-    assert!(refusal.message.contains("is empty"), "{refusal}");
 }

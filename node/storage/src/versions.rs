@@ -6,8 +6,13 @@
 //! Only the unsettled keys are held in memory. [`Versions`] compares them with each other, and then with the granules
 //! of the settled files that may contain them. A query hides the replaced rows (merge on read). The compactor writes
 //! them to the files' masks, which settles the files.
+//!
+//! A [`patch`] is a version that sets only some columns. A [`Composition`] makes one row of it and the key's other
+//! versions, and that row replaces them all.
 
+mod compose;
 mod keys;
+pub mod patch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,6 +21,7 @@ use std::time::SystemTime;
 use arrow::array::{Array, ArrayRef, BooleanArray, TimestampMicrosecondArray};
 use arrow::compute::nullif;
 use arrow::row::{RowConverter, Rows};
+pub use compose::{Composition, Source};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::File;
 pub use keys::KeySet;

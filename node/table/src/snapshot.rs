@@ -65,7 +65,12 @@ impl Snapshot {
     /// The snapshot that a bulk read was opened on. Take `pin` before loading `read` from the catalog, so that the
     /// files and fragments are not garbage-collected even if the read is closed meanwhile.
     pub fn of_read(read: &Read, pin: Pin) -> Self {
-        let (state, fragments) = (read.state.clone(), read.state.fragments.clone());
+        Self::of_state(read.state.clone(), pin)
+    }
+
+    /// The snapshot of a fixed state, whose fragments are all visible and which has no open logs.
+    pub fn of_state(state: Arc<TableState>, pin: Pin) -> Self {
+        let fragments = state.fragments.clone();
         Self { state, fragments, tail: Vec::new(), tail_fragments: Vec::new(), _pin: pin }
     }
 

@@ -75,6 +75,12 @@ impl TableSpec {
         self.validate_indexes()?;
         self.validate_key()?;
         self.validate_retention()?;
+        self.validate_envelope()?;
+        if let (Some(window), Some(erasure)) = (self.undo_window, self.erase_within)
+            && window.millis() > erasure.millis() / 2
+        {
+            return Err(format!("undoWindow keeps removed rows, so it is at most half of eraseWithin, not {window}"));
+        }
         if let Some(delay) = self.commit_delay.filter(|delay| delay.millis() > MAX_COMMIT_DELAY.millis()) {
             return Err(format!("commitDelay is at most {MAX_COMMIT_DELAY}, not {delay}"));
         }
@@ -141,6 +147,17 @@ impl TableSpec {
         {
             true => Err("versionColumn cannot be part of the primaryKey".into()),
             false => Ok(()),
+        }
+    }
+
+    fn validate_envelope(&self) -> Result<(), String> {
+        match self.input.envelope {
+            None => Ok(()),
+            Some(_) if self.primary_key.is_empty() => Err("input.envelope needs a primaryKey".into()),
+            Some(_) => {
+                let is_position = |kind: &ColumnType| *kind == ColumnType::Int64;
+                self.check_columns("versionColumn", &self.version_column, is_position, "needs int64 under an envelope")
+            }
         }
     }
 

@@ -1,6 +1,7 @@
 //! Tests of spec validation and schema evolution.
 
 use super::*;
+use crate::ErrorCode;
 use crate::yaml::from_yaml;
 
 fn spec(yaml: &str) -> Result<TableSpec> {

@@ -88,6 +88,7 @@ impl Connection {
                     Value::Integer(integer) => query.bind(integer),
                     Value::Text(text) => query.bind(text),
                     Value::Bytes(bytes) => query.bind(bytes),
+                    Value::Null => query.bind(None::<i64>),
                 });
                 collect(connection.fetch_many(query), SqliteQueryResult::rows_affected, Row::Sqlite).await
             }
@@ -136,6 +137,7 @@ async fn collect<Done, Native>(
 /// Text and bytes are written in hexadecimal, so no value can close its quotes and inject SQL.
 fn with_literals(sql: &str, values: &[Value]) -> String {
     let literal = |value: &Value| match value {
+        Value::Null => "NULL".to_owned(),
         Value::Integer(None) => "NULL::bigint".to_owned(),
         Value::Integer(Some(integer)) => format!("({integer})::bigint"),
         Value::Text(text) => format!("convert_from(decode('{}', 'hex'), 'UTF8')", hex::encode(text)),

@@ -3,17 +3,21 @@
 use std::fmt::Display;
 
 use eddyline_api::{Error, Result};
+use serde::{Deserialize, Serialize};
 use sqlx::postgres::PgRow;
 use sqlx::sqlite::SqliteRow;
-use sqlx::{Decode, Postgres, Row as _, Sqlite, Type};
+use sqlx::{Column as _, Decode, Postgres, Row as _, Sqlite, Type};
 
-use crate::{FileId, LeaseId, ServerId, StreamId, StreamletId, TableId};
+use crate::{FileId, LeaseId, MutationId, ServerId, StreamId, StreamletId, TableId};
 
-/// A statement's parameter.
+/// A statement's parameter, or a value of a stored row. The journal stores this type.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Value {
     Integer(Option<i64>),
     Text(String),
     Bytes(Option<Vec<u8>>),
+    /// A NULL that fits a column of any type.
+    Null,
 }
 
 macro_rules! values {
@@ -82,6 +86,20 @@ impl Row {
         value.map_err(|error| unreadable(name, error))
     }
 
+    pub fn names(&self) -> Vec<String> {
+        match self {
+            Self::Sqlite(row) => row.columns().iter().map(|column| column.name().to_owned()).collect(),
+            Self::Postgres(row) => row.columns().iter().map(|column| column.name().to_owned()).collect(),
+        }
+    }
+
+    /// The column's value, whatever its type.
+    pub fn value(&self, name: &str) -> Result<Value> {
+        let integer = self.decode(name).map(|integer| integer.map(|integer| Value::Integer(Some(integer))));
+        let text = integer.or_else(|_| self.decode(name).map(|text| text.map(Value::Text)));
+        Ok(text.or_else(|_| self.decode(name).map(|bytes| Some(Value::Bytes(bytes))))?.unwrap_or(Value::Null))
+    }
+
     pub fn optional<T: Column>(&self, name: &str) -> Result<Option<T>> {
         T::read(self, name)
     }
@@ -98,6 +116,12 @@ pub(crate) trait Column: Sized {
 
 pub(crate) fn unreadable(column: &str, fault: impl Display) -> Error {
     Error::damaged("the catalog", format!("cannot read {column}: {fault}"))
+}
+
+/// The one of `all` whose name the column holds.
+pub(crate) fn named<T: ToString>(row: &Row, column: &str, all: impl IntoIterator<Item = T>) -> Result<T> {
+    let name: String = row.get(column)?;
+    all.into_iter().find(|value| value.to_string() == name).ok_or_else(|| unreadable(column, name))
 }
 
 impl Column for u64 {
@@ -148,4 +172,4 @@ macro_rules! id_columns {
     )+};
 }
 
-id_columns!(FileId, LeaseId, ServerId, StreamId, StreamletId, TableId);
+id_columns!(FileId, LeaseId, MutationId, ServerId, StreamId, StreamletId, TableId);

@@ -18,7 +18,13 @@ const OPEN_LOG_MILLIS: u64 = 600_000;
 
 /// The table's expiry rules, as `(rule, is_for_tombstones)`. The flag is false for the rule that `retention` sets, and
 /// true for the rule that `tombstoneRetention` sets.
-fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = (Expiry, bool)> + use<> {
+/// Rows expire as of `rows_at`, if it is given.
+fn rules(
+    state: &TableState,
+    layout: &Layout,
+    now: u64,
+    rows_at: Option<u64>,
+) -> impl Iterator<Item = (Expiry, bool)> + use<> {
     // A tombstone must hide older versions of its key until they are settled. So no tombstone expires while the table
     // has an unsettled file or a closed fragment with visible rows.
     let is_settled = state.files.iter().all(|file| file.settled)
@@ -27,7 +33,7 @@ fn rules(state: &TableState, layout: &Layout, now: u64) -> impl Iterator<Item = 
     let tombstones = state.table.definition.spec.tombstone_retention.zip(layout.primary_key.as_ref());
     let tombstones = tombstones.filter(|_| is_settled);
     let tombstones = tombstones.map(|(period, key)| (Expiry::new(layout, key.deleted_at, period, earlier), true));
-    Expiry::of_rows(layout, now).map(|rows| (rows, false)).into_iter().chain(tombstones)
+    rows_at.and_then(|time| Expiry::of_rows(layout, time)).map(|rows| (rows, false)).into_iter().chain(tombstones)
 }
 
 pub fn has_retention(state: &TableState) -> bool {
@@ -53,9 +59,26 @@ impl Compactor {
             for (file, rows, are_tombstones) in job.compactor.expired(&job.state, &job.layout, usize::MAX).await? {
                 if are_tombstones { mutation.drop_rows(&file, rows) } else { mutation.expire(&file, rows) }
             }
-            mutation.publish().await
+            mutation.publish(None).await
         };
         self.run(JobKind::Expire, table, Inputs::MutationLock, work).await
+    }
+
+    /// The time as of which expired rows may be removed. A patch that came before its row expired needs that row's
+    /// values, so with a primary key this is before anything unsettled was appended. `None` if that is unknown.
+    async fn removal_time(&self, state: &TableState, layout: &Arc<Layout>, now: u64) -> Result<Option<u64>> {
+        if layout.primary_key.is_none() {
+            return Ok(Some(now));
+        }
+        for file in state.files.iter().filter(|file| !file.settled) {
+            if self.storage.files.open_once(layout, file)?.has_patches() {
+                return Ok(None);
+            }
+        }
+        if state.streamlets.is_empty() && state.fragments.iter().all(|it| state.visible_part(it).is_none()) {
+            return Ok(Some(now));
+        }
+        Ok(Some(self.catalog.oldest_fragment(layout.table).await?.unwrap_or(now).min(now) - OPEN_LOG_MILLIS))
     }
 
     /// Up to `limit` entries of `(file, its expired rows, whether those rows are tombstones)`.
@@ -66,7 +89,8 @@ impl Compactor {
         limit: usize,
     ) -> Result<Vec<(File, RoaringBitmap, bool)>> {
         let mut expired = Vec::new();
-        for (rule, is_for_tombstones) in rules(state, layout, self.catalog.now().await?) {
+        let now = self.catalog.now().await?;
+        for (rule, is_for_tombstones) in rules(state, layout, now, self.removal_time(state, layout, now).await?) {
             for file in state.files.iter().filter(|file| file.settled) {
                 if expired.len() == limit {
                     break;

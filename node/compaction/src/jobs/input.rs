@@ -1,13 +1,13 @@
 //! Reads a job's input files in small batches.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::UInt64Type;
 use eddyline_api::Result;
 use eddyline_catalog::File;
 use eddyline_storage::ros::{FileReader, Selection};
-use roaring::RoaringBitmap;
+use roaring::{RoaringBitmap, RoaringTreemap};
 
 use super::Job;
 
@@ -31,15 +31,43 @@ pub fn live_rows(file: &File, reader: &FileReader) -> Vec<(usize, Selection)> {
     reader.row_groups().iter().enumerate().map(live).collect()
 }
 
-/// Splits `positions`, which count from the start of the file, into one selection per row group. Leaves out the row
-/// groups in which no row is selected.
-pub fn rows_at(positions: &RoaringBitmap, reader: &FileReader) -> Vec<(usize, Selection)> {
-    let within = |(row_group, rows): (usize, &usize)| {
-        let first = reader.first_row(row_group);
-        let positions = positions.range(first as u32..(first + rows) as u32);
-        (row_group, Selection::of_rows(positions.map(|position| position as usize - first)))
-    };
-    reader.row_groups().iter().enumerate().map(within).filter(|(_, rows)| !rows.is_empty()).collect()
+/// The positions of the rows that the file's mask does not remove.
+pub fn live_positions(file: &File) -> RoaringBitmap {
+    let mut rows = RoaringBitmap::new();
+    rows.insert_range(0..file.rows as u32);
+    rows - &file.mask.removed
+}
+
+/// The position and the identity of each of the file's rows at `positions`.
+pub async fn identities_at(job: &Job, file: &File, positions: &RoaringBitmap) -> Result<Vec<(u32, RowIdentity)>> {
+    let (reader, mut found) = (job.open(file)?, Vec::new());
+    for (row_group, rows) in reader.rows_at(positions) {
+        found.extend(identities(&reader.read_all(&job.layout.identity(), row_group, &rows).await?));
+    }
+    Ok(positions.iter().zip(found).collect())
+}
+
+#[derive(Default)]
+pub struct IdentitySet(HashMap<u64, RoaringTreemap>);
+
+impl IdentitySet {
+    pub fn extend(&mut self, rows: impl Iterator<Item = RowIdentity>) {
+        rows.for_each(|(stream, offset)| _ = self.0.entry(stream).or_default().insert(offset));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn contains(&self, (stream, offset): RowIdentity) -> bool {
+        self.0.get(&stream).is_some_and(|offsets| offsets.contains(offset))
+    }
+
+    /// The positions of the file's live rows that are in the set.
+    pub async fn find_in(&self, job: &Job, file: &File) -> Result<RoaringBitmap> {
+        let rows = identities_at(job, file, &live_positions(file)).await?.into_iter();
+        Ok(rows.filter(|(_, identity)| self.contains(*identity)).map(|(position, _)| position).collect())
+    }
 }
 
 /// Reads the live rows of a sequence of files, in order.

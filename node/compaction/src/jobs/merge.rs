@@ -1,14 +1,13 @@
 //! The merge job: rewrites several runs as one. It streams, so memory depends on the number of runs, not their size.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use arrow::array::RecordBatch;
 use arrow::row::{RowConverter, Rows};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{File, FileId, Inputs, JobOutput, Table, TableState, Verdict};
-use roaring::{RoaringBitmap, RoaringTreemap};
 
-use super::input::{RunReader, identities, live_rows, rows_at};
+use super::input::{IdentitySet, RunReader, identities_at};
 use super::output::FileWriter;
 use super::{Job, revoked};
 use crate::policy::{Effort, MergeCandidates};
@@ -20,7 +19,7 @@ const MAX_FILES_AT_ONCE: usize = 5;
 impl Compactor {
     /// Collects the files that a merge may take: those that are settled and pass [`Effort::covers`].
     pub(crate) async fn survey<'a>(&self, state: &'a TableState, effort: Effort) -> Result<MergeCandidates<'a>> {
-        let layout = self.storage.layout(&state.table).await?;
+        let layout = self.storage.layout_for_writing(state).await?;
         let busy = self.catalog.backlog(layout.table, effort.is_full()).await?.busy_files;
         let files = state.files.iter().filter(|file| file.settled && effort.covers(file));
         // Removed rows must be erased within the erasure period. Wait only half of it, to leave time for rewriting the
@@ -142,27 +141,15 @@ async fn interleave(job: &mut Job, mut drained: Vec<RunReader>, output: &mut Fil
 /// Finds the rows that were removed from the input files while the merge ran, and masks them in the merge's output
 /// files, `written`. The alternative is to restart the merge, but then it might never finish while deletes keep coming.
 async fn carry_masks_over(job: &mut Job, now: &TableState, written: &mut [File]) -> Result<()> {
-    let (identity, mut removed) = (job.layout.identity(), HashMap::<u64, RoaringTreemap>::new());
+    let mut removed = IdentitySet::default();
     for (position, leased) in job.lease.files.clone().into_iter().enumerate() {
         let present = &now.files[now.files.binary_search_by_key(&leased.id, |file| file.id).map_err(|_| revoked())?];
-        let reader = job.open(present)?;
-        for (row_group, rows) in rows_at(&(&present.mask.removed - &leased.mask.removed), &reader) {
-            for (stream, offset) in identities(&reader.read_all(&identity, row_group, &rows).await?) {
-                removed.entry(stream).or_default().insert(offset);
-            }
-        }
+        let rows = identities_at(job, present, &(&present.mask.removed - &leased.mask.removed)).await?;
+        removed.extend(rows.into_iter().map(|(_, identity)| identity));
         job.lease.files[position] = present.clone();
     }
     for file in written.iter_mut().filter(|_| !removed.is_empty()) {
-        let (reader, mut positions) = (job.open(file)?, RoaringBitmap::new());
-        for (row_group, rows) in live_rows(file, &reader) {
-            let columns = reader.read_all(&identity, row_group, &rows).await?;
-            let numbered = identities(&columns).zip(reader.first_row(row_group) as u32..);
-            let gone = numbered
-                .filter(|((stream, offset), _)| removed.get(stream).is_some_and(|offsets| offsets.contains(*offset)));
-            positions.extend(gone.map(|(_, position)| position));
-        }
-        *file = file.without(&positions);
+        *file = file.without(&removed.find_in(job, file).await?);
     }
     Ok(())
 }

@@ -1,20 +1,22 @@
 //! Deletes and replaces rows in a table's files, in one transaction. Used by DELETE, UPDATE and the expire job.
+//!
+//! While a change can be undone, the rows that it removed are *saved* in hidden files.
 
-use std::collections::{BTreeMap, HashSet};
+mod begin;
+
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch, new_null_array};
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{File, FileId, JobOutput, LockState, Table, TableState, Verdict};
+use eddyline_catalog::{Author, File, FileId, JobOutput, LockState, MutationId, MutationKind, TableState, Verdict};
 use eddyline_storage::versions::with_tombstones;
-use eddyline_storage::wos::LogId;
-use eddyline_storage::{Expiry, Layout, Meter, PrimaryKey};
+use eddyline_storage::{Expiry, Layout, PrimaryKey};
 use roaring::RoaringBitmap;
 
-use super::input::{identities, live_rows, rows_at};
+use super::input::{RunReader, live_positions};
 use super::output::FileWriter;
 use super::{Job, revoked};
-use crate::Compactor;
 
 /// A set of row changes in progress. It holds the table's mutation lock, so meanwhile no file is merged away and no
 /// mask changes. Dropping it without a commit discards the changes.
@@ -39,66 +41,6 @@ struct Edit {
     replaced: RoaringBitmap,
 }
 
-impl Compactor {
-    /// Converts the table's closed fragments, since a row can be masked only in a file. Then waits for the mutation
-    /// lock.
-    pub async fn begin_mutation(&self, table: &Table) -> Result<Mutation> {
-        // Convert in a spawned task, so that a client that disconnects does not cancel the conversion halfway.
-        let convert = async || {
-            let (compactor, table) = (self.clone(), table.clone());
-            tokio::spawn(async move { compactor.convert_all(&table).await }).await?
-        };
-        convert().await?;
-        let mut job = self.lock_table(table).await?;
-        let committed = newly_visible_streams(&job).await?;
-        if committed.is_empty() {
-            return Ok(Mutation::new(job));
-        }
-        // The streams in `committed` became visible during the wait for the lock, and may be only partly converted. A
-        // mutation must cover all rows of a commit or none, so convert the rest. That may also convert new rows of
-        // other streams, which go into `spared` so that the mutation leaves them alone.
-        convert().await?;
-        let earlier = std::mem::replace(&mut job.state, self.state_of(table).await?);
-        let spared = new_rows_of_others(&job, &earlier, &committed).await?;
-        Ok(Mutation { spared, ..Mutation::new(job) })
-    }
-}
-
-/// The ids of the committed pending streams and the ended buffered streams that still have fragments to convert.
-async fn newly_visible_streams(job: &Job) -> Result<HashSet<u64>> {
-    let mut streams = HashSet::new();
-    for fragment in
-        job.state.fragments.iter().filter(|fragment| fragment.offsets.is_some() && fragment.held_by.is_none())
-    {
-        let log = LogId { table: job.layout.table, streamlet: fragment.streamlet };
-        let entries = job.compactor.storage.log.entries(log, fragment.entries.clone(), &Meter::default()).await?;
-        streams.extend(entries.iter().flat_map(|entry| &entry.header.runs).map(|run| run.stream.0));
-    }
-    Ok(streams)
-}
-
-/// For each file that is new since `earlier`, the positions of the rows that are not from `streams`.
-async fn new_rows_of_others(
-    job: &Job,
-    earlier: &TableState,
-    streams: &HashSet<u64>,
-) -> Result<BTreeMap<FileId, RoaringBitmap>> {
-    let mut found = BTreeMap::<_, RoaringBitmap>::new();
-    for file in job.state.files.iter().filter(|file| !holds(earlier, file)) {
-        let reader = job.open(file)?;
-        for (row_group, rows) in live_rows(file, &reader) {
-            let columns = reader.read_all(&job.layout.identity(), row_group, &rows).await?;
-            let others = identities(&columns).zip(rows.rows()).filter(|((stream, _), _)| !streams.contains(stream));
-            found.entry(file.id).or_default().extend(others.map(|(_, row)| (reader.first_row(row_group) + row) as u32));
-        }
-    }
-    Ok(found)
-}
-
-fn holds(state: &TableState, file: &File) -> bool {
-    state.files.binary_search_by_key(&file.id, |known| known.id).is_ok()
-}
-
 impl Mutation {
     pub(crate) fn new(job: Job) -> Self {
         Self { job, output: FileWriter::default(), edits: BTreeMap::new(), spared: BTreeMap::new() }
@@ -108,12 +50,17 @@ impl Mutation {
         &self.job
     }
 
-    /// Whether the mutation applies to this row of `file`: true if the row was there when the mutation began.
-    pub fn covers(&self, file: &File, row: u32) -> bool {
-        holds(&self.job.state, file) && self.spared.get(&file.id).is_none_or(|spared| !spared.contains(row))
+    /// The files that a statement must read as its table. Rows that are elsewhere count as written after it.
+    pub fn state(&self) -> Arc<TableState> {
+        self.job.state.clone()
     }
 
-    /// Deletes the rows at these positions in `file`, which must come from a snapshot taken after the mutation began.
+    /// Whether the mutation applies to this row of `file`: true if the row was there when the mutation began.
+    pub fn covers(&self, file: &File, row: u32) -> bool {
+        self.spared.get(&file.id).is_none_or(|spared| !spared.contains(row))
+    }
+
+    /// Deletes the rows at these positions in `file`, which must be one of [`Self::state`].
     pub fn delete(&mut self, file: &File, rows: impl IntoIterator<Item = u32>) {
         self.edit(file).deleted.extend(rows);
     }
@@ -125,23 +72,19 @@ impl Mutation {
         if are_new { Ok(()) } else { Err(Error::invalid_query("SET gives one row several values")) }
     }
 
-    /// Adds the new values of replaced rows. `rows` must have `layout.file_columns`, and each row must keep the stream,
+    /// Adds the new values of replaced rows. `rows` must have the `file_columns` of a layout for writing, and each row must keep the stream,
     /// the offset and the version of the row that it replaces.
-    pub async fn insert(&mut self, layout: &Arc<Layout>, rows: RecordBatch) -> Result<()> {
-        self.job.layout = layout.clone();
+    pub async fn insert(&mut self, rows: RecordBatch) -> Result<()> {
         self.output.add(&mut self.job, [rows]).await
     }
 
-    /// Makes the mutation also remove the rows of `files` that had expired at `now`. The DELETE or UPDATE could not see
+    /// Makes the mutation also remove the rows that had expired at `now`. The DELETE or UPDATE could not see
     /// those rows. If they stayed, lengthening the retention would bring them back without the statement's changes.
-    /// `files` must come from the statement's snapshot.
-    pub async fn remove_expired(&mut self, layout: &Arc<Layout>, files: &[File], now: u64) -> Result<()> {
-        let Some(rule) = Expiry::of_rows(layout, now) else { return Ok(()) };
-        for file in files {
-            if holds(&self.job.state, file) {
-                let rows = self.job.compactor.rows_below_cutoff(&rule, layout, file).await?;
-                self.expire(file, rows - &file.mask.removed - &file.mask.tombstones);
-            }
+    pub async fn remove_expired(&mut self, now: u64) -> Result<()> {
+        let Some(rule) = Expiry::of_rows(&self.job.layout, now) else { return Ok(()) };
+        for file in self.state().files.iter() {
+            let rows = self.job.compactor.rows_below_cutoff(&rule, &self.job.layout, file).await?;
+            self.expire(file, rows - &file.mask.removed - &file.mask.tombstones);
         }
         Ok(())
     }
@@ -160,9 +103,7 @@ impl Mutation {
     /// Removes every row that was there when the mutation began. Tombstones go too, so that any key can be added anew.
     pub fn truncate(&mut self) {
         for file in self.job.state.clone().files.iter() {
-            let mut rows = RoaringBitmap::new();
-            rows.insert_range(0..file.rows as u32);
-            rows -= &file.mask.removed;
+            let mut rows = live_positions(file);
             if let Some(spared) = self.spared.get(&file.id) {
                 rows -= spared;
             }
@@ -170,7 +111,12 @@ impl Mutation {
         }
     }
 
-    pub async fn commit(self) -> Result<()> {
+    /// Returns once the changes are in the journal.
+    pub async fn commit(self, kind: MutationKind, author: Author) -> Result<()> {
+        self.job.compactor.journal.clone().durably(self.commit_in_catalog(kind, author)).await
+    }
+
+    async fn commit_in_catalog(self, kind: MutationKind, author: Author) -> Result<()> {
         if self.edits.is_empty() {
             // No row matched. That result can be trusted only if the lock was held throughout. Otherwise a merge may
             // have moved matching rows to new files, which the mutation does not cover.
@@ -178,11 +124,12 @@ impl Mutation {
             self.job.release().await;
             return if lock == LockState::Revoked { Err(revoked()) } else { Ok(()) };
         }
-        if self.publish().await? == Verdict::Applied { Ok(()) } else { Err(revoked()) }
+        if self.publish(Some((kind, author))).await? == Verdict::Applied { Ok(()) } else { Err(revoked()) }
     }
 
-    pub(crate) async fn publish(mut self) -> Result<Verdict> {
-        let outcome = self.outcome().await;
+    /// `statement` is the one to be undone, if any.
+    pub(crate) async fn publish(mut self, statement: Option<(MutationKind, Author)>) -> Result<Verdict> {
+        let outcome = self.outcome(statement).await;
         self.job.finish(outcome).await
     }
 
@@ -196,7 +143,7 @@ impl Mutation {
         })
     }
 
-    async fn outcome(&mut self) -> Result<JobOutput> {
+    async fn outcome(&mut self, statement: Option<(MutationKind, Author)>) -> Result<JobOutput> {
         let (layout, mut outcome) = (self.job.layout.clone(), JobOutput::default());
         let edits = Vec::from_iter(std::mem::take(&mut self.edits).into_values());
         for Edit { file, deleted, expired, dropped, replaced } in &edits {
@@ -219,7 +166,46 @@ impl Mutation {
         };
         outcome.written =
             std::mem::take(&mut self.output).finish(&mut self.job).await?.into_iter().map(describe).collect();
+        let state = self.state();
+        let shortening = state.spec_changes.iter().rfind(|change| change.kind == MutationKind::Retention);
+        if let Some(shortening) = shortening {
+            let expired = edits.iter().map(|edit| (&edit.file, edit.expired.clone()));
+            self.save(Some(shortening.id), expired.collect(), describe, &mut outcome).await?;
+        }
+        let Some((kind, author)) = statement.filter(|_| layout.spec.undo_period().millis() > 0) else {
+            return Ok(outcome);
+        };
+        let removed = Vec::from_iter(edits.iter().map(|it| (&it.file, &it.deleted | &it.replaced | &it.dropped)));
+        let rows = removed.iter().map(|(file, rows)| rows.difference_len(&file.mask.tombstones)).sum();
+        if removed.iter().any(|(_, rows)| !rows.is_empty()) {
+            self.save(None, removed, describe, &mut outcome).await?;
+            let record = eddyline_catalog::Mutation::new(layout.table, kind, author, rows);
+            outcome.mutation = Some((record.encrypted(layout.text_key().as_ref())?, state.table.clone()));
+        }
         Ok(outcome)
+    }
+
+    /// Saves rows of files for the mutation `holder`. A file that loses all its rows is kept as it is.
+    async fn save(
+        &mut self,
+        holder: Option<MutationId>,
+        removed: Vec<(&File, RoaringBitmap)>,
+        describe: impl Fn(File) -> File,
+        outcome: &mut JobOutput,
+    ) -> Result<()> {
+        let mut output = FileWriter::default();
+        for (file, rows) in removed.into_iter().filter(|(_, rows)| !rows.is_empty()) {
+            if rows.len() == file.live_rows() {
+                outcome.saved.push((holder, file.clone()));
+                continue;
+            }
+            let mut reader = RunReader::new([file.without(&(live_positions(file) - rows))], 1);
+            while let Some(batch) = reader.next(&self.job).await? {
+                output.add(&mut self.job, [batch]).await?;
+            }
+        }
+        outcome.saved.extend(output.finish(&mut self.job).await?.into_iter().map(|file| (holder, describe(file))));
+        Ok(())
     }
 
     /// Writes a tombstone for each of `rows`. If the row is also in `deleted`, sets the tombstone's `is_final` column,
@@ -234,7 +220,7 @@ impl Mutation {
     ) -> Result<()> {
         let reader = self.job.open(file)?;
         let kept = [&key.columns[..], &key.order, &layout.identity()].concat();
-        for (row_group, rows) in rows_at(rows, &reader) {
+        for (row_group, rows) in reader.rows_at(rows) {
             let (fields, count) = (layout.file_schema.fields().iter(), rows.count());
             let mut columns: Vec<_> = fields.map(|field| new_null_array(field.data_type(), count)).collect();
             for (column, values) in kept.iter().zip(reader.read_all(&kept, row_group, &rows).await?) {

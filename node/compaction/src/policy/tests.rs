@@ -27,6 +27,7 @@ impl Model {
             is_sorted: true,
             has_indexes: true,
             has_hints: true,
+            has_dropped_column: false,
             is_busy: false,
         });
         merge(

@@ -7,7 +7,7 @@ use eddyline_storage::{ROW_OVERHEAD_BYTES, batch_bytes};
 
 use super::columnar::ColumnarReader;
 use super::reader::Reader;
-use super::{Decoder, Input, ReadOptions, Rejected, RowBuilder, decompress};
+use super::{Decoder, Input, ReadOptions, Rejected, RowBuilder, Truncation, decompress};
 
 /// The decoded rows may take at most this multiple of the body size limit.
 const MAX_GROWTH: u64 = 4;
@@ -27,6 +27,8 @@ pub trait Rows: Send + Sync {
 pub struct Decoded {
     pub batches: Vec<RecordBatch>,
     pub rejected: Vec<Rejected>,
+    /// To be applied before `batches`, which have only the rows that follow it.
+    pub truncation: Option<Truncation>,
 }
 
 /// A request body as it was sent, possibly compressed.
@@ -70,7 +72,7 @@ impl Rows for RecordBatch {
     fn decode(&self, spec: &TableSpec, bad_rows: BadRows, admit: Admit<'_>) -> Result<Decoded> {
         let reader = Reader::Columnar(ColumnarReader::of_batch(self.clone(), MAX_DECODED_BYTES)?);
         let builder = RowBuilder::new(spec, None, bad_rows, MAX_DECODED_BYTES);
-        read_all(&mut Decoder { reader, builder }, MAX_DECODED_BYTES, admit)
+        read_all(&mut Decoder { reader, builder, events: None }, MAX_DECODED_BYTES, admit)
     }
 }
 
@@ -91,6 +93,12 @@ fn read_all(decoder: &mut Decoder, max_bytes: u64, admit: Admit<'_>) -> Result<D
         admit(bytes)?;
         decoded.batches.push(batch);
         decoded.rejected.extend(rejected);
+    }
+    decoded.truncation = decoder.truncation();
+    let mut earlier = decoded.truncation.map_or(0, |truncation| truncation.rows_before as usize);
+    for batch in &mut decoded.batches {
+        let skipped = earlier.min(batch.num_rows());
+        (*batch, earlier) = (batch.slice(skipped, batch.num_rows() - skipped), earlier - skipped);
     }
     Ok(decoded)
 }

@@ -14,9 +14,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use eddyline_api::{ColumnType, EpochUnit, fold_case};
 use eddyline_storage::{arrow_field, arrow_type};
+use uuid::Uuid;
 
 use super::numbers::{self, Fault};
-use super::time::Dates;
+use super::time::{Dates, time};
 use super::{DateOrder, Value, json, quoted, surrogates};
 
 /// The state shared by all column builders of one input.
@@ -40,7 +41,7 @@ pub enum Appended {
 
 pub struct ColumnBuilder {
     column_type: ColumnType,
-    epoch_unit: EpochUnit,
+    epoch_unit: Option<EpochUnit>,
     values: Values,
 }
 
@@ -68,7 +69,9 @@ impl ColumnBuilder {
             ColumnType::Decimal { .. } => {
                 Values::Decimal(Decimal128Builder::with_capacity(0).with_data_type(arrow_type(column_type)))
             }
-            ColumnType::String | ColumnType::Json => Values::Text(StringBuilder::with_capacity(0, 0)),
+            ColumnType::String | ColumnType::Uuid | ColumnType::Json => {
+                Values::Text(StringBuilder::with_capacity(0, 0))
+            }
             ColumnType::Bytes => Values::Bytes(BinaryBuilder::with_capacity(0, 0)),
             ColumnType::List(element) => {
                 Values::List { elements: Box::new(Self::new(element, epoch_unit)), lengths: Vec::new(), nulls }
@@ -79,7 +82,7 @@ impl ColumnBuilder {
             }
             _ => Values::Signed(Int64Builder::with_capacity(0)),
         };
-        Self { column_type: column_type.clone(), epoch_unit: epoch_unit.unwrap_or_default(), values }
+        Self { column_type: column_type.clone(), epoch_unit, values }
     }
 
     /// Appends exactly one value, even on error, so that columns stay aligned.
@@ -132,8 +135,9 @@ impl ColumnBuilder {
             (Values::Bool(values), _) => values.append_value(numbers::boolean(text)?),
             (Values::Signed(values), ColumnType::Date) => values.append_value(context.dates.date(text)?),
             (Values::Signed(values), ColumnType::Timestamp) => {
-                values.append_value(context.dates.timestamp(text, self.epoch_unit)?);
+                values.append_value(context.dates.timestamp(text, self.epoch_unit.unwrap_or_default())?);
             }
+            (Values::Signed(values), ColumnType::Time) => values.append_value(time(text, self.epoch_unit)?),
             (Values::Signed(values), integer) => values.append_value(exact(text, integer)? as i64),
             (Values::Unsigned(values), integer) => values.append_value(exact(text, integer)? as u64),
             (Values::Decimal(values), decimal) => values.append_value(exact(text, decimal)?),
@@ -142,6 +146,10 @@ impl ColumnBuilder {
             }
             (Values::Float(values), _) => values.append_value(numbers::float(text, |text| text.parse().ok())?),
             (Values::Text(values), ColumnType::Json) => values.append_value(json::compact(text)?),
+            (Values::Text(values), ColumnType::Uuid) => {
+                let uuid = Uuid::try_parse(text).map_err(|_| format!("{} is not a uuid", quoted(text)))?;
+                values.append_value(uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer()));
+            }
             (Values::Text(values), _) => values.append_value(verbatim),
             (Values::Bytes(values), _) => {
                 let bytes = STANDARD_NO_PAD.decode(text.trim_end_matches('='));

@@ -139,7 +139,7 @@ fn assemble(batch: &RecordBatch, builder: &mut RowBuilder) -> Result<()> {
         let (from, to) = (column_type_of(field), builder.column(field.name()).map(|column| &column.column_type));
         let is_text = match (from, to) {
             (ColumnType::Bytes, Some(ColumnType::Bytes) | None) => false,
-            (ColumnType::String | ColumnType::Bytes, Some(_)) => true,
+            (ColumnType::String | ColumnType::Uuid | ColumnType::Bytes, Some(_)) => true,
             (ColumnType::Json, Some(_)) => !field.data_type().is_nested() && *field.data_type() != DataType::Null,
             _ => false,
         };

@@ -11,6 +11,7 @@ use super::columnar::ARROW_FILE_MAGIC;
 use super::columnar::ColumnarReader;
 use super::compression::decompressing;
 use super::csv::CsvReader;
+use super::debezium::{Events, Unwrapper};
 use super::input::{Input, Stream, peek, read_failure};
 use super::json::JsonReader;
 use super::lines::LineReader;
@@ -111,12 +112,20 @@ impl Reader {
     }
 
     /// Feeds rows to the builder until it holds about `batch_bytes`.
-    pub fn fill(&mut self, builder: &mut RowBuilder, batch_bytes: u64) -> Result<Step> {
+    pub fn fill(
+        &mut self,
+        builder: &mut RowBuilder,
+        mut events: Option<&mut Events>,
+        batch_bytes: u64,
+    ) -> Result<Step> {
         let mut filled = Step::End;
         while builder.bytes() < batch_bytes {
             let step = match self {
                 Self::Csv(reader) => reader.read_row(builder)?,
-                Self::Json(reader) => reader.read_row(builder)?,
+                Self::Json(reader) => match events.as_deref_mut() {
+                    Some(events) => reader.read_row(&mut Unwrapper { events, builder, fault: None })?,
+                    None => reader.read_row(builder)?,
+                },
                 Self::Lines(reader) => reader.read_row(builder)?,
                 Self::Columnar(reader) => return reader.fill(builder, batch_bytes),
             };

@@ -38,7 +38,7 @@ struct Column {
 }
 
 /// A [`Sink`] that builds batches with a table's columns. If the table has a primary key, the batches end with an extra
-/// `_change_type` column, which is `delete` or NULL.
+/// `_change_type` column, which is NULL, `delete`, or `patch` and a JSON array of the columns that the row sets.
 pub struct RowBuilder {
     schema: SchemaRef,
     columns: Vec<Column>,
@@ -55,6 +55,7 @@ pub struct RowBuilder {
     row: Row,
     /// The current row's number within the whole input, counting bad rows too.
     row_number: u64,
+    good_rows: u64,
     is_good: BooleanBufferBuilder,
     rejected: Vec<Rejected>,
     errors: Vec<RowError>,
@@ -65,14 +66,23 @@ pub struct RowBuilder {
 struct Row {
     fields: usize,
     fault: Option<(Option<String>, String)>,
-    deletes: bool,
-    /// The error for a non-nullable column that got no value. It is ignored if the row deletes its key, since such a
-    /// row needs only the key and the version.
-    missing_value: Option<(Option<String>, String)>,
+    change: Change,
+    /// The position of each non-nullable column that got no value, and the error for it. That counts only if the row
+    /// sets the column.
+    missing_values: Vec<(usize, &'static str)>,
     /// Unknown fields to add to the `keepIn` column, each as `"name":value`.
     kept: Vec<String>,
     /// The row's own value for the `keepIn` column.
     keep_in_value: Option<String>,
+}
+
+#[derive(Default)]
+enum Change {
+    #[default]
+    Upsert,
+    Delete,
+    /// Sets the columns at these positions, or else those that the row has.
+    Patch(Option<Vec<usize>>),
 }
 
 impl RowBuilder {
@@ -106,6 +116,7 @@ impl RowBuilder {
             context: Context::new(date_order, max_bytes),
             row: Row::default(),
             row_number: 0,
+            good_rows: 0,
             is_good: BooleanBufferBuilder::new(0),
             rejected: Vec::new(),
             errors: Vec::new(),
@@ -116,6 +127,11 @@ impl RowBuilder {
     /// The approximate size of the current batch.
     pub fn bytes(&self) -> u64 {
         self.context.bytes
+    }
+
+    /// The number of good rows in all batches so far.
+    pub(super) fn good_rows(&self) -> u64 {
+        self.good_rows
     }
 
     pub fn check_size(&self) -> Result<()> {
@@ -179,36 +195,63 @@ impl RowBuilder {
     fn append(&mut self, position: usize, value: Option<Value<'_>>) {
         let column = &mut self.columns[position];
         let taken = value.or(column.default.as_deref().map(Value::Json)).unwrap_or(Value::Null);
-        let (fault, slot) = match column.builder.append(taken, &mut self.context) {
+        let fault = match column.builder.append(taken, &mut self.context) {
             Ok(Appended::Value) => return,
             Ok(_) if column.spec.nullable => return,
-            Ok(_) if column.is_key_or_version => {
-                ("the primary key and the version need a value in every row".into(), &mut self.row.fault)
+            Ok(_) if column.is_key_or_version => "the primary key and the version need a value in every row".into(),
+            Ok(_) => {
+                let fault = match value {
+                    Some(_) => "the value is NULL, and the column is not nullable",
+                    None => "the field is missing, and the column is neither nullable nor has a default",
+                };
+                return self.row.missing_values.push((position, fault));
             }
-            Ok(_) if value.is_some() => {
-                ("the value is NULL, and the column is not nullable".into(), &mut self.row.missing_value)
-            }
-            Ok(_) => (
-                "the field is missing, and the column is neither nullable nor has a default".into(),
-                &mut self.row.missing_value,
-            ),
-            Err(fault) => (fault, &mut self.row.fault),
+            Err(fault) => fault,
         };
-        slot.get_or_insert((Some(column.spec.name.clone()), fault));
+        self.row.fault.get_or_insert((Some(column.spec.name.clone()), fault));
     }
 
-    fn append_change_type(&mut self, position: usize, value: Value<'_>) {
-        let word = match value {
+    fn set_change(&mut self, value: Value<'_>) {
+        let text = match value {
             Value::Null | Value::Json("null") => String::new(),
             Value::Text(text) => text.to_owned(),
             Value::Json(json) => serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()),
         };
-        match word.trim().to_ascii_lowercase().as_str() {
-            "delete" => self.row.deletes = true,
-            "upsert" | "" => {}
-            _ => self.fail(Some(CHANGE_TYPE), format!("{} is neither upsert nor delete", quoted(&word))),
-        }
-        self.append(position, self.row.deletes.then_some(Value::Text("delete")));
+        let (word, list) = text.split_at(text.find('[').unwrap_or(text.len()));
+        let positions = || {
+            let names: Vec<String> = serde_json::from_str(list).ok()?;
+            let position = |name: &String| self.by_name.get(&fold_case(name)).copied();
+            names.iter().map(|name| position(name).filter(|at| Some(*at) != self.change_type)).collect()
+        };
+        let fault = match (word.trim().to_ascii_lowercase().as_str(), list) {
+            ("upsert" | "", "") => return,
+            ("delete", "") => return self.row.change = Change::Delete,
+            ("patch", "") => return self.row.change = Change::Patch(None),
+            ("patch", _) => match positions() {
+                Some(positions) => return self.row.change = Change::Patch(Some(positions)),
+                None => "does not list columns of the table",
+            },
+            _ => "is neither upsert, patch nor delete",
+        };
+        self.fail(Some(CHANGE_TYPE), format!("{} {fault}", quoted(&text)));
+    }
+
+    /// The row's `_change_type`, and the positions of the columns that it sets, unless it sets all.
+    fn take_change(&mut self) -> (Option<String>, Option<Vec<usize>>) {
+        let is_given = |position: &usize| match &self.columns[*position] {
+            _ if Some(*position) == self.keep_in && !self.row.kept.is_empty() => true,
+            column => column.is_given || column.preset.is_some(),
+        };
+        let given = || (0..self.columns.len() - 1).filter(is_given).collect();
+        let set = match &self.row.change {
+            Change::Upsert => return (None, None),
+            Change::Delete => None,
+            Change::Patch(listed) => Some(listed.clone().unwrap_or_else(given)),
+        };
+        self.row.change = Change::Upsert;
+        let Some(set) = set else { return (Some("delete".into()), Some(Vec::new())) };
+        let names = serde_json::Value::from_iter(set.iter().map(|position| self.columns[*position].spec.name.as_str()));
+        (Some(format!("patch{names}")), Some(set))
     }
 
     fn append_kept(&mut self, position: usize) {
@@ -254,7 +297,7 @@ impl Sink for RowBuilder {
             return self.fail(Some(name), "the field appears twice; names match in any case".into());
         }
         match value {
-            _ if Some(position) == self.change_type => self.append_change_type(position, value),
+            _ if Some(position) == self.change_type => self.set_change(value),
             _ if Some(position) != self.keep_in => self.append(position, Some(value)),
             Value::Null => self.row.keep_in_value = Some("null".into()),
             Value::Text(json) | Value::Json(json) => self.row.keep_in_value = Some(json.to_owned()),
@@ -270,16 +313,22 @@ impl Sink for RowBuilder {
     }
 
     fn end_row(&mut self, raw: &mut dyn FnMut() -> String) {
+        let (change, set) = self.take_change();
         for position in 0..self.columns.len() {
             let is_given = std::mem::take(&mut self.columns[position].is_given);
             if Some(position) == self.keep_in {
                 self.append_kept(position);
+            } else if Some(position) == self.change_type {
+                self.append(position, change.as_deref().map(Value::Text));
             } else if !is_given && self.columns[position].preset.is_none() {
                 self.append(position, None);
             }
         }
-        let (deletes, missing_value) = (std::mem::take(&mut self.row.deletes), self.row.missing_value.take());
-        self.row.fault = self.row.fault.take().or(missing_value.filter(|_| !deletes));
+        let is_set = |(position, _): &(usize, _)| set.as_ref().is_none_or(|set| set.contains(position));
+        let missing = self.row.missing_values.drain(..).find(is_set);
+        let missing = missing.map(|(position, fault)| (Some(self.columns[position].spec.name.clone()), fault.into()));
+        self.row.fault = self.row.fault.take().or(missing);
+        self.good_rows += u64::from(self.row.fault.is_none());
         self.is_good.append(self.row.fault.is_none());
         if let Some((column, message)) = self.row.fault.take() {
             let error = RowError { row: self.row_number, column, message };

@@ -37,13 +37,7 @@ impl Dates {
         if text.as_bytes().get(13) == Some(&b':') {
             return self.written(text).map(|(micros, _)| micros);
         }
-        let scale = match unit {
-            EpochUnit::S => 6,
-            EpochUnit::Ms => 3,
-            EpochUnit::Us => 0,
-            EpochUnit::Ns => -3,
-        };
-        let micros = match numbers::scaled(text, scale) {
+        let micros = match micros_of(text, unit) {
             Err(Fault::NotANumber) => return self.written(text).map(|(micros, _)| micros),
             Ok(micros) | Err(Fault::Inexact(micros)) => i64::try_from(micros).ok(),
             Err(Fault::TooLarge) => None,
@@ -177,6 +171,33 @@ fn number(text: &str) -> Result<u32, Problem> {
 fn strip_word<'a>(text: &'a str, word: &str) -> Option<&'a str> {
     let (start, rest) = text.split_at_checked(word.len())?;
     start.eq_ignore_ascii_case(word).then(|| rest.trim_start())
+}
+
+fn micros_of(number: &str, unit: EpochUnit) -> Result<i128, Fault> {
+    let scale = match unit {
+        EpochUnit::S => 6,
+        EpochUnit::Ms => 3,
+        EpochUnit::Us => 0,
+        EpochUnit::Ns => -3,
+    };
+    numbers::scaled(number, scale)
+}
+
+/// Parses a time of day into microseconds since midnight. A plain number counts in `unit`.
+pub fn time(text: &str, unit: Option<EpochUnit>) -> Result<i64, String> {
+    let fault = match (micros_of(text, unit.unwrap_or_default()), unit) {
+        (Err(Fault::NotANumber), _) => match time_of_day(text) {
+            Ok((micros, 0)) => return Ok(micros),
+            Ok(_) => "has a time zone, which a time cannot keep",
+            Err(_) => "is not a time such as 13:45:00, before 24:00",
+        },
+        (_, None) => "is a number of an unknown unit; set the column's epochUnit",
+        (Ok(micros) | Err(Fault::Inexact(micros)), _) if (0..MICROS_PER_DAY.into()).contains(&micros) => {
+            return Ok(micros as i64);
+        }
+        _ => "is not within a day",
+    };
+    Err(format!("{} {fault}", quoted(text)))
 }
 
 /// The time since midnight and the zone's offset, in microseconds.

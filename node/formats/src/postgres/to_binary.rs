@@ -34,6 +34,10 @@ pub fn to_binary(
             out.extend((interval.nanoseconds / 1_000).to_be_bytes());
             out.extend([interval.days, interval.months].map(i32::to_be_bytes).as_flattened());
         }),
+        Scalar::Uuid => {
+            let bytes = |text| uuid::Uuid::try_parse(text).map(uuid::Uuid::into_bytes).map_err(Error::internal);
+            values.as_string::<i32>().iter().map(|text| text.map(bytes).transpose()).collect::<Result<_>>()?
+        }
         Scalar::Bytea => values.as_binary().clone(),
         Scalar::Numeric => each(to_text(values)?.as_string::<i32>(), numeric),
         Scalar::Jsonb => each(values.as_string::<i32>(), |json, out| {

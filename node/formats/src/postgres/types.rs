@@ -4,7 +4,7 @@ use std::fmt;
 
 use arrow::datatypes::{DataType, Field};
 use eddyline_api::ColumnType;
-use eddyline_storage::{arrow_field, is_json};
+use eddyline_storage::{arrow_field, is_json, is_uuid};
 
 /// In the order of [`TYPES`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -116,6 +116,7 @@ impl PgType {
         };
         Self::from(match field.data_type() {
             _ if is_json(field) => Scalar::Jsonb,
+            _ if is_uuid(field) => Scalar::Uuid,
             DataType::List(element) if !element.data_type().is_nested() => {
                 return Self { is_array: true, ..Self::of(element) };
             }

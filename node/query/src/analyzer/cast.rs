@@ -8,7 +8,7 @@ use datafusion::logical_expr::{cast, lit};
 
 use super::types::{Kind, Type, Typed};
 use crate::expr::simplify::evaluate;
-use crate::functions::cast::{CAST, Cast, TRY_CAST};
+use crate::functions::cast::{CAST, Cast, TO_UUID, TRY_CAST, TRY_TO_UUID};
 use crate::functions::decimal::NUMERIC;
 use crate::functions::json;
 use crate::functions::time::{INTERVAL, TIME};
@@ -67,6 +67,13 @@ impl Typed {
                 self.convert(&target.around(NO_ZONE.into()).data, mode)?
             }
             _ => self,
+        };
+        let value = match target.kind == Kind::Uuid && source.kind != Kind::Uuid && !source.data.is_null() {
+            true => {
+                let texts = value.convert(&target.around(Type::TEXT).data, mode)?;
+                Self::call(if mode == Cast::Strict { &TO_UUID } else { &TRY_TO_UUID }, [texts])
+            }
+            false => value,
         };
         Ok(Self { expr: value.convert(&target.data, mode)?.expr, ty: Type { parameter: None, ..target.clone() } })
     }

@@ -72,6 +72,9 @@ pub fn operands(left: Typed, right: Typed) -> Result<(Typed, Typed)> {
             value.to(&Type::DOUBLE)
         }
         data if data.is_numeric() && value.ty.is_text() => Ok(value.into_number()?.fitted_to(other)),
+        _ if other.ty == Type::UUID && other.literal().is_none() && value.literal_text().is_some() => {
+            value.to(&Type::UUID)
+        }
         DataType::Boolean if value.ty.is_text() => value.to(&other.ty),
         _ => Ok(value.fitted_to(other)),
     };

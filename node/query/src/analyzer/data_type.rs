@@ -93,7 +93,7 @@ fn named_type(written: &ast::DataType) -> Result<Type> {
         Sql::Struct(fields, _) => DataType::Struct(fields.iter().enumerate().map(struct_field).collect::<Result<_>>()?),
         other => {
             let name = other.to_string().to_ascii_lowercase().replace("pg_catalog.", "").replace('"', "");
-            let known = TYPES.iter().find(|info| info.name == name && !matches!(info.name, "bpchar" | "uuid"));
+            let known = TYPES.iter().find(|info| info.name == name && info.name != "bpchar");
             let unknown = || unsupported(format!("the type {other}"));
             return known.map_or_else(unknown, |info| Ok(Type::of_postgres(info.scalar.into())));
         }

@@ -6,7 +6,6 @@ use datafusion::error::Result;
 use eddyline_formats::postgres::Scalar;
 use serde_json::Value as Json;
 use sqlparser::ast::{self, DateTimeField, DollarQuotedString, Value};
-use uuid::Uuid;
 
 use super::number::number;
 use super::types::{Kind, Type, Typed};
@@ -72,11 +71,6 @@ impl Analyzer<'_> {
             Some(ty) if ty.scalar == Scalar::Timestamp && !ty.is_array && value.is_some() => {
                 let micros = parse::without_zone(value.as_deref().unwrap_or_default())?;
                 Ok(Typed::call(&FROM_MICROS, [Typed::constant(micros)]).with(Kind::Local))
-            }
-            // A `uuid` becomes text, so it must be spelled in the usual way.
-            Some(ty) if ty.scalar == Scalar::Uuid && !ty.is_array && value.is_some() => {
-                let uuid = Uuid::try_parse(value.as_deref().unwrap_or_default());
-                Ok(Typed::constant(uuid.or_else(|fault| plan_err!("a uuid is malformed: {fault}"))?.to_string()))
             }
             Some(ty) => untyped.to(&Type::of_postgres(*ty)),
             None => {

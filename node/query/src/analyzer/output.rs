@@ -17,8 +17,8 @@ use crate::functions::cast::Cast;
 
 pub struct Analyzed {
     pub plan: LogicalPlan,
-    /// For each column of the plan: the name that the client sees, and whether it is JSON.
-    columns: Vec<(String, bool)>,
+    /// For each column of the plan: the name that the client sees, and its type if that is `json` or `uuid`.
+    columns: Vec<(String, Option<ColumnType>)>,
     may_repeat_names: bool,
 }
 
@@ -28,15 +28,14 @@ impl Analyzed {
     pub fn result_schema(&self, planned: &Schema) -> SchemaRef {
         let mut taken: HashSet<_> = self.columns.iter().map(|(name, _)| fold_case(name)).collect();
         let mut seen = HashSet::new();
-        let fields = planned.fields().iter().zip(&self.columns).map(|(field, (name, is_json))| {
+        let fields = planned.fields().iter().zip(&self.columns).map(|(field, (name, marked))| {
             let numbered = (!seen.insert(fold_case(name)) && !self.may_repeat_names).then(|| {
                 (1_u32..).map(|number| format!("{name}_{number}")).find(|numbered| taken.insert(fold_case(numbered)))
             });
             let name = numbered.flatten().unwrap_or_else(|| name.clone());
-            if *is_json {
-                arrow_field(&name, &ColumnType::Json, true)
-            } else {
-                Field::new(name, field.data_type().clone(), true)
+            match marked {
+                Some(marked) => arrow_field(&name, marked, true),
+                None => Field::new(name, field.data_type().clone(), true),
             }
         });
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
@@ -53,9 +52,9 @@ impl Analyzer<'_> {
             (ComputedColumns::of(&relation, &self.names), Vec::new(), Vec::new());
         for Output { name, value } in outputs {
             let value = self.named_if_object(value)?.or_text()?.into_sent_type()?;
-            let value = marked_as_json(if is_for_postgres { for_postgres(value)? } else { value })?;
+            let value = with_marked_elements(if is_for_postgres { for_postgres(value)? } else { value })?;
             let column = value.expr.try_as_col().filter(|column| extension.available.remove(column)).cloned();
-            columns.push((name.clone(), value.ty.is_json()));
+            columns.push((name.clone(), mark_of(&value.ty).filter(|_| value.ty.is_text())));
             definitions.push((column.unwrap_or_else(|| self.names.column(&name)), value.expr));
         }
         let plan = relation.then(Operator::Project(definitions)).into_plan()?;
@@ -76,17 +75,21 @@ fn for_postgres(value: Typed) -> Result<Typed> {
     }
 }
 
-/// For a list of JSON, marks the element field as JSON in the Arrow type. Other values are unchanged.
-fn marked_as_json(value: Typed) -> Result<Typed> {
-    fn marked(data: &DataType) -> Field {
+/// The type of a value or its elements, if Arrow has only text for it.
+fn mark_of(ty: &Type) -> Option<ColumnType> {
+    let is_uuid = ty.kind == Kind::Uuid && ty.innermost().is_text();
+    ty.holds_json().then_some(ColumnType::Json).or(is_uuid.then_some(ColumnType::Uuid))
+}
+
+/// For a list of JSON or of UUIDs, marks the element field as such in the Arrow type. Other values are unchanged.
+fn with_marked_elements(value: Typed) -> Result<Typed> {
+    fn marked(data: &DataType, mark: &ColumnType) -> Field {
         match data {
-            DataType::List(element) => Field::new_list_field(DataType::List(marked(element.data_type()).into()), true),
-            _ => arrow_field("item", &ColumnType::Json, true),
+            DataType::List(it) => Field::new_list_field(DataType::List(marked(it.data_type(), mark).into()), true),
+            _ => arrow_field("item", mark, true),
         }
     }
-    if !value.ty.holds_json() || !value.ty.is_list() {
-        return Ok(value);
-    }
-    let ty = Type::from(marked(&value.ty.data).data_type().clone()).with(value.ty.kind);
+    let Some(mark) = mark_of(&value.ty).filter(|_| value.ty.is_list()) else { return Ok(value) };
+    let ty = Type::from(marked(&value.ty.data, &mark).data_type().clone()).with(value.ty.kind);
     value.to(&ty)
 }

@@ -10,7 +10,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::{Expr, lit};
 use eddyline_api::ColumnType;
 use eddyline_formats::postgres::{PgType, Scalar};
-use eddyline_storage::is_json;
+use eddyline_storage::{is_json, is_uuid};
 
 use crate::expr::simplify::simplified;
 use crate::functions::decimal::{MAX_DIGITS, NUMERIC};
@@ -49,6 +49,8 @@ pub enum Kind {
     /// JSON that coerces to text or to a number, as a `Path` does, but is sent to the client as JSON. For example,
     /// `max(doc.a)` has this kind.
     PathValue,
+    /// Text that is a UUID in its usual spelling.
+    Uuid,
     /// A timestamp without time zone.
     Local,
     /// A whole number that is sent to the client as an `int64`, though it is computed in another type. For example,
@@ -73,6 +75,7 @@ impl Type {
     pub const DOUBLE: Self = Self::of(DataType::Float64, Kind::Plain);
     pub const TEXT: Self = Self::of(DataType::Utf8, Kind::Plain);
     pub const JSON: Self = Self::of(DataType::Utf8, Kind::Json);
+    pub const UUID: Self = Self::of(DataType::Utf8, Kind::Uuid);
     pub const INTERVAL: Self = Self::of(INTERVAL, Kind::Plain);
 
     const fn of(data: DataType, kind: Kind) -> Self {
@@ -105,6 +108,7 @@ impl Type {
         let kind = match field.data_type() {
             DataType::List(element) => Self::of_field(element).kind,
             _ if is_json(field) => Kind::Json,
+            _ if is_uuid(field) => Kind::Uuid,
             _ => Kind::Plain,
         };
         Self::from(field.data_type().clone()).with(kind)
@@ -126,7 +130,8 @@ impl Type {
             Scalar::Timestamptz => Self::instant(),
             Scalar::Interval => Self::INTERVAL,
             Scalar::Json | Scalar::Jsonb => Self::JSON,
-            Scalar::Text | Scalar::Varchar | Scalar::Bpchar | Scalar::Name | Scalar::Char | Scalar::Uuid => Self::TEXT,
+            Scalar::Text | Scalar::Varchar | Scalar::Bpchar | Scalar::Name | Scalar::Char => Self::TEXT,
+            Scalar::Uuid => Self::UUID,
         };
         if ty.is_array { scalar.list() } else { scalar }
     }
@@ -135,6 +140,7 @@ impl Type {
         let ty = PgType::of(&Field::new("", self.data.clone(), true));
         match ty.scalar {
             Scalar::Text if self.holds_json() => PgType { scalar: Scalar::Jsonb, ..ty },
+            Scalar::Text if self.kind == Kind::Uuid => PgType { scalar: Scalar::Uuid, ..ty },
             Scalar::Timestamptz if self.kind == Kind::Local => PgType { scalar: Scalar::Timestamp, ..ty },
             _ => ty,
         }
@@ -250,6 +256,7 @@ impl fmt::Display for Type {
         formatter.write_str(match &self.data {
             _ if self.is_untyped() => "unknown",
             _ if self.kind == Kind::Json => "json",
+            _ if self.kind == Kind::Uuid => "uuid",
             _ if self.kind == Kind::Local => "timestamp",
             DataType::Boolean => "boolean",
             DataType::Int8 => "tinyint",

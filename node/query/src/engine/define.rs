@@ -32,9 +32,7 @@ fn is_storable(field: &Field) -> bool {
     match field.data_type() {
         DataType::List(element) => is_storable(element),
         DataType::Struct(fields) => fields.iter().all(|field| is_storable(field)),
-        other => {
-            !matches!(other, DataType::Decimal256(..) | DataType::Time64(_) | DataType::Interval(_) | DataType::Map(..))
-        }
+        other => !matches!(other, DataType::Decimal256(..) | DataType::Interval(_) | DataType::Map(..)),
     }
 }
 

@@ -7,6 +7,7 @@ use datafusion::error::DataFusionError;
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
 use eddyline_api::{Error, Result};
+use eddyline_catalog::MutationKind;
 use eddyline_compaction::Mutation;
 use eddyline_formats::postgres::CopyFormat;
 use eddyline_storage::Meter;
@@ -41,6 +42,8 @@ pub enum Work {
     Insert(Plan, Destination),
     Copy(Box<Request>, CopyFormat, Destination),
     Define(Definition),
+    /// Has the id of the mutation.
+    Undo(String),
 }
 
 pub struct Plan {
@@ -63,16 +66,22 @@ impl Prepared {
         match self.work {
             Work::None => Ok(self.execution),
             Work::Query(plan) => plan.start(self.execution),
-            Work::Mutate(plan, target, mutation) => dml::apply(target, *mutation, plan.start(self.execution)?).await,
+            Work::Mutate(plan, target, mutation) => {
+                dml::apply(target, *mutation, access.author(), plan.start(self.execution)?).await
+            }
             Work::Truncate(mut mutation) => {
                 mutation.truncate();
-                mutation.commit().await.map(|()| self.execution.without_deadline())
+                mutation
+                    .commit(MutationKind::Truncate, access.author())
+                    .await
+                    .map(|()| self.execution.without_deadline())
             }
             Work::Insert(plan, destination) => destination.insert(plan.start(self.execution)?, access).await,
             Work::Copy(request, format, destination) => {
                 destination.copy(&request, format, self.execution, access).await
             }
             Work::Define(definition) => access.define(definition).await.map(|()| self.execution.without_deadline()),
+            Work::Undo(id) => dml::counted(self.execution, access.undo(id).await?),
             Work::ExplainAnalyze(plan) => {
                 let mut execution = plan.start(self.execution)?;
                 while execution.next_batch().await?.is_some() {}

@@ -13,6 +13,7 @@ mod file_lists;
 pub mod part;
 pub mod rows;
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -21,8 +22,9 @@ use std::sync::{Arc, OnceLock};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::error::Result;
 use eddyline_api::Settings;
+use eddyline_formats::decode::default_value;
 use eddyline_storage::ros::Caching;
-use eddyline_storage::versions::RowsBySource;
+use eddyline_storage::versions::{Composition, RowsBySource, Source};
 use eddyline_storage::{Column, Expiry, Layout, Meter, Storage};
 use eddyline_table::Snapshot;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -133,7 +135,7 @@ pub struct OpenTable {
     rows: u64,
     files: OnceLock<Vec<Arc<OpenFile>>>,
     file_lists: UsedLists,
-    log_parts: OnceCell<Vec<Part>>,
+    log_parts: OnceCell<(Vec<Part>, Option<Arc<Composition>>)>,
     rows_read: AtomicU64,
     skipped_rows: [AtomicU64; Layer::ALL.len()],
 }
@@ -164,7 +166,7 @@ impl OpenTable {
                 .chain([Field::new(ROW_ID, DataType::UInt64, false).into()]);
         let share = share.map(|Share { part, parts }| {
             let stored = snapshot.state.totals.rows + snapshot.log_rows();
-            stored * part / parts..stored * (part + 1) / parts
+            stored * part / parts..if part + 1 == parts { u64::MAX } else { stored * (part + 1) / parts }
         });
         let (schema, rows) = (Arc::new(Schema::new(fields.collect::<Vec<_>>())), snapshot.rows());
         Self {
@@ -277,17 +279,51 @@ impl OpenTable {
         Ok(self.files.get_or_init(|| files))
     }
 
-    /// The snapshot's rows that are still in logs, as groups of blocks. Their source numbers follow those of the files.
+    /// The snapshot's rows that are still in logs, as groups of blocks, and then the rows composed of patches. Their
+    /// source numbers follow those of the files.
     pub async fn log_parts(&self) -> Result<&[Part]> {
+        Ok(&self.unstored().await?.0)
+    }
+
+    /// The versions that rows composed of patches replace.
+    pub async fn composed_versions(&self) -> Result<RowsBySource> {
+        Ok(self.unstored().await?.1.as_ref().map(|composition| composition.inputs.clone()).unwrap_or_default())
+    }
+
+    async fn compose(&self, spans: &[Part]) -> eddyline_api::Result<Option<Arc<Composition>>> {
+        if self.snapshot.unsettled_rows() == 0 {
+            return Ok(None);
+        }
+        let (Readers { storage, meter, .. }, mut sources) = (&self.readers, BTreeMap::new());
+        for (number, file) in self.snapshot.state.files.iter().enumerate() {
+            let reader = storage.files.open(&self.layout, file, meter, self.caching())?;
+            sources.insert(number, Source::File(file.clone(), reader));
+        }
+        for part in spans {
+            if let Part::Blocks { span, source, .. } = part {
+                sources.insert(*source, Source::Log(span.clone(), storage.log.clone(), meter.clone(), self.caching()));
+            }
+        }
+        let composition = Composition::plan(&self.layout, sources, default_value).await?;
+        Ok(composition.map(|composition| Arc::new(composition.only_visible())))
+    }
+
+    async fn unstored(&self) -> Result<&(Vec<Part>, Option<Arc<Composition>>)> {
         let list = || async {
             let (Readers { storage, meter, .. }, fragments) = (&self.readers, self.snapshot.fragments.iter());
             let reads: Vec<_> =
                 fragments.map(|fragment| storage.log.fragment_blocks(self.layout.table, fragment, meter)).collect();
             let mut blocks: Vec<_> = stream::iter(reads).buffered(4).try_concat().await.map_err(external)?;
             blocks.extend_from_slice(&self.snapshot.tail);
-            Result::<_>::Ok(Part::of_blocks(&blocks, self.snapshot.state.files.len(), self.snapshot.state.totals.rows))
+            let (files, rows) = (self.snapshot.state.files.len(), self.snapshot.state.totals.rows);
+            let mut parts = Part::of_blocks(&blocks, files, rows);
+            let composition = Box::pin(self.compose(&parts)).await.map_err(external)?;
+            if let Some(composition) = &composition {
+                parts.extend(Part::of_composition(composition, files + parts.len(), rows + self.snapshot.log_rows()));
+            }
+            Result::<_>::Ok((parts, composition))
         };
-        Ok(self.log_parts.get_or_try_init(list).await?)
+        self.log_parts.get_or_try_init(list).await
     }
 }
 

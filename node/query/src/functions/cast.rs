@@ -11,17 +11,21 @@ use arrow::compute::{CastOptions, cast, cast_with_options};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 use datafusion::common::exec_err;
 use datafusion::error::Result;
+use uuid::Uuid;
 
 use super::decimal::{Decimal, out_of_range};
 use super::time::{self, Interval};
 use super::{Function, invalid, last, list, text};
 use crate::failure::integer_out_of_range;
 
-pub const ALL: &[&Function] = &[&CAST, &TRY_CAST];
+pub const ALL: &[&Function] = &[&CAST, &TRY_CAST, &TO_UUID, &TRY_TO_UUID];
 
 pub const CAST: Function = Function::new("cast_as", last, |call| Cast::Strict.apply(&call.array(0)?, &call.returns));
 pub const TRY_CAST: Function =
     Function::new("try_cast_as", last, |call| Cast::Lenient.apply(&call.array(0)?, &call.returns));
+pub const TO_UUID: Function = Function::new("cast_as_uuid", last, |call| Cast::Strict.spell_uuids(&call.array(0)?));
+pub const TRY_TO_UUID: Function =
+    Function::new("try_cast_as_uuid", last, |call| Cast::Lenient.spell_uuids(&call.array(0)?));
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cast {
@@ -78,6 +82,16 @@ impl Cast {
             (source, Boolean) if source.is_decimal() => self.by_arrow(&self.apply(values, &Float64)?, target),
             _ => self.by_arrow(values, target),
         }
+    }
+
+    /// Gives texts, or those in lists, the usual spelling of a UUID.
+    fn spell_uuids(self, values: &ArrayRef) -> Result<ArrayRef> {
+        if let Some(lists) = values.as_list_opt() {
+            let (element, offsets, texts, nulls) = list::compact(lists)?.into_parts();
+            return Ok(Arc::new(ListArray::try_new(element, offsets, self.spell_uuids(&texts)?, nulls)?));
+        }
+        let spell = |text: &str| Uuid::try_parse(text).map(|uuid| uuid.to_string()).map_err(|_| invalid(text, "uuid"));
+        Ok(Arc::new(StringArray::from(self.each(values.as_string::<i32>(), spell)?)))
     }
 
     fn by_arrow(self, values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {

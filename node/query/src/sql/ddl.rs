@@ -179,8 +179,20 @@ fn alteration(parser: &mut Parser<'_>) -> Parsed<Vec<Edit>> {
         }
         "set" => options(parser, None),
         "reset" => resets(parser, None),
-        "drop" | "rename" => refuse("nothing of a table can be dropped or renamed; copy its rows to a new table"),
-        _ => refuse("ALTER TABLE takes ADD COLUMN, ALTER COLUMN, SET (…) and RESET (…)"),
+        "drop" if !take_word(parser, "constraint") => {
+            take_word(parser, "column");
+            let (if_exists, name) = (take_words(parser, &["if", "exists"]), identifier(parser)?);
+            take_word(parser, "restrict");
+            Ok(vec![Edit::DropColumn { name, if_exists }])
+        }
+        "rename" if take_word(parser, "to") => refuse("a table cannot be renamed; copy its rows to a new table"),
+        "rename" => {
+            take_word(parser, "column");
+            let from = identifier(parser)?;
+            parser.expect_keyword_is(Keyword::TO)?;
+            Ok(vec![Edit::RenameColumn { from, to: identifier(parser)? }])
+        }
+        _ => refuse("ALTER TABLE takes ADD, DROP, RENAME and ALTER COLUMN, SET (…) and RESET (…)"),
     }
 }
 

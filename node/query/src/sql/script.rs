@@ -105,6 +105,8 @@ fn action(dialect: &Eddyline, tokens: &[TokenWithSpan]) -> Result<Action> {
             let mut parser = Parser::new(dialect).with_tokens_with_locations(tokens[position + 2..].to_vec());
             Action::CopyOut(insert::parse_format(&mut parser).map_err(syntax_error)?)
         }
+        _ if tokens[0].to_string().eq_ignore_ascii_case("undo") => Action::Change { tag: "UNDO MUTATION" },
+        _ if tokens[0].to_string().eq_ignore_ascii_case("undrop") => Action::Define { tag: "UNDROP TABLE".to_owned() },
         _ => Control::parse(tokens)?.map_or(Action::Query, Action::Control),
     })
 }

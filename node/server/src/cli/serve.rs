@@ -10,11 +10,11 @@ use clap::{Parser, ValueEnum};
 use eddyline_api::logging::escaped_fields;
 use eddyline_api::{Period, parse_bytes};
 use eddyline_memory::{Limits, watchdog};
-use eddyline_service::{Config, DiskCacheConfig, Location, Spill};
+use eddyline_service::{Config, DiskCacheConfig, Spill};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use super::read;
+use super::{Place, read};
 use crate::node::{Network, Node};
 
 const COMPACTION_POLL: Duration = Duration::from_millis(200);
@@ -44,21 +44,14 @@ pub struct Flags {
     /// The address on which to speak PostgreSQL's protocol, such as 127.0.0.1:5432 [default: none].
     #[arg(long, env = "EDDYLINE_PG_LISTEN", value_name = "ADDRESS")]
     pg_listen: Option<SocketAddr>,
-    /// The directory for the catalog and the store, unless --catalog and --store put them elsewhere.
-    #[arg(long, env = "EDDYLINE_DATA_DIR", default_value = "eddyline-data", value_name = "DIR")]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    place: Place,
     /// What this node does.
     #[arg(long, env = "EDDYLINE_ROLE", default_value = "all")]
     role: Role,
-    /// The PostgreSQL database for the catalog, as postgres://user:password@host/database. Needs --store.
-    #[arg(long, env = "EDDYLINE_CATALOG", value_name = "URL", hide_env_values = true, requires = "store")]
-    catalog: Option<String>,
     /// The most connections to the --catalog database [default: 5, or 3 on a compaction-worker].
     #[arg(long, env = "EDDYLINE_CATALOG_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..))]
     catalog_connections: Option<u8>,
-    /// The bucket for logs and Parquet files, as s3://bucket/prefix, gs://bucket/prefix or az://container/prefix.
-    #[arg(long, env = "EDDYLINE_STORE", value_name = "URL", hide_env_values = true)]
-    store: Option<String>,
     /// The URL at which other nodes reach this one [default: that of --listen].
     #[arg(long, env = "EDDYLINE_ADVERTISE", value_name = "URL")]
     advertise: Option<url::Url>,
@@ -150,11 +143,9 @@ impl Flags {
     pub fn isolated(directory: &std::path::Path) -> Result<Self> {
         let flags = Self::try_parse_from(["serve", "--listen", "127.0.0.1:0"])?;
         Ok(Self {
-            data_dir: directory.into(),
+            place: Place { data_dir: directory.into(), catalog: None, store: None },
             pg_listen: None,
             role: Role::All,
-            catalog: None,
-            store: None,
             advertise: None,
             config: None,
             tokens: None,
@@ -179,7 +170,7 @@ impl Flags {
             self.memory.map_or_else(watchdog::memory_limit, Ok).context("cannot tell the memory; give --memory")?;
         ensure!(memory >= MIN_MEMORY, "a node needs {} MiB of memory, and has {} MiB", MIN_MEMORY >> 20, memory >> 20);
         let connections = self.catalog_connections.unwrap_or(if self.role == Role::CompactionWorker { 3 } else { 5 });
-        let location = Location::new(self.data_dir, self.catalog, connections.into(), self.store)?;
+        let location = self.place.location(connections.into())?;
         let conversions = conversions(self.role, memory);
         let scratch = location.spill_directory()?;
         let config = Config {

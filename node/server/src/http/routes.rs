@@ -4,13 +4,13 @@ use axum::http::Method;
 use eddyline_api::Rights::{Admin, Append, Read};
 use eddyline_api::TableSpec;
 use eddyline_api::wire::{
-    AppendReply, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest, ReadInfo,
-    ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo, TableList,
-    VerifyReply,
+    AppendReply, BackupInfo, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest,
+    ReadInfo, ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo,
+    TableList, VerifyReply,
 };
 
 use super::operation::Operation;
-use super::{Access, json, openapi, peers, query, rows, system, tables};
+use super::{Access, backups, json, openapi, peers, query, rows, system, tables};
 
 const APPEND_PARAMETERS: [(&str, &str); 3] = [
     ("offset", "The offset of the first row, counted from 0. Without it, the rows go to the end."),
@@ -22,8 +22,8 @@ pub fn operations() -> Vec<Operation> {
     use Access::{Anyone, Nodes, ReadersAndWriters, Users};
     const TABLE: &str = "/v1/tables/{table}";
     const STREAM: &str = "/v1/tables/{table}/streams/{stream}";
-    let [get, put, post, delete] =
-        [Method::GET, Method::PUT, Method::POST, Method::DELETE].map(|method| move |path| (method.clone(), path));
+    let [get, put, patch, post, delete] = [Method::GET, Method::PUT, Method::PATCH, Method::POST, Method::DELETE]
+        .map(|method| move |path| (method.clone(), path));
     vec![
         Operation::new("listTables", get("/v1/tables"), Users(Read), tables::list)
             .summary("List the tables.")
@@ -31,6 +31,10 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("putTable", put(TABLE), Users(Admin), tables::put)
             .summary("Create or evolve a table. Safe to repeat.")
             .takes::<TableSpec>()
+            .gives::<TableInfo>(),
+        Operation::new("patchTable", patch(TABLE), Users(Admin), tables::patch)
+            .summary("Change a table's spec by a JSON merge patch, and leave the rest. Safe to repeat.")
+            .takes::<serde_json::Map<String, serde_json::Value>>()
             .gives::<TableInfo>(),
         Operation::new("getTable", get(TABLE), Users(Read), tables::get)
             .summary("Describe a table.")
@@ -40,6 +44,7 @@ pub fn operations() -> Vec<Operation> {
             .gives::<TableSpec>(),
         Operation::new("dropTable", delete(TABLE), Users(Admin), tables::delete)
             .summary("Delete a table with its rows and streams.")
+            .with(&[("purge", "With `true`, the table cannot be brought back.")])
             .gives::<TableInfo>(),
         Operation::new("putManagers", put("/v1/managers"), Users(Admin), tables::put_managers)
             .summary("Replace the list of tables that are managed elsewhere, and so refuse DDL. Safe to repeat.")
@@ -105,6 +110,15 @@ pub fn operations() -> Vec<Operation> {
             .gives_rows(),
         Operation::new("closeRead", delete("/v1/tables/{table}/reads/{id}"), Users(Read), query::close_read)
             .summary("Let go of a read before it expires. Safe to repeat."),
+        Operation::new("beginBackup", post("/v1/backups"), Users(Admin), backups::begin)
+            .summary("For `eddyline backup`: keep all objects from being collected.")
+            .gives::<BackupInfo>(),
+        Operation::new("getBackupContents", get("/v1/backups/{id}/contents"), Users(Admin), backups::contents)
+            .summary("For `eddyline backup`: the catalog, and the objects that it refers to."),
+        Operation::new("getBackupObject", get("/v1/backups/{id}/objects/{name}"), Users(Admin), backups::object)
+            .summary("For `eddyline backup`: one of those objects."),
+        Operation::new("endBackup", delete("/v1/backups/{id}"), Users(Admin), backups::end)
+            .summary("For `eddyline backup`: let collection go on. Safe to repeat."),
         Operation::new("getSettings", get("/v1/settings"), Users(Read), system::settings)
             .summary("The settings in force on this node, and where each comes from.")
             .with(&[("table", "Include this table's settings.")])

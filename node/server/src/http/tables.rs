@@ -15,6 +15,11 @@ pub async fn put(call: Call) -> Result<Response> {
     json(call.service.put_table(&call.caller, call.table(), &call.json().await?).await?)
 }
 
+pub async fn patch(call: Call) -> Result<Response> {
+    let patch = serde_json::Value::Object(call.json().await?);
+    json(call.service.patch_table(&call.caller, call.table(), &patch).await?)
+}
+
 pub async fn get(call: Call) -> Result<Response> {
     json(call.service.table(&call.caller, call.table()).await?)
 }
@@ -24,7 +29,10 @@ pub async fn get_spec(call: Call) -> Result<Response> {
 }
 
 pub async fn delete(call: Call) -> Result<Response> {
-    json(call.service.drop_table(&call.caller, call.table()).await?)
+    json(match call.parsed("purge", "true or false")?.unwrap_or(false) {
+        true => call.service.purge_table(&call.caller, call.table()).await?,
+        false => call.service.drop_table(&call.caller, call.table()).await?,
+    })
 }
 
 pub async fn put_managers(call: Call) -> Result<Response> {

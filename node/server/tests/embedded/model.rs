@@ -1,121 +1,157 @@
-//! Model-based test: random appends, upserts, deletes, updates, merges and crashes, compared with an in-memory table.
-//! Set `EDDYLINE_MODEL_SEEDS` for a longer run.
+//! Model-based test: random appends, patches, deletes, updates, undos, changes of columns, merges and crashes, compared
+//! with an in-memory table. Set `EDDYLINE_MODEL_SEEDS` for a longer run.
 
-use std::collections::BTreeMap;
+mod table;
 
 use fastrand::Rng;
-use serde_json::{Value, json};
+use serde_json::json;
+use table::{Kind, Model};
 
 use crate::server::{Server, number_from, spec_with};
 
 const STEPS: u64 = 70;
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-enum Kind {
-    Plain,
-    ByArrival,
-    ByVersion,
+struct Run {
+    server: Server,
+    model: Model,
+    random: Rng,
+    /// The present name of the model's `extra`, or `None` while that is dropped.
+    extra: Option<String>,
+    context: String,
 }
 
-#[derive(Debug, Clone, Copy)]
-struct Row {
-    id: u64,
-    version: u64,
-    /// `None` if the row was deleted.
-    value: Option<u64>,
-}
-
-struct Model {
-    kind: Kind,
-    /// Keyed by `(id, 0)` if the table has a primary key, and by `(id, version)` otherwise.
-    rows: BTreeMap<(u64, u64), Row>,
-    appended: u64,
-}
-
-impl Model {
-    fn new_rows(&mut self, random: &mut Rng) -> Value {
-        let mut sent = Vec::new();
-        for _ in 0..random.usize(1..30) {
-            self.appended += 1;
-            // Versions are unique, and arrive out of order.
-            let version = (self.appended + random.u64(..200)) * 100_000 + self.appended;
-            let value = (self.kind == Kind::Plain || random.u8(..5) > 0).then(|| random.u64(..100));
-            let row = Row { id: random.u64(..60), version, value };
-            let known = self.rows.entry((row.id, if self.kind == Kind::Plain { version } else { 0 })).or_insert(row);
-            if self.kind == Kind::ByArrival || version > known.version {
-                *known = row;
-            }
-            sent.push(match value {
-                Some(value) => json!({"id": row.id, "version": version, "value": value}),
-                None => json!({"id": row.id, "version": version, "_change_type": "delete"}),
-            });
+impl Run {
+    async fn start(seed: u64, kind: Kind) -> Self {
+        let mut random = Rng::with_seed(seed);
+        // With the role `all`, conversions, merges and garbage collection run concurrently with the steps.
+        let role = if seed.is_multiple_of(2) { "all" } else { "stream-server" };
+        let flags = ["--role", role, "--fragment-bytes", "2000", "--idle-after", "50ms", "--garbage-grace", "1s"];
+        let server = Server::with(&flags, &[]).await;
+        let mut options = json!({"clusterBy": random.choice([&["value"][..], &["id", "version"], &[]])});
+        if kind != Kind::Plain {
+            (options["primaryKey"], options["versionColumn"]) =
+                (json!(["id"]), json!((kind == Kind::ByVersion).then_some("version")));
         }
-        sent.into()
+        server.put("t", spec_with("id uint64; version uint64; value uint64; extra uint64", options)).await.unwrap();
+        server.put("t/streams/s", json!({})).await.unwrap();
+        Self { server, model: Model::new(kind), random, extra: Some("extra".into()), context: String::new() }
     }
 
-    /// Applies `change` to the rows with `value % modulus == 1`, and returns how many there were.
-    fn change(&mut self, modulus: u64, change: fn(u64) -> Option<u64>) -> u64 {
-        let matching = self.rows.values_mut().filter(|row| row.value.is_some_and(|value| value % modulus == 1));
-        matching.map(|row| row.value = row.value.and_then(change)).count() as u64
+    async fn append(&mut self, path: &str) {
+        let rows = self.model.new_rows(&mut self.random, self.extra.as_deref());
+        self.server.post(path, rows).await.unwrap();
     }
 
-    fn visible(&self) -> Value {
-        self.rows.values().filter_map(|row| Some(json!([row.id, row.version, row.value?]))).collect()
+    async fn commit(&mut self, name: String) {
+        self.server.put(&format!("t/streams/{name}"), json!({"type": "pending"})).await.unwrap();
+        self.append(&format!("t/streams/{name}/rows")).await;
+        self.server.client.finalize("t", &name).await.unwrap();
+        self.server.client.commit("t", vec![name]).await.unwrap();
     }
-}
 
-async fn run(seed: u64, kind: Kind) {
-    let mut random = Rng::with_seed(seed);
-    // With the role `all`, conversions, merges and garbage collection run concurrently with the steps.
-    let role = if seed.is_multiple_of(2) { "all" } else { "stream-server" };
-    let flags = ["--role", role, "--fragment-bytes", "2000", "--idle-after", "50ms", "--garbage-grace", "1s"];
-    let (mut server, mut model) = (Server::with(&flags, &[]).await, Model { kind, rows: BTreeMap::new(), appended: 0 });
-    let mut options = json!({"clusterBy": random.choice([&["value"][..], &["id", "version"], &[]])});
-    if kind != Kind::Plain {
-        (options["primaryKey"], options["versionColumn"]) =
-            (json!(["id"]), json!((kind == Kind::ByVersion).then_some("version")));
+    async fn sql(&self, statement: &str) {
+        self.server.client.query(statement).await.unwrap_or_else(|error| panic!("{}: {error}", self.context));
     }
-    server.put("t", spec_with("id uint64; version uint64; value uint64", options)).await.unwrap();
-    server.put("t/streams/s", json!({})).await.unwrap();
-    for step in 0..STEPS {
-        let (modulus, context) = (random.u64(2..9), format!("seed {seed}, {kind:?}, step {step}"));
-        match random.u8(..20) {
-            0..=5 => drop(server.post("t/rows", model.new_rows(&mut random)).await.unwrap()),
-            6..=10 => drop(server.post("t/streams/s/rows", model.new_rows(&mut random)).await.unwrap()),
-            11 => {
-                let name = format!("p{step}");
-                server.put(&format!("t/streams/{name}"), json!({"type": "pending"})).await.unwrap();
-                server.post(&format!("t/streams/{name}/rows"), model.new_rows(&mut random)).await.unwrap();
-                server.client.finalize("t", &name).await.unwrap();
-                server.client.commit("t", vec![name]).await.unwrap();
+
+    /// Runs a DELETE, an UPDATE or a TRUNCATE on the server, and on `model`.
+    async fn mutate(&mut self, model: &mut Model) {
+        let modulus = self.random.u64(2..9);
+        let (statement, expected) = match self.random.u8(..7) {
+            0 => {
+                model.truncate();
+                return self.sql("TRUNCATE t").await;
             }
-            12 | 13 => {
-                let deleted = server.change(&format!("DELETE FROM t WHERE value % {modulus} = 1")).await;
-                assert_eq!(deleted, model.change(modulus, |_| None), "{context}");
+            1..=3 => ("DELETE FROM t", model.delete(modulus)),
+            _ => ("UPDATE t SET value = value + 3", model.update(modulus)),
+        };
+        let changed = self.server.change(&format!("{statement} WHERE value % {modulus} = 1")).await;
+        assert_eq!(changed, expected, "{}", self.context);
+    }
+
+    async fn mutations(&self) -> Vec<serde_json::Value> {
+        self.server.column("SELECT id FROM system.mutations").await.as_array().unwrap().clone()
+    }
+
+    /// Makes a change that the model never hears of, appends rows, and undoes the change.
+    async fn make_a_mistake(&mut self) {
+        let (before, extra) = (self.mutations().await, self.extra.clone());
+        match (&extra, self.random.u8(..5)) {
+            (Some(name), 0) => {
+                self.sql(&format!("ALTER TABLE t DROP COLUMN {name}")).await;
+                self.extra = None;
             }
-            14 | 15 => {
-                let updated =
-                    server.change(&format!("UPDATE t SET value = value + 3 WHERE value % {modulus} = 1")).await;
-                assert_eq!(updated, model.change(modulus, |value| Some(value + 3)), "{context}");
-            }
-            16 | 17 => drop(server.client.optimize("t").await.unwrap()),
-            18 => server.crash().await,
-            _ => {
-                let client = server.client.clone();
-                let merging = tokio::spawn(async move { client.optimize("t").await });
-                tokio::time::sleep(std::time::Duration::from_millis(random.u64(..60))).await;
-                merging.abort();
-                server.crash().await;
-            }
+            _ => self.mutate(&mut self.model.clone()).await,
         }
-        assert_eq!(server.rows("SELECT * FROM t ORDER BY id, version").await, model.visible(), "{context}");
+        // A patch would build on the mistake, and an older version would be lost to it.
+        let rows = self.model.newest_whole_rows(&mut self.random, self.extra.as_deref());
+        self.server.post("t/rows", rows).await.unwrap();
+        self.server.convert("t").await;
+        for id in self.mutations().await.iter().filter(|id| !before.contains(id)) {
+            self.sql(&format!("UNDO MUTATION '{}'", id.as_str().unwrap())).await;
+        }
+        self.extra = extra;
     }
-    server.assert_intact("t").await;
+
+    /// Renames or drops `extra`, or adds it again under a name that it has had.
+    async fn reshape(&mut self) {
+        let other = if self.extra.as_deref() == Some("extra") { "other" } else { "extra" };
+        let (alteration, extra) = match &self.extra {
+            None => ("ADD COLUMN extra uint64".to_owned(), Some("extra")),
+            Some(name) if self.random.bool() => (format!("RENAME COLUMN {name} TO {other}"), Some(other)),
+            Some(name) => (format!("DROP COLUMN {name}"), None),
+        };
+        self.sql(&format!("ALTER TABLE t {alteration}")).await;
+        self.extra = extra.map(str::to_owned);
+        if extra.is_none() {
+            self.model.drop_extra();
+        }
+    }
+
+    async fn crash_while_merging(&mut self) {
+        let client = self.server.client.clone();
+        let merging = tokio::spawn(async move { client.optimize("t").await });
+        tokio::time::sleep(std::time::Duration::from_millis(self.random.u64(..60))).await;
+        merging.abort();
+        self.server.crash().await;
+    }
+
+    async fn step(&mut self, step: u64) {
+        match self.random.u8(..26) {
+            0..=5 => self.append("t/rows").await,
+            6..=10 => self.append("t/streams/s/rows").await,
+            11 => self.commit(format!("p{step}")).await,
+            12..=15 => {
+                let mut model = self.model.clone();
+                self.mutate(&mut model).await;
+                self.model = model;
+            }
+            16 | 17 => drop(self.server.client.optimize("t").await.unwrap()),
+            18 => self.server.crash().await,
+            19 => self.crash_while_merging().await,
+            20..=22 => self.make_a_mistake().await,
+            _ => self.reshape().await,
+        }
+        let columns = format!("id, version, value, {}", self.extra.as_deref().unwrap_or("NULL"));
+        let rows = self.server.rows(&format!("SELECT {columns} FROM t ORDER BY id, version")).await;
+        assert_eq!(rows, self.model.visible(|_| true), "{}", self.context);
+        let filtered = format!("SELECT {columns} FROM t WHERE value < 30 ORDER BY id, version LIMIT 1000");
+        assert_eq!(
+            self.server.rows(&filtered).await,
+            self.model.visible(|value| value.is_some_and(|it| it < 30)),
+            "{}",
+            self.context
+        );
+    }
 }
 
 async fn run_seeds(kind: Kind) {
     for seed in 0..number_from("EDDYLINE_MODEL_SEEDS", 2) {
-        run(seed, kind).await;
+        let mut run = Run::start(seed, kind).await;
+        for step in 0..STEPS {
+            run.context = format!("seed {seed}, {kind:?}, step {step}");
+            run.step(step).await;
+        }
+        run.server.assert_intact("t").await;
     }
 }
 

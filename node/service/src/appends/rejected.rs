@@ -31,7 +31,7 @@ impl Rows for RejectedRows {
         }
         let (batch, rejected) = builder.take_batch()?;
         admit(batch_bytes(&batch))?;
-        builder.error().map_or(Ok(Decoded { batches: vec![batch], rejected }), Err)
+        builder.error().map_or(Ok(Decoded { batches: vec![batch], rejected, truncation: None }), Err)
     }
 }
 

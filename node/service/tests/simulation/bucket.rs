@@ -77,7 +77,7 @@ impl Bucket {
         mode: PutMode,
         by: Option<Arc<NodeLink>>,
     ) -> Result<PutResult> {
-        let mode = if self.sabotage == Some(Sabotage::NoFencing) { PutMode::Overwrite } else { mode };
+        let mode = if self.sabotage == Some(Sabotage::NoFencing) && is_entry(path) { PutMode::Overwrite } else { mode };
         let is_garbled = self.sabotage == Some(Sabotage::GarbledFiles) && path.extension() == Some("parquet");
         let payload = if is_garbled {
             bytes::Bytes::from(payload).iter().rev().copied().collect::<Vec<_>>().into()
@@ -104,7 +104,7 @@ impl Bucket {
         self.objects.delete(path).await
     }
 
-    /// Checks that the bucket holds only `files`, the marker, the entries that fence logs, and permitted strays.
+    /// Checks that the bucket holds only `files`, the marker, the journal, the entries that fence logs, and permitted strays.
     ///
     /// A *stray* is an object that was written after its path was garbage-collected (see `docs/guarantees.md`). A stray
     /// log entry is always permitted. A stray file is normally an error, because the node that wrote it must retire it
@@ -116,6 +116,7 @@ impl Bucket {
             let name = path.filename().unwrap();
             let is_stray = |by: &Option<Arc<NodeLink>>| is_entry(path) || by.as_ref().is_none_or(|line| line.is_cut());
             name == "eddyline.json"
+                || path.as_ref().starts_with("journal/")
                 || history.seals.contains(path)
                 || history.revived.get(path).is_some_and(is_stray)
                 || files.iter().any(|file| name == format!("{file}.parquet") || name == format!("{file}.index"))
@@ -194,7 +195,12 @@ impl ObjectStore for Client {
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        self.bucket.objects.list(prefix)
+        let (client, prefix) = (self.clone(), prefix.cloned());
+        let list = async move {
+            let objects = async { client.bucket.objects.list(prefix.as_ref()).try_collect::<Vec<_>>().await };
+            client.exchange(objects).await.map(|objects| futures::stream::iter(objects).map(Ok))
+        };
+        futures::stream::once(list).try_flatten().boxed()
     }
 
     async fn put_multipart_opts(&self, _: &Path, _: PutMultipartOptions) -> Result<Box<dyn MultipartUpload>> {

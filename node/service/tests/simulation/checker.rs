@@ -35,6 +35,8 @@ enum Removal {
     Asked,
     /// The DELETE was acknowledged, or a read has shown the batch to be gone.
     Done,
+    /// An UNDO of the DELETE has been sent, but has no definite reply.
+    Undoing,
 }
 
 /// A set of rows that must become visible atomically. A writer makes each batch of a stream visible only after the
@@ -43,6 +45,9 @@ struct Batch {
     rows: u64,
     fate: Fate,
     was_read: bool,
+    needs_commit: bool,
+    /// How many times an UNDO of its DELETE was sent.
+    undos: u64,
     removal: Removal,
     /// The highest `Row::value` that an update has requested for this batch.
     asked_value: u64,
@@ -50,7 +55,6 @@ struct Batch {
     known_value: u64,
 }
 
-#[derive(Default)]
 pub struct Checker(Mutex<State>);
 
 #[derive(Default)]
@@ -58,6 +62,8 @@ struct State {
     batches: Vec<Batch>,
     events: BTreeMap<&'static str, u64>,
     first_finding: Option<String>,
+    /// If the catalog can be lost, so can a commit, a DELETE or an UPDATE that was seen but never acknowledged.
+    loses_catalog: bool,
 }
 
 /// What a read must reflect: the outcome of every operation that finished before the read began.
@@ -68,12 +74,44 @@ pub struct Due {
     deleted: Vec<u64>,
     /// For each batch, the lowest value that the read may show.
     values: Vec<u64>,
+    /// For each batch, its `undos`, less one that is still under way. Where that differs later, the read may have
+    /// seen the batch before or after the UNDO.
+    undos: Vec<u64>,
 }
 
 impl Checker {
+    pub fn new(loses_catalog: bool) -> Self {
+        Self(Mutex::new(State { loses_catalog, ..State::default() }))
+    }
+
+    /// Notes that a commit, and not a write to a log, is what makes the batch visible.
+    pub fn begin_commit(&self, batch: u64) {
+        let batch = &mut self.0.lock().batches[batch as usize];
+        (batch.fate, batch.needs_commit) = (Fate::Unknown, true);
+    }
+
+    /// Call this before an UNDO of the batch's DELETE is sent.
+    pub fn begin_undo(&self, batch: u64) {
+        let batch = &mut self.0.lock().batches[batch as usize];
+        (batch.removal, batch.undos) = (Removal::Undoing, batch.undos + 1);
+    }
+
+    pub fn acknowledge_undo(&self, batch: u64) {
+        self.0.lock().batches[batch as usize].removal = Removal::NotAsked;
+    }
+
     pub fn new_batch(&self, rows: u64, fate: Fate) -> u64 {
         let batches = &mut self.0.lock().batches;
-        batches.push(Batch { rows, fate, was_read: false, removal: Removal::NotAsked, asked_value: 0, known_value: 0 });
+        batches.push(Batch {
+            rows,
+            fate,
+            was_read: false,
+            needs_commit: false,
+            undos: 0,
+            removal: Removal::NotAsked,
+            asked_value: 0,
+            known_value: 0,
+        });
         batches.len() as u64 - 1
     }
 
@@ -122,6 +160,7 @@ impl Checker {
             stored: state.numbers(|batch| batch.fate == Fate::Acknowledged || batch.was_read),
             deleted: state.numbers(|batch| batch.removal == Removal::Done),
             values: state.batches.iter().map(|batch| batch.known_value).collect(),
+            undos: state.batches.iter().map(|it| it.undos - u64::from(it.removal == Removal::Undoing)).collect(),
         }
     }
 
@@ -181,18 +220,23 @@ impl State {
             if !allowed.contains(&value) || rows.iter().any(|row| row.value != value) {
                 return Err(format!("batch {number} should have one value in {allowed:?}, and has {rows:?}"));
             }
-            batch.known_value = batch.known_value.max(value);
-            batch.was_read = true;
+            if !self.loses_catalog {
+                batch.known_value = batch.known_value.max(value);
+            }
+            batch.was_read |= !(self.loses_catalog && batch.needs_commit);
         }
         let is_held = |number: u64| rows.binary_search_by_key(&number, |row| row.batch).is_ok();
         for number in due.stored.iter().filter(|number| !is_held(**number)) {
             let batch = &mut self.batches[*number as usize];
-            if batch.removal == Removal::NotAsked {
-                return Err(format!("batch {number} {LOST}"));
+            match batch.removal {
+                _ if batch.undos != due.undos[*number as usize] => {}
+                Removal::NotAsked => return Err(format!("batch {number} {LOST}")),
+                _ if self.loses_catalog => {}
+                _ => batch.removal = Removal::Done,
             }
-            batch.removal = Removal::Done;
         }
-        let revived = due.deleted.iter().find(|number| is_held(**number));
+        let is_undone = |number: u64| self.batches[number as usize].undos != due.undos[number as usize];
+        let revived = due.deleted.iter().find(|number| is_held(**number) && !is_undone(**number));
         revived.map_or(Ok(()), |number| Err(format!("batch {number} is visible after its DELETE")))
     }
 }

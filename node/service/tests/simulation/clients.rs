@@ -4,6 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
 use eddyline_api::wire::{StreamSpec, StreamType};
 use eddyline_api::{ErrorCode, Result};
 use tokio::task::JoinHandle;
@@ -107,8 +108,11 @@ impl Client {
                 .map(|_| "optimized"),
             1 | 2 => {
                 checker.begin_delete(batch);
-                let deleted = self.sql(format!("DELETE FROM {TABLE} WHERE batch = {batch}")).await;
-                deleted.map(|()| checker.acknowledge_delete(batch)).map(|()| "deleted")
+                let statement = format!("DELETE FROM {TABLE} WHERE batch = {batch}");
+                match self.sql(statement.clone()).await.map(|()| checker.acknowledge_delete(batch)) {
+                    Ok(()) if self.pick(0..2) == 0 => self.undo(batch, statement).await,
+                    deleted => deleted.map(|()| "deleted"),
+                }
             }
             3 | 4 => {
                 let (_, value) = checker.begin_update(batch);
@@ -125,6 +129,21 @@ impl Client {
         match answer {
             Err(error) if is_transient(error.code) => Ok(()),
             answer => answer.map(|event| checker.count(event)),
+        }
+    }
+
+    /// Undoes the batch's DELETE, unless its window ends first.
+    async fn undo(&self, batch: u64, statement: String) -> Result<&'static str> {
+        self.think().await;
+        let find = format!("SELECT id FROM system.mutations WHERE sql = '{statement}'");
+        let found = self.0.call(move |node| async move { node.sql(&find).await }).await?;
+        let Some(id) = found.iter().find_map(|ids| ids.column(0).as_string::<i32>().iter().next()?) else {
+            return Ok("too late to undo");
+        };
+        self.0.checker.begin_undo(batch);
+        match self.sql(format!("UNDO MUTATION '{id}'")).await {
+            Err(error) if error.message.contains("there is no mutation") => Ok("too late to undo"),
+            undone => undone.map(|()| self.0.checker.acknowledge_undo(batch)).map(|()| "undone"),
         }
     }
 
@@ -282,7 +301,7 @@ impl Client {
             return Ok(());
         }
         self.think().await;
-        self.0.checker.set_fate(batch, Fate::Unknown);
+        self.0.checker.begin_commit(batch);
         let names = Vec::from_iter(streams.iter().map(|stream| stream.name.to_string()));
         let commit = move |node: Arc<Node>| {
             let names = names.clone();

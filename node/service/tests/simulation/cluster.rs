@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use eddyline_api::{Error, Result, TableSpec};
 use eddyline_service::Role;
-use eddyline_storage::{Store, marker};
+use eddyline_storage::{Journal, Store};
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -23,6 +23,7 @@ pub struct Cluster {
     pub records: Arc<CatalogProbe>,
     pub checker: Arc<Checker>,
     pub features: Features,
+    sabotage: Option<Sabotage>,
     network: Arc<Network>,
     /// The role and link of each node that should be running, including nodes that have not joined yet.
     lines: Mutex<Vec<(Role, Arc<NodeLink>)>>,
@@ -36,6 +37,8 @@ pub struct Features {
     /// that doubles rows.
     pub has_primary_key: bool,
     pub has_retention: bool,
+    /// Whether the catalog may be rolled back or lost.
+    pub loses_catalog: bool,
 }
 
 impl Features {
@@ -48,7 +51,7 @@ impl Features {
             .chain((0..added_columns).map(|added| format!("c{added}")));
         let numbers = names.map(|name| json!({"name": name, "type": "uint64"}));
         let columns: Vec<_> = [json!({"name": "at", "type": "timestamp"})].into_iter().chain(numbers).collect();
-        let mut spec = json!({"columns": columns, "clusterBy": ["number"]});
+        let mut spec = json!({"columns": columns, "clusterBy": ["number"], "undoWindow": "10s"});
         if self.has_primary_key {
             spec["primaryKey"] = json!(["number", "batch"]);
         }
@@ -76,22 +79,26 @@ impl Cluster {
             Some(Sabotage::IgnoresPins) => records.ignore_pins().await,
             _ => {}
         }
+        let loses_catalog = sabotage.map_or_else(|| injector.pick(0..2) == 0, |it| it == Sabotage::RollbackUnnoticed);
         let cluster = Arc::new(Self {
+            sabotage,
             bucket: Bucket::new(sabotage),
             records,
-            checker: Arc::default(),
-            features: Features { has_primary_key: injector.pick(0..3) == 0, has_retention: injector.pick(0..4) == 0 },
+            checker: Arc::new(Checker::new(loses_catalog)),
+            features: Features {
+                has_primary_key: injector.pick(0..3) == 0,
+                has_retention: injector.pick(0..4) == 0,
+                loses_catalog,
+            },
             network: Arc::new(Network { owners_are_silent: injector.pick(0..2) == 0, ..Network::default() }),
             lines: Mutex::default(),
             added_columns: AtomicU64::new(0),
             injector,
         });
         let founder = cluster.join(Role::CompactionWorker, NodeLink::new(&cluster.injector)).await.unwrap();
-        marker::claim(&cluster.store(&founder.line), &cluster.records.catalog.through(founder.line.clone()))
-            .await
-            .unwrap();
         founder.service.put_table(&founder.caller, TABLE, &cluster.features.spec(0)).await.unwrap();
         founder.leave().await;
+        cluster.records.copy().await;
         cluster
     }
 
@@ -110,7 +117,11 @@ impl Cluster {
         tokio::spawn(async move {
             loop {
                 if let Ok(node) = cluster.join(role, joining.clone()).await {
-                    node.start_background(&cluster.checker);
+                    let (own, line) = (cluster.clone(), joining.clone());
+                    node.start_background(&cluster.checker, move || {
+                        line.cut();
+                        own.replace_lost_nodes();
+                    });
                     return cluster.network.nodes.lock().push(node);
                 }
             }
@@ -124,9 +135,13 @@ impl Cluster {
         }
     }
 
-    /// Replaces lost nodes, and may inject a cluster-wide event: a clock jump, a departing server or a schema change.
-    pub fn disturb(self: &Arc<Self>) {
+    /// Replaces lost nodes, and may inject a cluster-wide event: a clock jump, a departing server, a schema change, or
+    /// harm to the catalog.
+    pub async fn disturb(self: &Arc<Self>) {
         self.replace_lost_nodes();
+        if self.features.loses_catalog {
+            self.disturb_catalog().await;
+        }
         if self.injector.strikes(Fault::ClockJump, 0.05) {
             self.injector.jump_clock();
         }
@@ -140,6 +155,32 @@ impl Cluster {
         } else if self.injector.pick(0..20) == 0 {
             let spec = self.features.spec(self.added_columns.fetch_add(1, Relaxed) + 1);
             tokio::spawn(async move { node.service.put_table(&node.caller, TABLE, &spec).await });
+        }
+    }
+
+    async fn disturb_catalog(self: &Arc<Self>) {
+        if self.injector.strikes(Fault::Rollback, 0.08) {
+            let head = self.records.catalog.journal_state().await.unwrap().head;
+            let is_unnoticed = self.sabotage == Some(Sabotage::RollbackUnnoticed);
+            let after = if is_unnoticed { format!("UPDATE journal SET head = {head};") } else { String::new() };
+            self.records.roll_back(&after).await;
+        } else if self.sabotage.is_none() && self.injector.strikes(Fault::CatalogLost, 0.03) {
+            self.records.wipe().await;
+            tokio::spawn(self.clone().recover());
+        } else if self.injector.pick(0..4) == 0 {
+            self.records.copy().await;
+        }
+    }
+
+    /// Runs `recover` until it succeeds. Faults strike it as they do a node.
+    async fn recover(self: Arc<Self>) {
+        loop {
+            let line = NodeLink::new(&self.injector);
+            let catalog = self.records.catalog.through(line.clone());
+            let recovering = Journal::recover(self.store(&line), &catalog);
+            if let Ok(Ok(())) = tokio::time::timeout(LONGEST_PAUSE, recovering).await {
+                return;
+            }
         }
     }
 

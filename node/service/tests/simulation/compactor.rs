@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use eddyline_api::ErrorCode;
-use eddyline_catalog::Catalog;
 use eddyline_catalog::link::{InFlight, Link, LinkFuture};
+use eddyline_catalog::{Author, Catalog, MutationKind};
 use eddyline_cluster::Membership;
 use eddyline_compaction::{Compactor, JobKind, Pending};
 use eddyline_memory::Budget;
 use eddyline_service::Role;
-use eddyline_storage::{Keyring, Storage};
+use eddyline_storage::{Journal, Keyring, Storage};
 
 use crate::cluster::{Cluster, Features};
 use crate::faults::NodeLink;
@@ -32,6 +32,10 @@ impl Link for Counting {
         self.0.receive()
     }
 
+    fn incarnation(&self) -> u64 {
+        self.0.incarnation()
+    }
+
     fn now(&self) -> u64 {
         self.0.now()
     }
@@ -44,9 +48,10 @@ async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
     let (link, catalog) =
         (Arc::new(Counting(line.clone(), AtomicU64::new(0))), cluster.records.catalog.through(line.clone()));
     let membership = Membership::join(catalog.clone(), "compactor".into(), false, SERVER_TIMEOUT).await.unwrap();
+    let journal = Arc::new(Journal::new(cluster.store(&line), catalog.clone()));
     let storage = Storage::new(cluster.store(&line), Keyring::new(None), 1 << 20, None).unwrap();
     (
-        Compactor::new(catalog.through(link.clone()), storage, membership, Budget::new(MEMORY), 1, IDLE_AFTER),
+        Compactor::new(catalog.through(link.clone()), journal, storage, membership, Budget::new(MEMORY), 1, IDLE_AFTER),
         link,
         catalog,
     )
@@ -64,7 +69,7 @@ async fn idle_tables_cause_no_requests_until_one_changes() {
     let cluster = Cluster::without_nodes(0, None).await;
     let (compactor, link, catalog) = compactor(&cluster).await;
     let node = cluster.join(Role::StreamServer, NodeLink::new(&cluster.injector)).await.unwrap();
-    node.service.drop_table(&node.caller, TABLE).await.unwrap();
+    node.service.purge_table(&node.caller, TABLE).await.unwrap();
     let append = async |name: &str| {
         node.append(name, lines(0, 0..3, 0, "")).await.unwrap();
         node.service.hand_over().await.unwrap();
@@ -102,9 +107,12 @@ async fn a_mutation_that_finds_no_rows_succeeds_only_if_it_kept_its_lock() {
     let cluster = Cluster::without_nodes(0, None).await;
     let (compactor, _, catalog) = compactor(&cluster).await;
     let table = catalog.table(TABLE).await.unwrap().unwrap();
-    compactor.begin_mutation(&table).await.unwrap().commit().await.unwrap();
+    compactor.begin_mutation(&table).await.unwrap().commit(MutationKind::Delete, Author::default()).await.unwrap();
 
     let mutation = compactor.begin_mutation(&table).await.unwrap();
     catalog.revoke_stale_leases(Duration::ZERO).await.unwrap();
-    assert_eq!(mutation.commit().await.unwrap_err().code, ErrorCode::Unavailable);
+    assert_eq!(
+        mutation.commit(MutationKind::Delete, Author::default()).await.unwrap_err().code,
+        ErrorCode::Unavailable
+    );
 }

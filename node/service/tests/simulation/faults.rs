@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak, mpsc};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::link::{InFlight, Link, LinkFuture};
 use fastrand::Rng;
 use parking_lot::Mutex;
+use tokio::sync::RwLock;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// Long enough for a takeover, a conversion, and garbage collection of the converted log.
@@ -39,10 +41,14 @@ pub enum Fault {
     /// A server hands its streams over and leaves.
     Departure,
     ClockJump,
+    /// The catalog is replaced by an earlier copy, as in a failover to a replica that is behind.
+    Rollback,
+    /// The catalog is replaced by an empty one, and rebuilt by `recover`.
+    CatalogLost,
 }
 
 impl Fault {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::FailsBefore(Target::Store),
         Self::FailsBefore(Target::Catalog),
         Self::FailsBefore(Target::Peer),
@@ -59,6 +65,8 @@ impl Fault {
         Self::Pause,
         Self::Departure,
         Self::ClockJump,
+        Self::Rollback,
+        Self::CatalogLost,
     ];
 }
 
@@ -66,6 +74,10 @@ impl Fault {
 pub struct FaultInjector {
     state: Mutex<State>,
     started: Instant,
+    /// How often the catalog's database has been replaced.
+    incarnation: AtomicU64,
+    /// Held for reading by each request to the catalog.
+    catalog_in_use: Arc<RwLock<()>>,
 }
 
 struct State {
@@ -90,7 +102,7 @@ impl FaultInjector {
             skew_millis: 0,
             hold: Weak::new(),
         };
-        Arc::new(Self { state: Mutex::new(state), started })
+        Arc::new(Self { state: Mutex::new(state), started, incarnation: 0.into(), catalog_in_use: Arc::default() })
     }
 
     /// Starts injecting faults. Each seed picks its own rate for each kind of fault, because frequent faults of one
@@ -135,6 +147,13 @@ impl FaultInjector {
     pub fn jump_clock(&self) {
         let millis = if self.pick(0..4) == 0 { 700_000 } else { self.pick(0..16_000).cast_signed() - 8_000 };
         self.state.lock().skew_millis += millis;
+    }
+
+    /// Runs `replace` between two requests to the catalog, and gives the database a new incarnation.
+    pub async fn replace_catalog(&self, replace: impl Future<Output = ()>) {
+        let _exclusive = self.catalog_in_use.write().await;
+        replace.await;
+        self.incarnation.fetch_add(1, SeqCst);
     }
 
     /// Freezes simulated time until the returned guard is dropped, so that no timeout fires while SQLite works on its
@@ -223,11 +242,19 @@ impl NodeLink {
 
 impl Link for NodeLink {
     fn send(&self) -> LinkFuture<'_, InFlight> {
-        Box::pin(async { self.request(Target::Catalog).await.map(|()| self.injector.hold_time()) })
+        Box::pin(async {
+            self.request(Target::Catalog).await?;
+            let in_use = self.injector.catalog_in_use.clone().read_owned().await;
+            Ok(Box::new((in_use, self.injector.hold_time())) as InFlight)
+        })
     }
 
     fn receive(&self) -> LinkFuture<'_, ()> {
         Box::pin(self.reply(Target::Catalog))
+    }
+
+    fn incarnation(&self) -> u64 {
+        self.injector.incarnation.load(SeqCst)
     }
 
     fn now(&self) -> u64 {

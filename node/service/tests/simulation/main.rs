@@ -49,6 +49,8 @@ enum Sabotage {
     IgnoresPins,
     /// Parquet files are stored with their bytes reversed.
     GarbledFiles,
+    /// A catalog that was rolled back passes for one that has the journal's last entry.
+    RollbackUnnoticed,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +63,7 @@ async fn storm(cluster: &Arc<Cluster>) {
     let started = Instant::now();
     while started.elapsed() < STORM {
         cluster.injector.sleep_millis(200..1_500).await;
-        cluster.disturb();
+        cluster.disturb().await;
     }
     cluster.injector.end_storm();
     cluster.replace_lost_nodes();
@@ -142,7 +144,7 @@ fn no_fault_loses_or_doubles_a_row_and_everything_settles_afterwards() {
     println!("{seeds} seeds passed: {tally:?}");
     assert_eq!(Vec::from_iter(tally.faults.into_keys()), Fault::ALL, "not every kind of fault fired");
     let writes = ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "expiring"];
-    for event in writes.into_iter().chain(["reads", "deleted", "updated", "upserted", "optimized", "seals"]) {
+    for event in writes.into_iter().chain(["reads", "deleted", "updated", "upserted", "undone", "optimized", "seals"]) {
         assert!(tally.events.get(event).is_some_and(|count| *count > 0), "no seed had any {event}");
     }
 }
@@ -171,6 +173,11 @@ fn it_catches_a_swap_that_is_not_atomic() {
 #[test]
 fn it_catches_collection_that_ignores_pins() {
     assert_caught(Sabotage::IgnoresPins, bucket::COLLECTED);
+}
+
+#[test]
+fn it_catches_a_rollback_that_is_not_mended() {
+    assert_caught(Sabotage::RollbackUnnoticed, checker::LOST);
 }
 
 #[test]

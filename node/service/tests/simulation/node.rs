@@ -22,7 +22,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::checker::{Checker, Row};
-use crate::faults::{NodeLink, Target};
+use crate::faults::{Fault, NodeLink, Target};
 use crate::records::CatalogProbe;
 
 pub const TABLE: &str = "events";
@@ -89,16 +89,20 @@ impl Node {
         Ok(Arc::new(Self { line, caller: service.authenticate(None)?, service, leaving: CancellationToken::new() }))
     }
 
-    /// Starts the background tasks. Any error other than `unavailable` fails the simulation.
-    pub fn start_background(&self, checker: &Arc<Checker>) {
+    /// Starts the background tasks. Any error other than `unavailable` fails the simulation. `exit` is called if
+    /// the node stops because its catalog was lost.
+    pub fn start_background(&self, checker: &Arc<Checker>, exit: impl FnOnce() + Send + 'static) {
+        let injector = self.line.injector.clone();
         let (on_failure, on_fault, leaving) = (checker.clone(), checker.clone(), self.leaving.clone());
         let mut background = Background::start(&self.service, move |error| match error.code {
             ErrorCode::Unavailable => on_failure.count("passing failures in the background"),
             _ => on_failure.fail(format!("a background task {FAILED}: {error}")),
         });
         tokio::spawn(async move {
-            if let Some(fault) = leaving.run_until_cancelled(background.fault()).await {
-                on_fault.fail(format!("a node gave up: {fault}"));
+            match leaving.run_until_cancelled(background.fault()).await.map(|fault| fault.to_string()) {
+                Some(fault) if fault.contains("replaced") && injector.fired().contains(&Fault::CatalogLost) => exit(),
+                Some(fault) => on_fault.fail(format!("a node gave up: {fault}")),
+                None => {}
             }
         });
     }

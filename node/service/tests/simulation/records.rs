@@ -11,6 +11,27 @@ use tokio::sync::Mutex;
 
 use crate::faults::FaultInjector;
 
+/// The catalog's tables, each after those that it references. `changes` comes last, since writing the others adds to it.
+const TABLES: [&str; 17] = [
+    "identity",
+    "journal",
+    "servers",
+    "tables",
+    "streams",
+    "streamlets",
+    "fragments",
+    "files",
+    "leases",
+    "outputs",
+    "garbage",
+    "reads",
+    "views",
+    "managers",
+    "mutations",
+    "backups",
+    "changes",
+];
+
 pub struct CatalogProbe {
     pub catalog: Catalog,
     connection: Mutex<SqliteConnection>,
@@ -37,6 +58,34 @@ impl CatalogProbe {
     async fn numbers(&self, sql: &str) -> Vec<i64> {
         let _still = self.injector.hold_time();
         sqlx::query_scalar(AssertSqlSafe(sql)).fetch_all(&mut *self.connection.lock().await).await.unwrap()
+    }
+
+    /// Makes the copy that [`Self::roll_back`] goes back to, unless the catalog is lost right now.
+    pub async fn copy(&self) {
+        if self.numbers("SELECT marked_id FROM identity").await == [1] {
+            let copy =
+                |name| format!("DROP TABLE IF EXISTS copy_{name}; CREATE TABLE copy_{name} AS SELECT * FROM {name};");
+            self.numbers(&format!("BEGIN IMMEDIATE; {} COMMIT", TABLES.map(copy).concat())).await;
+        }
+    }
+
+    /// Replaces the catalog with its last copy, and then runs the statements `after`.
+    pub async fn roll_back(&self, after: &str) {
+        let fill = |name| format!("DELETE FROM {name}; INSERT INTO {name} SELECT * FROM copy_{name};");
+        self.replace(&(TABLES.map(fill).concat() + after)).await;
+    }
+
+    /// Replaces the catalog with one that has only just been migrated.
+    pub async fn wipe(&self) {
+        let new = "INSERT INTO identity VALUES (hex(randomblob(16)), hex(randomblob(32)), 0, 0); \
+                   INSERT INTO journal VALUES (1, 0, 0, 1, 0, ''); DELETE FROM changes;";
+        self.replace(new).await;
+    }
+
+    async fn replace(&self, fill: &str) {
+        let empty = String::from_iter(TABLES.iter().rev().map(|name| format!("DELETE FROM {name};")));
+        let sql = format!("BEGIN IMMEDIATE; {empty} {fill} COMMIT");
+        self.injector.replace_catalog(async { drop(self.numbers(&sql).await) }).await;
     }
 
     pub async fn files(&self) -> Vec<i64> {

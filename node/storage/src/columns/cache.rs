@@ -41,8 +41,8 @@ pub enum ChunkId {
     /// The chunk is cached in the type that the file stores it in. `column` is the column's id in the file.
     OfFile { file: FileId, row_group: usize, column: u32 },
     /// `rows` consecutive rows of a log, starting at `first`, which is `(entry, row in the entry)`. The chunk is cached
-    /// in the type that the column has under `schema_version`.
-    OfLog { streamlet: StreamletId, first: (u64, u64), rows: usize, schema_version: u64, column: u32 },
+    /// in the type that the column has under `schema`.
+    OfLog { streamlet: StreamletId, first: (u64, u64), rows: usize, schema: crate::SchemaKey, column: u32 },
 }
 
 /// What one read of a chunk needs, in stored bytes.

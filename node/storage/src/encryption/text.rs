@@ -1,5 +1,5 @@
 //! Encrypts the short texts that belong to a table but are not rows: column defaults, checkpoints, and the SQL of bulk
-//! reads and views.
+//! reads, views and mutations.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -17,6 +17,7 @@ impl TextKey {
             Purpose::Defaults => self.0.derive("defaults", 0),
             Purpose::Read => self.0.derive("read", 0),
             Purpose::View => self.0.derive("view", 0),
+            Purpose::Mutation => self.0.derive("mutation", 0),
             Purpose::Checkpoint(stream) => self.0.derive("checkpoint", stream.0),
         }
         .cipher()

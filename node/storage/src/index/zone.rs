@@ -20,7 +20,7 @@ const MAX_BOUND_BYTES: usize = 48;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 enum Bound {
-    /// An integer, a bool, a date, a timestamp or an unscaled decimal.
+    /// An integer, a bool, a date, a time, a timestamp or an unscaled decimal.
     Integer(i128),
     Float(f64),
     Bytes(Vec<u8>),
@@ -43,13 +43,14 @@ pub struct Zones {
     pub nulls: UInt64Array,
 }
 
-/// A `match` on `$data_type` that handles every type stored as integers: the integer types, dates, timestamps and
+/// A `match` on `$data_type` that handles every type stored as integers: the integer types, dates, times, timestamps and
 /// decimals. For those, it calls `$with!(T)`, where `T` is the Arrow type. The caller gives the arms for other types.
 macro_rules! with_integer_type {
     ($data_type:expr, $with:ident, $($other:pat => $otherwise:expr),+ $(,)?) => {
         downcast_integer! {
             $data_type => ($with),
             DataType::Date32 => $with!(Date32Type),
+            DataType::Time64(_) => $with!(arrow::datatypes::Time64MicrosecondType),
             DataType::Timestamp(..) => $with!(TimestampMicrosecondType),
             DataType::Decimal128(..) => $with!(Decimal128Type),
             $($other => $otherwise),+
@@ -92,9 +93,13 @@ impl Zone {
         Self { min, max, nulls: Some(array.null_count() as u64) }
     }
 
+    pub(crate) fn is_all_null(&self, rows: usize) -> bool {
+        self.nulls == Some(rows as u64)
+    }
+
     /// Merges zones into one that covers them all. Each zone comes with its number of rows.
     pub(crate) fn union<'a>(parts: impl Iterator<Item = (&'a Self, usize)> + Clone) -> Self {
-        let with_values = parts.clone().filter(|(zone, rows)| zone.nulls != Some(*rows as u64));
+        let with_values = parts.clone().filter(|(zone, rows)| !zone.is_all_null(*rows));
         let all = |bound: fn(&Self) -> Option<&Bound>| -> Vec<&Bound> {
             with_values.clone().map(|(zone, _)| bound(zone)).collect::<Option<_>>().unwrap_or_default()
         };

@@ -7,15 +7,17 @@ use bytes::Bytes;
 use eddyline_api::{ColumnType, Error, Result};
 use eddyline_catalog::{File, FileId};
 use futures::future::try_join_all;
+use roaring::RoaringBitmap;
 use serde::de::DeserializeOwned;
 
 use super::disk_cache::{DiskCache, Object};
-use super::{Cached, Caching, Files, GRANULE_ROWS, Granules};
+use super::{Cached, Caching, Files, GRANULE_ROWS, Granules, Selection};
 use crate::index::bloom::{Probes, Shard};
 use crate::index::records::{
     Chunk, Codec, ColumnSummary, Extent, INDEX_HEADER, SUMMARY_OFFSET, SecondaryIndex, Summary,
 };
 use crate::index::{Zone, Zones};
+use crate::schema::layout::FIRST_HINT_ID;
 use crate::store::paths;
 use crate::{Column, Expiry, Layout, Meter};
 
@@ -94,6 +96,29 @@ impl FileReader {
     /// Whether the file stores a column for every hint that the table has now.
     pub fn has_hints(&self) -> bool {
         self.layout.hints().all(|(column, ..)| self.has(&self.layout.file_columns[column]))
+    }
+
+    /// Whether the file has a column that is dropped for good, and so is due to be erased.
+    pub fn has_dropped_column(&self) -> bool {
+        let is_known = |id| self.layout.file_columns.iter().any(|column| column.id == id);
+        self.summary.columns.iter().any(|stored| stored.id < FIRST_HINT_ID && !is_known(stored.id))
+    }
+
+    /// Whether some row, removed or not, is a patch or was composed of patches.
+    pub fn has_patches(&self) -> bool {
+        let stored = self.layout.primary_key.as_ref().and_then(|key| self.stored(&self.layout.file_columns[key.patch]));
+        stored.is_some_and(|stored| !stored.zone.is_all_null(self.row_groups().iter().sum()))
+    }
+
+    /// Splits `positions`, which count from the start of the file, into one selection per row group. Leaves out the row
+    /// groups in which no row is selected.
+    pub fn rows_at(&self, positions: &RoaringBitmap) -> Vec<(usize, Selection)> {
+        let within = |(row_group, rows): (usize, &usize)| {
+            let first = self.first_row(row_group);
+            let positions = positions.range(first as u32..(first + rows) as u32);
+            (row_group, Selection::of_rows(positions.map(|position| position as usize - first)))
+        };
+        self.row_groups().iter().enumerate().map(within).filter(|(_, rows)| !rows.is_empty()).collect()
     }
 
     /// The granules that may hold one of the values in `probes`, according to the column's bloom index. Without an

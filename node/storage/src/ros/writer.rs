@@ -13,7 +13,7 @@ use roaring::RoaringBitmap;
 use tokio::task::JoinHandle;
 
 use super::encoding::{SAMPLE_ROWS, properties};
-use super::{Files, GRANULE_ROWS, Granules};
+use super::{Files, GRANULE_ROWS, Granules, field_ids};
 use crate::index::Zone;
 use crate::index::records::{Chunk, Codec, ColumnSummary, Extent, IndexWriter, Page, PageList, Summary};
 use crate::index::secondary::SecondaryIndexWriter;
@@ -101,8 +101,7 @@ fn write_parquet(
     // Reserve generously: untouched capacity takes no physical memory, whereas a buffer that grows by doubling leaves
     // its old allocations behind.
     let buffer = Vec::with_capacity((bytes + bytes / 8) as usize);
-    let mut writer =
-        ArrowWriter::try_new(buffer, layout.file_schema.clone(), Some(properties(layout, file, &sample)?))?;
+    let mut writer = ArrowWriter::try_new(buffer, field_ids::schema(layout), Some(properties(layout, file, &sample)?))?;
     let mut zones = vec![Vec::new(); layout.file_columns.len()];
     let mut tombstones = RoaringBitmap::new();
     for (rows, first_row) in order.chunks(row_group_rows).zip((0..).step_by(row_group_rows)) {

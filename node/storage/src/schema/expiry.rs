@@ -18,7 +18,7 @@ pub struct Expiry {
     cutoff: i64,
 }
 
-fn integers(times: &ArrayRef) -> Result<Int64Array> {
+pub(crate) fn integers(times: &ArrayRef) -> Result<Int64Array> {
     Ok(cast(times, &DataType::Int64).map_err(Error::internal)?.as_primitive::<Int64Type>().clone())
 }
 
@@ -34,6 +34,11 @@ impl Expiry {
     /// The rule that the table's `retention` sets. `None` if the table has no `retention`.
     pub fn of_rows(layout: &Layout, now: u64) -> Option<Self> {
         layout.retention.map(|(column, period)| Self::new(layout, column, period, now))
+    }
+
+    /// Whether a value of the column, as an integer, has expired.
+    pub(crate) fn has_passed(&self, time: i64) -> bool {
+        time < self.cutoff
     }
 
     /// Which of the column's values have not expired.

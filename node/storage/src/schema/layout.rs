@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{CastOptions, SortOptions, cast_with_options, take};
+use arrow::compute::{SortOptions, take};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamDecoder;
@@ -12,12 +12,13 @@ use arrow::row::{RowConverter, SortField};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use eddyline_api::{ColumnType, Error, IndexType, Period, Result, TableSpec};
-use eddyline_catalog::{Table, TableId};
+use eddyline_catalog::{Mutation, Table, TableId};
 
 use crate::arrow_field;
 use crate::encryption::cipher::Key;
 use crate::encryption::text::TextKey;
 use crate::schema::hints;
+use crate::schema::types::widen;
 
 /// The ids of the two hidden columns that identify a row: its stream id and its offset.
 pub(crate) const STREAM_ID: u32 = u32::MAX;
@@ -34,8 +35,10 @@ const SEQUENCE_ID: u32 = u32::MAX - 4;
 /// over a row with the same key and version, so that sending the deleted row again does not bring it back. Only tables
 /// with a version column have this column.
 const IS_FINAL_ID: u32 = u32::MAX - 5;
+/// The id of the hidden column `patch`, which says which values a patch sets. It is NULL in a row that sets them all.
+const PATCH_ID: u32 = u32::MAX - 6;
 /// Hint columns are numbered from here in each file, so the same hint can have different ids in different files.
-const FIRST_HINT_ID: u32 = 1 << 31;
+pub(crate) const FIRST_HINT_ID: u32 = 1 << 31;
 
 #[derive(Debug, Clone)]
 pub struct Column {
@@ -62,12 +65,15 @@ pub struct Hint {
 /// in `file_columns`.
 pub struct Layout {
     pub table: TableId,
+    /// With its defaults decrypted.
+    pub spec: TableSpec,
     pub schema_version: u64,
+    spec_version: u64,
     /// The table's columns. `schema` has the same order.
     pub columns: Vec<Column>,
     pub schema: SchemaRef,
-    /// The columns of a file: `columns`, then stream id and offset, the hidden primary key columns, and the hint
-    /// columns. `file_schema` has the same order.
+    /// The columns of a file: `columns`, then stream id and offset, the hidden primary key columns, the hint
+    /// columns, and any dropped columns. `file_schema` has the same order.
     pub file_columns: Vec<Column>,
     pub file_schema: SchemaRef,
     pub cluster_by: Vec<usize>,
@@ -83,6 +89,10 @@ pub struct Layout {
     pub(crate) key: Option<Key>,
 }
 
+/// Tells a table's schemas apart, for caches. The schema version alone can recur after a catalog was mended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SchemaKey(u64, u64);
+
 pub struct Projection {
     pub name: String,
     pub columns: Vec<usize>,
@@ -94,6 +104,7 @@ pub struct PrimaryKey {
     /// `(version, is_final, stream, offset)`, or `(writer epoch, sequence)` if there is no version column.
     pub order: Vec<usize>,
     pub deleted_at: usize,
+    pub patch: usize,
     /// `None` if there is no version column.
     pub is_final: Option<usize>,
 }
@@ -112,8 +123,7 @@ impl Column {
 
     /// Casts stored values to this column's current type.
     pub fn widen(&self, stored: &ArrayRef) -> Result<ArrayRef> {
-        let options = CastOptions { safe: false, ..CastOptions::default() };
-        cast_with_options(stored, self.field.data_type(), &options).map_err(Error::internal)
+        widen(stored, self.field.data_type()).map_err(Error::internal)
     }
 
     /// Computes a hint column's values from `documents`, the values of its source column.
@@ -137,7 +147,8 @@ impl Column {
 }
 
 impl Layout {
-    pub(crate) fn new(table: &Table, key: Option<Key>) -> Result<Self> {
+    /// Keeps the columns that `spec_changes` dropped.
+    pub(crate) fn new(table: &Table, spec_changes: &[Mutation], key: Option<Key>) -> Result<Self> {
         let definition = match key.clone().filter(|_| table.definition.needs_key()) {
             Some(key) => &table.definition.clone().decrypted(&TextKey(key))?,
             None => &table.definition,
@@ -163,13 +174,22 @@ impl Layout {
             file_columns
                 .push(Column { hint: Some(Arc::new(Hint { source: source.clone(), path: path.clone() })), ..column });
         }
+        for change in spec_changes {
+            for dropped in change.spec_change(key.clone().map(TextKey).as_ref())?.dropped {
+                let (id, fill) = (dropped.stored.id, dropped.stored.fill.as_deref().map(decode_fill).transpose()?);
+                let column = Column::new(id, &format!("_eddyline_dropped:{id}"), dropped.spec.column_type, true);
+                file_columns.push(Column { fill, ..column });
+            }
+        }
         let projection = |projection: &eddyline_api::Projection| Projection {
             name: projection.name.clone(),
             columns: spec.positions(&projection.cluster_by),
         };
         Ok(Self {
             table: table.id,
+            spec: spec.clone(),
             schema_version: definition.schema_version,
+            spec_version: table.spec_version,
             schema: schema_of(&columns),
             columns,
             file_schema: schema_of(&file_columns),
@@ -182,6 +202,10 @@ impl Layout {
             retention: spec.retention.as_ref().and_then(|kept| Some((spec.position(&kept.column)?, kept.period))),
             key,
         })
+    }
+
+    pub fn schema_key(&self) -> SchemaKey {
+        SchemaKey(self.schema_version, self.spec_version)
     }
 
     pub fn is_encrypted(&self) -> bool {
@@ -233,7 +257,7 @@ impl Layout {
 fn with_hidden_columns(spec: &TableSpec, mut columns: Vec<Column>) -> (Vec<Column>, Option<PrimaryKey>) {
     let mut add = |id, name, column_type| {
         let fill = (id == IS_FINAL_ID).then(|| Arc::new(BooleanArray::from(vec![false])) as ArrayRef);
-        columns.push(Column { fill, ..Column::new(id, name, column_type, id == DELETED_AT_ID) });
+        columns.push(Column { fill, ..Column::new(id, name, column_type, [DELETED_AT_ID, PATCH_ID].contains(&id)) });
         columns.len() - 1
     };
     let stream = add(STREAM_ID, "_eddyline_stream", ColumnType::UInt64);
@@ -250,7 +274,8 @@ fn with_hidden_columns(spec: &TableSpec, mut columns: Vec<Column>) -> (Vec<Colum
                 (vec![epoch, add(SEQUENCE_ID, "_eddyline_sequence", ColumnType::UInt64)], None)
             }
         };
-        PrimaryKey { columns: spec.positions(&spec.primary_key), order, deleted_at, is_final }
+        let patch = add(PATCH_ID, "_eddyline_patch", ColumnType::Bytes);
+        PrimaryKey { columns: spec.positions(&spec.primary_key), order, deleted_at, patch, is_final }
     });
     (columns, primary_key)
 }

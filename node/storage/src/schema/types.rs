@@ -3,12 +3,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, RecordBatch, StructArray, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::error::ArrowError;
 use eddyline_api::ColumnType;
 
 const EXTENSION_KEY: &str = "ARROW:extension:name";
 const JSON_EXTENSION: &str = "arrow.json";
+const UUID_EXTENSION: &str = "eddyline.uuid";
 
 pub fn arrow_type(column_type: &ColumnType) -> DataType {
     match column_type {
@@ -24,9 +27,10 @@ pub fn arrow_type(column_type: &ColumnType) -> DataType {
         ColumnType::Float32 => DataType::Float32,
         ColumnType::Float64 => DataType::Float64,
         ColumnType::Decimal { precision, scale } => DataType::Decimal128(*precision, scale.cast_signed()),
-        ColumnType::String | ColumnType::Json => DataType::Utf8,
+        ColumnType::String | ColumnType::Uuid | ColumnType::Json => DataType::Utf8,
         ColumnType::Bytes => DataType::Binary,
         ColumnType::Date => DataType::Date32,
+        ColumnType::Time => DataType::Time64(TimeUnit::Microsecond),
         ColumnType::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
         ColumnType::List(element) => DataType::List(Arc::new(arrow_field("item", element, true))),
         ColumnType::Struct(fields) => {
@@ -35,15 +39,42 @@ pub fn arrow_type(column_type: &ColumnType) -> DataType {
     }
 }
 
-/// A `json` value is text, marked with Arrow's JSON extension type.
+/// A `json` value is text, marked with Arrow's JSON extension type. A `uuid` is text in its usual spelling, in lower
+/// case, which sorts as its bytes do.
 pub fn arrow_field(name: &str, column_type: &ColumnType, nullable: bool) -> Field {
     let field = Field::new(name, arrow_type(column_type), nullable);
-    match column_type {
-        ColumnType::Json => field.with_metadata(HashMap::from([
-            (EXTENSION_KEY.to_owned(), JSON_EXTENSION.to_owned()),
-            ("ARROW:extension:metadata".to_owned(), String::new()),
-        ])),
-        _ => field,
+    let extension = match column_type {
+        ColumnType::Json => JSON_EXTENSION,
+        ColumnType::Uuid => UUID_EXTENSION,
+        _ => return field,
+    };
+    field.with_metadata(HashMap::from([
+        (EXTENSION_KEY.to_owned(), extension.to_owned()),
+        ("ARROW:extension:metadata".to_owned(), String::new()),
+    ]))
+}
+
+pub fn is_uuid(field: &Field) -> bool {
+    field.metadata().get(EXTENSION_KEY).is_some_and(|name| name == UUID_EXTENSION)
+}
+
+/// Casts values to a type that theirs [widens to](ColumnType::widens_to). A struct's new fields are NULL.
+pub(crate) fn widen(values: &ArrayRef, target: &DataType) -> Result<ArrayRef, ArrowError> {
+    match (values.data_type(), target) {
+        (stored, _) if stored == target => Ok(values.clone()),
+        (DataType::List(_), DataType::List(element)) => {
+            let (_, offsets, elements, nulls) = values.as_list::<i32>().clone().into_parts();
+            Ok(Arc::new(ListArray::try_new(element.clone(), offsets, widen(&elements, element.data_type())?, nulls)?))
+        }
+        (DataType::Struct(_), DataType::Struct(fields)) => {
+            let children = fields.iter().map(|field| match values.as_struct().column_by_name(field.name()) {
+                Some(child) => widen(child, field.data_type()),
+                None => Ok(new_null_array(field.data_type(), values.len())),
+            });
+            let children = children.collect::<Result<_, _>>()?;
+            Ok(Arc::new(StructArray::try_new(fields.clone(), children, values.nulls().cloned())?))
+        }
+        _ => cast_with_options(values, target, &CastOptions { safe: false, ..CastOptions::default() }),
     }
 }
 

@@ -16,7 +16,7 @@ use url::Url;
 
 use super::retry::{hedged, pauses};
 use super::{Created, SAME_NAME_PAUSE, count_requests};
-use crate::store::paths::{PROBE, ROS, WOS};
+use crate::store::paths::{FOLDERS, PROBE};
 
 /// The size assumed for an object that is read whole. It sets how long the request may take before it counts as hung.
 const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
@@ -33,8 +33,9 @@ pub struct Bucket {
 }
 
 impl Bucket {
-    pub fn from_url(text: &str) -> Result<Self> {
-        let invalid = |fault: &dyn std::fmt::Display| Error::invalid_request(format!("cannot use --store: {fault}"));
+    /// `role` names the URL in errors.
+    pub fn from_url(text: &str, role: &str) -> Result<Self> {
+        let invalid = |fault: &dyn std::fmt::Display| Error::invalid_request(format!("cannot use {role}: {fault}"));
         let url = Url::parse(text).map_err(|error| invalid(&error))?;
         if url.password().is_some() {
             return Err(invalid(
@@ -182,8 +183,17 @@ impl Bucket {
         .await
     }
 
+    /// The path and the size of every object under `folder`.
+    pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+        let location = self.location(folder);
+        let list = || self.objects.list(Some(&location)).try_collect::<Vec<_>>();
+        let objects = self.retry("list", folder, WHOLE_OBJECT_BYTES, list).await?;
+        let path = |location: &Path| Some(Path::from_iter(location.prefix_match(&self.prefix)?).to_string());
+        Ok(objects.iter().filter_map(|object| Some((path(&object.location)?, object.size))).collect())
+    }
+
     pub async fn has_data(&self) -> Result<bool> {
-        for folder in [WOS, ROS] {
+        for folder in FOLDERS {
             let location = self.location(folder);
             if self
                 .retry("list", folder, 0, || async { self.objects.list(Some(&location)).try_next().await })

@@ -11,9 +11,9 @@ use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use tokio::sync::Semaphore;
 
-use super::count_requests;
 use super::open_files::OpenFiles;
-use crate::store::paths::{ROS, WOS};
+use super::{Created, count_requests};
+use crate::store::paths::FOLDERS;
 
 /// A read of more than this many bytes yields to other tasks before it starts.
 const YIELD_ABOVE_BYTES: u64 = 256 << 10;
@@ -25,6 +25,8 @@ pub struct Directory {
     root: PathBuf,
     open_files: OpenFiles,
     waiters: Arc<Semaphore>,
+    /// Held during a create-only write.
+    creating: Arc<parking_lot::Mutex<()>>,
 }
 
 /// Fsyncs the parent directory, which makes the file's creation, renaming or removal durable.
@@ -87,12 +89,31 @@ fn partial(path: &Path) -> PathBuf {
     path.with_added_extension("partial")
 }
 
+fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), create_directories)?;
+    let mut file = File::create(partial(path))?;
+    file.write_all(bytes)?;
+    file.sync_all()?;
+    fs::rename(partial(path), path)?;
+    sync_parent(path)
+}
+
 impl Directory {
     pub fn create(root: &Path) -> Result<Self> {
-        let failed = |error| Self::failure(root, error);
-        let root = std::path::absolute(root).map_err(failed)?;
-        [WOS, ROS].iter().try_for_each(|folder| create_directories(&root.join(folder))).map_err(failed)?;
-        Ok(Self { root, open_files: OpenFiles::new(), waiters: Arc::new(Semaphore::new(WAITERS)) })
+        let directory = Self::open(root)?;
+        let created = FOLDERS.iter().try_for_each(|folder| create_directories(&directory.path(folder)));
+        created.map(|()| directory).map_err(|error| Self::failure(root, error))
+    }
+
+    /// Creates nothing until the first write.
+    pub fn open(root: &Path) -> Result<Self> {
+        let root = std::path::absolute(root).map_err(|error| Self::failure(root, error))?;
+        Ok(Self {
+            root,
+            open_files: OpenFiles::new(),
+            waiters: Arc::new(Semaphore::new(WAITERS)),
+            creating: Arc::default(),
+        })
     }
 
     pub fn failure(path: &Path, error: io::Error) -> Error {
@@ -171,13 +192,40 @@ impl Directory {
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
         count_requests("put", 1);
+        self.with(path, move |path| write_whole(path, &bytes)).await
+    }
+
+    /// Writes the file unless it exists.
+    pub async fn ensure(&self, path: &str, bytes: Bytes) -> Result<Created> {
+        count_requests("put", 1);
+        let creating = self.creating.clone();
         self.with(path, move |path| {
-            path.parent().map_or(Ok(()), create_directories)?;
-            let mut file = File::create(partial(path))?;
-            file.write_all(&bytes)?;
-            file.sync_all()?;
-            fs::rename(partial(path), path)?;
-            sync_parent(path)
+            let _creating = creating.lock();
+            match path.try_exists()? {
+                true => sync_parent(path).map(|()| Created::Exists),
+                false => write_whole(path, &bytes).map(|()| Created::Stored),
+            }
+        })
+        .await
+    }
+
+    /// The path and the size of every file under `folder`.
+    pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
+        count_requests("list", 1);
+        let (root, mut pending) = (self.root.clone(), vec![folder.to_owned()]);
+        self.with(folder, move |_| {
+            let mut files = Vec::new();
+            while let Some(folder) = pending.pop() {
+                for entry in if_found(fs::read_dir(root.join(&folder)))?.into_iter().flatten() {
+                    let entry = entry?;
+                    let path = format!("{folder}/{}", entry.file_name().display());
+                    match if_found(entry.metadata())? {
+                        Some(metadata) if metadata.is_dir() => pending.push(path),
+                        metadata => files.extend(metadata.map(|metadata| (path, metadata.len()))),
+                    }
+                }
+            }
+            Ok(files)
         })
         .await
     }
@@ -198,7 +246,7 @@ impl Directory {
 
     pub fn has_data(&self) -> Result<bool> {
         let has_entries = |folder| fs::read_dir(self.path(folder)).map(|mut entries| entries.next().is_some());
-        let found = has_entries(WOS).and_then(|found| Ok(found || has_entries(ROS)?));
+        let found = FOLDERS.into_iter().try_fold(false, |found, folder| Ok(found || has_entries(folder)?));
         found.map_err(|error| Self::failure(&self.root, error))
     }
 }

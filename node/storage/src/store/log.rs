@@ -14,10 +14,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use eddyline_api::Result;
 use eddyline_catalog::TableId;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::paths::{self, LogId};
 use super::{Backend, Created, Store};
-use crate::wos::entry::Entry;
+use crate::Meter;
+use crate::wos::entry::{Entry, Fault};
+
+const CONCURRENT_IMPORTS: usize = 16;
 
 impl Store {
     /// The path and byte offset at which to store entry `number`. `fragment` is the number of the fragment's first
@@ -64,6 +68,32 @@ impl Store {
             Backend::Directory(_) => Ok(None),
             Backend::Bucket(bucket) => objects::read_whole(self, bucket, log, numbers).await.map(Some),
         }
+    }
+
+    /// The entries of one fragment, end to end.
+    pub(crate) async fn export_entries(&self, log: LogId, numbers: Range<u64>) -> Result<Bytes> {
+        if let Some(entries) = self.read_whole_entries(log, numbers.clone()).await? {
+            return Ok(Vec::from_iter(entries.into_iter().map(|(_, object)| object)).concat().into());
+        }
+        let Some(last) = self.read_entries(log, None, numbers).await?.pop() else { return Ok(Bytes::new()) };
+        let whole = 0..last.end();
+        Ok(self.read(&last.path, &[whole], &Meter::default()).await?.remove(0))
+    }
+
+    /// Stores what [`Self::export_entries`] returned, from either back end.
+    pub(crate) async fn import_entries(&self, log: LogId, numbers: Range<u64>, mut bytes: Bytes) -> Result<()> {
+        let Backend::Bucket(bucket) = &self.backend else {
+            return self.put(&paths::fragment(log, numbers.start), bytes).await;
+        };
+        let mut puts = Vec::new();
+        for number in numbers {
+            let path = paths::entry(log, number);
+            let length = Entry::parse(&bytes, log, number, path.clone(), 0).map(|entry| entry.end() as usize);
+            let length = length.and_then(|length| if length > bytes.len() { Err(Fault::CutShort) } else { Ok(length) });
+            let object = bytes.split_to(length.map_err(|fault| fault.error("a log in the backup", number))?);
+            puts.push(async move { bucket.put(&path, object).await });
+        }
+        stream::iter(puts).buffer_unordered(CONCURRENT_IMPORTS).try_collect().await
     }
 
     /// The files to which crash recovery has moved a partly written entry, each with its table. A bucket has none,

@@ -1,25 +1,28 @@
-//! The marker, `eddyline.json`, which ties a store to its catalog. It keeps a node from using the store with the wrong
-//! catalog, or with an older backup of the right one. Such a node would reuse ids and delete live objects as garbage.
+//! The marker, `eddyline.json`, which ties a store to its catalog. With any other catalog, a node would reuse ids and
+//! delete live objects as garbage.
 
-use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, CatalogIdentity};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 
 use crate::Store;
 use crate::store::SAME_NAME_PAUSE;
-use crate::store::paths::MARKER;
+use crate::store::paths::{FOLDERS, MARKER};
 
-const FORMAT: u32 = 1;
+/// From this format on, the store has a journal.
+const FORMAT: u32 = 2;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Marker {
+pub(crate) struct Marker {
     format: u32,
     catalog: String,
-    /// The highest id that the catalog had allocated when the marker was written.
+    /// In format 1, the highest id that the catalog had allocated when the marker was written.
+    #[serde(default, skip_serializing)]
     last_id: u64,
+    /// Set until a restore has finished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    restoring: bool,
 }
 
 #[derive(Deserialize)]
@@ -27,69 +30,96 @@ struct Versioned {
     format: u32,
 }
 
-fn encode(identity: &CatalogIdentity) -> Result<Bytes> {
-    let marker = Marker { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: identity.last_id };
-    serde_json::to_vec(&marker).map(Bytes::from).map_err(Error::internal)
+impl Marker {
+    fn encode(identity: &CatalogIdentity, restoring: bool) -> Result<bytes::Bytes> {
+        let marker = Self { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: 0, restoring };
+        serde_json::to_vec(&marker).map(Into::into).map_err(Error::internal)
+    }
+
+    async fn read(store: &Store) -> Result<Option<Self>> {
+        let Some(bytes) = store.get(MARKER).await? else { return Ok(None) };
+        // Check the format version by itself first, since a later format may not parse as `Marker`.
+        if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|marker| marker.format > FORMAT) {
+            return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
+        }
+        serde_json::from_slice(&bytes).map(Some).map_err(|error| Error::damaged(store.name(MARKER), error))
+    }
+
+    pub fn has_journal(&self) -> bool {
+        self.format == FORMAT
+    }
 }
 
-fn refusal(store: &Store, fault: &str) -> Error {
+pub(crate) fn refusal(store: &Store, fault: &str) -> Error {
     Error::invalid_request(format!("the store {store} {fault}. Nothing was changed or deleted"))
 }
 
 /// Writes the marker if both store and catalog are new. Fails if the two do not belong together.
-pub async fn claim(store: &Store, catalog: &Catalog) -> Result<()> {
-    // Another node may be claiming the store right now. It writes the marker first, and only later sets `marked_id` or
+pub(crate) async fn claim(store: &Store, catalog: &Catalog) -> Result<Marker> {
+    // Another node may be claiming the store right now. It writes the marker first, and only later sets `has_store` or
     // writes data. So read `identity` and `has_data` first, and the marker last. In the opposite order, we could find
     // no marker, then see that node's changes, and wrongly refuse the store.
     let (identity, has_data) = (catalog.identity().await?, store.has_data().await?);
-    if store.get(MARKER).await?.is_none() {
+    if Marker::read(store).await?.is_none() {
         if has_data {
             return Err(refusal(store, "holds data but no eddyline.json; restore that object, or use an empty store"));
         }
-        if identity.marked_id > 0 {
+        if identity.has_store {
             return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
         }
-        store.create(MARKER, encode(&identity)?).await?;
-        *store.marker_lock.lock().await = Some(Instant::now());
+        store.create(MARKER, Marker::encode(&identity, false)?).await?;
     }
-    check(store, catalog).await.map(drop)
+    let marker = Marker::read(store).await?.ok_or_else(|| Error::damaged(store.name(MARKER), "it is missing"))?;
+    let fault = if marker.restoring {
+        "holds a restore that did not finish; run eddyline restore again"
+    } else if marker.catalog != identity.catalog_id {
+        "belongs to another catalog, going by its eddyline.json: this one is empty or foreign. Use the store's own \
+         catalog, rebuild a lost one with eddyline recover, or give this one an empty store"
+    } else if marker.last_id > identity.last_id {
+        "is ahead of its catalog, which was rolled back or restored from an older backup, and has no journal yet. \
+         Restore the catalog's latest state, or the store's backup from the same moment"
+    } else {
+        return catalog.set_has_store().await.map(|()| marker);
+    };
+    Err(refusal(store, fault))
 }
 
-/// Fails if the marker names another catalog, or if its `last_id` is above the catalog's, which means that the catalog
-/// was rolled back.
-async fn check(store: &Store, catalog: &Catalog) -> Result<CatalogIdentity> {
-    let name = store.name(MARKER);
-    let bytes = store.get(MARKER).await?.ok_or_else(|| Error::damaged(&name, "it is missing"))?;
-    // Check the format version by itself first, since a later format may not parse as `Marker`.
-    if serde_json::from_slice::<Versioned>(&bytes).is_ok_and(|marker| marker.format > FORMAT) {
-        return Err(refusal(store, "was written by a later release; run a newer Eddyline"));
-    }
-    let marker: Marker = serde_json::from_slice(&bytes).map_err(|error| Error::damaged(&name, error))?;
-    let identity = catalog.identity().await?;
-    if marker.catalog != identity.catalog_id {
-        let fault = "belongs to another catalog, going by its eddyline.json: this one is empty or foreign. Use the \
-                     store's own catalog, or give this one an empty store";
-        return Err(refusal(store, fault));
-    }
-    if marker.last_id > identity.last_id {
-        let fault = "is ahead of its catalog, which was rolled back or restored from an older backup. Restore the \
-                     catalog's latest state, or the store's backup from the same moment";
-        return Err(refusal(store, fault));
-    }
-    Ok(identity)
+/// Writes the marker of a store that is complete, and has a journal.
+pub(crate) async fn write(store: &Store, catalog: &Catalog) -> Result<()> {
+    store.put(MARKER, Marker::encode(&catalog.identity().await?, false)?).await
 }
 
-/// Checks again that store and catalog belong together, then writes the catalog's current `last_id` to the marker.
-pub async fn advance(store: &Store, catalog: &Catalog) -> Result<()> {
-    // The lock covers only this process. If another node writes the marker at the same time, the lower `last_id` may be
-    // written last. That is tolerated, since a later call raises it again.
-    let mut written_at = store.marker_lock.lock().await;
-    if let Some(earlier) = written_at.filter(|_| store.is_remote()) {
-        tokio::time::sleep_until(earlier + SAME_NAME_PAUSE).await;
+/// Makes the catalog the store's, unless it is already. It must never have been used with another.
+pub(crate) async fn adopt(store: &Store, catalog: &Catalog) -> Result<()> {
+    let (identity, marker) = (catalog.identity().await?, Marker::read(store).await?);
+    let fault = match marker {
+        None => "has no eddyline.json; point --store or --data-dir at the store of the lost catalog",
+        Some(marker) if marker.catalog == identity.catalog_id => return Ok(()),
+        Some(_) if identity.has_store => "belongs to another catalog than this one, which is in use; give an empty one",
+        Some(marker) if marker.restoring => "holds a restore that did not finish; run eddyline restore again",
+        Some(marker) if marker.has_journal() => return catalog.take_place_of(&marker.catalog).await,
+        Some(_) => "has no journal, since this release has never opened it; it needs its own catalog",
+    };
+    Err(refusal(store, fault))
+}
+
+/// Marks an empty store as being restored, so that no node uses it. What an unfinished restore left there is deleted.
+pub(crate) async fn begin_restore(store: &Store, catalog: &Catalog) -> Result<()> {
+    let (identity, marker) = (catalog.identity().await?, Marker::read(store).await?);
+    let is_unfinished = marker.as_ref().is_some_and(|marker| marker.restoring);
+    if !is_unfinished && (marker.is_some() || store.has_data().await?) {
+        return Err(refusal(store, "is not empty; restore into a new directory, or a new prefix of a bucket"));
     }
-    let identity = check(store, catalog).await?;
-    let written = store.put(MARKER, encode(&identity)?).await;
-    *written_at = Some(Instant::now());
-    written?;
-    catalog.set_marked_id(identity.last_id).await
+    if identity.has_store && marker.is_none_or(|marker| marker.catalog != identity.catalog_id) {
+        return Err(Error::invalid_request("the catalog has been used with another store; restore into an empty one"));
+    }
+    store.put(MARKER, Marker::encode(&identity, true)?).await?;
+    catalog.set_has_store().await?;
+    for folder in FOLDERS {
+        store.delete(store.list(folder).await?.into_iter().map(|(path, _)| path).collect()).await?;
+    }
+    if store.is_remote() {
+        tokio::time::sleep(SAME_NAME_PAUSE).await;
+    }
+    Ok(())
 }

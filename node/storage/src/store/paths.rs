@@ -6,6 +6,9 @@ pub const MARKER: &str = "eddyline.json";
 pub const PROBE: &str = "eddyline.probe";
 pub const WOS: &str = "wos";
 pub const ROS: &str = "ros";
+pub const JOURNAL: &str = "journal";
+/// The folders that hold data.
+pub const FOLDERS: [&str; 3] = [WOS, ROS, JOURNAL];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct LogId {

@@ -18,7 +18,7 @@ pub struct Draft {
     pub positions: Vec<(StreamId, Position)>,
     pub runs: Vec<StreamRows>,
     /// The rows that `runs` describes, in the table's columns. A table with a primary key has one more column at the
-    /// end, which is non-NULL in the rows that delete their key.
+    /// end, which is NULL, `delete`, or `patch` followed by a JSON array of the columns that the row sets.
     pub pieces: Vec<Piece>,
 }
 

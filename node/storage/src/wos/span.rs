@@ -89,9 +89,12 @@ impl Log {
             Vec::from_iter(columns.iter().map(|column| column.hint.as_ref().map_or(*column, |it| &it.source)));
         let (whole, (streamlet, first)) = (Selection::of_range(0..span.rows), span.blocks[0].position());
         let cost = Cost { needed: span.stored_bytes(selection), whole: span.stored_bytes(&whole) };
-        let id_of = |column: &Column| {
-            let (rows, schema_version) = (span.rows, layout.schema_version);
-            ChunkId::OfLog { streamlet, first, rows, schema_version, column: column.id }
+        let id_of = |column: &Column| ChunkId::OfLog {
+            streamlet,
+            first,
+            rows: span.rows,
+            schema: layout.schema_key(),
+            column: column.id,
         };
         let look_up = |column: &&Column| match caching == Caching::Columns && !column.column_type.is_nested() {
             true => match self.columns.get(id_of(column)) {

@@ -1,16 +1,15 @@
-//! Adds the hidden columns of a table with a primary key to new rows: a tombstone's `deleted_at`, and the arrival
-//! order.
+//! Adds the hidden columns of a table with a primary key to new rows: a tombstone's `deleted_at`, the arrival
+//! order, and which values a patch sets.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use arrow::array::{RecordBatch, UInt64Array};
-use arrow::compute::is_not_null;
+use arrow::array::{AsArray, BooleanArray, RecordBatch, UInt64Array};
 use eddyline_api::{Error, Result};
 
 use super::Log;
 use crate::Layout;
-use crate::versions::with_tombstones;
+use crate::versions::{patch, with_tombstones};
 
 /// The counters that order rows by arrival, as `(writer_epoch, sequence)`. The epoch puts this process's rows after
 /// those of the table's earlier writers. The sequence orders the rows across all of this process's logs.
@@ -34,10 +33,11 @@ impl Log {
     /// adds the arrival order. Without a primary key, returns the batch unchanged.
     pub(super) fn stamp(&self, layout: &Layout, batch: RecordBatch) -> Result<RecordBatch> {
         let Some(key) = &layout.primary_key else { return Ok(batch) };
-        let (deletes, values) =
+        let (changes, values) =
             batch.columns().split_last().ok_or_else(|| Error::internal("a batch has no columns"))?;
-        let (mut columns, deleted_at) =
-            with_tombstones(layout, key, values, &is_not_null(deletes).map_err(Error::internal)?)?;
+        let changes = changes.as_string::<i32>();
+        let deletes = BooleanArray::from_iter(changes.iter().map(|change| change == Some("delete")));
+        let (mut columns, deleted_at) = with_tombstones(layout, key, values, &deletes)?;
         columns.push(deleted_at);
         if key.order.iter().all(|column| *column > key.deleted_at) {
             let rows = batch.num_rows() as u64;
@@ -45,6 +45,7 @@ impl Log {
             columns.push(Arc::new(UInt64Array::from_value(self.arrivals.writer_epoch.load(SeqCst), rows as usize)));
             columns.push(Arc::new(UInt64Array::from_iter_values(first..first + rows)));
         }
+        columns.push(patch::of_changes(layout, changes)?);
         RecordBatch::try_new(layout.block_schema(), columns).map_err(Error::internal)
     }
 }

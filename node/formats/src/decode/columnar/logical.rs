@@ -185,7 +185,8 @@ pub fn column_type_of(field: &Field) -> ColumnType {
     use DataType as Arrow;
     match field.data_type() {
         _ if is_json(field) => ColumnType::Json,
-        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::String,
+        _ if eddyline_storage::is_uuid(field) => ColumnType::Uuid,
+        Arrow::FixedSizeBinary(16) | Arrow::Dictionary(..) if is_uuid(field) => ColumnType::Uuid,
         Arrow::Boolean => ColumnType::Bool,
         Arrow::Int8 => ColumnType::Int8,
         Arrow::Int16 => ColumnType::Int16,
@@ -207,6 +208,7 @@ pub fn column_type_of(field: &Field) -> ColumnType {
         }
         Arrow::Binary | Arrow::LargeBinary | Arrow::BinaryView | Arrow::FixedSizeBinary(_) => ColumnType::Bytes,
         Arrow::Date32 | Arrow::Date64 => ColumnType::Date,
+        Arrow::Time32(_) | Arrow::Time64(_) => ColumnType::Time,
         Arrow::Timestamp(..) => ColumnType::Timestamp,
         Arrow::List(element)
         | Arrow::LargeList(element)

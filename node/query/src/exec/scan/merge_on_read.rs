@@ -18,6 +18,7 @@ use futures::TryStreamExt;
 use super::filter::Filter;
 use super::{Scan, plain};
 use crate::exec::table::OpenTable;
+use crate::exec::table::part::Part;
 use crate::exec::table::rows::PartRows;
 use crate::failure::external;
 
@@ -105,7 +106,8 @@ async fn compare(
     memory: MemoryReservation,
 ) -> Result<Arc<RowsBySource>> {
     let keys = only.map_or(table.snapshot.unsettled_rows() as usize, KeySet::count);
-    let (bytes, mut passes, mut replaced) = (keys * 2 * versions::KEY_OVERHEAD_BYTES, 1, RowsBySource::new());
+    let (bytes, mut passes, mut replaced) =
+        (keys * 2 * versions::KEY_OVERHEAD_BYTES, 1, table.composed_versions().await?);
     while passes < MAX_PASSES && memory.try_resize(bytes / passes as usize).is_err() {
         passes *= 2;
     }
@@ -124,6 +126,7 @@ async fn compare_once(
     memory: &MemoryReservation,
 ) -> Result<RowsBySource> {
     for part in table.log_parts().await? {
+        let Part::Blocks { .. } = part else { continue };
         let columns = PartRows::new(table, part, part.all_rows()).arrays(&versions.log_columns()).await?;
         versions.add_log_rows(part.start().source(), &columns).map_err(external)?;
         memory.try_resize(versions.memory_bytes())?;

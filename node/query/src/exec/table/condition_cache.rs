@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use datafusion::logical_expr::Expr;
 use eddyline_catalog::{FileId, TableId};
-use eddyline_storage::Layout;
 use eddyline_storage::ros::Granules;
+use eddyline_storage::{Layout, SchemaKey};
 use quick_cache::sync::Cache;
 
 use super::part::OpenFile;
@@ -22,7 +22,7 @@ pub struct ConditionId(u64);
 
 pub struct ConditionCache {
     /// Keyed by `(table, schema version, conditions)`. The schema version fixes what the column names mean.
-    ids: Cache<(TableId, u64, Vec<Expr>), ConditionId>,
+    ids: Cache<(TableId, SchemaKey, Vec<Expr>), ConditionId>,
     last_id: AtomicU64,
     /// The granules without a match, keyed by `(condition, file, file revision, row group)`. Masked rows are never
     /// tested, so a result is valid only for the mask that the file had then. The revision identifies that mask.
@@ -43,7 +43,7 @@ impl ConditionCache {
             return None;
         }
         let new_id = || Result::<_, ()>::Ok(ConditionId(self.last_id.fetch_add(1, Relaxed)));
-        self.ids.get_or_insert_with(&(layout.table, layout.schema_version, conditions.to_vec()), new_id).ok()
+        self.ids.get_or_insert_with(&(layout.table, layout.schema_key(), conditions.to_vec()), new_id).ok()
     }
 
     pub fn may_match(&self, condition: ConditionId, file: &OpenFile, row_group: usize) -> Granules {

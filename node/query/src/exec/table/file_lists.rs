@@ -35,7 +35,7 @@ enum Entry {
 }
 
 /// `(table, schema version, revision of its files, topic)`.
-type Key = (TableId, u64, u64, Topic);
+type Key = (TableId, eddyline_storage::SchemaKey, u64, Topic);
 
 #[derive(Clone)]
 struct BySize;
@@ -74,7 +74,7 @@ impl OpenTable {
         if let Some(entry) = self.file_lists.0.lock().get(&topic) {
             return Ok(entry.clone());
         }
-        let key = |revision| (self.layout.table, self.layout.schema_version, revision, topic);
+        let key = |revision| (self.layout.table, self.layout.schema_key(), revision, topic);
         let entry = match self.snapshot.state.files_revision() {
             Some(revision) => self.readers.caches.file_lists.0.get_or_insert_with(&key(revision), compute)?,
             None => compute()?,

@@ -1,14 +1,18 @@
 //! Defines parts and row ids. A part is the unit of reading: one row group of a file, or a few log blocks.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use eddyline_catalog::{FileId, Mask};
 use eddyline_storage::ros::{FileReader, Selection};
+use eddyline_storage::versions::Composition;
 use eddyline_storage::wos::{BlockRef, Span};
 use serde::{Deserialize, Serialize};
 
 /// The name of the column that holds each row's `RowId`.
 pub const ROW_ID: &str = "_eddyline_row";
+/// The most rows in one part of a composition.
+const COMPOSED_ROWS: usize = 4_096;
 
 /// A row's location, valid within one query. The top 8 bits are the UNION ALL branch. The next 24 are the *source*: the
 /// number of a file, or of a group of log blocks. The low 32 are the row's position in that source.
@@ -79,7 +83,18 @@ impl OpenFile {
 #[derive(Clone)]
 pub enum Part {
     RowGroup(Arc<OpenFile>, usize),
-    Blocks { span: Span, source: usize, rows_before: u64 },
+    Blocks {
+        span: Span,
+        source: usize,
+        rows_before: u64,
+    },
+    /// A range of the rows that are composed of patches. They count as stored after all others.
+    Composed {
+        composition: Arc<Composition>,
+        rows: Range<usize>,
+        source: usize,
+        rows_before: u64,
+    },
 }
 
 impl Part {
@@ -93,8 +108,18 @@ impl Part {
         Span::group(blocks).into_iter().zip(first_source..).map(part).collect()
     }
 
+    /// Like [`Self::of_blocks`], for the rows of a composition.
+    pub fn of_composition(composition: &Arc<Composition>, first_source: usize, rows_before: u64) -> Vec<Self> {
+        let part = |(first, source): (usize, usize)| {
+            let rows = first..composition.rows().min(first + COMPOSED_ROWS);
+            Self::Composed { composition: composition.clone(), rows, source, rows_before: rows_before + first as u64 }
+        };
+        (0..composition.rows()).step_by(COMPOSED_ROWS).zip(first_source..).map(part).collect()
+    }
+
     pub fn rows(&self) -> usize {
         match self {
+            Self::Composed { rows, .. } => rows.len(),
             Self::RowGroup(file, row_group) => file.reader.row_groups()[*row_group],
             Self::Blocks { span, .. } => span.rows(),
         }
@@ -108,7 +133,7 @@ impl Part {
     pub fn start(&self) -> RowId {
         let (source, row) = match self {
             Self::RowGroup(file, row_group) => (file.source, file.reader.first_row(*row_group)),
-            Self::Blocks { source, .. } => (*source, 0),
+            Self::Blocks { source, .. } | Self::Composed { source, .. } => (*source, 0),
         };
         RowId((source as u64) << 32 | row as u64)
     }
@@ -117,7 +142,7 @@ impl Part {
     pub fn rows_before(&self) -> u64 {
         match self {
             Self::RowGroup(file, _) => file.rows_before + self.start().row() as u64,
-            Self::Blocks { rows_before, .. } => *rows_before,
+            Self::Blocks { rows_before, .. } | Self::Composed { rows_before, .. } => *rows_before,
         }
     }
 }

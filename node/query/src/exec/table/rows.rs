@@ -7,6 +7,7 @@ use datafusion::common::HashMap;
 use datafusion::error::Result;
 use eddyline_storage::Encoded;
 use eddyline_storage::ros::{Selection, mask_of};
+use futures::future::try_join_all;
 
 use super::part::{Part, RowId};
 use super::{OpenTable, Readers};
@@ -56,6 +57,11 @@ impl<'a> PartRows<'a> {
                 // Boxed, since this future is large, and would be copied around even when it does not run.
                 Box::pin(storage.log.read(&table.layout, (span, &self.selection), &wanted, meter, table.caching()))
                     .await
+            }
+            Part::Composed { composition, rows, .. } => {
+                let rows = Vec::from_iter(self.selection.rows().map(|row| rows.start + row));
+                let reads = Vec::from_iter(missing.iter().map(|column| composition.read(*column, &rows)));
+                Box::pin(try_join_all(reads)).await.map(|arrays| arrays.into_iter().map(Encoded::from).collect())
             }
         };
         let applied = self.filters.len();

@@ -27,6 +27,14 @@ pub enum Edit {
         if_not_exists: bool,
         details: Vec<Edit>,
     },
+    DropColumn {
+        name: String,
+        if_exists: bool,
+    },
+    RenameColumn {
+        from: String,
+        to: String,
+    },
     /// Sets a key of the spec or of a column, or with `None` removes it. The keys of nested objects are joined by dots.
     Set {
         column: Option<String>,
@@ -51,14 +59,28 @@ impl Edit {
         match self {
             Self::AddColumn { name, column_type, if_not_exists, details } => match column(spec, name) {
                 Ok(_) if *if_not_exists => {}
-                Ok(_) => {
-                    return Err(Error::sql(sqlstate::DUPLICATE_COLUMN, format!("there is already a column {name:?}")));
-                }
+                Ok(_) => return Err(duplicate(name)),
                 Err(_) => {
                     push(&mut spec["columns"], json!({"name": name, "type": column_type}));
                     details.iter().try_for_each(|detail| detail.apply(spec, zone))?;
                 }
             },
+            Self::DropColumn { name, if_exists } => match column(spec, name).map(|column| column.clone()) {
+                Ok(dropped) => drop_column(spec, &dropped),
+                Err(_) if *if_exists => {}
+                Err(error) => return Err(error),
+            },
+            Self::RenameColumn { from, to } => {
+                if fold_case(from) != fold_case(to) && column(spec, to).is_ok() {
+                    return Err(duplicate(to));
+                }
+                let renamed = column(spec, from)?;
+                if renamed["renamedFrom"].is_null() {
+                    renamed["renamedFrom"] = renamed["name"].clone();
+                }
+                renamed["name"] = json!(to);
+                rename_references(spec, from, to);
+            }
             Self::Set { column: None, key, .. } if key.split('.').next() == Some("columns") => {
                 return Err(Error::invalid_query("columns is not an option; list the columns, or use ADD COLUMN"));
             }
@@ -90,9 +112,49 @@ pub fn edited(spec: &TableSpec, edits: &[Edit], zone: Option<&str>) -> Result<Ta
     from_json(spec.to_string().as_bytes())
 }
 
+fn duplicate(name: &str) -> Error {
+    Error::sql(sqlstate::DUPLICATE_COLUMN, format!("there is already a column {name:?}"))
+}
+
+/// Whether `reference`, which is a name or a list of names, has `name`.
+fn names(reference: &Json, name: &str) -> bool {
+    match reference {
+        Json::Array(list) => list.iter().any(|reference| names(reference, name)),
+        other => other.as_str().is_some_and(|own| fold_case(own) == fold_case(name)),
+    }
+}
+
+/// As in PostgreSQL, the column's indexes go with it. Any other option that names it then fails the validation.
+fn drop_column(spec: &mut Json, dropped: &Json) {
+    let name = dropped["name"].as_str().unwrap_or_default();
+    for (list, key) in [("columns", "name"), ("indexes", "column"), ("projections", "clusterBy")] {
+        if let Some(Json::Array(items)) = spec.get_mut(list) {
+            items.retain(|item| !names(&item[key], name));
+        }
+    }
+    push(&mut spec["dropColumns"], dropped.get("renamedFrom").unwrap_or(&dropped["name"]).clone());
+}
+
+fn rename_references(spec: &mut Json, from: &str, to: &str) {
+    let rename = |reference: Option<&mut Json>| {
+        let all = match reference {
+            Some(Json::Array(list)) => &mut list[..],
+            Some(name) => std::slice::from_mut(name),
+            None => &mut [],
+        };
+        all.iter_mut().filter(|name| names(name, from)).for_each(|name| *name = json!(to));
+    };
+    for path in ["/clusterBy", "/primaryKey", "/versionColumn", "/retention/column", "/input/keepIn"] {
+        rename(spec.pointer_mut(path));
+    }
+    for (list, key) in [("indexes", "column"), ("projections", "clusterBy")] {
+        let items = spec.get_mut(list).and_then(Json::as_array_mut);
+        items.into_iter().flatten().for_each(|item| rename(item.get_mut(key)));
+    }
+}
+
 fn column<'a>(spec: &'a mut Json, name: &str) -> Result<&'a mut Json> {
-    let is_named = |column: &&mut Json| column["name"].as_str().is_some_and(|own| fold_case(own) == fold_case(name));
-    let found = spec["columns"].as_array_mut().into_iter().flatten().find(is_named);
+    let found = spec["columns"].as_array_mut().into_iter().flatten().find(|column| names(&column["name"], name));
     found.ok_or_else(|| Error::sql(sqlstate::UNDEFINED_COLUMN, format!("there is no column {name:?}")))
 }
 

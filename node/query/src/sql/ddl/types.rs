@@ -9,7 +9,7 @@ use crate::sql::words::{Parsed, identifier, in_parentheses, quote_identifier, re
 const MAX_NESTING: usize = 16;
 
 /// The first name of each type is the one that is shown. `int8` has eight bytes, as everywhere in SQL.
-const NAMES: [(ColumnType, &[&str]); 16] = [
+const NAMES: [(ColumnType, &[&str]); 18] = [
     (ColumnType::Bool, &["boolean", "bool"]),
     (ColumnType::Int8, &["tinyint"]),
     (ColumnType::Int16, &["smallint", "int2", "int16"]),
@@ -25,6 +25,8 @@ const NAMES: [(ColumnType, &[&str]); 16] = [
     (ColumnType::Bytes, &["bytea", "bytes"]),
     (ColumnType::Date, &["date"]),
     (ColumnType::Timestamp, &["timestamptz", "timestamp"]),
+    (ColumnType::Time, &["time"]),
+    (ColumnType::Uuid, &["uuid"]),
     (ColumnType::Json, &["jsonb", "json"]),
 ];
 
@@ -94,7 +96,10 @@ fn scalar(parser: &mut Parser<'_>, mut name: String) -> Parsed<ColumnType> {
     }
     let has_numbers = parser.peek_token_ref().token == Token::LParen;
     let numbers = if has_numbers { in_parentheses(parser, |parser| parser.parse_literal_uint())? } else { Vec::new() };
-    _ = take_words(parser, &["with", "time", "zone"]) || take_words(parser, &["without", "time", "zone"]);
+    if take_words(parser, &["with", "time", "zone"]) && name == "time" {
+        return refuse("a column cannot have the type time with time zone; use time or timestamptz");
+    }
+    take_words(parser, &["without", "time", "zone"]);
     let named = NAMES.iter().find(|(_, names)| names.contains(&name.as_str()));
     match (name.as_str(), &numbers[..], named) {
         ("numeric" | "decimal", &[precision, ref scale @ ..], _) if scale.len() < 2 => {
@@ -105,7 +110,7 @@ fn scalar(parser: &mut Parser<'_>, mut name: String) -> Parsed<ColumnType> {
         (_, [], Some((known, _)))
         | ("float", [25..=53], Some((known, _)))
         | ("varchar", [_], Some((known, _)))
-        | ("timestamp" | "timestamptz", [6], Some((known, _))) => Ok(known.clone()),
+        | ("time" | "timestamp" | "timestamptz", [6], Some((known, _))) => Ok(known.clone()),
         (_, _, Some(_)) => refuse(format!("a column of the type {name} takes no such precision")),
         ("serial" | "bigserial" | "smallserial", ..) => {
             refuse("there are no sequences; use bigint, and give its values")

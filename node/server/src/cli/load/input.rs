@@ -144,6 +144,9 @@ impl Files {
                 (Decoder::new(file.source()?, &options, spec, BadRows::Error, MAX_UNIT_BYTES)?, first_row);
             let error = loop {
                 match decoder.next_batch() {
+                    Ok(_) if decoder.truncation().is_some() => {
+                        anyhow::bail!("it has a truncate event, which a load cannot apply; post the events instead")
+                    }
                     Ok(Some((batch, _))) => row = packer.add(row, &batch)?,
                     Ok(None) => return Ok(row),
                     Err(error) => break error,

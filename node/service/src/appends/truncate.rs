@@ -1,0 +1,66 @@
+//! Applies a truncate that came among a mirror's change events.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use eddyline_api::wire::{QueryRequest, QueryStats, StreamType};
+use eddyline_api::{Error, Result};
+use eddyline_catalog::Table;
+use eddyline_formats::decode::Truncation;
+use eddyline_query::quote_identifier;
+
+use crate::access::Caller;
+use crate::{QueryId, ResultSink, Service};
+
+impl Service {
+    /// With versions, this deletes the rows from before the truncate, which is safe to repeat. Without, it deletes all,
+    /// which is safe only for a sender that then repeats all later events too.
+    pub(super) async fn truncate(
+        self: &Arc<Self>,
+        caller: &Caller,
+        table: &Table,
+        stream: Option<&str>,
+        truncation: Truncation,
+    ) -> Result<()> {
+        let (name, column) = (quote_identifier(&table.name), table.definition.spec.version_column.as_deref());
+        let is_visible_at_once = match stream {
+            Some(stream) => self.streams.stream(&table.name, stream).await?.stream_type == StreamType::Committed,
+            None => true,
+        };
+        let sql = match column.zip(truncation.version) {
+            Some((column, version)) if is_visible_at_once => {
+                format!("DELETE FROM {name} WHERE {} < {version}", quote_identifier(column))
+            }
+            None if stream.is_none() => format!("TRUNCATE {name}"),
+            _ => {
+                let rule = "a truncate event needs the default stream, or a committed stream and a versionColumn";
+                return Err(Error::invalid_request(rule));
+            }
+        };
+        let outcome = self.query(caller, QueryId::random(), QueryRequest::from(sql.as_str()).into(), Discard).await;
+        outcome.map(drop).map_err(|error| error.within("cannot apply a truncate event"))
+    }
+}
+
+struct Discard;
+
+#[async_trait]
+impl ResultSink for Discard {
+    fn begin(&mut self, _: &SchemaRef) -> Result<()> {
+        Ok(())
+    }
+
+    async fn write(&mut self, _: RecordBatch) -> Result<()> {
+        Ok(())
+    }
+
+    async fn finish(&mut self, _: &QueryStats) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_sent(&self) -> bool {
+        false
+    }
+}
