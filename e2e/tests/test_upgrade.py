@@ -8,7 +8,10 @@ import pytest
 
 from fixtures import format_1 as old
 from harness.client import Client
+from harness.commands import Commands
+from harness.directory import DataDirectory
 from harness.node import Node
+from harness.recovery import COMEBACKS, Comeback, lose_catalog
 
 
 @pytest.fixture
@@ -30,8 +33,7 @@ def assert_holds(client: Client, table: str, keys: Iterable[int]) -> None:
     assert client.count(table) == len(expected)
 
 
-@pytest.mark.parametrize("table", old.TABLES)
-def test_old_table_is_read_changed_and_merged(node: Node, table: str) -> None:
+def assert_is_read_changed_and_merged(node: Node, table: str) -> None:
     client, keys = Client(node.url), set(old.VISIBLE)
     status = client.status(table)
     assert status["rosFiles"] > 0 and status["wosBytes"] > 0
@@ -59,3 +61,28 @@ def test_old_table_is_read_changed_and_merged(node: Node, table: str) -> None:
     node.start()
     assert_holds(Client(node.url), table, keys)
     Client(node.url).verify(table)
+
+
+@pytest.mark.parametrize("table", old.TABLES)
+def test_old_table_is_read_changed_and_merged(node: Node, table: str) -> None:
+    assert_is_read_changed_and_merged(node, table)
+
+
+@pytest.mark.parametrize("come_back", COMEBACKS)
+def test_old_tables_are_recovered_and_restored(node: Node, eddyline: Commands, come_back: Comeback) -> None:
+    come_back(node, eddyline)
+    for table in old.TABLES:
+        assert_holds(Client(node.url), table, old.VISIBLE)
+    assert_is_read_changed_and_merged(node, "encrypted_clustered")
+
+
+def test_old_store_cannot_be_recovered_before_it_was_opened_with_its_catalog(
+    tmp_path: Path, eddyline: Commands
+) -> None:
+    with tarfile.open(old.ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    data = DataDirectory(tmp_path / "data")
+    before = data.objects(), data.marker.read_bytes()
+    lose_catalog(data.path)
+    assert "it needs its own catalog" in eddyline.fail("recover", "--data-dir", data.path).text
+    assert (data.objects(), data.marker.read_bytes()) == before

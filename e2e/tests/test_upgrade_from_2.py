@@ -2,6 +2,7 @@
 
 import tarfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ import pytest
 
 from fixtures import format_2 as old
 from harness.client import Client, Row
+from harness.commands import Commands
 from harness.directory import DataDirectory
 from harness.node import Node
+from harness.recovery import COMEBACKS, Comeback
 from harness.waiting import wait_until
 
 
@@ -45,8 +48,7 @@ def assert_holds_once_merged(node: Node, table: str, rows: Iterable[Row]) -> Non
     assert_holds(Client(node.url), table, rows)
 
 
-@pytest.mark.parametrize("table", old.TYPED_TABLES)
-def test_old_values_of_every_type_are_read_and_old_streams_go_on(node: Node, table: str) -> None:
+def assert_typed_table_goes_on(node: Node, table: str) -> None:
     def rows(keys: Iterable[int]) -> list[Row]:
         return [{"added": old.ADDED["default"]} | row for row in old.typed_rows(keys)]
 
@@ -66,6 +68,21 @@ def test_old_values_of_every_type_are_read_and_old_streams_go_on(node: Node, tab
     assert_holds_once_merged(node, table, rows([*keys, *old.UNFLUSHED, *old.PENDING]))
 
 
+@pytest.mark.parametrize("table", old.TYPED_TABLES)
+def test_old_values_of_every_type_are_read_and_old_streams_go_on(node: Node, table: str) -> None:
+    assert_typed_table_goes_on(node, table)
+
+
+@pytest.mark.parametrize("come_back", COMEBACKS)
+def test_old_tables_are_recovered_and_restored(node: Node, eddyline: Commands, come_back: Comeback) -> None:
+    tables = [*old.TYPED_TABLES, *old.INDEXED_TABLES, *old.KEYED_TABLES]
+    before = {table: select(Client(node.url), table) for table in tables}
+    come_back(node, eddyline)
+    for table in tables:
+        assert_holds(Client(node.url), table, before[table])
+    assert_typed_table_goes_on(node, "typed_encrypted")
+
+
 def test_values_that_were_stored_in_clear_get_encrypted(node: Node) -> None:
     client, data = Client(node.url), DataDirectory(node.data_dir)
     values = [
@@ -75,13 +92,17 @@ def test_values_that_were_stored_in_clear_get_encrypted(node: Node) -> None:
     ]
 
     def in_clear() -> list[str]:
-        catalog = b"".join(path.read_bytes() for path in node.data_dir.glob("catalog.db*"))
+        catalog = b""
+        for path in [*node.data_dir.glob("catalog.db*"), *node.data_dir.glob("store/journal/*")]:
+            # A checkpoint deletes the journal's earlier entries.
+            with suppress(FileNotFoundError):
+                catalog += path.read_bytes()
         return [value for value in values if value.encode() in catalog]
 
     # The catalog still holds the values in clear text, because the unencrypted table `typed` has them too.
-    # They must vanish once `typed` is dropped.
+    # They must vanish once `typed` is dropped for good.
     assert in_clear() == values
-    client.drop_table("typed")
+    client.call("DELETE", "/v1/tables/typed?purge=true")
     wait_until(lambda: not data.sql("SELECT 1 FROM garbage") and not in_clear(), "the values to go")
     assert client.table("typed_encrypted")["spec"]["columns"][-1] == old.ADDED
     assert client.stream("typed_encrypted", "committed")["checkpoint"] == old.checkpoint("committed", 4)

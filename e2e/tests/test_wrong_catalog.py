@@ -5,16 +5,20 @@ from pathlib import Path
 
 import pytest
 
-from harness.client import Client
+from harness.client import Client, RetryingClient
 from harness.cluster import Cluster
+from harness.commands import Commands
 from harness.minio import Minio
 from harness.node import Node, StartError
 from harness.postgres import Database, Postgres
+from harness.recovery import with_buckets_at
+from harness.replaceable import roll_back
 from harness.waiting import wait_until
 from harness.writers import SPEC, TABLE, rows
 
 FOREIGN_ADVICE = "Use the store's own catalog"
-RESTORED_ADVICE = "Restore the catalog's latest state"
+EMPTY_ADVICE = f"{FOREIGN_ADVICE}, rebuild a lost one with eddyline recover"
+MENDED = "rolled back or lost, and is rebuilt from the store"
 
 
 def add_ten_rows(cluster: Cluster) -> None:
@@ -45,12 +49,28 @@ def assert_refused_and_harmless(cluster: Cluster, wrong: Database, advice: str, 
     assert Client(cluster.add_server().url).count(TABLE) == expected_rows
 
 
+def assert_mended(cluster: Cluster, files: dict[str, str], expected_rows: int) -> None:
+    """Checks that no file was lost or overwritten, and that new ones can be added."""
+    api = RetryingClient(cluster.urls)
+    assert api.count(TABLE) == expected_rows
+    wait_until(lambda: any(MENDED in node.log() for node in cluster.nodes), "a node to report the mending")
+    assert cluster.bucket.objects("ros/") == files
+    api.put_stream(TABLE, "s")
+    api.append(TABLE, "s", rows("w", expected_rows, 10), 0)
+    api.optimize(TABLE)
+    cluster.wait_until_settled()
+    assert api.column(f"SELECT seq FROM {TABLE} ORDER BY seq") == list(range(expected_rows + 10))
+    api.verify(TABLE)
+
+
 def test_empty_catalog_is_refused_on_a_full_bucket(cluster: Cluster, postgres: Postgres) -> None:
     add_ten_rows(cluster)
-    assert_refused_and_harmless(cluster, postgres.create_database(), FOREIGN_ADVICE, expected_rows=10)
+    assert_refused_and_harmless(cluster, postgres.create_database(), EMPTY_ADVICE, expected_rows=10)
 
 
-def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postgres, minio: Minio) -> None:
+def test_catalog_of_another_cluster_is_refused(
+    cluster: Cluster, postgres: Postgres, minio: Minio, eddyline: Commands
+) -> None:
     own = cluster.catalog, cluster.bucket
     foreign = cluster.catalog = postgres.create_database()
     cluster.bucket = minio.create_bucket()
@@ -59,18 +79,26 @@ def test_catalog_of_another_cluster_is_refused(cluster: Cluster, postgres: Postg
     add_ten_rows(cluster)
     cluster.catalog, cluster.bucket = own
     add_ten_rows(cluster)
+    recovery = with_buckets_at(minio.url, eddyline).fail(
+        "recover", "--catalog", foreign.url, "--store", cluster.bucket.url
+    )
+    assert "which is in use" in recovery.text
     assert_refused_and_harmless(cluster, foreign, FOREIGN_ADVICE, expected_rows=10)
 
 
-def test_catalog_restored_from_an_older_backup_is_refused(cluster: Cluster, postgres: Postgres) -> None:
+def test_catalog_restored_from_an_older_backup_is_mended(cluster: Cluster, postgres: Postgres) -> None:
     add_ten_rows(cluster)
     restored = postgres.create_database()
     restored.sql(cluster.catalog.dump())
     add_ten_rows(cluster)
-    assert_refused_and_harmless(cluster, restored, RESTORED_ADVICE, expected_rows=20)
+    files = cluster.bucket.objects("ros/")
+
+    cluster.catalog = restored
+    cluster.start(servers=1, workers=1)
+    assert_mended(cluster, files, expected_rows=20)
 
 
-def test_nodes_stop_when_their_catalog_is_rolled_back_under_them(cluster: Cluster) -> None:
+def test_nodes_mend_their_catalog_when_it_is_rolled_back_under_them(cluster: Cluster) -> None:
     add_ten_rows(cluster)
     backup = cluster.catalog.dump()
     add_ten_rows(cluster)
@@ -79,10 +107,9 @@ def test_nodes_stop_when_their_catalog_is_rolled_back_under_them(cluster: Cluste
         cluster.wait_for_heartbeats()
     files = cluster.bucket.objects("ros/")
 
-    cluster.catalog.sql(f"BEGIN; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{backup}\nCOMMIT")
-    wait_until(lambda: not any(node.running for node in nodes), "the nodes to stop")
-    assert all("rolled back" in node.log() for node in nodes)
-    assert cluster.bucket.objects("ros/") == files
+    roll_back(cluster.catalog, backup)
+    assert_mended(cluster, files, expected_rows=20)
+    assert all(node.running for node in nodes)
 
 
 def test_catalog_moved_while_the_cluster_is_down_is_accepted(cluster: Cluster, postgres: Postgres) -> None:
