@@ -34,6 +34,23 @@ def test_table_evolves_and_reports_its_figures(namespace: Namespace, api: Connec
     assert (printed["READY"], printed["ROWS"]) == ("True", "3")
 
 
+def test_columns_are_renamed_and_dropped_by_keys_that_can_stay_in(namespace: Namespace, api: Connection) -> None:
+    extra = {"name": "extra", "type": "string"}
+    create_with_rows(namespace, api, "reshaped", columns=[ID, BODY, extra], primaryKey=["id"])
+    columns = [{**ID, "name": "number", "renamedFrom": "id"}, {**BODY, "name": "message", "renamedFrom": "body"}]
+    expected = [(0, "row 0"), (1, "row 1"), (2, "row 2")]
+
+    namespace.apply(table("reshaped", columns=columns, primaryKey=["number"], dropColumns=["extra"]))
+    namespace.wait_until_ready("table/reshaped")
+    assert api.query("SELECT * FROM reshaped ORDER BY number") == expected
+
+    columns.append({"name": "level", "type": "string"})
+    namespace.apply(table("reshaped", columns=columns, primaryKey=["number"], dropColumns=["extra"]))
+    namespace.wait_until_ready("table/reshaped")
+    assert [column["name"] for column in api.table("reshaped")["spec"]["columns"]] == ["number", "message", "level"]
+    assert api.query("SELECT number, message FROM reshaped ORDER BY number") == expected
+
+
 def test_table_for_logs_answers_through_its_key_hints_text_index_and_projection(
     namespace: Namespace, api: Connection
 ) -> None:
