@@ -92,8 +92,11 @@ spec:
                     name:
                       description: The column's name, as used in appended rows and in SQL. It is stored as written, but matched without regard to case.
                       type: string
+                    renamedFrom:
+                      description: The column's earlier name. It is ignored once the table has a column of the new name.
+                      type: string
                     type:
-                      description: 'The column''s data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`, `string`, `bytes`, `date`, `timestamp`, `json`, `list<T>` or `struct<name T, ...>`.'
+                      description: 'The column''s data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`, `string`, `bytes`, `date`, `time`, `timestamp`, `uuid`, `json`, `list<T>` or `struct<name T, ...>`.'
                       type: string
                     nullable:
                       description: Whether the column may hold NULL. Defaults to true.
@@ -102,7 +105,7 @@ spec:
                       description: The value that the column gets when an appended row omits it. Write the value as you would in a JSON row.
                       x-kubernetes-preserve-unknown-fields: true
                     epochUnit:
-                      description: 'The unit of timestamps that are appended as plain numbers, which count from the Unix epoch: `s` (the default), `ms`, `us` or `ns`. Allowed only if the column''s type is or contains `timestamp`.'
+                      description: 'The unit of timestamps that are appended as plain numbers, which count from the Unix epoch: `s` (the default), `ms`, `us` or `ns`. Allowed only if the column''s type is or contains `timestamp` or `time`. A `time` counts from midnight, and takes numbers only if this is set.'
                       type: string
                       enum:
                       - s
@@ -117,9 +120,14 @@ spec:
                   required:
                   - name
                   - type
-                description: The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column nullable, or widen a column's type. It may not remove, rename or reorder columns.
+                description: The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column nullable, or widen a column's type. It may rename a column with `renamedFrom` and drop one with `dropColumns`, but not reorder them.
                 minItems: 1
                 maxItems: 2000
+              dropColumns:
+                type: array
+                items:
+                  type: string
+                description: The names of columns to drop, which `columns` must not have. A name that the table lacks is ignored.
               input:
                 type: object
                 properties:
@@ -141,6 +149,11 @@ spec:
                     - divert
                     description: 'What to do when an append contains invalid rows. `error` (the default) fails the whole append. `divert` stores the valid rows, and puts the invalid ones in the table `{table}_rejected`. An append to a named stream never diverts rows: it fails, as with `error`.'
                     default: error
+                  envelope:
+                    type: string
+                    enum:
+                    - debezium
+                    description: What appended JSON rows are wrapped in. With `debezium`, each is a change event of Debezium, and the table needs a `primaryKey`. Its `versionColumn`, if any, must be an `int64`, and gets the event's position in the source's log.
                 description: 'The options for appended rows that do not fit the columns: rows with unknown fields, and invalid rows.'
               clusterBy:
                 type: array
@@ -214,6 +227,10 @@ spec:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
                 description: The time within which a deleted, replaced or expired row is physically erased from storage. Until then, the row is only hidden from queries. Defaults to `7d`.
+              undoWindow:
+                type: string
+                pattern: ^[0-9]+(ms|s|m|h|d)$
+                description: How long a `DELETE`, an `UPDATE`, a `TRUNCATE`, a dropped column, a shortened retention or the drop of the table can be undone. Defaults to `1d`, or to half of `eraseWithin` if that is less. `0s` turns undo off.
               commitDelay:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
@@ -330,9 +347,9 @@ spec:
               message: cluster never changes; make another resource
             - rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
               message: name never changes; make another resource
-            - rule: has(self.primaryKey) == has(oldSelf.primaryKey) && (!has(self.primaryKey) || self.primaryKey == oldSelf.primaryKey)
+            - rule: has(self.primaryKey) == has(oldSelf.primaryKey) && (!has(self.primaryKey) || self.primaryKey == oldSelf.primaryKey) || has(self.primaryKey) && has(oldSelf.primaryKey) && self.columns.exists(column, has(column.renamedFrom))
               message: primaryKey never changes; make another resource
-            - rule: has(self.versionColumn) == has(oldSelf.versionColumn) && (!has(self.versionColumn) || self.versionColumn == oldSelf.versionColumn)
+            - rule: has(self.versionColumn) == has(oldSelf.versionColumn) && (!has(self.versionColumn) || self.versionColumn == oldSelf.versionColumn) || has(self.versionColumn) && has(oldSelf.versionColumn) && self.columns.exists(column, has(column.renamedFrom))
               message: versionColumn never changes; make another resource
             - rule: has(self.encryption) == has(oldSelf.encryption)
               message: whether a table is encrypted never changes
