@@ -68,6 +68,9 @@ class Api(ABC):
     def drop_table(self, table: str) -> None:
         self.call("DELETE", f"/v1/tables/{table}")
 
+    def purge_table(self, table: str) -> None:
+        self.call("DELETE", f"/v1/tables/{table}?purge=true")
+
     def optimize(self, table: str) -> None:
         self.call("POST", f"/v1/tables/{table}/optimize")
 

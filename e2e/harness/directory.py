@@ -24,8 +24,12 @@ class DataDirectory:
             return catalog.execute(statement, parameters).fetchall()
 
     def objects(self) -> dict[Path, bytes]:
-        """The content of the logs, the files and their indexes."""
+        """The content of the journal, the logs, the files and their indexes."""
         return {path: path.read_bytes() for path in self.path.glob("store/*/**/*") if path.is_file()}
+
+    def row_objects(self) -> dict[Path, bytes]:
+        """`objects` without the journal, which a running node adds to."""
+        return {path: content for path, content in self.objects().items() if path.parent.name != "journal"}
 
     def only(self, suffix: str) -> Path:
         (path,) = self.path.glob(f"store/**/*{suffix}")

@@ -47,22 +47,23 @@ def test_job_outlasts_a_spell_of_throttling(cluster: Cluster) -> None:
 
 
 def test_no_name_is_written_twice_within_a_second(cluster: Cluster) -> None:
-    writes: dict[str, list[float]] = {"eddyline.json": [], "eddyline.probe": []}
+    writes: dict[str, list[float]] = {}
 
     def record(request: Request, forward: Forward) -> Reply:
         if request.method == "PUT":
-            writes.get(request.target.rpartition("/")[2], []).append(time.monotonic())
+            writes.setdefault(request.target, []).append(time.monotonic())
         return forward(request)
 
     client = Client(cluster.add_server(record).url)
     client.put_table("t", SPEC)
-    for key in range(200):
+    for key in range(10):
         client.append("t", None, numbered([key]))
         client.optimize("t")
-        if len(writes["eddyline.json"]) >= 6:
-            break
-    for name, times in writes.items():
-        assert len(times) > 1 and min(later - earlier for earlier, later in pairwise(times)) >= 1, name
+    cluster.wait_until_settled()
+    gaps = {name: [later - earlier for earlier, later in pairwise(times)] for name, times in writes.items()}
+    # The probe is written again on purpose, to see that the store refuses that.
+    assert any(gaps[name] for name in gaps if name.endswith("eddyline.probe"))
+    assert [name for name in gaps if min(gaps[name], default=1) < 1] == []
 
 
 def test_object_under_a_hold_blocks_no_other_garbage(cluster: Cluster) -> None:

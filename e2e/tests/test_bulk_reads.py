@@ -63,7 +63,7 @@ def test_read_resumes_on_another_server_after_delete_merge_and_clean_up(cluster:
     changer.append("witness", None, numbered([0]))
     changer.optimize("witness")
     (witness,) = changer.column("SELECT path FROM system.files WHERE table_name = 'witness'")
-    changer.drop_table("witness")
+    changer.purge_table("witness")
     wait_until(lambda: witness not in cluster.bucket.objects("ros/"), "later garbage to be collected")
 
     # A new server has nothing cached, so it must read from the bucket.

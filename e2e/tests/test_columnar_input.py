@@ -165,12 +165,12 @@ def test_files_joined_end_to_end_are_refused(sender: Sender, write: Write) -> No
 
 
 @in_each_format
-def test_uuid_is_text_unless_its_column_is_bytes(sender: Sender, write: Write) -> None:
+def test_uuid_is_a_uuid_unless_its_column_is_text_or_bytes(sender: Sender, write: Write) -> None:
     ids = uuids(ID, None)
     assert sender.values(write(ids), "string") == [str(ID), None]
     assert sender.values(write(ids), "bytes") == [ID_IN_BASE64, None]
-    assert sender.created(write(ids)) == ("string", [str(ID), None])
-    assert sender.created(write(large_list_of(ids))) == ("list<string>", [[str(ID), None]])
+    assert sender.created(write(ids)) == ("uuid", [str(ID), None])
+    assert sender.created(write(large_list_of(ids))) == ("list<uuid>", [[str(ID), None]])
     assert sender.values(write(list_of(ids)), "list<bytes>") == [[ID_IN_BASE64, None]]
     assert sender.created(write(map_of(ids))) == ("json", [{"key0": str(ID), "key1": None}])
 
@@ -184,7 +184,7 @@ def test_json_is_json_unless_its_column_is_a_string(sender: Sender, write: Write
     assert sender.created(write(large_list_of(texts))) == ("list<json>", [expected])
     assert sender.values(write(list_of(texts)), "list<string>") == [[text, None]]
     both = pa.StructArray.from_arrays([texts[:1], uuids(ID)], ["j", "u"])
-    assert sender.created(write(both)) == ("struct<j json, u string>", [{"j": expected[0], "u": str(ID)}])
+    assert sender.created(write(both)) == ("struct<j json, u uuid>", [{"j": expected[0], "u": str(ID)}])
     assert "malformed" in sender.refused(write(list_of(documents("{"))), "list<json>")
 
 

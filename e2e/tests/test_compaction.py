@@ -82,9 +82,9 @@ def test_every_count_is_exact_while_conversion_runs(cluster: Cluster) -> None:
     clients[0].verify("t")
 
 
-def write_three_files(client: Api) -> None:
+def write_three_files(client: Api, **options: str) -> None:
     """Creates the table `t` with the keys 0 to 299, in three overlapping files. No worker may be running yet."""
-    client.put_table("t", SPEC)
+    client.put_table("t", {**SPEC, **options})
     for first in range(3):
         client.append("t", None, numbered([-1, *range(first, 300, 3)]))
         # Unlike `optimize`, a DELETE converts the log and merges nothing.
@@ -144,7 +144,8 @@ def test_worker_that_stops_during_a_merge_loses_only_its_own_work(
     cluster.flags |= STILL
     cluster.add_server()
     client, replies = RetryingClient(cluster.urls), Hold(is_file_put)
-    write_three_files(client)
+    # Rows that are kept for an undo would be further objects in the bucket.
+    write_three_files(client, undoWindow="0s")
 
     def store_but_delay_the_reply(request: Request, forward: Forward) -> Reply | None:
         reply = forward(request)
@@ -231,7 +232,7 @@ def test_history_leaves_nothing_in_catalog_or_bucket(cluster: Cluster) -> None:
                 second.optimize(table)
         # The table is dropped while it has files, an open log, a stream and an open read.
         first.append("dropped", None, numbered(keys))
-        second.drop_table("dropped")
+        second.purge_table("dropped")
 
     make_history(range(10))
     cluster.wait_until_settled()

@@ -133,10 +133,13 @@ def places_with_secret(node: Node) -> set[str]:
     for path in node.data_dir.rglob("*"):
         try:
             content = path.read_bytes() if path.is_file() else b""
+            if path.suffix == ".parquet":
+                content += str(pyarrow.parquet.read_table(io.BytesIO(content)).to_pydict()).encode()
         except FileNotFoundError:
             continue
-        if path.suffix == ".parquet":
-            content += str(pyarrow.parquet.read_table(io.BytesIO(content)).to_pydict()).encode()
+        except pyarrow.ArrowInvalid:
+            # The file is still being written, and may get the secret.
+            content = SECRET.encode()
         # A log is compressed and cannot be searched, so every log counts as holding the secret.
         if SECRET.encode() in content or path.suffix == ".log":
             found.add(path.suffix.partition("-")[0])
@@ -145,7 +148,7 @@ def places_with_secret(node: Node) -> set[str]:
 
 @pytest.mark.parametrize("removal", ["delete", "expiry"])
 def test_removed_row_leaves_no_byte_behind(binary: Path, tmp_path: Path, removal: str) -> None:
-    spec = {"columns": COLUMNS, "clusterBy": ["name"], "eraseWithin": "4s"}
+    spec = {"columns": COLUMNS, "clusterBy": ["name"], "eraseWithin": "4s", "undoWindow": "1s"}
     with Node(binary, tmp_path, *command_line(BRISK)) as node:
         client = Client(node.url)
         client.put_table("t", spec)

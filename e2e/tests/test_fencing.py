@@ -67,7 +67,7 @@ def test_paused_writer_cannot_ack_after_takeover(cluster: Cluster, sleeper: Slee
 def test_paused_writer_cannot_ack_into_a_dropped_table(
     cluster: Cluster, sleeper: Sleeper, others: RetryingClient
 ) -> None:
-    others.drop_table(TABLE)
+    others.purge_table(TABLE)
     others.put_table(TABLE, SPEC)
     wait_until(lambda: cluster.are_collected(sleeper.streamlets), "the dropped table's log to be collected")
 

@@ -15,6 +15,8 @@ from harness.numbered import SPEC, numbered
 INDEXED = SPEC | {
     "indexes": [{"column": "k", "type": "bloom"}, {"column": "v", "type": "text"}],
     "projections": [{"name": "by_v", "clusterBy": ["v"]}],
+    # A DELETE then leaves no second file with the deleted row.
+    "undoWindow": "0s",
 }
 KEYS, DELETED = range(20), 3
 ALL_ROWS = "SELECT k, v FROM t ORDER BY k"
@@ -65,10 +67,10 @@ def test_bit_in_the_last_entry_of_a_sealed_log_is_damage_and_not_a_torn_write(
     node.terminate()
     log = data.only(".log")
     log.write_bytes(flipped(log.read_bytes(), position))
-    before = data.objects()
+    before = data.row_objects()
     assert_is_reported(node, eddyline, log.name)
     assert refusal(lambda: Client(node.url).optimize("t")).code == "data_damaged"
-    assert data.objects() == before
+    assert data.row_objects() == before
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".index"])
@@ -113,7 +115,7 @@ def test_bit_in_a_record_of_the_catalog_fails_only_its_table(
     assert client.count("other") == len(KEYS)
 
 
-@pytest.mark.parametrize("at", [b"{", b"lastId"], ids=["syntax", "key"])
+@pytest.mark.parametrize("at", [b"{", b"catalog"], ids=["syntax", "key"])
 def test_bit_that_garbles_the_marker_stops_the_start(node: Node, data: DataDirectory, at: bytes) -> None:
     node.terminate()
     intact = data.marker.read_bytes()

@@ -22,7 +22,8 @@ LATER = 99
 def node(binary: Path, tmp_path: Path) -> Iterator[Node]:
     """Yields a node with the keys 0 to 9 in one entry of an open log. It collects no garbage, so no object vanishes."""
     with Node(binary, tmp_path, *command_line(STILL | PATIENT | {"--garbage-grace": "1h"})) as started:
-        Client(started.url).put_table("t", SPEC)
+        # Without an undo window, a DELETE leaves no second file with the deleted rows.
+        Client(started.url).put_table("t", {**SPEC, "undoWindow": "0s"})
         Client(started.url).append("t", None, numbered(range(10)))
         yield started
 
@@ -52,7 +53,7 @@ def assert_start_is_refused(node: Node, data: DataDirectory, fault: str) -> None
 
 def assert_table_is_refused(node: Node, data: DataDirectory, name: str) -> None:
     def stored() -> object:
-        return data.objects(), data.sql("SELECT id, summary, mask FROM files"), data.sql("SELECT * FROM garbage")
+        return data.row_objects(), data.sql("SELECT id, summary, mask FROM files"), data.sql("SELECT * FROM garbage")
 
     before = stored()
     node.start()

@@ -50,8 +50,8 @@ def test_idle_table_causes_no_store_requests(cluster: Cluster) -> None:
     # Merge now. Otherwise a merge would start once the table counts as idle, and would make store requests.
     Client(cluster.urls()[0]).optimize(TABLE)
     cluster.wait_until_settled()
-    # Updating the marker is a store request too, and it happens some time after the catalog changes.
-    wait_until(lambda: cluster.catalog.number("SELECT last_id - marked_id FROM identity") == 0, "the marker")
+    # A checkpoint of the journal makes store requests too, some time after the catalog changes.
+    wait_until(lambda: cluster.catalog.number("SELECT head - checkpointed FROM journal") == 0, "a checkpoint")
 
     assert all(cluster.proxies[node].requests for node in cluster.nodes)
     for proxy in cluster.proxies.values():

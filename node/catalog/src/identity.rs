@@ -19,6 +19,9 @@ const MIGRATIONS: [&str; 5] = [
 /// free pages, so `migrate` vacuums it.
 const FIRST_WITH_SECURE_DELETE: usize = 3;
 
+/// The first catalog version with a journal. Older nodes acknowledge changes without it, so `migrate` stops them.
+const FIRST_WITH_JOURNAL: usize = 5;
+
 #[derive(Clone)]
 pub struct CatalogIdentity {
     /// A random id, generated when the catalog is created. The store's marker holds a copy.
@@ -59,8 +62,12 @@ pub(crate) async fn migrate(database: &Database) -> Result<()> {
         transaction.execute(&in_dialect(migration, database.dialect), values![]).await?;
         transaction.execute("INSERT INTO migrations VALUES ($1)", values![version]).await?;
     }
+    let random = || Uuid::new_v4().simple().to_string();
+    if (1..FIRST_WITH_JOURNAL).contains(&applied) {
+        // A running node exits when the secret changes.
+        transaction.execute("UPDATE identity SET node_secret = $1", values![random() + &random()]).await?;
+    }
     if applied == 0 {
-        let random = || Uuid::new_v4().simple().to_string();
         transaction
             .execute("INSERT INTO identity VALUES ($1, $2, 0, 0)", values![random(), random() + &random()])
             .await?;

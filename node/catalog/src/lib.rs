@@ -24,6 +24,8 @@
 mod audit;
 mod backlog;
 mod backups;
+mod cipher;
+mod columns;
 mod database;
 mod drops;
 mod encryption;
@@ -55,9 +57,10 @@ use std::sync::Arc;
 pub use audit::Audit;
 pub use backlog::{Backlog, Lag};
 pub use backups::{Contents, Stored};
+pub use cipher::{ENCRYPTED_PREFIX, Purpose, TextCipher};
+pub use columns::StoredColumn;
 use database::{Database, first_row};
 use eddyline_api::{Error, Result};
-pub use encryption::{ENCRYPTED_PREFIX, Purpose, TextCipher};
 pub use files::{File, Mask};
 pub use fragments::Fragment;
 pub use garbage::{Garbage, Object, Retired};
@@ -73,7 +76,7 @@ pub use servers::{Heartbeat, Server};
 pub use state::{FileTotals, TableState};
 pub use streamlets::{ClosedFragment, Progress, Streamlet};
 pub use streams::{Attempt, Position, Stream};
-pub use tables::{StoredColumn, Table, TableDefinition, TableVersion, TablesDigest};
+pub use tables::{Table, TableDefinition, TableVersion, TablesDigest};
 pub use views::{View, ViewColumn, ViewDefinition};
 
 /// The outcome of a conditional change, which applies only if what the caller read earlier is still current.

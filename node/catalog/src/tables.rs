@@ -6,16 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::database::Transaction;
 use crate::database::{Row, Value, first_row, unreadable, values};
 use crate::views::{check_is_no, lock_names};
-use crate::{Catalog, Mutation, TableId, Verdict, mutations};
-
-/// What storage needs to know about a column beyond its spec.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct StoredColumn {
-    /// Logs and files refer to the column by this id.
-    pub id: u32,
-    /// The value for rows written before the column was added, encoded by the storage crate. `None` means NULL.
-    pub fill: Option<String>,
-}
+use crate::{Catalog, Mutation, StoredColumn, TableId, Verdict, mutations};
 
 /// Everything that a PUT of the table sets.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -182,7 +182,16 @@ impl ScalarUDFImpl for Function {
         let rows = if is_constant { 1 } else { call.number_rows };
         let arguments = Arguments { values: values.collect::<Result<_>>()?, rows, returns: call.return_type().clone() };
         let result = (self.evaluate)(&arguments)?;
-        Ok(if is_constant { ScalarValue::try_from_array(&result, 0)?.into() } else { result.into() })
+        Ok(if is_constant { only_value(&result)?.into() } else { result.into() })
+    }
+}
+
+/// The value in an array of one. DataFusion's own conversion drops the metadata of a list's elements, which marks JSON
+/// and UUIDs.
+pub fn only_value(array: &ArrayRef) -> Result<ScalarValue> {
+    match array.as_list_opt() {
+        Some(list) => Ok(ScalarValue::List(Arc::new(list.slice(0, 1)))),
+        None => ScalarValue::try_from_array(array, 0),
     }
 }
 

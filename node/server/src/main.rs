@@ -56,7 +56,8 @@ fn main() -> ExitCode {
     let blocking_threads = 2 + 2 * std::thread::available_parallelism().map_or(1, usize::from);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     let runtime = builder.max_blocking_threads(blocking_threads).on_thread_park(watchdog::on_idle).enable_all().build();
-    report(runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))))
+    // Leaked, because jobs on other threads may still use the runtime, and would panic if it shut down under them.
+    report(runtime.map_err(Into::into).and_then(|runtime| Box::leak(Box::new(runtime)).block_on(run(command))))
 }
 
 async fn run(command: Command) -> anyhow::Result<()> {

@@ -144,7 +144,9 @@ impl Service {
             let Decoded { batches, truncation, .. } = admitted.decode(&table, BadRows::Error).await?;
             match truncation {
                 Some(_) if origin == Origin::Cache => return Ok(Attempt::Stale),
-                Some(truncation) => self.truncate(caller, &table, stream, truncation).await?,
+                Some(truncation) => {
+                    self.truncate(caller, &table, stream.map(|name| (name, offset)), truncation).await?
+                }
                 None => {}
             }
             let operation = Operation::Append { batches, offset, checkpoint: checkpoint.clone() };

@@ -49,13 +49,17 @@ impl Journal {
 
     /// Runs `work`, and returns its outcome once the journal holds all that it changed or read in the catalog. That
     /// goes for a refusal too, since it may tell a client that an earlier attempt took effect.
-    pub async fn durably<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let generation = self.catalog.generation();
-        let outcome = work.await;
-        if !outcome.as_ref().is_err_and(Error::is_retryable) {
-            self.sync(generation).await?;
+    pub fn durably<T>(&self, work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
+        // Boxed, or the future would hold `work` twice, and nested calls would overflow the stack.
+        let work = Box::pin(work);
+        async move {
+            let generation = self.catalog.generation();
+            let outcome = work.await;
+            if !outcome.as_ref().is_err_and(Error::is_retryable) {
+                Box::pin(self.sync(generation)).await?;
+            }
+            outcome
         }
-        outcome
     }
 
     /// Returns once the journal holds every change that was committed before the call. Fails if the catalog has left

@@ -13,6 +13,8 @@ use datafusion::logical_expr::utils::{conjunction, split_conjunction};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr, lit};
 use datafusion::physical_expr::create_physical_expr;
 
+use crate::functions::only_value;
+
 /// The memory needed to evaluate a constant expression is estimated as its operands' size times this factor.
 const FOLD_COPIES: u64 = 4;
 /// An expression is not folded into a literal if its value is a list or a struct of more bytes than this. Such a
@@ -47,7 +49,7 @@ pub fn evaluate(constant: &Expr) -> Result<ScalarValue> {
         Vec::new(),
         &RecordBatchOptions::new().with_row_count(Some(1)),
     )?;
-    ScalarValue::try_from_array(&physical.evaluate(&row)?.into_array(1)?, 0)
+    only_value(&physical.evaluate(&row)?.into_array(1)?)
 }
 
 /// Simplifies a filter condition. The result is true for exactly the same rows, but may be false where `expr` is NULL.

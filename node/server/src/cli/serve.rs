@@ -262,6 +262,5 @@ pub async fn run(flags: Flags) -> Result<()> {
         fault = node.background.fault() => return Err(fault),
     }
     node.stop().await;
-    // Exit directly. The remaining tasks are not needed, and dropping the runtime would only make them panic.
-    std::process::exit(0)
+    Ok(())
 }

@@ -127,7 +127,13 @@ async fn retention_drops_whole_files_unread_and_spares_null_times() {
     std::fs::write(&server.objects(&oldest)[0], "").unwrap();
 
     server
-        .put("t", spec_with("k int32; at timestamp", json!({"retention": {"column": "at", "period": "30d"}})))
+        .put(
+            "t",
+            spec_with(
+                "k int32; at timestamp",
+                json!({"retention": {"column": "at", "period": "30d"}, "undoWindow": "0s"}),
+            ),
+        )
         .await
         .unwrap();
     wait_until("the old file to go", async || server.objects(&oldest).is_empty().then_some(())).await;

@@ -75,7 +75,7 @@ async fn a_wrong_request_says_what_is_wrong() {
         (Method::POST, "t/rows", &"a".repeat(5 << 20), TooLarge, "1048576"),
         (Method::PUT, "u", r#"{"columns": [], "clusterby": []}"#, InvalidRequest, "clusterby"),
         (Method::PUT, "a%2Fb", "{}", InvalidRequest, "not a table name"),
-        (Method::PATCH, "t", "", MethodNotAllowed, "openapi"),
+        (Method::POST, "t", "", MethodNotAllowed, "openapi"),
         (Method::GET, "t/nothing", "", RouteNotFound, "openapi"),
     ] {
         assert_fails(server.call(method, path, body).await, code, cause);

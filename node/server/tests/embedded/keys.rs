@@ -139,7 +139,7 @@ async fn what_would_break_a_key_is_refused() {
         ("t", json!({"lsn": 1, "_change_type": "delete"}), "\"id\": the primary key"),
         ("t", json!({"id": 1, "state": "a"}), "\"lsn\": the primary key and the version"),
         ("t", json!({"id": 1, "lsn": 1}), "\"state\""),
-        ("t", json!({"id": 1, "lsn": 1, "state": "a", "_change_type": "remove"}), "neither upsert nor delete"),
+        ("t", json!({"id": 1, "lsn": 1, "state": "a", "_change_type": "remove"}), "neither upsert, patch nor delete"),
         ("plain", json!({"id": 1, "_change_type": "delete"}), "primaryKey"),
     ] {
         assert_fails(server.post(&format!("{table}/rows"), row).await, InvalidRows, words);

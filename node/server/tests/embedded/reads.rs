@@ -20,7 +20,7 @@ async fn part(server: &Server, read: &ReadInfo, part: u64, offset: u64) -> Resul
 #[tokio::test]
 async fn a_read_resumes_on_the_rows_as_they_were() {
     let mut server = Server::with(&["--role", "stream-server", "--garbage-grace", "0s"], &[]).await;
-    server.put("t", spec_with("k int32; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
+    server.put("t", spec_with("k int32; v string", json!({"primaryKey": ["k"], "undoWindow": "0s"}))).await.unwrap();
     for (keys, v) in [(0..5_000, "old"), (4_000..7_000, "new"), (6_000..9_000, "log")] {
         server.convert("t").await;
         server
@@ -41,7 +41,10 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
 
     let pinned = server.objects(".parquet");
     server.change("DELETE FROM t WHERE k < 8000").await;
-    server.put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"]}))).await.unwrap();
+    server
+        .put("t", spec_with("k int64; added bool; v string", json!({"primaryKey": ["k"], "undoWindow": "0s"})))
+        .await
+        .unwrap();
     server.client.optimize("t").await.unwrap();
     // Prove that garbage collection has had its chance to delete `t`'s old files: drop another table, and wait until
     // its file is deleted. `t`'s old files became garbage before that file did, so only the open bulk read can still be
@@ -51,7 +54,7 @@ async fn a_read_resumes_on_the_rows_as_they_were() {
     server.convert("other").await;
     let file =
         server.column("SELECT path FROM system.files WHERE table_name = 'other'").await[0].as_str().unwrap().to_owned();
-    server.client.drop_table("other").await.unwrap();
+    server.client.purge_table("other").await.unwrap();
     wait_until("collection", async || server.objects(&file).is_empty().then_some(())).await;
     server.crash().await;
     for (number, rows) in (0..).zip(&parts) {

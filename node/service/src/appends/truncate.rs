@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use eddyline_api::wire::{QueryRequest, QueryStats, StreamType};
+use eddyline_api::wire::{QueryRequest, QueryStats, StreamState, StreamType};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::Table;
 use eddyline_formats::decode::Truncation;
@@ -16,17 +16,24 @@ use crate::{QueryId, ResultSink, Service};
 
 impl Service {
     /// With versions, this deletes the rows from before the truncate, which is safe to repeat. Without, it deletes all,
-    /// which is safe only for a sender that then repeats all later events too.
+    /// which is safe only for a sender that then repeats all later events too. `stream` has the append's
+    /// offset, and nothing is deleted if the stream is going to refuse that.
     pub(super) async fn truncate(
         self: &Arc<Self>,
         caller: &Caller,
         table: &Table,
-        stream: Option<&str>,
+        stream: Option<(&str, Option<u64>)>,
         truncation: Truncation,
     ) -> Result<()> {
         let (name, column) = (quote_identifier(&table.name), table.definition.spec.version_column.as_deref());
         let is_visible_at_once = match stream {
-            Some(stream) => self.streams.stream(&table.name, stream).await?.stream_type == StreamType::Committed,
+            Some((name, offset)) => match (self.streams.stream(&table.name, name).await?, offset) {
+                (stream, _) if stream.state != StreamState::Open => return Ok(()),
+                (stream, Some(offset)) if offset != stream.next_offset => {
+                    return Err(Error::offset_conflict(offset, stream.next_offset, stream.checkpoint));
+                }
+                (stream, _) => stream.stream_type == StreamType::Committed,
+            },
             None => true,
         };
         let sql = match column.zip(truncation.version) {
@@ -39,7 +46,9 @@ impl Service {
                 return Err(Error::invalid_request(rule));
             }
         };
-        let outcome = self.query(caller, QueryId::random(), QueryRequest::from(sql.as_str()).into(), Discard).await;
+        // Boxed, or every append would carry a statement's large future.
+        let request = QueryRequest::from(sql.as_str()).into();
+        let outcome = Box::pin(self.query(caller, QueryId::random(), request, Discard)).await;
         outcome.map(drop).map_err(|error| error.within("cannot apply a truncate event"))
     }
 }

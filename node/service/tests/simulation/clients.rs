@@ -49,7 +49,9 @@ fn is_transient(code: ErrorCode) -> bool {
 
 impl Client {
     async fn run(self, kind: Kind) {
-        while self.0.injector.is_stormy() {
+        // Few edits get through a storm, so some are also made in its wake.
+        let mut late_turns = 0..if matches!(kind, Kind::Editor) { 3 } else { 0 };
+        while self.0.injector.is_stormy() || late_turns.next().is_some() {
             let outcome = match kind {
                 Kind::Default => self.append_once().await,
                 Kind::Committed => self.write_committed().await,

@@ -35,6 +35,8 @@ const STORM: Duration = Duration::from_secs(15);
 const RECOVERY: Duration = Duration::from_secs(120);
 /// The simulation must notice each sabotage within this many seeds.
 const SEEDS_PER_SABOTAGE: u64 = 500;
+/// A run goes on for up to this many more seeds until every kind of fault and event has occurred.
+const EXTRA_SEEDS: u64 = 200;
 
 /// A deliberate bug that the simulation must detect.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -57,6 +59,17 @@ enum Sabotage {
 struct Tally {
     faults: BTreeMap<Fault, u64>,
     events: BTreeMap<&'static str, u64>,
+}
+
+impl Tally {
+    /// The kinds of fault and event that have not occurred.
+    fn missing(&self) -> Vec<String> {
+        let writes = ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "expiring", "seals"];
+        let events = writes.into_iter().chain(["reads", "deleted", "updated", "upserted", "undone", "optimized"]);
+        let events = events.filter(|event| self.events.get(event).is_none_or(|count| *count == 0));
+        let faults = Fault::ALL.into_iter().filter(|fault| !self.faults.contains_key(fault));
+        events.map(str::to_owned).chain(faults.map(|fault| format!("{fault:?}"))).collect()
+    }
 }
 
 async fn storm(cluster: &Arc<Cluster>) {
@@ -137,16 +150,15 @@ fn no_fault_loses_or_doubles_a_row_and_everything_settles_afterwards() {
     let (first, seeds) =
         (from_environment("EDDYLINE_SIMULATION_SEED", 0), from_environment("EDDYLINE_SIMULATION_SEEDS", 20));
     let mut tally = Tally::default();
-    let failures = (first..first + seeds)
-        .filter_map(|seed| Some(format!("seed {seed}: {}", run(seed, None, &mut tally).err()?)))
-        .inspect(|failure| println!("{failure}"));
-    assert_eq!(failures.collect::<Vec<_>>(), Vec::<String>::new());
-    println!("{seeds} seeds passed: {tally:?}");
-    assert_eq!(Vec::from_iter(tally.faults.into_keys()), Fault::ALL, "not every kind of fault fired");
-    let writes = ["acknowledged", "refused", "unknown, stored", "unknown, not stored", "expiring"];
-    for event in writes.into_iter().chain(["reads", "deleted", "updated", "upserted", "undone", "optimized", "seals"]) {
-        assert!(tally.events.get(event).is_some_and(|count| *count > 0), "no seed had any {event}");
+    let (mut failures, mut next) = (Vec::new(), first);
+    while next < first + seeds || (next < first + seeds + EXTRA_SEEDS && !tally.missing().is_empty()) {
+        let failure = run(next, None, &mut tally).err().map(|failure| format!("seed {next}: {failure}"));
+        failures.extend(failure.inspect(|failure| println!("{failure}")));
+        next += 1;
     }
+    assert_eq!(failures, Vec::<String>::new());
+    println!("{} seeds passed: {tally:?}", next - first);
+    assert_eq!(tally.missing(), Vec::<String>::new(), "no seed had any of these");
 }
 
 fn assert_caught(sabotage: Sabotage, symptom: &str) {

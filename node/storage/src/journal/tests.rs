@@ -26,11 +26,11 @@ impl Fixture {
         Journal::open(self.store(), self.catalog(name).await).await
     }
 
-    /// Makes a catalog with the value "old", copies it to `old.db`, and opens it again.
+    /// Makes a catalog with the value "former", copies it to `old.db`, and opens it again.
     async fn with_old_copy() -> (Self, Journal) {
         let fixture = Self(TempDir::new().unwrap());
         let journal = fixture.open("own.db").await.unwrap();
-        set(&journal, "old").await.unwrap();
+        set(&journal, "former").await.unwrap();
         journal.catalog.close().await;
         std::fs::copy(fixture.path("own.db"), fixture.path("old.db")).unwrap();
         let journal = fixture.open("own.db").await.unwrap();
@@ -99,7 +99,7 @@ async fn a_checkpoint_erases_what_the_catalog_no_longer_has() {
     set(&journal, "new").await.unwrap();
     journal.tidy(Duration::ZERO).await.unwrap();
     let stored = Vec::from_iter(fixture.objects().iter().map(|path| std::fs::read(path).unwrap()));
-    assert!(stored.len() == 2 && !stored.concat().windows(3).any(|bytes| bytes == b"old"));
+    assert!(stored.len() == 2 && !stored.concat().windows(6).any(|bytes| bytes == b"former"));
     assert_eq!(fixture.recovered().await.unwrap(), "new");
 }
 

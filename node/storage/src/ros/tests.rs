@@ -153,7 +153,12 @@ async fn other_readers_open_a_plain_file_and_find_nothing_in_an_encrypted_one() 
     let (parquet, index) = (get("ros/1/9.parquet").await, get("ros/1/9.index").await);
     assert!(shows(&parquet) && shows(&index) && shows(&file.summary));
     let batch = ParquetRecordBatchReader::try_new(parquet, 100).unwrap().next().unwrap().unwrap();
-    assert_eq!(batch.columns(), rows(&layout, 0..100).columns());
+    // The types differ by the field ids.
+    let expected = rows(&layout, 0..100);
+    assert_eq!(batch.num_columns(), expected.num_columns());
+    for (read, expected) in batch.columns().iter().zip(expected.columns()) {
+        assert_eq!(&arrow::compute::cast(read, expected.data_type()).unwrap(), expected);
+    }
 
     let file = write(&fixture, &fixture.layout(spec(json!({"key": "a"}))).await, 100).await;
     assert!(!shows(&get("ros/1/9.parquet").await) && !shows(&get("ros/1/9.index").await) && !shows(&file.summary));

@@ -121,16 +121,19 @@ fn is_number(target: &ColumnType) -> bool {
 }
 
 fn by_target(json: &str, target: Option<&ColumnType>, has_unit: bool) -> Result<Option<String>, String> {
-    let is_base64 = || json::plain_string(json).is_some_and(|text| STANDARD.decode(text).is_ok());
+    // Digits are base64 too, but only of a few negative numbers. A source that sends base64 is refused for the others.
+    let is_number_text = |text: &str| text == "Infinity" || text.bytes().all(|byte| byte.is_ascii_digit());
+    let base64 = || json::plain_string(json).filter(|text| !is_number_text(text) && STANDARD.decode(text).is_ok());
     match target {
         Some(ColumnType::Date) if integer(json).is_ok() => date(json).map(Some),
         Some(ColumnType::Timestamp | ColumnType::Time) if integer(json).is_ok() && !has_unit => {
             Err(format!("the unit of {json} is unknown; {NEEDS_SCHEMA}, or give the column an epochUnit"))
         }
         Some(target) if is_number(target) && json.starts_with('{') => scaled_decimal(json).map(Some),
-        Some(target) if is_number(target) && json != "\"Infinity\"" && is_base64() => {
-            Err(format!("{} may be a decimal in base64, whose scale is unknown; {NEEDS_SCHEMA}", quoted(json)))
-        }
+        Some(target) if is_number(target) && base64().is_some() => Err(format!(
+            "{} may be a decimal in base64, whose scale is unknown; {NEEDS_SCHEMA}",
+            quoted(&json::unquote(json)?)
+        )),
         _ => Ok(None),
     }
 }
