@@ -76,7 +76,7 @@ class Machine:
             "a merge": job("files"),
             "the collection of a log": collection(".log"),
             "the collection of a file": collection(".parquet"),
-            "a move of the marker": lambda sync: sync.path.match("store") or sync.path.match("eddyline.json.*"),
+            "an entry of the journal": lambda sync: sync.path.match("journal") or sync.path.match("journal/*"),
             "a commit of the catalog": lambda sync: sync.path.match("catalog.db-wal"),
         }
 

@@ -100,7 +100,7 @@ def test_a_script_leaves_what_it_leaves_in_postgresql(ours: Connection, theirs: 
         ("CREATE TABLE u (n numeric)", "numeric("),
         ("CREATE TEMPORARY TABLE u (n int)", "temporary"),
         ("CREATE TABLE u AS SELECT 1 / (n - 1) AS n FROM t", "zero"),
-        ("ALTER TABLE t DROP COLUMN n", "dropped"),
+        ("ALTER TABLE t DROP COLUMN n", "1 to 2000 columns"),
         ("ALTER TABLE t ALTER COLUMN n TYPE smallint", "int16"),
         ("INSERT INTO t VALUES (1) ON CONFLICT DO NOTHING", "ON CONFLICT"),
         ("INSERT INTO t VALUES (1), (3000000000)", "range"),

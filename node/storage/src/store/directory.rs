@@ -85,8 +85,11 @@ fn read_ahead(_: &File, _: u64, _: usize) -> bool {
     false
 }
 
+/// The extension of a file that is still being written.
+const PARTIAL: &str = "partial";
+
 fn partial(path: &Path) -> PathBuf {
-    path.with_added_extension("partial")
+    path.with_added_extension(PARTIAL)
 }
 
 fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
@@ -245,7 +248,11 @@ impl Directory {
     }
 
     pub fn has_data(&self) -> Result<bool> {
-        let has_entries = |folder| fs::read_dir(self.path(folder)).map(|mut entries| entries.next().is_some());
+        // A crash during the first start can leave a part of the journal's first entry.
+        let is_whole = |entry: io::Result<fs::DirEntry>| {
+            !entry.is_ok_and(|entry| entry.path().extension().is_some_and(|extension| extension == PARTIAL))
+        };
+        let has_entries = |folder| fs::read_dir(self.path(folder)).map(|mut entries| entries.any(is_whole));
         let found = FOLDERS.into_iter().try_fold(false, |found, folder| Ok(found || has_entries(folder)?));
         found.map_err(|error| Self::failure(&self.root, error))
     }
