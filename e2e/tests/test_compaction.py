@@ -234,14 +234,18 @@ def test_history_leaves_nothing_in_catalog_or_bucket(cluster: Cluster) -> None:
         first.append("dropped", None, numbered(keys))
         second.purge_table("dropped")
 
+    def settled_sizes() -> list[str]:
+        cluster.wait_until_settled()
+        # What clean-up changed waits in the catalog for the journal's next entry, which any PUT writes.
+        first.put_table("t", SPEC)
+        return catalog_sizes(cluster)
+
     make_history(range(10))
-    cluster.wait_until_settled()
-    sizes = catalog_sizes(cluster)
+    sizes = settled_sizes()
     make_history(range(10, 20))
     make_history(range(20, 30))
-    cluster.wait_until_settled()
 
-    assert catalog_sizes(cluster) == sizes
+    assert settled_sizes() == sizes
     assert_bucket_has_only_listed_files(cluster, first)
     # Each log leaves just one object behind: the seal that fences its writer.
     logs = [Path(name).parent for name in cluster.bucket.objects("wos/")]
