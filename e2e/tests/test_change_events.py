@@ -261,7 +261,8 @@ def test_events_without_a_row_are_skipped(client: Client) -> None:
         {"schema": None, "payload": None},
         {"ts_ms": 1},
         {"status": "BEGIN", "id": "571:53195829", "event_count": None},
-        {"schema": {"type": "struct", "fields": []}, "payload": {"status": "END", "id": "571:53195832"}},
+        {"schema": {"type": "struct"}, "payload": {"status": "END", "id": "571:53195832", "event_count": 2}},
+        {"source": {}, "ddl": "DROP TABLE other", "tableChanges": []},
         event("m", 5) | {"message": {"prefix": "note", "content": "aGk="}},
     ]
     for other in others:
@@ -283,6 +284,8 @@ def test_bad_event_fails_the_append_and_says_why(client: Client) -> None:
     new = partial(event, "c", 1, id=1)
     bad: list[tuple[Any, str | None, str]] = [
         ({"id": 1, "a": "flat"}, None, "not flattened"),
+        ({"id": 1, "status": "END"}, None, "not flattened"),
+        ({"id": 1, "ddl": "text"}, None, "not flattened"),
         (event("x", 1, id=1), None, "unknown"),
         (event("d", 1), None, "REPLICA IDENTITY"),
         (event("c", None, id=1), None, "source.lsn"),

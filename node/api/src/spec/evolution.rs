@@ -75,7 +75,8 @@ impl TableSpec {
         }
         for column in new.columns.iter().filter(|column| source(column).is_some() && source(column) != named(column)) {
             if new.columns.iter().any(|other| source(other) == named(column) && named(other) == source(column)) {
-                return refuse(format!("column {:?} cannot swap names with another; go by a third name", column.name));
+                let rule = "one change cannot swap names, or add a column under a name that it frees; make two";
+                return refuse(format!("column {:?} cannot be renamed: {rule}", column.name));
             }
         }
         let kept = |column| named(column).filter(|holder| !renamed.contains(&Some(*holder)));

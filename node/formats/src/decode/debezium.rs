@@ -102,7 +102,9 @@ impl Events {
         let member = |name: &str| event.get(name).map_or("null", |value| value.get());
         let Some(operation) = parse::<Option<String>>(member("op"))? else {
             let is_heartbeat = event.len() == 1 && event.contains_key("ts_ms");
-            let is_marker = ["\"BEGIN\"", "\"END\""].contains(&member("status")) || event.contains_key("ddl");
+            // A flattened row may have a `status` or a `ddl` too, and must not be skipped.
+            let has = |names: [&str; 3]| names.iter().all(|name| event.contains_key(*name));
+            let is_marker = has(["status", "id", "event_count"]) || has(["ddl", "source", "tableChanges"]);
             let fault = "it is not a Debezium event, since it has no op; send events whole, not flattened";
             return if is_heartbeat || is_marker { Ok(Unwrapped::Nothing) } else { Err(fault.into()) };
         };
@@ -133,7 +135,8 @@ impl Events {
         if self.spec.version_column.is_none() {
             return Ok(None);
         }
-        let Source { lsn, snapshot } = parse::<Option<Source>>(source)?.unwrap_or_default();
+        let Source { lsn, snapshot } =
+            parse::<Option<Source>>(source).map_err(|fault| format!("{fault}, in its source"))?.unwrap_or_default();
         match lsn {
             // An incremental snapshot is in step with the changes.
             Some(lsn) if operation != "r" || snapshot == "incremental" => Ok(Some(lsn)),
