@@ -14,7 +14,7 @@ async fn they_show_files_streams_and_queries() {
     server.post("t/streams/s/rows", "k\n7\n3\n5\n").await.unwrap();
     server.change("DELETE FROM t WHERE k = 5").await;
     server.post("t/rows", "k\n1\n").await.unwrap();
-    assert_fails(server.client.query("SELECT * FROM system.nope").await, TableNotFound, "files, queries, streams");
+    assert_fails(server.client.query("SELECT * FROM system.nope").await, TableNotFound, "files, mutations, queries");
 
     let files =
         "SELECT table_name, stored_rows, removed_rows, min_key, max_key, converted_at > '2020-01-01' FROM SYSTEM.Files";
