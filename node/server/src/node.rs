@@ -75,6 +75,8 @@ impl Node {
         let postgres = pg_socket.map(|socket| postgres::serve(socket, service.clone(), tls.clone(), closing.clone()));
         let http = http::serve(socket, http::router(&state), tls, closing.clone());
         let server = tokio::spawn(futures::future::join(http, OptionFuture::from(postgres)).map(drop));
+        let background = Background::start(&service, |_| {});
+        service.finish_upgrade().await;
         tracing::info!(
             url = local_url,
             postgres = pg_address,
@@ -82,7 +84,6 @@ impl Node {
             version = env!("CARGO_PKG_VERSION"),
             "listening"
         );
-        let background = Background::start(&service, |_| {});
         Ok(Self { service, background, location, server, closing, shutdown_delay: network.shutdown_delay })
     }
 

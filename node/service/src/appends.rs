@@ -168,7 +168,8 @@ impl Service {
 
     /// Closes a stream to further appends. Safe to repeat.
     pub async fn finalize(&self, caller: &Caller, table: &str, stream: &str) -> Result<Written<RowCount>> {
-        let written = self.write_without_rows(caller, table, stream, Operation::Finalize).await?;
+        // A commit reads the stream's state from the catalog and not from its log, so a rebuilt catalog must have it.
+        let written = self.journal.durably(self.write_without_rows(caller, table, stream, Operation::Finalize)).await?;
         Ok(written.map(|applied| RowCount { rows: applied.offset }))
     }
 

@@ -259,6 +259,12 @@ impl Service {
         first_error
     }
 
+    /// Waits a while for `encrypt_clear_values`, since the journal lacks those values until then. A background task
+    /// reports a failure, and tries again.
+    pub async fn finish_upgrade(&self) {
+        _ = tokio::time::timeout(std::time::Duration::from_secs(10), self.encrypt_clear_values()).await;
+    }
+
     /// Creates or updates the `_rejected` table of `table`, keeping any columns that a user has added. If `table` is
     /// encrypted, the `_rejected` table gets the same key.
     pub(crate) async fn define_rejected_table(&self, table: &str, table_spec: &TableSpec) -> Result<()> {
