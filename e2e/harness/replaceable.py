@@ -5,7 +5,7 @@ import subprocess
 
 from harness.postgres import Database, Postgres, unprivileged
 from harness.services import program
-from harness.waiting import TIMEOUT_SECONDS
+from harness.waiting import TIMEOUT_SECONDS, wait_until
 
 
 class ReplaceablePostgres(Postgres):
@@ -37,7 +37,16 @@ def name_of(database: Database) -> str:
 
 def roll_back(database: Database, dump: str) -> None:
     """Puts the dump in place of the database's content, in one transaction and without ending any connection."""
-    # If this deadlocks with a node, the node's transaction is the one to fail.
-    database.sql(
-        f"SET deadlock_timeout = '1h'; BEGIN; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{dump}\nCOMMIT"
-    )
+    script = f"SET lock_timeout = '500ms'; BEGIN; DROP SCHEMA public CASCADE; CREATE SCHEMA public;\n{dump}\nCOMMIT"
+
+    # It can deadlock with a node's transaction, and then gives way and tries again.
+    def attempt() -> bool:
+        try:
+            database.sql(script)
+        except AssertionError as error:
+            if "lock timeout" not in str(error) and "deadlock" not in str(error):
+                raise
+            return False
+        return True
+
+    wait_until(attempt, "the dump to be restored")
