@@ -49,11 +49,6 @@ fn is_entry(path: &Path) -> bool {
     path.extension() == Some("entry")
 }
 
-fn next_entry(path: &Path) -> Option<Path> {
-    let (folder, number) = path.as_ref().strip_suffix(".entry")?.rsplit_once('/')?;
-    Some(format!("{folder}/{:020}.entry", number.parse::<u64>().ok()? + 1).into())
-}
-
 impl Bucket {
     pub fn new(sabotage: Option<Sabotage>) -> Arc<Self> {
         Arc::new(Self { objects: InMemory::new(), sabotage, history: Mutex::default() })
@@ -97,9 +92,11 @@ impl Bucket {
 
     async fn delete(&self, path: &Path) -> Result<()> {
         self.history.lock().deleted.insert(path.clone());
-        let seal = next_entry(path).filter(|next| self.history.lock().seals.contains(next));
-        if let (Some(seal), Some(Sabotage::SealsCollected)) = (seal, self.sabotage) {
-            self.objects.delete(&seal).await?;
+        if self.sabotage == Some(Sabotage::SealsCollected) {
+            let seals = self.history.lock().seals.clone();
+            for seal in &seals {
+                self.objects.delete(seal).await?;
+            }
         }
         self.objects.delete(path).await
     }

@@ -43,7 +43,7 @@ const EXTRA_SEEDS: u64 = 200;
 enum Sabotage {
     /// A create-only PUT overwrites an existing object instead of failing, so a takeover cannot fence a log.
     NoFencing,
-    /// The entry that fences a log is garbage-collected along with the entry before it.
+    /// The entry that fences a log is garbage-collected along with the next object.
     SealsCollected,
     /// A conversion retires its fragments a moment after it publishes its files.
     SwapInTwoSteps,
