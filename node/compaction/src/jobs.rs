@@ -73,7 +73,7 @@ struct Guard {
 impl Guard {
     async fn abandon(&mut self, pause: Duration) {
         if let Some(lease) = self.lease.clone() {
-            self.compactor.catalog.clone().keep_abandoning(lease, pause).await;
+            abandon(self.compactor.clone(), lease, pause).await;
         }
         self.lease = None;
     }
@@ -83,9 +83,30 @@ impl Drop for Guard {
     fn drop(&mut self) {
         self.renewing.abort();
         if let Some(lease) = self.lease.take() {
-            tokio::spawn(self.compactor.catalog.clone().keep_abandoning(lease, Duration::ZERO));
+            tokio::spawn(abandon(self.compactor.clone(), lease, Duration::ZERO));
         }
     }
+}
+
+/// Abandons the lease, and has the journal record that in the background. Otherwise a rollback of the catalog could
+/// forget an output that was written after the collector had passed it, which would then stay in the store.
+async fn abandon(Compactor { catalog, journal, .. }: Compactor, lease: Lease, pause: Duration) {
+    const ATTEMPTS: usize = 60;
+    let mut generation = catalog.generation();
+    catalog.clone().keep_abandoning(lease.clone(), pause).await;
+    if lease.outputs.is_empty() {
+        return;
+    }
+    tokio::spawn(async move {
+        for _ in 0..ATTEMPTS {
+            if journal.sync(generation).await.is_ok() {
+                return;
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            generation = catalog.generation();
+            catalog.clone().keep_abandoning(lease.clone(), pause).await;
+        }
+    });
 }
 
 /// How long to wait before retrying a failed job. The pause is longer if a retry is unlikely to help, as when data is
