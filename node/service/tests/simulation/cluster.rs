@@ -28,6 +28,8 @@ pub struct Cluster {
     /// The role and link of each node that should be running, including nodes that have not joined yet.
     lines: Mutex<Vec<(Role, Arc<NodeLink>)>>,
     added_columns: AtomicU64,
+    /// How many runs of `recover` have yet to succeed.
+    pub recoveries: AtomicU64,
 }
 
 /// The table features that one seed uses.
@@ -93,6 +95,7 @@ impl Cluster {
             network: Arc::new(Network { owners_are_silent: injector.pick(0..2) == 0, ..Network::default() }),
             lines: Mutex::default(),
             added_columns: AtomicU64::new(0),
+            recoveries: AtomicU64::new(0),
             injector,
         });
         let founder = cluster.join(Role::CompactionWorker, NodeLink::new(&cluster.injector)).await.unwrap();
@@ -165,6 +168,7 @@ impl Cluster {
             let after = if is_unnoticed { format!("UPDATE journal SET head = {head};") } else { String::new() };
             self.records.roll_back(&after).await;
         } else if self.sabotage.is_none() && self.injector.strikes(Fault::CatalogLost, 0.03) {
+            self.recoveries.fetch_add(1, Relaxed);
             self.records.wipe().await;
             tokio::spawn(self.clone().recover());
         } else if self.injector.pick(0..4) == 0 {
@@ -179,6 +183,7 @@ impl Cluster {
             let catalog = self.records.catalog.through(line.clone());
             let recovering = Journal::recover(self.store(&line), &catalog);
             if let Ok(Ok(())) = tokio::time::timeout(LONGEST_PAUSE, recovering).await {
+                self.recoveries.fetch_sub(1, Relaxed);
                 return;
             }
         }

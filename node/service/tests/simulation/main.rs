@@ -21,6 +21,7 @@ mod records;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cluster::Cluster;
@@ -111,6 +112,9 @@ async fn simulate(cluster: &Arc<Cluster>) -> Result<(), String> {
 }
 
 async fn check_settled(cluster: &Cluster) -> Result<(), String> {
+    if cluster.recoveries.load(Relaxed) > 0 {
+        return Err("the catalog is not recovered".into());
+    }
     if let Some(left) = cluster.records.unfinished().await {
         return Err(format!("the catalog still has {left}"));
     }
