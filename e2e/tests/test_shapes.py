@@ -45,7 +45,7 @@ def node(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Nod
 def client(node: Node) -> Iterator[Client]:
     client = Client(node.url)
     yield client
-    client.call("DELETE", "/v1/tables/t?purge=true")
+    client.purge_table("t")
 
 
 def execute(client: Client, sql: str) -> None:
