@@ -110,6 +110,9 @@ class Api(ABC):
     def commit(self, table: str, streams: Sequence[str]) -> Any:
         return self.call("POST", f"/v1/tables/{table}/commit", {"streams": streams})
 
+    def execute(self, sql: str) -> None:
+        self.call("POST", "/v1/query", {"sql": sql})
+
     def query(self, sql: str) -> list[tuple[Any, ...]]:
         reply = self.call("POST", "/v1/query", {"sql": sql})
         return [tuple(row[column["name"]] for column in reply["columns"]) for row in reply["rows"]]

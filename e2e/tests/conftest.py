@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.cluster import Cluster
+from harness.cluster import PATIENT, STILL, Cluster, command_line
 from harness.commands import Commands
 from harness.minio import Minio
 from harness.node import Node
@@ -49,6 +49,15 @@ def cluster(
         if "EDDYLINE_E2E_PGBOUNCER" in os.environ:
             empty.url_of = request.getfixturevalue("pgbouncer").url_of
         yield empty
+
+
+@pytest.fixture(scope="module")
+def quiet_node(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
+    """An embedded node that runs no background job."""
+    flags = ("--role", "stream-server", *command_line(STILL | PATIENT))
+    with Node(binary, tmp_path_factory.mktemp("quiet"), *flags) as started:
+        yield started
+        assert "panicked" not in started.log()
 
 
 @pytest.fixture

@@ -344,6 +344,17 @@ def test_truncate_removes_the_rows_before_it(client: Client, versioned: bool, st
     assert ids(client) == []
 
 
+@pytest.mark.parametrize(("fields", "named"), [(["id", "a", "price"], "price"), (["a"], "id")])
+def test_truncate_of_another_table_is_refused(client: Client, fields: list[str], named: str) -> None:
+    client.put_table("t", mirror())
+    send(client, event("c", 10, id=1))
+
+    error = refusal(lambda: send(client, with_schema(event("t", 20), **{name: {"type": "string"} for name in fields})))
+
+    assert "another table's" in str(error) and named in str(error)
+    assert ids(client) == [1]
+
+
 def test_repeated_truncate_spares_later_versions(client: Client) -> None:
     client.put_table("t", mirror())
     for change in (event("c", 10, id=1), event("t", 20), event("c", 30, id=2), event("t", 20)):

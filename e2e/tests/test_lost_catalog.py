@@ -163,6 +163,22 @@ def test_rolled_back_catalog_answers_nothing_until_it_is_mended(cluster: Cluster
     assert_quiet_tables_changed(RetryingClient(cluster.urls))
 
 
+def test_finalize_outlasts_a_rollback(cluster: Cluster) -> None:
+    cluster.flags = STILL | PATIENT
+    cluster.add_server()
+    api = RetryingClient(cluster.urls)
+    api.put_table("t", SPEC)
+    api.put_stream("t", "s", "pending")
+    append_five(api, 0, "first")
+    dump = cluster.catalog.dump()
+    api.finalize("t", "s")
+
+    roll_back(cluster.catalog, dump)
+
+    assert api.commit("t", ["s"]) == {"rows": 5}
+    assert_holds(api, range(5))
+
+
 def test_embedded_node_is_recovered_after_its_catalog_is_deleted(node: Node, eddyline: Commands) -> None:
     samples.fill(Client(node.url))
     node.kill()

@@ -4,14 +4,13 @@ import json
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import permutations
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pytest
 
 from harness.client import Client, refusal
-from harness.cluster import PATIENT, STILL, Cluster, command_line
+from harness.cluster import Cluster
 from harness.commands import Commands
 from harness.distributed import ROW_GROUP_ROWS, append_arrow, distributed_over, start_three_servers
 from harness.exchange import Request
@@ -42,24 +41,11 @@ HISTORIES: list[tuple[list[Row], tuple[Any, ...] | None]] = [
 ]
 
 
-@pytest.fixture(scope="module")
-def node(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
-    """A node that runs no background job."""
-    flags = ("--role", "stream-server", *command_line(STILL | PATIENT))
-    with Node(binary, tmp_path_factory.mktemp("patches"), *flags) as started:
-        yield started
-        assert "panicked" not in started.log()
-
-
 @pytest.fixture
-def client(node: Node) -> Iterator[Client]:
-    client = Client(node.url)
+def client(quiet_node: Node) -> Iterator[Client]:
+    client = Client(quiet_node.url)
     yield client
     client.purge_table("t")
-
-
-def execute(client: Client, sql: str) -> None:
-    client.call("POST", "/v1/query", {"sql": sql})
 
 
 def settle(client: Client) -> None:
@@ -95,11 +81,11 @@ def test_every_order_of_arrival_ends_in_the_same_row(client: Client, place: str)
         elif place == "merged":
             client.optimize("t")
         elif place == "unsettled files":
-            execute(client, "TRUNCATE t")
+            client.execute("TRUNCATE t")
     if place == "unsettled files":
         # A job would settle new files at once. Those that an undo brings back stay unsettled on this node.
         for mutation in sorted(client.column("SELECT id FROM system.mutations"), key=int, reverse=True):
-            execute(client, f"UNDO MUTATION '{mutation}'")
+            client.execute(f"UNDO MUTATION '{mutation}'")
         assert set(client.column("SELECT settled FROM system.files")) == {False}
 
     expected = [(k, 4, *end) for k, (_, end) in enumerate(orders) if end is not None]
@@ -248,7 +234,7 @@ def test_patch_follows_its_columns_through_a_change_of_shape(client: Client) -> 
     client.put_table("t", SPEC)
     client.append("t", None, [patch(k=1, n=5, a="a5", b="b5")])
     for change in ("RENAME COLUMN a TO z", "DROP COLUMN b", "ADD COLUMN b text"):
-        execute(client, f"ALTER TABLE t {change}")
+        client.execute(f"ALTER TABLE t {change}")
     client.append("t", None, [patch(k=1, n=4, z="z4", b="b4")])
 
     for stage in at_each_stage(client):

@@ -11,7 +11,6 @@ import pyarrow.parquet
 import pytest
 
 from harness.client import Client, refusal
-from harness.cluster import PATIENT, STILL, command_line
 from harness.commands import Commands
 from harness.node import Node
 
@@ -32,24 +31,11 @@ RESHAPED = {
 }
 
 
-@pytest.fixture(scope="module")
-def node(binary: Path, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Node]:
-    """A node that runs no background job."""
-    flags = ("--role", "stream-server", *command_line(STILL | PATIENT))
-    with Node(binary, tmp_path_factory.mktemp("shapes"), *flags) as started:
-        yield started
-        assert "panicked" not in started.log()
-
-
 @pytest.fixture
-def client(node: Node) -> Iterator[Client]:
-    client = Client(node.url)
+def client(quiet_node: Node) -> Iterator[Client]:
+    client = Client(quiet_node.url)
     yield client
     client.purge_table("t")
-
-
-def execute(client: Client, sql: str) -> None:
-    client.call("POST", "/v1/query", {"sql": sql})
 
 
 def patch(client: Client, change: object) -> Any:
@@ -72,13 +58,13 @@ def content(client: Client) -> Any:
     return client.call("POST", "/v1/query", {"sql": "SELECT * FROM t ORDER BY 1"})["rows"]
 
 
-def files(client: Client, node: Node) -> dict[Path, bytes]:
-    paths = [node.data_dir / "store" / path for path in client.column("SELECT path FROM system.files")]
+def files(client: Client, quiet_node: Node) -> dict[Path, bytes]:
+    paths = [quiet_node.data_dir / "store" / path for path in client.column("SELECT path FROM system.files")]
     return {path: path.read_bytes() for path in paths}
 
 
 @pytest.mark.parametrize("way", ["sql", "put", "patch", "apply"])
-def test_rename_and_drop_rewrite_nothing(client: Client, node: Node, eddyline: Commands, way: str) -> None:
+def test_rename_and_drop_rewrite_nothing(client: Client, quiet_node: Node, eddyline: Commands, way: str) -> None:
     def reshape() -> None:
         if way == "put":
             client.put_table("t", RESHAPED)
@@ -89,10 +75,10 @@ def test_rename_and_drop_rewrite_nothing(client: Client, node: Node, eddyline: C
             eddyline.succeed("apply", "--url", client.url, "-f", "-", stdin=json.dumps(manifest).encode())
 
     create(client)
-    stored = files(client, node)
+    stored = files(client, quiet_node)
     if way == "sql":
         for change in ("RENAME COLUMN k TO id", "RENAME a TO name", "DROP COLUMN b", "DROP IF EXISTS b"):
-            execute(client, f"ALTER TABLE t {change}")
+            client.execute(f"ALTER TABLE t {change}")
     else:
         reshape()
         version = client.status("t")["schemaVersion"]
@@ -100,7 +86,7 @@ def test_rename_and_drop_rewrite_nothing(client: Client, node: Node, eddyline: C
         assert client.status("t")["schemaVersion"] == version
 
     assert content(client) == [{"id": 1, "name": "a1"}, {"id": 2, "name": "a2"}]
-    assert files(client, node) == stored
+    assert files(client, quiet_node) == stored
     assert client.table("t")["spec"] == {"columns": [column("id", "int64"), column("name")], "primaryKey": ["id"]}
     for gone in ("k", "a", "b"):
         assert refusal(partial(client.query, f"SELECT {gone} FROM t")).code == "invalid_query"
@@ -140,7 +126,7 @@ def test_options_and_indexes_follow_a_renamed_column(client: Client) -> None:
     client.optimize("t")
 
     for before, after in zip(old, new, strict=True):
-        execute(client, f"ALTER TABLE t RENAME COLUMN {before} TO {after}")
+        client.execute(f"ALTER TABLE t RENAME COLUMN {before} TO {after}")
 
     assert client.table("t")["spec"] == spec(*new)
     client.append("t", None, [{"k2": 1, "n2": 4, "body2": "too old"}])
@@ -180,24 +166,24 @@ def test_change_that_would_lose_or_confuse_values_is_refused(client: Client) -> 
         ("RENAME COLUMN a TO B", "already"),
         ("RENAME COLUMN a TO _change_type", "reserved"),
     ):
-        assert word in refusal(partial(execute, client, f"ALTER TABLE t {sql}")).message, sql
+        assert word in refusal(partial(client.execute, f"ALTER TABLE t {sql}")).message, sql
     assert (client.table("t")["spec"], content(client)) == before
 
 
 def test_view_holds_the_columns_that_it_names(client: Client) -> None:
     create(client)
-    execute(client, "CREATE VIEW named AS SELECT k FROM t WHERE a = 'a1'")
+    client.execute("CREATE VIEW named AS SELECT k FROM t WHERE a = 'a1'")
     for change in (
-        lambda: execute(client, "ALTER TABLE t DROP COLUMN a"),
-        lambda: execute(client, "ALTER TABLE t RENAME COLUMN k TO id"),
+        lambda: client.execute("ALTER TABLE t DROP COLUMN a"),
+        lambda: client.execute("ALTER TABLE t RENAME COLUMN k TO id"),
         lambda: client.put_table("t", RESHAPED),
     ):
         assert 'the view "named"' in refusal(change).message
 
-    execute(client, "ALTER TABLE t DROP COLUMN b")
+    client.execute("ALTER TABLE t DROP COLUMN b")
     assert client.column("SELECT k FROM named") == [1]
-    execute(client, "DROP VIEW named")
-    execute(client, "ALTER TABLE t DROP COLUMN a")
+    client.execute("DROP VIEW named")
+    client.execute("ALTER TABLE t DROP COLUMN a")
     assert content(client) == [{"k": 1}, {"k": 2}]
 
 
@@ -243,7 +229,7 @@ def test_dropped_values_never_show_in_a_new_column_of_that_name(
             assert client.query("SELECT count(b), min(b) FROM t") == [(len(present), min(present, default=None))]
 
     assert_b_is({1: "b1", 2: "b2"})
-    execute(client, "ALTER TABLE t DROP COLUMN b")
+    client.execute("ALTER TABLE t DROP COLUMN b")
     patch(client, {"columns": [K, A, column("b", default=default)], "indexes": [{"column": "b", "type": "bloom"}]})
 
     assert_b_is({1: default, 2: default})
@@ -300,11 +286,11 @@ def field_ids(fields: Iterable[pa.Field], prefix: str = "") -> dict[str, int]:
     return ids
 
 
-def test_field_ids_are_in_range_and_outlast_a_change_of_shape(client: Client, node: Node) -> None:
+def test_field_ids_are_in_range_and_outlast_a_change_of_shape(client: Client, quiet_node: Node) -> None:
     def ids_after_writing(row: dict[str, Any]) -> dict[str, int]:
         client.append("t", None, [row])
         client.optimize("t")
-        (path,) = files(client, node)
+        (path,) = files(client, quiet_node)
         ids = field_ids(pyarrow.parquet.read_schema(path))
         assert len(set(ids.values())) == len(ids)
         assert all(0 < number <= MAX_FIELD_ID for number in ids.values()), ids
@@ -317,7 +303,7 @@ def test_field_ids_are_in_range_and_outlast_a_change_of_shape(client: Client, no
 
     places = column("places", "list<struct<w int64, x int64>>", renamedFrom="points")
     patch(client, RESHAPED | {"columns": [*RESHAPED["columns"], places, doc]})
-    execute(client, "ALTER TABLE t ADD COLUMN b text")
+    client.execute("ALTER TABLE t ADD COLUMN b text")
     after = ids_after_writing({"id": 1})
 
     assert [after[name] for name in ("id", "name", "places", "doc", "b")] == [1, 2, 4, 5, 6]

@@ -85,10 +85,6 @@ def purge(client: Client) -> None:
     client.call("DELETE", "/v1/tables/t?purge=true")
 
 
-def execute(client: Client, sql: str) -> None:
-    client.call("POST", "/v1/query", {"sql": sql})
-
-
 def mutations(client: Client) -> list[str]:
     return sorted(client.column("SELECT id FROM system.mutations"), key=int)
 
@@ -96,7 +92,7 @@ def mutations(client: Client) -> list[str]:
 def mutate(client: Client, sql: str) -> str:
     """Runs the statement, and returns the id of its mutation."""
     earlier = mutations(client)
-    execute(client, sql)
+    client.execute(sql)
     (new,) = set(mutations(client)) - set(earlier)
     return new
 
@@ -186,6 +182,38 @@ def test_later_upsert_and_delete_win_over_rows_that_come_back(client: Client, sq
     client.verify("t")
 
 
+def test_truncate_and_its_undo_count_each_key_once(client: Client) -> None:
+    create(client, KEYED)
+    client.optimize("t")
+    for _ in range(2):
+        append(client, range(5, 15))
+    client.append("t", None, [{"k": k, "_change_type": "delete"} for k in (0, 14, 99)])
+    left = content(client)
+    assert len(left) == 13
+
+    mistake = mutate(client, TRUNCATE)
+
+    assert client.column("SELECT rows FROM system.mutations") == [13]
+    assert undo(client, mistake) == 13
+    assert content(client) == left
+
+
+@pytest.mark.parametrize("is_converted", [False, True], ids=["in the log", "in a file"])
+def test_version_that_lost_to_a_tombstone_stays_lost(client: Client, is_converted: bool) -> None:
+    client.put_table("t", KEYED | {"versionColumn": "at"})
+    client.put_stream("t", "s")
+    client.append("t", "s", [{"k": 1, "v": "deleted", "at": "2026-03-01"}])
+    mistake = mutate(client, DELETE)
+    client.append("t", "s", [{"k": 1, "v": "sent again", "at": "2026-03-01"}])
+    if is_converted:
+        convert(client)
+
+    undo(client, mistake)
+
+    assert content(client) == [(1, "deleted")]
+    client.verify("t")
+
+
 @plain_and_keyed
 def test_later_statement_on_other_rows_stays_and_misses_those_that_come_back(
     client: Client, spec: dict[str, Any]
@@ -259,9 +287,9 @@ def test_undo_is_refused_once_a_patch_has_built_on_its_rows(client: Client, sql:
 def test_window_of_zero_turns_undo_off(client: Client) -> None:
     create(client, PLAIN | {"undoWindow": "0s"})
     for sql in (UPDATE, DELETE, TRUNCATE, DROP_COLUMN, retain("1d"), "DROP TABLE t"):
-        execute(client, sql)
+        client.execute(sql)
         assert mutations(client) == [], sql
-    assert refusal(lambda: execute(client, "UNDROP TABLE t")).code == "table_not_found"
+    assert refusal(lambda: client.execute("UNDROP TABLE t")).code == "table_not_found"
 
 
 def test_window_fits_within_erasure_and_tombstone_retention(client: Client) -> None:
@@ -269,7 +297,7 @@ def test_window_fits_within_erasure_and_tombstone_retention(client: Client) -> N
     assert error.code == "invalid_request" and "half of eraseWithin" in error.message
 
     create(client, KEYED | {"undoWindow": "3d"})
-    execute(client, DELETE)
+    client.execute(DELETE)
     for options, hours in (({"undoWindow": "3d"}, 72), ({"eraseWithin": "10h"}, 5), ({"tombstoneRetention": "2h"}, 2)):
         client.put_table("t", KEYED | options)
         ((finished, until),) = client.query("SELECT finished_at, undo_until FROM system.mutations")
@@ -294,7 +322,7 @@ def test_undrop_brings_back_rows_streams_and_offsets(client: Client, spec: dict[
     assert refusal(lambda: append(client, [12], "committed", 1)).code == "table_not_found"
     assert (client.query(streams), client.query("SELECT name FROM system.tables")) == ([], [])
     assert "UNDROP it first" in why_not(client, mistake)
-    execute(client, "UNDROP TABLE t")
+    client.execute("UNDROP TABLE t")
 
     assert (client.table("t")["spec"], client.query(streams), content(client)) == before
     assert refusal(lambda: append(client, [10], "committed", 0)).details["expectedOffset"] == 1
@@ -313,9 +341,9 @@ def test_undrop_needs_the_name_and_takes_the_last_table_that_had_it(client: Clie
     client.put_table("t", PLAIN)
     append(client, [77])
 
-    assert "already" in refusal(lambda: execute(client, "UNDROP TABLE t")).message
+    assert "already" in refusal(lambda: client.execute("UNDROP TABLE t")).message
     client.drop_table("t")
-    execute(client, "UNDROP TABLE t")
+    client.execute("UNDROP TABLE t")
     assert content(client) == numbered([77])
 
     # A purge takes only the live table.
@@ -327,7 +355,7 @@ def test_undrop_needs_the_name_and_takes_the_last_table_that_had_it(client: Clie
 def test_view_that_was_dropped_with_its_table_stays_dropped(client: Client) -> None:
     create(client)
     for sql in ("CREATE VIEW keys AS SELECT k FROM t", "DROP TABLE t CASCADE", "UNDROP TABLE t"):
-        execute(client, sql)
+        client.execute(sql)
     assert client.count("t") == 10
     assert refusal(lambda: client.count("keys")).code == "table_not_found"
 
@@ -335,14 +363,14 @@ def test_view_that_was_dropped_with_its_table_stays_dropped(client: Client) -> N
 @pytest.mark.parametrize("is_dropped", [False, True], ids=["live", "dropped"])
 def test_purged_table_cannot_be_brought_back(client: Client, is_dropped: bool) -> None:
     create(client)
-    execute(client, DELETE)
+    client.execute(DELETE)
     if is_dropped:
         client.drop_table("t")
 
     purge(client)
 
     assert mutations(client) == []
-    assert refusal(lambda: execute(client, "UNDROP TABLE t")).code == "table_not_found"
+    assert refusal(lambda: client.execute("UNDROP TABLE t")).code == "table_not_found"
     assert refusal(lambda: purge(client)).code == "table_not_found"
 
 
@@ -367,7 +395,7 @@ def test_dropped_column_comes_back_after_a_merge(eager: Client, spec: dict[str, 
 def test_dropped_column_comes_back_in_rows_that_were_changed_meanwhile(client: Client, spec: dict[str, Any]) -> None:
     create(client, spec)
     mistake = mutate(client, DROP_COLUMN)
-    execute(client, "UPDATE t SET at = '2026-03-01' WHERE k > 7")
+    client.execute("UPDATE t SET at = '2026-03-01' WHERE k > 7")
     deletion = mutate(client, DELETE)
 
     undo(client, mistake)
@@ -380,11 +408,11 @@ def test_dropped_column_comes_back_in_rows_that_were_changed_meanwhile(client: C
 def test_dropped_column_needs_its_name_back(client: Client) -> None:
     create(client)
     mistake = mutate(client, DROP_COLUMN)
-    execute(client, "ALTER TABLE t ADD COLUMN v bigint DEFAULT 5")
+    client.execute("ALTER TABLE t ADD COLUMN v bigint DEFAULT 5")
 
     assert 'new column "v"' in why_not(client, mistake)
 
-    execute(client, "ALTER TABLE t RENAME COLUMN v TO w")
+    client.execute("ALTER TABLE t RENAME COLUMN v TO w")
     undo(client, mistake)
     assert client.query("SELECT k, v, w FROM t ORDER BY k") == [(k, v, 5) for k, v in numbered(range(10))]
 
@@ -447,7 +475,7 @@ def places_with_secret(node: Node) -> set[str]:
 def test_removed_value_leaves_the_store_when_undo_ends(eager: Client, eager_node: Node, sql: str, end: str) -> None:
     eager.put_table("t", PLAIN)
     eager.append("t", None, [{"k": 0, "v": SECRET}])
-    execute(eager, TRUNCATE)
+    eager.execute(TRUNCATE)
     eager.append("t", None, [{"k": 0, "v": SECRET}, {"k": 1, "v": "row 1"}])
     convert(eager)
     mistake = mutate(eager, sql)
@@ -475,7 +503,7 @@ def test_dropped_table_leaves_the_store_when_undo_ends(eager: Client, eager_node
         purge(eager)
 
     wait_until(lambda: not places_with_secret(eager_node), "the table to be erased")
-    assert refusal(lambda: execute(eager, "UNDROP TABLE t")).code == "table_not_found"
+    assert refusal(lambda: eager.execute("UNDROP TABLE t")).code == "table_not_found"
 
 
 def test_undo_costs_only_the_removed_rows(client: Client, still_node: Node) -> None:
@@ -485,7 +513,7 @@ def test_undo_costs_only_the_removed_rows(client: Client, still_node: Node) -> N
 
     def rows_written_by(sql: str) -> int:
         earlier = stored_paths(still_node)
-        execute(client, sql)
+        client.execute(sql)
         written = [path for path in stored_paths(still_node) - earlier if path.suffix == ".parquet"]
         return sum(pyarrow.parquet.read_metadata(path).num_rows for path in written)
 
@@ -516,9 +544,9 @@ def test_undo_needs_the_rights_that_the_mistake_needed(client: Client) -> None:
     drop = mutate(client, "DROP TABLE t")
     assert refusal(lambda: undo(callers["write"], drop)).code == "forbidden"
     for name in ("write", "stranger"):
-        assert refusal(partial(execute, callers[name], "UNDROP TABLE t")).code == "forbidden"
+        assert refusal(partial(callers[name].execute, "UNDROP TABLE t")).code == "forbidden"
         assert refusal(partial(purge, callers[name])).code == "forbidden"
-    execute(client, "UNDROP TABLE t")
+    client.execute("UNDROP TABLE t")
     assert content(client) == numbered(range(10))
 
 

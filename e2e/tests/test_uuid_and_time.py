@@ -47,6 +47,7 @@ QUERIES = [
     "SELECT k FROM known WHERE u = s::uuid ORDER BY k",
     "SELECT k FROM known WHERE u IN (SELECT s::uuid FROM known) ORDER BY k",
     "SELECT a.k, b.u FROM known a JOIN known b ON a.u = b.u AND a.k < b.k",
+    "SELECT CASE WHEN k < 0 THEN gen_random_uuid() END, gen_random_uuid() = u FROM known ORDER BY k",
     "SELECT u::text, s::uuid, us::text[], t::text, length(u::text) FROM known ORDER BY k",
     f"SELECT '{MIDDLE.upper()}'::uuid, UUID '{LOW}', NULL::uuid, ARRAY['{HIGH.upper()}']::uuid[]",
     f"SELECT coalesce(u, '{LOW.upper()}'), nullif(u, '{MIDDLE.upper()}') FROM known ORDER BY k",

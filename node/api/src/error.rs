@@ -190,7 +190,7 @@ impl Error {
     }
 
     pub fn damaged(object: impl Display, fault: impl Display) -> Self {
-        Self::new(ErrorCode::DataDamaged, format!("{object} is damaged: {fault}; restore it from a backup"))
+        Self::new(ErrorCode::DataDamaged, format!("{object} is damaged: {fault}; use an intact backup"))
     }
 
     pub fn too_large(what: impl Display, limit: u64, advice: &str) -> Self {

@@ -38,6 +38,9 @@ impl Service {
             let fault = format!("the table {:?} was dropped; UNDROP it first", table.name);
             return Err(Error::sql(sqlstate::OBJECT_IN_USE, fault));
         } else if !mutation.kind.changes_spec() {
+            if mutation.kind == MutationKind::Delete && !table.definition.spec.primary_key.is_empty() {
+                self.seal_logs(&table).await?;
+            }
             return self.compactor.undo(&table, mutation, None).await;
         }
         let table = self.storage.keys.decrypted(table).await?;

@@ -182,8 +182,11 @@ impl TableSpec {
     ) -> Result<(), String> {
         let mut seen = HashSet::new();
         for name in names {
-            let position =
-                self.position(name).ok_or_else(|| format!("{option} names {name:?}, which is not a column"))?;
+            let is_dropped = self.drop_columns.iter().any(|dropped| fold_case(dropped) == fold_case(name));
+            let position = self.position(name).ok_or_else(|| match is_dropped {
+                true => format!("column {name:?} cannot be dropped, because {option} names it"),
+                false => format!("{option} names {name:?}, which is not a column"),
+            })?;
             let column_type = &self.columns[position].column_type;
             if !suits(column_type) {
                 return Err(format!("{option} {rule}, and {name:?} is {column_type}"));

@@ -3,6 +3,7 @@
 //! While a change can be undone, the rows that it removed are *saved* in hidden files.
 
 mod begin;
+mod count;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -176,8 +177,8 @@ impl Mutation {
             return Ok(outcome);
         };
         let removed = Vec::from_iter(edits.iter().map(|it| (&it.file, &it.deleted | &it.replaced | &it.dropped)));
-        let rows = removed.iter().map(|(file, rows)| rows.difference_len(&file.mask.tombstones)).sum();
         if removed.iter().any(|(_, rows)| !rows.is_empty()) {
+            let rows = count::visible_rows(&self.job, kind, &removed).await?;
             self.save(None, removed, describe, &mut outcome).await?;
             let record = eddyline_catalog::Mutation::new(layout.table, kind, author, rows);
             outcome.mutation = Some((record.encrypted(layout.text_key().as_ref())?, state.table.clone()));

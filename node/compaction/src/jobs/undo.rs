@@ -29,6 +29,10 @@ impl Compactor {
         mutation: &Mutation,
         definition: Option<TableDefinition>,
     ) -> Result<Option<u64>> {
+        if mutation.kind == MutationKind::Delete && !table.definition.spec.primary_key.is_empty() {
+            // A version that lost to one of the tombstones must stay lost, whether or not a job has seen it yet.
+            self.convert_and_settle(table).await?;
+        }
         let (job, mutation) = (self.lock_table(table).await?, mutation.clone());
         let definition = definition.map(|definition| (table.clone(), definition));
         let undoing = async move {
@@ -37,9 +41,23 @@ impl Compactor {
             let (rows, is_settled) = (saved.iter().map(File::live_rows).sum(), job.layout.primary_key.is_none());
             output.undone = Some(Undone { mutation: mutation.id, rows, is_settled, definition });
             let verdict = job.finish(Ok(output)).await?;
-            Ok((verdict == Verdict::Applied).then(|| saved.iter().map(File::visible_rows).sum()))
+            let shown = match mutation.kind.changes_spec() {
+                true => saved.iter().map(File::visible_rows).sum(),
+                false => mutation.rows,
+            };
+            Ok((verdict == Verdict::Applied).then_some(shown))
         };
         on_dedicated_thread(self.memory.track_job()?.run(undoing)).await?
+    }
+
+    /// Runs in a task of its own, so that a client that disconnects does not cancel a job halfway.
+    async fn convert_and_settle(&self, table: &Table) -> Result<()> {
+        let (compactor, table) = (self.clone(), table.clone());
+        let settling = async move {
+            compactor.convert_all(&table).await?;
+            compactor.settle_all(&table).await
+        };
+        tokio::spawn(settling).await?
     }
 }
 

@@ -7,7 +7,7 @@ mod values;
 
 use std::collections::HashMap;
 
-use eddyline_api::{CHANGE_TYPE, TableSpec, UnknownFields};
+use eddyline_api::{CHANGE_TYPE, TableSpec, UnknownFields, fold_case};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use values::Schema;
@@ -113,6 +113,7 @@ impl Events {
             "d" => (Some("delete"), member("before")),
             "m" => return Ok(Unwrapped::Nothing),
             "t" => {
+                self.check_schema_fits(builder)?;
                 let version = self.version(&operation, member("source"))?;
                 self.truncation = Some(Truncation { version, rows_before: builder.good_rows() });
                 return Ok(Unwrapped::Nothing);
@@ -128,6 +129,20 @@ impl Events {
             builder.field(CHANGE_TYPE, Value::Text(change));
         }
         Ok(Unwrapped::Row)
+    }
+
+    /// A truncate has no row to show that it is another table's, so its schema is held to the rules for a row.
+    fn check_schema_fits(&self, builder: &RowBuilder) -> Result<(), String> {
+        let fields = Vec::from_iter(self.schema.1.field_names());
+        let takes_all = self.spec.input.unknown_fields != UnknownFields::Error;
+        let unknown = fields.iter().copied().find(|name| !takes_all && builder.column(name).is_none());
+        let is_there = |key: &str| fields.is_empty() || fields.iter().any(|name| fold_case(name) == fold_case(key));
+        match unknown.or(self.spec.primary_key.iter().map(String::as_str).find(|key| !is_there(key))) {
+            Some(name) => {
+                Err(format!("the truncate seems to be another table's: only one has the column {}", quoted(name)))
+            }
+            None => Ok(()),
+        }
     }
 
     /// `None` if the table has no version column.

@@ -27,7 +27,7 @@ use super::coercion::unify;
 use super::comparison::compare;
 use super::construct::case_when;
 use super::construct::coalesce;
-use super::types::{Type, Typed};
+use super::types::{Kind, Type, Typed};
 use super::{Analyzer, unsupported};
 use crate::functions::cast::Cast;
 use crate::functions::value::EXTREME;
@@ -152,6 +152,7 @@ impl Analyzer<'_> {
             ) => {
                 return no_such_function(name, arguments);
             }
+            ("uuid" | "gen_random_uuid", []) => self.builtin("uuid", Vec::new())?.with(Kind::Uuid),
             ("input_file_name" | "file_row_index", _) => return unsupported(name),
             _ => return Ok(None),
         }))

@@ -39,6 +39,10 @@ impl Schema {
     pub fn field(&self, name: &str) -> Option<&Self> {
         self.fields.iter().find(|schema| schema.field == name)
     }
+
+    pub fn field_names(&self) -> impl Iterator<Item = &str> {
+        self.fields.iter().map(|schema| schema.field.as_str())
+    }
 }
 
 pub fn is_unavailable(json: &str) -> bool {
