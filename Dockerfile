@@ -1,3 +1,6 @@
+# The same Debian release as the build's, with its C library and CA certificates, and no shell.
+ARG BASE=gcr.io/distroless/cc-debian12:nonroot
+
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
@@ -8,8 +11,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     && install -D --strip --target-directory /out target/release/eddyline target/release/eddyline-operator \
     && mkdir /data
 
-# The same Debian release as above, with its C library and CA certificates, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM $BASE
 LABEL org.opencontainers.image.title="Eddyline" \
       org.opencontainers.image.description="A streaming table store, and its Kubernetes operator" \
       org.opencontainers.image.licenses="Apache-2.0"
@@ -18,6 +20,6 @@ COPY --from=build --chown=65532:65532 /data /data
 COPY LICENSE /usr/share/doc/eddyline/
 USER 65532:65532
 WORKDIR /data
-EXPOSE 8740 8741
+EXPOSE 5432 8740 8741
 ENTRYPOINT ["eddyline"]
 CMD ["--help"]

@@ -15,6 +15,21 @@ cluster:
   # Passed through; see `kubectl explain eddylinecluster.spec`. Empty gives one pod on a volume.
   spec: {}
 
+# An Ingress to the routes under /v1 of the chart's cluster.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  # The Secret with the host's certificate. Without it, tokens travel in clear.
+  tlsSecretName: ""
+  annotations: {}
+
+# A NetworkPolicy that admits to the chart's cluster only its own pods, the operator and `clients`.
+networkPolicy:
+  enabled: false
+  # As in a NetworkPolicy's `from`. Add Prometheus and any ingress controller. The default is the release's namespace.
+  clients: [{podSelector: {}}]
+
 crds:
   # Run a Job that brings the CRDs up to date before each install and upgrade.
   upgrade: true

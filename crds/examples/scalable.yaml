@@ -12,9 +12,15 @@ spec:
   tokens:
     - {name: shipper, rights: append, tables: [app_logs]}
   streamServers: {minReplicas: 2, maxReplicas: 10, throughputPerReplica: 50Mi}
+  queryServers: {minReplicas: 0, maxReplicas: 10}
   compactionWorkers: {minReplicas: 0, maxReplicas: 8, backlogPerReplica: 1Gi}
   resources:
     requests: {cpu: "1", memory: 4Gi}
     limits: {memory: 4Gi}
+  backup:
+    schedule: "0 3 * * *"
+    url: s3://my-backups/logs
+    secretRef: {name: s3}
+  settingsRollout: {strategy: Canary, duration: 5m, maxSlowdown: 1.5}
   settings:
     query_plan_max_limit_for_lazy_materialization: 1000

@@ -1,11 +1,24 @@
 //! The spec of an EddylineCluster.
 
+mod backups;
+mod pods;
+mod roles;
+mod rollout;
+
 use std::collections::BTreeMap;
 
-use eddyline_api::{Period, Rights, SettingOverrides, Size};
+pub use backups::{Backup, RestoreFrom};
+use eddyline_api::{Rights, SettingOverrides, Size};
+pub use pods::{PodTemplate, Service};
+pub use roles::{CompactionWorkers, QueryServers, Scaling, StreamServers};
+pub use rollout::{SettingsRollout, Strategy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use crate::rules::more_than_zero;
+
+const BUCKET_URL: &str = r"^(s3|gs|az)://[^/]+";
 
 /// A value in one of Kubernetes' own formats, such as a toleration. The operator copies it into the pod spec unchanged.
 pub type Opaque = Map<String, Value>;
@@ -18,6 +31,8 @@ pub type Opaque = Map<String, Value>;
     {"rule": "!has(self.catalog) || has(self.store)", "message": "a catalog needs a store"},
     {"rule": "has(self.catalog) == has(oldSelf.catalog) && has(self.store) == has(oldSelf.store)",
      "message": "catalog and store cannot be added or removed, since the data would stay behind; make another cluster"},
+    {"rule": "!has(self.queryServers) || has(self.catalog)", "message": "queryServers need a catalog"},
+    {"rule": "!has(self.restoreFrom) || has(oldSelf.restoreFrom)", "message": "restoreFrom works only on a new cluster; make another"},
 ]))]
 pub struct ClusterSpec {
     /// The container image of the cluster's pods. Defaults to the operator's own image.
@@ -44,6 +59,14 @@ pub struct ClusterSpec {
     pub resources: Option<Opaque>,
     /// The rules for which Kubernetes nodes the pods run on, and with what priority.
     pub scheduling: Scheduling,
+    /// Labels, annotations, a security context, volumes and sidecars for all of the cluster's pods.
+    pub pod_template: PodTemplate,
+    /// The size limit of each pod's local disk space, which holds the spill files of queries and the cache of the
+    /// bucket's files. Defaults to `40Gi`.
+    #[schemars(extend("x-kubernetes-validations" = more_than_zero()))]
+    pub scratch_size: Option<Size>,
+    /// Options for the Service that has the cluster's name.
+    pub service: Service,
     /// The cluster's TLS certificate. If this is set, the pods use HTTPS, both with clients and with each other.
     pub tls: Option<Tls>,
     /// The source of the keys for encrypted tables.
@@ -55,11 +78,21 @@ pub struct ClusterSpec {
     /// The scaling and resources of the stream servers, the pods that handle appends and queries. A cluster without
     /// `catalog` always has exactly one.
     pub stream_servers: StreamServers,
+    /// If this is set, the cluster has query servers, which take no streams. They are behind the Service
+    /// `{cluster}-query`, and also run the tasks of all large queries. Requires `catalog`.
+    pub query_servers: Option<QueryServers>,
     /// The scaling and resources of the compaction workers, the pods that convert appended rows to Parquet files and
     /// merge those files. A cluster without `catalog` has no workers: its single pod does this work too.
     pub compaction_workers: CompactionWorkers,
     /// The query settings for the whole cluster. Changes take effect without restarting any pod.
     pub settings: SettingOverrides,
+    /// How changes of `settings` reach the queries.
+    pub settings_rollout: SettingsRollout,
+    /// Scheduled backups to a bucket.
+    pub backup: Option<Backup>,
+    /// A backup that is restored before the cluster's first pod starts. A store that is in use already is left as it
+    /// is, so this is safe to leave in. It cannot be added after the cluster is created.
+    pub restore_from: Option<RestoreFrom>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
@@ -98,7 +131,7 @@ pub struct Catalog {
 pub struct Store {
     /// The URL of the bucket, with an optional path prefix: `s3://bucket/prefix`, `gs://bucket/prefix` or
     /// `az://container/prefix`.
-    #[schemars(pattern(r"^(s3|gs|az)://[^/]+"))]
+    #[schemars(regex(pattern = BUCKET_URL))]
     pub url: String,
     /// The Secret that holds the credentials for the bucket. Each entry becomes an environment variable of the pods,
     /// such as `AWS_ACCESS_KEY_ID`. If this is not set, the pods use their cloud identity; see `serviceAccount`.
@@ -110,6 +143,7 @@ pub struct Store {
 pub struct Volume {
     /// The size of the volume, such as `10Gi`. It can be increased later if the storage class allows expansion, but
     /// never decreased.
+    #[schemars(extend("x-kubernetes-validations" = more_than_zero()))]
     pub size: Size,
     /// The name of the volume's StorageClass. Defaults to the Kubernetes cluster's default class.
     pub storage_class_name: Option<String>,
@@ -168,92 +202,13 @@ pub struct Token {
     /// both, and also `DELETE` and `UPDATE`. `admin` allows everything, including managing tables.
     pub rights: Rights,
     /// The SQL names of the tables that the token may access. By default, it may access all tables.
+    #[schemars(inner(pattern(r"^[A-Za-z_][A-Za-z0-9_]*$"), length(max = 200)))]
     pub tables: Option<Vec<String>>,
 }
-
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub enum Scaling {
-    Operator,
-    External,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "self.minReplicas <= self.maxReplicas", "message": "minReplicas is above maxReplicas"}]))]
-pub struct StreamServers {
-    /// The minimum number of stream server pods.
-    #[schemars(range(min = 1, max = 1_000))]
-    pub min_replicas: u32,
-    /// The maximum number of stream server pods.
-    #[schemars(range(min = 1, max = 1_000))]
-    pub max_replicas: u32,
-    /// The append throughput that one pod should handle, in bytes per second. The operator divides the load by this
-    /// value to get the number of pods. The load is the sum of `throughput` over the open Stream resources, or the
-    /// measured throughput if that is higher.
-    pub throughput_per_replica: Size,
-    /// The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
-    pub stabilization_window: Period,
-    /// Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves
-    /// the Deployment's replica count to another autoscaler.
-    pub scaling: Scaling,
-    /// The CPU and memory requests and limits of each stream server pod. If set, this replaces `spec.resources`.
-    pub resources: Option<Opaque>,
-}
-
-#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", default)]
-#[schemars(extend("x-kubernetes-validations" = [{"rule": "self.minReplicas <= self.maxReplicas", "message": "minReplicas is above maxReplicas"}]))]
-pub struct CompactionWorkers {
-    /// The minimum number of compaction worker pods. With 0, no worker runs while there is nothing to compact.
-    #[schemars(range(max = 1_000))]
-    pub min_replicas: u32,
-    /// The maximum number of compaction worker pods.
-    #[schemars(range(max = 1_000))]
-    pub max_replicas: u32,
-    /// The backlog that one pod should handle, in bytes. The backlog is the data that awaits or is undergoing
-    /// compaction. The operator divides it by this value, rounding up, to get the number of pods. It runs more pods if
-    /// the backlog has been waiting for a long time.
-    pub backlog_per_replica: Size,
-    /// The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
-    pub stabilization_window: Period,
-    /// Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves
-    /// the Deployment's replica count to another autoscaler.
-    pub scaling: Scaling,
-    /// The CPU and memory requests and limits of each compaction worker pod. If set, this replaces `spec.resources`.
-    pub resources: Option<Opaque>,
-}
-
-const STABILIZATION_WINDOW: Period = Period::from_millis(300_000);
 
 impl Default for Volume {
     fn default() -> Self {
         Self { size: Size(10 << 30), storage_class_name: None }
-    }
-}
-
-impl Default for StreamServers {
-    fn default() -> Self {
-        Self {
-            min_replicas: 2,
-            max_replicas: 10,
-            throughput_per_replica: Size(50 << 20),
-            stabilization_window: STABILIZATION_WINDOW,
-            scaling: Scaling::Operator,
-            resources: None,
-        }
-    }
-}
-
-impl Default for CompactionWorkers {
-    fn default() -> Self {
-        Self {
-            min_replicas: 0,
-            max_replicas: 8,
-            backlog_per_replica: Size(1 << 30),
-            stabilization_window: STABILIZATION_WINDOW,
-            scaling: Scaling::Operator,
-            resources: None,
-        }
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::cluster::ClusterSpec;
 use crate::schema::structural;
-use crate::{Kind, Status};
+use crate::{Kind, Status, rules};
 
 /// A column in the output of `kubectl get`, as `(title, type, JSON path of the value, shown only with -o wide)`.
 type Column = (&'static str, &'static str, &'static str, bool);
@@ -15,7 +15,7 @@ pub fn definitions() -> [Value; 3] {
 }
 
 fn cluster() -> Value {
-    let mut schema = schema::<ClusterSpec>(Vec::new());
+    let mut schema = schema::<ClusterSpec>();
     schema["properties"]["spec"]["default"] = json!({});
     schema["x-kubernetes-validations"] = json!([{
         "rule": "self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')",
@@ -24,6 +24,9 @@ fn cluster() -> Value {
     let columns = [
         ("Servers", "integer", ".status.streamServers.ready", false),
         ("Workers", "integer", ".status.compactionWorkers.ready", false),
+        ("Query Servers", "integer", ".status.queryServers.ready", true),
+        ("Canary", "string", ".status.settings.canary.phase", true),
+        ("Backed Up", "date", ".status.backup.lastSuccessfulTime", true),
         ("Settings", "string", ".status.settings.revision", true),
         ("URL", "string", ".status.url", false),
     ];
@@ -31,17 +34,8 @@ fn cluster() -> Value {
 }
 
 fn table() -> Value {
-    let rules = vec![
-        never_changes("cluster"),
-        never_changes("name"),
-        only_renamed("primaryKey"),
-        only_renamed("versionColumn"),
-        json!({"rule": "has(self.encryption) == has(oldSelf.encryption)", "message": "whether a table is encrypted never changes"}),
-        json!({
-            "rule": "!has(self.input) || (self.input.unknownFields == 'keep') == has(self.input.keepIn)",
-            "message": "input.unknownFields: keep and input.keepIn go together",
-        }),
-    ];
+    let mut schema = schema::<TableResourceSpec>();
+    rules::check_table(&mut schema);
     let columns = [
         ("Cluster", "string", ".spec.cluster", false),
         ("Table", "string", ".status.table", false),
@@ -50,14 +44,12 @@ fn table() -> Value {
         ("Backlog", "integer", ".status.wosBytes", false),
         ("Files", "integer", ".status.rosFiles", true),
     ];
-    definition::<TableResourceSpec>("edt", schema::<TableResourceSpec>(rules), &columns)
+    definition::<TableResourceSpec>("edt", schema, &columns)
 }
 
 fn stream() -> Value {
-    let mut rules = Vec::from(["table", "name", "type"].map(never_changes));
-    rules.push(
-        json!({"rule": "self.finalized || !oldSelf.finalized", "message": "a finalized stream cannot be opened again"}),
-    );
+    let mut schema = schema::<StreamResourceSpec>();
+    rules::check_stream(&mut schema);
     let columns = [
         ("Table", "string", ".spec.table", false),
         ("Type", "string", ".spec.type", false),
@@ -66,28 +58,11 @@ fn stream() -> Value {
         ("Server", "string", ".status.server", true),
         ("URL", "string", ".status.url", true),
     ];
-    definition::<StreamResourceSpec>("eds", schema::<StreamResourceSpec>(rules), &columns)
+    definition::<StreamResourceSpec>("eds", schema, &columns)
 }
 
-fn never_changes(field: &str) -> Value {
-    let rule =
-        format!("has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})");
-    json!({"rule": rule, "message": format!("{field} never changes; make another resource")})
-}
-
-/// The nodes check that it is still the same columns.
-fn only_renamed(field: &str) -> Value {
-    let (mut rule, is_renaming) = (never_changes(field), "self.columns.exists(column, has(column.renamedFrom))");
-    let same = rule["rule"].as_str().unwrap_or_default();
-    rule["rule"] = format!("{same} || has(self.{field}) && has(oldSelf.{field}) && {is_renaming}").into();
-    rule
-}
-
-fn schema<K: Kind>(rules: Vec<Value>) -> Value {
-    let mut spec = structural::<K>();
-    if !rules.is_empty() {
-        spec["x-kubernetes-validations"] = rules.into();
-    }
+fn schema<K: Kind>() -> Value {
+    let spec = structural::<K>();
     json!({
         "description": spec["description"],
         "type": "object",

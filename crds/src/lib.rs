@@ -4,13 +4,17 @@
 pub mod cluster;
 mod definition;
 mod object;
+mod rules;
 mod schema;
 mod status;
 
 pub use definition::definitions;
 use eddyline_api::manifest::{StreamResourceSpec, TableResourceSpec};
 pub use object::{Kind, Object};
-pub use status::{ClusterStatus, Replicas, Rollout, Status, StreamStatus, TableStatus};
+pub use status::{
+    BackupStatus, CanaryFigures, CanaryPhase, CanaryStatus, ClusterStatus, Replicas, Rollout, Status, StreamStatus,
+    TableStatus,
+};
 
 pub type Cluster = Object<cluster::ClusterSpec>;
 pub type Table = Object<TableResourceSpec>;

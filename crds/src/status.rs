@@ -1,9 +1,12 @@
 //! The `status` that the operator writes to each kind of resource.
 
+use eddyline_api::SettingOverrides;
 use eddyline_api::wire::StreamState;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+
+use crate::cluster::Opaque;
 
 /// The state of the resource, as the operator last observed it.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -22,7 +25,11 @@ pub struct Status<Details> {
 
 impl<Details> Status<Details> {
     pub fn is_ready(&self) -> bool {
-        self.conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        self.condition("Ready").is_some_and(|ready| ready.status == "True")
+    }
+
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 }
 
@@ -56,8 +63,23 @@ pub struct ClusterStatus {
     /// The desired and ready numbers of compaction workers, the pods that convert appended rows to Parquet files and
     /// merge those files. A single-pod cluster has no workers.
     pub compaction_workers: Option<Replicas>,
-    /// The progress of rolling out `spec.settings` to the stream servers.
+    /// The desired and ready numbers of query servers, if the cluster has or had any.
+    pub query_servers: Option<Replicas>,
+    /// The progress of rolling out `spec.settings` to the servers.
     pub settings: Option<Rollout>,
+    /// The times of the scheduled backups. The condition `BackedUp` says how the last one ended.
+    pub backup: Option<BackupStatus>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupStatus {
+    /// When the last backup was due.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_schedule_time: Option<Time>,
+    /// When a backup was last completed.
+    #[schemars(with = "Option<String>", extend("format" = "date-time"))]
+    pub last_successful_time: Option<Time>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,13 +93,61 @@ pub struct Replicas {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Rollout {
-    /// A hash that identifies the current `spec.settings`. A server that has loaded these settings reports the same
+    /// A hash that identifies `stable` and any running canary. A server that has loaded those reports the same
     /// `revision` in `GET /v1/settings`.
     pub revision: String,
-    /// The number of stream servers that are ready.
+    /// The number of stream servers and query servers that are ready.
     pub pods: u32,
-    /// The number of ready stream servers that have loaded the settings identified by `revision`.
+    /// The number of those that have loaded the settings identified by `revision`.
     pub pods_in_force: u32,
+    /// The settings of all queries outside a canary. They differ from `spec.settings` while that is on trial, has been
+    /// rolled back, or is invalid.
+    // Atomic, or server-side apply would turn it to null when its last setting goes.
+    #[schemars(with = "Option<Opaque>", extend("x-kubernetes-map-type" = "atomic"))]
+    pub stable: Option<SettingOverrides>,
+    /// The canary of the current `spec.settings`, if they have or had one.
+    pub canary: Option<CanaryStatus>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum CanaryPhase {
+    Running,
+    Promoted,
+    RolledBack,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CanaryStatus {
+    /// A hash that identifies the settings on trial. It becomes the cluster's `revision` if they are promoted.
+    pub revision: String,
+    /// Whether the canary is `Running`, or has been `Promoted` or `RolledBack`.
+    pub phase: CanaryPhase,
+    /// When the canary began.
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub started_at: Time,
+    /// Why it was promoted or rolled back.
+    pub verdict: Option<String>,
+    #[serde(flatten)]
+    pub figures: CanaryFigures,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct CanaryFigures {
+    /// The number of queries that got the new settings.
+    pub canary_queries: u64,
+    /// How many of those failed.
+    pub canary_errors: u64,
+    /// The number of queries that got the earlier settings.
+    pub stable_queries: u64,
+    /// How many of those failed.
+    pub stable_errors: u64,
+    /// How many of `canaryQueries` have like queries among the rest: those that differ only in constants.
+    pub compared_queries: u64,
+    /// How many times as long the canary's queries take as like queries of the rest. If one kind of query has caused a
+    /// rollback, this is about that kind.
+    pub slowdown: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -41,6 +41,7 @@ class Cluster:
         self.flags = dict(BRISK)
         self.servers: list[Node] = []
         self.workers: list[Node] = []
+        self.query_servers: list[Node] = []
         self.proxies: dict[Node, Proxy] = {}
         self._directory = directory
         self._started = 0
@@ -54,7 +55,7 @@ class Cluster:
 
     @property
     def nodes(self) -> list[Node]:
-        return self.servers + self.workers
+        return self.servers + self.workers + self.query_servers
 
     def start(self, servers: int = 3, workers: int = 2, proxied: bool = False) -> None:
         for _ in range(servers):
@@ -70,6 +71,10 @@ class Cluster:
     def add_worker(self, fault: Fault | None = None) -> Node:
         self.workers.append(self._add("compaction-worker", fault))
         return self.workers[-1]
+
+    def add_query_server(self) -> Node:
+        self.query_servers.append(self._add("query-server", None))
+        return self.query_servers[-1]
 
     def urls(self) -> list[str]:
         """Returns the URLs of the stream servers whose process exists, even if it is paused or shutting down."""

@@ -49,6 +49,7 @@ RUN_ELSEWHERE: dict[str, list[Key]] = {
         ("monitoring.md", "serviceMonitor:"),
         ("monitoring.md", "helm upgrade"),
         ("monitoring.md", "kubectl describe"),
+        ("canaries.md", "kubectl patch"),
     ],
     "test_the_manual_installs_a_scalable_cluster": [
         ("kubernetes.md", "catalog: {secretRef:"),

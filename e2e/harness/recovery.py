@@ -13,9 +13,9 @@ from harness.minio import aws_environment
 from harness.node import Node
 
 
-def with_buckets_at(endpoint: str, eddyline: Commands) -> Commands:
+def with_buckets_at(endpoint: str, eddyline: Commands, prefix: str = "") -> Commands:
     """Returns commands whose environment has MinIO's credentials and this endpoint."""
-    variables = [f"{name}={value}" for name, value in aws_environment(endpoint).items()]
+    variables = [f"{prefix}{name}={value}" for name, value in aws_environment(endpoint).items()]
     launcher = Path(tempfile.mkdtemp(prefix="launcher-", dir=eddyline.directory)) / "eddyline"
     launcher.write_text(f'#!/bin/sh\nexec {shlex.join(["env", *variables, str(eddyline.binary)])} "$@"\n')
     launcher.chmod(0o755)

@@ -1,4 +1,4 @@
-"""A TCP relay on one loopback address, whose packets the kernel can be told to drop."""
+"""A TCP relay on one address, whose packets the kernel can be told to drop."""
 
 import ctypes
 import socket
@@ -13,9 +13,9 @@ DROP_ALL = ctypes.create_string_buffer(struct.pack("HBBI", 0x06, 0, 0, 0))
 
 
 class Relay:
-    def __init__(self, address: tuple[str, int], target_port: int) -> None:
+    def __init__(self, address: tuple[str, int], target_port: int, target_host: str = "127.0.0.1") -> None:
         self._listener = socket.create_server(address)
-        self._target_port = target_port
+        self._target = (target_host, target_port)
         self._clients: list[socket.socket] = []
         self._servers: list[socket.socket] = []
         self._is_dropping = False
@@ -39,7 +39,7 @@ class Relay:
         with suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._target_port))
+                server = socket.create_connection(self._target)
                 self._clients.append(client)
                 self._servers.append(server)
                 for source, sink in ((client, server), (server, client)):

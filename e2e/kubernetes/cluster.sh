@@ -4,13 +4,13 @@
 #   cluster.sh install                    fetch the tools (Debian 12: apt and micromamba)
 #   cluster.sh up                         start an empty cluster
 #   cluster.sh run CMD...                 run CMD on the cluster's network, as cluster admin
-#   cluster.sh image NAME:TAG BINARY...   import an image whose entrypoint is the first BINARY
 #   cluster.sh down                       stop it, and all that `run` started; logs are kept
 #
 # The node has its own network, mount, PID and cgroup namespaces, and no link leads out of
 # the network namespace. Pods reach servers started with `run` at $CLUSTER_NODE_IP.
 # Needs root. Settings: CLUSTER_NAME, CLUSTER_STATE_DIR, CLUSTER_TOOLS_DIR (neither under
-# /run, /var/lib or /var/log, which the node replaces), CLUSTER_TIMEOUT (seconds per step).
+# /run, /var/lib or /var/log, which the node replaces), CLUSTER_TIMEOUT (seconds per step),
+# CLUSTER_IPV6 (if set, there are no other addresses).
 set -euo pipefail
 
 export CLUSTER_NAME=${CLUSTER_NAME:-e2e-cluster}
@@ -18,8 +18,15 @@ STATE=$(realpath -m "${CLUSTER_STATE_DIR:-${TMPDIR:-/tmp}/$CLUSTER_NAME}")
 TOOLS=$(realpath -m "${CLUSTER_TOOLS_DIR:-${XDG_CACHE_HOME:-$HOME/.cache}/e2e-cluster-tools}")
 SELF=$(realpath "${BASH_SOURCE[0]}")
 NETNS=/run/netns/$CLUSTER_NAME TIMEOUT=${CLUSTER_TIMEOUT:-120}
-NODE=node1 NODE_IP=10.200.0.2 POD_CIDR=10.244.0.0/24 SERVICE_NET=10.96.0
-export CLUSTER_STATE_DIR=$STATE CLUSTER_TOOLS_DIR=$TOOLS CLUSTER_NODE_IP=$NODE_IP
+NODE=node1
+if [[ -z ${CLUSTER_IPV6:-} ]]; then
+  NODE_IP=10.200.0.2 POD_CIDR=10.244.0.0/24 SERVICE_CIDR=10.96.0.0/24 API_IP=10.96.0.1
+  NODE_HOST=$NODE_IP NODE_ADDRESS=$NODE_IP/24 DEFAULT_ROUTE=0.0.0.0/0
+else
+  NODE_IP=fd00:200::2 POD_CIDR=fd00:244::/64 SERVICE_CIDR=fd00:96::/112 API_IP=fd00:96::1
+  NODE_HOST=[$NODE_IP] NODE_ADDRESS="$NODE_IP/64 nodad" DEFAULT_ROUTE=::/0
+fi
+export CLUSTER_STATE_DIR=$STATE CLUSTER_TOOLS_DIR=$TOOLS CLUSTER_NODE_IP=$NODE_IP CLUSTER_NODE_HOST=$NODE_HOST
 export KUBECONFIG=$STATE/pki/admin.conf KUBECACHEDIR=$STATE/data/kubecache
 export CONTAINERD_ADDRESS=$STATE/data/containerd.sock PATH=$TOOLS/bin:$PATH:/usr/sbin:/sbin
 
@@ -56,11 +63,11 @@ identity() { # NAME SUBJECT: writes NAME.key, NAME.crt and the kubeconfig NAME.c
   openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 30 -subj "$2" \
     -CA "$p/ca.crt" -CAkey "$p/ca.key" -keyout "$p/$1.key" -out "$p/$1.crt" \
     -addext basicConstraints=CA:FALSE -addext extendedKeyUsage=serverAuth,clientAuth \
-    -addext "subjectAltName=IP:$NODE_IP,IP:$SERVICE_NET.1,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
+    -addext "subjectAltName=IP:$NODE_IP,IP:$API_IP,DNS:kubernetes.default.svc,DNS:kubernetes.default.svc.cluster.local"
   cat >"$p/$1.conf" <<END
 apiVersion: v1
 kind: Config
-clusters: [{name: c, cluster: {server: "https://$NODE_IP:6443", certificate-authority: $p/ca.crt}}]
+clusters: [{name: c, cluster: {server: "https://$NODE_HOST:6443", certificate-authority: $p/ca.crt}}]
 users: [{name: u, user: {client-certificate: $p/$1.crt, client-key: $p/$1.key}}]
 contexts: [{name: c, context: {cluster: c, user: u}}]
 current-context: c
@@ -103,7 +110,7 @@ containerRuntimeEndpoint: unix://$CONTAINERD_ADDRESS
 authentication: {x509: {clientCAFile: $STATE/pki/ca.crt}}
 tlsCertFile: $STATE/pki/kubelet.crt
 tlsPrivateKeyFile: $STATE/pki/kubelet.key
-clusterDNS: [$NODE_IP]
+clusterDNS: ["$NODE_IP"]
 clusterDomain: cluster.local
 resolvConf: $STATE/etc/resolv.conf
 volumePluginDir: /var/lib/kubelet/volume-plugins
@@ -131,11 +138,12 @@ make_network() {
   ip -n "$CLUSTER_NAME" -batch - <<END
 link set lo up
 link add void0 type bridge
-addr add $NODE_IP/24 dev void0
+addr add dev void0 $NODE_ADDRESS
 link set void0 up
-route add default dev void0
+route add $DEFAULT_ROUTE dev void0
 END
-  nsenter --net="$NETNS" sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1
+  nsenter --net="$NETNS" sysctl -qw net.ipv4.ip_forward=1 net.bridge.bridge-nf-call-iptables=1 \
+    ${CLUSTER_IPV6:+net.ipv6.conf.all.forwarding=1 net.ipv6.conf.default.accept_dad=0 net.bridge.bridge-nf-call-ip6tables=1}
 }
 
 # Moves this shell into new cgroups, listed in etc/cgroups for `down`. With cgroup v1 they
@@ -193,7 +201,7 @@ cmd_node() { # runs inside the node's namespaces
   start etcd --data-dir "$STATE/data/etcd" --logger zap --unsafe-no-fsync
   start containerd --config "$STATE/etc/containerd.toml"
   start kube-apiserver --etcd-servers http://127.0.0.1:2379 --advertise-address "$NODE_IP" \
-    --service-cluster-ip-range "$SERVICE_NET.0/24" --authorization-mode Node,RBAC \
+    --service-cluster-ip-range "$SERVICE_CIDR" --authorization-mode Node,RBAC \
     --enable-admission-plugins NodeRestriction,OwnerReferencesPermissionEnforcement \
     --client-ca-file "$p/ca.crt" --tls-cert-file "$p/apiserver.crt" --tls-private-key-file "$p/apiserver.key" \
     --kubelet-client-certificate "$p/admin.crt" --kubelet-client-key "$p/admin.key" \
@@ -241,11 +249,11 @@ cmd_up() {
   (
     enter_cgroups
     exec setsid -f env -i PATH="$PATH" HOME="$STATE/data" CLUSTER_NAME="$CLUSTER_NAME" CLUSTER_TIMEOUT="$TIMEOUT" \
-      CLUSTER_STATE_DIR="$STATE" CLUSTER_TOOLS_DIR="$TOOLS" nsenter --net="$NETNS" \
+      CLUSTER_STATE_DIR="$STATE" CLUSTER_TOOLS_DIR="$TOOLS" CLUSTER_IPV6="${CLUSTER_IPV6:-}" nsenter --net="$NETNS" \
       unshare --mount --pid --cgroup --uts --ipc --fork --mount-proc catatonit -- bash "$SELF" node
   ) </dev/null >"$STATE/logs/node.log" 2>&1 || die "cannot start the node; see $STATE/logs"
   await containerd test -S "$CONTAINERD_ADDRESS"
-  ENTRYPOINT_ARGS=', "-P"' cmd_image pause:local catatonit >/dev/null
+  import_pause_image >/dev/null
   await "the node" "$SELF" run kubectl wait --for condition=Ready --timeout 5s "node/$NODE"
   { echo ---; storage; } | "$SELF" run kubectl create -f - >/dev/null
   await "service accounts" "$SELF" run kubectl get serviceaccount/default configmap/kube-root-ca.crt
@@ -262,28 +270,18 @@ cmd_run() {
     sh -c 'mount --bind "$0" /etc/resolv.conf && exec "$@"' "$STATE/etc/resolv.conf" "$@"
 }
 
-cmd_image() { # each BINARY lands in /usr/local/bin, with its libraries; busybox brings a shell
-  (($# >= 2)) || die "usage: image NAME:TAG BINARY..."
-  [[ -S $CONTAINERD_ADDRESS ]] || die "not up"
-  local dir root binary path lib
+import_pause_image() { # the image that holds a pod's namespaces
+  local dir root lib
   dir=$(mktemp -d -p "$STATE/data") root=$dir/root
-  install -d "$root"/{,bin,etc,usr,usr/local,usr/local/bin}
-  install -d -m 1777 "$root/tmp"
-  for binary in "${@:2}"; do
-    path=$(type -P "$binary") || die "no such executable: $binary"
-    install "$path" "$root/usr/local/bin/"
-    for lib in $(ldd "$path" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$lib" "$root$lib"; done
-    if [[ ${path##*/} == busybox ]]; then
-      "$path" --list | (cd "$root/bin" && xargs -n1 ln -s /usr/local/bin/busybox)
-    fi
-  done
+  install -D "$TOOLS/bin/catatonit" "$root/catatonit"
+  for lib in $(ldd "$root/catatonit" 2>/dev/null | grep -o '/[^ ]*'); do install -D "$lib" "$root$lib"; done
   tar -C "$root" --sort=name --mtime=@0 -cf "$dir/layer.tar" .
   cat >"$dir/config.json" <<END
 {"os": "linux", "architecture": "$(dpkg --print-architecture)",
- "config": {"Env": ["PATH=/usr/local/bin:/bin"], "Entrypoint": ["/usr/local/bin/${2##*/}"${ENTRYPOINT_ARGS:-}]},
+ "config": {"Entrypoint": ["/catatonit", "-P"]},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$dir/layer.tar" | cut -c-64)"]}}
 END
-  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$1\"], \"Layers\": [\"layer.tar\"]}]" >"$dir/manifest.json"
+  echo '[{"Config": "config.json", "RepoTags": ["pause:local"], "Layers": ["layer.tar"]}]' >"$dir/manifest.json"
   tar -C "$dir" -c manifest.json config.json layer.tar | ctr -n k8s.io images import -
   rm -rf "$dir"
 }
@@ -310,6 +308,6 @@ cmd_down() {
 }
 
 case ${1:-} in
-  install | up | down | run | image | node) ((EUID == 0)) || die "needs root"; "cmd_$1" "${@:2}" ;;
+  install | up | down | run | node) ((EUID == 0)) || die "needs root"; "cmd_$1" "${@:2}" ;;
   *) sed -n '2,13s/^# \?//p' "$SELF" >&2; exit 2 ;;
 esac

@@ -215,3 +215,98 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, namespace: system, kind: Table}
             exp_annotations: {summary: The operator in system keeps failing to reconcile Table resources.}
+
+  - name: outages that last, beside a blip and a standby with an old view
+    interval: 1m
+    input_series:
+      - series: eddyline_operator_leader{namespace="system", pod="leader"}
+        values: 1x180
+      - series: eddyline_operator_leader{namespace="system", pod="standby"}
+        values: 0x180
+      - series: eddyline_operator_condition{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="main", condition="CatalogAvailable"}
+        values: 0x10 1x10
+      - series: eddyline_operator_condition{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="main", condition="StoreAvailable"}
+        values: 1x10 0x10
+      - series: eddyline_operator_condition{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="fine", condition="CatalogAvailable"}
+        values: 1x4 0 1x15
+      - series: eddyline_operator_condition{namespace="system", pod="standby", cluster_namespace="data", eddyline_cluster="fine", condition="StoreAvailable"}
+        values: 0x20
+    alert_rule_test:
+      - {eval_time: 1m, alertname: EddylineCatalogUnavailable}
+      - eval_time: 5m
+        alertname: EddylineCatalogUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: data, eddyline_cluster: main}
+            exp_annotations: {summary: "Servers of data/main cannot use PostgreSQL."}
+      - {eval_time: 5m, alertname: EddylineStoreUnavailable}
+      - {eval_time: 15m, alertname: EddylineCatalogUnavailable}
+      - eval_time: 15m
+        alertname: EddylineStoreUnavailable
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: data, eddyline_cluster: main}
+            exp_annotations: {summary: "Servers of data/main cannot use the store."}
+
+  - name: invalid resources, beside a paused one and a rollout that ends
+    interval: 1m
+    input_series:
+      - series: eddyline_operator_leader{namespace="system", pod="leader"}
+        values: 1x180
+      - series: eddyline_operator_leader{namespace="system", pod="standby"}
+        values: 0x180
+      - series: eddyline_operator_unready_resources{namespace="system", pod="leader", cluster_namespace="data", kind="Table", reason="Invalid"}
+        values: 2x30
+      - series: eddyline_operator_unready_resources{namespace="system", pod="leader", cluster_namespace="data", kind="Table", reason="Paused"}
+        values: 1x30
+      - series: eddyline_operator_unready_resources{namespace="system", pod="leader", cluster_namespace="data", kind="EddylineCluster", reason="RollingOut"}
+        values: 1x8
+    alert_rule_test:
+      - {eval_time: 14m, alertname: EddylineSpecNotInForce}
+      - eval_time: 20m
+        alertname: EddylineSpecNotInForce
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: data, kind: Table, reason: Invalid}
+            exp_annotations: {summary: "In data, 2 of kind Table report Invalid."}
+
+  - name: a canary that is rolled back, beside one that is promoted
+    interval: 1m
+    input_series:
+      - series: eddyline_operator_leader{namespace="system", pod="leader"}
+        values: 1x180
+      - series: eddyline_operator_leader{namespace="system", pod="standby"}
+        values: 0x180
+      - series: eddyline_operator_canary_phase{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="main", phase="RolledBack"}
+        values: 0x5 1x10
+      - series: eddyline_operator_canary_phase{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="fine", phase="RolledBack"}
+        values: 0x15
+      - series: eddyline_operator_canary_phase{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="fine", phase="Promoted"}
+        values: 1x15
+    alert_rule_test:
+      - {eval_time: 4m, alertname: EddylineSettingsRolledBack}
+      - eval_time: 8m
+        alertname: EddylineSettingsRolledBack
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: data, eddyline_cluster: main}
+            exp_annotations: {summary: "The new settings of data/main were rolled back."}
+
+  - name: backups that keep being due and never end, beside one that takes an hour
+    interval: 1m
+    input_series:
+      - series: eddyline_operator_leader{namespace="system", pod="leader"}
+        values: 1x180
+      - series: eddyline_operator_leader{namespace="system", pod="standby"}
+        values: 0x180
+      - series: eddyline_operator_backup_timestamp_seconds{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="main", event="scheduled"}
+        values: 60+60x180
+      - series: eddyline_operator_backup_timestamp_seconds{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="main", event="completed"}
+        values: 0x180
+      - series: eddyline_operator_backup_timestamp_seconds{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="fine", event="scheduled"}
+        values: 60x180
+      - series: eddyline_operator_backup_timestamp_seconds{namespace="system", pod="leader", cluster_namespace="data", eddyline_cluster="fine", event="completed"}
+        values: 0x60 3660x120
+    alert_rule_test:
+      - {eval_time: 110m, alertname: EddylineBackupLate}
+      - eval_time: 130m
+        alertname: EddylineBackupLate
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: data, eddyline_cluster: main}
+            exp_annotations: {summary: "A backup of data/main is 2 hours late."}

@@ -6,6 +6,8 @@ cluster:
     catalog: {secretRef: {name: postgres, key: url}}
     store: {url: s3://bucket/prefix}
     tls: {secretName: main-tls}
+ingress: {enabled: true, host: eddyline.example, className: nginx, tlsSecretName: public, annotations: {a: b}}
+networkPolicy: {enabled: true}
 operator:
   replicas: 2
   podLabels: {team: data}

@@ -61,7 +61,7 @@ NOT_RUN_ON_PAGE = {
 # Maps each block that is never run to the reason. `RUN_ELSEWHERE` lists the blocks that other tests run.
 NOT_RUN: dict[Key, str] = {
     ("getting-started.md", "cargo install"): "an optimized build of every dependency, for which CI has no time",
-    ("kubernetes.md", "docker build"): "needs a Docker engine and registries, which CI lacks",
+    ("kubernetes.md", "docker push"): "needs Docker and registries; kubernetes/run runs the script with buildah",
     ("writing.md", "[OUTPUT]"): "needs Fluent Bit, which neither Debian 12 nor conda-forge gives CI",
 }
 NOT_RUN_HERE = [*NOT_RUN, *chain(*RUN_ELSEWHERE.values())]

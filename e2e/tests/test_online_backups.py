@@ -153,6 +153,22 @@ def test_embedded_node_becomes_a_cluster(sample: Path, cluster: Cluster, minio: 
     samples.assert_streams_go_on(cluster.clients()[1])
 
 
+def test_bucket_of_backups_takes_variables_of_its_own(
+    node: Node, cluster: Cluster, minio: Minio, eddyline: Commands
+) -> None:
+    source = minio.create_bucket().url
+    add_file(Client(node.url), range(10))
+    with_buckets_at(minio.url, eddyline).succeed("backup", source, "--url", node.url)
+
+    with Proxy(minio) as of_backups, Proxy(minio) as of_store:
+        commands = with_buckets_at(of_store.url, with_buckets_at(of_backups.url, eddyline, "EDDYLINE_BACKUP_"))
+        commands.succeed("restore", source, *place_of(cluster))
+
+    for proxy, bucket in ((of_backups, source), (of_store, cluster.bucket.url)):
+        assert {request.split("/")[1].partition("?")[0] for request in proxy.requests} == {bucket.split("/")[2]}
+    assert Client(cluster.add_server().url).count("t") == 10
+
+
 def test_encrypted_table_is_restored_without_its_key(
     sample: Path, binary: Path, tmp_path: Path, eddyline: Commands
 ) -> None:

@@ -6,7 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use eddyline_crds::Cluster;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -51,6 +51,28 @@ pub fn without_nulls(value: Value) -> Value {
     }
 }
 
+pub fn belongs_to(object: &impl Resource, cluster: &Cluster) -> bool {
+    object.labels().get(CLUSTER_LABEL) == Some(&cluster.name_any())
+}
+
+/// Unlike [`belongs_to`], this is false for the objects of an earlier cluster of the same name.
+pub fn is_owned_by(object: &impl Resource, cluster: &Cluster) -> bool {
+    object.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref())
+}
+
+/// Deletes the object if it exists and is the cluster's. It goes only after its pods have.
+pub async fn delete<K: Namespaced>(context: &Context, cluster: &Cluster, name: &str) -> Result<(), Fault> {
+    let api = context.scope.in_namespace_of::<K>(cluster);
+    if api
+        .get_opt(name)
+        .await?
+        .is_some_and(|live| belongs_to(&live, cluster) && live.meta().deletion_timestamp.is_none())
+    {
+        api.delete(name, &DeleteParams::foreground()).await?;
+    }
+    Ok(())
+}
+
 /// Applies one of the cluster's objects, and returns the resulting live object. Skips the write if both `wanted` and
 /// the live object are unchanged since the last apply.
 pub async fn apply<K: Namespaced>(context: &Context, cluster: &Cluster, wanted: K) -> Result<K, Fault> {
@@ -90,8 +112,7 @@ pub async fn apply_with<K: Namespaced>(
         if context.with_state(cluster, |memory| memory.applied.get(&key) == Some(&(wanted_hash, version(&live)))) {
             return Ok(live);
         }
-        let is_ours = live.labels().get(CLUSTER_LABEL) == Some(&cluster.name_any());
-        if !is_ours {
+        if !belongs_to(&live, cluster) {
             return Err(Fault::new(
                 "Conflict",
                 format!(
@@ -102,12 +123,10 @@ pub async fn apply_with<K: Namespaced>(
         }
         // If the live object has no owner reference, do not add one. Some Kubernetes clusters require the right to
         // delete an object in order to change its owners, and the operator lacks that right.
-        match live.owner_references() {
-            [] => wanted.meta_mut().owner_references = None,
-            owners
-                if wanted.owner_references().is_empty()
-                    || owners.iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref()) => {}
-            _ => return Err(Fault::waiting(format!("the {kind} {name} of an earlier cluster is not gone yet"))),
+        if live.owner_references().is_empty() {
+            wanted.meta_mut().owner_references = None;
+        } else if !wanted.owner_references().is_empty() && !is_owned_by(&live, cluster) {
+            return Err(Fault::waiting(format!("the {kind} {name} of an earlier cluster is not gone yet")));
         }
     }
     let applied = api.patch(&name, &PatchParams::apply(NAME).force(), &Patch::Apply(patch(&wanted))).await?;

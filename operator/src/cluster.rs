@@ -1,36 +1,45 @@
 //! The EddylineCluster reconciler.
 //!
-//! Each pass reads or generates the cluster's [`secrets`], asks the nodes for their load, and lets [`scaling`] choose
-//! the replica counts. [`build`] turns the spec into Kubernetes objects, which are then applied. Finally, [`rollout`]
-//! checks that the running pods have loaded the current settings.
+//! A pass has parts, and a fault in one holds up no other: the [`spec`] is even parsed field by field. The [`tokens`]
+//! go first, so that nothing can delay a revocation. [`build`] turns the spec into Kubernetes objects, and [`objects`]
+//! applies those that the pods need. After any [`restore`], [`deployments`] runs as many pods as [`scaling`] chooses.
+//! A [`survey`] of the servers then gives their [`health`], and lets [`rollout`] and the [`canary`] move the settings on.
+//! [`backup`] keeps the CronJob.
 //!
-//! An *embedded* cluster has no external catalog, and runs as one pod on a volume. Any other cluster has two
-//! Deployments, one per [`Role`].
+//! An *embedded* cluster has no external catalog, and runs as one pod on a volume. Any other cluster has a Deployment
+//! for each [`Role`].
 
+mod backup;
 mod build;
+mod canary;
+mod deployments;
+mod health;
+mod objects;
+mod pods;
+mod restore;
 mod rollout;
 pub mod scaling;
 pub mod secrets;
+mod spec;
+mod survey;
+mod tokens;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use eddyline_api::parse_bytes;
-use eddyline_api::wire::{ClusterInfo, StreamState};
-use eddyline_crds::cluster::{ClusterSpec, Scaling};
-use eddyline_crds::{Cluster, Replicas};
-use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use build::Plan;
+use eddyline_api::client::Client;
+use eddyline_api::wire::ClusterInfo;
+use eddyline_crds::cluster::ClusterSpec;
+use eddyline_crds::{CanaryFigures, Cluster, ClusterStatus, Replicas};
 use kube::ResourceExt;
-use kube::runtime::events::EventType;
-use scaling::{Bounds, Decision};
 use secrets::Secrets;
+pub use spec::Parsed;
+use survey::Survey;
 
-use crate::apply::{apply, apply_with};
 use crate::context::Context;
-use crate::reconcile::{Fault, Reconciler};
+use crate::reconcile::{Fault, Faults, Reconciler};
 use crate::report::Report;
-use crate::{managers, nodes, stream, table};
+use crate::{managers, nodes};
 
 pub const PORT: u16 = 8_740;
 const POSTGRES_PORT: u16 = 5_432;
@@ -38,18 +47,34 @@ pub const CLUSTER_LABEL: &str = "eddyline.dev/cluster";
 /// Bounds each request for a node's load or settings, so that a hung node cannot stall the reconciliation.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Role {
     StreamServer,
+    QueryServer,
     CompactionWorker,
 }
 
 impl Role {
+    pub const ALL: [Self; 3] = [Self::StreamServer, Self::QueryServer, Self::CompactionWorker];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::StreamServer => "stream-server",
+            Self::QueryServer => "query-server",
             Self::CompactionWorker => "compaction-worker",
         }
+    }
+
+    pub fn replicas(self, status: &mut ClusterStatus) -> &mut Option<Replicas> {
+        match self {
+            Self::StreamServer => &mut status.stream_servers,
+            Self::QueryServer => &mut status.query_servers,
+            Self::CompactionWorker => &mut status.compaction_workers,
+        }
+    }
+
+    fn is_server(self) -> bool {
+        self != Self::CompactionWorker
     }
 
     fn deployment_name(self, cluster: &Cluster) -> String {
@@ -57,34 +82,11 @@ impl Role {
     }
 }
 
-/// A Deployment's replica counts, and whether any of its pods has an outdated template.
-struct RolloutStatus {
-    replicas: Replicas,
-    are_outdated: bool,
-}
-
-impl RolloutStatus {
-    fn of(deployment: &Deployment) -> Self {
-        let count = |count: Option<i32>| count.unwrap_or(0).unsigned_abs();
-        let status = deployment.status.clone().unwrap_or_default();
-        let desired = count(deployment.spec.as_ref().and_then(|spec| spec.replicas));
-        Self {
-            replicas: Replicas { desired, ready: count(status.ready_replicas) },
-            are_outdated: count(status.updated_replicas) < count(status.replicas),
-        }
-    }
-}
-
 impl Reconciler for ClusterSpec {
     async fn observe(cluster: &Cluster, context: &Context, report: &mut Report<Self>) -> Result<(), Fault> {
-        let details = &mut report.details;
-        for (role, replicas) in [
-            (Role::StreamServer, &mut details.stream_servers),
-            (Role::CompactionWorker, &mut details.compaction_workers),
-        ] {
-            let live =
-                context.scope.in_namespace_of::<Deployment>(cluster).get_opt(&role.deployment_name(cluster)).await?;
-            *replicas = live.map(|live| RolloutStatus::of(&live).replicas);
+        for role in Role::ALL {
+            *role.replicas(&mut report.details) =
+                deployments::live(context, cluster, role).await?.as_ref().map(deployments::replicas);
         }
         Ok(())
     }
@@ -93,179 +95,66 @@ impl Reconciler for ClusterSpec {
         if cluster.is_deleted() {
             return Ok(());
         }
-        let spec = cluster.parse_spec()?;
-        if spec.stream_servers.throughput_per_replica.0 == 0 || spec.compaction_workers.backlog_per_replica.0 == 0 {
-            return Err(Fault::invalid("throughputPerReplica and backlogPerReplica must be more than 0"));
+        let (parsed, mut faults) = (Parsed::of(cluster), Faults::default());
+        let (spec, secrets) = (&parsed.spec, Secrets::new(context, cluster));
+        faults.extend(parsed.fault(|_| true));
+        let tokens = tokens::apply(context, cluster, spec, &mut faults).await?;
+        let settings = canary::Settings::of(context, cluster, &parsed, &report.details).await?;
+        let ca = faults.note(secrets.ca(spec).await);
+        let mut plan =
+            Plan { cluster, spec, flags: &context.flags, has_ca: matches!(ca, Some(Some(_))), is_ipv6: false };
+        let are_objects_sound =
+            objects::apply(context, &mut plan, &parsed, &settings.file_text()?, &report.details, &mut faults).await;
+        let is_sound = are_objects_sound && ca.is_some() && !parsed.has_unsound_pods();
+        report.details.url = Some(nodes::url(spec, &nodes::service_host(cluster)));
+        if !restore::finish(context, &plan, is_sound, report, &mut faults).await? {
+            return faults.into_result();
         }
-        let secrets = Secrets::new(context, cluster).gather(&spec).await?;
-        let client = nodes::connect(context, cluster, &spec, &secrets.admin_token, secrets.ca.as_deref())?;
-        let is_serving = report.details.stream_servers.is_some_and(|servers| servers.ready > 0);
-        let load = if is_serving {
-            tokio::time::timeout(PROBE_TIMEOUT, client.cluster()).await.ok().and_then(Result::ok)
-        } else {
-            None
+
+        let client = match &ca {
+            Some(ca) => faults.note(nodes::connect(context, cluster, spec, &tokens.for_operator, ca.as_deref())),
+            None => context.with_state(cluster, |memory| memory.connection.clone()).map(|(_, client)| client),
         };
-        if load.is_some() {
-            // The next pass tries again. A failure must not keep this one from repairing the pods.
-            tokio::time::timeout(PROBE_TIMEOUT, managers::refresh(context, cluster, &client)).await.ok();
+        let (nodes, keys) = (pods::nodes(context, cluster).await?, secrets.keys_version(spec).await?);
+        let files =
+            rollout::Files { config: settings.revision()?, tokens: tokens.revision.clone(), keys, ca: ca.flatten() };
+        files.push(context, cluster, &nodes).await?;
+
+        let is_serving = report.details.stream_servers.is_some_and(|servers| servers.ready > 0);
+        let load = load(context, cluster, client.as_ref().filter(|_| is_serving)).await;
+        let mut are_outdated = false;
+        for role in Role::ALL {
+            let outcome = deployments::run(context, &plan, &parsed, is_sound, role, load.as_ref(), report).await;
+            are_outdated |= faults.note(outcome).unwrap_or(false);
+        }
+        if parsed.is_valid("backup") && is_sound {
+            faults.note(backup::schedule(context, &plan, report).await);
         }
 
-        let plan = build::Plan { cluster, spec: &spec, flags: &context.flags, secrets: &secrets };
-        let lesser_fault = apply_supporting_objects(context, &plan).await?;
-        let lesser_fault = lesser_fault.or_else(|| secrets.unusable_token.clone().map(Fault::waiting));
-        report.details.url = Some(nodes::url(&spec, &nodes::service_host(cluster)));
-        let servers = run_pods(context, &plan, Role::StreamServer, load.as_ref()).await?;
-        report.details.stream_servers = Some(servers.replicas);
-        if !spec.is_embedded() {
-            report.details.compaction_workers =
-                Some(run_pods(context, &plan, Role::CompactionWorker, load.as_ref()).await?.replicas);
-        }
-
-        let seen = rollout::observe(context, &plan, &client).await?;
-        report.set("SettingsInForce", seen.lag.as_ref());
-        report.details.settings = Some(seen.rollout);
-        match (servers.replicas.ready, lesser_fault) {
-            (_, Some(fault)) => Err(fault),
-            (0, _) => Err(Fault::waiting(seen.trouble.unwrap_or_else(|| "no stream server is ready yet".into()))),
-            _ if servers.are_outdated => Err(Fault::new(
-                "RollingOut",
-                seen.trouble.unwrap_or_else(|| "pods of an earlier spec still run".into()),
-            )),
-            _ => Ok(()),
-        }
+        let survey = Survey::of(&nodes, spec, client.as_ref(), settings.has_canary()).await;
+        files.push_again(context, cluster, &survey).await?;
+        tokens.note_whether_loaded(context, cluster, &survey);
+        rollout::report(settings, &parsed, &survey, report)?;
+        faults.extend(health::report(&survey, report));
+        faults.extend(health::of_pods(&nodes, &report.details, are_outdated));
+        faults.into_result()
     }
 
     fn interval(context: &Context) -> Duration {
         context.flags.poll_interval.duration().max(Duration::from_millis(100))
     }
-}
 
-/// Applies all of the cluster's objects except the Deployments.
-///
-/// Returns `Ok(Some(fault))` if only the volume claim could not be applied, as when a resize is refused, so that the
-/// caller still runs the pod. Any other failure is an `Err`, and so is finding a claim that is not this cluster's.
-async fn apply_supporting_objects(context: &Context, plan: &build::Plan<'_>) -> Result<Option<Fault>, Fault> {
-    let cluster = plan.cluster;
-    apply(context, cluster, plan.service_account()).await?;
-    apply(context, cluster, plan.config_map()?).await?;
-    apply(context, cluster, plan.token_secret()?).await?;
-    for service in plan.services() {
-        apply(context, cluster, service).await?;
-    }
-    if let Some(budget) = plan.disruption_budget() {
-        apply(context, cluster, budget).await?;
-    }
-    let Some(mut claim) = plan.volume_claim() else { return Ok(None) };
-    // A volume cannot shrink, so never request less than the live claim has.
-    let mut live = context.scope.in_namespace_of::<PersistentVolumeClaim>(cluster).get_opt(&claim.name_any()).await?;
-    if let Some((live, wanted)) = live.as_mut().and_then(storage).zip(storage(&mut claim))
-        && parse_bytes(&live.0).ok() > parse_bytes(&wanted.0).ok()
-    {
-        wanted.clone_from(live);
-    }
-    match apply(context, cluster, claim).await {
-        Err(fault) if fault.reason == "Conflict" => Err(fault),
-        outcome => Ok(outcome.err()),
-    }
-}
-
-fn storage(claim: &mut PersistentVolumeClaim) -> Option<&mut Quantity> {
-    claim.spec.as_mut()?.resources.as_mut()?.requests.as_mut()?.get_mut("storage")
-}
-
-/// Decides the role's replica count, and applies its Deployment.
-async fn run_pods(
-    context: &Context,
-    plan: &build::Plan<'_>,
-    role: Role,
-    load: Option<&ClusterInfo>,
-) -> Result<RolloutStatus, Fault> {
-    let live =
-        context.scope.in_namespace_of::<Deployment>(plan.cluster).get_opt(&role.deployment_name(plan.cluster)).await?;
-    let current = live.as_ref().and_then(|live| live.spec.as_ref()?.replicas).map(i32::unsigned_abs);
-    let decision = decide(context, plan, role, current, load).await?;
-    let desired = decision.as_ref().map_or(current.unwrap_or(1), |decision| decision.replicas);
-
-    let mut deployment = plan.deployment(role, desired);
-    if decision.is_none() {
-        // An external autoscaler controls `replicas`. The patch still repeats the current count, because omitting the
-        // field would reset it. To avoid undoing a change that the autoscaler has just made, send the resource version:
-        // the patch then fails if the Deployment has changed since it was read.
-        deployment.metadata.resource_version = live.as_ref().and_then(ResourceExt::resource_version);
-    }
-    let applied = apply_with(context, plan.cluster, deployment, |json| plan.add_verbatim_fields(role, json)).await?;
-    if let Some((current, decision)) = current.zip(decision).filter(|(current, _)| *current != desired) {
-        let note = format!("{}s from {current} to {desired}: {}", role.name(), decision.reason);
-        context.publish_event(plan.cluster, EventType::Normal, "Scaled", &note).await;
-    }
-    let mut pods = RolloutStatus::of(&applied);
-    // If this patch changed the pod template, the pods are outdated, although the Deployment's status does not show
-    // that yet. So also compare the templates before and after the patch.
-    let template = |deployment: Deployment| deployment.spec.map(|spec| spec.template);
-    pods.are_outdated |= live.is_some_and(|live| template(live) != template(applied));
-    Ok(pods)
-}
-
-/// Chooses the role's replica count, or returns `None` if an external autoscaler controls it. The exception is the
-/// stream servers' initial count, which is always chosen here.
-async fn decide(
-    context: &Context,
-    plan: &build::Plan<'_>,
-    role: Role,
-    current: Option<u32>,
-    load: Option<&ClusterInfo>,
-) -> Result<Option<Decision>, Fault> {
-    let (servers, workers, now) = (&plan.spec.stream_servers, &plan.spec.compaction_workers, Instant::now());
-    Ok(Some(match role {
-        _ if plan.spec.is_embedded() => Decision { replicas: 1, reason: "a cluster on a volume has one pod".into() },
-        Role::StreamServer if servers.scaling == Scaling::External && current.is_some() => return Ok(None),
-        // Return `None` even if the Deployment does not exist yet, so that `run_pods` creates it with one pod. A count
-        // based on the backlog could be zero, and an external autoscaler does not scale up from zero.
-        Role::CompactionWorker if workers.scaling == Scaling::External => return Ok(None),
-        Role::StreamServer => {
-            let declared = declared_throughput(context, plan.cluster).await?;
-            let measured = load.map(|load| load.nodes.iter().map(|node| node.bytes_per_second).sum());
-            context.with_state(plan.cluster, |memory| {
-                let measured =
-                    measured.map(|sample| memory.servers.average(now, sample, 3 * ClusterSpec::interval(context)));
-                let need = scaling::for_throughput(declared, measured, servers.throughput_per_replica.0, current);
-                let bounds = Bounds {
-                    min: servers.min_replicas,
-                    max: servers.max_replicas,
-                    window: servers.stabilization_window.duration(),
-                };
-                memory.servers.stabilize(now, need, current, &bounds)
-            })
+    fn without_volatile_fields(mut details: ClusterStatus) -> ClusterStatus {
+        if let Some(canary) = details.settings.as_mut().and_then(|settings| settings.canary.as_mut()) {
+            canary.figures = CanaryFigures::default();
         }
-        Role::CompactionWorker => {
-            let need = scaling::for_backlog(
-                load.map(|load| (load.backlog_bytes, load.backlog_age_seconds)),
-                workers.backlog_per_replica.0,
-                current,
-            );
-            let bounds = Bounds {
-                min: workers.min_replicas,
-                max: workers.max_replicas,
-                window: workers.stabilization_window.duration(),
-            };
-            context.with_state(plan.cluster, |memory| memory.workers.stabilize(now, need, current, &bounds))
-        }
-    }))
+        details
+    }
 }
 
-/// The total `throughput` declared by the cluster's Streams that still accept rows.
-async fn declared_throughput(context: &Context, cluster: &Cluster) -> Result<u64, Fault> {
-    tokio::try_join!(context.streams.wait_until_ready(), context.tables.wait_until_ready()).map_err(Fault::waiting)?;
-    let streams = context
-        .streams
-        .state()
-        .into_iter()
-        .filter(|stream| stream.namespace() == cluster.namespace() && !stream.is_deleted());
-    let declared = streams.filter_map(|stream| {
-        let spec = stream.parse_spec().ok().filter(|spec| !spec.finalized)?;
-        let is_open = stream.status().details.state.is_none_or(|state| state == StreamState::Open);
-        let table = stream::table_of(context, &stream, &spec)?;
-        spec.throughput.filter(|_| is_open && table::cluster_name(&table) == cluster.name_any())
-    });
-    Ok(declared.fold(0, |sum, throughput| sum.saturating_add(throughput.0)))
+/// Asks for the cluster's load, and takes the chance to send it its managers. The next pass repeats whatever fails.
+async fn load(context: &Context, cluster: &Cluster, client: Option<&Client>) -> Option<ClusterInfo> {
+    let load = tokio::time::timeout(PROBE_TIMEOUT, client?.cluster()).await.ok()?.ok()?;
+    tokio::time::timeout(PROBE_TIMEOUT, managers::refresh(context, cluster, client?)).await.ok();
+    Some(load)
 }

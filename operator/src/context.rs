@@ -11,6 +11,7 @@ use kube::{Api, Resource, ResourceExt};
 use parking_lot::Mutex;
 
 use crate::apply::Applied;
+use crate::cluster::Role;
 use crate::cluster::scaling::History;
 use crate::managers;
 use crate::nodes::Connection;
@@ -59,7 +60,7 @@ pub struct Context {
 }
 
 /// In-memory state kept for one resource between reconciliations. Losing it is harmless: at worst, a write is repeated
-/// or a scale-down delayed.
+/// or a scale-down or the end of a token's overlap is delayed.
 #[derive(Default)]
 pub struct ResourceState {
     pub failures: u32,
@@ -67,8 +68,9 @@ pub struct ResourceState {
     pub applied: Applied,
     pub connection: Option<Connection>,
     pub managers: managers::Sent,
-    pub servers: History,
-    pub workers: History,
+    pub scaling: HashMap<Role, History>,
+    /// The revision of the last token file that all servers had loaded.
+    pub loaded_tokens: String,
 }
 
 impl Context {

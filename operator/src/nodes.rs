@@ -74,7 +74,7 @@ pub async fn client(context: &Context, cluster: &Cluster) -> Result<Client, Faul
     }
     // Build a client, since none is cached. That happens if the cluster is paused, or has not been reconciled since the
     // operator started.
-    let spec = cluster.parse_spec()?;
+    let spec = crate::cluster::Parsed::of(cluster).spec;
     let secrets = crate::cluster::secrets::Secrets::new(context, cluster);
-    connect(context, cluster, &spec, &secrets.admin_token().await?, secrets.ca(&spec).await?.as_deref())
+    connect(context, cluster, &spec, &secrets.admin().await?.token, secrets.ca(&spec).await?.as_deref())
 }

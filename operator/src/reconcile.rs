@@ -15,6 +15,8 @@ use crate::finalizer;
 use crate::metrics::METRICS;
 use crate::report::{self, Report};
 
+/// Server-side apply answers an unknown field or a malformed value with a 500, whose message starts like this.
+const MALFORMED: [&str; 2] = ["failed to create typed patch", "failed to convert new object"];
 const TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(500);
 
@@ -43,10 +45,38 @@ impl Fault {
     }
 }
 
+/// The faults of a pass whose parts go on without each other.
+#[derive(Default)]
+pub struct Faults(Vec<Fault>);
+
+impl Faults {
+    pub fn extend(&mut self, faults: impl IntoIterator<Item = Fault>) {
+        self.0.extend(faults);
+    }
+
+    pub fn note<T>(&mut self, outcome: Result<T, Fault>) -> Option<T> {
+        outcome.map_err(|fault| self.0.push(fault)).ok()
+    }
+
+    pub fn has(&self, reason: &str) -> bool {
+        self.0.iter().any(|fault| fault.reason == reason)
+    }
+
+    /// One fault with all the messages. Its reason is that of the first which will not pass by itself, if any.
+    pub fn into_result(mut self) -> Result<(), Fault> {
+        self.0.sort_by_key(|fault| matches!(fault.reason, "Waiting" | "RollingOut"));
+        let Some(first) = self.0.first() else { return Ok(()) };
+        Err(Fault::new(first.reason, Vec::from_iter(self.0.iter().map(|fault| fault.message.as_str())).join("; ")))
+    }
+}
+
 impl From<kube::Error> for Fault {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.is_invalid() => Self::invalid(&status.message),
+            kube::Error::Api(status) if MALFORMED.iter().any(|it| status.message.starts_with(it)) => {
+                Self::invalid(&status.message)
+            }
             kube::Error::Api(status) if status.is_conflict() => Self::waiting(&status.message),
             kube::Error::Api(status) => Self::new("KubernetesError", &status.message),
             other => Self::new("KubernetesError", other),

@@ -1,4 +1,4 @@
-//! Writes a resource's status when it has changed, and publishes an event when its `Ready` reason changes.
+//! Writes a resource's status when it has changed, and then publishes the events that go with the change.
 
 use std::time::{Duration, Instant};
 
@@ -23,16 +23,47 @@ pub struct Report<K: Kind> {
     pub details: K::Details,
     conditions: Vec<Condition>,
     generation: Option<i64>,
+    events: Vec<(EventType, &'static str, String)>,
 }
 
 impl<K: Kind> Report<K> {
     pub fn new(object: &Object<K>) -> Self {
         let Status { details, conditions, .. } = object.status();
-        Self { details, conditions, generation: object.metadata.generation }
+        Self { details, conditions, generation: object.metadata.generation, events: Vec::new() }
+    }
+
+    /// Publishes an event if the status is written, so that a step that has to be repeated is announced only once.
+    pub fn announce(&mut self, type_: EventType, reason: &'static str, note: impl Into<String>) {
+        self.events.push((type_, reason, note.into()));
+    }
+
+    pub fn reason(&self, type_: &str) -> Option<&str> {
+        self.conditions.iter().find(|condition| condition.type_ == type_).map(|condition| condition.reason.as_str())
     }
 
     pub fn set(&mut self, type_: &str, fault: Option<&Fault>) {
-        let status = if fault.is_none() { "True" } else { "False" };
+        self.set_status(type_, if fault.is_none() { "True" } else { "False" }, fault);
+    }
+
+    /// Like `set`, with an event when the condition turns false, and when it recovers.
+    pub fn set_and_announce(&mut self, type_: &'static str, fault: Option<&Fault>) {
+        match (self.conditions.iter().any(|old| old.type_ == type_ && old.status == "False"), fault) {
+            (false, Some(fault)) => self.announce(EventType::Warning, fault.reason, &fault.message),
+            (true, None) => self.announce(EventType::Normal, type_, format!("{type_} is true again")),
+            _ => {}
+        }
+        self.set(type_, fault);
+    }
+
+    pub fn set_unknown(&mut self, type_: &str, why: &Fault) {
+        self.set_status(type_, "Unknown", Some(why));
+    }
+
+    pub fn remove(&mut self, type_: &str) {
+        self.conditions.retain(|old| old.type_ != type_);
+    }
+
+    fn set_status(&mut self, type_: &str, status: &str, fault: Option<&Fault>) {
         let earlier = self.conditions.iter().find(|old| old.type_ == type_ && old.status == status);
         let condition = Condition {
             last_transition_time: earlier
@@ -43,7 +74,7 @@ impl<K: Kind> Report<K> {
             message: fault.map(|fault| format!("{:.2000}", fault.message)).unwrap_or_default(),
             observed_generation: self.generation,
         };
-        self.conditions.retain(|old| old.type_ != type_);
+        self.remove(type_);
         self.conditions.push(condition);
         self.conditions.sort_by(|left, right| left.type_.cmp(&right.type_));
     }
@@ -76,16 +107,20 @@ pub async fn publish<K: Reconciler>(
     let (api, parameters) = (context.scope.in_namespace_of::<Object<K>>(object), PatchParams::apply(NAME).force());
     match api.patch_status(&object.name_any(), &parameters, &Patch::Apply(without_nulls(patch))).await {
         Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => return Ok(()),
-        outcome => outcome?,
+        outcome => {
+            outcome.map_err(|error| Fault::new("KubernetesError", format!("cannot write the status: {error}")))?
+        }
     };
     context.with_state(object, |memory| memory.status_written = Some(Instant::now()));
 
-    let reason = |status: &Status<K::Details>| {
-        status.conditions.iter().find(|ready| ready.type_ == "Ready").map(|ready| ready.reason.clone())
-    };
+    for (type_, reason, note) in &report.events {
+        context.publish_event(object, *type_, reason, note).await;
+    }
+    let reason = |status: &Status<K::Details>| status.condition("Ready").map(|ready| ready.reason.clone());
     match fault {
         _ if reason(&new) == reason(&old) => {}
-        Some(Fault { reason: reason @ ("Waiting" | "Paused"), message }) => {
+        Some(fault) if report.events.iter().any(|(_, reason, _)| *reason == fault.reason) => {}
+        Some(Fault { reason: reason @ ("Waiting" | "Paused" | "Restoring"), message }) => {
             context.publish_event(object, EventType::Normal, reason, message).await
         }
         Some(Fault { reason, message }) => context.publish_event(object, EventType::Warning, reason, message).await,

@@ -20,7 +20,7 @@ use kube_lease_manager::LeaseManagerBuilder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::context::{Context, Scope};
-use crate::metrics::METRICS;
+use crate::metrics::{self, METRICS};
 use crate::reconcile::{Reconciler, drive};
 use crate::{cluster, finalizer};
 
@@ -40,9 +40,9 @@ pub struct Flags {
     /// A Secret for pulling the nodes' image. It must exist in each cluster's namespace. May be repeated.
     #[arg(long, value_name = "NAME")]
     pub image_pull_secret: Vec<String>,
-    /// The address for /healthz, /readyz and /metrics.
-    #[arg(long, default_value = "0.0.0.0:8741")]
-    listen: SocketAddr,
+    /// The address for /healthz, /readyz and /metrics. Of several, the first that can be bound.
+    #[arg(long, default_value = "[::]:8741,0.0.0.0:8741", value_delimiter = ',')]
+    listen: Vec<SocketAddr>,
     /// How often to check each cluster's load.
     #[arg(long, default_value = "5s", value_name = "TIME")]
     pub poll_interval: Period,
@@ -71,9 +71,12 @@ pub async fn run(scope: Scope, flags: Flags) -> Result<()> {
         scope,
         flags,
     });
-    let socket = tokio::net::TcpListener::bind(context.flags.listen).await?;
+    let socket = tokio::net::TcpListener::bind(&context.flags.listen[..]).await?;
     let ok = || get(async || "ok\n");
-    let routes = Router::new().route("/healthz", ok()).route("/readyz", ok()).route("/metrics", get(metrics));
+    let routes = Router::new()
+        .route("/healthz", ok())
+        .route("/readyz", ok())
+        .route("/metrics", get(async |State(context): State<Arc<Context>>| metrics::scrape(&context)));
     tokio::spawn(axum::serve(socket, routes.with_state(context.clone())).into_future());
     for namespace in context.scope.watched.iter().chain([&context.scope.own_namespace]) {
         tokio::spawn(leave_with_namespace(context.clone(), namespace.clone()));
@@ -164,27 +167,4 @@ async fn leave_with_namespace(context: Arc<Context>, namespace: String) {
             Err(error) => tracing::warn!(namespace, %error, "cannot watch the namespace"),
         }
     }
-}
-
-/// Serves `/metrics`. Replica gauges are rebuilt from the clusters' status, so a deleted cluster leaves no series
-/// behind.
-async fn metrics(State(context): State<Arc<Context>>) -> String {
-    static SCRAPING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let _guard = SCRAPING.lock();
-    METRICS.replicas.reset();
-    for object in context.clusters.state() {
-        let (status, namespace, name) =
-            (object.status().details, object.namespace().unwrap_or_default(), object.name_any());
-        for (role, replicas) in [
-            (cluster::Role::StreamServer, status.stream_servers),
-            (cluster::Role::CompactionWorker, status.compaction_workers),
-        ] {
-            for (state, count) in
-                replicas.iter().flat_map(|replicas| [("desired", replicas.desired), ("ready", replicas.ready)])
-            {
-                METRICS.replicas.with_label_values(&[namespace.as_str(), &name, role.name(), state]).set(count.into());
-            }
-        }
-    }
-    prometheus::TextEncoder::new().encode_to_string(&prometheus::gather()).unwrap_or_default()
 }

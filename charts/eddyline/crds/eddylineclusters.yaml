@@ -37,6 +37,18 @@ spec:
       type: integer
       jsonPath: .status.compactionWorkers.ready
       priority: 0
+    - name: Query Servers
+      type: integer
+      jsonPath: .status.queryServers.ready
+      priority: 1
+    - name: Canary
+      type: string
+      jsonPath: .status.settings.canary.phase
+      priority: 1
+    - name: Backed Up
+      type: date
+      jsonPath: .status.backup.lastSuccessfulTime
+      priority: 1
     - name: Settings
       type: string
       jsonPath: .status.settings.revision
@@ -139,6 +151,9 @@ spec:
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
                     description: The size of the volume, such as `10Gi`. It can be increased later if the storage class allows expansion, but never decreased.
                     default: 10Gi
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      message: it must be more than 0
                   storageClassName:
                     type: string
                     description: The name of the volume's StorageClass. Defaults to the Kubernetes cluster's default class.
@@ -190,6 +205,66 @@ spec:
                     type: string
                     description: The name of the pods' PriorityClass.
                 description: The rules for which Kubernetes nodes the pods run on, and with what priority.
+              podTemplate:
+                type: object
+                properties:
+                  labels:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Additional labels for the pods. They cannot replace the operator's own.
+                  annotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the pods.
+                  securityContext:
+                    type: object
+                    description: Fields for the pods' `securityContext`. If this is set, even to `{}`, the operator sets no user, group or `fsGroup`, so that a platform such as OpenShift can.
+                    x-kubernetes-preserve-unknown-fields: true
+                  volumes:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Additional volumes, in the format of a pod's `volumes`.
+                  volumeMounts:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Additional mounts for Eddyline's container, in the format of a container's `volumeMounts`.
+                  sidecars:
+                    type: array
+                    items:
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Additional containers, which start before Eddyline's and stop after it.
+                description: Labels, annotations, a security context, volumes and sidecars for all of the cluster's pods.
+              scratchSize:
+                x-kubernetes-int-or-string: true
+                pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                description: The size limit of each pod's local disk space, which holds the spill files of queries and the cache of the bucket's files. Defaults to `40Gi`.
+                x-kubernetes-validations:
+                - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                  message: it must be more than 0
+              service:
+                type: object
+                properties:
+                  type:
+                    type: string
+                    enum:
+                    - ClusterIP
+                    - NodePort
+                    - LoadBalancer
+                    description: The type of the Service.
+                    default: ClusterIP
+                  annotations:
+                    type: object
+                    additionalProperties:
+                      type: string
+                    description: Annotations for the Service, such as those that configure a load balancer.
+                description: Options for the Service that has the cluster's name.
               tls:
                 type: object
                 properties:
@@ -248,6 +323,8 @@ spec:
                       type: array
                       items:
                         type: string
+                        maxLength: 200
+                        pattern: ^[A-Za-z_][A-Za-z0-9_]*$
                   required:
                   - name
                   - rights
@@ -275,6 +352,9 @@ spec:
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
                     description: The append throughput that one pod should handle, in bytes per second. The operator divides the load by this value to get the number of pods. The load is the sum of `throughput` over the open Stream resources, or the measured throughput if that is higher.
                     default: 50Mi
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      message: it must be more than 0
                   stabilizationWindow:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
@@ -295,6 +375,64 @@ spec:
                 - rule: self.minReplicas <= self.maxReplicas
                   message: minReplicas is above maxReplicas
                 description: The scaling and resources of the stream servers, the pods that handle appends and queries. A cluster without `catalog` always has exactly one.
+              queryServers:
+                type: object
+                properties:
+                  minReplicas:
+                    type: integer
+                    minimum: 0
+                    description: The minimum number of query server pods. While none is ready, their Service leads to the stream servers.
+                    maximum: 1000
+                    default: 0
+                  maxReplicas:
+                    type: integer
+                    minimum: 0
+                    description: The maximum number of query server pods.
+                    maximum: 1000
+                    default: 10
+                  queriesPerReplica:
+                    type: integer
+                    minimum: 1
+                    description: How many queries one pod should run at once. The operator divides the mean number of the cluster's running queries by this value, rounding up, to get the number of pods.
+                    maximum: 64
+                    default: 4
+                  stabilizationWindow:
+                    type: string
+                    pattern: ^[0-9]+(ms|s|m|h|d)$
+                    description: The delay before scaling down. The operator removes a pod only after it has been unneeded for this long.
+                    default: 5m
+                  scaling:
+                    type: string
+                    enum:
+                    - Operator
+                    - External
+                    description: Who sets the number of pods. With `Operator`, the Eddyline operator does. With `External`, the operator leaves the Deployment's replica count to another autoscaler.
+                    default: Operator
+                  resources:
+                    type: object
+                    description: The CPU and memory requests and limits of each query server pod. If set, this replaces `spec.resources`.
+                    x-kubernetes-preserve-unknown-fields: true
+                  service:
+                    type: object
+                    properties:
+                      type:
+                        type: string
+                        enum:
+                        - ClusterIP
+                        - NodePort
+                        - LoadBalancer
+                        description: The type of the Service.
+                        default: ClusterIP
+                      annotations:
+                        type: object
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the Service, such as those that configure a load balancer.
+                    description: Options for the Service `{cluster}-query`.
+                x-kubernetes-validations:
+                - rule: self.minReplicas <= self.maxReplicas
+                  message: minReplicas is above maxReplicas
+                description: If this is set, the cluster has query servers, which take no streams. They are behind the Service `{cluster}-query`, and also run the tasks of all large queries. Requires `catalog`.
               compactionWorkers:
                 type: object
                 properties:
@@ -315,6 +453,9 @@ spec:
                     pattern: ^[0-9]+(k|M|G|T|Ki|Mi|Gi|Ti)?$
                     description: The backlog that one pod should handle, in bytes. The backlog is the data that awaits or is undergoing compaction. The operator divides it by this value, rounding up, to get the number of pods. It runs more pods if the backlog has been waiting for a long time.
                     default: 1Gi
+                    x-kubernetes-validations:
+                    - rule: 'type(self) == int ? self > 0 : self.matches(''[1-9]'')'
+                      message: it must be more than 0
                   stabilizationWindow:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
@@ -360,6 +501,8 @@ spec:
                     type: number
                     format: double
                     description: The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
+                    minimum: 0
+                    maximum: 1
                   query_plan_min_columns_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
@@ -416,11 +559,11 @@ spec:
                     description: Whether `sum` and `avg` of integers, and `percentile_cont`, use code that is specialized for their types.
                   use_distributed_queries:
                     type: boolean
-                    description: Whether a large query is split across the stream servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
+                    description: Whether a large query is split across the servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
-                    description: The minimum number of rows that a scan must read to be split across the stream servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
+                    description: The minimum number of rows that a scan must read to be split across the servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
                   max_memory_usage:
                     type: integer
                     minimum: 0
@@ -430,12 +573,102 @@ spec:
                     minimum: 0
                     description: The time limit for one query, in seconds, including the time to send the result. 0 means no limit.
                 description: The query settings for the whole cluster. Changes take effect without restarting any pod.
+              settingsRollout:
+                type: object
+                properties:
+                  strategy:
+                    type: string
+                    enum:
+                    - Immediate
+                    - Canary
+                    description: With `Immediate`, all queries get new settings at once. With `Canary`, only a share of them does, until the operator has compared their errors and latency with the rest, and promoted the settings or rolled them back.
+                    default: Immediate
+                  duration:
+                    type: string
+                    pattern: ^[0-9]+(ms|s|m|h|d)$
+                    description: The least time for which a canary runs before it is promoted. It can be rolled back sooner.
+                    default: 5m
+                  maxSlowdown:
+                    type: number
+                    format: double
+                    description: A canary is rolled back if its queries take more than this many times as long as like queries of the rest.
+                    minimum: 1
+                    default: 1.5
+                  percent:
+                    type: integer
+                    minimum: 1
+                    maximum: 50
+                    description: The share of the queries, in percent, that get the new settings.
+                    default: 20
+                  minQueries:
+                    type: integer
+                    minimum: 1
+                    description: A canary is not promoted until this many of its queries could be compared with like queries of the rest.
+                    maximum: 1000000
+                    default: 30
+                description: How changes of `settings` reach the queries.
+              backup:
+                type: object
+                properties:
+                  schedule:
+                    type: string
+                    description: When to back up, in cron's format, such as `0 3 * * *`. Times are in UTC.
+                    pattern: ^(@(yearly|annually|monthly|weekly|daily|midnight|hourly)|[-0-9*?,/]+( +[-0-9A-Za-z*?,/]+){4})$
+                  url:
+                    type: string
+                    description: The bucket for the backups, with an optional path prefix, such as `s3://backups/main`.
+                    pattern: ^(s3|gs|az)://[^/]+
+                  secretRef:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of a Secret in the cluster's namespace.
+                    required:
+                    - name
+                    description: The Secret that holds the credentials for that bucket, as for `store`. If this is not set, the pods' cloud identity is used.
+                  keep:
+                    type: integer
+                    minimum: 1
+                    description: How many backups of this cluster to keep. Older ones are deleted after each backup.
+                    maximum: 100000
+                    default: 7
+                required:
+                - schedule
+                - url
+                description: Scheduled backups to a bucket.
+              restoreFrom:
+                type: object
+                properties:
+                  url:
+                    type: string
+                    description: The bucket that holds the backup, with its path prefix.
+                    pattern: ^(s3|gs|az)://[^/]+
+                  secretRef:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: The name of a Secret in the cluster's namespace.
+                    required:
+                    - name
+                    description: The Secret that holds the credentials for that bucket. If this is not set, the store's credentials or the pods' cloud identity are used.
+                  backup:
+                    type: string
+                    description: The name of the backup. By default, the latest.
+                required:
+                - url
+                description: A backup that is restored before the cluster's first pod starts. A store that is in use already is left as it is, so this is safe to leave in. It cannot be added after the cluster is created.
             description: A cluster of Eddyline nodes. With `catalog` and `store`, it runs stateless pods that can scale. Without `catalog`, it runs a single pod with a persistent volume.
             x-kubernetes-validations:
             - rule: '!has(self.catalog) || has(self.store)'
               message: a catalog needs a store
             - rule: has(self.catalog) == has(oldSelf.catalog) && has(self.store) == has(oldSelf.store)
               message: catalog and store cannot be added or removed, since the data would stay behind; make another cluster
+            - rule: '!has(self.queryServers) || has(self.catalog)'
+              message: queryServers need a catalog
+            - rule: '!has(self.restoreFrom) || has(oldSelf.restoreFrom)'
+              message: restoreFrom works only on a new cluster; make another
             default: {}
           status:
             type: object
@@ -514,25 +747,111 @@ spec:
                 - desired
                 - ready
                 description: The desired and ready numbers of compaction workers, the pods that convert appended rows to Parquet files and merge those files. A single-pod cluster has no workers.
+              queryServers:
+                type: object
+                properties:
+                  desired:
+                    type: integer
+                    minimum: 0
+                    description: The number of pods that should be running.
+                  ready:
+                    type: integer
+                    minimum: 0
+                    description: The number of pods that are ready.
+                required:
+                - desired
+                - ready
+                description: The desired and ready numbers of query servers, if the cluster has or had any.
               settings:
                 type: object
                 properties:
                   revision:
                     type: string
-                    description: A hash that identifies the current `spec.settings`. A server that has loaded these settings reports the same `revision` in `GET /v1/settings`.
+                    description: A hash that identifies `stable` and any running canary. A server that has loaded those reports the same `revision` in `GET /v1/settings`.
                   pods:
                     type: integer
                     minimum: 0
-                    description: The number of stream servers that are ready.
+                    description: The number of stream servers and query servers that are ready.
                   podsInForce:
                     type: integer
                     minimum: 0
-                    description: The number of ready stream servers that have loaded the settings identified by `revision`.
+                    description: The number of those that have loaded the settings identified by `revision`.
+                  stable:
+                    type: object
+                    x-kubernetes-map-type: atomic
+                    description: The settings of all queries outside a canary. They differ from `spec.settings` while that is on trial, has been rolled back, or is invalid.
+                    x-kubernetes-preserve-unknown-fields: true
+                  canary:
+                    type: object
+                    properties:
+                      revision:
+                        type: string
+                        description: A hash that identifies the settings on trial. It becomes the cluster's `revision` if they are promoted.
+                      phase:
+                        type: string
+                        enum:
+                        - Running
+                        - Promoted
+                        - RolledBack
+                        description: Whether the canary is `Running`, or has been `Promoted` or `RolledBack`.
+                      startedAt:
+                        type: string
+                        description: When the canary began.
+                        format: date-time
+                      verdict:
+                        type: string
+                        description: Why it was promoted or rolled back.
+                      canaryQueries:
+                        type: integer
+                        minimum: 0
+                        description: The number of queries that got the new settings.
+                        default: 0
+                      canaryErrors:
+                        type: integer
+                        minimum: 0
+                        description: How many of those failed.
+                        default: 0
+                      stableQueries:
+                        type: integer
+                        minimum: 0
+                        description: The number of queries that got the earlier settings.
+                        default: 0
+                      stableErrors:
+                        type: integer
+                        minimum: 0
+                        description: How many of those failed.
+                        default: 0
+                      comparedQueries:
+                        type: integer
+                        minimum: 0
+                        description: 'How many of `canaryQueries` have like queries among the rest: those that differ only in constants.'
+                        default: 0
+                      slowdown:
+                        type: number
+                        format: double
+                        description: How many times as long the canary's queries take as like queries of the rest. If one kind of query has caused a rollback, this is about that kind.
+                    required:
+                    - revision
+                    - phase
+                    - startedAt
+                    description: The canary of the current `spec.settings`, if they have or had one.
                 required:
                 - revision
                 - pods
                 - podsInForce
-                description: The progress of rolling out `spec.settings` to the stream servers.
+                description: The progress of rolling out `spec.settings` to the servers.
+              backup:
+                type: object
+                properties:
+                  lastScheduleTime:
+                    type: string
+                    description: When the last backup was due.
+                    format: date-time
+                  lastSuccessfulTime:
+                    type: string
+                    description: When a backup was last completed.
+                    format: date-time
+                description: The times of the scheduled backups. The condition `BackedUp` says how the last one ended.
             description: The state of the resource, as the operator last observed it.
         x-kubernetes-validations:
         - rule: self.metadata.name.size() <= 40 && self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$')

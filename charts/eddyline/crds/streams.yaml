@@ -105,15 +105,6 @@ spec:
             required:
             - table
             description: A named stream of a Table.
-            x-kubernetes-validations:
-            - rule: has(self.table) == has(oldSelf.table) && (!has(self.table) || self.table == oldSelf.table)
-              message: table never changes; make another resource
-            - rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
-              message: name never changes; make another resource
-            - rule: has(self.type) == has(oldSelf.type) && (!has(self.type) || self.type == oldSelf.type)
-              message: type never changes; make another resource
-            - rule: self.finalized || !oldSelf.finalized
-              message: a finalized stream cannot be opened again
           status:
             type: object
             properties:
@@ -183,3 +174,12 @@ spec:
                 minimum: 0
                 description: The offset that the next appended row will get; a stream numbers its rows from 0. This value is refreshed only periodically, so a writer must ask the server for the current offset.
             description: The state of the resource, as the operator last observed it.
+        x-kubernetes-validations:
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.table) == has(oldSelf.spec.table) && (!has(self.spec.table) || self.spec.table == oldSelf.spec.table)'
+          message: table never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.name) == has(oldSelf.spec.name) && (!has(self.spec.name) || self.spec.name == oldSelf.spec.name)'
+          message: name never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.type) == has(oldSelf.spec.type) && (!has(self.spec.type) || self.spec.type == oldSelf.spec.type)'
+          message: type never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || self.spec.finalized || !oldSelf.spec.finalized'
+          message: a finalized stream cannot be opened again

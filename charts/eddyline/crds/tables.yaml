@@ -92,12 +92,15 @@ spec:
                     name:
                       description: The column's name, as used in appended rows and in SQL. It is stored as written, but matched without regard to case.
                       type: string
+                      minLength: 1
+                      maxLength: 200
                     renamedFrom:
                       description: The column's earlier name. It is ignored once the table has a column of the new name.
                       type: string
                     type:
                       description: 'The column''s data type: `bool`, `int8` to `int64`, `uint8` to `uint64`, `float32`, `float64`, `decimal(p,s)`, `string`, `bytes`, `date`, `time`, `timestamp`, `uuid`, `json`, `list<T>` or `struct<name T, ...>`.'
                       type: string
+                      pattern: (?i)^\s*(list\s*<\s*|struct\s*<\s*([^\s<>,"]+|("[^"]*")+)\s*)*(bool|int8|int16|int32|int64|uint8|uint16|uint32|uint64|float32|float64|string|bytes|date|time|timestamp|uuid|json|decimal\s*\(\s*0*([1-9]|[12]\d|3[0-8])\s*,\s*\d+\s*\))[\s>]*(,\s*([^\s<>,"]+|("[^"]*")+)\s*(list\s*<\s*|struct\s*<\s*([^\s<>,"]+|("[^"]*")+)\s*)*(bool|int8|int16|int32|int64|uint8|uint16|uint32|uint64|float32|float64|string|bytes|date|time|timestamp|uuid|json|decimal\s*\(\s*0*([1-9]|[12]\d|3[0-8])\s*,\s*\d+\s*\))[\s>]*)*$
                     nullable:
                       description: Whether the column may hold NULL. Defaults to true.
                       type: boolean
@@ -123,6 +126,9 @@ spec:
                 description: The table's columns, in order. A later spec may add a column that is nullable or has a default, make a column nullable, or widen a column's type. It may rename a column with `renamedFrom` and drop one with `dropColumns`, but not reorder them.
                 minItems: 1
                 maxItems: 2000
+                x-kubernetes-list-type: map
+                x-kubernetes-list-map-keys:
+                - name
               dropColumns:
                 type: array
                 items:
@@ -159,7 +165,10 @@ spec:
                 type: array
                 items:
                   type: string
+                  minLength: 1
+                  maxLength: 200
                 description: The columns by which the table's Parquet files are sorted. Defaults to `primaryKey`.
+                maxItems: 32
               primaryKey:
                 type: array
                 items:
@@ -170,6 +179,8 @@ spec:
               versionColumn:
                 type: string
                 description: 'The column that orders the rows with the same primary key: the row with the greatest value is the newest. If this is not set, the row appended last is the newest. Requires `primaryKey`, and cannot be changed after the table is created.'
+                minLength: 1
+                maxLength: 200
               tombstoneRetention:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
@@ -215,10 +226,15 @@ spec:
                   column:
                     type: string
                     description: The name of the `timestamp` or `date` column from which a row's age is measured. A row with NULL in this column never expires.
+                    minLength: 1
+                    maxLength: 200
                   period:
                     type: string
                     pattern: ^[0-9]+(ms|s|m|h|d)$
                     description: How long a row is kept, counted from the time in `column`. It must be a whole number of hours or days, such as `12h` or `30d`.
+                    x-kubernetes-validations:
+                    - rule: 'self.endsWith(''d'') ? self.matches(''[1-9]'') : self.matches(''[1-9]'') && duration(self).getMilliseconds() % 3600000 == 0'
+                      message: it takes whole hours or days
                 required:
                 - column
                 - period
@@ -235,6 +251,9 @@ spec:
                 type: string
                 pattern: ^[0-9]+(ms|s|m|h|d)$
                 description: The minimum time between two writes to one of the table's logs, which store newly appended rows. Appends that arrive in between wait and are written together. A longer delay thus means fewer requests to the bucket, but slower appends. At most `10s`. By default, there is no delay.
+                x-kubernetes-validations:
+                - rule: 'self.endsWith(''d'') ? !self.matches(''[1-9]'') : duration(self) <= duration(''10s'')'
+                  message: it is at most 10s
               encryption:
                 type: object
                 properties:
@@ -269,6 +288,8 @@ spec:
                     type: number
                     format: double
                     description: The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
+                    minimum: 0
+                    maximum: 1
                   query_plan_min_columns_for_join_lazy_indexing:
                     type: integer
                     minimum: 0
@@ -325,11 +346,11 @@ spec:
                     description: Whether `sum` and `avg` of integers, and `percentile_cont`, use code that is specialized for their types.
                   use_distributed_queries:
                     type: boolean
-                    description: Whether a large query is split across the stream servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
+                    description: Whether a large query is split across the servers, which then share its scans, joins and aggregations. This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
                   min_rows_for_distributed_query:
                     type: integer
                     minimum: 0
-                    description: The minimum number of rows that a scan must read to be split across the stream servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
+                    description: The minimum number of rows that a scan must read to be split across the servers. The count is an estimate, and leaves out the rows that column statistics and indexes let the scan skip.
                   max_memory_usage:
                     type: integer
                     minimum: 0
@@ -343,16 +364,16 @@ spec:
             required:
             - columns
             x-kubernetes-validations:
-            - rule: has(self.cluster) == has(oldSelf.cluster) && (!has(self.cluster) || self.cluster == oldSelf.cluster)
-              message: cluster never changes; make another resource
-            - rule: has(self.name) == has(oldSelf.name) && (!has(self.name) || self.name == oldSelf.name)
-              message: name never changes; make another resource
-            - rule: has(self.primaryKey) == has(oldSelf.primaryKey) && (!has(self.primaryKey) || self.primaryKey == oldSelf.primaryKey) || has(self.primaryKey) && has(oldSelf.primaryKey) && self.columns.exists(column, has(column.renamedFrom))
-              message: primaryKey never changes; make another resource
-            - rule: has(self.versionColumn) == has(oldSelf.versionColumn) && (!has(self.versionColumn) || self.versionColumn == oldSelf.versionColumn) || has(self.versionColumn) && has(oldSelf.versionColumn) && self.columns.exists(column, has(column.renamedFrom))
-              message: versionColumn never changes; make another resource
-            - rule: has(self.encryption) == has(oldSelf.encryption)
-              message: whether a table is encrypted never changes
+            - rule: '!has(self.clusterBy) || self.clusterBy.all(name, name.matches(''[^ -~]'') || name.lowerAscii() in self.columns.map(it, it.type != ''json'' && !it.type.startsWith(''list'') && !it.type.startsWith(''struct''), it.name.lowerAscii()))'
+              message: clusterBy must name columns, and none of type json, list or struct
+            - rule: '!has(self.primaryKey) || self.primaryKey.all(name, name.matches(''[^ -~]'') || name.lowerAscii() in self.columns.map(it, it.type != ''json'' && !it.type.startsWith(''list'') && !it.type.startsWith(''struct''), it.name.lowerAscii()))'
+              message: primaryKey must name columns, and none of type json, list or struct
+            - rule: '!has(self.versionColumn) || self.versionColumn.matches(''[^ -~]'') || self.versionColumn.lowerAscii() in self.columns.map(it, it.type != ''json'' && !it.type.startsWith(''list'') && !it.type.startsWith(''struct''), it.name.lowerAscii())'
+              message: versionColumn must name a column, and none of type json, list or struct
+            - rule: '!has(self.retention) || self.retention.column.matches(''[^ -~]'') || self.retention.column.lowerAscii() in self.columns.map(it, it.type != ''json'' && !it.type.startsWith(''list'') && !it.type.startsWith(''struct''), it.name.lowerAscii())'
+              message: retention.column must name a column, and none of type json, list or struct
+            - rule: has(self.primaryKey) || !has(self.versionColumn) && !has(self.tombstoneRetention)
+              message: versionColumn and tombstoneRetention need a primaryKey
             - rule: '!has(self.input) || (self.input.unknownFields == ''keep'') == has(self.input.keepIn)'
               message: 'input.unknownFields: keep and input.keepIn go together'
           status:
@@ -423,3 +444,14 @@ spec:
                 minimum: 0
                 description: The number of Parquet files in the table.
             description: The state of the resource, as the operator last observed it.
+        x-kubernetes-validations:
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.cluster) == has(oldSelf.spec.cluster) && (!has(self.spec.cluster) || self.spec.cluster == oldSelf.spec.cluster)'
+          message: cluster never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.name) == has(oldSelf.spec.name) && (!has(self.spec.name) || self.spec.name == oldSelf.spec.name)'
+          message: name never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.primaryKey) == has(oldSelf.spec.primaryKey) && (!has(self.spec.primaryKey) || self.spec.primaryKey == oldSelf.spec.primaryKey) || has(self.spec.primaryKey) && has(oldSelf.spec.primaryKey) && self.spec.columns.exists(column, has(column.renamedFrom))'
+          message: primaryKey never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.versionColumn) == has(oldSelf.spec.versionColumn) && (!has(self.spec.versionColumn) || self.spec.versionColumn == oldSelf.spec.versionColumn) || has(self.spec.versionColumn) && has(oldSelf.spec.versionColumn) && self.spec.columns.exists(column, has(column.renamedFrom))'
+          message: versionColumn never changes once the resource is bound; make another resource
+        - rule: '!has(oldSelf.status) || !has(oldSelf.status.table) || has(self.spec.encryption) == has(oldSelf.spec.encryption)'
+          message: whether a table is encrypted never changes

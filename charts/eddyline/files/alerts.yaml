@@ -114,6 +114,71 @@ groups:
           summary: >-
             {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} lacks {{ $value }} of its {{ $labels.role }} pods.
 
+      - alert: EddylineCatalogUnavailable
+        expr: |
+          max by (namespace, eddyline_cluster) (
+            label_replace(
+              eddyline_operator_condition{condition="CatalogAvailable"}
+                and on (namespace, pod) eddyline_operator_leader == 1,
+              "namespace", "$1", "cluster_namespace", "(.+)")
+          ) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Servers of {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} cannot use PostgreSQL.
+
+      - alert: EddylineStoreUnavailable
+        expr: |
+          max by (namespace, eddyline_cluster) (
+            label_replace(
+              eddyline_operator_condition{condition="StoreAvailable"}
+                and on (namespace, pod) eddyline_operator_leader == 1,
+              "namespace", "$1", "cluster_namespace", "(.+)")
+          ) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Servers of {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} cannot use the store.
+
+      - alert: EddylineSpecNotInForce
+        expr: |
+          max by (namespace, kind, reason) (
+            label_replace(
+              eddyline_operator_unready_resources{reason!~"Paused|Expired|(Catalog|Store)Unavailable|Restoring"}
+                and on (namespace, pod) eddyline_operator_leader == 1,
+              "namespace", "$1", "cluster_namespace", "(.+)")
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: In {{ $labels.namespace }}, {{ $value }} of kind {{ $labels.kind }} report {{ $labels.reason }}.
+
+      - alert: EddylineSettingsRolledBack
+        expr: |
+          max by (namespace, eddyline_cluster) (
+            label_replace(
+              eddyline_operator_canary_phase{phase="RolledBack"}
+                and on (namespace, pod) eddyline_operator_leader == 1,
+              "namespace", "$1", "cluster_namespace", "(.+)")
+          ) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: The new settings of {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} were rolled back.
+
+      - alert: EddylineBackupLate
+        expr: |
+          max by (namespace, eddyline_cluster) (
+            label_replace(
+              eddyline_operator_backup_timestamp_seconds{event="scheduled"}
+                > ignoring (event) eddyline_operator_backup_timestamp_seconds{event="completed"}
+                and on (namespace, pod) eddyline_operator_leader == 1,
+              "namespace", "$1", "cluster_namespace", "(.+)")
+          ) > 0
+        for: 2h
+        labels: {severity: warning}
+        annotations:
+          summary: A backup of {{ $labels.namespace }}/{{ $labels.eddyline_cluster }} is 2 hours late.
+
       - alert: EddylineOperatorDown
         expr: absent(eddyline_operator_leader == 1)
         for: 10m

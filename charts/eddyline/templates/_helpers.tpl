@@ -103,3 +103,11 @@ securityContext:
 {{- define "eddyline.clusterScheme" -}}
 {{ if include "eddyline.tlsSecret" . }}https{{ else }}http{{ end }}
 {{- end }}
+
+{{/*
+Not empty if Helm itself installs the release. Under `helm template`, where `lookup` finds nothing, a hook would be
+applied as a plain object.
+*/}}
+{{- define "eddyline.runsHooks" -}}
+{{ if lookup "v1" "Secret" .Release.Namespace "" }}true{{ end }}
+{{- end }}

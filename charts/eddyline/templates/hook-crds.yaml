@@ -50,11 +50,13 @@ subjects:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: {{ $name }}
+  # Where hooks are applied as plain objects, a changed Job needs a new name.
+  name: {{ $name }}-{{ list .Values .Chart | toJson | sha256sum | trunc 7 }}
   namespace: {{ .Release.Namespace | quote }}
   {{- include "eddyline.crdHook" . | nindent 2 }}
 spec:
   backoffLimit: 3
+  ttlSecondsAfterFinished: 3600
   template:
     metadata:
       labels: {{- include "eddyline.podLabels" (list . "crds") | nindent 8 }}

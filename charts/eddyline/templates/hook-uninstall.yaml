@@ -1,4 +1,5 @@
 {{- /* Tables and Streams outlive the release, and their finalizers would wait for an operator that is gone. */ -}}
+{{- if include "eddyline.runsHooks" . -}}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -30,3 +31,4 @@ spec:
             - --watch-namespace={{ . }}
             {{- end }}
           env: {{- include "eddyline.podIdentity" . | nindent 12 }}
+{{- end }}

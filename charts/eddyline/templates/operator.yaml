@@ -30,7 +30,6 @@ spec:
             {{- range .Values.imagePullSecrets }}
             - --image-pull-secret={{ .name }}
             {{- end }}
-            - --listen=0.0.0.0:8741
             - --poll-interval={{ $operator.pollInterval }}
             - --log-format={{ $operator.logFormat }}
             - --log-level={{ $operator.logLevel }}

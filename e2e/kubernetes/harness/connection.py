@@ -52,6 +52,10 @@ class Connection(Api):
         except NO_REPLY:
             return False
 
+    def is_known(self) -> bool:
+        """Whether the token is accepted."""
+        return self.exchange(Request("GET", "/v1/settings")).status != 401
+
     def metrics(self) -> dict[str, float]:
         return parse_metrics(self.send(Request("GET", "/metrics")).body.decode())
 

@@ -78,6 +78,13 @@ class Namespace:
     def patch(self, reference: str, change: Object) -> None:
         self.kubectl("patch", reference, "--type=merge", f"--patch={json.dumps(change)}")
 
+    def accepts(self, reference: str, change: Object) -> bool:
+        """Like `patch`, but returns whether the API server took the change."""
+        with suppress(CommandError):
+            self.patch(reference, change)
+            return True
+        return False
+
     def delete(self, *references: str) -> None:
         self.kubectl("delete", *references, f"--timeout={STEP_SECONDS}s")
 

@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
+from kubernetes.harness.connection import parse_metrics
 from kubernetes.harness.manifests import parse
-from kubernetes.harness.namespace import Namespace, Object, is_serving, new_namespace
+from kubernetes.harness.namespace import Namespace, Object, is_serving, kubectl, name_of, new_namespace
 from kubernetes.harness.store import Store
-from kubernetes.harness.surroundings import CHART, STEP_SECONDS, cluster_command, given
+from kubernetes.harness.surroundings import STEP_SECONDS, cluster_command, given
 
 NAME = "eddyline"
 OPERATOR_PODS = "app.kubernetes.io/component=operator"
@@ -19,7 +18,7 @@ LEASE = "lease/eddyline-operator"
 
 @dataclass(frozen=True)
 class Release:
-    """A Helm release of the chart. Each call gives Helm only its own `values` and the image, never earlier values."""
+    """A Helm release of the chart. Each call gives Helm only its own `values`, never earlier values."""
 
     namespace: Namespace
 
@@ -45,14 +44,15 @@ class Release:
     def operators(self) -> list[Object]:
         return [pod for pod in self.namespace.all("pods", f"--selector={OPERATOR_PODS}") if is_serving(pod)]
 
+    def operator_metrics(self) -> dict[str, float]:
+        (pod,) = self.operators()
+        return parse_metrics(
+            kubectl("get", f"--raw=/api/v1/namespaces/{self.namespace.name}/pods/{name_of(pod)}:8741/proxy/metrics")
+        )
+
     def _with_chart(self, verb: str, values: Object, *flags: str) -> str:
-        repository, _, tag = given("IMAGE").rpartition(":")
-        image = {"image": {"repository": repository, "tag": tag}}
-        # Package the chart first, as users get it, so that a file which packaging leaves out is missed here too.
-        with TemporaryDirectory() as folder:
-            cluster_command("helm", "package", str(CHART), f"--destination={folder}")
-            (archive,) = Path(folder).iterdir()
-            return self.helm(verb, str(archive), "--values=-", *flags, stdin=json.dumps(image | values))
+        # The packaged chart is what users get, so a file that packaging leaves out is missed here too.
+        return self.helm(verb, given("PACKAGE"), "--values=-", *flags, stdin=json.dumps(values))
 
 
 @contextmanager

@@ -2,6 +2,8 @@
 
 import ssl
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,12 +11,14 @@ from harness.minio import REGION
 from harness.postgres import Database
 from harness.waiting import wait_until
 from kubernetes.harness.connection import Connection
+from kubernetes.harness.manifests import cluster
 from kubernetes.harness.namespace import Namespace, Object, condition, eventually, is_serving
 from kubernetes.harness.surroundings import given
 
 SERVERS = "stream-server"
+QUERY_SERVERS = "query-server"
 WORKERS = "compaction-worker"
-STATUS_KEYS = {SERVERS: "streamServers", WORKERS: "compactionWorkers"}
+STATUS_KEYS = {SERVERS: "streamServers", QUERY_SERVERS: "queryServers", WORKERS: "compactionWorkers"}
 
 
 @dataclass(frozen=True)
@@ -54,9 +58,9 @@ class Store:
         wait_until(connection.answers, f"the Service {self.name} to lead to a pod")
         return connection
 
-    def connect_to_each_server(self) -> list[Connection]:
+    def connect_to_each_server(self, role: str = SERVERS) -> list[Connection]:
         token = self.admin_token()
-        return [Connection(pod, token) for pod in self.pods(SERVERS) if is_serving(pod)]
+        return [Connection(pod, token) for pod in self.pods(role) if is_serving(pod)]
 
     def wait_for_replicas(self, role: str, count: int) -> None:
         """Waits until the status reports `count` ready replicas of `role`, and exactly that many pods exist."""
@@ -82,8 +86,29 @@ class Store:
 
         return dict(self.namespace.wait_for(self.reference, in_force, "to have its settings")["status"]["settings"])
 
+    def wait_for_condition(self, kind: str, reason: str) -> Object:
+        """Waits until the condition has this reason, which is its own name if it is true, and returns the resource."""
+        return self.namespace.wait_for(
+            self.reference, lambda item: condition(item, kind)["reason"] == reason, f"to report {reason}"
+        )
+
     def scaling_reasons(self) -> list[str]:
         return self.namespace.events(self.name, "Scaled")
+
+
+@contextmanager
+def new_store(namespace: Namespace, name: str, **spec: Any) -> Iterator[Store]:
+    """Applies an EddylineCluster, and afterwards deletes it and its pods."""
+    store = Store(namespace, name)
+    namespace.apply(cluster(name, **spec))
+    try:
+        yield store
+    except BaseException as error:
+        error.add_note("\n".join(f"{title}\n{text}" for title, text in namespace.report()))
+        raise
+    finally:
+        namespace.delete(store.reference)
+        eventually(lambda: not namespace.all("pods", f"--selector=eddyline.dev/cluster={name}"), "its pods to go")
 
 
 def empty_database() -> str:
@@ -93,20 +118,24 @@ def empty_database() -> str:
     return name
 
 
-def empty_catalog_and_store(namespace: Namespace) -> Object:
-    """Creates a database and two Secrets, and returns the part of a cluster's spec that names them."""
+def empty_catalog_and_store(namespace: Namespace, postgres: str = "", s3: str = "") -> Object:
+    """Creates a database and two Secrets, and returns the part of a cluster's spec that names them.
+
+    `postgres` and `s3` are other URLs at which the pods are to reach the two.
+    """
     name = empty_database()
-    namespace.put_secret("catalog", {"url": f"{given('POSTGRES')}/{name}"})
+    catalog, store = (f"{kind}-{name[-8:]}" for kind in ("catalog", "store"))
+    namespace.put_secret(catalog, {"url": f"{postgres or given('POSTGRES')}/{name}"})
     # Static keys and an endpoint keep a node from contacting a cloud or its metadata service.
     credentials = {
-        "AWS_ENDPOINT": given("S3_ENDPOINT"),
+        "AWS_ENDPOINT": s3 or given("S3_ENDPOINT"),
         "AWS_ALLOW_HTTP": "true",
         "AWS_ACCESS_KEY_ID": given("S3_ACCESS_KEY"),
         "AWS_SECRET_ACCESS_KEY": given("S3_SECRET_KEY"),
         "AWS_REGION": REGION,
     }
-    namespace.put_secret("store", credentials)
+    namespace.put_secret(store, credentials)
     return {
-        "catalog": {"secretRef": {"name": "catalog", "key": "url"}},
-        "store": {"url": f"s3://{given('S3_BUCKET')}/{name}", "secretRef": {"name": "store"}},
+        "catalog": {"secretRef": {"name": catalog, "key": "url"}},
+        "store": {"url": f"s3://{given('S3_BUCKET')}/{name}", "secretRef": {"name": store}},
     }

@@ -246,6 +246,14 @@ impl Client {
         self.call(Method::GET, &path, None::<&()>).await
     }
 
+    pub async fn canary(&self) -> Result<crate::canary::CanaryReply> {
+        self.call(Method::GET, "settings/canary", None::<&()>).await
+    }
+
+    pub async fn health(&self) -> Result<crate::wire::HealthReply> {
+        self.call(Method::GET, "health", None::<&()>).await
+    }
+
     pub async fn cluster(&self) -> Result<ClusterInfo> {
         self.call(Method::GET, "cluster", None::<&()>).await
     }

@@ -8,6 +8,7 @@
 //! Doc comments on the types that derive `JsonSchema` are shown to users, as the descriptions in generated schemas.
 
 mod access;
+pub mod canary;
 pub mod client;
 mod error;
 #[cfg(feature = "logging")]
@@ -24,7 +25,7 @@ pub mod yaml;
 
 pub use access::{Rights, Token};
 pub use error::{Cause, Error, ErrorCode, Result, RowError, decode_text, from_json};
-pub use settings::{SettingOverrides, Settings, config_revision};
+pub use settings::{ConfigFile, SettingOverrides, Settings, config_revision};
 pub use spec::{
     BadRows, CHANGE_TYPE, ColumnSpec, Encryption, Envelope, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS,
     Projection, Retention, TableSpec, UnknownFields, check_query_id, check_stream_name, check_table_name,

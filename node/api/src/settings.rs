@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::canary::Canary;
 use crate::{Error, ErrorCode, Result};
 
 trait SettingValue: Sized {
@@ -37,13 +38,13 @@ impl SettingValue for f64 {
 }
 
 macro_rules! settings {
-    ($($(#[doc = $doc:literal])+ $name:ident: $kind:ty = $default:expr;)+) => {
+    ($($(#[$doc:meta])+ $name:ident: $kind:ty = $default:expr;)+) => {
         /// A complete set of query settings, in which every setting has a value.
         #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
         #[serde(default)]
         #[non_exhaustive]
         pub struct Settings {
-            $($(#[doc = $doc])+ pub $name: $kind,)+
+            $($(#[$doc])+ pub $name: $kind,)+
         }
 
         impl Default for Settings {
@@ -69,7 +70,7 @@ macro_rules! settings {
         #[schemars(!try_from, deny_unknown_fields)]
         #[non_exhaustive]
         pub struct SettingOverrides {
-            $($(#[doc = $doc])+ #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$kind>,)+
+            $($(#[$doc])+ #[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$kind>,)+
         }
 
         impl SettingOverrides {
@@ -110,6 +111,7 @@ settings! {
     max_bytes_for_lazy_final: u64 = 256_000_000;
     /// The minimum fraction of the rows in a table's files, from 0 to 1, that lazy FINAL must let a query skip (see
     /// `query_plan_optimize_lazy_final`). If it would skip less, the query compares the versions of all keys instead.
+    #[schemars(range(min = 0, max = 1))]
     min_filtered_ratio_for_lazy_final: f64 = 0.5;
     /// The minimum number of columns for a lazy read after a join. Such a read fetches some of a table's columns only
     /// for the rows that remain after the join. If fewer columns could be postponed in this way, all are read before
@@ -160,10 +162,10 @@ settings! {
     count_distinct_optimization: bool = true;
     /// Whether `sum` and `avg` of integers, and `percentile_cont`, use code that is specialized for their types.
     optimize_aggregate_kernels: bool = true;
-    /// Whether a large query is split across the stream servers, which then share its scans, joins and aggregations.
+    /// Whether a large query is split across the servers, which then share its scans, joins and aggregations.
     /// This must be on for every table in the query. `min_rows_for_distributed_query` defines what is large.
     use_distributed_queries: bool = true;
-    /// The minimum number of rows that a scan must read to be split across the stream servers. The count is an
+    /// The minimum number of rows that a scan must read to be split across the servers. The count is an
     /// estimate, and leaves out the rows that column statistics and indexes let the scan skip.
     min_rows_for_distributed_query: u64 = 500_000;
     /// The memory limit for one query, in bytes. In a distributed query, the limit applies to each task separately. 0
@@ -209,6 +211,15 @@ impl TryFrom<serde_json::Map<String, Value>> for SettingOverrides {
         values.iter().try_for_each(|(name, value)| overrides.set(name, value))?;
         Ok(overrides)
     }
+}
+
+/// The `--config` file.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ConfigFile {
+    pub settings: Option<SettingOverrides>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub canary: Option<Canary>,
 }
 
 /// The revision of a config file, as nodes report it: the first 12 hex digits of the SHA-256 of its text.

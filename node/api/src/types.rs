@@ -60,6 +60,11 @@ const SIMPLE_TYPES: [(&str, ColumnType); 18] = [
 ];
 
 impl ColumnType {
+    /// The names of the types that take no arguments.
+    pub fn simple_names() -> impl Iterator<Item = &'static str> {
+        SIMPLE_TYPES.into_iter().map(|(name, _)| name)
+    }
+
     /// The smallest and largest value of an integer type.
     pub fn integer_range(&self) -> Option<(i128, i128)> {
         Some(match self {

@@ -15,6 +15,9 @@ pub const MAX_CHECKPOINT_BYTES: usize = 1_024;
 pub const OWNER_HEADER: &str = "eddyline-owner";
 /// The response header that gives a query's id.
 pub const QUERY_ID_HEADER: &str = "eddyline-query-id";
+/// The words with which a node refuses to start on the catalog of another cluster.
+#[doc(hidden)]
+pub const CATALOG_IN_USE: &str = "the catalog is in use by another cluster";
 
 /// A format for rows, in appends and in query results.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -335,6 +338,17 @@ pub struct SettingsReply {
     pub error: Option<String>,
 }
 
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthReply {
+    /// Why the node cannot use the catalog, or null if it can.
+    pub catalog_error: Option<String>,
+    /// Why the node cannot use the store, or null if it can.
+    pub store_error: Option<String>,
+    /// A hash of the token file that the node is using, or null if it has none.
+    pub tokens_revision: Option<String>,
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInfo {
@@ -351,14 +365,17 @@ pub struct ClusterInfo {
 #[serde(rename_all = "camelCase")]
 pub struct NodeInfo {
     pub url: String,
-    /// Whether streams can be assigned to this node. False for compaction workers, and for servers that are shutting
-    /// down.
+    /// Whether streams can be assigned to this node. False for compaction workers, query servers, and servers that are
+    /// shutting down.
     pub takes_streams: bool,
     /// The node's append throughput, in bytes per second, over about the last second. It counts the decoded (in-memory)
     /// size of the rows that the node stored.
     pub bytes_per_second: u64,
     /// The number of streams that are assigned to this node.
     pub streams: u64,
+    /// The mean number of queries that ran or waited on the node, over about the last second.
+    #[serde(default)]
+    pub running_queries: f64,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]

@@ -45,6 +45,10 @@ CREATE TABLE backups (
 -- Above the id of every column that the table has had; 0 if none was ever dropped.
 ALTER TABLE tables ADD COLUMN next_column_id BIGINT NOT NULL DEFAULT 0;
 
+ALTER TABLE servers ADD COLUMN cluster TEXT NOT NULL DEFAULT '';
+ALTER TABLE servers ADD COLUMN is_query_server BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE servers ADD COLUMN query_millis_per_second BIGINT NOT NULL DEFAULT 0;
+
 -- "TRACK table key columns" stands for triggers that add to changes after each insert, each delete and each update of
 -- one of the columns.
 TRACK tables id folded_name,spec_version,dropping,acknowledged_rows,removed_rows,files_revision

@@ -1,6 +1,6 @@
 //! The compaction backlog: the fragments and files that wait for a job.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use eddyline_api::Result;
@@ -35,6 +35,18 @@ pub struct Lag {
     pub age: Duration,
 }
 
+/// What one table has in the store.
+#[derive(Debug)]
+pub struct TableSize {
+    pub name: String,
+    /// Its files and closed fragments, including those that are kept for undo.
+    pub stored_bytes: u64,
+    /// The stored size of the fragments that can be converted.
+    pub backlog_bytes: u64,
+    /// How long the oldest of those has waited.
+    pub backlog_age: Duration,
+}
+
 /// An SQL condition that selects the rows of `fragments` that can be converted. A buffered stream's fragment qualifies
 /// once its first unconverted row is flushed. Every other fragment always qualifies.
 const IS_CONVERTIBLE: &str = "NOT EXISTS (SELECT 1 FROM streams WHERE id = held_by AND stream_type = 'buffered' AND flushed_rows <= from_offset)";
@@ -57,6 +69,37 @@ impl Catalog {
             lags.push(Lag { table: row.get("folded_name")?, bytes: row.get("bytes")?, age });
         }
         Ok(lags)
+    }
+
+    /// The names of the tables that are not dropped.
+    pub async fn table_names(&self) -> Result<HashMap<TableId, String>> {
+        let rows = self.database.rows("SELECT id, name FROM tables WHERE dropping = 0", values![]).await?;
+        rows.iter().map(|row| Ok((row.get("id")?, row.get("name")?))).collect()
+    }
+
+    pub async fn table_sizes(&self) -> Result<Vec<TableSize>> {
+        let sum = |rows: &str| {
+            format!("(SELECT CAST(COALESCE(SUM(stored_bytes), 0) AS BIGINT) FROM {rows} table_id = tables.id)")
+        };
+        let waiting = format!("fragments WHERE {IS_CONVERTIBLE} AND");
+        let sql = format!(
+            "SELECT name, {} + {} AS stored, {} AS backlog, \
+             (SELECT COALESCE(MIN(closed_at), $1) FROM {waiting} table_id = tables.id) AS oldest \
+             FROM tables WHERE dropping = 0",
+            sum("files WHERE"),
+            sum("fragments WHERE"),
+            sum(&waiting)
+        );
+        let (now, mut sizes) = (self.database.now().await?, Vec::new());
+        for row in self.database.rows(&sql, values![now]).await? {
+            sizes.push(TableSize {
+                name: row.get("name")?,
+                stored_bytes: row.get("stored")?,
+                backlog_bytes: row.get("backlog")?,
+                backlog_age: Duration::from_millis(now.saturating_sub(row.get("oldest")?)),
+            });
+        }
+        Ok(sizes)
     }
 
     /// When the oldest of the table's fragments was closed that has visible rows for certain.

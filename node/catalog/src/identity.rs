@@ -120,10 +120,12 @@ impl Catalog {
         )?)
     }
 
-    /// Records that a store's marker names this catalog.
-    pub async fn set_has_store(&self) -> Result<()> {
+    /// Records that a store's marker names this catalog. Does nothing if the catalog no longer has this id, since an
+    /// empty one that has replaced it must stay fit for a recovery.
+    pub async fn set_has_store(&self, catalog_id: &str) -> Result<()> {
         let mut transaction = self.database.without_gate().write().await?;
-        transaction.execute("UPDATE identity SET marked_id = 1 WHERE marked_id = 0", values![]).await?;
+        let sql = "UPDATE identity SET marked_id = 1 WHERE marked_id = 0 AND catalog_id = $1";
+        transaction.execute(sql, values![catalog_id]).await?;
         transaction.commit().await
     }
 

@@ -55,7 +55,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use audit::Audit;
-pub use backlog::{Backlog, Lag};
+pub use backlog::{Backlog, Lag, TableSize};
 pub use backups::{Contents, Stored};
 pub use cipher::{ENCRYPTED_PREFIX, Purpose, TextCipher};
 pub use columns::StoredColumn;

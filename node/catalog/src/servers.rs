@@ -16,9 +16,15 @@ const BYTES_PER_SECOND_PER_STREAM: u64 = 1 << 20;
 pub struct Heartbeat {
     pub id: ServerId,
     pub url: String,
-    /// False for compaction workers, and for servers that are shutting down.
+    /// The name of the node's cluster, or empty.
+    pub cluster: String,
+    /// False for compaction workers, query servers, and servers that are shutting down.
     pub takes_streams: bool,
+    /// False again once the server is shutting down.
+    pub is_query_server: bool,
     pub bytes_per_second: u64,
+    /// 1,000 for each query that ran or waited all the time since the last heartbeat.
+    pub query_millis_per_second: u64,
     /// A time on the catalog's clock that is no later than the start of the node's oldest running reader. Garbage
     /// collection keeps the objects that were retired after this time.
     pub pinned_since: u64,
@@ -30,7 +36,9 @@ pub struct Server {
     pub id: ServerId,
     pub url: String,
     pub takes_streams: bool,
+    pub is_query_server: bool,
     pub bytes_per_second: u64,
+    pub query_millis_per_second: u64,
     /// How many streams are placed on it.
     pub streams: u64,
 }
@@ -40,11 +48,22 @@ impl Catalog {
     pub async fn heartbeat(&self, heartbeat: &Heartbeat) -> Result<u64> {
         let mut transaction = self.database.write_heartbeat().await?;
         let now = transaction.now().await?;
-        let Heartbeat { id, url, takes_streams, bytes_per_second, pinned_since } = heartbeat.clone();
-        let sql = "INSERT INTO servers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE \
-                   SET takes_streams = $3, bytes_per_second = $4, heartbeat_at = $5, pinned_since = $6";
-        transaction.execute(sql, values![id, url, takes_streams, bytes_per_second, now, pinned_since]).await?;
+        let Heartbeat { id, url, cluster, takes_streams, is_query_server, pinned_since, .. } = heartbeat.clone();
+        let (bytes, queries) = (heartbeat.bytes_per_second, heartbeat.query_millis_per_second);
+        let sql = "INSERT INTO servers VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO UPDATE \
+                   SET takes_streams = $3, bytes_per_second = $4, heartbeat_at = $5, pinned_since = $6, \
+                   is_query_server = $8, query_millis_per_second = $9";
+        let values = values![id, url, takes_streams, bytes, now, pinned_since, cluster, is_query_server, queries];
+        transaction.execute(sql, values).await?;
         transaction.commit().await.map(|()| now)
+    }
+
+    /// Among the registered nodes of other named clusters, the one that was heard last: its cluster, and how long ago.
+    pub async fn other_cluster(&self, own: &str) -> Result<Option<(String, Duration)>> {
+        let sql = "SELECT * FROM servers WHERE cluster NOT IN ('', $1) ORDER BY heartbeat_at DESC LIMIT 1";
+        let Some(row) = self.database.rows(sql, values![own.to_owned()]).await?.pop() else { return Ok(None) };
+        let silence = self.now().await?.saturating_sub(row.get("heartbeat_at")?);
+        Ok(Some((row.get("cluster")?, Duration::from_millis(silence))))
     }
 
     /// The nodes that sent a heartbeat within `timeout`.
@@ -116,7 +135,9 @@ async fn live_servers(transaction: &mut Transaction, timeout: Duration) -> Resul
             id: row.get("id")?,
             url: row.get("url")?,
             takes_streams: row.get("takes_streams")?,
+            is_query_server: row.get("is_query_server")?,
             bytes_per_second: row.get("bytes_per_second")?,
+            query_millis_per_second: row.get("query_millis_per_second")?,
             streams: row.get("streams")?,
         });
     }

@@ -97,8 +97,16 @@ impl Fixture {
 
     async fn beat(&self, id: ServerId, pinned_for: Duration) {
         let pinned_since = self.catalog.now().await.unwrap() - pinned_for.as_millis() as u64;
-        let heartbeat =
-            Heartbeat { id, url: format!("http://{id}"), takes_streams: true, bytes_per_second: 0, pinned_since };
+        let heartbeat = Heartbeat {
+            id,
+            url: format!("http://{id}"),
+            cluster: String::new(),
+            takes_streams: true,
+            is_query_server: false,
+            bytes_per_second: 0,
+            query_millis_per_second: 0,
+            pinned_since,
+        };
         self.catalog.heartbeat(&heartbeat).await.unwrap();
     }
 

@@ -13,7 +13,9 @@
 mod membership;
 mod peers;
 mod pins;
+mod query_load;
 
-pub use membership::Membership;
+pub use membership::{Applicant, Membership, Role};
 pub use peers::{LogEntries, LogLength, PeerRequest, Peers, Transport, Tunnel};
 pub use pins::Pin;
+pub use query_load::RunningQuery;

@@ -4,27 +4,48 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use eddyline_api::Result;
+use eddyline_api::wire::CATALOG_IN_USE;
+use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, Heartbeat, Server, ServerId};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::pins::{Pin, Pins};
+use crate::query_load::{QueryLoad, RunningQuery};
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    All,
+    StreamServer,
+    QueryServer,
+    CompactionWorker,
+}
+
+/// A node that is about to join.
+pub struct Applicant {
+    pub url: String,
+    /// The name of its cluster, or empty to join any.
+    pub cluster: String,
+    pub role: Role,
+}
 
 pub struct Membership {
     pub id: ServerId,
     pub url: String,
     /// A node that sends no heartbeat for this long counts as dead.
     pub timeout: Duration,
+    pub role: Role,
+    cluster: String,
     catalog: Catalog,
-    takes_streams: AtomicBool,
+    is_leaving: AtomicBool,
     /// Whether a stream server has joined since the last call of `should_shed_streams`.
     has_newcomer: AtomicBool,
     servers: Mutex<Vec<Server>>,
     appended_bytes: AtomicU64,
-    /// The time of the last heartbeat, and the value of `appended_bytes` at that time. The lock is held throughout a
-    /// heartbeat, so that an older heartbeat cannot overwrite a newer one.
-    last_beat: tokio::sync::Mutex<(Instant, u64)>,
+    query_load: QueryLoad,
+    /// The time of the last heartbeat, and `appended_bytes` and the total of `query_load` at that time. The lock is
+    /// held throughout a heartbeat, so that an older heartbeat cannot overwrite a newer one.
+    last_beat: tokio::sync::Mutex<(Instant, u64, Duration)>,
     /// The times of the first and the last heartbeat in the current streak of successful ones. A gap of `timeout / 2`
     /// starts a new streak.
     series: Mutex<Option<(Instant, Instant)>>,
@@ -34,22 +55,55 @@ pub struct Membership {
 impl Membership {
     /// Registers this node under a new id. A restarted node is therefore a new node, and its old logs are taken over
     /// like those of any dead node.
-    pub async fn join(catalog: Catalog, url: String, takes_streams: bool, timeout: Duration) -> Result<Arc<Self>> {
+    pub async fn join(catalog: Catalog, applicant: Applicant, timeout: Duration) -> Result<Arc<Self>> {
+        let Applicant { url, cluster, role } = applicant;
         let membership = Self {
             id: ServerId(catalog.new_id().await?),
             url,
             timeout,
-            takes_streams: takes_streams.into(),
+            role,
+            cluster,
+            is_leaving: false.into(),
             has_newcomer: false.into(),
             servers: Mutex::default(),
             appended_bytes: 0.into(),
-            last_beat: (Instant::now(), 0).into(),
+            query_load: QueryLoad::new(),
+            last_beat: (Instant::now(), 0, Duration::ZERO).into(),
             series: Mutex::default(),
             pins: Pins::new(catalog.now().await?),
             catalog,
         };
+        membership.check_no_other_cluster().await?;
         membership.beat().await?;
+        // Of two clusters that start at the same moment, at least one sees the other now.
+        if let Err(error) = membership.check_no_other_cluster().await {
+            return membership.catalog.remove_server(membership.id).await.and(Err(error));
+        }
         Ok(Arc::new(membership))
+    }
+
+    /// Nodes of two clusters would forward appends to each other, under tokens and certificates that differ.
+    async fn check_no_other_cluster(&self) -> Result<()> {
+        if self.cluster.is_empty() {
+            return Ok(());
+        }
+        let mut other = self.catalog.other_cluster(&self.cluster).await?;
+        if other.as_ref().is_some_and(|(_, silence)| *silence >= self.timeout) && self.series.lock().is_none() {
+            // After an outage of the catalog, its nodes need a moment to be heard again.
+            tokio::time::sleep(2 * self.timeout).await;
+            other = self.catalog.other_cluster(&self.cluster).await?;
+        }
+        match other.filter(|(_, silence)| *silence < self.timeout) {
+            Some((name, _)) => {
+                Err(Error::invalid_request(format!("{CATALOG_IN_USE}, {name}; give each cluster its own database")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Adds to the query load that heartbeats report, until the result is dropped.
+    pub fn begin_query(&self) -> RunningQuery {
+        self.query_load.begin()
     }
 
     /// Adds to the write load that heartbeats report. Stream placement uses that load.
@@ -65,16 +119,20 @@ impl Membership {
     /// nodes that have been silent for twice `timeout`.
     pub async fn beat(&self) -> Result<()> {
         let mut last_beat = self.last_beat.lock().await;
-        let (now, bytes) = (Instant::now(), self.appended_bytes.load(SeqCst));
+        let (now, bytes, query_time) = (Instant::now(), self.appended_bytes.load(SeqCst), self.query_load.total());
+        let per_second = |amount: u64| (amount as f64 / (now - last_beat.0).as_secs_f64().max(0.1)).ceil() as u64;
         let heartbeat = Heartbeat {
             id: self.id,
             url: self.url.clone(),
+            cluster: self.cluster.clone(),
             takes_streams: self.takes_streams(),
-            bytes_per_second: ((bytes - last_beat.1) as f64 / (now - last_beat.0).as_secs_f64().max(0.1)) as u64,
+            is_query_server: self.role == Role::QueryServer && !self.is_leaving.load(SeqCst),
+            bytes_per_second: per_second(bytes - last_beat.1),
+            query_millis_per_second: per_second((query_time - last_beat.2).as_millis() as u64),
             pinned_since: self.pins.oldest(),
         };
         self.pins.set_time(self.catalog.heartbeat(&heartbeat).await?);
-        *last_beat = (now, bytes);
+        *last_beat = (now, bytes, query_time);
         let series = self.series.lock().filter(|(_, last)| last.elapsed() < self.timeout / 2);
         *self.series.lock() = Some((series.map_or(now, |(first, _)| first), now));
         self.refresh().await?;
@@ -118,10 +176,14 @@ impl Membership {
         self.servers.lock().iter().find(|server| server.id == id).cloned()
     }
 
-    /// The URLs of the live nodes that take streams, which excludes compaction workers and nodes that are shutting
-    /// down.
+    /// The URLs of the live nodes that take streams, which excludes those that are shutting down.
     pub fn stream_servers(&self) -> Vec<String> {
         self.servers.lock().iter().filter(|server| server.takes_streams).map(|server| server.url.clone()).collect()
+    }
+
+    /// The URLs of the live query servers that are not shutting down.
+    pub fn query_servers(&self) -> Vec<String> {
+        self.servers.lock().iter().filter(|server| server.is_query_server).map(|server| server.url.clone()).collect()
     }
 
     /// Like `live`, but first reloads the live nodes from the catalog if `id` is not among them.
@@ -144,11 +206,11 @@ impl Membership {
     }
 
     pub fn takes_streams(&self) -> bool {
-        self.takes_streams.load(SeqCst)
+        matches!(self.role, Role::All | Role::StreamServer) && !self.is_leaving.load(SeqCst)
     }
 
     pub async fn stop_taking_streams(&self) -> Result<()> {
-        self.takes_streams.store(false, SeqCst);
+        self.is_leaving.store(true, SeqCst);
         self.beat().await
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use eddyline_api::wire::{StreamState, StreamType};
 use eddyline_api::{Period, Result};
 use eddyline_catalog::{Server, Stream, StreamId, Streamlet, StreamletId, Table, TableId, Verdict};
+use eddyline_cluster::Role;
 use parking_lot::Mutex;
 
 use crate::StreamServer;
@@ -190,7 +191,8 @@ impl StreamServer {
         if let Some(writer) = self.other_writer(table).await? {
             return Ok(Route::Elsewhere(writer));
         }
-        let wanted = table.definition.spec.has_one_writer().then_some(self.membership.id);
+        let may_write = self.membership.role != Role::QueryServer;
+        let wanted = (may_write && table.definition.spec.has_one_writer()).then_some(self.membership.id);
         // `place` chooses the stream's server, and locks the table in the catalog to do so. Skip it if the stream
         // already has a streamlet on a live server.
         let (stream, owner) = match stream.streamlet.and(stream.server).and_then(|id| self.membership.live(id)) {

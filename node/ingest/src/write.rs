@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use eddyline_api::{ErrorCode, Result};
+use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_catalog::{Server, Stream, Table};
+use eddyline_cluster::Role;
 use tokio::time::Instant;
 
 use crate::StreamServer;
@@ -68,6 +69,13 @@ impl StreamServer {
     async fn write_default(&self, table: &Table, operation: Operation) -> Result<Routed> {
         if let Some(owner) = self.other_writer(table).await? {
             return Ok(Routed::Elsewhere(owner));
+        }
+        if self.membership.role == Role::QueryServer {
+            // The same server each time, so that the table gets no more logs than it needs.
+            let mut servers = self.membership.other_stream_servers();
+            let chosen = table.id.0.wrapping_add(self.membership.id.0).checked_rem(servers.len() as u64);
+            let chosen = chosen.ok_or_else(|| Error::unavailable("no stream server is ready; retry"))?;
+            return Ok(Routed::Elsewhere(servers.swap_remove(chosen as usize)));
         }
         let Some(writer) = self.writer(table, None).await? else { return Ok(Routed::Stale) };
         writer.submit(None, operation.prepare(&writer.layout).await?).await.map(Routed::from)

@@ -8,6 +8,7 @@ use eddyline_api::{Error, Result};
 use eddyline_catalog::{Catalog, Position, Stream, StreamId, Streamlet, Verdict};
 use eddyline_cluster::Membership;
 use eddyline_storage::Layout;
+use eddyline_storage::usage::Usage;
 use eddyline_storage::wos::{Appended, Draft, LogWriter};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
@@ -292,6 +293,8 @@ impl Task {
         timer.observe_duration();
         METRICS.rows.inc_by(entry.rows());
         METRICS.bytes.inc_by(bytes);
+        Usage::AppendedRows.add(self.writer.streamlet.table, entry.rows());
+        Usage::AppendedBytes.add(self.writer.streamlet.table, bytes);
         self.membership.record_load(bytes);
         self.fragment_due.get_or_insert(Instant::now() + self.options.fragment_age);
         let is_full = {

@@ -1,7 +1,7 @@
-//! Runs a query across the stream servers, using datafusion-distributed.
+//! Runs a query across several servers, using datafusion-distributed.
 //!
 //! The server that received the query is its *coordinator*. It pins the snapshots, plans the query, and cuts the plan
-//! into *stages*. Each stage runs as *tasks* on the live stream servers, the coordinator included.
+//! into *stages*. Each stage runs as *tasks* on the query servers, or if there are none on the stream servers.
 //!
 //! A scan is sent together with its snapshot, so all tasks see the same rows, and each task reads its own partition of
 //! them ([`remote`]). The servers speak gRPC over upgraded HTTP connections, which use the nodes' usual TLS and shared
@@ -29,7 +29,7 @@ use datafusion_distributed::{
     WorkerResolver, rewrite_distributed_plan_with_metrics,
 };
 use eddyline_catalog::Catalog;
-use eddyline_cluster::{Membership, Peers};
+use eddyline_cluster::{Membership, Peers, Role};
 use eddyline_memory::Budget;
 use eddyline_storage::{Meter, Storage};
 use http::HeaderMap;
@@ -104,10 +104,18 @@ impl Distributor {
         Ok(Self { shared, worker, template })
     }
 
-    /// The live stream servers, or `None` if there are fewer than two.
+    /// The servers for a query's tasks: the query servers, or without any the stream servers. `None` if the query is
+    /// best run here alone.
     pub fn servers(&self) -> Option<Servers> {
-        let urls: Vec<_> =
-            self.shared.cluster.membership.stream_servers().iter().filter_map(|url| url.parse().ok()).collect();
+        let membership = &self.shared.cluster.membership;
+        let urls = match &membership.query_servers()[..] {
+            urls if membership.role == Role::QueryServer => urls.to_vec(),
+            [] => membership.stream_servers(),
+            // A plan of one task would stay on this server.
+            [only] => vec![only.clone(); 2],
+            urls => urls.to_vec(),
+        };
+        let urls: Vec<_> = urls.iter().filter_map(|url| url.parse().ok()).collect();
         (urls.len() > 1).then_some(Servers(urls))
     }
 
@@ -205,7 +213,7 @@ impl QueryPlanner for AlreadyPlanned {
     }
 }
 
-/// Splits `plan` into stages, which run as tasks on the stream servers. Each `Lookup` stays on this server, along with
+/// Splits `plan` into stages, which run as tasks on the servers. Each `Lookup` stays on this server, along with
 /// the operators above it. A plan with recursion or a materialized CTE is not distributed at all.
 pub async fn distribute(plan: Arc<dyn ExecutionPlan>, state: &mut SessionState) -> Result<Arc<dyn ExecutionPlan>> {
     let has_lookup = |plan: &Arc<dyn ExecutionPlan>| plan.exists(|node| Ok(node.is::<LookupExec>()));

@@ -43,7 +43,7 @@ pub use functions::catalog::quote_identifier;
 pub use request::{CopyInput, DATABASE, Parameter, Protocol, Request, Session};
 pub use session::Spill;
 pub use sql::ddl::{Alter, Kind, Removal, default_text, edited};
-pub use sql::{Action, Control, OBJECTS, Piece, Schema, query_to_kill, split};
+pub use sql::{Action, Control, OBJECTS, Piece, Schema, query_to_kill, shape, split};
 
 /// The engine's access to tables, on behalf of one caller and with that caller's permissions.
 #[async_trait]

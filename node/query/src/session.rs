@@ -124,3 +124,21 @@ pub fn task_context(state: &SessionState, runtime: Arc<RuntimeEnv>) -> Arc<TaskC
         runtime,
     ))
 }
+
+#[cfg(test)]
+mod tests {
+    use eddyline_memory::{Budget, Limits};
+
+    use super::*;
+
+    #[test]
+    fn a_sort_on_64_cores_reserves_a_small_part_of_a_default_pods_memory() {
+        let limits = Limits { total: 2 << 30, appends: 512 << 20, queries: 819 << 20, caches: 256 << 20 };
+        let memory = QueryMemory::new(Budget::new(limits).track_query().unwrap(), None, true);
+        let mut state = SessionStateBuilder::new().with_config(SessionConfig::new().with_target_partitions(64)).build();
+        fit_to_memory(&mut state, &memory, 1, None);
+        let options = &state.config_options().execution;
+        assert!(options.target_partitions > 1);
+        assert!((options.target_partitions * options.sort_spill_reservation_bytes) as u64 <= limits.queries / 4);
+    }
+}

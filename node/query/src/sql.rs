@@ -19,6 +19,7 @@ mod insert;
 mod limit;
 mod references;
 mod script;
+mod shape;
 mod words;
 
 use std::collections::HashMap;
@@ -33,6 +34,7 @@ pub use insert::{Insert, Source};
 pub use limit::{PerGroup, RowLimit};
 pub use references::{OBJECTS, Schema, SystemName, TableName, times_named};
 pub use script::{Action, Piece, split};
+pub use shape::shape;
 use sqlparser::ast::{self, Ident};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};

@@ -4,13 +4,16 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use eddyline_api::yaml::from_secret_yaml;
-use eddyline_api::{Error, ErrorCode, Result, Rights, Token, fold_case};
+use eddyline_api::{Error, ErrorCode, Result, Rights, Token, config_revision, fold_case};
 use eddyline_catalog::Author;
 use subtle::ConstantTimeEq;
 
 use crate::Service;
 
-pub struct Tokens(Vec<Arc<Token>>);
+pub struct Tokens {
+    entries: Vec<Arc<Token>>,
+    pub revision: String,
+}
 
 impl Tokens {
     pub fn parse(contents: &[Vec<u8>]) -> anyhow::Result<Self> {
@@ -21,7 +24,7 @@ impl Tokens {
             let twin = tokens[..position].iter().find(|earlier| earlier.token == token.token);
             ensure!(twin.is_none(), "{:?} has the same token as an earlier entry", token.name);
         }
-        Ok(Self(tokens.into_iter().map(Arc::new).collect()))
+        Ok(Self { entries: tokens.into_iter().map(Arc::new).collect(), revision: config_revision(&contents.concat()) })
     }
 }
 
@@ -29,7 +32,7 @@ impl Service {
     /// Looks up the caller that holds `token`. On a node without a token file, every caller has all rights.
     pub fn authenticate(&self, token: Option<&str>) -> Result<Caller> {
         let Some(tokens) = &self.tokens else { return Ok(Caller(Grant::Everything)) };
-        let known = tokens.get().0.iter().find(|known| is_same_secret(token, &known.token)).cloned();
+        let known = tokens.get().entries.iter().find(|known| is_same_secret(token, &known.token)).cloned();
         known.map(|token| Caller(Grant::Token(token))).ok_or_else(unauthenticated)
     }
 }

@@ -19,6 +19,7 @@ use eddyline_catalog::Table;
 use eddyline_formats::decode::{Decoded, Rows};
 use eddyline_ingest::{Applied, Operation, Write};
 use eddyline_memory::Reservation;
+use eddyline_storage::usage::Usage;
 use eddyline_table::{MAX_ATTEMPTS, keeps_changing};
 use parking_lot::Mutex;
 
@@ -209,7 +210,12 @@ impl Service {
                 Ok(Attempt::Done(outcome)) => return Ok(outcome),
                 Ok(Attempt::Stale) => {}
                 Err(error) if origin == Origin::Cache && may_be_stale_table(&error) && current().await? != table => {}
-                Err(error) => return Err(as_passing(error)),
+                Err(error) => {
+                    if error.code == ErrorCode::InvalidRows {
+                        Usage::RejectedRows.add(table.id, error.row_errors.len().max(1) as u64);
+                    }
+                    return Err(as_passing(error));
+                }
             }
         }
         Err(keeps_changing())

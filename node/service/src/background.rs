@@ -7,9 +7,8 @@ use eddyline_api::{Error, Result};
 use eddyline_compaction::{JobKind, Pending};
 use tokio::task::JoinSet;
 
-use crate::Service;
-use crate::config::Role;
 use crate::metrics::METRICS;
+use crate::{Role, Service};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -28,6 +27,7 @@ enum Task {
     CollectGarbage,
     TidyJournal,
     ReportDueWork,
+    ReportTables,
     InspectDisk,
     EraseDiskCache,
     EncryptClearValues,
@@ -45,6 +45,7 @@ impl Background {
             (Task::Sweep, beat / 2),
             (Task::ReloadFiles, SECOND),
             (Task::MeasureBacklog, SECOND),
+            (Task::ReportTables, 5 * SECOND),
             (Task::InspectDisk, 2 * SECOND),
             (Task::EraseDiskCache, Duration::from_hours(24)),
             (Task::EncryptClearValues, 30 * SECOND),
@@ -53,7 +54,9 @@ impl Background {
             (Task::TidyJournal, SECOND),
             (Task::ReportDueWork, 10 * SECOND),
         ];
-        for kind in JobKind::ALL.into_iter().filter(|_| service.config.role != Role::StreamServer) {
+        for kind in
+            JobKind::ALL.into_iter().filter(|_| matches!(service.config.role, Role::All | Role::CompactionWorker))
+        {
             let task = (Task::Compact(kind), service.config.compaction_poll);
             schedule.extend(std::iter::repeat_n(task, service.compactor.concurrency(kind)));
         }
@@ -101,7 +104,12 @@ impl Task {
 
     async fn run_once(self, service: &Service, on_failure: &OnFailure) -> Result<Pending> {
         match self {
-            Self::Heartbeat => service.membership.beat().await?,
+            Self::Heartbeat => {
+                let outcome = service.membership.beat().await;
+                METRICS.catalog_available.set(outcome.is_ok().into());
+                outcome?;
+            }
+            Self::ReportTables => service.report_tables().await?,
             Self::Sweep => service.streams.sweep().await?,
             Self::ReloadFiles => reload_files(service).await?,
             Self::MeasureBacklog => measure_backlog(service).await?,
@@ -134,6 +142,7 @@ impl Task {
             Self::CollectGarbage => "collect garbage",
             Self::TidyJournal => "write a checkpoint of the journal",
             Self::ReportDueWork => "look for due work",
+            Self::ReportTables => "update the metrics of the tables",
             Self::InspectDisk => "inspect the disk",
             Self::EraseDiskCache => "erase unused files from the disk cache",
             Self::EncryptClearValues => "encrypt the values that an earlier release stored in clear",

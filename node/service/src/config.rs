@@ -6,22 +6,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use eddyline_catalog::Catalog;
+use eddyline_cluster::Role;
 use eddyline_memory::Limits;
 use eddyline_query::Spill;
 use eddyline_storage::ros::DiskCacheConfig;
 use eddyline_storage::{Store, create_directories};
 
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Role {
-    All,
-    StreamServer,
-    CompactionWorker,
-}
-
 /// Most fields mirror the `eddyline serve` flags of the same names, which the manual describes.
 #[derive(Debug, Clone)]
 pub struct Config {
     pub role: Role,
+    /// Empty if the node has none.
+    pub cluster_name: String,
     /// Where other nodes reach this one.
     pub url: String,
     pub settings_file: Option<PathBuf>,
@@ -52,8 +48,8 @@ pub struct Location {
     catalog_url: Option<String>,
     catalog_connections: usize,
     store_url: Option<String>,
-    /// Keeps other processes out of an embedded node's directory.
-    _lock: Option<File>,
+    /// Keep other processes out of an embedded node's directory, and of the scratch directory.
+    locks: Vec<File>,
 }
 
 impl Location {
@@ -66,19 +62,25 @@ impl Location {
     ) -> Result<Self> {
         let lock = catalog_url.is_none().then(|| lock_directory(&data_dir)).transpose();
         let lock = lock.with_context(|| format!("cannot use the data directory {}", data_dir.display()))?;
-        Ok(Self { data_dir, catalog_url, catalog_connections, store_url, _lock: lock })
+        Ok(Self { data_dir, catalog_url, catalog_connections, store_url, locks: Vec::from_iter(lock) })
     }
 
     pub fn is_embedded(&self) -> bool {
         self.catalog_url.is_none()
     }
 
-    /// The directory that queries spill to. On an embedded node, this deletes whatever an earlier process left there.
-    pub fn spill_directory(&self) -> Result<PathBuf> {
-        if !self.is_embedded() {
-            return Ok(std::env::temp_dir());
-        }
-        let directory = self.data_dir.join("spill");
+    /// The directory that queries spill to. If it is within `scratch` or an embedded node's directory, this deletes
+    /// whatever an earlier process left there.
+    pub fn spill_directory(&mut self, scratch: Option<PathBuf>) -> Result<PathBuf> {
+        let directory = match scratch {
+            Some(scratch) => {
+                let lock = lock_directory(&scratch);
+                self.locks.push(lock.with_context(|| format!("cannot use --scratch-dir {}", scratch.display()))?);
+                scratch.join("spill")
+            }
+            None if self.is_embedded() => self.data_dir.join("spill"),
+            None => return Ok(std::env::temp_dir()),
+        };
         if directory.exists() {
             fs::remove_dir_all(&directory)?;
         }

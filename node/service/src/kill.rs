@@ -1,4 +1,4 @@
-//! Lists the queries of all stream servers, and kills one.
+//! Lists the queries of all servers, and kills one.
 
 use eddyline_api::wire::KillReply;
 use eddyline_api::{Error, ErrorCode, Result, Rights, check_query_id};
@@ -11,7 +11,7 @@ use crate::access::Caller;
 use crate::query_log::{QueryId, QueryRecord};
 
 impl Service {
-    /// Asks each live stream server for its queries. Pairs each server with the queries that the caller may see, or
+    /// Asks each live server for its queries. Pairs each server with the queries that the caller may see, or
     /// with an error if it did not answer.
     pub(crate) async fn visible_queries(&self, caller: &Caller) -> Result<Vec<(Server, Result<Vec<QueryRecord>>)>> {
         let is_visible =
@@ -24,7 +24,7 @@ impl Service {
             (server, records.map(|records| records.into_iter().filter(is_visible).collect()))
         };
         let mut servers = self.catalog.live_servers(self.membership.timeout).await?;
-        servers.retain(|server| server.takes_streams || server.id == self.membership.id);
+        servers.retain(|server| server.takes_streams || server.is_query_server || server.id == self.membership.id);
         Ok(join_all(servers.into_iter().map(ask)).await)
     }
 

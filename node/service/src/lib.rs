@@ -14,6 +14,7 @@
 //! | Run SQL | `queries`, which runs `eddyline_query` on a `table_access`, and gives the rows to a [`ResultSink`] |
 //! | INSERT and COPY; CREATE, ALTER and DROP | `insertion`; `definitions` |
 //! | End a query | `kill` |
+//! | Try new settings on a share of the queries | `canary` |
 //! | Read in bulk | `reads` |
 //! | Manage tables and streams | `tables` |
 //! | Take a change back | `undo` |
@@ -28,6 +29,7 @@ mod appends;
 mod back_pressure;
 mod background;
 mod backups;
+mod canary;
 mod config;
 mod definitions;
 mod forward;
@@ -45,6 +47,7 @@ mod reload;
 mod status;
 mod system_tables;
 mod table_access;
+mod table_metrics;
 mod tables;
 mod undo;
 
@@ -53,11 +56,11 @@ use std::sync::Arc;
 pub use access::Caller;
 pub use appends::{AppendOptions, Written};
 pub use background::Background;
-pub use config::{Config, Location, Role};
+pub use config::{Config, Location};
 use eddyline_catalog::Catalog;
 pub use eddyline_catalog::StreamletId;
 use eddyline_cluster::{Membership, Peers};
-pub use eddyline_cluster::{PeerRequest, Transport, Tunnel};
+pub use eddyline_cluster::{PeerRequest, Role, Transport, Tunnel};
 use eddyline_compaction::Compactor;
 use eddyline_ingest::StreamServer;
 use eddyline_memory::Budget;
@@ -111,5 +114,6 @@ pub struct Service {
     settings: Arc<Reloadable<reload::SettingsFile>>,
     tokens: Option<Arc<Reloadable<access::Tokens>>>,
     reloaded: Mutex<Vec<Arc<dyn Reload>>>,
+    table_metrics: Mutex<table_metrics::Labels>,
     stopping: CancellationToken,
 }

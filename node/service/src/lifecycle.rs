@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use eddyline_catalog::Catalog;
-use eddyline_cluster::{Membership, Peers, Transport};
+use eddyline_cluster::{Applicant, Membership, Peers, Transport};
 use eddyline_compaction::Compactor;
 use eddyline_ingest::{Options, StreamServer};
 use eddyline_memory::{Budget, watchdog};
@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::Service;
 use crate::access::Tokens;
-use crate::config::{Config, Location, Role};
+use crate::config::{Config, Location};
 use crate::reload::{Reload, Reloadable, SettingsFile};
 
 const MAX_RUNNING_QUERIES: usize = 64;
@@ -91,9 +91,8 @@ impl Service {
         let Config { fragment_bytes, fragment_age, idle_after, .. } = config;
         let secret = catalog.identity().await?.node_secret;
         let peers = Peers::new(transport, secret.clone());
-        let takes_streams = config.role != Role::CompactionWorker;
-        let membership =
-            Membership::join(catalog.clone(), config.url.clone(), takes_streams, config.server_timeout).await?;
+        let applicant = Applicant { url: config.url.clone(), cluster: config.cluster_name.clone(), role: config.role };
+        let membership = Membership::join(catalog.clone(), applicant, config.server_timeout).await?;
         let keys = Keyring::new(config.keys_directory.clone());
         let cache_bytes = config.memory.caches - Engine::cache_bytes(&config.memory);
         let storage = Storage::new(store.with_catalog(catalog.clone()), keys, cache_bytes, Some(&config.disk_cache))?;
@@ -133,6 +132,7 @@ impl Service {
             memory,
             back_pressure: Default::default(),
             reloaded: reloaded.into(),
+            table_metrics: Default::default(),
             stopping: CancellationToken::new(),
             config,
             catalog,

@@ -11,6 +11,7 @@ pub struct Metrics {
     pub backlog_bytes: IntGauge,
     pub backlog_age_seconds: Gauge,
     pub invalid_files: IntGauge,
+    pub catalog_available: IntGauge,
 }
 
 pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| register().expect("the metrics are registered once"));
@@ -31,6 +32,7 @@ fn register() -> prometheus::Result<Metrics> {
             "eddyline_backlog_age_seconds",
             "How long the oldest fragment that can be converted has waited."
         )?,
+        catalog_available: register_int_gauge!("eddyline_catalog_available", "Whether the last heartbeat succeeded.")?,
         invalid_files: register_int_gauge!(
             "eddyline_invalid_config_files",
             "Config, token and TLS files that are not in force."

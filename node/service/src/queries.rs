@@ -74,11 +74,19 @@ impl Service {
         let permit = (needed == Some(Rights::Write)).then(|| self.mutation_permits.try_acquire()).transpose();
         let _permit =
             permit.map_err(|_| Error::new(ErrorCode::Overloaded, "the node is running too many changes; retry"))?;
-        let (service, attempt) = (self.clone(), self.first_attempt(caller)?);
+        let (service, mut attempt) = (self.clone(), self.first_attempt(caller)?);
+        // A statement that changes something is neither load for query servers nor fit for a canary.
+        let is_query = needed == Some(Rights::Read) && !request.only_describes;
+        let (load, file) = (is_query.then(|| self.membership.begin_query()), self.settings.get());
         let logged = (!request.only_describes).then(|| self.query_log.begin(caller, id, &request.query.sql, &attempt));
         let caller = caller.clone();
         let running = attempt.tracker.clone().run(async move {
+            let _load = load;
+            attempt.cluster.clone_from(&file.settings);
+            let trial = file.trial.clone().filter(|_| is_query);
+            let participant = trial.map(|trial| trial.enrol(&request.query.sql, &mut attempt.cluster));
             let outcome = service.run_with_retries(&caller, &request, attempt, &mut sink).await;
+            participant.into_iter().for_each(|participant| participant.end(outcome.as_ref().err()));
             logged.into_iter().for_each(|logged| logged.end(outcome.as_ref().err()));
             outcome.map(|()| sink)
         });

@@ -44,6 +44,13 @@ impl Location {
         Ok((name, recovered))
     }
 
+    /// Whether a node has used the store, or a restore into it has finished.
+    pub async fn is_in_use(&self) -> Result<bool> {
+        let (catalog, store) = self.open().await?;
+        catalog.close().await;
+        Ok(store.is_in_use().await?)
+    }
+
     /// Rebuilds the store's catalog, and returns the names of its tables. Safe to repeat.
     pub async fn recover(&self) -> Result<Vec<String>> {
         let (catalog, store) = self.open().await?;

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use eddyline_api::yaml::from_yaml;
-use eddyline_api::{SettingOverrides, config_revision};
+use eddyline_api::{ConfigFile, SettingOverrides, config_revision};
 use parking_lot::Mutex;
-use serde::Deserialize;
+
+use crate::canary::Trial;
 
 pub trait Reload: Send + Sync {
     /// Reads the files again, with blocking I/O.
@@ -74,15 +75,10 @@ impl<T: Send + Sync> Reload for Reloadable<T> {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct ConfigFile {
-    settings: Option<SettingOverrides>,
-}
-
 /// The parsed `--config` file.
 pub struct SettingsFile {
     pub settings: SettingOverrides,
+    pub trial: Option<Arc<Trial>>,
     pub revision: String,
 }
 
@@ -91,6 +87,7 @@ impl SettingsFile {
     pub fn parse(contents: &[Vec<u8>]) -> Result<Self> {
         let text = &contents.concat();
         let file = from_yaml::<Option<ConfigFile>>(text)?.unwrap_or_default();
-        Ok(Self { settings: file.settings.unwrap_or_default(), revision: config_revision(text) })
+        let trial = file.canary.map(Trial::new).transpose()?.map(Arc::new);
+        Ok(Self { settings: file.settings.unwrap_or_default(), trial, revision: config_revision(text) })
     }
 }

@@ -1,15 +1,18 @@
 //! The query engine's access to tables, restricted to one caller's rights.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use eddyline_api::{Result, Rights, TableSpec, fold_case};
-use eddyline_catalog::{Author, TableState, View};
+use eddyline_catalog::{Author, TableId, TableState, View};
 use eddyline_compaction::Mutation;
 use eddyline_query::{Definition, Insertion, Schema, Session, TableAccess};
 use eddyline_storage::Meter;
+use eddyline_storage::usage::Usage;
 use eddyline_table::Snapshot;
 use parking_lot::Mutex;
 
@@ -28,6 +31,19 @@ pub struct CallersTables<'a> {
     mutated: Mutex<Option<Arc<TableState>>>,
     /// Set once an attempt at the query has been distributed, so that the retry runs on this server alone.
     was_distributed: AtomicBool,
+    started: Instant,
+    read: Mutex<HashSet<TableId>>,
+}
+
+impl Drop for CallersTables<'_> {
+    /// Counts the statement for each table that it read, with an equal part of its time.
+    fn drop(&mut self) {
+        let read = self.read.get_mut();
+        for table in read.iter() {
+            Usage::Queries.add(*table, 1);
+            Usage::QueryMicros.add(*table, self.started.elapsed().as_micros() as u64 / read.len() as u64);
+        }
+    }
 }
 
 impl<'a> CallersTables<'a> {
@@ -41,6 +57,8 @@ impl<'a> CallersTables<'a> {
             system_tables,
             mutated: Mutex::default(),
             was_distributed: AtomicBool::new(false),
+            started: Instant::now(),
+            read: Mutex::default(),
         }
     }
 
@@ -54,10 +72,12 @@ impl TableAccess for CallersTables<'_> {
     async fn snapshot(&self, name: &str, meter: &Meter) -> Result<Snapshot> {
         self.caller.check(Rights::Read, Some(name))?;
         let mutated = self.mutated.lock().clone().filter(|state| fold_case(&state.table.name) == fold_case(name));
-        match mutated {
-            Some(state) => Ok(Snapshot::of_state(state, self.service.membership.pin())),
-            None => self.service.tables.snapshot(name, meter).await,
-        }
+        let snapshot = match mutated {
+            Some(state) => Snapshot::of_state(state, self.service.membership.pin()),
+            None => self.service.tables.snapshot(name, meter).await?,
+        };
+        self.read.lock().insert(snapshot.state.table.id);
+        Ok(snapshot)
     }
 
     async fn spec(&self, name: &str) -> Result<TableSpec> {

@@ -16,6 +16,7 @@ mod journal;
 pub mod ros;
 mod schema;
 mod store;
+pub mod usage;
 pub mod versions;
 pub mod wos;
 

@@ -5,6 +5,7 @@
 //! catalog. A [`Meter`] counts what one query reads.
 
 mod bucket;
+mod clients;
 mod directory;
 pub(crate) mod log;
 pub(crate) mod marker;
@@ -29,8 +30,12 @@ use object_store::ObjectStore;
 use prometheus::{IntCounterVec, register_int_counter_vec};
 pub use retry::patiently;
 
+use crate::usage::Usage;
+
 /// The pause between two writes to the same object. GCS and R2 allow only one such write a second.
 const SAME_NAME_PAUSE: std::time::Duration = std::time::Duration::from_millis(1_100);
+/// Variables with this prefix give a bucket of backups other credentials than the store's.
+const BACKUP_PREFIX: &str = "EDDYLINE_BACKUP_";
 /// The largest request that nearby ranges are coalesced into.
 const MAX_COALESCED_BYTES: u64 = 8 << 20;
 
@@ -39,8 +44,11 @@ static REQUESTS: LazyLock<IntCounterVec> = LazyLock::new(|| {
         .expect("the metric is registered once")
 });
 
-pub(crate) fn count_requests(operation: &str, requests: usize) {
+pub(crate) fn count_requests(operation: &str, path: &str, requests: usize) {
     REQUESTS.with_label_values(&[operation]).inc_by(requests as u64);
+    if let Some(table) = paths::table(path) {
+        Usage::StoreRequests.add(table, requests as u64);
+    }
 }
 
 /// A handle on a directory or a bucket. Every write is durable when its method returns.
@@ -79,7 +87,7 @@ impl Store {
     /// Opens a bucket by its `s3://`, `gs://` or `az://` URL, with credentials from the environment. Refuses a bucket
     /// that lets a create-only PUT overwrite an object.
     pub async fn bucket(url: &str) -> Result<Self> {
-        let bucket = Bucket::from_url(url, "--store")?;
+        let bucket = Bucket::from_url(url, "--store", None)?;
         bucket.probe().await?;
         Ok(Self::new(Backend::Bucket(Arc::new(bucket))))
     }
@@ -87,7 +95,7 @@ impl Store {
     /// A directory or a bucket's URL that holds backups. Opening it writes nothing.
     pub(crate) fn of_backups(location: &str) -> Result<Self> {
         Ok(Self::new(match location.contains("://") {
-            true => Backend::Bucket(Arc::new(Bucket::from_url(location, "the backup's URL")?)),
+            true => Backend::Bucket(Arc::new(Bucket::from_url(location, "the backup's URL", Some(BACKUP_PREFIX))?)),
             false => Backend::Directory(Arc::new(Directory::open(Path::new(location))?)),
         }))
     }
@@ -105,6 +113,16 @@ impl Store {
     /// damage.
     pub fn with_catalog(self, catalog: Catalog) -> Self {
         Self { catalog: Some(catalog), ..self }
+    }
+
+    /// Fails if the store cannot be used.
+    pub async fn check(&self) -> Result<()> {
+        match &self.backend {
+            Backend::Directory(directory) => {
+                directory.get(paths::MARKER).await?.map(drop).ok_or_else(|| no_marker(self))
+            }
+            Backend::Bucket(bucket) => bucket.check().await,
+        }
     }
 
     /// Whether the store is a bucket: other processes write to it too, and the kernel does not cache it.
@@ -209,6 +227,10 @@ impl Store {
             Backend::Bucket(bucket) => bucket.has_data().await,
         }
     }
+}
+
+fn no_marker(store: impl fmt::Display) -> Error {
+    Error::unavailable(format!("the store {store} has no {}, so it was deleted or emptied", paths::MARKER))
 }
 
 /// Coalesces ascending ranges that are at most `gap` bytes apart, up to `MAX_COALESCED_BYTES` at a time.

@@ -26,7 +26,7 @@ pub struct History {
 }
 
 fn pods(amount: u64, per_replica: u64) -> u32 {
-    u32::try_from(amount.div_ceil(per_replica)).unwrap_or(u32::MAX)
+    u32::try_from(amount.div_ceil(per_replica.max(1))).unwrap_or(u32::MAX)
 }
 
 fn mebibytes(bytes: u64) -> String {
@@ -46,6 +46,13 @@ pub fn for_throughput(declared: u64, measured: Option<u64>, per_replica: u64, cu
     };
     let reason = format!("the {source} is {}/s, and one takes {}/s", mebibytes(load), mebibytes(per_replica));
     Decision { replicas: pods(load, per_replica), reason }
+}
+
+/// `running` is the mean number of running queries, in thousandths.
+pub fn for_queries(running: Option<u64>, per_replica: u32, current: Option<u32>) -> Decision {
+    let Some(running) = running else { return keep(current) };
+    let reason = format!("{:.2} queries run at once, and one takes {per_replica}", running as f64 / 1_000.0);
+    Decision { replicas: pods(running, u64::from(per_replica) * 1_000), reason }
 }
 
 /// How many compaction workers the backlog needs. `backlog` is `(size in bytes, age in seconds)`. The age counts too,

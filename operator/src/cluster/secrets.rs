@@ -5,26 +5,17 @@ use eddyline_api::{Rights, Token};
 use eddyline_crds::Cluster;
 use eddyline_crds::cluster::{self, ClusterSpec};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ObjectMeta, PostParams};
+use kube::api::{Patch, PatchParams, PostParams};
 use kube::{Api, ResourceExt};
+use serde_json::json;
 use uuid::Uuid;
 
-use super::build::labels;
+use super::build::{INSTANCE_LABEL, outliving};
 use crate::context::Context;
 use crate::reconcile::Fault;
+use crate::run::NAME;
 
 const TOKEN_KEY: &str = "token";
-
-#[derive(Default)]
-pub struct Gathered {
-    pub admin_token: String,
-    pub tokens: Vec<Token>,
-    /// Why one of the spec's tokens is missing from `tokens`, or `None` if all are there. The other tokens still work.
-    pub unusable_token: Option<String>,
-    pub ca: Option<Vec<u8>>,
-    /// The resource version of the Secret that holds the encryption keys.
-    pub keys_version: Option<String>,
-}
 
 pub struct Secrets {
     api: Api<Secret>,
@@ -40,29 +31,16 @@ impl Secrets {
         Self { api: context.scope.in_namespace_of(cluster), cluster: cluster.name_any() }
     }
 
-    pub async fn gather(&self, spec: &ClusterSpec) -> Result<Gathered, Fault> {
-        let admin_token = self.admin_token().await?;
-        let admin = Token { name: "admin".into(), token: admin_token.clone(), rights: Rights::Admin, tables: None };
-        admin.validate()?;
-        let (mut tokens, mut unusable_token) = (vec![admin], None);
-        for token in &spec.tokens {
-            match self.token(token).await {
-                Ok(token) if tokens.iter().all(|other| other.token != token.token) => tokens.push(token),
-                Ok(_) => unusable_token = Some(format!("the token {} has the same value as another", token.name)),
-                Err(fault) if fault.reason == "KubernetesError" => return Err(fault),
-                Err(fault) => unusable_token = Some(format!("the token {}: {}", token.name, fault.message)),
-            }
-        }
-        let keys_version = self
-            .api
-            .get_metadata_opt(&keys_secret(&self.cluster, spec))
-            .await?
-            .and_then(|keys| keys.resource_version());
-        Ok(Gathered { admin_token, tokens, unusable_token, ca: self.ca(spec).await?, keys_version })
+    /// The resource version of the Secret that holds the encryption keys.
+    pub async fn keys_version(&self, spec: &ClusterSpec) -> Result<Option<String>, Fault> {
+        Ok(self.api.get_metadata_opt(&keys_secret(&self.cluster, spec)).await?.and_then(|keys| keys.resource_version()))
     }
 
-    pub async fn admin_token(&self) -> Result<String, Fault> {
-        self.generated(format!("{}-admin", self.cluster)).await
+    pub async fn admin(&self) -> Result<Token, Fault> {
+        let token = self.generated(format!("{}-admin", self.cluster)).await?;
+        let admin = Token { name: "admin".into(), token, rights: Rights::Admin, tables: None };
+        admin.validate()?;
+        Ok(admin)
     }
 
     pub async fn ca(&self, spec: &ClusterSpec) -> Result<Option<Vec<u8>>, Fault> {
@@ -71,7 +49,7 @@ impl Secrets {
         Ok(ca.map(|ca| ca.0).filter(|ca| !ca.is_empty()))
     }
 
-    async fn token(&self, spec: &cluster::Token) -> Result<Token, Fault> {
+    pub async fn token(&self, spec: &cluster::Token) -> Result<Token, Fault> {
         let token = match &spec.secret_ref {
             Some(secret) => entry(&self.existing(&secret.name).await?, &secret.key)?,
             None => self.generated(format!("{}-token-{}", self.cluster, spec.name)).await?,
@@ -86,12 +64,18 @@ impl Secrets {
     }
 
     async fn generated(&self, name: String) -> Result<String, Fault> {
+        let metadata = outliving(&self.cluster, name.clone(), "token");
         if let Some(secret) = self.api.get_opt(&name).await? {
+            // Earlier releases gave a generated Secret the label by which Argo CD prunes.
+            let labels = secret.labels();
+            if labels.contains_key(INSTANCE_LABEL) && labels.values().any(|value| value == NAME) {
+                let patch =
+                    json!({"metadata": {"labels": {INSTANCE_LABEL: null}, "annotations": metadata.annotations}});
+                self.api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+            }
             return entry(&secret, TOKEN_KEY);
         }
         let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        let metadata =
-            ObjectMeta { name: Some(name), labels: Some(labels(&self.cluster, "token")), ..ObjectMeta::default() };
         let secret = Secret { metadata, string_data: Some([(TOKEN_KEY.into(), token)].into()), ..Secret::default() };
         entry(&self.api.create(&PostParams::default(), &secret).await?, TOKEN_KEY)
     }

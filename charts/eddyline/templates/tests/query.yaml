@@ -1,4 +1,4 @@
-{{- if .Values.cluster.create -}}
+{{- if and .Values.cluster.create (include "eddyline.runsHooks" .) -}}
 {{- $tlsSecret := include "eddyline.tlsSecret" . -}}
 apiVersion: v1
 kind: Pod

@@ -24,7 +24,7 @@ def test_the_manual_installs_and_tends_one_pod(
     assert '"podsInForce":' in output
     (pod,) = store.pods(SERVERS)
     assert f"[pod/{name_of(pod)}/" in output
-    store.wait_for_settings()
+    assert store.wait_for_condition("SettingsInForce", "Canary")["status"]["settings"]["canary"]["phase"] == "Running"
     assert api.call("GET", "/v1/settings")["settings"]["query_plan_max_limit_for_lazy_materialization"] == 100
 
     selected = namespace.all("servicemonitors,prometheusrules", "--selector=release=prometheus")

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.client import refusal
-from harness.exchange import Request
 from harness.services import program
 from kubernetes.harness.connection import Connection
 from kubernetes.harness.manifests import cluster, rows, stream, table
@@ -61,9 +60,6 @@ def test_tokens_come_and_go_without_a_restart(namespace: Namespace, store: Store
     shipper = replace(api, token=secrets.token_hex(16))
     namespace.put_secret("shipper", {"token": str(shipper.token)})
 
-    def is_known(client: Connection) -> bool:
-        return client.exchange(Request("GET", "/v1/tables")).status != 401
-
     own_secret = {"name": "shipper", "key": "token"}
     store.change(
         tokens=[
@@ -73,7 +69,7 @@ def test_tokens_come_and_go_without_a_restart(namespace: Namespace, store: Store
     )
     namespace.wait_for("secret/main-token-analyst", lambda secret: secret["data"]["token"], "to be generated")
     analyst = replace(api, token=namespace.secret("main-token-analyst", "token"))
-    eventually(lambda: is_known(shipper) and is_known(analyst), "the tokens to reach the pod")
+    eventually(lambda: shipper.is_known() and analyst.is_known(), "the tokens to reach the pod")
 
     shipper.append("shipped", None, rows(2))
     assert analyst.count("shipped") == 2
@@ -81,7 +77,7 @@ def test_tokens_come_and_go_without_a_restart(namespace: Namespace, store: Store
     assert refusal(lambda: analyst.append("shipped", None, rows(1))).code == "forbidden"
 
     store.change(tokens=None)
-    eventually(lambda: not is_known(shipper) and not is_known(analyst), "the tokens to be revoked")
+    eventually(lambda: not shipper.is_known() and not analyst.is_known(), "the tokens to be revoked")
     assert store.server_containers() == containers
 
 

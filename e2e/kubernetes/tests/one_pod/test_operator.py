@@ -15,14 +15,14 @@ from kubernetes.harness.surroundings import CommandError
 FIGURES_INTERVAL_SECONDS = 15
 MANAGED = "eddyline,deployments,services,configmaps,secrets,serviceaccounts,pvc,pdb,pods"
 MANAGED_RESOURCES = {"configmaps", "secrets", "services", "serviceaccounts", "persistentvolumeclaims"}
-MANAGED_RESOURCES |= {"deployments", "poddisruptionbudgets", "pods"}
+MANAGED_RESOURCES |= {"deployments", "poddisruptionbudgets", "pods", "cronjobs", "jobs"}
 
 
 def test_malformed_resources_do_not_hold_up_the_others(namespace: Namespace, api: Connection) -> None:
     # The API server accepts all of these.
     malformed = {
-        "table/unknown-type": table("unknown-type", columns=[{"name": "id", "type": "list<nonsense>"}]),
-        "table/unknown-column": table("unknown-column", clusterBy=["missing"]),
+        "table/open-type": table("open-type", columns=[{"name": "id", "type": "list<int64"}]),
+        "table/unknown-column": table("unknown-column", indexes=[{"column": "missing", "type": "bloom"}]),
         "table/bad-default": table("bad-default", columns=[ID | {"default": "not a number"}]),
         "stream/endless": stream("endless", table="healthy", throughput="99999999999999999999Gi"),
     }
@@ -88,7 +88,9 @@ def test_operator_lacks_rights_that_it_does_not_need(release: Release, namespace
 def test_left_alone_the_operator_writes_only_its_lease_and_rate_limited_figures(
     namespace: Namespace, store: Store, api: Connection
 ) -> None:
-    namespace.apply(table("busy"), table("quiet"), stream("quiet", table="quiet"), table("stuck", clusterBy=["none"]))
+    namespace.apply(
+        table("busy"), table("quiet"), stream("quiet", table="quiet"), table("stuck", columns=[ID, ID | {"name": "ID"}])
+    )
     namespace.wait_until_ready("table/busy")
     namespace.wait_until_ready("stream/quiet")
     namespace.wait_until_not_ready("table/stuck", "Invalid")

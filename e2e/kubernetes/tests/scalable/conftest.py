@@ -20,6 +20,8 @@ SPEC: Object = {
     "streamServers": {"minReplicas": 2, "maxReplicas": 4, "throughputPerReplica": "100Ki", **WINDOW},
     "compactionWorkers": {"minReplicas": 0, "maxReplicas": 2, "backlogPerReplica": "256Ki", **WINDOW},
 }
+# For a further cluster.
+SMALL: Object = {"resources": SPEC["resources"], "streamServers": {"minReplicas": 1}}
 
 
 @pytest.fixture(scope="package")

@@ -16,7 +16,7 @@ def test_chart_with_a_catalog_and_a_store_serves_one_stream_from_every_pod(
 
     for connection in [api, first, second]:
         assert connection.column("SELECT id FROM app_logs ORDER BY id") == [0, 1, 2]
-    assert namespace.all("pvc") == []
+    assert namespace.all("pvc", "--selector=eddyline.dev/cluster=main") == []
 
 
 def test_disruption_budget_lets_one_server_go_at_a_time(namespace: Namespace, store: Store) -> None:

@@ -4,9 +4,11 @@ import re
 import secrets
 from collections.abc import Iterator
 
+import pytest
+
 from harness.client import refusal
 from kubernetes.harness.connection import Connection
-from kubernetes.harness.manifests import BODY, ID
+from kubernetes.harness.manifests import BODY, ID, table
 from kubernetes.harness.namespace import Namespace, Object, eventually, name_of
 from kubernetes.harness.prometheus import Prometheus
 from kubernetes.harness.release import Release
@@ -40,9 +42,30 @@ def use_every_feature(api: Connection) -> None:
     api.append("watched", None, [{"id": secrets.randbelow(1 << 30), "body": secrets.token_hex(64)} for _ in range(500)])
     api.query("SELECT * FROM watched WHERE id > 1000 ORDER BY id LIMIT 3")
     api.query("SELECT * FROM watched ORDER BY id LIMIT 3 SETTINGS query_plan_optimize_lazy_materialization = 0")
+    refusal(lambda: api.append("watched", None, [{"id": "none"}]))
     refusal(lambda: api.put_table("keyless", {"columns": [ID], "encryption": {"key": "missing"}}))
 
 
+@pytest.fixture
+def optional_parts(namespace: Namespace, store: Store) -> Iterator[None]:
+    """Gives the cluster query servers, a backup, a running canary, and a Table that is not ready."""
+    bucket = namespace.get(store.reference)["spec"]["store"]
+    store.wait_for_settings()
+    store.change(
+        queryServers={"maxReplicas": 0},
+        backup=bucket | {"url": bucket["url"] + "-watched", "schedule": "@yearly"},
+        settingsRollout={"strategy": "Canary", "duration": "1h", "percent": 50, "maxSlowdown": 100},
+        settings={"max_execution_time": 299},
+    )
+    namespace.apply(table("homeless", cluster="none"))
+    eventually(lambda: namespace.exists("cronjob/main-backup"), "the CronJob")
+    namespace.kubectl("create", "job", "watched", "--from=cronjob/main-backup")
+    yield
+    namespace.delete("table/homeless")
+    store.change(queryServers=None, backup=None, settingsRollout=None, settings=None)
+
+
+@pytest.mark.usefixtures("optional_parts")
 def test_prometheus_scrapes_every_pod_and_every_panel_and_alert_finds_its_series(
     release: Release, namespace: Namespace, store: Store, api: Connection
 ) -> None:

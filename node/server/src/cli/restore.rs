@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::{Place, printable};
 
@@ -19,18 +19,31 @@ pub struct Flags {
     /// Encryption keys, with which the rows of encrypted tables are verified too.
     #[arg(long, env = "EDDYLINE_KEYS", value_name = "DIR")]
     keys: Option<PathBuf>,
+    /// Succeed without restoring if the store is in use already.
+    #[arg(long)]
+    if_empty: bool,
+    /// Also write the outcome to this file.
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     #[command(flatten)]
     place: Place,
 }
 
 pub async fn restore(flags: Flags) -> Result<()> {
     let location = flags.place.location(CATALOG_CONNECTIONS)?;
-    let (name, restored) = location.restore(&flags.source, flags.backup.as_deref(), flags.keys).await?;
-    println!("Restored and verified the backup {}, with {}.", printable(&name), tables(&restored.tables));
-    if !restored.unread.is_empty() {
-        println!("For lack of --keys, only the checksums were verified of {}.", tables(&restored.unread));
-    }
-    Ok(())
+    let outcome = if flags.if_empty && location.is_in_use().await? {
+        "The store is in use already, so nothing was restored.".to_owned()
+    } else {
+        let (name, restored) = location.restore(&flags.source, flags.backup.as_deref(), flags.keys).await?;
+        let done = format!("Restored and verified the backup {}, with {}.", printable(&name), tables(&restored.tables));
+        match &restored.unread[..] {
+            [] => done,
+            unread => format!("{done}\nFor lack of --keys, only the checksums were verified of {}.", tables(unread)),
+        }
+    };
+    println!("{outcome}");
+    let Some(path) = flags.report else { return Ok(()) };
+    std::fs::write(&path, outcome).with_context(|| format!("cannot write {}", path.display()))
 }
 
 pub async fn recover(place: Place) -> Result<()> {

@@ -27,6 +27,7 @@ const MIN_MEMORY: u64 = 64 << 20;
 enum Role {
     All,
     StreamServer,
+    QueryServer,
     CompactionWorker,
 }
 
@@ -49,6 +50,12 @@ pub struct Flags {
     /// What this node does.
     #[arg(long, env = "EDDYLINE_ROLE", default_value = "all")]
     role: Role,
+    /// The name of this node's cluster. The node refuses to start while nodes with another name use the catalog.
+    #[arg(long, env = "EDDYLINE_CLUSTER_NAME", value_name = "NAME")]
+    cluster_name: Option<String>,
+    /// A directory of this node's own for spill files and the disk cache [default: --data-dir, or with --catalog TMPDIR].
+    #[arg(long, env = "EDDYLINE_SCRATCH_DIR", value_name = "DIR")]
+    scratch_dir: Option<PathBuf>,
     /// The most connections to the --catalog database [default: 5, or 3 on a compaction-worker].
     #[arg(long, env = "EDDYLINE_CATALOG_CONNECTIONS", value_name = "COUNT", value_parser = clap::value_parser!(u8).range(3..))]
     catalog_connections: Option<u8>,
@@ -132,7 +139,7 @@ pub struct Flags {
     #[arg(long, env = "EDDYLINE_MAX_BACKLOG", value_parser = parse_bytes, value_name = "SIZE")]
     max_backlog: Option<u64>,
     /// Appends are slowed or refused only once the backlog is this old, which gives compaction workers time to start
-    /// [default: 5m on a stream-server, or else 0s].
+    /// [default: 5m on a stream-server or a query-server, or else 0s].
     #[arg(long, env = "EDDYLINE_BACKLOG_GRACE", value_parser = duration_or_zero, value_name = "TIME")]
     backlog_grace: Option<Duration>,
 }
@@ -146,6 +153,7 @@ impl Flags {
             place: Place { data_dir: directory.into(), catalog: None, store: None },
             pg_listen: None,
             role: Role::All,
+            scratch_dir: None,
             advertise: None,
             config: None,
             tokens: None,
@@ -160,6 +168,7 @@ impl Flags {
             self.pg_listen.is_none() || self.role != Role::CompactionWorker,
             "a compaction-worker takes no --pg-listen"
         );
+        ensure!(self.role != Role::QueryServer || self.place.catalog.is_some(), "a query-server needs --catalog");
         for address in self.pg_listen.into_iter().chain([self.listen]) {
             ensure!(
                 is_protected || address.ip().is_loopback(),
@@ -170,15 +179,17 @@ impl Flags {
             self.memory.map_or_else(watchdog::memory_limit, Ok).context("cannot tell the memory; give --memory")?;
         ensure!(memory >= MIN_MEMORY, "a node needs {} MiB of memory, and has {} MiB", MIN_MEMORY >> 20, memory >> 20);
         let connections = self.catalog_connections.unwrap_or(if self.role == Role::CompactionWorker { 3 } else { 5 });
-        let location = self.place.location(connections.into())?;
+        let mut location = self.place.location(connections.into())?;
         let conversions = conversions(self.role, memory);
-        let scratch = location.spill_directory()?;
+        let scratch = location.spill_directory(self.scratch_dir)?;
         let config = Config {
             role: match self.role {
                 Role::All => eddyline_service::Role::All,
                 Role::StreamServer => eddyline_service::Role::StreamServer,
+                Role::QueryServer => eddyline_service::Role::QueryServer,
                 Role::CompactionWorker => eddyline_service::Role::CompactionWorker,
             },
+            cluster_name: self.cluster_name.unwrap_or_default(),
             url: String::new(),
             settings_file: self.config,
             tokens_file: self.tokens,
@@ -200,11 +211,9 @@ impl Flags {
                 caches: self.cache_memory.unwrap_or(memory / 8 + memory.saturating_sub(2 << 30) / 5),
             },
             max_backlog: self.max_backlog.unwrap_or((1 + conversions as u64) * (256 << 20)),
-            backlog_grace: self.backlog_grace.unwrap_or(if self.role == Role::StreamServer {
-                WORKER_START
-            } else {
-                Duration::ZERO
-            }),
+            backlog_grace: self.backlog_grace.unwrap_or(
+                if matches!(self.role, Role::StreamServer | Role::QueryServer) { WORKER_START } else { Duration::ZERO },
+            ),
         };
         let network = Network {
             listen: self.listen,

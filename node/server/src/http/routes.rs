@@ -3,10 +3,11 @@
 use axum::http::Method;
 use eddyline_api::Rights::{Admin, Append, Read};
 use eddyline_api::TableSpec;
+use eddyline_api::canary::CanaryReply;
 use eddyline_api::wire::{
-    AppendReply, BackupInfo, ClusterInfo, CommitRequest, FlushReply, FlushRequest, KillReply, Managers, QueryRequest,
-    ReadInfo, ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec, TableInfo,
-    TableList, VerifyReply,
+    AppendReply, BackupInfo, ClusterInfo, CommitRequest, FlushReply, FlushRequest, HealthReply, KillReply, Managers,
+    QueryRequest, ReadInfo, ReadRequest, RowCount, RowsReply, SettingsReply, StreamInfo, StreamList, StreamSpec,
+    TableInfo, TableList, VerifyReply,
 };
 
 use super::operation::Operation;
@@ -123,6 +124,12 @@ pub fn operations() -> Vec<Operation> {
             .summary("The settings in force on this node, and where each comes from.")
             .with(&[("table", "Include this table's settings.")])
             .gives::<SettingsReply>(),
+        Operation::new("getCanary", get("/v1/settings/canary"), Users(Admin), system::canary)
+            .summary("How this node's queries fare with and without the settings of the config file's canary.")
+            .gives::<CanaryReply>(),
+        Operation::new("getHealth", get("/v1/health"), Users(Admin), system::dependencies)
+            .summary("Whether this node can use the catalog and the store, and why not.")
+            .gives::<HealthReply>(),
         Operation::new("getCluster", get("/v1/cluster"), Users(Read), system::cluster)
             .summary("The live nodes, their load, and the conversion backlog.")
             .gives::<ClusterInfo>(),

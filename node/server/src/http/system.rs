@@ -29,3 +29,11 @@ pub async fn settings(call: Call) -> Result<Response> {
 pub async fn cluster(call: Call) -> Result<Response> {
     json(call.service.cluster(&call.caller).await?)
 }
+
+pub async fn canary(call: Call) -> Result<Response> {
+    json(call.service.canary(&call.caller)?)
+}
+
+pub async fn dependencies(call: Call) -> Result<Response> {
+    json(call.service.health(&call.caller).await?)
+}

@@ -7,6 +7,7 @@ use eddyline_catalog::Table;
 use eddyline_formats::batch_bytes;
 use eddyline_formats::decode::{Admit, Decoded, Rejected, RowBuilder, Rows, Sink, Value};
 use eddyline_ingest::{Operation, Write};
+use eddyline_storage::usage::Usage;
 
 use super::Admitted;
 use crate::Service;
@@ -60,6 +61,7 @@ impl Service {
             outcome => outcome?,
         };
         METRICS.rejected_rows.inc_by(count);
+        Usage::RejectedRows.add(table.id, count);
         Ok(())
     }
 }

@@ -30,6 +30,8 @@ pub struct Cluster {
     added_columns: AtomicU64,
     /// How many runs of `recover` have yet to succeed.
     pub recoveries: AtomicU64,
+    /// Why a node could last not join, or `recover` last failed.
+    pub last_refusals: Mutex<[String; 2]>,
 }
 
 /// The table features that one seed uses.
@@ -96,6 +98,7 @@ impl Cluster {
             lines: Mutex::default(),
             added_columns: AtomicU64::new(0),
             recoveries: AtomicU64::new(0),
+            last_refusals: Mutex::default(),
             injector,
         });
         let founder = cluster.join(Role::CompactionWorker, NodeLink::new(&cluster.injector)).await.unwrap();
@@ -119,7 +122,8 @@ impl Cluster {
         let joining = line.clone();
         tokio::spawn(async move {
             loop {
-                if let Ok(node) = cluster.join(role, joining.clone()).await {
+                let joined = cluster.join(role, joining.clone()).await;
+                if let Ok(node) = joined.inspect_err(|error| cluster.last_refusals.lock()[0] = error.to_string()) {
                     let (own, line) = (cluster.clone(), joining.clone());
                     node.start_background(&cluster.checker, move || {
                         line.cut();
@@ -182,11 +186,12 @@ impl Cluster {
             let line = NodeLink::new(&self.injector);
             let catalog = self.records.catalog.through(line.clone());
             let recovering = Journal::recover(self.store(&line), &catalog);
-            if let Ok(Ok(())) = tokio::time::timeout(LONGEST_PAUSE, recovering).await {
-                self.recoveries.fetch_sub(1, Relaxed);
-                return;
+            match tokio::time::timeout(LONGEST_PAUSE, recovering).await {
+                Ok(Ok(())) => break,
+                failure => self.last_refusals.lock()[1] = format!("{failure:?}"),
             }
         }
+        self.recoveries.fetch_sub(1, Relaxed);
     }
 
     fn any_server(&self) -> Result<Arc<Node>> {

@@ -47,7 +47,9 @@ async fn compactor(cluster: &Cluster) -> (Compactor, Arc<Counting>, Catalog) {
     let line = NodeLink::new(&cluster.injector);
     let (link, catalog) =
         (Arc::new(Counting(line.clone(), AtomicU64::new(0))), cluster.records.catalog.through(line.clone()));
-    let membership = Membership::join(catalog.clone(), "compactor".into(), false, SERVER_TIMEOUT).await.unwrap();
+    let applicant =
+        eddyline_cluster::Applicant { url: "compactor".into(), cluster: String::new(), role: Role::CompactionWorker };
+    let membership = Membership::join(catalog.clone(), applicant, SERVER_TIMEOUT).await.unwrap();
     let journal = Arc::new(Journal::new(cluster.store(&line), catalog.clone()));
     let storage = Storage::new(cluster.store(&line), Keyring::new(None), 1 << 20, None).unwrap();
     (

@@ -137,6 +137,7 @@ fn run_here(seed: u64, sabotage: Option<Sabotage>, tally: &mut Tally) -> Result<
     runtime.block_on(async {
         let cluster = Cluster::start(seed, sabotage).await;
         let outcome = simulate(&cluster).await;
+        let outcome = outcome.map_err(|fault| format!("{fault}\n  last refusals: {:?}", cluster.last_refusals.lock()));
         cluster.injector.fired().into_iter().for_each(|fault| *tally.faults.entry(fault).or_default() += 1);
         for (event, count) in cluster.checker.events().into_iter().chain([("seals", cluster.bucket.seals())]) {
             *tally.events.entry(event).or_default() += count;

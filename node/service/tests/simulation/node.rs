@@ -60,6 +60,7 @@ impl Node {
         let cache_bytes = MEMORY.caches * line.injector.pick(0..2);
         let config = Config {
             role,
+            cluster_name: String::new(),
             url: format!("node:{}", line.injector.pick(0..u64::MAX)),
             settings_file: None,
             tokens_file: None,

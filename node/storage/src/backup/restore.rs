@@ -52,6 +52,6 @@ impl Restore {
     /// Starts the journal, and lets nodes use the store.
     pub async fn finish(self, store: &Store, catalog: &Catalog) -> Result<String> {
         Journal::new(store.clone(), catalog.clone()).sync(catalog.generation()).await?;
-        marker::write(store, catalog).await.map(|()| self.name)
+        marker::write(store, &catalog.identity().await?.catalog_id).await.map(|()| self.name)
     }
 }

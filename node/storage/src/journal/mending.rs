@@ -24,7 +24,7 @@ impl Journal {
         journal.reconcile().await?;
         journal.sync(catalog.generation()).await?;
         if !marker.has_journal() {
-            marker::write(&store, &catalog).await?;
+            marker::write(&store, &marker.catalog).await?;
         }
         Ok(journal)
     }

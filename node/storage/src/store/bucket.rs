@@ -2,21 +2,21 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use eddyline_api::{Error, Result};
 use futures::{StreamExt, TryStreamExt, stream};
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::path::Path;
-use object_store::{Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt, PutMode, RetryConfig};
+use object_store::{Error as StoreError, GetOptions, ObjectStore, ObjectStoreExt, PutMode};
+use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use url::Url;
 
 use super::retry::{hedged, pauses};
-use super::{Created, SAME_NAME_PAUSE, count_requests};
-use crate::store::paths::{FOLDERS, PROBE};
+use super::{Created, SAME_NAME_PAUSE, clients, count_requests, no_marker};
+use crate::store::paths::{FOLDERS, MARKER, PROBE};
 
 /// The size assumed for an object that is read whole. It sets how long the request may take before it counts as hung.
 const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
@@ -24,17 +24,30 @@ const WHOLE_OBJECT_BYTES: u64 = 8 << 20;
 /// counts as hung, which is needed because GCS deletes them with one request each.
 const DELETE_BYTES: u64 = 128 << 10;
 const MAX_CONCURRENT_READS: usize = 64;
+const PROBE_CONTENT: Bytes =
+    Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
+/// How long a passed check holds if no request fails. Requests cost money.
+const CHECK_HOLDS_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+enum Health {
+    Unknown,
+    CheckedAt(Instant),
+    /// A request has failed, or a check has not ended well.
+    Suspect,
+}
 
 pub struct Bucket {
     objects: Arc<dyn ObjectStore>,
     prefix: Path,
     url: String,
     reads: Semaphore,
+    health: Mutex<Health>,
 }
 
 impl Bucket {
-    /// `role` names the URL in errors.
-    pub fn from_url(text: &str, role: &str) -> Result<Self> {
+    /// `role` names the URL in errors. For `variable_prefix`, see [`clients::connect`].
+    pub fn from_url(text: &str, role: &str, variable_prefix: Option<&str>) -> Result<Self> {
         let invalid = |fault: &dyn std::fmt::Display| Error::invalid_request(format!("cannot use {role}: {fault}"));
         let url = Url::parse(text).map_err(|error| invalid(&error))?;
         if url.password().is_some() {
@@ -42,30 +55,20 @@ impl Bucket {
                 &"it holds a password, which messages would show; give credentials in the environment",
             ));
         }
-        // Turn off the client's own retries: a log writer must know whether an earlier attempt may have succeeded.
-        let once = RetryConfig { max_retries: 0, ..RetryConfig::default() };
-        let objects: object_store::Result<Arc<dyn ObjectStore>> = match url.scheme() {
-            "s3" => AmazonS3Builder::from_env().with_url(text).with_retry(once).build().map(|s3| Arc::new(s3) as _),
-            "gs" => GoogleCloudStorageBuilder::from_env()
-                .with_url(text)
-                .with_retry(once)
-                .build()
-                .map(|gs| Arc::new(gs) as _),
-            "az" => {
-                MicrosoftAzureBuilder::from_env().with_url(text).with_retry(once).build().map(|az| Arc::new(az) as _)
-            }
-            _ => {
-                return Err(invalid(
-                    &"it must look like s3://bucket/prefix, gs://bucket/prefix or az://container/prefix",
-                ));
-            }
-        };
+        let forms = "it must look like s3://bucket/prefix, gs://bucket/prefix or az://container/prefix";
+        let objects = clients::connect(url.scheme(), text, variable_prefix).ok_or_else(|| invalid(&forms))?;
         let prefix = Path::from_url_path(url.path()).map_err(|error| invalid(&error))?;
         Ok(Self::new(objects.map_err(|error| invalid(&error))?, prefix, text))
     }
 
     pub fn new(objects: Arc<dyn ObjectStore>, prefix: Path, url: &str) -> Self {
-        Self { objects, prefix, url: url.trim_end_matches('/').to_owned(), reads: Semaphore::new(MAX_CONCURRENT_READS) }
+        Self {
+            objects,
+            prefix,
+            url: url.trim_end_matches('/').to_owned(),
+            reads: Semaphore::new(MAX_CONCURRENT_READS),
+            health: Health::Unknown.into(),
+        }
     }
 
     pub fn name(&self, path: &str) -> String {
@@ -77,7 +80,23 @@ impl Bucket {
     }
 
     fn failure(&self, path: &str, error: &StoreError) -> Error {
-        Error::unavailable(format!("the store is unavailable for {}: {error}", self.name(path)))
+        *self.health.lock() = Health::Suspect;
+        Error::unavailable(format!("the store is unavailable for {}: {}", self.name(path), clients::cause(error)))
+    }
+
+    /// Reads the marker. After a failure this also tries a write, which costs ten times as much.
+    pub async fn check(&self) -> Result<()> {
+        let health = *self.health.lock();
+        if matches!(health, Health::CheckedAt(time) if time.elapsed() < CHECK_HOLDS_FOR) {
+            return Ok(());
+        }
+        *self.health.lock() = Health::Suspect;
+        self.get(MARKER, None).await?.ok_or_else(|| no_marker(&self.url))?;
+        if let Health::Suspect = health {
+            self.ensure(PROBE, PROBE_CONTENT).await?;
+        }
+        *self.health.lock() = Health::CheckedAt(Instant::now());
+        Ok(())
     }
 
     /// Sends a request, and retries it a few times if it fails or hangs. The request must be safe to repeat. `bytes` is
@@ -89,7 +108,7 @@ impl Bucket {
         let mut pauses = pauses();
         loop {
             let (outcome, copies) = hedged(bytes, &attempt).await;
-            count_requests(operation, copies);
+            count_requests(operation, path, copies);
             match (outcome, pauses.next()) {
                 (Ok(value), _) => return Ok(value),
                 // A denial is not retried: it means a missing permission or a retention lock on the object, and waiting
@@ -105,12 +124,11 @@ impl Bucket {
     /// Checks that a create-only PUT does not overwrite an object. Fencing depends on that, and some S3-compatible
     /// stores ignore the condition.
     pub async fn probe(&self) -> Result<()> {
-        let content = Bytes::from_static(b"Eddyline checks with this object that the store honours If-None-Match.\n");
-        if self.ensure(PROBE, content.clone()).await? == Created::Exists {
+        if self.ensure(PROBE, PROBE_CONTENT).await? == Created::Exists {
             return Ok(());
         }
         tokio::time::sleep(SAME_NAME_PAUSE).await;
-        if self.ensure(PROBE, content).await? == Created::Stored {
+        if self.ensure(PROBE, PROBE_CONTENT).await? == Created::Stored {
             return Err(Error::invalid_request(format!(
                 "the store {} ignores If-None-Match, so two servers could overwrite each other's rows; use a store \
                  with conditional writes",
@@ -153,7 +171,7 @@ impl Bucket {
     /// `Created::Exists` does not prove that the object exists. S3 gives the same answer while another PUT of the
     /// object is in progress, and that PUT may yet fail.
     pub async fn create(&self, path: &str, bytes: Bytes) -> Result<Created> {
-        count_requests("put", 1);
+        count_requests("put", path, 1);
         self.put_if_absent(path, bytes).await.map_err(|error| self.failure(path, &error))
     }
 

@@ -155,13 +155,13 @@ impl Directory {
     }
 
     pub async fn get(&self, path: &str) -> Result<Option<Bytes>> {
-        count_requests("get", 1);
+        count_requests("get", path, 1);
         self.with(path, |path| if_found(fs::read(path).map(Bytes::from))).await
     }
 
     /// `None` if the file does not exist. A range that extends past the end of the file is truncated.
     pub async fn read(&self, path: &str, ranges: Vec<Range<u64>>) -> Result<Option<Vec<Bytes>>> {
-        count_requests("get", ranges.len());
+        count_requests("get", path, ranges.len());
         // Reads from the page cache never yield, so a loop of large ones would starve the thread's other tasks. Yield
         // before reading, not after, so that the caller gets the bytes while they are still in the CPU cache.
         if ranges.iter().map(|range| range.end - range.start).sum::<u64>() > YIELD_ABOVE_BYTES {
@@ -194,13 +194,13 @@ impl Directory {
     }
 
     pub async fn put(&self, path: &str, bytes: Bytes) -> Result<()> {
-        count_requests("put", 1);
+        count_requests("put", path, 1);
         self.with(path, move |path| write_whole(path, &bytes)).await
     }
 
     /// Writes the file unless it exists.
     pub async fn ensure(&self, path: &str, bytes: Bytes) -> Result<Created> {
-        count_requests("put", 1);
+        count_requests("put", path, 1);
         let creating = self.creating.clone();
         self.with(path, move |path| {
             let _creating = creating.lock();
@@ -214,7 +214,7 @@ impl Directory {
 
     /// The path and the size of every file under `folder`.
     pub async fn list(&self, folder: &str) -> Result<Vec<(String, u64)>> {
-        count_requests("list", 1);
+        count_requests("list", folder, 1);
         let (root, mut pending) = (self.root.clone(), vec![folder.to_owned()]);
         self.with(folder, move |_| {
             let mut files = Vec::new();
@@ -234,8 +234,8 @@ impl Directory {
     }
 
     pub async fn delete(&self, paths: Vec<String>) -> Result<()> {
-        count_requests("delete", paths.len());
         for path in paths {
+            count_requests("delete", &path, 1);
             self.with(&path, |path| {
                 if_found(fs::remove_file(partial(path)))?;
                 if_found(fs::remove_file(path))?;

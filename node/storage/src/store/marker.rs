@@ -2,7 +2,7 @@
 //! delete live objects as garbage.
 
 use eddyline_api::{Error, Result};
-use eddyline_catalog::{Catalog, CatalogIdentity};
+use eddyline_catalog::Catalog;
 use serde::{Deserialize, Serialize};
 
 use crate::Store;
@@ -16,7 +16,7 @@ const FORMAT: u32 = 2;
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Marker {
     format: u32,
-    catalog: String,
+    pub catalog: String,
     /// In format 1, the highest id that the catalog had allocated when the marker was written.
     #[serde(default, skip_serializing)]
     last_id: u64,
@@ -31,8 +31,8 @@ struct Versioned {
 }
 
 impl Marker {
-    fn encode(identity: &CatalogIdentity, restoring: bool) -> Result<bytes::Bytes> {
-        let marker = Self { format: FORMAT, catalog: identity.catalog_id.clone(), last_id: 0, restoring };
+    fn encode(catalog_id: &str, restoring: bool) -> Result<bytes::Bytes> {
+        let marker = Self { format: FORMAT, catalog: catalog_id.to_owned(), last_id: 0, restoring };
         serde_json::to_vec(&marker).map(Into::into).map_err(Error::internal)
     }
 
@@ -67,7 +67,7 @@ pub(crate) async fn claim(store: &Store, catalog: &Catalog) -> Result<Marker> {
         if identity.has_store {
             return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
         }
-        store.create(MARKER, Marker::encode(&identity, false)?).await?;
+        store.create(MARKER, Marker::encode(&identity.catalog_id, false)?).await?;
     }
     let marker = Marker::read(store).await?.ok_or_else(|| Error::damaged(store.name(MARKER), "it is missing"))?;
     let fault = if marker.restoring {
@@ -79,14 +79,14 @@ pub(crate) async fn claim(store: &Store, catalog: &Catalog) -> Result<Marker> {
         "is ahead of its catalog, which was rolled back or restored from an older backup, and has no journal yet. \
          Restore the catalog's latest state, or the store's backup from the same moment"
     } else {
-        return catalog.set_has_store().await.map(|()| marker);
+        return catalog.set_has_store(&marker.catalog).await.map(|()| marker);
     };
     Err(refusal(store, fault))
 }
 
 /// Writes the marker of a store that is complete, and has a journal.
-pub(crate) async fn write(store: &Store, catalog: &Catalog) -> Result<()> {
-    store.put(MARKER, Marker::encode(&catalog.identity().await?, false)?).await
+pub(crate) async fn write(store: &Store, catalog_id: &str) -> Result<()> {
+    store.put(MARKER, Marker::encode(catalog_id, false)?).await
 }
 
 /// Makes the catalog the store's, unless it is already. It must never have been used with another.
@@ -113,8 +113,8 @@ pub(crate) async fn begin_restore(store: &Store, catalog: &Catalog) -> Result<()
     if identity.has_store && marker.is_none_or(|marker| marker.catalog != identity.catalog_id) {
         return Err(Error::invalid_request("the catalog has been used with another store; restore into an empty one"));
     }
-    store.put(MARKER, Marker::encode(&identity, true)?).await?;
-    catalog.set_has_store().await?;
+    store.put(MARKER, Marker::encode(&identity.catalog_id, true)?).await?;
+    catalog.set_has_store(&identity.catalog_id).await?;
     for folder in FOLDERS {
         store.delete(store.list(folder).await?.into_iter().map(|(path, _)| path).collect()).await?;
     }
@@ -122,4 +122,11 @@ pub(crate) async fn begin_restore(store: &Store, catalog: &Catalog) -> Result<()
         tokio::time::sleep(SAME_NAME_PAUSE).await;
     }
     Ok(())
+}
+
+impl Store {
+    /// Whether a node has used the store, or a restore into it has finished.
+    pub async fn is_in_use(&self) -> Result<bool> {
+        Ok(Marker::read(self).await?.is_some_and(|marker| !marker.restoring))
+    }
 }

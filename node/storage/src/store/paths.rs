@@ -33,6 +33,13 @@ pub fn object(path: &str) -> Option<Object> {
     }
 }
 
+/// The table that the object at `path` belongs to.
+pub fn table(path: &str) -> Option<TableId> {
+    let mut parts = path.split(['/', '-']);
+    parts.next().filter(|folder| [WOS, ROS].contains(folder))?;
+    parts.next()?.parse().ok().map(TableId)
+}
+
 pub fn parquet(table: TableId, file: FileId) -> String {
     format!("{ROS}/{table}/{file}.parquet")
 }

@@ -6,7 +6,6 @@ use serde_json::{Value, json};
 
 use super::Plan;
 use crate::cluster::Role;
-use crate::cluster::secrets::Gathered;
 use crate::{Arguments, Command};
 
 fn with_plan<T>(spec: Value, build: impl Fn(&Plan<'_>) -> T) -> T {
@@ -16,13 +15,13 @@ fn with_plan<T>(spec: Value, build: impl Fn(&Plan<'_>) -> T) -> T {
         panic!("not run")
     };
     let plan =
-        Plan { cluster: &cluster, spec: &cluster.parse_spec().unwrap(), flags: &flags, secrets: &Gathered::default() };
+        Plan { cluster: &cluster, spec: &cluster.parse_spec().unwrap(), flags: &flags, has_ca: false, is_ipv6: false };
     build(&plan)
 }
 
 fn deployment(plan: &Plan<'_>) -> Value {
     let mut deployment = json!(plan.deployment(Role::StreamServer, 1));
-    plan.add_verbatim_fields(Role::StreamServer, &mut deployment);
+    plan.complete_node(Role::StreamServer, &mut deployment["spec"]["template"]);
     deployment
 }
 
@@ -41,10 +40,7 @@ fn a_field_that_the_operator_does_not_know_reaches_kubernetes() {
 #[test]
 fn settings_and_tokens_leave_the_pods_alone() {
     let changed = json!({"settings": {"max_execution_time": 5}, "tokens": [{"name": "a", "rights": "read"}]});
-    let [before, after] =
-        [json!({}), changed].map(|spec| with_plan(spec, |plan| (deployment(plan), plan.config_map().unwrap())));
-    assert_eq!(before.0, after.0);
-    assert_ne!(before.1, after.1);
+    assert_eq!(with_plan(json!({}), deployment), with_plan(changed, deployment));
 }
 
 #[test]

@@ -25,7 +25,7 @@ static RECOVERY: Mutex<()> = Mutex::new(());
 
 /// Writes an entry at `offset` in its fragment's file, and syncs it. Offset 0 creates the file.
 pub async fn append(directory: &Directory, path: &str, offset: u64, bytes: Bytes) -> Result<()> {
-    count_requests("put", 1);
+    count_requests("put", path, 1);
     let write = move |path: &Path| {
         let file = File::options().write(true).create_new(offset == 0).open(path)?;
         file.write_all_at(&bytes, offset)?;
@@ -47,7 +47,7 @@ pub async fn read(
     if let Some(previous) = previous {
         (cursor.path, cursor.offset) = (previous.path.clone(), previous.end());
     }
-    count_requests("get", numbers.clone().count());
+    count_requests("get", &cursor.path, numbers.clone().count());
     tokio::task::spawn_blocking(move || numbers.map(|_| cursor.known_entry()).collect()).await?
 }
 
