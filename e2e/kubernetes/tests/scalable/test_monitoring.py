@@ -42,7 +42,7 @@ def use_every_feature(api: Connection) -> None:
     api.append("watched", None, [{"id": secrets.randbelow(1 << 30), "body": secrets.token_hex(64)} for _ in range(500)])
     api.query("SELECT * FROM watched WHERE id > 1000 ORDER BY id LIMIT 3")
     api.query("SELECT * FROM watched ORDER BY id LIMIT 3 SETTINGS query_plan_optimize_lazy_materialization = 0")
-    refusal(lambda: api.append("watched", None, [{"id": "none"}]))
+    refusal(lambda: api.append("watched", None, [{"id": "many"}]))
     refusal(lambda: api.put_table("keyless", {"columns": [ID], "encryption": {"key": "missing"}}))
 
 
