@@ -98,7 +98,7 @@ impl Reconciler for ClusterSpec {
         let (parsed, mut faults) = (Parsed::of(cluster), Faults::default());
         let (spec, secrets) = (&parsed.spec, Secrets::new(context, cluster));
         faults.extend(parsed.fault(|_| true));
-        let tokens = tokens::apply(context, cluster, spec, &mut faults).await?;
+        let tokens = tokens::apply(context, cluster, &parsed, &mut faults).await?;
         let settings = canary::Settings::of(context, cluster, &parsed, &report.details).await?;
         let ca = faults.note(secrets.ca(spec).await);
         let mut plan =

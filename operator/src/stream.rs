@@ -32,7 +32,12 @@ impl Reconciler for StreamResourceSpec {
         let finalizes = spec.deletion_policy == StreamDeletionPolicy::Finalize;
         finalizer::set(&context.scope, stream, finalizes && cluster.is_some() && !context.is_leaving()).await?;
 
-        let table = table.ok_or_else(|| Fault::waiting(format!("there is no Table {}", spec.table)))?;
+        let table = table.ok_or_else(|| {
+            Fault::waiting(format!(
+                "there is no Table {}; `table` names the resource, not the table in SQL",
+                spec.table
+            ))
+        })?;
         let (Some(table), Some(cluster)) = (table.status().details.table, cluster) else {
             return Err(Fault::waiting(format!("the Table {} is not ready", spec.table)));
         };

@@ -33,17 +33,19 @@ pub async fn schedule(context: &Context, plan: &Plan<'_>, report: &mut Report<Cl
         last_successful_time: status.last_successful_time,
     };
     let is_running = status.active.is_some_and(|jobs| !jobs.is_empty());
-    if times.last_successful_time.is_some() && times.last_successful_time >= times.last_schedule_time {
+    // A Job that is started by hand has no time in the schedule.
+    let pod = pods::last_of_job(context, cluster, "backup").await?;
+    let last_start = pod.as_ref().and_then(ResourceExt::creation_timestamp).max(times.last_schedule_time.clone());
+    if times.last_successful_time.is_some() && times.last_successful_time >= last_start {
         report.set_and_announce(CONDITION, None);
     } else {
-        let pod = pods::last_of_job(context, cluster, "backup").await?;
         match pod.as_ref().and_then(pods::trouble) {
             Some(cause) => report.set_and_announce(CONDITION, Some(&Fault::new("BackupFailed", cause))),
             None if report.reason(CONDITION).is_none() => {
                 report.set_unknown(CONDITION, &Fault::new("NoBackupYet", "the first backup has not ended yet"));
             }
             None if !is_running
-                && times.last_schedule_time.is_some()
+                && times.last_schedule_time > times.last_successful_time
                 && report.reason(CONDITION) != Some("BackupFailed") =>
             {
                 report.set_and_announce(CONDITION, Some(&Fault::new("BackupFailed", "the last backup did not finish")));

@@ -42,7 +42,7 @@ pub fn outcome(pod: &Pod) -> Option<&str> {
     pod.status.as_ref()?.container_statuses.as_ref()?.first()?.state.as_ref()?.terminated.as_ref()?.message.as_deref()
 }
 
-/// Why the pod does not run.
+/// Why the pod failed, or cannot start.
 pub fn trouble(pod: &Pod) -> Option<String> {
     fn last_words(state: Option<&ContainerState>) -> Option<&str> {
         state?.terminated.as_ref().filter(|end| end.exit_code != 0)?.message.as_deref()?.lines().last()
@@ -57,5 +57,5 @@ pub fn trouble(pod: &Pod) -> Option<String> {
     let mut containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
     let unscheduled = || status.conditions.iter().flatten().find(|it| it.type_ == "PodScheduled")?.message.as_deref();
     let cause = containers.find_map(of_container).or_else(unscheduled)?;
-    Some(format!("the pod {} does not run: {}", pod.name_any(), cause.trim_start_matches("error: ")))
+    Some(format!("the pod {}: {}", pod.name_any(), cause.trim_start_matches("error: ")))
 }

@@ -41,12 +41,16 @@ pub async fn finish(
     let own = live.as_ref().filter(|job| is_owned_by(*job, cluster));
     if own.and_then(|job| job.status.as_ref()?.succeeded).unwrap_or(0) > 0 {
         // The pods start in the next pass, once the status has this.
-        report.set(CONDITION, None);
-        report.announce(
-            EventType::Normal,
-            CONDITION,
-            pod.as_ref().and_then(pods::outcome).unwrap_or("The Job is done."),
-        );
+        match pod.as_ref().and_then(pods::outcome) {
+            Some(outcome) if outcome.starts_with("Restored") => {
+                report.set(CONDITION, None);
+                report.announce(EventType::Normal, CONDITION, outcome);
+            }
+            Some(outcome) => report.set_and_announce(CONDITION, Some(&Fault::new("StoreInUse", outcome))),
+            None => {
+                report.set_unknown(CONDITION, &Fault::new("NoReport", format!("the pod of the Job {name} is gone")))
+            }
+        }
         faults.extend([Fault::waiting("no stream server is ready yet")]);
         return Ok(false);
     } else if live.is_some() && own.is_none() {

@@ -51,7 +51,7 @@ pub fn for_throughput(declared: u64, measured: Option<u64>, per_replica: u64, cu
 /// `running` is the mean number of running queries, in thousandths.
 pub fn for_queries(running: Option<u64>, per_replica: u32, current: Option<u32>) -> Decision {
     let Some(running) = running else { return keep(current) };
-    let reason = format!("{:.2} queries run at once, and one takes {per_replica}", running as f64 / 1_000.0);
+    let reason = format!("{:.3} queries run at once, and one takes {per_replica}", running as f64 / 1_000.0);
     Decision { replicas: pods(running, u64::from(per_replica) * 1_000), reason }
 }
 

@@ -10,6 +10,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::CLUSTER_LABEL;
 use super::build::{INSTANCE_LABEL, outliving};
 use crate::context::Context;
 use crate::reconcile::Fault;
@@ -52,11 +53,27 @@ impl Secrets {
     pub async fn token(&self, spec: &cluster::Token) -> Result<Token, Fault> {
         let token = match &spec.secret_ref {
             Some(secret) => entry(&self.existing(&secret.name).await?, &secret.key)?,
-            None => self.generated(format!("{}-token-{}", self.cluster, spec.name)).await?,
+            None => self.generated(self.generated_name(&spec.name)).await?,
         };
         let token = Token { name: spec.name.clone(), token, rights: spec.rights, tables: spec.tables.clone() };
         token.validate()?;
         Ok(token)
+    }
+
+    /// Gives the generated Secret of a revoked token a new value, so that the old one does not come back with the name.
+    /// The operator has no right to delete it.
+    pub async fn renew(&self, revoked: &Token) -> Result<(), Fault> {
+        let name = self.generated_name(&revoked.name);
+        let secret = self.api.get_opt(&name).await?.filter(|it| it.labels().get(CLUSTER_LABEL) == Some(&self.cluster));
+        if secret.is_some_and(|secret| entry(&secret, TOKEN_KEY).is_ok_and(|value| value == revoked.token)) {
+            let patch = json!({"stringData": {TOKEN_KEY: random_token()}});
+            self.api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+        }
+        Ok(())
+    }
+
+    fn generated_name(&self, token: &str) -> String {
+        format!("{}-token-{token}", self.cluster)
     }
 
     async fn existing(&self, name: &str) -> Result<Secret, Fault> {
@@ -75,10 +92,14 @@ impl Secrets {
             }
             return entry(&secret, TOKEN_KEY);
         }
-        let token = format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple());
-        let secret = Secret { metadata, string_data: Some([(TOKEN_KEY.into(), token)].into()), ..Secret::default() };
+        let secret =
+            Secret { metadata, string_data: Some([(TOKEN_KEY.into(), random_token())].into()), ..Secret::default() };
         entry(&self.api.create(&PostParams::default(), &secret).await?, TOKEN_KEY)
     }
+}
+
+fn random_token() -> String {
+    format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
 }
 
 fn entry(secret: &Secret, key: &str) -> Result<String, Fault> {

@@ -6,9 +6,9 @@
 use eddyline_api::yaml::{from_secret_yaml, to_yaml};
 use eddyline_api::{Rights, Token, config_revision};
 use eddyline_crds::Cluster;
-use eddyline_crds::cluster::ClusterSpec;
 use k8s_openapi::api::core::v1::Secret;
 
+use super::Parsed;
 use super::build::{self, TOKENS_KEY};
 use super::secrets::Secrets;
 use super::survey::Survey;
@@ -25,7 +25,7 @@ pub struct TokenFile {
 pub async fn apply(
     context: &Context,
     cluster: &Cluster,
-    spec: &ClusterSpec,
+    parsed: &Parsed,
     faults: &mut Faults,
 ) -> Result<TokenFile, Fault> {
     let live = context.scope.in_namespace_of::<Secret>(cluster).get_opt(&build::named(cluster, "tokens")).await?;
@@ -42,7 +42,7 @@ pub async fn apply(
         (outcome, _) => outcome?,
     };
     let mut tokens = vec![admin];
-    for token in &spec.tokens {
+    for token in &parsed.spec.tokens {
         match secrets.token(token).await {
             Ok(token) if tokens.iter().all(|other| other.token != token.token) => tokens.push(token),
             Ok(_) => faults.extend([Fault::waiting(format!("the token {} has the same value as another", token.name))]),
@@ -50,6 +50,14 @@ pub async fn apply(
             Err(fault) if fault.reason == "KubernetesError" => return Err(fault),
             Err(fault) => faults.extend([Fault::waiting(format!("the token {}: {}", token.name, fault.message))]),
         }
+    }
+    let is_revoked = |old: &&Token| {
+        parsed.is_valid("tokens")
+            && parsed.spec.tokens.iter().all(|new| new.name != old.name)
+            && tokens.iter().all(|new| new.token != old.token)
+    };
+    for revoked in Vec::from_iter(live.iter().filter(is_revoked)) {
+        faults.note(secrets.renew(revoked).await);
     }
     let retiring = retiring(&tokens, &live, is_loaded);
     let is_admin =

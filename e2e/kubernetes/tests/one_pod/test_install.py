@@ -78,6 +78,12 @@ def test_tokens_come_and_go_without_a_restart(namespace: Namespace, store: Store
 
     store.change(tokens=None)
     eventually(lambda: not shipper.is_known() and not analyst.is_known(), "the tokens to be revoked")
+
+    store.change(tokens=[{"name": "analyst", "rights": "read"}])
+    successor = replace(api, token=namespace.secret("main-token-analyst", "token"))
+    eventually(successor.is_known, "the new token of that name to reach the pod")
+    assert not analyst.is_known()
+    store.change(tokens=None)
     assert store.server_containers() == containers
 
 

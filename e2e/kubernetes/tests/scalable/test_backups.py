@@ -40,7 +40,8 @@ def test_scheduled_backup_of_one_pod_restores_into_a_scalable_cluster_and_a_writ
         namespace.delete(grown.reference)
         namespace.apply(cluster("grown", **place, **SMALL, restoreFrom=bucket))
         assert grown.connect().column("SELECT id FROM t ORDER BY id") == [0, 1, 2, 3, 4]
-        assert any("nothing was restored" in event for event in namespace.events("grown", "Restored"))
+        restored = condition(grown.wait_for_condition("Restored", "StoreInUse"), "Restored")
+        assert restored["status"] == "False" and "nothing was restored" in restored["message"]
 
         grown.change(backup={"schedule": "* * * * *", "url": "s3://bucket", "secretRef": {"name": "mistyped"}})
         eventually(lambda: namespace.exists("cronjob/grown-backup"), "the CronJob")

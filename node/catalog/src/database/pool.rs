@@ -25,6 +25,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(2);
 const PING_AFTER: Duration = Duration::from_secs(2);
 
 pub fn unavailable(cause: impl Display) -> Error {
+    // sqlx ends PostgreSQL's message with a line number in PostgreSQL's own source.
+    let cause: String = cause.to_string().split(" at line ").take(1).collect();
     Error::unavailable(format!("the catalog is unavailable: {cause}")).caused_by(Cause::Catalog)
 }
 

@@ -31,6 +31,7 @@ pub struct Flags {
 
 pub async fn restore(flags: Flags) -> Result<()> {
     let location = flags.place.location(CATALOG_CONNECTIONS)?;
+    // The operator tells the two outcomes apart by their first word.
     let outcome = if flags.if_empty && location.is_in_use().await? {
         "The store is in use already, so nothing was restored.".to_owned()
     } else {

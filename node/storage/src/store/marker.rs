@@ -65,7 +65,7 @@ pub(crate) async fn claim(store: &Store, catalog: &Catalog) -> Result<Marker> {
             return Err(refusal(store, "holds data but no eddyline.json; restore that object, or use an empty store"));
         }
         if identity.has_store {
-            return Err(refusal(store, "is empty, but the catalog has been used with a store; point --store at that"));
+            return Err(refusal(store, "is empty, but the catalog has been used with a store; name that one"));
         }
         store.create(MARKER, Marker::encode(&identity.catalog_id, false)?).await?;
     }

@@ -11,6 +11,8 @@ use eddyline_crds::cluster::SettingsRollout;
 
 /// A surplus of errors counts if chance explains it less than once in this many times.
 const ERROR_ODDS: f64 = 1_000.0;
+/// A canary is not promoted while its rate of errors is this much above the rest's, even if chance may explain that.
+const DOUBTFUL_ERROR_RATE: f64 = 0.1;
 /// A slowdown counts if it is this many standard errors. That is strict, since each pass looks at each shape anew.
 const STANDARD_ERRORS: f64 = 4.0;
 /// The fewest durations in each arm from which a slowdown is worked out.
@@ -67,6 +69,7 @@ pub fn judge<'a>(
         canary.errors, canary.queries, stable.errors, stable.queries
     );
     let latency = figures.slowdown.map(|ratio| format!("like queries took {ratio} times as long under it"));
+    let is_in_doubt = shapes.iter().chain([&total]).any(fails_more_often) || overall.is_some_and(|it| it.log > limit);
     let verdict = match latency {
         _ if has_more_errors(total) => Verdict::RollBack(errors),
         Some(latency) if harm.is_some() => {
@@ -74,13 +77,16 @@ pub fn judge<'a>(
             Verdict::RollBack(format!("{latency}, and maxSlowdown is {} ({counts})", policy.max_slowdown))
         }
         _ if !is_due => Verdict::TooEarly,
-        _ if figures.compared_queries < policy.min_queries || overall.is_some_and(|it| it.log > limit) => {
-            Verdict::TooFewQueries
-        }
+        _ if figures.compared_queries < policy.min_queries || is_in_doubt => Verdict::TooFewQueries,
         Some(latency) => Verdict::Promote(format!("{errors}, and {latency}")),
         None => Verdict::Promote(errors),
     };
     (figures, verdict)
+}
+
+fn fails_more_often(Arms { stable, canary }: &Arms) -> bool {
+    let rate = |arm: &Sample| arm.errors as f64 / arm.queries as f64;
+    stable.queries.min(canary.queries) > 0 && rate(canary) > rate(stable) + DOUBTFUL_ERROR_RATE
 }
 
 /// If the settings made no difference, each error would fall to the canary with its share of the queries. This is
@@ -164,6 +170,14 @@ mod tests {
         assert_eq!(verdict(&[(arm(24, 5.0, 0), arm(0, 5.0, 6))], false), "RollBack");
         assert_eq!(verdict(&[(arm(360, 5.0, 40), arm(87, 5.0, 13))], true), "Promote");
         assert_eq!(verdict(&[(arm(0, 5.0, 200), arm(50, 5.0, 0))], true), "Promote");
+    }
+
+    #[test]
+    fn errors_that_chance_may_explain_wait_for_more_queries() {
+        assert_eq!(verdict(&[(arm(5, 5.0, 0), arm(0, 5.0, 30))], true), "TooFewQueries");
+        let rare = (arm(4, 5_000.0, 0), arm(0, 5.0, 1));
+        assert_eq!(verdict(&[(arm(400, 5.0, 0), arm(99, 5.0, 0)), rare], true), "TooFewQueries");
+        assert_eq!(verdict(&[(arm(400, 5.0, 0), arm(99, 5.0, 2))], true), "Promote");
     }
 
     #[test]
