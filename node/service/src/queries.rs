@@ -120,6 +120,7 @@ impl Service {
         sink: &mut dyn ResultSink,
     ) -> Result<()> {
         let tables = &CallersTables::new(self, caller, &request.session, &request.query.sql);
+        let _count = (!request.only_describes).then(|| tables.count_when_dropped());
         let (mut restarts, mut is_retry) = (0, false);
         loop {
             attempt.may_restart = restarts < MAX_RESTARTS;

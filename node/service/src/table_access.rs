@@ -31,19 +31,7 @@ pub struct CallersTables<'a> {
     mutated: Mutex<Option<Arc<TableState>>>,
     /// Set once an attempt at the query has been distributed, so that the retry runs on this server alone.
     was_distributed: AtomicBool,
-    started: Instant,
     read: Mutex<HashSet<TableId>>,
-}
-
-impl Drop for CallersTables<'_> {
-    /// Counts the statement for each table that it read, with an equal part of its time.
-    fn drop(&mut self) {
-        let read = self.read.get_mut();
-        for table in read.iter() {
-            Usage::Queries.add(*table, 1);
-            Usage::QueryMicros.add(*table, self.started.elapsed().as_micros() as u64 / read.len() as u64);
-        }
-    }
 }
 
 impl<'a> CallersTables<'a> {
@@ -57,9 +45,23 @@ impl<'a> CallersTables<'a> {
             system_tables,
             mutated: Mutex::default(),
             was_distributed: AtomicBool::new(false),
-            started: Instant::now(),
             read: Mutex::default(),
         }
+    }
+
+    /// Counts the statement for each table that it read, with an equal part of its time, once the result is dropped.
+    pub fn count_when_dropped(&self) -> impl Drop {
+        struct Count<'a>(&'a Mutex<HashSet<TableId>>, Instant);
+        impl Drop for Count<'_> {
+            fn drop(&mut self) {
+                let read = self.0.lock();
+                for table in read.iter() {
+                    Usage::Queries.add(*table, 1);
+                    Usage::QueryMicros.add(*table, self.1.elapsed().as_micros() as u64 / read.len() as u64);
+                }
+            }
+        }
+        Count(&self.read, Instant::now())
     }
 
     pub fn was_distributed(&self) -> bool {

@@ -33,7 +33,7 @@ pub struct Index {
 pub enum IndexType {
     /// A Bloom filter, which speeds up `=` and `IN` conditions.
     Bloom,
-    /// An index of the words in a `string` column, which speeds up `has_token`, `has_all_tokens` and `has_any_tokens`.
+    /// An index of the words in a `string` column, which speeds up searches for whole words and phrases.
     Text,
 }
 

@@ -20,6 +20,7 @@ pub mod plain;
 mod prune;
 mod text_search;
 pub mod threshold;
+mod words;
 
 use std::sync::{Arc, OnceLock};
 

@@ -1,51 +1,81 @@
-//! The text search functions `has_token`, `has_all_tokens` and `has_any_tokens`.
+//! The text search functions `has_token`, `has_token_prefix`, `has_all_tokens`, `has_any_tokens` and `has_phrase`.
 
 use std::sync::Arc;
 
 use arrow::array::{AsArray, BooleanArray};
 use arrow::compute::cast;
 use arrow::datatypes::DataType;
-use datafusion::common::{Column, ScalarValue, exec_err, plan_err};
+use datafusion::common::{ScalarValue, exec_err, plan_err};
 use datafusion::error::Result;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-};
-use eddyline_storage::index::Words;
+use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
 use eddyline_storage::index::tokens;
 
-const ONE: &str = "has_token";
-const ALL: &str = "has_all_tokens";
-const ANY: &str = "has_any_tokens";
+pub const ONE: &str = "has_token";
+pub const ALL: &str = "has_all_tokens";
+pub const ANY: &str = "has_any_tokens";
+pub const PHRASE: &str = "has_phrase";
+const PREFIX: &str = "has_token_prefix";
 
-pub fn functions() -> [ScalarUDF; 3] {
-    [ONE, ALL, ANY].map(|name| HasTokens(name, Signature::any(2, Volatility::Immutable)).into())
+pub fn functions() -> [ScalarUDF; 5] {
+    [ONE, ALL, ANY, PHRASE, PREFIX].map(|name| HasTokens(name, Signature::any(2, Volatility::Immutable)).into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct HasTokens(&'static str, Signature);
 
-/// The tokens to search for in `argument`, a text or a list of texts, sorted and deduplicated. `None` for NULL.
-fn needles(function: &str, argument: &ScalarValue) -> Result<Option<Vec<String>>> {
+/// The tokens to search for in `argument`, a text or a list of texts. Except for a phrase, they are sorted and
+/// deduplicated. `None` for NULL.
+pub fn needles(function: &str, argument: &ScalarValue) -> Result<Option<Vec<String>>> {
     let texts = match argument {
         _ if argument.is_null() => return Ok(None),
         ScalarValue::List(list) => list.value(0),
         text => text.to_array()?,
     };
-    let mut needles = Vec::new();
+    let (mut needles, takes_one) = (Vec::new(), [ONE, PREFIX].contains(&function));
     for text in cast(&texts, &DataType::Utf8)?.as_string::<i32>().iter().flatten() {
-        if has_wildcard(text, if function == ONE { "*%?" } else { "*" }) {
+        if has_wildcard(text, if takes_one { "*%?" } else { "*" }) {
             return exec_err!(
-                "{function} finds whole words, and '{text:.100}' has a wildcard; use LIKE for parts of words"
+                "{function} takes no wildcard, and '{text:.100}' has one; use LIKE for parts of words, or {PREFIX} with a word's first letters"
             );
         }
         tokens::for_each(text, |token| needles.push(token.to_owned()));
     }
-    if function == ONE && needles.len() != 1 {
-        return exec_err!("{ONE} takes one word, and '{argument}' has {}; use {ALL} or {ANY}", needles.len());
+    if takes_one && needles.len() != 1 {
+        return exec_err!(
+            "{function} takes one word, and '{argument}' has {}; use {ALL}, {ANY} or {PHRASE}",
+            needles.len()
+        );
     }
-    needles.sort_unstable();
-    needles.dedup();
+    if function != PHRASE {
+        needles.sort_unstable();
+        needles.dedup();
+    }
     Ok(Some(needles))
+}
+
+/// `found` has a flag for each needle, all false.
+fn matches(function: &str, text: &str, needles: &[String], found: &mut [bool]) -> bool {
+    match function {
+        PREFIX => tokens::for_each(text, |token| found[0] |= token.starts_with(&needles[0])),
+        // Each flag says whether the tokens so far end with the phrase up to that needle.
+        PHRASE => tokens::for_each(text, |token| {
+            if found.last() == Some(&false) {
+                for (position, needle) in needles.iter().enumerate().rev() {
+                    found[position] = (position == 0 || found[position - 1]) && needle == token;
+                }
+            }
+        }),
+        _ => tokens::for_each(text, |token| {
+            if let Ok(needle) = needles.binary_search_by(|needle| needle.as_str().cmp(token)) {
+                found[needle] = true;
+            }
+        }),
+    }
+    match function {
+        ANY => found.contains(&true),
+        PHRASE => found.last() != Some(&false),
+        _ => !found.contains(&false),
+    }
 }
 
 fn has_wildcard(text: &str, wildcards: &str) -> bool {
@@ -77,41 +107,11 @@ impl ScalarUDFImpl for HasTokens {
         };
         let Some(needles) = needles(self.0, words)? else { return Ok(ScalarValue::Boolean(None).into()) };
         let mut found = vec![false; needles.len()];
-        let matches = |text: &str| {
+        let is_match = |text: &str| {
             found.fill(false);
-            tokens::for_each(text, |token| {
-                if let Ok(needle) = needles.binary_search_by(|needle| needle.as_str().cmp(token)) {
-                    found[needle] = true;
-                }
-            });
-            if self.0 == ANY { found.contains(&true) } else { !found.contains(&false) }
+            matches(self.0, text, &needles, &mut found)
         };
         let texts = cast(&texts.to_array(call.number_rows)?, &DataType::Utf8)?;
-        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(texts.as_string::<i32>(), matches))))
-    }
-}
-
-/// A call of `has_token`, `has_all_tokens` or `has_any_tokens` that searches a column for constant words. A text index
-/// can serve such a call.
-pub struct TokenSearch<'a> {
-    pub column: &'a Column,
-    needles: Vec<String>,
-    needs_all: bool,
-}
-
-impl<'a> TokenSearch<'a> {
-    pub fn of(condition: &'a Expr) -> Option<Self> {
-        let Expr::ScalarFunction(call) = condition else { return None };
-        let ([Expr::Column(column), Expr::Literal(words, _)], ONE | ALL | ANY) = (&call.args[..], call.name()) else {
-            return None;
-        };
-        Some(Self { column, needles: needles(call.name(), words).ok()??, needs_all: call.name() != ANY })
-    }
-
-    pub fn add_to(&self, words: &mut Words) {
-        match self.needs_all {
-            true => self.needles.chunks(1).for_each(|needle| words.require_one_of(needle)),
-            false => words.require_one_of(&self.needles),
-        }
+        Ok(ColumnarValue::Array(Arc::new(BooleanArray::from_unary(texts.as_string::<i32>(), is_match))))
     }
 }

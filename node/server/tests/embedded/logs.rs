@@ -52,6 +52,9 @@ async fn each_feature_reads_a_twentieth_for_the_same_rows() {
         ("SELECT max(extra.user.id) FROM t", "allow_experimental_json_lazy_type_hints"),
         ("SELECT * FROM t ORDER BY extra.user.id DESC, at LIMIT 2", "allow_experimental_json_lazy_type_hints"),
         ("SELECT * FROM t WHERE has_token(message, 'ZÈBRE') ORDER BY at DESC LIMIT 10", "use_skip_indexes"),
+        ("SELECT * FROM t WHERE has_phrase(message, 'served by a zèbre')", "use_skip_indexes"),
+        ("SELECT * FROM t WHERE has_token(message, 'absent') OR message LIKE '%d by a%'", "use_skip_indexes"),
+        ("SELECT * FROM t WHERE message ILIKE '% WAS SERVED BY A Z%'", "use_skip_indexes"),
         (&format!("SELECT at FROM t WHERE trace = {trace}"), "optimize_use_projections"),
     ] {
         let (on, off) = (bytes(sql, &format!("{setting} = 1")).await, bytes(sql, &format!("{setting} = 0")).await);
@@ -110,6 +113,15 @@ async fn features_added_later_give_right_answers_before_and_after_they_are_built
                 "SELECT at FROM t WHERE has_any_tokens(message, ['secret', 'none']) AND NOT has_token(message, 'full')",
                 json!([2]),
             ),
+            ("SELECT at FROM t WHERE has_phrase(message, 'disk full') ORDER BY at", json!([1, 3])),
+            (
+                "SELECT at FROM t WHERE has_phrase(message, 'full disk') OR has_phrase(message, 'secret full')",
+                json!([]),
+            ),
+            ("SELECT at FROM t WHERE has_token(message, 'absent') OR trace = 8", json!([2])),
+            ("SELECT at FROM t WHERE has_token_prefix(message, 'SEC') AND message LIKE '% dis_'", json!([2])),
+            ("SELECT at FROM t WHERE NOT has_phrase(message, 'disk full') OR message = 'full'", json!([2])),
+            ("SELECT has_phrase('a a b a a a c', 'a a c') AND NOT has_phrase('a b a', 'a a')", json!([true])),
             ("SELECT at FROM t WHERE trace IN (7, 8)", json!([2])),
             ("SELECT at FROM t ORDER BY trace LIMIT 1", json!([2])),
         ] {

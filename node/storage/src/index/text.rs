@@ -4,7 +4,7 @@
 
 use arrow::array::{Array, AsArray};
 use eddyline_api::Result;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
@@ -76,20 +76,44 @@ fn shard_of(hash: u64, shards: usize) -> usize {
     ((u128::from(hash) * shards as u128) >> 40) as usize
 }
 
-/// A search condition, as groups of token hashes. A text matches if it has at least one token from every group.
-#[derive(Debug, Default)]
-pub struct Words(Vec<Vec<u64>>);
+/// A condition on the tokens of a row's texts.
+#[derive(Debug)]
+pub enum Words {
+    Token { column: u32, hash: u64 },
+    All(Vec<Words>),
+    Any(Vec<Words>),
+}
 
 impl Words {
-    pub fn require_one_of(&mut self, tokens: &[String]) {
-        self.0.push(tokens.iter().map(|token| tokens::hash(token)).collect());
+    pub fn token(column: &Column, token: &str) -> Self {
+        Self::Token { column: column.id, hash: tokens::hash(token) }
+    }
+}
+
+/// [`Words`], looked up in one row group's dictionaries.
+enum Found {
+    Postings(Postings),
+    /// With no parts, this stands for a column that the file has no index of.
+    All(Vec<Found>),
+    Any(Vec<Found>),
+}
+
+impl Found {
+    /// A measure of how many rows it leaves.
+    fn blocks(&self) -> usize {
+        match self {
+            Self::Postings(Postings::Inline(_)) => 0,
+            Self::Postings(Postings::Blocks(blocks)) => blocks.len(),
+            Self::All(parts) => parts.iter().map(Self::blocks).min().unwrap_or(usize::MAX),
+            Self::Any(parts) => parts.iter().map(Self::blocks).fold(0, usize::saturating_add),
+        }
     }
 }
 
 impl FileReader {
-    pub(crate) fn text_index(&self, column: &Column) -> Option<Extent> {
+    pub(crate) fn text_index(&self, column: u32) -> Option<Extent> {
         self.secondary_indexes().iter().find_map(|secondary_index| match secondary_index {
-            SecondaryIndex::Text { column: id, unicode_version: UNICODE_VERSION, shards } if *id == column.id => {
+            SecondaryIndex::Text { column: id, unicode_version: UNICODE_VERSION, shards } if *id == column => {
                 Some(*shards)
             }
             _ => None,
@@ -100,29 +124,54 @@ impl FileReader {
     /// of a token's row list is decoded only if its range covers a row that is still a candidate.
     pub async fn rows_with_words(
         &self,
-        column: &Column,
         row_group: usize,
         rows: Selection,
         words: &Words,
         lazily: bool,
     ) -> Result<Selection> {
-        let Some(index) = self.text_index(column) else { return Ok(rows) };
-        let shards = &self.section::<Vec<Vec<Extent>>>(index).await?[row_group];
-        let look_up = async |hash: &u64| {
+        let left = self.narrow(&self.look_up(row_group, words).await?, rows.to_bitmap(), lazily).await?;
+        Ok(Selection::of_rows(left.iter().map(|row| row as usize)))
+    }
+
+    fn look_up<'a>(&'a self, row_group: usize, words: &'a Words) -> BoxFuture<'a, Result<Found>> {
+        let each = move |parts: &'a [Words]| try_join_all(parts.iter().map(move |part| self.look_up(row_group, part)));
+        Box::pin(async move {
+            let (column, hash) = match words {
+                Words::Token { column, hash } => (*column, hash),
+                Words::All(parts) => return each(parts).await.map(Found::All),
+                Words::Any(parts) => return each(parts).await.map(Found::Any),
+            };
+            let Some(index) = self.text_index(column) else { return Ok(Found::All(Vec::new())) };
+            let shards = &self.section::<Vec<Vec<Extent>>>(index).await?[row_group];
             let shard = self.section::<Shard>(shards[shard_of(*hash, shards.len())]).await?;
             let found = shard.binary_search_by_key(hash, |(hash, _)| *hash).map(|position| shard[position].1.clone());
-            Result::<_>::Ok(found.unwrap_or(Postings::Inline(Deltas::default())))
-        };
-        let mut groups = try_join_all(words.0.iter().map(|group| try_join_all(group.iter().map(look_up)))).await?;
-        let blocks = |postings: &Postings| if let Postings::Blocks(blocks) = postings { blocks.len() } else { 0 };
-        groups.sort_by_key(|group| group.iter().map(blocks).sum::<usize>());
-        let mut left = rows.to_bitmap();
-        for group in groups {
-            let found =
-                try_join_all(group.iter().map(|postings| self.decode(postings, lazily.then_some(&left)))).await?;
-            left &= found.into_iter().fold(RoaringBitmap::new(), |any, rows| any | rows);
-        }
-        Ok(Selection::of_rows(left.iter().map(|row| row as usize)))
+            Ok(Found::Postings(found.unwrap_or(Postings::Inline(Deltas::default()))))
+        })
+    }
+
+    fn narrow<'a>(
+        &'a self,
+        found: &'a Found,
+        mut rows: RoaringBitmap,
+        lazily: bool,
+    ) -> BoxFuture<'a, Result<RoaringBitmap>> {
+        Box::pin(async move {
+            match found {
+                Found::Postings(postings) => Ok(self.decode(postings, lazily.then_some(&rows)).await? & rows),
+                Found::Any(parts) => {
+                    let each = try_join_all(parts.iter().map(|part| self.narrow(part, rows.clone(), lazily))).await?;
+                    Ok(each.into_iter().fold(RoaringBitmap::new(), |any, rows| any | rows))
+                }
+                Found::All(parts) => {
+                    let mut parts = Vec::from_iter(parts);
+                    parts.sort_by_cached_key(|part| part.blocks());
+                    for part in parts {
+                        rows = self.narrow(part, rows, lazily).await?;
+                    }
+                    Ok(rows)
+                }
+            }
+        })
     }
 
     /// Decodes the list of rows that contain one token. If `wanted` is given, decodes only the blocks whose row range

@@ -89,7 +89,7 @@ impl FileReader {
     pub fn has_indexes(&self) -> bool {
         let Layout { columns, blooms, texts, projections, .. } = &*self.layout;
         blooms.iter().all(|column| self.bloom(&columns[*column]).is_some())
-            && texts.iter().all(|column| self.text_index(&columns[*column]).is_some())
+            && texts.iter().all(|column| self.text_index(columns[*column].id).is_some())
             && projections.iter().all(|projection| self.projection_blocks(projection).is_some())
     }
 

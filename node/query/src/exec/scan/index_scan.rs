@@ -2,7 +2,6 @@
 //!
 //! The filter still tests the rows afterwards, so an index scan may return false positives but must miss no match.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{AsArray, RecordBatch};
@@ -18,11 +17,11 @@ use tokio::sync::OnceCell;
 
 use super::expression::Expression;
 use super::prune::{ZoneTest, conjunction_of};
+use super::words;
 use crate::exec::table::part::OpenFile;
 use crate::exec::table::{Layer, OpenTable};
 use crate::failure::external;
 use crate::functions::can_fail;
-use crate::functions::tokens::TokenSearch;
 
 pub const USE_PROJECTIONS: &str = "optimize_use_projections";
 
@@ -34,8 +33,8 @@ pub fn is_worth_reading(blocks: usize, of: usize) -> bool {
 
 #[derive(Debug, Default)]
 pub struct IndexScans {
-    /// The words to look up, for each column that has a text index.
-    words: BTreeMap<usize, Words>,
+    /// What to look up in text indexes.
+    words: Option<Words>,
     by_projection: Option<ProjectionSearch>,
 }
 
@@ -53,14 +52,11 @@ struct ProjectionSearch {
 impl IndexScans {
     pub fn new(table: &OpenTable, session: &dyn Session, conditions: &[Expr]) -> Result<Self> {
         let (settings, mut index_scans) = (&table.settings, Self::default());
-        for search in conditions.iter().filter_map(TokenSearch::of).filter(|_| settings.use_skip_indexes) {
-            let column = table.schema.index_of(&search.column.name)?;
-            if table.layout.texts.contains(&column) {
-                search.add_to(index_scans.words.entry(column).or_default());
-            }
-        }
-        if !index_scans.words.is_empty() {
-            let names = table.column_names(index_scans.words.keys().copied());
+        let searches =
+            conditions.iter().filter(|_| settings.use_skip_indexes).filter_map(|it| words::required(table, it));
+        if let Some((words, columns)) = words::combined(Words::All, searches.collect()) {
+            index_scans.words = Some(words);
+            let names = table.column_names(columns);
             table.annotations.add("use_skip_indexes", "text_index", names.join(", "));
             table.annotations.add_switch(
                 "allow_experimental_text_index_lazy_apply",
@@ -82,7 +78,7 @@ impl IndexScans {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.words.is_empty() && self.by_projection.is_none()
+        self.words.is_none() && self.by_projection.is_none()
     }
 
     pub async fn narrow(
@@ -99,16 +95,10 @@ impl IndexScans {
             rows = rows.only(found, file.reader.first_row(row_group));
             table.count_skipped(Layer::Projection, before - rows.count());
         }
-        for (column, words) in &self.words {
+        if let Some(words) = self.words.as_ref().filter(|_| !rows.is_empty()) {
             let (before, lazily) = (rows.count(), table.settings.allow_experimental_text_index_lazy_apply);
-            if before > 0 {
-                rows = file
-                    .reader
-                    .rows_with_words(table.column(*column), row_group, rows, words, lazily)
-                    .await
-                    .map_err(external)?;
-                table.count_skipped(Layer::TextIndex, before - rows.count());
-            }
+            rows = file.reader.rows_with_words(row_group, rows, words, lazily).await.map_err(external)?;
+            table.count_skipped(Layer::TextIndex, before - rows.count());
         }
         Ok(rows)
     }

@@ -153,7 +153,10 @@ impl Generator {
             17 => format!("json_get_int(@doc, 'n') {op} {}", n % 9),
             18 => format!("@doc ->> 'S' = '{}'", self.pick(&["text", "true", "7", "NaN"])),
             19 => format!("@doc.S {op} 'text' OR @doc.in.list.\"1\" > 5"),
-            20 => format!("has_token(@words, 'W{n}')"),
+            20 => format!(
+                "has_token(@words, 'W{n}'){}",
+                self.pick(&["", "", " OR has_phrase(@words, 'the w1')", " OR @words ILIKE '% W2 %'", " OR @flag"])
+            ),
             21 => format!("has_all_tokens(@words, 'the échec') AND has_any_tokens(@words, ['w{n}', '京'])"),
             22 => format!("@word BETWEEN {n} AND {}", n * 20),
             23 => format!("@small = {} AND @flag", n % 100),
