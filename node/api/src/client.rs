@@ -287,6 +287,15 @@ impl Client {
         self.call::<serde_json::Value>(Method::DELETE, &read_path(table, read)?, None::<&()>).await.map(drop)
     }
 
+    /// Streams, as NDJSON, the rows that become visible from now on and match the SQL condition `filter`. The body
+    /// never ends well: its last line is an [`ErrorReply`], unless the connection broke.
+    pub async fn tail(&self, table: &str, filter: Option<&str>) -> Result<Response> {
+        let query =
+            url::form_urlencoded::Serializer::new(String::new()).extend_pairs(filter.map(|it| ("filter", it))).finish();
+        let path = format!("{}/tail?{query}", table_path(table)?);
+        self.retry(|| send(self.request(&self.url, Method::GET, &path))).await
+    }
+
     fn request(&self, server: &Url, method: Method, path: &str) -> RequestBuilder {
         let request = self.http.request(method, format!("{}/v1/{path}", server.as_str().trim_end_matches('/')));
         match &self.options.token {

@@ -317,6 +317,31 @@ pub struct QueryStats {
     pub store_requests: u64,
     /// The query's peak memory use, in bytes. It covers only the server that received the query.
     pub peak_memory_bytes: u64,
+    /// The rows that each layer ruled out. Like the two figures below, it covers only that server.
+    #[serde(default)]
+    pub skipped_rows: SkippedRows,
+    /// The part of `bytesRead` that Top-N scans fetched for the winning rows alone.
+    #[serde(default)]
+    pub lazy_bytes_read: u64,
+    /// The rest of those columns' size in the tables' files.
+    #[serde(default)]
+    pub lazy_bytes_avoided: u64,
+}
+
+/// The layers are those of `EXPLAIN ANALYZE`.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SkippedRows {
+    pub file_zones: u64,
+    pub row_group_zones: u64,
+    pub granule_zones: u64,
+    pub bloom: u64,
+    pub text_index: u64,
+    pub projection: u64,
+    pub condition_cache: u64,
+    pub masks: u64,
+    pub prewhere: u64,
+    pub top_n: u64,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]

@@ -17,6 +17,7 @@ mod infer;
 mod input;
 mod json;
 mod lines;
+pub mod logs;
 mod numbers;
 mod options;
 mod reader;

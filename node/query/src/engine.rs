@@ -291,7 +291,7 @@ impl Engine {
                 schema,
                 settings,
                 readers,
-                query.share,
+                query.share.clone(),
                 (query.now / 1_000).cast_unsigned(),
             ));
         }

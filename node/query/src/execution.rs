@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, StringArray};
 use arrow::datatypes::{Schema, SchemaRef};
-use eddyline_api::wire::QueryStats;
+use eddyline_api::wire::{QueryStats, SkippedRows};
 use eddyline_api::{Error, ErrorCode, Result};
 use eddyline_memory::Tracker;
 use eddyline_storage::Meter;
@@ -13,7 +13,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use crate::exec::memory::QueryMemory;
-use crate::exec::table::OpenTable;
+use crate::exec::table::{Layer, OpenTable};
 use crate::expr::size::bytes;
 use crate::failure::without_panic;
 use crate::metrics::METRICS;
@@ -73,12 +73,28 @@ impl Execution {
     }
 
     pub fn stats(&self) -> QueryStats {
+        let sum = |figure: &dyn Fn(&OpenTable) -> u64| self.tables.iter().map(|table| figure(table)).sum();
+        let skipped = |layer: Layer| sum(&|table| table.skipped_rows(layer));
         QueryStats {
             elapsed_ms: self.deadline.started.elapsed().as_micros() as f64 / 1_000.0,
             rows_read: self.meter.rows(),
             bytes_read: self.meter.bytes(),
             store_requests: self.meter.requests(),
             peak_memory_bytes: self.memory.tracker.peak(),
+            skipped_rows: SkippedRows {
+                file_zones: skipped(Layer::FileZones),
+                row_group_zones: skipped(Layer::RowGroupZones),
+                granule_zones: skipped(Layer::GranuleZones),
+                bloom: skipped(Layer::Bloom),
+                text_index: skipped(Layer::TextIndex),
+                projection: skipped(Layer::Projection),
+                condition_cache: skipped(Layer::ConditionCache),
+                masks: skipped(Layer::Masks),
+                prewhere: skipped(Layer::Prewhere),
+                top_n: skipped(Layer::TopN),
+            },
+            lazy_bytes_read: sum(&|table| table.lazy_bytes().0),
+            lazy_bytes_avoided: sum(&|table| table.lazy_bytes().1),
         }
     }
 }

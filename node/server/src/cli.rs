@@ -8,6 +8,7 @@ pub mod load;
 pub mod restore;
 pub mod serve;
 pub mod sql;
+pub mod tail;
 pub mod verify;
 
 use std::path::PathBuf;

@@ -3,13 +3,17 @@
 //! [`routes`] declares every [`Operation`] once. The router, the per-request checks and the OpenAPI document are all
 //! derived from that list. [`listener`] accepts connections, each request is validated into a [`Call`], and a handler
 //! passes the call to the service. [`peers`] has both the client and the server side of node-to-node requests.
+//! [`otlp`] and [`elastic`] speak the protocols of log shippers, and [`console`] serves the web pages.
 
 mod backups;
 mod browser;
 mod call;
+mod console;
+mod elastic;
 mod listener;
 mod openapi;
 mod operation;
+mod otlp;
 mod peers;
 mod query;
 mod results;
@@ -17,6 +21,7 @@ mod routes;
 mod rows;
 mod system;
 mod tables;
+mod tail;
 
 use std::sync::Arc;
 
@@ -32,7 +37,7 @@ use eddyline_api::wire::{ErrorReply, QUERY_ID_HEADER};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
 use eddyline_service::{QueryId, Role, Service};
 pub use listener::serve;
-use operation::Operation;
+use operation::{Operation, Protocol};
 pub use peers::HttpTransport;
 use routes::operations;
 use serde::Serialize;
@@ -71,11 +76,15 @@ pub fn router(state: &HttpState) -> Router {
         let method = MethodFilter::try_from(operation.method.clone()).expect("every operation has a standard method");
         router = router.route(path, on(method, move |path, request| handle(state, operation, path, request)));
     }
+    if state.service.config().role != Role::CompactionWorker {
+        router = router.merge(console::router());
+    }
     let refuse = |code, fault: &'static str| {
         move |request: Request| async move {
             let message =
                 format!("{} {} {fault}; /openapi.json lists the routes", request.method(), request.uri().path());
-            failure(Error::new(code, message))
+            let error = Error::new(code, message);
+            if request.uri().path().starts_with(elastic::ROOT) { elastic::finish(Err(error)) } else { failure(error) }
         }
     };
     router
@@ -91,16 +100,10 @@ async fn handle(
 ) -> Response {
     let timer = METRICS.request_seconds.with_label_values(&[operation.id]).start_timer();
     let span = tracing::error_span!("request", operation = operation.id);
-    let query_id = QueryId::random();
+    let (query_id, encoding) = (QueryId::random(), otlp::encoding(request.headers()));
     let outcome = async {
-        let answering = (operation.handler)(Call::new(
-            state,
-            query_id,
-            operation.access,
-            &operation.parameters,
-            path.map_err(Error::invalid_request),
-            request,
-        )?);
+        let answering =
+            (operation.handler)(Call::new(state, query_id, &operation, path.map_err(Error::invalid_request), request)?);
         // If the client disconnects, this future is dropped. A handler that returns rows (a query, or a part of a bulk
         // read) is awaited here, so a disconnect cancels it. Every other handler is spawned, so that it runs to its end
         // even after a disconnect.
@@ -118,7 +121,11 @@ async fn handle(
         Ok(_) => {}
     }
     let id_header = operation.gives_rows.then(|| [(QUERY_ID_HEADER, query_id.to_string())]);
-    (id_header, outcome.unwrap_or_else(failure)).into_response()
+    match operation.protocol {
+        Protocol::Eddyline => (id_header, outcome.unwrap_or_else(failure)).into_response(),
+        Protocol::Otlp => outcome.unwrap_or_else(|error| otlp::failure(error, encoding)),
+        Protocol::Elastic => elastic::finish(outcome),
+    }
 }
 
 fn json(reply: impl Serialize) -> Result<Response> {
@@ -126,11 +133,16 @@ fn json(reply: impl Serialize) -> Result<Response> {
 }
 
 fn failure(error: Error) -> Response {
+    (failure_head(&error, "Bearer"), axum::Json(ErrorReply { error })).into_response()
+}
+
+/// The status and the headers of a failure. `challenge` tells how to authenticate.
+fn failure_head(error: &Error, challenge: &'static str) -> Response<()> {
     let status = StatusCode::from_u16(error.code.http_status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let header = match error.code {
         _ if error.is_retryable() => Some((RETRY_AFTER, HeaderValue::from_static("1"))),
-        ErrorCode::Unauthenticated => Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+        ErrorCode::Unauthenticated => Some((WWW_AUTHENTICATE, HeaderValue::from_static(challenge))),
         _ => None,
     };
-    (status, header.map(|header| [header]), axum::Json(ErrorReply { error })).into_response()
+    (status, header.map(|header| [header]), ()).into_response().map(drop)
 }

@@ -39,6 +39,8 @@ enum Command {
     Load(Box<cli::load::Flags>),
     /// Run a query, or a prompt if none is given.
     Sql(cli::sql::Flags),
+    /// Print a table's rows as they become visible.
+    Tail(cli::tail::Flags),
     /// Check that a table is undamaged, and that no row is doubled or lost.
     Verify(cli::verify::Flags),
     /// Copy a running node or cluster to a directory or a bucket.
@@ -66,6 +68,7 @@ async fn run(command: Command) -> anyhow::Result<()> {
         Command::Demo(flags) => cli::demo::run(flags).await,
         Command::Apply(flags) => cli::apply::run(flags).await,
         Command::Load(flags) => cli::load::run(*flags).await,
+        Command::Tail(flags) => cli::tail::run(flags).await,
         Command::Verify(flags) => cli::verify::run(flags).await,
         Command::Backup(flags) => cli::backup::run(flags).await,
         Command::Restore(flags) => cli::restore::restore(flags).await,

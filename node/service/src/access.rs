@@ -35,6 +35,11 @@ impl Service {
         let known = tokens.get().entries.iter().find(|known| is_same_secret(token, &known.token)).cloned();
         known.map(|token| Caller(Grant::Token(token))).ok_or_else(unauthenticated)
     }
+
+    /// The caller with the rights that its token has now.
+    pub(crate) fn authenticate_again(&self, caller: &Caller) -> Result<Caller> {
+        if let Grant::Token(token) = &caller.0 { self.authenticate(Some(&token.token)) } else { Ok(caller.clone()) }
+    }
 }
 
 pub fn unauthenticated() -> Error {

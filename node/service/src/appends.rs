@@ -5,8 +5,9 @@
 //! spec stale, nothing is stored, and the rows are decoded again against the current spec.
 //!
 //! With `badRows: divert`, an append to the default stream stores its invalid rows through [`rejected`]. A
-//! change event can also [`truncate`] the table.
+//! change event can also [`truncate`] the table, and a shipper's [`logs`] create it.
 
+mod logs;
 mod rejected;
 mod truncate;
 

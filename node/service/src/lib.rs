@@ -15,7 +15,7 @@
 //! | INSERT and COPY; CREATE, ALTER and DROP | `insertion`; `definitions` |
 //! | End a query | `kill` |
 //! | Try new settings on a share of the queries | `canary` |
-//! | Read in bulk | `reads` |
+//! | Read in bulk; follow new rows | `reads`; `live_tail` |
 //! | Manage tables and streams | `tables` |
 //! | Take a change back | `undo` |
 //! | Back up; restore, or rebuild a lost catalog | `backups`; `recovery` |
@@ -36,6 +36,7 @@ mod forward;
 mod insertion;
 mod kill;
 mod lifecycle;
+mod live_tail;
 mod metrics;
 mod outage;
 mod peers;
@@ -74,6 +75,7 @@ pub use eddyline_storage::{BackupOptions, Backups};
 use eddyline_storage::{Journal, Storage};
 use eddyline_table::Tables;
 pub use lifecycle::Backends;
+pub use live_tail::LiveTail;
 use parking_lot::Mutex;
 pub use peers::Peer;
 pub use queries::ResultSink;
@@ -108,6 +110,7 @@ pub struct Service {
     mutation_permits: Semaphore,
     /// Limits the requests to cancel that are passed on to other servers at once. They need no token.
     cancel_permits: Semaphore,
+    tail_permits: Arc<Semaphore>,
     query_log: Arc<query_log::QueryLog>,
     memory: Arc<Budget>,
     back_pressure: back_pressure::BackPressure,

@@ -126,6 +126,7 @@ impl Service {
             query_threads,
             main_threads: Handle::current(),
             cancel_permits: Semaphore::new(2),
+            tail_permits: Arc::new(Semaphore::new(crate::live_tail::MAX_TAILS)),
             query_permits: Semaphore::new(MAX_RUNNING_QUERIES),
             mutation_permits: Semaphore::new(MAX_RUNNING_QUERIES / 2),
             query_log: Arc::default(),

@@ -9,6 +9,7 @@
 //! itself.
 
 mod definition;
+mod follower;
 mod snapshot;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use eddyline_api::{Error, Result, fold_case};
 use eddyline_catalog::{Catalog, Table, TableState};
 use eddyline_cluster::{Membership, Peers};
 use eddyline_storage::Storage;
+pub use follower::{Follower, Seen};
 use quick_cache::sync::Cache;
 pub use snapshot::{Snapshot, Tail};
 

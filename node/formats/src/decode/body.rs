@@ -40,6 +40,13 @@ pub struct Body {
 }
 
 impl Body {
+    /// `admit` is called only if the body is compressed.
+    pub fn decompressed(&self, admit: Admit<'_>) -> Result<Bytes> {
+        decompress(self.bytes.clone(), self.options.compression, |bytes| {
+            if bytes > self.max_bytes { Err(too_large("the decompressed body", self.max_bytes)) } else { admit(bytes) }
+        })
+    }
+
     /// The most bytes that the rows may take once decoded, if the body itself is limited to `max_bytes`.
     pub fn max_decoded_bytes(max_bytes: u64) -> u64 {
         max_bytes.saturating_mul(MAX_GROWTH).min(MAX_DECODED_BYTES)
@@ -49,9 +56,9 @@ impl Body {
 impl Rows for Body {
     fn decode(&self, spec: &TableSpec, bad_rows: BadRows, admit: Admit<'_>) -> Result<Decoded> {
         let mut decompressed_bytes = 0;
-        let plain = decompress(self.bytes.clone(), self.options.compression, |bytes| {
+        let plain = self.decompressed(&mut |bytes| {
             decompressed_bytes = bytes;
-            if bytes > self.max_bytes { Err(too_large("the decompressed body", self.max_bytes)) } else { admit(bytes) }
+            admit(bytes)
         })?;
         let max_bytes = Self::max_decoded_bytes(self.max_bytes);
         let mut options = self.options.clone();
@@ -80,20 +87,40 @@ fn too_large(what: &str, limit: u64) -> Error {
     Error::too_large(what, limit, "send fewer rows at a time")
 }
 
-fn read_all(decoder: &mut Decoder, max_bytes: u64, admit: Admit<'_>) -> Result<Decoded> {
-    let mut decoded = Decoded::default();
-    let (mut bytes, mut rows) = (0, 0);
-    while let Some((batch, rejected)) = decoder.next_batch()? {
-        bytes +=
-            batch_bytes(&batch) + rejected.iter().map(|row| row.raw.len() as u64 + REJECTED_ROW_BYTES).sum::<u64>();
-        rows += batch.num_rows() as u64;
-        if bytes + rows * ROW_OVERHEAD_BYTES > max_bytes {
-            return Err(too_large("the decoded size of the rows", max_bytes));
-        }
-        admit(bytes)?;
-        decoded.batches.push(batch);
-        decoded.rejected.extend(rejected);
+/// Gathers the batches of an append, as far as its limits allow.
+pub(super) struct Gathering<'a> {
+    pub decoded: Decoded,
+    bytes: u64,
+    rows: u64,
+    max_bytes: u64,
+    admit: Admit<'a>,
+}
+
+impl<'a> Gathering<'a> {
+    pub fn new(max_bytes: u64, admit: Admit<'a>) -> Self {
+        Self { decoded: Decoded::default(), bytes: 0, rows: 0, max_bytes, admit }
     }
+
+    pub fn add(&mut self, (batch, rejected): (RecordBatch, Vec<Rejected>)) -> Result<()> {
+        self.bytes +=
+            batch_bytes(&batch) + rejected.iter().map(|row| row.raw.len() as u64 + REJECTED_ROW_BYTES).sum::<u64>();
+        self.rows += batch.num_rows() as u64;
+        if self.bytes + self.rows * ROW_OVERHEAD_BYTES > self.max_bytes {
+            return Err(too_large("the decoded size of the rows", self.max_bytes));
+        }
+        (self.admit)(self.bytes)?;
+        self.decoded.batches.push(batch);
+        self.decoded.rejected.extend(rejected);
+        Ok(())
+    }
+}
+
+fn read_all(decoder: &mut Decoder, max_bytes: u64, admit: Admit<'_>) -> Result<Decoded> {
+    let mut gathering = Gathering::new(max_bytes, admit);
+    while let Some(batch) = decoder.next_batch()? {
+        gathering.add(batch)?;
+    }
+    let mut decoded = gathering.decoded;
     decoded.truncation = decoder.truncation();
     let mut earlier = decoded.truncation.map_or(0, |truncation| truncation.rows_before as usize);
     for batch in &mut decoded.batches {

@@ -178,7 +178,10 @@ fn part_of<'a>(text: &'a str, part: &str) -> Option<&'a str> {
 }
 
 /// Visits each name and value of a JSON object.
-pub fn for_each_member(text: &str, mut visit: impl FnMut(&str, &str) -> Result<(), String>) -> Result<(), String> {
+pub fn for_each_member<'a>(
+    text: &'a str,
+    mut visit: impl FnMut(&str, &'a str) -> Result<(), String>,
+) -> Result<(), String> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     if parser.peek().ok() != Some(Peek::Object) {
         return Err(format!("{} is not a JSON object", quoted(text)));
@@ -193,7 +196,7 @@ pub fn for_each_member(text: &str, mut visit: impl FnMut(&str, &str) -> Result<(
     parser.finish().map_err(malformed)
 }
 
-pub fn for_each_element(text: &str, mut visit: impl FnMut(&str) -> Result<(), String>) -> Result<(), String> {
+pub fn for_each_element<'a>(text: &'a str, mut visit: impl FnMut(&'a str) -> Result<(), String>) -> Result<(), String> {
     let mut parser = Jiter::new(text.as_bytes()).with_allow_inf_nan();
     if parser.peek().ok() != Some(Peek::Array) {
         return Err(format!("{} is not a JSON array", quoted(text)));

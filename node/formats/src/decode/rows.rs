@@ -192,6 +192,23 @@ impl RowBuilder {
         }
     }
 
+    /// Treats the field as one that has no column.
+    pub(super) fn unknown_field(&mut self, name: &str, value: Value<'_>) {
+        let json = |text: &str| serde_json::Value::from(text).to_string();
+        match (self.unknown_fields, value) {
+            _ if name.trim().eq_ignore_ascii_case(CHANGE_TYPE) && self.unknown_fields == UnknownFields::Error => {
+                self.fail(Some(name), "only a table with a primaryKey takes this field".into());
+            }
+            (UnknownFields::Error, _) => {
+                let advice = "add it to the table, or set input.unknownFields to ignore or keep";
+                self.fail(Some(name), format!("the table has no such column; {advice}"));
+            }
+            (UnknownFields::Ignore, _) | (UnknownFields::Keep, Value::Null) => {}
+            (UnknownFields::Keep, Value::Text(text)) => self.row.kept.push(format!("{}:{}", json(name), json(text))),
+            (UnknownFields::Keep, Value::Json(value)) => self.row.kept.push(format!("{}:{value}", json(name))),
+        }
+    }
+
     fn append(&mut self, position: usize, value: Option<Value<'_>>) {
         let column = &mut self.columns[position];
         let taken = value.or(column.default.as_deref().map(Value::Json)).unwrap_or(Value::Null);
@@ -276,23 +293,7 @@ impl RowBuilder {
 
 impl Sink for RowBuilder {
     fn field(&mut self, name: &str, value: Value<'_>) {
-        let Some(position) = self.position(name) else {
-            let json = |text: &str| serde_json::Value::from(text).to_string();
-            return match (self.unknown_fields, value) {
-                _ if name.trim().eq_ignore_ascii_case(CHANGE_TYPE) && self.unknown_fields == UnknownFields::Error => {
-                    self.fail(Some(name), "only a table with a primaryKey takes this field".into());
-                }
-                (UnknownFields::Error, _) => {
-                    let advice = "add it to the table, or set input.unknownFields to ignore or keep";
-                    self.fail(Some(name), format!("the table has no such column; {advice}"));
-                }
-                (UnknownFields::Ignore, _) | (UnknownFields::Keep, Value::Null) => {}
-                (UnknownFields::Keep, Value::Text(text)) => {
-                    self.row.kept.push(format!("{}:{}", json(name), json(text)))
-                }
-                (UnknownFields::Keep, Value::Json(value)) => self.row.kept.push(format!("{}:{value}", json(name))),
-            };
-        };
+        let Some(position) = self.position(name) else { return self.unknown_field(name, value) };
         if std::mem::replace(&mut self.columns[position].is_given, true) {
             return self.fail(Some(name), "the field appears twice; names match in any case".into());
         }

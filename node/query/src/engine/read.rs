@@ -1,6 +1,7 @@
 //! Plans bulk reads. A *read* is a query of one table at a fixed snapshot. Each of its *parts* runs that query on one
 //! range of the stored rows, and returns them in storage order.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use datafusion::common::plan_err;
@@ -10,7 +11,7 @@ use eddyline_api::wire::{QueryRequest, ReadRequest};
 use eddyline_api::{Error, Result};
 use eddyline_catalog::Read;
 use eddyline_storage::ros::GRANULE_ROWS;
-use eddyline_table::Snapshot;
+use eddyline_table::{Seen, Snapshot};
 
 use super::prepared::{Prepared, Work};
 use super::relations::Relations;
@@ -64,6 +65,28 @@ impl Engine {
         if part >= read.parts {
             return Err(Error::invalid_request(format!("the read has parts 0 to {}, not {part}", read.parts - 1)));
         }
+        self.prepare_share(read, snapshot, Share { part, parts: read.parts, seen: None }, offset, attempt).await
+    }
+
+    /// Plans `read` for the rows of `snapshot` that are not among `seen`.
+    pub async fn prepare_new_rows(
+        &self,
+        read: &Read,
+        snapshot: Snapshot,
+        seen: Arc<Seen>,
+        attempt: &Attempt,
+    ) -> Result<Prepared> {
+        self.prepare_share(read, snapshot, Share { part: 0, parts: 1, seen: Some(seen) }, 0, attempt).await
+    }
+
+    async fn prepare_share(
+        &self,
+        read: &Read,
+        snapshot: Snapshot,
+        share: Share,
+        offset: u64,
+        attempt: &Attempt,
+    ) -> Result<Prepared> {
         let request =
             QueryRequest::from(format!("{} OFFSET {}", read.sql, offset.min(i64::MAX as u64)).as_str()).into();
         let sql = Sql::parse(&request)?;
@@ -78,7 +101,7 @@ impl Engine {
             relations: Relations { snapshots: vec![snapshot], ..Relations::default() },
             target: None,
             now: read.opened_at.cast_signed() * 1_000,
-            share: Some(Share { part, parts: read.parts }),
+            share: Some(share),
             may_distribute: &|| false,
         };
         let (execution, _) = self.open(&mut query).await?;

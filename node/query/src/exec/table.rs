@@ -26,7 +26,7 @@ use eddyline_formats::decode::default_value;
 use eddyline_storage::ros::Caching;
 use eddyline_storage::versions::{Composition, RowsBySource, Source};
 use eddyline_storage::{Column, Expiry, Layout, Meter, Storage};
-use eddyline_table::Snapshot;
+use eddyline_table::{Seen, Snapshot};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
@@ -105,10 +105,12 @@ impl Caches {
 
 /// Selects one part of a bulk read. The table's stored rows, taken in storage order (files by id, then logs), are cut
 /// into `parts` equal ranges, and this selects range number `part`. Such a part is unrelated to the type [`Part`].
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Share {
     pub part: u64,
     pub parts: u64,
+    /// For a live tail, the rows to leave out.
+    pub seen: Option<Arc<Seen>>,
 }
 
 pub struct OpenTable {
@@ -126,6 +128,7 @@ pub struct OpenTable {
     pub readers: Readers,
     /// For a part of a bulk read, the range of stored rows to scan. `None` means all rows.
     pub share: Option<Range<u64>>,
+    pub seen: Option<Arc<Seen>>,
     /// When the query or the bulk read began, in milliseconds since 1970. Rows that had expired by then are hidden.
     pub now: u64,
     expiry: Option<Expiry>,
@@ -138,6 +141,8 @@ pub struct OpenTable {
     log_parts: OnceCell<(Vec<Part>, Option<Arc<Composition>>)>,
     rows_read: AtomicU64,
     skipped_rows: [AtomicU64; Layer::ALL.len()],
+    /// The bytes that Top-N scans fetched late, and the whole size of those columns.
+    lazy_bytes: (AtomicU64, AtomicU64),
 }
 
 impl fmt::Debug for OpenTable {
@@ -164,7 +169,8 @@ impl OpenTable {
                 .cloned()
                 .chain(hidden)
                 .chain([Field::new(ROW_ID, DataType::UInt64, false).into()]);
-        let share = share.map(|Share { part, parts }| {
+        let seen = share.as_ref().and_then(|share| share.seen.clone());
+        let share = share.map(|Share { part, parts, .. }| {
             let stored = snapshot.state.totals.rows + snapshot.log_rows();
             stored * part / parts..if part + 1 == parts { u64::MAX } else { stored * (part + 1) / parts }
         });
@@ -181,6 +187,7 @@ impl OpenTable {
             is_large: false,
             readers,
             share,
+            seen,
             replaced: OnceCell::new(),
             rows,
             files: OnceLock::new(),
@@ -188,6 +195,7 @@ impl OpenTable {
             log_parts: OnceCell::new(),
             rows_read: AtomicU64::new(0),
             skipped_rows: Default::default(),
+            lazy_bytes: Default::default(),
         }
     }
 
@@ -245,6 +253,18 @@ impl OpenTable {
 
     pub fn count_skipped(&self, layer: Layer, rows: usize) {
         self.skipped_rows[layer as usize].fetch_add(rows as u64, Relaxed);
+    }
+
+    /// Counts a late fetch of `read` bytes, from columns of `stored` bytes. The partitions of a scan each make one.
+    pub fn count_lazy_fetch(&self, read: u64, stored: u64) {
+        self.lazy_bytes.0.fetch_add(read, Relaxed);
+        self.lazy_bytes.1.fetch_max(stored, Relaxed);
+    }
+
+    /// The bytes that were fetched late, and those of the same columns that were not.
+    pub fn lazy_bytes(&self) -> (u64, u64) {
+        let read = self.lazy_bytes.0.load(Relaxed);
+        (read, self.lazy_bytes.1.load(Relaxed).saturating_sub(read))
     }
 
     pub fn column(&self, position: usize) -> &Column {

@@ -51,9 +51,11 @@ pub async fn scan(
     let lazy: Arc<[usize]> = scan.columns.iter().copied().filter(|column| !goal.early.contains(column)).collect();
     let rows = top_rows.len() - keys.dropped;
     let mut fetcher = Fetcher::new(vec![Origin { table: table.clone(), columns: lazy.clone() }], &memory);
+    let bytes_before_fetch = table.readers.meter.bytes();
     let fetched =
         fetcher.fetch(&top_rows.ids().slice(keys.dropped, if lazy.is_empty() { 0 } else { rows }), false).await?;
     let deferred = table.stored_bytes(lazy.iter().copied())?;
+    table.count_lazy_fetch(table.readers.meter.bytes() - bytes_before_fetch, deferred);
     METRICS.lazy_saved_bytes.inc_by(deferred.saturating_sub(table.readers.meter.bytes() - bytes_before));
 
     let (early, step) = (goal.early, batch_rows(fetched.widest_row()));

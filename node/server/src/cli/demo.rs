@@ -1,4 +1,7 @@
-//! `eddyline demo`: starts a temporary node, streams rows in, and compares an eager with a lazy Top-N query.
+//! `eddyline demo`: starts a temporary node, streams rows in, and compares an eager with a lazy Top-N query. With
+//! `--serve`, it streams [`sample_logs`] for the console instead.
+
+mod sample_logs;
 
 use std::io::Write;
 
@@ -7,6 +10,7 @@ use eddyline_api::client::{Client, ClientOptions, Rows};
 use eddyline_api::wire::{Format, StreamSpec};
 use eddyline_api::{ColumnSpec, ColumnType, TableSpec};
 use indicatif::{HumanBytes, HumanCount};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::{serve, sql};
 
@@ -21,14 +25,37 @@ pub struct Flags {
     /// How many rows to stream in.
     #[arg(long, default_value_t = 100_000)]
     rows: u64,
+    /// Stream sample logs, and serve the console until interrupted.
+    #[arg(long)]
+    serve: bool,
 }
 
 pub async fn run(flags: Flags) -> Result<()> {
     let directory = tempfile::tempdir()?;
     let node = serve::Flags::isolated(directory.path())?.start().await?;
-    let outcome = show(&node.service.config().url, flags.rows).await;
+    let url = &node.service.config().url;
+    let outcome = if flags.serve { serve_console(url, flags.rows).await } else { show(url, flags.rows).await };
     node.stop().await;
     outcome
+}
+
+async fn serve_console(url: &str, rows: u64) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let streaming = async {
+        let mut shipper = sample_logs::Shipper::new(url)?;
+        writeln!(std::io::stdout(), "Sending {} sample logs from the last hour.", HumanCount(rows))?;
+        shipper.send_past_hour(rows).await?;
+        writeln!(
+            std::io::stdout(),
+            "The console is at {url}/\nMore logs keep coming. Ctrl-C stops, and deletes them."
+        )?;
+        shipper.send_for_ever().await
+    };
+    tokio::select! {
+        outcome = streaming => outcome,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    }
 }
 
 async fn show(url: &str, rows: u64) -> Result<()> {

@@ -7,16 +7,20 @@ use std::time::Duration;
 use axum::body::BodyDataStream;
 use axum::extract::{RawPathParams, Request};
 use axum::http::HeaderName;
-use axum::http::header::{AUTHORIZATION, CONTENT_LENGTH};
+use axum::http::header::{AUTHORIZATION, CONTENT_ENCODING, CONTENT_LENGTH};
 use axum::http::request::Parts;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use eddyline_api::{Error, Result, check_stream_name, check_table_name, from_json};
+use eddyline_formats::decode::{Body, Compression, ReadOptions};
 use eddyline_service::{Caller, Peer, QueryId, Reservation, Service};
 use futures::StreamExt;
 use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use super::browser::check_not_cross_site;
+use super::operation::{Operation, Protocol};
 use super::{Access, HttpState};
 
 const MAX_JSON_BYTES: u64 = 1 << 20;
@@ -50,13 +54,11 @@ impl Drop for Unread {
 }
 
 impl Call {
-    /// Checks that the caller has `access`, before any of the body is read. `parameters` lists the query parameters
-    /// that the route accepts.
+    /// Checks that the caller may use the operation, before any of the body is read.
     pub fn new(
         state: HttpState,
         query_id: QueryId,
-        access: Access,
-        parameters: &[(&str, &str)],
+        &Operation { access, protocol, ref parameters, .. }: &Operation,
         path: Result<RawPathParams>,
         request: Request,
     ) -> Result<Self> {
@@ -69,7 +71,8 @@ impl Call {
             Access::Nodes => drop(call.peer()?),
             Access::Users(_) | Access::ReadersAndWriters => {
                 check_not_cross_site(&call.head.headers, state.only_host.as_deref())?;
-                call.caller = call.service.authenticate(call.bearer_token())?;
+                let basic = call.basic_token().filter(|_| protocol != Protocol::Eddyline);
+                call.caller = call.service.authenticate(call.credentials("bearer").or(basic.as_deref()))?;
                 match access {
                     Access::Users(needed) => call.caller.check(needed, call.value("table"))?,
                     _ => call.caller.check_may_use(call.value("table"))?,
@@ -79,7 +82,7 @@ impl Call {
         call.value("table").map(check_table_name).transpose()?;
         call.value("stream").map(check_stream_name).transpose()?;
 
-        let query = call.head.uri.query().unwrap_or_default();
+        let query = call.head.uri.query().filter(|_| protocol == Protocol::Eddyline).unwrap_or_default();
         percent_decode_str(query).decode_utf8().map_err(|_| Error::invalid_request("a parameter is not UTF-8"))?;
         for (name, value) in url::form_urlencoded::parse(query.as_bytes()) {
             let fault = if !parameters.iter().any(|(known, _)| *known == name) {
@@ -97,12 +100,18 @@ impl Call {
 
     /// Authenticates the caller as another node of the cluster.
     pub fn peer(&self) -> Result<Peer> {
-        self.service.authenticate_peer(self.bearer_token())
+        self.service.authenticate_peer(self.credentials("bearer"))
     }
 
-    fn bearer_token(&self) -> Option<&str> {
-        let (scheme, token) = self.header(AUTHORIZATION)?.split_once(' ')?;
-        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    fn credentials(&self, scheme: &str) -> Option<&str> {
+        let (sent, credentials) = self.header(AUTHORIZATION)?.split_once(' ')?;
+        sent.eq_ignore_ascii_case(scheme).then(|| credentials.trim())
+    }
+
+    /// The token is the password, and the user's name is ignored.
+    fn basic_token(&self) -> Option<String> {
+        let pair = String::from_utf8(STANDARD.decode(self.credentials("basic")?).ok()?).ok()?;
+        Some(pair.split_once(':')?.1.to_owned())
     }
 
     pub fn value(&self, name: &str) -> Option<&str> {
@@ -141,6 +150,20 @@ impl Call {
     /// Reads a body of at most `limit` bytes, and grows the reservation `memory` to cover the bytes as they arrive.
     pub async fn rows_body(&self, limit: u64, memory: &mut Reservation) -> Result<Bytes> {
         self.read(limit, |bytes| memory.cover_body(bytes)).await
+    }
+
+    /// Like [`Self::rows_body`] with the node's limit, and also decompresses the body.
+    pub async fn plain_body(&self, mut memory: Reservation) -> Result<(Bytes, Reservation)> {
+        let (mut options, max_bytes) = (ReadOptions::default(), self.service.config().max_body_bytes);
+        options.compression = self.compression()?;
+        let body = Body { bytes: self.rows_body(max_bytes, &mut memory).await?, options, max_bytes };
+        let sent = memory.bytes();
+        let decompress = move || Ok((body.decompressed(&mut |bytes| memory.resize(sent + bytes))?, memory));
+        tokio::task::spawn_blocking(decompress).await?
+    }
+
+    pub fn compression(&self) -> Result<Compression> {
+        Compression::of_content_encoding(self.header(CONTENT_ENCODING).unwrap_or("identity"))
     }
 
     async fn read(&self, limit: u64, mut admit: impl FnMut(u64) -> Result<()>) -> Result<Bytes> {

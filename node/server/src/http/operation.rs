@@ -12,6 +12,14 @@ use super::call::Call;
 
 pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
 
+/// Whose conventions a route follows. Those of others take Basic authentication, and ignore unknown parameters.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protocol {
+    Eddyline,
+    Otlp,
+    Elastic,
+}
+
 pub struct Operation {
     pub id: &'static str,
     pub method: Method,
@@ -22,6 +30,7 @@ pub struct Operation {
     pub parameters: Vec<(&'static str, &'static str)>,
     pub takes_rows: bool,
     pub gives_rows: bool,
+    pub protocol: Protocol,
     pub request: Option<SchemaOf>,
     pub reply: Option<SchemaOf>,
     pub handler: Box<dyn Fn(Call) -> BoxFuture<'static, Result<Response>> + Send + Sync>,
@@ -58,6 +67,7 @@ impl Operation {
             parameters: Vec::new(),
             takes_rows: false,
             gives_rows: false,
+            protocol: Protocol::Eddyline,
             request: None,
             reply: None,
             handler,
@@ -79,6 +89,10 @@ impl Operation {
 
     pub fn gives_rows(self) -> Self {
         Self { gives_rows: true, ..self.gives::<QueryReply>() }
+    }
+
+    pub fn of(self, protocol: Protocol) -> Self {
+        Self { protocol, ..self }
     }
 
     pub fn takes<T: JsonSchema>(self) -> Self {

@@ -11,7 +11,7 @@ use eddyline_api::wire::{ErrorReply, Format, QueryStats};
 use eddyline_api::{Error, Result};
 use eddyline_formats::encode::ResultWriter;
 use eddyline_service::ResultSink;
-use futures::{StreamExt, stream};
+use futures::{Stream, StreamExt, stream};
 use mime::{Mime, MimeIter};
 use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
@@ -126,27 +126,33 @@ where
         Some(match received.recv().await {
             Some(Chunk::More(bytes)) => (vec![Ok(bytes)], Some((received, task, span))),
             Some(Chunk::Last(bytes)) => (vec![Ok(bytes)], None),
-            None => (abort_body(cause(task).await, format, &span), None),
+            None => {
+                let error = cause(task).await;
+                tracing::warn!(parent: &span, %error, "a query failed after its result had begun");
+                (abort_body(error, format), None)
+            }
         })
     });
-    // An `Err` in the body stream makes hyper close the connection. Yield to the runtime before each item, so that
-    // hyper first flushes the bytes that came before the error.
-    let rest = rest.flat_map(stream::iter).then(|part| async {
-        tokio::task::yield_now().await;
-        part
-    });
-    Ok((content_type, Body::from_stream(stream::iter([Ok(first)]).chain(rest))).into_response())
+    Ok((content_type, flushed_body(stream::iter([Ok(first)]).chain(rest.flat_map(stream::iter)))).into_response())
 }
 
-async fn cause(task: AbortOnDropHandle<Result<()>>) -> Error {
+/// An `Err` in a body's stream makes hyper close the connection. This yields to the runtime before each item, so that
+/// hyper first flushes the bytes that came before the error.
+pub fn flushed_body(parts: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Body {
+    Body::from_stream(parts.then(|part| async {
+        tokio::task::yield_now().await;
+        part
+    }))
+}
+
+pub async fn cause(task: AbortOnDropHandle<Result<()>>) -> Error {
     task.await
         .unwrap_or_else(|panic| Err(panic.into()))
         .err()
         .unwrap_or_else(|| Error::internal("the result has no end"))
 }
 
-fn abort_body(error: Error, format: Format, request: &Span) -> Vec<Result<Bytes>> {
-    tracing::warn!(parent: request, %error, "a query failed after its result had begun");
+pub fn abort_body(error: Error, format: Format) -> Vec<Result<Bytes>> {
     let reply = serde_json::to_string(&ErrorReply { error: error.clone() }).unwrap_or_default();
     let notice = matches!(format, Format::Json | Format::Ndjson).then(|| Ok(format!("\n{reply}\n").into()));
     notice.into_iter().chain([Err(error)]).collect()

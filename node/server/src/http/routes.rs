@@ -10,8 +10,8 @@ use eddyline_api::wire::{
     TableInfo, TableList, VerifyReply,
 };
 
-use super::operation::Operation;
-use super::{Access, backups, json, openapi, peers, query, rows, system, tables};
+use super::operation::{Operation, Protocol};
+use super::{Access, backups, elastic, json, openapi, otlp, peers, query, rows, system, tables, tail};
 
 const APPEND_PARAMETERS: [(&str, &str); 3] = [
     ("offset", "The offset of the first row, counted from 0. Without it, the rows go to the end."),
@@ -20,6 +20,39 @@ const APPEND_PARAMETERS: [(&str, &str); 3] = [
 ];
 
 pub fn operations() -> Vec<Operation> {
+    own_operations().into_iter().chain(shippers_operations()).collect()
+}
+
+fn shippers_operations() -> impl Iterator<Item = Operation> {
+    const APPEND: Access = Access::Users(Append);
+    const BULK: &str = "/v1/elastic/_bulk";
+    const INDEX_BULK: &str = "/v1/elastic/{index}/_bulk";
+    const TEMPLATE: &str = "/v1/elastic/_index_template/{name}";
+    let bulk = [
+        Operation::new("elasticBulk", (Method::POST, BULK), APPEND, elastic::bulk),
+        Operation::new("elasticPutBulk", (Method::PUT, BULK), APPEND, elastic::bulk),
+        Operation::new("elasticIndexBulk", (Method::POST, INDEX_BULK), APPEND, elastic::bulk),
+        Operation::new("elasticPutIndexBulk", (Method::PUT, INDEX_BULK), APPEND, elastic::bulk),
+    ];
+    let probes = [
+        Operation::new("elasticInfo", (Method::GET, elastic::ROOT), APPEND, elastic::info),
+        Operation::new("elasticRoot", (Method::GET, "/v1/elastic/"), APPEND, elastic::info),
+        Operation::new("elasticHealth", (Method::GET, "/v1/elastic/_cluster/health"), APPEND, elastic::health),
+        // rsyslog sends this one without credentials.
+        Operation::new("elasticCatHealth", (Method::GET, "/v1/elastic/_cat/health"), Access::Anyone, elastic::health),
+        Operation::new("elasticLicense", (Method::GET, "/v1/elastic/_license"), APPEND, elastic::license),
+        Operation::new("elasticFeatures", (Method::GET, "/v1/elastic/_xpack"), APPEND, elastic::features),
+        Operation::new("elasticTemplate", (Method::GET, TEMPLATE), APPEND, elastic::template),
+        Operation::new("elasticPutTemplate", (Method::PUT, TEMPLATE), APPEND, elastic::template),
+    ];
+    let bulk = bulk.map(|it| it.summary("Append logs by Elasticsearch's bulk API, at least once. Creates the table."));
+    let probes = probes.map(|it| it.summary("A fixed answer for Elasticsearch's clients."));
+    let otlp = Operation::new("otlpLogs", (Method::POST, "/v1/otlp/v1/logs"), APPEND, otlp::export)
+        .summary("Append logs by OTLP, at least once. Creates the table.");
+    bulk.into_iter().chain(probes).map(|it| it.of(Protocol::Elastic)).chain([otlp.of(Protocol::Otlp)])
+}
+
+fn own_operations() -> Vec<Operation> {
     use Access::{Anyone, Nodes, ReadersAndWriters, Users};
     const TABLE: &str = "/v1/tables/{table}";
     const STREAM: &str = "/v1/tables/{table}/streams/{stream}";
@@ -101,6 +134,9 @@ pub fn operations() -> Vec<Operation> {
         Operation::new("killQuery", delete("/v1/queries/{id}"), Users(Read), query::kill)
             .summary("End a query of the caller's, on any server. An admin may end any. Safe to repeat.")
             .gives::<KillReply>(),
+        Operation::new("tail", get("/v1/tables/{table}/tail"), Users(Read), tail::follow)
+            .summary("The rows that become visible from now on, as NDJSON.")
+            .with(&[("filter", "A condition in SQL.")]),
         Operation::new("openRead", post("/v1/tables/{table}/reads"), Users(Read), query::open_read)
             .summary("Pin the table's present rows for 6 hours, to be read in parts.")
             .takes::<ReadRequest>()

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use axum::http::header::{CONTENT_ENCODING, CONTENT_TYPE};
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use eddyline_api::wire::{FlushRequest, Format, OWNER_HEADER};
 use eddyline_api::{Error, Result};
-use eddyline_formats::decode::{Body, Compression, ReadOptions};
+use eddyline_formats::decode::{Body, ReadOptions};
 use eddyline_service::{AppendOptions, Reservation, Written};
 use mime::Mime;
 use serde::Serialize;
@@ -54,7 +54,7 @@ async fn body(call: &Call) -> Result<(Arc<Body>, Reservation)> {
     for name in ReadOptions::NAMES {
         call.value(name).map(|value| options.set(name, value)).transpose()?;
     }
-    options.compression = Compression::of_content_encoding(call.header(CONTENT_ENCODING).unwrap_or("identity"))?;
+    options.compression = call.compression()?;
     let max_bytes = call.service.config().max_body_bytes;
     let mut memory = call.service.admit_append(&call.caller, call.table())?;
     let bytes = call.rows_body(max_bytes, &mut memory).await?;

@@ -76,6 +76,8 @@ fn shard_of(hash: u64, shards: usize) -> usize {
     ((u128::from(hash) * shards as u128) >> 40) as usize
 }
 
+const CONCURRENT_LOOKUPS: usize = 3;
+
 /// A condition on the tokens of a row's texts.
 #[derive(Debug)]
 pub enum Words {
@@ -138,7 +140,16 @@ impl FileReader {
         Box::pin(async move {
             let (column, hash) = match words {
                 Words::Token { column, hash } => (*column, hash),
-                Words::All(parts) => return each(parts).await.map(Found::All),
+                Words::All(parts) => {
+                    // After a rare word, testing its few rows costs less than looking further words up.
+                    let mut found: Vec<Found> = Vec::new();
+                    for some in parts.chunks(CONCURRENT_LOOKUPS) {
+                        if found.iter().all(|found| found.blocks() > 0) {
+                            found.extend(each(some).await?);
+                        }
+                    }
+                    return Ok(Found::All(found));
+                }
                 Words::Any(parts) => return each(parts).await.map(Found::Any),
             };
             let Some(index) = self.text_index(column) else { return Ok(Found::All(Vec::new())) };

@@ -130,15 +130,25 @@ impl BlockRef {
         self.entry.header.blocks[self.index].decoded_bytes
     }
 
+    /// The rows in order, as ranges of offsets, each with the id of its stream.
+    pub fn offsets(&self) -> impl Iterator<Item = (u64, Range<u64>)> {
+        let wanted = self.first_row + self.rows.start as u64..self.first_row + self.rows.end as u64;
+        let mut run_end = 0;
+        self.entry.header.runs.iter().filter_map(move |run| {
+            let run_start = run_end;
+            run_end += run.rows;
+            let rows = wanted.start.max(run_start)..wanted.end.min(run_end);
+            let offset = |row: u64| run.first_offset + row - run_start;
+            (!rows.is_empty()).then(|| (run.stream.0, offset(rows.start)..offset(rows.end)))
+        })
+    }
+
     /// Builds the two columns that identify each row: its stream id and its offset.
     fn identity(&self) -> [ArrayRef; 2] {
-        let wanted = self.first_row + self.rows.start as u64..self.first_row + self.rows.end as u64;
-        let (mut streams, mut offsets, mut run_start) = (Vec::new(), Vec::new(), 0);
-        for run in &self.entry.header.runs {
-            let rows = wanted.start.max(run_start)..wanted.end.min(run_start + run.rows);
-            offsets.extend(rows.map(|row| run.first_offset + row - run_start));
-            streams.resize(offsets.len(), run.stream.0);
-            run_start += run.rows;
+        let (mut streams, mut offsets) = (Vec::new(), Vec::new());
+        for (stream, range) in self.offsets() {
+            offsets.extend(range);
+            streams.resize(offsets.len(), stream);
         }
         [Arc::new(UInt64Array::from(streams)), Arc::new(UInt64Array::from(offsets))]
     }

@@ -120,7 +120,8 @@ impl Filter {
     }
 
     /// Narrows `rows` to those that match the filter. Also drops the rows that are masked, expired, listed in
-    /// `replaced`, or outside a bulk read's range. `later` lists the columns that the caller will read next.
+    /// `replaced`, outside a bulk read's range, or old to a live tail. `later` lists the columns that the caller will
+    /// read next.
     ///
     /// The caller must not split a granule's [candidates](Self::candidates) over several calls: `rows` must hold all of
     /// them or none. Otherwise the condition cache could record that a granule has no match when only some of its rows
@@ -152,6 +153,10 @@ impl Filter {
         if let Some(share) = &table.share {
             let row_at = |row: u64| row.saturating_sub(part.rows_before()) as usize;
             rows.selection = rows.selection.within(&(row_at(share.start)..row_at(share.end)));
+        }
+        if let Some(seen) = table.seen.as_ref().filter(|_| !rows.selection.is_empty()) {
+            let identity = rows.arrays(&table.layout.identity()).await?;
+            rows.retain(&seen.are_new(&identity[0], &identity[1]));
         }
         if let Some(expiry) = table.expiry_in(part)?.filter(|_| !rows.selection.is_empty()) {
             let (before, times) = (rows.selection.count(), rows.encoded(&[expiry.column]).await?);

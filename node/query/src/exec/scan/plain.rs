@@ -79,8 +79,10 @@ pub async fn parts(scan: Arc<Scan>, counts: bool) -> Result<Parts> {
     let is_shared = move |first: u64, rows: usize| first < share.end && share.start < first + rows as u64;
     let (may_match, in_logs) =
         (scan.filter.pruning.files(&scan.table, counts)?, scan.table.log_parts().await?.to_vec());
-    let sources =
-        (0..scan.table.snapshot.state.files.len()).filter(|file| may_match.as_ref().is_none_or(|it| it[*file]));
+    let (stored, seen) = (&scan.table.snapshot.state.files, scan.table.seen.as_ref());
+    let sources = (0..stored.len()).filter(|file| {
+        may_match.as_ref().is_none_or(|it| it[*file]) && seen.is_none_or(|it| !it.files.contains(&stored[*file].id))
+    });
     let mut files = sources.map(|source| scan.table.file(source)).collect::<Result<Vec<_>>>()?;
     files.retain(|file| is_shared(file.rows_before, file.rows()));
     let row_groups = stream::iter(files).map(move |file| {
