@@ -41,6 +41,7 @@ SECTIONS = [
     "bucket_dashboard",
     "ingest",
     "log_ingest",
+    "shippers",
     "unconverted",
     "upserts",
     "hints",

@@ -37,6 +37,7 @@ Key = tuple[str, str]
 RUN_ELSEWHERE: dict[str, list[Key]] = {
     "readme.py": [("README.md", "cargo run -- demo")],
     "doctests": [("http.md", "use eddyline_api::")],
+    "test_rsyslog_as_the_manual_configures_it": [("shipping.md", "omelasticsearch")],
     "test_the_manual_starts_a_cluster": [("operations.md", "EDDYLINE_CATALOG=")],
     "test_the_manual_moves_a_node_to_a_cluster_and_recovers_its_catalog": [
         ("backups.md", "eddyline restore backups --catalog"),

@@ -13,6 +13,7 @@ venv=$cache/venv
 services=$cache/services
 prometheus=$cache/prometheus
 jdbc=$cache/jdbc
+rsyslog=$cache/rsyslog
 requirements=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../requirements.txt")
 
 export PYTHONDONTWRITEBYTECODE=1
@@ -59,6 +60,24 @@ install_jdbc() {
     command -v java >/dev/null ||
         micromamba create --quiet --yes --prefix "$jdbc/java" --override-channels --channel conda-forge openjdk=17
     touch "$jdbc/installed"
+}
+
+install_rsyslog() {
+    [[ -e $rsyslog/installed ]] && return
+    rm -rf "$rsyslog"
+    unpack_debian_packages "$rsyslog" rsyslog rsyslog-elasticsearch libestr0 libfastjson4
+    touch "$rsyslog/installed"
+}
+
+# Chromium needs too many libraries to be unpacked.
+install_chromium() {
+    command -v chromium >/dev/null && return
+    if ((EUID != 0)); then
+        echo "The console's tests need Chromium. Put it on PATH as chromium, and run this again." >&2
+        return 1
+    fi
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends chromium fonts-dejavu-core >/dev/null
 }
 
 install_prometheus() {

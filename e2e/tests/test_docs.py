@@ -243,7 +243,16 @@ def test_each_place_that_blocks_are_left_to_is_part_of_the_checks() -> None:
     The key "doctests" is an exception: readme.py checks that those ran.
     """
     assert "\nstep follow_readme\n" in (ROOT / ".ci/run").read_text()
-    command = [sys.executable, "-m", "pytest", "--collect-only", "--quiet", __file__, "kubernetes/tests"]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "--collect-only",
+        "--quiet",
+        __file__,
+        "tests/test_shippers.py",
+        "kubernetes/tests",
+    ]
     listing = subprocess.run(command, cwd=ROOT / "e2e", check=True, capture_output=True, text=True).stdout
     tests = {line.rpartition("::")[2] for line in listing.splitlines()}
     assert RUN_ELSEWHERE.keys() - tests == {"readme.py", "doctests"}
