@@ -202,6 +202,22 @@ def test_a_field_filters_with_one_click_and_a_row_shows_its_neighbours(page: Pag
     expect(page.get_by_role("dialog")).to_have_count(0)
 
 
+def test_a_value_of_each_type_finds_its_row(page: Page, client: Client) -> None:
+    values = {"float32": 0.1, "float64": 0.1, "bytes": "AAE=", "int64": HUGE, "bool": True, "decimal(5,2)": "1.10"}
+    values |= {"date": "2026-03-01", "time": "12:00:00.5", "uuid": "00000000-0000-0000-0000-000000000001"}
+    columns = [{"name": f"c{at}", "type": kind} for at, kind in enumerate([*values, "timestamp"])]
+    client.put_table("typed", {"columns": columns})
+    row = {f"c{at}": value for at, value in enumerate([*values.values(), "2026-03-01T12:00:00.000001Z"])}
+    client.append("typed", None, [row, {f"c{len(values)}": "2026-03-01T11:00:00Z"}])
+    page.goto(f"{client.url}/#logs?table=typed&range=all")
+    for name in row:
+        expect_total(page, 2)
+        page.locator("summary").first.click()
+        page.get_by_role("button", name=f"Filter by {name}").click()
+        expect_total(page, 1)
+        page.go_back()
+
+
 def test_live_shows_new_matching_rows_and_says_when_it_ends(page: Page, client: Client) -> None:
     page.get_by_role("searchbox").fill("fresh")
     page.get_by_role("button", name="Live").click()

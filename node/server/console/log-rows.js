@@ -43,14 +43,15 @@ function leaves(path, value) {
 function fields(table, row, narrow) {
   /** @type {[string[], any][]} */
   const all = Object.entries(row).flatMap(([name, value]) =>
-    table.json.includes(name) ? leaves([name], value) : [[[name], value]],
+    table.types.get(name) === "json" ? leaves([name], value) : [[[name], value]],
   );
   return all.flatMap(([path, value]) => {
     const name = path.join(".");
-    const isScalar = value === null || (typeof value !== "object" && (path.length > 1 || !table.json.includes(name)));
+    const isScalar =
+      value === null || (typeof value !== "object" && (path.length > 1 || table.types.get(name) !== "json"));
     /** @type {(sign: string, verb: string, suffix: string) => Node} */
     const button = (sign, verb, suffix) => {
-      const condition = conditionOfField(path, value);
+      const condition = conditionOfField(table, path, value);
       const click = () => narrow(suffix ? `(${condition})${suffix}` : condition);
       return h("button", { class: "tiny", "aria-label": `${verb} ${name}`, title: `${verb} this value`, click }, sign);
     };
@@ -84,7 +85,7 @@ async function showAround(table, row) {
 
   const [time, source] = [
     identifier(table.time),
-    table.service ? [conditionOfField([table.service], row[table.service])] : [],
+    table.service ? [conditionOfField(table, [table.service], row[table.service])] : [],
   ];
   /** @type {(comparison: string, order: string) => Promise<Row[]>} */
   const side = async (comparison, order) => {

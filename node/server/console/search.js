@@ -4,7 +4,7 @@ import { identifier, literal } from "./format.js";
 
 /**
  * The columns of a table that the logs screen gives a role.
- * @typedef {{name: string, time: string, message?: string, level?: string, service?: string, json: string[]}} LogTable
+ * @typedef {{name: string, time: string, message?: string, level?: string, service?: string, types: Map<string, string>}} LogTable
  */
 
 /**
@@ -23,7 +23,8 @@ export function logTable({ name, spec }) {
   const time = first(times, [...(spec.clusterBy ?? []), ...times]);
   const message = first(texts, [...indexed, "message", "msg", "body", "line", "log", "raw", ...texts.slice(-1)]);
   const [level, service] = [first(texts, ["level", "severity"]), first(texts, ["service", "app", "host"])];
-  return time ? { name, time, message, level, service, json: ofType("json") } : null;
+  const types = new Map(spec.columns.map((column) => [column.name, column.type]));
+  return time ? { name, time, message, level, service, types } : null;
 }
 
 /**
@@ -42,10 +43,14 @@ export function conditionsOfWords({ message }, words) {
 }
 
 /**
+ * @param {LogTable} table
  * @param {string[]} path A column, and then keys into its JSON.
  * @param {string | number | bigint | boolean | null} value
  */
-export function conditionOfField([column, ...keys], value) {
+export function conditionOfField({ types }, [column, ...keys], value) {
+  const [type, given] = [value === null ? "" : types.get(column), literal(String(value))];
+  if (type === "float32") return `${identifier(column)} = ${given}::real`;
+  if (type === "bytes") return `${identifier(column)} = decode(${given}, 'base64')`;
   if (typeof value !== "string" && value !== null) return `${[column, ...keys].map(identifier).join(".")} = ${value}`;
   const steps = keys.map((key, at) => ` ${at === keys.length - 1 ? "->>" : "->"} ${literal(key)}`).join("");
   const field = steps ? `(${identifier(column)}${steps})` : identifier(column);

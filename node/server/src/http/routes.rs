@@ -38,8 +38,7 @@ fn shippers_operations() -> impl Iterator<Item = Operation> {
         Operation::new("elasticInfo", (Method::GET, elastic::ROOT), APPEND, elastic::info),
         Operation::new("elasticRoot", (Method::GET, "/v1/elastic/"), APPEND, elastic::info),
         Operation::new("elasticHealth", (Method::GET, "/v1/elastic/_cluster/health"), APPEND, elastic::health),
-        // rsyslog sends this one without credentials.
-        Operation::new("elasticCatHealth", (Method::GET, "/v1/elastic/_cat/health"), Access::Anyone, elastic::health),
+        Operation::new("elasticCatHealth", (Method::GET, "/v1/elastic/_cat/health"), APPEND, elastic::health),
         Operation::new("elasticLicense", (Method::GET, "/v1/elastic/_license"), APPEND, elastic::license),
         Operation::new("elasticFeatures", (Method::GET, "/v1/elastic/_xpack"), APPEND, elastic::features),
         Operation::new("elasticTemplate", (Method::GET, TEMPLATE), APPEND, elastic::template),

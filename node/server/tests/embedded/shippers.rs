@@ -115,6 +115,30 @@ async fn each_bulk_item_gets_its_own_status_and_no_field_is_dropped() {
 }
 
 #[tokio::test]
+async fn a_bulk_document_gets_the_time_that_its_logger_meant_and_no_key_twice() {
+    let server = Server::start().await;
+    let timed = [
+        r#"{"ts": 1772366400.5}"#,
+        r#"{"ts": 1.7723664005e9}"#,
+        r#"{"time": 1772366400500}"#,
+        r#"{"@timestamp": "1772366400500000"}"#,
+        r#"{"@timestamp": "", "ts": 1772366400500000000}"#,
+        r#"{"timestamp": "2026-03-01T13:00:00.5+01:00"}"#,
+    ];
+    let untimed = r#"{"@timestamp": "", "ts": 12.5, "time": "5 ms", "_id": "own", "attributes": {"a": 1}, "a": 2}"#;
+    let body = timed.iter().chain([&untimed]).map(|document| format!("{{\"index\": {{\"_id\": 7}}}}\n{document}\n"));
+    assert_eq!(send(&server, "elastic/t/_bulk", "application/json", body.collect::<String>()).await.1["errors"], false);
+
+    assert_eq!(server.column("SELECT count(*) FROM t WHERE ts = '2026-03-01T12:00:00.5Z'").await, json!([timed.len()]));
+    let mut kept: Value = serde_json::from_str(untimed).unwrap();
+    kept["_action_id"] = "7".into();
+    assert_eq!(server.column("SELECT attributes FROM t WHERE ts > now() - INTERVAL '1 hour'").await, json!([kept]));
+
+    let (_, reply) = send(&server, "elastic/u_rejected/_bulk", "application/json", "{\"index\": {}}\n{}").await;
+    assert_eq!(reply["items"][0]["index"]["status"], 400);
+}
+
+#[tokio::test]
 async fn seeded_edits_cause_no_panic() {
     // A resource with one attribute, and a record with a time, a level, a nested body and a trace id.
     let protobuf =

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use eddyline_api::{Error, ErrorCode, Result, Rights, RowError, TableSpec, from_json, sqlstate};
+use eddyline_api::{Error, ErrorCode, Result, Rights, RowError, TableSpec, fold_case, from_json, sqlstate};
 use eddyline_formats::decode::logs::{Records, Shipment};
 use eddyline_memory::Reservation;
 use parking_lot::Mutex;
@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Admitted;
 use crate::Service;
 use crate::access::Caller;
+use crate::tables::rejected_table_name;
 
 /// A token that is neither an admin nor limited to named tables creates none once there are this many.
 const MAX_TABLES: usize = 256;
@@ -68,6 +69,9 @@ impl Service {
 
     /// Succeeds too if another request has just created the table, or the operator is about to.
     async fn create_log_table(&self, caller: &Caller, name: &str) -> Result<()> {
+        if fold_case(name).ends_with(&rejected_table_name("")) {
+            return Err(Error::invalid_request(format!("a name like {name:?} is kept for another table's bad rows")));
+        }
         if !caller.is_admin() && caller.tables().is_none() && self.catalog.table_versions().await?.len() >= MAX_TABLES {
             let fault = format!("there are {MAX_TABLES} tables or more, so an admin must create the table {name:?}");
             return Err(Error::new(ErrorCode::Forbidden, fault));

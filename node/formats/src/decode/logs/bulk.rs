@@ -3,20 +3,22 @@
 use std::collections::{BTreeMap, HashSet};
 
 use bytes::Bytes;
-use eddyline_api::{ColumnType, Error, Result, UnknownFields, fold_case};
+use chrono::DateTime;
+use eddyline_api::{ColumnType, EpochUnit, Error, Result, UnknownFields, fold_case};
 use serde::Deserialize;
 
 use super::{Destination, Records};
-use crate::decode::input::not_utf8;
-use crate::decode::json::for_each_member;
-use crate::decode::{Sink, Value, quoted, surrogates};
+use crate::decode::json::{for_each_member, unquote};
+use crate::decode::{Sink, Value, numbers, quoted, surrogates};
 
 const MAX_ITEMS: usize = 100_000;
 const MAX_ACTION_BYTES: usize = 4_096;
 const MAX_FIELDS: usize = 10_000;
 const BYTE_ORDER_MARK: &[u8] = "\u{FEFF}".as_bytes();
 
-/// For each column, the fields that fill it if the document has none of its own name. A dot also stands for nesting.
+/// The fields that give the time, each with whether it can mean nothing else.
+const TIME_FIELDS: [(&str, bool); 4] = [("@timestamp", true), ("ts", true), ("timestamp", false), ("time", false)];
+/// For each other column, the fields that fill it if the document has none of its own name. A dot also stands for nesting.
 const SYNONYMS: [(&str, &[&str]); 5] = [
     ("message", &["msg", "log"]),
     ("level", &["log.level", "severity"]),
@@ -79,7 +81,10 @@ pub fn items(body: &Bytes) -> Result<Vec<Item>> {
 impl Records for Vec<Item> {
     fn read(&self, table: &mut Destination<'_>) -> Result<()> {
         for item in self {
-            let text = str::from_utf8(&item.document).map_err(|_| not_utf8());
+            let text = match str::from_utf8(&item.document) {
+                Ok("") => Err("no document follows the action".to_owned()),
+                text => text.map_err(|_| "the document is not UTF-8".to_owned()),
+            };
             if let Err(fault) = text.and_then(|text| add_document(table, &surrogates::replace_lone(text), item)) {
                 table.row.fail(None, fault);
             }
@@ -91,6 +96,18 @@ impl Records for Vec<Item> {
 
 fn is_scalar(json: &str) -> bool {
     !json.starts_with(['{', '['])
+}
+
+/// The JSON for the column `ts`, or `None` if `json` is no time. A number counts seconds, milliseconds, microseconds or
+/// nanoseconds, as loggers differ; only one of those gives a time between 1973 and 5138.
+fn time_of(json: &str, is_certain: bool, is_in_millis: bool) -> Option<String> {
+    let text = unquote(json).ok().filter(|text| !numbers::means_null(text.trim()))?;
+    let Some(number) = text.parse::<f64>().ok().filter(|_| is_in_millis) else {
+        return (is_certain || DateTime::parse_from_rfc3339(&text).is_ok()).then(|| json.to_owned());
+    };
+    let shift = [3, 0, -3, -6].into_iter().find(|shift| (1e11..1e14).contains(&(number * 10_f64.powi(*shift))))?;
+    let (digits, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
+    Some(format!("\"{digits}e{}\"", exponent.parse::<i64>().ok()? + i64::from(shift)))
 }
 
 fn add_document(table: &mut Destination<'_>, document: &str, item: &Item) -> Result<(), String> {
@@ -105,7 +122,6 @@ fn add_document(table: &mut Destination<'_>, document: &str, item: &Item) -> Res
     let mut fill = |table: &mut Destination<'_>, name: &str, value: &str| {
         let Some(column) = table.row.column(name) else { return false };
         let fits = match column.column_type {
-            ColumnType::Json if table.spec.input.keep_in.as_ref() == Some(&column.name) => value.starts_with('{'),
             ColumnType::Json | ColumnType::List(_) | ColumnType::Struct(_) => true,
             _ => is_scalar(value),
         };
@@ -115,20 +131,36 @@ fn add_document(table: &mut Destination<'_>, document: &str, item: &Item) -> Res
         }
         is_taken
     };
-    fields.retain(|(name, value)| name != "@timestamp" || !fill(table, "ts", value));
-    fields.retain(|(name, value)| !fill(table, name, value));
+    let is_in_millis = table.row.column("ts").is_some_and(|it| it.epoch_unit == Some(EpochUnit::Ms));
+    for (wanted, is_certain) in TIME_FIELDS {
+        fields.retain(|(name, value)| {
+            let time = name.eq_ignore_ascii_case(wanted).then(|| time_of(value, is_certain, is_in_millis)).flatten();
+            time.is_none_or(|time| !fill(table, "ts", &time))
+        });
+    }
+    fill(table, "ts", &format!("\"{}\"", table.received_at));
+    // The other fields join the document's own `attributes`, unless a key would then come twice.
+    let names: HashSet<_> = fields.iter().map(|(name, _)| name.clone()).chain(["_id".into()]).collect();
+    let clashes = |object: &str| {
+        for_each_member(object, |key, _| if names.contains(key) { Err(String::new()) } else { Ok(()) }).is_err()
+    };
+    let keep_in = table.spec.input.keep_in.as_deref().unwrap_or_default();
+    fields.retain(|(name, value)| {
+        (keeps && name.eq_ignore_ascii_case(keep_in) && clashes(value)) || !fill(table, name, value)
+    });
     for (column, synonym) in SYNONYMS.iter().flat_map(|(column, all)| all.iter().map(move |one| (column, one))) {
         fields.retain(|(name, value)| name != synonym || !is_scalar(value) || !fill(table, column, value));
         if let Some(value) = nested(&fields, synonym) {
             fill(table, column, value);
         }
     }
-    fill(table, "ts", &format!("\"{}\"", table.received_at));
     for (name, value) in fields.iter().filter(|(_, value)| keeps || *value != "null") {
         table.row.unknown_field(name, Value::Json(value));
     }
     if let Some(id) = item.id.as_ref().filter(|_| keeps || table.row.column("_id").is_some()) {
-        table.row.field("_id", Value::Text(id));
+        table
+            .row
+            .field(if fields.iter().any(|(name, _)| name == "_id") { "_action_id" } else { "_id" }, Value::Text(id));
     }
     Ok(())
 }

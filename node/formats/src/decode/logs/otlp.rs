@@ -146,11 +146,16 @@ impl Origin {
 }
 
 /// `attributes` is only a buffer.
-fn add_record(table: &mut Destination<'_>, origin: &Origin, record: Field<'_>, attributes: &mut Members) -> Outcome {
+fn add_record<'a>(
+    table: &mut Destination<'_>,
+    origin: &Origin,
+    record: Field<'a>,
+    attributes: &mut Members,
+) -> Outcome {
     let (mut time, mut observed, mut severity) = (0, 0, 0);
     let (mut level, mut message, mut trace, mut span) = (Cow::from(""), None, None, None);
     attributes.clear();
-    record.walk(&RECORD, |name, value| {
+    let mut take = |name: &str, value: Field<'a>| {
         match name {
             "timeUnixNano" => time = value.integer()?,
             "observedTimeUnixNano" => observed = value.integer()?,
@@ -165,8 +170,9 @@ fn add_record(table: &mut Destination<'_>, origin: &Origin, record: Field<'_>, a
             "eventName" => add_text(attributes, "otel.event_name", Some(value))?,
             _ => {}
         }
-        Ok(())
-    })?;
+        Outcome::Ok(())
+    };
+    record.walk(&RECORD, |name, value| take(name, value).map_err(|fault| format!("{name}: {fault}")))?;
     let named = severity.checked_sub(1).and_then(|index| LEVELS.get((index / 4) as usize)).copied();
     let level = Some(&*level).filter(|level| !level.is_empty()).or(named);
     // The number and the second time are kept only where the columns do not tell them.

@@ -9,7 +9,6 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use prost::encoding::{WireType, decode_key, decode_varint};
 
-use crate::decode::input::not_utf8;
 use crate::decode::json::{for_each_element, for_each_member, unquote};
 use crate::decode::quoted;
 
@@ -90,7 +89,7 @@ impl<'a> Field<'a> {
 
     pub fn text(self) -> Outcome<Cow<'a, str>> {
         match self {
-            Self::Bytes(bytes) => str::from_utf8(bytes).map(Cow::from).map_err(|_| not_utf8()),
+            Self::Bytes(bytes) => str::from_utf8(bytes).map(Cow::from).map_err(|_| "a string is not UTF-8".into()),
             Self::Json(json) if !json.starts_with(['{', '[']) => unquote(json),
             _ => Err(self.is_not("a string")),
         }
@@ -103,7 +102,7 @@ impl<'a> Field<'a> {
             Self::Number(number) => Some(number),
             Self::Json("true") => Some(1),
             Self::Json("false") => Some(0),
-            Self::Json(json) => parse(json.trim_matches('"')),
+            Self::Json(json) => parse(json.trim_matches('"').trim_end_matches(".0")),
             Self::Bytes(_) => None,
         }
         .ok_or_else(|| self.is_not("a whole number"))
@@ -137,6 +136,6 @@ impl<'a> Field<'a> {
     }
 
     fn is_not(self, expected: &str) -> String {
-        format!("{} is not {expected}", quoted(&self.raw()))
+        format!("{} is not {expected}", quoted(self.raw().trim_matches('"')))
     }
 }
