@@ -10,16 +10,6 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::SettingOverrides;
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Canary {
-    /// The share of the queries, in percent, that get `settings` in place of the cluster's.
-    pub percent: u8,
-    pub settings: SettingOverrides,
-}
-
 /// How a node's queries have fared since it loaded a config file with a canary.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct CanaryReply {

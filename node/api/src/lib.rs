@@ -25,7 +25,7 @@ pub mod yaml;
 
 pub use access::{Rights, Token};
 pub use error::{Cause, Error, ErrorCode, Result, RowError, decode_text, from_json};
-pub use settings::{ConfigFile, SettingOverrides, Settings, config_revision};
+pub use settings::{Canary, ConfigFile, SettingOverrides, Settings, config_revision};
 pub use spec::{
     BadRows, CHANGE_TYPE, ColumnSpec, Encryption, Envelope, EpochUnit, Index, IndexType, InputOptions, MAX_COLUMNS,
     Projection, Retention, TableSpec, UnknownFields, check_query_id, check_stream_name, check_table_name,

@@ -4,7 +4,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::canary::Canary;
 use crate::{Error, ErrorCode, Result};
 
 trait SettingValue: Sized {
@@ -220,6 +219,14 @@ pub struct ConfigFile {
     pub settings: Option<SettingOverrides>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub canary: Option<Canary>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Canary {
+    /// The share of the queries, in percent, that get `settings` in place of the cluster's.
+    pub percent: u8,
+    pub settings: SettingOverrides,
 }
 
 /// The revision of a config file, as nodes report it: the first 12 hex digits of the SHA-256 of its text.

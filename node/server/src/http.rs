@@ -37,7 +37,7 @@ use eddyline_api::wire::{ErrorReply, QUERY_ID_HEADER};
 use eddyline_api::{Error, ErrorCode, Result, Rights};
 use eddyline_service::{QueryId, Role, Service};
 pub use listener::serve;
-use operation::{Operation, Protocol};
+use operation::Operation;
 pub use peers::HttpTransport;
 use routes::operations;
 use serde::Serialize;
@@ -54,6 +54,14 @@ enum Access {
     /// Callers that may either read or append to the table that the URL names.
     ReadersAndWriters,
     Nodes,
+}
+
+/// Whose conventions a route follows. Those of others take Basic authentication, and ignore unknown parameters.
+#[derive(Clone, Copy, PartialEq)]
+enum Protocol {
+    Eddyline,
+    Otlp,
+    Elastic,
 }
 
 /// The state that all handlers share.
@@ -102,8 +110,14 @@ async fn handle(
     let span = tracing::error_span!("request", operation = operation.id);
     let (query_id, encoding) = (QueryId::random(), otlp::encoding(request.headers()));
     let outcome = async {
-        let answering =
-            (operation.handler)(Call::new(state, query_id, &operation, path.map_err(Error::invalid_request), request)?);
+        let answering = (operation.handler)(Call::new(
+            state,
+            query_id,
+            (operation.access, operation.protocol),
+            &operation.parameters,
+            path.map_err(Error::invalid_request),
+            request,
+        )?);
         // If the client disconnects, this future is dropped. A handler that returns rows (a query, or a part of a bulk
         // read) is awaited here, so a disconnect cancels it. Every other handler is spawned, so that it runs to its end
         // even after a disconnect.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::ensure;
-use eddyline_api::canary::{Arms, Canary, CanaryReply, Sample};
+use eddyline_api::Canary;
+use eddyline_api::canary::{Arms, CanaryReply, Sample};
 use eddyline_api::{Error, ErrorCode, Result, SettingOverrides, config_revision};
 use parking_lot::Mutex;
 use uuid::Uuid;

@@ -6,7 +6,7 @@
 
 mod judge;
 
-use eddyline_api::canary::Canary;
+use eddyline_api::Canary;
 use eddyline_api::yaml::{from_yaml, to_yaml};
 use eddyline_api::{ConfigFile, SettingOverrides, config_revision};
 use eddyline_crds::cluster::{ClusterSpec, SettingsRollout, Strategy};

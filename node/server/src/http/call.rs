@@ -20,8 +20,7 @@ use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 
 use super::browser::check_not_cross_site;
-use super::operation::{Operation, Protocol};
-use super::{Access, HttpState};
+use super::{Access, HttpState, Protocol};
 
 const MAX_JSON_BYTES: u64 = 1 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(120);
@@ -54,11 +53,13 @@ impl Drop for Unread {
 }
 
 impl Call {
-    /// Checks that the caller may use the operation, before any of the body is read.
+    /// Checks that the caller has `access`, before any of the body is read. `parameters` lists the query parameters
+    /// that the route accepts.
     pub fn new(
         state: HttpState,
         query_id: QueryId,
-        &Operation { access, protocol, ref parameters, .. }: &Operation,
+        (access, protocol): (Access, Protocol),
+        parameters: &[(&str, &str)],
         path: Result<RawPathParams>,
         request: Request,
     ) -> Result<Self> {

@@ -7,18 +7,10 @@ use eddyline_api::wire::QueryReply;
 use futures::future::BoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::Access;
 use super::call::Call;
+use super::{Access, Protocol};
 
 pub type SchemaOf = fn(&mut SchemaGenerator) -> Schema;
-
-/// Whose conventions a route follows. Those of others take Basic authentication, and ignore unknown parameters.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Protocol {
-    Eddyline,
-    Otlp,
-    Elastic,
-}
 
 pub struct Operation {
     pub id: &'static str,

@@ -10,8 +10,8 @@ use eddyline_api::wire::{
     TableInfo, TableList, VerifyReply,
 };
 
-use super::operation::{Operation, Protocol};
-use super::{Access, backups, elastic, json, openapi, otlp, peers, query, rows, system, tables, tail};
+use super::operation::Operation;
+use super::{Access, Protocol, backups, elastic, json, openapi, otlp, peers, query, rows, system, tables, tail};
 
 const APPEND_PARAMETERS: [(&str, &str); 3] = [
     ("offset", "The offset of the first row, counted from 0. Without it, the rows go to the end."),
